@@ -1,0 +1,2 @@
+find_package(spdlog REQUIRED)
+turnout_folder(base spdlog::spdlog)

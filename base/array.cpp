@@ -1,0 +1,194 @@
+#include "base/array.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+template <typename T>
+T read(const Bytes& bytes, int64_t position) {
+  T value;
+  std::memcpy(&value, bytes.data() + (position * sizeof(T)), sizeof(T));
+  return value;
+}
+
+template <typename T>
+void write(const Bytes& bytes, int64_t position, T value) {
+  std::memcpy(bytes.data() + (position * sizeof(T)), &value, sizeof(T));
+}
+
+/// A 16-bit IEEE-style float.
+struct HalfFormat {
+  int mantissa_bits;
+  int bias;
+
+  int infinity() const { return ((2 * bias) + 1) << mantissa_bits; }
+
+  double decode(uint16_t bits) const {
+    const int magnitude = bits & 0x7fff;
+    const int exponent = std::max(magnitude >> mantissa_bits, 1);
+    double value =
+        std::ldexp(magnitude - ((exponent - 1) << mantissa_bits), exponent - bias - mantissa_bits);
+    if (magnitude >= infinity()) value = magnitude == infinity() ? INFINITY : NAN;
+    return bits == magnitude ? value : -value;
+  }
+
+  uint16_t encode(double value) const {
+    const int sign = std::signbit(value) ? 0x8000 : 0;
+    if (std::isnan(value)) return sign | infinity() | (1 << (mantissa_bits - 1));
+    const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias);
+    const double steps = std::nearbyint(std::ldexp(std::abs(value), mantissa_bits - exponent));
+    const double magnitude = steps + ((exponent + bias - 1) << mantissa_bits);
+    return sign | static_cast<int>(std::min<double>(magnitude, infinity()));
+  }
+};
+
+HalfFormat half_format(DType dtype) {
+  return dtype == DType::f16 ? HalfFormat{10, 15} : HalfFormat{7, 127};
+}
+
+int64_t saturate(double value, DType dtype) {
+  if (std::isnan(value)) return 0;
+  const int bits = (8 * byte_width(dtype)) - (is_signed(dtype) ? 1 : 0);
+  const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - bits));
+  if (value >= std::ldexp(1.0, bits)) return highest;
+  if (is_unsigned(dtype)) return static_cast<int64_t>(static_cast<uint64_t>(std::max(value, 0.0)));
+  return value <= -std::ldexp(1.0, bits) ? ~highest : static_cast<int64_t>(value);
+}
+
+std::size_t storage_size(DType dtype, const Extents& extents) {
+  const TensorType type{dtype, to_shape(extents)};
+  if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 0; })) {
+    fail(ErrorCode::invalid_argument, "{} has a negative size", to_string(type));
+  }
+  return type.bytes().value();
+}
+
+template <std::size_t width>
+void copy_row(std::byte* destination, const std::byte* source, int64_t count, int64_t stride) {
+  for (int64_t i = 0; i < count; ++i) {
+    std::memcpy(destination + (i * width), source + (i * stride * int64_t{width}), width);
+  }
+}
+
+}  // namespace
+
+Array::Array(DType dtype, Extents extents)
+    : dtype_(dtype),
+      extents_(std::move(extents)),
+      bytes_(Bytes::allocate(storage_size(dtype, extents_))) {}
+
+Array::Array(DType dtype, Extents extents, Bytes bytes)
+    : dtype_(dtype), extents_(std::move(extents)), bytes_(std::move(bytes)) {
+  if (const std::size_t needed = storage_size(dtype, extents_); bytes_.size() != needed) {
+    fail(ErrorCode::invalid_file, "{} needs {} bytes, found {}", to_string(type()), needed,
+         bytes_.size());
+  }
+}
+
+Array Array::of_reals(DType dtype, Extents extents, const std::vector<double>& values) {
+  Array array(dtype, std::move(extents), Bytes::allocate(values.size() * byte_width(dtype)));
+  for (int64_t i = 0; i < std::ssize(values); ++i) array.set_real(i, values[i]);
+  return array;
+}
+
+Array Array::of_integers(DType dtype, Extents extents, const std::vector<int64_t>& values) {
+  Array array(dtype, std::move(extents), Bytes::allocate(values.size() * byte_width(dtype)));
+  for (int64_t i = 0; i < std::ssize(values); ++i) array.set_integer(i, values[i]);
+  return array;
+}
+
+double Array::real(int64_t position) const {
+  switch (dtype_) {
+    case DType::f32: return read<float>(bytes_, position);
+    case DType::f64: return read<double>(bytes_, position);
+    case DType::f16:
+    case DType::bf16: return half_format(dtype_).decode(read<uint16_t>(bytes_, position));
+    case DType::u64: return static_cast<double>(read<uint64_t>(bytes_, position));
+    default: return static_cast<double>(integer(position));
+  }
+}
+
+int64_t Array::integer(int64_t position) const {
+  switch (dtype_) {
+    case DType::boolean: return read<uint8_t>(bytes_, position) != 0 ? 1 : 0;
+    case DType::i8: return read<int8_t>(bytes_, position);
+    case DType::i16: return read<int16_t>(bytes_, position);
+    case DType::i32: return read<int32_t>(bytes_, position);
+    case DType::u8: return read<uint8_t>(bytes_, position);
+    case DType::u16: return read<uint16_t>(bytes_, position);
+    case DType::u32: return read<uint32_t>(bytes_, position);
+    case DType::i64:
+    case DType::u64: return read<int64_t>(bytes_, position);
+    default: fail(ErrorCode::unsupported, "cannot read {} elements as numbers", dtype_);
+  }
+}
+
+void Array::set_real(int64_t position, double value) {
+  switch (dtype_) {
+    case DType::f32: write(bytes_, position, static_cast<float>(value)); break;
+    case DType::f64: write(bytes_, position, value); break;
+    case DType::f16:
+    case DType::bf16: write(bytes_, position, half_format(dtype_).encode(value)); break;
+    case DType::boolean: set_integer(position, value != 0 ? 1 : 0); break;
+    default: set_integer(position, is_integer(dtype_) ? saturate(value, dtype_) : 0);
+  }
+}
+
+void Array::set_integer(int64_t position, int64_t value) {
+  static_assert(std::endian::native == std::endian::little);
+  if (!is_real(dtype_)) fail(ErrorCode::unsupported, "cannot write numbers as {}", dtype_);
+  if (dtype_ == DType::f32) {
+    write(bytes_, position, static_cast<float>(value));  // through double would round twice
+  } else if (is_float(dtype_)) {
+    set_real(position, static_cast<double>(value));
+  } else {
+    if (dtype_ == DType::boolean) value = value != 0 ? 1 : 0;
+    std::memcpy(bytes_.data() + (position * byte_width(dtype_)), &value, byte_width(dtype_));
+  }
+}
+
+bool Array::operator==(const Array& other) const {
+  return dtype_ == other.dtype_ && extents_ == other.extents_ &&
+         (bytes_.data() == other.bytes_.data() || bytes_.text() == other.bytes_.text());
+}
+
+void copy_strided(std::byte* destination, const Array& source, const Extents& extents,
+                  const Extents& strides, int64_t offset) {
+  if (element_count(extents) == 0) return;
+  const int64_t width = byte_width(source.dtype());
+  const int64_t count = extents.empty() ? 1 : extents.back();
+  const int64_t stride = extents.empty() ? 1 : strides.back();
+  const Extents rows(extents.begin(), extents.end() - (extents.empty() ? 0 : 1));
+  Extents index(rows.size());
+  do {
+    int64_t start = offset;
+    for (std::size_t axis = 0; axis < rows.size(); ++axis) start += index[axis] * strides[axis];
+    const std::byte* row = source.bytes().data() + (start * width);
+    if (stride == 1) {
+      std::memcpy(destination, row, count * width);
+    } else if (width == 4) {
+      copy_row<4>(destination, row, count, stride);
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        std::memcpy(destination + (i * width), row + (i * stride * width), width);
+      }
+    }
+    destination += count * width;
+  } while (advance(index, rows));
+}
+
+bool advance(Extents& index, const Extents& extents) {
+  for (std::size_t axis = index.size(); axis-- > 0;) {
+    if (++index[axis] < extents[axis]) return true;
+    index[axis] = 0;
+  }
+  return false;
+}
+
+}  // namespace turnout

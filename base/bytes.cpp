@@ -1,0 +1,124 @@
+#include "base/bytes.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+struct Unmap {
+  std::size_t size;
+  void operator()(std::byte* data) const { munmap(data, size); }
+};
+
+[[noreturn]] void fail_on_file(std::string_view verb, const std::filesystem::path& path) {
+  fail(ErrorCode::io, "cannot {} '{}': {}", verb, path.string(),
+       std::generic_category().message(errno));
+}
+
+class File {
+ public:
+  File(const std::filesystem::path& path, int flags)
+      : descriptor_(open(path.c_str(), flags | O_CLOEXEC, 0666)) {}
+  File(const File&) = delete;
+  File& operator=(const File&) = delete;
+  ~File() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+  int descriptor() const { return descriptor_; }
+
+  bool write_all(std::span<const std::string_view> parts) const {
+    for (std::string_view part : parts) {
+      while (!part.empty()) {
+        const ssize_t written = write(descriptor_, part.data(), part.size());
+        if (written < 0 && errno != EINTR) return false;
+        part.remove_prefix(std::max<ssize_t>(written, 0));
+      }
+    }
+    return descriptor_ >= 0;
+  }
+
+ private:
+  int descriptor_;
+};
+
+}  // namespace
+
+Bytes Bytes::allocate(std::size_t size) {
+  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t huge_page = std::size_t{2} << 20;
+  const bool large = size >= huge_page;
+  void* data = nullptr;
+  if (posix_memalign(&data, large ? huge_page : cache_line, std::max(size, cache_line)) != 0) {
+    fail(ErrorCode::out_of_memory, "cannot allocate {} bytes of host memory", size);
+  }
+  if (large) madvise(data, size, MADV_HUGEPAGE);
+  return {std::shared_ptr<std::byte>(static_cast<std::byte*>(data), std::free), size};
+}
+
+Bytes Bytes::copy_of(std::string_view text) {
+  Bytes bytes = allocate(text.size());
+  std::ranges::copy(text, reinterpret_cast<char*>(bytes.data()));
+  return bytes;
+}
+
+Bytes Bytes::map_file(const std::filesystem::path& path) {
+  const File file(path, O_RDONLY | O_NONBLOCK);
+  struct stat status = {};
+  if (file.descriptor() < 0 || fstat(file.descriptor(), &status) != 0) fail_on_file("read", path);
+  if (!S_ISREG(status.st_mode)) {
+    fail(ErrorCode::io, "cannot read '{}': it is not a regular file", path.string());
+  }
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (size == 0) return allocate(0);
+  void* data = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (data == MAP_FAILED) fail_on_file("map", path);
+  return {std::shared_ptr<std::byte>(static_cast<std::byte*>(data), Unmap{size}), size};
+}
+
+Bytes Bytes::slice(std::size_t offset, std::size_t size) const {
+  if (offset > size_ || size > size_ - offset) {
+    fail(ErrorCode::invalid_file, "truncated: expected {} bytes at offset {}, but it ends at {}",
+         size, offset, size_);
+  }
+  return {std::shared_ptr<std::byte>(data_, data() + offset), size};
+}
+
+void Bytes::evict() const {
+  if (std::get_deleter<Unmap>(data_) == nullptr) return;
+  const std::size_t within_page = reinterpret_cast<std::uintptr_t>(data()) % getpagesize();
+  madvise(data() - within_page, size_ + within_page, MADV_DONTNEED);
+}
+
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+  std::error_code ignored;
+  if (std::filesystem::is_other(path, ignored)) {  // renaming would replace the pipe or device
+    if (!File(path, O_WRONLY).write_all(parts)) fail_on_file("write", path);
+    return;
+  }
+  static std::atomic<int> counter;
+  const std::string temporary = fmt::format("{}.{}.{}.tmp", path.string(), getpid(), counter++);
+  if (!File(temporary, O_WRONLY | O_CREAT | O_TRUNC).write_all(parts) ||
+      rename(temporary.c_str(), path.c_str()) != 0) {
+    const int cause = errno;
+    unlink(temporary.c_str());
+    errno = cause;
+    fail_on_file("write", path);
+  }
+}
+
+void write_file(const std::filesystem::path& path, std::string_view content) {
+  write_file(path, std::span(&content, 1));
+}
+
+}  // namespace turnout

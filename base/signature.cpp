@@ -1,0 +1,89 @@
+#include "base/signature.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/scanner.h"
+
+namespace turnout {
+namespace {
+
+void bind(const Symbol& symbol, int64_t value, SymbolValues& values) {
+  if (value < symbol.bounds.low || value > symbol.bounds.high) {
+    fail(ErrorCode::invalid_argument, "{} is {}, outside its bounds {}..{}",
+         quote_name(symbol.name), value, symbol.bounds.low, symbol.bounds.high);
+  }
+  if (value % symbol.multiple != 0) {
+    fail(ErrorCode::invalid_argument, "{} is {}, not a multiple of {}", quote_name(symbol.name),
+         value, symbol.multiple);
+  }
+  values.emplace(symbol.name, value);
+}
+
+[[noreturn]] void mismatch(const Port& port, const Array& array, std::string_view detail = {}) {
+  fail(ErrorCode::invalid_argument, "input '{}': expected {}{}, found {}", port.name,
+       to_string(port.type), detail, to_string(array.type()));
+}
+
+}  // namespace
+
+std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& arrays) {
+  std::vector<Array> ordered;
+  std::vector<std::string> missing;
+  std::vector<std::string> names;
+  for (const Port& port : ports) {
+    names.push_back(fmt::format("'{}'", port.name));
+    if (const auto found = arrays.find(port.name); found != arrays.end()) {
+      ordered.push_back(found->second);
+    } else {
+      missing.push_back(fmt::format("'{}' ({})", port.name, to_string(port.type)));
+    }
+  }
+  for (const auto& entry : arrays) {
+    if (std::ranges::find(ports, entry.first, &Port::name) == ports.end()) {
+      fail(ErrorCode::invalid_argument, "the model has no input '{}'; its inputs are [{}]",
+           entry.first, fmt::join(names, ", "));
+    }
+  }
+  if (!missing.empty()) {
+    fail(ErrorCode::invalid_argument, "missing input {}", fmt::join(missing, ", "));
+  }
+  return ordered;
+}
+
+SymbolValues bind_inputs(std::span<const Port> ports, std::span<const Array> arrays) {
+  if (ports.size() != arrays.size()) {
+    fail(ErrorCode::invalid_argument, "expected {} inputs, found {}", ports.size(), arrays.size());
+  }
+  SymbolValues values;
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const TensorType& type = ports[i].type;
+    const Extents& extents = arrays[i].extents();
+    if (arrays[i].dtype() != type.dtype || extents.size() != type.shape.size()) {
+      mismatch(ports[i], arrays[i]);
+    }
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      if (const Symbol* symbol = type.shape[axis].as_symbol()) {
+        with_context(fmt::format("input '{}'", ports[i].name),
+                     [&] { bind(*symbol, extents[axis], values); });
+      }
+    }
+  }
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Extents expected = evaluate(ports[i].type.shape, values);
+    if (expected == arrays[i].extents()) continue;
+    mismatch(ports[i], arrays[i],
+             is_static(ports[i].type.shape) ? "" : " = " + to_string(to_shape(expected)));
+  }
+  return values;
+}
+
+void bind_elements(const Shape& symbols, const Array& array, SymbolValues& values) {
+  for (int64_t i = 0; i < std::ssize(symbols); ++i) {
+    const Symbol& symbol = *symbols[i].as_symbol();
+    values.erase(symbol.name);  // a loop body binds again on each pass
+    bind(symbol, array.integer(i), values);
+  }
+}
+
+}  // namespace turnout

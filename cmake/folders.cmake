@@ -1,0 +1,27 @@
+find_package(fmt REQUIRED)
+find_package(TBB REQUIRED)
+
+add_library(turnout_settings INTERFACE)
+target_include_directories(turnout_settings INTERFACE ${PROJECT_SOURCE_DIR})
+target_link_libraries(turnout_settings INTERFACE fmt::fmt)
+target_compile_options(turnout_settings INTERFACE
+  -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
+  $<$<BOOL:${TURNOUT_WERROR}>:-Werror>)
+# The kernel cache tells builds apart by their build ID.
+target_link_options(turnout_settings INTERFACE LINKER:--build-id LINKER:--gc-sections)
+
+# Parsing the standard library is most of the time that a small file takes to compile.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
+add_library(turnout_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)
+target_link_libraries(turnout_precompiled PRIVATE turnout_settings)
+target_precompile_headers(turnout_precompiled PRIVATE
+  <algorithm> <chrono> <cmath> <filesystem> <functional> <map> <memory> <numeric> <optional> <set>
+  <span> <string> <variant> <vector> <fmt/format.h>)
+
+# Makes the target turnout_<name> from every source file below the current folder.
+function(turnout_folder name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  add_library(turnout_${name} OBJECT ${sources})
+  target_link_libraries(turnout_${name} PUBLIC turnout_settings PRIVATE ${ARGN})
+  target_precompile_headers(turnout_${name} REUSE_FROM turnout_precompiled)
+endfunction()

@@ -1,0 +1,254 @@
+#include "ir/builder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "ir/constants.h"
+
+namespace turnout {
+namespace {
+
+Shape with_rank(Shape shape, std::size_t rank) {
+  if (shape.size() < rank) shape.insert(shape.begin(), rank - shape.size(), 1);
+  return shape;
+}
+
+Attributes attributes_of(const Sliding& sliding) {
+  return {{"strides", sliding.strides},
+          {"dilations", sliding.dilations},
+          {"before", sliding.before},
+          {"after", sliding.after}};
+}
+
+}  // namespace
+
+int64_t normalize_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) {
+    fail(ErrorCode::invalid_graph, "axis {} is out of range for rank {}", axis, rank);
+  }
+  return axis < 0 ? axis + rank : axis;
+}
+
+Extents normalize_axes(Extents axes, int64_t rank) {
+  for (int64_t& axis : axes) axis = normalize_axis(axis, rank);
+  std::ranges::sort(axes);
+  if (const auto twice = std::ranges::adjacent_find(axes); twice != axes.end()) {
+    fail(ErrorCode::invalid_graph, "axis {} is repeated", *twice);
+  }
+  return axes;
+}
+
+Shape broadcast_shapes(Shape a, Shape b) {
+  const std::size_t rank = std::max(a.size(), b.size());
+  Shape result = with_rank(a, rank);
+  const Shape other = with_rank(b, rank);
+  for (std::size_t axis = 0; axis < rank; ++axis) {
+    const Size& size = other[axis];
+    if (size.is_constant() && result[axis].is_constant() && size != 1 && result[axis] != 1 &&
+        size != result[axis]) {
+      fail(ErrorCode::invalid_graph, "cannot broadcast {} with {}", to_string(a), to_string(b));
+    }
+    result[axis] = broadcast(result[axis], size);
+  }
+  return result;
+}
+
+Array identity_of(Op combine, DType dtype) {
+  if (combine == Op::add) return Array::of_reals(dtype, {}, {0});
+  if (combine == Op::multiply) return Array::of_reals(dtype, {}, {1});
+  if (combine == Op::minimum) return Array::of_reals(dtype, {}, {INFINITY});
+  return Array::of_reals(dtype, {}, {dtype == DType::boolean ? 0 : -INFINITY});
+}
+
+Value GraphBuilder::add(Op op, Values inputs, Attributes attributes,
+                        std::optional<TensorType> declared) {
+  Node node{op, std::move(inputs), std::move(attributes), {}, name_};
+  if (declared) node.types.push_back(std::move(*declared));
+  const Value value = graph_.add(std::move(node));
+  std::optional<Node> folded = fold(graph_, graph_.node(value), small_constant);
+  return folded ? graph_.add(std::move(*folded)) : value;
+}
+
+Value GraphBuilder::input(std::string name, TensorType type) {
+  return graph_.add({Op::input, {}, {}, {std::move(type)}, std::move(name)});
+}
+
+Value GraphBuilder::constant(Array array) {
+  return add(Op::constant, {}, {{"value", std::move(array)}});
+}
+
+Value GraphBuilder::scalar(DType dtype, double value) {
+  return constant(Array::of_reals(dtype, {}, {value}));
+}
+
+Value GraphBuilder::sizes(Shape values, Shape shape) {
+  return add(Op::sizes, {}, {{"values", std::move(values)}}, {{DType::i64, std::move(shape)}});
+}
+
+Value GraphBuilder::iota(const Size& count) {
+  return add(Op::iota, {}, {}, {{DType::i64, {count}}});
+}
+
+Shape GraphBuilder::read_sizes(Value x) {
+  if (std::optional<Shape> known = known_sizes(graph_, x)) return *known;
+  const Size count = element_count(shape(x));
+  if (!is_integer(dtype(x)) || !count.is_constant() || count.value() > small_constant) {
+    fail(ErrorCode::unsupported, "expected a short list of integers, found {}",
+         to_string(graph_.type(x)));
+  }
+  Shape symbols;
+  for (int64_t i = 0; i < count.value(); ++i) {
+    symbols.emplace_back(
+        Symbol{fmt::format("{}[{}]@{}", graph_.node(x).name, i, graph_.nodes().size()),
+               {Interval::unbounded_below, Interval::unbounded}});
+  }
+  add(Op::bind, {x}, {{"symbols", symbols}});
+  return symbols;
+}
+
+Values GraphBuilder::broadcast_together(Values operands) {
+  Shape common;
+  for (const Value operand : operands) common = broadcast_shapes(common, shape(operand));
+  for (Value& operand : operands) operand = broadcast_to(operand, common);
+  return operands;
+}
+
+Value GraphBuilder::apply(Op op, Values operands) {
+  return add(op, broadcast_together(std::move(operands)));
+}
+
+Value GraphBuilder::apply(Op op, Value x, double number) {
+  return apply(op, {x, scalar(dtype(x), number)});
+}
+
+Value GraphBuilder::cast(Value x, DType to) {
+  return dtype(x) == to ? x : add(Op::cast, {x}, {}, {{to, shape(x)}});
+}
+
+Value GraphBuilder::reshape(Value x, Shape to) {
+  return shape(x) == to ? x : add(Op::reshape, {x}, {}, {{dtype(x), std::move(to)}});
+}
+
+Value GraphBuilder::permute(Value x, const Extents& axes) {
+  Shape resolved;
+  for (const int64_t axis : axes) resolved.emplace_back(normalize_axis(axis, rank(x)));
+  return add(Op::permute, {x}, {{"axes", resolved}});
+}
+
+Value GraphBuilder::move_axis(Value x, int64_t from, int64_t to) {
+  Extents axes(rank(x));
+  std::iota(axes.begin(), axes.end(), 0);
+  from = normalize_axis(from, rank(x));
+  axes.erase(axes.begin() + from);
+  axes.insert(axes.begin() + normalize_axis(to, rank(x)), from);
+  return permute(x, axes);
+}
+
+Value GraphBuilder::broadcast_to(Value x, Shape to) {
+  x = reshape(x, with_rank(shape(x), to.size()));
+  return shape(x) == to ? x : add(Op::broadcast, {x}, {}, {{dtype(x), std::move(to)}});
+}
+
+Value GraphBuilder::slice(Value x, int64_t axis, const Size& start, const Size& count,
+                          const Size& step) {
+  axis = normalize_axis(axis, rank(x));
+  Shape starts(rank(x), 0);
+  Shape steps(rank(x), 1);
+  Shape counts = shape(x);
+  starts[axis] = start;
+  steps[axis] = step;
+  counts[axis] = count;
+  return add(Op::slice, {x}, {{"starts", starts}, {"steps", steps}}, {{dtype(x), counts}});
+}
+
+Value GraphBuilder::pad(Value x, Shape before, Shape after, Array value) {
+  return add(
+      Op::pad, {x},
+      {{"before", std::move(before)}, {"after", std::move(after)}, {"value", std::move(value)}});
+}
+
+Value GraphBuilder::concat(Values parts, int64_t axis) {
+  if (!parts.empty()) axis = normalize_axis(axis, rank(parts.front()));
+  return add(Op::concat, std::move(parts), {{"axis", Shape{axis}}});
+}
+
+Value GraphBuilder::gather(Value x, Values indices, int64_t axis) {
+  Values operands = broadcast_together(std::move(indices));
+  operands.insert(operands.begin(), x);
+  return add(Op::gather, std::move(operands), {{"axis", Shape{normalize_axis(axis, rank(x))}}});
+}
+
+Value GraphBuilder::reduce(Op combine, Value x, Extents axes) {
+  return add(Op::reduce, {x},
+             {{"combine", std::string(info(combine).name)},
+              {"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}});
+}
+
+Value GraphBuilder::mean(Value x, const Extents& axes) {
+  Size count = 1;
+  for (const int64_t axis : normalize_axes(axes, rank(x))) count *= shape(x)[axis];
+  // Neither a large count nor a large sum fits a half type.
+  const DType wide = compute_type(dtype(x));
+  const Value sum = reduce(Op::add, cast(x, wide), axes);
+  return cast(apply(Op::divide, {sum, cast(sizes({count}, {}), wide)}), dtype(x));
+}
+
+Value GraphBuilder::squeeze(Value x, Extents axes) {
+  axes = normalize_axes(std::move(axes), rank(x));
+  Shape kept;
+  for (int64_t axis = 0; axis < rank(x); ++axis) {
+    const Size size = shape(x)[axis];
+    if (std::ranges::binary_search(axes, axis)) {
+      graph_.require(
+          {size - 1, fmt::format("'{}': cannot squeeze an axis of size {{}}", name_), {size}});
+    } else {
+      kept.push_back(size);
+    }
+  }
+  return reshape(x, kept);
+}
+
+Value GraphBuilder::matmul(Value a, Value b) {
+  if (rank(a) == 0 || rank(b) == 0) fail(ErrorCode::invalid_graph, "matmul does not take scalars");
+  if (rank(a) == 1)
+    return squeeze(matmul(reshape(a, {1, shape(a)[0]}), b), {rank(b) == 1 ? -1 : -2});
+  if (rank(b) == 1) return squeeze(matmul(a, reshape(b, {shape(b)[0], 1})), {-1});
+  if (rank(b) > 2) {
+    const Shape left = shape(a);
+    const Shape right = shape(b);
+    const Shape batch =
+        broadcast_shapes({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+    const auto batched = [&](Value x, const Shape& own) {
+      Shape full = batch;
+      full.insert(full.end(), own.end() - 2, own.end());
+      return broadcast_to(x, full);
+    };
+    a = batched(a, left);
+    b = batched(b, right);
+  }
+  return add(Op::matmul, {a, b});
+}
+
+Value GraphBuilder::conv(Value x, Value weights, const Sliding& sliding) {
+  return add(Op::conv, {x, weights}, attributes_of(sliding));
+}
+
+Value GraphBuilder::pool(Op combine, Value x, Shape window, const Sliding& sliding) {
+  Attributes attributes = attributes_of(sliding);
+  attributes["combine"] = std::string(info(combine).name);
+  attributes["window"] = std::move(window);
+  return add(Op::pool, {x}, std::move(attributes));
+}
+
+Value GraphBuilder::softmax(Value x, Extents axes) {
+  return add(Op::softmax, {x}, {{"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}});
+}
+
+Value GraphBuilder::layer_norm(Value x, Extents axes, double epsilon) {
+  return add(Op::layer_norm, {x},
+             {{"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}, {"epsilon", epsilon}});
+}
+
+}  // namespace turnout

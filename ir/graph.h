@@ -1,0 +1,95 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <set>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/array.h"
+#include "base/signature.h"
+#include "ir/op.h"
+
+namespace turnout {
+
+class Graph;
+using Subgraph = std::shared_ptr<const Graph>;
+
+/// One result of a node.
+struct Value {
+  int32_t node = -1;
+  int32_t result = 0;
+  auto operator<=>(const Value&) const = default;
+};
+using Values = std::vector<Value>;
+
+/// Integers, alone or in lists, are held as a Shape, so that any of them may be symbolic.
+using Attribute = std::variant<Shape, double, std::string, Array, Subgraph>;
+
+/// Each getter throws if the attribute is missing or of another kind.
+struct Attributes : std::map<std::string, Attribute, std::less<>> {
+  using map::map;
+  const Shape& sizes(std::string_view name) const;
+  Extents integers(std::string_view name) const;
+  int64_t integer(std::string_view name) const;
+  double real(std::string_view name) const;
+  const std::string& text(std::string_view name) const;
+  const Array& array(std::string_view name) const;
+  const Graph& graph(std::string_view name) const;
+};
+
+struct Node {
+  Op op;
+  Values inputs;
+  Attributes attributes;
+  /// One for each result. Inferred, except that the creator declares it for input, sizes, iota,
+  /// cast, reshape, broadcast and slice.
+  std::vector<TensorType> types;
+  /// The user's name, for messages and dumps.
+  std::string name;
+
+  const TensorType& type() const { return types.front(); }
+};
+
+struct Output {
+  std::string name;
+  Value value;
+};
+
+/// An append-only DAG. A node follows its operands, so a plain loop is a topological walk, and
+/// nothing recurses on the depth of the graph. Adding a node invalidates references to others.
+class Graph {
+ public:
+  /// Checks `node` and infers its types. Returns its first result.
+  Value add(Node node);
+  void add_output(std::string name, Value value);
+  /// Throws at once if the requirement cannot hold, and drops it if it always does.
+  void require(Requirement requirement);
+
+  const std::vector<Node>& nodes() const { return nodes_; }
+  const Node& node(Value value) const { return nodes_[value.node]; }
+  const TensorType& type(Value value) const { return node(value).types[value.result]; }
+  const Values& inputs() const { return inputs_; }
+  const std::vector<Output>& outputs() const { return outputs_; }
+  const std::vector<Requirement>& requirements() const { return requirements_; }
+  std::vector<Port> input_ports() const;
+  std::vector<Port> output_ports() const;
+
+  /// For each node, how many operands and outputs read it.
+  std::vector<int> use_counts() const;
+
+ private:
+  void check_exists(Value value) const;
+
+  std::vector<Node> nodes_;
+  Values inputs_;
+  std::vector<Output> outputs_;
+  std::vector<Requirement> requirements_;
+  std::set<std::string> required_;
+};
+
+/// As in `matmul 'encoder/query'`, for messages.
+std::string describe(const Node& node);
+
+}  // namespace turnout

@@ -1,0 +1,367 @@
+#include "ir/infer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+template <typename... Args>
+void expect(bool condition, fmt::format_string<Args...> format, Args&&... args) {
+  if (!condition) fail(ErrorCode::invalid_graph, format, std::forward<Args>(args)...);
+}
+
+std::string_view unmet(Operands operands, DType dtype) {
+  switch (operands) {
+    case Operands::any: return {};
+    case Operands::real: return is_real(dtype) ? "" : "real";
+    case Operands::numbers: return is_real(dtype) && dtype != DType::boolean ? "" : "numeric";
+    case Operands::integers: return is_integer(dtype) ? "" : "integer";
+    case Operands::floats: return is_float(dtype) ? "" : "floating-point";
+    case Operands::booleans: return dtype == DType::boolean ? "" : "boolean";
+  }
+  return {};
+}
+
+class Inference {
+ public:
+  Inference(const Graph& graph, const Node& node, std::vector<Requirement>& needs)
+      : graph_(graph), node_(node), attributes_(node.attributes), needs_(needs) {}
+
+  std::vector<TensorType> run() {
+    const OpInfo& op = info(node_.op);
+    expect(op.arity == OpInfo::variadic || op.arity == count(), "expected {} operands, found {}",
+           op.arity, count());
+    for (int64_t i = 0; i < count(); ++i) {
+      const std::string_view kind = unmet(op.operands, in(i).dtype);
+      expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
+    }
+    if (node_.op == Op::fused) return fused();
+    if (node_.op == Op::if_else) return if_else();
+    if (node_.op == Op::while_loop) return while_loop();
+    TensorType type = is_scalar(node_.op) ? scalar() : single_result();
+    expect(type.rank() <= max_rank, "rank {} is above the limit of {}", type.rank(), max_rank);
+    return {std::move(type)};
+  }
+
+ private:
+  int64_t count() const { return std::ssize(node_.inputs); }
+
+  const TensorType& in(int64_t i) const {
+    expect(i < count(), "expected at least {} operands, found {}", i + 1, count());
+    return graph_.type(node_.inputs[i]);
+  }
+
+  void need(const Size& zero, std::string message, Shape shown) {
+    if (zero != 0) needs_.push_back({zero, std::move(message), std::move(shown)});
+  }
+
+  void need_equal(const Size& a, const Size& b, std::string_view what) {
+    need(a - b, fmt::format("{} differ: {{}} and {{}}", what), {a, b});
+  }
+
+  void need_natural(const Size& size, std::string_view what) {
+    need(min(size, 0), fmt::format("{} is negative: {{}}", what), {size});
+  }
+
+  void expect_same_dtype(const TensorType& a, const TensorType& b) const {
+    expect(a.dtype == b.dtype, "the operands' types differ: {} and {}", a.dtype, b.dtype);
+  }
+
+  const TensorType& declared() {
+    expect(node_.types.size() == 1, "the type of the result must be given");
+    for (const Size& size : node_.type().shape) need_natural(size, "a size");
+    return node_.type();
+  }
+
+  const Shape& per_axis(std::string_view name, int64_t axes) const {
+    const Shape& list = attributes_.sizes(name);
+    expect(std::ssize(list) == axes, "'{}' needs {} entries, found {}", name, axes, list.size());
+    return list;
+  }
+
+  Extents distinct_axes(std::string_view name, int64_t rank) const {
+    const Extents axes = attributes_.integers(name);
+    for (const int64_t axis : axes) {
+      expect(axis >= 0 && axis < rank, "axis {} is out of range for rank {}", axis, rank);
+      expect(std::ranges::count(axes, axis) == 1, "axis {} is repeated", axis);
+    }
+    return axes;
+  }
+
+  int64_t axis(int64_t rank) const {
+    distinct_axes("axis", rank);
+    return attributes_.integer("axis");
+  }
+
+  TensorType single_result() {
+    switch (node_.op) {
+      case Op::input: return declared();
+      case Op::constant: return attributes_.array("value").type();
+      case Op::sizes:
+        expect(element_count(declared().shape) == std::ssize(attributes_.sizes("values")) &&
+                   is_integer(declared().dtype),
+               "the values do not fill an integer array of type {}", to_string(declared()));
+        return declared();
+      case Op::iota:
+        expect(declared().rank() == 1 && declared().dtype == DType::i64, "expected an i64 vector");
+        return declared();
+      case Op::bind: return bind();
+      case Op::reshape:
+        need_equal(element_count(in(0).shape), element_count(declared().shape), "element counts");
+        return {in(0).dtype, declared().shape};
+      case Op::permute: return permute();
+      case Op::broadcast: return broadcast();
+      case Op::slice: return slice();
+      case Op::window: return window();
+      case Op::pad: return pad();
+      case Op::concat: return concat();
+      case Op::gather: return gather();
+      case Op::reduce: return reduce();
+      case Op::matmul: return matmul();
+      case Op::conv: return conv();
+      case Op::pool: return pool();
+      case Op::layer_norm: attributes_.real("epsilon"); [[fallthrough]];
+      case Op::softmax: distinct_axes("axes", in(0).rank()); return in(0);
+      default: return in(0);
+    }
+  }
+
+  TensorType scalar() {
+    const bool selects = node_.op == Op::select;
+    expect(!selects || in(0).dtype == DType::boolean, "the condition is {}, not bool", in(0).dtype);
+    TensorType result = in(count() - 1);
+    for (int64_t i = 0; i < count(); ++i) {
+      if (i > 0 || !selects) expect_same_dtype(in(i), result);
+      if (in(i).shape != result.shape) {
+        fail(ErrorCode::invalid_graph, "the operands' shapes differ: {} and {}",
+             to_string(in(i).shape), to_string(result.shape));
+      }
+    }
+    if (info(node_.op).compares) result.dtype = DType::boolean;
+    if (node_.op == Op::cast) result.dtype = declared().dtype;
+    return result;
+  }
+
+  TensorType bind() {
+    const Shape& symbols = attributes_.sizes("symbols");
+    expect(element_count(in(0).shape) == std::ssize(symbols) &&
+               std::ranges::all_of(symbols, [](const Size& s) { return s.as_symbol() != nullptr; }),
+           "expected one symbol for each element of {}", to_string(in(0)));
+    return in(0);
+  }
+
+  TensorType permute() {
+    per_axis("axes", in(0).rank());
+    TensorType result{in(0).dtype, {}};
+    for (const int64_t axis : distinct_axes("axes", in(0).rank())) {
+      result.shape.push_back(in(0).shape[axis]);
+    }
+    return result;
+  }
+
+  TensorType broadcast() {
+    const Shape& from = in(0).shape;
+    const Shape& to = declared().shape;
+    expect(from.size() == to.size(), "the ranks differ: {} and {}", from.size(), to.size());
+    for (std::size_t axis = 0; axis < to.size(); ++axis) {
+      if (from[axis] == 1 || from[axis] == to[axis]) continue;
+      const Size stretched = is_positive(from[axis] - 1) + is_positive(1 - from[axis]);
+      need(stretched * (from[axis] - to[axis]),
+           fmt::format("cannot broadcast size {{}} to {{}} on axis {}", axis),
+           {from[axis], to[axis]});
+    }
+    return {in(0).dtype, to};
+  }
+
+  TensorType slice() {
+    const Shape& starts = per_axis("starts", in(0).rank());
+    const Shape& steps = per_axis("steps", in(0).rank());
+    const Shape& counts = declared().shape;
+    expect(counts.size() == starts.size(), "the result's rank differs from the operand's");
+    for (std::size_t axis = 0; axis < counts.size(); ++axis) {
+      const Size& extent = in(0).shape[axis];
+      for (const Size& end : {starts[axis], starts[axis] + (counts[axis] - 1) * steps[axis]}) {
+        if (provably_at_most(0, end) && provably_at_most(end + 1, extent)) continue;
+        need(is_positive(counts[axis]) * (min(end, 0) + min(extent - 1 - end, 0)),
+             "index {} is out of range for size {}", {end, extent});
+      }
+    }
+    return {in(0).dtype, counts};
+  }
+
+  /// How many windows of `size` fit on the `i`th of `axes` windowed axes.
+  Size window_count(const Size& extent, const Size& size, int64_t i, int64_t axes) {
+    const Size& stride = per_axis("strides", axes)[i];
+    const Size& dilation = per_axis("dilations", axes)[i];
+    expect(stride.value() > 0 && dilation.value() > 0 && size.value() > 0,
+           "window sizes, strides and dilations must be positive");
+    const Size reach = (size - 1) * dilation + 1;
+    need(min(extent - reach, 0), "a window of {} does not fit in size {}", {reach, extent});
+    return floor_divide(extent - reach, stride) + 1;
+  }
+
+  Size padded(const Size& extent, int64_t i, int64_t axes) {
+    const Size& before = per_axis("before", axes)[i];
+    const Size& after = per_axis("after", axes)[i];
+    need_natural(before, "a padding");
+    need_natural(after, "a padding");
+    return before + extent + after;
+  }
+
+  TensorType window() {
+    const Extents axes = distinct_axes("axes", in(0).rank());
+    const Shape& sizes = per_axis("window", std::ssize(axes));
+    TensorType result = in(0);
+    for (int64_t i = 0; i < std::ssize(axes); ++i) {
+      result.shape[axes[i]] = window_count(in(0).shape[axes[i]], sizes[i], i, std::ssize(axes));
+      result.shape.push_back(sizes[i]);
+    }
+    return result;
+  }
+
+  TensorType pad() {
+    TensorType result = in(0);
+    expect(attributes_.array("value").type() == TensorType{result.dtype, {}},
+           "the padding value must be one {}", result.dtype);
+    for (int64_t i = 0; i < result.rank(); ++i) {
+      result.shape[i] = padded(result.shape[i], i, result.rank());
+    }
+    return result;
+  }
+
+  TensorType concat() {
+    TensorType result = in(0);
+    const int64_t joined = axis(result.rank());
+    for (int64_t i = 1; i < count(); ++i) {
+      expect_same_dtype(in(i), result);
+      expect(in(i).rank() == result.rank(), "the ranks differ: {} and {}", result.rank(),
+             in(i).rank());
+      for (int64_t other = 0; other < result.rank(); ++other) {
+        if (other != joined) need_equal(result.shape[other], in(i).shape[other], "the sizes");
+      }
+      result.shape[joined] += in(i).shape[joined];
+    }
+    return result;
+  }
+
+  TensorType gather() {
+    const Shape& source = in(0).shape;
+    const Shape& picks = in(1).shape;
+    const int64_t first = axis(in(0).rank());
+    expect(first + count() - 1 <= in(0).rank(), "too many indices for rank {}", in(0).rank());
+    for (int64_t i = 1; i < count(); ++i) {
+      expect(is_signed(in(i).dtype) && in(i).shape == picks,
+             "expected signed integer indices of one shape, found {}", to_string(in(i)));
+    }
+    Shape shape(source.begin(), source.begin() + first);
+    shape.insert(shape.end(), picks.begin(), picks.end());
+    shape.insert(shape.end(), source.begin() + first + count() - 1, source.end());
+    return {in(0).dtype, shape};
+  }
+
+  TensorType reduce() {
+    const Op combine = parse_op(attributes_.text("combine"));
+    expect(combine == Op::minimum || combine == Op::maximum ||
+               ((combine == Op::add || combine == Op::multiply) && in(0).dtype != DType::boolean),
+           "cannot reduce {} with {}", in(0).dtype, info(combine).name);
+    TensorType result = in(0);
+    for (const int64_t axis : distinct_axes("axes", result.rank())) result.shape[axis] = 1;
+    return result;
+  }
+
+  TensorType matmul() {
+    const TensorType& a = in(0);
+    const TensorType& b = in(1);
+    expect_same_dtype(a, b);
+    expect(a.rank() >= 2 &&
+               (b.rank() == 2 || (b.rank() == a.rank() &&
+                                  std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()))),
+           "cannot multiply {} by {}", to_string(a), to_string(b));
+    need_equal(a.shape.back(), b.shape[b.rank() - 2], "the contracted sizes");
+    TensorType result = a;
+    result.shape.back() = b.shape.back();
+    return result;
+  }
+
+  /// Slides `window` over the middle axes of the first operand.
+  TensorType slide(std::span<const Size> window) {
+    TensorType result = in(0);
+    const int64_t axes = std::ssize(window);
+    expect(axes >= 1 && result.rank() == axes + 2, "a window of rank {} does not suit {}", axes,
+           to_string(result));
+    for (int64_t i = 0; i < axes; ++i) {
+      result.shape[i + 1] = window_count(padded(result.shape[i + 1], i, axes), window[i], i, axes);
+    }
+    return result;
+  }
+
+  TensorType conv() {
+    const Shape& weights = in(1).shape;
+    expect_same_dtype(in(0), in(1));
+    expect(weights.size() >= 4, "expected weights [groups, window..., inputs, outputs], found {}",
+           to_string(weights));
+    TensorType result = slide(std::span(weights).subspan(1, weights.size() - 3));
+    need_equal(result.shape.back(), weights.front() * weights[weights.size() - 2],
+               "the channels of the input and the weights");
+    result.shape.back() = weights.front() * weights.back();
+    return result;
+  }
+
+  TensorType pool() {
+    const Op combine = parse_op(attributes_.text("combine"));
+    expect(combine == Op::add || combine == Op::maximum, "cannot pool with {}", info(combine).name);
+    return slide(attributes_.sizes("window"));
+  }
+
+  static std::vector<TensorType> types_of(const std::vector<Port>& ports) {
+    std::vector<TensorType> types;
+    for (const Port& port : ports) types.push_back(port.type);
+    return types;
+  }
+
+  /// The result types of the subgraph `name`, called on the operands from `first` on.
+  std::vector<TensorType> call(std::string_view name, int64_t first) {
+    const Graph& callee = attributes_.graph(name);
+    std::vector<TensorType> arguments;
+    for (int64_t i = first; i < count(); ++i) arguments.push_back(in(i));
+    expect(types_of(callee.input_ports()) == arguments,
+           "the inputs of '{}' differ from the operands", name);
+    expect(!callee.outputs().empty(), "'{}' has no outputs", name);
+    return types_of(callee.output_ports());
+  }
+
+  std::vector<TensorType> fused() {
+    std::ranges::copy(attributes_.graph("body").requirements(), std::back_inserter(needs_));
+    return call("body", 0);
+  }
+
+  std::vector<TensorType> if_else() {
+    expect(in(0) == TensorType{DType::boolean, {}}, "the condition must be one bool");
+    expect(call("then", 1) == call("else", 1), "the branches' results differ in type");
+    return call("then", 1);
+  }
+
+  std::vector<TensorType> while_loop() {
+    expect(call("condition", 0) == std::vector{TensorType{DType::boolean, {}}},
+           "the condition must give one bool");
+    expect(call("body", 0) == types_of(attributes_.graph("body").input_ports()),
+           "the body must keep the types of the state");
+    return call("body", 0);
+  }
+
+  const Graph& graph_;
+  const Node& node_;
+  const Attributes& attributes_;
+  std::vector<Requirement>& needs_;
+};
+
+}  // namespace
+
+std::vector<TensorType> infer(const Graph& graph, const Node& node,
+                              std::vector<Requirement>& needs) {
+  return Inference(graph, node, needs).run();
+}
+
+}  // namespace turnout

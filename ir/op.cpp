@@ -1,0 +1,98 @@
+#include "ir/op.h"
+
+#include <array>
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+using enum OpClass;
+using enum Operands;
+constexpr int variadic = OpInfo::variadic;
+
+constexpr auto ops = std::to_array<OpInfo>({
+    {Op::input, "input", source, 0},
+    {Op::constant, "constant", source, 0},
+    {Op::sizes, "sizes", source, 0},
+    {Op::iota, "iota", source, 0},
+    {Op::bind, "bind", primitive, 1, integers},
+
+    {Op::negative, "negative", scalar, 1, numbers, 1},
+    {Op::abs, "abs", scalar, 1, numbers, 1},
+    {Op::floor, "floor", scalar, 1, floats, 1},
+    {Op::ceil, "ceil", scalar, 1, floats, 1},
+    {Op::round, "round", scalar, 1, floats, 1},
+    {Op::sqrt, "sqrt", scalar, 1, floats, 6},
+    {Op::exp, "exp", scalar, 1, floats, 16},
+    {Op::log, "log", scalar, 1, floats, 30},
+    {Op::tanh, "tanh", scalar, 1, floats, 24},
+    {Op::erf, "erf", scalar, 1, floats, 36},
+    {Op::sigmoid, "sigmoid", scalar, 1, floats, 24},
+    {Op::gelu, "gelu", scalar, 1, floats, 36},
+    {Op::logical_not, "logical_not", scalar, 1, booleans, 1},
+    {Op::add, "add", scalar, 2, numbers, 1},
+    {Op::subtract, "subtract", scalar, 2, numbers, 1},
+    {Op::multiply, "multiply", scalar, 2, numbers, 1},
+    {Op::divide, "divide", scalar, 2, numbers, 6},
+    {Op::remainder, "remainder", scalar, 2, integers, 20},
+    {Op::pow, "pow", scalar, 2, floats, 100},
+    {Op::minimum, "minimum", scalar, 2, real, 2},
+    {Op::maximum, "maximum", scalar, 2, real, 2},
+    {Op::equal, "equal", scalar, 2, real, 1, true},
+    {Op::less, "less", scalar, 2, numbers, 1, true},
+    {Op::less_equal, "less_equal", scalar, 2, numbers, 1, true},
+    {Op::logical_and, "logical_and", scalar, 2, booleans, 1},
+    {Op::logical_or, "logical_or", scalar, 2, booleans, 1},
+    {Op::select, "select", scalar, 3, any, 1},
+    {Op::cast, "cast", scalar, 1, any, 1},
+
+    {Op::reshape, "reshape", view, 1},
+    {Op::permute, "permute", view, 1},
+    {Op::broadcast, "broadcast", view, 1},
+    {Op::slice, "slice", view, 1},
+    {Op::window, "window", view, 1},
+
+    {Op::pad, "pad", primitive, 1, any, 1},
+    {Op::concat, "concat", primitive, variadic, any, 1},
+    {Op::gather, "gather", primitive, variadic, any, 1},
+    {Op::reduce, "reduce", primitive, 1, real, 1},
+    {Op::matmul, "matmul", primitive, 2, numbers},
+
+    {Op::conv, "conv", composite, 2, floats},
+    {Op::pool, "pool", composite, 1, numbers},
+    {Op::softmax, "softmax", composite, 1, floats},
+    {Op::layer_norm, "layer_norm", composite, 1, floats},
+
+    {Op::if_else, "if", control, variadic},
+    {Op::while_loop, "while", control, variadic},
+
+    {Op::fused, "fused", planned, variadic},
+    {Op::contiguize, "contiguize", planned, 1},
+    {Op::copy, "copy", planned, 1},
+});
+
+static_assert(
+    [] {
+      std::size_t row = 0;
+      for (const OpInfo& entry : ops) {
+        if (static_cast<std::size_t>(entry.op) != row++) return false;
+      }
+      return true;
+    }(),
+    "rows follow the order of Op");
+
+}  // namespace
+
+std::span<const OpInfo> all_ops() { return ops; }
+
+const OpInfo& info(Op op) { return ops[static_cast<std::size_t>(op)]; }
+
+Op parse_op(std::string_view name) {
+  for (const OpInfo& entry : ops) {
+    if (entry.name == name) return entry.op;
+  }
+  fail(ErrorCode::invalid_graph, "'{}' is not an operation", name);
+}
+
+}  // namespace turnout

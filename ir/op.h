@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+namespace turnout {
+
+/// docs/ir.md gives the meaning and the attributes of each operation.
+// clang-format off
+enum class Op : std::uint8_t {
+  input, constant, sizes, iota, bind,
+  negative, abs, floor, ceil, round, sqrt, exp, log, tanh, erf, sigmoid, gelu, logical_not,
+  add, subtract, multiply, divide, remainder, pow, minimum, maximum,
+  equal, less, less_equal, logical_and, logical_or, select, cast,
+  reshape, permute, broadcast, slice, window,
+  pad, concat, gather, reduce, matmul,
+  conv, pool, softmax, layer_norm,
+  if_else, while_loop,
+  fused, contiguize, copy,
+};
+// clang-format on
+
+enum class OpClass : std::uint8_t {
+  source,     // has no tensor to read
+  scalar,     // elementwise, on operands of one shape
+  view,       // only changes index arithmetic
+  primitive,  // any other primitive
+  composite,  // passes/decompose.cpp spells it in primitives
+  control,    // runs subgraphs
+  planned,    // added by the compiler
+};
+
+/// The element types that an operation takes.
+enum class Operands : std::uint8_t { any, real, numbers, integers, floats, booleans };
+
+struct OpInfo {
+  static constexpr int variadic = -1;
+
+  Op op;
+  std::string_view name;
+  OpClass op_class;
+  int arity;
+  Operands operands = Operands::any;
+  int cost = 0;  // arithmetic instructions for each element, roughly
+  bool compares = false;
+};
+
+std::span<const OpInfo> all_ops();
+const OpInfo& info(Op op);
+Op parse_op(std::string_view name);
+
+inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
+inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }
+inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
+
+}  // namespace turnout

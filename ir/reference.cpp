@@ -1,0 +1,387 @@
+#include "ir/reference.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "ir/reference_scalar.h"
+
+namespace turnout {
+namespace {
+
+using reference::Cell;
+
+template <typename Visit>
+void for_each_index(const Extents& extents, Visit visit) {
+  if (std::ranges::find(extents, 0) != extents.end()) return;
+  Extents index(extents.size());
+  do {
+    visit(std::as_const(index));
+  } while (advance(index, extents));
+}
+
+struct Tensor {
+  DType dtype;
+  Extents extents;
+  std::vector<Cell> cells;
+
+  Tensor(DType dtype, const Extents& extents, Cell fill = {})
+      : dtype(dtype), extents(extents), cells(element_count(extents), fill) {}
+
+  explicit Tensor(const Array& array) : Tensor(array.dtype(), array.extents()) {
+    for (int64_t i = 0; i < std::ssize(cells); ++i) cells[i] = reference::read(array, i);
+  }
+
+  Array to_array() const {
+    Array array(dtype, extents);
+    for (int64_t i = 0; i < std::ssize(cells); ++i) reference::write(array, i, cells[i]);
+    return array;
+  }
+
+  /// An axis of size 1 ignores its index, which is what broadcasting and reducing need.
+  int64_t position(const Extents& index) const {
+    int64_t flat = 0;
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      flat = (flat * extents[axis]) + (extents[axis] == 1 ? 0 : index[axis]);
+    }
+    return flat;
+  }
+
+  bool contains(const Extents& index) const {
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      if (index[axis] < 0 || index[axis] >= extents[axis]) return false;
+    }
+    return true;
+  }
+
+  Cell operator[](const Extents& index) const { return cells[position(index)]; }
+  Cell& operator[](const Extents& index) { return cells[position(index)]; }
+};
+
+using Tensors = std::vector<Tensor>;
+
+Tensor reduce(Op combine, const Tensor& x, const Extents& axes) {
+  Extents kept = x.extents;
+  for (const int64_t axis : axes) kept[axis] = 1;
+  Tensor result(x.dtype, kept, reference::read(identity_of(combine, x.dtype), 0));
+  for_each_index(x.extents, [&](const Extents& index) {
+    result[index] = reference::apply(combine, x.dtype, result[index], x[index]);
+  });
+  return result;
+}
+
+/// `x` with each element replaced by `function` of it and its row's element of `rows`.
+template <typename Function>
+Tensor with_rows(Tensor x, const Tensor& rows, Function function) {
+  for_each_index(x.extents,
+                 [&](const Extents& i) { x[i].real = function(x[i].real, rows[i].real); });
+  return x;
+}
+
+/// Computes one node that has one result.
+class NodeEvaluator {
+ public:
+  NodeEvaluator(const Node& node, std::vector<const Tensor*> operands, const SymbolValues& symbols)
+      : node_(node),
+        operands_(std::move(operands)),
+        symbols_(symbols),
+        extents_(evaluate(node.type().shape, symbols)) {}
+
+  Tensor run() const {
+    if (is_scalar(node_.op)) return scalar();
+    switch (node_.op) {
+      case Op::constant: return Tensor(node_.attributes.array("value"));
+      case Op::sizes: return Tensor(Array::of_integers(dtype(), extents_, list("values")));
+      case Op::iota: return generate([](const Extents& i) { return Cell{.integer = i[0]}; });
+      case Op::broadcast: return generate([&](const Extents& i) { return x()[i]; });
+      case Op::permute: return permute();
+      case Op::slice: return slice();
+      case Op::window: return window();
+      case Op::pad: return pad();
+      case Op::concat: return concat();
+      case Op::gather: return gather();
+      case Op::reduce: return reduce(combine(), x(), list("axes"));
+      case Op::matmul: return matmul();
+      case Op::conv: return conv();
+      case Op::pool: return pool();
+      case Op::softmax: return softmax();
+      case Op::layer_norm: return layer_norm();
+      default: {  // the elements stay as they are
+        Tensor result = x();
+        result.extents = extents_;
+        return result;
+      }
+    }
+  }
+
+ private:
+  const Tensor& x() const { return *operands_[0]; }
+  DType dtype() const { return node_.type().dtype; }
+  Op combine() const { return parse_op(node_.attributes.text("combine")); }
+  Extents list(std::string_view name) const {
+    return evaluate(node_.attributes.sizes(name), symbols_);
+  }
+
+  template <typename Element>
+  Tensor generate(Element element) const {
+    Tensor result(dtype(), extents_);
+    auto cell = result.cells.begin();
+    for_each_index(extents_, [&](const Extents& index) { *cell++ = element(index); });
+    return result;
+  }
+
+  Tensor scalar() const {
+    Tensor result(dtype(), extents_);
+    Array scratch(dtype(), {});
+    for (std::size_t i = 0; i < result.cells.size(); ++i) {
+      const Cell first = x().cells[i];
+      if (node_.op == Op::select) {
+        result.cells[i] = operands_[first.integer != 0 ? 1 : 2]->cells[i];
+      } else if (node_.op == Op::cast) {
+        result.cells[i] = reference::convert(first, x().dtype, scratch);
+      } else {
+        result.cells[i] = reference::apply(node_.op, x().dtype, first, operands_.back()->cells[i]);
+      }
+    }
+    return result;
+  }
+
+  Tensor permute() const {
+    const Extents axes = list("axes");
+    Extents source(axes.size());
+    return generate([&](const Extents& index) {
+      for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = index[i];
+      return x()[source];
+    });
+  }
+
+  Tensor slice() const {
+    const Extents starts = list("starts");
+    const Extents steps = list("steps");
+    return generate([&](Extents index) {
+      for (std::size_t i = 0; i < index.size(); ++i) index[i] = starts[i] + (index[i] * steps[i]);
+      return x()[index];
+    });
+  }
+
+  Tensor window() const {
+    const Extents axes = list("axes");
+    const Extents strides = list("strides");
+    const Extents dilations = list("dilations");
+    return generate([&](Extents index) {
+      for (std::size_t i = 0; i < axes.size(); ++i) {
+        index[axes[i]] =
+            (index[axes[i]] * strides[i]) + (index[x().extents.size() + i] * dilations[i]);
+      }
+      return x()[index];
+    });
+  }
+
+  Tensor pad() const {
+    const Extents before = list("before");
+    const Cell fill = reference::read(node_.attributes.array("value"), 0);
+    return generate([&](Extents index) {
+      for (std::size_t i = 0; i < index.size(); ++i) index[i] -= before[i];
+      return x().contains(index) ? x()[index] : fill;
+    });
+  }
+
+  Tensor concat() const {
+    const int64_t axis = list("axis")[0];
+    return generate([&](Extents index) {
+      auto part = operands_.begin();
+      for (; index[axis] >= (*part)->extents[axis]; ++part) index[axis] -= (*part)->extents[axis];
+      return (**part)[index];
+    });
+  }
+
+  Tensor gather() const {
+    const int64_t axis = list("axis")[0];
+    return generate([&](const Extents& index) {
+      const auto rest = index.begin() + axis + std::ssize(operands_[1]->extents);
+      const Extents pick(index.begin() + axis, rest);
+      Extents source(index.begin(), index.begin() + axis);
+      for (std::size_t i = 1; i < operands_.size(); ++i) {
+        const int64_t chosen = (*operands_[i])[pick].integer;
+        const int64_t extent = x().extents[source.size()];
+        if (chosen < -extent || chosen >= extent) {
+          fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", describe(node_),
+               chosen, extent);
+        }
+        source.push_back(chosen < 0 ? chosen + extent : chosen);
+      }
+      source.insert(source.end(), rest, index.end());
+      return x()[source];
+    });
+  }
+
+  Cell multiply_add(Cell a, Cell b, Cell sum) const {
+    return reference::apply(Op::add, dtype(), reference::apply(Op::multiply, dtype(), a, b), sum);
+  }
+
+  Tensor matmul() const {
+    const Tensor& y = *operands_[1];
+    return generate([&](Extents left) {
+      Extents right(left.end() - std::ssize(y.extents), left.end());
+      Cell sum{};
+      for (int64_t k = 0; k < x().extents.back(); ++k) {
+        left.back() = right[right.size() - 2] = k;
+        sum = multiply_add(x()[left], y[right], sum);
+      }
+      return sum;
+    });
+  }
+
+  /// Folds `step(so_far, source index, place in the window)` over each window.
+  template <typename Step>
+  Tensor slide(const Extents& window, Cell initial, Step step) const {
+    const Extents strides = list("strides");
+    const Extents dilations = list("dilations");
+    const Extents before = list("before");
+    return generate([&](const Extents& index) {
+      Cell result = initial;
+      for_each_index(window, [&](const Extents& tap) {
+        Extents source = index;
+        for (std::size_t i = 0; i < tap.size(); ++i) {
+          source[i + 1] = (index[i + 1] * strides[i]) + (tap[i] * dilations[i]) - before[i];
+        }
+        result = step(result, std::move(source), tap);
+      });
+      return result;
+    });
+  }
+
+  Tensor conv() const {
+    const Tensor& weights = *operands_[1];
+    const int64_t outputs = weights.extents.back();
+    const int64_t inputs = weights.extents[weights.extents.size() - 2];
+    const Extents window(weights.extents.begin() + 1, weights.extents.end() - 2);
+    return slide(window, {}, [&](Cell sum, Extents source, Extents tap) {
+      const int64_t group = source.back() / outputs;
+      tap.insert(tap.begin(), group);
+      tap.insert(tap.end(), {0, source.back() % outputs});
+      for (int64_t channel = 0; channel < inputs; ++channel) {
+        tap[tap.size() - 2] = channel;
+        source.back() = (group * inputs) + channel;
+        sum = multiply_add(x().contains(source) ? x()[source] : Cell{}, weights[tap], sum);
+      }
+      return sum;
+    });
+  }
+
+  Tensor pool() const {
+    const Op op = combine();
+    return slide(list("window"), reference::read(identity_of(op, dtype()), 0),
+                 [&](Cell so_far, const Extents& source, const Extents&) {
+                   return x().contains(source) ? reference::apply(op, dtype(), so_far, x()[source])
+                                               : so_far;
+                 });
+  }
+
+  Tensor softmax() const {
+    const Extents axes = list("axes");
+    const Tensor powers = with_rows(x(), reduce(Op::maximum, x(), axes),
+                                    [](double value, double top) { return std::exp(value - top); });
+    return with_rows(powers, reduce(Op::add, powers, axes), std::divides<>());
+  }
+
+  Tensor layer_norm() const {
+    const Extents axes = list("axes");
+    const double epsilon = node_.attributes.real("epsilon");
+    double count = 1;
+    for (const int64_t axis : axes) count *= static_cast<double>(extents_[axis]);
+    const Tensor centred =
+        with_rows(x(), reduce(Op::add, x(), axes),
+                  [&](double value, double sum) { return value - (sum / count); });
+    const Tensor squares = with_rows(centred, centred, std::multiplies<>());
+    return with_rows(centred, reduce(Op::add, squares, axes), [&](double value, double sum) {
+      return value / std::sqrt((sum / count) + epsilon);
+    });
+  }
+
+  const Node& node_;
+  std::vector<const Tensor*> operands_;
+  const SymbolValues& symbols_;
+  Extents extents_;
+};
+
+void check_what_is_known(const Graph& graph, const SymbolValues& symbols) {
+  for (const Requirement& requirement : graph.requirements()) {
+    bool known = true;
+    requirement.zero.for_each_symbol([&](const Symbol& s) { known &= symbols.contains(s.name); });
+    if (known) requirement.check(symbols);
+  }
+}
+
+Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols);
+
+Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbols) {
+  const auto call = [&](std::string_view name) {
+    return run(node.attributes.graph(name), state, symbols);
+  };
+  if (node.op == Op::fused) return call("body");
+  if (node.op == Op::if_else) {
+    const bool taken = state[0].cells[0].integer != 0;
+    state.erase(state.begin());
+    return call(taken ? "then" : "else");
+  }
+  while (call("condition")[0].cells[0].integer != 0) state = call("body");
+  return state;
+}
+
+Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols) {
+  check_what_is_known(graph, symbols);
+  std::vector<int> uses = graph.use_counts();
+  std::vector<Tensors> results;
+  auto next_input = inputs.begin();
+  for (const Node& node : graph.nodes()) {
+    std::vector<const Tensor*> operands;
+    for (const Value input : node.inputs) operands.push_back(&results[input.node][input.result]);
+    if (node.op == Op::bind) {
+      bind_elements(node.attributes.sizes("symbols"), operands[0]->to_array(), symbols);
+      check_what_is_known(graph, symbols);
+    }
+    if (node.op == Op::input) {
+      results.push_back({*next_input++});
+    } else if (node.op == Op::fused || info(node.op).op_class == OpClass::control) {
+      Tensors arguments;
+      for (const Tensor* operand : operands) arguments.push_back(*operand);
+      results.push_back(run_subgraphs(node, std::move(arguments), symbols));
+    } else {
+      results.push_back({NodeEvaluator(node, std::move(operands), symbols).run()});
+    }
+    for (const Value input : node.inputs) {
+      if (--uses[input.node] == 0) results[input.node].clear();
+    }
+  }
+  Tensors outputs;
+  for (const auto& [name, value] : graph.outputs()) {
+    outputs.push_back(results[value.node][value.result]);
+  }
+  return outputs;
+}
+
+}  // namespace
+
+std::vector<Array> evaluate_graph(const Graph& graph, std::span<const Array> inputs) {
+  const SymbolValues symbols = bind_inputs(graph.input_ports(), inputs);
+  std::vector<Array> outputs;
+  for (const Tensor& output : run(graph, Tensors(inputs.begin(), inputs.end()), symbols)) {
+    outputs.push_back(output.to_array());
+  }
+  return outputs;
+}
+
+Array evaluate_node(const Node& node, std::span<const Array> operands) {
+  const Tensors tensors(operands.begin(), operands.end());
+  std::vector<const Tensor*> pointers;
+  for (const Tensor& tensor : tensors) pointers.push_back(&tensor);
+  Node typed = node;
+  if (is_view(node.op) || node.op == Op::concat || node.op == Op::gather) {
+    typed.types[0].dtype = operands[0].dtype();  // these move elements of any type
+  }
+  return NodeEvaluator(typed, std::move(pointers), {}).run().to_array();
+}
+
+}  // namespace turnout

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace turnout {
+
+/// Runs `graph` naively. Floats are held in double precision from the inputs to the outputs, and
+/// only a cast rounds them. It shares no code with the kernels, whose oracle it is.
+std::vector<Array> evaluate_graph(const Graph& graph, std::span<const Array> inputs);
+
+/// Runs one node that has one result and no symbolic size.
+Array evaluate_node(const Node& node, std::span<const Array> operands);
+
+}  // namespace turnout

@@ -1,0 +1,102 @@
+#include "ir/reference_scalar.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+
+namespace turnout::reference {
+namespace {
+
+double on_reals(Op op, double a, double b) {
+  switch (op) {
+    case Op::negative: return -a;
+    case Op::abs: return std::abs(a);
+    case Op::floor: return std::floor(a);
+    case Op::ceil: return std::ceil(a);
+    case Op::round: return std::nearbyint(a);
+    case Op::sqrt: return std::sqrt(a);
+    case Op::exp: return std::exp(a);
+    case Op::log: return std::log(a);
+    case Op::tanh: return std::tanh(a);
+    case Op::erf: return std::erf(a);
+    case Op::sigmoid: return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
+    case Op::gelu: return a / 2 * std::erfc(-a / std::numbers::sqrt2);
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::divide: return a / b;
+    case Op::pow: return std::pow(a, b);
+    case Op::minimum: return std::isnan(a) || a < b ? a : b;
+    case Op::maximum: return std::isnan(a) || a > b ? a : b;
+    default: fail(ErrorCode::internal, "{} is not defined on floats", info(op).name);
+  }
+}
+
+/// In unsigned arithmetic, which wraps around.
+uint64_t on_integers(Op op, bool is_signed, uint64_t a, uint64_t b) {
+  const auto x = static_cast<int64_t>(a);
+  const auto y = static_cast<int64_t>(b);
+  const bool less = is_signed ? x < y : a < b;
+  switch (op) {
+    case Op::negative: return -a;
+    case Op::abs: return is_signed && x < 0 ? -a : a;
+    case Op::add: return a + b;
+    case Op::subtract: return a - b;
+    case Op::multiply: return a * b;
+    case Op::divide:
+      if (b == 0) return 0;
+      if (!is_signed) return a / b;
+      return y == -1 ? -a : x / y;
+    case Op::remainder: return b == 0 ? 0 : a - (b * on_integers(Op::divide, is_signed, a, b));
+    case Op::minimum: return less ? a : b;
+    case Op::maximum: return less ? b : a;
+    case Op::equal: return a == b ? 1 : 0;
+    case Op::less: return less ? 1 : 0;
+    case Op::less_equal: return less || a == b ? 1 : 0;
+    case Op::logical_not: return a ^ 1U;
+    case Op::logical_and: return a & b;
+    case Op::logical_or: return a | b;
+    default: fail(ErrorCode::internal, "{} is not defined on integers", info(op).name);
+  }
+}
+
+}  // namespace
+
+Cell read(const Array& array, int64_t position) {
+  if (is_float(array.dtype())) return {.real = array.real(position)};
+  return {.integer = array.integer(position)};
+}
+
+void write(Array& array, int64_t position, Cell cell) {
+  if (is_float(array.dtype())) {
+    array.set_real(position, cell.real);
+  } else {
+    array.set_integer(position, cell.integer);
+  }
+}
+
+Cell apply(Op op, DType dtype, Cell a, Cell b) {
+  if (is_float(dtype)) {
+    if (!info(op).compares) return {.real = on_reals(op, a.real, b.real)};
+    const bool holds = (op != Op::equal && a.real < b.real) || (op != Op::less && a.real == b.real);
+    return {.integer = holds ? 1 : 0};
+  }
+  const int spare = 64 - (8 * byte_width(dtype));
+  const uint64_t high = on_integers(op, is_signed(dtype), a.integer, b.integer) << spare;
+  return {.integer = is_signed(dtype) ? static_cast<int64_t>(high) >> spare
+                                      : static_cast<int64_t>(high >> spare)};
+}
+
+Cell convert(Cell cell, DType from, Array& scratch) {
+  if (is_float(from)) {
+    scratch.set_real(0, cell.real);
+  } else if (from == DType::u64 && is_float(scratch.dtype())) {
+    scratch.set_real(0, static_cast<double>(static_cast<uint64_t>(cell.integer)));
+  } else {
+    scratch.set_integer(0, cell.integer);
+  }
+  return read(scratch, 0);
+}
+
+}  // namespace turnout::reference

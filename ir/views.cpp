@@ -1,0 +1,116 @@
+#include "ir/views.h"
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+constexpr char index_mark = '\x01';
+
+/// The shortest leading runs of the two shapes that hold equally many elements.
+std::pair<std::size_t, std::size_t> matching_runs(std::span<const Size> a,
+                                                  std::span<const Size> b) {
+  Size left = 1;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    left *= a[i];
+    Size right = 1;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      right *= b[j];
+      if (left == right && left != 1 && left != 0) return {i + 1, j + 1};
+    }
+  }
+  return {a.size(), b.size()};
+}
+
+Shape reshaped_index(std::span<const Size> from, std::span<const Size> to,
+                     std::span<const Size> index) {
+  // Run by run, so that an axis which the reshape leaves alone needs no division.
+  Shape result;
+  while (!from.empty()) {
+    const auto [taken, given] = matching_runs(from, to);
+    const Size flat = dot(index.first(given), dense_strides({to.begin(), to.begin() + given}));
+    for (const Size& coordinate : unravel(flat, from.first(taken))) result.push_back(coordinate);
+    from = from.subspan(taken);
+    to = to.subspan(given);
+    index = index.subspan(given);
+  }
+  return result;
+}
+
+}  // namespace
+
+Size index_variable(std::string_view name, const Size& extent) {
+  if (extent == 1) return 0;
+  const int64_t high = extent.bounds().high;
+  return Size(Symbol{index_mark + std::string(name),
+                     {0, high == Interval::unbounded ? high : std::max<int64_t>(high - 1, 1)}});
+}
+
+bool is_index_variable(const Symbol& symbol) { return symbol.name.starts_with(index_mark); }
+
+bool depends_on_index(const Size& size) {
+  bool found = false;
+  size.for_each_symbol([&](const Symbol& symbol) { found |= is_index_variable(symbol); });
+  return found;
+}
+
+Shape source_index(const Graph& graph, const Node& node, const Shape& index) {
+  const Shape& from = graph.type(node.inputs[0]).shape;
+  const Shape& to = node.type().shape;
+  const Attributes& attributes = node.attributes;
+  if (node.op == Op::reshape) return reshaped_index(from, to, index);
+
+  Shape result(index.begin(), index.begin() + std::ssize(from));
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    if (node.op == Op::permute) {
+      result[attributes.sizes("axes")[i].value()] = index[i];
+    } else if (node.op == Op::slice) {
+      result[i] = attributes.sizes("starts")[i] + index[i] * attributes.sizes("steps")[i];
+    } else if (node.op == Op::broadcast && from[i] != to[i]) {
+      result[i] *= is_positive(from[i] - 1);
+    }
+  }
+  for (std::size_t i = 0; node.op == Op::window && i < to.size() - from.size(); ++i) {
+    Size& coordinate = result[attributes.sizes("axes")[i].value()];
+    coordinate = coordinate * attributes.sizes("strides")[i] +
+                 index[from.size() + i] * attributes.sizes("dilations")[i];
+  }
+  return result;
+}
+
+Value view_base(const Graph& graph, Value value) {
+  while (is_view(graph.node(value).op)) value = graph.node(value).inputs[0];
+  return value;
+}
+
+bool StridedView::is_dense(const Shape& shape) const {
+  const Shape dense = dense_strides(shape);
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+  }
+  return offset == 0;
+}
+
+std::optional<StridedView> strided_view(const Graph& graph, Value value) {
+  Shape variables;
+  for (const Size& extent : graph.type(value).shape) {
+    variables.push_back(index_variable(std::to_string(variables.size()), extent));
+  }
+  Shape index = variables;
+  for (; is_view(graph.node(value).op); value = graph.node(value).inputs[0]) {
+    index = source_index(graph, graph.node(value), index);
+  }
+  const Size address = dot(index, dense_strides(graph.type(value).shape));
+
+  StridedView view{value, {}, address};
+  for (const Size& variable : variables) {
+    const Symbol* symbol = variable.as_symbol();
+    const std::optional<Size> stride = symbol ? address.stride(symbol->name) : Size(0);
+    if (!stride || depends_on_index(*stride)) return std::nullopt;
+    view.strides.push_back(*stride);
+    view.offset = view.offset - *stride * variable;
+  }
+  return view;
+}
+
+}  // namespace turnout
