@@ -1,0 +1,66 @@
+"""The workloads' PyTorch modules. Weights are seeded, so every process builds the same ones."""
+
+from collections.abc import Callable
+
+import torch
+
+OUTPUT_NAME = "output"
+
+
+class Encoder(torch.nn.Module):  # type: ignore[misc]
+    """BERT from token ids to its last hidden state."""
+
+    def __init__(self, **sizes: int) -> None:
+        from transformers import BertConfig, BertModel
+
+        super().__init__()
+        self.bert = BertModel(BertConfig(**sizes), add_pooling_layer=False)
+
+    def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
+        return self.bert(input_ids=input_ids).last_hidden_state
+
+
+def encoder(**sizes: int) -> torch.nn.Module:
+    model = Encoder(**sizes)
+    # Biases start at zero and scales at one, which would hide a kernel that drops them.
+    for parameter in model.parameters():
+        if parameter.dim() == 1:
+            parameter.add_(0.1 * torch.randn_like(parameter))
+    return model
+
+
+def classifier(name: str) -> torch.nn.Module:
+    import torchvision
+
+    model = torchvision.models.get_model(name)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            # Without momentum, one pass sets the statistics, and values neither vanish nor explode.
+            layer.momentum = None
+            layer.weight.uniform_(0.5, 1.0)
+            # With half of its units off, a deep random network amplifies rounding errors far more
+            # than a trained one. A positive shift keeps most of them on.
+            layer.bias.uniform_(0.0, 1.0)
+    model.train()(torch.randn(4, 3, 224, 224))
+    return model
+
+
+def pretrained(name: str) -> torch.nn.Module:
+    import timm
+
+    return timm.create_model(name, pretrained=True)
+
+
+BUILDERS: dict[str, Callable[[], torch.nn.Module]] = {
+    "minilm": lambda: encoder(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+    "bert": encoder,
+    "resnet50": lambda: classifier("resnet50"),
+    "mobilenetv2": lambda: classifier("mobilenet_v2"),
+    "resnet50-pretrained": lambda: pretrained("resnet50.a1_in1k"),
+}
+
+
+def build(name: str) -> torch.nn.Module:
+    torch.manual_seed(0)
+    with torch.no_grad():
+        return BUILDERS[name]().eval()
