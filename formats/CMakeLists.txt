@@ -1,0 +1,2 @@
+add_subdirectory(arrays)
+add_subdirectory(onnx)

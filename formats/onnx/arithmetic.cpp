@@ -1,0 +1,204 @@
+// Elementwise arithmetic, comparisons and logic.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "formats/onnx/operators.h"
+#include "ir/constants.h"
+
+namespace turnout::onnx {
+namespace {
+
+template <Op op>
+Value unary(GraphBuilder& builder, Call& call) {
+  return builder.apply(op, {call.input(0)});
+}
+
+template <Op op>
+Value binary(GraphBuilder& builder, Call& call) {
+  return builder.apply(op, {call.input(0), call.input(1)});
+}
+
+template <Op op>
+Value swapped(GraphBuilder& builder, Call& call) {
+  return builder.apply(op, {call.input(1), call.input(0)});
+}
+
+template <Op op>
+Value variadic(GraphBuilder& builder, Call& call) {
+  const Values inputs = call.all_inputs();
+  Value result = inputs[0];
+  for (std::size_t i = 1; i < inputs.size(); ++i) result = builder.apply(op, {result, inputs[i]});
+  return result;
+}
+
+Value mean(GraphBuilder& builder, Call& call) {
+  const Values inputs = call.all_inputs();
+  Value sum = widen(builder, inputs[0]);
+  for (std::size_t i = 1; i < inputs.size(); ++i) {
+    sum = builder.apply(Op::add, {sum, widen(builder, inputs[i])});
+  }
+  return builder.cast(builder.apply(Op::divide, sum, static_cast<double>(inputs.size())),
+                      builder.dtype(inputs[0]));
+}
+
+Value reciprocal(GraphBuilder& builder, Call& call) {
+  const Value x = call.input(0);
+  return builder.apply(Op::divide, {builder.scalar(builder.dtype(x), 1), x});
+}
+
+Value sign(GraphBuilder& builder, Call& call) {
+  const Value x = call.input(0);
+  const DType dtype = builder.dtype(x);
+  // Zero and NaN stay as they are.
+  const Value positive = builder.apply(Op::less, {builder.scalar(dtype, 0), x});
+  const Value rest =
+      builder.apply(Op::select, {builder.apply(Op::less, x, 0), builder.scalar(dtype, -1), x});
+  return builder.apply(Op::select, {positive, builder.scalar(dtype, 1), rest});
+}
+
+bool is_natural(const GraphBuilder& builder, Value x) {
+  if (is_unsigned(builder.dtype(x))) return true;
+  const std::optional<Shape> known = known_sizes(builder.graph(), x);
+  return known && std::ranges::all_of(*known, [](const Size& s) { return s.bounds().low >= 0; });
+}
+
+Value mod(GraphBuilder& builder, Call& call) {
+  const Value a = call.input(0);
+  const Value b = call.input(1);
+  if (is_float(builder.dtype(a))) fail(ErrorCode::unsupported, "only integers are supported");
+  const Value remainder = builder.apply(Op::remainder, {a, b});
+  if (call.flag("fmod") || (is_natural(builder, a) && is_natural(builder, b))) return remainder;
+  // The result takes the sign of the divisor.
+  const Value same_sign = builder.apply(
+      Op::equal, {builder.apply(Op::less, remainder, 0), builder.apply(Op::less, b, 0)});
+  const Value stays =
+      builder.apply(Op::logical_or, {same_sign, builder.apply(Op::equal, remainder, 0)});
+  return builder.apply(Op::select, {stays, remainder, builder.apply(Op::add, {remainder, b})});
+}
+
+/// By repeated squaring, since floating point would lose the low bits.
+Value integer_power(GraphBuilder& builder, Value base, Value exponent) {
+  constexpr int64_t overflowing = 64;  // this power of 2 fits no integer type
+  const DType dtype = builder.dtype(base);
+  const Value one = builder.scalar(dtype, 1);
+  Value result =
+      builder.broadcast_to(one, broadcast_shapes(builder.shape(base), builder.shape(exponent)));
+  const std::optional<Array> fixed = splat(builder.graph(), exponent);
+  if (fixed && fixed->integer(0) >= 0) {
+    for (int64_t rest = fixed->integer(0); rest != 0; rest /= 2) {
+      if (rest % 2 != 0) result = builder.apply(Op::multiply, {result, base});
+      if (rest > 1) base = builder.apply(Op::multiply, {base, base});
+    }
+    return result;
+  }
+  exponent = builder.cast(exponent, DType::i64);
+  base = builder.apply(Op::select, {builder.apply(Op::less, exponent, 0),
+                                    builder.apply(Op::divide, {one, base}), base});
+  // Only the powers of -1, 0 and 1 go on fitting, and for those the parity is enough.
+  const Value parity = builder.apply(Op::abs, {builder.apply(Op::remainder, exponent, 2)});
+  Value rest = builder.apply(Op::abs, {builder.apply(Op::maximum, exponent, -overflowing * 2)});
+  rest = builder.apply(Op::minimum, {rest, builder.apply(Op::add, parity, overflowing)});
+  for (int64_t bit = 1; bit <= overflowing; bit *= 2) {
+    const Value even = builder.apply(Op::equal, builder.apply(Op::remainder, rest, 2), 0);
+    result = builder.apply(Op::multiply, {result, builder.apply(Op::select, {even, one, base})});
+    base = builder.apply(Op::multiply, {base, base});
+    rest = builder.apply(Op::divide, rest, 2);
+  }
+  return result;
+}
+
+Value pow(GraphBuilder& builder, Call& call) {
+  const Value base = call.input(0);
+  const Value exponent = call.input(1);
+  const DType dtype = builder.dtype(base);
+  const DType other = builder.dtype(exponent);
+  if (is_integer(dtype) && is_integer(other)) return integer_power(builder, base, exponent);
+  DType common = dtype == other ? dtype : compute_type(dtype);
+  if (is_integer(dtype) || other == DType::f64) common = DType::f64;
+  return builder.cast(
+      builder.apply(Op::pow, {builder.cast(base, common), builder.cast(exponent, common)}), dtype);
+}
+
+Value logical_xor(GraphBuilder& builder, Call& call) {
+  expect(builder.dtype(call.input(0)) == DType::boolean, "expected boolean inputs, found {}",
+         builder.dtype(call.input(0)));
+  return builder.apply(Op::logical_not, {binary<Op::equal>(builder, call)});
+}
+
+Value nan_test(GraphBuilder& builder, Call& call) { return is_nan(builder, call.input(0)); }
+
+Value infinity_test(GraphBuilder& builder, Call& call) {
+  const Value x = call.input(0);
+  expect(is_float(builder.dtype(x)), "expected floats, found {}", builder.dtype(x));
+  const bool positive = call.flag("detect_positive", true);
+  const bool negative = call.flag("detect_negative", true);
+  if (positive && negative) return builder.apply(Op::equal, builder.apply(Op::abs, {x}), INFINITY);
+  if (positive || negative) return builder.apply(Op::equal, x, positive ? INFINITY : -INFINITY);
+  return builder.broadcast_to(builder.scalar(DType::boolean, 0), builder.shape(x));
+}
+
+Value where(GraphBuilder& builder, Call& call) {
+  return builder.apply(Op::select, {call.input(0), call.input(1), call.input(2)});
+}
+
+Value cast_to(GraphBuilder& builder, Call& call, DType dtype) {
+  // These only bear on 8-bit floats.
+  call.ignore("saturate");
+  call.ignore("round_mode");
+  return builder.cast(call.input(0), dtype);
+}
+
+Value cast(GraphBuilder& builder, Call& call) {
+  return cast_to(builder, call, to_dtype(call.integer("to")));
+}
+
+Value cast_like(GraphBuilder& builder, Call& call) {
+  return cast_to(builder, call, builder.dtype(call.input(1)));
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {"Abs", unary<Op::abs>},
+    {"Add", binary<Op::add>},
+    {"And", binary<Op::logical_and>},
+    {"Cast", cast},
+    {"CastLike", cast_like},
+    {"Ceil", unary<Op::ceil>},
+    {"Div", binary<Op::divide>},
+    {"Equal", binary<Op::equal>},
+    {"Erf", unary<Op::erf>},
+    {"Exp", unary<Op::exp>},
+    {"Floor", unary<Op::floor>},
+    {"Greater", swapped<Op::less>},
+    {"GreaterOrEqual", swapped<Op::less_equal>},
+    {"IsInf", infinity_test},
+    {"IsNaN", nan_test},
+    {"Less", binary<Op::less>},
+    {"LessOrEqual", binary<Op::less_equal>},
+    {"Log", unary<Op::log>},
+    {"Max", variadic<Op::maximum>},
+    {"Mean", mean},
+    {"Min", variadic<Op::minimum>},
+    {"Mod", mod},
+    {"Mul", binary<Op::multiply>},
+    {"Neg", unary<Op::negative>},
+    {"Not", unary<Op::logical_not>},
+    {"Or", binary<Op::logical_or>},
+    {"Pow", pow},
+    {"Reciprocal", reciprocal},
+    {"Round", unary<Op::round>},
+    {"Sigmoid", unary<Op::sigmoid>},
+    {"Sign", sign},
+    {"Sqrt", unary<Op::sqrt>},
+    {"Sub", binary<Op::subtract>},
+    {"Sum", variadic<Op::add>},
+    {"Tanh", unary<Op::tanh>},
+    {"Where", where},
+    {"Xor", logical_xor},
+});
+
+}  // namespace
+
+std::span<const Operator> arithmetic_operators() { return operators; }
+
+}  // namespace turnout::onnx

@@ -1,0 +1,83 @@
+// Operators that make a value from attributes or sizes alone.
+#include <algorithm>
+#include <array>
+
+#include "formats/onnx/operators.h"
+
+namespace turnout::onnx {
+namespace {
+
+Array constant_value(Call& call) {
+  if (call.has("value_float")) return Array::of_reals(DType::f32, {}, {call.real("value_float")});
+  if (call.has("value_int")) return Array::of_integers(DType::i64, {}, {call.integer("value_int")});
+  if (call.has("value_floats")) {
+    const std::vector<double> values = call.reals("value_floats");
+    return Array::of_reals(DType::f32, {std::ssize(values)}, values);
+  }
+  if (call.has("value_ints")) {
+    const Extents values = call.integers("value_ints");
+    return Array::of_integers(DType::i64, {std::ssize(values)}, values);
+  }
+  if (call.has("sparse_value") || call.has("value_string") || call.has("value_strings")) {
+    fail(ErrorCode::unsupported, "sparse and string constants are not supported");
+  }
+  return call.tensor("value");
+}
+
+Value constant(GraphBuilder& builder, Call& call) { return builder.constant(constant_value(call)); }
+
+Value constant_of_shape(GraphBuilder& builder, Call& call) {
+  const Value fill =
+      call.has("value") ? builder.constant(call.tensor("value")) : builder.scalar(DType::f32, 0);
+  return builder.broadcast_to(builder.reshape(fill, {}), call.shape(0));
+}
+
+Value shape(GraphBuilder& builder, Call& call) {
+  const Shape all = builder.shape(call.input(0));
+  const int64_t rank = std::ssize(all);
+  const auto resolve = [&](int64_t axis) {
+    return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
+  };
+  const int64_t start = resolve(call.integer("start", 0));
+  const int64_t end = std::max(start, resolve(call.integer("end", rank)));
+  return builder.sizes({all.begin() + start, all.begin() + end}, {end - start});
+}
+
+Value size(GraphBuilder& builder, Call& call) {
+  return size_value(builder, element_count(builder.shape(call.input(0))));
+}
+
+Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {
+  if (is_integer(builder.dtype(start))) {
+    const Size step = call.size(2);
+    call.require(1 - is_positive(max(step, -step)), "delta is 0");
+    return ceil_divide(call.size(1) - call.size(0), step);
+  }
+  const Value limit = widen(builder, builder.reshape(call.input(1), {}));
+  const Value steps =
+      builder.apply(Op::divide, {builder.apply(Op::subtract, {limit, start}), delta});
+  return builder.read_sizes(builder.cast(builder.apply(Op::ceil, {steps}), DType::i64))[0];
+}
+
+Value range(GraphBuilder& builder, Call& call) {
+  const Value start = widen(builder, builder.reshape(call.input(0), {}));
+  const Value delta = widen(builder, builder.reshape(call.input(2), {}));
+  const Size length = max(range_length(builder, call, start, delta), 0);
+  const Value steps = builder.cast(builder.iota(length), builder.dtype(start));
+  return builder.cast(builder.apply(Op::add, {builder.apply(Op::multiply, {steps, delta}), start}),
+                      builder.dtype(call.input(0)));
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {"Constant", constant},
+    {"ConstantOfShape", constant_of_shape},
+    {"Range", range},
+    {"Shape", shape},
+    {"Size", size},
+});
+
+}  // namespace
+
+std::span<const Operator> source_operators() { return operators; }
+
+}  // namespace turnout::onnx
