@@ -21,13 +21,14 @@ Value scaled(GraphBuilder& builder, Value x, double factor) {
 }
 
 Value gemm(GraphBuilder& builder, Call& call) {
-  const auto matrix = [&](std::size_t index, std::string_view transposed) {
+  const auto operand = [&](std::size_t index, std::string_view transposed, bool any_rank) {
     const Value x = call.input(index);
-    expect(builder.rank(x) == 2, "expected a matrix, found {}", to_string(builder.shape(x)));
-    return call.flag(transposed) ? builder.permute(x, {1, 0}) : x;
+    expect(any_rank || builder.rank(x) == 2, "expected a matrix, found {}",
+           to_string(builder.shape(x)));
+    return call.flag(transposed) && builder.rank(x) >= 2 ? builder.move_axis(x, -1, -2) : x;
   };
-  const Value a = matrix(0, "transA");
-  const Value b = matrix(1, "transB");
+  const Value a = operand(0, "transA", call.opset() >= 29);
+  const Value b = operand(1, "transB", false);
   const Value product = scaled(builder, builder.matmul(a, b), call.real("alpha", 1.0F));
   const double beta = call.real("beta", 1.0F);
   if (!call.has_input(2)) return product;

@@ -60,12 +60,17 @@ Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {
 }
 
 Value range(GraphBuilder& builder, Call& call) {
+  const DType dtype = builder.dtype(call.input(0));
+  const DType stash = to_dtype(call.integer("stash_type", 1));
+  if (compute_type(dtype) != dtype && stash != DType::f32) {
+    fail(ErrorCode::unsupported, "stash_type {} is not supported for {}", stash, dtype);
+  }
   const Value start = widen(builder, builder.reshape(call.input(0), {}));
   const Value delta = widen(builder, builder.reshape(call.input(2), {}));
   const Size length = max(range_length(builder, call, start, delta), 0);
   const Value steps = builder.cast(builder.iota(length), builder.dtype(start));
   return builder.cast(builder.apply(Op::add, {builder.apply(Op::multiply, {steps, delta}), start}),
-                      builder.dtype(call.input(0)));
+                      dtype);
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -1,0 +1,128 @@
+"""The ways in which a model and its arrays can be stored."""
+
+import struct
+
+import numpy as np
+import onnx
+import pytest
+from onnx_harness import assert_same, f32, parse
+
+WEIGHTS = f32(range(6)).reshape(2, 3)
+X = {"x": f32([1, -1, 2])}
+
+
+def model_with(*initializers):
+    model = parse("(float[3] x) => (float[2,3] y) { y = Mul(x, w) }")
+    model.graph.initializer.extend(initializers)
+    return model
+
+
+def external_model(**entries):
+    tensor = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2, 3])
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in entries.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return model_with(tensor)
+
+
+def test_external_data_at_an_unaligned_offset(turnout):
+    (turnout.folder / "data").mkdir()
+    (turnout.folder / "data" / "weights").write_bytes(b"abc" + WEIGHTS.tobytes() + b"rest")
+    model = external_model(location="data/weights", offset=3, length=24)
+    assert_same(turnout.run(model, X), {"y": WEIGHTS * X["x"]})
+
+
+def test_model_and_data_behind_symbolic_links(reference):
+    blobs, snapshot = reference.folder / "blobs", reference.folder / "snapshot"
+    blobs.mkdir()
+    snapshot.mkdir()
+    (blobs / "1").write_bytes(external_model(location="weights").SerializeToString())
+    (blobs / "2").write_bytes(WEIGHTS.tobytes())
+    (snapshot / "model.onnx").symlink_to("../blobs/1")
+    (snapshot / "weights").symlink_to("../blobs/2")
+    assert_same(reference.run(snapshot / "model.onnx", X), {"y": WEIGHTS * X["x"]})
+
+
+@pytest.mark.parametrize(
+    ("entries", "cause"),
+    [
+        ({"location": "absent"}, "absent"),
+        ({"location": "weights", "offset": 4}, "truncated"),
+        ({"location": "weights", "length": 20}, "needs 24 bytes"),
+        ({"location": "weights", "offset": -1}, "not a number"),
+        ({}, "no location"),
+    ],
+)
+def test_bad_external_data(reference, entries, cause):
+    (reference.folder / "weights").write_bytes(WEIGHTS.tobytes())
+    message = reference.refusal(external_model(**entries), X)
+    assert "'w'" in message
+    assert cause in message
+
+
+def test_external_data_stays_within_the_folder(reference):
+    weights = reference.folder / "weights"
+    weights.write_bytes(WEIGHTS.tobytes())
+    for location in (weights, f"../{reference.folder.name}/weights"):
+        assert "outside" in reference.refusal(external_model(location=location), X)
+
+
+@pytest.mark.parametrize("raw", [False, True], ids=["typed", "raw"])
+def test_every_element_type(reference, raw):
+    arrays = {
+        name: np.array([0, 1, -3]).astype(name)
+        for name in ["bool", "float16", "float32", "float64"]
+        + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+    }
+    model = parse("() => () {}")
+    for name, array in arrays.items():
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        values = array.tobytes() if raw else array
+        model.graph.initializer.append(
+            onnx.helper.make_tensor(name, element_type, [3], values, raw)
+        )
+        model.graph.output.add(name=name)
+    assert_same(reference.run(model, {}), arrays)
+
+
+def test_numbers_that_are_not_packed(reference):
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    header = onnx.TensorProto(name="w", data_type=onnx.TensorProto.FLOAT).SerializeToString()
+    packed_dims = field(1, bytes([2, 3]))
+    floats = b"".join(struct.pack("<Bf", 4 << 3 | 5, value) for value in WEIGHTS.flat)
+    # Protobuf merges a second graph field into the first.
+    model = model_with().SerializeToString() + field(7, field(5, header + packed_dims + floats))
+    assert_same(reference.run(model, X), {"y": WEIGHTS * X["x"]})
+
+
+def test_initializer_listed_as_an_input_is_a_constant(reference):
+    model = model_with(onnx.numpy_helper.from_array(WEIGHTS, "w"))
+    model.ir_version = 3
+    model.graph.input.append(onnx.helper.make_tensor_value_info("w", 1, [2, 3]))
+    assert_same(reference.run(model, X), {"y": WEIGHTS * X["x"]})
+
+
+def test_long_chain_in_reverse_order(reference):
+    length = 50001
+    model = parse(f"(float[3] v0) => (float[3] v{length}) {{}}")
+    for i in reversed(range(length)):
+        model.graph.node.add(op_type="Neg", input=[f"v{i}"], output=[f"v{i + 1}"])
+    assert_same(reference.run(model, {"v0": X["x"]}), {f"v{length}": -X["x"]})
+
+
+def test_arrays_as_numpy_writes_them(reference):
+    model = parse("(float[2,3] a, float[2,3] b) => (float[2,3] y) { y = Add(a, b) }")
+    path = reference.folder / "compressed.npz"
+    np.savez_compressed(path, a=np.asfortranarray(WEIGHTS), b=WEIGHTS.astype(">f4"))
+    assert_same(reference.run(model, path), {"y": WEIGHTS * 2})
+
+
+def test_dim_bounds_a_size(reference):
+    model = parse("(float[n] x) => (float[n] y) { y = Neg(x) }")
+    for bounds in ("n=3", "n=1..4"):
+        assert_same(reference.run(model, X, "--dim", bounds), {"y": -X["x"]})
+    assert "f32[2]" in reference.refusal(model, X, "--dim", "n=2")
+    assert "4..8" in reference.refusal(model, X, "--dim", "n=4..8")
+    assert "no size 'm'; its sizes are [n]" in reference.refusal(model, X, "--dim", "m=3")
