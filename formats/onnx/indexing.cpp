@@ -108,6 +108,7 @@ Value gather_nd(GraphBuilder& builder, Call& call) {
 /// Pads one axis with its own elements.
 Value pad_by_copying(GraphBuilder& builder, Value x, int64_t axis, const Size& before,
                      const Size& after, std::string_view mode) {
+  if (before == 0 && after == 0) return x;
   const Size extent = builder.shape(x)[axis];
   const auto with = [&](Op op, Value index, const Size& size) {
     return builder.apply(op, {index, size_value(builder, size)});
@@ -137,6 +138,21 @@ Value pad_with(GraphBuilder& builder, Value x, const Shape& before, const Shape&
   return builder.apply(Op::select, {builder.pad(yes, before, after, no), padded, fill});
 }
 
+Shape positive_parts(Shape pads) {
+  for (Size& size : pads) size = max(size, 0);
+  return pads;
+}
+
+/// Removes what the negative pads ask for.
+Value crop(GraphBuilder& builder, Value x, const Shape& before, const Shape& after) {
+  for (int64_t axis = 0; axis < builder.rank(x); ++axis) {
+    const Size change = min(before[axis], 0) + min(after[axis], 0);
+    if (change == 0) continue;
+    x = builder.slice(x, axis, -min(before[axis], 0), builder.shape(x)[axis] + change);
+  }
+  return x;
+}
+
 Value pad(GraphBuilder& builder, Call& call) {
   Value x = call.input(0);
   const int64_t rank = builder.rank(x);
@@ -157,19 +173,20 @@ Value pad(GraphBuilder& builder, Call& call) {
   Shape before(rank, 0);
   Shape after(rank, 0);
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = normalize_axis(axes[i], rank);
-    const Size& low = pads[i];
-    const Size& high = pads[i + axes.size()];
-    if (const Size cropped = min(low, 0) + min(high, 0); cropped != 0) {
-      x = builder.slice(x, axis, -min(low, 0), builder.shape(x)[axis] + cropped);
-    }
-    before[axis] = max(low, 0);
-    after[axis] = max(high, 0);
-    if (mode != "constant" && before[axis] + after[axis] != 0) {
-      x = pad_by_copying(builder, x, axis, before[axis], after[axis], mode);
-    }
+    before[normalize_axis(axes[i], rank)] = pads[i];
+    after[normalize_axis(axes[i], rank)] = pads[i + axes.size()];
   }
-  return mode == "constant" ? pad_with(builder, x, before, after, fill) : x;
+  // A negative pad may remove constant padding from the other side, but what it removes is not
+  // there to be copied.
+  if (mode == "constant") {
+    x = pad_with(builder, x, positive_parts(before), positive_parts(after), fill);
+    return crop(builder, x, before, after);
+  }
+  x = crop(builder, x, before, after);
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    x = pad_by_copying(builder, x, axis, max(before[axis], 0), max(after[axis], 0), mode);
+  }
+  return x;
 }
 
 Value trilu(GraphBuilder& builder, Call& call) {

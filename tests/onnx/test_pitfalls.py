@@ -171,3 +171,9 @@ def test_gemm_takes_any_rank_from_opset_29(turnout):
     assert_same(
         turnout.run(model, {"a": a, "v": v, "b": b}), {"y": a.swapaxes(1, 2) @ b, "z": v @ b}
     )
+
+
+def test_negative_pad_reaches_into_the_other_padding(turnout):
+    model = parse("""(float[2] x) => (float[?] y) <int64[2] pads = {-3, 4}, float fill = {7}> {
+        y = Pad(x, pads, fill) }""")
+    assert_same(turnout.run(model, {"x": f32([1, 2])}), {"y": f32([7, 7, 7])})
