@@ -20,4 +20,21 @@ include(cmake/folders.cmake)
 
 # In the order of dependence: a folder includes only from those before it.
 add_subdirectory(base)
+add_subdirectory(contracts)
+add_subdirectory(backends)
+add_subdirectory(executor)
 add_subdirectory(ir)
+add_subdirectory(passes)
+add_subdirectory(kernels)
+add_subdirectory(planner)
+add_subdirectory(formats)
+
+set(runtime_folders turnout_base turnout_contracts turnout_backends turnout_executor)
+
+add_library(turnout SHARED)
+target_link_libraries(turnout PUBLIC turnout_settings PRIVATE
+  ${runtime_folders} turnout_ir turnout_passes turnout_kernels turnout_planner turnout_arrays
+  turnout_onnx turnout_mlir)
+target_link_options(turnout PRIVATE LINKER:--no-undefined)
+
+add_subdirectory(tools)

@@ -20,16 +20,18 @@ Scanner::Scanner(std::string_view text) : text_(text) {
 }
 
 bool Scanner::at_end() {
+  if (position_ != skipped_to_) token_end_ = position_;
   while (position_ < text_.size()) {
     if (text_[position_] == '#') {
       position_ = std::min(text_.find_first_of("\r\n", position_), text_.size());
     } else if (std::isspace(static_cast<unsigned char>(text_[position_])) != 0) {
       ++position_;
     } else {
-      return false;
+      break;
     }
   }
-  return true;
+  skipped_to_ = position_;
+  return position_ == text_.size();
 }
 
 char Scanner::peek() { return at_end() ? '\0' : text_[position_]; }
@@ -137,11 +139,12 @@ Size Scanner::factor(const SymbolLookup& lookup) {
 }
 
 int Scanner::line() const {
-  return 1 + static_cast<int>(std::ranges::count(text_.substr(0, position_), '\n'));
+  return 1 + static_cast<int>(std::ranges::count(text_.substr(0, position_ == skipped_to_ ? token_end_ : position_), '\n'));
 }
 
 void Scanner::expected(std::string_view what) {
   if (at_end()) fail(ErrorCode::invalid_file, "expected {}, found the end of the text", what);
+  token_end_ = position_;
   const std::string_view next = text_.substr(position_, 16);
   fail(ErrorCode::invalid_file, "expected {}, found {}", what,
        quote(next.substr(0, next.find_first_of("\r\n"))));

@@ -28,6 +28,7 @@ class Scanner {
   /// The characters of a number in any notation, `inf` and `nan` included.
   std::string_view number();
   Size size(const SymbolLookup& lookup);
+  /// Of the last token that was read, or of the one that was not expected.
   int line() const;
   [[noreturn]] void expected(std::string_view what);
 
@@ -37,6 +38,8 @@ class Scanner {
 
   std::string_view text_;
   std::size_t position_ = 0;
+  std::size_t token_end_ = 0;
+  std::size_t skipped_to_ = 0;
   int nesting_ = 0;
 };
 

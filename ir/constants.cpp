@@ -178,7 +178,7 @@ std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elem
   }
   if (has_static_attributes(node) && std::ranges::all_of(node.inputs, [&](Value input) {
         return is_constant(graph, input) && is_real(graph.type(input).dtype) &&
-               (node.op == Op::gather || fits(graph.type(input), most_elements));
+               fits(graph.type(input), most_elements);
       })) {
     std::vector<Array> operands;
     for (const Value input : node.inputs) operands.push_back(constant_array(graph, input));

@@ -182,6 +182,7 @@ class Inference {
     expect(counts.size() == starts.size(), "the result's rank differs from the operand's");
     for (std::size_t axis = 0; axis < counts.size(); ++axis) {
       const Size& extent = in(0).shape[axis];
+      if (starts[axis] == 0 && steps[axis] == 1 && provably_at_most(counts[axis], extent)) continue;
       for (const Size& end : {starts[axis], starts[axis] + (counts[axis] - 1) * steps[axis]}) {
         if (provably_at_most(0, end) && provably_at_most(end + 1, extent)) continue;
         need(is_positive(counts[axis]) * (min(end, 0) + min(extent - 1 - end, 0)),

@@ -1,0 +1,130 @@
+#include "backends/cpu/cpu_device.h"
+
+#include <oneapi/tbb/info.h>
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <cstring>
+
+#include "backends/cpu/object_module.h"
+
+namespace turnout::cpu {
+namespace {
+
+std::string_view host_architecture() {
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    return "x86-64-v4";
+  }
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return "x86-64-v3";
+#elif defined(__aarch64__)
+  return "armv8-a";
+#endif
+  fail(ErrorCode::device_unavailable, "this processor has neither AVX2 nor NEON");
+}
+
+struct OwnedMemory : Memory {
+  explicit OwnedMemory(int64_t size) : bytes(Bytes::allocate(size)) { point_to(bytes); }
+  Bytes bytes;
+};
+
+class CpuRecording : public Recording {
+ public:
+  CpuRecording(tbb::task_arena& arena, std::vector<Command> commands)
+      : arena_(arena), commands_(std::move(commands)), shares_(arena.max_concurrency()) {}
+
+  void run() override {
+    arena_.execute([&] {
+      for (const Command& command : commands_) launch(command);
+    });
+  }
+
+ private:
+  /// The tasks that one thread starts on. A cache line each, since threads race on `next`.
+  struct alignas(64) Share {
+    std::atomic<int64_t> next;
+    int64_t end;
+  };
+
+  void launch(const Command& command) {
+    arguments_.clear();
+    for (const Word& word : command.arguments) arguments_.push_back(word.resolve());
+    const abi::CpuKernel kernel = static_cast<const ObjectModule*>(command.module)->kernel();
+
+    constexpr int64_t work_worth_a_thread = 1 << 16;
+    const int64_t threads =
+        std::min({std::ssize(shares_), command.tasks, command.work / work_worth_a_thread});
+    if (threads <= 1) {
+      kernel(arguments_.data(), 0, command.tasks);
+      return;
+    }
+    // A thread gets the same rows in one kernel after another, so they stay in its cache. It turns
+    // to the other shares only when its own is done.
+    for (int64_t i = 0; i < threads; ++i) {
+      shares_[i].next = command.tasks * i / threads;
+      shares_[i].end = command.tasks * (i + 1) / threads;
+    }
+    const int64_t chunk = std::max<int64_t>(command.tasks / (threads * 16), 1);
+    const auto work = [&](int64_t own) {
+      for (int64_t i = 0; i < threads; ++i) {
+        Share& share = shares_[(own + i) % threads];
+        for (int64_t first = 0; (first = share.next.fetch_add(chunk)) < share.end;) {
+          kernel(arguments_.data(), first, std::min(first + chunk, share.end));
+        }
+      }
+    };
+    tbb::parallel_for(int64_t{0}, threads, work, tbb::static_partitioner());
+  }
+
+  tbb::task_arena& arena_;
+  std::vector<Command> commands_;
+  std::vector<Share> shares_;
+  std::vector<int64_t> arguments_;
+};
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(std::string_view architecture, int threads) : arena_(threads) {
+    target_ = cpu_target(architecture, threads);
+    if (!std::ranges::includes(cpu_target(host_architecture(), 1).features, target_.features)) {
+      fail(ErrorCode::device_unavailable, "this processor is {}", host_architecture());
+    }
+    info_ = {"cpu", fmt::format("{}, {} threads", architecture, threads), Backend::cpu};
+  }
+
+  void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
+    std::memcpy(destination.host + offset, source.data(), source.size());
+  }
+
+  std::unique_ptr<Module> load(const Bytes& code) override {
+    return std::make_unique<ObjectModule>(code);
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    for (const Command& command : commands) {
+      if (command.kind != CommandKind::kernel) {
+        fail(ErrorCode::unsupported, "the CPU backend runs only generated kernels");
+      }
+    }
+    return std::make_unique<CpuRecording>(arena_, std::move(commands));
+  }
+
+ protected:
+  std::unique_ptr<Memory> allocate_block(int64_t bytes, Access /*access*/) override {
+    return std::make_unique<OwnedMemory>(bytes);
+  }
+
+ private:
+  tbb::task_arena arena_;
+};
+
+}  // namespace
+
+std::shared_ptr<Device> open(std::string_view architecture, int threads) {
+  const int available = tbb::info::default_concurrency();
+  return std::make_shared<CpuDevice>(architecture.empty() ? host_architecture() : architecture,
+                                     threads > 0 ? std::min(threads, available) : available);
+}
+
+}  // namespace turnout::cpu

@@ -1,0 +1,120 @@
+#include <array>
+
+#include "backends/cuda/library_call.h"
+
+namespace turnout::cuda {
+namespace {
+
+struct Heuristic {
+  std::array<uint64_t, 8> algorithm;
+  std::size_t workspace_bytes;
+  Status state;
+  float waves;
+  std::array<int, 4> reserved;
+};
+
+struct Api {
+  SharedLibrary library{"libcublasLt.so.13", "libcublasLt.so.12"};
+  Status (*create)(Handle*) = library["cublasLtCreate"];
+  Status (*destroy)(Handle) = library["cublasLtDestroy"];
+  Status (*create_product)(Handle*, int, int) = library["cublasLtMatmulDescCreate"];
+  Status (*destroy_product)(Handle) = library["cublasLtMatmulDescDestroy"];
+  Status (*create_layout)(Handle*, int, uint64_t, uint64_t, int64_t) = library["cublasLtMatrixLayoutCreate"];
+  Status (*destroy_layout)(Handle) = library["cublasLtMatrixLayoutDestroy"];
+  Status (*set_layout)(Handle, int, const void*, std::size_t) = library["cublasLtMatrixLayoutSetAttribute"];
+  Status (*create_preference)(Handle*) = library["cublasLtMatmulPreferenceCreate"];
+  Status (*destroy_preference)(Handle) = library["cublasLtMatmulPreferenceDestroy"];
+  Status (*set_preference)(Handle, int, const void*, std::size_t) = library["cublasLtMatmulPreferenceSetAttribute"];
+  Status (*choose)(Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Heuristic*, int*) =
+      library["cublasLtMatmulAlgoGetHeuristic"];
+  Status (*matmul)(Handle, Handle, const void*, const void*, Handle, const void*, Handle, const void*,
+                   const void*, Handle, void*, Handle, const void*, void*, std::size_t, Handle) =
+      library["cublasLtMatmul"];
+};
+
+const Api& api() {
+  static const Api functions;
+  return functions;
+}
+
+void check_status(Status status) {
+  if (status != 0) fail(ErrorCode::device_failure, "cuBLASLt fails with status {}", status);
+}
+
+class Matmul : public LibraryCall {
+ public:
+  Matmul(Handle library, std::vector<int64_t> arguments)
+      : library_(library), arguments_(std::move(arguments)), wide_(arguments_.at(3) == 8) {
+    constexpr int compute_f32 = 68;  // the mode without TF32
+    constexpr int compute_f64 = 70;
+    constexpr int max_workspace_bytes = 1;
+    const int64_t rows = arguments_.at(5);
+    const int64_t columns = arguments_.at(6);
+    const int64_t depth = arguments_.at(7);
+    check_status(api().create_product(product_.receive(), wide_ ? compute_f64 : compute_f32, data_type()));
+    describe(left_, rows, depth);
+    describe(right_, depth, columns);
+    describe(result_, rows, columns);
+    Owned preference(api().destroy_preference);
+    check_status(api().create_preference(preference.receive()));
+    check_status(api().set_preference(preference, max_workspace_bytes, &Library::workspace_bytes,
+                                      sizeof(int64_t)));
+    int found = 0;
+    check_status(api().choose(library_, product_, right_, left_, result_, result_, preference, 1,
+                              &heuristic_, &found));
+    if (found == 0) fail(ErrorCode::device_failure, "cuBLASLt has no algorithm for a matmul");
+  }
+
+  void enqueue(Handle stream, const Memory& workspace) override {
+    static constexpr std::array<float, 2> narrow = {0, 1};
+    static constexpr std::array<double, 2> wide = {0, 1};
+    const auto number = [&](int i) { return wide_ ? static_cast<const void*>(&wide[i]) : &narrow[i]; };
+    // The library is column-major, so it computes the transpose: B' A'.
+    void* result = as_pointer(arguments_[2]);
+    check_status(api().matmul(library_, product_, number(1), as_pointer(arguments_[1]), right_,
+                              as_pointer(arguments_[0]), left_, number(0), result, result_, result,
+                              result_, heuristic_.algorithm.data(), as_pointer(workspace.address),
+                              workspace.size, stream));
+  }
+
+ private:
+  int data_type() const { return wide_ ? 1 : 0; }
+
+  void describe(Owned& layout, int64_t rows, int64_t columns) const {
+    constexpr int batch_count = 5;
+    constexpr int batch_stride = 6;
+    const auto batches = static_cast<int32_t>(arguments_[4]);
+    const int64_t stride = rows * columns;
+    check_status(api().create_layout(layout.receive(), data_type(), columns, rows, columns));
+    check_status(api().set_layout(layout, batch_count, &batches, sizeof batches));
+    check_status(api().set_layout(layout, batch_stride, &stride, sizeof stride));
+  }
+
+  Handle library_;
+  std::vector<int64_t> arguments_;
+  bool wide_;
+  Owned product_{api().destroy_product};
+  Owned left_{api().destroy_layout};
+  Owned right_{api().destroy_layout};
+  Owned result_{api().destroy_layout};
+  Heuristic heuristic_{};
+};
+
+class CublasLt : public Library {
+ public:
+  CublasLt() { check_status(api().create(handle_.receive())); }
+  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
+    return std::make_unique<Matmul>(handle_, std::move(arguments));
+  }
+
+ private:
+  Owned handle_{api().destroy};
+};
+
+}  // namespace
+
+std::unique_ptr<Library> open_cublaslt() { return std::make_unique<CublasLt>(); }
+
+bool has_cublaslt() { return is_installed<Api>(); }
+
+}  // namespace turnout::cuda

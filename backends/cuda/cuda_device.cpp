@@ -1,0 +1,209 @@
+#include "backends/cuda/cuda_device.h"
+
+#include <array>
+#include <map>
+
+#include "backends/abi.h"
+#include "backends/cuda/library_call.h"
+
+namespace turnout::cuda {
+namespace {
+
+struct LibraryEntry {
+  std::string_view name;  // of the feature, and of the function in a command
+  bool (*is_installed)();
+  std::unique_ptr<Library> (*open)();
+};
+
+constexpr std::array libraries = {LibraryEntry{"cublaslt", has_cublaslt, open_cublaslt},
+                                  LibraryEntry{"cudnn", has_cudnn, open_cudnn}};
+
+constexpr unsigned non_blocking_stream = 1;
+
+void enter(Handle context) { check(driver().set_context(context), "use the device"); }
+
+struct CudaMemory : Memory {
+  explicit CudaMemory(Handle context) : context(context) {}
+  ~CudaMemory() override {
+    driver().set_context(context);
+    if (host) {
+      driver().free_host(host);
+    } else if (address != 0) {
+      driver().free(address);
+    }
+  }
+  Handle context;
+};
+
+struct CudaModule : Module {
+  explicit CudaModule(Handle context) : context(context) {}
+  ~CudaModule() override { driver().set_context(context); }
+  Handle context;
+  Owned module{driver().unload_module};
+  Handle function = nullptr;
+};
+
+/// A CUDA graph, captured from a stream.
+class CudaRecording : public Recording {
+ public:
+  CudaRecording(Device& device, Handle context, std::span<const Command> commands)
+      : device_(device), context_(context) {
+    enter(context_);
+    check(driver().create_stream(stream_.receive(), non_blocking_stream), "create a stream");
+    for (const Command& command : commands) prepare(command);
+
+    constexpr int this_thread_only = 1;
+    Owned graph(driver().destroy_graph);
+    check(driver().begin_capture(stream_, this_thread_only), "record a graph");
+    try {
+      for (std::size_t i = 0; i < commands.size(); ++i) enqueue(commands[i], calls_[i].get());
+    } catch (const Error&) {
+      driver().end_capture(stream_, graph.receive());
+      throw;
+    }
+    check(driver().end_capture(stream_, graph.receive()), "record a graph");
+    check(driver().instantiate(executable_.receive(), graph, 0), "instantiate a graph");
+  }
+
+  ~CudaRecording() override { driver().set_context(context_); }
+
+  void run() override {
+    enter(context_);
+    check(driver().launch_graph(executable_, stream_), "launch a graph");
+    check(driver().synchronize(stream_), "run a graph");
+  }
+
+ private:
+  static std::vector<int64_t> words_of(const Command& command) {
+    std::vector<int64_t> words;
+    for (const Word& word : command.arguments) words.push_back(word.resolve());
+    return words;
+  }
+
+  void prepare(const Command& command) {
+    calls_.emplace_back();
+    if (command.kind != CommandKind::library) return;
+    const auto* entry = std::ranges::find(libraries, command.function, &LibraryEntry::name);
+    if (entry == libraries.end()) {
+      fail(ErrorCode::unsupported, "CUDA has no library function '{}'", command.function);
+    }
+    std::unique_ptr<Library>& library = libraries_[entry->name];
+    if (!library) library = entry->open();
+    if (!workspace_) workspace_ = device_.allocate(Library::workspace_bytes, Access::device_only);
+    calls_.back() = library->prepare(words_of(command));
+  }
+
+  void enqueue(const Command& command, LibraryCall* call) const {
+    std::vector<int64_t> words = words_of(command);
+    if (call) {
+      call->enqueue(stream_, *workspace_);
+    } else if (command.kind == CommandKind::copy) {
+      check(driver().copy(words[1], words[0], words[2], stream_), "copy memory");
+    } else {
+      std::vector<void*> pointers;
+      for (int64_t& word : words) pointers.push_back(&word);
+      const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
+      check(driver().launch(static_cast<const CudaModule*>(command.module)->function, grid.width,
+                            grid.height, 1, command.group_size, 1, 1, 0, stream_, pointers.data(),
+                            nullptr),
+            "launch a kernel");
+    }
+  }
+
+  Device& device_;
+  Handle context_;
+  Owned stream_{driver().destroy_stream};
+  std::unique_ptr<Memory> workspace_;
+  std::map<std::string_view, std::unique_ptr<Library>> libraries_;
+  std::vector<std::unique_ptr<LibraryCall>> calls_;  // null for the other commands
+  Owned executable_{driver().destroy_executable};
+};
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(int index, DeviceInfo info) : index_(index) {
+    constexpr int multiprocessors = 16;
+    constexpr int major = 75;
+    constexpr int minor = 76;
+    info_ = std::move(info);
+    target_ = cuda_target((10 * attribute(major)) + attribute(minor), attribute(multiprocessors));
+    for (const LibraryEntry& library : libraries) {
+      if (library.is_installed()) target_.features.emplace(library.name);
+    }
+    check(driver().retain_context(&context_, index), "open the device");
+  }
+
+  ~CudaDevice() override { driver().release_context(index_); }
+
+  void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
+    enter(context_);
+    check(driver().copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()),
+                        source.size(), nullptr),
+          "copy to the device");
+    check(driver().synchronize(nullptr), "copy to the device");
+  }
+
+  std::unique_ptr<Module> load(const Bytes& code) override {
+    enter(context_);
+    auto loaded = std::make_unique<CudaModule>(context_);
+    const std::string terminated(code.text());
+    check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
+    check(driver().find_function(&loaded->function, loaded->module, abi::entry_point), "load a kernel");
+    return loaded;
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    return std::make_unique<CudaRecording>(*this, context_, commands);
+  }
+
+ protected:
+  std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
+    enter(context_);
+    auto memory = std::make_unique<CudaMemory>(context_);
+    const std::string action = fmt::format("allocate {} bytes", bytes);
+    if (access == Access::host_too) {
+      check(driver().allocate_host(&memory->host, bytes), action);
+      memory->address = reinterpret_cast<int64_t>(memory->host);  // one address space serves both
+    } else {
+      check(driver().allocate(&memory->address, bytes), action);
+    }
+    return memory;
+  }
+
+ private:
+  int attribute(int which) const {
+    int value = 0;
+    check(driver().device_attribute(&value, which, index_), "query the device");
+    return value;
+  }
+
+  int index_;
+  Handle context_ = nullptr;
+};
+
+}  // namespace
+
+std::vector<DeviceInfo> list() {
+  int count = 0;
+  const Status status = driver().init(0);
+  if (status != 0 || driver().device_count(&count) != 0 || count == 0) {
+    fail(ErrorCode::device_unavailable, "the CUDA driver finds no GPU (status {})", status);
+  }
+  std::vector<DeviceInfo> devices;
+  for (int i = 0; i < count; ++i) {
+    std::array<char, 256> name{};
+    check(driver().device_name(name.data(), name.size(), i), "query the device");
+    devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda});
+  }
+  return devices;
+}
+
+std::shared_ptr<Device> open(unsigned index) {
+  const std::vector<DeviceInfo> devices = list();
+  if (index >= devices.size()) {
+    fail(ErrorCode::device_unavailable, "the last CUDA device is {}", devices.back().name);
+  }
+  return std::make_shared<CudaDevice>(index, devices[index]);
+}
+
+}  // namespace turnout::cuda

@@ -1,0 +1,120 @@
+#include <array>
+
+#include "backends/cuda/library_call.h"
+
+namespace turnout::cuda {
+namespace {
+
+struct Candidate {
+  int algorithm;
+  Status status;
+  float milliseconds;
+  std::size_t workspace_bytes;
+  int determinism;
+  int math;
+  std::array<int, 3> reserved;
+};
+
+struct Api {
+  SharedLibrary library{"libcudnn.so.9"};
+  const char* (*error_string)(Status) = library["cudnnGetErrorString"];
+  Status (*create)(Handle*) = library["cudnnCreate"];
+  Status (*destroy)(Handle) = library["cudnnDestroy"];
+  Status (*set_stream)(Handle, Handle) = library["cudnnSetStream"];
+  Status (*create_tensor)(Handle*) = library["cudnnCreateTensorDescriptor"];
+  Status (*destroy_tensor)(Handle) = library["cudnnDestroyTensorDescriptor"];
+  Status (*set_tensor)(Handle, int, int, int, int, int, int) = library["cudnnSetTensor4dDescriptor"];
+  Status (*create_filter)(Handle*) = library["cudnnCreateFilterDescriptor"];
+  Status (*destroy_filter)(Handle) = library["cudnnDestroyFilterDescriptor"];
+  Status (*set_filter)(Handle, int, int, int, int, int, int) = library["cudnnSetFilter4dDescriptor"];
+  Status (*create_conv)(Handle*) = library["cudnnCreateConvolutionDescriptor"];
+  Status (*destroy_conv)(Handle) = library["cudnnDestroyConvolutionDescriptor"];
+  Status (*set_conv)(Handle, int, int, int, int, int, int, int, int) = library["cudnnSetConvolution2dDescriptor"];
+  Status (*set_math)(Handle, int) = library["cudnnSetConvolutionMathType"];
+  Status (*choose)(Handle, Handle, Handle, Handle, Handle, int, int*, Candidate*) =
+      library["cudnnGetConvolutionForwardAlgorithm_v7"];
+  Status (*forward)(Handle, const void*, Handle, const void*, Handle, const void*, Handle, int, void*,
+                    std::size_t, const void*, Handle, void*) = library["cudnnConvolutionForward"];
+};
+
+const Api& api() {
+  static const Api functions;
+  return functions;
+}
+
+void check_status(Status status) {
+  if (status != 0) fail(ErrorCode::device_failure, "cuDNN fails: {}", api().error_string(status));
+}
+
+class Conv : public LibraryCall {
+ public:
+  Conv(Handle library, std::vector<int64_t> arguments)
+      : library_(library), arguments_(std::move(arguments)) {
+    constexpr int f32 = 0;
+    constexpr int channels_last = 1;
+    constexpr int cross_correlation = 1;
+    constexpr int without_tf32 = 3;
+    const auto at = [&](int i) { return static_cast<int>(arguments_.at(i)); };
+    check_status(api().create_tensor(input_.receive()));
+    check_status(api().set_tensor(input_, channels_last, f32, at(3), at(6), at(4), at(5)));
+    check_status(api().create_tensor(output_.receive()));
+    check_status(api().set_tensor(output_, channels_last, f32, at(3), at(9), at(7), at(8)));
+    check_status(api().create_filter(filter_.receive()));
+    check_status(api().set_filter(filter_, f32, channels_last, at(9), at(6), at(10), at(11)));
+    check_status(api().create_conv(conv_.receive()));
+    check_status(api().set_conv(conv_, at(12), at(13), at(14), at(15), at(16), at(17), cross_correlation, f32));
+    check_status(api().set_math(conv_, without_tf32));
+
+    std::array<Candidate, 16> candidates{};
+    int count = 0;
+    check_status(api().choose(library_, input_, filter_, conv_, output_, candidates.size(), &count,
+                              candidates.data()));
+    // The later algorithms, FFT and Winograd, lose more accuracy than the contract allows.
+    constexpr int last_direct_algorithm = 3;
+    for (const Candidate& candidate : std::span(candidates).first(count)) {
+      if (candidate.status == 0 && candidate.algorithm <= last_direct_algorithm &&
+          candidate.workspace_bytes <= Library::workspace_bytes) {
+        algorithm_ = candidate.algorithm;
+        break;
+      }
+    }
+  }
+
+  void enqueue(Handle stream, const Memory& workspace) override {
+    const float one = 1;
+    const float zero = 0;
+    check_status(api().set_stream(library_, stream));
+    check_status(api().forward(library_, &one, input_, as_pointer(arguments_[0]), filter_,
+                               as_pointer(arguments_[1]), conv_, algorithm_,
+                               as_pointer(workspace.address), workspace.size, &zero, output_,
+                               as_pointer(arguments_[2])));
+  }
+
+ private:
+  Handle library_;
+  std::vector<int64_t> arguments_;
+  Owned input_{api().destroy_tensor};
+  Owned output_{api().destroy_tensor};
+  Owned filter_{api().destroy_filter};
+  Owned conv_{api().destroy_conv};
+  int algorithm_ = 0;  // implicit GEMM, which serves every shape without a workspace
+};
+
+class Cudnn : public Library {
+ public:
+  Cudnn() { check_status(api().create(handle_.receive())); }
+  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
+    return std::make_unique<Conv>(handle_, std::move(arguments));
+  }
+
+ private:
+  Owned handle_{api().destroy};
+};
+
+}  // namespace
+
+std::unique_ptr<Library> open_cudnn() { return std::make_unique<Cudnn>(); }
+
+bool has_cudnn() { return is_installed<Api>(); }
+
+}  // namespace turnout::cuda

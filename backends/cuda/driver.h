@@ -1,0 +1,77 @@
+// The part of the CUDA driver interface that Turnout calls. It is declared here so that the build
+// needs no toolkit.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "backends/shared_library.h"
+
+namespace turnout::cuda {
+
+using Status = int;
+using Handle = void*;  // a context, module, function, stream, graph or descriptor
+
+struct Driver {
+  SharedLibrary library{"libcuda.so.1"};
+  Status (*init)(unsigned) = library["cuInit"];
+  Status (*error_string)(Status, const char**) = library["cuGetErrorString"];
+  Status (*device_count)(int*) = library["cuDeviceGetCount"];
+  Status (*device_name)(char*, int, int) = library["cuDeviceGetName"];
+  Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
+  Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
+  Status (*release_context)(int) = library["cuDevicePrimaryCtxRelease_v2"];
+  Status (*set_context)(Handle) = library["cuCtxSetCurrent"];
+  Status (*allocate)(int64_t*, std::size_t) = library["cuMemAlloc_v2"];
+  Status (*free)(int64_t) = library["cuMemFree_v2"];
+  Status (*allocate_host)(std::byte**, std::size_t) = library["cuMemAllocHost_v2"];
+  Status (*free_host)(std::byte*) = library["cuMemFreeHost"];
+  Status (*copy)(int64_t, int64_t, std::size_t, Handle) = library["cuMemcpyAsync"];
+  Status (*load_module)(Handle*, const void*) = library["cuModuleLoadData"];
+  Status (*unload_module)(Handle) = library["cuModuleUnload"];
+  Status (*find_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
+  Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
+                   Handle, void**, void**) = library["cuLaunchKernel"];
+  Status (*create_stream)(Handle*, unsigned) = library["cuStreamCreate"];
+  Status (*destroy_stream)(Handle) = library["cuStreamDestroy_v2"];
+  Status (*synchronize)(Handle) = library["cuStreamSynchronize"];
+  Status (*begin_capture)(Handle, int) = library["cuStreamBeginCapture_v2"];
+  Status (*end_capture)(Handle, Handle*) = library["cuStreamEndCapture"];
+  Status (*instantiate)(Handle*, Handle, uint64_t) = library["cuGraphInstantiateWithFlags"];
+  Status (*destroy_graph)(Handle) = library["cuGraphDestroy"];
+  Status (*destroy_executable)(Handle) = library["cuGraphExecDestroy"];
+  Status (*launch_graph)(Handle, Handle) = library["cuGraphLaunch"];
+};
+
+inline const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+inline void check(Status status, std::string_view action) {
+  if (status == 0) return;
+  constexpr Status out_of_memory = 2;
+  const char* cause = nullptr;
+  driver().error_string(status, &cause);
+  fail(status == out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failure,
+       "CUDA cannot {}: {}", action, cause ? cause : "unknown error");
+}
+
+/// Owns a handle of the driver or of a library.
+class Owned {
+ public:
+  explicit Owned(Status (*destroy)(Handle)) : destroy_(destroy) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() {
+    if (handle_) destroy_(handle_);
+  }
+  Handle* receive() { return &handle_; }
+  operator Handle() const { return handle_; }
+
+ private:
+  Status (*destroy_)(Handle);
+  Handle handle_ = nullptr;
+};
+
+}  // namespace turnout::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "backends/cuda/driver.h"
+#include "backends/device.h"
+
+namespace turnout::cuda {
+
+/// A call into a vendor library, with its algorithm chosen. Making one may allocate; enqueuing it
+/// does not, so that it can be captured in a graph.
+struct LibraryCall {
+  LibraryCall() = default;
+  LibraryCall(const LibraryCall&) = delete;
+  LibraryCall& operator=(const LibraryCall&) = delete;
+  virtual ~LibraryCall() = default;
+
+  virtual void enqueue(Handle stream, const Memory& workspace) = 0;
+};
+
+/// What one recording keeps open of a library.
+struct Library {
+  static constexpr int64_t workspace_bytes = 32 << 20;
+
+  Library() = default;
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  virtual ~Library() = default;
+
+  virtual std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) = 0;
+};
+
+/// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth.
+std::unique_ptr<Library> open_cublaslt();
+bool has_cublaslt();
+
+/// A channels-last 2D f32 convolution. Arguments: input, weights, output, batch, height, width,
+/// input channels, output height, output width, output channels, then two each of window,
+/// padding, stride and dilation.
+std::unique_ptr<Library> open_cudnn();
+bool has_cudnn();
+
+template <typename T = void>
+T* as_pointer(int64_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): a device address
+}
+
+/// Whether constructing `Api` finds its library.
+template <typename Api>
+bool is_installed() {
+  try {
+    const Api api;
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace turnout::cuda

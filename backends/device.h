@@ -1,0 +1,128 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backends/target.h"
+#include "base/bytes.h"
+
+namespace turnout {
+
+/// A block that kernels can address. Backends derive from it to own what they allocated; the base
+/// class alone describes host memory that belongs to someone else.
+struct Memory {
+  Memory() = default;
+  Memory(const Memory&) = delete;
+  Memory& operator=(const Memory&) = delete;
+  virtual ~Memory() = default;
+
+  void point_to(const Bytes& bytes) {
+    host = bytes.data();
+    address = reinterpret_cast<int64_t>(host);
+    size = static_cast<int64_t>(bytes.size());
+  }
+
+  int64_t address = 0;
+  std::byte* host = nullptr;  // null unless the host can read and write it
+  int64_t size = 0;
+};
+
+enum class Access : std::uint8_t { device_only, host_too };
+
+/// One kernel, ready to launch.
+struct Module {
+  Module() = default;
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+};
+
+/// An offset into `memory`, or without one a plain integer.
+struct Word {
+  const Memory* memory = nullptr;
+  int64_t value = 0;
+  int64_t resolve() const { return memory ? memory->address + value : value; }
+};
+
+enum class CommandKind : std::uint8_t {
+  kernel,
+  library,
+  copy,  // its arguments are the source, the destination and a count of bytes
+};
+
+struct Command {
+  CommandKind kind = CommandKind::kernel;
+  const Module* module = nullptr;
+  std::string function;  // of a library
+  std::vector<Word> arguments;
+  int64_t tasks = 1;
+  int group_size = 1;  // threads a task, on a GPU
+  int64_t work = 0;    // operations in all, from which a CPU decides how many threads to wake
+  /// False if it touches nothing that the commands since the last waiting one write, and writes
+  /// nothing that they read, so that it may run beside them.
+  bool waits = true;
+};
+
+/// Commands that are prepared once and replayed without allocating.
+struct Recording {
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  virtual ~Recording() = default;
+
+  /// Returns when all commands have finished. One thread at a time may call it.
+  virtual void run() = 0;
+};
+
+struct DeviceInfo {
+  std::string name;  // as `--device` takes it
+  std::string description;
+  Backend backend = Backend::cpu;
+  bool software = false;  // a GPU interface that runs on the CPU
+};
+
+/// A device knows memory and launches, and no operation. Its methods may be called from several
+/// threads. It must outlive all that it hands out.
+class Device {
+ public:
+  Device() = default;
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  virtual ~Device() = default;
+
+  const DeviceInfo& info() const { return info_; }
+  const Target& target() const { return target_; }
+  Target& target() { return target_; }
+
+  std::unique_ptr<Memory> allocate(int64_t bytes, Access access);
+  /// How often `allocate` has been called, and for how many bytes in all.
+  int64_t allocations() const { return allocations_; }
+  int64_t allocated_bytes() const { return allocated_bytes_; }
+
+  virtual void upload(const Memory& destination, int64_t offset, const Bytes& source) = 0;
+  virtual std::unique_ptr<Module> load(const Bytes& code) = 0;
+  /// A CPU reads each Memory's address on every run; a GPU reads it here.
+  virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
+
+ protected:
+  virtual std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) = 0;
+
+  DeviceInfo info_;
+  Target target_;
+
+ private:
+  std::atomic<int64_t> allocations_ = 0;
+  std::atomic<int64_t> allocated_bytes_ = 0;
+};
+
+/// The devices of `backend`. Where there is none, throws an error that says why.
+std::vector<DeviceInfo> list_devices(Backend backend);
+
+/// `name` is `cpu`, `cpu:ARCHITECTURE`, `vulkan[:N]` or `cuda[:N]`. With 0 `threads` a CPU uses all
+/// that the process may.
+std::shared_ptr<Device> open_device(std::string_view name, int threads = 0);
+
+}  // namespace turnout

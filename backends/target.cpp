@@ -1,0 +1,61 @@
+#include "backends/target.h"
+
+namespace turnout {
+namespace {
+
+Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds) {
+  Target target{backend, std::move(architecture)};
+  target.limits.units = units;
+  target.rates = {.operations_per_second = 4.5e11 * units,
+                  .bytes_per_second = 1.5e10 * units,
+                  .launch_seconds = launch_seconds,
+                  .link_bytes_per_second = 1e10,
+                  .link_seconds = 2e-5};
+  return target;
+}
+
+}  // namespace
+
+std::string_view Target::feature_for(DType dtype) const {
+  if (backend != Backend::vulkan) return {};
+  if (dtype == DType::f16 || dtype == DType::f64) return info(dtype).name;
+  if (byte_width(dtype) == 1) return "i8";
+  return byte_width(dtype) == 2 ? "i16" : "";
+}
+
+Target cpu_target(std::string_view architecture, int threads) {
+  Target target{Backend::cpu, std::string(architecture)};
+  if (architecture == "x86-64-v4") {
+    target.features = {"avx2", "avx512"};
+    target.limits = {.vector_bytes = 64, .vector_registers = 32};
+  } else if (architecture == "x86-64-v3") {
+    target.features = {"avx2"};
+    target.limits = {.vector_bytes = 32, .vector_registers = 16};
+  } else if (architecture == "armv8-a") {
+    target.features = {"neon"};
+    target.limits = {.vector_bytes = 16, .vector_registers = 32};
+  } else {
+    fail(ErrorCode::invalid_argument,
+         "'{}' is not a CPU architecture; expected x86-64-v3, x86-64-v4 or armv8-a", architecture);
+  }
+  target.limits.units = threads;
+  // Two fused multiply-adds of f32 vectors a cycle, at 3 GHz.
+  target.rates = {.operations_per_second = 3e9 * target.limits.vector_bytes * threads,
+                  .bytes_per_second = 1.5e10 * std::min(threads, 8),
+                  .launch_seconds = 1e-6};
+  return target;
+}
+
+Target vulkan_target(int multiprocessors) {
+  Target target = gpu_target(Backend::vulkan, "spirv-1.5", multiprocessors, 5e-6);
+  target.features = {"i8", "i16", "f16", "f64"};
+  return target;
+}
+
+Target cuda_target(int capability, int multiprocessors) {
+  Target target = gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
+  target.limits.max_groups = (int64_t{1} << 31) - 1;
+  return target;
+}
+
+}  // namespace turnout

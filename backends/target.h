@@ -1,0 +1,56 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "base/backend.h"
+#include "base/dtype.h"
+
+namespace turnout {
+
+/// What the schedules may assume of a device. Tests lower these to reach the rare paths.
+struct Limits {
+  int vector_bytes = 16;
+  int vector_registers = 32;
+  /// Threads of a CPU, or multiprocessors of a GPU.
+  int units = 1;
+  /// Along one axis of a grid.
+  int64_t max_groups = 65535;
+  /// The most elements that a GPU kernel addresses with 32-bit indices.
+  int64_t max_narrow_index = (int64_t{1} << 31) - (int64_t{1} << 20);
+  /// The loop passes after which a driver abandons a thread; 0 where it never does.
+  int64_t max_loop_passes = 0;
+};
+
+/// Nominal figures, which the planner prices routes with.
+struct Rates {
+  double operations_per_second = 0;
+  double bytes_per_second = 0;
+  double launch_seconds = 0;
+  /// To or from the host.
+  double link_bytes_per_second = 0;
+  double link_seconds = 0;
+};
+
+/// All that the compiler knows of a device. It needs no such device to be present.
+struct Target {
+  Backend backend = Backend::cpu;
+  /// As in x86-64-v3, armv8-a, spirv-1.5 or sm_90.
+  std::string architecture;
+  /// Instruction sets, libraries, and the element types that Vulkan leaves optional.
+  std::set<std::string, std::less<>> features;
+  Limits limits;
+  Rates rates;
+
+  bool has(std::string_view feature) const { return features.contains(feature); }
+  /// The feature that `dtype` needs on this backend; empty if it needs none.
+  std::string_view feature_for(DType dtype) const;
+};
+
+/// `architecture` is x86-64-v3, x86-64-v4 or armv8-a.
+Target cpu_target(std::string_view architecture, int threads);
+Target vulkan_target(int multiprocessors = 64);
+/// `capability` is 90 for sm_90.
+Target cuda_target(int capability, int multiprocessors = 108);
+
+}  // namespace turnout

@@ -1,0 +1,161 @@
+#include "backends/vulkan/instance.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace turnout::vulkan {
+namespace {
+
+/// Makes the two calls by which Vulkan returns a list.
+template <typename T, typename Call>
+std::vector<T> enumerate(Call call) {
+  uint32_t count = 0;
+  call(&count, nullptr);
+  std::vector<T> items(count);
+  call(&count, items.data());
+  items.resize(count);
+  return items;
+}
+
+std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
+  const auto families = enumerate<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
+    api().vkGetPhysicalDeviceQueueFamilyProperties(device, count, items);
+  });
+  for (uint32_t i = 0; i < families.size(); ++i) {
+    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) return i;
+  }
+  return std::nullopt;
+}
+
+/// Core Vulkan does not tell; where no extension does, the target keeps its default.
+Target sized_target(VkPhysicalDevice device) {
+  const auto extensions = enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
+    api().vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
+  });
+  for (const VkExtensionProperties& extension : extensions) {
+    if (std::string_view(extension.extensionName) != VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME) continue;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV units{
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
+    VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &units};
+    api().vkGetPhysicalDeviceProperties2(device, &properties);
+    return vulkan_target(static_cast<int>(units.shaderSMCount));
+  }
+  return vulkan_target();
+}
+
+std::optional<Adapter> examine(VkPhysicalDevice device) {
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
+  api().vkGetPhysicalDeviceProperties2(device, &all);
+  const std::optional<uint32_t> family = compute_family(device);
+  if (all.properties.apiVersion < VK_API_VERSION_1_2 || !family) return std::nullopt;
+
+  VkPhysicalDeviceVulkan12Properties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceVulkan11Properties sizes{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES,
+                                           &floats};
+  all.pNext = &sizes;
+  api().vkGetPhysicalDeviceProperties2(device, &all);
+  VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+  VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &v12};
+  VkPhysicalDeviceFeatures2 v10{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11};
+  api().vkGetPhysicalDeviceFeatures2(device, &v10);
+  if (!v12.bufferDeviceAddress || !v10.features.shaderInt64 ||
+      !floats.shaderSignedZeroInfNanPreserveFloat32 ||
+      all.properties.limits.maxComputeWorkGroupInvocations < 256 ||
+ all.properties.limits.maxComputeSharedMemorySize < (32 << 10)) {
+    return std::nullopt;
+  }
+
+  const bool software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+  Target target = software ? vulkan_target(1) : sized_target(device);
+  target.limits.max_groups = all.properties.limits.maxComputeWorkGroupCount[0];
+  if (floats.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) target.limits.max_loop_passes = 65535;
+  target.features.clear();
+  const auto offer = [&](const char* feature, bool present) {
+    if (present) target.features.insert(feature);
+  };
+  offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
+  offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
+  offer("f16", v12.shaderFloat16 && v11.storageBuffer16BitAccess &&
+                   floats.shaderSignedZeroInfNanPreserveFloat16 && floats.shaderRoundingModeRTEFloat16);
+  offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);
+  return Adapter{device, *family,
+                 static_cast<int64_t>(std::min<uint64_t>(sizes.maxMemoryAllocationSize, INT64_MAX)),
+                 {"", all.properties.deviceName, Backend::vulkan, software}, target};
+}
+
+}  // namespace
+
+const Api& api() {
+  static const Api functions;
+  return functions;
+}
+
+Instance::Instance() {
+  const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
+                                      .pEngineName = "Turnout",
+                                      .apiVersion = VK_API_VERSION_1_2};
+  const char* extension = VK_EXT_DEBUG_UTILS_EXTENSION_NAME;  // the loader itself provides it
+  const VkInstanceCreateInfo create{.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO,
+                                    .pApplicationInfo = &application,
+                                    .enabledExtensionCount = 1,
+                                    .ppEnabledExtensionNames = &extension};
+  if (const VkResult result = api().vkCreateInstance(&create, nullptr, &handle_); result < 0) {
+    fail(ErrorCode::device_unavailable, "no Vulkan driver starts (error {})", int{result});
+  }
+  const VkDebugUtilsMessengerCreateInfoEXT listen{
+      .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
+      .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
+      .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
+      .pfnUserCallback = on_message,
+      .pUserData = this};
+  reinterpret_cast<PFN_vkCreateDebugUtilsMessengerEXT>(api().vkGetInstanceProcAddr(
+      handle_, "vkCreateDebugUtilsMessengerEXT"))(handle_, &listen, nullptr, &messenger_);
+}
+
+Instance::~Instance() {
+  reinterpret_cast<PFN_vkDestroyDebugUtilsMessengerEXT>(api().vkGetInstanceProcAddr(
+      handle_, "vkDestroyDebugUtilsMessengerEXT"))(handle_, messenger_, nullptr);
+  api().vkDestroyInstance(handle_, nullptr);
+}
+
+VkBool32 Instance::on_message(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*/,
+                              VkDebugUtilsMessageTypeFlagsEXT /*type*/,
+                              const VkDebugUtilsMessengerCallbackDataEXT* data, void* self) {
+  auto& instance = *static_cast<Instance*>(self);
+  const std::scoped_lock lock(instance.mutex_);
+  if (instance.validation_error_.empty()) instance.validation_error_ = data->pMessage;
+  return VK_FALSE;
+}
+
+void Instance::check(VkResult result, std::string_view action) const {
+  if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY) {
+    fail(ErrorCode::out_of_memory, "Vulkan has too little memory to {}", action);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!validation_error_.empty()) {
+    std::ranges::replace(validation_error_, '\n', ' ');
+    fail(ErrorCode::device_failure, "Vulkan cannot {}: {}", action,
+         std::exchange(validation_error_, {}));
+  }
+  if (result < 0) fail(ErrorCode::device_failure, "Vulkan cannot {}: error {}", action, int{result});
+}
+
+std::vector<Adapter> Instance::adapters() const {
+  std::vector<Adapter> usable;
+  for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>([&](uint32_t* count, auto items) {
+         api().vkEnumeratePhysicalDevices(handle_, count, items);
+       })) {
+    std::optional<Adapter> adapter = examine(device);
+    if (!adapter) continue;
+    const auto first_software = std::ranges::find_if(usable, [](const Adapter& found) { return found.info.software; });
+    usable.insert(adapter->info.software ? usable.end() : first_software, std::move(*adapter));
+  }
+  if (usable.empty()) {
+    fail(ErrorCode::device_unavailable,
+         "no device has Vulkan 1.2 with buffer addresses, 64-bit integers and IEEE NaNs");
+  }
+  for (std::size_t i = 0; i < usable.size(); ++i) usable[i].info.name = fmt::format("vulkan:{}", i);
+  return usable;
+}
+
+}  // namespace turnout::vulkan

@@ -1,0 +1,71 @@
+#pragma once
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan.h>
+
+#include <mutex>
+
+#include "backends/device.h"
+#include "backends/shared_library.h"
+
+namespace turnout::vulkan {
+
+// clang-format off
+#define TURNOUT_VULKAN_FUNCTIONS(X) \
+  X(vkAllocateCommandBuffers) X(vkAllocateMemory) X(vkBeginCommandBuffer) X(vkBindBufferMemory) \
+  X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdPipelineBarrier) \
+  X(vkCmdPushConstants) X(vkCreateBuffer) X(vkCreateCommandPool) X(vkCreateComputePipelines) \
+  X(vkCreateDevice) X(vkCreateFence) X(vkCreateInstance) X(vkCreatePipelineLayout) \
+  X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) X(vkDestroyDevice) \
+  X(vkDestroyFence) X(vkDestroyInstance) X(vkDestroyPipeline) X(vkDestroyPipelineLayout) \
+  X(vkDestroyShaderModule) X(vkEndCommandBuffer) X(vkEnumerateDeviceExtensionProperties) \
+  X(vkEnumeratePhysicalDevices) X(vkFreeMemory) X(vkGetBufferDeviceAddress) \
+  X(vkGetBufferMemoryRequirements) X(vkGetDeviceQueue) X(vkGetFenceStatus) \
+  X(vkGetInstanceProcAddr) X(vkGetPhysicalDeviceFeatures2) \
+  X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceProperties2) \
+  X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkMapMemory) X(vkQueueSubmit) X(vkResetFences) \
+  X(vkWaitForFences)
+// clang-format on
+
+struct Api {
+  SharedLibrary library{"libvulkan.so.1"};
+#define TURNOUT_DECLARE(name) PFN_##name name = library[#name];
+  TURNOUT_VULKAN_FUNCTIONS(TURNOUT_DECLARE)
+#undef TURNOUT_DECLARE
+};
+
+const Api& api();
+
+/// A physical device that has what the kernels need.
+struct Adapter {
+  VkPhysicalDevice handle;
+  uint32_t queue_family;
+  int64_t max_allocation;
+  DeviceInfo info;
+  Target target;
+};
+
+class Instance {
+ public:
+  Instance();
+  Instance(const Instance&) = delete;
+  Instance& operator=(const Instance&) = delete;
+  ~Instance();
+
+  /// Throws if there is none.
+  std::vector<Adapter> adapters() const;
+  /// Throws if `result` is a failure, or if a validation layer has reported an error.
+  void check(VkResult result, std::string_view action) const;
+
+ private:
+  static VkBool32 on_message(VkDebugUtilsMessageSeverityFlagBitsEXT severity,
+                             VkDebugUtilsMessageTypeFlagsEXT type,
+                             const VkDebugUtilsMessengerCallbackDataEXT* data, void* self);
+
+  VkInstance handle_ = VK_NULL_HANDLE;
+  VkDebugUtilsMessengerEXT messenger_ = VK_NULL_HANDLE;
+  mutable std::mutex mutex_;
+  mutable std::string validation_error_;
+};
+
+}  // namespace turnout::vulkan

@@ -1,0 +1,309 @@
+#include "backends/vulkan/vulkan_device.h"
+
+#include <array>
+#include <cstring>
+
+#include "backends/abi.h"
+#include "backends/vulkan/instance.h"
+#include "base/stopwatch.h"
+
+namespace turnout::vulkan {
+namespace {
+
+using PushConstants = std::array<int64_t, abi::pushed_arguments + 1>;
+
+/// Owns an object of a device.
+template <typename Handle>
+struct Owned {
+  using Destroy = void (*)(VkDevice, Handle, const VkAllocationCallbacks*);
+  Owned(VkDevice device, Destroy destroy) : device(device), destroy(destroy) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() { destroy(device, handle, nullptr); }
+
+  VkDevice device;
+  Destroy destroy;
+  Handle handle = VK_NULL_HANDLE;
+};
+
+struct VulkanMemory : Memory {
+  explicit VulkanMemory(VkDevice device)
+      : block(device, api().vkFreeMemory), buffer(device, api().vkDestroyBuffer) {}
+  Owned<VkDeviceMemory> block;
+  Owned<VkBuffer> buffer;
+};
+
+struct VulkanModule : Module {
+  explicit VulkanModule(VkDevice device) : pipeline(device, api().vkDestroyPipeline) {}
+  Owned<VkPipeline> pipeline;
+};
+
+class VulkanDevice : public Device {
+ public:
+  explicit VulkanDevice(unsigned index) {
+    const std::vector<Adapter> adapters = instance_.adapters();
+    if (index >= adapters.size()) {
+      fail(ErrorCode::device_unavailable, "the last Vulkan device is {}", adapters.back().info.name);
+    }
+    adapter_ = adapters[index];
+    info_ = adapter_.info;
+    target_ = adapter_.target;
+    create_device();
+    api().vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
+    const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
+    const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
+                                            .pushConstantRangeCount = 1,
+                                            .pPushConstantRanges = &range};
+    check(api().vkCreatePipelineLayout(handle_, &layout, nullptr, &layout_), "create a layout");
+  }
+
+  ~VulkanDevice() override {
+    api().vkDestroyPipelineLayout(handle_, layout_, nullptr);
+    api().vkDestroyDevice(handle_, nullptr);
+  }
+
+  void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
+    constexpr int64_t staging_bytes = 16 << 20;
+    const auto size = static_cast<int64_t>(source.size());
+    const auto staging = allocate_block(std::clamp<int64_t>(size, 1, staging_bytes), Access::host_too);
+    for (int64_t done = 0; done < size; done += staging_bytes) {
+      const int64_t part = std::min(size - done, staging_bytes);
+      std::memcpy(staging->host, source.data() + done, part);
+      record({{.kind = CommandKind::copy,
+               .arguments = {{staging.get()}, {&destination, offset + done}, {nullptr, part}}}})
+          ->run();
+    }
+  }
+
+  std::unique_ptr<Module> load(const Bytes& code) override {
+    std::vector<uint32_t> words(code.size() / sizeof(uint32_t));
+    std::memcpy(words.data(), code.data(), words.size() * sizeof(uint32_t));
+    const VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                          .codeSize = words.size() * sizeof(uint32_t),
+                                          .pCode = words.data()};
+    Owned<VkShaderModule> shader(handle_, api().vkDestroyShaderModule);
+    check(api().vkCreateShaderModule(handle_, &source, nullptr, &shader.handle), "load a kernel");
+    const VkComputePipelineCreateInfo pipeline{
+        .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .stage = VK_SHADER_STAGE_COMPUTE_BIT,
+                  .module = shader.handle,
+                  .pName = abi::entry_point},
+        .layout = layout_};
+    auto module = std::make_unique<VulkanModule>(handle_);
+    check(api().vkCreateComputePipelines(handle_, VK_NULL_HANDLE, 1, &pipeline, nullptr,
+                                         &module->pipeline.handle),
+          "compile a kernel");
+    return module;
+  }
+
+  std::unique_ptr<Recording> record(std::vector<Command> commands) override;
+
+ protected:
+  std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
+    const std::string action = fmt::format("allocate {} bytes in one block", bytes);
+    if (bytes > adapter_.max_allocation) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
+    auto memory = std::make_unique<VulkanMemory>(handle_);
+    const VkBufferCreateInfo buffer{
+        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
+        .size = static_cast<VkDeviceSize>(bytes),
+        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
+                 VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
+    check(api().vkCreateBuffer(handle_, &buffer, nullptr, &memory->buffer.handle), action);
+    VkMemoryRequirements needs;
+    api().vkGetBufferMemoryRequirements(handle_, memory->buffer.handle, &needs);
+    const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
+                                          .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    const VkMemoryAllocateInfo block{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
+                                     memory_type(needs.memoryTypeBits, access)};
+    check(api().vkAllocateMemory(handle_, &block, nullptr, &memory->block.handle), action);
+    check(api().vkBindBufferMemory(handle_, memory->buffer.handle, memory->block.handle, 0), action);
+    const VkBufferDeviceAddressInfo query{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
+                                          memory->buffer.handle};
+    memory->address = static_cast<int64_t>(api().vkGetBufferDeviceAddress(handle_, &query));
+    if (access == Access::host_too) {
+      void* mapped = nullptr;
+      check(api().vkMapMemory(handle_, memory->block.handle, 0, VK_WHOLE_SIZE, 0, &mapped), action);
+      memory->host = static_cast<std::byte*>(mapped);
+    }
+    return memory;
+  }
+
+ private:
+  friend class VulkanRecording;
+
+  void check(VkResult result, std::string_view action) const { instance_.check(result, action); }
+
+  void create_device() {
+    VkPhysicalDeviceVulkan12Features v12{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    v12.bufferDeviceAddress = VK_TRUE;
+    v12.shaderInt8 = v12.storageBuffer8BitAccess = target_.has("i8");
+    v12.shaderFloat16 = target_.has("f16");
+    VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &v12};
+    v11.storageBuffer16BitAccess = target_.has("i16") || target_.has("f16");
+    VkPhysicalDeviceFeatures2 v10{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11};
+    v10.features.shaderInt64 = VK_TRUE;
+    v10.features.shaderInt16 = target_.has("i16");
+    v10.features.shaderFloat64 = target_.has("f64");
+    const float priority = 1;
+    const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
+                                        .queueFamilyIndex = adapter_.queue_family,
+                                        .queueCount = 1,
+                                        .pQueuePriorities = &priority};
+    const VkDeviceCreateInfo device{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+                                    .pNext = &v10,
+                                    .queueCreateInfoCount = 1,
+                                    .pQueueCreateInfos = &queue};
+    check(api().vkCreateDevice(adapter_.handle, &device, nullptr, &handle_), "open the device");
+  }
+
+  uint32_t memory_type(uint32_t allowed, Access access) const {
+    VkPhysicalDeviceMemoryProperties memory;
+    api().vkGetPhysicalDeviceMemoryProperties(adapter_.handle, &memory);
+    constexpr VkFlags mapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    // The host reads results slowly from memory that it does not cache.
+    const auto choices = access == Access::host_too
+                             ? std::array<VkFlags, 2>{mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped}
+                             : std::array<VkFlags, 2>{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0};
+    for (const VkFlags wanted : choices) {
+      for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
+        if ((allowed >> i & 1U) != 0 && (memory.memoryTypes[i].propertyFlags & wanted) == wanted) return i;
+      }
+    }
+    fail(ErrorCode::device_failure, "Vulkan offers no suitable kind of memory");
+  }
+
+  Instance instance_;
+  Adapter adapter_;
+  VkDevice handle_ = VK_NULL_HANDLE;
+  VkQueue queue_ = VK_NULL_HANDLE;
+  VkPipelineLayout layout_ = VK_NULL_HANDLE;
+  std::mutex queue_mutex_;
+};
+
+/// One command buffer, submitted once a run.
+class VulkanRecording : public Recording {
+ public:
+  VulkanRecording(VulkanDevice& device, std::span<const Command> commands)
+      : device_(device),
+        pool_(device.handle_, api().vkDestroyCommandPool),
+        fence_(device.handle_, api().vkDestroyFence) {
+    constexpr std::string_view action = "record commands";
+    const VkFenceCreateInfo fence{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+    device.check(api().vkCreateFence(device.handle_, &fence, nullptr, &fence_.handle), action);
+    const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                       .queueFamilyIndex = device.adapter_.queue_family};
+    device.check(api().vkCreateCommandPool(device.handle_, &pool, nullptr, &pool_.handle), action);
+    const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
+                                             pool_.handle, VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    device.check(api().vkAllocateCommandBuffers(device.handle_, &buffer, &buffer_), action);
+    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+    device.check(api().vkBeginCommandBuffer(buffer_, &begin), action);
+
+    // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
+    VkPipelineStageFlags unfinished = kernels | transfers;
+    for (auto command = commands.begin(); command != commands.end(); ++command) {
+      if (command->waits) {
+        VkPipelineStageFlags next = stage_of(*command);
+        for (auto beside = command + 1; beside != commands.end() && !beside->waits; ++beside) {
+          next |= stage_of(*beside);
+        }
+        barrier(std::exchange(unfinished, next), next);
+      }
+      if (command->kind == CommandKind::copy) {
+        copy(*command);
+      } else {
+        dispatch(*command);
+      }
+    }
+    barrier(kernels | transfers, VK_PIPELINE_STAGE_HOST_BIT);
+    device.check(api().vkEndCommandBuffer(buffer_), action);
+  }
+
+  void run() override {
+    constexpr std::string_view action = "run commands";
+    const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                              .commandBufferCount = 1,
+                              .pCommandBuffers = &buffer_};
+    {
+      const std::scoped_lock lock(device_.queue_mutex_);
+      device_.check(api().vkQueueSubmit(device_.queue_, 1, &submit, fence_.handle), action);
+    }
+    // Waking from a wait takes as long as a small model does, so poll first.
+    const double polling_ms = device_.info().software ? 0 : 5;
+    for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
+      if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
+    }
+    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX), action);
+    device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
+  }
+
+ private:
+  static constexpr VkPipelineStageFlags kernels = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
+  static constexpr VkPipelineStageFlags transfers = VK_PIPELINE_STAGE_TRANSFER_BIT;
+
+  static VkPipelineStageFlags stage_of(const Command& command) {
+    if (command.kind == CommandKind::library) {
+      fail(ErrorCode::unsupported, "Vulkan has no library function '{}'", command.function);
+    }
+    return command.kind == CommandKind::copy ? transfers : kernels;
+  }
+
+  void barrier(VkPipelineStageFlags before, VkPipelineStageFlags after) const {
+    const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+                                 VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+    api().vkCmdPipelineBarrier(buffer_, before, after, 0, 1, &memory, 0, nullptr, 0, nullptr);
+  }
+
+  void copy(const Command& command) const {
+    const auto buffer_of = [&](int i) {
+      return static_cast<const VulkanMemory*>(command.arguments[i].memory)->buffer.handle;
+    };
+    const auto number = [&](int i) { return static_cast<VkDeviceSize>(command.arguments[i].value); };
+    const VkBufferCopy region{number(0), number(1), number(2)};
+    api().vkCmdCopyBuffer(buffer_, buffer_of(0), buffer_of(1), 1, &region);
+  }
+
+  void dispatch(const Command& command) {
+    std::vector<int64_t> words;
+    for (const Word& word : command.arguments) words.push_back(word.resolve());
+    PushConstants pushed{};
+    std::copy_n(words.begin(), std::min<int64_t>(std::ssize(words), abi::pushed_arguments),
+                pushed.begin());
+    if (words.size() > abi::pushed_arguments) {
+      const std::span<const std::byte> rest = std::as_bytes(std::span(words).subspan(abi::pushed_arguments));
+      tables_.push_back(device_.allocate(std::ssize(rest), Access::device_only));
+      device_.upload(*tables_.back(), 0,
+                     Bytes::copy_of({reinterpret_cast<const char*>(rest.data()), rest.size()}));
+      pushed.back() = tables_.back()->address;
+    }
+    api().vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE,
+                            static_cast<const VulkanModule*>(command.module)->pipeline.handle);
+    api().vkCmdPushConstants(buffer_, device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed,
+                             pushed.data());
+    const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
+    api().vkCmdDispatch(buffer_, grid.width, grid.height, 1);
+  }
+
+  VulkanDevice& device_;
+  std::vector<std::unique_ptr<Memory>> tables_;
+  Owned<VkCommandPool> pool_;
+  Owned<VkFence> fence_;
+  VkCommandBuffer buffer_ = VK_NULL_HANDLE;
+};
+
+std::unique_ptr<Recording> VulkanDevice::record(std::vector<Command> commands) {
+  return std::make_unique<VulkanRecording>(*this, commands);
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list() {
+  std::vector<DeviceInfo> devices;
+  for (const Adapter& adapter : Instance().adapters()) devices.push_back(adapter.info);
+  return devices;
+}
+
+std::shared_ptr<Device> open(unsigned index) { return std::make_shared<VulkanDevice>(index); }
+
+}  // namespace turnout::vulkan

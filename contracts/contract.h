@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/backend.h"
+#include "base/dtype.h"
+#include "base/size.h"
+
+namespace turnout {
+
+/// How a kernel needs an operand to lie in memory.
+enum class Layout : std::uint8_t {
+  any,         // any chain of views
+  strided,     // one stride an axis, which may be zero or negative
+  contiguous,  // row-major without gaps
+  panels,      // the last axis cut into panels as wide as the kernel's tile, each contiguous
+  columns,     // the last axis outermost: panels of width one
+};
+
+std::string_view name_of(Layout layout);
+
+/// What is known of one node on one device, under the names that docs/contracts.md lists. The
+/// formulas of contracts are written in these names.
+using Facts = std::map<std::string, Size, std::less<>>;
+
+/// A comparison of two formulas, as in `groups == 1`.
+struct Condition {
+  std::string text;
+  Size slack;  // holds where this is not negative
+};
+
+/// What one kernel promises. docs/contracts.md describes the file that it is read from.
+struct Contract {
+  std::string name;
+  std::string operation;
+  Backend backend = Backend::cpu;
+  std::string entry;
+  std::vector<std::vector<DType>> types;
+  std::vector<Condition> conditions;
+  std::vector<Layout> layouts;  // one an operand; the last one serves any further operands
+  bool fuses_epilogue = true;
+
+  Size operations;
+  Size bytes;
+  double efficiency = 1;  // the share of the device's arithmetic rate that the kernel reaches
+  double launches = 1;
+
+  double error_ulps = 0;
+  bool repeatable = false;
+
+  std::string source;  // the file, for messages
+
+  Layout layout(std::size_t operand) const { return layouts[std::min(operand, layouts.size() - 1)]; }
+  /// The first condition that does not hold for every size that `facts` allow.
+  std::optional<std::string> unmet_condition(const Facts& facts) const;
+};
+
+Size evaluate_formula(const Size& formula, const Facts& facts);
+
+/// The contracts in one TOML file. `source` names it in messages.
+std::vector<Contract> parse_contracts(std::string_view text, const std::string& source);
+
+}  // namespace turnout

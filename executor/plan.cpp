@@ -1,0 +1,44 @@
+#include "executor/plan.h"
+
+#include "backends/abi.h"
+
+namespace turnout {
+
+SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs) {
+  SymbolValues symbols = bind_inputs(plan.inputs, inputs);
+  for (const auto& binding : plan.value_bindings) {
+    bind_elements(binding.symbols, inputs[binding.input], symbols);
+  }
+  return symbols;
+}
+
+ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols) {
+  ArenaLayout layout{std::vector<int64_t>(plan.buffers.size()),
+                     std::vector<int64_t>(plan.devices.size())};
+  std::vector<int64_t> ends(plan.buffers.size());
+  for (const auto& [buffer, above] : plan.placements) {
+    int64_t& offset = layout.offsets[buffer];
+    for (const int below : above) offset = std::max(offset, ends[below]);
+    const int64_t bytes = std::max<int64_t>(plan.buffers[buffer].bytes.evaluate(symbols), 1);
+    ends[buffer] = (round_up(bytes, abi::buffer_alignment) + offset).value();
+    int64_t& total = layout.bytes[plan.buffers[buffer].device];
+    total = std::max(total, ends[buffer]);
+  }
+  return layout;
+}
+
+std::string summarize(const Plan& plan) {
+  Size constant_bytes;
+  for (const Plan::Buffer& buffer : plan.buffers) {
+    if (buffer.storage == Plan::Storage::constant) constant_bytes += buffer.bytes;
+  }
+  std::string text = fmt::format("{} steps, {} distinct kernels, {} bytes of constants\n",
+                                 plan.steps.size(), plan.code.size(), constant_bytes);
+  for (const Plan::Step& step : plan.steps) {
+    text += fmt::format("  {:<9} {:<22} {}\n", plan.devices[step.device].name,
+                        step.kind == CommandKind::copy ? "copy" : step.contract, step.node);
+  }
+  return text;
+}
+
+}  // namespace turnout

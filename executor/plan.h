@@ -1,0 +1,106 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "backends/device.h"
+#include "base/signature.h"
+
+namespace turnout {
+
+/// A compiled program as plain data. Its sizes are expressions, so one Plan serves every shape that
+/// its inputs allow. Entries refer to each other by position in these lists.
+struct Plan {
+  /// What the device at the same position must offer. Device 0 is the host.
+  struct DeviceNeeds {
+    std::string name;
+    Backend backend = Backend::cpu;
+    std::string architecture;
+    std::set<std::string> features;
+  };
+
+  enum class Storage : std::uint8_t { input, output, constant, arena, checks };
+
+  struct Buffer {
+    Storage storage = Storage::arena;
+    int device = 0;
+    Size bytes;
+    int source = 0;  // which input, output or constant
+  };
+
+  /// Where an arena buffer lies: at the lowest offset that clears all of `above`, which are placed
+  /// before it. That holds apart the buffers that are live together, whatever their sizes.
+  struct Placement {
+    int buffer = 0;
+    std::vector<int> above;
+  };
+
+  /// Symbols that take the values of a small integer input.
+  struct ValueBinding {
+    int input = 0;
+    Shape symbols;
+  };
+
+  /// An index that a kernel checks. It owns one abi::CheckSlot of the `checks` buffer.
+  struct Check {
+    std::string node;
+    Size extent;
+  };
+
+  struct Code {
+    int device = 0;
+    Bytes bytes;
+  };
+
+  /// The address `value` bytes into `buffer`, or where that is negative the integer `value`.
+  struct Argument {
+    int buffer = -1;
+    Size value;
+    bool written = false;
+  };
+
+  struct Step {
+    CommandKind kind = CommandKind::kernel;
+    int device = 0;
+    std::string node;      // the user's name for what it computes
+    std::string contract;  // the binding that was chosen
+    int code = 0;
+    std::string function;
+    std::vector<Argument> arguments;
+    Size tasks = 1;  // with none, the step is skipped
+    int group_size = 1;
+    Size work;
+  };
+
+  std::vector<DeviceNeeds> devices;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<ValueBinding> value_bindings;
+  std::vector<Requirement> requirements;
+  std::vector<Check> checks;
+  std::vector<Bytes> constants;
+  std::vector<Code> code;
+  std::vector<Buffer> buffers;
+  std::vector<Placement> placements;
+  std::vector<Step> steps;
+};
+
+/// Checks `inputs` against the plan, and returns the values that they give to its symbols.
+SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs);
+
+struct ArenaLayout {
+  std::vector<int64_t> offsets;  // by buffer
+  std::vector<int64_t> bytes;    // by device
+};
+
+ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols);
+
+/// Throws unless every reference in `plan` is sound, and no two buffers that are live at the same
+/// time can overlap. It shares no logic with the memory planner.
+void validate(const Plan& plan);
+
+/// A line for each step.
+std::string summarize(const Plan& plan);
+
+}  // namespace turnout

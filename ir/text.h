@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "ir/graph.h"
+
+namespace turnout {
+
+constexpr int64_t text_format_version = 1;
+
+/// The text form that docs/ir.md describes. Large constants follow the graph; without them the text
+/// is shorter to read, but does not parse.
+std::string print_graph(const Graph& graph, bool with_large_constants = true);
+
+/// Parses and verifies. An error names the line.
+Graph parse_graph(std::string_view text);
+
+}  // namespace turnout

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kernels/routine.h"
+
+namespace turnout::kernels {
+
+class Builder;
+
+struct Type {
+  DType element = DType::i64;
+  int lanes = 1;
+  bool operator==(const Type&) const = default;
+};
+
+/// A scalar or vector SSA value of the kernel that is being written.
+struct Register {
+  Builder* builder = nullptr;
+  std::string name;
+  Type type;
+  int depth = 0;  // of the scope that defines it
+
+  DType dtype() const { return type.element; }
+  int lanes() const { return type.lanes; }
+};
+using Registers = std::vector<Register>;
+using Variables = std::map<std::string, Register, std::less<>>;
+
+struct Pointer {
+  Register address;
+  DType element;
+};
+
+/// Writes one kernel in MLIR's scf, arith, vector and math dialects. A subclass for each backend
+/// adds memory access and the frame around the body.
+///
+/// An operation without side effects is written once, in the outermost scope that has its
+/// operands. Schedules therefore ask for a value where they need it, and never hoist by hand.
+class Builder {
+ public:
+  explicit Builder(DType index_type) : index_type_(index_type) {}
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+  virtual ~Builder() = default;
+
+  DType index_type() const { return index_type_; }
+  Register real(DType dtype, double value);
+  Register integer(DType dtype, int64_t value);
+  Register index(int64_t value) { return integer(index_type_, value); }
+  /// `size` with its index variables taken from `variables`. What depends on none of them is left
+  /// to the executor, and arrives as an argument.
+  Register size(const Size& size, const Variables& variables = {}, std::optional<DType> as = {});
+  /// The buffer with this number in the routine.
+  Pointer buffer(int number, DType element);
+
+  using LoopBody = std::function<Registers(const Register& index, const Registers& carried)>;
+  Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
+                 const LoopBody& body);
+  void for_each(const Register& begin, const Register& end, int64_t step,
+                const std::function<void(const Register&)>& body);
+  Registers if_else(const Register& condition, const std::function<Registers()>& then,
+                    const std::function<Registers()>& otherwise);
+  void if_then(const Register& condition, const std::function<void()>& then);
+
+  virtual Pointer offset(const Pointer& pointer, const Register& elements) = 0;
+  /// On a GPU, a vector must be aligned to its size.
+  virtual Register load(const Pointer& pointer, int lanes = 1) = 0;
+  virtual void store(const Pointer& pointer, const Register& value) = 0;
+  /// One of math's operations that every target has an instruction for.
+  virtual Register math(std::string_view name, const Registers& operands);
+
+  /// An operation without side effects, whose `text` names `operands`.
+  Register pure(Type type, const std::string& text, const Registers& operands);
+  /// An operation that stays where it is written.
+  Register effect(Type type, const std::string& text);
+  void statement(const std::string& text);
+
+ protected:
+  /// The 64-bit word at `position` of the arguments.
+  virtual Register argument(int position) = 0;
+  virtual Register to_address(const Register& word) { return word; }
+
+  Register word(const Argument& wanted);
+  const std::vector<Argument>& arguments() const { return arguments_; }
+  const std::string& body() const { return scopes_.front().text; }
+  Register fresh(Type type);
+
+ private:
+  struct Scope {
+    std::string text;
+    std::map<std::string, Register> known;
+  };
+
+  Register atom(const std::shared_ptr<const Size::Atom>& atom, const Variables& variables, DType as);
+  void write(int depth, const std::string& line);
+  /// The text of a region, which yields what `fill` returns.
+  std::string region(const std::function<Registers()>& fill, Registers& yielded);
+  Registers results(const Registers& like, const std::string& operation);
+
+  DType index_type_;
+  std::vector<Scope> scopes_{1};
+  std::vector<Argument> arguments_;
+  int next_name_ = 0;
+};
+
+}  // namespace turnout::kernels
+
+template <>
+struct fmt::formatter<turnout::kernels::Type> : fmt::formatter<std::string_view> {
+  format_context::iterator format(const turnout::kernels::Type& type, format_context& context) const;
+};
+
+template <>
+struct fmt::formatter<turnout::kernels::Register> : fmt::formatter<std::string_view> {
+  auto format(const turnout::kernels::Register& value, format_context& context) const {
+    return formatter<std::string_view>::format(value.name, context);
+  }
+};

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "backends/target.h"
+#include "base/bytes.h"
+
+namespace turnout::kernels {
+
+/// Compiled kernels on disk, a file each. The key is a digest of everything that the code depends
+/// on: the kernel's whole source, the architecture and the build. A damaged entry is a miss.
+class Cache {
+ public:
+  /// An empty `folder` turns the cache off.
+  explicit Cache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  /// `TURNOUT_CACHE_DIR`, else `turnout` in `XDG_CACHE_HOME` or `~/.cache`.
+  static std::filesystem::path default_folder();
+
+  std::optional<Bytes> find(const std::string& source, const Target& target) const;
+  /// Warns, and goes on, if the entry cannot be written.
+  void store(const std::string& source, const Target& target, std::string_view code) const;
+
+ private:
+  std::filesystem::path folder_;
+};
+
+}  // namespace turnout::kernels

@@ -1,0 +1,122 @@
+#include "kernels/contraction.h"
+
+#include <algorithm>
+
+#include "ir/views.h"
+
+namespace turnout::kernels {
+namespace {
+
+std::span<const Size> without_last(const Shape& shape, std::size_t count) {
+  return std::span(shape).first(shape.size() - count);
+}
+
+std::span<const Size> window_of(const Shape& weights) { return without_last(weights, 2).subspan(1); }
+
+Shape followed_by(Shape index, std::initializer_list<Size> more) {
+  index.insert(index.end(), more);
+  return index;
+}
+
+}  // namespace
+
+ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
+  const Shape& right = body.type(node.inputs[1]).shape;
+  const Shape& result = node.type().shape;
+  columns = right.back();
+  depth = right[right.size() - 2];
+  rows = element_count(without_last(result, 1));
+  if (node.op == Op::conv) {
+    batches = right.front();
+    taps = element_count(window_of(right));
+  } else if (right.size() > 2) {
+    batches = element_count(without_last(result, 2));
+    rows = result[result.size() - 2];
+  }
+}
+
+Contraction::Contraction(const Request& request)
+    : ContractionSizes(request.body, *find_contraction(request.body)),
+      dtype(find_contraction(request.body)->type().dtype),
+      batch(index_variable("batch", batches)),
+      row(index_variable("row", rows)),
+      column(index_variable("column", columns)),
+      tap(index_variable("tap", taps)),
+      step(index_variable("step", depth)),
+      epilogue(lower_to_formula(request.body)) {
+  const Node& node = *find_contraction(request.body);
+  const Shape& left = request.body.type(node.inputs[0]).shape;
+  const Shape& right = request.body.type(node.inputs[1]).shape;
+  const Shape& result = node.type().shape;
+
+  const bool batched = node.op == Op::matmul && right.size() > 2;
+  const Shape outer = batched ? followed_by(unravel(batch, without_last(result, 2)), {row})
+                              : unravel(row, without_last(result, 1));
+  Shape result_index = followed_by(outer, {column});
+  Shape left_index = followed_by(outer, {step});
+  Shape right_index(outer.begin(), batched ? outer.end() - 1 : outer.begin());
+  if (node.op == Op::conv) {
+    result_index.back() += batch * columns;
+    left_index.back() += batch * depth;
+    right_index = unravel(tap, window_of(right));
+    for (std::size_t i = 0; i < right_index.size(); ++i) {
+      const auto entry = [&](std::string_view name) { return node.attributes.sizes(name)[i]; };
+      Size& place = left_index[i + 1];
+      place = place * entry("strides") + right_index[i] * entry("dilations") - entry("before");
+      if (entry("before") != 0) left_guards.push_back(place);
+      if (entry("after") != 0) left_guards.push_back(left[i + 1] - 1 - place);
+    }
+    right_index.insert(right_index.begin(), batch);
+  }
+  const OperandLayout& left_layout = request.layouts[0];
+  const OperandLayout& right_layout = request.layouts[1];
+  if (left_layout.panel != 0) fail(ErrorCode::invalid_file, "no kernel takes a packed left operand");
+  left_address = left_layout.offset + dot(left_index, left_layout.strides);
+  if (right_layout.panel == 0) {
+    right_address = right_layout.offset + dot(followed_by(right_index, {step, column}), right_layout.strides);
+  }
+
+  epilogue.substitute([&](const Symbol& symbol) {
+    const auto found = std::ranges::find(epilogue.product_index, Size(symbol));
+    return found == epilogue.product_index.end() ? Size(symbol)
+                                                 : result_index[found - epilogue.product_index.begin()];
+  });
+  epilogue.axes = {{name_of(batch), batches}, {name_of(row), rows}, {name_of(column), columns}};
+  std::erase_if(epilogue.axes, [](const Axis& axis) { return axis.extent == 1; });
+  product_term = static_cast<int>(std::ranges::find(epilogue.terms, Term::Kind::product, &Term::kind) -
+                                  epilogue.terms.begin());
+}
+
+Point Contraction::point(const Register& at_batch, const Register& at_row,
+                         const Register& at_column) const {
+  return Point{}.with(name_of(batch), at_batch).with(name_of(row), at_row).with(name_of(column), at_column);
+}
+
+Evaluator Contraction::epilogue_at(const Point& point, const Register& product) const {
+  return {*product.builder, epilogue, point, {{product_term, product}}};
+}
+
+Formula Contraction::finish_from_scratch(const Size& parts) const {
+  const Size part = index_variable("part", parts);
+  Formula formula = epilogue;
+  // The load goes first, since a term must follow its operands.
+  formula.terms.insert(formula.terms.begin(), {.kind = Term::Kind::load,
+                                               .dtype = compute_type(dtype),
+                                               .size = part * batches * rows * columns + dense_address(),
+                                               .slot = Argument::scratch});
+  for (Term& term : formula.terms) {
+    for (int& operand : term.operands) ++operand;
+  }
+  for (Store& store : formula.stores) ++store.term;
+  for (auto& position : formula.positions) ++position.second;
+  formula.terms[product_term + 1] = {Term::Kind::reduce, compute_type(dtype), Op::add, {0}};
+  if (parts != 1) formula.axes.push_back({name_of(part), parts, true});
+  return formula;
+}
+
+bool Contraction::has_epilogue() const {
+  return epilogue.terms.size() > 1 || epilogue.stores.size() > 1 ||
+         epilogue.stores[0].address != dense_address();
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "kernels/evaluator.h"
+
+namespace turnout::kernels {
+
+/// The extents of a matmul or convolution, seen as a batch of matrix products. A convolution's
+/// groups are the batches, its output pixels the rows, and the places in its window the taps.
+struct ContractionSizes {
+  Size batches = 1, rows, columns, taps = 1, depth;
+
+  ContractionSizes(const Graph& body, const Node& node);
+  Size operations() const { return 2 * batches * rows * columns * taps * depth; }
+};
+
+/// result[batch, row, column] = epilogue(sum over tap and step of left * right), with the addresses
+/// as polynomials in those variables. One schedule a kind of device serves both operations.
+struct Contraction : ContractionSizes {
+  explicit Contraction(const Request& request);
+
+  /// A point with the variables that the epilogue uses.
+  Point point(const Register& at_batch, const Register& at_row, const Register& at_column) const;
+  Evaluator epilogue_at(const Point& point, const Register& product) const;
+  /// A formula that applies the epilogue to the sum of `parts` dense products in the scratch buffer.
+  Formula finish_from_scratch(const Size& parts) const;
+  bool has_epilogue() const;
+  /// Where an element lies in a dense product.
+  Size dense_address() const { return (batch * rows + row) * columns + column; }
+
+  DType dtype;
+  Size batch, row, column, tap, step;
+  Size left_address;
+  Shape left_guards;   // the left operand is zero where they fail
+  Size right_address;  // unless it is packed in panels
+  Formula epilogue;
+  int product_term = 0;
+};
+
+}  // namespace turnout::kernels

@@ -1,0 +1,87 @@
+// Vectors run along one axis. If that axis is reduced, a task is one row and its lanes are combined
+// at the end. Otherwise each lane is a row of its own, and a task is a stretch of that axis.
+#include <algorithm>
+
+#include "ir/views.h"
+#include "kernels/arithmetic.h"
+#include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/schedules.h"
+#include "kernels/scalar.h"
+
+namespace turnout::kernels {
+namespace {
+
+using Innermost = std::function<Registers(const Point&, const Registers& so_far)>;
+
+Registers nest(CpuBuilder& builder, const Point& point, std::span<const Axis> axes, const Fold& fold,
+               const Innermost& innermost) {
+  if (axes.empty()) return innermost(point, fold.identity);
+  const Axis& axis = axes.front();
+  return fold.loop(builder.index(0), builder.size(axis.extent), 1, axis.extent,
+                   [&](const Register& i, const Registers& so_far) {
+                     const Point inner = point.with(axis.variable, i);
+                     if (axes.size() == 1) return innermost(inner, so_far);
+                     return fold.merge(so_far, nest(builder, inner, axes.subspan(1), fold, innermost));
+                   });
+}
+
+std::vector<Axis> without(std::vector<Axis> axes, const Axis& lane) {
+  std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane.variable; });
+  return axes;
+}
+
+Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
+  const std::vector<Axis> outer = formula.axes_of(false);
+  const std::vector<Axis> reduced = without(formula.axes_of(true), lane);
+  const int lanes = builder.choose_lanes(formula, lane, 4);
+  return builder.finish(element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
+    const Point row = Point{}.at(outer, task);
+    const auto sweep = [&](const Fold& fold) {
+      return nest(builder, row, reduced, fold, [&](const Point& point, const Registers& so_far) {
+        const Registers part =
+            builder.vector_loop(point, lane, builder.index(0), builder.size(lane.extent), lanes, fold);
+        return reduced.empty() ? part : fold.merge(so_far, part);
+      });
+    };
+    const auto finish = [](Op op, const Register& partial) {
+      return fold_lanes(partial, [&](const Register& a, const Register& b) { return apply_scalar(op, {a, b}); });
+    };
+    emit_row(builder, formula, row, {lanes, sweep, finish});
+  });
+}
+
+Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
+  const std::vector<Axis> reduced = formula.axes_of(true);
+  const int lanes = lane.extent == 1 ? 1 : builder.choose_lanes(formula, lane, 4);
+  const int64_t stretch = reduced.empty() || is_worth_unrolling(reduced) ? 4096 : lanes;
+  std::vector<Axis> outer = without(formula.axes_of(false), lane);
+  outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
+
+  const Innermost one_vector = [&](const Point& row, const Registers& none) {
+    const auto sweep = [&](const Fold& fold) {
+      return is_worth_unrolling(reduced) ? unroll(builder, row, reduced, fold)
+                                         : nest(builder, row, reduced, fold, fold.step);
+    };
+    emit_row(builder, formula, row, {lanes, sweep, [](Op, const Register& whole) { return whole; }});
+    return none;
+  };
+  return builder.finish(element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
+    const Point point = Point{}.at(outer, task);
+    const Register begin = point.variables.at("stretch") * builder.index(stretch);
+    const Register end = minimum(begin + builder.index(stretch), builder.size(lane.extent));
+    builder.vector_loop(point, lane, begin, end, lanes, {{}, one_vector});
+  });
+}
+
+}  // namespace
+
+Routine cpu_loops(const Request& request) {
+  Formula formula = lower_to_formula(request.body);
+  formula.merge_axes();
+  const Axis lane = formula.axes.empty() ? Axis{"", 1} : *formula.lane_axis();
+  CpuBuilder builder(request.target);
+  return {.launches = {(lane.reduced ? along_rows : across_rows)(builder, formula, lane)},
+          .checks = formula.checks};
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,258 @@
+#include "kernels/evaluator.h"
+
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/views.h"
+#include "kernels/arithmetic.h"
+#include "kernels/cpu/cpu_builder.h"
+#include "kernels/scalar.h"
+
+namespace turnout::kernels {
+namespace {
+
+using Kind = Term::Kind;
+
+Register literal(Builder& builder, const Array& value) {
+  const DType dtype = compute_type(value.dtype());
+  return is_float(dtype) ? builder.real(dtype, value.real(0)) : builder.integer(dtype, value.integer(0));
+}
+
+std::optional<Register> both(const std::optional<Register>& a, const std::optional<Register>& b) {
+  if (a && b) return *a & *b;
+  return a ? a : b;
+}
+
+/// The reductions, grouped so that each group needs only the results of earlier ones.
+std::vector<std::vector<int>> reductions_by_sweep(const Formula& formula) {
+  std::vector<std::vector<int>> sweeps;
+  std::vector<std::size_t> needed(formula.terms.size());
+  for (int i = 0; i < std::ssize(formula.terms); ++i) {
+    for (const int operand : formula.terms[i].operands) needed[i] = std::max(needed[i], needed[operand]);
+    if (formula.terms[i].kind != Kind::reduce) continue;
+    sweeps.resize(std::max(sweeps.size(), needed[i] + 1));
+    sweeps[needed[i]++].push_back(i);
+  }
+  return sweeps;
+}
+
+}  // namespace
+
+Point Point::with(const std::string& variable, const Register& value) const {
+  Point moved = *this;
+  moved.variables[variable] = value;
+  return moved;
+}
+
+Point Point::at(const std::vector<Axis>& axes, const Register& flat) const {
+  const Shape extents = extents_of(axes);
+  const Size position = index_variable("flat", element_count(extents));
+  const Shape index = unravel(position, extents);
+  Point moved = *this;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    moved.variables[axes[i].variable] = flat.builder->size(index[i], {{name_of(position), flat}});
+  }
+  return moved;
+}
+
+Evaluator::Evaluator(Builder& builder, const Formula& formula, Point point, Known known)
+    : builder_(builder), formula_(formula), point_(std::move(point)), known_(std::move(known)) {}
+
+Register Evaluator::value(int term) {
+  if (const auto found = known_.find(term); found != known_.end()) return found->second;
+  const Register computed = compute(formula_.terms[term]);
+  return known_[term] = computed;
+}
+
+Register Evaluator::compute(const Term& term) {
+  switch (term.kind) {
+    case Kind::literal: return literal(builder_, term.literal);
+    case Kind::size: return convert(every_lane(term.size, DType::i64), term.dtype);
+    case Kind::inside: return holds(term.guards).value_or(builder_.integer(DType::boolean, 1));
+    case Kind::load: return load(term.slot, term.dtype, term.size, term.guards);
+    case Kind::position: return position(term);
+    case Kind::scalar: {
+      Registers operands;
+      for (const int operand : term.operands) operands.push_back(value(operand));
+      return term.op == Op::cast ? cast(operands[0], term.dtype) : apply_scalar(term.op, operands);
+    }
+    default: fail(ErrorCode::internal, "a schedule left out a reduction or a product");
+  }
+}
+
+Register Evaluator::position(const Term& term) {
+  const Register index = convert(value(term.operands[0]), DType::i64);
+  const Register extent = builder_.size(term.size, {}, DType::i64);
+  const Register wrapped = select(index < 0, index + extent, index);
+  const Register valid = bitcast(wrapped, DType::u64) < bitcast(extent, DType::u64);
+  Register failed = ~valid;
+  if (const auto used = both(holds(term.guards), index.lanes() > 1 ? point_.mask : std::nullopt)) {
+    failed = failed & *used;
+  }
+  builder_.if_then(fold_lanes(failed, maximum), [&] {
+    const Pointer slots = builder_.buffer(Argument::checks, DType::i64);
+    const Register lowest = builder_.integer(DType::i64, INT64_MIN);
+    builder_.store(builder_.offset(slots, builder_.index(2 * term.slot)), like(index, 1));
+    builder_.store(builder_.offset(slots, builder_.index((2 * term.slot) + 1)),
+                   fold_lanes(select(failed, index, lowest), maximum));
+  });
+  return convert(select(valid, wrapped, like(index, -1)), builder_.index_type());
+}
+
+bool Evaluator::varies(const Size& size) const {
+  return point_.lanes > 1 && formula_.varies(size, point_.lane);
+}
+
+Register Evaluator::first_lane(const Size& size) {
+  for (const auto& [variable, term] : formula_.positions) {
+    if (size.depends_on(variable)) point_.variables[variable] = value(term);
+  }
+  return builder_.size(size, point_.variables);
+}
+
+Register Evaluator::every_lane(const Size& size, std::optional<DType> as) {
+  Variables variables = point_.variables;
+  for (const auto& [variable, term] : formula_.positions) {
+    if (size.depends_on(variable)) variables[variable] = value(term);
+  }
+  if (point_.lanes > 1 && size.depends_on(point_.lane)) {
+    Register& lane = variables.at(point_.lane);
+    lane = lane + lane_numbers(builder_, lane.dtype(), point_.lanes);
+  }
+  return builder_.size(size, variables, as);
+}
+
+std::optional<Register> Evaluator::holds(const Shape& guards) {
+  std::optional<Register> all;
+  for (const Size& guard : guards) all = both(all, -1 < every_lane(guard));
+  return all;
+}
+
+Register Evaluator::load(int buffer, DType dtype, const Size& address, const Shape& guards) {
+  const Pointer base = builder_.buffer(buffer, storage_type(dtype));
+  const Register zero = builder_.real(compute_type(dtype), 0);
+  std::optional<Register> valid = holds(guards);
+  const int lanes = varies(address) || (valid && valid->lanes() > 1) ? point_.lanes : 1;
+  const bool contiguous = lanes == 1 || formula_.is_contiguous(address, point_.lane);
+  if (lanes > 1) valid = both(valid, point_.mask);
+
+  auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
+  if (!contiguous || (valid && valid->lanes() > 1)) {
+    const Register mask = splat(valid.value_or(builder_.integer(DType::boolean, 1)), lanes);
+    return from_storage(contiguous ? cpu->load_masked(cpu->offset(base, first_lane(address)), mask)
+                                   : cpu->gather(base, splat(every_lane(address), lanes), mask),
+                        dtype);
+  }
+  const Register start = first_lane(address);
+  const auto read = [&](const Register& at) {
+    return from_storage(builder_.load(builder_.offset(base, at), lanes), dtype);
+  };
+  if (!valid) return read(start);
+  // Without a branch a GPU keeps many loads in flight, and its buffers are never empty.
+  if (!cpu) return select(*valid, read(select(*valid, start, like(start, 0))), zero);
+  return builder_.if_else(
+      *valid, [&] { return Registers{read(start)}; }, [&] { return Registers{splat(zero, lanes)}; })[0];
+}
+
+void Evaluator::store(const Store& store) {
+  const Pointer base = builder_.buffer(store.buffer, storage_type(store.dtype));
+  const int lanes = varies(store.address) ? point_.lanes : 1;
+  const Register stored = splat(to_storage(value(store.term), store.dtype), lanes);
+  auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
+  if (lanes > 1 && !formula_.is_contiguous(store.address, point_.lane)) {
+    cpu->scatter(base, every_lane(store.address), stored,
+                 point_.mask.value_or(splat(builder_.integer(DType::boolean, 1), lanes)));
+  } else if (lanes > 1 && point_.mask) {
+    cpu->store_masked(cpu->offset(base, first_lane(store.address)), stored, *point_.mask);
+  } else {
+    builder_.store(builder_.offset(base, first_lane(store.address)), stored);
+  }
+}
+
+Registers Fold::loop(const Register& begin, const Register& end, int64_t stride, const Size& passes,
+                     const Builder::LoopBody& body) const {
+  constexpr int64_t block = 256;
+  Builder& builder = *begin.builder;
+  if (identity.empty() || provably_at_most(passes, block)) {
+    return builder.loop(begin, end, stride, identity, body);
+  }
+  return builder.loop(begin, end, stride * block, identity, [&](const Register& first, const Registers& so_far) {
+    const Register last = minimum(first + builder.index(stride * block), end);
+    return merge(so_far, builder.loop(first, last, stride, identity, body));
+  });
+}
+
+int emit_row(Builder& builder, const Formula& formula, const Point& row, const RowSchedule& schedule) {
+  Evaluator::Known results;
+  const std::vector<std::vector<int>> sweeps = reductions_by_sweep(formula);
+  for (const std::vector<int>& reductions : sweeps) {
+    Fold fold;
+    for (const int i : reductions) {
+      const Term& term = formula.terms[i];
+      fold.identity.push_back(splat(literal(builder, identity_of(term.op, term.dtype)), schedule.lanes));
+    }
+    fold.merge = [&](Registers a, const Registers& b) {
+      for (std::size_t i = 0; i < a.size(); ++i) a[i] = apply_scalar(formula.terms[reductions[i]].op, {a[i], b[i]});
+      return a;
+    };
+    fold.step = [&](const Point& point, const Registers& so_far) {
+      Evaluator evaluator(builder, formula, point, results);
+      Registers next;
+      for (std::size_t i = 0; i < reductions.size(); ++i) {
+        const Register element = evaluator.value(formula.terms[reductions[i]].operands[0]);
+        next.push_back(point.mask ? select(*point.mask, element, fold.identity[i]) : element);
+      }
+      return fold.merge(so_far, next);
+    };
+    const Registers partial = schedule.sweep(fold);
+    for (std::size_t i = 0; i < reductions.size(); ++i) {
+      results[reductions[i]] = schedule.finish(formula.terms[reductions[i]].op, partial[i]);
+    }
+  }
+
+  std::vector<Store> once;
+  std::vector<Store> throughout;
+  for (const Store& store : formula.stores) {
+    (formula.is_reduced(store.address) ? throughout : once).push_back(store);
+  }
+  const auto write = [&](const Point& point, const std::vector<Store>& stores) {
+    Evaluator evaluator(builder, formula, point, results);
+    emit_stores({&evaluator, 1}, stores);
+    return Registers{};
+  };
+  write(row, once);
+  if (!throughout.empty()) {
+    schedule.sweep({{},
+                    [&](const Point& point, const Registers&) { return write(point, throughout); },
+                    [](const Registers& none, const Registers&) { return none; }});
+  }
+  return static_cast<int>(sweeps.size()) + 1;
+}
+
+void emit_stores(std::span<Evaluator> points, std::span<const Store> stores) {
+  for (Evaluator& point : points) {
+    for (const Store& store : stores) point.value(store.term);
+  }
+  for (Evaluator& point : points) {
+    for (const Store& store : stores) point.store(store);
+  }
+}
+
+bool is_worth_unrolling(const std::vector<Axis>& axes) {
+  const Size count = element_count(extents_of(axes));
+  return is_static(extents_of(axes)) && count.value() > 0 && count.value() <= 16;
+}
+
+Registers unroll(Builder& builder, const Point& row, const std::vector<Axis>& axes, const Fold& fold) {
+  const Extents extents = evaluate(extents_of(axes));
+  Extents index(axes.size());
+  Registers so_far = fold.identity;
+  do {
+    Point point = row;
+    for (std::size_t i = 0; i < axes.size(); ++i) point.variables[axes[i].variable] = builder.index(index[i]);
+    so_far = fold.step(point, so_far);
+  } while (advance(index, extents));
+  return so_far;
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,135 @@
+#include "kernels/formula.h"
+
+#include <algorithm>
+
+#include "ir/views.h"
+
+namespace turnout::kernels {
+namespace {
+
+template <typename AnyFormula, typename Visit>
+void for_each_size(AnyFormula& formula, Visit visit) {
+  for (auto& term : formula.terms) {
+    visit(term.size);
+    for (auto& guard : term.guards) visit(guard);
+  }
+  for (auto& store : formula.stores) visit(store.address);
+}
+
+bool can_merge(const Formula& formula, const Axis& outer, const Axis& inner) {
+  bool possible = outer.reduced == inner.reduced;
+  for_each_size(formula, [&](const Size& size) {
+    if (!possible) return;
+    const std::optional<Size> slow = size.stride(outer.variable);
+    const std::optional<Size> fast = size.stride(inner.variable);
+    possible = slow && fast && *slow == *fast * inner.extent;
+  });
+  return possible;
+}
+
+}  // namespace
+
+std::string name_of(const Size& variable) {
+  const Symbol* symbol = variable.as_symbol();
+  return symbol ? symbol->name : "";
+}
+
+Shape extents_of(const std::vector<Axis>& axes) {
+  Shape extents;
+  for (const Axis& axis : axes) extents.push_back(axis.extent);
+  return extents;
+}
+
+void Formula::substitute(const std::function<Size(const Symbol&)>& replace) {
+  for_each_size(*this, [&](Size& size) { size = size.substitute(replace); });
+}
+
+void Formula::merge_axes() {
+  for (std::size_t i = axes.size(); i-- > 1;) {
+    const Axis outer = axes[i - 1];
+    const Axis inner = axes[i];
+    if (!can_merge(*this, outer, inner)) continue;
+    const Size extent = outer.extent * inner.extent;
+    const Size joined = index_variable(fmt::format("joined{}", i), extent);
+    substitute([&](const Symbol& symbol) {
+      if (symbol.name == outer.variable) return Size(0);
+      return symbol.name == inner.variable ? joined : Size(symbol);
+    });
+    axes[i - 1] = {name_of(joined), extent, inner.reduced};
+    axes.erase(axes.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+std::vector<Axis> Formula::axes_of(bool reduced) const {
+  std::vector<Axis> chosen;
+  std::ranges::copy_if(axes, std::back_inserter(chosen),
+                       [&](const Axis& axis) { return axis.reduced == reduced; });
+  return chosen;
+}
+
+bool Formula::is_reduced(const Size& size) const {
+  return std::ranges::any_of(
+      axes, [&](const Axis& axis) { return axis.reduced && varies(size, axis.variable); });
+}
+
+bool Formula::varies(const Size& size, const std::string& variable) const {
+  return size.depends_on(variable) || std::ranges::any_of(positions, [&](const auto& position) {
+           return size.depends_on(position.first) && varies(terms[position.second], variable);
+         });
+}
+
+bool Formula::varies(const Term& term, const std::string& variable) const {
+  // Operands may be shared, so each is visited once.
+  std::set<int> seen;
+  for (std::vector<const Term*> pending = {&term}; !pending.empty();) {
+    const Term& next = *pending.back();
+    pending.pop_back();
+    const auto changes = [&](const Size& size) { return varies(size, variable); };
+    if (changes(next.size) || std::ranges::any_of(next.guards, changes)) return true;
+    for (const int operand : next.operands) {
+      if (seen.insert(operand).second) pending.push_back(&terms[operand]);
+    }
+  }
+  return false;
+}
+
+bool Formula::is_contiguous(const Size& address, const std::string& variable) const {
+  return address.stride(variable) == Size(1) && !varies(address.substitute(variable, 0), variable);
+}
+
+bool Formula::is_regular(const std::string& variable, int alignment) const {
+  const auto in_line = [&](const Size& address) {
+    return is_contiguous(address, variable) && address.substitute(variable, 0).divisible_by(alignment);
+  };
+  const auto changes = [&](const Size& size) { return varies(size, variable); };
+  return std::ranges::all_of(stores, [&](const Store& store) {
+           return in_line(store.address) || !changes(store.address);
+         }) &&
+         std::ranges::all_of(terms, [&](const Term& term) {
+           if (term.kind == Term::Kind::position) return !varies(term, variable);
+           return std::ranges::none_of(term.guards, changes) &&
+                  (!changes(term.size) || (term.kind == Term::Kind::load && in_line(term.size)));
+         });
+}
+
+const Axis* Formula::lane_axis() const {
+  const Axis* best = nullptr;
+  int64_t best_score = 0;
+  for (const Axis& axis : axes) {
+    // An access inside a reduction happens more often, and a scatter costs more than a gather.
+    const auto worth = [&](const Size& address, int64_t weight) {
+      return is_contiguous(address, axis.variable) ? weight * (is_reduced(address) ? 8 : 1) : 0;
+    };
+    int64_t score = 1;
+    for (const Store& store : stores) score += worth(store.address, 3);
+    for (const Term& term : terms) score += term.kind == Term::Kind::load ? worth(term.size, 2) : 0;
+    score *= std::min<int64_t>(typical_value(axis.extent), 16);
+    if (score >= best_score) {
+      best = &axis;
+      best_score = score;
+    }
+  }
+  return best;
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,79 @@
+#pragma once
+
+#include "kernels/routine.h"
+
+namespace turnout::kernels {
+
+/// One scalar step of a Formula.
+struct Term {
+  enum class Kind : std::uint8_t {
+    literal,   // `literal`
+    size,      // the value of `size`
+    inside,    // whether the guards hold
+    load,      // element `size` of buffer `slot`; anything where the guards fail
+    position,  // an index, checked against `size` in check `slot`; it defines `variable`
+    scalar,    // `op` on the operands
+    reduce,    // the operand, combined with `op` over the reduced axes
+    product,   // an element of the contraction, which the schedule provides
+  };
+
+  Kind kind;
+  DType dtype;
+  Op op = Op::add;
+  std::vector<int> operands;
+  Size size;
+  Shape guards;  // each holds where it is not negative
+  int slot = 0;
+  Array literal;
+  std::string variable;
+};
+
+struct Store {
+  int buffer;
+  int term;
+  Size address;
+  DType dtype;
+};
+
+struct Axis {
+  std::string variable;
+  Size extent;
+  bool reduced = false;
+};
+
+/// A fused group as what happens at one point of its loop nest. The views have dissolved into
+/// address polynomials over the axes' variables. It knows no target and no schedule.
+struct Formula {
+  std::vector<Axis> axes;
+  std::vector<Term> terms;  // each after its operands
+  std::vector<Store> stores;
+  std::vector<IndexCheck> checks;
+  std::map<std::string, int> positions;  // the term that defines each such variable
+  Shape product_index;                   // the element of the contraction that a point uses
+  Size operations;
+
+  void substitute(const std::function<Size(const Symbol&)>& replace);
+  /// Joins neighbouring axes through which every access runs as through one.
+  void merge_axes();
+
+  std::vector<Axis> axes_of(bool reduced) const;
+  bool is_reduced(const Size& size) const;
+  /// Whether `size` changes with the axis `variable`, directly or through a position.
+  bool varies(const Size& size, const std::string& variable) const;
+  bool varies(const Term& term, const std::string& variable) const;
+  /// Whether `address` grows by one with each step of the axis `variable`.
+  bool is_contiguous(const Size& address, const std::string& variable) const;
+  /// Whether each access is contiguous or uniform along `variable`, with uniform guards, and starts
+  /// at a multiple of `alignment`.
+  bool is_regular(const std::string& variable, int alignment) const;
+  /// The axis along which vectors serve best; null if there is no axis.
+  const Axis* lane_axis() const;
+};
+
+Formula lower_to_formula(const Graph& body);
+
+/// The name of an index variable; empty where its extent of 1 has made it the number 0.
+std::string name_of(const Size& variable);
+Shape extents_of(const std::vector<Axis>& axes);
+
+}  // namespace turnout::kernels

@@ -1,0 +1,47 @@
+#include "kernels/gpu/gpu_builder.h"
+
+#include "kernels/arithmetic.h"
+
+namespace turnout::kernels {
+
+Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
+                          const std::function<void(const Register&, const Register&)>& body) {
+  const auto read = [&](Coordinate which) { return convert(coordinate(which), index_type()); };
+  const Register row_start = read(Coordinate::group_y) * read(Coordinate::grid_width);
+  const Register task = row_start + read(Coordinate::group_x);
+  if_then(task < size(tasks), [&] { body(task, read(Coordinate::thread)); });
+  return {CommandKind::kernel, frame(group_size), arguments(), tasks, group_size, work};
+}
+
+SharedArray GpuBuilder::allocate_shared(Type element, int64_t count) {
+  return shared_.emplace_back(SharedArray{fmt::format("shared{}", shared_.size()), element, count});
+}
+
+std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine) {
+  const int64_t limit = request.target.limits.max_narrow_index;
+  Shape counts;
+  for (const Node& node : request.body.nodes()) counts.push_back(element_count(node.type().shape));
+  for (const OperandLayout& layout : request.layouts) counts.push_back(layout.extent);
+  const bool wide = std::ranges::any_of(counts, [&](const Size& count) {
+    const Interval bounds = count.bounds();
+    return (bounds.high == Interval::unbounded ? bounds.low : bounds.high) > limit;
+  });
+  for (const Size& count : counts) {
+    if (wide || provably_at_most(count, limit)) continue;
+    routine.requirements.push_back(
+        {max(count, limit) - limit,
+         "{} elements are too many for 32-bit indices; give the input sizes upper bounds", {count}});
+  }
+  const auto make = request.target.backend == Backend::cuda ? make_cuda_builder : make_vulkan_builder;
+  return make(wide ? DType::i64 : DType::i32);
+}
+
+void limit_loop_passes(const Target& target, const Size& passes, Routine& routine) {
+  if (const int64_t limit = target.limits.max_loop_passes; limit != 0) {
+    routine.requirements.push_back({max(passes, limit) - limit,
+                                    "a reduction takes {} loop passes, and this driver stops after {}",
+                                    {passes, limit}});
+  }
+}
+
+}  // namespace turnout::kernels

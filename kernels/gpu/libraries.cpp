@@ -1,0 +1,64 @@
+// The arguments of these calls are listed in backends/cuda/library_call.h.
+#include "ir/views.h"
+#include "kernels/contraction.h"
+#include "kernels/gpu/schedules.h"
+
+namespace turnout::kernels {
+namespace {
+
+Routine call_library(const Request& request, const Contraction& c, std::string library, const Shape& numbers) {
+  Routine routine;
+  const int result = c.has_epilogue() ? Argument::scratch : c.epilogue.stores[0].buffer;
+  const Size elements = c.batches * c.rows * c.columns;
+  Launch call{.kind = CommandKind::library,
+              .source = std::move(library),
+              .arguments = {{0}, {1}, {result}},
+              .tasks = is_positive(elements),
+              .work = c.operations()};
+  for (const Size& number : numbers) call.arguments.push_back({Argument::none, number});
+  routine.launches.push_back(std::move(call));
+  if (c.has_epilogue()) {
+    routine.scratch_bytes = elements * byte_width(c.dtype);
+    add_loops(request, c.finish_from_scratch(1), routine);
+  }
+  return routine;
+}
+
+void expect(bool condition, std::string_view entry) {
+  if (!condition) fail(ErrorCode::invalid_file, "the contract promises more than {} can do", entry);
+}
+
+bool is_contiguous(const Request& request, int operand) {
+  const OperandLayout& layout = request.layouts[operand];
+  const Shape& shape = request.body.type(request.body.inputs()[operand]).shape;
+  return layout.panel == 0 && StridedView{{}, layout.strides, layout.offset}.is_dense(shape);
+}
+
+}  // namespace
+
+Routine cublaslt_matmul(const Request& request) {
+  const Contraction c(request);
+  expect(find_contraction(request.body)->op == Op::matmul && (c.dtype == DType::f32 || c.dtype == DType::f64) &&
+             is_contiguous(request, 0) && is_contiguous(request, 1),
+         "cublaslt_matmul");
+  return call_library(request, c, "cublaslt", {byte_width(c.dtype), c.batches, c.rows, c.columns, c.depth});
+}
+
+Routine cudnn_conv(const Request& request) {
+  const Contraction c(request);
+  const Node& conv = *find_contraction(request.body);
+  expect(conv.op == Op::conv && conv.type().rank() == 4 && c.dtype == DType::f32 && c.batches == 1 &&
+             conv.attributes.sizes("before") == conv.attributes.sizes("after") && is_contiguous(request, 0) &&
+             request.layouts[1].panel == 1,
+         "cudnn_conv");
+  const Shape& result = conv.type().shape;
+  const Shape& weights = request.body.type(conv.inputs[1]).shape;
+  Shape numbers = request.body.type(conv.inputs[0]).shape;
+  numbers.insert(numbers.end(), {result[1], result[2], result[3], weights[1], weights[2]});
+  for (const std::string_view name : {"before", "strides", "dilations"}) {
+    std::ranges::copy(conv.attributes.sizes(name), std::back_inserter(numbers));
+  }
+  return call_library(request, c, "cudnn", numbers);
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,157 @@
+// A team of threads takes each row, and a group holds several teams. Neighbouring threads move
+// along the lane axis, so that their accesses coalesce: within a team if that axis is reduced, and
+// from team to team if it is not.
+#include <bit>
+
+#include "kernels/arithmetic.h"
+#include "kernels/evaluator.h"
+#include "kernels/gpu/gpu_builder.h"
+#include "kernels/gpu/schedules.h"
+#include "kernels/scalar.h"
+
+namespace turnout::kernels {
+namespace {
+
+class GpuLoops {
+ public:
+  GpuLoops(const Request& request, const Formula& formula, Routine& routine)
+      : target_(request.target),
+        formula_(formula),
+        routine_(routine),
+        builder_(make_gpu_builder(request, routine)),
+        lane_(formula.axes.empty() ? Axis{"", 1} : *formula.lane_axis()) {
+    constexpr int wide = GpuBuilder::vector_lanes;
+    if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
+    outer_ = with_lane_last(false);
+    reduced_ = with_lane_last(true);
+    team_ = choose_team();
+    group_size_ = std::max(team_ * (lane_.reduced ? 1 : 8), 128);
+  }
+
+  void generate() {
+    const int teams = group_size_ / team_;
+    const Size rows = element_count(extents_of(outer_));
+    int sweeps = 0;
+    const auto body = [&](const Register& task, const Register& thread) {
+      const std::vector<Axis> split = lane_.reduced ? std::vector<Axis>{{"team", teams}, {"member", team_}}
+                                                    : std::vector<Axis>{{"member", team_}, {"team", teams}};
+      const Variables place = Point{}.at(split, thread).variables;
+      const Register row = task * teams + place.at("team");
+      member_ = place.at("member");
+      team_start_ = place.at("team") * team_;
+      if (team_ == 1) {
+        builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
+      } else {
+        // Every thread must reach the barriers, so a team beyond the last row repeats it.
+        sweeps = emit(minimum(row, builder_->size(rows - 1)));
+      }
+    };
+    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams), group_size_, formula_.operations, body));
+    routine_.checks = formula_.checks;
+    const Size passes = ceil_divide(steps(), team_);
+    limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
+  }
+
+ private:
+  /// The lane axis goes last, and counts whole vectors.
+  std::vector<Axis> with_lane_last(bool reduced) const {
+    std::vector<Axis> axes = formula_.axes_of(reduced);
+    if (std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane_.variable; }) != 0) {
+      axes.push_back({lane_.variable, floor_divide(lane_.extent, lanes_), reduced});
+    }
+    return axes;
+  }
+
+  Size steps() const { return element_count(extents_of(reduced_)); }
+
+  int choose_team() const {
+    // A length that is not known may turn out long.
+    const int64_t length = steps().is_constant() ? steps().value()
+                                                 : std::min<int64_t>(steps().bounds().high, 4 * typical_value(steps()));
+    const bool fills_device = typical_value(element_count(extents_of(outer_))) >= 1024 * target_.limits.units;
+    const auto covering = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
+    if (lane_.reduced) return length <= 4 ? 1 : covering;
+    return length <= 32 || (fills_device && length <= 1024) ? 1 : std::min(covering / 4, 32);
+  }
+
+  Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat, bool reduced) const {
+    Point point = outer.at(axes, flat);
+    if (lane_.reduced == reduced && lanes_ > 1) {
+      point = point.with(lane_.variable, point.variables.at(lane_.variable) * lanes_);
+      point.lane = lane_.variable;
+      point.lanes = lanes_;
+    }
+    return point;
+  }
+
+  int emit(const Register& row_number) {
+    const Point row = point_at({}, outer_, row_number, false);
+    const auto sweep = [&](const Fold& fold) {
+      if (team_ == 1 && !lane_.reduced && is_worth_unrolling(reduced_)) return unroll(*builder_, row, reduced_, fold);
+      return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),
+                       [&](const Register& step, const Registers& so_far) {
+                         return fold.step(point_at(row, reduced_, step, true), so_far);
+                       });
+    };
+    const auto finish = [&](Op op, const Register& partial) {
+      const auto combine = [&](const Register& a, const Register& b) { return apply_scalar(op, {a, b}); };
+      return across_team(op, lane_.reduced ? fold_lanes(partial, combine) : partial);
+    };
+    return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
+  }
+
+  /// Combines the members' values through shared memory, in rounds of a fixed order. Each member
+  /// gets the result.
+  Register across_team(Op op, Register value) {
+    const DType dtype = value.dtype();
+    const DType held = byte_width(dtype) < 4 ? DType::i32 : dtype;
+    for (int count = team_; count > 1;) {
+      const int remaining = count <= 16 ? 1 : count / 16;
+      const SharedArray array = scratch({held, value.lanes()});
+      builder_->store_shared(array, team_start_ + member_, convert(value, held));
+      builder_->barrier();
+      const Register first = team_start_ + (member_ & like(member_, remaining - 1));
+      for (int i = 0; i < count; i += remaining) {
+        const Register other = convert(builder_->load_shared(array, first + i), dtype);
+        value = i == 0 ? other : apply_scalar(op, {value, other});
+      }
+      count = remaining;
+    }
+    return value;
+  }
+
+  /// Rounds alternate between two arrays, so one barrier a round keeps readers and writers apart.
+  SharedArray scratch(Type type) {
+    const auto key = std::tuple(type.element, type.lanes, rounds_++ % 2);
+    if (!scratch_.contains(key)) scratch_.emplace(key, builder_->allocate_shared(type, group_size_));
+    return scratch_.at(key);
+  }
+
+  const Target& target_;
+  const Formula& formula_;
+  Routine& routine_;
+  std::unique_ptr<GpuBuilder> builder_;
+  Axis lane_;
+  int lanes_ = 1;
+  std::vector<Axis> outer_, reduced_;
+  int team_;
+  int group_size_;
+  Register member_, team_start_;
+  std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
+  int rounds_ = 0;
+};
+
+}  // namespace
+
+void add_loops(const Request& request, Formula formula, Routine& routine) {
+  formula.merge_axes();
+  GpuLoops(request, formula, routine).generate();
+}
+
+Routine gpu_loops(const Request& request) {
+  Routine routine;
+  add_loops(request, lower_to_formula(request.body), routine);
+  return routine;
+}
+
+}  // namespace turnout::kernels

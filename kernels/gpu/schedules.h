@@ -1,0 +1,20 @@
+// The schedules that CUDA and Vulkan share, so that a software Vulkan driver tests both.
+#pragma once
+
+#include "kernels/formula.h"
+
+namespace turnout::kernels {
+
+/// A group without a contraction: elementwise work, data movement and row programs.
+Routine gpu_loops(const Request& request);
+/// A matmul or convolution tiled through shared memory, with its epilogue.
+Routine gpu_contraction(const Request& request);
+
+/// A library call, then a generated kernel for any epilogue.
+Routine cublaslt_matmul(const Request& request);
+Routine cudnn_conv(const Request& request);
+
+/// Appends to `routine` a launch that computes `formula`.
+void add_loops(const Request& request, Formula formula, Routine& routine);
+
+}  // namespace turnout::kernels

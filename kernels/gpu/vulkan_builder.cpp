@@ -1,0 +1,154 @@
+// Memory is reached through buffer addresses in push constants, which needs no descriptor sets and
+// has no limit on the size of a binding.
+#include <array>
+#include <set>
+
+#include "backends/abi.h"
+#include "kernels/arithmetic.h"
+#include "kernels/gpu/gpu_builder.h"
+
+namespace turnout::kernels {
+namespace {
+
+constexpr std::string_view builtin_type = "!spirv.ptr<vector<3xi32>, Input>";
+
+class VulkanBuilder : public GpuBuilder {
+ public:
+  using GpuBuilder::GpuBuilder;
+
+  Pointer offset(const Pointer& pointer, const Register& elements) override {
+    return {pointer.address + convert(elements, DType::i64) * byte_width(pointer.element), pointer.element};
+  }
+
+  Register load(const Pointer& pointer, int lanes) override {
+    const Type type{pointer.element, lanes};
+    return effect(type, "spirv.Load " + access(pointer.address, type, ""));
+  }
+
+  void store(const Pointer& pointer, const Register& value) override {
+    statement("spirv.Store " + access(pointer.address, value.type, ", " + value.name));
+  }
+
+  Register load_shared(const SharedArray& array, const Register& position) override {
+    return effect(array.element, fmt::format("spirv.Load \"Workgroup\" {} : {}", address_in(array, position), array.element));
+  }
+
+  void store_shared(const SharedArray& array, const Register& position, const Register& value) override {
+    statement(fmt::format("spirv.Store \"Workgroup\" {}, {} : {}", address_in(array, position), value, array.element));
+  }
+
+  void barrier() override {
+    statement("spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory>");
+  }
+
+  Register math(std::string_view name, const Registers& operands) override {
+    if (name != "roundeven") return GpuBuilder::math(name, operands);
+    const Register& x = operands[0];
+    return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
+  }
+
+ protected:
+  Register argument(int position) override {
+    if (position >= abi::pushed_arguments) {
+      const Pointer slot = offset({pushed(abi::pushed_arguments), DType::i64}, index(position - abi::pushed_arguments));
+      return pure({}, "spirv.Load " + access(slot.address, {}, ""), {});
+    }
+    return pushed(position);
+  }
+
+  Register coordinate(Coordinate which) override {
+    constexpr std::array variables = {"thread", "group", "group", "grid"};
+    const Register address = address_of(variables[static_cast<int>(which)], builtin_type);
+    const Type type{DType::u32, 3};
+    return extract(pure(type, fmt::format("spirv.Load \"Input\" {} : {}", address, type), {}),
+                   which == Coordinate::group_y ? 1 : 0);
+  }
+
+  std::string frame(int group_size) const override {
+    std::string variables = fmt::format(
+        "spirv.GlobalVariable @arguments : {0}\n"
+        "spirv.GlobalVariable @thread built_in(\"LocalInvocationId\") : {1}\n"
+        "spirv.GlobalVariable @group built_in(\"WorkgroupId\") : {1}\n"
+        "spirv.GlobalVariable @grid built_in(\"NumWorkgroups\") : {1}\n",
+        arguments_type(), builtin_type);
+    std::string interface = "@arguments, @thread, @group, @grid";
+    for (const SharedArray& array : shared_) {
+      variables += fmt::format("spirv.GlobalVariable @{} : {}\n", array.name, type_of(array));
+      interface += ", @" + array.name;
+    }
+    std::string modes = fmt::format("spirv.ExecutionMode @{} \"LocalSize\", {}, 1, 1\n", abi::entry_point, group_size);
+    const auto add_mode = [&](std::string_view mode, int bits) {
+      modes += fmt::format("spirv.ExecutionMode @{} \"{}\", {}\n", abi::entry_point, mode, bits);
+    };
+    // A module may declare only what the device has, so it declares only what it uses.
+    std::set<std::string_view> capabilities = {"Shader", "Int64", "PhysicalStorageBufferAddresses",
+                                               "SignedZeroInfNanPreserve"};
+    add_mode("SignedZeroInfNanPreserve", 32);
+    if (uses("i8")) capabilities.insert({"Int8", "StorageBuffer8BitAccess"});
+    if (uses("i16")) capabilities.insert({"Int16", "StorageBuffer16BitAccess"});
+    if (uses("f16")) {
+      capabilities.insert({"Float16", "StorageBuffer16BitAccess", "RoundingModeRTE"});
+      add_mode("SignedZeroInfNanPreserve", 16);
+      add_mode("RoundingModeRTE", 16);
+    }
+    if (uses("f64")) {
+      capabilities.insert("Float64");
+      add_mode("SignedZeroInfNanPreserve", 64);
+    }
+    return fmt::format(
+        "#needs = #spirv.vce<v1.5, [{0}], [SPV_KHR_physical_storage_buffer]>\n"
+        "module attributes {{spirv.target_env = #spirv.target_env<#spirv.vce<v1.5, [{0}], "
+        "[SPV_KHR_physical_storage_buffer]>, #spirv.resource_limits<>>}} {{\n"
+        "spirv.module PhysicalStorageBuffer64 GLSL450 requires #needs {{\n"
+        "{1}spirv.func @{2}() \"None\" {{\n{3}  spirv.Return\n}}\n"
+        "spirv.EntryPoint \"GLCompute\" @{2}, {4}\n{5}}}\n}}\n",
+        fmt::join(capabilities, ", "), variables, abi::entry_point, body(), interface, modes);
+  }
+
+ private:
+  bool uses(std::string_view element) const { return body().find(element) != std::string::npos; }
+
+  static std::string arguments_type() {
+    std::vector<std::string> members;
+    for (int i = 0; i <= abi::pushed_arguments; ++i) members.push_back(fmt::format("i64 [{}]", 8 * i));
+    return fmt::format("!spirv.ptr<!spirv.struct<({}), Block>, PushConstant>", fmt::join(members, ", "));
+  }
+
+  static std::string type_of(const SharedArray& array) {
+    return fmt::format("!spirv.ptr<!spirv.array<{} x {}>, Workgroup>", array.count, array.element);
+  }
+
+  Register address_of(std::string_view variable, std::string_view type) {
+    return pure({}, fmt::format("spirv.mlir.addressof @{} : {}", variable, type), {});
+  }
+
+  Register pushed(int position) {
+    const Register block = address_of("arguments", arguments_type());
+    const Register member = pure({DType::i32}, fmt::format("spirv.Constant {} : i32", position), {});
+    const Register address = pure({}, fmt::format("spirv.AccessChain {}[{}] : {}, i32 -> !spirv.ptr<i64, PushConstant>",
+                                                  block, member, arguments_type()), {});
+    return pure({}, fmt::format("spirv.Load \"PushConstant\" {} : i64", address), {});
+  }
+
+  Register address_in(const SharedArray& array, const Register& position) {
+    const Register base = address_of(array.name, type_of(array));
+    return effect({}, fmt::format("spirv.AccessChain {}[{}] : {}, {} -> !spirv.ptr<{}, Workgroup>", base,
+                                  position, type_of(array), position.type, array.element));
+  }
+
+  /// The part of a load or store after its name.
+  std::string access(const Register& address, Type type, const std::string& value) {
+    const Register pointer = pure({}, fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
+                                                  address, type), {address});
+    return fmt::format("\"PhysicalStorageBuffer\" {}{} [\"Aligned\", {}] : {}", pointer, value,
+                       std::min(byte_width(type.element) * type.lanes, 16), type);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<GpuBuilder> make_vulkan_builder(DType index_type) {
+  return std::make_unique<VulkanBuilder>(index_type);
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,183 @@
+// The only file that includes MLIR or LLVM, whose headers are slow to compile.
+#include "kernels/lower.h"
+
+#include <llvm/IR/LegacyPassManager.h>
+#include <llvm/IR/Module.h>
+#include <llvm/MC/TargetRegistry.h>
+#include <llvm/Support/TargetSelect.h>
+#include <llvm/Target/TargetMachine.h>
+#include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
+#include <mlir/Conversion/ArithToSPIRV/ArithToSPIRV.h>
+#include <mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h>
+#include <mlir/Conversion/LLVMCommon/ConversionTarget.h>
+#include <mlir/Conversion/LLVMCommon/TypeConverter.h>
+#include <mlir/Conversion/MathToLLVM/MathToLLVM.h>
+#include <mlir/Conversion/MathToSPIRV/MathToSPIRV.h>
+#include <mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h>
+#include <mlir/Conversion/SCFToSPIRV/SCFToSPIRV.h>
+#include <mlir/Conversion/VectorToLLVM/ConvertVectorToLLVM.h>
+#include <mlir/Conversion/VectorToSPIRV/VectorToSPIRV.h>
+#include <mlir/Dialect/ControlFlow/IR/ControlFlow.h>
+#include <mlir/Dialect/LLVMIR/NVVMDialect.h>
+#include <mlir/Dialect/Math/IR/Math.h>
+#include <mlir/Dialect/SCF/IR/SCF.h>
+#include <mlir/Dialect/SPIRV/IR/SPIRVDialect.h>
+#include <mlir/Dialect/SPIRV/IR/SPIRVOps.h>
+#include <mlir/Dialect/SPIRV/Transforms/SPIRVConversion.h>
+#include <mlir/Dialect/Vector/IR/VectorOps.h>
+#include <mlir/IR/Verifier.h>
+#include <mlir/Parser/Parser.h>
+#include <mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h>
+#include <mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h>
+#include <mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h>
+#include <mlir/Target/LLVMIR/Export.h>
+#include <mlir/Target/SPIRV/Serialization.h>
+
+#include <mutex>
+
+namespace turnout::kernels {
+namespace {
+
+class Lowering {
+ public:
+  explicit Lowering(Backend backend) {
+    context_.loadDialect<mlir::arith::ArithDialect, mlir::math::MathDialect, mlir::scf::SCFDialect,
+                         mlir::vector::VectorDialect>();
+    if (backend == Backend::vulkan) {
+      context_.loadDialect<mlir::spirv::SPIRVDialect>();
+    } else {
+      context_.loadDialect<mlir::LLVM::LLVMDialect, mlir::cf::ControlFlowDialect>();
+      mlir::registerBuiltinDialectTranslation(context_);
+      mlir::registerLLVMDialectTranslation(context_);
+    }
+    if (backend == Backend::cuda) {
+      context_.loadDialect<mlir::NVVM::NVVMDialect>();
+      mlir::registerNVVMDialectTranslation(context_);
+    }
+    context_.getDiagEngine().registerHandler([this](mlir::Diagnostic& diagnostic) {
+      if (diagnostics_.empty()) diagnostics_ = diagnostic.str();
+    });
+  }
+
+  std::string to_spirv(const std::string& source) {
+    auto module = parse(source);
+    const auto environment = mlir::spirv::lookupTargetEnv(*module);
+    const mlir::SPIRVTypeConverter types(environment);
+    mlir::ScfToSPIRVContext loops;
+    mlir::RewritePatternSet patterns(&context_);
+    mlir::arith::populateArithToSPIRVPatterns(types, patterns);
+    mlir::populateMathToSPIRVPatterns(types, patterns);
+    mlir::populateVectorToSPIRVPatterns(types, patterns);
+    mlir::populateSCFToSPIRVPatterns(types, loops, patterns);
+    mlir::ConversionTarget target(context_);
+    target.addLegalDialect<mlir::spirv::SPIRVDialect>();
+    convert(*module, target, std::move(patterns));
+
+    // Without this a driver may reassociate, which undoes the math functions' exact steps.
+    module->walk([&](mlir::Operation* operation) {
+      namespace spirv = mlir::spirv;
+      if (mlir::isa<spirv::FAddOp, spirv::FSubOp, spirv::FMulOp, spirv::FDivOp, spirv::FConvertOp>(operation)) {
+        operation->setAttr("no_contraction", mlir::UnitAttr::get(&context_));
+      }
+    });
+    llvm::SmallVector<uint32_t, 0> words;
+    mlir::spirv::SerializationOptions options;
+    options.emitSymbolName = false;
+    check(mlir::spirv::serialize(*module->getOps<mlir::spirv::ModuleOp>().begin(), words, options).succeeded());
+    return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
+  }
+
+  /// The schedules write vectorized, unrolled code, so LLVM's optimizer is left out. That makes
+  /// compiling several times faster.
+  std::string to_machine_code(const std::string& source, llvm::TargetMachine& machine, llvm::CodeGenFileType kind) {
+    auto module = parse(source);
+    const mlir::LLVMTypeConverter types(&context_);
+    mlir::RewritePatternSet patterns(&context_);
+    mlir::populateSCFToControlFlowConversionPatterns(patterns);
+    mlir::cf::populateControlFlowToLLVMConversionPatterns(types, patterns);
+    mlir::arith::populateArithToLLVMConversionPatterns(types, patterns);
+    mlir::populateMathToLLVMConversionPatterns(types, patterns);
+    mlir::populateVectorToLLVMConversionPatterns(types, patterns);
+    mlir::LLVMConversionTarget target(context_);
+    target.addLegalDialect<mlir::NVVM::NVVMDialect>();
+    convert(*module, target, std::move(patterns));
+
+    llvm::LLVMContext llvm_context;
+    const auto translated = mlir::translateModuleToLLVMIR(*module, llvm_context);
+    check(translated != nullptr);
+    translated->setTargetTriple(machine.getTargetTriple());
+    translated->setDataLayout(machine.createDataLayout());
+    for (llvm::Function& function : *translated) function.addFnAttr(llvm::Attribute::NoUnwind);
+    llvm::SmallString<0> code;
+    llvm::raw_svector_ostream stream(code);
+    llvm::legacy::PassManager passes;
+    check(!machine.addPassesToEmitFile(passes, stream, nullptr, kind));
+    passes.run(*translated);
+    return std::string(code);
+  }
+
+ private:
+  void check(bool succeeded) {
+    if (!succeeded) fail(ErrorCode::internal, "a kernel does not compile: {}", std::exchange(diagnostics_, {}));
+  }
+
+  /// A mix of SPIR-V and other dialects does not verify, so that waits until after the conversion.
+  mlir::OwningOpRef<mlir::ModuleOp> parse(const std::string& source) {
+    auto module = mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&context_, false));
+    check(static_cast<bool>(module));
+    return module;
+  }
+
+  void convert(mlir::ModuleOp module, mlir::ConversionTarget& target, mlir::RewritePatternSet patterns) {
+    target.addLegalOp<mlir::ModuleOp>();
+    mlir::ConversionConfig config;
+    config.foldingMode = mlir::DialectConversionFoldingMode::Never;
+    check(mlir::applyFullConversion(module, target, std::move(patterns), config).succeeded());
+    check(mlir::verify(module).succeeded());
+  }
+
+  mlir::MLIRContext context_{mlir::MLIRContext::Threading::DISABLED};
+  std::string diagnostics_;
+};
+
+void register_targets() {
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+  static std::once_flag registered;
+  std::call_once(registered, register_targets);
+  const bool arm = target.has("neon");
+  llvm::Triple triple(arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu");
+  if (target.backend == Backend::cuda) triple = llvm::Triple("nvptx64-nvidia-cuda");
+  std::string problem;
+  const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!found) fail(ErrorCode::internal, "{}", problem);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
+      triple, arm ? "generic" : target.architecture, "", options, llvm::Reloc::PIC_));
+}
+
+}  // namespace
+
+std::string lower(const std::string& source, const Target& target) {
+  Lowering lowering(target.backend);
+  if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
+  return lowering.to_machine_code(source, *make_machine(target),
+                                  target.backend == Backend::cuda ? llvm::CodeGenFileType::AssemblyFile
+                                                                  : llvm::CodeGenFileType::ObjectFile);
+}
+
+}  // namespace turnout::kernels

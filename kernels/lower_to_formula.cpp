@@ -1,0 +1,207 @@
+// Asks the first output of a group for one element, and follows the question back to the inputs.
+// A view changes the index on the way; a pad or concat adds conditions to it.
+#include <algorithm>
+
+#include "ir/views.h"
+#include "kernels/formula.h"
+
+namespace turnout::kernels {
+namespace {
+
+using Kind = Term::Kind;
+
+class Lowering {
+ public:
+  explicit Lowering(const Graph& body) : body_(body) {}
+
+  Formula run() {
+    const Value root = body_.outputs().front().value;
+    Shape index;
+    for (const Size& extent : body_.type(root).shape) index.push_back(add_axis(extent, false));
+    element(root, index, {});
+    // Fusion admits a further output only if each point computes a different element of it.
+    int buffer = static_cast<int>(body_.inputs().size());
+    for (const auto& [name, value] : body_.outputs()) {
+      const auto& [at, term] = asked_.at(value.node);
+      const TensorType& type = body_.type(value);
+      formula_.stores.push_back({buffer++, term, dot(at, dense_strides(type.shape)), type.dtype});
+    }
+    formula_.operations = scalar_operations(body_);
+    return std::move(formula_);
+  }
+
+ private:
+  Size add_axis(const Size& extent, bool reduced) {
+    Size variable = index_variable(fmt::format("axis{}", formula_.axes.size()), extent);
+    if (extent != 1) formula_.axes.push_back({name_of(variable), extent, reduced});
+    return variables_[name_of(variable)] = variable;
+  }
+
+  int add(Term term) {
+    formula_.terms.push_back(std::move(term));
+    return static_cast<int>(formula_.terms.size()) - 1;
+  }
+
+  int choose(const Shape& guards, int inside, int outside) {
+    if (guards.empty()) return inside;
+    const int condition = add({.kind = Kind::inside, .dtype = DType::boolean, .guards = guards});
+    return add({Kind::scalar, formula_.terms[inside].dtype, Op::select, {condition, inside, outside}});
+  }
+
+  static void add_guard(Shape& guards, const Size& guard) {
+    if (guard.bounds().low < 0) guards.push_back(guard);
+  }
+
+  static Shape joined(Shape guards, const Shape& more) {
+    guards.insert(guards.end(), more.begin(), more.end());
+    return guards;
+  }
+
+  int element(Value value, const Shape& index, const Shape& guards) {
+    const std::string key = fmt::format("{}{}{}", value.node, to_string(index), to_string(guards));
+    if (const auto found = known_.find(key); found != known_.end()) return found->second;
+    const int term = compute(value, index, guards);
+    asked_[value.node] = {index, term};
+    return known_[key] = term;
+  }
+
+  int compute(Value value, Shape index, const Shape& guards) {
+    if (is_view(body_.node(value).op)) {
+      for (; is_view(body_.node(value).op); value = body_.node(value).inputs[0]) {
+        index = source_index(body_, body_.node(value), index);
+      }
+      return element(value, index, guards);
+    }
+    const Node& node = body_.node(value);
+    const DType dtype = node.type().dtype;
+    switch (node.op) {
+      case Op::input: {
+        const auto slot = std::ranges::find(body_.inputs(), value) - body_.inputs().begin();
+        return add({.kind = Kind::load,
+                    .dtype = dtype,
+                    .size = dot(index, dense_strides(node.type().shape)),
+                    .guards = guards,
+                    .slot = static_cast<int>(slot)});
+      }
+      case Op::constant: return literal(node.attributes.array("value"));
+      case Op::iota: return add({.kind = Kind::size, .dtype = dtype, .size = index[0]});
+      case Op::sizes: return sizes(node, index);
+      case Op::contiguize: return element(node.inputs[0], index, guards);
+      case Op::pad: return pad(node, index, guards);
+      case Op::concat: return concat(node, index, guards);
+      case Op::gather: return gather(node, index, guards);
+      case Op::reduce: return reduce(node, index);
+      case Op::matmul:
+      case Op::conv: formula_.product_index = index; return add({Kind::product, dtype});
+      default: break;
+    }
+    Term term{Kind::scalar, dtype, node.op};
+    for (const Value input : node.inputs) term.operands.push_back(element(input, index, guards));
+    return add(std::move(term));
+  }
+
+  int literal(const Array& value) {
+    return add({.kind = Kind::literal, .dtype = value.dtype(), .literal = value});
+  }
+
+  int sizes(const Node& node, const Shape& index) {
+    const Shape& values = node.attributes.sizes("values");
+    const Size flat = dot(index, dense_strides(node.type().shape));
+    const auto entry = [&](const Size& size) {
+      return add({.kind = Kind::size, .dtype = node.type().dtype, .size = size});
+    };
+    int term = entry(values.empty() ? 0 : values[0]);
+    for (int64_t i = 1; i < std::ssize(values); ++i) term = choose({flat - i}, entry(values[i]), term);
+    return term;
+  }
+
+  int pad(const Node& node, Shape index, const Shape& guards) {
+    const Shape& before = node.attributes.sizes("before");
+    const Shape& after = node.attributes.sizes("after");
+    const Shape& extents = body_.type(node.inputs[0]).shape;
+    Shape own;
+    for (std::size_t axis = 0; axis < index.size(); ++axis) {
+      index[axis] = index[axis] - before[axis];
+      if (before[axis] != 0) add_guard(own, index[axis]);
+      if (after[axis] != 0) add_guard(own, extents[axis] - 1 - index[axis]);
+    }
+    const int inside = element(node.inputs[0], index, joined(guards, own));
+    return choose(own, inside, literal(node.attributes.array("value")));
+  }
+
+  int concat(const Node& node, Shape index, const Shape& guards) {
+    const int64_t axis = node.attributes.integer("axis");
+    int term = -1;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Size& extent = body_.type(node.inputs[i]).shape[axis];
+      Shape own;
+      if (i > 0) add_guard(own, index[axis]);
+      if (i + 1 < node.inputs.size()) add_guard(own, extent - 1 - index[axis]);
+      const int part = element(node.inputs[i], index, joined(guards, own));
+      term = i == 0 ? part : choose(own, part, term);
+      index[axis] = index[axis] - extent;
+    }
+    return term;
+  }
+
+  int gather(const Node& node, const Shape& index, const Shape& guards) {
+    const Shape& extents = body_.type(node.inputs[0]).shape;
+    const auto picks = index.begin() + node.attributes.integer("axis");
+    const auto rest = picks + body_.type(node.inputs[1]).rank();
+    Shape source(index.begin(), picks);
+    Shape valid = guards;
+    for (std::size_t i = 1; i < node.inputs.size(); ++i) {
+      const Size& extent = extents[source.size()];
+      const int chosen = element(node.inputs[i], {picks, rest}, guards);
+      // An index out of range becomes -1, which the guard keeps from being used.
+      Symbol symbol = *index_variable(fmt::format("position{}", formula_.checks.size()), 2).as_symbol();
+      symbol.bounds = {-1, extent.bounds().high};
+      formula_.positions[symbol.name] = add({.kind = Kind::position,
+                                             .dtype = DType::i64,
+                                             .operands = {chosen},
+                                             .size = extent,
+                                             .guards = guards,
+                                             .slot = static_cast<int>(formula_.checks.size()),
+                                             .variable = symbol.name});
+      formula_.checks.push_back({describe(node), extent});
+      source.emplace_back(symbol);
+      valid.emplace_back(symbol);
+    }
+    source.insert(source.end(), rest, index.end());
+    return element(node.inputs[0], source, valid);
+  }
+
+  /// All reductions of a group run over the same axes: those that the first one's index lacks, or
+  /// new ones if it lacks none.
+  int reduce(const Node& node, Shape index) {
+    const Shape& extents = body_.type(node.inputs[0]).shape;
+    const bool first = !std::exchange(has_reduced_, true);
+    for (Axis& axis : formula_.axes) {
+      axis.reduced |= first && std::ranges::none_of(index, [&](const Size& coordinate) {
+                        return coordinate.depends_on(axis.variable);
+                      });
+    }
+    const std::vector<Axis> shared = formula_.axes_of(true);
+    auto next = shared.begin();
+    for (std::size_t axis = 0; axis < index.size(); ++axis) {
+      if (extents[axis] == node.type().shape[axis]) continue;
+      index[axis] = shared.empty() ? add_axis(extents[axis], true)
+                                   : variables_.at(next++->variable);
+    }
+    const int operand = element(node.inputs[0], index, {});
+    return add({Kind::reduce, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
+  }
+
+  const Graph& body_;
+  Formula formula_;
+  std::map<std::string, Size> variables_;
+  std::map<std::string, int> known_;
+  std::map<int, std::pair<Shape, int>> asked_;  // by node: the index it was asked for, and its term
+  bool has_reduced_ = false;
+};
+
+}  // namespace
+
+Formula lower_to_formula(const Graph& body) { return Lowering(body).run(); }
+
+}  // namespace turnout::kernels

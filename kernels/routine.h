@@ -1,0 +1,72 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "backends/device.h"
+#include "ir/graph.h"
+
+namespace turnout::kernels {
+
+/// Where the elements of a contraction's operand lie in its buffer.
+struct OperandLayout {
+  Shape strides;
+  Size offset;
+  Size extent;        // the elements in the buffer
+  int64_t panel = 0;  // if not 0, the operand is packed in panels this wide and has no strides
+};
+
+/// A fused group to generate code for.
+struct Request {
+  const Graph& body;
+  /// Of the first two inputs, where the body has a contraction. All other inputs are dense.
+  std::vector<OperandLayout> layouts;
+  const Target& target;
+};
+
+/// A buffer of the routine, or where `buffer` is `none` the integer `value`. Buffers from 0 on are
+/// the inputs of the body, then its outputs.
+struct Argument {
+  static constexpr int none = -1;
+  static constexpr int scratch = -2;
+  static constexpr int checks = -3;
+
+  int buffer = none;
+  Size value;
+  bool operator==(const Argument&) const = default;
+};
+
+struct Launch {
+  CommandKind kind = CommandKind::kernel;
+  std::string source;  // MLIR, or the name of a library
+  std::vector<Argument> arguments;
+  Size tasks = 1;
+  int group_size = 1;
+  Size work;
+};
+
+struct IndexCheck {
+  std::string node;
+  Size extent;
+};
+
+/// The launches that compute one fused group.
+struct Routine {
+  std::vector<Launch> launches;
+  Size scratch_bytes;
+  std::vector<IndexCheck> checks;
+  std::vector<Requirement> requirements;
+};
+
+/// Runs the generator that a contract names as its `entry`.
+Routine generate(std::string_view entry, const Request& request);
+
+/// The width of the panels in which kernels for `target` read a right operand of this type.
+int64_t panel_width(const Target& target, const TensorType& right);
+
+/// The matmul or convolution in `body`, or null.
+const Node* find_contraction(const Graph& body);
+/// The arithmetic in `body`, its contraction aside.
+Size scalar_operations(const Graph& body);
+
+}  // namespace turnout::kernels

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "kernels/builder.h"
+
+namespace turnout::kernels {
+
+/// A scalar operation of the IR other than cast, on operands in their compute type.
+Register apply_scalar(Op op, const Registers& operands);
+/// The IR's cast. The result is in the compute type of `to`, rounded to `to`.
+Register cast(const Register& value, DType to);
+
+/// The type that holds the bits of a `dtype` in memory.
+DType storage_type(DType dtype);
+Register from_storage(const Register& stored, DType dtype);
+Register to_storage(const Register& value, DType dtype);
+
+}  // namespace turnout::kernels

@@ -1,0 +1,105 @@
+#include <numeric>
+
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+Extents axis_range(int64_t first, int64_t count) {
+  Extents axes(count);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Value reciprocal(GraphBuilder& b, Value x) { return b.apply(Op::divide, {b.scalar(b.dtype(x), 1), x}); }
+
+Value softmax(GraphBuilder& b, Value x, const Extents& axes) {
+  const Value powers = b.apply(Op::exp, {b.apply(Op::subtract, {x, b.reduce(Op::maximum, x, axes)})});
+  return b.apply(Op::multiply, {powers, reciprocal(b, b.reduce(Op::add, powers, axes))});
+}
+
+/// In two passes, since mean(x^2) - mean(x)^2 cancels for large values.
+Value layer_norm(GraphBuilder& b, Value x, const Extents& axes, double epsilon) {
+  const Value centred = b.apply(Op::subtract, {x, b.mean(x, axes)});
+  const Value variance = b.mean(b.apply(Op::multiply, {centred, centred}), axes);
+  return b.apply(Op::multiply, {centred, reciprocal(b, b.apply(Op::sqrt, {b.apply(Op::add, variance, epsilon)}))});
+}
+
+/// [batch, places..., window..., channels]
+Value windows(GraphBuilder& b, const Node& node, const Shape& window, Op combine) {
+  const auto on_all_axes = [&](std::string_view side) {
+    Shape padding = node.attributes.sizes(side);
+    padding.insert(padding.begin(), 0);
+    padding.emplace_back(0);
+    return padding;
+  };
+  const Value padded = b.pad(node.inputs[0], on_all_axes("before"), on_all_axes("after"),
+                             identity_of(combine, node.type().dtype));
+  const Value view = b.add(Op::window, {padded},
+               {{"axes", to_shape(axis_range(1, std::ssize(window)))},
+                {"window", window},
+                {"strides", node.attributes.sizes("strides")},
+                {"dilations", node.attributes.sizes("dilations")}});
+  return b.move_axis(view, node.type().rank() - 1, -1);
+}
+
+Value reduce_windows(GraphBuilder& b, const Node& node, Op combine, Value elements) {
+  const Extents axes = axis_range(node.type().rank() - 1, node.type().rank() - 2);
+  return b.squeeze(b.reduce(combine, elements, axes), axes);
+}
+
+Value pool(GraphBuilder& b, const Node& node) {
+  const Op combine = parse_op(node.attributes.text("combine"));
+  return reduce_windows(b, node, combine, windows(b, node, node.attributes.sizes("window"), combine));
+}
+
+/// With one channel a group there is no matrix to tile, and vectors do better across the channels.
+std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
+  const Shape weights = b.shape(node.inputs[1]);
+  if (weights.back() != 1 || weights[weights.size() - 2] != 1) return std::nullopt;
+  const Value taps = b.move_axis(b.squeeze(node.inputs[1], {-2, -1}), 0, -1);
+  const Value elements = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
+  return reduce_windows(b, node, Op::add, b.apply(Op::multiply, {elements, taps}));
+}
+
+/// A kernel reads every part of a concat for each element, and takes few arguments.
+Value concat_in_stages(GraphBuilder& b, Values parts, int64_t axis) {
+  constexpr int64_t most_parts = 16;
+  while (std::ssize(parts) > most_parts) {
+    Values joined;
+    for (auto first = parts.begin(); first != parts.end();) {
+      const auto last = first + std::min(most_parts, parts.end() - first);
+      joined.push_back(b.concat({first, last}, axis));
+      first = last;
+    }
+    parts = std::move(joined);
+  }
+  return b.concat(parts, axis);
+}
+
+std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
+  const DType dtype = node.type().dtype;
+  const auto wide = [&] { return b.cast(node.inputs[0], compute_type(dtype)); };
+  const Attributes& attributes = node.attributes;
+  switch (node.op) {
+    case Op::softmax: return b.cast(softmax(b, wide(), attributes.integers("axes")), dtype);
+    case Op::layer_norm:
+      return b.cast(layer_norm(b, wide(), attributes.integers("axes"), attributes.real("epsilon")), dtype);
+    case Op::pool: return pool(b, node);
+    case Op::conv: return depthwise_conv(b, node);
+    case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Graph decompose(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+    if (const std::optional<Value> spelled = spell_out(builder, node)) return Values{*spelled};
+    return std::nullopt;
+  });
+}
+
+}  // namespace turnout

@@ -1,0 +1,94 @@
+// Builds a `fused` node for each group that fusion_groups.cpp finds. The operands of a contraction
+// are the first two inputs of its body. Their views stay outside, where the planner sees them.
+#include <ranges>
+
+#include "ir/rewrite.h"
+#include "passes/fusion_groups.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+class Fuser {
+ public:
+  explicit Fuser(const Graph& graph) : graph_(graph) {}
+
+  Graph run() {
+    for (const Requirement& requirement : graph_.requirements()) result_.require(requirement);
+    const std::vector<FusionGroup> groups = find_fusion_groups(graph_);
+    auto next = groups.rbegin();
+    for (int32_t i = 0; i < std::ssize(graph_.nodes()); ++i) {
+      const Node& node = graph_.nodes()[i];
+      if (next != groups.rend() && next->root == i) {
+        add_group(*next++);
+      } else if (node.op == Op::input || node.op == Op::bind || info(node.op).op_class == OpClass::control) {
+        for (const Value input : node.inputs) in_memory(input);
+        copy_node(i);
+      }
+    }
+    for (const auto& [name, value] : graph_.outputs()) result_.add_output(name, in_memory(value));
+    return std::move(result_);
+  }
+
+ private:
+  void copy_node(int32_t position) {
+    Node node = graph_.nodes()[position];
+    for (Value& input : node.inputs) input = moved_.at(input);
+    for (const Value value : add_node(result_, std::move(node))) moved_[{position, value.result}] = value;
+  }
+
+  /// Constants and views are copied when first needed, which is after their base exists.
+  Value in_memory(Value value) {
+    std::vector<int32_t> pending;
+    for (Value link = value; !moved_.contains(link); link = graph_.node(link).inputs[0]) {
+      pending.push_back(link.node);
+      if (graph_.node(link).inputs.empty()) break;
+    }
+    for (const int32_t position : std::views::reverse(pending)) copy_node(position);
+    return moved_.at(value);
+  }
+
+  void add_group(const FusionGroup& group) {
+    auto body = std::make_shared<Graph>();
+    Node fused{.op = Op::fused, .name = graph_.nodes()[group.contraction < 0 ? group.root : group.contraction].name};
+    const auto parameter = [&](Value value) {
+      fused.inputs.push_back(in_memory(value));
+      return body->add({.op = Op::input, .types = {graph_.type(value)}});
+    };
+    Values operands;
+    if (group.contraction >= 0) {
+      for (const Value input : graph_.nodes()[group.contraction].inputs) operands.push_back(parameter(input));
+    }
+
+    std::map<Value, Value> inside;
+    const auto find = [&](Value value) {
+      if (const auto found = inside.find(value); found != inside.end()) return found->second;
+      const Node& node = graph_.node(value);
+      const bool is_literal = node.op == Op::constant && element_count(node.type().shape) == 1;
+      return inside[value] = is_literal ? body->add(node) : parameter(value);
+    };
+    for (const int position : std::views::reverse(group.members)) {
+      Node node = graph_.nodes()[position];
+      if (position == group.contraction) {
+        node.inputs = operands;
+      } else {
+        for (Value& input : node.inputs) input = find(input);
+      }
+      inside[{position}] = body->add(std::move(node));
+    }
+    for (const int position : group.outputs) body->add_output("", inside.at({position}));
+
+    fused.attributes["body"] = Subgraph(std::move(body));
+    for (const Value value : add_node(result_, std::move(fused))) moved_[{group.outputs[value.result]}] = value;
+  }
+
+  const Graph& graph_;
+  Graph result_;
+  std::map<Value, Value> moved_;
+};
+
+}  // namespace
+
+Graph fuse(const Graph& graph) { return Fuser(graph).run(); }
+
+}  // namespace turnout

@@ -1,0 +1,217 @@
+// The graph is walked from its outputs. Each node hears from its users how they index it, and joins
+// the group of the earliest if that computes each element about once. Later users then find it in
+// memory, so no cycle can form.
+#include "passes/fusion_groups.h"
+
+#include <algorithm>
+
+namespace turnout {
+namespace {
+
+constexpr int outside = -1;
+constexpr int no_axis = -1;
+constexpr std::size_t most_members = 128;
+
+/// How one user indexes a value.
+struct Use {
+  int group = outside;  // `outside` if the user needs the value in memory
+  int when = 0;         // the user's place in the order
+  /// For a regular use, the axis of the group's loop nest that indexes each axis of the value.
+  std::vector<int> axes;
+  int detour = 0;        // not 0 if the index takes a path of another kind, which this identifies
+  bool repeats = false;  // whether that path may visit an element several times
+
+  bool operator==(const Use&) const = default;
+};
+
+struct LoopNest {
+  Shape extents;
+  std::vector<int> reduced;
+};
+
+bool is_free_to_repeat(const Node& node) {
+  return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
+}
+
+bool is_fusable(const Node& node) {
+  return node.op == Op::contiguize || (node.op != Op::input && node.op != Op::constant && node.op != Op::bind &&
+                                       info(node.op).op_class < OpClass::control);
+}
+
+Shape without_ones(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+class Grouper {
+ public:
+  explicit Grouper(const Graph& graph) : graph_(graph), uses_(graph.nodes().size()) {
+    for (const Node& node : graph.nodes()) reduced_extents_.push_back(find_reduced_extents(node));
+    for (const Output& output : graph.outputs()) add_use(output.value, {outside, static_cast<int>(uses_.size())});
+  }
+
+  std::vector<FusionGroup> run() {
+    for (int i = static_cast<int>(uses_.size()); i-- > 0;) visit(i, std::move(uses_[i]));
+    return std::move(groups_);
+  }
+
+ private:
+  const Shape& operand_shape(const Node& node) const { return graph_.type(node.inputs[0]).shape; }
+
+  /// The extents that were reduced, if `node` is a reduction or is computed from one's result.
+  Shape find_reduced_extents(const Node& node) const {
+    Shape extents;
+    for (int axis = 0; node.op == Op::reduce && axis < node.type().rank(); ++axis) {
+      if (operand_shape(node)[axis] != node.type().shape[axis]) extents.push_back(operand_shape(node)[axis]);
+    }
+    for (const Value input : node.inputs) {
+      if (extents.empty() && (is_scalar(node.op) || node.op == Op::reshape)) extents = reduced_extents_[input.node];
+    }
+    return extents;
+  }
+
+  void add_use(Value value, const Use& use) {
+    std::vector<Use>& uses = uses_[value.node];
+    // Equal uses of a widely shared value come close together, and a duplicate is harmless.
+    const auto recent = uses.end() - std::min<std::ptrdiff_t>(std::ssize(uses), most_members);
+    if (std::find(recent, uses.end(), use) == uses.end()) uses.push_back(use);
+  }
+
+  void visit(int position, const std::vector<Use>& uses) {
+    const Node& node = graph_.nodes()[position];
+    const bool in_memory = std::ranges::count(uses, outside, &Use::group) != 0;
+    if (!is_fusable(node)) {
+      for (const Value input : node.inputs) add_use(input, {outside, position});
+    } else if (is_view(node.op) || (is_free_to_repeat(node) && !in_memory)) {
+      for (const Use& use : uses) take(position, use);
+    } else if (const Use* first = joinable_use(position, uses)) {
+      if (uses.size() > 1) groups_[first->group].outputs.push_back(position);
+      take(position, *first);
+    } else {
+      start_group(position);
+    }
+  }
+
+  void start_group(int position) {
+    const Shape& shape = graph_.nodes()[position].type().shape;
+    Use use{static_cast<int>(groups_.size()), position};
+    for (int axis = 0; axis < std::ssize(shape); ++axis) use.axes.push_back(shape[axis] == 1 ? no_axis : axis);
+    groups_.push_back({.root = position, .outputs = {position}});
+    nests_.push_back({shape});
+    take(position, use);
+  }
+
+  /// The axes of the loop nest along which a regular use stays on one element.
+  std::vector<int> missing_axes(const Use& use) const {
+    const Shape& extents = nests_[use.group].extents;
+    std::vector<int> missing;
+    for (int axis = 0; axis < std::ssize(extents); ++axis) {
+      if (extents[axis] != 1 && std::ranges::count(use.axes, axis) == 0) missing.push_back(axis);
+    }
+    return missing;
+  }
+
+  const Use* joinable_use(int position, const std::vector<Use>& uses) const {
+    const Use& use = *std::ranges::min_element(uses, {}, &Use::when);
+    if (use.group == outside || std::ranges::count(uses, use.when, &Use::when) > 1) return nullptr;
+    const Node& node = graph_.nodes()[position];
+    const FusionGroup& group = groups_[use.group];
+    const LoopNest& nest = nests_[use.group];
+    if (group.members.size() >= most_members) return nullptr;
+    if (use.detour != 0) {
+      const bool simple = uses.size() == 1 && node.op != Op::reduce && !is_contraction(node.op);
+      return simple && !use.repeats ? &use : nullptr;
+    }
+
+    // A group has one contraction, or reductions that all run over the same axes.
+    const std::vector<int> missing = missing_axes(use);
+    const bool is_plain = group.contraction < 0 && nest.reduced.empty();
+    if (is_contraction(node.op)) return is_plain && missing.empty() ? &use : nullptr;
+    if (missing.empty()) return node.op != Op::reduce || is_plain ? &use : nullptr;
+    if (missing == nest.reduced && node.op != Op::reduce) return &use;
+    Shape extents;
+    for (const int axis : missing) extents.push_back(nest.extents[axis]);
+    return (is_plain || missing == nest.reduced) && extents == reduced_extents_[position] ? &use : nullptr;
+  }
+
+  /// Makes the node a member of the group of `use`, and tells its operands how it indexes them.
+  void take(int position, Use use) {
+    const Node& node = graph_.nodes()[position];
+    if (use.group == outside) return add_use(node.inputs[0], use);
+    FusionGroup& group = groups_[use.group];
+    if (group.members.empty() || group.members.back() != position) group.members.push_back(position);
+
+    if (is_contraction(node.op)) {
+      group.contraction = position;
+      use = {outside, group.root};
+    } else if (is_view(node.op)) {
+      use = through_view(node, use);
+    } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
+      if (use.detour == 0) note_row(node, use);
+    } else {
+      use = detour(use, node.op != Op::pad);
+    }
+    for (const Value input : node.inputs) {
+      // A gather's operands are indexed in different ways even where they are one value.
+      add_use(input, node.op == Op::gather ? detour(use, true) : use);
+    }
+  }
+
+  /// Records which axes the group reduces. A reduction passes its use on over those axes too.
+  void note_row(const Node& node, Use& use) {
+    LoopNest& nest = nests_[use.group];
+    if (std::vector<int> missing = missing_axes(use); !missing.empty()) nest.reduced = std::move(missing);
+    if (node.op != Op::reduce) return;
+    const bool extends = nest.reduced.empty();
+    for (std::size_t axis = 0, next = 0; axis < use.axes.size(); ++axis) {
+      if (operand_shape(node)[axis] == node.type().shape[axis]) continue;
+      if (extends) {
+        nest.reduced.push_back(static_cast<int>(nest.extents.size()));
+        nest.extents.push_back(operand_shape(node)[axis]);
+      }
+      use.axes[axis] = nest.reduced[next++];
+    }
+  }
+
+  Use detour(const Use& use, bool repeats) {
+    return {use.group, use.when, {}, ++detours_, repeats || use.repeats || (use.detour == 0 && !missing_axes(use).empty())};
+  }
+
+  Use through_view(const Node& node, const Use& use) {
+    const Shape& from = operand_shape(node);
+    const Shape& to = node.type().shape;
+    bool regular = node.op == Op::permute || (node.op == Op::reshape && without_ones(from) == without_ones(to));
+    if (node.op == Op::broadcast) {
+      regular = std::ranges::equal(from, to, [](const Size& a, const Size& b) { return a == 1 || a == b; });
+    }
+    if (use.detour != 0 || !regular) return detour(use, node.op == Op::broadcast || node.op == Op::window);
+
+    Use inner = use;
+    inner.axes.assign(from.size(), no_axis);
+    auto next = use.axes.begin();
+    for (std::size_t axis = 0; axis < from.size(); ++axis) {
+      if (node.op == Op::permute) {
+        inner.axes[node.attributes.sizes("axes")[axis].value()] = use.axes[axis];
+      } else if (from[axis] != 1 && node.op == Op::broadcast) {
+        inner.axes[axis] = use.axes[axis];
+      } else if (from[axis] != 1) {
+        next = std::find_if(next, use.axes.end(), [](int found) { return found != no_axis; });
+        inner.axes[axis] = *next++;
+      }
+    }
+    return inner;
+  }
+
+  const Graph& graph_;
+  std::vector<std::vector<Use>> uses_;
+  std::vector<Shape> reduced_extents_;
+  std::vector<FusionGroup> groups_;
+  std::vector<LoopNest> nests_;
+  int detours_ = 0;
+};
+
+}  // namespace
+
+std::vector<FusionGroup> find_fusion_groups(const Graph& graph) { return Grouper(graph).run(); }
+
+}  // namespace turnout

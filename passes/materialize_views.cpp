@@ -1,0 +1,48 @@
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+std::vector<bool> find_contraction_operands(const Graph& graph) {
+  std::vector<bool> feeds(graph.nodes().size());
+  for (std::size_t i = feeds.size(); i-- > 0;) {
+    const Node& node = graph.nodes()[i];
+    if (!is_contraction(node.op) && !(is_view(node.op) && feeds[i])) continue;
+    for (const Value input : node.inputs) feeds[input.node] = true;
+  }
+  return feeds;
+}
+
+/// Whether a kernel that writes the base of `value` has thereby written `value`.
+bool fills_its_base(const Graph& graph, Value value) {
+  const Value base = view_base(graph, value);
+  const Op op = graph.node(base).op;
+  if (op == Op::input || op == Op::constant || op == Op::bind) return false;
+  const Shape& shape = graph.type(value).shape;
+  const std::optional<StridedView> view = strided_view(graph, value);
+  return view && view->is_dense(shape) && element_count(shape) == element_count(graph.type(base).shape);
+}
+
+}  // namespace
+
+Graph materialize_views(const Graph& graph) {
+  const std::vector<bool> feeds = find_contraction_operands(graph);
+  const auto keep_strided = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+    if (!is_view(node.op) || !feeds[position]) return std::nullopt;
+    Graph& result = builder.graph();
+    if (const Value view = result.add(node); strided_view(result, view)) return Values{view};
+    node.inputs[0] = builder.add(Op::contiguize, node.inputs);
+    return Values{result.add(std::move(node))};
+  };
+  std::set<Value> taken;
+  const auto give_buffer = [&](GraphBuilder& builder, Value output) {
+    const Graph& result = builder.graph();
+    if (fills_its_base(result, output) && taken.insert(view_base(result, output)).second) return output;
+    return builder.add(Op::contiguize, {output});
+  };
+  return rewrite(graph, keep_strided, give_buffer);
+}
+
+}  // namespace turnout

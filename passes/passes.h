@@ -1,0 +1,42 @@
+// Each pass takes a graph and returns one that computes the same. pipeline.cpp has their order.
+#pragma once
+
+#include <span>
+
+#include "ir/graph.h"
+
+namespace turnout {
+
+/// Removes what an earlier compilation added, so that a dump of any stage compiles again.
+Graph unplan(const Graph& graph);
+/// Computes what depends only on constants and sizes.
+Graph fold_constants(const Graph& graph);
+Graph eliminate_common_subexpressions(const Graph& graph);
+Graph eliminate_dead_code(const Graph& graph);
+/// Finds layer norm, softmax and GELU where an exporter spelled them in primitives.
+Graph recognise_composites(const Graph& graph);
+/// Removes operations that do nothing, and moves views past the operations that follow them, where
+/// they cancel. That keeps a convolutional network channels-last from end to end.
+Graph simplify(const Graph& graph);
+/// Moves a constant scale for each channel into the weights before it, and joins the biases.
+Graph fold_batch_norm(const Graph& graph);
+/// Spells in primitives the composites that the general schedules run as fast as a special one.
+Graph decompose(const Graph& graph);
+/// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot
+/// express on its way into a contraction, and on an output that has no buffer of its own.
+Graph materialize_views(const Graph& graph);
+/// Gathers all computation into `fused` nodes, each of which becomes one routine.
+Graph fuse(const Graph& graph);
+
+struct Pass {
+  std::string_view name;
+  Graph (*run)(const Graph&);
+};
+
+std::span<const Pass> pipeline();
+
+/// Runs the pipeline up to and including the pass called `last`, or all of it. The graph is
+/// verified, and cleared of dead code, after each pass.
+Graph run_pipeline(Graph graph, std::string_view last = {});
+
+}  // namespace turnout

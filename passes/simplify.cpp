@@ -1,0 +1,241 @@
+// Every node goes through `Simplifier::add`, and so does every node that a rule makes. Operands are
+// therefore simple already, and one walk over the graph suffices. No rule changes which results
+// are NaN or infinite: x * 0 stays, and so does a cast there and back.
+#include <algorithm>
+#include <cmath>
+
+#include "ir/constants.h"
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+using Match = std::optional<Value>;
+
+template <typename List>
+List reordered(const List& list, const Extents& axes) {
+  List result;
+  for (const int64_t axis : axes) result.push_back(list[axis]);
+  return result;
+}
+
+Extents inverse(const Extents& axes) {
+  Extents result(axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i) result[axes[i]] = static_cast<int64_t>(i);
+  return result;
+}
+
+bool all_are(const Shape& sizes, int64_t value) {
+  return std::ranges::all_of(sizes, [&](const Size& size) { return size == value; });
+}
+
+class Simplifier {
+ public:
+  Simplifier(Graph& graph, std::string name) : graph_(graph), name_(std::move(name)) {}
+
+  /// `node` has its types.
+  Value add(const Node& node) {
+    if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return graph_.add(node);
+    if (does_nothing(node)) return node.inputs[0];
+    for (const auto rule : {&Simplifier::merge_views, &Simplifier::arithmetic, &Simplifier::contraction,
+                            &Simplifier::sink_broadcast, &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
+      if (const Match simpler = (this->*rule)(node)) return *simpler;
+    }
+    return graph_.add(node);
+  }
+
+ private:
+  // Copies, since adding a node invalidates references.
+  Node at(Value value) const { return graph_.node(value); }
+  Op op_of(Value value) const { return graph_.node(value).op; }
+  Value source(Value value) const { return graph_.node(value).inputs[0]; }
+  Shape shape(Value value) const { return graph_.type(value).shape; }
+
+  Value make(Op op, Values inputs, Shape result, Attributes attributes = {}) {
+    const DType dtype = graph_.type(inputs[0]).dtype;
+    return add({op, std::move(inputs), std::move(attributes), {{dtype, std::move(result)}}, name_});
+  }
+  Value permute(Value x, const Extents& axes) {
+    return make(Op::permute, {x}, reordered(shape(x), axes), {{"axes", to_shape(axes)}});
+  }
+  Value fill(const Array& element, const Shape& result) {
+    const Value one = graph_.add({Op::constant, {}, {{"value", Array(element.dtype(), Extents(result.size(), 1), element.bytes())}}, {}, name_});
+    return shape(one) == result ? one : graph_.add({Op::broadcast, {one}, {}, {{element.dtype(), result}}, name_});
+  }
+  /// `node` on other operands, with the result in another shape.
+  Value remake(Node node, Values inputs, Shape result) {
+    node.inputs = std::move(inputs);
+    node.types[0].shape = std::move(result);
+    return add(node);
+  }
+
+  bool does_nothing(const Node& node) const {
+    if (node.inputs.size() != 1 || graph_.type(node.inputs[0]) != node.type()) return false;
+    switch (node.op) {
+      case Op::reshape:
+      case Op::broadcast:
+      case Op::cast:
+      case Op::concat:
+      case Op::pad:
+      case Op::reduce: return true;
+      case Op::permute: return std::ranges::is_sorted(node.attributes.integers("axes"));
+      case Op::slice: return all_are(node.attributes.sizes("starts"), 0) && all_are(node.attributes.sizes("steps"), 1);
+      default: return false;
+    }
+  }
+
+  Match merge_views(const Node& node) {
+    if (!is_view(node.op)) return {};
+    const Value x = node.inputs[0];
+    const Shape& result = node.type().shape;
+    if (const std::optional<Array> element = splat(graph_, x)) return fill(*element, result);
+    if (op_of(x) == node.op && (node.op == Op::reshape || node.op == Op::broadcast)) {
+      return make(node.op, {source(x)}, result);
+    }
+    if (node.op != Op::permute) return {};
+    const Extents axes = node.attributes.integers("axes");
+    if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).attributes.integers("axes"), axes));
+    if (op_of(x) == Op::broadcast) return make(Op::broadcast, {permute(source(x), axes)}, result);
+    Extents moved = axes;
+    std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
+    return std::ranges::is_sorted(moved) ? Match(make(Op::reshape, {x}, result)) : Match();
+  }
+
+  Match arithmetic(const Node& node) {
+    if (!is_scalar(node.op)) return {};
+    const Value a = node.inputs.front();
+    const Value b = node.inputs.back();
+    const DType dtype = node.type().dtype;
+    const auto number = [&](Value value) {
+      const std::optional<Array> element = splat(graph_, value);
+      return element && is_real(element->dtype()) ? element->real(0) : NAN;
+    };
+    const auto times = [&](Value x, Value y) { return make(Op::multiply, {x, y}, shape(x)); };
+    switch (node.op) {
+      case Op::negative:
+      case Op::logical_not: return op_of(a) == node.op ? Match(source(a)) : Match();
+      case Op::select:
+        if (std::isnan(number(a))) return {};
+        return number(a) != 0 ? node.inputs[1] : b;
+      case Op::add: return is_integer(dtype) && number(b) == 0 ? Match(a) : Match();  // -0 + 0 is +0
+      case Op::multiply:
+        if (number(a) == 1) return b;
+        return number(b) == 1 ? Match(a) : Match();
+      case Op::divide: {
+        int exponent = 0;
+        if (!is_float(dtype) || std::frexp(number(b), &exponent) != 0.5 || std::abs(exponent) > 12) return {};
+        return times(a, fill(Array::of_reals(dtype, {}, {1 / number(b)}), shape(a)));
+      }
+      case Op::pow:
+        if (number(b) == 1) return a;
+        if (number(b) == 2) return times(a, a);
+        return number(b) == 3 ? Match(times(times(a, a), a)) : Match();
+      default: return {};
+    }
+  }
+
+  Match contraction(const Node& node) {
+    if (node.op == Op::matmul && op_of(node.inputs[1]) == Op::broadcast) {
+      // One right operand for the whole batch: the batch joins the rows.
+      const Value shared = source(node.inputs[1]);
+      const Shape full = shape(node.inputs[1]);
+      const Shape matrix(full.end() - 2, full.end());
+      Shape expected(full.size() - 2, 1);
+      expected.insert(expected.end(), matrix.begin(), matrix.end());
+      if (shape(shared) != expected) return {};
+      return remake(node, {node.inputs[0], make(Op::reshape, {shared}, matrix)}, node.type().shape);
+    }
+    if (node.op != Op::conv || op_of(node.inputs[0]) != Op::pad) return {};
+    const Node pad = at(node.inputs[0]);
+    if (pad.attributes.array("value").real(0) != 0) return {};
+    Node conv = node;
+    for (const char* side : {"before", "after"}) {
+      const Shape& extra = pad.attributes.sizes(side);
+      if (extra.front() != 0 || extra.back() != 0) return {};
+      Shape& own = std::get<Shape>(conv.attributes.at(side));
+      for (std::size_t i = 0; i < own.size(); ++i) own[i] += extra[i + 1];
+    }
+    return remake(conv, {pad.inputs[0], node.inputs[1]}, node.type().shape);
+  }
+
+  /// Computes before broadcasting, where all operands repeat along an axis.
+  Match sink_broadcast(const Node& node) {
+    const auto repeats = [&](Value input) { return op_of(input) == Op::broadcast; };
+    if (!is_scalar(node.op) || !std::ranges::all_of(node.inputs, repeats)) return {};
+    Shape smaller = node.type().shape;
+    for (std::size_t axis = 0; axis < smaller.size(); ++axis) {
+      const auto is_one = [&](Value input) { return graph_.type(source(input)).shape[axis] == 1; };
+      if (std::ranges::all_of(node.inputs, is_one)) smaller[axis] = 1;
+    }
+    if (smaller == node.type().shape) return {};
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(make(Op::broadcast, {source(input)}, smaller));
+    return make(Op::broadcast, {remake(node, inputs, smaller)}, node.type().shape);
+  }
+
+  /// The first operand that is a `view` of something computed at run time.
+  Match leading_view(const Node& node, Op view) const {
+    const auto found = std::ranges::find_if(
+        node.inputs, [&](Value input) { return op_of(input) == view && !is_constant(graph_, input); });
+    return found == node.inputs.end() ? Match() : Match(*found);
+  }
+
+  Match sink_permute(const Node& node) {
+    const bool commutes = is_scalar(node.op) || node.op == Op::reduce || node.op == Op::pad ||
+                          node.op == Op::concat || node.op == Op::slice;
+    const Match leader = commutes ? leading_view(node, Op::permute) : Match();
+    // Windows overlap, so their order says nothing of how memory is laid out.
+    if (!leader || op_of(source(*leader)) == Op::window) return {};
+    const Extents axes = at(*leader).attributes.integers("axes");
+    if (!std::ranges::all_of(node.inputs, [&](Value input) {
+          return op_of(input) == Op::broadcast || is_constant(graph_, input) ||
+                 (op_of(input) == Op::permute && at(input).attributes.integers("axes") == axes);
+        })) {
+      return {};
+    }
+    const Extents back = inverse(axes);
+    Node inner = node;
+    for (auto& [name, attribute] : inner.attributes) {
+      Shape* list = std::get_if<Shape>(&attribute);
+      if (list && (name == "axes" || name == "axis")) {
+        *list = to_shape(normalize_axes(reordered(axes, evaluate(*list)), std::ssize(axes)));
+      } else if (list) {
+        *list = reordered(*list, back);  // one entry an axis
+      }
+    }
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(permute(input, back));
+    return permute(remake(inner, inputs, reordered(node.type().shape, back)), axes);
+  }
+
+  /// Brings a scalar operation next to the one before the reshape, so that they can fuse.
+  Match sink_reshape(const Node& node) {
+    const Match leader = is_scalar(node.op) ? leading_view(node, Op::reshape) : Match();
+    if (!leader) return {};
+    const Shape before = shape(source(*leader));
+    if (!std::ranges::all_of(node.inputs, [&](Value input) {
+          return splat(graph_, input) || (op_of(input) == Op::reshape && shape(source(input)) == before);
+        })) {
+      return {};
+    }
+    Values inputs;
+    for (const Value input : node.inputs) inputs.push_back(make(Op::reshape, {input}, before));
+    return make(Op::reshape, {remake(node, inputs, before)}, node.type().shape);
+  }
+
+  Graph& graph_;
+  std::string name_;
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+    if (node.types.size() != 1) return std::nullopt;
+    return Values{Simplifier(builder.graph(), node.name).add(node)};
+  });
+}
+
+}  // namespace turnout

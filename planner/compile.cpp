@@ -1,0 +1,91 @@
+#include "planner/compile.h"
+
+#include <oneapi/tbb/parallel_for.h>
+
+#include "backends/abi.h"
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "kernels/cache.h"
+#include "kernels/lower.h"
+#include "passes/passes.h"
+#include "planner/packing.h"
+#include "planner/plan_builder.h"
+#include "planner/routing.h"
+
+namespace turnout {
+namespace {
+
+/// Returns how many kernels were not in the cache.
+int compile_kernels(PlanDraft& draft, const Target& target, const kernels::Cache& cache) {
+  std::atomic<int> compiled = 0;
+  tbb::parallel_for(std::size_t{0}, draft.sources.size(), [&](std::size_t i) {
+    std::optional<Bytes> code = cache.find(draft.sources[i], target);
+    if (!code) {
+      code = Bytes::copy_of(kernels::lower(draft.sources[i], target));
+      cache.store(draft.sources[i], target, code->text());
+      ++compiled;
+    }
+    draft.plan.code[i].bytes = *code;
+  });
+  return compiled;
+}
+
+/// All in one block, which huge pages can then cover.
+void pack_constants(PlanDraft& draft, const Graph& graph) {
+  std::vector<int64_t> offsets = {0};
+  std::vector<int64_t> sizes;
+  for (const auto& [value, panel] : draft.constants) {
+    sizes.push_back(packed_bytes(graph.type(value), panel).value());
+    offsets.push_back((offsets.back() + round_up(sizes.back(), abi::buffer_alignment)).value());
+  }
+  const Bytes block = Bytes::allocate(offsets.back());
+  draft.plan.constants.resize(sizes.size());
+  tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
+    draft.plan.constants[i] = block.slice(offsets[i], sizes[i]);
+    pack_constant(graph, draft.constants[i].value, draft.constants[i].panel, draft.plan.constants[i]);
+  });
+}
+
+}  // namespace
+
+RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates, const CompileOptions& options) {
+  graph = run_pipeline(std::move(graph));
+  std::optional<Routing> best;
+  std::size_t chosen = 0;
+  std::vector<std::string> refusals;
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    try {
+      Routing routing = route(graph, candidates[i], options);
+      log(LogLevel::info, "predicted on {}: {:.3f} ms", candidates[i].name, routing.seconds * 1e3);
+      if (best && best->seconds <= routing.seconds) continue;
+      best = std::move(routing);
+      chosen = i;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+      log(LogLevel::info, "{} cannot run it: {}", candidates[i].name, error.what());
+      if (std::ranges::count(refusals, error.what()) == 0) refusals.emplace_back(error.what());
+    }
+  }
+  if (!best) fail(ErrorCode::unsupported, "{}", fmt::join(refusals, "; "));
+  return {std::move(best->graph), chosen};
+}
+
+Compilation compile(Graph graph, std::span<const Destination> candidates, const CompileOptions& options) {
+  Stopwatch clock;
+  const auto lap = [&](std::string_view stage) {
+    log(LogLevel::info, "{}: {:.1f} ms", stage, std::exchange(clock, {}).milliseconds());
+  };
+  const RoutedGraph routed = optimize_and_route(std::move(graph), candidates, options);
+  const Destination& destination = candidates[routed.destination];
+  lap("passes and routing");
+  PlanDraft draft = draft_plan(routed.graph, destination, options);
+  lap("generating kernels");
+  const int compiled = compile_kernels(draft, destination.target, kernels::Cache(options.cache_folder));
+  lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
+  pack_constants(draft, routed.graph);
+  lap("packing constants");
+  validate(draft.plan);
+  return {std::move(draft.plan), routed.destination, compiled};
+}
+
+}  // namespace turnout

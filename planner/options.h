@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "backends/target.h"
+#include "contracts/binding_table.h"
+
+namespace turnout {
+
+struct CompileOptions {
+  BindingTable bindings = BindingTable::built_in();
+  /// Admits only kernels whose results repeat bit for bit.
+  bool deterministic = false;
+  /// Where compiled kernels are kept; empty for nowhere.
+  std::filesystem::path cache_folder;
+};
+
+/// A device that a graph may be compiled for.
+struct Destination {
+  std::string name;
+  Target target;
+};
+
+}  // namespace turnout

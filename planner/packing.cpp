@@ -1,0 +1,65 @@
+#include "planner/packing.h"
+
+#include <cstring>
+
+#include "ir/constants.h"
+#include "ir/views.h"
+
+namespace turnout {
+namespace {
+
+void copy_in_pieces(const Bytes& source, const Bytes& destination) {
+  constexpr std::size_t piece_bytes = 2 << 20;
+  for (std::size_t done = 0; done < source.size(); done += piece_bytes) {
+    const Bytes piece = source.slice(done, std::min(piece_bytes, source.size() - done));
+    std::memcpy(destination.data() + done, piece.data(), piece.size());
+    piece.evict();
+  }
+}
+
+void pack_panels(const Array& source, Extents extents, Extents strides, int64_t offset, int64_t panel,
+                 std::byte* destination) {
+  const int64_t width = byte_width(source.dtype());
+  const int64_t whole = extents.back() / panel;
+  const int64_t rest = extents.back() % panel;
+  extents.back() = panel;
+  const int64_t rows = element_count(extents) / panel;
+  extents.insert(extents.begin(), whole);
+  strides.insert(strides.begin(), panel * strides.back());
+  copy_strided(destination, source, extents, strides, offset);
+  if (rest == 0) return;
+
+  extents.front() = 1;
+  extents.back() = rest;
+  const Array last(source.dtype(), extents);
+  copy_strided(last.bytes().data(), source, extents, strides, offset + (whole * strides.front()));
+  destination += whole * rows * panel * width;
+  std::memset(destination, 0, rows * panel * width);
+  for (int64_t row = 0; row < rows; ++row) {
+    std::memcpy(destination + (row * panel * width), last.bytes().data() + (row * rest * width), rest * width);
+  }
+}
+
+}  // namespace
+
+Size packed_bytes(TensorType type, int64_t panel) {
+  if (panel != 0) type.shape.back() = round_up(type.shape.back(), panel);
+  return type.bytes();
+}
+
+void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& destination) {
+  const Shape& shape = graph.type(value).shape;
+  std::optional<StridedView> view = strided_view(graph, value);
+  const Array source = view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
+  if (!view) view = {{}, dense_strides(shape), 0};
+  if (panel != 0) {
+    pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel, destination.data());
+  } else if (view->is_dense(shape)) {
+    copy_in_pieces(source.bytes().slice(0, destination.size()), destination);
+  } else {
+    copy_strided(destination.data(), source, evaluate(shape), evaluate(view->strides), view->offset.value());
+  }
+  source.bytes().evict();
+}
+
+}  // namespace turnout

@@ -1,0 +1,19 @@
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+
+add_library(turnout_run_flags OBJECT common/run_flags.cpp)
+target_link_libraries(turnout_run_flags PUBLIC turnout_settings CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(turnout_run_flags PRIVATE TURNOUT_VERSION="${PROJECT_VERSION}")
+
+file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(turnout_cli ${sources})
+set_target_properties(turnout_cli PROPERTIES OUTPUT_NAME turnout)
+target_link_libraries(turnout_cli PRIVATE turnout turnout_run_flags)
+
+add_executable(turnout-run runner/main.cpp)
+target_link_libraries(turnout-run PRIVATE ${runtime_folders} turnout_arrays turnout_run_flags)
+
+# Argument parsing and reports gain nothing from the optimizer, which is slow on their headers.
+foreach(target turnout_run_flags turnout_cli turnout-run)
+  target_compile_options(${target} PRIVATE -O0)
+endforeach()

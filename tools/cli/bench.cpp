@@ -1,0 +1,97 @@
+#include <algorithm>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <random>
+
+#include "base/stopwatch.h"
+#include "tools/cli/commands.h"
+
+namespace turnout::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+/// Integers are 0 or 1, which are valid as indices and as masks.
+std::vector<Array> random_inputs(std::span<const Port> ports) {
+  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed): runs must be comparable
+  std::normal_distribution<double> normal;
+  std::vector<Array> arrays;
+  for (const auto& [name, type] : ports) {
+    Extents extents;
+    for (const Size& size : type.shape) extents.push_back(typical_value(size));
+    Array& array = arrays.emplace_back(type.dtype, extents);
+    for (int64_t i = 0, count = array.size(); i < count; ++i) {
+      array.set_real(i, is_float(type.dtype) ? normal(generator) : static_cast<double>(generator() % 2));
+    }
+  }
+  return arrays;
+}
+
+int64_t peak_resident_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (int64_t kilobytes = 0; word == "VmHWM:" && status >> kilobytes) return kilobytes * 1024;
+  }
+  fail(ErrorCode::io, "cannot read the peak memory from /proc/self/status");
+}
+
+Json measure(const Program& program, std::span<const Array> inputs, const BenchFlags& flags) {
+  const Stopwatch first;
+  program.run(inputs);
+  const double first_ms = first.milliseconds();
+  for (const Stopwatch warm_up; warm_up.milliseconds() < flags.seconds * 100;) program.run(inputs);
+  std::vector<double> times;
+  for (const Stopwatch total; times.size() < 5 || total.milliseconds() < flags.seconds * 1e3;) {
+    const Stopwatch one;
+    program.run(inputs);
+    times.push_back(one.milliseconds());
+  }
+  std::ranges::sort(times);
+
+  const SymbolValues symbols = bind_symbols(program.plan(), inputs);
+  Json result = {{"median_ms", times[times.size() / 2]},
+                 {"min_ms", times.front()},
+                 {"first_ms", first_ms},
+                 {"kernels", std::ranges::count_if(program.plan().steps, [&](const Plan::Step& step) {
+                    return step.kind != CommandKind::copy && step.tasks.evaluate(symbols) > 0;
+                  })}};
+  for (const Array& input : inputs) result["inputs"].push_back(to_string(input.type()));
+  if (!flags.steps) return result;
+  for (const auto& [step, microseconds, work] : program.time_steps(inputs)) {
+    result["steps"].push_back({{"node", step->node},
+                               {"kernel", step->kind == CommandKind::copy ? "copy" : step->contract},
+                               {"us", microseconds},
+                               {"operations", work}});
+  }
+  return result;
+}
+
+}  // namespace
+
+void bench(const ModelFlags& model, const BenchFlags& flags) {
+  const Stopwatch clock;
+  const Loaded loaded = model.load();
+  const double compile_ms = clock.milliseconds();
+  const Program& program = *loaded.program;
+
+  // Each archive is one set of inputs, and `--input` adds to them all.
+  Json runs;
+  for (std::size_t i = 0; i < std::max<std::size_t>(flags.inputs.archives.size(), 1); ++i) {
+    InputFlags set = flags.inputs;
+    if (!set.archives.empty()) set.archives = {flags.inputs.archives[i]};
+    const std::span<const Port> ports = program.plan().inputs;
+    runs.push_back(measure(program, set.empty() ? random_inputs(ports) : order_inputs(ports, set.read()), flags));
+  }
+  const Device& device = *program.devices().back();
+  const Json report = {{"median_ms", runs[0]["median_ms"]},
+                       {"compile_ms", compile_ms},
+                       {"peak_bytes", peak_resident_bytes()},
+                       {"kernels", runs[0]["kernels"]},
+                       {"compiled_kernels", loaded.compiled_kernels},
+                       {"device", device.info().name},
+                       {"device_bytes", device.allocated_bytes()},
+                       {"runs", runs}};
+  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace turnout::tools

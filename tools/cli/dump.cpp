@@ -1,0 +1,62 @@
+#include "base/scanner.h"
+#include "executor/plan_file.h"
+#include "ir/text.h"
+#include "passes/passes.h"
+#include "planner/compile.h"
+#include "planner/plan_builder.h"
+#include "tools/cli/commands.h"
+
+namespace turnout::tools {
+namespace {
+
+std::string mlir_of(const PlanDraft& draft) {
+  std::string text;
+  for (int code = 0; code < std::ssize(draft.sources); ++code) {
+    if (code > 0) text += "\n// -----\n\n";  // the marker at which mlir-opt splits its input
+    for (const Plan::Step& step : draft.plan.steps) {
+      if (step.kind != CommandKind::kernel || step.code != code) continue;
+      text += fmt::format("// {} for {}\n", step.contract, quote(step.node));
+    }
+    text += draft.sources[code];
+  }
+  return text;
+}
+
+std::string text_of(const ModelFlags& model, const DumpFlags& flags) {
+  if (model.is_plan() && flags.format == "plan") return summarize(load_plan(model.path));
+  const bool routed = flags.after.empty() || flags.after == "route";
+  if (!routed && flags.format != "text") {
+    fail(ErrorCode::invalid_argument, "the {} format exists only after routing", flags.format);
+  }
+  const bool whole = !flags.file.empty();  // a terminal has no use for the weights
+  Graph graph = model.read_graph();
+  if (flags.after == "import") return print_graph(graph, whole);
+  if (!routed) return print_graph(run_pipeline(std::move(graph), flags.after), whole);
+
+  const std::vector<Destination> candidates = model.destinations(flags.target);
+  const CompileOptions options = model.options();
+  const RoutedGraph result = optimize_and_route(std::move(graph), candidates, options);
+  if (flags.format == "text") return print_graph(result.graph, whole);
+  const PlanDraft draft = draft_plan(result.graph, candidates[result.destination], options);
+  return flags.format == "mlir" ? mlir_of(draft) : summarize(draft.plan);
+}
+
+}  // namespace
+
+std::vector<std::string> stage_names() {
+  std::vector<std::string> names = {"import"};
+  for (const Pass& pass : pipeline()) names.emplace_back(pass.name);
+  names.emplace_back("route");
+  return names;
+}
+
+void dump(const ModelFlags& model, const DumpFlags& flags) {
+  const std::string text = text_of(model, flags);
+  if (flags.file.empty()) {
+    fmt::print("{}", text);
+  } else {
+    write_file(flags.file, text);
+  }
+}
+
+}  // namespace turnout::tools

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "executor/program.h"
+#include "ir/graph.h"
+#include "planner/options.h"
+#include "tools/common/run_flags.h"
+
+namespace turnout::tools {
+
+/// A model that is ready to run.
+struct Loaded {
+  std::unique_ptr<Program> program;
+  int compiled_kernels = 0;
+};
+
+/// The flags that say which model to compile, and how.
+struct ModelFlags {
+  std::string path;
+  DeviceFlags device;
+  std::vector<std::string> dims;
+  std::vector<std::string> contract_folders;
+  bool deterministic = false;
+
+  void add_to(CLI::App& command);
+
+  bool is_plan() const;
+  Graph read_graph() const;
+  CompileOptions options() const;
+  /// What `--target` names, which need not be present, or without one what `--device` admits.
+  std::vector<Destination> destinations(std::string_view target) const;
+  Loaded load() const;
+};
+
+BindingTable read_bindings(const std::vector<std::string>& folders);
+
+}  // namespace turnout::tools

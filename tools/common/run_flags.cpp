@@ -1,0 +1,124 @@
+#include "tools/common/run_flags.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "formats/arrays/npy.h"
+
+namespace turnout::tools {
+namespace {
+
+struct Summary {
+  double low = INFINITY, high = -INFINITY, mean = 0;
+  int64_t nans = 0;
+  std::vector<double> first;
+
+  explicit Summary(const Array& array) {
+    const int64_t count = array.size();
+    for (int64_t i = 0; i < count; ++i) {
+      const double value = array.real(i);
+      if (i < 6) first.push_back(value);
+      nans += std::isnan(value) ? 1 : 0;
+      low = std::fmin(low, value);
+      high = std::fmax(high, value);
+      mean += value / static_cast<double>(count);
+    }
+  }
+};
+
+int report(std::string message, int status) {
+  std::ranges::replace_if(message, [](char c) { return c == '\n' || c == '\r'; }, ' ');
+  fmt::print(stderr, "turnout: error: {}\n", message);
+  return status;
+}
+
+}  // namespace
+
+void DeviceFlags::add_to(CLI::App& command) {
+  command.add_option("--device", device, "auto, cpu, vulkan[:N] or cuda[:N]; of a comma list, the one predicted fastest");
+  command.add_option("--threads", threads, "CPU threads (default: all)")->check(CLI::Range(1, 1 << 16));
+}
+
+void InputFlags::add_to(CLI::App& command) {
+  command.add_option("--inputs", archives, "Arrays under the model's input names")->type_name("IN.npz")->allow_extra_args(false);
+  command.add_option("--input", arrays, "One input")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) { return text.find('=') == std::string::npos ? "expected NAME=FILE.npy" : ""; });
+}
+
+NamedArrays InputFlags::read() const {
+  NamedArrays all;
+  const auto add = [&](const std::string& name, const Array& array) {
+    if (!all.emplace(name, array).second) fail(ErrorCode::invalid_argument, "input '{}' is given twice", name);
+  };
+  for (const std::string& archive : archives) {
+    for (const auto& [name, array] : read_npz(archive)) add(name, array);
+  }
+  for (const std::string& entry : arrays) {
+    const std::size_t equals = entry.find('=');
+    add(entry.substr(0, equals), read_npy(entry.substr(equals + 1)));
+  }
+  return all;
+}
+
+void OutputFlags::add_to(CLI::App& command) {
+  command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")->type_name("OUT.npz");
+  command.add_flag("--json", json, "Print the summary as JSON");
+}
+
+void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> arrays) const {
+  NamedArrays named;
+  nlohmann::ordered_json summaries = nlohmann::ordered_json::object();
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const Array& array = named[ports[i].name] = arrays[i];
+    if (!archive.empty() && !json) continue;
+    const Summary s(array);
+    if (json) {
+      summaries[ports[i].name] = {{"type", info(array.dtype()).name}, {"shape", array.extents()}, {"min", s.low},
+                                  {"max", s.high}, {"mean", s.mean}, {"nans", s.nans}, {"first", s.first}};
+    } else if (s.first.empty()) {
+      fmt::print("{}: {}\n", ports[i].name, to_string(array.type()));
+    } else {
+      fmt::print("{}: {}  min {:.6g}  max {:.6g}  mean {:.6g}{}  [{:.6g}{}]\n", ports[i].name, to_string(array.type()),
+                 s.low, s.high, s.mean, s.nans == 0 ? "" : fmt::format("  {} NaN", s.nans), fmt::join(s.first, ", "),
+                 array.size() > std::ssize(s.first) ? ", ..." : "");
+    }
+  }
+  if (!archive.empty()) write_npz(archive, named);
+  if (json) fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void add_verbose_flag(CLI::App& command) {
+  command.add_flag_function(
+      "-v,--verbose", [](int64_t count) { set_log_level(count > 1 ? LogLevel::debug : LogLevel::info); },
+      "Log each stage; twice, also each pass and each choice of kernel");
+}
+
+int run_program(const char* name, const char* description, int argc, char** argv,
+                const std::function<void(CLI::App&)>& define) {
+  try {
+    CLI::App app(description, name);
+    app.set_version_flag("--version", TURNOUT_VERSION);
+    define(app);
+    try {
+      app.parse(argc, argv);
+    } catch (const CLI::Success& request) {
+      return app.exit(request);
+    }
+    return std::fflush(stdout) == 0 ? 0 : report("cannot write to standard output", 1);
+  } catch (const CLI::Error& error) {
+    return report(fmt::format("{} (see {} --help)", error.what(), name), 2);
+  } catch (const std::bad_alloc&) {
+    return report("out of memory", 1);
+  } catch (const std::exception& error) {
+    return report(error.what(), 1);
+  }
+}
+
+}  // namespace turnout::tools
