@@ -38,3 +38,7 @@ target_link_libraries(turnout PUBLIC turnout_settings PRIVATE
 target_link_options(turnout PRIVATE LINKER:--no-undefined)
 
 add_subdirectory(tools)
+if(TURNOUT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -96,7 +96,7 @@ Register maximum(const Register& a, const Register& b) {
   return is_float(a.dtype()) ? select(is_nan(b), b, larger) : larger;
 }
 
-Register is_nan(const Register& a) { return binary("cmpf uno,", a, a, true); }
+Register is_nan(const Register& a) { return a.builder->test_nan(a); }
 
 Register convert(const Register& a, DType to) {
   const DType from = a.dtype();

@@ -77,6 +77,10 @@ Register Builder::word(const Argument& wanted) {
   return argument(static_cast<int>(found - arguments_.begin()));
 }
 
+Register Builder::conceal(const Register& value) {
+  return select(equal(word({Argument::none, 0}), 0), value, like(value, 1));
+}
+
 Pointer Builder::buffer(int number, DType element) { return {to_address(word({number})), element}; }
 
 Registers Builder::loop(const Register& begin, const Register& end, int64_t step,
@@ -133,6 +137,10 @@ void Builder::if_then(const Register& condition, const std::function<void()>& th
 Register Builder::math(std::string_view name, const Registers& operands) {
   const Type type = operands.front().type;
   return pure(type, fmt::format("math.{} {} : {}", name, fmt::join(operands, ", "), type), operands);
+}
+
+Register Builder::test_nan(const Register& value) {
+  return pure({DType::boolean, value.lanes()}, fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});
 }
 
 Register Builder::pure(Type type, const std::string& text, const Registers& operands) {

@@ -55,11 +55,13 @@ class Builder {
   /// `size` with its index variables taken from `variables`. What depends on none of them is left
   /// to the executor, and arrives as an argument.
   Register size(const Size& size, const Variables& variables = {}, std::optional<DType> as = {});
+  /// `value` in a form that no compiler can see through.
+  Register conceal(const Register& value);
   /// The buffer with this number in the routine.
   Pointer buffer(int number, DType element);
 
   using LoopBody = std::function<Registers(const Register& index, const Registers& carried)>;
-  Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
+  virtual Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
                  const LoopBody& body);
   void for_each(const Register& begin, const Register& end, int64_t step,
                 const std::function<void(const Register&)>& body);
@@ -73,6 +75,7 @@ class Builder {
   virtual void store(const Pointer& pointer, const Register& value) = 0;
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
+  virtual Register test_nan(const Register& value);
 
   /// An operation without side effects, whose `text` names `operands`.
   Register pure(Type type, const std::string& text, const Registers& operands);

@@ -23,6 +23,11 @@ std::optional<Register> both(const std::optional<Register>& a, const std::option
   return a ? a : b;
 }
 
+/// Booleans and narrow integers accumulate in 32 bits, which is how a GPU shares them best.
+Register widen(const Register& value) {
+  return byte_width(value.dtype()) < 4 ? convert(value, DType::i32) : value;
+}
+
 /// The reductions, grouped so that each group needs only the results of earlier ones.
 std::vector<std::vector<int>> reductions_by_sweep(const Formula& formula) {
   std::vector<std::vector<int>> sweeps;
@@ -73,7 +78,13 @@ Register Evaluator::compute(const Term& term) {
     case Kind::position: return position(term);
     case Kind::scalar: {
       Registers operands;
-      for (const int operand : term.operands) operands.push_back(value(operand));
+      for (const int operand : term.operands) {
+        const Term& source = formula_.terms[operand];
+        const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) && source.kind == Kind::literal &&
+                             source.literal.real(0) == 0;
+        // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
+        operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
+      }
       return term.op == Op::cast ? cast(operands[0], term.dtype) : apply_scalar(term.op, operands);
     }
     default: fail(ErrorCode::internal, "a schedule left out a reduction or a product");
@@ -189,7 +200,7 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row, const R
     Fold fold;
     for (const int i : reductions) {
       const Term& term = formula.terms[i];
-      fold.identity.push_back(splat(literal(builder, identity_of(term.op, term.dtype)), schedule.lanes));
+      fold.identity.push_back(splat(widen(literal(builder, identity_of(term.op, term.dtype))), schedule.lanes));
     }
     fold.merge = [&](Registers a, const Registers& b) {
       for (std::size_t i = 0; i < a.size(); ++i) a[i] = apply_scalar(formula.terms[reductions[i]].op, {a[i], b[i]});
@@ -199,14 +210,15 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row, const R
       Evaluator evaluator(builder, formula, point, results);
       Registers next;
       for (std::size_t i = 0; i < reductions.size(); ++i) {
-        const Register element = evaluator.value(formula.terms[reductions[i]].operands[0]);
+        const Register element = widen(evaluator.value(formula.terms[reductions[i]].operands[0]));
         next.push_back(point.mask ? select(*point.mask, element, fold.identity[i]) : element);
       }
       return fold.merge(so_far, next);
     };
     const Registers partial = schedule.sweep(fold);
     for (std::size_t i = 0; i < reductions.size(); ++i) {
-      results[reductions[i]] = schedule.finish(formula.terms[reductions[i]].op, partial[i]);
+      const Term& term = formula.terms[reductions[i]];
+      results[reductions[i]] = convert(schedule.finish(term.op, partial[i]), compute_type(term.dtype));
     }
   }
 

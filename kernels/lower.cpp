@@ -69,9 +69,7 @@ class Lowering {
     mlir::populateMathToSPIRVPatterns(types, patterns);
     mlir::populateVectorToSPIRVPatterns(types, patterns);
     mlir::populateSCFToSPIRVPatterns(types, loops, patterns);
-    mlir::ConversionTarget target(context_);
-    target.addLegalDialect<mlir::spirv::SPIRVDialect>();
-    convert(*module, target, std::move(patterns));
+    convert(*module, *mlir::SPIRVConversionTarget::get(environment), std::move(patterns));
 
     // Without this a driver may reassociate, which undoes the math functions' exact steps.
     module->walk([&](mlir::Operation* operation) {

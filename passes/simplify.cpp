@@ -39,7 +39,7 @@ class Simplifier {
   Value add(const Node& node) {
     if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return graph_.add(node);
     if (does_nothing(node)) return node.inputs[0];
-    for (const auto rule : {&Simplifier::merge_views, &Simplifier::arithmetic, &Simplifier::contraction,
+    for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic, &Simplifier::contraction,
                             &Simplifier::sink_broadcast, &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
       if (const Match simpler = (this->*rule)(node)) return *simpler;
     }
@@ -84,6 +84,16 @@ class Simplifier {
       case Op::slice: return all_are(node.attributes.sizes("starts"), 0) && all_are(node.attributes.sizes("steps"), 1);
       default: return false;
     }
+  }
+
+  /// No kernel has to cope with a size that is known to be zero.
+  Match empty(const Node& node) {
+    const auto& [dtype, result] = node.type();
+    if (!is_real(dtype) || node.op == Op::bind) return {};
+    if (element_count(result) == 0) return fill(identity_of(Op::add, dtype), result);
+    if (element_count(shape(node.inputs[0])) != 0) return {};
+    if (node.op == Op::reduce) return fill(identity_of(parse_op(node.attributes.text("combine")), dtype), result);
+    return node.op == Op::matmul ? Match(fill(identity_of(Op::add, dtype), result)) : Match();
   }
 
   Match merge_views(const Node& node) {

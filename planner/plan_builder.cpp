@@ -105,6 +105,7 @@ class PlanBuilder {
 
   void add_routine(Value value, const Graph& body) {
     const Node& node = graph_.node(value);
+    if (element_count(node.type().shape) == 0) return;
     const Contract& contract =
         *std::ranges::find(options_.bindings.contracts(), node.attributes.text("kernel"), &Contract::name);
     kernels::Request request{body, {}, target_};

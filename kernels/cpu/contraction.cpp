@@ -205,7 +205,8 @@ class CpuContraction {
 
   void emit_epilogue(const Register& first, const Register& end) {
     const Axis columns{name_of(c_.column), c_.columns};
-    const int lanes = c_.columns == 1 ? 1 : builder_.choose_lanes(c_.epilogue, columns, vectors_ & -vectors_);
+    const int dividing = lanes_ * (vectors_ & -vectors_);  // the largest power of two in a panel
+    const int lanes = c_.columns == 1 ? 1 : std::min(builder_.choose_lanes(c_.epilogue, columns, vectors_ & -vectors_), dividing);
     const Register end_column = minimum(first_column_ + number(panel_), number(c_.columns));
     builder_.for_each(first, end, 1, [&](const Register& row) {
       const auto step = [&](const Point& point, const Registers& none) {

@@ -103,16 +103,14 @@ class GpuLoops {
   /// Combines the members' values through shared memory, in rounds of a fixed order. Each member
   /// gets the result.
   Register across_team(Op op, Register value) {
-    const DType dtype = value.dtype();
-    const DType held = byte_width(dtype) < 4 ? DType::i32 : dtype;
     for (int count = team_; count > 1;) {
       const int remaining = count <= 16 ? 1 : count / 16;
-      const SharedArray array = scratch({held, value.lanes()});
-      builder_->store_shared(array, team_start_ + member_, convert(value, held));
+      const SharedArray array = scratch(value.type);
+      builder_->store_shared(array, team_start_ + member_, value);
       builder_->barrier();
       const Register first = team_start_ + (member_ & like(member_, remaining - 1));
       for (int i = 0; i < count; i += remaining) {
-        const Register other = convert(builder_->load_shared(array, first + i), dtype);
+        const Register other = builder_->load_shared(array, first + i);
         value = i == 0 ? other : apply_scalar(op, {value, other});
       }
       count = remaining;

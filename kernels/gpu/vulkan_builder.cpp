@@ -16,6 +16,13 @@ class VulkanBuilder : public GpuBuilder {
  public:
   using GpuBuilder::GpuBuilder;
 
+  /// MLIR's lowering to SPIR-V leaves the results of a loop undefined if it makes no pass.
+  Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
+                 const LoopBody& body) override {
+    const auto plain = [&] { return GpuBuilder::loop(begin, end, step, initial, body); };
+    return initial.empty() ? plain() : if_else(begin < end, plain, [&] { return initial; });
+  }
+
   Pointer offset(const Pointer& pointer, const Register& elements) override {
     return {pointer.address + convert(elements, DType::i64) * byte_width(pointer.element), pointer.element};
   }
@@ -45,6 +52,11 @@ class VulkanBuilder : public GpuBuilder {
     if (name != "roundeven") return GpuBuilder::math(name, operands);
     const Register& x = operands[0];
     return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
+  }
+
+  /// MLIR would choose OpUnordered, which Vulkan does not have.
+  Register test_nan(const Register& value) override {
+    return pure({DType::boolean, value.lanes()}, fmt::format("spirv.IsNan {} : {}", value, value.type), {value});
   }
 
  protected:

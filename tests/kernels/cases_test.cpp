@@ -1,0 +1,96 @@
+#include "tests/kernels/cases.h"
+
+#include <cstdlib>
+
+#include "ir/reference.h"
+#include "ir/text.h"
+#include "planner/compile.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+SymbolValues sizes(int64_t n, int64_t m, int64_t k) { return {{"n", n}, {"m", m}, {"k", k}}; }
+
+class Operations : public DeviceTest, public testing::WithParamInterface<std::tuple<Configuration, Case>> {
+ protected:
+  void SetUp() override { open(std::get<0>(GetParam())); }
+};
+
+TEST_P(Operations, MatchTheReference) {
+  const Case& tested = std::get<1>(GetParam());
+  for (const auto& [n, m, k] : {std::array{13, 67, 5}, std::array{8, 128, 132}, std::array{2, 0, 0}}) {
+    SCOPED_TRACE(fmt::format("static sizes {}, {}, {}", n, m, k));
+    check(tested.graph(n, m, k));
+  }
+  check(tested.symbolic_graph(), {sizes(1, 1, 1), sizes(7, 37, 139), sizes(12, 64, 16), sizes(0, 5, 3),
+                                  sizes(3, 0, 2), sizes(5, 3, 0)});
+}
+
+INSTANTIATE_TEST_SUITE_P(, Operations, testing::Combine(testing::ValuesIn(all_configurations()), testing::ValuesIn(all_cases())),
+                         [](const auto& test) { return std::get<0>(test.param).name + "_" + std::get<1>(test.param).name; });
+
+TEST(Cases, CoverEveryOperationThatHasAKernel) {
+  std::set<Op> seen;
+  for (const Case& tested : all_cases()) {
+    const Graph graph = tested.symbolic_graph();
+    for (const Node& node : graph.nodes()) seen.insert(node.op);
+  }
+  for (const OpInfo& op : all_ops()) {
+    EXPECT_TRUE(seen.contains(op.op) || op.op_class >= OpClass::control || op.op == Op::bind) << op.name;
+  }
+}
+
+TEST(Cases, KeepTheirMeaningWhenPlannedPrintedAndParsed) {
+  const std::array destinations = {Destination{"cpu", cpu_target("x86-64-v3", 2)}, Destination{"cuda", cuda_target(90)}};
+  for (const Case& tested : all_cases()) {
+    SCOPED_TRACE(tested.name);
+    const Graph graph = tested.symbolic_graph();
+    const std::vector<Array> inputs = random_inputs(graph, sizes(3, 5, 4));
+    for (const Destination& destination : destinations) {
+      const std::string text = print_graph(optimize_and_route(graph, {&destination, 1}, {}).graph);
+      const Graph parsed = parse_graph(text);
+      EXPECT_EQ(print_graph(parsed), text);
+      expect_all_close(evaluate_graph(parsed, inputs), evaluate_graph(graph, inputs));
+    }
+  }
+}
+
+std::vector<Plan::Code> code_of_all_cases(const Target& target) {
+  const Destination destination{"absent", target};
+  std::vector<Plan::Code> code;
+  for (const Case& tested : all_cases()) {
+    for (const Graph& graph : {tested.graph(8, 128, 132), tested.symbolic_graph()}) {
+      std::ranges::copy(compile(graph, {&destination, 1}, {}).plan.code, std::back_inserter(code));
+    }
+  }
+  return code;
+}
+
+bool succeeds(const std::string& command) {
+  return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor): a fixed command
+}
+
+TEST(Cases, AssembleForCuda) {
+  if (!succeeds("ptxas --version >/dev/null 2>&1")) GTEST_SKIP() << "ptxas is not installed";
+  const TemporaryFolder folder;
+  int count = 0;
+  for (const Plan::Code& code : code_of_all_cases(cuda_target(90))) {
+    write_file(folder.path() / fmt::format("{}.ptx", count++), code.bytes.text());
+  }
+  EXPECT_GT(count, std::ssize(all_cases()));
+  EXPECT_TRUE(succeeds(fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90 % -o %.cubin", folder.path().string())));
+}
+
+TEST(Cases, CompileForNeon) {
+  const std::vector<Plan::Code> code = code_of_all_cases(cpu_target("armv8-a", 4));
+  EXPECT_GT(code.size(), all_cases().size());
+  for (const Plan::Code& object : code) {
+    constexpr int machine_offset = 18;
+    constexpr int aarch64 = 183;
+    EXPECT_EQ(static_cast<int>(object.bytes.data()[machine_offset]), aarch64);
+  }
+}
+
+}  // namespace
+}  // namespace turnout::test
