@@ -53,7 +53,8 @@ Target vulkan_target(int multiprocessors) {
 }
 
 Target cuda_target(int capability, int multiprocessors) {
-  Target target = gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
+  Target target =
+      gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
   target.limits.max_groups = (int64_t{1} << 31) - 1;
   return target;
 }

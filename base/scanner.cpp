@@ -139,7 +139,8 @@ Size Scanner::factor(const SymbolLookup& lookup) {
 }
 
 int Scanner::line() const {
-  return 1 + static_cast<int>(std::ranges::count(text_.substr(0, position_ == skipped_to_ ? token_end_ : position_), '\n'));
+  return 1 + static_cast<int>(std::ranges::count(
+                 text_.substr(0, position_ == skipped_to_ ? token_end_ : position_), '\n'));
 }
 
 void Scanner::expected(std::string_view what) {

@@ -206,10 +206,11 @@ std::string Size::text() const {
   std::string text;
   const auto append = [&](int64_t coefficient, std::span<const AtomPointer> factors) {
     std::string digits = std::to_string(coefficient);
-    if (coefficient < 0) digits.erase(0, 1);
+    const bool subtracts = coefficient < 0 && coefficient != INT64_MIN;  // which has no negation
+    if (subtracts) digits.erase(0, 1);
     if (!text.empty()) {
-      text += coefficient < 0 ? " - " : " + ";
-    } else if (coefficient < 0) {
+      text += subtracts ? " - " : " + ";
+    } else if (subtracts) {
       text += '-';
     }
     const char* separator = "";

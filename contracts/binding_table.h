@@ -19,8 +19,8 @@ class BindingTable {
   void add_folder(const std::filesystem::path& folder);
 
   const std::vector<Contract>& contracts() const { return contracts_; }
-  std::vector<const Contract*> alternatives(std::string_view operation, std::span<const DType> types,
-                                            Backend backend) const;
+  std::vector<const Contract*> alternatives(std::string_view operation,
+                                            std::span<const DType> types, Backend backend) const;
 
  private:
   std::vector<Contract> contracts_;

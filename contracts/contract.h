@@ -52,7 +52,9 @@ struct Contract {
 
   std::string source;  // the file, for messages
 
-  Layout layout(std::size_t operand) const { return layouts[std::min(operand, layouts.size() - 1)]; }
+  Layout layout(std::size_t operand) const {
+    return layouts[std::min(operand, layouts.size() - 1)];
+  }
   /// The first condition that does not hold for every size that `facts` allow.
   std::optional<std::string> unmet_condition(const Facts& facts) const;
 };

@@ -23,13 +23,13 @@ class Hazards {
 
   bool must_wait(const std::vector<Range>& ranges) {
     constexpr std::size_t most_ranges = 256;  // keeps the search short on a wide graph
-    const bool waits =
-        running_.empty() || running_.size() > most_ranges ||
-        std::ranges::any_of(ranges, [&](const Range& a) {
-          return std::ranges::any_of(running_, [&](const Range& b) {
-            return a.memory == b.memory && (a.written || b.written) && a.start < b.end && b.start < a.end;
-          });
-        });
+    const bool waits = running_.empty() || running_.size() > most_ranges ||
+                       std::ranges::any_of(ranges, [&](const Range& a) {
+                         return std::ranges::any_of(running_, [&](const Range& b) {
+                           return a.memory == b.memory && (a.written || b.written) &&
+                                  a.start < b.end && b.start < a.end;
+                         });
+                       });
     if (waits) running_.clear();
     running_.insert(running_.end(), ranges.begin(), ranges.end());
     return waits;
@@ -103,7 +103,8 @@ std::vector<StepTime> Lane::time_steps(std::span<const Array> inputs) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const Stopwatch clock;
       recordings[i]->run();
-      times[i].microseconds = std::min(times[i].microseconds, clock.milliseconds() * 1e3 / repeats[i]);
+      times[i].microseconds =
+          std::min(times[i].microseconds, clock.milliseconds() * 1e3 / repeats[i]);
     }
   }
   return times;
@@ -143,8 +144,13 @@ Lane::Instance Lane::instantiate(const SymbolValues& symbols) {
       hazards = {};
     }
     Segment& segment = instance.segments.back();
-    Command command{step.kind,     step.kind == CommandKind::kernel ? loaded_.modules[step.code].get() : nullptr,
-                    step.function, {}, tasks, step.group_size, step.work.evaluate(symbols)};
+    Command command{step.kind,
+                    step.kind == CommandKind::kernel ? loaded_.modules[step.code].get() : nullptr,
+                    step.function,
+                    {},
+                    tasks,
+                    step.group_size,
+                    step.work.evaluate(symbols)};
     std::vector<Hazards::Range> ranges;
     for (const Plan::Argument& argument : step.arguments) {
       Word word;
@@ -153,7 +159,8 @@ Lane::Instance Lane::instantiate(const SymbolValues& symbols) {
         const int64_t bytes = buffer.bytes.evaluate(symbols);
         word = locate(argument.buffer, layout);
         if (buffer.device != step.device) {
-          segment.staged.push_back({word, loaded_.devices[step.device]->allocate(bytes, Access::host_too),
+          segment.staged.push_back({word,
+                                    loaded_.devices[step.device]->allocate(bytes, Access::host_too),
                                     bytes, !argument.written});
           word = {segment.staged.back().staging.get()};
         }
@@ -190,8 +197,8 @@ void Lane::throw_failed_check(const SymbolValues& symbols) const {
       abi::CheckSlot slot{};
       std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
       if (slot.failed == 0) continue;
-      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", plan_.checks[i].node,
-           slot.index, plan_.checks[i].extent.evaluate(symbols));
+      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}",
+           plan_.checks[i].node, slot.index, plan_.checks[i].extent.evaluate(symbols));
     }
   }
 }

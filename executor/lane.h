@@ -46,7 +46,7 @@ class Lane {
 
   const LoadedPlan& loaded_;
   const Plan& plan_;
-  std::vector<Memory> inputs_;   // pointed at the caller's arrays for each run
+  std::vector<Memory> inputs_;  // pointed at the caller's arrays for each run
   std::vector<Memory> outputs_;
   std::vector<std::unique_ptr<Memory>> arenas_;  // by device
   std::vector<std::unique_ptr<Memory>> checks_;  // by device

@@ -62,8 +62,9 @@ void fields(Archive& archive, T& value) {
 #undef FIELD
 
 template <typename T>
-constexpr bool is_plain = std::is_arithmetic_v<T> || std::is_enum_v<T> ||
-                          std::is_same_v<T, std::string> || std::is_same_v<T, std::set<std::string>>;
+constexpr bool is_plain =
+    std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::string> ||
+    std::is_same_v<T, std::set<std::string>>;
 
 struct Writer {
   std::vector<std::string_view> blobs;

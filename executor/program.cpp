@@ -20,7 +20,8 @@ int capability(std::string_view architecture) {
 
 void check_fit(const Plan::DeviceNeeds& needs, const Device& device) {
   const Target& target = device.target();
-  if (target.backend != needs.backend || capability(target.architecture) < capability(needs.architecture)) {
+  if (target.backend != needs.backend ||
+      capability(target.architecture) < capability(needs.architecture)) {
     fail(ErrorCode::device_unavailable, "the plan is for {} {}, but device '{}' is {}",
          name_of(needs.backend), needs.architecture, device.info().name, target.architecture);
   }
@@ -40,7 +41,8 @@ void upload_constants(LoadedPlan& loaded, int device) {
   int64_t bytes = 0;
   const auto flush = [&] {
     if (pending.empty()) return;
-    const Memory& block = *loaded.blocks.emplace_back(loaded.devices[device]->allocate(bytes, Access::device_only));
+    const Memory& block =
+        *loaded.blocks.emplace_back(loaded.devices[device]->allocate(bytes, Access::device_only));
     for (const std::size_t buffer : std::exchange(pending, {})) {
       loaded.constants[buffer].memory = &block;
       loaded.devices[device]->upload(block, loaded.constants[buffer].value,

@@ -47,7 +47,8 @@ class Program {
   mutable std::vector<std::unique_ptr<Lane>> idle_lanes_;
 };
 
-/// Opens the devices that `plan` names, or for its backend the one called `device` if that is given.
+/// Opens the devices that `plan` names, or for its backend the one called `device` if that is
+/// given.
 std::vector<std::shared_ptr<Device>> open_devices_for(const Plan& plan, std::string_view device,
                                                       int threads);
 

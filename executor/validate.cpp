@@ -24,7 +24,9 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
   };
   switch (buffer.storage) {
     case Storage::input: expect(holds_port(plan.inputs), "a buffer does not fit its input"); break;
-    case Storage::output: expect(holds_port(plan.outputs), "a buffer does not fit its output"); break;
+    case Storage::output:
+      expect(holds_port(plan.outputs), "a buffer does not fit its output");
+      break;
     case Storage::constant:
       expect(within(buffer.source, plan.constants) &&
                  buffer.bytes == static_cast<int64_t>(plan.constants[buffer.source].size()),
@@ -47,7 +49,8 @@ void check_step(const Plan& plan, const Plan::Step& step) {
     const Plan::Buffer& buffer = plan.buffers[argument.buffer];
     expect(buffer.device == step.device || (copies && buffer.device == 0),
            "a step reaches into another device without a copy");
-    expect(!argument.written || (buffer.storage != Storage::input && buffer.storage != Storage::constant),
+    expect(!argument.written ||
+               (buffer.storage != Storage::input && buffer.storage != Storage::constant),
            "a step writes to an input or a constant");
     expect(!copies || (argument.value == 0 && buffer.bytes == step.arguments.back().value),
            "a copy's two sides differ in size");
@@ -104,9 +107,11 @@ void check_arenas(const Plan& plan) {
 }  // namespace
 
 void validate(const Plan& plan) {
-  expect(!plan.devices.empty() && plan.devices[0].backend == Backend::cpu, "device 0 is not the host");
+  expect(!plan.devices.empty() && plan.devices[0].backend == Backend::cpu,
+         "device 0 is not the host");
   for (const auto& [input, symbols] : plan.value_bindings) {
-    expect(within(input, plan.inputs) && element_count(plan.inputs[input].type.shape) == std::ssize(symbols) &&
+    expect(within(input, plan.inputs) &&
+               element_count(plan.inputs[input].type.shape) == std::ssize(symbols) &&
                std::ranges::all_of(symbols, [](const Size& s) { return s.as_symbol() != nullptr; }),
            "symbols do not fit the input that gives their values");
   }

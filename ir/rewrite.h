@@ -8,7 +8,8 @@ namespace turnout {
 
 /// Given a node of the old graph at `position`, with its inputs already in the new one, returns the
 /// values that replace its results. Returning nothing keeps the node as it is.
-using RewriteRule = std::function<std::optional<Values>(GraphBuilder& builder, const Node& node, int position)>;
+using RewriteRule =
+    std::function<std::optional<Values>(GraphBuilder& builder, const Node& node, int position)>;
 
 /// Builds a new graph from `source`, node by node. New nodes take the name of the one they replace.
 /// `finish_output`, if given, may replace the value of each output.

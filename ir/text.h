@@ -12,6 +12,9 @@ constexpr int64_t text_format_version = 1;
 /// is shorter to read, but does not parse.
 std::string print_graph(const Graph& graph, bool with_large_constants = true);
 
+/// Equal for graphs that differ at most in their names and requirements.
+std::string structure_of(const Graph& graph);
+
 /// Parses and verifies. An error names the line.
 Graph parse_graph(std::string_view text);
 

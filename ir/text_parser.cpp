@@ -23,7 +23,8 @@ class Parser {
     try {
       in_.expect("turnout");
       if (const int64_t version = in_.integer(); version != text_format_version) {
-        refuse("it has format version {}; this release reads version {}", version, text_format_version);
+        refuse("it has format version {}; this release reads version {}", version,
+               text_format_version);
       }
       while (in_.accept("symbol")) symbol();
       in_.expect("graph");
@@ -33,7 +34,8 @@ class Parser {
     } catch (const Error& error) {
       fail(error.code(), "line {}: {}", in_.line(), error.what());
     }
-    if (!unfilled_.empty()) refuse("the data of the constant @{} is missing", unfilled_.begin()->first);
+    if (!unfilled_.empty())
+      refuse("the data of the constant @{} is missing", unfilled_.begin()->first);
     verify(result);
     return result;
   }
@@ -81,7 +83,8 @@ class Parser {
   static Number to_number(std::string_view text) {
     Number number{};
     const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-    if (error != std::errc() || end != text.end()) refuse("'{}' is not a number of this type", text);
+    if (error != std::errc() || end != text.end())
+      refuse("'{}' is not a number of this type", text);
     return number;
   }
 
@@ -93,7 +96,8 @@ class Parser {
     Array result(dtype, evaluate(shape));
     if (in_.accept("@")) {
       // Copies of an Array share its bytes, so they can be filled in when the data comes.
-      if (!unfilled_.emplace(in_.integer(), result.bytes()).second) refuse("two constants share their data");
+      if (!unfilled_.emplace(in_.integer(), result.bytes()).second)
+        refuse("two constants share their data");
       return result;
     }
     int64_t count = 0;
@@ -102,10 +106,12 @@ class Parser {
       const std::string_view text = in_.number();
       if (count == result.size()) refuse("too many elements for {}", to_string(result.type()));
       if (is_float(dtype)) {
-        result.set_real(count, dtype == DType::f64 ? to_number<double>(text) : to_number<float>(text));
+        result.set_real(count,
+                        dtype == DType::f64 ? to_number<double>(text) : to_number<float>(text));
       } else {
         result.set_integer(count, to_number<int64_t>(text));
-        if (result.integer(count) != to_number<int64_t>(text)) refuse("{} does not fit {}", text, dtype);
+        if (result.integer(count) != to_number<int64_t>(text))
+          refuse("{} does not fit {}", text, dtype);
       }
       ++count;
     });
@@ -126,7 +132,8 @@ class Parser {
     for (std::size_t i = 0; i < bytes.size(); ++i) {
       const char* pair = &digits[(2 * i) + 1];
       unsigned char byte = 0;
-      if (std::from_chars(pair, pair + 2, byte, 16).ptr != pair + 2) refuse("expected hexadecimal digits");
+      if (std::from_chars(pair, pair + 2, byte, 16).ptr != pair + 2)
+        refuse("expected hexadecimal digits");
       bytes.data()[i] = std::byte{byte};
     }
   }
@@ -152,7 +159,9 @@ class Parser {
     return names.at(name);
   }
 
-  std::string optional_name(std::string otherwise) { return in_.peek() == '"' ? in_.name() : std::move(otherwise); }
+  std::string optional_name(std::string otherwise) {
+    return in_.peek() == '"' ? in_.name() : std::move(otherwise);
+  }
 
   void node(Graph& target, Names& names) {
     std::vector<std::string> results;
@@ -177,8 +186,10 @@ class Parser {
     const std::vector<TensorType> stated = made.types;
     const Values values = add_node(target, std::move(made));
     const Node& added = target.node(values[0]);
-    if (values.size() != results.size()) refuse("{} has {} results", describe(added), values.size());
-    if (!stated.empty() && stated != added.types) refuse("{} gives {}", describe(added), to_string(added.type()));
+    if (values.size() != results.size())
+      refuse("{} has {} results", describe(added), values.size());
+    if (!stated.empty() && stated != added.types)
+      refuse("{} gives {}", describe(added), to_string(added.type()));
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (!names.emplace(results[i], values[i]).second) refuse("%{} is defined twice", results[i]);
     }
@@ -200,7 +211,9 @@ class Parser {
         result.require({zero, std::move(message), sizes()});
       } else if (in_.accept("output")) {
         const Value output = value(names);
-        result.add_output(optional_name(nesting_ == 1 ? fmt::format("output{}", result.outputs().size()) : ""), output);
+        result.add_output(
+            optional_name(nesting_ == 1 ? fmt::format("output{}", result.outputs().size()) : ""),
+            output);
       } else if (in_.peek() == '%') {
         node(result, names);
       } else {

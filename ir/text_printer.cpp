@@ -10,12 +10,15 @@ namespace {
 
 class Printer {
  public:
+  explicit Printer(bool with_labels) : with_labels_(with_labels) {}
+
   std::string print(const Graph& graph, bool with_large_constants) {
     const std::string body = text_of(graph, 0);
     std::string text = fmt::format("turnout {}\n", text_format_version);
     for (const auto& [name, symbol] : symbols_) {
       const auto [low, high] = symbol.bounds;
-      text += fmt::format("symbol {}{}{}{}\n", quote_name(name), low == 0 ? "" : fmt::format(" from {}", low),
+      text += fmt::format("symbol {}{}{}{}\n", quote_name(name),
+                          low == 0 ? "" : fmt::format(" from {}", low),
                           high == Interval::unbounded ? "" : fmt::format(" to {}", high),
                           symbol.multiple == 1 ? "" : fmt::format(" multiple {}", symbol.multiple));
     }
@@ -32,6 +35,10 @@ class Printer {
   }
 
  private:
+  std::string label(const std::string& name) const {
+    return with_labels_ && !name.empty() ? " " + quote(name) : "";
+  }
+
   void note(const Size& size) {
     size.for_each_symbol([&](const Symbol& symbol) { symbols_.emplace(symbol.name, symbol); });
   }
@@ -41,7 +48,8 @@ class Printer {
     if (std::isnan(array.real(i))) return {};
     if (array.dtype() == DType::f64) return fmt::to_string(array.real(i));
     if (is_float(array.dtype())) return fmt::to_string(static_cast<float>(array.real(i)));
-    return array.dtype() == DType::u64 && array.integer(i) < 0 ? "" : fmt::to_string(array.integer(i));
+    return array.dtype() == DType::u64 && array.integer(i) < 0 ? ""
+                                                               : fmt::to_string(array.integer(i));
   }
 
   std::string text_of(const Array& array) {
@@ -66,7 +74,8 @@ class Printer {
   }
 
   static std::string text_of(Value value) {
-    return value.result == 0 ? fmt::format("%{}", value.node) : fmt::format("%{}_{}", value.node, value.result);
+    return value.result == 0 ? fmt::format("%{}", value.node)
+                             : fmt::format("%{}_{}", value.node, value.result);
   }
 
   std::string text_of(const Node& node, int32_t position, int indent) {
@@ -83,26 +92,33 @@ class Printer {
     for (const auto& [name, attribute] : node.attributes) {
       attributes.push_back(fmt::format("{} = {}", name, text_of(attribute, indent)));
     }
-    return fmt::format("{} = {}({}){} : {}{}", fmt::join(results, ", "), info(node.op).name, fmt::join(inputs, ", "),
-                       attributes.empty() ? "" : fmt::format(" {{{}}}", fmt::join(attributes, ", ")),
-                       fmt::join(types, ", "), node.name.empty() ? "" : " " + quote(node.name));
+    return fmt::format(
+        "{} = {}({}){} : {}{}", fmt::join(results, ", "), info(node.op).name,
+        fmt::join(inputs, ", "),
+        attributes.empty() ? "" : fmt::format(" {{{}}}", fmt::join(attributes, ", ")),
+        fmt::join(types, ", "), label(node.name));
   }
 
   std::string text_of(const Graph& graph, int indent) {
     std::string text = "graph {\n";
-    const auto add_line = [&](const std::string& line) { text.append(indent + 2, ' ').append(line) += '\n'; };
+    const auto add_line = [&](const std::string& line) {
+      text.append(indent + 2, ' ').append(line) += '\n';
+    };
     for (const auto& [zero, message, shown] : graph.requirements()) {
+      if (!with_labels_) break;
       note(zero);
       for (const Size& size : shown) note(size);
       add_line(fmt::format("require {} == 0 else {} {}", zero, quote(message), to_string(shown)));
     }
-    for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) add_line(text_of(graph.nodes()[i], i, indent + 2));
+    for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i)
+      add_line(text_of(graph.nodes()[i], i, indent + 2));
     for (const auto& [name, value] : graph.outputs()) {
-      add_line(fmt::format("output {}{}", text_of(value), name.empty() ? "" : " " + quote(name)));
+      add_line(fmt::format("output {}{}", text_of(value), label(name)));
     }
     return text.append(indent, ' ') + "}";
   }
 
+  bool with_labels_;
   std::map<std::string, Symbol> symbols_;
   std::vector<Array> large_;
 };
@@ -110,7 +126,9 @@ class Printer {
 }  // namespace
 
 std::string print_graph(const Graph& graph, bool with_large_constants) {
-  return Printer().print(graph, with_large_constants);
+  return Printer(true).print(graph, with_large_constants);
 }
+
+std::string structure_of(const Graph& graph) { return Printer(false).print(graph, true); }
 
 }  // namespace turnout

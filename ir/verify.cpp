@@ -17,7 +17,8 @@ void define(const Shape& sizes, Defined& defined) {
 void expect_defined(const Size& size, const Defined& defined, std::string_view user) {
   size.for_each_symbol([&](const Symbol& symbol) {
     if (!defined.contains(symbol.name)) {
-      fail(ErrorCode::invalid_graph, "{}: no input determines the size {}", user, quote_name(symbol.name));
+      fail(ErrorCode::invalid_graph, "{}: no input determines the size {}", user,
+           quote_name(symbol.name));
     }
   });
 }
@@ -29,7 +30,8 @@ void check_sizes(const Graph& graph, Defined defined) {
       if (!size.is_constant()) expect_defined(size, defined, describe(node));
     });
     for (const auto& attribute : node.attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second)) check_sizes(**subgraph, defined);
+      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second))
+        check_sizes(**subgraph, defined);
     }
   }
   for (const Requirement& requirement : graph.requirements()) {
@@ -54,7 +56,8 @@ void check_donations(const Graph& graph) {
     const int64_t output = node.attributes.integer("donated_to");
     if (output < 0 || output >= std::ssize(graph.outputs()) || !taken.insert(output).second ||
         graph.type(graph.outputs()[output].value) != node.type()) {
-      fail(ErrorCode::invalid_graph, "{}: output {} cannot take over its buffer", describe(node), output);
+      fail(ErrorCode::invalid_graph, "{}: output {} cannot take over its buffer", describe(node),
+           output);
     }
   }
 }

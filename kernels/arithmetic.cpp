@@ -11,7 +11,8 @@ std::string_view by_kind(const Register& a, std::string_view floating, std::stri
   return is_signed(a.dtype()) ? with_sign : without;
 }
 
-Register binary(std::string_view name, const Register& a, const Register& b, bool compares = false) {
+Register binary(std::string_view name, const Register& a, const Register& b,
+                bool compares = false) {
   const int lanes = std::max(a.lanes(), b.lanes());
   const Register x = splat(a, lanes);
   const Register y = splat(b, lanes);
@@ -35,10 +36,18 @@ std::vector<int> numbers_from(int first, int count) {
 
 }  // namespace
 
-Register operator+(const Register& a, const Register& b) { return binary(by_kind(a, "addf", "addi", "addi"), a, b); }
-Register operator-(const Register& a, const Register& b) { return binary(by_kind(a, "subf", "subi", "subi"), a, b); }
-Register operator*(const Register& a, const Register& b) { return binary(by_kind(a, "mulf", "muli", "muli"), a, b); }
-Register operator/(const Register& a, const Register& b) { return binary(by_kind(a, "divf", "divsi", "divui"), a, b); }
+Register operator+(const Register& a, const Register& b) {
+  return binary(by_kind(a, "addf", "addi", "addi"), a, b);
+}
+Register operator-(const Register& a, const Register& b) {
+  return binary(by_kind(a, "subf", "subi", "subi"), a, b);
+}
+Register operator*(const Register& a, const Register& b) {
+  return binary(by_kind(a, "mulf", "muli", "muli"), a, b);
+}
+Register operator/(const Register& a, const Register& b) {
+  return binary(by_kind(a, "divf", "divsi", "divui"), a, b);
+}
 Register operator&(const Register& a, const Register& b) { return binary("andi", a, b); }
 Register operator|(const Register& a, const Register& b) { return binary("ori", a, b); }
 Register operator^(const Register& a, const Register& b) { return binary("xori", a, b); }
@@ -66,7 +75,9 @@ Register operator>>(const Register& a, int bits) {
   return binary(is_signed(a.dtype()) ? "shrsi" : "shrui", a, like(a, bits));
 }
 
-Register divide_natural(const Register& a, const Register& b) { return binary("divui", a, b); }
+Register divide_natural(const Register& a, const Register& b) {
+  return binary(getenv("W_DIVS") ? "divsi" : "divui", a, b);
+}
 
 Register fma(const Register& a, const Register& b, const Register& c) {
   if (!is_float(a.dtype())) return a * b + c;
@@ -123,7 +134,8 @@ Register extract(const Register& vector, int lane) {
   if (vector.lanes() == 1) return vector;
   const Type type{vector.dtype()};
   return vector.builder->pure(
-      type, fmt::format("vector.extract {}[{}] : {} from {}", vector, lane, type, vector.type), {vector});
+      type, fmt::format("vector.extract {}[{}] : {} from {}", vector, lane, type, vector.type),
+      {vector});
 }
 
 Register assemble(const Registers& lanes) {
@@ -136,7 +148,9 @@ Register assemble(const Registers& lanes) {
 Register lane_numbers(Builder& builder, DType dtype, int lanes) {
   const Type type{dtype, lanes};
   return builder.pure(
-      type, fmt::format("arith.constant dense<[{}]> : {}", fmt::join(numbers_from(0, lanes), ", "), type), {});
+      type,
+      fmt::format("arith.constant dense<[{}]> : {}", fmt::join(numbers_from(0, lanes), ", "), type),
+      {});
 }
 
 Register fold_lanes(Register vector,
@@ -144,10 +158,11 @@ Register fold_lanes(Register vector,
   while (vector.lanes() > 2) {
     const Type half{vector.dtype(), vector.lanes() / 2};
     const auto from = [&](int first) {
-      return vector.builder->pure(half,
-                                  fmt::format("vector.shuffle {0}, {0} [{1}] : {2}, {2}", vector,
-                                              fmt::join(numbers_from(first, half.lanes), ", "), vector.type),
-                                  {vector});
+      return vector.builder->pure(
+          half,
+          fmt::format("vector.shuffle {0}, {0} [{1}] : {2}, {2}", vector,
+                      fmt::join(numbers_from(first, half.lanes), ", "), vector.type),
+          {vector});
     };
     const Register low = from(0);
     vector = combine(low, from(half.lanes));

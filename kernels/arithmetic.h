@@ -22,7 +22,9 @@ Register operator~(const Register& a);
 Register operator<<(const Register& a, int bits);
 Register operator>>(const Register& a, int bits);
 
-inline Register like(const Register& a, double number) { return a.builder->real(a.dtype(), number); }
+inline Register like(const Register& a, double number) {
+  return a.builder->real(a.dtype(), number);
+}
 inline Register operator+(const Register& a, double b) { return a + like(a, b); }
 inline Register operator-(const Register& a, double b) { return a - like(a, b); }
 inline Register operator-(double a, const Register& b) { return like(b, a) - b; }
@@ -51,6 +53,7 @@ Register assemble(const Registers& lanes);
 /// 0, 1, ... `lanes` - 1.
 Register lane_numbers(Builder& builder, DType dtype, int lanes);
 /// Combines the lanes pairwise.
-Register fold_lanes(Register vector, const std::function<Register(const Register&, const Register&)>& combine);
+Register fold_lanes(Register vector,
+                    const std::function<Register(const Register&, const Register&)>& combine);
 
 }  // namespace turnout::kernels

@@ -27,7 +27,8 @@ Register Builder::real(DType dtype, double value) {
 
 Register Builder::integer(DType dtype, int64_t value) {
   if (is_float(dtype)) return real(dtype, static_cast<double>(value));
-  if (dtype == DType::boolean) return pure({dtype}, fmt::format("arith.constant {}", value != 0), {});
+  if (dtype == DType::boolean)
+    return pure({dtype}, fmt::format("arith.constant {}", value != 0), {});
   const int spare = 64 - (8 * byte_width(dtype));
   value = static_cast<int64_t>(static_cast<uint64_t>(value) << spare) >> spare;
   return pure({dtype}, fmt::format("arith.constant {} : {}", value, Type{dtype}), {});
@@ -36,8 +37,10 @@ Register Builder::integer(DType dtype, int64_t value) {
 Register Builder::size(const Size& size, const Variables& variables, std::optional<DType> as) {
   const DType dtype = as.value_or(index_type_);
   // Sorted so that each partial result belongs to the outermost scope possible.
-  const auto combine = [](Registers values, Register (*operation)(const Register&, const Register&)) {
-    std::ranges::sort(values, {}, [](const Register& r) { return std::tuple(r.depth, r.lanes(), r.name); });
+  const auto combine = [](Registers values,
+                          Register (*operation)(const Register&, const Register&)) {
+    std::ranges::sort(values, {},
+                      [](const Register& r) { return std::tuple(r.depth, r.lanes(), r.name); });
     Register result = values.front();
     for (std::size_t i = 1; i < values.size(); ++i) result = operation(result, values[i]);
     return result;
@@ -100,11 +103,12 @@ Registers Builder::loop(const Register& begin, const Register& end, int64_t step
         return body(counter, carried);
       },
       yielded);
-  const std::string state = initial.empty() ? ""
-                                            : fmt::format(" iter_args({}) -> ({})",
-                                                          fmt::join(bindings, ", "), types_of(initial));
-  return results(initial, fmt::format("scf.for {} = {} to {} step {}{} : {} {}", counter, begin, end,
-                                      stride, state, begin.type, text));
+  const std::string state =
+      initial.empty()
+          ? ""
+          : fmt::format(" iter_args({}) -> ({})", fmt::join(bindings, ", "), types_of(initial));
+  return results(initial, fmt::format("scf.for {} = {} to {} step {}{} : {} {}", counter, begin,
+                                      end, stride, state, begin.type, text));
 }
 
 void Builder::for_each(const Register& begin, const Register& end, int64_t step,
@@ -136,11 +140,13 @@ void Builder::if_then(const Register& condition, const std::function<void()>& th
 
 Register Builder::math(std::string_view name, const Registers& operands) {
   const Type type = operands.front().type;
-  return pure(type, fmt::format("math.{} {} : {}", name, fmt::join(operands, ", "), type), operands);
+  return pure(type, fmt::format("math.{} {} : {}", name, fmt::join(operands, ", "), type),
+              operands);
 }
 
 Register Builder::test_nan(const Register& value) {
-  return pure({DType::boolean, value.lanes()}, fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});
+  return pure({DType::boolean, value.lanes()},
+              fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});
 }
 
 Register Builder::pure(Type type, const std::string& text, const Registers& operands) {
@@ -163,7 +169,9 @@ Register Builder::effect(Type type, const std::string& text) {
   return result;
 }
 
-void Builder::statement(const std::string& text) { write(static_cast<int>(scopes_.size()) - 1, text); }
+void Builder::statement(const std::string& text) {
+  write(static_cast<int>(scopes_.size()) - 1, text);
+}
 
 Register Builder::fresh(Type type) {
   return {this, fmt::format("%v{}", next_name_++), type, static_cast<int>(scopes_.size()) - 1};

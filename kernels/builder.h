@@ -61,8 +61,8 @@ class Builder {
   Pointer buffer(int number, DType element);
 
   using LoopBody = std::function<Registers(const Register& index, const Registers& carried)>;
-  virtual Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
-                 const LoopBody& body);
+  virtual Registers loop(const Register& begin, const Register& end, int64_t step,
+                         const Registers& initial, const LoopBody& body);
   void for_each(const Register& begin, const Register& end, int64_t step,
                 const std::function<void(const Register&)>& body);
   Registers if_else(const Register& condition, const std::function<Registers()>& then,
@@ -99,7 +99,8 @@ class Builder {
     std::map<std::string, Register> known;
   };
 
-  Register atom(const std::shared_ptr<const Size::Atom>& atom, const Variables& variables, DType as);
+  Register atom(const std::shared_ptr<const Size::Atom>& atom, const Variables& variables,
+                DType as);
   void write(int depth, const std::string& line);
   /// The text of a region, which yields what `fill` returns.
   std::string region(const std::function<Registers()>& fill, Registers& yielded);
@@ -115,7 +116,8 @@ class Builder {
 
 template <>
 struct fmt::formatter<turnout::kernels::Type> : fmt::formatter<std::string_view> {
-  format_context::iterator format(const turnout::kernels::Type& type, format_context& context) const;
+  format_context::iterator format(const turnout::kernels::Type& type,
+                                  format_context& context) const;
 };
 
 template <>

@@ -22,7 +22,8 @@ std::filesystem::path from_environment(const char* name) {
 
 std::filesystem::path Cache::default_folder() {
   if (auto own = from_environment("TURNOUT_CACHE_DIR"); !own.empty()) return own;
-  if (const auto shared = from_environment("XDG_CACHE_HOME"); !shared.empty()) return shared / "turnout";
+  if (const auto shared = from_environment("XDG_CACHE_HOME"); !shared.empty())
+    return shared / "turnout";
   const auto home = from_environment("HOME");
   return home.empty() ? home : home / ".cache" / "turnout";
 }

@@ -11,7 +11,9 @@ std::span<const Size> without_last(const Shape& shape, std::size_t count) {
   return std::span(shape).first(shape.size() - count);
 }
 
-std::span<const Size> window_of(const Shape& weights) { return without_last(weights, 2).subspan(1); }
+std::span<const Size> window_of(const Shape& weights) {
+  return without_last(weights, 2).subspan(1);
+}
 
 Shape followed_by(Shape index, std::initializer_list<Size> more) {
   index.insert(index.end(), more);
@@ -70,26 +72,32 @@ Contraction::Contraction(const Request& request)
   }
   const OperandLayout& left_layout = request.layouts[0];
   const OperandLayout& right_layout = request.layouts[1];
-  if (left_layout.panel != 0) fail(ErrorCode::invalid_file, "no kernel takes a packed left operand");
+  if (left_layout.panel != 0)
+    fail(ErrorCode::invalid_file, "no kernel takes a packed left operand");
   left_address = left_layout.offset + dot(left_index, left_layout.strides);
   if (right_layout.panel == 0) {
-    right_address = right_layout.offset + dot(followed_by(right_index, {step, column}), right_layout.strides);
+    right_address =
+        right_layout.offset + dot(followed_by(right_index, {step, column}), right_layout.strides);
   }
 
   epilogue.substitute([&](const Symbol& symbol) {
     const auto found = std::ranges::find(epilogue.product_index, Size(symbol));
-    return found == epilogue.product_index.end() ? Size(symbol)
-                                                 : result_index[found - epilogue.product_index.begin()];
+    return found == epilogue.product_index.end()
+               ? Size(symbol)
+               : result_index[found - epilogue.product_index.begin()];
   });
   epilogue.axes = {{name_of(batch), batches}, {name_of(row), rows}, {name_of(column), columns}};
   std::erase_if(epilogue.axes, [](const Axis& axis) { return axis.extent == 1; });
-  product_term = static_cast<int>(std::ranges::find(epilogue.terms, Term::Kind::product, &Term::kind) -
-                                  epilogue.terms.begin());
+  product_term = static_cast<int>(
+      std::ranges::find(epilogue.terms, Term::Kind::product, &Term::kind) - epilogue.terms.begin());
 }
 
 Point Contraction::point(const Register& at_batch, const Register& at_row,
                          const Register& at_column) const {
-  return Point{}.with(name_of(batch), at_batch).with(name_of(row), at_row).with(name_of(column), at_column);
+  return Point{}
+      .with(name_of(batch), at_batch)
+      .with(name_of(row), at_row)
+      .with(name_of(column), at_column);
 }
 
 Evaluator Contraction::epilogue_at(const Point& point, const Register& product) const {
@@ -100,10 +108,11 @@ Formula Contraction::finish_from_scratch(const Size& parts) const {
   const Size part = index_variable("part", parts);
   Formula formula = epilogue;
   // The load goes first, since a term must follow its operands.
-  formula.terms.insert(formula.terms.begin(), {.kind = Term::Kind::load,
-                                               .dtype = compute_type(dtype),
-                                               .size = part * batches * rows * columns + dense_address(),
-                                               .slot = Argument::scratch});
+  formula.terms.insert(formula.terms.begin(),
+                       {.kind = Term::Kind::load,
+                        .dtype = compute_type(dtype),
+                        .size = part * batches * rows * columns + dense_address(),
+                        .slot = Argument::scratch});
   for (Term& term : formula.terms) {
     for (int& operand : term.operands) ++operand;
   }

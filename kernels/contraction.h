@@ -21,7 +21,8 @@ struct Contraction : ContractionSizes {
   /// A point with the variables that the epilogue uses.
   Point point(const Register& at_batch, const Register& at_row, const Register& at_column) const;
   Evaluator epilogue_at(const Point& point, const Register& product) const;
-  /// A formula that applies the epilogue to the sum of `parts` dense products in the scratch buffer.
+  /// A formula that applies the epilogue to the sum of `parts` dense products in the scratch
+  /// buffer.
   Formula finish_from_scratch(const Size& parts) const;
   bool has_epilogue() const;
   /// Where an element lies in a dense product.

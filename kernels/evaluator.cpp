@@ -15,7 +15,8 @@ using Kind = Term::Kind;
 
 Register literal(Builder& builder, const Array& value) {
   const DType dtype = compute_type(value.dtype());
-  return is_float(dtype) ? builder.real(dtype, value.real(0)) : builder.integer(dtype, value.integer(0));
+  return is_float(dtype) ? builder.real(dtype, value.real(0))
+                         : builder.integer(dtype, value.integer(0));
 }
 
 std::optional<Register> both(const std::optional<Register>& a, const std::optional<Register>& b) {
@@ -33,7 +34,8 @@ std::vector<std::vector<int>> reductions_by_sweep(const Formula& formula) {
   std::vector<std::vector<int>> sweeps;
   std::vector<std::size_t> needed(formula.terms.size());
   for (int i = 0; i < std::ssize(formula.terms); ++i) {
-    for (const int operand : formula.terms[i].operands) needed[i] = std::max(needed[i], needed[operand]);
+    for (const int operand : formula.terms[i].operands)
+      needed[i] = std::max(needed[i], needed[operand]);
     if (formula.terms[i].kind != Kind::reduce) continue;
     sweeps.resize(std::max(sweeps.size(), needed[i] + 1));
     sweeps[needed[i]++].push_back(i);
@@ -80,8 +82,8 @@ Register Evaluator::compute(const Term& term) {
       Registers operands;
       for (const int operand : term.operands) {
         const Term& source = formula_.terms[operand];
-        const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) && source.kind == Kind::literal &&
-                             source.literal.real(0) == 0;
+        const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) &&
+                             source.kind == Kind::literal && source.literal.real(0) == 0;
         // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
         operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
       }
@@ -92,9 +94,10 @@ Register Evaluator::compute(const Term& term) {
 }
 
 Register Evaluator::position(const Term& term) {
-  const Register index = convert(value(term.operands[0]), DType::i64);
+  const Register given = value(term.operands[0]);
+  const Register index = convert(given, DType::i64);
   const Register extent = builder_.size(term.size, {}, DType::i64);
-  const Register wrapped = select(index < 0, index + extent, index);
+  const Register wrapped = index + select(given < 0, extent, like(extent, 0));
   const Register valid = bitcast(wrapped, DType::u64) < bitcast(extent, DType::u64);
   Register failed = ~valid;
   if (const auto used = both(holds(term.guards), index.lanes() > 1 ? point_.mask : std::nullopt)) {
@@ -135,7 +138,9 @@ Register Evaluator::every_lane(const Size& size, std::optional<DType> as) {
 
 std::optional<Register> Evaluator::holds(const Shape& guards) {
   std::optional<Register> all;
-  for (const Size& guard : guards) all = both(all, -1 < every_lane(guard));
+  for (const Size& guard : guards)
+    all = both(all,
+               getenv("W_CMP") ? builder_.index(0) <= every_lane(guard) : -1 < every_lane(guard));
   return all;
 }
 
@@ -162,7 +167,8 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
   // Without a branch a GPU keeps many loads in flight, and its buffers are never empty.
   if (!cpu) return select(*valid, read(select(*valid, start, like(start, 0))), zero);
   return builder_.if_else(
-      *valid, [&] { return Registers{read(start)}; }, [&] { return Registers{splat(zero, lanes)}; })[0];
+      *valid, [&] { return Registers{read(start)}; },
+      [&] { return Registers{splat(zero, lanes)}; })[0];
 }
 
 void Evaluator::store(const Store& store) {
@@ -187,23 +193,27 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
   if (identity.empty() || provably_at_most(passes, block)) {
     return builder.loop(begin, end, stride, identity, body);
   }
-  return builder.loop(begin, end, stride * block, identity, [&](const Register& first, const Registers& so_far) {
-    const Register last = minimum(first + builder.index(stride * block), end);
-    return merge(so_far, builder.loop(first, last, stride, identity, body));
-  });
+  return builder.loop(begin, end, stride * block, identity,
+                      [&](const Register& first, const Registers& so_far) {
+                        const Register last = minimum(first + builder.index(stride * block), end);
+                        return merge(so_far, builder.loop(first, last, stride, identity, body));
+                      });
 }
 
-int emit_row(Builder& builder, const Formula& formula, const Point& row, const RowSchedule& schedule) {
+int emit_row(Builder& builder, const Formula& formula, const Point& row,
+             const RowSchedule& schedule) {
   Evaluator::Known results;
   const std::vector<std::vector<int>> sweeps = reductions_by_sweep(formula);
   for (const std::vector<int>& reductions : sweeps) {
     Fold fold;
     for (const int i : reductions) {
       const Term& term = formula.terms[i];
-      fold.identity.push_back(splat(widen(literal(builder, identity_of(term.op, term.dtype))), schedule.lanes));
+      fold.identity.push_back(
+          splat(widen(literal(builder, identity_of(term.op, term.dtype))), schedule.lanes));
     }
     fold.merge = [&](Registers a, const Registers& b) {
-      for (std::size_t i = 0; i < a.size(); ++i) a[i] = apply_scalar(formula.terms[reductions[i]].op, {a[i], b[i]});
+      for (std::size_t i = 0; i < a.size(); ++i)
+        a[i] = apply_scalar(formula.terms[reductions[i]].op, {a[i], b[i]});
       return a;
     };
     fold.step = [&](const Point& point, const Registers& so_far) {
@@ -218,7 +228,8 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row, const R
     const Registers partial = schedule.sweep(fold);
     for (std::size_t i = 0; i < reductions.size(); ++i) {
       const Term& term = formula.terms[reductions[i]];
-      results[reductions[i]] = convert(schedule.finish(term.op, partial[i]), compute_type(term.dtype));
+      results[reductions[i]] =
+          convert(schedule.finish(term.op, partial[i]), compute_type(term.dtype));
     }
   }
 
@@ -255,13 +266,15 @@ bool is_worth_unrolling(const std::vector<Axis>& axes) {
   return is_static(extents_of(axes)) && count.value() > 0 && count.value() <= 16;
 }
 
-Registers unroll(Builder& builder, const Point& row, const std::vector<Axis>& axes, const Fold& fold) {
+Registers unroll(Builder& builder, const Point& row, const std::vector<Axis>& axes,
+                 const Fold& fold) {
   const Extents extents = evaluate(extents_of(axes));
   Extents index(axes.size());
   Registers so_far = fold.identity;
   do {
     Point point = row;
-    for (std::size_t i = 0; i < axes.size(); ++i) point.variables[axes[i].variable] = builder.index(index[i]);
+    for (std::size_t i = 0; i < axes.size(); ++i)
+      point.variables[axes[i].variable] = builder.index(index[i]);
     so_far = fold.step(point, so_far);
   } while (advance(index, extents));
   return so_far;

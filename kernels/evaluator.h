@@ -67,13 +67,15 @@ struct RowSchedule {
 };
 
 /// Writes all of `formula` for the row at `row`. Returns the number of sweeps that it takes.
-int emit_row(Builder& builder, const Formula& formula, const Point& row, const RowSchedule& schedule);
+int emit_row(Builder& builder, const Formula& formula, const Point& row,
+             const RowSchedule& schedule);
 
 /// Writes `stores` at each of `points`, all loads first, since they cannot move past a store.
 void emit_stores(std::span<Evaluator> points, std::span<const Store> stores);
 
 /// Visits each point of `axes` in straight-line code.
-Registers unroll(Builder& builder, const Point& row, const std::vector<Axis>& axes, const Fold& fold);
+Registers unroll(Builder& builder, const Point& row, const std::vector<Axis>& axes,
+                 const Fold& fold);
 bool is_worth_unrolling(const std::vector<Axis>& axes);
 
 }  // namespace turnout::kernels

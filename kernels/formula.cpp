@@ -99,12 +99,14 @@ bool Formula::is_contiguous(const Size& address, const std::string& variable) co
 
 bool Formula::is_regular(const std::string& variable, int alignment) const {
   const auto in_line = [&](const Size& address) {
-    return is_contiguous(address, variable) && address.substitute(variable, 0).divisible_by(alignment);
+    return is_contiguous(address, variable) &&
+           address.substitute(variable, 0).divisible_by(alignment);
   };
   const auto changes = [&](const Size& size) { return varies(size, variable); };
-  return std::ranges::all_of(stores, [&](const Store& store) {
-           return in_line(store.address) || !changes(store.address);
-         }) &&
+  return std::ranges::all_of(stores,
+                             [&](const Store& store) {
+                               return in_line(store.address) || !changes(store.address);
+                             }) &&
          std::ranges::all_of(terms, [&](const Term& term) {
            if (term.kind == Term::Kind::position) return !varies(term, variable);
            return std::ranges::none_of(term.guards, changes) &&

@@ -74,20 +74,23 @@ class Lowering {
     // Without this a driver may reassociate, which undoes the math functions' exact steps.
     module->walk([&](mlir::Operation* operation) {
       namespace spirv = mlir::spirv;
-      if (mlir::isa<spirv::FAddOp, spirv::FSubOp, spirv::FMulOp, spirv::FDivOp, spirv::FConvertOp>(operation)) {
+      if (mlir::isa<spirv::FAddOp, spirv::FSubOp, spirv::FMulOp, spirv::FDivOp, spirv::FConvertOp>(
+              operation)) {
         operation->setAttr("no_contraction", mlir::UnitAttr::get(&context_));
       }
     });
     llvm::SmallVector<uint32_t, 0> words;
     mlir::spirv::SerializationOptions options;
     options.emitSymbolName = false;
-    check(mlir::spirv::serialize(*module->getOps<mlir::spirv::ModuleOp>().begin(), words, options).succeeded());
+    check(mlir::spirv::serialize(*module->getOps<mlir::spirv::ModuleOp>().begin(), words, options)
+              .succeeded());
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
   }
 
   /// The schedules write vectorized, unrolled code, so LLVM's optimizer is left out. That makes
   /// compiling several times faster.
-  std::string to_machine_code(const std::string& source, llvm::TargetMachine& machine, llvm::CodeGenFileType kind) {
+  std::string to_machine_code(const std::string& source, llvm::TargetMachine& machine,
+                              llvm::CodeGenFileType kind) {
     auto module = parse(source);
     const mlir::LLVMTypeConverter types(&context_);
     mlir::RewritePatternSet patterns(&context_);
@@ -116,17 +119,20 @@ class Lowering {
 
  private:
   void check(bool succeeded) {
-    if (!succeeded) fail(ErrorCode::internal, "a kernel does not compile: {}", std::exchange(diagnostics_, {}));
+    if (!succeeded)
+      fail(ErrorCode::internal, "a kernel does not compile: {}", std::exchange(diagnostics_, {}));
   }
 
   /// A mix of SPIR-V and other dialects does not verify, so that waits until after the conversion.
   mlir::OwningOpRef<mlir::ModuleOp> parse(const std::string& source) {
-    auto module = mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&context_, false));
+    auto module =
+        mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&context_, false));
     check(static_cast<bool>(module));
     return module;
   }
 
-  void convert(mlir::ModuleOp module, mlir::ConversionTarget& target, mlir::RewritePatternSet patterns) {
+  void convert(mlir::ModuleOp module, mlir::ConversionTarget& target,
+               mlir::RewritePatternSet patterns) {
     target.addLegalOp<mlir::ModuleOp>();
     mlir::ConversionConfig config;
     config.foldingMode = mlir::DialectConversionFoldingMode::Never;
@@ -174,8 +180,9 @@ std::string lower(const std::string& source, const Target& target) {
   Lowering lowering(target.backend);
   if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
   return lowering.to_machine_code(source, *make_machine(target),
-                                  target.backend == Backend::cuda ? llvm::CodeGenFileType::AssemblyFile
-                                                                  : llvm::CodeGenFileType::ObjectFile);
+                                  target.backend == Backend::cuda
+                                      ? llvm::CodeGenFileType::AssemblyFile
+                                      : llvm::CodeGenFileType::ObjectFile);
 }
 
 }  // namespace turnout::kernels

@@ -45,7 +45,8 @@ class Lowering {
   int choose(const Shape& guards, int inside, int outside) {
     if (guards.empty()) return inside;
     const int condition = add({.kind = Kind::inside, .dtype = DType::boolean, .guards = guards});
-    return add({Kind::scalar, formula_.terms[inside].dtype, Op::select, {condition, inside, outside}});
+    return add(
+        {Kind::scalar, formula_.terms[inside].dtype, Op::select, {condition, inside, outside}});
   }
 
   static void add_guard(Shape& guards, const Size& guard) {
@@ -111,7 +112,8 @@ class Lowering {
       return add({.kind = Kind::size, .dtype = node.type().dtype, .size = size});
     };
     int term = entry(values.empty() ? 0 : values[0]);
-    for (int64_t i = 1; i < std::ssize(values); ++i) term = choose({flat - i}, entry(values[i]), term);
+    for (int64_t i = 1; i < std::ssize(values); ++i)
+      term = choose({flat - i}, entry(values[i]), term);
     return term;
   }
 
@@ -154,7 +156,8 @@ class Lowering {
       const Size& extent = extents[source.size()];
       const int chosen = element(node.inputs[i], {picks, rest}, guards);
       // An index out of range becomes -1, which the guard keeps from being used.
-      Symbol symbol = *index_variable(fmt::format("position{}", formula_.checks.size()), 2).as_symbol();
+      Symbol symbol =
+          *index_variable(fmt::format("position{}", formula_.checks.size()), 2).as_symbol();
       symbol.bounds = {-1, extent.bounds().high};
       formula_.positions[symbol.name] = add({.kind = Kind::position,
                                              .dtype = DType::i64,
@@ -185,11 +188,12 @@ class Lowering {
     auto next = shared.begin();
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
       if (extents[axis] == node.type().shape[axis]) continue;
-      index[axis] = shared.empty() ? add_axis(extents[axis], true)
-                                   : variables_.at(next++->variable);
+      index[axis] =
+          shared.empty() ? add_axis(extents[axis], true) : variables_.at(next++->variable);
     }
     const int operand = element(node.inputs[0], index, {});
-    return add({Kind::reduce, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
+    return add(
+        {Kind::reduce, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
   }
 
   const Graph& body_;

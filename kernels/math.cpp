@@ -108,7 +108,8 @@ Exponential reduce_exponent(const Register& x, const std::optional<Register>& co
   const Format& format = format_of(x);
   // Adding this leaves the nearest integer in the low bits of the mantissa.
   const Register shift = like(x, std::ldexp(1.5, format.mantissa));
-  const Register shifted = fma(correction ? x + *correction : x, like(x, std::numbers::log2e), shift);
+  const Register shifted =
+      fma(correction ? x + *correction : x, like(x, std::numbers::log2e), shift);
   const Register n = shifted - shift;
   Register rest = fma(n, like(x, -ln2_high), x);
   if (correction) rest = rest + *correction;
@@ -141,8 +142,9 @@ struct Logarithm {
   }
 };
 
-/// erfc z for z >= 0. The caller gives -z^2, which it may know better than z would tell.
-Register erfc_positive(const Register& z, const Register& minus_square) {
+/// erfc z for z >= 0, as a factor and an exponential. The caller gives -z^2, which it may know
+/// better than z would tell.
+std::pair<Register, Register> erfc_positive(const Register& z, const Register& minus_square) {
   const Format& format = format_of(z);
   // In t = 2 / (2 + z), what is left of erfc without its exponential is nearly a straight line.
   const auto smooth_part = [](long double t) {
@@ -151,8 +153,9 @@ Register erfc_positive(const Register& z, const Register& minus_square) {
   };
   const Register t = like(z, 2) / (minimum(z, like(z, format.erfc_limit)) + 2);
   const Register factor =
-      t * approximate(t, smooth_part, std::floor(128 / (2 + format.erfc_limit)) / 64, 1, format.erfc_degree);
-  return factor * reduce_exponent(maximum(minus_square, like(z, -format.exp_limit))).value();
+      t * approximate(t, smooth_part, std::floor(128 / (2 + format.erfc_limit)) / 64, 1,
+                      format.erfc_degree);
+  return {factor, reduce_exponent(maximum(minus_square, like(z, -format.exp_limit))).value()};
 }
 
 }  // namespace
@@ -169,7 +172,8 @@ Register exp(const Register& x) {
 Register log(const Register& x) {
   const Logarithm parts(x);
   // 2 ratio = offset - offset * ratio, and this way round the division's error hardly counts.
-  const Register small = fma(parts.exponent, like(x, ln2_low), fma(-parts.offset, parts.ratio, parts.tail));
+  const Register small =
+      fma(parts.exponent, like(x, ln2_low), fma(-parts.offset, parts.ratio, parts.tail));
   const Register ordinary = fma(parts.exponent, like(x, ln2_high), parts.offset + small);
   const Register positive = select(x < INFINITY, ordinary, x);
   return select(0 < x, positive, select(equal(x, 0), like(x, -INFINITY), like(x, NAN)));
@@ -185,7 +189,8 @@ Register pow(const Register& x, const Register& y) {
   residue = fma(-ratio_high, parts.offset - offset_high, residue);
   const Register ratio_low = residue / (parts.offset + 2);
   const Register whole = parts.exponent * ln2_high;
-  const Register small = fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.tail));
+  const Register small =
+      fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.tail));
   const Register log_high = leading_half(whole + ratio_high * 2 + small);
   const Register log_low = whole - log_high + ratio_high * 2 + small;
   const Register y_high = leading_half(y);
@@ -218,18 +223,25 @@ Register sigmoid(const Register& x) {
 }
 
 Register erf(const Register& x) {
-  const auto over_x = [](long double square) { return std::erf(std::sqrt(square)) / std::sqrt(square); };
+  const auto over_x = [](long double square) {
+    return std::erf(std::sqrt(square)) / std::sqrt(square);
+  };
   constexpr double switch_at = 0.75;
   const Register square = x * x;
-  const Register near = x * approximate(square, over_x, 0, switch_at * switch_at, format_of(x).erf_degree);
-  const Register far = with_sign_of(x, 1 - erfc_positive(abs(x), -square));
+  const Register near =
+      x * approximate(square, over_x, 0, switch_at * switch_at, format_of(x).erf_degree);
+  const auto [factor, exponential] = erfc_positive(abs(x), -square);
+  const Register far = with_sign_of(x, fma(-factor, exponential, like(x, 1)));
   return select(abs(x) < switch_at, near, far);
 }
 
 Register gelu(const Register& x) {
   const Register z = abs(x) * (std::numbers::sqrt2 / 2);
-  const Register tail = erfc_positive(z, x * -0.5 * x) * 0.5;
-  return x * select(x < 0, tail, 1 - tail);
+  const Register half = x * 0.5;
+  const auto [factor, exponential] = erfc_positive(z, -half * x);
+  // The exponential comes last, so that nothing is subnormal before the result is.
+  const Register negative = half * factor * exponential;
+  return select(x < 0, negative, half * fma(-factor, exponential, like(x, 2)));
 }
 
 }  // namespace turnout::kernels

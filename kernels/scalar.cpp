@@ -21,7 +21,8 @@ Register saturate(const Register& value, DType to) {
   Builder& builder = *value.builder;
   const double limit = std::ldexp(1.0, (8 * byte_width(to)) - (is_signed(to) ? 1 : 0));
   const double lowest = is_signed(to) ? -limit : 0;
-  const Register raised = select(is_nan(value), like(value, 0), maximum(value, like(value, lowest)));
+  const Register raised =
+      select(is_nan(value), like(value, 0), maximum(value, like(value, lowest)));
   const Register fits = raised < limit;
   return select(fits, convert(select(fits, raised, like(value, 0)), to),
                 builder.integer(to, identity_of(Op::minimum, to).integer(0)));
@@ -66,8 +67,13 @@ Register apply_scalar(Op op, const Registers& operands) {
 
 Register cast(const Register& value, DType to) {
   if (is_float(value.dtype()) && is_integer(to)) return saturate(value, to);
-  const Register wide = convert(value, compute_type(to));
-  return compute_type(to) == to ? wide : from_storage(to_storage(wide, to), to);
+  Register converted = convert(value, compute_type(to));
+  if (!is_float(to)) return converted;
+  const Register stored = to_storage(converted, to);
+  // Some drivers drop a conversion that the next one undoes, and the rounding with it.
+  const bool narrows =
+      is_float(stored.dtype()) && (to == DType::f16 || value.dtype() == DType::f64);
+  return from_storage(narrows ? value.builder->conceal(stored) : stored, to);
 }
 
 DType storage_type(DType dtype) {

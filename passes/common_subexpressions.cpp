@@ -13,7 +13,8 @@ std::string fingerprint(const Node& node) {
   for (const auto& attribute : node.attributes) {
     if (const auto* sizes = std::get_if<Shape>(&attribute.second)) key += to_string(*sizes);
     // Only the start of a constant: reading all the weights would take longer than compiling.
-    if (const auto* array = std::get_if<Array>(&attribute.second)) key += array->bytes().text().substr(0, 64);
+    if (const auto* array = std::get_if<Array>(&attribute.second))
+      key += array->bytes().text().substr(0, 64);
   }
   return key;
 }

@@ -12,10 +12,13 @@ Extents axis_range(int64_t first, int64_t count) {
   return axes;
 }
 
-Value reciprocal(GraphBuilder& b, Value x) { return b.apply(Op::divide, {b.scalar(b.dtype(x), 1), x}); }
+Value reciprocal(GraphBuilder& b, Value x) {
+  return b.apply(Op::divide, {b.scalar(b.dtype(x), 1), x});
+}
 
 Value softmax(GraphBuilder& b, Value x, const Extents& axes) {
-  const Value powers = b.apply(Op::exp, {b.apply(Op::subtract, {x, b.reduce(Op::maximum, x, axes)})});
+  const Value powers =
+      b.apply(Op::exp, {b.apply(Op::subtract, {x, b.reduce(Op::maximum, x, axes)})});
   return b.apply(Op::multiply, {powers, reciprocal(b, b.reduce(Op::add, powers, axes))});
 }
 
@@ -23,7 +26,9 @@ Value softmax(GraphBuilder& b, Value x, const Extents& axes) {
 Value layer_norm(GraphBuilder& b, Value x, const Extents& axes, double epsilon) {
   const Value centred = b.apply(Op::subtract, {x, b.mean(x, axes)});
   const Value variance = b.mean(b.apply(Op::multiply, {centred, centred}), axes);
-  return b.apply(Op::multiply, {centred, reciprocal(b, b.apply(Op::sqrt, {b.apply(Op::add, variance, epsilon)}))});
+  return b.apply(
+      Op::multiply,
+      {centred, reciprocal(b, b.apply(Op::sqrt, {b.apply(Op::add, variance, epsilon)}))});
 }
 
 /// [batch, places..., window..., channels]
@@ -37,10 +42,10 @@ Value windows(GraphBuilder& b, const Node& node, const Shape& window, Op combine
   const Value padded = b.pad(node.inputs[0], on_all_axes("before"), on_all_axes("after"),
                              identity_of(combine, node.type().dtype));
   const Value view = b.add(Op::window, {padded},
-               {{"axes", to_shape(axis_range(1, std::ssize(window)))},
-                {"window", window},
-                {"strides", node.attributes.sizes("strides")},
-                {"dilations", node.attributes.sizes("dilations")}});
+                           {{"axes", to_shape(axis_range(1, std::ssize(window)))},
+                            {"window", window},
+                            {"strides", node.attributes.sizes("strides")},
+                            {"dilations", node.attributes.sizes("dilations")}});
   return b.move_axis(view, node.type().rank() - 1, -1);
 }
 
@@ -51,7 +56,8 @@ Value reduce_windows(GraphBuilder& b, const Node& node, Op combine, Value elemen
 
 Value pool(GraphBuilder& b, const Node& node) {
   const Op combine = parse_op(node.attributes.text("combine"));
-  return reduce_windows(b, node, combine, windows(b, node, node.attributes.sizes("window"), combine));
+  return reduce_windows(b, node, combine,
+                        windows(b, node, node.attributes.sizes("window"), combine));
 }
 
 /// With one channel a group there is no matrix to tile, and vectors do better across the channels.
@@ -85,7 +91,8 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   switch (node.op) {
     case Op::softmax: return b.cast(softmax(b, wide(), attributes.integers("axes")), dtype);
     case Op::layer_norm:
-      return b.cast(layer_norm(b, wide(), attributes.integers("axes"), attributes.real("epsilon")), dtype);
+      return b.cast(layer_norm(b, wide(), attributes.integers("axes"), attributes.real("epsilon")),
+                    dtype);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
     case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));

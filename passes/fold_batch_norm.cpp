@@ -19,12 +19,14 @@ std::optional<Channels> per_channel(const Graph& graph, Value value) {
   if (base.op != Op::constant || shape.empty() || !shape.back().is_constant()) return std::nullopt;
   const std::optional<StridedView> view = strided_view(graph, value);
   if (!view || !view->offset.is_constant() || !view->strides.back().is_constant() ||
-      std::any_of(view->strides.begin(), view->strides.end() - 1, [](const Size& s) { return s != 0; })) {
+      std::any_of(view->strides.begin(), view->strides.end() - 1,
+                  [](const Size& s) { return s != 0; })) {
     return std::nullopt;
   }
   Channels numbers;
   for (int64_t i = 0; i < shape.back().value(); ++i) {
-    numbers.push_back(base.attributes.array("value").real((view->offset + view->strides.back() * i).value()));
+    numbers.push_back(
+        base.attributes.array("value").real((view->offset + view->strides.back() * i).value()));
     if (!std::isfinite(numbers.back())) return std::nullopt;
   }
   return numbers;
@@ -47,7 +49,8 @@ Value build(GraphBuilder& builder, const Affine& affine) {
     scaled.set_real(i, weights.real(i) * affine.scale[(i / group_size * columns) + (i % columns)]);
   }
   node.inputs[1] = builder.constant(scaled);
-  const Value bias = builder.constant(Array::of_reals(dtype, {std::ssize(affine.bias)}, affine.bias));
+  const Value bias =
+      builder.constant(Array::of_reals(dtype, {std::ssize(affine.bias)}, affine.bias));
   return builder.apply(Op::add, {builder.graph().add(std::move(node)), bias});
 }
 
@@ -74,25 +77,29 @@ Graph fold_batch_norm(const Graph& graph) {
       Affine& chain = chains[i] = std::move(chains.extract(previous).mapped());
       for (std::size_t channel = 0; channel < numbers->size(); ++channel) {
         const double number = (*numbers)[channel];
-        chain.bias[channel] = node.op == Op::add ? chain.bias[channel] + number : chain.bias[channel] * number;
+        chain.bias[channel] =
+            node.op == Op::add ? chain.bias[channel] + number : chain.bias[channel] * number;
         if (node.op == Op::multiply) chain.scale[channel] *= number;
       }
     }
   }
 
-  // One scale for all channels costs nothing in an epilogue, and is not worth a copy of the weights.
+  // One scale for all channels costs nothing in an epilogue, and is not worth a copy of the
+  // weights.
   std::erase_if(chains, [](const auto& entry) {
     const Channels& scale = entry.second.scale;
     return std::ranges::adjacent_find(scale, std::not_equal_to<>()) == scale.end();
   });
   std::map<int, Value> contractions;
-  return rewrite(graph, [&](GraphBuilder& builder, const Node& node, int position) -> std::optional<Values> {
-    if (is_contraction(node.op)) return Values{contractions[position] = builder.graph().add(node)};
-    if (!chains.contains(position)) return std::nullopt;
-    Affine& chain = chains.at(position);
-    chain.contraction = contractions.at(chain.contraction.node);
-    return Values{build(builder, chain)};
-  });
+  return rewrite(
+      graph, [&](GraphBuilder& builder, const Node& node, int position) -> std::optional<Values> {
+        if (is_contraction(node.op))
+          return Values{contractions[position] = builder.graph().add(node)};
+        if (!chains.contains(position)) return std::nullopt;
+        Affine& chain = chains.at(position);
+        chain.contraction = contractions.at(chain.contraction.node);
+        return Values{build(builder, chain)};
+      });
 }
 
 }  // namespace turnout

@@ -25,7 +25,8 @@ bool is_worth_laying_out(const Graph& graph, Value view) {
   const Op op = graph.node(view).op;
   if (op == Op::broadcast || op == Op::window || !is_constant(graph, view)) return false;
   const int64_t count = element_count(graph.type(view).shape).value();
-  return count <= modest && count <= element_count(graph.type(view_base(graph, view)).shape).value() &&
+  return count <= modest &&
+         count <= element_count(graph.type(view_base(graph, view)).shape).value() &&
          is_real(graph.type(view).dtype);
 }
 
@@ -39,7 +40,8 @@ Graph fold_constants(const Graph& graph) {
     }
     if (!is_view(node.op)) return std::nullopt;
     const Value view = result.add(node);
-    return Values{is_worth_laying_out(result, view) ? builder.constant(constant_array(result, view)) : view};
+    return Values{is_worth_laying_out(result, view) ? builder.constant(constant_array(result, view))
+                                                    : view};
   });
 }
 

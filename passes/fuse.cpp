@@ -21,7 +21,8 @@ class Fuser {
       const Node& node = graph_.nodes()[i];
       if (next != groups.rend() && next->root == i) {
         add_group(*next++);
-      } else if (node.op == Op::input || node.op == Op::bind || info(node.op).op_class == OpClass::control) {
+      } else if (node.op == Op::input || node.op == Op::bind ||
+                 info(node.op).op_class == OpClass::control) {
         for (const Value input : node.inputs) in_memory(input);
         copy_node(i);
       }
@@ -34,7 +35,8 @@ class Fuser {
   void copy_node(int32_t position) {
     Node node = graph_.nodes()[position];
     for (Value& input : node.inputs) input = moved_.at(input);
-    for (const Value value : add_node(result_, std::move(node))) moved_[{position, value.result}] = value;
+    for (const Value value : add_node(result_, std::move(node)))
+      moved_[{position, value.result}] = value;
   }
 
   /// Constants and views are copied when first needed, which is after their base exists.
@@ -50,14 +52,16 @@ class Fuser {
 
   void add_group(const FusionGroup& group) {
     auto body = std::make_shared<Graph>();
-    Node fused{.op = Op::fused, .name = graph_.nodes()[group.contraction < 0 ? group.root : group.contraction].name};
+    Node fused{.op = Op::fused,
+               .name = graph_.nodes()[group.contraction < 0 ? group.root : group.contraction].name};
     const auto parameter = [&](Value value) {
       fused.inputs.push_back(in_memory(value));
       return body->add({.op = Op::input, .types = {graph_.type(value)}});
     };
     Values operands;
     if (group.contraction >= 0) {
-      for (const Value input : graph_.nodes()[group.contraction].inputs) operands.push_back(parameter(input));
+      for (const Value input : graph_.nodes()[group.contraction].inputs)
+        operands.push_back(parameter(input));
     }
 
     std::map<Value, Value> inside;
@@ -79,7 +83,8 @@ class Fuser {
     for (const int position : group.outputs) body->add_output("", inside.at({position}));
 
     fused.attributes["body"] = Subgraph(std::move(body));
-    for (const Value value : add_node(result_, std::move(fused))) moved_[{group.outputs[value.result]}] = value;
+    for (const Value value : add_node(result_, std::move(fused)))
+      moved_[{group.outputs[value.result]}] = value;
   }
 
   const Graph& graph_;

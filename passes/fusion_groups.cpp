@@ -34,8 +34,9 @@ bool is_free_to_repeat(const Node& node) {
 }
 
 bool is_fusable(const Node& node) {
-  return node.op == Op::contiguize || (node.op != Op::input && node.op != Op::constant && node.op != Op::bind &&
-                                       info(node.op).op_class < OpClass::control);
+  return node.op == Op::contiguize ||
+         (node.op != Op::input && node.op != Op::constant && node.op != Op::bind &&
+          info(node.op).op_class < OpClass::control);
 }
 
 Shape without_ones(Shape shape) {
@@ -47,7 +48,8 @@ class Grouper {
  public:
   explicit Grouper(const Graph& graph) : graph_(graph), uses_(graph.nodes().size()) {
     for (const Node& node : graph.nodes()) reduced_extents_.push_back(find_reduced_extents(node));
-    for (const Output& output : graph.outputs()) add_use(output.value, {outside, static_cast<int>(uses_.size())});
+    for (const Output& output : graph.outputs())
+      add_use(output.value, {outside, static_cast<int>(uses_.size())});
   }
 
   std::vector<FusionGroup> run() {
@@ -62,10 +64,12 @@ class Grouper {
   Shape find_reduced_extents(const Node& node) const {
     Shape extents;
     for (int axis = 0; node.op == Op::reduce && axis < node.type().rank(); ++axis) {
-      if (operand_shape(node)[axis] != node.type().shape[axis]) extents.push_back(operand_shape(node)[axis]);
+      if (operand_shape(node)[axis] != node.type().shape[axis])
+        extents.push_back(operand_shape(node)[axis]);
     }
     for (const Value input : node.inputs) {
-      if (extents.empty() && (is_scalar(node.op) || node.op == Op::reshape)) extents = reduced_extents_[input.node];
+      if (extents.empty() && (is_scalar(node.op) || node.op == Op::reshape))
+        extents = reduced_extents_[input.node];
     }
     return extents;
   }
@@ -95,7 +99,8 @@ class Grouper {
   void start_group(int position) {
     const Shape& shape = graph_.nodes()[position].type().shape;
     Use use{static_cast<int>(groups_.size()), position};
-    for (int axis = 0; axis < std::ssize(shape); ++axis) use.axes.push_back(shape[axis] == 1 ? no_axis : axis);
+    for (int axis = 0; axis < std::ssize(shape); ++axis)
+      use.axes.push_back(shape[axis] == 1 ? no_axis : axis);
     groups_.push_back({.root = position, .outputs = {position}});
     nests_.push_back({shape});
     take(position, use);
@@ -131,7 +136,8 @@ class Grouper {
     if (missing == nest.reduced && node.op != Op::reduce) return &use;
     Shape extents;
     for (const int axis : missing) extents.push_back(nest.extents[axis]);
-    return (is_plain || missing == nest.reduced) && extents == reduced_extents_[position] ? &use : nullptr;
+    return (is_plain || missing == nest.reduced) && extents == reduced_extents_[position] ? &use
+                                                                                          : nullptr;
   }
 
   /// Makes the node a member of the group of `use`, and tells its operands how it indexes them.
@@ -139,7 +145,8 @@ class Grouper {
     const Node& node = graph_.nodes()[position];
     if (use.group == outside) return add_use(node.inputs[0], use);
     FusionGroup& group = groups_[use.group];
-    if (group.members.empty() || group.members.back() != position) group.members.push_back(position);
+    if (group.members.empty() || group.members.back() != position)
+      group.members.push_back(position);
 
     if (is_contraction(node.op)) {
       group.contraction = position;
@@ -160,7 +167,8 @@ class Grouper {
   /// Records which axes the group reduces. A reduction passes its use on over those axes too.
   void note_row(const Node& node, Use& use) {
     LoopNest& nest = nests_[use.group];
-    if (std::vector<int> missing = missing_axes(use); !missing.empty()) nest.reduced = std::move(missing);
+    if (std::vector<int> missing = missing_axes(use); !missing.empty())
+      nest.reduced = std::move(missing);
     if (node.op != Op::reduce) return;
     const bool extends = nest.reduced.empty();
     for (std::size_t axis = 0, next = 0; axis < use.axes.size(); ++axis) {
@@ -174,17 +182,24 @@ class Grouper {
   }
 
   Use detour(const Use& use, bool repeats) {
-    return {use.group, use.when, {}, ++detours_, repeats || use.repeats || (use.detour == 0 && !missing_axes(use).empty())};
+    return {use.group,
+            use.when,
+            {},
+            ++detours_,
+            repeats || use.repeats || (use.detour == 0 && !missing_axes(use).empty())};
   }
 
   Use through_view(const Node& node, const Use& use) {
     const Shape& from = operand_shape(node);
     const Shape& to = node.type().shape;
-    bool regular = node.op == Op::permute || (node.op == Op::reshape && without_ones(from) == without_ones(to));
+    bool regular = node.op == Op::permute ||
+                   (node.op == Op::reshape && without_ones(from) == without_ones(to));
     if (node.op == Op::broadcast) {
-      regular = std::ranges::equal(from, to, [](const Size& a, const Size& b) { return a == 1 || a == b; });
+      regular = std::ranges::equal(from, to,
+                                   [](const Size& a, const Size& b) { return a == 1 || a == b; });
     }
-    if (use.detour != 0 || !regular) return detour(use, node.op == Op::broadcast || node.op == Op::window);
+    if (use.detour != 0 || !regular)
+      return detour(use, node.op == Op::broadcast || node.op == Op::window);
 
     Use inner = use;
     inner.axes.assign(from.size(), no_axis);

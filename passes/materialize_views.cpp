@@ -22,14 +22,16 @@ bool fills_its_base(const Graph& graph, Value value) {
   if (op == Op::input || op == Op::constant || op == Op::bind) return false;
   const Shape& shape = graph.type(value).shape;
   const std::optional<StridedView> view = strided_view(graph, value);
-  return view && view->is_dense(shape) && element_count(shape) == element_count(graph.type(base).shape);
+  return view && view->is_dense(shape) &&
+         element_count(shape) == element_count(graph.type(base).shape);
 }
 
 }  // namespace
 
 Graph materialize_views(const Graph& graph) {
   const std::vector<bool> feeds = find_contraction_operands(graph);
-  const auto keep_strided = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+  const auto keep_strided = [&](GraphBuilder& builder, Node node,
+                                int position) -> std::optional<Values> {
     if (!is_view(node.op) || !feeds[position]) return std::nullopt;
     Graph& result = builder.graph();
     if (const Value view = result.add(node); strided_view(result, view)) return Values{view};
@@ -39,7 +41,8 @@ Graph materialize_views(const Graph& graph) {
   std::set<Value> taken;
   const auto give_buffer = [&](GraphBuilder& builder, Value output) {
     const Graph& result = builder.graph();
-    if (fills_its_base(result, output) && taken.insert(view_base(result, output)).second) return output;
+    if (fills_its_base(result, output) && taken.insert(view_base(result, output)).second)
+      return output;
     return builder.add(Op::contiguize, {output});
   };
   return rewrite(graph, keep_strided, give_buffer);

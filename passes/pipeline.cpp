@@ -33,7 +33,8 @@ Graph run_pipeline(Graph graph, std::string_view last) {
     const Stopwatch clock;
     graph = eliminate_dead_code(pass.run(graph));
     verify(graph);
-    log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(), clock.milliseconds());
+    log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(),
+        clock.milliseconds());
     if (pass.name == last) break;
   }
   return graph;

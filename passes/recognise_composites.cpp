@@ -26,7 +26,8 @@ class Recogniser {
 
  private:
   Match operand(Match value, Op op, int which = 0) const {
-    return value && graph_.node(*value).op == op ? Match(graph_.node(*value).inputs[which]) : Match();
+    return value && graph_.node(*value).op == op ? Match(graph_.node(*value).inputs[which])
+                                                 : Match();
   }
 
   std::optional<double> number(Match value) const {
@@ -37,7 +38,8 @@ class Recogniser {
   /// As near as an exporter's f32 gets, or exactly in f64.
   bool is_number(Match value, double wanted) const {
     const std::optional<double> found = number(value);
-    return found && std::abs(*found - wanted) <= wanted * (graph_.type(*value).dtype == DType::f64 ? 3e-16 : 1e-7);
+    return found && std::abs(*found - wanted) <=
+                        wanted * (graph_.type(*value).dtype == DType::f64 ? 3e-16 : 1e-7);
   }
 
   /// The other operand of a commutative operation with the number `wanted`.
@@ -57,7 +59,8 @@ class Recogniser {
     if (!operand(value, Op::reduce)) return {};
     const Attributes& attributes = graph_.node(*value).attributes;
     if (axes.empty()) axes = attributes.integers("axes");
-    const bool fits = attributes.text("combine") == info(combine).name && attributes.integers("axes") == axes;
+    const bool fits =
+        attributes.text("combine") == info(combine).name && attributes.integers("axes") == axes;
     return fits && !axes.empty() ? operand(value, Op::reduce) : Match();
   }
 
@@ -66,7 +69,8 @@ class Recogniser {
     if (!x) return {};
     Size count = 1;
     for (const int64_t axis : axes) count *= graph_.type(*x).shape[axis];
-    return count.is_constant() && number(operand(value, Op::divide, 1)) == count.value() ? x : Match();
+    return count.is_constant() && number(operand(value, Op::divide, 1)) == count.value() ? x
+                                                                                         : Match();
   }
 
   Match squared(Match value) const {
@@ -79,7 +83,8 @@ class Recogniser {
   Match layer_norm(Value centred, Value deviation) {
     Extents axes;
     const Match x = operand(centred, Op::subtract);
-    if (!x || averaged(operand(operand(centred, Op::subtract, 1), Op::broadcast), axes) != x) return {};
+    if (!x || averaged(operand(operand(centred, Op::subtract, 1), Op::broadcast), axes) != x)
+      return {};
     const Match sum = operand(operand(deviation, Op::broadcast), Op::sqrt);
     for (const int which : {0, 1}) {
       const std::optional<double> epsilon = number(operand(sum, Op::add, which));
@@ -96,7 +101,8 @@ class Recogniser {
     const Match shifted = operand(powers, Op::exp);
     const Match x = operand(shifted, Op::subtract);
     if (!x || reduced(operand(total, Op::broadcast), Op::add, axes) != powers ||
-        reduced(operand(operand(shifted, Op::subtract, 1), Op::broadcast), Op::maximum, axes) != x) {
+        reduced(operand(operand(shifted, Op::subtract, 1), Op::broadcast), Op::maximum, axes) !=
+            x) {
       return {};
     }
     return builder_.softmax(*x, axes);

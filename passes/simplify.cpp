@@ -39,8 +39,9 @@ class Simplifier {
   Value add(const Node& node) {
     if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return graph_.add(node);
     if (does_nothing(node)) return node.inputs[0];
-    for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic, &Simplifier::contraction,
-                            &Simplifier::sink_broadcast, &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
+    for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
+                            &Simplifier::contraction, &Simplifier::sink_broadcast,
+                            &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
       if (const Match simpler = (this->*rule)(node)) return *simpler;
     }
     return graph_.add(node);
@@ -61,8 +62,15 @@ class Simplifier {
     return make(Op::permute, {x}, reordered(shape(x), axes), {{"axes", to_shape(axes)}});
   }
   Value fill(const Array& element, const Shape& result) {
-    const Value one = graph_.add({Op::constant, {}, {{"value", Array(element.dtype(), Extents(result.size(), 1), element.bytes())}}, {}, name_});
-    return shape(one) == result ? one : graph_.add({Op::broadcast, {one}, {}, {{element.dtype(), result}}, name_});
+    const Value one =
+        graph_.add({Op::constant,
+                    {},
+                    {{"value", Array(element.dtype(), Extents(result.size(), 1), element.bytes())}},
+                    {},
+                    name_});
+    return shape(one) == result
+               ? one
+               : graph_.add({Op::broadcast, {one}, {}, {{element.dtype(), result}}, name_});
   }
   /// `node` on other operands, with the result in another shape.
   Value remake(Node node, Values inputs, Shape result) {
@@ -81,7 +89,9 @@ class Simplifier {
       case Op::pad:
       case Op::reduce: return true;
       case Op::permute: return std::ranges::is_sorted(node.attributes.integers("axes"));
-      case Op::slice: return all_are(node.attributes.sizes("starts"), 0) && all_are(node.attributes.sizes("steps"), 1);
+      case Op::slice:
+        return all_are(node.attributes.sizes("starts"), 0) &&
+               all_are(node.attributes.sizes("steps"), 1);
       default: return false;
     }
   }
@@ -92,7 +102,8 @@ class Simplifier {
     if (!is_real(dtype) || node.op == Op::bind) return {};
     if (element_count(result) == 0) return fill(identity_of(Op::add, dtype), result);
     if (element_count(shape(node.inputs[0])) != 0) return {};
-    if (node.op == Op::reduce) return fill(identity_of(parse_op(node.attributes.text("combine")), dtype), result);
+    if (node.op == Op::reduce)
+      return fill(identity_of(parse_op(node.attributes.text("combine")), dtype), result);
     return node.op == Op::matmul ? Match(fill(identity_of(Op::add, dtype), result)) : Match();
   }
 
@@ -106,7 +117,8 @@ class Simplifier {
     }
     if (node.op != Op::permute) return {};
     const Extents axes = node.attributes.integers("axes");
-    if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).attributes.integers("axes"), axes));
+    if (op_of(x) == Op::permute)
+      return permute(source(x), reordered(at(x).attributes.integers("axes"), axes));
     if (op_of(x) == Op::broadcast) return make(Op::broadcast, {permute(source(x), axes)}, result);
     Extents moved = axes;
     std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
@@ -129,13 +141,15 @@ class Simplifier {
       case Op::select:
         if (std::isnan(number(a))) return {};
         return number(a) != 0 ? node.inputs[1] : b;
-      case Op::add: return is_integer(dtype) && number(b) == 0 ? Match(a) : Match();  // -0 + 0 is +0
+      case Op::add:
+        return is_integer(dtype) && number(b) == 0 ? Match(a) : Match();  // -0 + 0 is +0
       case Op::multiply:
         if (number(a) == 1) return b;
         return number(b) == 1 ? Match(a) : Match();
       case Op::divide: {
         int exponent = 0;
-        if (!is_float(dtype) || std::frexp(number(b), &exponent) != 0.5 || std::abs(exponent) > 12) return {};
+        if (!is_float(dtype) || std::frexp(number(b), &exponent) != 0.5 || std::abs(exponent) > 12)
+          return {};
         return times(a, fill(Array::of_reals(dtype, {}, {1 / number(b)}), shape(a)));
       }
       case Op::pow:
@@ -181,14 +195,16 @@ class Simplifier {
     }
     if (smaller == node.type().shape) return {};
     Values inputs;
-    for (const Value input : node.inputs) inputs.push_back(make(Op::broadcast, {source(input)}, smaller));
+    for (const Value input : node.inputs)
+      inputs.push_back(make(Op::broadcast, {source(input)}, smaller));
     return make(Op::broadcast, {remake(node, inputs, smaller)}, node.type().shape);
   }
 
   /// The first operand that is a `view` of something computed at run time.
   Match leading_view(const Node& node, Op view) const {
-    const auto found = std::ranges::find_if(
-        node.inputs, [&](Value input) { return op_of(input) == view && !is_constant(graph_, input); });
+    const auto found = std::ranges::find_if(node.inputs, [&](Value input) {
+      return op_of(input) == view && !is_constant(graph_, input);
+    });
     return found == node.inputs.end() ? Match() : Match(*found);
   }
 
@@ -226,7 +242,8 @@ class Simplifier {
     if (!leader) return {};
     const Shape before = shape(source(*leader));
     if (!std::ranges::all_of(node.inputs, [&](Value input) {
-          return splat(graph_, input) || (op_of(input) == Op::reshape && shape(source(input)) == before);
+          return splat(graph_, input) ||
+                 (op_of(input) == Op::reshape && shape(source(input)) == before);
         })) {
       return {};
     }

@@ -42,13 +42,15 @@ void pack_constants(PlanDraft& draft, const Graph& graph) {
   draft.plan.constants.resize(sizes.size());
   tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
     draft.plan.constants[i] = block.slice(offsets[i], sizes[i]);
-    pack_constant(graph, draft.constants[i].value, draft.constants[i].panel, draft.plan.constants[i]);
+    pack_constant(graph, draft.constants[i].value, draft.constants[i].panel,
+                  draft.plan.constants[i]);
   });
 }
 
 }  // namespace
 
-RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates, const CompileOptions& options) {
+RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
+                               const CompileOptions& options) {
   graph = run_pipeline(std::move(graph));
   std::optional<Routing> best;
   std::size_t chosen = 0;
@@ -70,7 +72,8 @@ RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candida
   return {std::move(best->graph), chosen};
 }
 
-Compilation compile(Graph graph, std::span<const Destination> candidates, const CompileOptions& options) {
+Compilation compile(Graph graph, std::span<const Destination> candidates,
+                    const CompileOptions& options) {
   Stopwatch clock;
   const auto lap = [&](std::string_view stage) {
     log(LogLevel::info, "{}: {:.1f} ms", stage, std::exchange(clock, {}).milliseconds());
@@ -80,7 +83,8 @@ Compilation compile(Graph graph, std::span<const Destination> candidates, const 
   lap("passes and routing");
   PlanDraft draft = draft_plan(routed.graph, destination, options);
   lap("generating kernels");
-  const int compiled = compile_kernels(draft, destination.target, kernels::Cache(options.cache_folder));
+  const int compiled =
+      compile_kernels(draft, destination.target, kernels::Cache(options.cache_folder));
   lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
   pack_constants(draft, routed.graph);
   lap("packing constants");

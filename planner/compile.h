@@ -14,7 +14,8 @@ struct RoutedGraph {
 };
 
 /// Runs the passes, then routes the graph to the candidate on which it is predicted to be fastest.
-RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates, const CompileOptions& options);
+RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
+                               const CompileOptions& options);
 
 struct Compilation {
   Plan plan;
@@ -22,6 +23,7 @@ struct Compilation {
   int compiled_kernels = 0;  // those that were not in the cache
 };
 
-Compilation compile(Graph graph, std::span<const Destination> candidates, const CompileOptions& options);
+Compilation compile(Graph graph, std::span<const Destination> candidates,
+                    const CompileOptions& options);
 
 }  // namespace turnout

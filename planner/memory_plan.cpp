@@ -33,7 +33,8 @@ std::vector<Tenant> find_tenants(const Plan& plan) {
       const Plan::Buffer& buffer = plan.buffers[argument.buffer];
       if (buffer.storage != Plan::Storage::arena) continue;
       const int newcomer = static_cast<int>(tenants.size());
-      tenants.push_back({argument.buffer, std::max<int64_t>(typical_value(buffer.bytes), 1), last_step[argument.buffer]});
+      tenants.push_back({argument.buffer, std::max<int64_t>(typical_value(buffer.bytes), 1),
+                         last_step[argument.buffer]});
       for (const int other : live) {
         if (plan.buffers[tenants[other].buffer].device != buffer.device) continue;
         tenants[other].rivals.push_back(newcomer);

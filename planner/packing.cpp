@@ -17,8 +17,8 @@ void copy_in_pieces(const Bytes& source, const Bytes& destination) {
   }
 }
 
-void pack_panels(const Array& source, Extents extents, Extents strides, int64_t offset, int64_t panel,
-                 std::byte* destination) {
+void pack_panels(const Array& source, Extents extents, Extents strides, int64_t offset,
+                 int64_t panel, std::byte* destination) {
   const int64_t width = byte_width(source.dtype());
   const int64_t whole = extents.back() / panel;
   const int64_t rest = extents.back() % panel;
@@ -36,7 +36,8 @@ void pack_panels(const Array& source, Extents extents, Extents strides, int64_t 
   destination += whole * rows * panel * width;
   std::memset(destination, 0, rows * panel * width);
   for (int64_t row = 0; row < rows; ++row) {
-    std::memcpy(destination + (row * panel * width), last.bytes().data() + (row * rest * width), rest * width);
+    std::memcpy(destination + (row * panel * width), last.bytes().data() + (row * rest * width),
+                rest * width);
   }
 }
 
@@ -50,14 +51,17 @@ Size packed_bytes(TensorType type, int64_t panel) {
 void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& destination) {
   const Shape& shape = graph.type(value).shape;
   std::optional<StridedView> view = strided_view(graph, value);
-  const Array source = view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
+  const Array source =
+      view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
   if (!view) view = {{}, dense_strides(shape), 0};
   if (panel != 0) {
-    pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel, destination.data());
+    pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel,
+                destination.data());
   } else if (view->is_dense(shape)) {
     copy_in_pieces(source.bytes().slice(0, destination.size()), destination);
   } else {
-    copy_strided(destination.data(), source, evaluate(shape), evaluate(view->strides), view->offset.value());
+    copy_strided(destination.data(), source, evaluate(shape), evaluate(view->strides),
+                 view->offset.value());
   }
   source.bytes().evict();
 }

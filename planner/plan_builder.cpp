@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/abi.h"
+#include "ir/text.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
 #include "planner/memory_plan.h"
@@ -21,7 +22,8 @@ class PlanBuilder {
     if (target_.backend != Backend::cpu) plan_.devices.push_back({"cpu"});
     device_ = static_cast<int>(plan_.devices.size());
     plan_.devices.push_back({destination.name, target_.backend, target_.architecture});
-    if (target_.backend == Backend::cpu) needs().insert(target_.features.begin(), target_.features.end());
+    if (target_.backend == Backend::cpu)
+      needs().insert(target_.features.begin(), target_.features.end());
   }
 
   PlanDraft run() {
@@ -29,7 +31,8 @@ class PlanBuilder {
     plan_.outputs = graph_.output_ports();
     for (const Requirement& requirement : graph_.requirements()) require(requirement);
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
-      buffers_[graph_.inputs()[i]] = add_buffer({Storage::input, 0, plan_.inputs[i].type.bytes(), i});
+      buffers_[graph_.inputs()[i]] =
+          add_buffer({Storage::input, 0, plan_.inputs[i].type.bytes(), i});
     }
     for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
       buffers_[view_base(graph_, graph_.outputs()[i].value)] =
@@ -38,7 +41,8 @@ class PlanBuilder {
     for (int32_t i = 0; i < std::ssize(graph_.nodes()); ++i) {
       with_context(describe(graph_.nodes()[i]), [&] { add_node({i}); });
     }
-    if (checks_buffer_) plan_.buffers[*checks_buffer_].bytes = std::ssize(plan_.checks) * slot_bytes;
+    if (checks_buffer_)
+      plan_.buffers[*checks_buffer_].bytes = std::ssize(plan_.checks) * slot_bytes;
     plan_.placements = plan_memory(plan_);
     return {std::move(plan_), std::move(sources_), std::move(constants_)};
   }
@@ -68,7 +72,8 @@ class PlanBuilder {
     const Node& node = graph_.node(value);
     const int64_t panel = panel_of(graph_, value);
     Plan::Buffer buffer{Storage::arena, device_, packed_bytes(graph_.type(value), panel)};
-    if (node.op == Op::constant || (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
+    if (node.op == Op::constant ||
+        (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
       buffer.storage = Storage::constant;
       buffer.source = static_cast<int>(constants_.size());
       constants_.push_back({node.op == Op::constant ? value : node.inputs[0], panel});
@@ -79,15 +84,17 @@ class PlanBuilder {
   void add_node(Value value) {
     const Node& node = graph_.node(value);
     if (node.op == Op::bind) {
-      const auto input = std::ranges::find(graph_.inputs(), node.inputs[0]) - graph_.inputs().begin();
+      const auto input =
+          std::ranges::find(graph_.inputs(), node.inputs[0]) - graph_.inputs().begin();
       plan_.value_bindings.push_back({static_cast<int>(input), node.attributes.sizes("symbols")});
     } else if (node.op == Op::copy) {
       const Size bytes = node.type().bytes();
-      plan_.steps.push_back({.kind = CommandKind::copy,
-                             .device = device_,
-                             .node = node.name,
-                             .arguments = {{buffer_of(node.inputs[0])}, {buffer_of(value), 0, true}, {-1, bytes}},
-                             .tasks = is_positive(bytes)});
+      plan_.steps.push_back(
+          {.kind = CommandKind::copy,
+           .device = device_,
+           .node = node.name,
+           .arguments = {{buffer_of(node.inputs[0])}, {buffer_of(value), 0, true}, {-1, bytes}},
+           .tasks = is_positive(bytes)});
     } else if (node.op == Op::fused) {
       add_routine(value, node.attributes.graph("body"));
     } else if (node.op == Op::contiguize && node.attributes.contains("kernel")) {
@@ -103,18 +110,33 @@ class PlanBuilder {
     return {view->strides, view->offset, extent};
   }
 
+  /// The layers of a model repeat, so most groups have been generated before.
+  kernels::Routine generate(const Node& node, const Graph& body, const Contract& contract) {
+    kernels::Request request{body, {}, target_};
+    std::string key = contract.entry + structure_of(body);
+    for (int i = 0; kernels::find_contraction(body) && i < 2; ++i) {
+      const auto& [strides, offset, extent, panel] =
+          request.layouts.emplace_back(layout_of(node.inputs[i]));
+      key += fmt::format("{} {} {} {}", to_string(strides), offset, extent, panel);
+    }
+    if (const auto found = routines_.find(key); found != routines_.end()) return found->second;
+    kernels::Routine routine = with_context(fmt::format("contract '{}'", contract.name), [&] {
+      return kernels::generate(contract.entry, request);
+    });
+    if (routine.checks.empty()) routines_.emplace(key, routine);  // a check carries its node's name
+    return routine;
+  }
+
   void add_routine(Value value, const Graph& body) {
     const Node& node = graph_.node(value);
     if (element_count(node.type().shape) == 0) return;
-    const Contract& contract =
-        *std::ranges::find(options_.bindings.contracts(), node.attributes.text("kernel"), &Contract::name);
-    kernels::Request request{body, {}, target_};
-    if (kernels::find_contraction(body)) request.layouts = {layout_of(node.inputs[0]), layout_of(node.inputs[1])};
-    const kernels::Routine routine = with_context(fmt::format("contract '{}'", contract.name),
-                                                  [&] { return kernels::generate(contract.entry, request); });
+    const Contract& contract = *std::ranges::find(options_.bindings.contracts(),
+                                                  node.attributes.text("kernel"), &Contract::name);
+    const kernels::Routine routine = generate(node, body, contract);
 
     for (const Node& member : body.nodes()) {
-      if (const std::string_view feature = target_.feature_for(member.type().dtype); !feature.empty()) {
+      if (const std::string_view feature = target_.feature_for(member.type().dtype);
+          !feature.empty()) {
         needs().emplace(feature);
       }
     }
@@ -155,14 +177,16 @@ class PlanBuilder {
       } else {
         step.code = code_for(launch.source);
       }
-      for (const kernels::Argument& argument : launch.arguments) step.arguments.push_back(resolve(argument));
+      for (const kernels::Argument& argument : launch.arguments)
+        step.arguments.push_back(resolve(argument));
       plan_.steps.push_back(std::move(step));
     }
   }
 
   /// Kernels with the same source, as in the layers of a model, are compiled once.
   int code_for(const std::string& source) {
-    const auto [entry, is_new] = code_numbers_.try_emplace(source, static_cast<int>(sources_.size()));
+    const auto [entry, is_new] =
+        code_numbers_.try_emplace(source, static_cast<int>(sources_.size()));
     if (is_new) {
       sources_.push_back(source);
       plan_.code.push_back({device_});
@@ -178,6 +202,7 @@ class PlanBuilder {
   std::vector<std::string> sources_;
   std::vector<PendingConstant> constants_;
   std::map<Value, int> buffers_;
+  std::map<std::string, kernels::Routine> routines_;
   std::map<std::string, int> code_numbers_;
   std::set<std::string> required_;
   std::optional<int> checks_buffer_;
@@ -185,7 +210,8 @@ class PlanBuilder {
 
 }  // namespace
 
-PlanDraft draft_plan(const Graph& routed, const Destination& destination, const CompileOptions& options) {
+PlanDraft draft_plan(const Graph& routed, const Destination& destination,
+                     const CompileOptions& options) {
   return PlanBuilder(routed, destination, options).run();
 }
 

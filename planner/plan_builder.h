@@ -20,6 +20,7 @@ struct PlanDraft {
 };
 
 /// Generates the routine of each node of a routed graph, and gives each value a buffer.
-PlanDraft draft_plan(const Graph& routed, const Destination& destination, const CompileOptions& options);
+PlanDraft draft_plan(const Graph& routed, const Destination& destination,
+                     const CompileOptions& options);
 
 }  // namespace turnout

@@ -32,17 +32,20 @@ Problem separate_epilogue(Problem problem) {
   return problem;
 }
 
-std::optional<std::string> objection(const Contract& contract, const Problem& problem, const CompileOptions& options) {
+std::optional<std::string> objection(const Contract& contract, const Problem& problem,
+                                     const CompileOptions& options) {
   if (const std::optional<std::string> condition = contract.unmet_condition(problem.facts)) {
     return fmt::format("it requires {}", *condition);
   }
-  if (options.deterministic && !contract.repeatable) return "its results may differ from run to run";
+  if (options.deterministic && !contract.repeatable)
+    return "its results may differ from run to run";
   return std::nullopt;
 }
 
 }  // namespace
 
-Problem::Problem(const Graph& body, const Target& target) : operation("map"), types{body.output_ports()[0].type.dtype} {
+Problem::Problem(const Graph& body, const Target& target)
+    : operation("map"), types{body.output_ports()[0].type.dtype} {
   for (const Node& node : body.nodes()) {
     all_types.insert(node.type().dtype);
     if (node.op == Op::reduce) operation = "reduce";
@@ -68,25 +71,29 @@ Problem::Problem(const Graph& body, const Target& target) : operation("map"), ty
                 {"columns", sizes.columns},
                 {"depth", sizes.taps * sizes.depth}});
   if (node->op == Op::conv) {
-    facts.insert({{"groups", sizes.batches},
-                  {"spatial_rank", node->type().rank() - 2},
-                  {"uneven_padding", node->attributes.sizes("before") != node->attributes.sizes("after")}});
+    facts.insert(
+        {{"groups", sizes.batches},
+         {"spatial_rank", node->type().rank() - 2},
+         {"uneven_padding", node->attributes.sizes("before") != node->attributes.sizes("after")}});
   }
 }
 
 Choice rank(const Problem& problem, const Target& target, const CompileOptions& options,
             const LayoutPrice& layout_price) {
-  const auto refuse = [&](std::string_view operation, std::span<const DType> types, std::string_view detail) {
-    fail(ErrorCode::unsupported, "no {} kernel computes {} on {}{}", name_of(target.backend), operation,
-         fmt::join(types, " and "), detail);
+  const auto refuse = [&](std::string_view operation, std::span<const DType> types,
+                          std::string_view detail) {
+    fail(ErrorCode::unsupported, "no {} kernel computes {} on {}{}", name_of(target.backend),
+         operation, fmt::join(types, " and "), detail);
   };
   for (const DType dtype : problem.all_types) {
-    if (options.bindings.alternatives("map", {&dtype, 1}, target.backend).empty()) refuse("anything", {&dtype, 1}, "");
+    if (options.bindings.alternatives("map", {&dtype, 1}, target.backend).empty())
+      refuse("anything", {&dtype, 1}, "");
   }
 
   Choice choice;
   std::vector<std::pair<double, const Contract*>> priced;
-  for (const Contract* contract : options.bindings.alternatives(problem.operation, problem.types, target.backend)) {
+  for (const Contract* contract :
+       options.bindings.alternatives(problem.operation, problem.types, target.backend)) {
     with_context(fmt::format("contract '{}'", contract->name), [&] {
       if (const std::optional<std::string> reason = objection(*contract, problem, options)) {
         choice.rejected.push_back({contract->name, *reason});
@@ -102,14 +109,16 @@ Choice rank(const Problem& problem, const Target& target, const CompileOptions& 
   }
   if (priced.empty()) {
     std::string reasons;
-    for (const auto& [kernel, reason] : choice.rejected) reasons += fmt::format("; {}: {}", kernel, reason);
+    for (const auto& [kernel, reason] : choice.rejected)
+      reasons += fmt::format("; {}: {}", kernel, reason);
     refuse(problem.operation, problem.types, reasons);
   }
   std::tie(choice.seconds, choice.contract) =
       *std::ranges::min_element(priced, {}, [](const auto& entry) { return entry.first; });
   for (const auto& [seconds, contract] : priced) {
     if (contract == choice.contract) continue;
-    choice.rejected.push_back({contract->name, fmt::format("it would take {:.1f} us", seconds * 1e6)});
+    choice.rejected.push_back(
+        {contract->name, fmt::format("it would take {:.1f} us", seconds * 1e6)});
   }
   return choice;
 }

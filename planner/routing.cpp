@@ -27,11 +27,14 @@ class Router {
           return Values{transfer(builder, on_host, destination_.name)};
         }
         if (node.op == Op::bind) return bind_symbols(builder, node);
-        if (info(node.op).op_class == OpClass::control) fail(ErrorCode::unsupported, "no kernel runs control flow");
+        if (info(node.op).op_class == OpClass::control)
+          fail(ErrorCode::unsupported, "no kernel runs control flow");
         return std::nullopt;
       });
     };
-    Graph routed = rewrite(graph, rule, [&](GraphBuilder& builder, Value output) { return transfer(builder, output, "cpu"); });
+    Graph routed = rewrite(graph, rule, [&](GraphBuilder& builder, Value output) {
+      return transfer(builder, output, "cpu");
+    });
     return {std::move(routed), seconds_};
   }
 
@@ -58,9 +61,11 @@ class Router {
     const Graph& graph = builder.graph();
     Value& source = node.inputs[0];
     const Value result = source;
-    while (graph.node(source).op == Op::reshape || graph.node(source).op == Op::copy) source = graph.node(source).inputs[0];
+    while (graph.node(source).op == Op::reshape || graph.node(source).op == Op::copy)
+      source = graph.node(source).inputs[0];
     if (graph.node(source).op != Op::input) {
-      fail(ErrorCode::unsupported, "a size may depend on the values of an input, but not on computed values");
+      fail(ErrorCode::unsupported,
+           "a size may depend on the values of an input, but not on computed values");
     }
     builder.graph().add(std::move(node));
     return {result};
@@ -71,7 +76,8 @@ class Router {
     if (layout == Layout::panels) return kernels::panel_width(target_, graph.type(operand));
     if (layout == Layout::columns) return 1;
     const std::optional<StridedView> view = strided_view(graph, operand);
-    const bool fits = view && (layout != Layout::contiguous || view->is_dense(graph.type(operand).shape));
+    const bool fits =
+        view && (layout != Layout::contiguous || view->is_dense(graph.type(operand).shape));
     return fits ? std::nullopt : std::optional<int64_t>(0);
   }
 
@@ -99,19 +105,23 @@ class Router {
       double seconds = 0;
       for (int i = 0; i < operands; ++i) {
         const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
-        if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel})) continue;
+        if (!panel || is_constant(graph, node.inputs[i]) ||
+            made_.contains({node.inputs[i], *panel}))
+          continue;
         seconds += rank_contiguize(graph, node.inputs[i], *panel).seconds;
       }
       return seconds;
     };
     const Choice choice = rank(Problem(body, target_), target_, options_, layout_price);
-    log(LogLevel::debug, "'{}' on {}: {}, {:.1f} us", node.name, destination_.name, choice.contract->name,
-        choice.seconds * 1e6);
-    for (const auto& [kernel, reason] : choice.rejected) log(LogLevel::debug, "  not {}: {}", kernel, reason);
+    log(LogLevel::debug, "'{}' on {}: {}, {:.1f} us", node.name, destination_.name,
+        choice.contract->name, choice.seconds * 1e6);
+    for (const auto& [kernel, reason] : choice.rejected)
+      log(LogLevel::debug, "  not {}: {}", kernel, reason);
     seconds_ += choice.seconds;
 
     for (int i = 0; i < operands; ++i) {
-      if (const std::optional<int64_t> panel = relayout(graph, node.inputs[i], choice.contract->layout(i))) {
+      if (const std::optional<int64_t> panel =
+              relayout(graph, node.inputs[i], choice.contract->layout(i))) {
         node.inputs[i] = contiguize(builder, node.inputs[i], *panel);
       }
     }
@@ -135,7 +145,8 @@ Routing route(const Graph& graph, const Destination& destination, const CompileO
 
 Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
   Values views;
-  for (; is_view(graph.node(operand).op); operand = graph.node(operand).inputs[0]) views.push_back(operand);
+  for (; is_view(graph.node(operand).op); operand = graph.node(operand).inputs[0])
+    views.push_back(operand);
   Graph body;
   GraphBuilder builder(body);
   Value value = builder.input("", graph.type(operand));
@@ -149,7 +160,8 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
     const Size panels = ceil_divide(shape.back(), panel);
     Shape after(shape.size(), 0);
     if (!shape.back().divisible_by(panel)) after.back() = panels * panel - shape.back();
-    value = builder.pad(value, Shape(shape.size(), 0), after, identity_of(Op::add, builder.dtype(value)));
+    value = builder.pad(value, Shape(shape.size(), 0), after,
+                        identity_of(Op::add, builder.dtype(value)));
     shape.back() = panels;
     shape.emplace_back(panel);
     value = builder.move_axis(builder.reshape(value, shape), -2, 0);
@@ -160,7 +172,9 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
 
 int64_t panel_of(const Graph& graph, Value value) {
   const Node& node = graph.node(value);
-  return node.op == Op::contiguize && node.attributes.contains("panel") ? node.attributes.integer("panel") : 0;
+  return node.op == Op::contiguize && node.attributes.contains("panel")
+             ? node.attributes.integer("panel")
+             : 0;
 }
 
 }  // namespace turnout

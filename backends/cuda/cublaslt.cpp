@@ -19,17 +19,20 @@ struct Api {
   Status (*destroy)(Handle) = library["cublasLtDestroy"];
   Status (*create_product)(Handle*, int, int) = library["cublasLtMatmulDescCreate"];
   Status (*destroy_product)(Handle) = library["cublasLtMatmulDescDestroy"];
-  Status (*create_layout)(Handle*, int, uint64_t, uint64_t, int64_t) = library["cublasLtMatrixLayoutCreate"];
+  Status (*create_layout)(Handle*, int, uint64_t, uint64_t,
+                          int64_t) = library["cublasLtMatrixLayoutCreate"];
   Status (*destroy_layout)(Handle) = library["cublasLtMatrixLayoutDestroy"];
-  Status (*set_layout)(Handle, int, const void*, std::size_t) = library["cublasLtMatrixLayoutSetAttribute"];
+  Status (*set_layout)(Handle, int, const void*,
+                       std::size_t) = library["cublasLtMatrixLayoutSetAttribute"];
   Status (*create_preference)(Handle*) = library["cublasLtMatmulPreferenceCreate"];
   Status (*destroy_preference)(Handle) = library["cublasLtMatmulPreferenceDestroy"];
-  Status (*set_preference)(Handle, int, const void*, std::size_t) = library["cublasLtMatmulPreferenceSetAttribute"];
-  Status (*choose)(Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Heuristic*, int*) =
-      library["cublasLtMatmulAlgoGetHeuristic"];
-  Status (*matmul)(Handle, Handle, const void*, const void*, Handle, const void*, Handle, const void*,
-                   const void*, Handle, void*, Handle, const void*, void*, std::size_t, Handle) =
-      library["cublasLtMatmul"];
+  Status (*set_preference)(Handle, int, const void*,
+                           std::size_t) = library["cublasLtMatmulPreferenceSetAttribute"];
+  Status (*choose)(Handle, Handle, Handle, Handle, Handle, Handle, Handle, int, Heuristic*,
+                   int*) = library["cublasLtMatmulAlgoGetHeuristic"];
+  Status (*matmul)(Handle, Handle, const void*, const void*, Handle, const void*, Handle,
+                   const void*, const void*, Handle, void*, Handle, const void*, void*, std::size_t,
+                   Handle) = library["cublasLtMatmul"];
 };
 
 const Api& api() {
@@ -51,7 +54,8 @@ class Matmul : public LibraryCall {
     const int64_t rows = arguments_.at(5);
     const int64_t columns = arguments_.at(6);
     const int64_t depth = arguments_.at(7);
-    check_status(api().create_product(product_.receive(), wide_ ? compute_f64 : compute_f32, data_type()));
+    check_status(
+        api().create_product(product_.receive(), wide_ ? compute_f64 : compute_f32, data_type()));
     describe(left_, rows, depth);
     describe(right_, depth, columns);
     describe(result_, rows, columns);
@@ -68,7 +72,9 @@ class Matmul : public LibraryCall {
   void enqueue(Handle stream, const Memory& workspace) override {
     static constexpr std::array<float, 2> narrow = {0, 1};
     static constexpr std::array<double, 2> wide = {0, 1};
-    const auto number = [&](int i) { return wide_ ? static_cast<const void*>(&wide[i]) : &narrow[i]; };
+    const auto number = [&](int i) {
+      return wide_ ? static_cast<const void*>(&wide[i]) : &narrow[i];
+    };
     // The library is column-major, so it computes the transpose: B' A'.
     void* result = as_pointer(arguments_[2]);
     check_status(api().matmul(library_, product_, number(1), as_pointer(arguments_[1]), right_,

@@ -148,7 +148,8 @@ class CudaDevice : public Device {
     auto loaded = std::make_unique<CudaModule>(context_);
     const std::string terminated(code.text());
     check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
-    check(driver().find_function(&loaded->function, loaded->module, abi::entry_point), "load a kernel");
+    check(driver().find_function(&loaded->function, loaded->module, abi::entry_point),
+          "load a kernel");
     return loaded;
   }
 

@@ -23,18 +23,22 @@ struct Api {
   Status (*set_stream)(Handle, Handle) = library["cudnnSetStream"];
   Status (*create_tensor)(Handle*) = library["cudnnCreateTensorDescriptor"];
   Status (*destroy_tensor)(Handle) = library["cudnnDestroyTensorDescriptor"];
-  Status (*set_tensor)(Handle, int, int, int, int, int, int) = library["cudnnSetTensor4dDescriptor"];
+  Status (*set_tensor)(Handle, int, int, int, int, int,
+                       int) = library["cudnnSetTensor4dDescriptor"];
   Status (*create_filter)(Handle*) = library["cudnnCreateFilterDescriptor"];
   Status (*destroy_filter)(Handle) = library["cudnnDestroyFilterDescriptor"];
-  Status (*set_filter)(Handle, int, int, int, int, int, int) = library["cudnnSetFilter4dDescriptor"];
+  Status (*set_filter)(Handle, int, int, int, int, int,
+                       int) = library["cudnnSetFilter4dDescriptor"];
   Status (*create_conv)(Handle*) = library["cudnnCreateConvolutionDescriptor"];
   Status (*destroy_conv)(Handle) = library["cudnnDestroyConvolutionDescriptor"];
-  Status (*set_conv)(Handle, int, int, int, int, int, int, int, int) = library["cudnnSetConvolution2dDescriptor"];
+  Status (*set_conv)(Handle, int, int, int, int, int, int, int,
+                     int) = library["cudnnSetConvolution2dDescriptor"];
   Status (*set_math)(Handle, int) = library["cudnnSetConvolutionMathType"];
-  Status (*choose)(Handle, Handle, Handle, Handle, Handle, int, int*, Candidate*) =
-      library["cudnnGetConvolutionForwardAlgorithm_v7"];
-  Status (*forward)(Handle, const void*, Handle, const void*, Handle, const void*, Handle, int, void*,
-                    std::size_t, const void*, Handle, void*) = library["cudnnConvolutionForward"];
+  Status (*choose)(Handle, Handle, Handle, Handle, Handle, int, int*,
+                   Candidate*) = library["cudnnGetConvolutionForwardAlgorithm_v7"];
+  Status (*forward)(Handle, const void*, Handle, const void*, Handle, const void*, Handle, int,
+                    void*, std::size_t, const void*, Handle,
+                    void*) = library["cudnnConvolutionForward"];
 };
 
 const Api& api() {
@@ -62,7 +66,8 @@ class Conv : public LibraryCall {
     check_status(api().create_filter(filter_.receive()));
     check_status(api().set_filter(filter_, f32, channels_last, at(9), at(6), at(10), at(11)));
     check_status(api().create_conv(conv_.receive()));
-    check_status(api().set_conv(conv_, at(12), at(13), at(14), at(15), at(16), at(17), cross_correlation, f32));
+    check_status(api().set_conv(conv_, at(12), at(13), at(14), at(15), at(16), at(17),
+                                cross_correlation, f32));
     check_status(api().set_math(conv_, without_tf32));
 
     std::array<Candidate, 16> candidates{};

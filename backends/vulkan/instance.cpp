@@ -33,7 +33,8 @@ Target sized_target(VkPhysicalDevice device) {
     api().vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
   });
   for (const VkExtensionProperties& extension : extensions) {
-    if (std::string_view(extension.extensionName) != VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME) continue;
+    if (std::string_view(extension.extensionName) != VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)
+      continue;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV units{
         VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
     VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &units};
@@ -49,7 +50,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const std::optional<uint32_t> family = compute_family(device);
   if (all.properties.apiVersion < VK_API_VERSION_1_2 || !family) return std::nullopt;
 
-  VkPhysicalDeviceVulkan12Properties floats{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
+  VkPhysicalDeviceVulkan12Properties floats{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_PROPERTIES};
   VkPhysicalDeviceVulkan11Properties sizes{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_PROPERTIES,
                                            &floats};
   all.pNext = &sizes;
@@ -61,7 +63,7 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   if (!v12.bufferDeviceAddress || !v10.features.shaderInt64 ||
       !floats.shaderSignedZeroInfNanPreserveFloat32 ||
       all.properties.limits.maxComputeWorkGroupInvocations < 256 ||
- all.properties.limits.maxComputeSharedMemorySize < (32 << 10)) {
+      all.properties.limits.maxComputeSharedMemorySize < (32 << 10)) {
     return std::nullopt;
   }
 
@@ -76,11 +78,14 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   offer("f16", v12.shaderFloat16 && v11.storageBuffer16BitAccess &&
-                   floats.shaderSignedZeroInfNanPreserveFloat16 && floats.shaderRoundingModeRTEFloat16);
+                   floats.shaderSignedZeroInfNanPreserveFloat16 &&
+                   floats.shaderRoundingModeRTEFloat16);
   offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);
-  return Adapter{device, *family,
+  return Adapter{device,
+                 *family,
                  static_cast<int64_t>(std::min<uint64_t>(sizes.maxMemoryAllocationSize, INT64_MAX)),
-                 {"", all.properties.deviceName, Backend::vulkan, software}, target};
+                 {"", all.properties.deviceName, Backend::vulkan, software},
+                 target};
 }
 
 }  // namespace
@@ -137,7 +142,8 @@ void Instance::check(VkResult result, std::string_view action) const {
     fail(ErrorCode::device_failure, "Vulkan cannot {}: {}", action,
          std::exchange(validation_error_, {}));
   }
-  if (result < 0) fail(ErrorCode::device_failure, "Vulkan cannot {}: error {}", action, int{result});
+  if (result < 0)
+    fail(ErrorCode::device_failure, "Vulkan cannot {}: error {}", action, int{result});
 }
 
 std::vector<Adapter> Instance::adapters() const {
@@ -147,7 +153,8 @@ std::vector<Adapter> Instance::adapters() const {
        })) {
     std::optional<Adapter> adapter = examine(device);
     if (!adapter) continue;
-    const auto first_software = std::ranges::find_if(usable, [](const Adapter& found) { return found.info.software; });
+    const auto first_software =
+        std::ranges::find_if(usable, [](const Adapter& found) { return found.info.software; });
     usable.insert(adapter->info.software ? usable.end() : first_software, std::move(*adapter));
   }
   if (usable.empty()) {

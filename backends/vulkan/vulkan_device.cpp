@@ -43,7 +43,8 @@ class VulkanDevice : public Device {
   explicit VulkanDevice(unsigned index) {
     const std::vector<Adapter> adapters = instance_.adapters();
     if (index >= adapters.size()) {
-      fail(ErrorCode::device_unavailable, "the last Vulkan device is {}", adapters.back().info.name);
+      fail(ErrorCode::device_unavailable, "the last Vulkan device is {}",
+           adapters.back().info.name);
     }
     adapter_ = adapters[index];
     info_ = adapter_.info;
@@ -65,7 +66,8 @@ class VulkanDevice : public Device {
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
     constexpr int64_t staging_bytes = 16 << 20;
     const auto size = static_cast<int64_t>(source.size());
-    const auto staging = allocate_block(std::clamp<int64_t>(size, 1, staging_bytes), Access::host_too);
+    const auto staging =
+        allocate_block(std::clamp<int64_t>(size, 1, staging_bytes), Access::host_too);
     for (int64_t done = 0; done < size; done += staging_bytes) {
       const int64_t part = std::min(size - done, staging_bytes);
       std::memcpy(staging->host, source.data() + done, part);
@@ -117,7 +119,8 @@ class VulkanDevice : public Device {
     const VkMemoryAllocateInfo block{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
                                      memory_type(needs.memoryTypeBits, access)};
     check(api().vkAllocateMemory(handle_, &block, nullptr, &memory->block.handle), action);
-    check(api().vkBindBufferMemory(handle_, memory->buffer.handle, memory->block.handle, 0), action);
+    check(api().vkBindBufferMemory(handle_, memory->buffer.handle, memory->block.handle, 0),
+          action);
     const VkBufferDeviceAddressInfo query{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
                                           memory->buffer.handle};
     memory->address = static_cast<int64_t>(api().vkGetBufferDeviceAddress(handle_, &query));
@@ -135,11 +138,13 @@ class VulkanDevice : public Device {
   void check(VkResult result, std::string_view action) const { instance_.check(result, action); }
 
   void create_device() {
-    VkPhysicalDeviceVulkan12Features v12{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
+    VkPhysicalDeviceVulkan12Features v12{.sType =
+                                             VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
     v12.bufferDeviceAddress = VK_TRUE;
     v12.shaderInt8 = v12.storageBuffer8BitAccess = target_.has("i8");
     v12.shaderFloat16 = target_.has("f16");
-    VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, &v12};
+    VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
+                                         &v12};
     v11.storageBuffer16BitAccess = target_.has("i16") || target_.has("f16");
     VkPhysicalDeviceFeatures2 v10{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11};
     v10.features.shaderInt64 = VK_TRUE;
@@ -160,14 +165,17 @@ class VulkanDevice : public Device {
   uint32_t memory_type(uint32_t allowed, Access access) const {
     VkPhysicalDeviceMemoryProperties memory;
     api().vkGetPhysicalDeviceMemoryProperties(adapter_.handle, &memory);
-    constexpr VkFlags mapped = VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    constexpr VkFlags mapped =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     // The host reads results slowly from memory that it does not cache.
-    const auto choices = access == Access::host_too
-                             ? std::array<VkFlags, 2>{mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped}
-                             : std::array<VkFlags, 2>{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0};
+    const auto choices =
+        access == Access::host_too
+            ? std::array<VkFlags, 2>{mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped}
+            : std::array<VkFlags, 2>{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0};
     for (const VkFlags wanted : choices) {
       for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
-        if ((allowed >> i & 1U) != 0 && (memory.memoryTypes[i].propertyFlags & wanted) == wanted) return i;
+        if ((allowed >> i & 1U) != 0 && (memory.memoryTypes[i].propertyFlags & wanted) == wanted)
+          return i;
       }
     }
     fail(ErrorCode::device_failure, "Vulkan offers no suitable kind of memory");
@@ -194,8 +202,9 @@ class VulkanRecording : public Recording {
     const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                        .queueFamilyIndex = device.adapter_.queue_family};
     device.check(api().vkCreateCommandPool(device.handle_, &pool, nullptr, &pool_.handle), action);
-    const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
-                                             pool_.handle, VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                             nullptr, pool_.handle, VK_COMMAND_BUFFER_LEVEL_PRIMARY,
+                                             1};
     device.check(api().vkAllocateCommandBuffers(device.handle_, &buffer, &buffer_), action);
     const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
     device.check(api().vkBeginCommandBuffer(buffer_, &begin), action);
@@ -234,7 +243,8 @@ class VulkanRecording : public Recording {
     for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
       if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
     }
-    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX), action);
+    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX),
+                  action);
     device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
   }
 
@@ -250,7 +260,8 @@ class VulkanRecording : public Recording {
   }
 
   void barrier(VkPipelineStageFlags before, VkPipelineStageFlags after) const {
-    const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, VK_ACCESS_MEMORY_WRITE_BIT,
+    const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
+                                 VK_ACCESS_MEMORY_WRITE_BIT,
                                  VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
     api().vkCmdPipelineBarrier(buffer_, before, after, 0, 1, &memory, 0, nullptr, 0, nullptr);
   }
@@ -259,7 +270,9 @@ class VulkanRecording : public Recording {
     const auto buffer_of = [&](int i) {
       return static_cast<const VulkanMemory*>(command.arguments[i].memory)->buffer.handle;
     };
-    const auto number = [&](int i) { return static_cast<VkDeviceSize>(command.arguments[i].value); };
+    const auto number = [&](int i) {
+      return static_cast<VkDeviceSize>(command.arguments[i].value);
+    };
     const VkBufferCopy region{number(0), number(1), number(2)};
     api().vkCmdCopyBuffer(buffer_, buffer_of(0), buffer_of(1), 1, &region);
   }
@@ -271,7 +284,8 @@ class VulkanRecording : public Recording {
     std::copy_n(words.begin(), std::min<int64_t>(std::ssize(words), abi::pushed_arguments),
                 pushed.begin());
     if (words.size() > abi::pushed_arguments) {
-      const std::span<const std::byte> rest = std::as_bytes(std::span(words).subspan(abi::pushed_arguments));
+      const std::span<const std::byte> rest =
+          std::as_bytes(std::span(words).subspan(abi::pushed_arguments));
       tables_.push_back(device_.allocate(std::ssize(rest), Access::device_only));
       device_.upload(*tables_.back(), 0,
                      Bytes::copy_of({reinterpret_cast<const char*>(rest.data()), rest.size()}));
@@ -279,8 +293,8 @@ class VulkanRecording : public Recording {
     }
     api().vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE,
                             static_cast<const VulkanModule*>(command.module)->pipeline.handle);
-    api().vkCmdPushConstants(buffer_, device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof pushed,
-                             pushed.data());
+    api().vkCmdPushConstants(buffer_, device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                             sizeof pushed, pushed.data());
     const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
     api().vkCmdDispatch(buffer_, grid.width, grid.height, 1);
   }

@@ -1,6 +1,6 @@
-// A task is a block of rows by one panel of columns. It walks the depth in slabs, and multiplies each
-// slab of the panel with every tile of rows while the slab is in cache. The left operand is read
-// where it lies, one broadcast element at a time, so a convolution needs no unfolded copy.
+// A task is a block of rows by one panel of columns. It walks the depth in slabs, and multiplies
+// each slab of the panel with every tile of rows while the slab is in cache. The left operand is
+// read where it lies, one broadcast element at a time, so a convolution needs no unfolded copy.
 #include "kernels/contraction.h"
 
 #include "kernels/arithmetic.h"
@@ -11,9 +11,9 @@
 namespace turnout::kernels {
 namespace {
 
-int64_t knob(const char* name, int64_t otherwise) { const char* v = getenv(name); return v ? atoll(v) : otherwise; }
-const int64_t most_block_rows = knob("K_ROWS", 192);
-const int64_t slab_bytes = knob("K_SLAB", 32) << 10;
+constexpr int64_t most_block_rows = 192;
+constexpr int64_t slab_bytes = 32 << 10;
+constexpr int unrolled_steps = 4;
 constexpr int short_tile = 2;  // rows of the tile that takes what is left over
 
 class CpuContraction {
@@ -41,7 +41,9 @@ class CpuContraction {
     slab_steps_ = slab_bytes / (panel_ * byte_width(c_.dtype));
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
-      slab_steps_ = round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)), 4).value();
+      slab_steps_ =
+          round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)), unrolled_steps)
+              .value();
     }
   }
 
@@ -50,9 +52,11 @@ class CpuContraction {
     const Axis blocks{"block", ceil_divide(c_.rows, block_rows_)};
     const Axis panels{"panel", panels_};
     const bool wide = typical_value(c_.columns * c_.taps) > typical_value(c_.rows);
-    const std::vector<Axis> axes = {{"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
-    const Launch launch = builder_.finish(element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
-                                          [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
+    const std::vector<Axis> axes = {
+        {"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
+    const Launch launch =
+        builder_.finish(element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
+                        [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
     return {.launches = {launch}, .checks = c_.epilogue.checks};
   }
 
@@ -70,8 +74,9 @@ class CpuContraction {
     first_column_ = task.at("panel") * number(panel_);
     first_row_ = task.at("block") * number(block_rows_);
     end_row_ = minimum(first_row_ + number(block_rows_), number(c_.rows));
-    weights_ = builder_.offset(builder_.buffer(1, storage_type(c_.dtype)),
-                               (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
+    weights_ = builder_.offset(
+        builder_.buffer(1, storage_type(c_.dtype)),
+        (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
     sums_ = builder_.allocate_on_stack(sum_type_, (most_block_rows + 2 * tile_rows_) * panel_);
     if (!c_.left_guards.empty()) make_zeros();
 
@@ -108,7 +113,8 @@ class CpuContraction {
       return Registers{};
     };
     const auto several_short = [&] {
-      builder_.for_each(row, end, short_tile, [&](const Register& first) { emit_tile(slab, first, short_tile); });
+      builder_.for_each(row, end, short_tile,
+                        [&](const Register& first) { emit_tile(slab, first, short_tile); });
       return Registers{};
     };
     const Size left_over = modulo(c_.rows, tile_rows_);
@@ -130,8 +136,9 @@ class CpuContraction {
     const auto one_tap = [&](const Register& tap, const Registers& so_far) {
       return emit_tap(slab, tap, first, rows, so_far);
     };
-    sums = slab_taps_ == 1 || c_.taps == 1 ? one_tap(slab.first_tap, sums)
-                                           : builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
+    sums = slab_taps_ == 1 || c_.taps == 1
+               ? one_tap(slab.first_tap, sums)
+               : builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
     const auto place = [&](int i) {
       return builder_.offset(sum_at(first, number(0)), number(i * lanes_));
     };
@@ -139,49 +146,61 @@ class CpuContraction {
         slab.is_first, [&] { return sums; },
         [&] {
           Registers totals;
-          for (int i = 0; i < std::ssize(sums); ++i) totals.push_back(sums[i] + builder_.load(place(i), lanes_));
+          for (int i = 0; i < std::ssize(sums); ++i)
+            totals.push_back(sums[i] + builder_.load(place(i), lanes_));
           return totals;
         });
     for (int i = 0; i < std::ssize(sums); ++i) builder_.store(place(i), sums[i]);
   }
 
   /// Where one row of the left operand starts for this tap, and its stride.
-  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap, const Register& row) {
-    const Point point = c_.point(batch_, row, row).with(name_of(c_.tap), tap).with(name_of(c_.step), slab.first_step);
+  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap,
+                                        const Register& row) {
+    const Point point = c_.point(batch_, row, row)
+                            .with(name_of(c_.tap), tap)
+                            .with(name_of(c_.step), slab.first_step);
     const Size stride = c_.left_address.stride(name_of(c_.step)).value_or(0);
     const Pointer start = builder_.offset(builder_.buffer(0, storage_type(c_.dtype)),
                                           builder_.size(c_.left_address, point.variables));
-    const std::optional<Register> inside = Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards);
+    const std::optional<Register> inside =
+        Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards);
     if (!inside) return {start, number(stride)};
     return {builder_.choose(*inside, start, zeros_),
             stride == 1 ? number(1) : select(*inside, number(stride), number(0))};
   }
 
-  Registers emit_tap(const Slab& slab, const Register& tap, const Register& first, int rows, const Registers& sums) {
+  Registers emit_tap(const Slab& slab, const Register& tap, const Register& first, int rows,
+                     const Registers& sums) {
     std::vector<std::pair<Pointer, Register>> left;
     for (int i = 0; i < rows; ++i) {
       // A row beyond the last repeats it, and its sums are never used.
       left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1))));
     }
-    const Pointer right = builder_.offset(weights_, (tap * number(c_.depth) + slab.first_step) * number(panel_));
+    const Pointer right =
+        builder_.offset(weights_, (tap * number(c_.depth) + slab.first_step) * number(panel_));
 
     // The next slab comes from memory. Each tile asks for its share of it, a little on each step.
-    const Register tiles = divide_natural(end_row_ - first_row_ + (tile_rows_ - 1), number(tile_rows_));
+    const Register tiles =
+        divide_natural(end_row_ - first_row_ + (tile_rows_ - 1), number(tile_rows_));
     const Register share = divide_natural(tiles + number(panel_ - 1), maximum(tiles, number(1)));
     const Register slab_steps = (slab.end_tap - slab.first_tap) * slab.steps;
     const Register tile = divide_natural(first - first_row_, number(tile_rows_));
-    const Register start = (slab.first_tap * number(c_.depth) + slab.first_step + slab_steps) * number(panel_);
+    const Register start =
+        (slab.first_tap * number(c_.depth) + slab.first_step + slab_steps) * number(panel_);
     const Pointer ahead = builder_.offset(
         weights_, start + (tile * slab_steps + (tap - slab.first_tap) * slab.steps) * share);
 
     const auto one_step = [&](const Register& step, int extra, Registers so_far) {
-      const auto read = [&](const Pointer& base, const Register& stride, const Register& more, int lanes) {
-        const Pointer at = builder_.offset(builder_.offset(base, step * stride), stride * extra + more);
+      const auto read = [&](const Pointer& base, const Register& stride, const Register& more,
+                            int lanes) {
+        const Pointer at =
+            builder_.offset(builder_.offset(base, step * stride), stride * extra + more);
         return from_storage(builder_.load(at, lanes), c_.dtype);
       };
       Registers columns;
-      for (int v = 0; v < vectors_; ++v) columns.push_back(read(right, number(panel_), number(v * lanes_), lanes_));
-      if (knob("K_PF", 1) && extra % knob("K_PF", 1) == 0) builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
+      for (int v = 0; v < vectors_; ++v)
+        columns.push_back(read(right, number(panel_), number(v * lanes_), lanes_));
+      if (extra % 2 == 0) builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
       for (int i = 0; i < rows; ++i) {
         const Register element = read(left[i].first, left[i].second, number(0), 1);
         for (int v = 0; v < vectors_; ++v) {
@@ -192,30 +211,36 @@ class CpuContraction {
     };
     const auto several_steps = [&](int count) {
       return [=](const Register& step, Registers so_far) {
-        for (int extra = 0; extra < count; ++extra) so_far = one_step(step, extra, std::move(so_far));
+        for (int extra = 0; extra < count; ++extra)
+          so_far = one_step(step, extra, std::move(so_far));
         return so_far;
       };
     };
-    if (c_.depth.is_constant() && c_.depth.value() <= 4) {
+    if (c_.depth.is_constant() && c_.depth.value() <= unrolled_steps) {
       return several_steps(static_cast<int>(c_.depth.value()))(number(0), sums);
     }
-    const int unrolled = c_.depth.divisible_by(knob("K_UNROLL", 2)) ? knob("K_UNROLL", 2) : 1;
+    const int unrolled = c_.depth.divisible_by(unrolled_steps) ? unrolled_steps : 1;
     return builder_.loop(number(0), slab.steps, unrolled, sums, several_steps(unrolled));
   }
 
   void emit_epilogue(const Register& first, const Register& end) {
     const Axis columns{name_of(c_.column), c_.columns};
     const int dividing = lanes_ * (vectors_ & -vectors_);  // the largest power of two in a panel
-    const int lanes = c_.columns == 1 ? 1 : std::min(builder_.choose_lanes(c_.epilogue, columns, vectors_ & -vectors_), dividing);
+    const int lanes =
+        c_.columns == 1
+            ? 1
+            : std::min(builder_.choose_lanes(c_.epilogue, columns, vectors_ & -vectors_), dividing);
     const Register end_column = minimum(first_column_ + number(panel_), number(c_.columns));
     builder_.for_each(first, end, 1, [&](const Register& row) {
       const auto step = [&](const Point& point, const Registers& none) {
         const Register column = point.variables.at(columns.variable);
-        Evaluator evaluator = c_.epilogue_at(point, builder_.load(sum_at(row, column - first_column_), lanes));
+        Evaluator evaluator =
+            c_.epilogue_at(point, builder_.load(sum_at(row, column - first_column_), lanes));
         emit_stores({&evaluator, 1}, c_.epilogue.stores);
         return none;
       };
-      builder_.vector_loop(c_.point(batch_, row, first_column_), columns, first_column_, end_column, lanes, {{}, step});
+      builder_.vector_loop(c_.point(batch_, row, first_column_), columns, first_column_, end_column,
+                           lanes, {{}, step});
     });
   }
 
@@ -244,7 +269,9 @@ int64_t panel_width(const Target& target, const TensorType& right) {
   if (!right.shape.back().is_constant()) return most * lanes;
   // The least padding wins, where a narrow tile counts as slower by its extra loads.
   const int64_t needed = ceil_divide(right.shape.back(), lanes).value();
-  const auto cost = [&](int64_t vectors) { return ceil_divide(needed, vectors).value() * ((4 * vectors) + 1); };
+  const auto cost = [&](int64_t vectors) {
+    return ceil_divide(needed, vectors).value() * ((4 * vectors) + 1);
+  };
   int64_t best = most;
   for (int64_t vectors = most - 1; vectors > 0; --vectors) {
     if (cost(vectors) < cost(best)) best = vectors;

@@ -16,7 +16,8 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   }
   if (!formula.is_regular(axis.variable, 1)) return lanes;
   for (int registers = most; registers > 1; registers /= 2) {
-    if (axis.extent.divisible_by(registers * lanes) || axis.extent.bounds().low >= 8 * registers * lanes) {
+    if (axis.extent.divisible_by(registers * lanes) ||
+        axis.extent.bounds().low >= 8 * registers * lanes) {
       return registers * lanes;
     }
   }
@@ -26,10 +27,15 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
 Launch CpuBuilder::finish(const Size& tasks, const Size& work,
                           const std::function<void(const Register&)>& body) {
   for_each({this, "%first"}, {this, "%last"}, 1, body);
-  return {CommandKind::kernel,
-          fmt::format("llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64) {{\n{}  llvm.return\n}}\n",
-                      abi::entry_point, Builder::body()),
-          arguments(), tasks, 1, work};
+  return {
+      CommandKind::kernel,
+      fmt::format(
+          "llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64) {{\n{}  llvm.return\n}}\n",
+          abi::entry_point, Builder::body()),
+      arguments(),
+      tasks,
+      1,
+      work};
 }
 
 Registers CpuBuilder::vector_loop(const Point& point, const Axis& axis, const Register& begin,
@@ -61,63 +67,78 @@ Registers CpuBuilder::vector_loop(const Point& point, const Axis& axis, const Re
 }
 
 Pointer CpuBuilder::offset(const Pointer& pointer, const Register& elements) {
-  return {pure({}, fmt::format("llvm.getelementptr {}[{}] : (!llvm.ptr, i64) -> !llvm.ptr, {}",
-                               pointer.address, elements, Type{pointer.element}),
+  return {pure({},
+               fmt::format("llvm.getelementptr {}[{}] : (!llvm.ptr, i64) -> !llvm.ptr, {}",
+                           pointer.address, elements, Type{pointer.element}),
                {pointer.address, elements}),
           pointer.element};
 }
 
 Register CpuBuilder::load(const Pointer& pointer, int lanes) {
   const Type type{pointer.element, lanes};
-  return effect(type, fmt::format("llvm.load {} {{alignment = 1}} : !llvm.ptr -> {}", pointer.address, type));
+  return effect(
+      type, fmt::format("llvm.load {} {{alignment = 1}} : !llvm.ptr -> {}", pointer.address, type));
 }
 
 void CpuBuilder::store(const Pointer& pointer, const Register& value) {
-  statement(fmt::format("llvm.store {}, {} {{alignment = 1}} : {}, !llvm.ptr", value, pointer.address, value.type));
+  statement(fmt::format("llvm.store {}, {} {{alignment = 1}} : {}, !llvm.ptr", value,
+                        pointer.address, value.type));
 }
 
 Register CpuBuilder::load_masked(const Pointer& pointer, const Register& mask) {
   const Register zero = zeros(pointer.element, mask.lanes());
-  return effect(zero.type, fmt::format("llvm.intr.masked.load {0}, {1}, {2} {{alignment = 1 : i32}} : "
-                                       "(!llvm.ptr, {3}, {4}) -> {4}",
-                                       pointer.address, mask, zero, mask.type, zero.type));
+  return effect(zero.type,
+                fmt::format("llvm.intr.masked.load {0}, {1}, {2} {{alignment = 1 : i32}} : "
+                            "(!llvm.ptr, {3}, {4}) -> {4}",
+                            pointer.address, mask, zero, mask.type, zero.type));
 }
 
 void CpuBuilder::store_masked(const Pointer& pointer, const Register& value, const Register& mask) {
-  statement(fmt::format("llvm.intr.masked.store {}, {}, {} {{alignment = 1 : i32}} : {}, {} into !llvm.ptr",
-                        value, pointer.address, mask, value.type, mask.type));
+  statement(fmt::format(
+      "llvm.intr.masked.store {}, {}, {} {{alignment = 1 : i32}} : {}, {} into !llvm.ptr", value,
+      pointer.address, mask, value.type, mask.type));
 }
 
 Register CpuBuilder::gather(const Pointer& base, const Register& elements, const Register& mask) {
   const Register zero = zeros(base.element, mask.lanes());
-  return effect(zero.type, fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
-                                       "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",
-                                       addresses(base, elements), mask, zero, mask.lanes(), mask.type, zero.type));
+  return effect(
+      zero.type,
+      fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
+                  "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",
+                  addresses(base, elements), mask, zero, mask.lanes(), mask.type, zero.type));
 }
 
 void CpuBuilder::scatter(const Pointer& base, const Register& elements, const Register& value,
                          const Register& mask) {
-  statement(fmt::format("llvm.intr.masked.scatter {}, {}, {} {{alignment = 1 : i32}} : {}, {} into "
-                        "vector<{}x!llvm.ptr>",
-                        value, addresses(base, elements), mask, value.type, mask.type, mask.lanes()));
+  statement(
+      fmt::format("llvm.intr.masked.scatter {}, {}, {} {{alignment = 1 : i32}} : {}, {} into "
+                  "vector<{}x!llvm.ptr>",
+                  value, addresses(base, elements), mask, value.type, mask.type, mask.lanes()));
 }
 
 Pointer CpuBuilder::allocate_on_stack(DType element, int64_t count) {
   // As if pure, which puts it at the top of the kernel; the comment tells the blocks apart.
-  return {pure({}, fmt::format("llvm.alloca {} x {} {{alignment = 64}} : (i64) -> !llvm.ptr  // block {}",
-                               index(count), Type{element}, stack_blocks_++), {}),
-          element};
+  return {
+      pure({},
+           fmt::format("llvm.alloca {} x {} {{alignment = 64}} : (i64) -> !llvm.ptr  // block {}",
+                       index(count), Type{element}, stack_blocks_++),
+           {}),
+      element};
 }
 
 Pointer CpuBuilder::choose(const Register& condition, const Pointer& a, const Pointer& b) {
-  return {pure({}, fmt::format("llvm.select {}, {}, {} : i1, !llvm.ptr", condition, a.address, b.address),
-               {condition, a.address, b.address}),
-          a.element};
+  return {
+      pure({},
+           fmt::format("llvm.select {}, {}, {} : i1, !llvm.ptr", condition, a.address, b.address),
+           {condition, a.address, b.address}),
+      a.element};
 }
 
 void CpuBuilder::prefetch(const Pointer& pointer) {
-  statement(fmt::format("\"llvm.intr.prefetch\"({}) <{{rw = 0 : i32, hint = 2 : i32, cache = 1 : i32}}> : "
-                        "(!llvm.ptr) -> ()", pointer.address));
+  statement(fmt::format(
+      "\"llvm.intr.prefetch\"({}) <{{rw = 0 : i32, hint = 2 : i32, cache = 1 : i32}}> : "
+      "(!llvm.ptr) -> ()",
+      pointer.address));
 }
 
 Register CpuBuilder::argument(int position) {
@@ -130,9 +151,11 @@ Register CpuBuilder::to_address(const Register& word) {
 }
 
 Register CpuBuilder::addresses(const Pointer& base, const Register& elements) {
-  return pure({}, fmt::format("llvm.getelementptr {}[{}] : (!llvm.ptr, {}) -> vector<{}x!llvm.ptr>, {}",
-                              base.address, elements, elements.type, elements.lanes(), Type{base.element}),
-              {base.address, elements});
+  return pure(
+      {},
+      fmt::format("llvm.getelementptr {}[{}] : (!llvm.ptr, {}) -> vector<{}x!llvm.ptr>, {}",
+                  base.address, elements, elements.type, elements.lanes(), Type{base.element}),
+      {base.address, elements});
 }
 
 Register CpuBuilder::zeros(DType element, int lanes) { return splat(real(element, 0), lanes); }

@@ -15,11 +15,12 @@ class CpuBuilder : public Builder {
   int choose_lanes(const Formula& formula, const Axis& axis, int most) const;
 
   /// Writes the kernel, which calls `body` for each task that it is given.
-  Launch finish(const Size& tasks, const Size& work, const std::function<void(const Register&)>& body);
+  Launch finish(const Size& tasks, const Size& work,
+                const std::function<void(const Register&)>& body);
 
   /// Folds over `axis` from `begin` to `end`, `lanes` at a time, with the last few under a mask.
-  Registers vector_loop(const Point& point, const Axis& axis, const Register& begin, const Register& end,
-                        int lanes, const Fold& fold);
+  Registers vector_loop(const Point& point, const Axis& axis, const Register& begin,
+                        const Register& end, int lanes, const Fold& fold);
 
   Pointer offset(const Pointer& pointer, const Register& elements) override;
   Register load(const Pointer& pointer, int lanes = 1) override;
@@ -29,7 +30,8 @@ class CpuBuilder : public Builder {
   Register load_masked(const Pointer& pointer, const Register& mask);
   void store_masked(const Pointer& pointer, const Register& value, const Register& mask);
   Register gather(const Pointer& base, const Register& elements, const Register& mask);
-  void scatter(const Pointer& base, const Register& elements, const Register& value, const Register& mask);
+  void scatter(const Pointer& base, const Register& elements, const Register& value,
+               const Register& mask);
 
   Pointer allocate_on_stack(DType element, int64_t count);
   Pointer choose(const Register& condition, const Pointer& a, const Pointer& b);

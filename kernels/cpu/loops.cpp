@@ -13,15 +13,16 @@ namespace {
 
 using Innermost = std::function<Registers(const Point&, const Registers& so_far)>;
 
-Registers nest(CpuBuilder& builder, const Point& point, std::span<const Axis> axes, const Fold& fold,
-               const Innermost& innermost) {
+Registers nest(CpuBuilder& builder, const Point& point, std::span<const Axis> axes,
+               const Fold& fold, const Innermost& innermost) {
   if (axes.empty()) return innermost(point, fold.identity);
   const Axis& axis = axes.front();
   return fold.loop(builder.index(0), builder.size(axis.extent), 1, axis.extent,
                    [&](const Register& i, const Registers& so_far) {
                      const Point inner = point.with(axis.variable, i);
                      if (axes.size() == 1) return innermost(inner, so_far);
-                     return fold.merge(so_far, nest(builder, inner, axes.subspan(1), fold, innermost));
+                     return fold.merge(so_far,
+                                       nest(builder, inner, axes.subspan(1), fold, innermost));
                    });
 }
 
@@ -34,20 +35,24 @@ Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane)
   const std::vector<Axis> outer = formula.axes_of(false);
   const std::vector<Axis> reduced = without(formula.axes_of(true), lane);
   const int lanes = builder.choose_lanes(formula, lane, 4);
-  return builder.finish(element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
-    const Point row = Point{}.at(outer, task);
-    const auto sweep = [&](const Fold& fold) {
-      return nest(builder, row, reduced, fold, [&](const Point& point, const Registers& so_far) {
-        const Registers part =
-            builder.vector_loop(point, lane, builder.index(0), builder.size(lane.extent), lanes, fold);
-        return reduced.empty() ? part : fold.merge(so_far, part);
+  return builder.finish(
+      element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
+        const Point row = Point{}.at(outer, task);
+        const auto sweep = [&](const Fold& fold) {
+          return nest(builder, row, reduced, fold,
+                      [&](const Point& point, const Registers& so_far) {
+                        const Registers part = builder.vector_loop(
+                            point, lane, builder.index(0), builder.size(lane.extent), lanes, fold);
+                        return reduced.empty() ? part : fold.merge(so_far, part);
+                      });
+        };
+        const auto finish = [](Op op, const Register& partial) {
+          return fold_lanes(partial, [&](const Register& a, const Register& b) {
+            return apply_scalar(op, {a, b});
+          });
+        };
+        emit_row(builder, formula, row, {lanes, sweep, finish});
       });
-    };
-    const auto finish = [](Op op, const Register& partial) {
-      return fold_lanes(partial, [&](const Register& a, const Register& b) { return apply_scalar(op, {a, b}); });
-    };
-    emit_row(builder, formula, row, {lanes, sweep, finish});
-  });
 }
 
 Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
@@ -62,15 +67,17 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
       return is_worth_unrolling(reduced) ? unroll(builder, row, reduced, fold)
                                          : nest(builder, row, reduced, fold, fold.step);
     };
-    emit_row(builder, formula, row, {lanes, sweep, [](Op, const Register& whole) { return whole; }});
+    emit_row(builder, formula, row,
+             {lanes, sweep, [](Op, const Register& whole) { return whole; }});
     return none;
   };
-  return builder.finish(element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
-    const Point point = Point{}.at(outer, task);
-    const Register begin = point.variables.at("stretch") * builder.index(stretch);
-    const Register end = minimum(begin + builder.index(stretch), builder.size(lane.extent));
-    builder.vector_loop(point, lane, begin, end, lanes, {{}, one_vector});
-  });
+  return builder.finish(
+      element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
+        const Point point = Point{}.at(outer, task);
+        const Register begin = point.variables.at("stretch") * builder.index(stretch);
+        const Register end = minimum(begin + builder.index(stretch), builder.size(lane.extent));
+        builder.vector_loop(point, lane, begin, end, lanes, {{}, one_vector});
+      });
 }
 
 }  // namespace

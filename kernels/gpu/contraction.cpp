@@ -12,7 +12,10 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int lanes = GpuBuilder::vector_lanes;
-int knob(const char* name, int otherwise) { const char* v = getenv(name); return v ? atoi(v) : otherwise; }
+int knob(const char* name, int otherwise) {
+  const char* v = getenv(name);
+  return v ? atoi(v) : otherwise;
+}
 
 struct Tile {
   int rows, columns, depth;
@@ -30,7 +33,8 @@ struct Tile {
 Tile choose_tile(const Contraction& c, const Limits& limits) {
   if (byte_width(c.dtype) == 8) return {32, 32, 16, 2, 4};
   if (provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
-  if (knob("G_BM", 0)) return {knob("G_BM", 0), knob("G_BN", 64), knob("G_BK", 16), knob("G_TM", 4), knob("G_TN", 4)};
+  if (knob("G_BM", 0))
+    return {knob("G_BM", 0), knob("G_BN", 64), knob("G_BK", 16), knob("G_TM", 4), knob("G_TN", 4)};
   for (const Tile tile : {Tile{128, 128, 8, 8, 8}, Tile{64, 64, 16, 8, 4}}) {
     if (typical_value(tile.count(c)) >= 2 * limits.units && typical_value(c.rows) >= tile.rows &&
         typical_value(c.columns) >= tile.columns) {
@@ -49,7 +53,8 @@ class GpuContraction {
         sum_type_(compute_type(c_.dtype)),
         tile_(choose_tile(c_, request.target.limits)),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)) {
-    if (request.layouts[1].panel != 0) fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
+    if (request.layouts[1].panel != 0)
+      fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
     const int threads_to_fill = request.target.limits.units * knob("G_FILL", 512);
     const int least_slabs = knob("G_LEAST", 64) / tile_.depth;
     constexpr int most_parts = 16;
@@ -65,14 +70,17 @@ class GpuContraction {
                                     {"batch", c_.batches},
                                     {"down", ceil_divide(c_.rows, tile_.rows)},
                                     {"across", ceil_divide(c_.columns, tile_.columns)}};
-    routine_.launches.push_back(builder_->finish(
-        element_count(extents_of(axes)), tile_.threads(), c_.operations(),
-        [&](const Register& task, const Register& thread) { emit_task(Point{}.at(axes, task).variables, thread); }));
+    routine_.launches.push_back(
+        builder_->finish(element_count(extents_of(axes)), tile_.threads(), c_.operations(),
+                         [&](const Register& task, const Register& thread) {
+                           emit_task(Point{}.at(axes, task).variables, thread);
+                         }));
     routine_.checks = c_.epilogue.checks;
     limit_loop_passes(request_.target, slabs_ + 1, routine_);
     if (parts_ != 1) {
       const Size is_split = is_positive(parts_ - 1);
-      routine_.scratch_bytes = is_split * parts_ * c_.batches * c_.rows * c_.columns * byte_width(sum_type_);
+      routine_.scratch_bytes =
+          is_split * parts_ * c_.batches * c_.rows * c_.columns * byte_width(sum_type_);
       add_loops(request_, c_.finish_from_scratch(parts_), routine_);
       routine_.launches.back().tasks *= is_split;
     }
@@ -103,10 +111,11 @@ class GpuContraction {
   }
 
   /// Four elements of an operand along `variable`, in one access where they lie together.
-  Register fetch(int operand, const Size& address, Shape guards, const Size& variable, const Size& extent,
-                 const std::function<Point(int lane)>& point_at) {
+  Register fetch(int operand, const Size& address, Shape guards, const Size& variable,
+                 const Size& extent, const std::function<Point(int lane)>& point_at) {
     const Size total = c_.taps * c_.depth;
-    if (!total.divisible_by(tile_.depth) || total.bounds().low == 0) guards.push_back(total - 1 - along_);
+    if (!total.divisible_by(tile_.depth) || total.bounds().low == 0)
+      guards.push_back(total - 1 - along_);
     const std::string name = name_of(variable);
     const auto load = [&](const Point& point) {
       return Evaluator(*builder_, c_.epilogue, point).load(operand, c_.dtype, address, guards);
@@ -143,15 +152,17 @@ class GpuContraction {
     const auto share = [&](int rows, int vectors, const auto& fetch_one) {
       for (int first = 0; first < rows * vectors; first += tile_.threads()) {
         Register flat = thread + first;
-        if (first + tile_.threads() > rows * vectors) flat = minimum(flat, number((rows * vectors) - 1));
+        if (first + tile_.threads() > rows * vectors)
+          flat = minimum(flat, number((rows * vectors) - 1));
         const Variables at = Point{}.at({{"row", rows}, {"vector", vectors}}, flat).variables;
         fetched.push_back(fetch_one(at.at("row"), at.at("vector")));
       }
     };
     share(tile_.rows, tile_.depth / lanes, [&](const Register& row, const Register& vector) {
-      const Register value = fetch(0, c_.left_address, c_.left_guards, c_.step, c_.depth, [&](int lane) {
-        return operand_point(row_at(row), first_column_, start + (vector * lanes + lane));
-      });
+      const Register value =
+          fetch(0, c_.left_address, c_.left_guards, c_.step, c_.depth, [&](int lane) {
+            return operand_point(row_at(row), first_column_, start + (vector * lanes + lane));
+          });
       return Fetched{&left_, row * left_pitch() + vector, value};
     });
     share(tile_.depth, right_pitch(), [&](const Register& step, const Register& vector) {
@@ -189,7 +200,8 @@ class GpuContraction {
         const int position = (step * right_pitch()) + (v * tile_.threads_across());
         const Register right = builder_->load_shared(right_, right_start + position);
         for (int i = 0; i < tile_.thread_rows; ++i) {
-          sums[(i * vectors) + v] = fma(extract(left[i], step % lanes), right, sums[(i * vectors) + v]);
+          sums[(i * vectors) + v] =
+              fma(extract(left[i], step % lanes), right, sums[(i * vectors) + v]);
         }
       }
     }
@@ -201,7 +213,9 @@ class GpuContraction {
     first_row_ = task.at("down") * tile_.rows;
     first_column_ = task.at("across") * tile_.columns;
     const Variables place =
-        Point{}.at({{"down", tile_.threads_down()}, {"across", tile_.threads_across()}}, thread).variables;
+        Point{}
+            .at({{"down", tile_.threads_down()}, {"across", tile_.threads_across()}}, thread)
+            .variables;
     down_ = place.at("down");
     across_ = place.at("across");
     left_ = builder_->allocate_shared({sum_type_, lanes}, 2 * tile_.rows * left_pitch());
@@ -212,18 +226,21 @@ class GpuContraction {
     const Register end = minimum(first + each, number(slabs_));
     const Register last = maximum(end - 1, number(0));
     publish(fetch_slab(minimum(first, last), thread), first);
-    const Registers zeros(tile_.thread_rows * tile_.thread_columns / lanes, splat(builder_->real(sum_type_, 0), lanes));
-    const Registers sums = builder_->loop(first, end, 1, zeros, [&](const Register& slab, const Registers& so_far) {
-      const std::vector<Fetched> next = fetch_slab(minimum(slab + 1, last), thread);
-      Registers updated = multiply_slab(slab, so_far);
-      publish(next, slab + 1);
-      return updated;
-    });
+    const Registers zeros(tile_.thread_rows * tile_.thread_columns / lanes,
+                          splat(builder_->real(sum_type_, 0), lanes));
+    const Registers sums =
+        builder_->loop(first, end, 1, zeros, [&](const Register& slab, const Registers& so_far) {
+          const std::vector<Fetched> next = fetch_slab(minimum(slab + 1, last), thread);
+          Registers updated = multiply_slab(slab, so_far);
+          publish(next, slab + 1);
+          return updated;
+        });
 
     Formula partial;
     const Size part = index_variable("part", parts_);
     partial.terms = {{Term::Kind::product, sum_type_}};
-    partial.stores = {{Argument::scratch, 0, part * c_.batches * c_.rows * c_.columns + c_.dense_address(), sum_type_}};
+    partial.stores = {{Argument::scratch, 0,
+                       part * c_.batches * c_.rows * c_.columns + c_.dense_address(), sum_type_}};
     const auto whole = [&] { return write(sums, c_.epilogue, c_.product_term, {}); };
     const auto split = [&] { return write(sums, partial, 0, {{name_of(part), task.at("part")}}); };
     if (parts_.is_constant()) {
@@ -233,8 +250,10 @@ class GpuContraction {
     }
   }
 
-  Registers write(const Registers& sums, const Formula& formula, int product, const Variables& more) {
-    const bool together = c_.columns.divisible_by(lanes) && formula.is_regular(name_of(c_.column), lanes);
+  Registers write(const Registers& sums, const Formula& formula, int product,
+                  const Variables& more) {
+    const bool together =
+        c_.columns.divisible_by(lanes) && formula.is_regular(name_of(c_.column), lanes);
     const int vectors = tile_.thread_columns / lanes;
     std::vector<Evaluator> points;
     for (int i = 0; i < std::ssize(sums); ++i) {
@@ -243,8 +262,9 @@ class GpuContraction {
       for (int lane = 0; lane < (together ? 1 : lanes); ++lane) {
         Point point = c_.point(batch_, row, column_at(vector, lane));
         point.variables.insert(more.begin(), more.end());
-        points.emplace_back(*builder_, formula, together ? as_vector(point, c_.column) : point,
-                            Evaluator::Known{{product, together ? sums[i] : extract(sums[i], lane)}});
+        points.emplace_back(
+            *builder_, formula, together ? as_vector(point, c_.column) : point,
+            Evaluator::Known{{product, together ? sums[i] : extract(sums[i], lane)}});
       }
     }
     emit_stores(points, formula.stores);

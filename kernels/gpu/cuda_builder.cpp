@@ -29,7 +29,8 @@ class CudaBuilder : public GpuBuilder {
     return read(shared, address_in(array, position), array.element);
   }
 
-  void store_shared(const SharedArray& array, const Register& position, const Register& value) override {
+  void store_shared(const SharedArray& array, const Register& position,
+                    const Register& value) override {
     write(shared, address_in(array, position), value);
   }
 
@@ -44,39 +45,49 @@ class CudaBuilder : public GpuBuilder {
 
   Register coordinate(Coordinate which) override {
     constexpr std::array names = {"tid.x", "ctaid.x", "ctaid.y", "nctaid.x"};
-    return pure({DType::u32}, fmt::format("nvvm.read.ptx.sreg.{} : i32", names[static_cast<int>(which)]), {});
+    return pure({DType::u32},
+                fmt::format("nvvm.read.ptx.sreg.{} : i32", names[static_cast<int>(which)]), {});
   }
 
   std::string frame(int group_size) const override {
     std::string text;
     for (const SharedArray& array : shared_) {
-      text += fmt::format("llvm.mlir.global internal @{}() {{addr_space = 3 : i32, alignment = 32}} : "
-                          "!llvm.array<{} x {}>\n", array.name, array.count, array.element);
+      text += fmt::format(
+          "llvm.mlir.global internal @{}() {{addr_space = 3 : i32, alignment = 32}} : "
+          "!llvm.array<{} x {}>\n",
+          array.name, array.count, array.element);
     }
     std::vector<std::string> parameters;
-    for (std::size_t i = 0; i < arguments().size(); ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
-    return text + fmt::format("llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, 1, 1>}} "
-                              "{{\n{}  llvm.return\n}}\n",
-                              abi::entry_point, fmt::join(parameters, ", "), group_size, body());
+    for (std::size_t i = 0; i < arguments().size(); ++i)
+      parameters.push_back(fmt::format("%argument{}: i64", i));
+    return text +
+           fmt::format(
+               "llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, 1, 1>}} "
+               "{{\n{}  llvm.return\n}}\n",
+               abi::entry_point, fmt::join(parameters, ", "), group_size, body());
   }
 
  private:
   static constexpr std::string_view global = "!llvm.ptr<1>";
   static constexpr std::string_view shared = "!llvm.ptr<3>";
 
-  Register element_address(std::string_view space, const Register& base, const Register& position, Type element) {
-    return pure({}, fmt::format("llvm.getelementptr {0}[{1}] : ({2}, {3}) -> {2}, {4}", base, position, space,
-                                position.type, element),
+  Register element_address(std::string_view space, const Register& base, const Register& position,
+                           Type element) {
+    return pure({},
+                fmt::format("llvm.getelementptr {0}[{1}] : ({2}, {3}) -> {2}, {4}", base, position,
+                            space, position.type, element),
                 {base, position});
   }
 
   Register address_in(const SharedArray& array, const Register& position) {
-    const Register base = pure({}, fmt::format("llvm.mlir.addressof @{} : {}", array.name, shared), {});
+    const Register base =
+        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", array.name, shared), {});
     return element_address(shared, base, position, array.element);
   }
 
   Register read(std::string_view space, const Register& address, Type type) {
-    return effect(type, fmt::format("llvm.load {} {{alignment = {}}} : {} -> {}", address, alignment_of(type), space, type));
+    return effect(type, fmt::format("llvm.load {} {{alignment = {}}} : {} -> {}", address,
+                                    alignment_of(type), space, type));
   }
 
   void write(std::string_view space, const Register& address, const Register& value) {

@@ -6,7 +6,11 @@ namespace turnout::kernels {
 
 Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
-  const auto read = [&](Coordinate which) { return convert(coordinate(which), index_type()); };
+  const auto read = [&](Coordinate which) {
+    Register r = convert(coordinate(which), index_type());
+    if (getenv("W_OPAQUE") && index_type() == DType::i64) r = r + word({Argument::none, 0});
+    return r;
+  };
   const Register row_start = read(Coordinate::group_y) * read(Coordinate::grid_width);
   const Register task = row_start + read(Coordinate::group_x);
   if_then(task < size(tasks), [&] { body(task, read(Coordinate::thread)); });
@@ -24,23 +28,27 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
   for (const OperandLayout& layout : request.layouts) counts.push_back(layout.extent);
   const bool wide = std::ranges::any_of(counts, [&](const Size& count) {
     const Interval bounds = count.bounds();
-    return (bounds.high == Interval::unbounded ? bounds.low : bounds.high) > limit;
+    return (bounds.high == Interval::unbounded ? std::max<int64_t>(bounds.low, 1) : bounds.high) >
+           limit;
   });
   for (const Size& count : counts) {
     if (wide || provably_at_most(count, limit)) continue;
     routine.requirements.push_back(
         {max(count, limit) - limit,
-         "{} elements are too many for 32-bit indices; give the input sizes upper bounds", {count}});
+         "{} elements are too many for 32-bit indices; give the input sizes upper bounds",
+         {count}});
   }
-  const auto make = request.target.backend == Backend::cuda ? make_cuda_builder : make_vulkan_builder;
+  const auto make =
+      request.target.backend == Backend::cuda ? make_cuda_builder : make_vulkan_builder;
   return make(wide ? DType::i64 : DType::i32);
 }
 
 void limit_loop_passes(const Target& target, const Size& passes, Routine& routine) {
   if (const int64_t limit = target.limits.max_loop_passes; limit != 0) {
-    routine.requirements.push_back({max(passes, limit) - limit,
-                                    "a reduction takes {} loop passes, and this driver stops after {}",
-                                    {passes, limit}});
+    routine.requirements.push_back(
+        {max(passes, limit) - limit,
+         "a reduction takes {} loop passes, and this driver stops after {}",
+         {passes, limit}});
   }
 }
 

@@ -27,7 +27,8 @@ class GpuBuilder : public Builder {
 
   SharedArray allocate_shared(Type element, int64_t count);
   virtual Register load_shared(const SharedArray& array, const Register& position) = 0;
-  virtual void store_shared(const SharedArray& array, const Register& position, const Register& value) = 0;
+  virtual void store_shared(const SharedArray& array, const Register& position,
+                            const Register& value) = 0;
   virtual void barrier() = 0;
 
  protected:

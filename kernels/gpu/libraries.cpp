@@ -6,7 +6,8 @@
 namespace turnout::kernels {
 namespace {
 
-Routine call_library(const Request& request, const Contraction& c, std::string library, const Shape& numbers) {
+Routine call_library(const Request& request, const Contraction& c, std::string library,
+                     const Shape& numbers) {
   Routine routine;
   const int result = c.has_epilogue() ? Argument::scratch : c.epilogue.stores[0].buffer;
   const Size elements = c.batches * c.rows * c.columns;
@@ -38,18 +39,20 @@ bool is_contiguous(const Request& request, int operand) {
 
 Routine cublaslt_matmul(const Request& request) {
   const Contraction c(request);
-  expect(find_contraction(request.body)->op == Op::matmul && (c.dtype == DType::f32 || c.dtype == DType::f64) &&
-             is_contiguous(request, 0) && is_contiguous(request, 1),
+  expect(find_contraction(request.body)->op == Op::matmul &&
+             (c.dtype == DType::f32 || c.dtype == DType::f64) && is_contiguous(request, 0) &&
+             is_contiguous(request, 1),
          "cublaslt_matmul");
-  return call_library(request, c, "cublaslt", {byte_width(c.dtype), c.batches, c.rows, c.columns, c.depth});
+  return call_library(request, c, "cublaslt",
+                      {byte_width(c.dtype), c.batches, c.rows, c.columns, c.depth});
 }
 
 Routine cudnn_conv(const Request& request) {
   const Contraction c(request);
   const Node& conv = *find_contraction(request.body);
-  expect(conv.op == Op::conv && conv.type().rank() == 4 && c.dtype == DType::f32 && c.batches == 1 &&
-             conv.attributes.sizes("before") == conv.attributes.sizes("after") && is_contiguous(request, 0) &&
-             request.layouts[1].panel == 1,
+  expect(conv.op == Op::conv && conv.type().rank() == 4 && c.dtype == DType::f32 &&
+             c.batches == 1 && conv.attributes.sizes("before") == conv.attributes.sizes("after") &&
+             is_contiguous(request, 0) && request.layouts[1].panel == 1,
          "cudnn_conv");
   const Shape& result = conv.type().shape;
   const Shape& weights = request.body.type(conv.inputs[1]).shape;

@@ -33,8 +33,9 @@ class GpuLoops {
     const Size rows = element_count(extents_of(outer_));
     int sweeps = 0;
     const auto body = [&](const Register& task, const Register& thread) {
-      const std::vector<Axis> split = lane_.reduced ? std::vector<Axis>{{"team", teams}, {"member", team_}}
-                                                    : std::vector<Axis>{{"member", team_}, {"team", teams}};
+      const std::vector<Axis> split = lane_.reduced
+                                          ? std::vector<Axis>{{"team", teams}, {"member", team_}}
+                                          : std::vector<Axis>{{"member", team_}, {"team", teams}};
       const Variables place = Point{}.at(split, thread).variables;
       const Register row = task * teams + place.at("team");
       member_ = place.at("member");
@@ -46,7 +47,8 @@ class GpuLoops {
         sweeps = emit(minimum(row, builder_->size(rows - 1)));
       }
     };
-    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams), group_size_, formula_.operations, body));
+    routine_.launches.push_back(
+        builder_->finish(ceil_divide(rows, teams), group_size_, formula_.operations, body));
     routine_.checks = formula_.checks;
     const Size passes = ceil_divide(steps(), team_);
     limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
@@ -56,7 +58,8 @@ class GpuLoops {
   /// The lane axis goes last, and counts whole vectors.
   std::vector<Axis> with_lane_last(bool reduced) const {
     std::vector<Axis> axes = formula_.axes_of(reduced);
-    if (std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane_.variable; }) != 0) {
+    if (std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane_.variable; }) !=
+        0) {
       axes.push_back({lane_.variable, floor_divide(lane_.extent, lanes_), reduced});
     }
     return axes;
@@ -67,14 +70,18 @@ class GpuLoops {
   int choose_team() const {
     // A length that is not known may turn out long.
     const int64_t length = steps().is_constant() ? steps().value()
-                                                 : std::min<int64_t>(steps().bounds().high, 4 * typical_value(steps()));
-    const bool fills_device = typical_value(element_count(extents_of(outer_))) >= 1024 * target_.limits.units;
-    const auto covering = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
+                                                 : std::min<int64_t>(steps().bounds().high,
+                                                                     4 * typical_value(steps()));
+    const bool fills_device =
+        typical_value(element_count(extents_of(outer_))) >= 1024 * target_.limits.units;
+    const auto covering =
+        static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
     if (lane_.reduced) return length <= 4 ? 1 : covering;
     return length <= 32 || (fills_device && length <= 1024) ? 1 : std::min(covering / 4, 32);
   }
 
-  Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat, bool reduced) const {
+  Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat,
+                 bool reduced) const {
     Point point = outer.at(axes, flat);
     if (lane_.reduced == reduced && lanes_ > 1) {
       point = point.with(lane_.variable, point.variables.at(lane_.variable) * lanes_);
@@ -87,14 +94,17 @@ class GpuLoops {
   int emit(const Register& row_number) {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
-      if (team_ == 1 && !lane_.reduced && is_worth_unrolling(reduced_)) return unroll(*builder_, row, reduced_, fold);
+      if (team_ == 1 && !lane_.reduced && is_worth_unrolling(reduced_))
+        return unroll(*builder_, row, reduced_, fold);
       return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),
                        [&](const Register& step, const Registers& so_far) {
                          return fold.step(point_at(row, reduced_, step, true), so_far);
                        });
     };
     const auto finish = [&](Op op, const Register& partial) {
-      const auto combine = [&](const Register& a, const Register& b) { return apply_scalar(op, {a, b}); };
+      const auto combine = [&](const Register& a, const Register& b) {
+        return apply_scalar(op, {a, b});
+      };
       return across_team(op, lane_.reduced ? fold_lanes(partial, combine) : partial);
     };
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
@@ -121,7 +131,8 @@ class GpuLoops {
   /// Rounds alternate between two arrays, so one barrier a round keeps readers and writers apart.
   SharedArray scratch(Type type) {
     const auto key = std::tuple(type.element, type.lanes, rounds_++ % 2);
-    if (!scratch_.contains(key)) scratch_.emplace(key, builder_->allocate_shared(type, group_size_));
+    if (!scratch_.contains(key))
+      scratch_.emplace(key, builder_->allocate_shared(type, group_size_));
     return scratch_.at(key);
   }
 

@@ -24,7 +24,8 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   Pointer offset(const Pointer& pointer, const Register& elements) override {
-    return {pointer.address + convert(elements, DType::i64) * byte_width(pointer.element), pointer.element};
+    return {pointer.address + convert(elements, DType::i64) * byte_width(pointer.element),
+            pointer.element};
   }
 
   Register load(const Pointer& pointer, int lanes) override {
@@ -37,11 +38,14 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   Register load_shared(const SharedArray& array, const Register& position) override {
-    return effect(array.element, fmt::format("spirv.Load \"Workgroup\" {} : {}", address_in(array, position), array.element));
+    return effect(array.element, fmt::format("spirv.Load \"Workgroup\" {} : {}",
+                                             address_in(array, position), array.element));
   }
 
-  void store_shared(const SharedArray& array, const Register& position, const Register& value) override {
-    statement(fmt::format("spirv.Store \"Workgroup\" {}, {} : {}", address_in(array, position), value, array.element));
+  void store_shared(const SharedArray& array, const Register& position,
+                    const Register& value) override {
+    statement(fmt::format("spirv.Store \"Workgroup\" {}, {} : {}", address_in(array, position),
+                          value, array.element));
   }
 
   void barrier() override {
@@ -56,13 +60,15 @@ class VulkanBuilder : public GpuBuilder {
 
   /// MLIR would choose OpUnordered, which Vulkan does not have.
   Register test_nan(const Register& value) override {
-    return pure({DType::boolean, value.lanes()}, fmt::format("spirv.IsNan {} : {}", value, value.type), {value});
+    return pure({DType::boolean, value.lanes()},
+                fmt::format("spirv.IsNan {} : {}", value, value.type), {value});
   }
 
  protected:
   Register argument(int position) override {
     if (position >= abi::pushed_arguments) {
-      const Pointer slot = offset({pushed(abi::pushed_arguments), DType::i64}, index(position - abi::pushed_arguments));
+      const Pointer slot = offset({pushed(abi::pushed_arguments), DType::i64},
+                                  index(position - abi::pushed_arguments));
       return pure({}, "spirv.Load " + access(slot.address, {}, ""), {});
     }
     return pushed(position);
@@ -88,7 +94,8 @@ class VulkanBuilder : public GpuBuilder {
       variables += fmt::format("spirv.GlobalVariable @{} : {}\n", array.name, type_of(array));
       interface += ", @" + array.name;
     }
-    std::string modes = fmt::format("spirv.ExecutionMode @{} \"LocalSize\", {}, 1, 1\n", abi::entry_point, group_size);
+    std::string modes = fmt::format("spirv.ExecutionMode @{} \"LocalSize\", {}, 1, 1\n",
+                                    abi::entry_point, group_size);
     const auto add_mode = [&](std::string_view mode, int bits) {
       modes += fmt::format("spirv.ExecutionMode @{} \"{}\", {}\n", abi::entry_point, mode, bits);
     };
@@ -122,8 +129,10 @@ class VulkanBuilder : public GpuBuilder {
 
   static std::string arguments_type() {
     std::vector<std::string> members;
-    for (int i = 0; i <= abi::pushed_arguments; ++i) members.push_back(fmt::format("i64 [{}]", 8 * i));
-    return fmt::format("!spirv.ptr<!spirv.struct<({}), Block>, PushConstant>", fmt::join(members, ", "));
+    for (int i = 0; i <= abi::pushed_arguments; ++i)
+      members.push_back(fmt::format("i64 [{}]", 8 * i));
+    return fmt::format("!spirv.ptr<!spirv.struct<({}), Block>, PushConstant>",
+                       fmt::join(members, ", "));
   }
 
   static std::string type_of(const SharedArray& array) {
@@ -136,22 +145,29 @@ class VulkanBuilder : public GpuBuilder {
 
   Register pushed(int position) {
     const Register block = address_of("arguments", arguments_type());
-    const Register member = pure({DType::i32}, fmt::format("spirv.Constant {} : i32", position), {});
-    const Register address = pure({}, fmt::format("spirv.AccessChain {}[{}] : {}, i32 -> !spirv.ptr<i64, PushConstant>",
-                                                  block, member, arguments_type()), {});
+    const Register member =
+        pure({DType::i32}, fmt::format("spirv.Constant {} : i32", position), {});
+    const Register address =
+        pure({},
+             fmt::format("spirv.AccessChain {}[{}] : {}, i32 -> !spirv.ptr<i64, PushConstant>",
+                         block, member, arguments_type()),
+             {});
     return pure({}, fmt::format("spirv.Load \"PushConstant\" {} : i64", address), {});
   }
 
   Register address_in(const SharedArray& array, const Register& position) {
     const Register base = address_of(array.name, type_of(array));
-    return effect({}, fmt::format("spirv.AccessChain {}[{}] : {}, {} -> !spirv.ptr<{}, Workgroup>", base,
-                                  position, type_of(array), position.type, array.element));
+    return effect({}, fmt::format("spirv.AccessChain {}[{}] : {}, {} -> !spirv.ptr<{}, Workgroup>",
+                                  base, position, type_of(array), position.type, array.element));
   }
 
   /// The part of a load or store after its name.
   std::string access(const Register& address, Type type, const std::string& value) {
-    const Register pointer = pure({}, fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
-                                                  address, type), {address});
+    const Register pointer =
+        pure({},
+             fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
+                         address, type),
+             {address});
     return fmt::format("\"PhysicalStorageBuffer\" {}{} [\"Aligned\", {}] : {}", pointer, value,
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }

@@ -52,14 +52,17 @@ Values every_cast(B& b, DType from) {
 Values every_reduction(B& b, DType dtype) {
   const Value x = b.in({b.n, b.m}, dtype);
   Values results = {b.reduce(maximum, x, {1}), b.reduce(minimum, x, {0})};
-  if (dtype != boolean) results.insert(results.end(), {b.reduce(add, x, {1}), b.reduce(multiply, b.in({b.n, 3}, dtype), {1})});
+  if (dtype != boolean)
+    results.insert(results.end(),
+                   {b.reduce(add, x, {1}), b.reduce(multiply, b.in({b.n, 3}, dtype), {1})});
   return results;
 }
 
 void add_typed_cases(std::vector<Case>& cases) {
   for (const DTypeInfo& type : all_dtypes()) {
     const DType dtype = type.dtype;
-    const auto add_case = [&](std::string_view name, const std::function<Values(B&, DType)>& build) {
+    const auto add_case = [&](std::string_view name,
+                              const std::function<Values(B&, DType)>& build) {
       cases.push_back({fmt::format("{}_{}", name, dtype), [=](B& b) { return build(b, dtype); }});
     };
     if (!is_real(dtype)) continue;
@@ -67,12 +70,19 @@ void add_typed_cases(std::vector<Case>& cases) {
     add_case("casts", every_cast);
     add_case("reductions", every_reduction);
     if (is_float(dtype) || dtype == i32 || dtype == i64) {
-      add_case("matmul", [](B& b, DType t) { return Values{b.matmul(b.in({b.n, b.k}, t), b.in({b.k, b.m}, t))}; });
+      add_case("matmul", [](B& b, DType t) {
+        return Values{b.matmul(b.in({b.n, b.k}, t), b.in({b.k, b.m}, t))};
+      });
     }
     if (!is_float(dtype)) continue;
-    add_case("conv", [](B& b, DType t) { return Values{b.conv(b.in({1, b.n + 1, 5, 8}, t), b.weights({1, 3, 3, 8, 12}, t), same_3x3())}; });
+    add_case("conv", [](B& b, DType t) {
+      return Values{
+          b.conv(b.in({1, b.n + 1, 5, 8}, t), b.weights({1, 3, 3, 8, 12}, t), same_3x3())};
+    });
     add_case("softmax", [](B& b, DType t) { return Values{b.softmax(b.in({b.n, b.m}, t), {-1})}; });
-    add_case("layer_norm", [](B& b, DType t) { return Values{b.layer_norm(b.in({b.n, b.m + 8}, t), {-1}, 1e-5)}; });
+    add_case("layer_norm", [](B& b, DType t) {
+      return Values{b.layer_norm(b.in({b.n, b.m + 8}, t), {-1}, 1e-5)};
+    });
   }
 }
 
@@ -190,11 +200,14 @@ Graph Case::graph(const Size& n, const Size& m, const Size& k) const {
   Graph result;
   CaseBuilder builder(result, n, m, k);
   for (const Size& size : {n, m, k}) builder.in({size, 0});  // gives each symbol its value
-  for (const Value value : build(builder)) result.add_output(fmt::format("output{}", result.outputs().size()), value);
+  for (const Value value : build(builder))
+    result.add_output(fmt::format("output{}", result.outputs().size()), value);
   return result;
 }
 
-Graph Case::symbolic_graph() const { return graph(Size(Symbol{"n"}), Size(Symbol{"m"}), Size(Symbol{"k"})); }
+Graph Case::symbolic_graph() const {
+  return graph(Size(Symbol{"n"}), Size(Symbol{"m"}), Size(Symbol{"k"}));
+}
 
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {

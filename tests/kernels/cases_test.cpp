@@ -12,23 +12,29 @@ namespace {
 
 SymbolValues sizes(int64_t n, int64_t m, int64_t k) { return {{"n", n}, {"m", m}, {"k", k}}; }
 
-class Operations : public DeviceTest, public testing::WithParamInterface<std::tuple<Configuration, Case>> {
+class Operations : public DeviceTest,
+                   public testing::WithParamInterface<std::tuple<Configuration, Case>> {
  protected:
   void SetUp() override { open(std::get<0>(GetParam())); }
 };
 
 TEST_P(Operations, MatchTheReference) {
   const Case& tested = std::get<1>(GetParam());
-  for (const auto& [n, m, k] : {std::array{13, 67, 5}, std::array{8, 128, 132}, std::array{2, 0, 0}}) {
+  for (const auto& [n, m, k] :
+       {std::array{13, 67, 5}, std::array{8, 128, 132}, std::array{2, 0, 0}}) {
     SCOPED_TRACE(fmt::format("static sizes {}, {}, {}", n, m, k));
     check(tested.graph(n, m, k));
   }
-  check(tested.symbolic_graph(), {sizes(1, 1, 1), sizes(7, 37, 139), sizes(12, 64, 16), sizes(0, 5, 3),
-                                  sizes(3, 0, 2), sizes(5, 3, 0)});
+  check(tested.symbolic_graph(), {sizes(1, 1, 1), sizes(7, 37, 139), sizes(12, 64, 16),
+                                  sizes(0, 5, 3), sizes(3, 0, 2), sizes(5, 3, 0)});
 }
 
-INSTANTIATE_TEST_SUITE_P(, Operations, testing::Combine(testing::ValuesIn(all_configurations()), testing::ValuesIn(all_cases())),
-                         [](const auto& test) { return std::get<0>(test.param).name + "_" + std::get<1>(test.param).name; });
+INSTANTIATE_TEST_SUITE_P(, Operations,
+                         testing::Combine(testing::ValuesIn(all_configurations()),
+                                          testing::ValuesIn(all_cases())),
+                         [](const auto& test) {
+                           return std::get<0>(test.param).name + "_" + std::get<1>(test.param).name;
+                         });
 
 TEST(Cases, CoverEveryOperationThatHasAKernel) {
   std::set<Op> seen;
@@ -37,12 +43,14 @@ TEST(Cases, CoverEveryOperationThatHasAKernel) {
     for (const Node& node : graph.nodes()) seen.insert(node.op);
   }
   for (const OpInfo& op : all_ops()) {
-    EXPECT_TRUE(seen.contains(op.op) || op.op_class >= OpClass::control || op.op == Op::bind) << op.name;
+    EXPECT_TRUE(seen.contains(op.op) || op.op_class >= OpClass::control || op.op == Op::bind)
+        << op.name;
   }
 }
 
 TEST(Cases, KeepTheirMeaningWhenPlannedPrintedAndParsed) {
-  const std::array destinations = {Destination{"cpu", cpu_target("x86-64-v3", 2)}, Destination{"cuda", cuda_target(90)}};
+  const std::array destinations = {Destination{"cpu", cpu_target("x86-64-v3", 2)},
+                                   Destination{"cuda", cuda_target(90)}};
   for (const Case& tested : all_cases()) {
     SCOPED_TRACE(tested.name);
     const Graph graph = tested.symbolic_graph();
@@ -79,7 +87,9 @@ TEST(Cases, AssembleForCuda) {
     write_file(folder.path() / fmt::format("{}.ptx", count++), code.bytes.text());
   }
   EXPECT_GT(count, std::ssize(all_cases()));
-  EXPECT_TRUE(succeeds(fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90 % -o %.cubin", folder.path().string())));
+  EXPECT_TRUE(succeeds(
+      fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90 % -o %.cubin",
+                  folder.path().string())));
 }
 
 TEST(Cases, CompileForNeon) {

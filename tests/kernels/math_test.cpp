@@ -25,7 +25,8 @@ const auto functions = std::to_array<Function>({
     {Op::gelu, [](long double x) { return x / 2 * std::erfc(-x / std::sqrt(2.0L)); }, 8},
 });
 
-const auto special = std::to_array<double>({0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e30, -1e30, INFINITY, -INFINITY, NAN});
+const auto special = std::to_array<double>(
+    {0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e30, -1e30, INFINITY, -INFINITY, NAN});
 
 /// Special values, then numbers of every magnitude and many more of ordinary size.
 std::vector<double> arguments(DType dtype) {
@@ -34,7 +35,8 @@ std::vector<double> arguments(DType dtype) {
   std::uniform_real_distribution<double> unit(-1, 1);
   const bool wide = dtype == DType::f64;
   for (int i = 0; i < 20000; ++i) {
-    numbers.push_back(std::copysign(std::exp2(unit(generator) * (wide ? 1021 : 125)), unit(generator)));
+    numbers.push_back(
+        std::copysign(std::exp2(unit(generator) * (wide ? 1021 : 125)), unit(generator)));
     numbers.push_back(unit(generator) * (wide ? 750 : 105));
     numbers.push_back(unit(generator) * 6);
   }
@@ -58,7 +60,8 @@ class Math : public OnEachDevice {
     Graph graph;
     GraphBuilder b(graph);
     Values inputs;
-    for (const Array& operand : operands) inputs.push_back(b.input(std::to_string(inputs.size()), operand.type()));
+    for (const Array& operand : operands)
+      inputs.push_back(b.input(std::to_string(inputs.size()), operand.type()));
     graph.add_output("y", b.apply(op, inputs));
     return load(graph)->run(operands)[0];
   }
@@ -77,11 +80,14 @@ TEST_P(Math, FunctionsStayWithinTheirBounds) {
       for (int64_t i = 0, count = x.size(); i < count; ++i) {
         double error = ulps(y.real(i), function.exact(x.real(i)), dtype);
         // In its negative tail, GELU magnifies a rounding of its argument by x^2.
-        if (function.op == Op::gelu && x.real(i) < -1 && error < INFINITY) error /= x.real(i) * x.real(i);
+        if (function.op == Op::gelu && x.real(i) < -1 && error < INFINITY)
+          error /= x.real(i) * x.real(i);
         worst = std::max(worst, {error, x.real(i)});
       }
-      RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype), fmt::format("{:.1f}", worst.first));
-      EXPECT_LE(worst.first, function.bound) << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
+      RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
+                     fmt::format("{:.1f}", worst.first));
+      EXPECT_LE(worst.first, function.bound)
+          << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
     }
   }
 }
@@ -93,7 +99,8 @@ TEST_P(Math, PowFollowsC) {
     std::mt19937 generator(3);  // NOLINT(bugprone-random-generator-seed): failures must repeat
     std::uniform_real_distribution<double> unit(-1, 1);
     for (const double base : bases) {  // so that the results span the whole range
-      const double exponent = unit(generator) * (dtype == DType::f64 ? 700 : 85) / std::log(std::abs(base));
+      const double exponent =
+          unit(generator) * (dtype == DType::f64 ? 700 : 85) / std::log(std::abs(base));
       exponents.push_back(base < 0 ? std::trunc(exponent) : exponent);
     }
     for (const double base : special) {
@@ -107,7 +114,9 @@ TEST_P(Math, PowFollowsC) {
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
       const long double exact = std::pow(static_cast<long double>(x.real(i)), y.real(i));
       // The error grows with the logarithm of the result, as docs/kernels.md states.
-      const double allowance = std::isnormal(exact) ? 1 + (std::abs(static_cast<double>(std::log(std::abs(exact)))) / 64) : 1;
+      const double allowance =
+          std::isnormal(exact) ? 1 + (std::abs(static_cast<double>(std::log(std::abs(exact)))) / 64)
+                               : 1;
       worst = std::max(worst, {ulps(z.real(i), exact, dtype) / allowance, x.real(i), y.real(i)});
     }
     const auto [error, base, exponent] = worst;
@@ -129,7 +138,8 @@ TEST_P(Math, SpecialValuesPassThroughArithmeticAndCasts) {
   std::vector<double> x;
   std::vector<double> y;
   std::vector<double> firsts(special.begin(), special.end());
-  firsts.insert(firsts.end(), {2.5, 1.0007, 1 + 0x1p-11, 1 + 0x1p-8, 1 + 0x3p-8, 255.9, 65520, 0x1p31, -0x1p31});
+  firsts.insert(firsts.end(),
+                {2.5, 1.0007, 1 + 0x1p-11, 1 + 0x1p-8, 1 + 0x3p-8, 255.9, 65520, 0x1p31, -0x1p31});
   for (const double first : firsts) {
     x.insert(x.end(), special.size(), first);
     y.insert(y.end(), special.begin(), special.end());
@@ -147,13 +157,18 @@ TEST_P(Math, IntegerDivisionIsDefinedEverywhere) {
   const Graph graph = graph_of(R"(
     %a = input() : i64[5]   %b = input() : i64[5]
     %q = divide(%a, %b)   %r = remainder(%a, %b)   output %q output %r)");
-  const auto integers = [](const std::vector<int64_t>& numbers) { return Array::of_integers(DType::i64, {5}, numbers); };
+  const auto integers = [](const std::vector<int64_t>& numbers) {
+    return Array::of_integers(DType::i64, {5}, numbers);
+  };
   constexpr int64_t odd = (int64_t{1} << 62) + 1;  // no float holds it
-  const std::vector<Array> inputs = {integers({7, INT64_MIN, -7, 7, odd}), integers({0, -1, 3, -3, 1})};
-  expect_all_close(load(graph)->run(inputs), {integers({0, INT64_MIN, -2, -2, odd}), integers({0, 0, -1, 1, 0})});
+  const std::vector<Array> inputs = {integers({7, INT64_MIN, -7, 7, odd}),
+                                     integers({0, -1, 3, -3, 1})};
+  expect_all_close(load(graph)->run(inputs),
+                   {integers({0, INT64_MIN, -2, -2, odd}), integers({0, 0, -1, 1, 0})});
 }
 
-INSTANTIATE_TEST_SUITE_P(, Math, testing::ValuesIn(all_configurations()), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(, Math, testing::ValuesIn(all_configurations()),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace turnout::test

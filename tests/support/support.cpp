@@ -63,7 +63,8 @@ std::vector<Array> random_inputs(const Graph& graph, const SymbolValues& sizes) 
   std::vector<Array> arrays;
   for (const auto& [name, type] : graph.input_ports()) {
     Array& array = arrays.emplace_back(type.dtype, evaluate(type.shape, sizes));
-    std::uniform_int_distribution<int> digit(is_signed(type.dtype) ? -9 : 0, type.dtype == DType::boolean ? 1 : 9);
+    std::uniform_int_distribution<int> digit(is_signed(type.dtype) ? -9 : 0,
+                                             type.dtype == DType::boolean ? 1 : 9);
     for (int64_t i = 0, count = array.size(); i < count; ++i) {
       array.set_real(i, is_float(type.dtype) ? normal(generator) : digit(generator));
     }
@@ -123,7 +124,9 @@ const std::vector<Configuration>& all_configurations() {
   return configurations;
 }
 
-void PrintTo(const Configuration& configuration, std::ostream* stream) { *stream << configuration.name; }
+void PrintTo(const Configuration& configuration, std::ostream* stream) {
+  *stream << configuration.name;
+}
 
 void DeviceTest::open(const Configuration& configuration) {
   std::shared_ptr<Device>& device = Devices::open()[configuration.name];

@@ -51,7 +51,8 @@ struct Configuration {
 };
 
 const std::vector<Configuration>& all_configurations();
-void PrintTo(const Configuration& configuration, std::ostream* stream);  // NOLINT(readability-identifier-naming)
+void PrintTo(const Configuration& configuration,
+             std::ostream* stream);  // NOLINT(readability-identifier-naming)
 
 /// Skips the test, saying why, where the device is absent.
 class DeviceTest : public testing::Test {

@@ -21,7 +21,8 @@ std::vector<Array> random_inputs(std::span<const Port> ports) {
     for (const Size& size : type.shape) extents.push_back(typical_value(size));
     Array& array = arrays.emplace_back(type.dtype, extents);
     for (int64_t i = 0, count = array.size(); i < count; ++i) {
-      array.set_real(i, is_float(type.dtype) ? normal(generator) : static_cast<double>(generator() % 2));
+      array.set_real(
+          i, is_float(type.dtype) ? normal(generator) : static_cast<double>(generator() % 2));
     }
   }
   return arrays;
@@ -49,19 +50,21 @@ Json measure(const Program& program, std::span<const Array> inputs, const BenchF
   std::ranges::sort(times);
 
   const SymbolValues symbols = bind_symbols(program.plan(), inputs);
-  Json result = {{"median_ms", times[times.size() / 2]},
-                 {"min_ms", times.front()},
-                 {"first_ms", first_ms},
-                 {"kernels", std::ranges::count_if(program.plan().steps, [&](const Plan::Step& step) {
-                    return step.kind != CommandKind::copy && step.tasks.evaluate(symbols) > 0;
-                  })}};
+  Json result = {
+      {"median_ms", times[times.size() / 2]},
+      {"min_ms", times.front()},
+      {"first_ms", first_ms},
+      {"kernels", std::ranges::count_if(program.plan().steps, [&](const Plan::Step& step) {
+         return step.kind != CommandKind::copy && step.tasks.evaluate(symbols) > 0;
+       })}};
   for (const Array& input : inputs) result["inputs"].push_back(to_string(input.type()));
   if (!flags.steps) return result;
   for (const auto& [step, microseconds, work] : program.time_steps(inputs)) {
-    result["steps"].push_back({{"node", step->node},
-                               {"kernel", step->kind == CommandKind::copy ? "copy" : step->contract},
-                               {"us", microseconds},
-                               {"operations", work}});
+    result["steps"].push_back(
+        {{"node", step->node},
+         {"kernel", step->kind == CommandKind::copy ? "copy" : step->contract},
+         {"us", microseconds},
+         {"operations", work}});
   }
   return result;
 }
@@ -80,17 +83,15 @@ void bench(const ModelFlags& model, const BenchFlags& flags) {
     InputFlags set = flags.inputs;
     if (!set.archives.empty()) set.archives = {flags.inputs.archives[i]};
     const std::span<const Port> ports = program.plan().inputs;
-    runs.push_back(measure(program, set.empty() ? random_inputs(ports) : order_inputs(ports, set.read()), flags));
+    runs.push_back(measure(
+        program, set.empty() ? random_inputs(ports) : order_inputs(ports, set.read()), flags));
   }
   const Device& device = *program.devices().back();
-  const Json report = {{"median_ms", runs[0]["median_ms"]},
-                       {"compile_ms", compile_ms},
-                       {"peak_bytes", peak_resident_bytes()},
-                       {"kernels", runs[0]["kernels"]},
-                       {"compiled_kernels", loaded.compiled_kernels},
-                       {"device", device.info().name},
-                       {"device_bytes", device.allocated_bytes()},
-                       {"runs", runs}};
+  const Json report = {
+      {"median_ms", runs[0]["median_ms"]},           {"compile_ms", compile_ms},
+      {"peak_bytes", peak_resident_bytes()},         {"kernels", runs[0]["kernels"]},
+      {"compiled_kernels", loaded.compiled_kernels}, {"device", device.info().name},
+      {"device_bytes", device.allocated_bytes()},    {"runs", runs}};
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 

@@ -21,9 +21,13 @@ void print_devices(bool json) {
   for (const Backend backend : all_backends) {
     try {
       for (const DeviceInfo& device : list_devices(backend)) {
-        devices.push_back({{"name", device.name}, {"backend", name_of(backend)},
-                           {"description", device.description}, {"software", device.software}});
-        if (!json) fmt::print("{:<9} {}{}\n", device.name, device.description, device.software ? " (software)" : "");
+        devices.push_back({{"name", device.name},
+                           {"backend", name_of(backend)},
+                           {"description", device.description},
+                           {"software", device.software}});
+        if (!json)
+          fmt::print("{:<9} {}{}\n", device.name, device.description,
+                     device.software ? " (software)" : "");
       }
     } catch (const Error& error) {
       if (!json) fmt::print("{:<9} none: {}\n", name_of(backend), error.what());
@@ -40,14 +44,26 @@ void print_contracts(const BindingTable& table, bool json) {
       return fmt::format("{}", fmt::join(std::span(tuple).first(uniform ? 1 : tuple.size()), "x"));
     });
     const auto layouts = names_of(c.layouts, [](Layout layout) { return name_of(layout); });
-    const auto conditions = names_of(c.conditions, [](const Condition& condition) { return condition.text; });
-    contracts.push_back({{"name", c.name}, {"operation", c.operation}, {"backend", name_of(c.backend)},
-                         {"entry", c.entry}, {"types", types}, {"requires", conditions}, {"layouts", layouts},
-                         {"fuses_epilogue", c.fuses_epilogue}, {"operations", c.operations.text()},
-                         {"bytes", c.bytes.text()}, {"efficiency", c.efficiency}, {"launches", c.launches},
-                         {"ulps", c.error_ulps}, {"repeatable", c.repeatable}, {"source", c.source}});
+    const auto conditions =
+        names_of(c.conditions, [](const Condition& condition) { return condition.text; });
+    contracts.push_back({{"name", c.name},
+                         {"operation", c.operation},
+                         {"backend", name_of(c.backend)},
+                         {"entry", c.entry},
+                         {"types", types},
+                         {"requires", conditions},
+                         {"layouts", layouts},
+                         {"fuses_epilogue", c.fuses_epilogue},
+                         {"operations", c.operations.text()},
+                         {"bytes", c.bytes.text()},
+                         {"efficiency", c.efficiency},
+                         {"launches", c.launches},
+                         {"ulps", c.error_ulps},
+                         {"repeatable", c.repeatable},
+                         {"source", c.source}});
     if (json) continue;
-    fmt::print("{:<22} {:<7} {:<23} {}\n", c.name, c.operation, fmt::format("{}", fmt::join(layouts, ", ")), fmt::join(types, " "));
+    fmt::print("{:<22} {:<7} {:<23} {}\n", c.name, c.operation,
+               fmt::format("{}", fmt::join(layouts, ", ")), fmt::join(types, " "));
     if (!conditions.empty()) fmt::print("{:<22} if {}\n", "", fmt::join(conditions, ", "));
   }
   if (json) fmt::print("{}\n", contracts.dump(2, ' ', false, Json::error_handler_t::replace));

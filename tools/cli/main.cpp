@@ -14,7 +14,8 @@ class CommandLine {
   void define(CLI::App& app) {
     app.require_subcommand(1);
     define_run(with_model(app, "run", "Runs a model once"));
-    define_compile(with_model(app, "compile", "Writes a plan, which turnout-run runs without the compiler"));
+    define_compile(
+        with_model(app, "compile", "Writes a plan, which turnout-run runs without the compiler"));
     define_bench(with_model(app, "bench", "Times a model, and prints JSON"));
     define_dump(with_model(app, "dump", "Prints the IR"));
 
@@ -22,8 +23,11 @@ class CommandLine {
     devices.add_flag("--json", json_, "Print JSON");
     devices.callback([this] { print_devices(json_); });
 
-    CLI::App& contracts = *app.add_subcommand("contracts", "Lists the kernels that the planner may choose");
-    contracts.add_option("--contracts", model_.contract_folders, "A folder of further contract files")->type_name("DIR");
+    CLI::App& contracts =
+        *app.add_subcommand("contracts", "Lists the kernels that the planner may choose");
+    contracts
+        .add_option("--contracts", model_.contract_folders, "A folder of further contract files")
+        ->type_name("DIR");
     contracts.add_flag("--json", json_, "Print JSON");
     contracts.callback([this] { print_contracts(read_bindings(model_.contract_folders), json_); });
   }
@@ -38,46 +42,57 @@ class CommandLine {
   void define_run(CLI::App& command) {
     inputs_.add_to(command);
     outputs_.add_to(command);
-    command.add_flag("--reference", reference_, "Use the slow reference interpreter")->excludes("--device");
+    command.add_flag("--reference", reference_, "Use the slow reference interpreter")
+        ->excludes("--device");
     command.callback([this] {
       if (reference_) {
         const Graph graph = model_.read_graph();
-        outputs_.deliver(graph.output_ports(), evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
+        outputs_.deliver(graph.output_ports(),
+                         evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
         return;
       }
       const Loaded loaded = model_.load();
       const Plan& plan = loaded.program->plan();
-      outputs_.deliver(plan.outputs, loaded.program->run(order_inputs(plan.inputs, inputs_.read())));
+      outputs_.deliver(plan.outputs,
+                       loaded.program->run(order_inputs(plan.inputs, inputs_.read())));
     });
   }
 
   void add_target(CLI::App& command, std::string& target) {
-    command.add_option("--target", target, "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present")
+    command
+        .add_option("--target", target,
+                    "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present")
         ->excludes("--device");
   }
 
   void define_compile(CLI::App& command) {
-    command.add_option("-o,--output", plan_path_, "The file to write")->type_name("OUT.plan")->required();
+    command.add_option("-o,--output", plan_path_, "The file to write")
+        ->type_name("OUT.plan")
+        ->required();
     add_target(command, target_);
     command.callback([this] {
       Graph graph = model_.read_graph();
-      save_plan(compile(std::move(graph), model_.destinations(target_), model_.options()).plan, plan_path_);
+      save_plan(compile(std::move(graph), model_.destinations(target_), model_.options()).plan,
+                plan_path_);
     });
   }
 
   void define_bench(CLI::App& command) {
     bench_.inputs.add_to(command);
-    command.add_option("--seconds", bench_.seconds, "How long to time each set of inputs")->check(CLI::NonNegativeNumber);
+    command.add_option("--seconds", bench_.seconds, "How long to time each set of inputs")
+        ->check(CLI::NonNegativeNumber);
     command.add_flag("--steps", bench_.steps, "Also time each step by itself");
     command.add_flag("--json", json_, "Print JSON, as it does anyway");
     command.callback([this] { bench(model_, bench_); });
   }
 
   void define_dump(CLI::App& command) {
-    command.add_option("--after", dump_.after, "The last stage to run (default: route)")->check(CLI::IsMember(stage_names()));
+    command.add_option("--after", dump_.after, "The last stage to run (default: route)")
+        ->check(CLI::IsMember(stage_names()));
     command.add_option("--format", dump_.format, "The graph, its kernels, or the plan's steps")
         ->check(CLI::IsMember({"text", "mlir", "plan"}));
-    command.add_option("-o,--output", dump_.file, "Write to a file, with the weights, so that the text runs");
+    command.add_option("-o,--output", dump_.file,
+                       "Write to a file, with the weights, so that the text runs");
     add_target(command, dump_.target);
     command.callback([this] { dump(model_, dump_); });
   }
@@ -98,6 +113,7 @@ class CommandLine {
 
 int main(int argc, char** argv) {
   turnout::tools::CommandLine line;
-  return turnout::tools::run_program("turnout", "Compiles and runs tensor graphs on CPU, Vulkan and CUDA.", argc, argv,
-                                     [&](CLI::App& app) { line.define(app); });
+  return turnout::tools::run_program("turnout",
+                                     "Compiles and runs tensor graphs on CPU, Vulkan and CUDA.",
+                                     argc, argv, [&](CLI::App& app) { line.define(app); });
 }

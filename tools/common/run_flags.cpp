@@ -40,22 +40,30 @@ int report(std::string message, int status) {
 }  // namespace
 
 void DeviceFlags::add_to(CLI::App& command) {
-  command.add_option("--device", device, "auto, cpu, vulkan[:N] or cuda[:N]; of a comma list, the one predicted fastest");
-  command.add_option("--threads", threads, "CPU threads (default: all)")->check(CLI::Range(1, 1 << 16));
+  command.add_option(
+      "--device", device,
+      "auto, cpu, vulkan[:N] or cuda[:N]; of a comma list, the one predicted fastest");
+  command.add_option("--threads", threads, "CPU threads (default: all)")
+      ->check(CLI::Range(1, 1 << 16));
 }
 
 void InputFlags::add_to(CLI::App& command) {
-  command.add_option("--inputs", archives, "Arrays under the model's input names")->type_name("IN.npz")->allow_extra_args(false);
+  command.add_option("--inputs", archives, "Arrays under the model's input names")
+      ->type_name("IN.npz")
+      ->allow_extra_args(false);
   command.add_option("--input", arrays, "One input")
       ->type_name("NAME=FILE.npy")
       ->allow_extra_args(false)
-      ->check([](const std::string& text) { return text.find('=') == std::string::npos ? "expected NAME=FILE.npy" : ""; });
+      ->check([](const std::string& text) {
+        return text.find('=') == std::string::npos ? "expected NAME=FILE.npy" : "";
+      });
 }
 
 NamedArrays InputFlags::read() const {
   NamedArrays all;
   const auto add = [&](const std::string& name, const Array& array) {
-    if (!all.emplace(name, array).second) fail(ErrorCode::invalid_argument, "input '{}' is given twice", name);
+    if (!all.emplace(name, array).second)
+      fail(ErrorCode::invalid_argument, "input '{}' is given twice", name);
   };
   for (const std::string& archive : archives) {
     for (const auto& [name, array] : read_npz(archive)) add(name, array);
@@ -68,7 +76,8 @@ NamedArrays InputFlags::read() const {
 }
 
 void OutputFlags::add_to(CLI::App& command) {
-  command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")->type_name("OUT.npz");
+  command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")
+      ->type_name("OUT.npz");
   command.add_flag("--json", json, "Print the summary as JSON");
 }
 
@@ -80,23 +89,31 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
     if (!archive.empty() && !json) continue;
     const Summary s(array);
     if (json) {
-      summaries[ports[i].name] = {{"type", info(array.dtype()).name}, {"shape", array.extents()}, {"min", s.low},
-                                  {"max", s.high}, {"mean", s.mean}, {"nans", s.nans}, {"first", s.first}};
+      summaries[ports[i].name] = {{"type", info(array.dtype()).name},
+                                  {"shape", array.extents()},
+                                  {"min", s.low},
+                                  {"max", s.high},
+                                  {"mean", s.mean},
+                                  {"nans", s.nans},
+                                  {"first", s.first}};
     } else if (s.first.empty()) {
       fmt::print("{}: {}\n", ports[i].name, to_string(array.type()));
     } else {
-      fmt::print("{}: {}  min {:.6g}  max {:.6g}  mean {:.6g}{}  [{:.6g}{}]\n", ports[i].name, to_string(array.type()),
-                 s.low, s.high, s.mean, s.nans == 0 ? "" : fmt::format("  {} NaN", s.nans), fmt::join(s.first, ", "),
+      fmt::print("{}: {}  min {:.6g}  max {:.6g}  mean {:.6g}{}  [{:.6g}{}]\n", ports[i].name,
+                 to_string(array.type()), s.low, s.high, s.mean,
+                 s.nans == 0 ? "" : fmt::format("  {} NaN", s.nans), fmt::join(s.first, ", "),
                  array.size() > std::ssize(s.first) ? ", ..." : "");
     }
   }
   if (!archive.empty()) write_npz(archive, named);
-  if (json) fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  if (json)
+    fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 void add_verbose_flag(CLI::App& command) {
   command.add_flag_function(
-      "-v,--verbose", [](int64_t count) { set_log_level(count > 1 ? LogLevel::debug : LogLevel::info); },
+      "-v,--verbose",
+      [](int64_t count) { set_log_level(count > 1 ? LogLevel::debug : LogLevel::info); },
       "Log each stage; twice, also each pass and each choice of kernel");
 }
 

@@ -11,17 +11,18 @@ int main(int argc, char** argv) {
   tools::DeviceFlags device;
   tools::InputFlags inputs;
   tools::OutputFlags outputs;
-  return tools::run_program("turnout-run", "Runs a compiled plan once.", argc, argv, [&](CLI::App& app) {
-    app.add_option("PLAN", path, "A .plan file")->required();
-    device.add_to(app);
-    inputs.add_to(app);
-    outputs.add_to(app);
-    tools::add_verbose_flag(app);
-    app.callback([&] {
-      const Plan plan = load_plan(path);
-      const std::vector<Array> arrays = order_inputs(plan.inputs, inputs.read());
-      const Program program(plan, open_devices_for(plan, device.device, device.threads));
-      outputs.deliver(plan.outputs, program.run(arrays));
-    });
-  });
+  return tools::run_program(
+      "turnout-run", "Runs a compiled plan once.", argc, argv, [&](CLI::App& app) {
+        app.add_option("PLAN", path, "A .plan file")->required();
+        device.add_to(app);
+        inputs.add_to(app);
+        outputs.add_to(app);
+        tools::add_verbose_flag(app);
+        app.callback([&] {
+          const Plan plan = load_plan(path);
+          const std::vector<Array> arrays = order_inputs(plan.inputs, inputs.read());
+          const Program program(plan, open_devices_for(plan, device.device, device.threads));
+          outputs.deliver(plan.outputs, program.run(arrays));
+        });
+      });
 }

@@ -1,0 +1,150 @@
+#include <thread>
+
+#include "executor/plan_file.h"
+#include "ir/reference.h"
+#include "planner/compile.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using testing::HasSubstr;
+
+Graph model() {
+  return graph_of(R"(
+    %ids = input() : i64[n]   %table = input() : f32[10, 24]
+    %rows = gather(%table, %ids) {axis = [0]} "lookup"
+    %turned = permute(%rows) {axes = [1, 0]}   %scores = matmul(%rows, %turned)
+    %weights = softmax(%scores) {axes = [1]}   %mixed = matmul(%weights, %rows)
+    %half = constant() {value = f32[2, 1] (0.5, 2)}   %flat = reshape(%mixed) : f32[2, 12*n]
+    %scales = broadcast(%half) : f32[2, 12*n]   %y = multiply(%flat, %scales)   output %y "y")");
+}
+
+std::vector<Array> inputs_of_length(int64_t length) {
+  return random_inputs(model(), {{"n", length}});
+}
+
+using Executor = OnEachDevice;
+
+TEST_P(Executor, SteadyStateAllocatesNoDeviceMemory) {
+  const std::unique_ptr<Program> program = load(model());
+  const int64_t loaded = device_->allocations();
+  for (const int64_t length : {40, 7, 16}) program->run(inputs_of_length(length));
+  const int64_t warm = device_->allocations();
+  EXPECT_GT(warm, loaded);
+  for (int round = 0; round < 5; ++round) {
+    for (const int64_t length : {7, 40, 16}) {
+      const std::vector<Array> inputs = inputs_of_length(length);
+      expect_all_close(program->run(inputs), evaluate_graph(model(), inputs));
+    }
+  }
+  EXPECT_EQ(device_->allocations(), warm);
+}
+
+TEST_P(Executor, ServesMoreShapesThanItRemembers) {
+  std::vector<SymbolValues> sizes;
+  for (int64_t i = 0; i < 40; ++i) sizes.push_back({{"n", 1 + (i * 7 % 23)}});
+  check(model(), sizes);
+}
+
+TEST_P(Executor, ServesSeveralThreadsAtOnce) {
+  const std::unique_ptr<Program> program = load(model());
+  std::vector<std::jthread> threads;
+  for (int64_t length = 3; length < 7; ++length) {
+    threads.emplace_back([&program, length] {
+      const std::vector<Array> inputs = inputs_of_length(length);
+      const std::vector<Array> expected = evaluate_graph(model(), inputs);
+      for (int round = 0; round < 20; ++round) expect_all_close(program->run(inputs), expected);
+    });
+  }
+}
+
+TEST_P(Executor, AnIndexOutOfRangeIsAnErrorThatLeavesTheProgramUsable) {
+  const std::unique_ptr<Program> program = load(model());
+  for (const int64_t index : {int64_t{10}, int64_t{-11}, int64_t{1} << 32, INT64_MIN}) {
+    std::vector<Array> inputs = inputs_of_length(5);
+    inputs[0].set_integer(3, index);
+    EXPECT_EQ(error_of([&] { program->run(inputs); }),
+              fmt::format("gather 'lookup': index {} is out of range for size 10", index));
+  }
+  expect_all_close(program->run(inputs_of_length(5)), evaluate_graph(model(), inputs_of_length(5)));
+}
+
+TEST_P(Executor, ChecksRelationsBetweenSizes) {
+  const auto program = load(graph_of(
+      R"(%a = input() : f32[2, n]  %b = input() : f32[m, 2]  %y = matmul(%a, %b) "product"  output %y)"));
+  const std::array inputs = {Array(DType::f32, {2, 3}), Array(DType::f32, {4, 2})};
+  EXPECT_EQ(error_of([&] { program->run(inputs); }),
+            "matmul 'product': the contracted sizes differ: 3 and 4");
+}
+
+TEST_P(Executor, APlanRunsTheSameFromItsFile) {
+  const TemporaryFolder folder;
+  const std::unique_ptr<Program> program = load(model());
+  save_plan(program->plan(), folder.path() / "first.plan");
+  const Program reloaded(load_plan(folder.path() / "first.plan"), program->devices());
+  EXPECT_EQ(reloaded.run(inputs_of_length(9)), program->run(inputs_of_length(9)));
+
+  save_plan(load(model())->plan(), folder.path() / "second.plan");
+  EXPECT_TRUE(Bytes::map_file(folder.path() / "first.plan").text() ==
+              Bytes::map_file(folder.path() / "second.plan").text());
+}
+
+INSTANTIATE_TEST_SUITE_P(, Executor, testing::ValuesIn(all_configurations()),
+                         testing::PrintToStringParamName());
+
+Plan plan_for(const Target& target) {
+  return compile(model(), std::array{Destination{"some", target}}, {}).plan;
+}
+
+TEST(PlanFile, DamageIsRefused) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "model.plan";
+  save_plan(plan_for(vulkan_target()), path);
+  const std::string whole(Bytes::map_file(path).text());
+  const auto error_for = [&](const std::string& content) {
+    write_file(path, content);
+    return error_of([&] { load_plan(path); });
+  };
+  const auto changed_at = [&](std::size_t position) {
+    return error_for(
+        std::string(whole).replace(position, 1, 1, static_cast<char>(whole[position] + 1)));
+  };
+  EXPECT_THAT(changed_at(0), HasSubstr("not a Turnout plan"));
+  EXPECT_THAT(changed_at(8), HasSubstr("format version 2"));
+  EXPECT_THAT(changed_at(100), HasSubstr("checksum of its index"));
+  EXPECT_THAT(changed_at(whole.size() - 1), HasSubstr("checksum of a kernel or constant"));
+  for (const std::size_t length : {std::size_t{20}, std::size_t{200}, whole.size() - 1}) {
+    EXPECT_THAT(error_for(whole.substr(0, length)), HasSubstr("truncated"));
+  }
+}
+
+TEST(Validate, FindsEveryMissingSeparationInTheArena) {
+  const Plan plan = plan_for(cpu_target("x86-64-v3", 2));
+  int removed = 0;
+  for (std::size_t i = 0; i < plan.placements.size(); ++i) {
+    for (std::size_t j = 0; j < plan.placements[i].above.size(); ++j, ++removed) {
+      Plan broken = plan;
+      std::erase(broken.placements[i].above, plan.placements[i].above[j]);
+      EXPECT_THAT(error_of([&] { validate(broken); }),
+                  HasSubstr("may overlap while both are live"));
+    }
+  }
+  EXPECT_GT(removed, 3);
+}
+
+TEST(Validate, RefusesAKernelThatReadsAnotherDevice) {
+  Plan plan = plan_for(cuda_target(90));
+  std::ranges::find(plan.steps, CommandKind::kernel, &Plan::Step::kind)->arguments.push_back({0});
+  EXPECT_THAT(error_of([&] { validate(plan); }), HasSubstr("without a copy"));
+}
+
+TEST(Program, RefusesADeviceThatLacksAFeature) {
+  const std::shared_ptr<Device> device = open_device("cpu");
+  const Target foreign = cpu_target(device->target().has("neon") ? "x86-64-v3" : "armv8-a", 1);
+  EXPECT_THAT(error_of([&] { Program(plan_for(foreign), {device}); }),
+              HasSubstr("which device 'cpu' lacks"));
+}
+
+}  // namespace
+}  // namespace turnout::test

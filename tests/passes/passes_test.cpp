@@ -1,0 +1,195 @@
+#include "passes/passes.h"
+
+#include "ir/builder.h"
+#include "ir/reference.h"
+#include "tests/kernels/cases.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using enum Op;
+using B = CaseBuilder;
+using testing::HasSubstr;
+using testing::Not;
+
+/// The outline after the pass `last`, having checked that the values are the same.
+std::string after(std::string_view last, const std::function<Values(B&)>& build) {
+  const Graph graph = Case{"", build}.symbolic_graph();
+  const Graph result = run_pipeline(graph, last);
+  const std::vector<Array> inputs = random_inputs(graph, {{"n", 4}, {"m", 5}, {"k", 3}});
+  expect_all_close(evaluate_graph(result, inputs), evaluate_graph(graph, inputs));
+  return outline(result);
+}
+
+Value channels_first_conv(B& b, Value x, int64_t inputs, int64_t outputs) {
+  const Sliding same{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
+  return b.move_axis(b.conv(b.move_axis(x, 1, -1), b.weights({1, 3, 3, inputs, outputs}), same), -1,
+                     1);
+}
+
+Value spelled_layer_norm(B& b, Value x, bool keep_axis) {
+  const auto mean = [&](Value v) {
+    return keep_axis ? b.mean(v, {-1}) : b.squeeze(b.mean(v, {-1}), {-1});
+  };
+  const Value centred = b.apply(subtract, {x, mean(x)});
+  return b.apply(divide,
+                 {centred, b.apply(sqrt, {b.apply(add, mean(b.apply(pow, centred, 2)), 1e-5)})});
+}
+
+Value spelled_gelu(B& b, Value x, double divisor) {
+  return b.apply(
+      multiply,
+      b.apply(multiply, {x, b.apply(add, b.apply(erf, {b.apply(divide, x, divisor)}), 1)}), 0.5);
+}
+
+TEST(Passes, FoldConstantsAndShapes) {
+  EXPECT_EQ(after("fold",
+                  [](B& b) {
+                    return Values{b.apply(add, {b.in({300}), b.apply(exp, {b.weights({300})})})};
+                  }),
+            "add");
+  EXPECT_EQ(after("fold",
+                  [](B& b) {
+                    const Value x = b.in({b.n, b.m, 6});
+                    const Value shape = b.sizes(b.shape(x), {3});
+                    const Value rows = b.reduce(multiply, b.slice(shape, 0, 0, 2), {0});
+                    const Value columns = b.gather(shape, {b.sizes({-1}, {1})}, 0);
+                    return Values{b.reshape(x, b.read_sizes(b.concat({rows, columns}, 0)))};
+                  }),
+            "");
+}
+
+TEST(Passes, FoldingDoesNotInflateAModel) {
+  const auto outer_product = [](B& b) {
+    return Values{b.apply(multiply, {b.weights({400, 1}), b.weights({400})})};
+  };
+  EXPECT_EQ(after("fold", outer_product), "multiply");
+}
+
+TEST(Passes, ShareCommonWorkAndDropDeadCode) {
+  EXPECT_EQ(after("cse",
+                  [](B& b) {
+                    const Value x = b.in({b.n});
+                    b.apply(tanh, {x});
+                    return Values{b.apply(add, {b.apply(exp, {x}), b.apply(exp, {x})})};
+                  }),
+            "exp add");
+}
+
+TEST(Passes, ConstantsThatDifferLateStayApart) {
+  EXPECT_EQ(after("cse",
+                  [](B& b) {
+                    std::vector<double> numbers(200, 1);
+                    const Value x = b.in({200});
+                    const Value first =
+                        b.apply(add, {x, b.constant(Array::of_reals(DType::f32, {200}, numbers))});
+                    numbers.back() = 2;
+                    return Values{
+                        first,
+                        b.apply(add, {x, b.constant(Array::of_reals(DType::f32, {200}, numbers))})};
+                  }),
+            "add add");
+}
+
+TEST(Passes, RecogniseComposites) {
+  EXPECT_EQ(
+      after("recognise", [](B& b) { return Values{spelled_layer_norm(b, b.in({b.n, 8}), true)}; }),
+      "layer_norm");
+  EXPECT_EQ(
+      after("recognise", [](B& b) { return Values{spelled_gelu(b, b.in({b.n}), 1.4142135)}; }),
+      "gelu");
+  EXPECT_EQ(after("recognise",
+                  [](B& b) {
+                    const Value x = b.in({b.n, b.m});
+                    const Value powers =
+                        b.apply(exp, {b.apply(subtract, {x, b.reduce(maximum, x, {1})})});
+                    return Values{b.apply(divide, {powers, b.reduce(add, powers, {1})})};
+                  }),
+            "softmax");
+}
+
+TEST(Passes, LookAlikesAreNotRecognised) {
+  EXPECT_THAT(
+      after("recognise", [](B& b) { return Values{spelled_layer_norm(b, b.in({8, 8}), false)}; }),
+      Not(HasSubstr("layer_norm")));
+  EXPECT_THAT(after("recognise", [](B& b) { return Values{spelled_gelu(b, b.in({b.n}), 1.414)}; }),
+              Not(HasSubstr("gelu")));
+}
+
+TEST(Passes, SimplifyOnlyWhatKeepsItsValue) {
+  EXPECT_EQ(after("simplify",
+                  [](B& b) { return Values{b.apply(pow, b.apply(multiply, b.in({b.n}), 1), 2)}; }),
+            "multiply");
+  EXPECT_EQ(after("simplify", [](B& b) { return Values{b.apply(multiply, b.in({b.n}), 0)}; }),
+            "multiply");
+  EXPECT_EQ(after("simplify",
+                  [](B& b) { return Values{b.cast(b.cast(b.in({b.n}), DType::i32), DType::f32)}; }),
+            "cast cast");
+}
+
+TEST(Passes, FoldBatchNormIntoTheWeights) {
+  const auto normalized = [](B& b, Value y) {
+    return b.apply(add, {b.apply(multiply, {y, b.weights({6, 1, 1})}), b.weights({6, 1, 1})});
+  };
+  EXPECT_EQ(
+      after("batch-norm",
+            [&](B& b) {
+              return Values{normalized(b, channels_first_conv(b, b.in({b.n, 2, 4, 4}), 2, 6))};
+            }),
+      "conv add");
+  EXPECT_EQ(after("batch-norm",
+                  [&](B& b) {
+                    const Value y = channels_first_conv(b, b.in({b.n, 2, 4, 4}), 2, 6);
+                    return Values{y, normalized(b, y)};
+                  }),
+            "conv multiply add");
+}
+
+TEST(Passes, ANetworkStaysChannelsLastAndFusesItsEpilogues) {
+  EXPECT_EQ(after("fuse",
+                  [](B& b) {
+                    const Value x =
+                        b.apply(maximum, channels_first_conv(b, b.in({b.n, 3, 5, 5}), 3, 4), 0);
+                    const Value y =
+                        b.apply(maximum, b.apply(add, {channels_first_conv(b, x, 4, 4), x}), 0);
+                    return Values{b.squeeze(
+                        b.reduce(maximum, channels_first_conv(b, y, 4, 2), {2, 3}), {2, 3})};
+                  }),
+            "(conv maximum) (conv add maximum) (conv) (reduce)");
+}
+
+TEST(Passes, FuseRowProgramsAndSeveralOutputs) {
+  EXPECT_EQ(after("fuse",
+                  [](B& b) {
+                    return Values{b.softmax(b.apply(add, {b.in({b.n, b.m}), b.in({b.m})}), {1})};
+                  }),
+            "(add reduce subtract exp reduce divide multiply)");
+  EXPECT_EQ(after("fuse",
+                  [](B& b) {
+                    const Value x = b.apply(exp, {b.in({b.n})});
+                    return Values{x, b.apply(tanh, {x})};
+                  }),
+            "(exp tanh)");
+}
+
+TEST(Passes, FusionDoesNotRepeatWork) {
+  EXPECT_EQ(after("fuse",
+                  [](B& b) {
+                    return Values{b.apply(add, {b.apply(exp, {b.in({b.m})}), b.in({b.n, b.m})})};
+                  }),
+            "(exp) (add)");
+}
+
+TEST(Passes, NothingRecursesOnTheDepthOfAGraph) {
+  Graph graph;
+  GraphBuilder b(graph);
+  Value x = b.input("x", {DType::f32, {2}});
+  for (int i = 0; i < 50000; ++i) x = b.add(i % 2 == 0 ? tanh : exp, {x});
+  graph.add_output("y", x);
+  const std::vector<Array> inputs = random_inputs(graph);
+  expect_all_close(evaluate_graph(run_pipeline(graph), inputs), evaluate_graph(graph, inputs));
+}
+
+}  // namespace
+}  // namespace turnout::test

@@ -1,0 +1,144 @@
+#include "planner/compile.h"
+
+#include "ir/text.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using testing::HasSubstr;
+
+Destination cpu() { return {"cpu", cpu_target("x86-64-v3", 2)}; }
+
+Destination cuda_with_libraries() {
+  Destination destination{"cuda", cuda_target(90)};
+  destination.target.features = {"cublaslt", "cudnn"};
+  return destination;
+}
+
+Graph routed(std::string_view text, const Destination& destination,
+             const CompileOptions& options = {}) {
+  return optimize_and_route(graph_of(text), {&destination, 1}, options).graph;
+}
+
+std::string kernels_of(const Graph& graph) {
+  std::vector<std::string> names;
+  for (const Node& node : graph.nodes()) {
+    if (node.attributes.contains("kernel")) names.push_back(node.attributes.text("kernel"));
+  }
+  return fmt::format("{}", fmt::join(names, " "));
+}
+
+CompileOptions with_changed(std::string_view name, const std::function<void(Contract&)>& change) {
+  CompileOptions options;
+  Contract contract = *std::ranges::find(options.bindings.contracts(), name, &Contract::name);
+  change(contract);
+  options.bindings.add({contract});
+  return options;
+}
+
+std::string transposed_product(int64_t rows, int64_t side) {
+  return fmt::format(
+      "%a = input() : f32[{0}, {1}]  %b = input() : f32[{1}, {1}]  %t = permute(%b) {{axes = [1, "
+      "0]}}"
+      "%y = matmul(%a, %t)  output %y",
+      rows, side);
+}
+
+constexpr std::string_view convolution = R"(
+    %x = input() : f32[1, 8, 8, 4]   %w = input() : f32[1, 3, 3, 4, 4]
+    %y = conv(%x, %w) {strides = [1, 1], dilations = [1, 1], before = [1, 1], after = [1, 1]}   output %y)";
+
+TEST(Planner, EveryTransferIsACopyNode) {
+  const std::string_view text =
+      "%x = input() : f32[n]  %unused = input() : f32[n]  %y = exp(%x)  output %y";
+  EXPECT_EQ(outline(routed(text, cpu())), "(exp)");
+  EXPECT_EQ(outline(routed(text, cuda_with_libraries())), "copy (exp) copy");
+}
+
+TEST(Planner, ContiguizesOnlyWhereTheContractNeedsIt) {
+  const Destination vulkan{"vulkan", vulkan_target()};
+  EXPECT_EQ(outline(routed(transposed_product(8, 8), cpu())), "contiguize (matmul)");
+  EXPECT_EQ(kernels_of(routed(transposed_product(8, 8), vulkan)), "vulkan.matmul_strided");
+  // With enough rows, the faster kernel repays the copy.
+  EXPECT_EQ(kernels_of(routed(transposed_product(8192, 1024), vulkan)), "vulkan.map vulkan.matmul");
+}
+
+TEST(Planner, ALibraryWinsOnlyByCost) {
+  EXPECT_EQ(kernels_of(routed(transposed_product(8, 8), cuda_with_libraries())),
+            "cuda.matmul_strided");
+  EXPECT_EQ(kernels_of(routed(transposed_product(4096, 4096), cuda_with_libraries())),
+            "cuda.map cublaslt.matmul");
+  EXPECT_EQ(kernels_of(routed(transposed_product(4096, 4096), {"cuda", cuda_target(90)})),
+            "cuda.map cuda.matmul");
+}
+
+TEST(Planner, DeterministicRejectsKernelsThatMayNotRepeat) {
+  CompileOptions options =
+      with_changed("cuda.conv", [](Contract& contract) { contract.launches = 1000; });
+  EXPECT_THAT(kernels_of(routed(convolution, cuda_with_libraries(), options)),
+              HasSubstr("cudnn.conv"));
+  options.deterministic = true;
+  EXPECT_EQ(kernels_of(routed(convolution, cuda_with_libraries(), options)), "cuda.conv");
+}
+
+TEST(Planner, ContractsAreTheOnlySourceOfKernels) {
+  const auto no_types =
+      with_changed("cpu.conv", [](Contract& contract) { contract.types.clear(); });
+  EXPECT_THAT(error_of([&] { routed(convolution, cpu(), no_types); }),
+              HasSubstr("no cpu kernel computes conv on f32 and f32"));
+
+  Destination without_f64{"vulkan", vulkan_target()};
+  without_f64.target.features.erase("f64");
+  EXPECT_THAT(
+      error_of([&] { routed("%x = input() : f64[2]  %y = exp(%x)  output %y", without_f64); }),
+      HasSubstr("vulkan.map: it requires missing_types == 0"));
+}
+
+TEST(Planner, AContractCannotPromiseWhatItsGeneratorLacks) {
+  const auto options =
+      with_changed("cpu.conv", [](Contract& contract) { contract.layouts = {Layout::strided}; });
+  EXPECT_THAT(error_of([&] { compile(graph_of(convolution), std::array{cpu()}, options); }),
+              HasSubstr("in panels"));
+}
+
+TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
+  const std::array both = {cpu(), cuda_with_libraries()};
+  EXPECT_EQ(optimize_and_route(graph_of(transposed_product(8, 8)), both, {}).destination, 0);
+  EXPECT_EQ(optimize_and_route(graph_of(transposed_product(1024, 1024)), both, {}).destination, 1);
+}
+
+TEST(Planner, ReusesArenaSpace) {
+  std::string text = "%v0 = input() : f32[64, 64]";
+  for (int i = 1; i <= 10; ++i) text += fmt::format(" %v{} = matmul(%v{}, %v0)", i, i - 1);
+  const Plan plan = compile(graph_of(text + " output %v10"), std::array{cpu()}, {}).plan;
+  EXPECT_EQ(lay_out_arenas(plan, {}).bytes[0],
+            3 * 64 * 64 * 4);  // the packed operand, and two products
+  EXPECT_EQ(plan.code.size(), 2);
+}
+
+TEST(Cache, ServesOnlyIntactEntriesForTheSameKernel) {
+  const TemporaryFolder folder;
+  const CompileOptions options{.cache_folder = folder.path() / "made on demand"};
+  const auto build = [&](std::string_view op, const Destination& destination = cpu()) {
+    return compile(graph_of(fmt::format("%x = input() : f32[n]  %y = {}(%x)  output %y", op)),
+                   {&destination, 1}, options);
+  };
+  const Compilation first = build("exp");
+  EXPECT_EQ(first.compiled_kernels, 1);
+  EXPECT_EQ(build("exp").compiled_kernels, 0);
+
+  const std::filesystem::path entry = *std::filesystem::directory_iterator(options.cache_folder);
+  for (const std::uintmax_t size : {std::filesystem::file_size(entry) - 1, std::uintmax_t{0}}) {
+    std::filesystem::resize_file(entry, size);
+    const Compilation again = build("exp");
+    EXPECT_EQ(again.compiled_kernels, 1);
+    EXPECT_EQ(again.plan.code[0].bytes.text(), first.plan.code[0].bytes.text());
+  }
+  EXPECT_EQ(build("log").compiled_kernels, 1);
+  EXPECT_EQ(build("exp", {"cuda", cuda_target(80)}).compiled_kernels, 1);
+  EXPECT_EQ(build("exp", {"cuda", cuda_target(90)}).compiled_kernels, 1);
+}
+
+}  // namespace
+}  // namespace turnout::test
