@@ -5,6 +5,7 @@ namespace {
 
 Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds) {
   Target target{backend, std::move(architecture)};
+  target.features = {"wide_index"};
   target.limits.units = units;
   target.rates = {.operations_per_second = 4.5e11 * units,
                   .bytes_per_second = 1.5e10 * units,
@@ -48,7 +49,7 @@ Target cpu_target(std::string_view architecture, int threads) {
 
 Target vulkan_target(int multiprocessors) {
   Target target = gpu_target(Backend::vulkan, "spirv-1.5", multiprocessors, 5e-6);
-  target.features = {"i8", "i16", "f16", "f64"};
+  target.features.insert({"i8", "i16", "f16", "f64"});
   return target;
 }
 

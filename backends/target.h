@@ -37,7 +37,8 @@ struct Target {
   Backend backend = Backend::cpu;
   /// As in x86-64-v3, armv8-a, spirv-1.5 or sm_90.
   std::string architecture;
-  /// Instruction sets, libraries, and the element types that Vulkan leaves optional.
+  /// Instruction sets, libraries, `wide_index` for 64-bit indices on a GPU, and the element types
+  /// that Vulkan leaves optional.
   std::set<std::string, std::less<>> features;
   Limits limits;
   Rates rates;

@@ -51,7 +51,7 @@ Size divide_by_number(const Size& a, int64_t divisor) {
       common = std::gcd(common, term.coefficient);
     }
   }
-  const Size quotient(divide_numbers(a.offset(), divisor), std::move(whole));
+  Size quotient(divide_numbers(a.offset(), divisor), std::move(whole));
   if (rest.empty()) return quotient;
   const int64_t offset = modulo(a.offset(), divisor).value() / common;
   for (Term& term : rest) term.coefficient /= common;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "ir/reference.h"
 #include "ir/views.h"
@@ -44,8 +45,8 @@ Array apply_views(const Graph& graph, Value value, Array base) {
   }
   Values chain;
   for (; is_view(graph.node(value).op); value = graph.node(value).inputs[0]) chain.push_back(value);
-  for (auto view = chain.rbegin(); view != chain.rend(); ++view) {
-    base = evaluate_node(graph.node(*view), std::span(&base, 1));
+  for (const Value link : std::views::reverse(chain)) {
+    base = evaluate_node(graph.node(link), std::span(&base, 1));
   }
   return base;
 }

@@ -75,9 +75,7 @@ Register operator>>(const Register& a, int bits) {
   return binary(is_signed(a.dtype()) ? "shrsi" : "shrui", a, like(a, bits));
 }
 
-Register divide_natural(const Register& a, const Register& b) {
-  return binary(getenv("W_DIVS") ? "divsi" : "divui", a, b);
-}
+Register divide_natural(const Register& a, const Register& b) { return binary("divui", a, b); }
 
 Register fma(const Register& a, const Register& b, const Register& c) {
   if (!is_float(a.dtype())) return a * b + c;

@@ -80,10 +80,6 @@ Register Builder::word(const Argument& wanted) {
   return argument(static_cast<int>(found - arguments_.begin()));
 }
 
-Register Builder::conceal(const Register& value) {
-  return select(equal(word({Argument::none, 0}), 0), value, like(value, 1));
-}
-
 Pointer Builder::buffer(int number, DType element) { return {to_address(word({number})), element}; }
 
 Registers Builder::loop(const Register& begin, const Register& end, int64_t step,

@@ -55,8 +55,6 @@ class Builder {
   /// `size` with its index variables taken from `variables`. What depends on none of them is left
   /// to the executor, and arrives as an argument.
   Register size(const Size& size, const Variables& variables = {}, std::optional<DType> as = {});
-  /// `value` in a form that no compiler can see through.
-  Register conceal(const Register& value);
   /// The buffer with this number in the routine.
   Pointer buffer(int number, DType element);
 
@@ -76,6 +74,8 @@ class Builder {
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
   virtual Register test_nan(const Register& value);
+  /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
+  virtual Register conceal(const Register& value) { return value; }
 
   /// An operation without side effects, whose `text` names `operands`.
   Register pure(Type type, const std::string& text, const Registers& operands);

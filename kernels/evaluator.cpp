@@ -83,7 +83,8 @@ Register Evaluator::compute(const Term& term) {
       for (const int operand : term.operands) {
         const Term& source = formula_.terms[operand];
         const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) &&
-                             source.kind == Kind::literal && source.literal.real(0) == 0;
+                             source.kind == Kind::literal && is_float(source.dtype) &&
+                             source.literal.real(0) == 0;
         // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
         operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
       }
@@ -138,9 +139,7 @@ Register Evaluator::every_lane(const Size& size, std::optional<DType> as) {
 
 std::optional<Register> Evaluator::holds(const Shape& guards) {
   std::optional<Register> all;
-  for (const Size& guard : guards)
-    all = both(all,
-               getenv("W_CMP") ? builder_.index(0) <= every_lane(guard) : -1 < every_lane(guard));
+  for (const Size& guard : guards) all = both(all, -1 < every_lane(guard));
   return all;
 }
 

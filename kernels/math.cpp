@@ -27,7 +27,7 @@ const Format& format_of(const Register& x) {
 }
 
 // ln 2 in two parts. The first is so short that its product with any exponent is exact.
-constexpr double ln2_high = 0x1.62e4p-1;
+constexpr double ln2_high = 0x1.62e4p-1;  // NOLINT(modernize-use-std-numbers)
 constexpr double ln2_low = 1.42860682030941723212e-6;
 
 Register horner(const Register& x, const Coefficients& coefficients) {

@@ -56,6 +56,7 @@ struct Routine {
   Size scratch_bytes;
   std::vector<IndexCheck> checks;
   std::vector<Requirement> requirements;
+  std::set<std::string> features;  // that the device must have
 };
 
 /// Runs the generator that a contract names as its `entry`.

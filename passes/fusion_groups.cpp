@@ -4,6 +4,7 @@
 #include "passes/fusion_groups.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace turnout {
 namespace {
@@ -53,7 +54,7 @@ class Grouper {
   }
 
   std::vector<FusionGroup> run() {
-    for (int i = static_cast<int>(uses_.size()); i-- > 0;) visit(i, std::move(uses_[i]));
+    for (int i = static_cast<int>(uses_.size()); i-- > 0;) visit(i, std::exchange(uses_[i], {}));
     return std::move(groups_);
   }
 

@@ -38,8 +38,9 @@ class Recogniser {
   /// As near as an exporter's f32 gets, or exactly in f64.
   bool is_number(Match value, double wanted) const {
     const std::optional<double> found = number(value);
-    return found && std::abs(*found - wanted) <=
-                        wanted * (graph_.type(*value).dtype == DType::f64 ? 3e-16 : 1e-7);
+    return value && found &&
+           std::abs(*found - wanted) <=
+               wanted * (graph_.type(*value).dtype == DType::f64 ? 3e-16 : 1e-7);
   }
 
   /// The other operand of a commutative operation with the number `wanted`.
@@ -56,7 +57,7 @@ class Recogniser {
   }
 
   Match reduced(Match value, Op combine, Extents& axes) const {
-    if (!operand(value, Op::reduce)) return {};
+    if (!value || !operand(value, Op::reduce)) return {};
     const Attributes& attributes = graph_.node(*value).attributes;
     if (axes.empty()) axes = attributes.integers("axes");
     const bool fits =

@@ -178,7 +178,7 @@ class Simplifier {
     for (const char* side : {"before", "after"}) {
       const Shape& extra = pad.attributes.sizes(side);
       if (extra.front() != 0 || extra.back() != 0) return {};
-      Shape& own = std::get<Shape>(conv.attributes.at(side));
+      auto& own = std::get<Shape>(conv.attributes.at(side));
       for (std::size_t i = 0; i < own.size(); ++i) own[i] += extra[i + 1];
     }
     return remake(conv, {pad.inputs[0], node.inputs[1]}, node.type().shape);

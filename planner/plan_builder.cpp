@@ -140,6 +140,7 @@ class PlanBuilder {
         needs().emplace(feature);
       }
     }
+    needs().insert(routine.features.begin(), routine.features.end());
     for (Requirement requirement : routine.requirements) {
       requirement.message = fmt::format("'{}': {}", node.name, requirement.message);
       require(requirement);
@@ -173,7 +174,7 @@ class PlanBuilder {
                       .group_size = launch.group_size,
                       .work = launch.work};
       if (launch.kind == CommandKind::library) {
-        needs().insert(step.function = launch.source);
+        step.function = launch.source;
       } else {
         step.code = code_for(launch.source);
       }

@@ -25,6 +25,7 @@ void enter(Handle context) { check(driver().set_context(context), "use the devic
 struct CudaMemory : Memory {
   explicit CudaMemory(Handle context) : context(context) {}
   ~CudaMemory() override {
+    const auto lock = lock_driver();
     driver().set_context(context);
     if (host) {
       driver().free_host(host);
@@ -48,6 +49,7 @@ class CudaRecording : public Recording {
  public:
   CudaRecording(Device& device, Handle context, std::span<const Command> commands)
       : device_(device), context_(context) {
+    const auto lock = lock_driver();
     enter(context_);
     check(driver().create_stream(stream_.receive(), non_blocking_stream), "create a stream");
     for (const Command& command : commands) prepare(command);
@@ -136,6 +138,7 @@ class CudaDevice : public Device {
   ~CudaDevice() override { driver().release_context(index_); }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
+    const auto lock = lock_driver();
     enter(context_);
     check(driver().copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()),
                         source.size(), nullptr),
@@ -144,6 +147,7 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
+    const auto lock = lock_driver();
     enter(context_);
     auto loaded = std::make_unique<CudaModule>(context_);
     const std::string terminated(code.text());
@@ -159,6 +163,7 @@ class CudaDevice : public Device {
 
  protected:
   std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
+    const auto lock = lock_driver();
     enter(context_);
     auto memory = std::make_unique<CudaMemory>(context_);
     const std::string action = fmt::format("allocate {} bytes", bytes);

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 
 #include "backends/shared_library.h"
 
@@ -48,6 +49,13 @@ inline const Driver& driver() {
   return functions;
 }
 
+/// A call that synchronizes the device, as freeing memory or opening a library may, breaks a graph
+/// that any other thread is capturing. Everything but replaying a graph holds this lock.
+inline std::unique_lock<std::recursive_mutex> lock_driver() {
+  static std::recursive_mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 inline void check(Status status, std::string_view action) {
   if (status == 0) return;
   constexpr Status out_of_memory = 2;
@@ -64,6 +72,7 @@ class Owned {
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() {
+    const auto lock = lock_driver();
     if (handle_) destroy_(handle_);
   }
   Handle* receive() { return &handle_; }

@@ -75,6 +75,9 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const auto offer = [&](const char* feature, bool present) {
     if (present) target.features.insert(feature);
   };
+  // With 64-bit indices, NVIDIA's driver 580 gets padded windows wrong. The same SPIR-V is right on
+  // lavapipe, and the same schedule through CUDA.
+  offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   offer("f16", v12.shaderFloat16 && v11.storageBuffer16BitAccess &&

@@ -12,10 +12,6 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int lanes = GpuBuilder::vector_lanes;
-int knob(const char* name, int otherwise) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : otherwise;
-}
 
 struct Tile {
   int rows, columns, depth;
@@ -31,11 +27,8 @@ struct Tile {
 
 /// The largest tile that still gives every multiprocessor work.
 Tile choose_tile(const Contraction& c, const Limits& limits) {
-  if (byte_width(c.dtype) == 8) return {32, 32, 16, 2, 4};
-  if (provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
-  if (knob("G_BM", 0))
-    return {knob("G_BM", 0), knob("G_BN", 64), knob("G_BK", 16), knob("G_TM", 4), knob("G_TN", 4)};
-  for (const Tile tile : {Tile{128, 128, 8, 8, 8}, Tile{64, 64, 16, 8, 4}}) {
+  if (byte_width(c.dtype) == 8 || provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
+  for (const Tile tile : {Tile{128, 64, 16, 8, 8}, Tile{64, 64, 16, 8, 4}}) {
     if (typical_value(tile.count(c)) >= 2 * limits.units && typical_value(c.rows) >= tile.rows &&
         typical_value(c.columns) >= tile.columns) {
       return tile;
@@ -55,8 +48,8 @@ class GpuContraction {
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)) {
     if (request.layouts[1].panel != 0)
       fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
-    const int threads_to_fill = request.target.limits.units * knob("G_FILL", 512);
-    const int least_slabs = knob("G_LEAST", 64) / tile_.depth;
+    const int threads_to_fill = request.target.limits.units * 512;
+    const int least_slabs = 64 / tile_.depth;
     constexpr int most_parts = 16;
     const Size wanted = floor_divide(threads_to_fill / tile_.threads(), max(tile_.count(c_), 1));
     parts_ = max(min(min(wanted, floor_divide(slabs_, least_slabs)), most_parts), 1);
@@ -257,7 +250,8 @@ class GpuContraction {
     const int vectors = tile_.thread_columns / lanes;
     std::vector<Evaluator> points;
     for (int i = 0; i < std::ssize(sums); ++i) {
-      const Register row = row_at(down_ + ((i / vectors) * tile_.threads_down()));
+      const int below = (i / vectors) * tile_.threads_down();
+      const Register row = row_at(down_ + below);
       const Register vector = across_ + ((i % vectors) * tile_.threads_across());
       for (int lane = 0; lane < (together ? 1 : lanes); ++lane) {
         Point point = c_.point(batch_, row, column_at(vector, lane));

@@ -6,11 +6,7 @@ namespace turnout::kernels {
 
 Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
-  const auto read = [&](Coordinate which) {
-    Register r = convert(coordinate(which), index_type());
-    if (getenv("W_OPAQUE") && index_type() == DType::i64) r = r + word({Argument::none, 0});
-    return r;
-  };
+  const auto read = [&](Coordinate which) { return convert(coordinate(which), index_type()); };
   const Register row_start = read(Coordinate::group_y) * read(Coordinate::grid_width);
   const Register task = row_start + read(Coordinate::group_x);
   if_then(task < size(tasks), [&] { body(task, read(Coordinate::thread)); });
@@ -31,6 +27,11 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
     return (bounds.high == Interval::unbounded ? std::max<int64_t>(bounds.low, 1) : bounds.high) >
            limit;
   });
+  if (wide && !request.target.has("wide_index")) {
+    fail(ErrorCode::unsupported,
+         "its sizes may exceed {} elements, the most that this driver indexes rightly", limit);
+  }
+  if (wide) routine.features.insert("wide_index");
   for (const Size& count : counts) {
     if (wide || provably_at_most(count, limit)) continue;
     routine.requirements.push_back(

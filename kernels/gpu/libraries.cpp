@@ -8,7 +8,7 @@ namespace {
 
 Routine call_library(const Request& request, const Contraction& c, std::string library,
                      const Shape& numbers) {
-  Routine routine;
+  Routine routine{.features = {library}};
   const int result = c.has_epilogue() ? Argument::scratch : c.epilogue.stores[0].buffer;
   const Size elements = c.batches * c.rows * c.columns;
   Launch call{.kind = CommandKind::library,

@@ -58,6 +58,12 @@ class VulkanBuilder : public GpuBuilder {
     return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
   }
 
+  /// Adds a negative zero that is only known at run time.
+  Register conceal(const Register& value) override {
+    const Register zero = convert(convert(word({Argument::none, 0}), DType::i32), DType::f32);
+    return value + convert(-zero, value.dtype());
+  }
+
   /// MLIR would choose OpUnordered, which Vulkan does not have.
   Register test_nan(const Register& value) override {
     return pure({DType::boolean, value.lanes()},
@@ -168,7 +174,7 @@ class VulkanBuilder : public GpuBuilder {
              fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
                          address, type),
              {address});
-    return fmt::format("\"PhysicalStorageBuffer\" {}{} [\"Aligned\", {}] : {}", pointer, value,
+    return fmt::format(R"("PhysicalStorageBuffer" {}{} ["Aligned", {}] : {})", pointer, value,
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
 };

@@ -31,6 +31,6 @@ struct Case {
 
 /// Every operation of the IR that a kernel computes, alone and in each kind of fused group.
 const std::vector<Case>& all_cases();
-void PrintTo(const Case& tested, std::ostream* stream);  // NOLINT(readability-identifier-naming)
+void PrintTo(const Case& tested, std::ostream* stream);
 
 }  // namespace turnout::test

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "ir/builder.h"
@@ -15,14 +16,15 @@ struct Function {
 };
 
 // The table of docs/kernels.md.
-const auto functions = std::to_array<Function>({
+constexpr auto functions = std::to_array<Function>({
     {Op::exp, [](long double x) { return std::exp(x); }, 2},
     {Op::log, [](long double x) { return std::log(x); }, 2},
     {Op::sqrt, [](long double x) { return std::sqrt(x); }, 2},
     {Op::tanh, [](long double x) { return std::tanh(x); }, 4},
     {Op::sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }, 4},
     {Op::erf, [](long double x) { return std::erf(x); }, 4},
-    {Op::gelu, [](long double x) { return x / 2 * std::erfc(-x / std::sqrt(2.0L)); }, 8},
+    {Op::gelu,
+     [](long double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<long double>); }, 8},
 });
 
 const auto special = std::to_array<double>(

@@ -12,7 +12,7 @@ Destination cpu() { return {"cpu", cpu_target("x86-64-v3", 2)}; }
 
 Destination cuda_with_libraries() {
   Destination destination{"cuda", cuda_target(90)};
-  destination.target.features = {"cublaslt", "cudnn"};
+  destination.target.features.insert({"cublaslt", "cudnn"});
   return destination;
 }
 
@@ -106,6 +106,32 @@ TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
   const std::array both = {cpu(), cuda_with_libraries()};
   EXPECT_EQ(optimize_and_route(graph_of(transposed_product(8, 8)), both, {}).destination, 0);
   EXPECT_EQ(optimize_and_route(graph_of(transposed_product(1024, 1024)), both, {}).destination, 1);
+}
+
+TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
+  Destination small{"vulkan", vulkan_target()};
+  small.target.limits.max_narrow_index = 1 << 20;
+  small.target.limits.max_loop_passes = 100;
+  const auto plan_for = [&](std::string_view shape) {
+    const std::string text = fmt::format(
+        R"(%x = input() : f32[{}]  %y = reduce(%x) {{combine = "add", axes = [0]}}  output %y)",
+        shape);
+    return compile(graph_of(text), {&small, 1}, {}).plan;
+  };
+  const Plan plan = plan_for("n");
+  const auto error_at = [&](int64_t n) {
+    return error_of([&] {
+      for (const Requirement& requirement : plan.requirements) requirement.check({{"n", n}});
+    });
+  };
+  EXPECT_EQ(error_at(100), "(no error)");
+  EXPECT_THAT(error_at(1 << 19), HasSubstr("this driver stops after 100"));
+  EXPECT_THAT(error_at(1 << 21), HasSubstr("too many for 32-bit indices"));
+
+  small.target.limits.max_loop_passes = 0;
+  EXPECT_TRUE(plan_for("2097152").devices.back().features.contains("wide_index"));
+  small.target.features.erase("wide_index");
+  EXPECT_THAT(error_of([&] { plan_for("2097152"); }), HasSubstr("may exceed 1048576 elements"));
 }
 
 TEST(Planner, ReusesArenaSpace) {

@@ -140,7 +140,7 @@ void DeviceTest::open(const Configuration& configuration) {
   if (configuration.cramped) {
     Limits& limits = device->target().limits;
     limits.max_groups = 7;
-    limits.max_narrow_index = 0;
+    if (device->target().has("wide_index")) limits.max_narrow_index = 0;
     limits.units = 1000;
   }
   std::vector<Contract> contracts = options_.bindings.contracts();

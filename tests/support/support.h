@@ -51,8 +51,7 @@ struct Configuration {
 };
 
 const std::vector<Configuration>& all_configurations();
-void PrintTo(const Configuration& configuration,
-             std::ostream* stream);  // NOLINT(readability-identifier-naming)
+void PrintTo(const Configuration& configuration, std::ostream* stream);
 
 /// Skips the test, saying why, where the device is absent.
 class DeviceTest : public testing::Test {
