@@ -26,6 +26,8 @@ bool Scanner::at_end() {
       position_ = std::min(text_.find_first_of("\r\n", position_), text_.size());
     } else if (std::isspace(static_cast<unsigned char>(text_[position_])) != 0) {
       ++position_;
+    } else if (text_.substr(position_).starts_with("\xC2\xA0")) {  // pasted no-break space
+      position_ += 2;
     } else {
       break;
     }

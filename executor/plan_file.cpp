@@ -16,7 +16,7 @@ constexpr std::string_view magic = "TURNPLAN";
 constexpr uint64_t format_version = 1;
 
 struct Header {
-  std::array<char, magic.size()> magic;
+  std::array<char, magic.size()> signature;
   uint64_t version;
   uint64_t index_bytes;
   std::array<char, digest_length> index_digest;
@@ -187,7 +187,7 @@ void save_plan(const Plan& plan, const std::filesystem::path& path) {
   Json::to_cbor(index, encoded);
 
   Header header{{}, format_version, encoded.size(), {}};
-  std::ranges::copy(magic, header.magic.begin());
+  std::ranges::copy(magic, header.signature.begin());
   std::ranges::copy(digest({encoded}), header.index_digest.begin());
   const std::string zeros(abi::buffer_alignment, '\0');
   std::vector<std::string_view> parts = {{reinterpret_cast<const char*>(&header), sizeof header},

@@ -1,5 +1,6 @@
 // Inference-time batch norm is x * scale + shift with a constant for each channel, so
 // (contraction(x, w) + bias) * scale + shift becomes contraction(x, w * scale) + one bias.
+#include <algorithm>
 #include <cmath>
 
 #include "ir/constants.h"

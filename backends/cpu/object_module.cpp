@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <cstring>
+#include <map>
 
 namespace turnout::cpu {
 namespace {

@@ -1,8 +1,33 @@
 #include "kernels/gpu/gpu_builder.h"
 
+#include <algorithm>
+
 #include "kernels/arithmetic.h"
 
 namespace turnout::kernels {
+
+namespace {
+
+/// What a kernel's indices count up to. Windows and broadcasts may be far larger than any of it.
+Shape index_ranges(const Request& request) {
+  const Graph& body = request.body;
+  Shape ranges;
+  for (const OperandLayout& layout : request.layouts) ranges.push_back(layout.extent);
+  for (const Port& output : body.output_ports()) ranges.push_back(element_count(output.type.shape));
+  for (const Node& node : body.nodes()) {
+    const Shape& shape = node.type().shape;
+    if (node.op == Op::reduce) {
+      Size& row = ranges.emplace_back(1);
+      for (const int64_t axis : node.attributes.integers("axes"))
+        row *= body.type(node.inputs[0]).shape[axis];
+    } else if (!is_scalar(node.op) && (!is_view(node.op) || node.op == Op::reshape)) {
+      ranges.push_back(element_count(shape));
+    }
+  }
+  return ranges;
+}
+
+}  // namespace
 
 Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
@@ -19,9 +44,7 @@ SharedArray GpuBuilder::allocate_shared(Type element, int64_t count) {
 
 std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine) {
   const int64_t limit = request.target.limits.max_narrow_index;
-  Shape counts;
-  for (const Node& node : request.body.nodes()) counts.push_back(element_count(node.type().shape));
-  for (const OperandLayout& layout : request.layouts) counts.push_back(layout.extent);
+  const Shape counts = index_ranges(request);
   const bool wide = std::ranges::any_of(counts, [&](const Size& count) {
     const Interval bounds = count.bounds();
     return (bounds.high == Interval::unbounded ? std::max<int64_t>(bounds.low, 1) : bounds.high) >

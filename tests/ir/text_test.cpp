@@ -29,7 +29,7 @@ TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(print_graph(parse_graph(version_1)), 
 
 TEST(Text, IgnoresCommentsAndHowAnEditorSavedIt) {
   std::string saved = "\xEF\xBB\xBF# a comment\r\n";
-  for (const char c : version_1) saved += c == '\n' ? "\t# more\r\n" : std::string(1, c);
+  for (const char c : version_1) saved += c == '\n' ? "\t\xC2\xA0# more\r\n" : std::string(1, c);
   EXPECT_EQ(print_graph(parse_graph(saved)), version_1);
 }
 

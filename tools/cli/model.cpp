@@ -13,6 +13,10 @@
 namespace turnout::tools {
 namespace {
 
+bool has_extension(const std::string& path, std::string_view extension) {
+  return CLI::detail::to_lower(path).ends_with(extension);
+}
+
 std::optional<int64_t> parse_natural(std::string_view text) {
   int64_t number = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
@@ -101,11 +105,11 @@ void ModelFlags::add_to(CLI::App& command) {
   add_verbose_flag(command);
 }
 
-bool ModelFlags::is_plan() const { return path.ends_with(".plan"); }
+bool ModelFlags::is_plan() const { return has_extension(path, ".plan"); }
 
 Graph ModelFlags::read_graph() const {
   if (is_plan()) fail(ErrorCode::invalid_argument, "{}: a plan holds no graph", path);
-  if (path.ends_with(".tir")) {
+  if (has_extension(path, ".tir")) {
     if (!dims.empty())
       fail(ErrorCode::invalid_argument, "{}: a text graph bounds its own sizes; remove --dim",
            path);
