@@ -14,7 +14,8 @@ constexpr int64_t format_version = 1;
 
 constexpr auto layout_names =
     std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns"});
-constexpr auto operations = std::to_array<std::string_view>({"map", "reduce", "matmul", "conv"});
+constexpr auto operations =
+    std::to_array<std::string_view>({"map", "reduce", "scan", "scatter", "matmul", "conv"});
 constexpr auto fact_names = std::to_array<std::string_view>(
     {"input_bytes", "output_bytes", "scalar_operations", "batches", "rows", "columns", "depth",
      "groups", "spatial_rank", "uneven_padding", "missing_types", "has_cublaslt", "has_cudnn"});

@@ -180,6 +180,32 @@ Value GraphBuilder::gather(Value x, Values indices, int64_t axis) {
   return add(Op::gather, std::move(operands), {{"axis", Shape{normalize_axis(axis, rank(x))}}});
 }
 
+Value GraphBuilder::scatter(Value x, Value updates, Values indices, int64_t axis,
+                            std::optional<Op> combine) {
+  Values operands = broadcast_together(std::move(indices));
+  const Shape picked = shape(gather(x, operands, axis));
+  operands.insert(operands.begin(), {x, broadcast_to(updates, picked)});
+  Attributes attributes = {{"axis", Shape{normalize_axis(axis, rank(x))}}};
+  if (combine) attributes["combine"] = std::string(info(*combine).name);
+  return add(Op::scatter, std::move(operands), std::move(attributes));
+}
+
+Value GraphBuilder::flip(Value x, int64_t axis) {
+  const Size extent = shape(x)[normalize_axis(axis, rank(x))];
+  return slice(x, axis, extent - 1, extent, -1);
+}
+
+Value GraphBuilder::full(const TensorType& type, double value) {
+  Shape extents = type.shape;  // `type` may live in the graph, which is about to grow
+  return broadcast_to(scalar(type.dtype, value), std::move(extents));
+}
+
+Value GraphBuilder::scan(Op combine, Value x, int64_t axis) {
+  return add(Op::scan, {x},
+             {{"combine", std::string(info(combine).name)},
+              {"axis", Shape{normalize_axis(axis, rank(x))}}});
+}
+
 Value GraphBuilder::reduce(Op combine, Value x, Extents axes) {
   return add(Op::reduce, {x},
              {{"combine", std::string(info(combine).name)},

@@ -59,6 +59,16 @@ class GraphBuilder {
   /// NumPy's `x[:, ..., indices[0], indices[1], ...]`, the first index at `axis`.
   Value gather(Value x, Values indices, int64_t axis);
 
+  /// `x` with `updates` written where `gather` would read, in order, or combined with what is
+  /// there.
+  Value scatter(Value x, Value updates, Values indices, int64_t axis,
+                std::optional<Op> combine = {});
+  Value flip(Value x, int64_t axis);
+  /// `value` throughout.
+  Value full(const TensorType& type, double value);
+
+  /// The running results of `combine` along `axis`.
+  Value scan(Op combine, Value x, int64_t axis);
   /// `combine` is add, multiply, minimum or maximum. Reduced axes stay, with size 1.
   Value reduce(Op combine, Value x, Extents axes);
   Value mean(Value x, const Extents& axes);

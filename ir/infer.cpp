@@ -117,7 +117,12 @@ class Inference {
       case Op::window: return window();
       case Op::pad: return pad();
       case Op::concat: return concat();
-      case Op::gather: return gather();
+      case Op::gather: return gathered(1);
+      case Op::scatter: return scatter();
+      case Op::scan:
+        check_combine();
+        axis(in(0).rank());
+        return in(0);
       case Op::reduce: return reduce();
       case Op::matmul: return matmul();
       case Op::conv: return conv();
@@ -196,8 +201,8 @@ class Inference {
   Size window_count(const Size& extent, const Size& size, int64_t i, int64_t axes) {
     const Size& stride = per_axis("strides", axes)[i];
     const Size& dilation = per_axis("dilations", axes)[i];
-    expect(stride.value() > 0 && dilation.value() > 0 && size.value() > 0,
-           "window sizes, strides and dilations must be positive");
+    expect(stride.value() > 0 && dilation.value() > 0, "strides and dilations must be positive");
+    need(min(size - 1, 0), "a window has size {}", {size});
     const Size reach = (size - 1) * dilation + 1;
     need(min(extent - reach, 0), "a window of {} does not fit in size {}", {reach, extent});
     return floor_divide(extent - reach, stride) + 1;
@@ -247,26 +252,41 @@ class Inference {
     return result;
   }
 
-  TensorType gather() {
+  /// What the operands from `first_index` on pick from the first.
+  TensorType gathered(int64_t first_index) {
     const Shape& source = in(0).shape;
-    const Shape& picks = in(1).shape;
+    const Shape& picks = in(first_index).shape;
     const int64_t first = axis(in(0).rank());
-    expect(first + count() - 1 <= in(0).rank(), "too many indices for rank {}", in(0).rank());
-    for (int64_t i = 1; i < count(); ++i) {
+    const int64_t rest = first + count() - first_index;
+    expect(rest <= in(0).rank(), "too many indices for rank {}", in(0).rank());
+    for (int64_t i = first_index; i < count(); ++i) {
       expect(is_signed(in(i).dtype) && in(i).shape == picks,
              "expected signed integer indices of one shape, found {}", to_string(in(i)));
     }
     Shape shape(source.begin(), source.begin() + first);
     shape.insert(shape.end(), picks.begin(), picks.end());
-    shape.insert(shape.end(), source.begin() + first + count() - 1, source.end());
+    shape.insert(shape.end(), source.begin() + rest, source.end());
     return {in(0).dtype, shape};
   }
 
-  TensorType reduce() {
+  TensorType scatter() {
+    if (attributes_.contains("combine")) check_combine();
+    const TensorType updates = gathered(2);
+    expect(in(1) == updates, "expected updates of {}, found {}", to_string(updates),
+           to_string(in(1)));
+    return in(0);
+  }
+
+  void check_combine() const {
     const Op combine = parse_op(attributes_.text("combine"));
-    expect(combine == Op::minimum || combine == Op::maximum ||
-               ((combine == Op::add || combine == Op::multiply) && in(0).dtype != DType::boolean),
-           "cannot reduce {} with {}", in(0).dtype, info(combine).name);
+    const bool orders = combine == Op::minimum || combine == Op::maximum;
+    expect((orders || combine == Op::add || combine == Op::multiply) &&
+               unmet(info(combine).operands, in(0).dtype).empty(),
+           "cannot combine {} with {}", in(0).dtype, info(combine).name);
+  }
+
+  TensorType reduce() {
+    check_combine();
     TensorType result = in(0);
     for (const int64_t axis : distinct_axes("axes", result.rank())) result.shape[axis] = 1;
     return result;

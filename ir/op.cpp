@@ -56,7 +56,9 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::pad, "pad", primitive, 1, any, 1},
     {Op::concat, "concat", primitive, variadic, any, 1},
     {Op::gather, "gather", primitive, variadic, any, 1},
+    {Op::scatter, "scatter", primitive, variadic, any, 1},
     {Op::reduce, "reduce", primitive, 1, real, 1},
+    {Op::scan, "scan", primitive, 1, real, 1},
     {Op::matmul, "matmul", primitive, 2, numbers},
 
     {Op::conv, "conv", composite, 2, floats},

@@ -14,7 +14,7 @@ enum class Op : std::uint8_t {
   add, subtract, multiply, divide, remainder, pow, minimum, maximum,
   equal, less, less_equal, logical_and, logical_or, select, cast,
   reshape, permute, broadcast, slice, window,
-  pad, concat, gather, reduce, matmul,
+  pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm,
   if_else, while_loop,
   fused, contiguize, copy,
@@ -52,6 +52,8 @@ Op parse_op(std::string_view name);
 
 inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
 inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }
+/// Whether the order in which it visits its elements matters.
+inline bool is_sequential(Op op) { return op == Op::scan || op == Op::scatter; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
 
 }  // namespace turnout

@@ -100,7 +100,9 @@ class NodeEvaluator {
       case Op::window: return window();
       case Op::pad: return pad();
       case Op::concat: return concat();
-      case Op::gather: return gather();
+      case Op::gather: return generate([&](const Extents& i) { return x()[picked(i, 1)]; });
+      case Op::scatter: return scatter();
+      case Op::scan: return scan();
       case Op::reduce: return reduce(combine(), x(), list("axes"));
       case Op::matmul: return matmul();
       case Op::conv: return conv();
@@ -196,24 +198,46 @@ class NodeEvaluator {
     });
   }
 
-  Tensor gather() const {
-    const int64_t axis = list("axis")[0];
-    return generate([&](const Extents& index) {
-      const auto rest = index.begin() + axis + std::ssize(operands_[1]->extents);
-      const Extents pick(index.begin() + axis, rest);
-      Extents source(index.begin(), index.begin() + axis);
-      for (std::size_t i = 1; i < operands_.size(); ++i) {
-        const int64_t chosen = (*operands_[i])[pick].integer;
-        const int64_t extent = x().extents[source.size()];
-        if (chosen < -extent || chosen >= extent) {
-          fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", describe(node_),
-               chosen, extent);
-        }
-        source.push_back(chosen < 0 ? chosen + extent : chosen);
+  /// The element of the first operand that those from `first_index` on pick at `index`.
+  Extents picked(const Extents& index, std::size_t first_index) const {
+    const auto picks = index.begin() + node_.attributes.integer("axis");
+    const auto rest = picks + std::ssize(operands_[first_index]->extents);
+    const Extents pick(picks, rest);
+    Extents source(index.begin(), picks);
+    for (std::size_t i = first_index; i < operands_.size(); ++i) {
+      const int64_t chosen = (*operands_[i])[pick].integer;
+      const int64_t extent = x().extents[source.size()];
+      if (chosen < -extent || chosen >= extent) {
+        fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", describe(node_),
+             chosen, extent);
       }
-      source.insert(source.end(), rest, index.end());
-      return x()[source];
+      source.push_back(chosen < 0 ? chosen + extent : chosen);
+    }
+    source.insert(source.end(), rest, index.end());
+    return source;
+  }
+
+  Tensor scatter() const {
+    const Tensor& updates = *operands_[1];
+    const bool combines = node_.attributes.contains("combine");
+    Tensor result = x();
+    for_each_index(updates.extents, [&](const Extents& index) {
+      Cell& cell = result[picked(index, 2)];
+      cell = combines ? reference::apply(combine(), dtype(), cell, updates[index]) : updates[index];
     });
+    return result;
+  }
+
+  Tensor scan() const {
+    const int64_t axis = list("axis")[0];
+    const Op op = combine();
+    Tensor result = x();
+    for_each_index(extents_, [&](const Extents& index) {
+      Extents previous = index;
+      if (previous[axis]-- > 0)
+        result[index] = reference::apply(op, dtype(), result[previous], result[index]);
+    });
+    return result;
   }
 
   Cell multiply_add(Cell a, Cell b, Cell sum) const {

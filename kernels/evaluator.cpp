@@ -43,6 +43,27 @@ std::vector<std::vector<int>> reductions_by_sweep(const Formula& formula) {
   return sweeps;
 }
 
+/// One sweep that stores at every point, carrying the running result of a scan if there is one.
+void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& schedule) {
+  const auto scan = std::ranges::find(formula.terms, Kind::scan, &Term::kind);
+  Fold fold;
+  if (scan != formula.terms.end()) {
+    fold.identity = {splat(literal(builder, identity_of(scan->op, scan->dtype)), schedule.lanes)};
+  }
+  fold.step = [&](const Point& point, Registers so_far) {
+    Evaluator::Known known;
+    if (scan != formula.terms.end()) {
+      const Register element = Evaluator(builder, formula, point).value(scan->operands[0]);
+      so_far[0] = apply_scalar(scan->op, {so_far[0], element});
+      known[static_cast<int>(scan - formula.terms.begin())] = so_far[0];
+    }
+    Evaluator evaluator(builder, formula, point, known);
+    emit_stores({&evaluator, 1}, formula.stores);
+    return so_far;
+  };
+  schedule.sweep(fold);
+}
+
 }  // namespace
 
 Point Point::with(const std::string& variable, const Register& value) const {
@@ -171,6 +192,13 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
 }
 
 void Evaluator::store(const Store& store) {
+  if (const std::optional<Register> valid = holds(store.guards)) {
+    // Such guards are the same in all lanes, since only the sequential axes move them.
+    builder_.if_then(*valid, [&] {
+      Evaluator(*this).store({store.buffer, store.term, store.address, store.dtype});
+    });
+    return;
+  }
   const Pointer base = builder_.buffer(store.buffer, storage_type(store.dtype));
   const int lanes = varies(store.address) ? point_.lanes : 1;
   const Register stored = splat(to_storage(value(store.term), store.dtype), lanes);
@@ -189,7 +217,7 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
                      const Builder::LoopBody& body) const {
   constexpr int64_t block = 256;
   Builder& builder = *begin.builder;
-  if (identity.empty() || provably_at_most(passes, block)) {
+  if (identity.empty() || !merge || provably_at_most(passes, block)) {
     return builder.loop(begin, end, stride, identity, body);
   }
   return builder.loop(begin, end, stride * block, identity,
@@ -201,6 +229,10 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
 
 int emit_row(Builder& builder, const Formula& formula, const Point& row,
              const RowSchedule& schedule) {
+  if (formula.sequential) {
+    emit_in_order(builder, formula, schedule);
+    return 1;
+  }
   Evaluator::Known results;
   const std::vector<std::vector<int>> sweeps = reductions_by_sweep(formula);
   for (const std::vector<int>& reductions : sweeps) {
@@ -244,9 +276,8 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
   };
   write(row, once);
   if (!throughout.empty()) {
-    schedule.sweep({{},
-                    [&](const Point& point, const Registers&) { return write(point, throughout); },
-                    [](const Registers& none, const Registers&) { return none; }});
+    schedule.sweep(
+        {{}, [&](const Point& point, const Registers&) { return write(point, throughout); }});
   }
   return static_cast<int>(sweeps.size()) + 1;
 }

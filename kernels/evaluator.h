@@ -50,6 +50,7 @@ class Evaluator {
 struct Fold {
   Registers identity;
   std::function<Registers(const Point&, const Registers& so_far)> step;
+  /// Absent where the steps cannot be regrouped, or carry nothing.
   std::function<Registers(const Registers&, const Registers&)> merge;
 
   /// A loop that starts from the identity. A long one sums in blocks, which keeps its rounding

@@ -13,7 +13,10 @@ void for_each_size(AnyFormula& formula, Visit visit) {
     visit(term.size);
     for (auto& guard : term.guards) visit(guard);
   }
-  for (auto& store : formula.stores) visit(store.address);
+  for (auto& store : formula.stores) {
+    visit(store.address);
+    for (auto& guard : store.guards) visit(guard);
+  }
 }
 
 bool can_merge(const Formula& formula, const Axis& outer, const Axis& inner) {
@@ -114,10 +117,11 @@ bool Formula::is_regular(const std::string& variable, int alignment) const {
          });
 }
 
-const Axis* Formula::lane_axis() const {
-  const Axis* best = nullptr;
+Axis Formula::lane_axis() const {
+  Axis best{"", 1};
   int64_t best_score = 0;
   for (const Axis& axis : axes) {
+    if (sequential && axis.reduced) continue;
     // An access inside a reduction happens more often, and a scatter costs more than a gather.
     const auto worth = [&](const Size& address, int64_t weight) {
       return is_contiguous(address, axis.variable) ? weight * (is_reduced(address) ? 8 : 1) : 0;
@@ -127,7 +131,7 @@ const Axis* Formula::lane_axis() const {
     for (const Term& term : terms) score += term.kind == Term::Kind::load ? worth(term.size, 2) : 0;
     score *= std::min<int64_t>(typical_value(axis.extent), 16);
     if (score >= best_score) {
-      best = &axis;
+      best = axis;
       best_score = score;
     }
   }

@@ -14,6 +14,7 @@ struct Term {
     position,  // an index, checked against `size` in check `slot`; it defines `variable`
     scalar,    // `op` on the operands
     reduce,    // the operand, combined with `op` over the reduced axes
+    scan,      // the same, up to this point of the reduced axis
     product,   // an element of the contraction, which the schedule provides
   };
 
@@ -33,6 +34,7 @@ struct Store {
   int term;
   Size address;
   DType dtype;
+  Shape guards;
 };
 
 struct Axis {
@@ -50,6 +52,7 @@ struct Formula {
   std::vector<IndexCheck> checks;
   std::map<std::string, int> positions;  // the term that defines each such variable
   Shape product_index;                   // the element of the contraction that a point uses
+  bool sequential = false;               // whether one thread must take the reduced axes, in order
   Size operations;
 
   void substitute(const std::function<Size(const Symbol&)>& replace);
@@ -66,11 +69,13 @@ struct Formula {
   /// Whether each access is contiguous or uniform along `variable`, with uniform guards, and starts
   /// at a multiple of `alignment`.
   bool is_regular(const std::string& variable, int alignment) const;
-  /// The axis along which vectors serve best; null if there is no axis.
-  const Axis* lane_axis() const;
+  /// The axis along which vectors serve best; a nameless one of size 1 if none can take them.
+  Axis lane_axis() const;
 };
 
 Formula lower_to_formula(const Graph& body);
+/// The formulas to run in turn for a group without a contraction. Only a scatter takes two.
+std::vector<Formula> lower_to_formulas(const Graph& body);
 
 /// The name of an index variable; empty where its extent of 1 has made it the number 0.
 std::string name_of(const Size& variable);

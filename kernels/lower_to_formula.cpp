@@ -30,6 +30,29 @@ class Lowering {
     return std::move(formula_);
   }
 
+  /// Writes the updates into an output that already holds the first operand.
+  Formula run_scatter(const Node& node) {
+    const int64_t first = node.attributes.integer("axis");
+    const int64_t rest = first + body_.type(node.inputs[2]).rank();
+    const auto& [dtype, shape] = body_.type(node.inputs[1]);
+    Shape index;
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
+      index.push_back(add_axis(shape[axis], axis >= first && axis < rest));
+    Shape valid;
+    const Size address = dot(picked(node, 2, index, valid), dense_strides(node.type().shape));
+    const int output = static_cast<int>(body_.inputs().size());
+    int term = element(node.inputs[1], index, {});
+    if (node.attributes.contains("combine")) {
+      const int old = add(
+          {.kind = Kind::load, .dtype = dtype, .size = address, .guards = valid, .slot = output});
+      term = add({Kind::scalar, dtype, parse_op(node.attributes.text("combine")), {old, term}});
+    }
+    formula_.stores = {{output, term, address, dtype, valid}};
+    formula_.sequential = true;
+    formula_.operations = element_count(shape);
+    return std::move(formula_);
+  }
+
  private:
   Size add_axis(const Size& extent, bool reduced) {
     Size variable = index_variable(fmt::format("axis{}", formula_.axes.size()), extent);
@@ -87,10 +110,16 @@ class Lowering {
       case Op::constant: return literal(node.attributes.array("value"));
       case Op::iota: return add({.kind = Kind::size, .dtype = dtype, .size = index[0]});
       case Op::sizes: return sizes(node, index);
+      case Op::scatter:  // `run_scatter` does the rest
       case Op::contiguize: return element(node.inputs[0], index, guards);
       case Op::pad: return pad(node, index, guards);
       case Op::concat: return concat(node, index, guards);
-      case Op::gather: return gather(node, index, guards);
+      case Op::gather: {
+        Shape valid = guards;
+        const Shape source = picked(node, 1, index, valid);
+        return element(node.inputs[0], source, valid);
+      }
+      case Op::scan: return scan(node, index);
       case Op::reduce: return reduce(node, index);
       case Op::matmul:
       case Op::conv: formula_.product_index = index; return add({Kind::product, dtype});
@@ -146,13 +175,15 @@ class Lowering {
     return term;
   }
 
-  int gather(const Node& node, const Shape& index, const Shape& guards) {
+  /// The element of the first operand that those from `first_index` on pick at `index`. `valid`
+  /// gains the conditions under which it exists.
+  Shape picked(const Node& node, std::size_t first_index, const Shape& index, Shape& valid) {
+    const Shape guards = valid;
     const Shape& extents = body_.type(node.inputs[0]).shape;
     const auto picks = index.begin() + node.attributes.integer("axis");
-    const auto rest = picks + body_.type(node.inputs[1]).rank();
+    const auto rest = picks + body_.type(node.inputs[first_index]).rank();
     Shape source(index.begin(), picks);
-    Shape valid = guards;
-    for (std::size_t i = 1; i < node.inputs.size(); ++i) {
+    for (std::size_t i = first_index; i < node.inputs.size(); ++i) {
       const Size& extent = extents[source.size()];
       const int chosen = element(node.inputs[i], {picks, rest}, guards);
       // An index out of range becomes -1, which the guard keeps from being used.
@@ -171,7 +202,17 @@ class Lowering {
       valid.emplace_back(symbol);
     }
     source.insert(source.end(), rest, index.end());
-    return element(node.inputs[0], source, valid);
+    return source;
+  }
+
+  /// A scan is always the root of its group, so `index` is the axes' own variables.
+  int scan(const Node& node, const Shape& index) {
+    formula_.sequential = true;
+    for (Axis& axis : formula_.axes)
+      axis.reduced = axis.variable == name_of(index[node.attributes.integer("axis")]);
+    const int operand = element(node.inputs[0], index, {});
+    return add(
+        {Kind::scan, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
   }
 
   /// All reductions of a group run over the same axes: those that the first one's index lacks, or
@@ -207,5 +248,12 @@ class Lowering {
 }  // namespace
 
 Formula lower_to_formula(const Graph& body) { return Lowering(body).run(); }
+
+std::vector<Formula> lower_to_formulas(const Graph& body) {
+  std::vector<Formula> formulas = {lower_to_formula(body)};
+  const Node& root = body.node(body.outputs().front().value);
+  if (root.op == Op::scatter) formulas.push_back(Lowering(body).run_scatter(root));
+  return formulas;
+}
 
 }  // namespace turnout::kernels

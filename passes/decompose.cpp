@@ -1,3 +1,5 @@
+#include "passes/decompose.h"
+
 #include <numeric>
 
 #include "ir/rewrite.h"
@@ -84,6 +86,8 @@ Value concat_in_stages(GraphBuilder& b, Values parts, int64_t axis) {
   return b.concat(parts, axis);
 }
 
+}  // namespace
+
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   const DType dtype = node.type().dtype;
   const auto wide = [&] { return b.cast(node.inputs[0], compute_type(dtype)); };
@@ -99,8 +103,6 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     default: return std::nullopt;
   }
 }
-
-}  // namespace
 
 Graph decompose(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {

@@ -123,7 +123,7 @@ class Grouper {
     const Node& node = graph_.nodes()[position];
     const FusionGroup& group = groups_[use.group];
     const LoopNest& nest = nests_[use.group];
-    if (group.members.size() >= most_members) return nullptr;
+    if (group.members.size() >= most_members || is_sequential(node.op)) return nullptr;
     if (use.detour != 0) {
       const bool simple = uses.size() == 1 && node.op != Op::reduce && !is_contraction(node.op);
       return simple && !use.repeats ? &use : nullptr;
@@ -160,8 +160,7 @@ class Grouper {
       use = detour(use, node.op != Op::pad);
     }
     for (const Value input : node.inputs) {
-      // A gather's operands are indexed in different ways even where they are one value.
-      add_use(input, node.op == Op::gather ? detour(use, true) : use);
+      add_use(input, use);
     }
   }
 

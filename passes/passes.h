@@ -22,6 +22,8 @@ Graph simplify(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);
+/// Reduces a few long rows in two stages, so that the first has work for every thread.
+Graph split_reductions(const Graph& graph);
 /// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot
 /// express on its way into a contraction, and on an output that has no buffer of its own.
 Graph materialize_views(const Graph& graph);

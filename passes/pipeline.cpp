@@ -18,6 +18,7 @@ std::span<const Pass> pipeline() {
       {"fold-simplified", fold_constants},
       {"batch-norm", fold_batch_norm},
       {"decompose", decompose},
+      {"split-reductions", split_reductions},
       {"simplify-primitives", simplify},
       {"fold-primitives", fold_constants},
       {"cse-primitives", eliminate_common_subexpressions},

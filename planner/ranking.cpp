@@ -48,7 +48,7 @@ Problem::Problem(const Graph& body, const Target& target)
     : operation("map"), types{body.output_ports()[0].type.dtype} {
   for (const Node& node : body.nodes()) {
     all_types.insert(node.type().dtype);
-    if (node.op == Op::reduce) operation = "reduce";
+    if (node.op == Op::reduce || is_sequential(node.op)) operation = info(node.op).name;
   }
   const auto is_missing = [&](DType dtype) {
     return !target.feature_for(dtype).empty() && !target.has(target.feature_for(dtype));

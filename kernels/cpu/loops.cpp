@@ -21,8 +21,8 @@ Registers nest(CpuBuilder& builder, const Point& point, std::span<const Axis> ax
                    [&](const Register& i, const Registers& so_far) {
                      const Point inner = point.with(axis.variable, i);
                      if (axes.size() == 1) return innermost(inner, so_far);
-                     return fold.merge(so_far,
-                                       nest(builder, inner, axes.subspan(1), fold, innermost));
+                     const Registers part = nest(builder, inner, axes.subspan(1), fold, innermost);
+                     return fold.merge ? fold.merge(so_far, part) : part;
                    });
 }
 
@@ -43,7 +43,7 @@ Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane)
                       [&](const Point& point, const Registers& so_far) {
                         const Registers part = builder.vector_loop(
                             point, lane, builder.index(0), builder.size(lane.extent), lanes, fold);
-                        return reduced.empty() ? part : fold.merge(so_far, part);
+                        return reduced.empty() || !fold.merge ? part : fold.merge(so_far, part);
                       });
         };
         const auto finish = [](Op op, const Register& partial) {
@@ -83,12 +83,15 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
 }  // namespace
 
 Routine cpu_loops(const Request& request) {
-  Formula formula = lower_to_formula(request.body);
-  formula.merge_axes();
-  const Axis lane = formula.axes.empty() ? Axis{"", 1} : *formula.lane_axis();
-  CpuBuilder builder(request.target);
-  return {.launches = {(lane.reduced ? along_rows : across_rows)(builder, formula, lane)},
-          .checks = formula.checks};
+  Routine routine;
+  for (Formula& formula : lower_to_formulas(request.body)) {
+    formula.merge_axes();
+    const Axis lane = formula.lane_axis();
+    CpuBuilder builder(request.target);
+    routine.launches.push_back((lane.reduced ? along_rows : across_rows)(builder, formula, lane));
+    routine.checks = formula.checks;
+  }
+  return routine;
 }
 
 }  // namespace turnout::kernels

@@ -19,12 +19,12 @@ class GpuLoops {
         formula_(formula),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
-        lane_(formula.axes.empty() ? Axis{"", 1} : *formula.lane_axis()) {
+        lane_(formula.lane_axis()) {
     constexpr int wide = GpuBuilder::vector_lanes;
     if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
     outer_ = with_lane_last(false);
     reduced_ = with_lane_last(true);
-    team_ = choose_team();
+    team_ = formula.sequential ? 1 : choose_team();
     group_size_ = std::max(team_ * (lane_.reduced ? 1 : 8), 128);
   }
 
@@ -159,7 +159,8 @@ void add_loops(const Request& request, Formula formula, Routine& routine) {
 
 Routine gpu_loops(const Request& request) {
   Routine routine;
-  add_loops(request, lower_to_formula(request.body), routine);
+  for (const Formula& formula : lower_to_formulas(request.body))
+    add_loops(request, formula, routine);
   return routine;
 }
 

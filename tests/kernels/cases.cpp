@@ -51,7 +51,7 @@ Values every_cast(B& b, DType from) {
 
 Values every_reduction(B& b, DType dtype) {
   const Value x = b.in({b.n, b.m}, dtype);
-  Values results = {b.reduce(maximum, x, {1}), b.reduce(minimum, x, {0})};
+  Values results = {b.reduce(maximum, x, {1}), b.reduce(minimum, x, {0}), b.scan(minimum, x, 0)};
   if (dtype != boolean)
     results.insert(results.end(),
                    {b.reduce(add, x, {1}), b.reduce(multiply, b.in({b.n, 3}, dtype), {1})});
@@ -111,6 +111,10 @@ std::vector<Case> movement_cases() {
     {"gather_columns", [](B& b) { return Values{b.gather(b.in({b.n, 11}), {b.indices({b.m}, 11)}, 1)}; }},
     {"gather_points", [](B& b) { return Values{b.gather(b.in({2, 5, 7, 3}), {b.indices({b.n, 1}, 5), b.indices({b.m}, 7)}, 1)}; }},
     {"gather_of_gather", [](B& b) { return Values{b.gather(b.in({10, 4}), {b.gather(b.in({6}, i32), {b.indices({b.m}, 6)}, 0)}, 0)}; }},
+    {"scatter_rows", [](B& b) { return Values{b.scatter(b.in({5, b.m}), b.in({b.n, 2, b.m}), {b.indices({b.n, 2}, 5)}, 0)}; }},
+    {"scatter_add_rows", [](B& b) { return Values{b.scatter(b.full({f32, {5, b.m}}, 0), b.in({b.n, b.m}), {b.indices({b.n}, 5)}, 0, add)}; }},
+    {"scatter_add_points", [](B& b) { return Values{relu(b, b.scatter(b.in({b.n, 4, 3}), b.in({b.k}), {b.indices({b.k}, 4), b.indices({1}, 3)}, 1, add))}; }},
+    {"scatter_one", [](B& b) { return Values{b.scatter(b.in({b.n, 6}), b.in({b.n}), {b.indices({}, 6)}, 1)}; }},
     {"window", [](B& b) { return Values{b.add(window, {b.in({b.n, b.m + 5})}, {{"axes", Shape{1}}, {"window", Shape{3}}, {"strides", Shape{2}}, {"dilations", Shape{2}}})}; }},
   };
   // clang-format on
@@ -134,6 +138,11 @@ std::vector<Case> reduction_cases() {
     {"softmax_transposed", [](B& b) { return Values{b.permute(b.softmax(b.in({b.n, b.m}), {1}), {1, 0})}; }},
     {"softmax_of_short_rows", [](B& b) { return Values{b.softmax(b.in({b.n * 100, 3}), {1})}; }},
     {"layer_norm_of_two_axes", [](B& b) { return Values{plus(b, b.layer_norm(b.in({b.n, 4, b.m + 2}), {1, 2}, 1e-5), b.weights({4, 1}))}; }},
+    {"sum_very_long", [](B& b) { return Values{b.reduce(add, b.apply(abs, {b.in({2, (b.n * 5003) + 1})}), {1})}; }},
+    {"variance_of_images", [](B& b) { const Value x = b.in({2, b.n + 1, 3000}); return Values{b.mean(b.apply(pow, b.apply(subtract, {x, b.mean(x, {1, 2})}), 2), {1, 2})}; }},
+    {"running_sums", [](B& b) { const Value x = b.in({b.n, b.k, b.m}); return Values{b.scan(add, x, 0), b.scan(add, x, 1), b.scan(add, x, 2)}; }},
+    {"running_maximum_backwards", [](B& b) { return Values{b.flip(b.scan(maximum, b.flip(b.apply(tanh, {b.in({b.n, b.m})}), 1), 1), 1)}; }},
+    {"running_product", [](B& b) { return Values{b.scan(multiply, b.in({b.n, 5}), 1), b.scan(multiply, b.in({b.n, 1}), 1)}; }},
     {"max_pool", [](B& b) { return Values{b.pool(maximum, b.in({2, b.n + 1, 7, b.m}), {3, 3}, same_3x3(2))}; }},
     {"sum_pool_1d", [](B& b) { return Values{b.pool(add, b.in({b.n, b.k + 20, 3}), {18}, sliding({3}, {0}, {2}))}; }},
     {"depthwise", [](B& b) { return Values{relu(b, plus(b, b.conv(b.in({1, b.n + 1, 6, 40}), b.weights({40, 3, 3, 1, 1}), same_3x3(2)), b.weights({40})))}; }},

@@ -70,7 +70,7 @@ class RandomGraph {
     const Op combine = std::array{Op::add, Op::maximum}[pick(0, 1)];
     Shape padding(rank, 0);
     padding[axis] = pick(1, 2);
-    switch (pick(0, 14)) {
+    switch (pick(0, 16)) {
       case 0: return b_.move_axis(x, axis, pick(0, rank - 1));
       case 1: return reshape(x, axis);
       case 2: return b_.slice(x, axis, 0, ceil_divide(size, 2), pick(1, 2));
@@ -87,6 +87,12 @@ class RandomGraph {
       case 10: return rank < 2 ? x : b_.matmul(x, b_.move_axis(x, -1, -2));
       case 11:
         return provably_at_most(2, size) ? b_.gather(x, {b_.indices({extent()}, 2)}, axis) : x;
+      case 12: return b_.scan(combine, x, axis);
+      case 13: {
+        if (!provably_at_most(2, size)) return x;
+        const Value picks = b_.indices({extent()}, 2);
+        return b_.scatter(x, b_.gather(x, {b_.flip(picks, 0)}, axis), {picks}, axis, combine);
+      }
       default:
         return b_.apply(std::array{Op::add, Op::multiply, Op::minimum}[pick(0, 2)],
                         {x, partner(x)});

@@ -1,0 +1,67 @@
+#include <algorithm>
+
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+constexpr int64_t piece = 8192;  // elements that the first stage reduces to one
+
+bool is_worth_splitting(const Size& rows, const Size& length) {
+  if (!rows.is_constant() || provably_at_most(length, 4 * piece)) return false;
+  // A length that is not known may well be short, and then the second kernel is all cost.
+  return rows.value() <= (length.is_constant() ? 256 : 4);
+}
+
+/// Reduces the innermost axes that make up a piece, or else pieces of the innermost one.
+Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
+  Shape shape = b.shape(x);
+  Extents inner;
+  Size length = 1;
+  for (std::size_t i = axes.size(); i-- > 1 && !provably_at_most(piece / 8, length);) {
+    inner.push_back(axes[i]);
+    length *= shape[axes[i]];
+  }
+  if (!inner.empty() && provably_at_most(piece / 8, length) &&
+      provably_at_most(length, 4 * piece)) {
+    return b.reduce(combine, x, inner);
+  }
+
+  const int64_t axis =
+      *std::ranges::max_element(axes, {}, [&](int64_t i) { return typical_value(shape[i]); });
+  Extents others = axes;
+  std::erase(others, axis);
+  Size beside = 1;
+  for (const int64_t other : others) beside *= shape[other];
+  const int64_t step = std::max<int64_t>(piece / std::max<int64_t>(typical_value(beside), 1), 1);
+  const Size pieces = ceil_divide(shape[axis], step);
+  Shape after(shape.size(), 0);
+  after[axis] = pieces * step - shape[axis];
+  if (after[axis] != 0)
+    x = b.pad(x, Shape(shape.size(), 0), after, identity_of(combine, b.dtype(x)));
+  shape[axis] = pieces;
+  shape.insert(shape.begin() + axis + 1, step);
+  for (int64_t& other : others) other += other > axis ? 1 : 0;
+  others.push_back(axis + 1);
+  return b.squeeze(b.reduce(combine, b.reshape(x, shape), others), {axis + 1});
+}
+
+}  // namespace
+
+Graph split_reductions(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    if (node.op != Op::reduce) return std::nullopt;
+    const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
+    Size length = 1;
+    for (const int64_t axis : axes) length *= b.shape(node.inputs[0])[axis];
+    if (!is_worth_splitting(element_count(node.type().shape), length)) return std::nullopt;
+
+    const Op combine = parse_op(node.attributes.text("combine"));
+    const DType dtype = node.type().dtype;
+    const Value parts = first_stage(b, combine, b.cast(node.inputs[0], compute_type(dtype)), axes);
+    return Values{b.cast(b.reduce(combine, parts, axes), dtype)};
+  });
+}
+
+}  // namespace turnout

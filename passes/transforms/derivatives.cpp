@@ -1,0 +1,143 @@
+// Most operations are linear in each operand: the operation itself pushes a tangent forward, and
+// its transpose pulls a cotangent back. This file has the others.
+#include "passes/transforms/derivatives.h"
+
+#include "base/error.h"
+
+namespace turnout {
+namespace {
+
+using enum Op;
+
+Op combine_of(const Node& node) {
+  return node.attributes.contains("combine") ? parse_op(node.attributes.text("combine")) : add;
+}
+
+Value where(GraphBuilder& b, Value condition, Value x, double otherwise) {
+  return b.apply(select, {condition, x, b.scalar(b.dtype(x), otherwise)});
+}
+
+/// The Jacobians of softmax and layer norm are symmetric, so this serves both directions.
+Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change) {
+  const Extents axes = node.attributes.integers("axes");
+  const DType dtype = b.dtype(output);
+  const Value y = b.cast(output, compute_type(dtype));
+  const Value d = b.cast(change, compute_type(dtype));
+  const Value along = b.apply(multiply, {d, y});
+  if (node.op == softmax)
+    return b.cast(b.apply(multiply, {y, b.apply(subtract, {d, b.reduce(add, along, axes)})}),
+                  dtype);
+  const Value x = b.cast(node.inputs[0], compute_type(dtype));
+  const Value centred = b.apply(subtract, {x, b.mean(x, axes)});
+  const Value variance = b.mean(b.apply(multiply, {centred, centred}), axes);
+  const Value deviation = b.apply(sqrt, {b.apply(add, variance, node.attributes.real("epsilon"))});
+  const Value level = b.apply(subtract, {d, b.mean(d, axes)});
+  const Value across = b.apply(subtract, {level, b.apply(multiply, {y, b.mean(along, axes)})});
+  return b.cast(b.apply(divide, {across, deviation}), dtype);
+}
+
+/// A product's factors, with the zeros set apart, since one cannot divide by them.
+struct Factors {
+  Value is_zero, zero_count, nonzero;
+
+  Factors(GraphBuilder& b, Value x)
+      : is_zero(b.apply(equal, x, 0)),
+        zero_count(b.cast(is_zero, DType::i64)),
+        nonzero(where(b, b.apply(logical_not, {is_zero}), x, 1)) {}
+};
+
+/// The partial derivative of a reduction by each element.
+Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
+  const Value x = node.inputs[0];
+  const Extents axes = node.attributes.integers("axes");
+  if (combine_of(node) != multiply) {  // a tie shares
+    const Value hits = b.cast(b.apply(equal, {x, y}), compute_type(b.dtype(x)));
+    return b.cast(b.apply(divide, {hits, b.reduce(add, hits, axes)}), b.dtype(x));
+  }
+  const Factors factors(b, x);
+  const Value no_other_zero =
+      b.apply(equal, {b.reduce(add, factors.zero_count, axes), factors.zero_count});
+  return where(b, no_other_zero,
+               b.apply(divide, {b.reduce(multiply, factors.nonzero, axes), factors.nonzero}), 0);
+}
+
+/// `change` through a running product: sum over j of y[j] / x[i], or its transpose.
+Value through_running_product(GraphBuilder& b, const Node& node, Value y, Value change,
+                              bool forward) {
+  const int64_t axis = node.attributes.integer("axis");
+  const Factors factors(b, node.inputs[0]);
+  const Value after_one_zero = b.apply(equal, b.scan(add, factors.zero_count, axis), 1);
+  const Value but_for_the_zero =
+      where(b, after_one_zero, b.scan(multiply, factors.nonzero, axis), 0);
+  const auto through = [&](Value each, Value running) {
+    if (forward)
+      return b.apply(multiply, {running, b.scan(add, b.apply(multiply, {change, each}), axis)});
+    return b.apply(multiply, {each, transpose(b, node, 0, b.apply(multiply, {change, running}))});
+  };
+  const Value one = b.scalar(b.dtype(y), 1);
+  const Value by_nonzero = through(
+      where(b, b.apply(logical_not, {factors.is_zero}), b.apply(divide, {one, factors.nonzero}), 0),
+      y);
+  return b.apply(add, {by_nonzero, through(b.cast(factors.is_zero, b.dtype(y)), but_for_the_zero)});
+}
+
+/// A running extreme is a gather, from the latest element that equals it.
+Node as_gather(GraphBuilder& b, const Node& node, Value y) {
+  const Shape shape = b.shape(y);
+  const int64_t axis = node.attributes.integer("axis");
+  Values indices;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    Shape line(shape.size(), 1);
+    line[i] = shape[i];
+    indices.push_back(b.reshape(b.iota(shape[i]), line));
+  }
+  indices[axis] =
+      b.scan(maximum, where(b, b.apply(equal, {node.inputs[0], y}), indices[axis], 0), axis);
+  return b.graph().node(b.gather(node.inputs[0], indices, 0));
+}
+
+/// `node` with `tangent` for operand `i`, and zero for all that it merely adds in.
+Value apply_linear(GraphBuilder& b, Node node, std::size_t i, Value tangent) {
+  const std::size_t summed = node.op == concat ? node.inputs.size() : (node.op == scatter ? 2 : 0);
+  for (std::size_t other = 0; other < summed; ++other)
+    node.inputs[other] = b.full(b.graph().type(node.inputs[other]), 0);
+  if (node.op == pad) node.attributes["value"] = identity_of(add, node.type().dtype);
+  node.inputs[i] = tangent;
+  return b.graph().add(std::move(node));
+}
+
+std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::size_t i,
+                             Value change, bool forward) {
+  const auto linear = [&](const Node& op) {
+    return forward ? apply_linear(b, op, i, change) : transpose(b, op, i, change);
+  };
+  if (is_scalar(node.op) && node.op != cast) return scale_by_partial(b, node, y, i, change);
+  if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
+  if (info(node.op).op_class >= OpClass::control)
+    fail(ErrorCode::unsupported, "{} has no derivative", info(node.op).name);
+  const Op combine = combine_of(node);
+  if (combine == add) return linear(node);
+  if (node.op == reduce) {
+    const Value weighted = b.apply(multiply, {change, reduction_weights(b, node, y)});
+    return forward ? b.reduce(add, weighted, node.attributes.integers("axes")) : weighted;
+  }
+  if (node.op != scan)
+    fail(ErrorCode::unsupported, "{} by {} has no derivative", info(node.op).name,
+         info(combine).name);
+  return combine == multiply ? through_running_product(b, node, y, change, forward)
+                             : linear(as_gather(b, node, y));
+}
+
+}  // namespace
+
+std::optional<Value> push_forward(GraphBuilder& b, const Node& node, Value y, std::size_t i,
+                                  Value tangent) {
+  return through(b, node, y, i, tangent, true);
+}
+
+std::optional<Value> pull_back(GraphBuilder& b, const Node& node, Value y, std::size_t i,
+                               Value cotangent) {
+  return through(b, node, y, i, cotangent, false);
+}
+
+}  // namespace turnout

@@ -1,0 +1,160 @@
+// Walks a graph in either direction, applying the rules of derivatives.h.
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/rewrite.h"
+#include "passes/decompose.h"
+#include "passes/passes.h"
+#include "passes/transforms/derivatives.h"
+#include "passes/transforms/transforms.h"
+
+namespace turnout {
+namespace {
+
+/// Composites are recognised first, since their own rules are stabler than those of their parts.
+Graph prepare(const Graph& function) {
+  return eliminate_dead_code(
+      rewrite(run_pipeline(function, "recognise"),
+              [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+                const std::optional<Value> spelled =
+                    node.op == Op::pool ? spell_out(b, node) : std::nullopt;
+                return spelled ? std::optional(Values{*spelled}) : std::nullopt;
+              }));
+}
+
+class Differentiator {
+ public:
+  Differentiator(const Graph& function, const std::vector<int>& wrt)
+      : graph_(prepare(function)),
+        b_(graph_),
+        primal_nodes_(static_cast<int32_t>(graph_.nodes().size())) {
+    for (const int position : wrt) {
+      if (position < 0 || position >= std::ssize(graph_.inputs()) ||
+          std::ranges::count(wrt, position) > 1) {
+        fail(ErrorCode::invalid_argument,
+             "cannot differentiate by input {}: it is missing or repeated", position);
+      }
+      const Value input = variables_.emplace_back(graph_.inputs()[position]);
+      if (!is_float(b_.dtype(input))) {
+        fail(ErrorCode::invalid_argument, "cannot differentiate by {}, which is {}",
+             describe(graph_.node(input)), b_.dtype(input));
+      }
+    }
+    std::ranges::copy_if(graph_.outputs(), std::back_inserter(results_),
+                         [&](const Output& output) { return is_float(b_.dtype(output.value)); });
+  }
+
+  Graph forward() {
+    for (const Value input : variables_)
+      accumulate(input, new_input("tangent", graph_.node(input).name, input));
+    for (int32_t position = 0; position < primal_nodes_; ++position) {
+      for_each_float_operand(position, [&](const Node& node, std::size_t i) {
+        const auto tangent = changes_.find(node.inputs[i]);
+        if (tangent != changes_.end())
+          accumulate({position}, push_forward(b_, node, {position}, i, tangent->second));
+      });
+    }
+    for (const auto& [name, value] : results_) add_output("tangent", name, value);
+    return eliminate_dead_code(graph_);
+  }
+
+  Graph backward(bool from_one) {
+    if (from_one) {
+      const std::vector<Port> outputs = graph_.output_ports();
+      if (outputs.empty() || !is_float(outputs[0].type.dtype) ||
+          element_count(outputs[0].type.shape) != 1) {
+        fail(ErrorCode::invalid_argument,
+             "a gradient needs a first output that is one float, found {}",
+             outputs.empty() ? "none" : to_string(outputs[0].type));
+      }
+      accumulate(results_[0].value, b_.full(outputs[0].type, 1));
+    } else {
+      for (const auto& [name, value] : results_)
+        accumulate(value, new_input("cotangent", name, value));
+    }
+    const std::vector<bool> active = find_active();
+    for (int32_t position = primal_nodes_; position-- > 0;) {
+      for_each_float_operand(position, [&](const Node& node, std::size_t i) {
+        for (int32_t result = 0; result < std::ssize(node.types) && active[node.inputs[i].node];
+             ++result) {
+          const auto cotangent = changes_.find({position, result});
+          if (cotangent != changes_.end())
+            accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));
+        }
+      });
+    }
+    for (const Value input : variables_) add_output("gradient", graph_.node(input).name, input);
+    return eliminate_dead_code(graph_);
+  }
+
+ private:
+  /// Which nodes depend on a variable through floats.
+  std::vector<bool> find_active() {
+    std::vector<bool> active(primal_nodes_);
+    for (const Value input : variables_) active[input.node] = true;
+    for (int32_t position = 0; position < primal_nodes_; ++position) {
+      for_each_float_operand(position, [&](const Node& node, std::size_t i) {
+        if (active[node.inputs[i].node]) active[position] = true;
+      });
+    }
+    return active;
+  }
+
+  void for_each_float_operand(int32_t position,
+                              const std::function<void(const Node&, std::size_t)>& visit) {
+    const Node node = graph_.nodes()[position];  // a copy, since the graph grows
+    if (std::ranges::none_of(node.types, is_float, &TensorType::dtype)) return;
+    b_.set_name(node.name);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (is_float(b_.dtype(node.inputs[i]))) with_context(describe(node), [&] { visit(node, i); });
+    }
+  }
+
+  void accumulate(Value value, std::optional<Value> change) {
+    if (!change) return;
+    const Value whole = b_.broadcast_to(*change, b_.shape(value));
+    const auto [entry, is_first] = changes_.try_emplace(value, whole);
+    if (!is_first) entry->second = b_.apply(Op::add, {entry->second, whole});
+  }
+
+  /// Transforming twice would give the same name twice.
+  static std::string unused_name(std::string_view role, const std::string& name,
+                                 const std::vector<Port>& ports) {
+    std::string made = fmt::format("{}({})", role, name);
+    while (std::ranges::count(ports, made, &Port::name) != 0) made += '\'';
+    return made;
+  }
+
+  Value new_input(std::string_view role, const std::string& name, Value like) {
+    return b_.input(unused_name(role, name, graph_.input_ports()), graph_.type(like));
+  }
+
+  void add_output(std::string_view role, const std::string& name, Value of) {
+    std::string label = unused_name(role, name, graph_.output_ports());
+    graph_.add_output(std::move(label),
+                      changes_.contains(of) ? changes_.at(of) : b_.full(graph_.type(of), 0));
+  }
+
+  Graph graph_;
+  GraphBuilder b_;
+  int32_t primal_nodes_;
+  Values variables_;
+  std::vector<Output> results_;     // the float outputs
+  std::map<Value, Value> changes_;  // a tangent or cotangent; none means zero
+};
+
+}  // namespace
+
+Graph jvp(const Graph& function, const std::vector<int>& wrt) {
+  return Differentiator(function, wrt).forward();
+}
+
+Graph vjp(const Graph& function, const std::vector<int>& wrt) {
+  return Differentiator(function, wrt).backward(false);
+}
+
+Graph grad(const Graph& function, const std::vector<int>& wrt) {
+  return Differentiator(function, wrt).backward(true);
+}
+
+}  // namespace turnout

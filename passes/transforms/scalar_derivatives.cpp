@@ -1,0 +1,84 @@
+#include <numbers>
+
+#include "base/error.h"
+#include "passes/transforms/derivatives.h"
+
+namespace turnout {
+namespace {
+
+/// A Value with operators, so that the rules read as mathematics.
+struct Term {
+  GraphBuilder* b;
+  Value value;
+
+  Term operator()(Op op) const { return {b, b->add(op, {value})}; }
+  Term operator()(Op op, const Term& other) const {
+    return {b, b->apply(op, {value, other.value})};
+  }
+  Term number(double x) const { return {b, b->scalar(b->dtype(value), x)}; }
+};
+
+Term operator+(const Term& x, const Term& y) { return x(Op::add, y); }
+Term operator-(const Term& x, const Term& y) { return x(Op::subtract, y); }
+Term operator*(const Term& x, const Term& y) { return x(Op::multiply, y); }
+Term operator/(const Term& x, const Term& y) { return x(Op::divide, y); }
+Term operator-(const Term& x) { return x(Op::negative); }
+Term operator+(const Term& x, double y) { return x + x.number(y); }
+Term operator-(double x, const Term& y) { return y.number(x) - y; }
+Term operator*(const Term& x, double y) { return x * x.number(y); }
+
+Term where(const Term& condition, const Term& x, const Term& y) {
+  return {x.b, x.b->apply(Op::select, {condition.value, x.value, y.value})};
+}
+
+/// `d` is the change, `x` the operand that changes, `other` the other one, and `y` the result.
+std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const Term& other,
+                         const Term& y) {
+  using enum Op;
+  using namespace std::numbers;
+  const Term zero = d.number(0);
+  switch (op) {
+    case floor:
+    case ceil:
+    case round: return std::nullopt;
+    case negative: return -d;
+    case abs: return where(x(less, zero), -d, where(zero(less, x), d, zero));
+    case sqrt: return d * 0.5 / y;
+    case exp: return d * y;
+    case log: return d / x;
+    case tanh: return d * ((1 - y) * (y + 1));
+    case sigmoid: return d * (y * (-x)(sigmoid));  // 1 - y would cancel
+    case erf: return d * ((-(x * x))(exp) * (2 * inv_sqrtpi));
+    case gelu:
+      return d *
+             (((x * (sqrt2 / 2))(erf) + 1) * 0.5 + x * (x * x * -0.5)(exp) * (inv_sqrtpi / sqrt2));
+    case add: return d;
+    case subtract: return first ? d : -d;
+    case multiply: return d * other;
+    case divide: return first ? d / other : -(d * (y / x));
+    case pow:
+      // At an exponent or a base of 0 the formulas give NaN where the limit is 0.
+      if (first) return d * where(other(equal, zero), zero, other * x(pow, other + -1));
+      return d * (y * where(other(equal, zero), d.number(1), other)(log));
+    case minimum:
+    case maximum:
+      return where(x(equal, other), d * 0.5, where(x(equal, y), d, zero));  // a tie shares
+    default: fail(ErrorCode::unsupported, "{} has no derivative", info(op).name);
+  }
+}
+
+}  // namespace
+
+std::optional<Value> scale_by_partial(GraphBuilder& b, const Node& node, Value y, std::size_t i,
+                                      Value change) {
+  if (node.op == Op::select) {
+    const Value zero = b.scalar(b.dtype(change), 0);
+    return b.apply(Op::select, {node.inputs[0], i == 1 ? change : zero, i == 1 ? zero : change});
+  }
+  const Value other = i == 0 ? node.inputs.back() : node.inputs.front();
+  const std::optional<Term> scaled =
+      rule(node.op, i == 0, {&b, change}, {&b, node.inputs[i]}, {&b, other}, {&b, y});
+  return scaled ? std::optional(scaled->value) : std::nullopt;
+}
+
+}  // namespace turnout

@@ -1,0 +1,210 @@
+// Each transpose gathers instead of scattering where it can, so that it fuses like any view.
+#include "base/error.h"
+#include "passes/transforms/derivatives.h"
+
+namespace turnout {
+namespace {
+
+Value pad_axis(GraphBuilder& b, Value x, int64_t axis, const Size& before, const Size& after) {
+  Shape low(b.rank(x), 0);
+  Shape high(b.rank(x), 0);
+  low[axis] = before;
+  high[axis] = after;
+  return before == 0 && after == 0 ? x : b.pad(x, low, high, identity_of(Op::add, b.dtype(x)));
+}
+
+/// Puts `step` - 1 zeros after each element of `axis`.
+Value dilate(GraphBuilder& b, Value x, int64_t axis, int64_t step) {
+  if (step == 1) return x;
+  Shape apart = b.shape(x);
+  apart.insert(apart.begin() + axis + 1, 1);
+  Shape joined = b.shape(x);
+  joined[axis] *= step;
+  return b.reshape(pad_axis(b, b.reshape(x, apart), axis + 1, 0, step - 1), joined);
+}
+
+/// An axis of `extent` zeros, with `x` where a slice from `start` by `step` would read.
+Value unslice(GraphBuilder& b, Value x, int64_t axis, const Size& extent, const Size& start,
+              const Size& step) {
+  const Size count = b.shape(x)[axis];
+  if (!step.is_constant() || step == 0) {
+    Shape shape = b.shape(x);
+    shape[axis] = extent;
+    const Value places = b.apply(
+        Op::add,
+        {b.apply(Op::multiply, {b.iota(count), b.sizes({step}, {})}), b.sizes({start}, {})});
+    return b.scatter(b.full({b.dtype(x), shape}, 0), x, {places}, axis, Op::add);
+  }
+  if (step.value() < 0)
+    return unslice(b, b.flip(x, axis), axis, extent, start + (count - 1) * step, -step);
+  if (start == 0 && step == 1 && count == extent) return x;
+  const Size before = max(start, 0);  // an empty slice may start anywhere
+  const Size after = max(extent - before - count * step, 0);
+  return b.slice(pad_axis(b, dilate(b, x, axis, step.value()), axis, before, after), axis, 0,
+                 extent);
+}
+
+Value unbroadcast(GraphBuilder& b, Value x, const Shape& shape) {
+  Extents stretched;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    const Size& extent = shape[axis];
+    const Size grown = b.shape(x)[axis];
+    if (extent == grown) continue;
+    if (extent == 1) {
+      stretched.push_back(axis);
+      continue;
+    }
+    // Only the run tells whether this axis was stretched.
+    const Value kept = b.slice(pad_axis(b, x, axis, 0, max(extent - grown, 0)), axis, 0, extent);
+    x = b.apply(Op::select,
+                {b.apply(Op::equal, b.sizes({extent}, {}), 1), b.reduce(Op::add, x, {axis}), kept});
+  }
+  return stretched.empty() ? x : b.reduce(Op::add, x, stretched);
+}
+
+Value unwindow(GraphBuilder& b, const Node& node, Value x) {
+  const Extents axes = node.attributes.integers("axes");
+  const Shape shape = b.shape(node.inputs[0]);
+  for (std::size_t i = axes.size(); i-- > 0;) {
+    Value sum;
+    for (int64_t tap = 0; tap < node.attributes.integers("window")[i]; ++tap) {
+      const Value part =
+          unslice(b, b.squeeze(b.slice(x, -1, tap, 1), {-1}), axes[i], shape[axes[i]],
+                  node.attributes.sizes("dilations")[i] * tap, node.attributes.sizes("strides")[i]);
+      sum = tap == 0 ? part : b.apply(Op::add, {sum, part});
+    }
+    x = sum;
+  }
+  return x;
+}
+
+Value swap_last_two(GraphBuilder& b, Value x) { return b.move_axis(x, -1, -2); }
+
+Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x) {
+  if (i == 0) return b.matmul(x, swap_last_two(b, node.inputs[1]));
+  const auto as_rows = [&](Value v) {
+    if (b.rank(node.inputs[1]) > 2) return v;
+    const Shape shape = b.shape(v);
+    return b.reshape(v, {element_count(std::span(shape).first(shape.size() - 1)), shape.back()});
+  };
+  const Value left = swap_last_two(b, as_rows(node.inputs[0]));
+  return b.matmul(left, as_rows(x));
+}
+
+/// A convolution of the spread-out cotangent with the weights turned round.
+Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
+  const Shape shape = b.shape(node.inputs[0]);
+  Value weights = swap_last_two(b, node.inputs[1]);
+  Sliding sliding{.dilations = node.attributes.sizes("dilations")};
+  Shape skipped;
+  for (int64_t i = 0; i + 2 < std::ssize(shape); ++i) {
+    const Size reach = (b.shape(weights)[i + 1] - 1) * sliding.dilations[i];
+    const Size before = reach - node.attributes.sizes("before")[i];
+    weights = b.flip(weights, i + 1);
+    x = dilate(b, x, i + 1, node.attributes.integers("strides")[i]);
+    sliding.strides.emplace_back(1);
+    sliding.before.push_back(max(before, 0));
+    sliding.after.push_back(max(max(shape[i + 1], 1) + reach - before - b.shape(x)[i + 1], 0));
+    skipped.push_back(max(-before, 0));
+  }
+  x = b.conv(x, weights, sliding);
+  for (int64_t i = 0; i < std::ssize(skipped); ++i) x = b.slice(x, i + 1, skipped[i], shape[i + 1]);
+  return x;
+}
+
+/// A convolution that contracts over the batch, with the cotangent as its window.
+Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent) {
+  const Shape weights = b.shape(node.inputs[1]);
+  const Size groups = weights.front();
+  // [batch, space..., groups, channels]
+  const auto by_group = [&](Value x, const Size& channels) {
+    Shape shape = b.shape(x);
+    shape.back() = groups;
+    shape.push_back(channels);
+    return b.reshape(x, shape);
+  };
+  const auto swap_first = [&](Value x, int64_t other) {
+    return b.move_axis(b.move_axis(x, other, 0), 1, other);
+  };
+  Value images = swap_first(by_group(node.inputs[0], weights[weights.size() - 2]), -1);
+  Shape joined = b.shape(images);
+  joined.pop_back();
+  joined.back() *= b.shape(images).back();
+  images = b.reshape(images, joined);
+
+  const Attributes& a = node.attributes;
+  Value result =
+      b.conv(images, swap_first(by_group(cotangent, weights.back()), -2),
+             {a.sizes("dilations"), a.sizes("strides"), a.sizes("before"), a.sizes("after")});
+  for (int64_t axis = 1; axis + 2 < std::ssize(weights); ++axis)
+    result = b.slice(result, axis, 0, weights[axis]);
+  return swap_first(by_group(result, weights.back()), -2);
+}
+
+Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value x) {
+  const Values indices(node.inputs.begin() + 2, node.inputs.end());
+  const int64_t axis = node.attributes.integer("axis");
+  const Value zero = b.scalar(b.dtype(x), 0);
+  const bool adds = node.attributes.contains("combine");
+  if (i == 0) return adds ? x : b.scatter(x, zero, indices, axis);
+  const Value picked = b.gather(x, indices, axis);
+  if (adds) return picked;
+
+  // Of several updates to one element, only the last one counts.
+  const Shape shape = b.shape(x);
+  const Shape targets(shape.begin() + axis, shape.begin() + axis + std::ssize(indices));
+  Shape picks = b.shape(indices[0]);
+  const Value numbers = b.reshape(b.iota(element_count(picks)), picks);
+  const Value winners =
+      b.gather(b.scatter(b.full({DType::i64, targets}, 0), numbers, indices, 0), indices, 0);
+  picks.resize(b.rank(picked) - axis, 1);
+  return b.apply(Op::select,
+                 {b.reshape(b.apply(Op::equal, {winners, numbers}), picks), picked, zero});
+}
+
+}  // namespace
+
+Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent) {
+  const Shape shape = b.shape(node.inputs[i]);
+  const Attributes& a = node.attributes;
+  Value x = cotangent;
+  switch (node.op) {
+    case Op::cast: return b.cast(x, b.dtype(node.inputs[0]));
+    case Op::reshape: return b.reshape(x, shape);
+    case Op::broadcast: return unbroadcast(b, x, shape);
+    case Op::window: return unwindow(b, node, x);
+    case Op::reduce: return b.broadcast_to(x, shape);
+    case Op::matmul: return transpose_matmul(b, node, i, x);
+    case Op::conv: return (i == 0 ? transpose_conv_input : transpose_conv_weights)(b, node, x);
+    case Op::scatter: return transpose_scatter(b, node, i, x);
+    case Op::scan:
+      return b.flip(b.scan(Op::add, b.flip(x, a.integer("axis")), a.integer("axis")),
+                    a.integer("axis"));
+    case Op::gather:
+      return b.scatter(b.full({b.dtype(x), shape}, 0), x,
+                       {node.inputs.begin() + 1, node.inputs.end()}, a.integer("axis"), Op::add);
+    case Op::permute: {
+      Extents back(shape.size());
+      for (int64_t axis = 0; axis < std::ssize(back); ++axis) back[a.integers("axes")[axis]] = axis;
+      return b.permute(x, back);
+    }
+    case Op::slice:
+      for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+        x = unslice(b, x, axis, shape[axis], a.sizes("starts")[axis], a.sizes("steps")[axis]);
+      }
+      return x;
+    case Op::pad:
+      return b.add(Op::slice, {x},
+                   {{"starts", a.sizes("before")}, {"steps", Shape(shape.size(), 1)}},
+                   {{b.dtype(x), shape}});
+    case Op::concat: {
+      const int64_t axis = a.integer("axis");
+      Size start;
+      for (std::size_t part = 0; part < i; ++part) start += b.shape(node.inputs[part])[axis];
+      return b.slice(x, axis, start, shape[axis]);
+    }
+    default: fail(ErrorCode::unsupported, "{} has no derivative", info(node.op).name);
+  }
+}
+
+}  // namespace turnout

@@ -1,0 +1,141 @@
+// A value that differs between the members of the batch gains a first axis. The others stay as they
+// are, and are computed once.
+#include <algorithm>
+
+#include "base/error.h"
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+#include "passes/transforms/transforms.h"
+
+namespace turnout {
+namespace {
+
+Shape prepend(const Size& first, Shape rest) {
+  rest.insert(rest.begin(), first);
+  return rest;
+}
+
+class Batcher {
+ public:
+  explicit Batcher(Size batch) : batch_(std::move(batch)) {}
+
+  bool is_batched(Value x) const { return batched_.contains(x); }
+  Value mark(Value x) { return *batched_.insert(x).first; }
+
+  Value with_batch(GraphBuilder& b, Value x) const {
+    return is_batched(x) ? x : b.broadcast_to(x, prepend(batch_, b.shape(x)));
+  }
+
+  Value rule(GraphBuilder& b, const Node& node) const {
+    if (node.op == Op::bind || info(node.op).op_class >= OpClass::control) {
+      fail(ErrorCode::unsupported, "{} cannot be mapped over a batch", describe(node));
+    }
+    switch (node.op) {
+      case Op::matmul: return matmul(b, node);
+      case Op::conv:
+      case Op::pool:
+        return is_batched(node.inputs.back()) && node.op == Op::conv ? conv_by_groups(b, node)
+                                                                     : over_images(b, node);
+      case Op::gather: return indexed(b, node, 1);
+      case Op::scatter: return indexed(b, node, 2);
+      default: return shifted(b, node, node.inputs.size());
+    }
+  }
+
+ private:
+  /// The same operation one axis further on, with its first `count` operands batched.
+  Value shifted(GraphBuilder& b, Node node, std::size_t count) const {
+    for (std::size_t i = 0; i < count; ++i) node.inputs[i] = with_batch(b, node.inputs[i]);
+    for (auto& [name, attribute] : node.attributes) {
+      Shape* list = std::get_if<Shape>(&attribute);
+      if (!list) continue;
+      if (name == "axes" || name == "axis") {
+        for (Size& axis : *list) axis += 1;
+      }
+      if (node.op == Op::permute || node.op == Op::slice || node.op == Op::pad)
+        *list = prepend(name == "steps" ? 1 : 0, *list);
+    }
+    node.types[0].shape = prepend(batch_, node.type().shape);
+    return b.graph().add(std::move(node));
+  }
+
+  Value matmul(GraphBuilder& b, const Node& node) const {
+    Value right = node.inputs[1];
+    if (is_batched(right)) {
+      Shape shape = b.shape(right);
+      shape.insert(shape.begin() + 1, node.type().rank() + 1 - std::ssize(shape), 1);
+      right = b.reshape(right, shape);
+    }
+    return b.matmul(node.inputs[0], right);
+  }
+
+  /// The batch joins the operation's own batch of images.
+  Value over_images(GraphBuilder& b, Node node) const {
+    const Shape result = prepend(batch_, node.type().shape);
+    node.inputs[0] = merge_axes(b, node.inputs[0], 0);
+    return b.reshape(b.graph().add(std::move(node)), result);
+  }
+
+  /// Each member has weights of its own, as each group does.
+  Value conv_by_groups(GraphBuilder& b, Node node) const {
+    Shape result = node.type().shape;
+    const int64_t channels = std::ssize(result) - 1;
+    result.insert(result.end() - 1, batch_);
+    node.inputs[0] =
+        merge_axes(b, b.move_axis(with_batch(b, node.inputs[0]), 0, channels), channels);
+    node.inputs[1] = merge_axes(b, node.inputs[1], 0);
+    return b.move_axis(b.reshape(b.graph().add(std::move(node)), result), channels, 0);
+  }
+
+  /// Where the indices differ between members, the member's number becomes one more index.
+  Value indexed(GraphBuilder& b, Node node, std::ptrdiff_t first_index) const {
+    const auto indices = node.inputs.begin() + first_index;
+    if (std::none_of(indices, node.inputs.end(), [&](Value x) { return is_batched(x); }))
+      return shifted(b, node, first_index);
+    const int64_t axis = node.attributes.integer("axis");
+    for (Value& input : node.inputs) input = with_batch(b, input);
+    for (Value& data : std::span(node.inputs).first(first_index)) data = b.move_axis(data, 0, axis);
+    const Shape picks = b.shape(*indices);
+    node.inputs.insert(
+        indices,
+        b.broadcast_to(b.reshape(b.iota(batch_), prepend(batch_, Shape(picks.size() - 1, 1))),
+                       picks));
+    return b.move_axis(b.graph().add(std::move(node)), axis, 0);
+  }
+
+  /// Joins `axis` and the next.
+  static Value merge_axes(GraphBuilder& b, Value x, int64_t axis) {
+    Shape shape = b.shape(x);
+    shape[axis] *= shape[axis + 1];
+    shape.erase(shape.begin() + axis + 1);
+    return b.reshape(x, shape);
+  }
+
+  Size batch_;
+  std::set<Value> batched_;
+};
+
+}  // namespace
+
+Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& batch) {
+  for (const int position : mapped) {
+    if (position < 0 || position >= std::ssize(function.inputs())) {
+      fail(ErrorCode::invalid_argument, "cannot map over input {} of {}", position,
+           function.inputs().size());
+    }
+  }
+  Batcher batcher(batch);
+  const auto rule = [&](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    if (node.op == Op::input && std::ranges::count(mapped, std::ssize(b.graph().inputs())) != 0) {
+      return Values{
+          batcher.mark(b.input(node.name, {node.type().dtype, prepend(batch, node.type().shape)}))};
+    }
+    if (std::ranges::none_of(node.inputs, [&](Value x) { return batcher.is_batched(x); }))
+      return std::nullopt;
+    return Values{batcher.mark(batcher.rule(b, node))};
+  };
+  return rewrite(unplan(function), rule,
+                 [&](GraphBuilder& b, Value output) { return batcher.with_batch(b, output); });
+}
+
+}  // namespace turnout
