@@ -2,12 +2,12 @@
 
 #include <zip.h>
 
-#include <algorithm>
 #include <array>
 #include <deque>
 
 #include "base/error.h"
 #include "formats/arrays/npy_format.h"
+#include "formats/arrays/quoting.h"
 
 namespace turnout {
 namespace {
@@ -21,12 +21,6 @@ using Archive = std::unique_ptr<zip_t, Releaser<zip_discard>>;
 using Member = std::unique_ptr<zip_file_t, Releaser<zip_fclose>>;
 
 constexpr std::string_view suffix = ".npy";
-
-/// For messages, which must stay on one line whatever a file calls its arrays.
-std::string in_quotes(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c < ' '; }, '?');
-  return fmt::format("'{}'", name);
-}
 
 Source buffer_source(std::string_view content) {
   Source source(zip_source_buffer_create(content.data(), content.size(), 0, nullptr));

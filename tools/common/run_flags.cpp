@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "formats/arrays/archive.h"
 #include "formats/arrays/npy.h"
 
 namespace turnout::tools {
@@ -49,7 +50,7 @@ void DeviceFlags::add_to(CLI::App& command) {
 
 void InputFlags::add_to(CLI::App& command) {
   command.add_option("--inputs", archives, "Arrays under the model's input names")
-      ->type_name("IN.npz")
+      ->type_name("IN.npz|IN.safetensors")
       ->allow_extra_args(false);
   command.add_option("--input", arrays, "One input")
       ->type_name("NAME=FILE.npy")
@@ -66,7 +67,7 @@ NamedArrays InputFlags::read() const {
       fail(ErrorCode::invalid_argument, "input '{}' is given twice", name);
   };
   for (const std::string& archive : archives) {
-    for (const auto& [name, array] : read_npz(archive)) add(name, array);
+    for (const auto& [name, array] : read_archive(archive)) add(name, array);
   }
   for (const std::string& entry : arrays) {
     const std::size_t equals = entry.find('=');
@@ -77,7 +78,7 @@ NamedArrays InputFlags::read() const {
 
 void OutputFlags::add_to(CLI::App& command) {
   command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")
-      ->type_name("OUT.npz");
+      ->type_name("OUT.npz|OUT.safetensors");
   command.add_flag("--json", json, "Print the summary as JSON");
 }
 
@@ -105,7 +106,7 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
                  array.size() > std::ssize(s.first) ? ", ..." : "");
     }
   }
-  if (!archive.empty()) write_npz(archive, named);
+  if (!archive.empty()) write_archive(archive, named);
   if (json)
     fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }

@@ -20,7 +20,7 @@ struct DeviceFlags {
 };
 
 struct InputFlags {
-  std::vector<std::string> archives;  // .npz files
+  std::vector<std::string> archives;  // .npz or .safetensors files
   std::vector<std::string> arrays;    // NAME=FILE.npy
   void add_to(CLI::App& command);
   bool empty() const { return archives.empty() && arrays.empty(); }

@@ -1,0 +1,14 @@
+// Files of named arrays. A name that ends in `.safetensors`, in any case, selects that format, and
+// every other name selects npz.
+#pragma once
+
+#include <filesystem>
+
+#include "base/array.h"
+
+namespace turnout {
+
+NamedArrays read_archive(const std::filesystem::path& path);
+void write_archive(const std::filesystem::path& path, const NamedArrays& arrays);
+
+}  // namespace turnout

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "base/array.h"
+
+namespace turnout {
+
+using SafetensorsMetadata = std::map<std::string, std::string>;
+
+struct Safetensors {
+  NamedArrays arrays;
+  SafetensorsMetadata metadata;  // the header's `__metadata__`
+};
+
+/// The arrays point into the mapped file, so they are read-only.
+Safetensors read_safetensors(const std::filesystem::path& path);
+
+/// The same arguments give the same bytes. On failure, an older file at `path` stays whole. Arrays
+/// that were read from `path` stay valid, and may be among `arrays`.
+void write_safetensors(const std::filesystem::path& path, const NamedArrays& arrays,
+                       const SafetensorsMetadata& metadata = {});
+
+}  // namespace turnout
