@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(turnout VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TURNOUT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(TURNOUT_BUILD_PYTHON "Build the Python package" OFF)
 option(TURNOUT_WERROR "Treat warnings as errors" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -27,17 +28,22 @@ add_subdirectory(ir)
 add_subdirectory(passes)
 add_subdirectory(kernels)
 add_subdirectory(planner)
+add_subdirectory(api)
 add_subdirectory(formats)
 
 set(runtime_folders turnout_base turnout_contracts turnout_backends turnout_executor)
 
 add_library(turnout SHARED)
 target_link_libraries(turnout PUBLIC turnout_settings PRIVATE
-  ${runtime_folders} turnout_ir turnout_passes turnout_kernels turnout_planner turnout_arrays
+  ${runtime_folders} turnout_ir turnout_passes turnout_kernels turnout_planner turnout_api turnout_arrays
   turnout_onnx turnout_mlir)
+target_include_directories(turnout PUBLIC api/include)
 target_link_options(turnout PRIVATE LINKER:--no-undefined)
 
 add_subdirectory(tools)
+if(TURNOUT_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TURNOUT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

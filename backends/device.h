@@ -103,6 +103,8 @@ class Device {
   int64_t allocated_bytes() const { return allocated_bytes_; }
 
   virtual void upload(const Memory& destination, int64_t offset, const Bytes& source) = 0;
+  /// Fills `destination` from the start of `source`.
+  virtual void download(const Memory& source, const Bytes& destination) = 0;
   virtual std::unique_ptr<Module> load(const Bytes& code) = 0;
   /// A CPU reads each Memory's address on every run; a GPU reads it here.
   virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;

@@ -91,6 +91,13 @@ Array::Array(DType dtype, Extents extents, Bytes bytes)
   }
 }
 
+Array Array::absent(DType dtype, Extents extents) {
+  Array array;
+  array.dtype_ = dtype;
+  array.extents_ = std::move(extents);
+  return array;
+}
+
 Array Array::of_reals(DType dtype, Extents extents, const std::vector<double>& values) {
   Array array(dtype, std::move(extents), Bytes::allocate(values.size() * byte_width(dtype)));
   for (int64_t i = 0; i < std::ssize(values); ++i) array.set_real(i, values[i]);

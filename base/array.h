@@ -17,6 +17,8 @@ class Array {
   Array(DType dtype, Extents extents);
   /// Throws unless `bytes` has the size that the type needs.
   Array(DType dtype, Extents extents, Bytes bytes);
+  /// Without bytes, to describe elements that are on a device.
+  static Array absent(DType dtype, Extents extents);
   static Array of_reals(DType dtype, Extents extents, const std::vector<double>& values);
   static Array of_integers(DType dtype, Extents extents, const std::vector<int64_t>& values);
 

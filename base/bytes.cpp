@@ -72,6 +72,10 @@ Bytes Bytes::copy_of(std::string_view text) {
   return bytes;
 }
 
+Bytes Bytes::borrow(void* data, std::size_t size, const std::shared_ptr<void>& owner) {
+  return {std::shared_ptr<std::byte>(owner, static_cast<std::byte*>(data)), size};
+}
+
 Bytes Bytes::map_file(const std::filesystem::path& path) {
   const File file(path, O_RDONLY | O_NONBLOCK);
   struct stat status = {};

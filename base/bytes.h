@@ -15,6 +15,8 @@ class Bytes {
   /// Uninitialized, and aligned for any vector.
   static Bytes allocate(std::size_t size);
   static Bytes copy_of(std::string_view text);
+  /// Memory that stays valid for as long as `owner` lives.
+  static Bytes borrow(void* data, std::size_t size, const std::shared_ptr<void>& owner);
   /// Read-only.
   static Bytes map_file(const std::filesystem::path& path);
 

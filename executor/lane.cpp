@@ -55,16 +55,36 @@ Lane::Lane(const LoadedPlan& loaded)
   }
 }
 
-std::vector<Array> Lane::run(std::span<const Array> inputs) {
-  const SymbolValues symbols = bind_symbols(plan_, inputs);
-  const Instance& instance = instance_for(symbols);
-
-  std::vector<Array> outputs;
-  for (std::size_t i = 0; i < inputs_.size(); ++i) inputs_[i].point_to(inputs[i].bytes());
-  for (std::size_t i = 0; i < outputs_.size(); ++i) {
-    outputs.emplace_back(plan_.outputs[i].type.dtype, instance.output_extents[i]);
-    outputs_[i].point_to(outputs.back().bytes());
+void Lane::attach(Memory& slot, const DeviceArray& array, int device, const Port& port) {
+  const Device* wanted = device == 0 ? nullptr : loaded_.devices[device].get();
+  if (array.device != wanted) {
+    fail(ErrorCode::invalid_argument, "'{}' must be on {}, but is on {}", port.name,
+         plan_.devices[device].name, array.device ? array.device->info().name : "cpu");
   }
+  slot.point_to(array.array.bytes());
+  if (wanted) slot.address = addresses_.emplace_back(array.memory->address);
+}
+
+std::vector<DeviceArray> Lane::run(std::span<const DeviceArray> inputs, Allocator* allocator) {
+  std::vector<Array> arrays;
+  for (const DeviceArray& input : inputs) arrays.push_back(input.array);
+  const SymbolValues symbols = bind_symbols(plan_, arrays);
+  if (std::ranges::count(instances_, symbols, &Instance::symbols) == 0) {
+    for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
+  }
+
+  std::vector<DeviceArray> outputs(outputs_.size());
+  addresses_.clear();
+  for (const auto& [storage, device, bytes, i] : plan_.buffers) {
+    if (storage == Plan::Storage::input) attach(inputs_[i], inputs[i], device, plan_.inputs[i]);
+    if (storage != Plan::Storage::output) continue;
+    const auto& [dtype, shape] = plan_.outputs[i].type;
+    const Extents extents = evaluate(shape, symbols);
+    outputs[i] =
+        allocator ? allocator->allocate(dtype, extents) : DeviceArray{Array(dtype, extents)};
+    attach(outputs_[i], outputs[i], device, plan_.outputs[i]);
+  }
+  const Instance& instance = instance_for(symbols);
   for (const auto& slots : checks_) {
     if (slots) std::memset(slots->host, 0, slots->size);
   }
@@ -81,8 +101,8 @@ std::vector<Array> Lane::run(std::span<const Array> inputs) {
   return outputs;
 }
 
-std::vector<StepTime> Lane::time_steps(std::span<const Array> inputs) {
-  const std::vector<Array> outputs = run(inputs);  // alive, since the steps write to them
+std::vector<StepTime> Lane::time_steps(std::span<const DeviceArray> inputs) {
+  const auto outputs = run(inputs, nullptr);  // alive, since the steps write to them
   std::vector<StepTime> times;
   std::vector<std::unique_ptr<Recording>> recordings;
   std::vector<int> repeats;
@@ -111,7 +131,9 @@ std::vector<StepTime> Lane::time_steps(std::span<const Array> inputs) {
 }
 
 Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
-  const auto found = std::ranges::find(instances_, symbols, &Instance::symbols);
+  const auto found = std::ranges::find_if(instances_, [&](const Instance& known) {
+    return known.symbols == symbols && known.addresses == addresses_;
+  });
   if (found != instances_.end()) {
     instances_.splice(instances_.begin(), instances_, found);
   } else {
@@ -122,7 +144,6 @@ Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
 }
 
 Lane::Instance Lane::instantiate(const SymbolValues& symbols) {
-  for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
   const ArenaLayout layout = lay_out_arenas(plan_, symbols);
   for (std::size_t device = 0; device < arenas_.size(); ++device) {
     if (layout.bytes[device] <= (arenas_[device] ? arenas_[device]->size : 0)) continue;
@@ -131,10 +152,7 @@ Lane::Instance Lane::instantiate(const SymbolValues& symbols) {
     arenas_[device] = loaded_.devices[device]->allocate(layout.bytes[device], Access::device_only);
   }
 
-  Instance instance{symbols};
-  for (const Port& output : plan_.outputs) {
-    instance.output_extents.push_back(evaluate(output.type.shape, symbols));
-  }
+  Instance instance{symbols, addresses_};
   Hazards hazards;
   for (const Plan::Step& step : plan_.steps) {
     const int64_t tasks = step.tasks.evaluate(symbols);

@@ -61,6 +61,12 @@ void upload_constants(LoadedPlan& loaded, int device) {
   flush();
 }
 
+std::vector<DeviceArray> on_host(std::span<const Array> arrays) {
+  std::vector<DeviceArray> wrapped;
+  for (const Array& array : arrays) wrapped.push_back({array});
+  return wrapped;
+}
+
 }  // namespace
 
 LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> open_devices)
@@ -93,6 +99,13 @@ Program::Program(Plan plan, std::vector<std::shared_ptr<Device>> devices)
 Program::~Program() = default;
 
 std::vector<Array> Program::run(std::span<const Array> inputs) const {
+  std::vector<Array> outputs;
+  for (const DeviceArray& output : run(on_host(inputs), nullptr)) outputs.push_back(output.array);
+  return outputs;
+}
+
+std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
+                                      Allocator* allocator) const {
   std::unique_ptr<Lane> lane;
   if (const std::scoped_lock lock(mutex_); !idle_lanes_.empty()) {
     lane = std::move(idle_lanes_.back());
@@ -103,11 +116,12 @@ std::vector<Array> Program::run(std::span<const Array> inputs) const {
     const std::scoped_lock lock(mutex_);
     idle_lanes_.emplace_back(used);
   };
-  return std::unique_ptr<Lane, decltype(give_back)>(lane.release(), give_back)->run(inputs);
+  return std::unique_ptr<Lane, decltype(give_back)>(lane.release(), give_back)
+      ->run(inputs, allocator);
 }
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {
-  return Lane(loaded_).time_steps(inputs);
+  return Lane(loaded_).time_steps(on_host(inputs));
 }
 
 std::vector<std::shared_ptr<Device>> open_devices_for(const Plan& plan, std::string_view device,

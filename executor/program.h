@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "executor/device_array.h"
 #include "executor/plan.h"
 
 namespace turnout {
@@ -38,6 +39,8 @@ class Program {
 
   /// Inputs and outputs are in the order of the plan's ports.
   std::vector<Array> run(std::span<const Array> inputs) const;
+  /// For a plan that takes or leaves values on its device. `allocator` serves that device.
+  std::vector<DeviceArray> run(std::span<const DeviceArray> inputs, Allocator* allocator) const;
   /// Runs once, then times each step that has work to do by itself.
   std::vector<StepTime> time_steps(std::span<const Array> inputs) const;
 

@@ -19,8 +19,7 @@ bool within(int position, const List& list) {
 void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
   expect(within(buffer.device, plan.devices), "a buffer is on an unknown device");
   const auto holds_port = [&](const std::vector<Port>& ports) {
-    return buffer.device == 0 && within(buffer.source, ports) &&
-           buffer.bytes == ports[buffer.source].type.bytes();
+    return within(buffer.source, ports) && buffer.bytes == ports[buffer.source].type.bytes();
   };
   switch (buffer.storage) {
     case Storage::input: expect(holds_port(plan.inputs), "a buffer does not fit its input"); break;

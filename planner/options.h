@@ -11,6 +11,8 @@ struct CompileOptions {
   BindingTable bindings = BindingTable::built_in();
   /// Admits only kernels whose results repeat bit for bit.
   bool deterministic = false;
+  /// Leaves the outputs on the device. An input that has a `device` attribute is already there.
+  bool resident_outputs = false;
   /// Where compiled kernels are kept; empty for nowhere.
   std::filesystem::path cache_folder;
 };

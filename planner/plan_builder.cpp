@@ -31,12 +31,15 @@ class PlanBuilder {
     plan_.outputs = graph_.output_ports();
     for (const Requirement& requirement : graph_.requirements()) require(requirement);
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
+      const int device =
+          graph_.node(graph_.inputs()[i]).attributes.contains("device") ? device_ : 0;
       buffers_[graph_.inputs()[i]] =
-          add_buffer({Storage::input, 0, plan_.inputs[i].type.bytes(), i});
+          add_buffer({Storage::input, device, plan_.inputs[i].type.bytes(), i});
     }
     for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
       buffers_[view_base(graph_, graph_.outputs()[i].value)] =
-          add_buffer({Storage::output, 0, plan_.outputs[i].type.bytes(), i});
+          add_buffer({Storage::output, options_.resident_outputs ? device_ : 0,
+                      plan_.outputs[i].type.bytes(), i});
     }
     for (int32_t i = 0; i < std::ssize(graph_.nodes()); ++i) {
       with_context(describe(graph_.nodes()[i]), [&] { add_node({i}); });

@@ -22,7 +22,7 @@ class Router {
     const auto rule = [&](GraphBuilder& builder, const Node& node, int position) {
       return with_context(describe(node), [&]() -> std::optional<Values> {
         if (node.op == Op::fused) return bind(builder, node);
-        if (node.op == Op::input && needed[position]) {
+        if (node.op == Op::input && needed[position] && !node.attributes.contains("device")) {
           const Value on_host = builder.graph().add(node);
           return Values{transfer(builder, on_host, destination_.name)};
         }
@@ -33,7 +33,7 @@ class Router {
       });
     };
     Graph routed = rewrite(graph, rule, [&](GraphBuilder& builder, Value output) {
-      return transfer(builder, output, "cpu");
+      return options_.resident_outputs ? output : transfer(builder, output, "cpu");
     });
     return {std::move(routed), seconds_};
   }

@@ -97,6 +97,10 @@ class CpuDevice : public Device {
     std::memcpy(destination.host + offset, source.data(), source.size());
   }
 
+  void download(const Memory& source, const Bytes& destination) override {
+    std::memcpy(destination.data(), source.host, destination.size());
+  }
+
   std::unique_ptr<Module> load(const Bytes& code) override {
     return std::make_unique<ObjectModule>(code);
   }

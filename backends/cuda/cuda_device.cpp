@@ -138,12 +138,11 @@ class CudaDevice : public Device {
   ~CudaDevice() override { driver().release_context(index_); }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
-    const auto lock = lock_driver();
-    enter(context_);
-    check(driver().copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()),
-                        source.size(), nullptr),
-          "copy to the device");
-    check(driver().synchronize(nullptr), "copy to the device");
+    copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()), source.size());
+  }
+
+  void download(const Memory& source, const Bytes& destination) override {
+    copy(reinterpret_cast<int64_t>(destination.data()), source.address, destination.size());
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
@@ -177,6 +176,13 @@ class CudaDevice : public Device {
   }
 
  private:
+  void copy(int64_t destination, int64_t source, std::size_t bytes) const {
+    const auto lock = lock_driver();
+    enter(context_);
+    check(driver().copy(destination, source, bytes, nullptr), "copy memory");
+    check(driver().synchronize(nullptr), "copy memory");
+  }
+
   int attribute(int which) const {
     int value = 0;
     check(driver().device_attribute(&value, which, index_), "query the device");

@@ -59,22 +59,17 @@ class VulkanDevice : public Device {
   }
 
   ~VulkanDevice() override {
+    staging_.reset();
     api().vkDestroyPipelineLayout(handle_, layout_, nullptr);
     api().vkDestroyDevice(handle_, nullptr);
   }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
-    constexpr int64_t staging_bytes = 16 << 20;
-    const auto size = static_cast<int64_t>(source.size());
-    const auto staging =
-        allocate_block(std::clamp<int64_t>(size, 1, staging_bytes), Access::host_too);
-    for (int64_t done = 0; done < size; done += staging_bytes) {
-      const int64_t part = std::min(size - done, staging_bytes);
-      std::memcpy(staging->host, source.data() + done, part);
-      record({{.kind = CommandKind::copy,
-               .arguments = {{staging.get()}, {&destination, offset + done}, {nullptr, part}}}})
-          ->run();
-    }
+    transfer({&destination, offset}, source, true);
+  }
+
+  void download(const Memory& source, const Bytes& destination) override {
+    transfer({&source}, destination, false);
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
@@ -137,6 +132,25 @@ class VulkanDevice : public Device {
 
   void check(VkResult result, std::string_view action) const { instance_.check(result, action); }
 
+  void transfer(Word on_device, const Bytes& on_host, bool to_device) {
+    constexpr int64_t staging_bytes = 16 << 20;
+    const std::scoped_lock lock(staging_mutex_);
+    if (!staging_) staging_ = allocate_block(staging_bytes, Access::host_too);
+    const auto size = static_cast<int64_t>(on_host.size());
+    for (int64_t done = 0; done < size; done += staging_bytes) {
+      const int64_t part = std::min(size - done, staging_bytes);
+      std::vector<Word> words = {
+          {staging_.get()}, {on_device.memory, on_device.value + done}, {nullptr, part}};
+      if (to_device) {
+        std::memcpy(staging_->host, on_host.data() + done, part);
+      } else {
+        std::swap(words[0], words[1]);
+      }
+      record({{.kind = CommandKind::copy, .arguments = words}})->run();
+      if (!to_device) std::memcpy(on_host.data() + done, staging_->host, part);
+    }
+  }
+
   void create_device() {
     VkPhysicalDeviceVulkan12Features v12{.sType =
                                              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
@@ -187,6 +201,8 @@ class VulkanDevice : public Device {
   VkQueue queue_ = VK_NULL_HANDLE;
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
   std::mutex queue_mutex_;
+  std::mutex staging_mutex_;
+  std::unique_ptr<Memory> staging_;
 };
 
 /// One command buffer, submitted once a run.

@@ -13,13 +13,13 @@ namespace {
 
 /// Composites are recognised first, since their own rules are stabler than those of their parts.
 Graph prepare(const Graph& function) {
-  return eliminate_dead_code(
-      rewrite(run_pipeline(function, "recognise"),
-              [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
-                const std::optional<Value> spelled =
-                    node.op == Op::pool ? spell_out(b, node) : std::nullopt;
-                return spelled ? std::optional(Values{*spelled}) : std::nullopt;
-              }));
+  return eliminate_dead_code(rewrite(
+      recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function)))),
+      [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+        const std::optional<Value> spelled =
+            node.op == Op::pool ? spell_out(b, node) : std::nullopt;
+        return spelled ? std::optional(Values{*spelled}) : std::nullopt;
+      }));
 }
 
 class Differentiator {

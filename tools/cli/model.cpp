@@ -125,7 +125,7 @@ Graph ModelFlags::read_graph() const {
 }
 
 CompileOptions ModelFlags::options() const {
-  return {read_bindings(contract_folders), deterministic, kernels::Cache::default_folder()};
+  return {read_bindings(contract_folders), deterministic, false, kernels::Cache::default_folder()};
 }
 
 std::vector<Destination> ModelFlags::destinations(std::string_view target) const {

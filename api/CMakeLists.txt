@@ -1,0 +1,2 @@
+turnout_folder(api)
+target_include_directories(turnout_api PUBLIC include)

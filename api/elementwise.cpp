@@ -1,0 +1,123 @@
+#include <cmath>
+
+#include "api/promotion.h"
+
+namespace turnout {
+namespace {
+
+Tensor on_floats(Op op, Tensors operands) {
+  return elementwise(op, promote(std::move(operands), true));
+}
+Tensor on_common(Op op, Tensors operands) { return elementwise(op, promote(std::move(operands))); }
+Tensor truth(const Tensor& x) { return astype(x, DType::boolean); }
+Tensor rounding(Op op, const Tensor& x) { return is_float(x.dtype()) ? elementwise(op, {x}) : x; }
+
+/// NumPy adds booleans with "or" and multiplies them with "and".
+Tensor arithmetic(Op op, Op on_booleans, const Tensor& x, const Tensor& y) {
+  Tensors operands = promote({x, y});
+  const bool booleans = operands[0].dtype() == DType::boolean;
+  return elementwise(booleans ? on_booleans : op, std::move(operands));
+}
+
+Tensor ordering(Op op, const Tensor& x, const Tensor& y) {
+  if (result_type({x, y}) != DType::boolean) return on_common(op, {x, y});
+  return elementwise(op, {astype(x, DType::u8), astype(y, DType::u8)});
+}
+
+/// By squaring.
+Tensor integer_power(Tensor base, uint64_t exponent) {
+  if (exponent == 0) return ones_like(base);
+  for (; exponent % 2 == 0; exponent /= 2) base = base * base;
+  return exponent == 1 ? base : base * integer_power(base, exponent - 1);
+}
+
+}  // namespace
+
+Tensor negative(const Tensor& x) { return elementwise(Op::negative, {x}); }
+Tensor abs(const Tensor& x) { return x.dtype() == DType::boolean ? x : elementwise(Op::abs, {x}); }
+Tensor sign(const Tensor& x) {
+  return where(x > 0, 1, where(x < 0, -ones_like(x), where(isnan(x), x, 0)));
+}
+Tensor square(const Tensor& x) { return x * x; }
+Tensor reciprocal(const Tensor& x) { return 1 / x; }
+Tensor floor(const Tensor& x) { return rounding(Op::floor, x); }
+Tensor ceil(const Tensor& x) { return rounding(Op::ceil, x); }
+Tensor round(const Tensor& x) { return rounding(Op::round, x); }
+Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
+
+#define TURNOUT_ON_FLOATS(name) \
+  Tensor name(const Tensor& x) { return on_floats(Op::name, {x}); }
+TURNOUT_ON_FLOATS(sqrt)
+TURNOUT_ON_FLOATS(exp)
+TURNOUT_ON_FLOATS(log)
+TURNOUT_ON_FLOATS(tanh)
+TURNOUT_ON_FLOATS(erf)
+#undef TURNOUT_ON_FLOATS
+
+Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
+Tensor isinf(const Tensor& x) { return abs(to_float(x)) == INFINITY; }
+Tensor isfinite(const Tensor& x) { return abs(to_float(x)) < INFINITY; }
+
+Tensor add(const Tensor& x, const Tensor& y) { return arithmetic(Op::add, Op::logical_or, x, y); }
+Tensor subtract(const Tensor& x, const Tensor& y) { return on_common(Op::subtract, {x, y}); }
+Tensor multiply(const Tensor& x, const Tensor& y) {
+  return arithmetic(Op::multiply, Op::logical_and, x, y);
+}
+Tensor divide(const Tensor& x, const Tensor& y) { return on_floats(Op::divide, {x, y}); }
+Tensor minimum(const Tensor& x, const Tensor& y) { return on_common(Op::minimum, {x, y}); }
+Tensor maximum(const Tensor& x, const Tensor& y) { return on_common(Op::maximum, {x, y}); }
+
+Tensor pow(const Tensor& x, const Tensor& y) {
+  const DType dtype = result_type({x, y});
+  const std::optional<lazy::Number>& exponent = y.state()->number;
+  if (is_float(dtype)) {
+    const bool small =
+        exponent && (exponent->real == 2 || exponent->real == 3 || exponent->real == 4);
+    return small ? integer_power(astype(x, dtype), static_cast<uint64_t>(exponent->real))
+                 : on_floats(Op::pow, {x, y});
+  }
+  if (!exponent || exponent->integer < 0) {
+    fail(ErrorCode::unsupported,
+         "pow: the exponent of an integer must be a number that is not negative");
+  }
+  return integer_power(astype(x, dtype), exponent->integer);
+}
+
+Tensor equal(const Tensor& x, const Tensor& y) { return on_common(Op::equal, {x, y}); }
+Tensor not_equal(const Tensor& x, const Tensor& y) { return logical_not(x == y); }
+Tensor less(const Tensor& x, const Tensor& y) { return ordering(Op::less, x, y); }
+Tensor less_equal(const Tensor& x, const Tensor& y) { return ordering(Op::less_equal, x, y); }
+Tensor greater(const Tensor& x, const Tensor& y) { return y < x; }
+Tensor greater_equal(const Tensor& x, const Tensor& y) { return y <= x; }
+Tensor logical_not(const Tensor& x) { return elementwise(Op::logical_not, {truth(x)}); }
+Tensor logical_and(const Tensor& x, const Tensor& y) {
+  return elementwise(Op::logical_and, {truth(x), truth(y)});
+}
+Tensor logical_or(const Tensor& x, const Tensor& y) {
+  return elementwise(Op::logical_or, {truth(x), truth(y)});
+}
+Tensor logical_xor(const Tensor& x, const Tensor& y) { return truth(x) != truth(y); }
+
+Tensor where(const Tensor& condition, const Tensor& x, const Tensor& y) {
+  const Tensors choices = promote({x, y});
+  return elementwise(Op::select, {truth(condition), choices[0], choices[1]});
+}
+
+Tensor clip(const Tensor& x, const std::optional<Tensor>& min, const std::optional<Tensor>& max) {
+  const Tensor raised = min ? maximum(x, *min) : x;
+  return max ? minimum(raised, *max) : raised;
+}
+
+Tensor matmul(const Tensor& x, const Tensor& y) {
+  const Tensors operands = promote({x, y});
+  const DType dtype = operands[0].dtype();
+  // Kernels multiply signed integers of 32 and 64 bits, which wrap around as the others do.
+  DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
+  if (is_float(dtype)) wide = dtype;
+  return astype(
+      lazy::operation("matmul", {}, {astype(operands[0], wide), astype(operands[1], wide)},
+                      [](GraphBuilder& b, const Values& in) { return b.matmul(in[0], in[1]); }),
+      dtype);
+}
+
+}  // namespace turnout

@@ -1,0 +1,86 @@
+#include <algorithm>
+#include <mutex>
+
+#include "api/lazy/plan_cache.h"
+
+namespace turnout {
+namespace {
+
+struct Evaluator {
+  std::mutex mutex;
+  lazy::PlanCache plans;
+};
+
+/// Never destroyed, like the devices that its plans are loaded on.
+Evaluator& evaluator() {
+  static auto* const only = new Evaluator;
+  return *only;
+}
+
+/// What an evaluation lets go of. It dies after the lock is released, since freeing borrowed memory
+/// may take another lock, such as Python's.
+struct Released {
+  std::vector<lazy::Collected> traces;
+  std::vector<std::shared_ptr<lazy::Call>> calls;
+};
+
+void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
+  lazy::Collected& found = released.traces.emplace_back(
+      lazy::collect(wanted, [](const lazy::State& state) { return !state.call; }));
+  // Whatever is held from outside the trace is kept too, or it would be computed again later.
+  found.trace.outputs.clear();
+  for (int slot = 0; slot < std::ssize(found.results); ++slot) {
+    const auto& [state, uses] = found.results[slot];
+    if (state && state->call && state.use_count() > uses + 1) found.trace.outputs.push_back(slot);
+  }
+  std::vector<DeviceArray> values = evaluator().plans.run(found.trace, found.leaves, place);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    lazy::State& state = *found.results[found.trace.outputs[i]].first;
+    state.value = std::move(values[i]);
+    released.calls.push_back(std::move(state.call));
+    state.depth = 0;
+  }
+}
+
+}  // namespace
+
+void eval(const Tensors& tensors) {
+  if (std::ranges::any_of(tensors,
+                          [](const Tensor& tensor) { return tensor.state()->level != 0; })) {
+    fail(ErrorCode::invalid_argument,
+         "a tensor that depends on the arguments of jit, grad or vmap has no value to read");
+  }
+  static Allocator& host = lazy::place_of("cpu");
+  Released released;
+  const std::scoped_lock lock(evaluator().mutex);
+  for (const Tensor& first : tensors) {
+    if (!first.state()->call) continue;
+    Tensors alike;
+    std::ranges::copy_if(tensors, std::back_inserter(alike), [&](const Tensor& tensor) {
+      return tensor.state()->call && tensor.state()->pin == first.state()->pin;
+    });
+    evaluate_on(first.state()->pin ? *first.state()->pin : host, alike, released);
+  }
+}
+
+Statistics statistics() {
+  const std::scoped_lock lock(evaluator().mutex);
+  return evaluator().plans.statistics();
+}
+
+MemoryUse memory_use(std::string_view device) {
+  const auto [in_use, cached] = lazy::place_of(device).use();
+  return {in_use, cached};
+}
+
+void set_memory_limit(std::string_view device, int64_t bytes) {
+  lazy::place_of(device).set_limit(bytes);
+}
+
+void release_memory() {
+  const std::scoped_lock lock(evaluator().mutex);
+  evaluator().plans.clear();
+  for (Allocator* place : lazy::open_places()) place->release_cached();
+}
+
+}  // namespace turnout

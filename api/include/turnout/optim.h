@@ -1,0 +1,98 @@
+// The class and argument names, defaults and formulas of torch.optim; LAMB follows You et al.,
+// "Large Batch Optimization for Deep Learning". A bad hyper-parameter is refused by name.
+#pragma once
+
+#include <map>
+
+#include "turnout/tensor.h"
+
+namespace turnout::optim {
+
+class Optimizer {
+ public:
+  Optimizer(const Optimizer&) = delete;
+  Optimizer& operator=(const Optimizer&) = delete;
+  virtual ~Optimizer() = default;
+
+  /// Computes and returns the new parameters. The state stays on their device. After an error it is
+  /// as it was.
+  Tensors step(const Tensors& parameters, const Tensors& gradients);
+
+  double lr() const { return lr_; }
+  /// A new rate compiles nothing.
+  void set_lr(double lr);
+
+  /// `step`, and each slot of each parameter under a name such as `0.exp_avg`.
+  std::map<std::string, Tensor> state_dict() const;
+  /// The state moves to the parameters' device at the next step.
+  void load_state_dict(const std::map<std::string, Tensor>& state);
+
+ protected:
+  /// `slots` names the tensors that are kept for each parameter; they start at `initial`.
+  Optimizer(double lr, std::vector<std::string> slots, double initial = 0);
+  /// Returns the new parameter, and replaces its `slots`. `step` counts from 1.
+  virtual Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,
+                        int64_t step) const = 0;
+
+ private:
+  double lr_ = 0;
+  std::vector<std::string> slot_names_;
+  double initial_;
+  std::vector<Tensors> slots_;  // by parameter
+  int64_t steps_ = 0;
+};
+
+struct SGDOptions {
+  double lr = 1e-3, momentum = 0, dampening = 0, weight_decay = 0;
+  bool nesterov = false;
+};
+
+struct AdamOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8, weight_decay = 0;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-8, weight_decay = 1e-2;
+};
+
+struct LAMBOptions {
+  double lr = 1e-3;
+  std::pair<double, double> betas = {0.9, 0.999};
+  double eps = 1e-6, weight_decay = 0;
+};
+
+struct RMSpropOptions {
+  double lr = 1e-2, alpha = 0.99, eps = 1e-8, weight_decay = 0, momentum = 0;
+  bool centered = false;
+};
+
+struct AdagradOptions {
+  double lr = 1e-2, lr_decay = 0, weight_decay = 0, initial_accumulator_value = 0, eps = 1e-10;
+};
+
+/// The optimizer that `Options` configures.
+template <typename Options>
+class Rule : public Optimizer {
+ public:
+  explicit Rule(const Options& options = {});
+
+ protected:
+  Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,
+                int64_t step) const override;
+
+ private:
+  Options options_;
+};
+
+using SGD = Rule<SGDOptions>;
+using Adam = Rule<AdamOptions>;
+using AdamW = Rule<AdamWOptions>;
+using LAMB = Rule<LAMBOptions>;
+using RMSprop = Rule<RMSpropOptions>;
+using Adagrad = Rule<AdagradOptions>;
+
+}  // namespace turnout::optim

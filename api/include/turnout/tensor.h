@@ -1,0 +1,100 @@
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "base/array.h"
+#include "base/error.h"
+
+namespace turnout {
+
+namespace lazy {
+struct State;
+}
+
+/// As in Python: `start:stop:step`, with each part optional.
+struct Slice {
+  std::optional<int64_t> start, stop;
+  int64_t step = 1;
+};
+struct NewAxis {};
+struct Ellipsis {};
+class Tensor;
+using Tensors = std::vector<Tensor>;
+using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis, Tensor>;
+
+/// An immutable array. An operation checks shapes and types at once, but only records the work.
+/// Reading a value compiles and runs what it needs. Copies share the value.
+class Tensor {
+ public:
+  /// A number, which takes its type from the tensors that it meets, as a Python number does.
+  template <typename Number>
+    requires std::is_arithmetic_v<Number>
+  Tensor(Number number) {  // implicit, so that `x * 2` works
+    if constexpr (std::floating_point<Number>) {
+      *this = of_number(static_cast<double>(number), 0, DType::f32);
+    } else {
+      *this = of_number(static_cast<double>(number), number,
+                        std::same_as<Number, bool> ? DType::boolean : DType::i64);
+    }
+  }
+  /// Shares the elements of `array`, which must not change afterwards.
+  explicit Tensor(const Array& array);
+  explicit Tensor(std::shared_ptr<lazy::State> state) : state_(std::move(state)) {}
+
+  DType dtype() const;
+  const Extents& shape() const;
+  int64_t ndim() const { return std::ssize(shape()); }
+  int64_t size() const { return element_count(shape()); }
+
+  /// Where the value is, or will be computed: `cpu`, `cuda:0`, ...
+  std::string device() const;
+  /// Whether the user chose the device, for this tensor or for one that it comes from.
+  bool is_pinned() const;
+  /// The same value, pinned to `device`. This computes it.
+  Tensor to(std::string_view device) const;
+
+  bool is_evaluated() const;
+  /// Computes the value if need be. It also stays on its device. Do not write to the result.
+  Array array() const;
+  /// The only element.
+  double item() const;
+
+  /// NumPy's indexing. Tensors among the indices hold integers, and stand next to each other.
+  Tensor operator[](const std::vector<Index>& indices) const;
+  Tensor operator[](int64_t index) const;
+
+  const std::shared_ptr<lazy::State>& state() const { return state_; }
+
+ private:
+  static Tensor of_number(double real, int64_t integer, DType dtype);
+
+  std::shared_ptr<lazy::State> state_;
+};
+
+/// Computes all of `tensors` together, which lets them share kernels.
+void eval(const Tensors& tensors);
+
+struct Statistics {
+  int64_t compilations = 0;
+  int64_t runs = 0;
+  int64_t launches = 0;  // kernels in all those runs
+};
+/// Counted since the process began.
+Statistics statistics();
+
+struct MemoryUse {
+  int64_t in_use = 0;  // bytes of the tensors that Turnout computed or moved there
+  int64_t cached = 0;  // bytes that are kept for the next ones
+};
+MemoryUse memory_use(std::string_view device);
+/// Caps the sum of the two. An allocation beyond it is an error.
+void set_memory_limit(std::string_view device, int64_t bytes);
+/// Gives back the cached memory, and the compiled plans with their working memory.
+void release_memory();
+
+}  // namespace turnout

@@ -1,0 +1,7 @@
+#pragma once
+
+#include "turnout/nn.h"
+#include "turnout/operations.h"
+#include "turnout/optim.h"
+#include "turnout/tensor.h"
+#include "turnout/transforms.h"

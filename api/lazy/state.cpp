@@ -1,0 +1,123 @@
+#include "api/lazy/state.h"
+
+#include <mutex>
+
+namespace turnout::lazy {
+namespace {
+
+/// A longer chain is evaluated as it is recorded, which bounds memory and compile time.
+constexpr int deepest = 1000;
+
+struct Places {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<Allocator>, std::less<>> by_name;
+};
+
+/// Never destroyed: tensors may outlive `main`, and drivers shut down in their own order.
+Places& places() {
+  static auto* const all = new Places;
+  return *all;
+}
+
+struct Recorded {
+  std::shared_ptr<Call> call;
+  std::shared_ptr<const std::vector<Type>> types;
+  Allocator* pin = nullptr;
+  uint64_t level = 0;
+  int depth = 1;
+
+  Recorded(RecipePointer recipe, Tensors operands) {
+    std::vector<Type> operand_types;
+    operand_types.reserve(operands.size());
+    for (const Tensor& operand : operands) {
+      const State& state = *operand.state();
+      if (pin && state.pin && pin != state.pin) {
+        fail(ErrorCode::invalid_argument,
+             "{}: one operand is on {} and another on {}; move one of them", recipe->name,
+             pin->device()->info().name, state.pin->device()->info().name);
+      }
+      if (state.pin) pin = state.pin;
+      if (state.depth >= deepest && state.level == 0) eval({operand});
+      level = std::max(level, state.level);
+      depth = std::max(depth, state.depth + 1);
+      operand_types.push_back(state.type);
+    }
+    types = result_types(*recipe, operand_types);
+    call = std::make_shared<Call>(std::move(recipe), std::move(operands));
+  }
+
+  Tensor next_result() const {
+    auto state = std::make_shared<State>();
+    state->result = static_cast<int>(call->results.size());
+    state->type = (*types)[state->result];
+    state->pin = pin;
+    state->level = level;
+    state->depth.store(depth, std::memory_order_relaxed);
+    state->call = call;
+    call->results.push_back(state);
+    return Tensor(std::move(state));
+  }
+};
+
+}  // namespace
+
+Call::~Call() {
+  thread_local std::vector<Tensors>* doomed = nullptr;
+  if (doomed) {
+    doomed->push_back(std::move(operands));
+    return;
+  }
+  std::vector<Tensors> pending;
+  doomed = &pending;
+  for (operands.clear(); !pending.empty(); operands.clear()) {
+    operands = std::move(pending.back());
+    pending.pop_back();
+  }
+  doomed = nullptr;
+}
+
+Tensors record(RecipePointer recipe, Tensors operands) {
+  const Recorded recorded(std::move(recipe), std::move(operands));
+  Tensors results;
+  while (results.size() < recorded.types->size()) results.push_back(recorded.next_result());
+  return results;
+}
+
+Tensor record_one(RecipePointer recipe, Tensors operands) {
+  return Recorded(std::move(recipe), std::move(operands)).next_result();
+}
+
+Allocator& place_of(std::string_view name) {
+  Places& all = places();
+  const std::scoped_lock lock(all.mutex);
+  const std::string full =
+      name == "vulkan" || name == "cuda" ? fmt::format("{}:0", name) : std::string(name);
+  if (!all.by_name.contains(full))
+    all.by_name.emplace(full, std::make_shared<Allocator>(open_device(full)));
+  return *all.by_name.at(full);
+}
+
+std::vector<Allocator*> open_places() {
+  const std::scoped_lock lock(places().mutex);
+  std::vector<Allocator*> open;
+  for (const auto& entry : places().by_name) open.push_back(entry.second.get());
+  return open;
+}
+
+void write_number(const State& state, Array& array, int64_t position) {
+  const Number number = state.number.value_or(Number{});
+  if (is_float(array.dtype())) {
+    array.set_real(position, number.real);
+  } else {
+    array.set_integer(position, number.integer);
+  }
+}
+
+DeviceArray value_of(const Tensor& tensor) {
+  if (const std::optional<DeviceArray>& value = tensor.state()->value) return *value;
+  Array array(tensor.dtype(), {});
+  write_number(*tensor.state(), array, 0);
+  return {array};
+}
+
+}  // namespace turnout::lazy

@@ -1,0 +1,104 @@
+#include "api/promotion.h"
+
+#include <algorithm>
+
+namespace turnout {
+namespace {
+
+bool is_weak(const Tensor& x) {
+  const std::optional<lazy::Number>& number = x.state()->number;
+  return number && number->is_weak;
+}
+
+int category(DType dtype) {
+  if (dtype == DType::boolean) return 0;
+  return is_integer(dtype) ? 1 : 2;
+}
+
+DType narrowest(DTypeKind kind, int bytes) {
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (type.kind == kind && type.bytes >= bytes) return type.dtype;
+  }
+  return DType::f64;
+}
+
+/// NumPy's rule: the narrowest type that holds every value of both, or else f64.
+DType common_type(DType a, DType b) {
+  if (a == b) return a;
+  if (!is_real(a) || !is_real(b))
+    fail(ErrorCode::unsupported, "{} and {} have no common type", a, b);
+  if (info(a).kind > info(b).kind) std::swap(a, b);
+  if (a == DType::boolean) return b;
+  if (info(a).kind == info(b).kind) {
+    if (byte_width(a) == byte_width(b)) return DType::f32;  // the two half types
+    return byte_width(a) > byte_width(b) ? a : b;
+  }
+  if (is_float(b))
+    return 2 * byte_width(a) <= byte_width(b) ? b
+                                              : narrowest(DTypeKind::floating, 2 * byte_width(a));
+  return narrowest(DTypeKind::signed_integer, std::max(byte_width(a), 2 * byte_width(b)));
+}
+
+/// A number stays one, so that no cast has to run.
+Tensor retyped(lazy::Number number, DType from, DType to) {
+  if (!is_float(to)) {
+    Array stored(to, {});
+    is_float(from) ? stored.set_real(0, number.real) : stored.set_integer(0, number.integer);
+    if (number.is_weak && is_integer(from) && is_integer(to) && stored.real(0) != number.real) {
+      fail(ErrorCode::out_of_range, "the number {} does not fit {}", number.real, to);
+    }
+    number = {stored.real(0), stored.integer(0)};
+  }
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(to, {});
+  state->number = {number.real, number.integer, false};
+  return Tensor(std::move(state));
+}
+
+}  // namespace
+
+DType result_type(const Tensors& operands) {
+  std::optional<DType> strong;
+  DType weak = DType::boolean;
+  for (const Tensor& x : operands) {
+    if (is_weak(x)) {
+      weak = std::max(weak, x.dtype());
+    } else {
+      strong = common_type(strong.value_or(x.dtype()), x.dtype());
+    }
+  }
+  return strong && category(*strong) >= category(weak) ? *strong : weak;
+}
+
+Tensor astype(const Tensor& x, DType dtype) {
+  if (const std::optional<lazy::Number>& number = x.state()->number; number && number->is_weak) {
+    return retyped(*number, x.dtype(), dtype);
+  }
+  if (x.dtype() == dtype) return x;
+  return lazy::operation("astype", {static_cast<int64_t>(dtype)}, {x},
+                         [=](GraphBuilder& b, const Values& in) { return b.cast(in[0], dtype); });
+}
+
+Tensors promote(Tensors operands, bool floats) {
+  const DType dtype = floats ? as_float(result_type(operands)) : result_type(operands);
+  for (Tensor& x : operands) {
+    if (x.dtype() != dtype) x = astype(x, dtype);
+  }
+  return operands;
+}
+
+Tensor elementwise(Op op, Tensors operands) {
+  static const std::vector<lazy::RecipePointer> recipes = [] {
+    std::vector<lazy::RecipePointer> all;
+    for (const OpInfo& each : all_ops()) {
+      all.push_back(lazy::find_recipe(each.name, std::array{INT64_MIN}, [&] {
+        return
+            [op = each.op](GraphBuilder& b, const Values& in) { return Values{b.apply(op, in)}; };
+      }));
+    }
+    return all;
+  }();
+  return lazy::record_one(recipes[static_cast<std::size_t>(op)], std::move(operands));
+}
+
+}  // namespace turnout

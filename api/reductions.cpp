@@ -1,0 +1,152 @@
+#include <cmath>
+#include <numeric>
+
+#include "api/promotion.h"
+
+namespace turnout {
+namespace {
+
+Extents resolve(std::string_view name, const Tensor& x, const Axes& axes) {
+  if (axes) return with_context(name, [&] { return normalize_axes(*axes, x.ndim()); });
+  Extents all(x.ndim());
+  std::iota(all.begin(), all.end(), 0);
+  return all;
+}
+
+/// `build` keeps the reduced axes.
+template <typename Build>
+Tensor reduction(std::string_view name, const Tensors& operands, const Axes& given, bool keepdims,
+                 Build build) {
+  const Extents axes = resolve(name, operands[0], given);
+  Extents parameters = axes;
+  parameters.push_back(keepdims ? 1 : 0);
+  return lazy::operation(name, parameters, operands, [=](GraphBuilder& b, const Values& in) {
+    const Value kept = build(b, in, axes);
+    return keepdims ? kept : b.squeeze(kept, axes);
+  });
+}
+
+Tensor by(std::string_view name, Op combine, const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduction(name, {x}, axes, keepdims,
+                   [=](GraphBuilder& b, const Values& in, const Extents& over) {
+                     return b.reduce(combine, in[0], over);
+                   });
+}
+
+Tensor widened(const Tensor& x) {
+  return is_float(x.dtype()) ? x : astype(x, is_unsigned(x.dtype()) ? DType::u64 : DType::i64);
+}
+
+Tensor extreme(std::string_view name, Op combine, const Tensor& x, const Axes& axes,
+               bool keepdims) {
+  for (const int64_t axis : resolve(name, x, axes)) {
+    if (x.shape()[axis] == 0) fail(ErrorCode::invalid_argument, "{}: axis {} is empty", name, axis);
+  }
+  return by(name, combine, x, axes, keepdims);
+}
+
+/// The first of the extremes, or the first NaN.
+Tensor position_of(std::string_view name, Op combine, const Tensor& x, std::optional<int64_t> axis,
+                   bool keepdims) {
+  if (!axis)
+    return reshape(position_of(name, combine, reshape(x, {-1}), 0, false),
+                   Extents(keepdims ? x.ndim() : 0, 1));
+  const Tensor hits = logical_or(x == extreme(name, combine, x, Extents{*axis}, true), isnan(x));
+  return reduction("first", {hits}, Extents{*axis}, keepdims,
+                   [](GraphBuilder& b, const Values& in, const Extents& over) {
+                     Shape line(b.rank(in[0]), 1);
+                     const Size count = line[over[0]] = b.shape(in[0])[over[0]];
+                     return b.reduce(Op::minimum,
+                                     b.apply(Op::select, {in[0], b.reshape(b.iota(count), line),
+                                                          b.sizes({count}, {})}),
+                                     over);
+                   });
+}
+
+Tensor running(std::string_view name, Op combine, const Tensor& x, int64_t axis) {
+  return lazy::operation(name, {axis}, {widened(x)}, [=](GraphBuilder& b, const Values& in) {
+    return b.scan(combine, in[0], axis);
+  });
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) {
+  return by("sum", Op::add, widened(x), axes, keepdims);
+}
+Tensor prod(const Tensor& x, const Axes& axes, bool keepdims) {
+  return by("prod", Op::multiply, widened(x), axes, keepdims);
+}
+Tensor min(const Tensor& x, const Axes& axes, bool keepdims) {
+  return extreme("min", Op::minimum, x, axes, keepdims);
+}
+Tensor max(const Tensor& x, const Axes& axes, bool keepdims) {
+  return extreme("max", Op::maximum, x, axes, keepdims);
+}
+Tensor any(const Tensor& x, const Axes& axes, bool keepdims) {
+  return by("any", Op::maximum, astype(x, DType::boolean), axes, keepdims);
+}
+Tensor all(const Tensor& x, const Axes& axes, bool keepdims) {
+  return by("all", Op::minimum, astype(x, DType::boolean), axes, keepdims);
+}
+Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdims) {
+  return sum(astype(x, DType::boolean), axes, keepdims);
+}
+
+Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduction(
+      "mean", {to_float(x)}, axes, keepdims,
+      [](GraphBuilder& b, const Values& in, const Extents& over) { return b.mean(in[0], over); });
+}
+
+Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
+  return reduction(
+      "logsumexp", {to_float(x)}, axes, keepdims,
+      [](GraphBuilder& b, const Values& in, const Extents& over) {
+        const Value wide = b.cast(in[0], compute_type(b.dtype(in[0])));
+        // Rounded, the shift has no gradient. It only has to keep the powers in range.
+        const Value top = b.apply(Op::ceil, {b.reduce(Op::maximum, wide, over)});
+        const Value finite = b.apply(Op::less, b.apply(Op::abs, {top}), INFINITY);
+        const Value shift = b.apply(Op::select, {finite, top, b.scalar(b.dtype(wide), 0)});
+        const Value total =
+            b.reduce(Op::add, b.apply(Op::exp, {b.apply(Op::subtract, {wide, shift})}), over);
+        return b.cast(b.apply(Op::add, {b.apply(Op::log, {total}), shift}), b.dtype(in[0]));
+      });
+}
+
+Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
+  const DType dtype = as_float(x.dtype());
+  const Tensors operands = promote({astype(x, compute_type(dtype)), correction});
+  return astype(
+      reduction("var", operands, axes, keepdims,
+                [](GraphBuilder& b, const Values& in, const Extents& over) {
+                  Size count = 1;
+                  for (const int64_t axis : over) count *= b.shape(in[0])[axis];
+                  const Value centred = b.apply(Op::subtract, {in[0], b.mean(in[0], over)});
+                  const Value freedom =
+                      b.apply(Op::subtract, {b.cast(b.sizes({count}, {}), b.dtype(in[0])), in[1]});
+                  return b.apply(
+                      Op::divide,
+                      {b.reduce(Op::add, b.apply(Op::multiply, {centred, centred}), over),
+                       b.apply(Op::maximum, freedom, 0)});
+                }),
+      dtype);
+}
+
+Tensor stddev(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
+  return sqrt(var(x, axes, correction, keepdims));
+}
+Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
+  return position_of("argmin", Op::minimum, x, axis, keepdims);
+}
+Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
+  return position_of("argmax", Op::maximum, x, axis, keepdims);
+}
+Tensor cumulative_sum(const Tensor& x, int64_t axis) {
+  return running("cumulative_sum", Op::add, x, axis);
+}
+Tensor cumulative_prod(const Tensor& x, int64_t axis) {
+  return running("cumulative_prod", Op::multiply, x, axis);
+}
+
+}  // namespace turnout

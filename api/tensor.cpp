@@ -1,0 +1,60 @@
+#include "api/lazy/state.h"
+
+namespace turnout {
+namespace {
+
+std::shared_ptr<lazy::State> holding(const DeviceArray& value, Allocator* pin) {
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(value.array.dtype(), value.array.extents());
+  state->value = value;
+  state->pin = pin;
+  return state;
+}
+
+}  // namespace
+
+Tensor::Tensor(const Array& array) : state_(holding({array}, nullptr)) {}
+
+Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(dtype, {});
+  state->number = {real, integer, true};
+  return Tensor(std::move(state));
+}
+
+DType Tensor::dtype() const { return state_->type->dtype; }
+
+const Extents& Tensor::shape() const { return state_->type->extents; }
+
+std::string Tensor::device() const {
+  if (state_->pin) return state_->pin->device()->info().name;
+  const Device* holder = is_evaluated() ? lazy::value_of(*this).device : nullptr;
+  return holder ? holder->info().name : "cpu";
+}
+
+bool Tensor::is_pinned() const { return state_->pin != nullptr; }
+
+Tensor Tensor::to(std::string_view device) const {
+  Allocator& place = lazy::place_of(device);
+  if (state_->pin == &place) return *this;
+  eval({*this});
+  const DeviceArray value = lazy::value_of(*this);
+  return Tensor(holding(
+      value.device == place.device().get() ? value : place.upload(value.download()), &place));
+}
+
+bool Tensor::is_evaluated() const { return state_->depth == 0 && state_->level == 0; }
+
+Array Tensor::array() const {
+  if (!is_evaluated()) eval({*this});
+  return lazy::value_of(*this).download();
+}
+
+double Tensor::item() const {
+  if (size() != 1)
+    fail(ErrorCode::invalid_argument, "item: expected one element, found {}",
+         to_string(to_shape(shape())));
+  return array().real(0);
+}
+
+}  // namespace turnout
