@@ -11,7 +11,10 @@ namespace turnout {
 enum class Op : std::uint8_t {
   input, constant, sizes, iota, bind,
   negative, abs, floor, ceil, round, sqrt, exp, log, tanh, erf, sigmoid, gelu, logical_not,
-  add, subtract, multiply, divide, remainder, pow, minimum, maximum,
+  trunc, exp2, expm1, log2, log10, log1p, sinh, cosh, asinh, acosh, atanh, erfc,
+  sin, cos, tan, asin, acos, atan, lgamma, gamma, digamma, bitwise_not,
+  add, subtract, multiply, divide, remainder, pow, minimum, maximum, copysign, hypot, atan2,
+  bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right,
   equal, less, less_equal, logical_and, logical_or, select, cast,
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, reduce, matmul,

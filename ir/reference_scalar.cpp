@@ -8,6 +8,22 @@
 namespace turnout::reference {
 namespace {
 
+double digamma(double x) {
+  constexpr double pi = std::numbers::pi;
+  if (x == 0) return -1 / x;
+  if (x < 0) {
+    const double offset = x - std::nearbyint(x);
+    return offset == 0 || std::isinf(x) ? NAN : digamma(1 - x) - (pi / std::tan(pi * offset));
+  }
+  // The recurrence climbs to where a few terms of the asymptotic series are enough.
+  long double sum = 0;
+  long double z = x;
+  while (z < 100) sum -= 1 / z++;
+  const long double w = 1 / (z * z);
+  return static_cast<double>(sum + std::log(z) - (0.5L / z) - (w / 12) + (w * w / 120) -
+                             (w * w * w / 252));
+}
+
 double on_reals(Op op, double a, double b) {
   switch (op) {
     case Op::negative: return -a;
@@ -22,10 +38,35 @@ double on_reals(Op op, double a, double b) {
     case Op::erf: return std::erf(a);
     case Op::sigmoid: return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
     case Op::gelu: return a / 2 * std::erfc(-a / std::numbers::sqrt2);
+    case Op::trunc: return std::trunc(a);
+    case Op::exp2: return std::exp2(a);
+    case Op::expm1: return std::expm1(a);
+    case Op::log2: return std::log2(a);
+    case Op::log10: return std::log10(a);
+    case Op::log1p: return std::log1p(a);
+    case Op::sinh: return std::sinh(a);
+    case Op::cosh: return std::cosh(a);
+    case Op::asinh: return std::asinh(a);
+    case Op::acosh: return std::acosh(a);
+    case Op::atanh: return std::atanh(a);
+    case Op::erfc: return std::erfc(a);
+    case Op::sin: return std::sin(a);
+    case Op::cos: return std::cos(a);
+    case Op::tan: return std::tan(a);
+    case Op::asin: return std::asin(a);
+    case Op::acos: return std::acos(a);
+    case Op::atan: return std::atan(a);
+    case Op::lgamma: return std::lgamma(a);
+    case Op::gamma: return std::tgamma(a);
+    case Op::digamma: return digamma(a);
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
     case Op::divide: return a / b;
+    case Op::remainder: return std::fmod(a, b);
+    case Op::copysign: return std::copysign(a, b);
+    case Op::hypot: return std::hypot(a, b);
+    case Op::atan2: return std::atan2(a, b);
     case Op::pow: return std::pow(a, b);
     case Op::minimum: return std::isnan(a) || a < b ? a : b;
     case Op::maximum: return std::isnan(a) || a > b ? a : b;
@@ -55,7 +96,15 @@ uint64_t on_integers(Op op, bool is_signed, uint64_t a, uint64_t b) {
     case Op::less: return less ? 1 : 0;
     case Op::less_equal: return less || a == b ? 1 : 0;
     case Op::logical_not: return a ^ 1U;
+    case Op::bitwise_not: return ~a;
+    case Op::bitwise_xor: return a ^ b;
+    case Op::shift_left: return b < 64 ? a << b : 0;
+    case Op::shift_right:
+      if (is_signed) return x >> (b < 64 ? b : 63);
+      return b < 64 ? a >> b : 0;
+    case Op::bitwise_and:
     case Op::logical_and: return a & b;
+    case Op::bitwise_or:
     case Op::logical_or: return a | b;
     default: fail(ErrorCode::internal, "{} is not defined on integers", info(op).name);
   }

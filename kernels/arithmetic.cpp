@@ -70,10 +70,12 @@ Register operator-(const Register& a) {
 }
 
 Register operator~(const Register& a) { return a ^ like(a, -1); }
-Register operator<<(const Register& a, int bits) { return binary("shli", a, like(a, bits)); }
-Register operator>>(const Register& a, int bits) {
-  return binary(is_signed(a.dtype()) ? "shrsi" : "shrui", a, like(a, bits));
+Register operator<<(const Register& a, const Register& bits) { return binary("shli", a, bits); }
+Register operator>>(const Register& a, const Register& bits) {
+  return binary(is_signed(a.dtype()) ? "shrsi" : "shrui", a, bits);
 }
+Register operator<<(const Register& a, int bits) { return a << like(a, bits); }
+Register operator>>(const Register& a, int bits) { return a >> like(a, bits); }
 
 Register divide_natural(const Register& a, const Register& b) { return binary("divui", a, b); }
 

@@ -19,6 +19,9 @@ Register operator<=(const Register& a, const Register& b);
 Register equal(const Register& a, const Register& b);
 Register operator-(const Register& a);
 Register operator~(const Register& a);
+/// The count must be less than the width.
+Register operator<<(const Register& a, const Register& bits);
+Register operator>>(const Register& a, const Register& bits);
 Register operator<<(const Register& a, int bits);
 Register operator>>(const Register& a, int bits);
 

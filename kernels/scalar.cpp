@@ -4,7 +4,7 @@
 
 #include "ir/builder.h"
 #include "kernels/arithmetic.h"
-#include "kernels/math.h"
+#include "kernels/math/functions.h"
 
 namespace turnout::kernels {
 namespace {
@@ -15,6 +15,16 @@ Register divide_integers(const Register& a, const Register& b) {
   if (is_unsigned(a.dtype())) return select(by_zero, b, a / select(by_zero, like(b, 1), b));
   const Register special = by_zero | equal(b, -1);
   return select(special, a * b, a / select(special, like(b, 1), b));
+}
+
+/// A count that is negative, or at least the width, shifts every bit out.
+Register shift(Op op, const Register& a, const Register& count) {
+  const Register last = like(count, (8 * byte_width(a.dtype())) - 1);
+  const Register within = equal(count & last, count);
+  const Register bounded = select(within, count, last);
+  if (op == Op::shift_right && is_signed(a.dtype())) return a >> bounded;
+  const Register shifted = op == Op::shift_left ? a << bounded : a >> bounded;
+  return select(within, shifted, like(a, 0));
 }
 
 Register saturate(const Register& value, DType to) {
@@ -46,19 +56,51 @@ Register apply_scalar(Op op, const Registers& operands) {
     case Op::erf: return erf(a);
     case Op::sigmoid: return sigmoid(a);
     case Op::gelu: return gelu(a);
-    case Op::logical_not: return ~a;
+    case Op::trunc: return trunc(a);
+    case Op::exp2: return exp2(a);
+    case Op::expm1: return expm1(a);
+    case Op::log2: return log2(a);
+    case Op::log10: return log10(a);
+    case Op::log1p: return log1p(a);
+    case Op::sinh: return sinh(a);
+    case Op::cosh: return cosh(a);
+    case Op::asinh: return asinh(a);
+    case Op::acosh: return acosh(a);
+    case Op::atanh: return atanh(a);
+    case Op::erfc: return erfc(a);
+    case Op::sin: return sin(a);
+    case Op::cos: return cos(a);
+    case Op::tan: return tan(a);
+    case Op::asin: return asin(a);
+    case Op::acos: return acos(a);
+    case Op::atan: return atan(a);
+    case Op::lgamma: return lgamma(a);
+    case Op::gamma: return gamma(a);
+    case Op::digamma: return digamma(a);
+    case Op::logical_not:
+    case Op::bitwise_not: return ~a;
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
     case Op::divide: return is_float(a.dtype()) ? a / b : divide_integers(a, b);
-    case Op::remainder: return select(equal(b, 0), b, a - divide_integers(a, b) * b);
+    case Op::remainder:
+      if (is_float(a.dtype())) return fmod(a, b);
+      return select(equal(b, 0), b, a - divide_integers(a, b) * b);
     case Op::pow: return pow(a, b);
     case Op::minimum: return minimum(a, b);
     case Op::maximum: return maximum(a, b);
+    case Op::copysign: return copysign(a, b);
+    case Op::hypot: return hypot(a, b);
+    case Op::atan2: return atan2(a, b);
+    case Op::bitwise_xor: return a ^ b;
+    case Op::shift_left:
+    case Op::shift_right: return shift(op, a, b);
     case Op::equal: return equal(a, b);
     case Op::less: return a < b;
     case Op::less_equal: return a <= b;
+    case Op::bitwise_and:
     case Op::logical_and: return a & b;
+    case Op::bitwise_or:
     case Op::logical_or: return a | b;
     case Op::select: return select(a, operands[1], b);
     default: fail(ErrorCode::internal, "{} is not a scalar operation", info(op).name);

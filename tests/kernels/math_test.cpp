@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -15,6 +17,25 @@ struct Function {
   double bound;  // in units in the last place
 };
 
+long double digamma(long double x) {
+  constexpr long double pi = std::numbers::pi_v<long double>;
+  if (x == 0) return -1 / x;
+  if (x < 0)
+    return x == std::floor(x) ? NAN : digamma(1 - x) - (pi / std::tan(pi * (x - std::round(x))));
+  if (x < 32) return digamma(x + 1) - (1 / x);
+  long double series = 0;
+  for (const int divisor : {132, -240, 252, -120, 12})
+    series = (series + (1.0L / divisor)) / (x * x);
+  return std::log(x) - (0.5L / x) - series;
+}
+
+/// Near a zero that is the difference of two terms, an error counts in units of such a term.
+long double least_magnitude(Op op, long double x) {
+  if (op == Op::lgamma && x < 0) return 1 + std::lgamma(1 - x);
+  if (op != Op::digamma) return 0;
+  return x < 0 ? 2 + std::log(1 - x) : 1.0L / 64;
+}
+
 // The table of docs/kernels.md.
 constexpr auto functions = std::to_array<Function>({
     {Op::exp, [](long double x) { return std::exp(x); }, 2},
@@ -25,10 +46,36 @@ constexpr auto functions = std::to_array<Function>({
     {Op::erf, [](long double x) { return std::erf(x); }, 4},
     {Op::gelu,
      [](long double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<long double>); }, 8},
+    {Op::trunc, [](long double x) { return std::trunc(x); }, 0},
+    {Op::exp2, [](long double x) { return std::exp2(x); }, 2},
+    {Op::expm1, [](long double x) { return std::expm1(x); }, 3},
+    {Op::log2, [](long double x) { return std::log2(x); }, 2},
+    {Op::log10, [](long double x) { return std::log10(x); }, 2},
+    {Op::log1p, [](long double x) { return std::log1p(x); }, 2},
+    {Op::sinh, [](long double x) { return std::sinh(x); }, 4},
+    {Op::cosh, [](long double x) { return std::cosh(x); }, 3},
+    {Op::asinh, [](long double x) { return std::asinh(x); }, 3},
+    {Op::acosh, [](long double x) { return std::acosh(x); }, 3},
+    {Op::atanh, [](long double x) { return std::atanh(x); }, 3},
+    {Op::erfc, [](long double x) { return std::erfc(x); }, 4},
+    {Op::sin, [](long double x) { return std::sin(x); }, 2},
+    {Op::cos, [](long double x) { return std::cos(x); }, 2},
+    {Op::tan, [](long double x) { return std::tan(x); }, 4},
+    {Op::asin, [](long double x) { return std::asin(x); }, 3},
+    {Op::acos, [](long double x) { return std::acos(x); }, 2},
+    {Op::atan, [](long double x) { return std::atan(x); }, 2},
+    {Op::lgamma, [](long double x) { return std::lgamma(x); }, 4},
+    {Op::gamma, [](long double x) { return std::tgamma(x); }, 6},
+    {Op::digamma, digamma, 4},
 });
 
 const auto special = std::to_array<double>(
     {0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e30, -1e30, INFINITY, -INFINITY, NAN});
+
+/// A GPU uses vectors only for a multiple of four elements.
+void pad_for_vectors(std::vector<double>& numbers) {
+  numbers.resize((numbers.size() + 3) / 4 * 4, 1);
+}
 
 /// Special values, then numbers of every magnitude and many more of ordinary size.
 std::vector<double> arguments(DType dtype) {
@@ -42,18 +89,30 @@ std::vector<double> arguments(DType dtype) {
     numbers.push_back(unit(generator) * (wide ? 750 : 105));
     numbers.push_back(unit(generator) * 6);
   }
+  // The edges of overflow, and the neighbourhoods of 1 and 2.
+  const double largest = wide ? DBL_MAX : FLT_MAX;
+  numbers.insert(numbers.end(), {largest, -largest});
+  for (int bits = 1; bits <= (wide ? 52 : 23); ++bits) {
+    for (const double centre :
+         {1.0, -1.0, 2.0, -9.0, std::log(largest), std::log(largest) + std::numbers::ln2}) {
+      for (const double side : {-1, 1}) numbers.push_back(centre * (1 + std::ldexp(side, -bits)));
+    }
+  }
+  pad_for_vectors(numbers);
   return numbers;
 }
 
 /// A GPU may flush subnormal numbers to zero, so an error below the smallest normal one is none.
-double ulps(double found, long double exact, DType dtype) {
+double ulps(double found, long double exact, DType dtype, long double least = 0) {
   const bool wide = dtype == DType::f64;
   const double rounded = wide ? static_cast<double>(exact) : static_cast<float>(exact);
+  if (found == 0 && exact == 0 && std::signbit(found) != std::signbit(exact)) return INFINITY;
   if (found == rounded || (std::isnan(found) && std::isnan(rounded))) return 0;
   if (!std::isfinite(found) || !std::isfinite(rounded)) return INFINITY;
   const long double error = std::abs(found - exact);
   if (error <= (wide ? 0x1p-1022L : 0x1p-126L)) return 0;
-  return static_cast<double>(error / std::ldexp(1.0L, std::ilogb(exact) - (wide ? 52 : 23)));
+  const int exponent = std::ilogb(std::max(std::abs(exact), least));
+  return static_cast<double>(error / std::ldexp(1.0L, exponent - (wide ? 52 : 23)));
 }
 
 class Math : public OnEachDevice {
@@ -71,26 +130,139 @@ class Math : public OnEachDevice {
   static Array vector_of(DType dtype, const std::vector<double>& numbers) {
     return Array::of_reals(dtype, {std::ssize(numbers)}, numbers);
   }
+
+  void expect_within_bound(const Function& function, const Array& x) const {
+    const DType dtype = x.dtype();
+    const Array y = run(function.op, {x});
+    std::pair<double, double> worst;
+    for (int64_t i = 0, count = x.size(); i < count; ++i) {
+      double error = ulps(y.real(i), function.exact(x.real(i)), dtype,
+                          least_magnitude(function.op, x.real(i)));
+      // In its negative tail, GELU magnifies a rounding of its argument by x^2.
+      if (function.op == Op::gelu && x.real(i) < -1 && error < INFINITY)
+        error /= x.real(i) * x.real(i);
+      worst = std::max(worst, {error, x.real(i)});
+    }
+    RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
+                   fmt::format("{:.1f}", worst.first));
+    EXPECT_LE(worst.first, function.bound)
+        << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
+  }
 };
 
 TEST_P(Math, FunctionsStayWithinTheirBounds) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Array x = vector_of(dtype, arguments(dtype));
     for (const Function& function : functions) {
-      const Array y = run(function.op, {x});
-      std::pair<double, double> worst;
-      for (int64_t i = 0, count = x.size(); i < count; ++i) {
-        double error = ulps(y.real(i), function.exact(x.real(i)), dtype);
-        // In its negative tail, GELU magnifies a rounding of its argument by x^2.
-        if (function.op == Op::gelu && x.real(i) < -1 && error < INFINITY)
-          error /= x.real(i) * x.real(i);
-        worst = std::max(worst, {error, x.real(i)});
-      }
-      RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
-                     fmt::format("{:.1f}", worst.first));
-      EXPECT_LE(worst.first, function.bound)
-          << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
+      expect_within_bound(function, x);
     }
+  }
+}
+
+TEST_P(Math, AnglesNearMultiplesOfARightAngleKeepTheirPrecision) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    // Of all f32 and all f64, these come closest to a multiple.
+    std::vector<double> angles = {std::ldexp(16367173.0, 72), std::ldexp(6381956970095103.0, 797)};
+    for (int64_t n = 1; n < int64_t{1} << 40; n += 1 + (n / 4096 * 16)) {
+      angles.push_back(static_cast<double>(n * std::numbers::pi_v<long double> / 2));
+    }
+    if (angles.size() % 2 == 0) angles.push_back(1);  // so that a GPU runs scalar code here
+    for (const Function& function : functions) {
+      if (function.op == Op::sin || function.op == Op::cos || function.op == Op::tan) {
+        expect_within_bound(function, vector_of(dtype, angles));
+      }
+    }
+  }
+}
+
+TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
+  struct Binary {
+    Op op;
+    long double (*exact)(long double, long double);
+    double bound;
+  };
+  constexpr auto binaries = std::to_array<Binary>({
+      {Op::copysign, [](long double x, long double y) { return std::copysign(x, y); }, 0},
+      {Op::remainder, [](long double x, long double y) { return std::fmod(x, y); }, 0},
+      {Op::hypot, [](long double x, long double y) { return std::hypot(x, y); }, 2},
+      {Op::atan2, [](long double x, long double y) { return std::atan2(x, y); }, 3},
+  });
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    std::vector<double> firsts = arguments(dtype);
+    std::vector<double> seconds = firsts;
+    std::mt19937 generator(4);  // NOLINT(bugprone-random-generator-seed): failures must repeat
+    std::ranges::shuffle(seconds, generator);
+    std::uniform_real_distribution<double> factor(1, 4);
+    for (std::size_t i = 0; i < firsts.size(); i += 4) seconds[i] = firsts[i] * factor(generator);
+    for (const double first : special) {
+      firsts.insert(firsts.end(), special.size(), first);
+      seconds.insert(seconds.end(), special.begin(), special.end());
+    }
+    pad_for_vectors(firsts);
+    pad_for_vectors(seconds);
+    const Array x = vector_of(dtype, firsts);
+    const Array y = vector_of(dtype, seconds);
+    for (const Binary& function : binaries) {
+      const Array z = run(function.op, {x, y});
+      std::tuple<double, double, double> worst;
+      for (int64_t i = 0, count = x.size(); i < count; ++i) {
+        const double error = ulps(z.real(i), function.exact(x.real(i), y.real(i)), dtype);
+        worst = std::max(worst, {error, x.real(i), y.real(i)});
+      }
+      const auto [error, first, second] = worst;
+      const std::string_view name = info(function.op).name;
+      RecordProperty(fmt::format("{}_{}", name, dtype), fmt::format("{:.1f}", error));
+      EXPECT_LE(error, function.bound)
+          << fmt::format("{}({}, {}) in {}", name, first, second, dtype);
+    }
+  }
+}
+
+TEST_P(Math, RareBranchesWorkInsideReductionsAndContractions) {
+  const Graph graph = graph_of(R"(
+    %x = input() : f32[8, 8]   %y = input() : f32[8, 8]
+    %s = sin(%x)   %p = matmul(%s, %y)   %c = cos(%p)
+    %r = remainder(%x, %y)   %rows = reduce(%r) {combine = "add", axes = [1]}
+    %t = cos(%x)   %columns = reduce(%t) {combine = "add", axes = [0]}
+    output %c output %rows output %columns)");
+  std::vector<double> x;
+  std::vector<double> y;
+  for (int i = 0; i < 64; ++i) {
+    x.push_back(i % 5 == 0 ? std::ldexp(i + 1, 2 * i) : i);
+    y.push_back(1.0 / (i + 3));
+  }
+  const std::vector<Array> inputs = {Array::of_reals(DType::f32, {8, 8}, x),
+                                     Array::of_reals(DType::f32, {8, 8}, y)};
+  expect_all_close(load(graph)->run(inputs), evaluate_graph(graph, inputs));
+}
+
+TEST_P(Math, WholeResultsAreExact) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const auto expect = [&](Op op, const std::vector<double>& x, const std::vector<double>& y) {
+      SCOPED_TRACE(info(op).name);
+      expect_close(run(op, {vector_of(dtype, x)}), vector_of(dtype, y), 0);
+    };
+    expect(Op::exp2, {-20, 0, 1, 10, 127}, {0x1p-20, 1, 2, 1024, 0x1p127});
+    expect(Op::log2, {0x1p-20, 1, 2, 1024, 0x1p127}, {-20, 0, 1, 10, 127});
+    expect(Op::log10, {1, 10, 100, 1000, 1e10}, {0, 1, 2, 3, 10});
+    expect(Op::gamma, {1, 2, 3, 5, 7}, {1, 1, 2, 24, 720});
+  }
+}
+
+TEST_P(Math, ShiftsAreDefinedForEveryCount) {
+  for (const DType dtype : {DType::i8, DType::u8, DType::i32, DType::i64, DType::u64}) {
+    SCOPED_TRACE(info(dtype).name);
+    const auto integers = [&](const std::vector<int64_t>& numbers) {
+      return Array::of_integers(dtype, {6}, numbers);
+    };
+    const int width = 8 * byte_width(dtype);
+    const Array x = integers({5, 5, -2, -2, -2, -2});
+    const Array counts = integers({2, width, 0, width - 1, width + 1, -1});
+    const int64_t fill = is_signed(dtype) ? -1 : 0;
+    const Array left = integers({20, 0, -2, 0, 0, 0});
+    const Array right = integers({1, 0, -2, fill | 1, fill, fill});
+    expect_close(run(Op::shift_left, {x, counts}), left);
+    expect_close(run(Op::shift_right, {x, counts}), right);
   }
 }
 

@@ -1,0 +1,86 @@
+#include <numbers>
+#include <optional>
+
+#include "kernels/arithmetic.h"
+#include "kernels/math/functions.h"
+#include "kernels/math/parts.h"
+
+namespace turnout::kernels {
+namespace {
+
+Register power_of_two(const Register& n, const Register& x) {
+  const Format& format = format_of(x);
+  return bitcast((n + format.bias) << format.mantissa, x.dtype());
+}
+
+Register clamp(const Register& x, double low, double high) {
+  return minimum(maximum(x, like(x, low)), like(x, high));
+}
+
+/// 2^n e^rest, where `shifted` is n plus the rounding shift.
+Exponential expand(const Register& shifted, const Register& rest) {
+  Coefficients series = {0.5L};
+  for (int power = 3; power <= by_width(rest, 7, 13); ++power)
+    series.push_back(series.back() / power);
+  const Register exponent = to_bits(shifted) - to_bits(rounding_shift(rest));
+  return {exponent, fma(rest * rest, horner(rest, series), rest)};
+}
+
+}  // namespace
+
+/// Scaling in two steps reaches both the largest and the subnormal results.
+Register Exponential::value() const {
+  const Register half = exponent >> 1;
+  const Register scale = power_of_two(half, fraction);
+  return fma(fraction, scale, scale) * power_of_two(exponent - half, fraction);
+}
+
+Register Exponential::times(const Register& factor) const {
+  const Register half = exponent >> 1;
+  const Register product = fma(fraction, factor, factor);
+  return product * power_of_two(half, fraction) * power_of_two(exponent - half, fraction);
+}
+
+Register Exponential::minus_one() const {
+  const Register scale = power_of_two(exponent, fraction);
+  return fma(fraction, scale, scale - 1);
+}
+
+Exponential reduce_exponent(const Register& x, const std::optional<Register>& correction) {
+  const Register shift = rounding_shift(x);
+  const Register shifted =
+      fma(correction ? x + *correction : x, like(x, std::numbers::log2e), shift);
+  const Register n = shifted - shift;
+  Register rest = fma(n, like(x, -ln2_high), x);
+  if (correction) rest = rest + *correction;
+  rest = fma(n, like(x, -ln2_low), rest);
+  return expand(shifted, rest);
+}
+
+Register exp(const Register& x) {
+  const double limit = format_of(x).exp_limit;
+  return reduce_exponent(clamp(x, -limit, limit)).value();
+}
+
+Register exp2(const Register& x) {
+  const double limit = format_of(x).exp_limit * std::numbers::log2e;
+  const Register bounded = clamp(x, -limit, limit);
+  const Register shift = rounding_shift(x);
+  const Register shifted = bounded + shift;
+  return expand(shifted, (bounded - (shifted - shift)) * std::numbers::ln2).value();
+}
+
+Register expm1(const Register& x) {
+  constexpr double saturated = 40;  // beyond this, the smaller of e^x and 1 is lost
+  const Exponential e = reduce_exponent(clamp(x, -saturated, format_of(x).exp_limit));
+  const Register large = e.value();
+  return with_sign_of(x, select(saturated < x, large, e.minus_one()));
+}
+
+Register sigmoid(const Register& x) {
+  const Register small = exp(-abs(x));
+  const Register numerator = select(x < 0, small, like(x, 1));
+  return numerator / (small + 1);
+}
+
+}  // namespace turnout::kernels

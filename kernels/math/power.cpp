@@ -1,0 +1,46 @@
+#include <cmath>
+
+#include "kernels/arithmetic.h"
+#include "kernels/math/functions.h"
+#include "kernels/math/parts.h"
+
+namespace turnout::kernels {
+
+Register pow(const Register& x, const Register& y) {
+  // exp magnifies the error of y log|x|, so that product is carried in two parts.
+  const Register base = abs(x);
+  const auto [log_high, log_low] = precise_log(base);
+  const Register y_high = leading_half(y);
+  const Register correction = fma(y - y_high, log_high, y * log_low);
+  const Register precise = reduce_exponent(y_high * log_high, correction).value();
+
+  const Register rough = y * log(base);
+  const Register beyond = select(rough < 0, like(x, 0), rough * INFINITY);
+  Register result = select(abs(rough) < format_of(x).exp_limit, precise, beyond);
+  result = select(equal(y, 0) | (equal(base, 1) & ~(is_nan(y) & (x < 0))), like(x, 1), result);
+
+  const Register integral = equal(round(y), y);
+  const Register odd = integral & ~equal(round(y * 0.5), y * 0.5);
+  result = select(odd, with_sign_of(x, result), result);
+  return select((x < 0) & (base < INFINITY) & ~integral, like(x, NAN), result);
+}
+
+Register hypot(const Register& x, const Register& y) {
+  // A power of two moves the operands to where their squares neither overflow nor vanish.
+  const double edge = by_width(x, 0x1p45, 0x1p365);
+  const Register a = abs(x);
+  const Register b = abs(y);
+  const Register larger = select(a < b, b, a);
+  const auto scale = [&](double if_large) {
+    const Register unless_large = select(larger < 1 / edge, like(x, 1 / if_large), like(x, 1));
+    return select(edge < larger, like(x, if_large), unless_large);
+  };
+  const Register inward = scale(1 / (edge * edge));
+  const Register u = a * inward;
+  const Register v = b * inward;
+  const Register root = x.builder->math("sqrt", {fma(u, u, v * v)});
+  const Register length = root * scale(edge * edge);
+  return select(equal(a, INFINITY) | equal(b, INFINITY), like(x, INFINITY), length);
+}
+
+}  // namespace turnout::kernels
