@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <string_view>
 
 #include "formats/onnx/operators.h"
 #include "ir/constants.h"
@@ -66,7 +67,9 @@ bool is_natural(const GraphBuilder& builder, Value x) {
 Value mod(GraphBuilder& builder, Call& call) {
   const Value a = call.input(0);
   const Value b = call.input(1);
-  if (is_float(builder.dtype(a))) fail(ErrorCode::unsupported, "only integers are supported");
+  if (is_float(builder.dtype(a)) && !call.flag("fmod")) {
+    fail(ErrorCode::invalid_graph, "floats need fmod = 1");
+  }
   const Value remainder = builder.apply(Op::remainder, {a, b});
   if (call.flag("fmod") || (is_natural(builder, a) && is_natural(builder, b))) return remainder;
   // The result takes the sign of the divisor.
@@ -75,6 +78,15 @@ Value mod(GraphBuilder& builder, Call& call) {
   const Value stays =
       builder.apply(Op::logical_or, {same_sign, builder.apply(Op::equal, remainder, 0)});
   return builder.apply(Op::select, {stays, remainder, builder.apply(Op::add, {remainder, b})});
+}
+
+Value bit_shift(GraphBuilder& builder, Call& call) {
+  const std::string_view direction = call.text("direction", "");
+  if (direction != "LEFT" && direction != "RIGHT") {
+    fail(ErrorCode::invalid_graph, "direction is '{}', not LEFT or RIGHT", direction);
+  }
+  return builder.apply(direction == "LEFT" ? Op::shift_left : Op::shift_right,
+                       {call.input(0), call.input(1)});
 }
 
 /// By repeated squaring, since floating point would lose the low bits.
@@ -159,11 +171,24 @@ Value cast_like(GraphBuilder& builder, Call& call) {
 
 constexpr auto operators = std::to_array<Operator>({
     {"Abs", unary<Op::abs>},
+    {"Acos", unary<Op::acos>},
+    {"Acosh", unary<Op::acosh>},
     {"Add", binary<Op::add>},
     {"And", binary<Op::logical_and>},
+    {"Asin", unary<Op::asin>},
+    {"Asinh", unary<Op::asinh>},
+    {"Atan", unary<Op::atan>},
+    {"Atanh", unary<Op::atanh>},
+    {"BitShift", bit_shift},
+    {"BitwiseAnd", binary<Op::bitwise_and>},
+    {"BitwiseNot", unary<Op::bitwise_not>},
+    {"BitwiseOr", binary<Op::bitwise_or>},
+    {"BitwiseXor", binary<Op::bitwise_xor>},
     {"Cast", cast},
     {"CastLike", cast_like},
     {"Ceil", unary<Op::ceil>},
+    {"Cos", unary<Op::cos>},
+    {"Cosh", unary<Op::cosh>},
     {"Div", binary<Op::divide>},
     {"Equal", binary<Op::equal>},
     {"Erf", unary<Op::erf>},
@@ -189,9 +214,12 @@ constexpr auto operators = std::to_array<Operator>({
     {"Round", unary<Op::round>},
     {"Sigmoid", unary<Op::sigmoid>},
     {"Sign", sign},
+    {"Sin", unary<Op::sin>},
+    {"Sinh", unary<Op::sinh>},
     {"Sqrt", unary<Op::sqrt>},
     {"Sub", binary<Op::subtract>},
     {"Sum", variadic<Op::add>},
+    {"Tan", unary<Op::tan>},
     {"Tanh", unary<Op::tanh>},
     {"Where", where},
     {"Xor", logical_xor},
