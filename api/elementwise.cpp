@@ -24,6 +24,10 @@ Tensor ordering(Op op, const Tensor& x, const Tensor& y) {
   return elementwise(op, {astype(x, DType::u8), astype(y, DType::u8)});
 }
 
+Tensor has_other_sign(const Tensor& x, const Tensor& y) {
+  return logical_or(logical_and(x < 0, y > 0), logical_and(x > 0, y < 0));
+}
+
 /// By squaring.
 Tensor integer_power(Tensor base, uint64_t exponent) {
   if (exponent == 0) return ones_like(base);
@@ -43,6 +47,7 @@ Tensor reciprocal(const Tensor& x) { return 1 / x; }
 Tensor floor(const Tensor& x) { return rounding(Op::floor, x); }
 Tensor ceil(const Tensor& x) { return rounding(Op::ceil, x); }
 Tensor round(const Tensor& x) { return rounding(Op::round, x); }
+Tensor trunc(const Tensor& x) { return rounding(Op::trunc, x); }
 Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
 
 #define TURNOUT_ON_FLOATS(name) \
@@ -52,6 +57,25 @@ TURNOUT_ON_FLOATS(exp)
 TURNOUT_ON_FLOATS(log)
 TURNOUT_ON_FLOATS(tanh)
 TURNOUT_ON_FLOATS(erf)
+TURNOUT_ON_FLOATS(exp2)
+TURNOUT_ON_FLOATS(expm1)
+TURNOUT_ON_FLOATS(log2)
+TURNOUT_ON_FLOATS(log10)
+TURNOUT_ON_FLOATS(log1p)
+TURNOUT_ON_FLOATS(sin)
+TURNOUT_ON_FLOATS(cos)
+TURNOUT_ON_FLOATS(tan)
+TURNOUT_ON_FLOATS(asin)
+TURNOUT_ON_FLOATS(acos)
+TURNOUT_ON_FLOATS(atan)
+TURNOUT_ON_FLOATS(sinh)
+TURNOUT_ON_FLOATS(cosh)
+TURNOUT_ON_FLOATS(asinh)
+TURNOUT_ON_FLOATS(acosh)
+TURNOUT_ON_FLOATS(atanh)
+TURNOUT_ON_FLOATS(erfc)
+TURNOUT_ON_FLOATS(gamma)
+TURNOUT_ON_FLOATS(lgamma)
 #undef TURNOUT_ON_FLOATS
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
@@ -66,6 +90,43 @@ Tensor multiply(const Tensor& x, const Tensor& y) {
 Tensor divide(const Tensor& x, const Tensor& y) { return on_floats(Op::divide, {x, y}); }
 Tensor minimum(const Tensor& x, const Tensor& y) { return on_common(Op::minimum, {x, y}); }
 Tensor maximum(const Tensor& x, const Tensor& y) { return on_common(Op::maximum, {x, y}); }
+
+Tensor atan2(const Tensor& x, const Tensor& y) { return on_floats(Op::atan2, {x, y}); }
+Tensor hypot(const Tensor& x, const Tensor& y) { return on_floats(Op::hypot, {x, y}); }
+Tensor copysign(const Tensor& x, const Tensor& y) { return on_floats(Op::copysign, {x, y}); }
+
+Tensor remainder(const Tensor& x, const Tensor& y) {
+  const Tensor rest = on_common(Op::remainder, {x, y});
+  return where(has_other_sign(rest, y), rest + y, rest);
+}
+
+Tensor floor_divide(const Tensor& x, const Tensor& y) {
+  const Tensor rest = on_common(Op::remainder, {x, y});
+  // Without the rest, a float quotient is next to a whole number, and cannot round across one.
+  const Tensor quotient = is_float(rest.dtype())
+                              ? where(isfinite(rest), round((x - rest) / y), x / y)
+                              : on_common(Op::divide, {x, y});
+  return quotient - astype(has_other_sign(rest, y), rest.dtype());
+}
+
+Tensor bitwise_invert(const Tensor& x) {
+  return elementwise(x.dtype() == DType::boolean ? Op::logical_not : Op::bitwise_not, {x});
+}
+Tensor bitwise_and(const Tensor& x, const Tensor& y) {
+  return arithmetic(Op::bitwise_and, Op::logical_and, x, y);
+}
+Tensor bitwise_or(const Tensor& x, const Tensor& y) {
+  return arithmetic(Op::bitwise_or, Op::logical_or, x, y);
+}
+Tensor bitwise_xor(const Tensor& x, const Tensor& y) {
+  return result_type({x, y}) == DType::boolean ? x != y : on_common(Op::bitwise_xor, {x, y});
+}
+Tensor bitwise_left_shift(const Tensor& x, const Tensor& y) {
+  return on_common(Op::shift_left, {x, y});
+}
+Tensor bitwise_right_shift(const Tensor& x, const Tensor& y) {
+  return on_common(Op::shift_right, {x, y});
+}
 
 Tensor pow(const Tensor& x, const Tensor& y) {
   const DType dtype = result_type({x, y});

@@ -40,7 +40,8 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
   switch (op) {
     case floor:
     case ceil:
-    case round: return std::nullopt;
+    case round:
+    case trunc: return std::nullopt;
     case negative: return -d;
     case abs: return where(x(less, zero), -d, where(zero(less, x), d, zero));
     case sqrt: return d * 0.5 / y;
@@ -52,6 +53,31 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case gelu:
       return d *
              (((x * (sqrt2 / 2))(erf) + 1) * 0.5 + x * (x * x * -0.5)(exp) * (inv_sqrtpi / sqrt2));
+    case exp2: return d * (y * ln2);
+    case expm1: return d * x(exp);
+    case log2: return d / (x * ln2);
+    case log10: return d / (x * ln10);
+    case log1p: return d / (x + 1);
+    case sin: return d * x(cos);
+    case cos: return -(d * x(sin));
+    case tan: return d * (y * y + 1);
+    case asin: return d / ((1 - x) * (x + 1))(sqrt);
+    case acos: return -(d / ((1 - x) * (x + 1))(sqrt));
+    case atan: return d / (x * x + 1);
+    case sinh: return d * x(cosh);
+    case cosh: return d * x(sinh);
+    case asinh: return d / x(hypot, d.number(1));
+    case acosh: return d / ((x + -1)(sqrt) * (x + 1)(sqrt));
+    case atanh: return d / ((1 - x) * (x + 1));
+    case erfc: return d * ((-(x * x))(exp) * (-2 * inv_sqrtpi));
+    case lgamma: return d * x(digamma);
+    case gamma: return d * (y * x(digamma));
+    case hypot: return d * where(y(equal, zero), zero, x / y);
+    case atan2: return (first ? d : -d) * (other / x(hypot, other) / x(hypot, other));
+    case copysign:
+      return first ? std::optional(d * d.number(1)(copysign, x) * d.number(1)(copysign, y))
+                   : std::nullopt;
+    case remainder: return first ? d : d * ((y - other) / x)(round);
     case add: return d;
     case subtract: return first ? d : -d;
     case multiply: return d * other;

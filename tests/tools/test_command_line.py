@@ -92,3 +92,10 @@ def test_a_folder_of_contracts_adds_a_route(tmp_path):
     assert {"cpu.conv", "my.conv"} <= {contract["name"] for contract in listed}
     flags = ("--format", "plan", "--device", "cpu", "--contracts", tmp_path)
     assert "my.conv" in call(TURNOUT, "dump", MODEL, *flags)
+
+
+def test_the_array_example_converges():
+    example = TURNOUT.with_name("example-arrays")
+    if not example.exists():
+        pytest.skip("the examples are not built")
+    assert float(call(example).split()[1]) < 1e-4
