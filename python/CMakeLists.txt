@@ -1,0 +1,27 @@
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+# With build/python on its path, Python imports the package without installing it.
+set(package ${PROJECT_BINARY_DIR}/python/turnout)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(turnout_python NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(turnout_python PRIVATE turnout)
+set_target_properties(turnout_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+
+file(GLOB files CONFIGURE_DEPENDS turnout/*.py turnout/*.pyi turnout/py.typed)
+foreach(file ${files})
+  cmake_path(GET file FILENAME name)
+  add_custom_command(OUTPUT ${package}/${name} DEPENDS ${file}
+    COMMAND ${CMAKE_COMMAND} -E copy ${file} ${package}/${name})
+  list(APPEND copies ${package}/${name})
+endforeach()
+add_custom_target(turnout_python_files DEPENDS ${copies})
+add_dependencies(turnout_python turnout_python_files)
+
+# Only a wheel asks for this component.
+install(TARGETS turnout_python LIBRARY DESTINATION turnout COMPONENT python EXCLUDE_FROM_ALL)
+install(FILES ${files} $<TARGET_FILE:turnout> DESTINATION turnout COMPONENT python EXCLUDE_FROM_ALL)

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "turnout/turnout.h"
+
+namespace turnout::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+/// For every call that may compile or run.
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// A shape or a list of axes, where Python lets one integer stand for a list of one.
+using Integers = std::variant<int64_t, Extents>;
+
+inline Extents to_extents(const Integers& integers) {
+  if (const auto* one = std::get_if<int64_t>(&integers)) return {*one};
+  return std::get<Extents>(integers);
+}
+
+/// A Python number as a weak number, or a copy of a NumPy array or scalar. Nothing for the rest.
+std::optional<Tensor> to_operand(nb::handle object) noexcept;
+/// Computes the value, with the GIL released.
+Array read(const Tensor& x);
+/// NumPy's name, where NumPy has the type.
+std::string python_name(DType dtype);
+
+void bind_dtypes(nb::module_& module);
+nb::class_<Tensor> bind_tensor(nb::module_& module);
+void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_nn(nb::module_& module);
+void bind_transforms(nb::module_& module);
+void bind_optimizers(nb::module_& module);
+
+}  // namespace turnout::python
+
+/// Lets every Tensor parameter take an operand, without making a Python object for it on the way.
+template <>
+struct nanobind::detail::type_caster<turnout::Tensor> : type_caster_base<turnout::Tensor> {
+  using Base = type_caster_base<turnout::Tensor>;
+
+  // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): casters are resolved statically
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (source.is_none()) return false;
+    if (Base::from_python(source, flags, cleanup)) {
+      tensor_ = Base::operator turnout::Tensor*();
+      return true;
+    }
+    if (!(flags & cast_flags::convert)) return false;
+    converted_ = turnout::python::to_operand(source);
+    tensor_ = converted_ ? &*converted_ : nullptr;
+    return tensor_ != nullptr;
+  }
+
+  template <typename>
+  bool can_cast() const noexcept {
+    return true;
+  }
+  operator turnout::Tensor*() { return tensor_; }
+  operator turnout::Tensor&() { return *tensor_; }
+  // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+ private:
+  turnout::Tensor* tensor_ = nullptr;
+  std::optional<turnout::Tensor> converted_;
+};

@@ -1,0 +1,24 @@
+#include "python/bindings/bindings.h"
+
+namespace turnout::python {
+
+std::string python_name(DType dtype) {
+  const int bits = 8 * byte_width(dtype);
+  if (dtype == DType::bf16) return "bfloat16";
+  if (is_float(dtype)) return fmt::format("float{}", bits);
+  if (is_signed(dtype)) return fmt::format("int{}", bits);
+  if (is_unsigned(dtype)) return fmt::format("uint{}", bits);
+  return std::string(info(dtype).name);
+}
+
+void bind_dtypes(nb::module_& module) {
+  nb::enum_<DType> dtypes(module, "DType");
+  for (const DTypeInfo& entry : all_dtypes()) {
+    const std::string name = python_name(entry.dtype);
+    dtypes.value(name.c_str(), entry.dtype);
+    if (entry.kind != DTypeKind::storage) module.attr(name.c_str()) = entry.dtype;
+  }
+  module.def("_is_float", &is_float);
+}
+
+}  // namespace turnout::python

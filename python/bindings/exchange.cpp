@@ -1,0 +1,193 @@
+// Arrays that come from, or go to, NumPy and other libraries.
+#include <nanobind/ndarray.h>
+
+#include <cstring>
+#include <mutex>
+
+#include "python/bindings/bindings.h"
+
+namespace turnout::python {
+namespace {
+
+using Foreign = nb::ndarray<nb::ro>;
+
+std::optional<nb::dlpack::dtype> to_dlpack(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto coded = [&](Code code) {
+    return nb::dlpack::dtype{static_cast<uint8_t>(code),
+                             static_cast<uint8_t>(8 * byte_width(dtype)), 1};
+  };
+  switch (info(dtype).kind) {
+    case DTypeKind::boolean: return coded(Code::Bool);
+    case DTypeKind::signed_integer: return coded(Code::Int);
+    case DTypeKind::unsigned_integer: return coded(Code::UInt);
+    case DTypeKind::floating: return coded(dtype == DType::bf16 ? Code::Bfloat : Code::Float);
+    case DTypeKind::complex: return coded(Code::Complex);
+    case DTypeKind::storage: break;
+  }
+  return std::nullopt;
+}
+
+DType from_dlpack(nb::dlpack::dtype dtype) {
+  for (const DTypeInfo& entry : all_dtypes()) {
+    if (to_dlpack(entry.dtype) == dtype) return entry.dtype;
+  }
+  fail(ErrorCode::unsupported, "asarray: no element type has DLPack code {} and {} bits",
+       dtype.code, dtype.bits);
+}
+
+/// Returning memory to Python needs the GIL. A thread without it may hold a lock that the GIL's
+/// owner is waiting for, so it leaves the job to the interpreter instead of waiting in turn.
+void give_back(Foreign* array) {
+  if (!nb::is_alive() || PyGILState_Check()) {
+    delete array;
+    return;
+  }
+  static std::mutex mutex;
+  static std::vector<Foreign*> waiting;
+  static bool scheduled = false;
+  const auto drain = [](void*) {
+    std::vector<Foreign*> arrays;
+    {
+      const std::scoped_lock lock(mutex);
+      arrays.swap(waiting);
+      scheduled = false;
+    }
+    for (const Foreign* each : arrays) delete each;
+    return 0;
+  };
+  const std::scoped_lock lock(mutex);
+  waiting.push_back(array);
+  if (!scheduled) scheduled = Py_AddPendingCall(drain, nullptr) == 0;
+}
+
+bool is_dense(const Foreign& source) {
+  int64_t expected = 1;
+  for (std::size_t axis = source.ndim(); axis-- > 0;) {
+    if (source.shape(axis) != 1 && source.stride(axis) != expected) return false;
+    expected *= static_cast<int64_t>(source.shape(axis));
+  }
+  return true;
+}
+
+/// Without `copy`, shares the memory where its layout allows.
+Tensor import_array(const Foreign& source, std::optional<bool> copy) {
+  if (source.device_type() != nb::device::cpu::value) {
+    throw nb::buffer_error("only arrays in host memory can be imported");
+  }
+  const DType dtype = from_dlpack(source.dtype());
+  const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
+  if (source.size() == 0) return Tensor(Array(dtype, extents));
+
+  auto* data = static_cast<std::byte*>(const_cast<void*>(source.data()));
+  if (copy != true && is_dense(source)) {
+    const std::shared_ptr<Foreign> owner(new Foreign(source), give_back);
+    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
+  }
+  if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
+
+  const Array dense(dtype, extents);
+  if (is_dense(source)) {
+    std::memcpy(dense.bytes().data(), data, source.nbytes());
+    return Tensor(dense);
+  }
+  // Strides may be negative, so the elements lie on both sides of `data`.
+  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
+  int64_t before = 0;
+  int64_t after = 0;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * (extents[axis] - 1);
+  }
+  const int64_t count = before + 1 + after;
+  const int64_t width = byte_width(dtype);
+  const Bytes span =
+      Bytes::borrow(data - (before * width), count * width, std::make_shared<Foreign>(source));
+  copy_strided(dense.bytes().data(), Array(dtype, {count}, span), extents, strides, before);
+  return Tensor(dense);
+}
+
+template <typename... Traits>
+nb::object export_array(const Array& array) {
+  const auto dtype = to_dlpack(array.dtype());
+  if (!dtype) fail(ErrorCode::unsupported, "{} elements cannot be exported", array.dtype());
+  const nb::capsule owner(new Bytes(array.bytes()),
+                          [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
+  const std::vector<std::size_t> shape(array.extents().begin(), array.extents().end());
+  return nb::ndarray<Traits...>(array.bytes().data(), shape.size(), shape.data(), owner, nullptr,
+                                *dtype, nb::device::cpu::value)
+      .cast();
+}
+
+nb::object to_numpy(const Tensor& x) {
+  if (x.dtype() == DType::bf16) {
+    fail(ErrorCode::unsupported, "numpy: NumPy has no bfloat16; use astype(x, float32) first");
+  }
+  return export_array<nb::numpy, nb::ro>(read(x));
+}
+
+nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version,
+                      nb::handle dl_device, std::optional<bool> copy) {
+  if (copy == false && x.device() != "cpu") {
+    throw nb::buffer_error("copy=False, but the tensor is not in host memory");
+  }
+  const Array array = read(x);
+  const nb::object exported =
+      copy == true ? export_array<nb::array_api>(Array(array.dtype(), array.extents(),
+                                                       Bytes::copy_of(array.bytes().text())))
+                   : export_array<nb::array_api, nb::ro>(array);
+  return exported.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version,
+                                     "dl_device"_a = dl_device);
+}
+
+std::optional<Tensor> convert(nb::handle object) {
+  PyObject* pointer = object.ptr();
+  if (PyFloat_CheckExact(pointer)) return Tensor(PyFloat_AsDouble(pointer));
+  if (PyBool_Check(pointer)) return Tensor(pointer == Py_True);
+  if (PyLong_Check(pointer)) return Tensor(nb::cast<int64_t>(object));
+  // Before the subclasses of float, since numpy.float64 is one and is not weak.
+  if (nb::hasattr(object, "__array_interface__")) {
+    const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
+    return import_array(nb::cast<Foreign>(array), true);
+  }
+  if (PyFloat_Check(pointer)) return Tensor(PyFloat_AsDouble(pointer));
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Tensor> to_operand(nb::handle object) noexcept {
+  try {
+    return convert(object);
+  } catch (const std::exception&) {
+    return std::nullopt;  // nanobind then raises a TypeError that shows the arguments
+  }
+}
+
+Array read(const Tensor& x) {
+  const nb::gil_scoped_release released;
+  return x.array();
+}
+
+void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
+  module.def("_import_array", &import_array, "source"_a, "copy"_a.none());
+  module.def("_operand", [](const Tensor& x) { return x; });
+  tensor.def("numpy", &to_numpy, "Computes the value, and returns a read-only view of it.")
+      .def(
+          "__array__",
+          [](const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
+            if (copy == false && x.device() != "cpu") {
+              throw nb::value_error("copy=False, but the tensor is not in host memory");
+            }
+            return nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype,
+                                                                 "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack__", &to_capsule, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__",
+           [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
+  // Makes `array + tensor` a tensor.
+  tensor.attr("__array_priority__") = 100;
+}
+
+}  // namespace turnout::python

@@ -1,0 +1,98 @@
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+
+#include <array>
+
+#include "formats/arrays/archive.h"
+#include "python/bindings/bindings.h"
+
+namespace turnout::python {
+namespace {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+NamedTensors load_weights(const std::filesystem::path& path) {
+  NamedTensors weights;
+  for (const auto& [name, array] : read_archive(path)) weights.emplace(name, Tensor(array));
+  return weights;
+}
+
+void save_weights(const std::filesystem::path& path, const NamedTensors& weights) {
+  Tensors all;
+  for (const auto& [name, tensor] : weights) all.push_back(tensor);
+  eval(all);
+  NamedArrays arrays;
+  for (const auto& [name, tensor] : weights) arrays.emplace(name, tensor.array());
+  write_archive(path, arrays);
+}
+
+/// In the order of ErrorCode, which counts from 1.
+constexpr auto error_names = std::to_array<const char*>(
+    {"invalid_argument", "invalid_graph", "invalid_file", "unsupported", "device_unavailable",
+     "device_failure", "out_of_range", "out_of_memory", "io", "internal"});
+static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::internal));
+
+void bind_error(nb::module_& module) {
+  PyObject* type = PyErr_NewException("turnout.Error", PyExc_RuntimeError, nullptr);
+  if (!type) throw nb::python_error();
+  module.attr("Error") = nb::handle(type);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* payload) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const Error& error) {
+          const nb::handle python_type(static_cast<PyObject*>(payload));
+          // A message may quote bytes of a damaged file.
+          const nb::object raised =
+              python_type(nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+          raised.attr("code") = error_names.at(static_cast<std::size_t>(error.code()) - 1);
+          PyErr_SetObject(python_type.ptr(), raised.ptr());
+        }
+      },
+      type);
+}
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<Statistics>(module, "Statistics")
+      .def_ro("compilations", &Statistics::compilations)
+      .def_ro("runs", &Statistics::runs)
+      .def_ro("launches", &Statistics::launches)
+      .def("__repr__", [](const Statistics& counts) {
+        return fmt::format("Statistics(compilations={}, runs={}, launches={})", counts.compilations,
+                           counts.runs, counts.launches);
+      });
+  nb::class_<MemoryUse>(module, "MemoryUse")
+      .def_ro("in_use", &MemoryUse::in_use)
+      .def_ro("cached", &MemoryUse::cached)
+      .def("__repr__", [](const MemoryUse& use) {
+        return fmt::format("MemoryUse(in_use={}, cached={})", use.in_use, use.cached);
+      });
+  module.def("_eval", &eval, WithoutGil());
+  module.def("statistics", &statistics, WithoutGil());
+  module.def(
+      "memory_use", [](const std::string& device) { return memory_use(device); }, "device"_a,
+      WithoutGil());
+  module.def(
+      "set_memory_limit",
+      [](const std::string& device, int64_t bytes) { set_memory_limit(device, bytes); }, "device"_a,
+      "bytes"_a, WithoutGil());
+  module.def("release_memory", &release_memory, WithoutGil());
+  module.def("load_weights", &load_weights, "path"_a, WithoutGil());
+  module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
+}
+
+}  // namespace
+}  // namespace turnout::python
+
+NB_MODULE(_core, module) {
+  using namespace turnout::python;
+  bind_error(module);
+  bind_dtypes(module);
+  auto tensor = bind_tensor(module);
+  bind_exchange(module, tensor);
+  bind_operations(module, tensor);
+  bind_nn(module);
+  bind_transforms(module);
+  bind_optimizers(module);
+  bind_runtime(module);
+}

@@ -1,0 +1,7 @@
+"""Lazy tensors that compile to fused kernels, with the names of the array API standard."""
+
+from turnout import nn as nn
+from turnout import optim as optim
+from turnout._arrays import *  # noqa: F403
+from turnout._core import *  # noqa: F403
+from turnout._transforms import *  # noqa: F403

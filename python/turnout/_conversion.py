@@ -1,0 +1,71 @@
+"""Tensors from Python's values and from the arrays of other libraries."""
+
+from typing import Any
+
+import numpy as np
+
+from turnout import _core
+from turnout._core import DType, Tensor
+
+_DEFAULT_TYPES = {"float64": np.float32, "complex128": np.complex64}
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_arrays, value))
+    return hasattr(value, "dtype")
+
+
+def _from_python(value: Any, dtype: DType | None) -> Tensor:
+    # NumPy converts, since it refuses an integer that does not fit.
+    values = np.asarray(value, dtype=getattr(np, dtype.name, None) if dtype is not None else None)
+    if dtype is None and values.dtype.name in _DEFAULT_TYPES and not _holds_arrays(value):
+        values = values.astype(_DEFAULT_TYPES[values.dtype.name])
+    return _from_numpy(values, copy=True)
+
+
+def _from_numpy(values: np.ndarray[Any, Any], copy: bool) -> Tensor:
+    if values.dtype.kind not in "biufc":
+        raise TypeError(f"asarray: {values.dtype} is not an element type")
+    # DLPack can describe neither a foreign byte order nor the field of a record.
+    if not values.dtype.isnative or any(stride % values.itemsize for stride in values.strides):
+        if not copy:
+            raise ValueError("copy=False, but the layout of the array needs a copy")
+        values = values.astype(values.dtype.newbyteorder("="), order="C")
+    return _core._import_array(values, copy)
+
+
+def place(x: Tensor, device: str | None) -> Tensor:
+    return x if device is None else x.to_device(device)
+
+
+def asarray(
+    obj: Any, /, *, dtype: DType | None = None, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """Copies unless `copy` is False, since a tensor may read its input much later."""
+    if isinstance(obj, Tensor):
+        x = obj
+    elif isinstance(obj, np.ndarray):
+        x = _from_numpy(obj, copy is not False)
+    elif hasattr(obj, "__dlpack__"):
+        x = _core._import_array(obj, copy is not False)
+    elif copy is False:
+        raise ValueError(f"copy=False, but a {type(obj).__name__} needs a copy")
+    else:
+        x = _from_python(obj, dtype)
+    if dtype is not None and dtype != x.dtype:
+        if copy is False:
+            raise ValueError(f"copy=False, but {x.dtype.name} to {dtype.name} needs a copy")
+        x = _core.astype(x, dtype)
+    placed = place(x, device)
+    if copy is False and device is not None and placed.device != x.device:
+        raise ValueError(f"copy=False, but {x.device} to {device} needs a copy")
+    return placed
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """Shares contiguous host memory, which must not change afterwards."""
+    if not hasattr(x, "__dlpack__"):
+        raise TypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__")
+    tensor = x if isinstance(x, Tensor) else _core._import_array(x, copy)
+    return asarray(tensor, device=device, copy=copy)

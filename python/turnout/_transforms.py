@@ -1,0 +1,214 @@
+"""The transforms, for functions of nested lists, tuples and dicts of tensors."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, TypeVar, overload
+
+import numpy as np
+
+from turnout import _core, _trees
+from turnout._conversion import asarray
+from turnout._core import Tensor
+from turnout._trees import Structure, tensors, tensors_like, unflatten
+
+__all__ = ["grad", "hessian", "hvp", "jit", "jvp", "value_and_grad", "vjp", "vmap"]
+
+Function = Callable[..., Any]
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+_TRACES_KEPT = 256
+
+
+class _Flat:
+    """A function of one tree as a function of flat lists. It notes the structure of its result."""
+
+    def __init__(self, function: Callable[[Any], Any], arguments: Structure) -> None:
+        self.function = function
+        self.arguments = arguments
+        self.result: Structure = None
+
+    def __call__(self, leaves: list[Tensor]) -> list[Tensor]:
+        outputs, self.result = tensors(self.function(unflatten(self.arguments, leaves)))
+        return outputs
+
+
+@dataclass
+class _Trace:
+    jitted: _core._Jit = field(default_factory=_core._Jit)
+    result: Structure = None
+
+
+def _is_traced(value: Any) -> bool:
+    return isinstance(value, Tensor | float | np.ndarray | np.generic)
+
+
+def jit(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Calls `function` once for each set of shapes and types, and replays that call afterwards.
+
+    Tensors, arrays and floats are inputs. Any other argument, such as an int, is a constant:
+    it must be hashable, and each new value calls `function` again.
+    """
+
+    @functools.lru_cache(maxsize=_TRACES_KEPT)
+    def trace_for(*signature: Any) -> _Trace:
+        return _Trace()
+
+    @functools.wraps(function)
+    def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
+        leaves, structure = _trees.flatten((args, kwargs), _is_traced)
+        inputs = [_core._operand(leaf) for leaf in leaves]
+        # The structure of the result may depend on the shapes.
+        trace = trace_for(structure, *[(x.shape, x.dtype) for x in inputs])
+
+        def record(placeholders: list[Tensor]) -> list[Tensor]:
+            positional, named = unflatten(structure, placeholders)
+            outputs, trace.result = _trees.flatten(function(*positional, **named), _is_traced)
+            return outputs
+
+        outputs = trace.jitted.call(record, inputs)
+        return unflatten(trace.result, outputs)
+
+    return jitted
+
+
+def _replacing(args: Sequence[Any], positions: Sequence[int], values: Sequence[Any]) -> list[Any]:
+    replaced = list(args)
+    for position, value in zip(positions, values, strict=True):
+        replaced[position] = value
+    return replaced
+
+
+def _scalar(value: Any) -> Tensor:
+    if value is None or isinstance(value, list | tuple | dict):
+        raise TypeError(f"the function must return one tensor, not a {type(value).__name__}")
+    return asarray(value)
+
+
+def value_and_grad(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Callable[..., tuple[Any, Any]]:
+    """The gradient has the structure of the argument; several `argnums` give a tuple of them.
+
+    With `has_aux`, `function` returns a pair, of which only the first is differentiated.
+    """
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+
+    @functools.wraps(function)
+    def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+        distinct = {each % len(args) for each in positions if -len(args) <= each < len(args)}
+        if len(distinct) != len(positions):
+            raise ValueError(f"argnums={argnums} does not fit {len(args)} positional arguments")
+
+        def of_chosen(chosen: Sequence[Any]) -> Any:
+            result = function(*_replacing(args, positions, chosen), **kwargs)
+            if not has_aux:
+                return _scalar(result)
+            if not isinstance(result, tuple | list) or len(result) != 2:
+                raise TypeError("with has_aux, the function must return a pair")
+            return _scalar(result[0]), result[1]
+
+        inputs, structure = tensors(tuple(args[position] for position in positions))
+        flat = _Flat(of_chosen, structure)
+        result = _core._value_and_grad(flat, inputs)
+        gradients = unflatten(structure, result.derivatives)
+        value = unflatten(flat.result, result.outputs)
+        return value, gradients[0] if isinstance(argnums, int) else gradients
+
+    return differentiated
+
+
+def grad(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    """As `value_and_grad`, but returns the gradient, or (gradient, aux)."""
+    both = value_and_grad(function, argnums, has_aux=has_aux)
+
+    @functools.wraps(function)
+    def gradient(*args: Any, **kwargs: Any) -> Any:
+        value, gradients = both(*args, **kwargs)
+        return (gradients, value[1]) if has_aux else gradients
+
+    return gradient
+
+
+def _apply(function: Function, primals: Any) -> Any:
+    return function(*primals) if type(primals) is tuple else function(primals)
+
+
+def _for_floats(result: Structure, outputs: list[Tensor], values: list[Tensor]) -> Any:
+    """Puts `values` in the places of the float outputs, and None in the others."""
+    remaining = iter(values)
+    return unflatten(
+        result, [next(remaining) if _core._is_float(x.dtype) else None for x in outputs]
+    )
+
+
+def jvp(function: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    """Returns the result and its tangent. `primals` is one argument, or a tuple of several."""
+    inputs, structure = tensors(primals)
+    flat = _Flat(functools.partial(_apply, function), structure)
+    result = _core._jvp(flat, inputs, tensors_like(structure, tangents, "tangents"))
+    outputs = result.outputs
+    return unflatten(flat.result, outputs), _for_floats(flat.result, outputs, result.derivatives)
+
+
+def vjp(function: Function, primals: Any, cotangents: Any) -> tuple[Any, Any]:
+    """Returns the result and the cotangents of `primals`: one argument, or a tuple of several."""
+    inputs, structure = tensors(primals)
+    flat = _Flat(functools.partial(_apply, function), structure)
+    result = _core._vjp(flat, inputs, tensors(cotangents)[0])
+    outputs = result.outputs
+    # Only now is the structure known that the cotangents had to have.
+    floats = [x for x in outputs if _core._is_float(x.dtype)]
+    tensors_like(tensors(_for_floats(flat.result, outputs, floats))[1], cotangents, "cotangents")
+    return unflatten(flat.result, outputs), unflatten(structure, result.derivatives)
+
+
+def hvp(function: Function, primals: Any, vectors: Any) -> Any:
+    """The Hessian times `vectors`. `primals` is one argument, or a tuple of several."""
+    inputs, structure = tensors(primals)
+    flat = _Flat(lambda arguments: _scalar(_apply(function, arguments)), structure)
+    products = _core._hvp(flat, inputs, tensors_like(structure, vectors, "vectors"))
+    return unflatten(structure, products)
+
+
+@overload
+def hessian(function: Function) -> Callable[[Tensor], Tensor]: ...
+@overload
+def hessian(function: Function, x: Tensor) -> Tensor: ...
+def hessian(function: Function, x: Tensor | None = None) -> Tensor | Callable[[Tensor], Tensor]:
+    """Of a scalar function of one tensor: at `x`, or as a function."""
+
+    def at(point: Tensor) -> Tensor:
+        return _core._hessian(lambda inputs: [_scalar(function(*inputs))], asarray(point))
+
+    return at if x is None else at(x)
+
+
+def vmap(function: Function, in_axes: int | Sequence[int | None] = 0) -> Function:
+    """Maps over an axis of each positional argument, or None, into the first axis of the result."""
+
+    @functools.wraps(function)
+    def mapped(*args: Any, **kwargs: Any) -> Any:
+        axes = [in_axes] * len(args) if isinstance(in_axes, int) else in_axes
+        if len(axes) != len(args):
+            raise ValueError(f"in_axes={in_axes} does not fit {len(args)} positional arguments")
+        positions: list[int] = []
+        structures: list[Structure] = []
+        inputs: list[Tensor] = []
+        for position, axis in enumerate(axes):
+            if axis is not None:
+                leaves, structure = tensors(args[position])
+                positions.append(position)
+                structures.append(structure)
+                inputs += [_core.moveaxis(x, axis, 0) if axis else x for x in leaves]
+        flat = _Flat(
+            lambda chosen: function(*_replacing(args, positions, chosen), **kwargs),
+            _trees.Node(tuple, tuple(positions), tuple(structures)),
+        )
+        outputs = _core._vmap(flat, inputs)
+        return unflatten(flat.result, outputs)
+
+    return mapped

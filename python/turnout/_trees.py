@@ -1,0 +1,97 @@
+"""Nested lists, tuples and dicts of tensors, as the flat lists that C++ takes."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from turnout._conversion import asarray
+from turnout._core import Tensor
+
+
+class Node(NamedTuple):
+    kind: type
+    keys: tuple[Any, ...]
+    children: tuple["Structure", ...]
+
+
+class Constant(NamedTuple):
+    kind: type  # tells 1 from True
+    value: Any
+
+
+# None stands for a tensor.
+Structure = Node | Constant | None
+
+
+def _canonical(node: Node) -> Iterable[tuple[Any, Structure]]:
+    """The order of insertion into a dict must not decide which optimizer state an entry gets."""
+    entries = zip(node.keys, node.children, strict=True)
+    if issubclass(node.kind, dict):
+        return sorted(entries, key=lambda entry: repr(entry[0]))
+    return entries
+
+
+def _keys(tree: Any) -> tuple[Any, ...] | None:
+    if isinstance(tree, dict):
+        return tuple(tree)
+    return tuple(range(len(tree))) if isinstance(tree, list | tuple) else None
+
+
+def _describe(tree: Any, is_leaf: Callable[[Any], bool]) -> Structure:
+    keys = _keys(tree)
+    if keys is not None:
+        return Node(type(tree), keys, tuple([_describe(tree[key], is_leaf) for key in keys]))
+    return None if is_leaf(tree) else Constant(type(tree), tree)
+
+
+def _collect(structure: Structure, tree: Any, path: str, found: list[Any]) -> None:
+    if isinstance(structure, Constant):
+        return
+    keys = _keys(tree)
+    if structure is None:
+        if keys is not None or tree is None:
+            raise ValueError(f"{path} should be a tensor, not a {type(tree).__name__}")
+        found.append(tree)
+    elif keys is None or set(keys) != set(structure.keys):
+        raise ValueError(
+            f"{path} should be a {structure.kind.__name__} with the entries {list(structure.keys)}"
+        )
+    else:
+        for key, child in _canonical(structure):
+            _collect(child, tree[key], f"{path}[{key!r}]", found)
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
+    """What is neither a container nor a leaf stays in the structure."""
+    structure = _describe(tree, is_leaf)
+    found: list[Any] = []
+    _collect(structure, tree, "", found)
+    return found, structure
+
+
+def tensors(tree: Any) -> tuple[list[Tensor], Structure]:
+    """Every leaf but None becomes a tensor."""
+    found, structure = flatten(tree, lambda value: value is not None)
+    return [asarray(leaf) for leaf in found], structure
+
+
+def tensors_like(structure: Structure, tree: Any, name: str) -> list[Tensor]:
+    """Refuses, by `name`, a tree of another structure."""
+    found: list[Any] = []
+    _collect(structure, tree, name, found)
+    return [asarray(leaf) for leaf in found]
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    if isinstance(structure, Constant):
+        return structure.value
+    built = {key: _build(child, leaves) for key, child in _canonical(structure)}
+    if issubclass(structure.kind, dict):
+        return {key: built[key] for key in structure.keys}
+    make: Any = getattr(structure.kind, "_make", structure.kind)  # a named tuple has _make
+    return make(built.values())
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    return _build(structure, iter(leaves))

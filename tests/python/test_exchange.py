@@ -1,0 +1,166 @@
+"""Values going in and out: NumPy, DLPack, Python's types, devices and files."""
+
+import ast
+import time
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import turnout as tn
+
+TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64"
+GRID = np.arange(24, dtype=np.float32).reshape(4, 6)
+
+
+@pytest.mark.parametrize("name", TYPES.split())
+def test_round_trip(name):
+    array = GRID.astype(name)
+    x = tn.asarray(array)
+    assert (x.dtype, x.shape, x.ndim, x.size, len(x)) == (getattr(tn, name), (4, 6), 2, 24, 4)
+    for back in (x.numpy(), np.asarray(x), np.from_dlpack(x)):
+        assert_array_equal(back, array, strict=True)
+
+
+@pytest.mark.parametrize(
+    "view", [GRID.T, GRID[::-1, ::-2], GRID[:0], GRID[1, 2, ...], np.broadcast_to(GRID[0], (3, 6))]
+)
+def test_any_layout(view):
+    for x in (tn.asarray(view), tn.from_dlpack(view)):
+        assert_array_equal(x.numpy(), view, strict=True)
+
+
+def test_layouts_that_dlpack_cannot_describe():
+    records = np.array([(1, 2.5), (3, 4.5)], dtype="u1,f4")
+    assert tn.asarray(records["f1"]).numpy().tolist() == [2.5, 4.5]
+    assert_array_equal(tn.asarray(GRID.astype(">f4")), GRID)
+
+
+def test_python_values():
+    values = [True, 1, 1.5, [[1, 2.5]], [], np.float64(1), [np.zeros(2)]]
+    names = ["bool", "int64", "float32", "float32", "float32", "float64", "float64"]
+    assert [tn.asarray(value).dtype.name for value in values] == names
+    assert tn.asarray(0.1, dtype=tn.float64).item() == 0.1
+    assert float(tn.asarray(1.5, dtype=tn.bfloat16)) == 1.5
+    assert int(tn.asarray(2**64 - 1, dtype=tn.uint64)) == 2**64 - 1
+    assert tn.asarray([True]).item() is True
+    assert not tn.asarray(0)
+    assert "abc"[tn.asarray(1)] == "b"
+    assert f"{tn.asarray(0.25):.1e}" == "2.5e-01"
+    assert [row.shape for row in tn.asarray(GRID)] == [(6,)] * 4
+    assert repr(tn.asarray([1, 2])) == "Tensor([1, 2], dtype=int64, device='cpu')"
+    with pytest.raises(OverflowError):
+        tn.asarray([300], dtype=tn.uint8)
+
+
+def test_printing_raises_what_evaluation_raises():
+    lazy = tn.asarray(GRID)[tn.asarray([4])]
+    with pytest.raises(tn.Error, match="out of range"):
+        repr(lazy)
+
+
+def test_later_writes_do_not_reach_a_lazy_result():
+    array = GRID.copy()
+    result = tn.asarray(array) + array
+    array[:] = 0
+    assert not result.is_evaluated
+    assert_array_equal(result, 2 * GRID)
+
+
+def test_sharing():
+    for x in (tn.from_dlpack(GRID), tn.asarray(GRID, copy=False)):
+        for back in (x.numpy(), np.from_dlpack(x)):
+            assert np.shares_memory(back, GRID)
+            assert not back.flags.writeable
+        for back in (np.array(x), np.from_dlpack(x, copy=True)):
+            assert not np.shares_memory(back, GRID)
+            assert back.flags.writeable
+    for value, dtype in [(GRID.T, None), ([1], None), (GRID, tn.int8)]:
+        with pytest.raises(ValueError, match="copy=False"):
+            tn.asarray(value, dtype=dtype, copy=False)
+
+
+def test_borrowed_memory_lives_until_the_result_is_computed():
+    array = GRID.copy()
+    alive = weakref.ref(array)
+    result = tn.from_dlpack(array) * 2
+    del array
+    assert alive() is not None
+    assert_array_equal(result, 2 * GRID)
+    deadline = time.monotonic() + 5
+    while alive() is not None and time.monotonic() < deadline:
+        time.sleep(0.001)
+    assert alive() is None
+
+
+def test_threads():
+    def work(scale):
+        return (tn.from_dlpack(GRID.copy()) * float(scale)).numpy()
+
+    with ThreadPoolExecutor(4) as pool:
+        for scale, result in enumerate(pool.map(work, range(200))):
+            assert_array_equal(result, GRID * scale)
+
+
+def test_results_stay_on_the_chosen_device(device):
+    result = tn.asarray(GRID, device=device) + GRID
+    assert_array_equal(np.from_dlpack(result), 2 * GRID)
+    assert (result.device, result.is_pinned) == (device, True)
+    assert result.to_device("cpu").device == "cpu"
+    if device != "cpu":
+        with pytest.raises(tn.Error, match=device):
+            result + tn.asarray(GRID, device="cpu")
+
+
+def test_a_repeated_trace_compiles_nothing():
+    x = tn.asarray(GRID)
+    tn.eval(tn.tanh(x * 0.3))
+    before = tn.statistics()
+    tn.eval({"result": [tn.tanh(x * 0.7)]})
+    after = tn.statistics()
+    assert (after.compilations, after.runs) == (before.compilations, before.runs + 1)
+
+
+def test_memory_is_counted_capped_and_released():
+    x = tn.asarray(np.ones(2**18, np.float32), device="cpu")
+    before = tn.memory_use("cpu").in_use
+    result = x + 1
+    tn.eval(result)
+    assert tn.memory_use("cpu").in_use >= before + 2**20
+    del result
+    tn.release_memory()
+    assert tn.memory_use("cpu").cached == 0
+    tn.set_memory_limit("cpu", 2**10)
+    try:
+        with pytest.raises(tn.Error) as refusal:
+            tn.eval(x + 1)
+        assert refusal.value.code == "out_of_memory"
+    finally:
+        tn.set_memory_limit("cpu", 2**63 - 1)
+
+
+@pytest.mark.parametrize("suffix", [".safetensors", ".npz"])
+def test_saving_over_the_loaded_file(tmp_path, suffix):
+    path = tmp_path / f"weights{suffix}"
+    with pytest.raises(tn.Error, match="weights"):
+        tn.load_weights(path)
+    tn.save_weights(path, {"w": tn.asarray(GRID) + 1, "n": np.arange(3)})
+    first = tn.load_weights(str(path))
+    tn.save_weights(path, {"w": first["w"] + 1})
+    assert_array_equal(first["w"], GRID + 1)
+    assert_array_equal(first["n"].numpy(), np.arange(3), strict=True)
+    assert_array_equal(tn.load_weights(path)["w"], GRID + 2)
+
+
+@pytest.mark.parametrize(("module", "stub"), [(tn._core, "_core.pyi"), (tn._core._nn, "nn.pyi")])
+def test_the_stub_names_what_is_bound(module, stub):
+    declared = set()
+    for node in ast.parse(Path(tn.__file__).with_name(stub).read_text()).body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            declared.add(node.name)
+        elif isinstance(node, ast.AnnAssign):
+            declared.add(node.target.id)
+    assert {name for name in declared ^ set(dir(module)) if not name.startswith("_")} == set()
