@@ -13,6 +13,9 @@ target_link_libraries(turnout_cli PRIVATE turnout turnout_run_flags)
 add_executable(turnout-run runner/main.cpp)
 target_link_libraries(turnout-run PRIVATE ${runtime_folders} turnout_arrays turnout_run_flags)
 
+add_executable(turnout-bench-arrays bench/arrays.cpp)
+target_link_libraries(turnout-bench-arrays PRIVATE turnout turnout_run_flags)
+
 # Argument parsing and reports gain nothing from the optimizer, which is slow on their headers.
 foreach(target turnout_run_flags turnout_cli turnout-run)
   target_compile_options(${target} PRIVATE -O0)

@@ -6,6 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+from .arrays import ARRAY_WORKLOADS, measure_arrays
 from .errors import BenchError
 from .peers import TORCH_ENGINES
 from .processes import ROOT, log
@@ -24,7 +25,8 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     add = parser.add_argument
     engines = TORCH_ENGINES["cuda"]
-    names = f"{', '.join(WORKLOADS)} (default: {', '.join(DEFAULT_WORKLOADS)})"
+    every = [*WORKLOADS, *ARRAY_WORKLOADS]
+    names = f"{', '.join(every)} (default: {', '.join(DEFAULT_WORKLOADS)})"
     add("workloads", nargs="*", default=DEFAULT_WORKLOADS, metavar="WORKLOAD", help=names)
     add("--device", action="extend", type=comma_list, help="comma list of cpu, vulkan, cuda")
     add("--peers", action="extend", type=comma_list, help=f"PyTorch too: {', '.join(engines)}")
@@ -36,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--work-dir", type=Path, default=ROOT / "build/bench", help="keeps the exported models")
     add("--json", type=Path, metavar="FILE", help="write every figure here too")
     arguments = parser.parse_intermixed_args()
-    for given, known in ((arguments.workloads, WORKLOADS), (arguments.peers or (), engines)):
+    for given, known in ((arguments.workloads, every), (arguments.peers or (), engines)):
         if unknown := [name for name in given if name not in known]:
             parser.error(f"unknown {', '.join(unknown)}; choose from {', '.join(known)}")
     if arguments.rounds < 2:
@@ -72,8 +74,12 @@ def main() -> int:
         for device in settings.devices:
             print(f"{device.name}: {device.description}")
         print(f"threads: {settings.threads}\n", flush=True)
-        workloads = [WORKLOADS[name] for name in dict.fromkeys(arguments.workloads)]
-        for result in run_suite(workloads, settings):
+        names = dict.fromkeys(arguments.workloads)
+        for name in (name for name in names if name in ARRAY_WORKLOADS):
+            for device in settings.devices:
+                print(measure_arrays(name, device, settings), flush=True)
+        workloads = [WORKLOADS[name] for name in names if name in WORKLOADS]
+        for result in run_suite(workloads, settings) if workloads else ():
             results.append(result)
             problems += result.problems()
             # Written as it grows, so that a run which is cut short leaves its figures.
