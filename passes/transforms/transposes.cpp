@@ -115,7 +115,7 @@ Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
 /// A convolution that contracts over the batch, with the cotangent as its window.
 Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent) {
   const Shape weights = b.shape(node.inputs[1]);
-  const Size groups = weights.front();
+  const Size& groups = weights.front();
   // [batch, space..., groups, channels]
   const auto by_group = [&](Value x, const Size& channels) {
     Shape shape = b.shape(x);
