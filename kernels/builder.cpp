@@ -140,6 +140,8 @@ Register Builder::math(std::string_view name, const Registers& operands) {
               operands);
 }
 
+Register Builder::divide_roughly(const Register& a, const Register& b) { return a / b; }
+
 Register Builder::test_nan(const Register& value) {
   return pure({DType::boolean, value.lanes()},
               fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});

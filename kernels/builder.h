@@ -73,6 +73,9 @@ class Builder {
   virtual void store(const Pointer& pointer, const Register& value) = 0;
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
+  /// `a / b` within Vulkan's 2.5 units in the last place, for operands of one width and a divisor
+  /// of ordinary size.
+  virtual Register divide_roughly(const Register& a, const Register& b);
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }

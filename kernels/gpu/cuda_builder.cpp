@@ -34,6 +34,12 @@ class CudaBuilder : public GpuBuilder {
     write(shared, address_in(array, position), value);
   }
 
+  /// Correct rounding takes ten times the instructions, and a slow path when `a` is zero.
+  Register divide_roughly(const Register& a, const Register& b) override {
+    if (a.dtype() != DType::f32) return a / b;
+    return pure(a.type, fmt::format("arith.divf {}, {} fastmath<afn> : {}", a, b, a.type), {a, b});
+  }
+
   void barrier() override { statement("nvvm.barrier0"); }
 
  protected:

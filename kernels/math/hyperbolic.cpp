@@ -41,7 +41,7 @@ Register cosh(const Register& x) {
 
 Register tanh(const Register& x) {
   const Register minus_one = reduce_exponent(minimum(abs(x), like(x, saturated)) * 2).minus_one();
-  return with_sign_of(x, minus_one / (minus_one + 2));
+  return with_sign_of(x, x.builder->divide_roughly(minus_one, minus_one + 2));
 }
 
 Register asinh(const Register& x) {

@@ -22,7 +22,7 @@ struct Logarithm {
     offset = bitcast(bits - (power << format.mantissa), x.dtype()) - 1;
     exponent = convert(convert(power, DType::i32), x.dtype());
     exponent = select(subnormal, exponent - format.mantissa, exponent);
-    ratio = offset / (offset + 2);
+    ratio = x.builder->divide_roughly(offset, offset + 2);
     Coefficients series;
     for (int i = 0; i <= by_width(x, 4, 11); ++i) series.push_back(2.0L / ((2 * i) + 3));
     const Register square = ratio * ratio;
@@ -60,7 +60,7 @@ std::pair<Register, Register> precise_log(const Register& x) {
   const Register offset_high = leading_half(parts.offset);
   Register residue = fma(-ratio_high, offset_high, parts.offset - ratio_high * 2);
   residue = fma(-ratio_high, parts.offset - offset_high, residue);
-  const Register ratio_low = residue / (parts.offset + 2);
+  const Register ratio_low = x.builder->divide_roughly(residue, parts.offset + 2);
   const Register whole = parts.exponent * ln2_high;
   const Register small =
       fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.tail));
