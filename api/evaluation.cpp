@@ -9,6 +9,7 @@ namespace {
 struct Evaluator {
   std::mutex mutex;
   lazy::PlanCache plans;
+  Statistics statistics;
 };
 
 /// Never destroyed, like the devices that its plans are loaded on.
@@ -24,6 +25,45 @@ struct Released {
   std::vector<std::shared_ptr<lazy::Call>> calls;
 };
 
+/// The leaves that nothing can read once the trace has run.
+std::vector<std::size_t> find_dying(const lazy::Collected& found) {
+  std::vector<std::size_t> dying;
+  for (std::size_t i = 0; i < found.leaves.size(); ++i) {
+    const std::shared_ptr<lazy::State>& state = found.leaves[i].state();
+    if (state.use_count() == found.leaf_uses[i] + 1 && state->value &&
+        state->value->is_sole_owner())
+      dying.push_back(i);
+  }
+  return dying;
+}
+
+std::vector<DeviceArray> run(const lazy::Collected& found, Allocator& place) {
+  std::vector<std::size_t> dying = find_dying(found);
+  const lazy::Inputs inputs(found.leaves, place.device().get());
+  const std::shared_ptr<const Program> program =
+      evaluator().plans.program_for(found.trace, inputs, place);
+  const Plan& plan = program->plan();
+  ++evaluator().statistics.runs;
+  evaluator().statistics.launches += std::ranges::count_if(plan.steps, &Plan::Step::launches);
+
+  // A run that may fail half-way must leave the trace able to run again, unless the user waived
+  // that.
+  const bool may_fail =
+      !plan.checks.empty() || std::ranges::any_of(plan.steps, &Plan::Step::governs);
+  if (may_fail)
+    std::erase_if(dying, [&](std::size_t i) { return !found.leaves[i].state()->is_given_up; });
+  RunOptions options{&place, std::vector<bool>(dying.empty() ? 0 : inputs.arrays.size())};
+  for (const std::size_t i : dying) options.donated[inputs.sources[i].first] = true;
+  try {
+    return program->run(inputs.arrays, options);
+  } catch (const Error&) {
+    for (const std::size_t i : dying) {
+      if (may_fail) found.leaves[i].state()->value.reset();
+    }
+    throw;
+  }
+}
+
 void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
   lazy::Collected& found = released.traces.emplace_back(
       lazy::collect(wanted, [](const lazy::State& state) { return !state.call; }));
@@ -33,7 +73,7 @@ void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
     const auto& [state, uses] = found.results[slot];
     if (state && state->call && state.use_count() > uses + 1) found.trace.outputs.push_back(slot);
   }
-  std::vector<DeviceArray> values = evaluator().plans.run(found.trace, found.leaves, place);
+  std::vector<DeviceArray> values = run(found, place);
   for (std::size_t i = 0; i < values.size(); ++i) {
     lazy::State& state = *found.results[found.trace.outputs[i]].first;
     state.value = std::move(values[i]);
@@ -65,7 +105,8 @@ void eval(const Tensors& tensors) {
 
 Statistics statistics() {
   const std::scoped_lock lock(evaluator().mutex);
-  return evaluator().plans.statistics();
+  evaluator().statistics.compilations = evaluator().plans.compilations();
+  return evaluator().statistics;
 }
 
 MemoryUse memory_use(std::string_view device) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/lazy/state.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {
@@ -124,6 +125,14 @@ void expect_like(const Tensor& parameter, std::size_t i, const Tensor& other, DT
        to_string(TensorType{dtype, to_shape(parameter.shape())}));
 }
 
+/// The elements of an evaluated tensor in another shape, without a copy.
+Tensor viewed_as(const Tensor& x, const Extents& shape) {
+  return lazy::holding(lazy::value_of(x).viewed_as(x.dtype(), shape), x.state()->pin);
+}
+
+/// Vectors of any length get the same kernels, which then run as one batch.
+Tensor flat(const Tensor& x) { return viewed_as(x, {x.size()}); }
+
 }  // namespace
 
 Optimizer::Optimizer(double lr, std::vector<std::string> slots, double initial)
@@ -136,7 +145,8 @@ void Optimizer::set_lr(double lr) {
   lr_ = lr;
 }
 
-Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
+std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters,
+                                          const Tensors& gradients) const {
   if (gradients.size() != parameters.size() ||
       (!slots_.empty() && slots_.size() != parameters.size())) {
     fail(ErrorCode::invalid_argument, "there are {} parameters, but {} gradients and state for {}",
@@ -144,26 +154,63 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
   }
   std::vector<Tensors> slots = slots_;
   slots.resize(parameters.size());
-  Tensors results;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& parameter = parameters[i];
     if (!is_float(parameter.dtype()))
       fail(ErrorCode::invalid_argument, "parameter {} is {}, not a float", i, parameter.dtype());
     expect_like(parameter, i, gradients[i], parameter.dtype(), "gradient");
-    const Tensor wide =
-        astype(parameter, compute_type(parameter.dtype()));  // half types keep f32 state
-    while (slots[i].size() < slot_names_.size()) slots[i].push_back(full_like(wide, initial_));
+    const DType wide = compute_type(parameter.dtype());  // half types keep f32 state
+    while (slots[i].size() < slot_names_.size())
+      slots[i].push_back(full_like(astype(parameter, wide), initial_));
     for (std::size_t slot = 0; slot < slot_names_.size(); ++slot) {
       Tensor& kept = slots[i][slot];
-      expect_like(parameter, i, kept, wide.dtype(), slot_names_[slot]);
+      expect_like(parameter, i, kept, wide, slot_names_[slot]);
       if (parameter.is_pinned() || kept.is_pinned()) kept = kept.to(parameter.device());
     }
-    results.push_back(astype(update(wide, astype(gradients[i], wide.dtype()), slots[i], steps_ + 1),
-                             parameter.dtype()));
   }
-  eval(results);  // the new state is held, so it is computed too
-  slots_ = slot_names_.empty() ? std::vector<Tensors>{} : std::move(slots);
+  return slots;
+}
+
+Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
+  std::vector<Tensors> slots = slots_for(parameters, gradients);
+  // Whatever can fail half-way runs first, since the update overwrites the state.
+  Tensors operands = parameters;
+  operands.insert(operands.end(), gradients.begin(), gradients.end());
+  eval(operands);
+  operands.clear();
+  for (const Tensors& own : slots) operands.insert(operands.end(), own.begin(), own.end());
+  eval(std::exchange(operands, {}));
+
+  Tensors results;
+  std::vector<std::weak_ptr<lazy::State>> previous;  // the pending update alone keeps them alive
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    for (Tensor& kept : slots[i]) previous.push_back((kept = flat(kept)).state());
+    const DType dtype = parameters[i].dtype();
+    const auto wide = [&](const Tensor& x) { return astype(flat(x), compute_type(dtype)); };
+    results.push_back(
+        astype(update(wide(parameters[i]), wide(gradients[i]), slots[i], steps_ + 1), dtype));
+  }
+  const auto keep = [&] {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      for (Tensor& kept : slots[i]) kept = viewed_as(kept, parameters[i].shape());
+    }
+    if (!slot_names_.empty()) slots_ = slots;
+  };
+  const bool had_state = !std::exchange(slots_, {}).empty();
+  try {
+    eval(results);  // the new state is held, so it is computed too
+  } catch (const Error&) {
+    auto next = previous.begin();
+    for (Tensors& own : slots) {
+      for (Tensor& kept : own) kept = Tensor((next++)->lock());
+    }
+    if (had_state) keep();
+    throw;
+  }
+  keep();
   ++steps_;
+  for (std::size_t i = 0; i < results.size(); ++i)
+    results[i] = viewed_as(results[i], parameters[i].shape());
   return results;
 }
 

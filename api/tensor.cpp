@@ -1,19 +1,8 @@
 #include "api/lazy/state.h"
 
 namespace turnout {
-namespace {
 
-std::shared_ptr<lazy::State> holding(const DeviceArray& value, Allocator* pin) {
-  auto state = std::make_shared<lazy::State>();
-  state->type = lazy::type_of(value.array.dtype(), value.array.extents());
-  state->value = value;
-  state->pin = pin;
-  return state;
-}
-
-}  // namespace
-
-Tensor::Tensor(const Array& array) : state_(holding({array}, nullptr)) {}
+Tensor::Tensor(const Array& array) : Tensor(lazy::holding({array}, nullptr)) {}
 
 Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
   auto state = std::make_shared<lazy::State>();
@@ -39,8 +28,8 @@ Tensor Tensor::to(std::string_view device) const {
   if (state_->pin == &place) return *this;
   eval({*this});
   const DeviceArray value = lazy::value_of(*this);
-  return Tensor(holding(
-      value.device == place.device().get() ? value : place.upload(value.download()), &place));
+  return lazy::holding(
+      value.device == place.device().get() ? value : place.upload(value.download()), &place);
 }
 
 bool Tensor::is_evaluated() const { return state_->depth == 0 && state_->level == 0; }

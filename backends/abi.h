@@ -15,6 +15,11 @@ using CpuKernel = void (*)(const int64_t* arguments, int64_t first, int64_t last
 /// Vulkan guarantees 16 words of push constants. The last one points to any further arguments.
 constexpr int pushed_arguments = 15;
 
+/// A batch is one launch of a kernel for several sets of arguments. A GPU kernel then takes the
+/// address of a table and the number of members. The table has two words a member: its first task,
+/// and the address of its arguments.
+constexpr int most_batch_members = 256;
+
 /// Buffers start at a multiple of this, and on a GPU have at least this many readable bytes.
 constexpr int64_t buffer_alignment = 256;
 

@@ -64,6 +64,8 @@ struct Command {
   /// False if it touches nothing that the commands since the last waiting one write, and writes
   /// nothing that they read, so that it may run beside them.
   bool waits = true;
+  /// For a batch on a CPU, the task at which each member ends. `arguments` holds theirs in turn.
+  std::vector<int64_t> member_ends;
 };
 
 /// Commands that are prepared once and replayed without allocating.

@@ -27,6 +27,7 @@ struct Symbol {
   std::string name;
   Interval bounds;
   int64_t multiple = 1;
+  int64_t typical = 0;  // the value to tune for, if one is known
 };
 
 using SymbolValues = std::map<std::string, int64_t, std::less<>>;

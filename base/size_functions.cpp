@@ -194,6 +194,7 @@ int64_t typical_value(const Size& size) {
   static constexpr int64_t guess = 16;
   return size
       .substitute([](const Symbol& symbol) -> Size {
+        if (symbol.typical != 0) return symbol.typical;
         const auto [low, high] = symbol.bounds;
         return high == Interval::unbounded ? std::max(low, guess) : (low / 2) + (high - (high / 2));
       })

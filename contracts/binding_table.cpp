@@ -39,6 +39,13 @@ void BindingTable::add_folder(const std::filesystem::path& folder) {
   for (const auto& file : files) add(parse_contracts(Bytes::map_file(file).text(), file.string()));
 }
 
+const Contract& BindingTable::named(std::string_view name) const {
+  const auto found = std::ranges::find(contracts_, name, &Contract::name);
+  if (found == contracts_.end())
+    fail(ErrorCode::invalid_argument, "no contract is called '{}'", name);
+  return *found;
+}
+
 std::vector<const Contract*> BindingTable::alternatives(std::string_view operation,
                                                         std::span<const DType> types,
                                                         Backend backend) const {

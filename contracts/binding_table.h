@@ -19,6 +19,7 @@ class BindingTable {
   void add_folder(const std::filesystem::path& folder);
 
   const std::vector<Contract>& contracts() const { return contracts_; }
+  const Contract& named(std::string_view name) const;
   std::vector<const Contract*> alternatives(std::string_view operation,
                                             std::span<const DType> types, Backend backend) const;
 

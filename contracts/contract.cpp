@@ -111,10 +111,11 @@ void read_cost(const toml::table& cost, Contract& contract) {
 
 void read_kernel(const toml::table& table, Contract& contract) {
   allow_keys(table, {"name", "operation", "entry", "types", "requires", "layouts", "fuses_epilogue",
-                     "cost", "precision"});
+                     "in_place", "cost", "precision"});
   contract.operation = operations[choose(operations, required<std::string>(table, "operation"))];
   contract.entry = required<std::string>(table, "entry");
   contract.fuses_epilogue = optional(table, "fuses_epilogue", true);
+  contract.in_place = optional(table, "in_place", false);
   read_types(nested<toml::array>(table, "types"), contract);
   for (const toml::node& layout : nested<toml::array>(table, "layouts")) {
     contract.layouts.push_back(static_cast<Layout>(choose(layout_names, text_of(layout))));

@@ -41,6 +41,8 @@ struct Contract {
   std::vector<Condition> conditions;
   std::vector<Layout> layouts;  // one an operand; the last one serves any further operands
   bool fuses_epilogue = true;
+  /// Whether a result may lie in the buffer of an operand that is read only at the same index.
+  bool in_place = false;
 
   Size operations;
   Size bytes;

@@ -22,6 +22,11 @@ Array DeviceArray::download() const {
   return copy;
 }
 
+DeviceArray DeviceArray::viewed_as(DType dtype, const Extents& extents) const {
+  return {device ? Array::absent(dtype, extents) : Array(dtype, extents, array.bytes()), memory,
+          device};
+}
+
 DeviceArray Allocator::allocate(DType dtype, const Extents& extents) {
   const int64_t bytes = TensorType{dtype, to_shape(extents)}.bytes().value();
   std::shared_ptr<Memory> memory(
@@ -32,7 +37,7 @@ DeviceArray Allocator::allocate(DType dtype, const Extents& extents) {
         self->cached_.emplace(std::pair(block->size, block->address), block);
       });
   if (device_->target().backend == Backend::cpu)
-    return {Array(dtype, extents, Bytes::borrow(memory->host, bytes, memory))};
+    return {Array(dtype, extents, Bytes::borrow(memory->host, bytes, memory)), memory};
   return {Array::absent(dtype, extents), std::move(memory), device_.get()};
 }
 

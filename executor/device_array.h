@@ -11,10 +11,14 @@ namespace turnout {
 /// A dense tensor on the host or on a GPU. Copies share the elements.
 struct DeviceArray {
   Array array;                     // on a GPU, only the type and shape
-  std::shared_ptr<Memory> memory;  // null on the host
-  Device* device = nullptr;        // the same
+  std::shared_ptr<Memory> memory;  // null unless it came from an Allocator
+  Device* device = nullptr;        // null on the host
 
   Array download() const;
+  /// Whether an Allocator made the elements, and nothing else refers to them.
+  bool is_sole_owner() const { return memory.use_count() == (device ? 1 : 2); }
+  /// The same bytes as another tensor of their size.
+  DeviceArray viewed_as(DType dtype, const Extents& extents) const;
 };
 
 /// Keeps the blocks of arrays that have died for the next ones, since a driver takes far longer to

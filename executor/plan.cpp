@@ -27,6 +27,12 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols) {
   return layout;
 }
 
+std::string_view label_of(const Plan::Step& step) {
+  constexpr auto kinds =
+      std::to_array<std::string_view>({"", "", "copy", "repeat", "when", "unless", "loop"});
+  return step.launches() ? step.contract : kinds.at(static_cast<std::size_t>(step.kind));
+}
+
 std::string summarize(const Plan& plan) {
   Size constant_bytes;
   for (const Plan::Buffer& buffer : plan.buffers) {
@@ -35,8 +41,8 @@ std::string summarize(const Plan& plan) {
   std::string text = fmt::format("{} steps, {} distinct kernels, {} bytes of constants\n",
                                  plan.steps.size(), plan.code.size(), constant_bytes);
   for (const Plan::Step& step : plan.steps) {
-    text += fmt::format("  {:<9} {:<22} {}\n", plan.devices[step.device].name,
-                        step.kind == CommandKind::copy ? "copy" : step.contract, step.node);
+    text += fmt::format("  {:<9} {:<22} {}\n", plan.devices[step.device].name, label_of(step),
+                        step.node);
   }
   return text;
 }

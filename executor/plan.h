@@ -60,8 +60,20 @@ struct Plan {
     bool written = false;
   };
 
+  /// The last four govern the `span` steps that follow them. Their one argument, if any, is a
+  /// boolean on the host.
+  enum class Kind : std::uint8_t {
+    kernel,
+    library,
+    copy,    // its arguments are the source, the destination and a count of bytes
+    repeat,  // runs them `tasks` times
+    when,    // runs them if the boolean is true
+    unless,
+    loop,  // runs them for as long as the boolean is true
+  };
+
   struct Step {
-    CommandKind kind = CommandKind::kernel;
+    Kind kind = Kind::kernel;
     int device = 0;
     std::string node;      // the user's name for what it computes
     std::string contract;  // the binding that was chosen
@@ -71,12 +83,28 @@ struct Plan {
     Size tasks = 1;  // with none, the step is skipped
     int group_size = 1;
     Size work;
+    /// Whether the kernel only copies, and so is skipped where both sides are one buffer.
+    bool copies = false;
+    /// For a batch, the tasks of each member. `arguments` holds theirs in turn.
+    Shape members;
+    int span = 0;
+    std::vector<Requirement> requirements;  // of the steps that it governs, if they run
+
+    bool governs() const { return kind >= Kind::repeat; }
+    bool launches() const { return kind <= Kind::library; }
+  };
+
+  /// An output that may take over the buffer of an input, if the caller gives that up.
+  struct Donation {
+    int input = 0;
+    int output = 0;
   };
 
   std::vector<DeviceNeeds> devices;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<ValueBinding> value_bindings;
+  std::vector<Donation> donations;
   std::vector<Requirement> requirements;
   std::vector<Check> checks;
   std::vector<Bytes> constants;
@@ -99,6 +127,9 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols);
 /// Throws unless every reference in `plan` is sound, and no two buffers that are live at the same
 /// time can overlap. It shares no logic with the memory planner.
 void validate(const Plan& plan);
+
+/// The contract of a step that launches, and otherwise its kind.
+std::string_view label_of(const Plan::Step& step);
 
 /// A line for each step.
 std::string summarize(const Plan& plan);

@@ -30,7 +30,7 @@ template <typename Archive, typename T>
 void fields(Archive& archive, T& value) {
   // clang-format off
   if constexpr (std::is_same_v<T, Plan>) {
-    FIELD(devices); FIELD(inputs); FIELD(outputs); FIELD(value_bindings); FIELD(requirements);
+    FIELD(devices); FIELD(inputs); FIELD(outputs); FIELD(value_bindings); FIELD(donations); FIELD(requirements);
     FIELD(checks); FIELD(constants); FIELD(code); FIELD(buffers); FIELD(placements); FIELD(steps);
   } else if constexpr (std::is_same_v<T, Plan::DeviceNeeds>) {
     FIELD(name); FIELD(backend); FIELD(architecture); FIELD(features);
@@ -40,6 +40,8 @@ void fields(Archive& archive, T& value) {
     FIELD(dtype); FIELD(shape);
   } else if constexpr (std::is_same_v<T, Plan::ValueBinding>) {
     FIELD(input); FIELD(symbols);
+  } else if constexpr (std::is_same_v<T, Plan::Donation>) {
+    FIELD(input); FIELD(output);
   } else if constexpr (std::is_same_v<T, Requirement>) {
     FIELD(zero); FIELD(message); FIELD(shown);
   } else if constexpr (std::is_same_v<T, Plan::Check>) {
@@ -56,6 +58,7 @@ void fields(Archive& archive, T& value) {
     static_assert(std::is_same_v<T, Plan::Step>);
     FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function);
     FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work);
+    FIELD(copies); FIELD(members); FIELD(span); FIELD(requirements);
   }
   // clang-format on
 }

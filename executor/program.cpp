@@ -100,12 +100,12 @@ Program::~Program() = default;
 
 std::vector<Array> Program::run(std::span<const Array> inputs) const {
   std::vector<Array> outputs;
-  for (const DeviceArray& output : run(on_host(inputs), nullptr)) outputs.push_back(output.array);
+  for (const DeviceArray& output : run(on_host(inputs), {})) outputs.push_back(output.array);
   return outputs;
 }
 
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
-                                      Allocator* allocator) const {
+                                      const RunOptions& options) const {
   std::unique_ptr<Lane> lane;
   if (const std::scoped_lock lock(mutex_); !idle_lanes_.empty()) {
     lane = std::move(idle_lanes_.back());
@@ -117,7 +117,7 @@ std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
     idle_lanes_.emplace_back(used);
   };
   return std::unique_ptr<Lane, decltype(give_back)>(lane.release(), give_back)
-      ->run(inputs, allocator);
+      ->run(inputs, options);
 }
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {

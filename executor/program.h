@@ -21,6 +21,13 @@ struct LoadedPlan {
   std::vector<Word> constants;  // by buffer
 };
 
+struct RunOptions {
+  /// Gives the outputs their memory. A plan that leaves them on its device needs one.
+  Allocator* allocator = nullptr;
+  /// By input, whether it may be overwritten to hold an output. Empty for none.
+  std::vector<bool> donated;
+};
+
 struct StepTime {
   const Plan::Step* step;
   double microseconds;
@@ -39,8 +46,9 @@ class Program {
 
   /// Inputs and outputs are in the order of the plan's ports.
   std::vector<Array> run(std::span<const Array> inputs) const;
-  /// For a plan that takes or leaves values on its device. `allocator` serves that device.
-  std::vector<DeviceArray> run(std::span<const DeviceArray> inputs, Allocator* allocator) const;
+  /// For a plan that takes or leaves values on its device.
+  std::vector<DeviceArray> run(std::span<const DeviceArray> inputs,
+                               const RunOptions& options) const;
   /// Runs once, then times each step that has work to do by itself.
   std::vector<StepTime> time_steps(std::span<const Array> inputs) const;
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "backends/abi.h"
 #include "executor/plan.h"
 
 namespace turnout {
@@ -37,8 +38,13 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
 
 void check_step(const Plan& plan, const Plan::Step& step) {
   expect(within(step.device, plan.devices), "a step is on an unknown device");
-  const bool copies = step.kind == CommandKind::copy;
-  expect(step.kind != CommandKind::kernel ||
+  expect(step.kind <= Plan::Kind::loop, "a step is of an unknown kind");
+  expect(step.members.empty() ||
+             (step.kind == Plan::Kind::kernel && step.members.size() <= abi::most_batch_members &&
+              step.arguments.size() % step.members.size() == 0),
+         "a batch is malformed");
+  const bool copies = step.kind == Plan::Kind::copy;
+  expect(step.kind != Plan::Kind::kernel ||
              (within(step.code, plan.code) && plan.code[step.code].device == step.device),
          "a step has no kernel for its device");
   int on_host = 0;
@@ -58,6 +64,42 @@ void check_step(const Plan& plan, const Plan::Step& step) {
   expect(!copies || (step.arguments.size() == 3 && step.arguments[0].buffer >= 0 &&
                      step.arguments[1].buffer >= 0 && on_host == 1),
          "a copy does not run between the host and another device");
+}
+
+void check_nesting(const Plan& plan) {
+  constexpr std::size_t deepest = 64;
+  std::vector<int64_t> ends = {std::ssize(plan.steps)};
+  for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
+    while (ends.back() == i) ends.pop_back();
+    const Plan::Step& step = plan.steps[i];
+    if (!step.governs()) continue;
+    expect(step.span >= 0 && i + step.span < ends.back() && ends.size() <= deepest,
+           "branches and loops do not nest");
+    ends.push_back(i + 1 + step.span);
+    expect(step.kind == Plan::Kind::repeat ||
+               (step.device == 0 && step.arguments.size() == 1 && step.arguments[0].buffer >= 0 &&
+                plan.buffers[step.arguments[0].buffer].bytes == 1),
+           "a condition is not one boolean on the host");
+  }
+}
+
+/// The steps that read a donated input must not come after the first that writes its heir.
+void check_donation(const Plan& plan, const Plan::Donation& donation) {
+  expect(within(donation.input, plan.inputs) && within(donation.output, plan.outputs) &&
+             plan.inputs[donation.input].type.bytes() == plan.outputs[donation.output].type.bytes(),
+         "an output does not fit the input that it takes over");
+  const auto touches = [&](const Plan::Step& step, Storage storage, int source) {
+    return std::ranges::any_of(step.arguments, [&](const Plan::Argument& argument) {
+      return argument.buffer >= 0 && plan.buffers[argument.buffer].storage == storage &&
+             plan.buffers[argument.buffer].source == source;
+    });
+  };
+  bool overwritten = false;
+  for (const Plan::Step& step : plan.steps) {
+    expect(!overwritten || !touches(step, Storage::input, donation.input),
+           "a donated input is read after it is overwritten");
+    overwritten = overwritten || touches(step, Storage::output, donation.output);
+  }
 }
 
 /// Walks the steps, and asks of each arena buffer as it comes to life that the placements hold it
@@ -84,6 +126,10 @@ void check_arenas(const Plan& plan) {
     }
   }
   std::set<int> live;
+  std::multimap<const Plan::Step*, int> kept_until;  // what a loop finds live, each pass needs
+  const auto release = [&](int buffer) {
+    if (--uses_left[buffer] == 0) live.erase(buffer);
+  };
   for (const Plan::Step& step : plan.steps) {
     for (const Plan::Argument& argument : step.arguments) {
       if (!in_arena(argument) || live.contains(argument.buffer)) continue;
@@ -97,9 +143,16 @@ void check_arenas(const Plan& plan) {
       }
       live.insert(argument.buffer);
     }
-    for (const Plan::Argument& argument : step.arguments) {
-      if (in_arena(argument) && --uses_left[argument.buffer] == 0) live.erase(argument.buffer);
+    if (step.kind == Plan::Kind::repeat || step.kind == Plan::Kind::loop) {
+      for (const int buffer : live) {
+        ++uses_left[buffer];
+        kept_until.emplace(&step + step.span, buffer);
+      }
     }
+    for (const Plan::Argument& argument : step.arguments) {
+      if (in_arena(argument)) release(argument.buffer);
+    }
+    while (const auto kept = kept_until.extract(&step)) release(kept.mapped());
   }
 }
 
@@ -119,6 +172,8 @@ void validate(const Plan& plan) {
   }
   for (const Plan::Buffer& buffer : plan.buffers) check_buffer(plan, buffer);
   for (const Plan::Step& step : plan.steps) check_step(plan, step);
+  check_nesting(plan);
+  for (const Plan::Donation& donation : plan.donations) check_donation(plan, donation);
   check_arenas(plan);
 }
 

@@ -21,6 +21,7 @@ class GraphBuilder {
   Graph& graph() const { return graph_; }
   /// Names the nodes that are added from now on.
   void set_name(std::string name) { name_ = std::move(name); }
+  const std::string& name() const { return name_; }
 
   // These return copies, since adding a node invalidates references into the graph.
   Shape shape(Value x) const { return graph_.type(x).shape; }

@@ -40,6 +40,7 @@ class Inference {
     if (node_.op == Op::fused) return fused();
     if (node_.op == Op::if_else) return if_else();
     if (node_.op == Op::while_loop) return while_loop();
+    if (node_.op == Op::for_loop) return for_loop();
     TensorType type = is_scalar(node_.op) ? scalar() : single_result();
     expect(type.rank() <= max_rank, "rank {} is above the limit of {}", type.rank(), max_rank);
     return {std::move(type)};
@@ -364,12 +365,47 @@ class Inference {
     return call("then", 1);
   }
 
+  void expect_kept(std::span<const TensorType> state) const {
+    for (int64_t i = 0; i < std::ssize(state); ++i) {
+      expect(state[i] == in(i), "the body must keep the types of the state");
+    }
+  }
+
   std::vector<TensorType> while_loop() {
-    expect(call("condition", 0) == std::vector{TensorType{DType::boolean, {}}},
-           "the condition must give one bool");
-    expect(call("body", 0) == types_of(attributes_.graph("body").input_ports()),
-           "the body must keep the types of the state");
+    if (attributes_.contains("count")) {
+      per_axis("count", 1);
+    } else {
+      expect(call("condition", 0) == std::vector{TensorType{DType::boolean, {}}},
+             "the condition must give one bool");
+    }
+    expect_kept(call("body", 0));
     return call("body", 0);
+  }
+
+  std::vector<TensorType> for_loop() {
+    const Size& passes = per_axis("count", 1)[0];
+    const int64_t carried = attributes_.integer("carried");
+    const int64_t sliced = attributes_.integer("sliced");
+    const Graph& body = attributes_.graph("body");
+    std::vector<TensorType> results = types_of(body.output_ports());
+    expect(!results.empty() && carried >= 0 && carried <= std::ssize(results) && sliced >= 0 &&
+               sliced <= count() - carried,
+           "'carried' and 'sliced' do not suit the operands and the body");
+    std::vector<TensorType> arguments;
+    for (int64_t i = 0; i < count(); ++i) {
+      Shape& shape = arguments.emplace_back(in(i)).shape;
+      if (i < carried || i >= carried + sliced) continue;
+      expect(!shape.empty(), "a sequence needs an axis to step along");
+      need_equal(shape.front(), passes, "the lengths of the sequences");
+      shape.erase(shape.begin());
+    }
+    expect(types_of(body.input_ports()) == arguments,
+           "the inputs of 'body' differ from the operands");
+    expect_kept(std::span(results).first(carried));
+    need_natural(passes, "the count");
+    for (TensorType& stacked : std::span(results).subspan(carried))
+      stacked.shape.insert(stacked.shape.begin(), passes);
+    return results;
   }
 
   const Graph& graph_;

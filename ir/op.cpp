@@ -98,6 +98,7 @@ constexpr auto ops = std::to_array<OpInfo>({
 
     {Op::if_else, "if", control, variadic},
     {Op::while_loop, "while", control, variadic},
+    {Op::for_loop, "for", control, variadic},
 
     {Op::fused, "fused", planned, variadic},
     {Op::contiguize, "contiguize", planned, 1},

@@ -19,7 +19,7 @@ enum class Op : std::uint8_t {
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm,
-  if_else, while_loop,
+  if_else, while_loop, for_loop,
   fused, contiguize, copy,
 };
 // clang-format on

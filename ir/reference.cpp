@@ -340,6 +340,32 @@ void check_what_is_known(const Graph& graph, const SymbolValues& symbols) {
 
 Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols);
 
+Tensors run_for_loop(const Node& node, const Tensors& operands, const SymbolValues& symbols) {
+  const Attributes& attributes = node.attributes;
+  const int64_t count = attributes.sizes("count")[0].evaluate(symbols);
+  const int64_t carried = attributes.integer("carried");
+  Tensors results(operands.begin(), operands.begin() + carried);
+  for (const auto& [dtype, shape] : std::span(node.types).subspan(carried))
+    results.emplace_back(dtype, evaluate(shape, symbols));
+  Tensors arguments = operands;
+  for (int64_t pass = 0; pass < count; ++pass) {
+    const int64_t row = attributes.contains("reverse") ? count - 1 - pass : pass;
+    std::copy_n(results.begin(), carried, arguments.begin());
+    for (int64_t i = carried; i < carried + attributes.integer("sliced"); ++i) {
+      const Tensor& whole = operands[i];
+      arguments[i] = Tensor(whole.dtype, {whole.extents.begin() + 1, whole.extents.end()});
+      const int64_t length = std::ssize(arguments[i].cells);
+      std::copy_n(whole.cells.begin() + (row * length), length, arguments[i].cells.begin());
+    }
+    const Tensors given = run(attributes.graph("body"), arguments, symbols);
+    for (int64_t i = 0; i < std::ssize(given); ++i) {
+      std::ranges::copy(given[i].cells, results[i].cells.begin() +
+                                            (i < carried ? 0 : row * std::ssize(given[i].cells)));
+    }
+  }
+  return results;
+}
+
 Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbols) {
   const auto call = [&](std::string_view name) {
     return run(node.attributes.graph(name), state, symbols);
@@ -350,8 +376,14 @@ Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbo
     state.erase(state.begin());
     return call(taken ? "then" : "else");
   }
-  while (call("condition")[0].cells[0].integer != 0) state = call("body");
-  return state;
+  if (node.op == Op::for_loop) return run_for_loop(node, state, symbols);
+  const auto goes_on = [&](int64_t pass) {
+    if (node.attributes.contains("count"))
+      return pass < node.attributes.sizes("count")[0].evaluate(symbols);
+    return call("condition")[0].cells[0].integer != 0;
+  };
+  for (int64_t pass = 0; goes_on(pass); ++pass) std::ranges::copy(call("body"), state.begin());
+  return {state.begin(), state.begin() + std::ssize(node.types)};
 }
 
 Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols) {

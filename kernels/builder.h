@@ -71,6 +71,8 @@ class Builder {
   /// On a GPU, a vector must be aligned to its size.
   virtual Register load(const Pointer& pointer, int lanes = 1) = 0;
   virtual void store(const Pointer& pointer, const Register& value) = 0;
+  /// A load without side effects, of an element that no thread writes before reading it.
+  virtual Register load_invariant(const Pointer& pointer) = 0;
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
   /// `a / b` within Vulkan's 2.5 units in the last place, for operands of one width and a divisor

@@ -97,7 +97,12 @@ Register Evaluator::compute(const Term& term) {
     case Kind::literal: return literal(builder_, term.literal);
     case Kind::size: return convert(every_lane(term.size, DType::i64), term.dtype);
     case Kind::inside: return holds(term.guards).value_or(builder_.integer(DType::boolean, 1));
-    case Kind::load: return load(term.slot, term.dtype, term.size, term.guards);
+    case Kind::load: {
+      if (!term.invariant) return load(term.slot, term.dtype, term.size, term.guards);
+      const Pointer base = builder_.buffer(term.slot, storage_type(term.dtype));
+      return from_storage(builder_.load_invariant(builder_.offset(base, builder_.size(term.size))),
+                          term.dtype);
+    }
     case Kind::position: return position(term);
     case Kind::scalar: {
       Registers operands;
@@ -193,11 +198,13 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
 
 void Evaluator::store(const Store& store) {
   if (const std::optional<Register> valid = holds(store.guards)) {
-    // Such guards are the same in all lanes, since only the sequential axes move them.
-    builder_.if_then(*valid, [&] {
-      Evaluator(*this).store({store.buffer, store.term, store.address, store.dtype});
-    });
-    return;
+    Evaluator guarded = *this;
+    const auto write = [&] {
+      guarded.store({store.buffer, store.term, store.address, store.dtype});
+    };
+    if (valid->lanes() == 1) return builder_.if_then(*valid, write);
+    guarded.point_.mask = both(valid, point_.mask);
+    return write();
   }
   const Pointer base = builder_.buffer(store.buffer, storage_type(store.dtype));
   const int lanes = varies(store.address) ? point_.lanes : 1;

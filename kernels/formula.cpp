@@ -117,6 +117,11 @@ bool Formula::is_regular(const std::string& variable, int alignment) const {
          });
 }
 
+bool Formula::is_copy() const {
+  return terms.size() == 1 && stores.size() == 1 && terms[0].kind == Term::Kind::load &&
+         terms[0].guards.empty() && terms[0].size == stores[0].address;
+}
+
 Axis Formula::lane_axis() const {
   Axis best{"", 1};
   int64_t best_score = 0;

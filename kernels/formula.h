@@ -27,6 +27,7 @@ struct Term {
   int slot = 0;
   Array literal;
   std::string variable;
+  bool invariant = false;  // a load that is safe to make once, before any loop
 };
 
 struct Store {
@@ -69,6 +70,9 @@ struct Formula {
   /// Whether each access is contiguous or uniform along `variable`, with uniform guards, and starts
   /// at a multiple of `alignment`.
   bool is_regular(const std::string& variable, int alignment) const;
+  /// Whether it only moves each element of one buffer to the same place in another.
+  bool is_copy() const;
+
   /// The axis along which vectors serve best; a nameless one of size 1 if none can take them.
   Axis lane_axis() const;
 };

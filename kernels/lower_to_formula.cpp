@@ -35,9 +35,12 @@ class Lowering {
     const int64_t first = node.attributes.integer("axis");
     const int64_t rest = first + body_.type(node.inputs[2]).rank();
     const auto& [dtype, shape] = body_.type(node.inputs[1]);
+    // Updates that may meet are made in order.
+    formula_.sequential = !node.attributes.contains("unique");
     Shape index;
-    for (int64_t axis = 0; axis < std::ssize(shape); ++axis)
-      index.push_back(add_axis(shape[axis], axis >= first && axis < rest));
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      index.push_back(add_axis(shape[axis], formula_.sequential && axis >= first && axis < rest));
+    }
     Shape valid;
     const Size address = dot(picked(node, 2, index, valid), dense_strides(node.type().shape));
     const int output = static_cast<int>(body_.inputs().size());
@@ -48,7 +51,6 @@ class Lowering {
       term = add({Kind::scalar, dtype, parse_op(node.attributes.text("combine")), {old, term}});
     }
     formula_.stores = {{output, term, address, dtype, valid}};
-    formula_.sequential = true;
     formula_.operations = element_count(shape);
     return std::move(formula_);
   }
@@ -101,11 +103,15 @@ class Lowering {
     switch (node.op) {
       case Op::input: {
         const auto slot = std::ranges::find(body_.inputs(), value) - body_.inputs().begin();
+        const Size address = dot(index, dense_strides(node.type().shape));
+        const bool exists = address.is_constant() && address.value() >= 0 &&
+                            provably_at_most(address + 1, element_count(node.type().shape));
         return add({.kind = Kind::load,
                     .dtype = dtype,
-                    .size = dot(index, dense_strides(node.type().shape)),
-                    .guards = guards,
-                    .slot = static_cast<int>(slot)});
+                    .size = address,
+                    .guards = exists ? Shape{} : guards,
+                    .slot = static_cast<int>(slot),
+                    .invariant = exists});
       }
       case Op::constant: return literal(node.attributes.array("value"));
       case Op::iota: return add({.kind = Kind::size, .dtype = dtype, .size = index[0]});

@@ -22,6 +22,8 @@ struct Request {
   /// Of the first two inputs, where the body has a contraction. All other inputs are dense.
   std::vector<OperandLayout> layouts;
   const Target& target;
+  /// Asks for GPU kernels that read their arguments from a table, as abi.h describes.
+  bool batched = false;
 };
 
 /// A buffer of the routine, or where `buffer` is `none` the integer `value`. Buffers from 0 on are
@@ -43,6 +45,7 @@ struct Launch {
   Size tasks = 1;
   int group_size = 1;
   Size work;
+  bool copies = false;  // whether it only copies the one buffer that it reads
 };
 
 struct IndexCheck {
@@ -67,6 +70,11 @@ int64_t panel_width(const Target& target, const TensorType& right);
 
 /// The matmul or convolution in `body`, or null.
 const Node* find_contraction(const Graph& body);
+/// The inputs of `body` that may lie in the same buffer as this result.
+std::vector<int> overwritable_inputs(const Graph& body, int result);
+/// The input that `body` begins by copying whole into its result, as a scatter does.
+std::optional<int> copied_input(const Graph& body);
+
 /// The arithmetic in `body`, its contraction aside.
 Size scalar_operations(const Graph& body);
 

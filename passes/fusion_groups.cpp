@@ -124,6 +124,10 @@ class Grouper {
     const FusionGroup& group = groups_[use.group];
     const LoopNest& nest = nests_[use.group];
     if (group.members.size() >= most_members || is_sequential(node.op)) return nullptr;
+    // A scatter works in place only if it does not read what it overwrites.
+    const Node& root = graph_.nodes()[group.root];
+    if (root.op == Op::scatter && node.op == Op::gather && node.inputs[0] == root.inputs[0])
+      return nullptr;
     if (use.detour != 0) {
       const bool simple = uses.size() == 1 && node.op != Op::reduce && !is_contraction(node.op);
       return simple && !use.repeats ? &use : nullptr;

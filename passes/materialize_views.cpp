@@ -26,12 +26,22 @@ bool fills_its_base(const Graph& graph, Value value) {
          element_count(shape) == element_count(graph.type(base).shape);
 }
 
+/// A loop overwrites its state, and the host reads a condition from the start of a buffer.
+Values with_own_buffers(GraphBuilder& builder, Node node) {
+  const std::size_t count = node.op == Op::if_else ? 1 : node.types.size();
+  for (Value& operand : std::span(node.inputs).first(count))
+    operand = builder.add(Op::contiguize, {operand});
+  return add_node(builder.graph(), std::move(node));
+}
+
 }  // namespace
 
 Graph materialize_views(const Graph& graph) {
   const std::vector<bool> feeds = find_contraction_operands(graph);
   const auto keep_strided = [&](GraphBuilder& builder, Node node,
                                 int position) -> std::optional<Values> {
+    if (info(node.op).op_class == OpClass::control)
+      return with_own_buffers(builder, std::move(node));
     if (!is_view(node.op) || !feeds[position]) return std::nullopt;
     Graph& result = builder.graph();
     if (const Value view = result.add(node); strided_view(result, view)) return Values{view};

@@ -9,6 +9,13 @@ namespace turnout {
 
 /// Removes what an earlier compilation added, so that a dump of any stage compiles again.
 Graph unplan(const Graph& graph);
+/// Spells each `for` as a counted `while` that reads and writes rows in place.
+Graph lower_loops(const Graph& graph);
+
+/// Moves constants and views into the subgraphs that use them, where they fold and fuse, and
+/// replaces an `if` whose condition is known by its branch.
+Graph enter_subgraphs(const Graph& graph);
+
 /// Computes what depends only on constants and sizes.
 Graph fold_constants(const Graph& graph);
 Graph eliminate_common_subexpressions(const Graph& graph);
@@ -22,10 +29,11 @@ Graph simplify(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);
-/// Reduces a few long rows in two stages, so that the first has work for every thread.
+/// Reduces or scans a few long rows in stages, so that the first has work for every thread.
 Graph split_reductions(const Graph& graph);
 /// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot
-/// express on its way into a contraction, and on an output that has no buffer of its own.
+/// express on its way into a contraction, on an output that has no buffer of its own, and
+/// on the first state of a loop, which the loop overwrites.
 Graph materialize_views(const Graph& graph);
 /// Gathers all computation into `fused` nodes, each of which becomes one routine.
 Graph fuse(const Graph& graph);
@@ -37,8 +45,8 @@ struct Pass {
 
 std::span<const Pass> pipeline();
 
-/// Runs the pipeline up to and including the pass called `last`, or all of it. The graph is
-/// verified, and cleared of dead code, after each pass.
+/// Runs the pipeline up to and including the pass called `last`, or all of it. Each pass also runs
+/// on the subgraphs of control flow. The graph is verified, and cleared of dead code, after each.
 Graph run_pipeline(Graph graph, std::string_view last = {});
 
 }  // namespace turnout

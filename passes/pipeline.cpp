@@ -3,14 +3,34 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "ir/control.h"
+#include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
 
 namespace turnout {
+namespace {
+
+bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
+
+Graph run_throughout(const Pass& pass, const Graph& source) {
+  Graph graph = eliminate_dead_code(pass.run(source));
+  if (std::ranges::none_of(graph.nodes(), is_control)) return graph;
+  return rewrite(graph, [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+    if (!is_control(node)) return std::nullopt;
+    return add_node(builder.graph(), with_subgraphs(node, [&](const Graph& inner) {
+                      return run_throughout(pass, inner);
+                    }));
+  });
+}
+
+}  // namespace
 
 std::span<const Pass> pipeline() {
   static constexpr auto passes = std::to_array<Pass>({
       {"unplan", unplan},
+      {"lower-loops", lower_loops},
+      {"enter", enter_subgraphs},
       {"fold", fold_constants},
       {"cse", eliminate_common_subexpressions},
       {"recognise", recognise_composites},
@@ -22,6 +42,7 @@ std::span<const Pass> pipeline() {
       {"simplify-primitives", simplify},
       {"fold-primitives", fold_constants},
       {"cse-primitives", eliminate_common_subexpressions},
+      {"enter-views", enter_subgraphs},
       {"materialize", materialize_views},
       {"fuse", fuse},
   });
@@ -32,7 +53,7 @@ Graph run_pipeline(Graph graph, std::string_view last) {
   verify(graph);
   for (const Pass& pass : pipeline()) {
     const Stopwatch clock;
-    graph = eliminate_dead_code(pass.run(graph));
+    graph = run_throughout(pass, graph);
     verify(graph);
     log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(),
         clock.milliseconds());

@@ -9,9 +9,10 @@ namespace {
 constexpr int64_t piece = 8192;  // elements that the first stage reduces to one
 
 bool is_worth_splitting(const Size& rows, const Size& length) {
-  if (!rows.is_constant() || provably_at_most(length, 4 * piece)) return false;
-  // A length that is not known may well be short, and then the second kernel is all cost.
-  return rows.value() <= (length.is_constant() ? 256 : 4);
+  if (provably_at_most(length, 4 * piece)) return false;
+  if (typical_value(length) > 4 * piece) return typical_value(rows) <= 256;
+  // This length may well be short, and then the second kernel is all cost.
+  return provably_at_most(rows, 4);
 }
 
 /// Reduces the innermost axes that make up a piece, or else pieces of the innermost one.
@@ -47,10 +48,51 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   return b.squeeze(b.reduce(combine, b.reshape(x, shape), others), {axis + 1});
 }
 
+/// Scans each piece, then the pieces' totals, and combines the two. One thread takes a piece.
+Value scan_in_pieces(GraphBuilder& b, Op combine, Value x, int64_t axis, int stages) {
+  constexpr int64_t step = 256;
+  Shape shape = b.shape(x);
+  const Size length = shape[axis];
+  Size rows = 1;
+  for (int64_t other = 0; other < b.rank(x); ++other) rows *= other == axis ? 1 : shape[other];
+  const bool is_long = typical_value(length) > 16 * step && typical_value(rows) <= 16 * step;
+  const bool may_be_long = !provably_at_most(length, 16 * step) && provably_at_most(rows, 4);
+  if (stages == 1 || !(is_long || may_be_long)) return b.scan(combine, x, axis);
+
+  const auto padded = [&](Value value, const Size& before, const Size& after) {
+    Shape low(b.rank(value), 0);
+    Shape high = low;
+    low[axis] = before;
+    high[axis] = after;
+    return b.pad(value, low, high, identity_of(combine, b.dtype(value)));
+  };
+  const Size pieces = ceil_divide(length, step);
+  const Value whole = padded(x, 0, pieces * step - length);
+  shape[axis] = pieces;
+  shape.insert(shape.begin() + axis + 1, step);
+  const Value within = b.scan(combine, b.reshape(whole, shape), axis + 1);
+  const Value totals =
+      scan_in_pieces(b, combine, b.slice(within, axis + 1, step - 1, 1), axis, stages - 1);
+  const Value earlier = b.slice(padded(totals, 1, 0), axis, 0, pieces);
+  return b.slice(b.reshape(b.apply(combine, {earlier, within}), b.shape(whole)), axis, 0, length);
+}
+
+std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
+  const Op combine = parse_op(node.attributes.text("combine"));
+  const DType dtype = node.type().dtype;
+  // A piece's own product may overflow where the running product does not.
+  if (combine == Op::multiply && is_float(dtype)) return std::nullopt;
+  const Value result = scan_in_pieces(b, combine, b.cast(node.inputs[0], compute_type(dtype)),
+                                      node.attributes.integer("axis"), 3);
+  return b.graph().node(result).op == Op::scan ? std::nullopt
+                                               : std::optional(Values{b.cast(result, dtype)});
+}
+
 }  // namespace
 
 Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    if (node.op == Op::scan) return split_scan(b, node);
     if (node.op != Op::reduce) return std::nullopt;
     const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
     Size length = 1;

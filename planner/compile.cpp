@@ -31,18 +31,18 @@ int compile_kernels(PlanDraft& draft, const Target& target, const kernels::Cache
 }
 
 /// All in one block, which huge pages can then cover.
-void pack_constants(PlanDraft& draft, const Graph& graph) {
+void pack_constants(PlanDraft& draft) {
   std::vector<int64_t> offsets = {0};
   std::vector<int64_t> sizes;
-  for (const auto& [value, panel] : draft.constants) {
-    sizes.push_back(packed_bytes(graph.type(value), panel).value());
+  for (const auto& [graph, value, panel] : draft.constants) {
+    sizes.push_back(packed_bytes(graph->type(value), panel).value());
     offsets.push_back((offsets.back() + round_up(sizes.back(), abi::buffer_alignment)).value());
   }
   const Bytes block = Bytes::allocate(offsets.back());
   draft.plan.constants.resize(sizes.size());
   tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
     draft.plan.constants[i] = block.slice(offsets[i], sizes[i]);
-    pack_constant(graph, draft.constants[i].value, draft.constants[i].panel,
+    pack_constant(*draft.constants[i].graph, draft.constants[i].value, draft.constants[i].panel,
                   draft.plan.constants[i]);
   });
 }
@@ -86,7 +86,7 @@ Compilation compile(Graph graph, std::span<const Destination> candidates,
   const int compiled =
       compile_kernels(draft, destination.target, kernels::Cache(options.cache_folder));
   lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
-  pack_constants(draft, routed.graph);
+  pack_constants(draft);
   lap("packing constants");
   validate(draft.plan);
   return {std::move(draft.plan), routed.destination, compiled};

@@ -42,6 +42,11 @@ std::vector<Tenant> find_tenants(const Plan& plan) {
       }
       live.push_back(newcomer);
     }
+    // The next pass needs whatever was there before the first.
+    const Plan::Step& step = plan.steps[i];
+    if (step.kind != Plan::Kind::repeat && step.kind != Plan::Kind::loop) continue;
+    for (const int tenant : live)
+      tenants[tenant].last_step = std::max(tenants[tenant].last_step, i + step.span);
   }
   return tenants;
 }

@@ -1,24 +1,25 @@
 #include "planner/plan_builder.h"
 
-#include <algorithm>
-
 #include "backends/abi.h"
-#include "ir/text.h"
 #include "ir/views.h"
-#include "kernels/routine.h"
+#include "planner/batching.h"
+#include "planner/in_place.h"
 #include "planner/memory_plan.h"
 #include "planner/packing.h"
+#include "planner/routines.h"
 #include "planner/routing.h"
 
 namespace turnout {
 namespace {
 
 using Storage = Plan::Storage;
+using Kind = Plan::Kind;
+using Buffers = std::vector<int>;
 
 class PlanBuilder {
  public:
-  PlanBuilder(const Graph& graph, const Destination& destination, const CompileOptions& options)
-      : graph_(graph), target_(destination.target), options_(options) {
+  PlanBuilder(const Destination& destination, const CompileOptions& options)
+      : target_(destination.target), options_(options) {
     if (target_.backend != Backend::cpu) plan_.devices.push_back({"cpu"});
     device_ = static_cast<int>(plan_.devices.size());
     plan_.devices.push_back({destination.name, target_.backend, target_.architecture});
@@ -26,42 +27,49 @@ class PlanBuilder {
       needs().insert(target_.features.begin(), target_.features.end());
   }
 
-  PlanDraft run() {
-    plan_.inputs = graph_.input_ports();
-    plan_.outputs = graph_.output_ports();
-    for (const Requirement& requirement : graph_.requirements()) require(requirement);
+  PlanDraft run(const Graph& graph) {
+    plan_.inputs = graph.input_ports();
+    plan_.outputs = graph.output_ports();
+    Buffers inputs;
+    Buffers outputs;
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
-      const int device =
-          graph_.node(graph_.inputs()[i]).attributes.contains("device") ? device_ : 0;
-      buffers_[graph_.inputs()[i]] =
-          add_buffer({Storage::input, device, plan_.inputs[i].type.bytes(), i});
+      const int device = graph.node(graph.inputs()[i]).attributes.contains("device") ? device_ : 0;
+      inputs.push_back(add_buffer({Storage::input, device, plan_.inputs[i].type.bytes(), i}));
     }
     for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
-      buffers_[view_base(graph_, graph_.outputs()[i].value)] =
-          add_buffer({Storage::output, options_.resident_outputs ? device_ : 0,
-                      plan_.outputs[i].type.bytes(), i});
+      outputs.push_back(add_buffer({Storage::output, options_.resident_outputs ? device_ : 0,
+                                    plan_.outputs[i].type.bytes(), i}));
     }
-    for (int32_t i = 0; i < std::ssize(graph_.nodes()); ++i) {
-      with_context(describe(graph_.nodes()[i]), [&] { add_node({i}); });
-    }
+    plan_.requirements = add_graph(graph, inputs, outputs);
+    add_donations(graph, inputs, outputs);
     if (checks_buffer_)
       plan_.buffers[*checks_buffer_].bytes = std::ssize(plan_.checks) * slot_bytes;
+    plan_.steps = batch_steps(plan_, [&](int code) { return routines_.batched(code); });
     plan_.placements = plan_memory(plan_);
-    return {std::move(plan_), std::move(sources_), std::move(constants_)};
+    std::vector<std::string> sources = collect_sources();
+    return {std::move(plan_), std::move(sources), std::move(constants_)};
   }
 
  private:
   static constexpr int64_t slot_bytes = sizeof(abi::CheckSlot);
 
-  std::set<std::string>& needs() { return plan_.devices.back().features; }
+  /// The graph or subgraph whose steps are being added.
+  struct Scope {
+    const Graph& graph;
+    std::map<Value, int> buffers;
+    std::vector<Requirement> requirements;
+    std::set<std::string> required;
 
-  void require(const Requirement& requirement) {
-    if (requirement.zero.is_constant()) {
-      requirement.check({});
-    } else if (required_.insert(requirement.zero.text()).second) {
-      plan_.requirements.push_back(requirement);
+    void require(const Requirement& requirement) {
+      if (requirement.zero.is_constant()) {
+        requirement.check({});
+      } else if (required.insert(requirement.zero.text()).second) {
+        requirements.push_back(requirement);
+      }
     }
-  }
+  };
+
+  std::set<std::string>& needs() { return plan_.devices.back().features; }
 
   int add_buffer(Plan::Buffer buffer) {
     plan_.buffers.push_back(std::move(buffer));
@@ -69,84 +77,114 @@ class PlanBuilder {
   }
 
   /// The buffer that holds `value`, or its base. It is made when first asked for.
-  int buffer_of(Value value) {
-    value = view_base(graph_, value);
-    if (const auto found = buffers_.find(value); found != buffers_.end()) return found->second;
-    const Node& node = graph_.node(value);
-    const int64_t panel = panel_of(graph_, value);
-    Plan::Buffer buffer{Storage::arena, device_, packed_bytes(graph_.type(value), panel)};
+  int buffer_of(Scope& scope, Value value) {
+    value = first_tenant(scope.graph, value);
+    if (const auto found = scope.buffers.find(value); found != scope.buffers.end())
+      return found->second;
+    const Node& node = scope.graph.node(value);
+    const int64_t panel = panel_of(scope.graph, value);
+    Plan::Buffer buffer{Storage::arena, device_, packed_bytes(scope.graph.type(value), panel)};
+    if (node.op == Op::copy && node.attributes.text("to") == "cpu") buffer.device = 0;
     if (node.op == Op::constant ||
         (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
       buffer.storage = Storage::constant;
       buffer.source = static_cast<int>(constants_.size());
-      constants_.push_back({node.op == Op::constant ? value : node.inputs[0], panel});
+      constants_.push_back({&scope.graph, node.op == Op::constant ? value : node.inputs[0], panel});
     }
-    return buffers_[value] = add_buffer(buffer);
+    return scope.buffers[value] = add_buffer(buffer);
   }
 
-  void add_node(Value value) {
-    const Node& node = graph_.node(value);
+  /// Adds the steps that compute `graph` from and into these buffers. Returns what they require.
+  std::vector<Requirement> add_graph(const Graph& graph, const Buffers& inputs,
+                                     const Buffers& outputs) {
+    Scope scope{graph};
+    for (const Requirement& requirement : graph.requirements()) scope.require(requirement);
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope.buffers[graph.inputs()[i]] = inputs[i];
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      scope.buffers[first_tenant(graph, graph.outputs()[i].value)] = outputs[i];
+    for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i)
+      with_context(describe(graph.nodes()[i]), [&] { add_node(scope, {i}); });
+    return std::move(scope.requirements);
+  }
+
+  void add_node(Scope& scope, Value value) {
+    const Node& node = scope.graph.node(value);
     if (node.op == Op::bind) {
-      const auto input =
-          std::ranges::find(graph_.inputs(), node.inputs[0]) - graph_.inputs().begin();
+      const Values& inputs = scope.graph.inputs();
+      const auto input = std::ranges::find(inputs, node.inputs[0]) - inputs.begin();
       plan_.value_bindings.push_back({static_cast<int>(input), node.attributes.sizes("symbols")});
     } else if (node.op == Op::copy) {
       const Size bytes = node.type().bytes();
-      plan_.steps.push_back(
-          {.kind = CommandKind::copy,
-           .device = device_,
-           .node = node.name,
-           .arguments = {{buffer_of(node.inputs[0])}, {buffer_of(value), 0, true}, {-1, bytes}},
-           .tasks = is_positive(bytes)});
-    } else if (node.op == Op::fused) {
-      add_routine(value, node.attributes.graph("body"));
-    } else if (node.op == Op::contiguize && node.attributes.contains("kernel")) {
-      add_routine(value, contiguize_body(graph_, node.inputs[0], panel_of(graph_, value)));
+      plan_.steps.push_back({.kind = Kind::copy,
+                             .device = device_,
+                             .node = node.name,
+                             .arguments = {{buffer_of(scope, node.inputs[0])},
+                                           {buffer_of(scope, value), 0, true},
+                                           {-1, bytes}},
+                             .tasks = is_positive(bytes)});
+    } else if (info(node.op).op_class == OpClass::control) {
+      add_control(scope, value);
+    } else if (node.attributes.contains("kernel")) {
+      add_routine(scope, value);
     }
   }
 
-  kernels::OperandLayout layout_of(Value operand) const {
-    const Size extent = element_count(graph_.type(view_base(graph_, operand)).shape);
-    if (const int64_t panel = panel_of(graph_, operand)) return {.extent = extent, .panel = panel};
-    const std::optional<StridedView> view = strided_view(graph_, operand);
-    if (!view) fail(ErrorCode::internal, "an operand is not strided");
-    return {view->strides, view->offset, extent};
-  }
+  void add_control(Scope& scope, Value value) {
+    const Node& node = scope.graph.node(value);
+    Buffers operands;
+    Buffers results;
+    for (const Value input : node.inputs) operands.push_back(buffer_of(scope, input));
+    for (int32_t i = 0; i < std::ssize(node.types); ++i)
+      results.push_back(buffer_of(scope, {value.node, i}));
+    const auto call = [&](std::string_view name, const Buffers& outputs) {
+      return add_graph(node.attributes.graph(name), operands, outputs);
+    };
+    const auto govern = [&](Plan::Step head,
+                            const std::function<std::vector<Requirement>()>& add_steps) {
+      const std::size_t position = plan_.steps.size();
+      head.node = node.name;
+      plan_.steps.push_back(std::move(head));
+      std::vector<Requirement> requirements = add_steps();
+      plan_.steps[position].requirements = std::move(requirements);
+      plan_.steps[position].span = static_cast<int>(plan_.steps.size() - position - 1);
+    };
 
-  /// The layers of a model repeat, so most groups have been generated before.
-  kernels::Routine generate(const Node& node, const Graph& body, const Contract& contract) {
-    kernels::Request request{body, {}, target_};
-    std::string key = contract.entry + structure_of(body);
-    for (int i = 0; kernels::find_contraction(body) && i < 2; ++i) {
-      const auto& [strides, offset, extent, panel] =
-          request.layouts.emplace_back(layout_of(node.inputs[i]));
-      key += fmt::format("{} {} {} {}", to_string(strides), offset, extent, panel);
+    if (node.op == Op::if_else) {
+      const int flag = operands[0];
+      operands.erase(operands.begin());
+      govern({.kind = Kind::when, .arguments = {{flag}}}, [&] { return call("then", results); });
+      govern({.kind = Kind::unless, .arguments = {{flag}}}, [&] { return call("else", results); });
+    } else if (node.attributes.contains("count")) {
+      govern({.kind = Kind::repeat, .tasks = node.attributes.sizes("count")[0]},
+             [&] { return call("body", results); });
+    } else {
+      const int flag = add_buffer({Storage::arena, 0, 1});
+      for (const Requirement& requirement : call("condition", {flag})) scope.require(requirement);
+      govern({.kind = Kind::loop, .arguments = {{flag}}}, [&] {
+        std::vector<Requirement> requirements = call("body", results);
+        call("condition", {flag});
+        return requirements;
+      });
     }
-    if (const auto found = routines_.find(key); found != routines_.end()) return found->second;
-    kernels::Routine routine = with_context(fmt::format("contract '{}'", contract.name), [&] {
-      return kernels::generate(contract.entry, request);
-    });
-    if (routine.checks.empty()) routines_.emplace(key, routine);  // a check carries its node's name
-    return routine;
   }
 
-  void add_routine(Value value, const Graph& body) {
-    const Node& node = graph_.node(value);
+  void add_routine(Scope& scope, Value value) {
+    const Node& node = scope.graph.node(value);
     if (element_count(node.type().shape) == 0) return;
-    const Contract& contract = *std::ranges::find(options_.bindings.contracts(),
-                                                  node.attributes.text("kernel"), &Contract::name);
-    const kernels::Routine routine = generate(node, body, contract);
-
-    for (const Node& member : body.nodes()) {
+    const Contract& contract = options_.bindings.named(node.attributes.text("kernel"));
+    const Routines::Generated& generated =
+        routines_.generate(scope.graph, value, contract, target_, device_);
+    const kernels::Routine& routine = generated.routine;
+    const Subgraph body = body_of(scope.graph, value);
+    for (const Node& member : body->nodes()) {
       if (const std::string_view feature = target_.feature_for(member.type().dtype);
-          !feature.empty()) {
+          !feature.empty())
         needs().emplace(feature);
-      }
     }
     needs().insert(routine.features.begin(), routine.features.end());
     for (Requirement requirement : routine.requirements) {
       requirement.message = fmt::format("'{}': {}", node.name, requirement.message);
-      require(requirement);
+      scope.require(requirement);
     }
     const int64_t first_check = std::ssize(plan_.checks);
     for (const auto& [name, extent] : routine.checks) plan_.checks.push_back({name, extent});
@@ -164,51 +202,75 @@ class PlanBuilder {
           if (!checks_buffer_) checks_buffer_ = add_buffer({Storage::checks, device_});
           return {*checks_buffer_, first_check * slot_bytes};
         default:
-          if (result < 0) return {buffer_of(node.inputs[argument.buffer])};
-          return {buffer_of({value.node, result}), 0, true};
+          if (result < 0) return {buffer_of(scope, node.inputs[argument.buffer])};
+          return {buffer_of(scope, {value.node, result}), 0, true};
       }
     };
-    for (const kernels::Launch& launch : routine.launches) {
-      Plan::Step step{.kind = launch.kind,
+    for (std::size_t i = 0; i < routine.launches.size(); ++i) {
+      const kernels::Launch& launch = routine.launches[i];
+      if (launch.copies && i == 0 && node.attributes.contains("in_place")) continue;
+      const bool is_call = launch.kind == CommandKind::library;
+      Plan::Step step{.kind = is_call ? Kind::library : Kind::kernel,
                       .device = device_,
                       .node = node.name,
                       .contract = contract.name,
+                      .code = generated.code[i],
+                      .function = is_call ? launch.source : "",
                       .tasks = launch.tasks,
                       .group_size = launch.group_size,
-                      .work = launch.work};
-      if (launch.kind == CommandKind::library) {
-        step.function = launch.source;
-      } else {
-        step.code = code_for(launch.source);
-      }
+                      .work = launch.work,
+                      .copies = launch.copies};
       for (const kernels::Argument& argument : launch.arguments)
         step.arguments.push_back(resolve(argument));
       plan_.steps.push_back(std::move(step));
     }
   }
 
-  /// Kernels with the same source, as in the layers of a model, are compiled once.
-  int code_for(const std::string& source) {
-    const auto [entry, is_new] =
-        code_numbers_.try_emplace(source, static_cast<int>(sources_.size()));
-    if (is_new) {
-      sources_.push_back(source);
-      plan_.code.push_back({device_});
+  /// Those that the graph asks for, then for resident outputs all that a kernel could overwrite.
+  void add_donations(const Graph& graph, const Buffers& inputs, const Buffers& outputs) {
+    const Lifetimes lifetimes(graph, options_.bindings);
+    std::map<Value, int> positions;
+    const auto add = [&](int input, int output) {
+      if (plan_.buffers[inputs[input]].device == plan_.buffers[outputs[output]].device)
+        plan_.donations.push_back({input, output});
+    };
+    for (int i = 0; i < std::ssize(inputs); ++i) {
+      const Value input = graph.inputs()[i];
+      positions[input] = i;
+      if (!graph.node(input).attributes.contains("donated_to")) continue;
+      const auto output = static_cast<int>(graph.node(input).attributes.integer("donated_to"));
+      if (lifetimes.may_replace(input, graph.outputs()[output].value)) add(i, output);
     }
-    return entry->second;
+    for (int i = 0; options_.resident_outputs && i < std::ssize(outputs); ++i) {
+      for (const Value operand :
+           lifetimes.overwritable(first_tenant(graph, graph.outputs()[i].value))) {
+        if (positions.contains(operand)) add(positions.at(operand), i);
+      }
+    }
   }
 
-  const Graph& graph_;
+  /// Numbers anew the kernels that steps still use.
+  std::vector<std::string> collect_sources() {
+    std::vector<std::string> sources;
+    std::map<int, int> numbers;
+    for (Plan::Step& step : plan_.steps) {
+      if (step.kind != Kind::kernel) continue;
+      const auto [entry, is_new] = numbers.try_emplace(step.code, static_cast<int>(sources.size()));
+      if (is_new) {
+        sources.push_back(routines_.sources()[step.code].text);
+        plan_.code.push_back({step.device});
+      }
+      step.code = entry->second;
+    }
+    return sources;
+  }
+
   const Target& target_;
   const CompileOptions& options_;
   int device_;
   Plan plan_;
-  std::vector<std::string> sources_;
+  Routines routines_;
   std::vector<PendingConstant> constants_;
-  std::map<Value, int> buffers_;
-  std::map<std::string, kernels::Routine> routines_;
-  std::map<std::string, int> code_numbers_;
-  std::set<std::string> required_;
   std::optional<int> checks_buffer_;
 };
 
@@ -216,7 +278,7 @@ class PlanBuilder {
 
 PlanDraft draft_plan(const Graph& routed, const Destination& destination,
                      const CompileOptions& options) {
-  return PlanBuilder(routed, destination, options).run();
+  return PlanBuilder(destination, options).run(routed);
 }
 
 }  // namespace turnout

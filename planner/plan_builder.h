@@ -8,6 +8,7 @@ namespace turnout {
 
 /// A constant that is still to be written, in panels of `panel` columns or dense.
 struct PendingConstant {
+  const Graph* graph;  // the routed graph, or one of its subgraphs
   Value value;
   int64_t panel;
 };

@@ -11,56 +11,8 @@ namespace {
 
 constexpr std::size_t most_entries = 256;
 constexpr std::size_t most_variants = 8;
-constexpr int64_t smallest_symbol = 2;  // sizes of 0 and 1 change what an operation means
 
-/// The leaves as a plan takes them: the tensors, then one host array of numbers for each type.
-struct Inputs {
-  std::vector<DeviceArray> arrays;
-  std::vector<std::pair<int, int64_t>> sources;  // by leaf: its array, and its element or -1
-
-  Inputs(const Tensors& leaves, const Device* device) : sources(leaves.size()) {
-    std::map<DType, std::vector<std::size_t>> numbers;
-    for (std::size_t i = 0; i < leaves.size(); ++i) {
-      if (leaves[i].state()->number) {
-        numbers[leaves[i].dtype()].push_back(i);
-        continue;
-      }
-      sources[i] = {arrays.size(), -1};
-      const DeviceArray value = value_of(leaves[i]);
-      arrays.push_back(value.device == device || !value.device ? value
-                                                               : DeviceArray{value.download()});
-    }
-    for (const auto& [dtype, positions] : numbers) {
-      Array packed(dtype, {std::ssize(positions)});
-      for (int64_t element = 0; element < std::ssize(positions); ++element) {
-        write_number(*leaves[positions[element]].state(), packed, element);
-        sources[positions[element]] = {arrays.size(), element};
-      }
-      arrays.push_back({packed});
-    }
-  }
-};
-
-bool fits(const Extents& pattern, const Extents& sizes) {
-  std::map<int64_t, int64_t> symbols;
-  return std::ranges::equal(pattern, sizes, [&](int64_t wanted, int64_t size) {
-    return wanted >= 0
-               ? wanted == size
-               : size >= smallest_symbol && symbols.try_emplace(wanted, size).first->second == size;
-  });
-}
-
-/// Sizes that changed alike share a symbol.
-Extents generalize(const Extents& before, Extents sizes) {
-  std::map<std::pair<int64_t, int64_t>, int64_t> symbols;
-  for (std::size_t i = 0; i < sizes.size(); ++i) {
-    if (before[i] == sizes[i] || sizes[i] < smallest_symbol) continue;
-    sizes[i] = symbols.try_emplace({before[i], sizes[i]}, ~std::ssize(symbols)).first->second;
-  }
-  return sizes;
-}
-
-Graph build_graph(const Trace& trace, const Inputs& inputs, const Extents& pattern) {
+Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& pattern) {
   Graph graph;
   GraphBuilder builder(graph);
   auto next = pattern.begin();
@@ -68,10 +20,7 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Extents& patte
     Node node{.op = Op::input,
               .types = {input.array.type()},
               .name = fmt::format("input{}", graph.inputs().size())};
-    for (Size& size : node.types[0].shape) {
-      if (const int64_t entry = *next++; entry < 0)
-        size = Size(Symbol{fmt::format("size{}", ~entry), {smallest_symbol}});
-    }
+    for (Size& size : node.types[0].shape) size = size_for(*next++, size.value());
     if (input.device) node.attributes["device"] = input.device->info().name;
     graph.add(std::move(node));
   }
@@ -98,6 +47,50 @@ std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device
 
 }  // namespace
 
+Inputs::Inputs(const Tensors& leaves, const Device* device) : sources(leaves.size()) {
+  const auto add = [&](DeviceArray value, bool may_be_batch, uint64_t symbolic_axes) {
+    const Extents& extents = arrays.emplace_back(std::move(value)).array.extents();
+    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+      const Guess guess = may_be_batch && axis == 0 ? Guess::may_vary : Guess::fixed;
+      guesses.push_back((symbolic_axes >> axis & 1) != 0 ? Guess::will_vary : guess);
+      sizes.push_back(extents[axis]);
+    }
+  };
+  std::map<DType, std::vector<std::size_t>> numbers;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (leaves[i].state()->number) {
+      numbers[leaves[i].dtype()].push_back(i);
+      continue;
+    }
+    sources[i] = {arrays.size(), -1};
+    DeviceArray value = value_of(leaves[i]);
+    if (value.device && value.device != device) value = {value.download()};
+    add(std::move(value), true, leaves[i].state()->symbolic_axes);
+  }
+  for (const auto& [dtype, positions] : numbers) {
+    Array packed(dtype, {std::ssize(positions)});
+    for (int64_t element = 0; element < std::ssize(positions); ++element) {
+      write_number(*leaves[positions[element]].state(), packed, element);
+      sources[positions[element]] = {arrays.size(), element};
+    }
+    add({packed}, false, 0);
+  }
+}
+
+/// A symbolic plan may require more than the trace does, such as sizes that fit 32-bit indices.
+bool PlanCache::Variant::accepts(const Inputs& inputs) {
+  if (inputs.sizes == last_sizes) return true;
+  if (!fits(pattern, inputs.sizes)) return false;
+  std::vector<Array> arrays;
+  for (const DeviceArray& input : inputs.arrays) arrays.push_back(input.array);
+  const SymbolValues symbols = bind_symbols(program->plan(), arrays);
+  if (std::ranges::any_of(program->plan().requirements,
+                          [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
+    return false;
+  last_sizes = inputs.sizes;
+  return true;
+}
+
 PlanCache::Entry& PlanCache::entry_for(Extents key) {
   if (entries_.size() >= most_entries && !entries_.contains(key)) {
     entries_.erase(std::ranges::min_element(
@@ -108,41 +101,35 @@ PlanCache::Entry& PlanCache::entry_for(Extents key) {
   return entry;
 }
 
-std::vector<DeviceArray> PlanCache::run(const Trace& trace, const Tensors& leaves,
-                                        Allocator& place) {
-  const Inputs inputs(leaves, place.device().get());
+std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, const Inputs& inputs,
+                                                      Allocator& place) {
   Extents key = trace.key();
-  Extents sizes;
   key.push_back(reinterpret_cast<int64_t>(&place));
   for (const auto& source : inputs.sources) key.push_back(source.first);
   for (const auto& [array, memory, device] : inputs.arrays) {
     key.insert(key.end(),
                {static_cast<int64_t>(array.dtype()), std::ssize(array.extents()), device ? 1 : 0});
-    sizes.insert(sizes.end(), array.extents().begin(), array.extents().end());
+  }
+  std::list<Variant>& variants = entry_for(std::move(key)).variants;
+  for (Variant& variant : variants) {
+    if (variant.accepts(inputs)) return variant.program;
   }
 
-  std::list<Variant>& variants = entry_for(std::move(key)).variants;
-  auto variant = std::ranges::find_if(
-      variants, [&](const Variant& known) { return fits(known.pattern, sizes); });
-  if (variant == variants.end()) {
-    Pattern pattern = variants.empty() ? sizes : generalize(variants.front().pattern, sizes);
-    std::unique_ptr<Program> program;
-    try {
-      program = load(build_graph(trace, inputs, pattern), place.device());
-    } catch (const Error& error) {
-      if (pattern == sizes) throw;
-      log(LogLevel::info, "a trace needs fixed sizes: {}", error.what());
-      program = load(build_graph(trace, inputs, pattern = sizes), place.device());
-    }
-    ++statistics_.compilations;
-    if (variants.size() == most_variants) variants.pop_back();
-    variant = variants.insert(variants.begin(), {std::move(pattern), std::move(program)});
+  const auto build = [&](const Pattern& pattern) { return build_graph(trace, inputs, pattern); };
+  Variant variant{inputs.sizes};
+  try {
+    variant.pattern = variants.empty() ? find_free_sizes(inputs.sizes, inputs.guesses, build)
+                                       : generalize(variants.front().pattern, inputs.sizes);
+    if (variant.pattern != inputs.sizes)
+      variant.program = load(build(variant.pattern), place.device());
+  } catch (const Error& error) {
+    log(LogLevel::info, "a trace needs fixed sizes: {}", error.what());
   }
-  ++statistics_.runs;
-  statistics_.launches +=
-      std::ranges::count_if(variant->program->plan().steps,
-                            [](const Plan::Step& step) { return step.kind != CommandKind::copy; });
-  return variant->program->run(inputs.arrays, &place);
+  if (!variant.program || !variant.accepts(inputs))
+    variant = {inputs.sizes, load(build(inputs.sizes), place.device()), inputs.sizes};
+  ++compilations_;
+  if (variants.size() == most_variants) variants.pop_back();
+  return variants.emplace_front(std::move(variant)).program;
 }
 
 }  // namespace turnout::lazy

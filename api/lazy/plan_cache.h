@@ -1,28 +1,43 @@
 #pragma once
 
 #include <list>
+#include <map>
 
+#include "api/lazy/pattern.h"
 #include "api/lazy/trace.h"
 #include "executor/program.h"
 
 namespace turnout::lazy {
 
-/// Compiled traces by their structure. A trace is first compiled for its exact sizes, which gives
-/// the best kernels. When it comes again with others, the sizes that changed become symbols.
+/// The leaves of a trace as a plan takes them: the tensors, then one host array of numbers for each
+/// type.
+struct Inputs {
+  Inputs(const Tensors& leaves, const Device* device);
+
+  std::vector<DeviceArray> arrays;
+  std::vector<std::pair<int, int64_t>> sources;  // by leaf: its array, and its element or -1
+  Extents sizes;                                 // of all the arrays in a row
+  std::vector<Guess> guesses;                    // for each of them
+};
+
+/// Compiled traces by their structure. The first plan of a trace has symbols for what looks like a
+/// batch. When the trace comes with other sizes changed, those become symbols too.
 class PlanCache {
  public:
-  /// Gives the values of the trace's outputs, on the device of `place`.
-  std::vector<DeviceArray> run(const Trace& trace, const Tensors& leaves, Allocator& place);
+  /// Its outputs stay on the device of `place`.
+  std::shared_ptr<const Program> program_for(const Trace& trace, const Inputs& inputs,
+                                             Allocator& place);
+
   void clear() { entries_.clear(); }
-  const Statistics& statistics() const { return statistics_; }
+  int64_t compilations() const { return compilations_; }
 
  private:
-  /// The sizes of all inputs in a row. A negative entry is a symbol, the same wherever it is equal.
-  using Pattern = Extents;
-
   struct Variant {
     Pattern pattern;
-    std::unique_ptr<Program> program;
+    std::shared_ptr<const Program> program;
+    Extents last_sizes;
+
+    bool accepts(const Inputs& inputs);
   };
 
   struct Entry {
@@ -34,7 +49,7 @@ class PlanCache {
 
   std::map<Extents, Entry> entries_;
   uint64_t clock_ = 0;
-  Statistics statistics_;
+  int64_t compilations_ = 0;
 };
 
 }  // namespace turnout::lazy

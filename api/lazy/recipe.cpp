@@ -52,11 +52,11 @@ Type type_of(DType dtype, const Extents& extents) {
 }
 
 RecipePointer find_recipe(std::string_view name, std::span<const int64_t> parameters,
-                          const std::function<Recipe::Build()>& make) {
+                          const std::function<Recipe::Build()>& make, int weight) {
   static Memo<RecipePointer> recipes;
   static std::atomic<uint64_t> next_id;
   return recipes.find(key_of(name, parameters), [&] {
-    return std::make_shared<const Recipe>(Recipe{next_id++, std::string(name), make()});
+    return std::make_shared<const Recipe>(Recipe{next_id++, std::string(name), make(), weight});
   });
 }
 

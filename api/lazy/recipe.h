@@ -24,13 +24,14 @@ struct Recipe {
   uint64_t id;  // never used twice
   std::string name;
   Build build;
+  int weight = 1;  // how many plain operations it stands for
 };
 using RecipePointer = std::shared_ptr<const Recipe>;
 
 /// The recipe called `name` with these `parameters`, which must be all that its behaviour depends
 /// on. `make` is only called the first time.
 RecipePointer find_recipe(std::string_view name, std::span<const int64_t> parameters,
-                          const std::function<Recipe::Build()>& make);
+                          const std::function<Recipe::Build()>& make, int weight = 1);
 
 /// Checks the operands by building the recipe, and remembers the answer.
 std::shared_ptr<const std::vector<Type>> result_types(const Recipe& recipe,

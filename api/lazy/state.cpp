@@ -19,6 +19,11 @@ Places& places() {
   return *all;
 }
 
+void expect_value(const State& state) {
+  if (!state.value && !state.number)
+    fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
+}
+
 struct Recorded {
   std::shared_ptr<Call> call;
   std::shared_ptr<const std::vector<Type>> types;
@@ -37,9 +42,10 @@ struct Recorded {
              pin->device()->info().name, state.pin->device()->info().name);
       }
       if (state.pin) pin = state.pin;
+      if (state.depth == 0 && state.level == 0) expect_value(state);
       if (state.depth >= deepest && state.level == 0) eval({operand});
       level = std::max(level, state.level);
-      depth = std::max(depth, state.depth + 1);
+      depth = std::max(depth, state.depth + recipe->weight);
       operand_types.push_back(state.type);
     }
     types = result_types(*recipe, operand_types);
@@ -61,7 +67,13 @@ struct Recorded {
 
 }  // namespace
 
+Call::Call(RecipePointer recipe, Tensors operands)
+    : recipe(std::move(recipe)), operands(std::move(operands)) {
+  for (const Tensor& operand : this->operands) ++operand.state()->readers;
+}
+
 Call::~Call() {
+  for (const Tensor& operand : operands) --operand.state()->readers;
   thread_local std::vector<Tensors>* doomed = nullptr;
   if (doomed) {
     doomed->push_back(std::move(operands));
@@ -113,7 +125,30 @@ void write_number(const State& state, Array& array, int64_t position) {
   }
 }
 
+Tensor holding(DeviceArray value, Allocator* pin) {
+  auto state = std::make_shared<State>();
+  state->type = type_of(value.array.dtype(), value.array.extents());
+  state->value = std::move(value);
+  state->pin = pin;
+  return Tensor(std::move(state));
+}
+
+Tensor take_over(const Tensor& tensor) {
+  State& state = *tensor.state();
+  if (!state.value || state.readers != 0) return tensor;
+  Tensor heir = holding(std::move(*state.value), state.pin);
+  state.value.reset();
+  heir.state()->symbolic_axes = state.symbolic_axes.load();
+  heir.state()->is_given_up = true;
+  return heir;
+}
+
+Tensor size_operand(int64_t size) {
+  return holding({Array::absent(DType::u8, {size, 0})}, nullptr);
+}
+
 DeviceArray value_of(const Tensor& tensor) {
+  expect_value(*tensor.state());
   if (const std::optional<DeviceArray>& value = tensor.state()->value) return *value;
   Array array(tensor.dtype(), {});
   write_number(*tensor.state(), array, 0);

@@ -10,8 +10,7 @@ namespace turnout::lazy {
 
 /// One recorded operation.
 struct Call {
-  Call(RecipePointer recipe, Tensors operands)
-      : recipe(std::move(recipe)), operands(std::move(operands)) {}
+  Call(RecipePointer recipe, Tensors operands);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   /// Takes a chain of any length apart without recursing.
@@ -30,8 +29,8 @@ struct Number {
   bool is_weak;  // whether it still takes its type from what it meets
 };
 
-/// What a Tensor is. It has a value, a call that will give one, or a number, or it is a
-/// placeholder.
+/// What a Tensor is. It has a value, a call that will give one, or a number. With none of them it
+/// is a placeholder, or its value was donated.
 struct State {
   Type type;
   Allocator* pin = nullptr;  // the device that the user chose
@@ -41,6 +40,10 @@ struct State {
   /// The length of the longest chain of calls that are still to be made.
   std::atomic<int> depth = 0;
   std::optional<Number> number;
+  std::atomic<int> readers = 0;  // calls that are still to be made on it
+  std::atomic<uint64_t> symbolic_axes =
+      0;                     // a bit for each axis whose size the user says will vary
+  bool is_given_up = false;  // whether its value may be lost if an evaluation fails
 
   // Evaluation changes these, under its lock.
   std::optional<DeviceArray> value;
@@ -68,6 +71,14 @@ Tensor operation(std::string_view name, const Extents& parameters, Tensors opera
 /// The allocator of the device called `name`, which is opened once and stays open.
 Allocator& place_of(std::string_view name);
 std::vector<Allocator*> open_places();
+
+/// A tensor that has `value`.
+Tensor holding(DeviceArray value, Allocator* pin);
+/// Moves the value of an evaluated tensor to a new one, unless a pending call needs it.
+Tensor take_over(const Tensor& tensor);
+/// A tensor without elements whose first size is `size`. A recipe that reads the size from it, not
+/// from its parameters, serves any other size too.
+Tensor size_operand(int64_t size);
 
 /// The value of a tensor that is evaluated.
 DeviceArray value_of(const Tensor& tensor);

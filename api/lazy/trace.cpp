@@ -38,7 +38,10 @@ Collected collect(const Tensors& outputs, const std::function<bool(const State&)
     const State& state = *tensor.state();
     if (!is_leaf(state)) return slots.at(state.call.get()) + state.result;
     const auto [entry, is_new] = slots.try_emplace(&state, ~static_cast<int>(found.leaves.size()));
-    if (is_new) found.leaves.push_back(tensor);
+    if (is_new) {
+      found.leaves.push_back(tensor);
+      found.leaf_uses.push_back(0);
+    }
     return entry->second;
   };
   for (const Tensor& leaf : first_leaves) slot_of(leaf);
@@ -60,7 +63,7 @@ Collected collect(const Tensors& outputs, const std::function<bool(const State&)
       Trace::Step& step = found.trace.steps.emplace_back(Trace::Step{call.recipe});
       for (const Tensor& operand : call.operands) {
         const int slot = step.operands.emplace_back(slot_of(operand));
-        if (slot >= 0) ++found.results[slot].second;
+        ++(slot >= 0 ? found.results[slot].second : found.leaf_uses[~slot]);
       }
       slots[&call] = static_cast<int>(found.results.size());
       for (const auto& result : call.results) found.results.emplace_back(result.lock(), 0);

@@ -23,6 +23,7 @@ struct Trace {
 struct Collected {
   Trace trace;
   Tensors leaves;
+  std::vector<int> leaf_uses;  // how many operands of the trace are each
   /// By slot: the result, if it is still alive, and how many operands of the trace are it.
   std::vector<std::pair<std::shared_ptr<State>, int>> results;
 };

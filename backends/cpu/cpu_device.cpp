@@ -47,16 +47,27 @@ class CpuRecording : public Recording {
     int64_t end;
   };
 
+  void run_tasks(const Command& command, int64_t first, int64_t last) const {
+    const abi::CpuKernel kernel = static_cast<const ObjectModule*>(command.module)->kernel();
+    const std::vector<int64_t>& ends = command.member_ends;
+    if (ends.empty()) return kernel(arguments_.data(), first, last);
+    const std::size_t words = arguments_.size() / ends.size();
+    for (auto member = std::ranges::upper_bound(ends, first) - ends.begin(); first < last;
+         first = ends[member++]) {
+      const int64_t start = member == 0 ? 0 : ends[member - 1];
+      kernel(&arguments_[member * words], first - start, std::min(last, ends[member]) - start);
+    }
+  }
+
   void launch(const Command& command) {
     arguments_.clear();
     for (const Word& word : command.arguments) arguments_.push_back(word.resolve());
-    const abi::CpuKernel kernel = static_cast<const ObjectModule*>(command.module)->kernel();
 
     constexpr int64_t work_worth_a_thread = 1 << 16;
     const int64_t threads =
         std::min({std::ssize(shares_), command.tasks, command.work / work_worth_a_thread});
     if (threads <= 1) {
-      kernel(arguments_.data(), 0, command.tasks);
+      run_tasks(command, 0, command.tasks);
       return;
     }
     // A thread gets the same rows in one kernel after another, so they stay in its cache. It turns
@@ -70,7 +81,7 @@ class CpuRecording : public Recording {
       for (int64_t i = 0; i < threads; ++i) {
         Share& share = shares_[(own + i) % threads];
         for (int64_t first = 0; (first = share.next.fetch_add(chunk)) < share.end;) {
-          kernel(arguments_.data(), first, std::min(first + chunk, share.end));
+          run_tasks(command, first, std::min(first + chunk, share.end));
         }
       }
     };

@@ -17,7 +17,7 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   if (!formula.is_regular(axis.variable, 1)) return lanes;
   for (int registers = most; registers > 1; registers /= 2) {
     if (axis.extent.divisible_by(registers * lanes) ||
-        axis.extent.bounds().low >= 8 * registers * lanes) {
+        typical_value(axis.extent) >= 8 * registers * lanes) {
       return registers * lanes;
     }
   }
@@ -85,6 +85,13 @@ void CpuBuilder::store(const Pointer& pointer, const Register& value) {
                         pointer.address, value.type));
 }
 
+Register CpuBuilder::load_invariant(const Pointer& pointer) {
+  const Type type{pointer.element};
+  return pure(
+      type, fmt::format("llvm.load {} {{alignment = 1}} : !llvm.ptr -> {}", pointer.address, type),
+      {pointer.address});
+}
+
 Register CpuBuilder::load_masked(const Pointer& pointer, const Register& mask) {
   const Register zero = zeros(pointer.element, mask.lanes());
   return effect(zero.type,
@@ -142,8 +149,7 @@ void CpuBuilder::prefetch(const Pointer& pointer) {
 }
 
 Register CpuBuilder::argument(int position) {
-  const Pointer slot = offset({{this, "%arguments"}, DType::i64}, index(position));
-  return pure({}, fmt::format("llvm.load {} : !llvm.ptr -> i64", slot.address), {});
+  return load_invariant(offset({{this, "%arguments"}, DType::i64}, index(position)));
 }
 
 Register CpuBuilder::to_address(const Register& word) {

@@ -25,6 +25,7 @@ class CpuBuilder : public Builder {
   Pointer offset(const Pointer& pointer, const Register& elements) override;
   Register load(const Pointer& pointer, int lanes = 1) override;
   void store(const Pointer& pointer, const Register& value) override;
+  Register load_invariant(const Pointer& pointer) override;
 
   /// A lane that the mask leaves out reads as zero and touches no memory.
   Register load_masked(const Pointer& pointer, const Register& mask);

@@ -89,6 +89,7 @@ Routine cpu_loops(const Request& request) {
     const Axis lane = formula.lane_axis();
     CpuBuilder builder(request.target);
     routine.launches.push_back((lane.reduced ? along_rows : across_rows)(builder, formula, lane));
+    routine.launches.back().copies = formula.is_copy();
     routine.checks = formula.checks;
   }
   return routine;

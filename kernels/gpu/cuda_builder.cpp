@@ -25,6 +25,12 @@ class CudaBuilder : public GpuBuilder {
     write(global, pointer.address, value);
   }
 
+  Register load_invariant(const Pointer& pointer) override {
+    const Type type{pointer.element};
+    return pure(type, fmt::format("llvm.load {} : {} -> {}", pointer.address, global, type),
+                {pointer.address});
+  }
+
   Register load_shared(const SharedArray& array, const Register& position) override {
     return read(shared, address_in(array, position), array.element);
   }
@@ -43,7 +49,7 @@ class CudaBuilder : public GpuBuilder {
   void barrier() override { statement("nvvm.barrier0"); }
 
  protected:
-  Register argument(int position) override { return {this, fmt::format("%argument{}", position)}; }
+  Register parameter(int position) override { return {this, fmt::format("%argument{}", position)}; }
 
   Register to_address(const Register& word) override {
     return pure({}, fmt::format("llvm.inttoptr {} : i64 to {}", word, global), {word});
@@ -55,7 +61,7 @@ class CudaBuilder : public GpuBuilder {
                 fmt::format("nvvm.read.ptx.sreg.{} : i32", names[static_cast<int>(which)]), {});
   }
 
-  std::string frame(int group_size) const override {
+  std::string frame(int count, int group_size) const override {
     std::string text;
     for (const SharedArray& array : shared_) {
       text += fmt::format(
@@ -64,8 +70,7 @@ class CudaBuilder : public GpuBuilder {
           array.name, array.count, array.element);
     }
     std::vector<std::string> parameters;
-    for (std::size_t i = 0; i < arguments().size(); ++i)
-      parameters.push_back(fmt::format("%argument{}: i64", i));
+    for (int i = 0; i < count; ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
     return text +
            fmt::format(
                "llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, 1, 1>}} "

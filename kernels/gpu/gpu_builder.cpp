@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/abi.h"
 #include "kernels/arithmetic.h"
 
 namespace turnout::kernels {
@@ -31,11 +32,39 @@ Shape index_ranges(const Request& request) {
 
 Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
+  const Register task = member_ ? group_number() - member_->first_task : group_number();
+  if_then(task < size(tasks),
+          [&] { body(task, convert(coordinate(Coordinate::thread), index_type())); });
+  const int parameters = member_ ? 2 : static_cast<int>(arguments().size());
+  return {CommandKind::kernel, frame(parameters, group_size), arguments(), tasks, group_size, work};
+}
+
+Register GpuBuilder::group_number() {
   const auto read = [&](Coordinate which) { return convert(coordinate(which), index_type()); };
   const Register row_start = read(Coordinate::group_y) * read(Coordinate::grid_width);
-  const Register task = row_start + read(Coordinate::group_x);
-  if_then(task < size(tasks), [&] { body(task, read(Coordinate::thread)); });
-  return {CommandKind::kernel, frame(group_size), arguments(), tasks, group_size, work};
+  return row_start + read(Coordinate::group_x);
+}
+
+void GpuBuilder::find_member_of_batch() {
+  const Pointer table{to_address(parameter(0)), DType::i64};
+  const Register last = convert(parameter(1), index_type()) - 1;
+  const auto entry = [&](const Register& member, int field) {
+    return load_invariant(offset(table, member * 2 + field));
+  };
+  const auto first_task = [&](const Register& member) {
+    return convert(entry(member, 0), index_type());
+  };
+  Register member = index(0);
+  for (int distance = abi::most_batch_members / 2; distance > 0; distance /= 2) {
+    const Register further = minimum(member + distance, last);
+    member = select(first_task(further) <= group_number(), further, member);
+  }
+  member_ = {first_task(member), {to_address(entry(member, 1)), DType::i64}};
+}
+
+Register GpuBuilder::argument(int position) {
+  return member_ ? load_invariant(offset(member_->arguments, index(position)))
+                 : parameter(position);
 }
 
 SharedArray GpuBuilder::allocate_shared(Type element, int64_t count) {
@@ -64,7 +93,9 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
   }
   const auto make =
       request.target.backend == Backend::cuda ? make_cuda_builder : make_vulkan_builder;
-  return make(wide ? DType::i64 : DType::i32);
+  std::unique_ptr<GpuBuilder> builder = make(wide ? DType::i64 : DType::i32);
+  if (request.batched) builder->find_member_of_batch();
+  return builder;
 }
 
 void limit_loop_passes(const Target& target, const Size& passes, Routine& routine) {

@@ -21,6 +21,9 @@ class GpuBuilder : public Builder {
 
   using Builder::Builder;
 
+  /// Makes the kernel take its arguments from a table. It must come before all else.
+  void find_member_of_batch();
+
   /// Writes the kernel, which calls `body` with the number of its task and of its thread.
   Launch finish(const Size& tasks, int group_size, const Size& work,
                 const std::function<void(const Register& task, const Register& thread)>& body);
@@ -35,9 +38,21 @@ class GpuBuilder : public Builder {
   enum class Coordinate : std::uint8_t { thread, group_x, group_y, grid_width };
   /// As a u32.
   virtual Register coordinate(Coordinate which) = 0;
-  virtual std::string frame(int group_size) const = 0;
+  /// The word at `position` of those that the launch passes.
+  virtual Register parameter(int position) = 0;
+  virtual std::string frame(int parameters, int group_size) const = 0;
 
   std::vector<SharedArray> shared_;
+
+ private:
+  Register argument(int position) final;
+  Register group_number();
+
+  struct Member {
+    Register first_task;
+    Pointer arguments;
+  };
+  std::optional<Member> member_;
 };
 
 std::unique_ptr<GpuBuilder> make_cuda_builder(DType index_type);

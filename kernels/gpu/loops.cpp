@@ -154,6 +154,11 @@ class GpuLoops {
 
 void add_loops(const Request& request, Formula formula, Routine& routine) {
   formula.merge_axes();
+  const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
+                       std::ranges::any_of(formula.terms, [](const Term& term) {
+                         return term.kind == Term::Kind::reduce || term.kind == Term::Kind::scan;
+                       });
+  if (!reduces) return add_map(request, formula, routine);
   GpuLoops(request, formula, routine).generate();
 }
 

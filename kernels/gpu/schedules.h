@@ -17,4 +17,7 @@ Routine cudnn_conv(const Request& request);
 /// Appends to `routine` a launch that computes `formula`.
 void add_loops(const Request& request, Formula formula, Routine& routine);
 
+/// The same for a formula whose axes are merged, and that reduces nothing.
+void add_map(const Request& request, const Formula& formula, Routine& routine);
+
 }  // namespace turnout::kernels

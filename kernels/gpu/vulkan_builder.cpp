@@ -37,6 +37,11 @@ class VulkanBuilder : public GpuBuilder {
     statement("spirv.Store " + access(pointer.address, value.type, ", " + value.name));
   }
 
+  Register load_invariant(const Pointer& pointer) override {
+    const Type type{pointer.element};
+    return pure(type, "spirv.Load " + access(pointer.address, type, ""), {pointer.address});
+  }
+
   Register load_shared(const SharedArray& array, const Register& position) override {
     return effect(array.element, fmt::format("spirv.Load \"Workgroup\" {} : {}",
                                              address_in(array, position), array.element));
@@ -71,11 +76,11 @@ class VulkanBuilder : public GpuBuilder {
   }
 
  protected:
-  Register argument(int position) override {
+  Register parameter(int position) override {
     if (position >= abi::pushed_arguments) {
       const Pointer slot = offset({pushed(abi::pushed_arguments), DType::i64},
                                   index(position - abi::pushed_arguments));
-      return pure({}, "spirv.Load " + access(slot.address, {}, ""), {});
+      return load_invariant(slot);
     }
     return pushed(position);
   }
@@ -88,7 +93,7 @@ class VulkanBuilder : public GpuBuilder {
                    which == Coordinate::group_y ? 1 : 0);
   }
 
-  std::string frame(int group_size) const override {
+  std::string frame(int /*parameters*/, int group_size) const override {
     std::string variables = fmt::format(
         "spirv.GlobalVariable @arguments : {0}\n"
         "spirv.GlobalVariable @thread built_in(\"LocalInvocationId\") : {1}\n"

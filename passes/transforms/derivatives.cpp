@@ -113,8 +113,7 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   };
   if (is_scalar(node.op) && node.op != cast) return scale_by_partial(b, node, y, i, change);
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
-  if (info(node.op).op_class >= OpClass::control)
-    fail(ErrorCode::unsupported, "{} has no derivative", info(node.op).name);
+
   const Op combine = combine_of(node);
   if (combine == add) return linear(node);
   if (node.op == reduce) {

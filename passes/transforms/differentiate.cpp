@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "passes/decompose.h"
 #include "passes/passes.h"
+#include "passes/transforms/control.h"
 #include "passes/transforms/derivatives.h"
 #include "passes/transforms/transforms.h"
 
@@ -48,6 +49,10 @@ class Differentiator {
     for (const Value input : variables_)
       accumulate(input, new_input("tangent", graph_.node(input).name, input));
     for (int32_t position = 0; position < primal_nodes_; ++position) {
+      if (is_control(position)) {
+        push_through(position);
+        continue;
+      }
       for_each_float_operand(position, [&](const Node& node, std::size_t i) {
         const auto tangent = changes_.find(node.inputs[i]);
         if (tangent != changes_.end())
@@ -74,13 +79,15 @@ class Differentiator {
     }
     const std::vector<bool> active = find_active();
     for (int32_t position = primal_nodes_; position-- > 0;) {
+      if (is_control(position)) {
+        pull_through(position, active);
+        continue;
+      }
+      const auto cotangent = changes_.find({position});
+      if (cotangent == changes_.end()) continue;
       for_each_float_operand(position, [&](const Node& node, std::size_t i) {
-        for (int32_t result = 0; result < std::ssize(node.types) && active[node.inputs[i].node];
-             ++result) {
-          const auto cotangent = changes_.find({position, result});
-          if (cotangent != changes_.end())
-            accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));
-        }
+        if (active[node.inputs[i].node])
+          accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));
       });
     }
     for (const Value input : variables_) add_output("gradient", graph_.node(input).name, input);
@@ -88,6 +95,47 @@ class Differentiator {
   }
 
  private:
+  bool is_control(int32_t position) const {
+    return info(graph_.nodes()[position].op).op_class == OpClass::control;
+  }
+
+  Changes changes_of(const Values& values) const {
+    Changes known;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (changes_.contains(values[i])) known.emplace(i, changes_.at(values[i]));
+    }
+    return known;
+  }
+
+  Values results_of(int32_t position) const {
+    Values results;
+    for (int32_t i = 0; i < std::ssize(graph_.nodes()[position].types); ++i)
+      results.push_back({position, i});
+    return results;
+  }
+
+  void push_through(int32_t position) {
+    const Node node = graph_.nodes()[position];
+    const Changes tangents = changes_of(node.inputs);
+    if (tangents.empty() || std::ranges::none_of(node.types, is_float, &TensorType::dtype)) return;
+    b_.set_name(node.name);
+    for (const auto& [result, tangent] : push_through_control(b_, node, tangents))
+      accumulate(results_of(position)[result], tangent);
+  }
+
+  void pull_through(int32_t position, const std::vector<bool>& active) {
+    const Node node = graph_.nodes()[position];
+    const Changes cotangents = changes_of(results_of(position));
+    std::vector<int> wanted;
+    for_each_float_operand(position, [&](const Node&, std::size_t i) {
+      if (active[node.inputs[i].node]) wanted.push_back(static_cast<int>(i));
+    });
+    if (cotangents.empty() || wanted.empty()) return;
+    for (const auto& [i, cotangent] :
+         pull_through_control(b_, node, results_of(position), cotangents, wanted))
+      accumulate(node.inputs[i], cotangent);
+  }
+
   /// Which nodes depend on a variable through floats.
   std::vector<bool> find_active() {
     std::vector<bool> active(primal_nodes_);
@@ -150,11 +198,11 @@ Graph jvp(const Graph& function, const std::vector<int>& wrt) {
 }
 
 Graph vjp(const Graph& function, const std::vector<int>& wrt) {
-  return Differentiator(function, wrt).backward(false);
+  return Differentiator(record_carries(function), wrt).backward(false);
 }
 
 Graph grad(const Graph& function, const std::vector<int>& wrt) {
-  return Differentiator(function, wrt).backward(true);
+  return Differentiator(record_carries(function), wrt).backward(true);
 }
 
 }  // namespace turnout

@@ -148,7 +148,7 @@ Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value 
   const bool adds = node.attributes.contains("combine");
   if (i == 0) return adds ? x : b.scatter(x, zero, indices, axis);
   const Value picked = b.gather(x, indices, axis);
-  if (adds) return picked;
+  if (adds || node.attributes.contains("unique")) return picked;
 
   // Of several updates to one element, only the last one counts.
   const Shape shape = b.shape(x);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
+#include "passes/transforms/control.h"
 #include "passes/transforms/transforms.h"
 
 namespace turnout {
@@ -27,7 +28,7 @@ class Batcher {
   }
 
   Value rule(GraphBuilder& b, const Node& node) const {
-    if (node.op == Op::bind || info(node.op).op_class >= OpClass::control) {
+    if (node.op == Op::bind) {
       fail(ErrorCode::unsupported, "{} cannot be mapped over a batch", describe(node));
     }
     switch (node.op) {
@@ -132,7 +133,15 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     }
     if (std::ranges::none_of(node.inputs, [&](Value x) { return batcher.is_batched(x); }))
       return std::nullopt;
-    return Values{batcher.mark(batcher.rule(b, node))};
+    if (info(node.op).op_class != OpClass::control)
+      return Values{batcher.mark(batcher.rule(b, node))};
+    std::vector<int> operands;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      if (batcher.is_batched(node.inputs[i])) operands.push_back(i);
+    }
+    const Values results = map_control(b, node, operands, batch);
+    for (const Value result : results) batcher.mark(result);
+    return results;
   };
   return rewrite(unplan(function), rule,
                  [&](GraphBuilder& b, Value output) { return batcher.with_batch(b, output); });

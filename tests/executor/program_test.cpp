@@ -135,7 +135,7 @@ TEST(Validate, FindsEveryMissingSeparationInTheArena) {
 
 TEST(Validate, RefusesAKernelThatReadsAnotherDevice) {
   Plan plan = plan_for(cuda_target(90));
-  std::ranges::find(plan.steps, CommandKind::kernel, &Plan::Step::kind)->arguments.push_back({0});
+  std::ranges::find(plan.steps, Plan::Kind::kernel, &Plan::Step::kind)->arguments.push_back({0});
   EXPECT_THAT(error_of([&] { validate(plan); }), HasSubstr("without a copy"));
 }
 

@@ -55,16 +55,15 @@ Json measure(const Program& program, std::span<const Array> inputs, const BenchF
       {"min_ms", times.front()},
       {"first_ms", first_ms},
       {"kernels", std::ranges::count_if(program.plan().steps, [&](const Plan::Step& step) {
-         return step.kind != CommandKind::copy && step.tasks.evaluate(symbols) > 0;
+         return step.launches() && step.tasks.evaluate(symbols) > 0;
        })}};
   for (const Array& input : inputs) result["inputs"].push_back(to_string(input.type()));
   if (!flags.steps) return result;
   for (const auto& [step, microseconds, work] : program.time_steps(inputs)) {
-    result["steps"].push_back(
-        {{"node", step->node},
-         {"kernel", step->kind == CommandKind::copy ? "copy" : step->contract},
-         {"us", microseconds},
-         {"operations", work}});
+    result["steps"].push_back({{"node", step->node},
+                               {"kernel", label_of(*step)},
+                               {"us", microseconds},
+                               {"operations", work}});
   }
   return result;
 }

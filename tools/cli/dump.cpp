@@ -14,7 +14,7 @@ std::string mlir_of(const PlanDraft& draft) {
   for (int code = 0; code < std::ssize(draft.sources); ++code) {
     if (code > 0) text += "\n// -----\n\n";  // the marker at which mlir-opt splits its input
     for (const Plan::Step& step : draft.plan.steps) {
-      if (step.kind != CommandKind::kernel || step.code != code) continue;
+      if (step.kind != Plan::Kind::kernel || step.code != code) continue;
       text += fmt::format("// {} for {}\n", step.contract, quote(step.node));
     }
     text += draft.sources[code];

@@ -35,6 +35,9 @@ class Optimizer {
                         int64_t step) const = 0;
 
  private:
+  /// Checks the arguments, and gives the state that suits them.
+  std::vector<Tensors> slots_for(const Tensors& parameters, const Tensors& gradients) const;
+
   double lr_ = 0;
   std::vector<std::string> slot_names_;
   double initial_;

@@ -4,15 +4,23 @@
 
 #include <functional>
 
+#include <map>
 #include "turnout/tensor.h"
 
 namespace turnout {
 
 using Function = std::function<Tensors(const Tensors&)>;
 
+struct JitOptions {
+  /// The positions of arguments whose memory the results may take over. They cannot be used again.
+  std::vector<int> donate;
+  /// By position, the axes whose sizes will vary. One compilation then serves them all.
+  std::map<int, Extents> symbolic;
+};
+
 /// Calls `function` once for each set of argument shapes and types, and from then on records the
 /// whole call as one operation. Whatever else the function reads is fixed by that call.
-Function jit(Function function);
+Function jit(Function function, JitOptions options = {});
 
 struct Differentiated {
   Tensors outputs;
@@ -33,5 +41,27 @@ Function grad(Function function);
 Tensors hvp(const Function& function, const Tensors& arguments, const Tensors& vectors);
 /// Of the shape of `x`, twice over.
 Tensor hessian(const Function& function, const Tensor& x);
+
+/// Runs only the branch that the one element of `predicate` chooses. Both give the same types.
+Tensors cond(const Tensor& predicate, const Function& if_true, const Function& if_false,
+             const Tensors& operands = {});
+
+/// Replaces `state` by what `body` gives, for as long as `condition` gives true.
+Tensors while_loop(const Function& condition, const Function& body, const Tensors& state);
+
+struct Scanned {
+  Tensors carry;
+  Tensors outputs;
+};
+
+struct ScanOptions {
+  std::optional<int64_t> length;  // needed where there is no sequence
+  bool reverse = false;
+};
+
+/// Calls `step` on the carry and one row of each sequence after another. Gives the last carry, and
+/// the outputs of all steps stacked in the order of the rows.
+Scanned scan(const std::function<Scanned(const Tensors& carry, const Tensors& rows)>& step,
+             const Tensors& carry, const Tensors& sequences, const ScanOptions& options = {});
 
 }  // namespace turnout

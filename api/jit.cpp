@@ -1,0 +1,87 @@
+#include <map>
+#include <mutex>
+
+#include "api/lazy/function.h"
+#include "api/lazy/state.h"
+
+namespace turnout {
+namespace {
+
+class Jitted {
+ public:
+  Jitted(Function function, JitOptions options)
+      : function_(std::move(function)), options_(std::move(options)) {}
+
+  Tensors call(const Tensors& arguments) {
+    const lazy::Traced traced = trace_for(arguments);
+    Tensors operands = lazy::joined(arguments, traced.hidden_operands());
+    const auto is_real = [](const Tensor& x) { return x.state()->level == 0; };
+    // Inside another transform the arguments have no buffers, and its own call decides.
+    if ((options_.donate.empty() && options_.symbolic.empty()) ||
+        !std::ranges::all_of(operands, is_real)) {
+      return lazy::record(traced.recipe, std::move(operands));
+    }
+    Tensors marked;
+    for (const int position : options_.donate) marked.push_back(argument(arguments, position));
+    for (const auto& entry : options_.symbolic) marked.push_back(argument(arguments, entry.first));
+    eval(marked);
+    for (const auto& [position, axes] : options_.symbolic) {
+      for (const int64_t axis : axes) {
+        arguments[position].state()->symbolic_axes |=
+            uint64_t{1} << with_context(
+                "jit", [&] { return normalize_axis(axis, arguments[position].ndim()); });
+      }
+    }
+    lazy::record(traced.recipe, operands);  // a call that is refused must take nothing
+    for (const int position : options_.donate) {
+      if (std::ranges::count(operands, operands[position].state(), &Tensor::state) == 1)
+        operands[position] = lazy::take_over(operands[position]);
+    }
+    return lazy::record(traced.recipe, std::move(operands));
+  }
+
+ private:
+  static const Tensor& argument(const Tensors& arguments, int position) {
+    if (position < 0 || position >= std::ssize(arguments)) {
+      fail(ErrorCode::invalid_argument, "jit: there is no argument {} among {}", position,
+           arguments.size());
+    }
+    return arguments[position];
+  }
+
+  lazy::Traced trace_for(const Tensors& arguments) {
+    Extents signature;
+    for (const Tensor& x : arguments) {
+      signature.insert(signature.end(), {static_cast<int64_t>(x.dtype()),
+                                         reinterpret_cast<int64_t>(x.state()->pin), x.ndim()});
+      signature.insert(signature.end(), x.shape().begin(), x.shape().end());
+    }
+    if (const std::scoped_lock lock(mutex_); known_.contains(signature))
+      return known_.at(signature);
+    lazy::Traced traced = lazy::trace(function_, arguments);
+    // A placeholder of a transform around this call means nothing to the next one.
+    if (std::ranges::all_of(traced.captured,
+                            [](const Tensor& x) { return x.state()->level == 0; })) {
+      constexpr std::size_t most_signatures = 256;
+      std::map<Extents, lazy::Traced> dropped;
+      const std::scoped_lock lock(mutex_);
+      if (known_.size() >= most_signatures) dropped.swap(known_);
+      known_.emplace(signature, traced);
+    }
+    return traced;
+  }
+
+  Function function_;
+  JitOptions options_;
+  std::mutex mutex_;
+  std::map<Extents, lazy::Traced> known_;
+};
+
+}  // namespace
+
+Function jit(Function function, JitOptions options) {
+  return [jitted = std::make_shared<Jitted>(std::move(function), std::move(options))](
+             const Tensors& arguments) { return jitted->call(arguments); };
+}
+
+}  // namespace turnout

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "api/lazy/recipe.h"
+#include "api/lazy/renewal.h"
+#include "turnout/transforms.h"
+
+namespace turnout::lazy {
+
+/// A function as one recipe. Its operands are its arguments, its keys, then the other tensors that
+/// it reads.
+struct Traced {
+  RecipePointer recipe;
+  std::vector<Scope::Renewal> renewals;
+  Tensors captured;
+  int64_t outputs;
+
+  /// New keys, then the captured tensors.
+  Tensors hidden_operands() const;
+  /// What a recipe that is built around this one depends on.
+  Extents signature() const;
+};
+
+/// Calls `function` on placeholders. Those from `first_row` on lack their argument's first axis.
+Traced trace(const Function& function, const Tensors& arguments, std::size_t first_row = SIZE_MAX);
+
+Tensors joined(Tensors first, const Tensors& second);
+
+/// Keys that have nothing in common with `keys`, one for each of `numbers`.
+Value derive_keys(GraphBuilder& builder, Value keys, Value numbers);
+
+}  // namespace turnout::lazy

@@ -1,0 +1,102 @@
+#include "executor/segment.h"
+
+#include <cstring>
+
+#include "backends/abi.h"
+
+namespace turnout {
+namespace {
+
+/// Whether the two buffers that a copying kernel names are one.
+bool copies_to_itself(const Plan::Step& step, const Frame& frame) {
+  std::vector<Word> sides;
+  for (const Plan::Argument& argument : step.arguments) {
+    if (argument.buffer >= 0) sides.push_back(frame.buffers[argument.buffer]);
+  }
+  return sides.size() == 2 && sides[0].memory == sides[1].memory &&
+         sides[0].value == sides[1].value;
+}
+
+}  // namespace
+
+void Frame::throw_failed_check() const {
+  const Plan& plan = loaded.plan;
+  for (const Memory* slots : checks) {
+    for (std::size_t i = 0; i < plan.checks.size(); ++i) {
+      abi::CheckSlot slot{};
+      std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
+      if (slot.failed == 0) continue;
+      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", plan.checks[i].node,
+           slot.index, plan.checks[i].extent.evaluate(symbols));
+    }
+  }
+}
+
+void Segment::add(const Plan::Step& step, const Frame& frame) {
+  if (step.copies && copies_to_itself(step, frame)) return;
+  constexpr std::array kinds = {CommandKind::kernel, CommandKind::library, CommandKind::copy};
+  Command command{kinds.at(static_cast<std::size_t>(step.kind)),
+                  step.kind == Plan::Kind::kernel ? frame.loaded.modules[step.code].get() : nullptr,
+                  step.function,
+                  {},
+                  step.tasks.evaluate(frame.symbols),
+                  step.group_size,
+                  step.work.evaluate(frame.symbols)};
+  Ranges ranges;
+  for (const Plan::Argument& argument : step.arguments) {
+    Word word;
+    if (argument.buffer >= 0) {
+      const Plan::Buffer& buffer = frame.loaded.plan.buffers[argument.buffer];
+      const int64_t bytes = buffer.bytes.evaluate(frame.symbols);
+      word = frame.buffers[argument.buffer];
+      if (buffer.device != step.device) {
+        staged_.push_back({word,
+                           owned_.emplace_back(device_->allocate(bytes, Access::host_too)).get(),
+                           bytes, !argument.written});
+        word = {staged_.back().staging};
+      }
+      ranges.push_back({word.memory, word.value, word.value + bytes, argument.written});
+    }
+    word.value += argument.value.evaluate(frame.symbols);
+    command.arguments.push_back(word);
+  }
+  if (!step.members.empty()) join_members(command, evaluate(step.members, frame.symbols));
+  command.waits = hazards_.must_wait(ranges);
+  steps_.push_back(&step);
+  commands_.push_back(std::move(command));
+}
+
+void Segment::join_members(Command& command, const Extents& tasks) {
+  command.tasks = 0;
+  for (const int64_t own : tasks)
+    command.member_ends.push_back(command.tasks += std::max<int64_t>(own, 0));
+  if (device_->target().backend == Backend::cpu) return;
+
+  constexpr int64_t word_bytes = sizeof(int64_t);
+  const int64_t members = std::ssize(tasks);
+  const int64_t words = std::ssize(command.arguments);
+  const Memory& table = *owned_.emplace_back(
+      device_->allocate(((2 * members) + words) * word_bytes, Access::device_only));
+  Extents entries;
+  for (int64_t i = 0; i < members; ++i) {
+    entries.push_back(i == 0 ? 0 : command.member_ends[i - 1]);
+    entries.push_back(table.address + (((2 * members) + (i * (words / members))) * word_bytes));
+  }
+  for (const Word& word : command.arguments) entries.push_back(word.resolve());
+  device_->upload(table, 0, Array::of_integers(DType::i64, {std::ssize(entries)}, entries).bytes());
+  command.arguments = {{&table}, {nullptr, members}};
+}
+
+void Segment::run() {
+  if (commands_.empty()) return;
+  if (!recording_) recording_ = device_->record(commands_);
+  for (const auto& [host, staging, bytes, to_device] : staged_) {
+    if (to_device) std::memcpy(staging->host, host.memory->host + host.value, bytes);
+  }
+  recording_->run();
+  for (const auto& [host, staging, bytes, to_device] : staged_) {
+    if (!to_device) std::memcpy(host.memory->host + host.value, staging->host, bytes);
+  }
+}
+
+}  // namespace turnout

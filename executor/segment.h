@@ -1,0 +1,51 @@
+#pragma once
+
+#include "executor/hazards.h"
+#include "executor/program.h"
+
+namespace turnout {
+
+/// What the steps of a plan refer to in one run.
+struct Frame {
+  const LoadedPlan& loaded;
+  SymbolValues symbols;
+  std::vector<Word> buffers;
+
+  /// Throws if a kernel has met an index out of range.
+  void throw_failed_check() const;
+  std::vector<const Memory*> checks;
+};
+
+/// Consecutive steps on one device, recorded once and replayed.
+class Segment {
+ public:
+  explicit Segment(Device& device) : device_(&device) {}
+
+  Device& device() const { return *device_; }
+  const std::vector<const Plan::Step*>& steps() const { return steps_; }
+  const std::vector<Command>& commands() const { return commands_; }
+
+  void add(const Plan::Step& step, const Frame& frame);
+  void run();
+
+ private:
+  /// A host buffer and the memory that stands in for it in a recorded copy.
+  struct Staged {
+    Word host;
+    const Memory* staging;
+    int64_t bytes;
+    bool to_device;
+  };
+
+  void join_members(Command& command, const Extents& tasks);
+
+  Device* device_;
+  std::vector<const Plan::Step*> steps_;
+  std::vector<Command> commands_;
+  std::vector<Staged> staged_;
+  std::vector<std::unique_ptr<Memory>> owned_;
+  Hazards hazards_;
+  std::unique_ptr<Recording> recording_;
+};
+
+}  // namespace turnout

@@ -1,0 +1,192 @@
+#include "base/error.h"
+#include "ir/control.h"
+#include "ir/rewrite.h"
+#include "passes/transforms/control.h"
+#include "passes/transforms/transforms.h"
+
+namespace turnout {
+namespace {
+
+using Positions = std::vector<int>;
+
+/// Those among the first `count` of `types` that are floats.
+Positions floats_of(const std::vector<TensorType>& types, std::size_t count) {
+  Positions positions;
+  for (int i = 0; i < static_cast<int>(count); ++i) {
+    if (is_float(types[i].dtype)) positions.push_back(i);
+  }
+  return positions;
+}
+
+/// Those of `positions` from `first` on, `count` wide.
+Positions within(Positions positions, std::size_t first, std::size_t count = INT32_MAX) {
+  std::erase_if(positions, [&](std::size_t i) { return i < first || i >= first + count; });
+  return positions;
+}
+
+Positions followed_by(Positions first, const Positions& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Values or_zeros(GraphBuilder& b, const Changes& changes, const Positions& positions,
+                const std::vector<TensorType>& types) {
+  Values values;
+  for (const int i : positions)
+    values.push_back(changes.contains(i) ? changes.at(i) : b.full(types[i], 0));
+  return values;
+}
+
+Changes by_position(const Positions& positions, std::span<const Value> values) {
+  Changes changes;
+  for (const int i : positions) changes.emplace(i, values[changes.size()]);
+  return changes;
+}
+
+/// Cuts `values` into lists of these lengths, and one of the rest.
+std::vector<Values> cut(const Values& values, std::initializer_list<std::size_t> lengths) {
+  std::vector<Values> lists;
+  auto next = values.begin();
+  for (const std::size_t length : lengths) {
+    const auto first = std::exchange(next, next + static_cast<std::ptrdiff_t>(length));
+    lists.emplace_back(first, next);
+  }
+  lists.emplace_back(next, values.end());
+  return lists;
+}
+
+/// An `if` whose branches give only what `transform` adds to them.
+Values derive_branches(GraphBuilder& b, const Node& node,
+                       Graph (*transform)(const Graph&, const Positions&), Positions operands,
+                       const Values& changes) {
+  for (int& position : operands) --position;  // past the condition
+  const auto branch = [&](std::string_view name) -> BuildBody {
+    return [&, name](GraphBuilder& inner, const Values& in) {
+      return cut(inline_graph(inner.graph(), transform(node.attributes.graph(name), operands), in),
+                 {node.types.size()})[1];
+    };
+  };
+  return add_if(b, node.inputs[0], joined({std::span(node.inputs).subspan(1), changes}),
+                branch("then"), branch("else"));
+}
+
+Changes push_through_while(GraphBuilder& b, const Node& node, const Positions& state,
+                           const Values& of_state, const Positions& fixed, const Values& of_fixed) {
+  const std::vector<Values> own = cut(node.inputs, {node.types.size()});
+  const auto parts = [&](const Values& in) {
+    return cut(in, {own[0].size(), state.size(), own[1].size()});
+  };
+  Node loop = node;
+  loop.inputs = joined({own[0], of_state, own[1], of_fixed});
+  const std::vector<TensorType> types = types_of(b.graph(), loop.inputs);
+  loop.attributes["body"] = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
+    const std::vector<Values> part = parts(in);
+    return inline_graph(inner.graph(),
+                        jvp(node.attributes.graph("body"), followed_by(state, fixed)),
+                        joined({part[0], part[2], part[1], part[3]}));
+  });
+  if (node.attributes.contains("condition")) {
+    loop.attributes["condition"] = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
+      const std::vector<Values> part = parts(in);
+      return inline_graph(inner.graph(), node.attributes.graph("condition"),
+                          joined({part[0], part[2]}));
+    });
+  }
+  return by_position(state, cut(add_node(b.graph(), std::move(loop)), {own[0].size()})[1]);
+}
+
+/// The loop backward over the recorded carries. It carries the cotangents of the carry, and sums
+/// those of the fixed operands.
+Changes pull_through_for(GraphBuilder& b, const Node& node, const Values& results,
+                         const Changes& cotangents, const Positions& wanted) {
+  const ForLoop forward = ForLoop::of(node);
+  const std::size_t carried = forward.carry.size();
+  const std::vector<TensorType> types = types_of(b.graph(), node.inputs);
+  const Positions carry = floats_of(types, carried);
+  const Positions sequences = within(wanted, carried, forward.sequences.size());
+  const Positions fixed = within(wanted, carried + forward.sequences.size());
+  const Positions stacked = within(floats_of(node.types, results.size()), carried);
+  const Positions wrt = followed_by(followed_by(carry, fixed), sequences);
+
+  const Values of_carry = or_zeros(b, cotangents, carry, node.types);
+  const Values sums = or_zeros(b, {}, fixed, types);
+  const Values of_stacked = or_zeros(b, cotangents, stacked, node.types);
+  const ForLoop backward{forward.count, joined({of_carry, sums}),
+                         joined({std::span(results).last(carried), forward.sequences, of_stacked}),
+                         forward.fixed, !forward.reverse};
+  return by_position(
+      wrt, add_for(b, backward, [&](GraphBuilder& inner, const Values& in) {
+        const std::vector<Values> part = cut(
+            in, {carry.size(), fixed.size(), carried + forward.sequences.size(), stacked.size()});
+        Values next = cut(inline_graph(inner.graph(), vjp(node.attributes.graph("body"), wrt),
+                                       joined({part[2], part[4], part[0], part[3]})),
+                          {results.size()})[1];
+        for (std::size_t i = 0; i < fixed.size(); ++i)
+          next[carry.size() + i] = inner.apply(Op::add, {part[1][i], next[carry.size() + i]});
+        return next;
+      }));
+}
+
+}  // namespace
+
+Changes push_through_control(GraphBuilder& b, const Node& node, const Changes& tangents) {
+  const std::vector<TensorType> types = types_of(b.graph(), node.inputs);
+  const Positions results = floats_of(node.types, node.types.size());
+  const auto tangents_of = [&](const Positions& operands) {
+    return or_zeros(b, tangents, operands, types);
+  };
+  Positions given;
+  for (const auto& entry : tangents) given.push_back(static_cast<int>(entry.first));
+  if (node.op == Op::if_else)
+    return by_position(results, derive_branches(b, node, jvp, given, tangents_of(given)));
+  if (node.op == Op::while_loop) {
+    const Positions fixed = within(given, node.types.size());
+    const Values of_state = tangents_of(results);
+    return push_through_while(b, node, results, of_state, fixed, tangents_of(fixed));
+  }
+
+  const ForLoop own = ForLoop::of(node);
+  const Positions carry = floats_of(types, own.carry.size());
+  const Positions sequences = within(given, own.carry.size(), own.sequences.size());
+  const Positions fixed = within(given, own.carry.size() + own.sequences.size());
+  const ForLoop loop{own.count, joined({own.carry, tangents_of(carry)}),
+                     joined({own.sequences, tangents_of(sequences)}),
+                     joined({own.fixed, tangents_of(fixed)}), own.reverse};
+  const Values all = add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
+    const std::vector<Values> part = cut(in, {own.carry.size(), carry.size(), own.sequences.size(),
+                                              sequences.size(), own.fixed.size()});
+    const Graph body =
+        jvp(node.attributes.graph("body"), followed_by(followed_by(carry, sequences), fixed));
+    const std::vector<Values> given_back =
+        cut(inline_graph(inner.graph(), body,
+                         joined({part[0], part[2], part[4], part[1], part[3], part[5]})),
+            {own.carry.size(), node.types.size() - own.carry.size()});
+    return joined({given_back[0], given_back[2]});
+  });
+  return by_position(results, std::span(all).subspan(own.carry.size()));
+}
+
+Graph record_carries(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    if (node.op != Op::for_loop) return std::nullopt;
+    const ForLoop loop = ForLoop::of(node);
+    return add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
+      return joined({inline_graph(inner.graph(), node.attributes.graph("body"), in),
+                     std::span(in).first(loop.carry.size())});
+    });
+  });
+}
+
+Changes pull_through_control(GraphBuilder& b, const Node& node, const Values& results,
+                             const Changes& cotangents, const std::vector<int>& wanted) {
+  if (node.op == Op::while_loop) {
+    fail(ErrorCode::unsupported,
+         "a loop with no fixed count has no gradient; use scan, or forward mode");
+  }
+  if (node.op == Op::for_loop) return pull_through_for(b, node, results, cotangents, wanted);
+  const Values given =
+      or_zeros(b, cotangents, floats_of(node.types, node.types.size()), node.types);
+  return by_position(wanted, derive_branches(b, node, vjp, wanted, given));
+}
+
+}  // namespace turnout

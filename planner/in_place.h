@@ -1,0 +1,32 @@
+#pragma once
+
+// Which values of a routed graph may share a buffer, one after the other.
+
+#include "contracts/binding_table.h"
+#include "ir/graph.h"
+
+namespace turnout {
+
+/// Gives the attribute `in_place = [i]` to each node that would begin by copying its operand i,
+/// where nothing reads that afterwards.
+Graph mark_in_place(const Graph& routed, const BindingTable& bindings);
+
+/// The first value that the buffer of `value` holds.
+Value first_tenant(const Graph& routed, Value value);
+
+class Lifetimes {
+ public:
+  Lifetimes(const Graph& routed, const BindingTable& bindings);
+
+  /// The operands that the node of `result` may overwrite with it.
+  Values overwritable(Value result) const;
+  /// Whether the buffer of the graph's `input` may be the buffer of `output` too.
+  bool may_replace(Value input, Value output) const;
+
+ private:
+  const Graph& graph_;
+  const BindingTable& bindings_;
+  std::map<Value, int32_t> last_use_;
+};
+
+}  // namespace turnout

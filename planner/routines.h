@@ -1,0 +1,54 @@
+#pragma once
+
+#include <deque>
+
+#include "contracts/contract.h"
+#include "kernels/routine.h"
+
+namespace turnout {
+
+/// Generates the routines of routed nodes, and numbers their kernels. The layers of a model repeat,
+/// so most groups have been generated before, and most kernels have the source of another.
+class Routines {
+ public:
+  struct Source {
+    std::string text;  // MLIR
+    int device;
+  };
+
+  struct Generated {
+    kernels::Routine routine;
+    std::vector<int> code;  // by launch
+  };
+
+  /// For a `fused` node, or a `contiguize` that has a kernel.
+  const Generated& generate(const Graph& graph, Value value, const Contract& contract,
+                            const Target& target, int device);
+  /// The form of kernel `code` that runs a batch.
+  int batched(int code);
+
+  const std::vector<Source>& sources() const { return sources_; }
+
+ private:
+  /// What it takes to generate a kernel again.
+  struct Origin {
+    Subgraph body;
+    std::vector<kernels::OperandLayout> layouts;
+    const Target* target;
+    std::string entry;
+    std::size_t launch;
+  };
+
+  int number(Source source, Origin origin);
+
+  std::deque<Generated> generated_;
+  std::map<std::string, const Generated*> by_structure_;
+  std::vector<Source> sources_;
+  std::vector<Origin> origins_;
+  std::map<std::pair<int, std::string>, int> numbers_;
+};
+
+/// The group that a node with a kernel computes.
+Subgraph body_of(const Graph& graph, Value value);
+
+}  // namespace turnout
