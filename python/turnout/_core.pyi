@@ -159,6 +159,10 @@ isfinite: _Unary
 logical_not: _Unary
 trunc: _Unary
 bitwise_invert: _Unary
+real: _Unary
+imag: _Unary
+conj: _Unary
+angle: _Unary
 exp2: _Unary
 expm1: _Unary
 log2: _Unary

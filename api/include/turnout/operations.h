@@ -27,7 +27,8 @@ Tensor astype(const Tensor& x, DType dtype);
   X(negative) X(abs) X(sign) X(square) X(reciprocal) X(floor) X(ceil) X(round) X(sqrt) X(rsqrt) \
   X(exp) X(log) X(tanh) X(erf) X(isnan) X(isinf) X(isfinite) X(logical_not) X(trunc) X(bitwise_invert) \
   X(exp2) X(expm1) X(log2) X(log10) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) \
-  X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(gamma) X(lgamma)
+  X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(gamma) X(lgamma) \
+  X(real) X(imag) X(conj) X(angle)
 #define TURNOUT_BINARY_FUNCTIONS(X) \
   X(add) X(subtract) X(multiply) X(divide) X(pow) X(minimum) X(maximum) \
   X(equal) X(not_equal) X(less) X(less_equal) X(greater) X(greater_equal) \
