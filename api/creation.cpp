@@ -1,4 +1,7 @@
-#include "api/promotion.h"
+#include <algorithm>
+#include <cmath>
+
+#include "api/axes.h"
 
 namespace turnout {
 namespace {
@@ -7,6 +10,9 @@ Tensor count_to(int64_t count) {
   return lazy::operation("arange", {count}, {},
                          [=](GraphBuilder& b, const Values&) { return b.iota(count); });
 }
+
+/// The type in which to step towards values of `dtype`.
+DType stepping_type(DType dtype) { return is_float(dtype) ? compute_type(dtype) : DType::f64; }
 
 }  // namespace
 
@@ -36,12 +42,34 @@ Tensor arange(int64_t start, int64_t stop, int64_t step, DType dtype) {
                 dtype);
 }
 
-Tensor linspace(double start, double stop, int64_t count, DType dtype) {
+Tensor float_arange(double start, double stop, double step, DType dtype) {
+  if (step == 0) fail(ErrorCode::invalid_argument, "arange: the step must not be 0");
+  const double count = std::ceil((stop - start) / step);
+  if (!(std::abs(count) < 0x1p62) || !std::isfinite(step))
+    fail(ErrorCode::invalid_argument, "arange: cannot count from {} to {} by {}", start, stop,
+         step);
+  const Tensor steps = count_to(static_cast<int64_t>(std::max(count, 0.0)));
+  return astype(astype(steps, stepping_type(dtype)) * step + start, dtype);
+}
+
+Tensor linspace(double start, double stop, int64_t count, DType dtype, bool endpoint) {
   const Tensor steps = count_to(count);
-  const double step = count > 1 ? (stop - start) / static_cast<double>(count - 1) : 0;
-  const Tensor points =
-      astype(steps, is_float(dtype) ? compute_type(dtype) : DType::f64) * step + start;
-  return astype(count > 1 ? where(steps == count - 1, stop, points) : points, dtype);
+  const int64_t intervals = endpoint ? count - 1 : count;
+  const double step = intervals > 0 ? (stop - start) / static_cast<double>(intervals) : 0;
+  const Tensor points = astype(steps, stepping_type(dtype)) * step + start;
+  return astype(endpoint && count > 1 ? where(steps == count - 1, stop, points) : points, dtype);
+}
+
+Tensors meshgrid(const Tensors& vectors, std::string_view indexing) {
+  if (indexing != "xy" && indexing != "ij")
+    fail(ErrorCode::invalid_argument, "meshgrid: indexing is 'xy' or 'ij', not '{}'", indexing);
+  const int64_t rank = std::ssize(vectors);
+  Tensors lines;
+  for (int64_t i = 0; i < rank; ++i) {
+    const int64_t axis = indexing == "xy" && rank > 1 && i < 2 ? 1 - i : i;
+    lines.push_back(insert_axes(flatten(vectors[i]), 1, rank - 1 - axis));
+  }
+  return broadcast_arrays(lines);
 }
 
 }  // namespace turnout

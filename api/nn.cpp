@@ -1,54 +1,56 @@
 #include "turnout/nn.h"
 
 #include <bit>
+#include <cmath>
+#include <numbers>
 
-#include "api/promotion.h"
+#include "api/axes.h"
 
 namespace turnout::nn {
 namespace {
 
 using lazy::operation;
 
-/// The lists of a convolution or a pooling, with one entry a spatial axis.
-struct Geometry {
-  Extents parameters;
-  Shape window;
-  Sliding sliding;
-
-  Geometry(std::string_view name, const Tensor& x, const Extents& size, const Extents& stride,
-           const Extents& padding, const Extents& dilation) {
-    const int64_t axes = x.ndim() - 2;
-    if (axes < 1)
-      fail(ErrorCode::invalid_argument, "{}: expected [batch, channels, space...], found rank {}",
-           name, x.ndim());
-    const auto expand = [&](Extents list) {
-      if (list.size() == 1) list.resize(axes, list[0]);
-      if (std::ssize(list) != axes)
-        fail(ErrorCode::invalid_argument, "{}: expected 1 or {} entries in {}", name, axes,
-             to_string(to_shape(list)));
-      parameters.insert(parameters.end(), list.begin(), list.end());
-      return to_shape(list);
-    };
-    window = expand(size);
-    sliding = {expand(stride), expand(dilation), expand(padding), expand(padding)};
-  }
-};
-
-Tensor pool(std::string_view name, Op combine, const Tensor& x, const Extents& size,
-            const Extents& stride, const Extents& padding) {
-  const Geometry geometry(name, x, size, stride.empty() ? size : stride, padding, {1});
-  return operation(name, geometry.parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    Value y = b.pool(combine, b.move_axis(in[0], 1, -1), geometry.window, geometry.sliding);
-    if (combine == Op::add)
-      y = b.apply(Op::divide, y, static_cast<double>(element_count(geometry.window).value()));
-    return b.move_axis(y, -1, 1);
+/// Zero mean and unit variance over `axes`.
+Tensor normalized(const Tensor& x, const Extents& axes, double eps) {
+  Extents parameters = axes;
+  parameters.push_back(std::bit_cast<int64_t>(eps));
+  return operation("layer_norm", parameters, {to_float(x)}, [=](GraphBuilder& b, const Values& in) {
+    return b.layer_norm(in[0], axes, eps);
   });
 }
+
+void check_channels(std::string_view name, const Tensor& x,
+                    std::initializer_list<std::optional<Tensor>> vectors) {
+  if (x.ndim() < 2) {
+    fail(ErrorCode::invalid_argument, "{}: expected [batch, channels, ...], found {}", name,
+         shape_text(x));
+  }
+  for (const std::optional<Tensor>& vector : vectors) {
+    if (!vector || vector->shape() == Extents{x.shape()[1]}) continue;
+    fail(ErrorCode::invalid_argument, "{}: expected one value for each of {} channels, found {}",
+         name, x.shape()[1], shape_text(*vector));
+  }
+}
+
+/// Lets a `vector` with one value a channel broadcast against `x`.
+Tensor by_channel(const Tensor& vector, const Tensor& x) {
+  return insert_axes(vector, 1, x.ndim() - 2);
+}
+
+/// Half types are rounded once, at the end of a formula.
+Tensor to_compute_type(const Tensor& x) { return astype(x, compute_type(as_float(x.dtype()))); }
 
 Tensor scaled(const Tensor& x, const std::optional<Tensor>& weight,
               const std::optional<Tensor>& bias) {
   const Tensor product = weight ? x * *weight : x;
   return bias ? product + *bias : product;
+}
+
+Tensor scaled_by_channel(const Tensor& x, const std::optional<Tensor>& weight,
+                         const std::optional<Tensor>& bias) {
+  const Tensor product = weight ? x * by_channel(*weight, x) : x;
+  return bias ? product + by_channel(*bias, x) : product;
 }
 
 }  // namespace
@@ -63,7 +65,28 @@ Tensor relu(const Tensor& x) {
 
 Tensor sigmoid(const Tensor& x) { return elementwise(Op::sigmoid, {to_float(x)}); }
 Tensor silu(const Tensor& x) { return x * sigmoid(x); }
-Tensor gelu(const Tensor& x) { return elementwise(Op::gelu, {to_float(x)}); }
+Tensor step(const Tensor& x) { return astype(x > 0, x.dtype()); }
+
+Tensor gelu(const Tensor& x, std::string_view approximate) {
+  if (approximate == "none") return elementwise(Op::gelu, {to_float(x)});
+  if (approximate != "tanh") {
+    fail(ErrorCode::invalid_argument, "gelu: approximate is 'none' or 'tanh', not '{}'",
+         approximate);
+  }
+  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
+  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  const Tensor wide = to_compute_type(x);
+  return astype(wide * sigmoid(wide * (square(wide) * (0.044715 * slope) + slope)),
+                as_float(x.dtype()));
+}
+
+Tensor softplus(const Tensor& x, double beta, double threshold) {
+  if (beta == 0 || !std::isfinite(beta))
+    fail(ErrorCode::invalid_argument, "softplus: beta must be finite and not 0, found {}", beta);
+  const Tensor wide = to_compute_type(x);
+  const Tensor steep = wide * beta;
+  return astype(where(steep > threshold, wide, logaddexp(steep, 0) / beta), as_float(x.dtype()));
+}
 
 Tensor softmax(const Tensor& x, int64_t axis) {
   return operation("softmax", {axis}, {to_float(x)},
@@ -78,17 +101,58 @@ Tensor log_softmax(const Tensor& x, int64_t axis) {
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps) {
-  return scaled(
-      operation("layer_norm", {std::bit_cast<int64_t>(eps)}, {to_float(x)},
-                [=](GraphBuilder& b, const Values& in) { return b.layer_norm(in[0], {-1}, eps); }),
-      weight, bias);
+  return scaled(normalized(x, {-1}, eps), weight, bias);
 }
 
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, double eps) {
   const DType dtype = as_float(x.dtype());
-  const Tensor wide = astype(x, compute_type(dtype));
+  const Tensor wide = to_compute_type(x);
   return scaled(astype(wide * rsqrt(mean(square(wide), Extents{-1}, true) + eps), dtype), weight,
                 {});
+}
+
+BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                     const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
+                     const std::optional<Tensor>& bias, bool training, double momentum,
+                     double eps) {
+  check_channels("batch_norm", x, {running_mean, running_var, weight, bias});
+  const Tensor wide = to_compute_type(x);
+  const auto finish = [&](const Tensor& standard) {
+    return astype(scaled_by_channel(standard, weight, bias), as_float(x.dtype()));
+  };
+  if (!training) {
+    if (!running_mean || !running_var)
+      fail(ErrorCode::invalid_argument, "batch_norm: inference needs the running statistics");
+    const Tensor factor = rsqrt(astype(*running_var, wide.dtype()) + eps);
+    return {finish((wide - by_channel(*running_mean, x)) * by_channel(factor, x)), running_mean,
+            running_var};
+  }
+  if (x.size() < 2 * x.shape()[1]) {
+    fail(ErrorCode::invalid_argument,
+         "batch_norm: training needs more than one value a channel, found {}", shape_text(x));
+  }
+  Extents axes = axis_range(1, x.ndim());
+  axes[0] = 0;
+  const auto moved = [&](const Tensor& running, const Tensor& now) {
+    return astype(to_compute_type(running) * (1 - momentum) + now * momentum,
+                  as_float(running.dtype()));
+  };
+  BatchNorm result{finish(normalized(wide, axes, eps))};
+  if (running_mean) result.running_mean = moved(*running_mean, mean(wide, axes));
+  if (running_var) result.running_var = moved(*running_var, var(wide, axes, 1));
+  return result;
+}
+
+Tensor group_norm(const Tensor& x, int64_t num_groups, const std::optional<Tensor>& weight,
+                  const std::optional<Tensor>& bias, double eps) {
+  check_channels("group_norm", x, {weight, bias});
+  if (num_groups < 1 || x.shape()[1] % num_groups != 0) {
+    fail(ErrorCode::invalid_argument, "group_norm: {} channels do not divide into {} groups",
+         x.shape()[1], num_groups);
+  }
+  const Tensor groups = unflatten(to_compute_type(x), 1, {num_groups, -1});
+  const Tensor standard = reshape_like(normalized(groups, axis_range(2, groups.ndim()), eps), x);
+  return astype(scaled_by_channel(standard, weight, bias), as_float(x.dtype()));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
@@ -97,49 +161,60 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
 Tensor embedding(const Tensor& indices, const Tensor& weight) { return take(weight, indices); }
 
-Tensor conv(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-            const Extents& stride, const Extents& padding, const Extents& dilation,
-            int64_t groups) {
-  Geometry geometry("conv", x, {1}, stride, padding, dilation);
-  if (weight.ndim() != x.ndim() || groups < 1 || weight.shape()[0] % groups != 0) {
-    fail(ErrorCode::invalid_argument, "conv: weights of {} do not suit an input of {} in {} groups",
-         to_string(to_shape(weight.shape())), to_string(to_shape(x.shape())), groups);
+Tensor rope(const Tensor& x, const Tensor& offset, const RopeOptions& options) {
+  if (x.ndim() < 2) {
+    fail(ErrorCode::invalid_argument, "rope: expected [..., sequence, features], found {}",
+         shape_text(x));
   }
-  geometry.parameters.insert(geometry.parameters.end(), {groups, bias ? 1 : 0});
-  Tensors operands = {x, weight};
-  if (bias) operands.push_back(*bias);
-  return operation(
-      "conv", geometry.parameters, promote(operands, true), [=](GraphBuilder& b, const Values& in) {
-        Shape grouped = b.shape(in[1]);
-        grouped[0] = floor_divide(grouped[0], groups);
-        grouped.insert(grouped.begin(), groups);
-        const Value weights = b.move_axis(b.move_axis(b.reshape(in[1], grouped), 2, -1), 1, -1);
-        const Value y = b.conv(b.move_axis(in[0], 1, -1), weights, geometry.sliding);
-        return b.move_axis(
-            in.size() == 3 ? b.apply(Op::add, {y, b.reshape(in[2], {b.shape(y).back()})}) : y, -1,
-            1);
-      });
+  const int64_t last = x.ndim() - 1;
+  const int64_t turned = options.dims.value_or(x.shape()[last]);
+  if (turned < 2 || turned % 2 != 0 || turned > x.shape()[last]) {
+    fail(ErrorCode::invalid_argument, "rope: cannot make pairs of {} of the {} features", turned,
+         x.shape()[last]);
+  }
+  if (!broadcasts_to(offset, {x.shape().begin(), x.shape().end() - 2})) {
+    fail(ErrorCode::invalid_argument, "rope: an offset of {} does not suit the leading axes of {}",
+         shape_text(offset), shape_text(x));
+  }
+  if (!(options.base > 0))
+    fail(ErrorCode::invalid_argument, "rope: the base must be positive, found {}", options.base);
+  if (turned < x.shape()[last]) {
+    const Tensors parts = split_at(x, {turned}, last);
+    return concat({rope(parts[0], offset, options), parts[1]}, last);
+  }
+
+  const int64_t within_pair = options.interleaved ? -1 : -2;
+  const Tensor pairs =
+      unflatten(to_compute_type(x), last, options.interleaved ? Extents{-1, 2} : Extents{2, -1});
+  const auto real = [&](const Tensor& number) { return astype(number, pairs.dtype()); };
+  const Tensor exponents =
+      real(positions(pairs, options.interleaved ? -2 : -1) * -2) / real(extent_of(x, last));
+  const Tensor places = real(positions(pairs, -3)) + insert_axes(real(offset), offset.ndim(), 3);
+  const Tensor angles = places * options.scale * pow(options.base, exponents);
+  const Tensor signs = real(positions(pairs, within_pair) * 2 - 1);
+  const Tensor rotated =
+      pairs * cos(angles) + flip(pairs, Extents{within_pair}) * (sin(angles) * signs);
+  return astype(reshape_like(rotated, x), as_float(x.dtype()));
 }
 
-Tensor max_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride,
-                const Extents& padding) {
-  return pool("max_pool", Op::maximum, x, kernel_size, stride, padding);
-}
-
-Tensor avg_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride,
-                const Extents& padding) {
-  return pool("avg_pool", Op::add, to_float(x), kernel_size, stride, padding);
+Tensor dropout(const Tensor& x, double p, bool training, const random::Generator& generator) {
+  if (!(p >= 0 && p <= 1))
+    fail(ErrorCode::invalid_argument, "dropout: p must lie in [0, 1], found {}", p);
+  if (!training || p == 0) return x;
+  if (p == 1) return zeros_like(to_float(x));
+  const Tensor kept = generator.bits_like(x) >= static_cast<uint64_t>(p * 0x1p64);
+  return astype(where(kept, to_compute_type(x) * (1 / (1 - p)), 0), as_float(x.dtype()));
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
   if (logits.ndim() != 2 || target.shape() != Extents{logits.shape()[0]}) {
     fail(ErrorCode::invalid_argument,
          "cross_entropy: expected [batch, classes] and [batch], found {} and {}",
-         to_string(to_shape(logits.shape())), to_string(to_shape(target.shape())));
+         shape_text(logits), shape_text(target));
   }
   // Taking the class numbers checks their range. A mask then has a parallel gradient, which a
   // gather has not.
-  const Tensor classes = arange(0, logits.shape()[1]);
+  const Tensor classes = flatten(positions(logits, 1));
   const Tensor is_target = expand_dims(take(classes, target), 1) == classes;
   return -mean(sum(where(is_target, log_softmax(logits), 0), Extents{1}));
 }

@@ -1,23 +1,15 @@
-#include <cmath>
-#include <numeric>
+#include "api/reductions.h"
 
-#include "api/promotion.h"
+#include <cmath>
 
 namespace turnout {
 namespace {
-
-Extents resolve(std::string_view name, const Tensor& x, const Axes& axes) {
-  if (axes) return with_context(name, [&] { return normalize_axes(*axes, x.ndim()); });
-  Extents all(x.ndim());
-  std::iota(all.begin(), all.end(), 0);
-  return all;
-}
 
 /// `build` keeps the reduced axes.
 template <typename Build>
 Tensor reduction(std::string_view name, const Tensors& operands, const Axes& given, bool keepdims,
                  Build build) {
-  const Extents axes = resolve(name, operands[0], given);
+  const Extents axes = axes_of(name, operands[0], given);
   Extents parameters = axes;
   parameters.push_back(keepdims ? 1 : 0);
   return lazy::operation(name, parameters, operands, [=](GraphBuilder& b, const Values& in) {
@@ -33,13 +25,9 @@ Tensor by(std::string_view name, Op combine, const Tensor& x, const Axes& axes, 
                    });
 }
 
-Tensor widened(const Tensor& x) {
-  return is_float(x.dtype()) ? x : astype(x, is_unsigned(x.dtype()) ? DType::u64 : DType::i64);
-}
-
 Tensor extreme(std::string_view name, Op combine, const Tensor& x, const Axes& axes,
                bool keepdims) {
-  for (const int64_t axis : resolve(name, x, axes)) {
+  for (const int64_t axis : axes_of(name, x, axes)) {
     if (x.shape()[axis] == 0) fail(ErrorCode::invalid_argument, "{}: axis {} is empty", name, axis);
   }
   return by(name, combine, x, axes, keepdims);
@@ -48,28 +36,22 @@ Tensor extreme(std::string_view name, Op combine, const Tensor& x, const Axes& a
 /// The first of the extremes, or the first NaN.
 Tensor position_of(std::string_view name, Op combine, const Tensor& x, std::optional<int64_t> axis,
                    bool keepdims) {
-  if (!axis)
-    return reshape(position_of(name, combine, reshape(x, {-1}), 0, false),
-                   Extents(keepdims ? x.ndim() : 0, 1));
-  const Tensor hits = logical_or(x == extreme(name, combine, x, Extents{*axis}, true), isnan(x));
-  return reduction("first", {hits}, Extents{*axis}, keepdims,
-                   [](GraphBuilder& b, const Values& in, const Extents& over) {
-                     Shape line(b.rank(in[0]), 1);
-                     const Size count = line[over[0]] = b.shape(in[0])[over[0]];
-                     return b.reduce(Op::minimum,
-                                     b.apply(Op::select, {in[0], b.reshape(b.iota(count), line),
-                                                          b.sizes({count}, {})}),
-                                     over);
-                   });
-}
-
-Tensor running(std::string_view name, Op combine, const Tensor& x, int64_t axis) {
-  return lazy::operation(name, {axis}, {widened(x)}, [=](GraphBuilder& b, const Values& in) {
-    return b.scan(combine, in[0], axis);
-  });
+  const Tensor top = extreme(name, combine, x, one_or_all(axis), true);
+  return first_true(logical_or(x == top, isnan(x)), axis, keepdims);
 }
 
 }  // namespace
+
+Tensor widened(const Tensor& x) {
+  if (is_unsigned(x.dtype())) return astype(x, DType::u64);
+  return is_signed(x.dtype()) || x.dtype() == DType::boolean ? astype(x, DType::i64) : x;
+}
+
+Tensor first_true(const Tensor& flags, std::optional<int64_t> axis, bool keepdims) {
+  if (!axis)
+    return insert_axes(first_true(flatten(flags), 0, false), 0, keepdims ? flags.ndim() : 0);
+  return min(where(flags, positions(flags, *axis), INT64_MAX), Extents{*axis}, keepdims);
+}
 
 Tensor sum(const Tensor& x, const Axes& axes, bool keepdims) {
   return by("sum", Op::add, widened(x), axes, keepdims);
@@ -141,12 +123,6 @@ Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
 }
 Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   return position_of("argmax", Op::maximum, x, axis, keepdims);
-}
-Tensor cumulative_sum(const Tensor& x, int64_t axis) {
-  return running("cumulative_sum", Op::add, x, axis);
-}
-Tensor cumulative_prod(const Tensor& x, int64_t axis) {
-  return running("cumulative_prod", Op::multiply, x, axis);
 }
 
 }  // namespace turnout

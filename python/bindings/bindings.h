@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
@@ -24,6 +25,27 @@ inline Extents to_extents(const Integers& integers) {
   return std::get<Extents>(integers);
 }
 
+/// An `axis` argument, where None means all axes.
+using Axis = std::optional<Integers>;
+
+inline Axes to_axes(const Axis& axis) { return axis ? Axes(to_extents(*axis)) : Axes(); }
+
+/// For the functions whose axis may be left out only where there is no choice.
+inline int64_t only_axis(const char* name, const Tensor& x, std::optional<int64_t> axis) {
+  if (!axis && x.ndim() > 1) {
+    fail(ErrorCode::invalid_argument, "{}: a tensor of {} dimensions needs an axis", name,
+         x.ndim());
+  }
+  return axis.value_or(0);
+}
+
+inline nb::tuple to_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
+
+/// Functions of one signature, by name.
+template <typename Pointer>
+using Table = std::initializer_list<std::pair<const char*, Pointer>>;
+#define TURNOUT_ROW(name) {#name, &turnout::name},
+
 /// A Python number as a weak number, or a copy of a NumPy array or scalar. Nothing for the rest.
 std::optional<Tensor> to_operand(nb::handle object) noexcept;
 /// Computes the value, with the GIL released.
@@ -35,6 +57,11 @@ void bind_dtypes(nb::module_& module);
 nb::class_<Tensor> bind_tensor(nb::module_& module);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_reductions(nb::module_& module);
+void bind_manipulation(nb::module_& module);
+void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_type_info(nb::module_& module);
+void bind_random(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);

@@ -91,6 +91,11 @@ NB_MODULE(_core, module) {
   auto tensor = bind_tensor(module);
   bind_exchange(module, tensor);
   bind_operations(module, tensor);
+  bind_reductions(module);
+  bind_manipulation(module);
+  bind_indexing(module, tensor);
+  bind_type_info(module);
+  bind_random(module);
   bind_nn(module);
   bind_transforms(module);
   bind_optimizers(module);

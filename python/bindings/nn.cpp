@@ -4,40 +4,71 @@ namespace turnout::python {
 namespace {
 
 /// PyTorch names a window function for each number of spatial axes: conv1d, conv2d, ...
-void bind_windows(nb::module_& module, int64_t dimensions) {
-  const auto check = [dimensions](const std::string& name, const Tensor& x) {
-    if (x.ndim() != dimensions + 2) {
-      fail(ErrorCode::invalid_argument, "{}: the input has {} dimensions, not {}", name, x.ndim(),
-           dimensions + 2);
-    }
-  };
-  const std::string conv_name = fmt::format("conv{}d", dimensions);
-  module.def(
-      conv_name.c_str(),
-      [=](const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-          const Integers& stride, const Integers& padding, const Integers& dilation,
-          int64_t groups) {
-        check(conv_name, x);
-        return nn::conv(x, weight, bias, to_extents(stride), to_extents(padding),
-                        to_extents(dilation), groups);
-      },
-      "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
-      "groups"_a = 1);
-
-  const auto bind_pool = [&](const char* kind, decltype(&nn::max_pool) pool) {
-    const std::string name = fmt::format("{}_pool{}d", kind, dimensions);
+void bind_windows(nb::module_& module) {
+  for (const auto& [name, function] : Table<decltype(&nn::conv)>{
+           {"conv1d", nn::conv1d}, {"conv2d", nn::conv2d}, {"conv3d", nn::conv3d}}) {
     module.def(
-        name.c_str(),
-        [=](const Tensor& x, const Integers& kernel_size, const std::optional<Integers>& stride,
-            const Integers& padding) {
-          check(name, x);
+        name,
+        [conv = function](const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+                          const Integers& stride, const Integers& padding, const Integers& dilation,
+                          int64_t groups) {
+          return conv(x, weight, bias, to_extents(stride), to_extents(padding),
+                      to_extents(dilation), groups);
+        },
+        "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0, "dilation"_a = 1,
+        "groups"_a = 1);
+  }
+  for (const auto& [name, function] :
+       Table<decltype(&nn::conv_transpose)>{{"conv_transpose1d", nn::conv_transpose1d},
+                                            {"conv_transpose2d", nn::conv_transpose2d},
+                                            {"conv_transpose3d", nn::conv_transpose3d}}) {
+    module.def(
+        name,
+        [conv = function](const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
+                          const Integers& stride, const Integers& padding,
+                          const Integers& output_padding, int64_t groups,
+                          const Integers& dilation) {
+          return conv(x, weight, bias, to_extents(stride), to_extents(padding),
+                      to_extents(output_padding), groups, to_extents(dilation));
+        },
+        "x"_a, "weight"_a, "bias"_a = nb::none(), "stride"_a = 1, "padding"_a = 0,
+        "output_padding"_a = 0, "groups"_a = 1, "dilation"_a = 1);
+  }
+  for (const auto& [name, function] :
+       Table<decltype(&nn::max_pool)>{{"max_pool1d", nn::max_pool1d},
+                                      {"max_pool2d", nn::max_pool2d},
+                                      {"max_pool3d", nn::max_pool3d},
+                                      {"avg_pool1d", nn::avg_pool1d},
+                                      {"avg_pool2d", nn::avg_pool2d},
+                                      {"avg_pool3d", nn::avg_pool3d}}) {
+    module.def(
+        name,
+        [pool = function](const Tensor& x, const Integers& kernel_size,
+                          const std::optional<Integers>& stride, const Integers& padding) {
           return pool(x, to_extents(kernel_size), stride ? to_extents(*stride) : Extents(),
                       to_extents(padding));
         },
         "x"_a, "kernel_size"_a, "stride"_a = nb::none(), "padding"_a = 0);
-  };
-  bind_pool("max", nn::max_pool);
-  bind_pool("avg", nn::avg_pool);
+  }
+}
+
+nb::tuple batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                     const std::optional<Tensor>& running_var, const std::optional<Tensor>& weight,
+                     const std::optional<Tensor>& bias, bool training, double momentum,
+                     double eps) {
+  nn::BatchNorm result =
+      nn::batch_norm(x, running_mean, running_var, weight, bias, training, momentum, eps);
+  return nb::make_tuple(std::move(result.output), std::move(result.running_mean),
+                        std::move(result.running_var));
+}
+
+Tensor rope(const Tensor& x, const Tensor& offset, double base, bool interleaved, double scale,
+            std::optional<int64_t> dims) {
+  return nn::rope(x, offset, {base, interleaved, scale, dims});
+}
+
+Tensor dropout(const Tensor& x, double p, bool training, const random::Generator* generator) {
+  return nn::dropout(x, p, training, generator ? *generator : random::default_generator());
 }
 
 }  // namespace
@@ -47,16 +78,27 @@ void bind_nn(nb::module_& module) {
   functions.def("relu", &nn::relu)
       .def("sigmoid", &nn::sigmoid)
       .def("silu", &nn::silu)
-      .def("gelu", &nn::gelu)
+      .def("step", &nn::step)
+      .def("gelu", &nn::gelu, "x"_a, "approximate"_a = "none")
+      .def("softplus", &nn::softplus, "x"_a, "beta"_a = 1.0, "threshold"_a = 20.0)
       .def("softmax", &nn::softmax, "x"_a, "axis"_a = -1)
       .def("log_softmax", &nn::log_softmax, "x"_a, "axis"_a = -1)
       .def("layer_norm", &nn::layer_norm, "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(),
            "eps"_a = 1e-5)
       .def("rms_norm", &nn::rms_norm, "x"_a, "weight"_a = nb::none(), "eps"_a = 1e-6)
+      .def("group_norm", &nn::group_norm, "x"_a, "num_groups"_a, "weight"_a = nb::none(),
+           "bias"_a = nb::none(), "eps"_a = 1e-5)
+      .def("batch_norm", &batch_norm, "x"_a, "running_mean"_a.none(), "running_var"_a.none(),
+           "weight"_a = nb::none(), "bias"_a = nb::none(), "training"_a = false, "momentum"_a = 0.1,
+           "eps"_a = 1e-5)
+      .def("rope", &rope, "x"_a, "offset"_a = 0, nb::kw_only(), "base"_a = 10000.0,
+           "interleaved"_a = false, "scale"_a = 1.0, "dims"_a = nb::none())
+      .def("dropout", &dropout, "x"_a, "p"_a = 0.5, "training"_a = true, nb::kw_only(),
+           "generator"_a = nb::none())
       .def("linear", &nn::linear, "x"_a, "weight"_a, "bias"_a = nb::none())
       .def("embedding", &nn::embedding, "indices"_a, "weight"_a)
       .def("cross_entropy", &nn::cross_entropy, "logits"_a, "target"_a);
-  for (const int64_t dimensions : {1, 2, 3}) bind_windows(functions, dimensions);
+  bind_windows(functions);
 }
 
 }  // namespace turnout::python

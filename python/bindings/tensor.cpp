@@ -1,52 +1,10 @@
-// The attributes of a tensor, its indexing, and its conversion to Python's own types.
+// The attributes of a tensor, and its conversion to Python's own types.
 #include <fmt/ranges.h>
 
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
 namespace {
-
-/// Clamps what lies beyond 64 bits, as Python's sequences do.
-int64_t to_position(nb::handle object) {
-  const int64_t position = PyNumber_AsSsize_t(object.ptr(), nullptr);
-  if (position == -1 && PyErr_Occurred()) throw nb::python_error();
-  return std::max(position, -std::numeric_limits<int64_t>::max());
-}
-
-Index to_index(nb::handle key) {
-  if (key.is_none()) return NewAxis{};
-  if (key.is(nb::ellipsis())) return Ellipsis{};
-  if (nb::isinstance<nb::slice>(key)) {
-    const auto part = [&](const char* name) -> std::optional<int64_t> {
-      const nb::object value = key.attr(name);
-      if (value.is_none()) return std::nullopt;
-      return to_position(value);
-    };
-    return Slice{part("start"), part("stop"), part("step").value_or(1)};
-  }
-  if (nb::isinstance<nb::bool_>(key)) throw nb::type_error("a bool cannot be an index");
-  if (nb::isinstance<nb::int_>(key)) return to_position(key);
-  if (nb::isinstance<Tensor>(key)) return nb::cast<Tensor>(key);
-
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  if (nb::isinstance(key, numpy.attr("integer"))) return to_position(key);
-  const bool is_list = nb::isinstance<nb::list>(key) || nb::isinstance<nb::tuple>(key);
-  if (is_list && nb::len(key) == 0) return zeros({0}, DType::i64);
-  if (is_list || nb::isinstance(key, numpy.attr("ndarray"))) {
-    if (auto indices = to_operand(numpy.attr("asarray")(key))) return *indices;
-  }
-  throw nb::type_error("an index is an integer, a slice, None, ... or an array of integers");
-}
-
-Tensor get_item(const Tensor& x, nb::handle key) {
-  std::vector<Index> indices;
-  if (nb::isinstance<nb::tuple>(key)) {
-    for (const nb::handle part : key) indices.push_back(to_index(part));
-  } else {
-    indices.push_back(to_index(key));
-  }
-  return x[indices];
-}
 
 int64_t length(const Tensor& x) {
   if (x.ndim() == 0) throw nb::type_error("a tensor of no dimensions has no length");
@@ -88,7 +46,7 @@ std::string represent(const Tensor& x) {
 }  // namespace
 
 nb::class_<Tensor> bind_tensor(nb::module_& module) {
-  nb::class_<Tensor> tensor(module, "Tensor", "An immutable array, computed when it is read.");
+  nb::class_<Tensor> tensor(module, "Tensor", "An array, computed when it is read.");
   tensor.def_prop_ro("shape", [](const Tensor& x) { return nb::tuple(nb::cast(x.shape())); })
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("ndim", &Tensor::ndim)
@@ -109,7 +67,18 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
           "to_device", [](const Tensor& x, const std::string& device) { return x.to(device); },
           "device"_a, WithoutGil())
       .def("item", &item)
-      .def("__getitem__", &get_item, "key"_a.none())
+      .def(
+          "__array_namespace__",
+          [](const Tensor&, const std::optional<std::string>& version) {
+            const nb::module_ package = nb::module_::import_("turnout");
+            const auto latest = nb::cast<std::string>(package.attr("__array_api_version__"));
+            if (version &&
+                (*version < "2021.12" || *version > latest || !version->ends_with(".12")))
+              throw nb::value_error(
+                  fmt::format("unsupported array API version '{}'", *version).c_str());
+            return package;
+          },
+          nb::kw_only(), "api_version"_a = nb::none())
       .def("__len__", &length)
       .def("__iter__",
            [](const Tensor& x) {

@@ -1,24 +1,34 @@
 """The array functions whose Python signatures differ from those in C++."""
 
+import numbers
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from turnout import _core, _trees
-from turnout._conversion import asarray, from_dlpack, place
+from turnout import _conversion, _core, _trees
+from turnout._conversion import place
 from turnout._core import DType, Tensor
+
+if TYPE_CHECKING:
+    from turnout._core import _Operand
 
 __all__ = [
     "arange",
     "asarray",
+    "broadcast_arrays",
+    "einsum",
+    "empty",
+    "empty_like",
     "eval",
     "eye",
     "from_dlpack",
     "full",
     "full_like",
     "linspace",
+    "meshgrid",
+    "nonzero",
     "ones",
     "ones_like",
     "pad",
@@ -34,9 +44,28 @@ def _or_float32(dtype: DType | None) -> DType:
     return _core.float32 if dtype is None else dtype
 
 
+def _is_integer(number: Any) -> bool:
+    if isinstance(number, Tensor):
+        return _core._isdtype(number.dtype, "integral")
+    return isinstance(number, numbers.Integral)
+
+
 def eval(*trees: Any) -> None:
     """Computes the tensors, also those in lists, tuples and dicts, in one program."""
     _core._eval(_trees.flatten(trees, is_leaf=lambda value: isinstance(value, Tensor))[0])
+
+
+def asarray(
+    obj: Any, /, *, dtype: DType | None = None, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """Copies unless `copy` is False, since a tensor may read its input much later."""
+    x = _conversion.asarray(obj, dtype=dtype, device=device, copy=copy)
+    return +x if copy else x  # another object, so that `x[i] = v` leaves `obj` alone
+
+
+def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
+    """Shares contiguous host memory, which must not change afterwards."""
+    return +_conversion.from_dlpack(x, device=device, copy=copy)
 
 
 def full(
@@ -78,6 +107,11 @@ def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = 
     return full_like(x, 1, dtype=dtype, device=device)
 
 
+# Tensors have no memory to leave unwritten.
+empty = zeros
+empty_like = zeros_like
+
+
 def eye(
     n_rows: int,
     n_cols: int | None = None,
@@ -92,33 +126,63 @@ def eye(
 
 
 def arange(
-    start: int,
+    start: float,
     /,
-    stop: int | None = None,
-    step: int = 1,
+    stop: float | None = None,
+    step: float = 1,
     *,
     dtype: DType | None = None,
     device: str | None = None,
 ) -> Tensor:
-    """The bounds and the step are integers; `linspace` takes floats."""
-    if stop is None:
-        start, stop = 0, start
-    start, stop, step = map(operator.index, (start, stop, step))
-    return place(_core._arange(start, stop, step, _core.int64 if dtype is None else dtype), device)
+    bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
+    if all(map(_is_integer, bounds)):
+        first, end, stride = map(operator.index, bounds)
+        x = _core._arange(first, end, stride, _core.int64 if dtype is None else dtype)
+    else:
+        x = _core._float_arange(bounds[0], bounds[1], bounds[2], _or_float32(dtype))
+    return place(x, device)
 
 
 def linspace(
-    start: float, stop: float, /, num: int, *, dtype: DType | None = None, device: str | None = None
+    start: float,
+    stop: float,
+    /,
+    num: int,
+    *,
+    dtype: DType | None = None,
+    device: str | None = None,
+    endpoint: bool = True,
 ) -> Tensor:
-    return place(_core._linspace(start, stop, num, _or_float32(dtype)), device)
+    return place(_core._linspace(start, stop, num, _or_float32(dtype), endpoint), device)
+
+
+def meshgrid(*arrays: "_Operand", indexing: str = "xy") -> list[Tensor]:
+    return _core._meshgrid(arrays, indexing)
+
+
+def broadcast_arrays(*arrays: "_Operand") -> list[Tensor]:
+    return _core._broadcast_arrays(arrays)
+
+
+def nonzero(x: "_Operand", /) -> tuple[Tensor, ...]:
+    """Computes `x`, since the size of the result depends on it."""
+    return tuple(_core._nonzero(x))
+
+
+def einsum(subscripts: str, /, *operands: "_Operand") -> Tensor:
+    return _core._einsum(subscripts, operands)
 
 
 def pad(
-    x: Tensor, pad_width: Shape | Sequence[Sequence[int]], *, constant_values: float = 0
+    x: Tensor,
+    pad_width: Shape | Sequence[Sequence[int]],
+    mode: str = "constant",
+    *,
+    constant_values: float = 0,
 ) -> Tensor:
     """As in NumPy, `pad_width` is one width, one (before, after), or one such pair an axis."""
     before, after = np.broadcast_to(pad_width, (x.ndim, 2)).T.tolist()
-    return _core._pad(x, before, after, constant_values)
+    return _core._pad(x, before, after, mode, constant_values)
 
 
 def result_type(*arrays_and_dtypes: Tensor | DType | float) -> DType:

@@ -1,10 +1,8 @@
 """Each row is evaluated twice, with `xp` as Turnout and as NumPy."""
 
-import math
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
+from numpy_formulas import NUMPY
 
 import turnout as tn
 
@@ -23,25 +21,6 @@ ARRAYS = {
     "flags": np.array([True, False, True, False]),
     "picks": np.array([2, 0, 2]),
 }
-
-
-def index_add(x, indices, updates):
-    result = x.copy()
-    np.add.at(result, indices, updates)
-    return result
-
-
-def from_math(name):
-    return lambda x: np.vectorize(getattr(math, name))(x).astype(x.dtype)
-
-
-NUMPY = SimpleNamespace(
-    **vars(np),
-    rsqrt=lambda x: 1 / np.sqrt(x),
-    **{name: from_math(name) for name in ["erf", "erfc", "gamma", "lgamma"]},
-    logsumexp=lambda x, **options: np.log(np.sum(np.exp(x), **options)),
-    index_add=index_add,
-)
 
 
 def calls(names, *argument_lists):
@@ -215,7 +194,6 @@ def test_the_default_float_is_float32():
                 "x[::0]",
                 "x[..., ...]",
                 "x[row]",
-                "x[mask]",
                 "cube.T",
                 "bool(x)",
                 "x & x",
@@ -246,7 +224,6 @@ def test_the_default_float_is_float32():
                 "len(x[0, 0])",
                 "list(x[0, 0])",
                 "hash(x)",
-                "xp.arange(0.5)",
                 "xp.asarray('a')",
                 "xp.Tensor()",
             ]

@@ -1,6 +1,9 @@
 // The names, layouts and defaults of torch.nn.functional. Images are [batch, channels, space...].
 #pragma once
 
+#include <string_view>
+
+#include "turnout/random.h"
 #include "turnout/tensor.h"
 
 namespace turnout::nn {
@@ -8,7 +11,11 @@ namespace turnout::nn {
 Tensor relu(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
 Tensor silu(const Tensor& x);
-Tensor gelu(const Tensor& x);
+/// 1 where `x` is positive, else 0.
+Tensor step(const Tensor& x);
+/// `approximate` is "none" or "tanh".
+Tensor gelu(const Tensor& x, std::string_view approximate = "none");
+Tensor softplus(const Tensor& x, double beta = 1, double threshold = 20);
 Tensor softmax(const Tensor& x, int64_t axis = -1);
 Tensor log_softmax(const Tensor& x, int64_t axis = -1);
 
@@ -16,21 +23,58 @@ Tensor log_softmax(const Tensor& x, int64_t axis = -1);
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight = {},
                   const std::optional<Tensor>& bias = {}, double eps = 1e-5);
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight = {}, double eps = 1e-6);
+Tensor group_norm(const Tensor& x, int64_t num_groups, const std::optional<Tensor>& weight = {},
+                  const std::optional<Tensor>& bias = {}, double eps = 1e-5);
+
+struct BatchNorm {
+  Tensor output;
+  std::optional<Tensor> running_mean, running_var;  // for the next call
+};
+BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
+                     const std::optional<Tensor>& running_var,
+                     const std::optional<Tensor>& weight = {},
+                     const std::optional<Tensor>& bias = {}, bool training = false,
+                     double momentum = 0.1, double eps = 1e-5);
 
 /// `x @ weight.T + bias`
 Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {});
 Tensor embedding(const Tensor& indices, const Tensor& weight);
 
-/// In as many dimensions as `weight` has after [outputs, inputs / groups]. A list of one entry
-/// serves every spatial axis.
-Tensor conv(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},
-            const Extents& stride = {1}, const Extents& padding = {0},
-            const Extents& dilation = {1}, int64_t groups = 1);
-/// An empty `stride` means `kernel_size`. The average counts the padding.
-Tensor max_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride = {},
-                const Extents& padding = {0});
-Tensor avg_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride = {},
-                const Extents& padding = {0});
+// `conv`, `conv_transpose`, `max_pool` and `avg_pool` take any number of spatial axes, and `conv2d`
+// and its like check that number. A list of one entry serves every spatial axis. Weights are
+// [outputs, inputs / groups, window...], or [inputs, outputs / groups, window...] when transposed.
+// An empty `stride` of a pooling means `kernel_size`. The average counts the padding.
+#define TURNOUT_DECLARE(suffix)                                                                    \
+  Tensor conv##suffix(const Tensor& x, const Tensor& weight,                                       \
+                      const std::optional<Tensor>& bias = {}, const Extents& stride = {1},         \
+                      const Extents& padding = {0}, const Extents& dilation = {1},                 \
+                      int64_t groups = 1);                                                         \
+  Tensor conv_transpose##suffix(                                                                   \
+      const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias = {},               \
+      const Extents& stride = {1}, const Extents& padding = {0},                                   \
+      const Extents& output_padding = {0}, int64_t groups = 1, const Extents& dilation = {1});     \
+  Tensor max_pool##suffix(const Tensor& x, const Extents& kernel_size, const Extents& stride = {}, \
+                          const Extents& padding = {0});                                           \
+  Tensor avg_pool##suffix(const Tensor& x, const Extents& kernel_size, const Extents& stride = {}, \
+                          const Extents& padding = {0});
+TURNOUT_DECLARE()
+TURNOUT_DECLARE(1d)
+TURNOUT_DECLARE(2d)
+TURNOUT_DECLARE(3d)
+#undef TURNOUT_DECLARE
+
+struct RopeOptions {
+  double base = 10000;
+  bool interleaved = false;     // pairs are neighbours, not half the features apart
+  double scale = 1;             // of the positions
+  std::optional<int64_t> dims;  // how many of the first features turn; all unless given
+};
+/// Turns pair i of the d features of [..., sequence, features] by `position * base^(-2 i / d)`.
+/// Positions count from `offset`, which broadcasts to the leading axes.
+Tensor rope(const Tensor& x, const Tensor& offset = 0, const RopeOptions& options = {});
+
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true,
+               const random::Generator& generator = random::default_generator());
 
 /// The mean over [batch, classes] logits and [batch] class numbers.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target);

@@ -3,5 +3,7 @@
 #include "turnout/nn.h"
 #include "turnout/operations.h"
 #include "turnout/optim.h"
+#include "turnout/random.h"
 #include "turnout/tensor.h"
 #include "turnout/transforms.h"
+#include "turnout/type_info.h"

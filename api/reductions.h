@@ -1,0 +1,18 @@
+#pragma once
+
+#include "api/axes.h"
+
+namespace turnout {
+
+inline Axes one_or_all(std::optional<int64_t> axis) { return axis ? Axes(Extents{*axis}) : Axes(); }
+
+/// Integers and booleans in the 64-bit type that their sums and products have.
+Tensor widened(const Tensor& x);
+
+Tensor without_nan(const Tensor& x, double filler);
+
+/// The position of the first of the `flags` that is set, or INT64_MAX. Without an axis, positions
+/// count through all elements.
+Tensor first_true(const Tensor& flags, std::optional<int64_t> axis, bool keepdims);
+
+}  // namespace turnout

@@ -1,0 +1,66 @@
+#include "python/bindings/bindings.h"
+
+namespace turnout::python {
+namespace {
+
+using random::Generator;
+using SizeArgument = std::optional<Integers>;
+using TypeArgument = std::optional<DType>;
+using DeviceArgument = const std::optional<std::string>&;
+
+Extents or_scalar(const SizeArgument& size) { return size ? to_extents(*size) : Extents(); }
+
+}  // namespace
+
+void bind_random(nb::module_& module) {
+  nb::class_<Generator> generator(module, "_Generator");
+  generator.def(nb::init<std::optional<uint64_t>>(), "seed"_a = nb::none());
+  generator.def("seed", &Generator::seed, "seed"_a = nb::none());
+  const auto bind = [&](const char* name, auto draw, const auto&... arguments) {
+    generator.def(name, draw, arguments..., "dtype"_a = nb::none(), nb::kw_only(),
+                  "device"_a = nb::none());
+  };
+  for (const auto& [name, method] : Table<decltype(&Generator::random)>{
+           {"random", &Generator::random}, {"standard_normal", &Generator::standard_normal}}) {
+    bind(
+        name,
+        [draw = method](const Generator& self, const SizeArgument& size, TypeArgument dtype,
+                        DeviceArgument device) {
+          return (self.*draw)(or_scalar(size), {dtype, device});
+        },
+        "size"_a = nb::none());
+  }
+  const auto with_parameters = [](decltype(&Generator::uniform) draw) {
+    return [draw](const Generator& self, const Tensor& first, const Tensor& second,
+                  const SizeArgument& size, TypeArgument dtype, DeviceArgument device) {
+      return (self.*draw)(first, second, to_axes(size), {dtype, device});
+    };
+  };
+  bind("uniform", with_parameters(&Generator::uniform), "low"_a = 0.0, "high"_a = 1.0,
+       "size"_a = nb::none());
+  bind("normal", with_parameters(&Generator::normal), "loc"_a = 0.0, "scale"_a = 1.0,
+       "size"_a = nb::none());
+  generator.def(
+      "integers",
+      [](const Generator& self, int64_t low, std::optional<int64_t> high, const SizeArgument& size,
+         TypeArgument dtype, bool endpoint, DeviceArgument device) {
+        return self.integers(high ? low : 0, high.value_or(low), or_scalar(size), {dtype, device},
+                             endpoint);
+      },
+      "low"_a, "high"_a = nb::none(), "size"_a = nb::none(), "dtype"_a = nb::none(),
+      "endpoint"_a = false, nb::kw_only(), "device"_a = nb::none());
+  generator.def(
+      "permutation",
+      [](const Generator& self, int64_t count, TypeArgument dtype, DeviceArgument device) {
+        return self.permutation(count, random::DrawOptions{dtype, device});
+      },
+      "x"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
+  generator.def("permutation",
+                nb::overload_cast<const Tensor&, int64_t>(&Generator::permutation, nb::const_),
+                "x"_a, "axis"_a = 0);
+  generator.def("bits_like", &Generator::bits_like, "x"_a);
+  module.def("_default_generator", [] { return random::default_generator(); });
+  module.def("_philox", &random::philox, "counter"_a, "key"_a);
+}
+
+}  // namespace turnout::python
