@@ -38,8 +38,7 @@ Value positions(GraphBuilder& b, const Shape& shape, int64_t axis) {
 }
 
 Tensor positions(const Tensor& x, int64_t axis) {
-  // A gather from a lone constant loads nothing, and so would not check its indices.
-  if (x.shape()[axis_of("positions", x, axis)] == 1) return zeros(Extents(x.ndim(), 1), DType::i64);
+  axis_of("positions", x, axis);
   return operation("positions", {axis}, {x}, [=](GraphBuilder& b, const Values& in) {
     return positions(b, b.shape(in[0]), axis);
   });

@@ -78,8 +78,8 @@ Tensors while_loop(const Function& condition, const Function& body, const Tensor
   if (state.empty()) fail(ErrorCode::invalid_argument, "while_loop: there is no state");
   const Traced first = lazy::trace(
       [&](const Tensors& given) { return Tensors{truth_of("while_loop", condition(given))}; },
-      state);
-  const Traced second = lazy::trace(body, state);
+      state, {.hoists = true});
+  const Traced second = lazy::trace(body, state, {.hoists = true});
   return record_pair(
       "while_loop", state, {}, first, second,
       [](GraphBuilder& b, const Values& in, const Callee& test, const Callee& step) {
@@ -122,7 +122,7 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
         }
         return lazy::joined(next.carry, next.outputs);
       },
-      arguments, carried);
+      arguments, {.first_row = carry.size(), .hoists = true});
   if (traced.outputs == 0) return {};
 
   const auto make = [&]() -> Recipe::Build {

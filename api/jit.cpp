@@ -62,6 +62,7 @@ class Jitted {
     // A placeholder of a transform around this call means nothing to the next one.
     if (std::ranges::all_of(traced.captured,
                             [](const Tensor& x) { return x.state()->level == 0; })) {
+      eval(traced.captured);  // or the first call would have a plan of its own
       constexpr std::size_t most_signatures = 256;
       std::map<Extents, lazy::Traced> dropped;
       const std::scoped_lock lock(mutex_);

@@ -77,7 +77,7 @@ Tensors vmap(const Function& function, const Tensors& arguments) {
     fail(ErrorCode::invalid_argument, "vmap: the arguments need one first axis, found {} and {}",
          to_string(to_shape(arguments[0].shape())), to_string(to_shape(x.shape())));
   }
-  const Traced traced = lazy::trace(function, arguments, 0);
+  const Traced traced = lazy::trace(function, arguments, {.first_row = 0});
   return record_around(traced, "vmap", arguments, {}, [&]() -> Recipe::Build {
     return [count = arguments.size(), keys = traced.renewals.size(), inner = traced.recipe](
                GraphBuilder& b, Values in) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "backends/target.h"
 #include "base/bytes.h"
 
@@ -64,6 +65,8 @@ struct Command {
   /// False if it touches nothing that the commands since the last waiting one write, and writes
   /// nothing that they read, so that it may run beside them.
   bool waits = true;
+  /// The same more exactly: the earlier commands that it must follow. Without a list, all of them.
+  std::optional<std::vector<int>> follows;
   /// For a batch on a CPU, the task at which each member ends. `arguments` holds theirs in turn.
   std::vector<int64_t> member_ends;
 };

@@ -41,4 +41,30 @@ class Hazards {
   Ranges running_;
 };
 
+/// Finds the fewest earlier commands that each one must follow.
+class Dependencies {
+ public:
+  /// Nothing where it must follow all. That happens now and then, to keep the search short.
+  std::optional<std::vector<int>> add(Ranges ranges, bool follows_all) {
+    if (follows_all || recent_.empty() || recent_.size() == 64) {
+      first_ += static_cast<int>(recent_.size());
+      recent_ = {{std::move(ranges), 1}};
+      return std::nullopt;
+    }
+    std::vector<int> follows;
+    uint64_t ancestors = 0;
+    for (int i = static_cast<int>(recent_.size()); i-- > 0;) {
+      if ((ancestors >> i & 1) != 0 || (i > 0 && !conflict(ranges, recent_[i].first))) continue;
+      follows.push_back(first_ + i);
+      ancestors |= recent_[i].second;
+    }
+    recent_.emplace_back(std::move(ranges), ancestors | uint64_t{1} << recent_.size());
+    return follows;
+  }
+
+ private:
+  int first_ = 0;
+  std::vector<std::pair<Ranges, uint64_t>> recent_;  // each with a bit for itself and its ancestors
+};
+
 }  // namespace turnout

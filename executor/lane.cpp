@@ -92,6 +92,7 @@ std::vector<StepTime> Lane::time_steps(std::span<const DeviceArray> inputs) {
     for (std::size_t i = 0; i < segment->commands().size(); ++i) {
       Command command = segment->commands()[i];
       command.waits = true;
+      command.follows.reset();
       times.push_back({segment->steps()[i], INFINITY, command.work});
       recordings.push_back(segment->device().record(std::vector(count, command)));
       repeats.push_back(count);

@@ -61,7 +61,11 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
     command.arguments.push_back(word);
   }
   if (!step.members.empty()) join_members(command, evaluate(step.members, frame.symbols));
-  command.waits = hazards_.must_wait(ranges);
+  if (device_->target().backend != Backend::cpu) {
+    command.waits = hazards_.must_wait(ranges);
+    command.follows = dependencies_.add(
+        std::move(ranges), step.kind == Plan::Kind::library);  // libraries share a workspace
+  }
   steps_.push_back(&step);
   commands_.push_back(std::move(command));
 }

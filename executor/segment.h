@@ -45,6 +45,7 @@ class Segment {
   std::vector<Staged> staged_;
   std::vector<std::unique_ptr<Memory>> owned_;
   Hazards hazards_;
+  Dependencies dependencies_;
   std::unique_ptr<Recording> recording_;
 };
 

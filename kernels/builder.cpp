@@ -80,6 +80,10 @@ Register Builder::word(const Argument& wanted) {
   return argument(static_cast<int>(found - arguments_.begin()));
 }
 
+Register Builder::passed(int64_t value) {
+  return convert(word({Argument::none, value}), index_type_);
+}
+
 Pointer Builder::buffer(int number, DType element) { return {to_address(word({number})), element}; }
 
 Registers Builder::loop(const Register& begin, const Register& end, int64_t step,
@@ -141,6 +145,8 @@ Register Builder::math(std::string_view name, const Registers& operands) {
 }
 
 Register Builder::divide_roughly(const Register& a, const Register& b) { return a / b; }
+
+Register Builder::divide(const Register& a, const Register& b) { return a / b; }
 
 Register Builder::test_nan(const Register& value) {
   return pure({DType::boolean, value.lanes()},

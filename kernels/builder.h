@@ -55,6 +55,8 @@ class Builder {
   /// `size` with its index variables taken from `variables`. What depends on none of them is left
   /// to the executor, and arrives as an argument.
   Register size(const Size& size, const Variables& variables = {}, std::optional<DType> as = {});
+  /// A number that arrives as an argument, so that kernels which differ only in it are one.
+  Register passed(int64_t value);
   /// The buffer with this number in the routine.
   Pointer buffer(int number, DType element);
 
@@ -78,6 +80,13 @@ class Builder {
   /// `a / b` within Vulkan's 2.5 units in the last place, for operands of one width and a divisor
   /// of ordinary size.
   virtual Register divide_roughly(const Register& a, const Register& b);
+  /// `a / b` for floats, as the program asks for it.
+  virtual Register divide(const Register& a, const Register& b);
+  /// Whether `fma` always rounds once. Vulkan does not promise it.
+  virtual bool fuses_multiply_add() const { return true; }
+  virtual bool has_native_exp2(DType /*dtype*/) const { return false; }
+  /// 2^x within 2 units in the last place, or 0 where that is subnormal.
+  virtual Register native_exp2(const Register& x) { return math("exp2", {x}); }
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }

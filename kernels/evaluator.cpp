@@ -43,6 +43,29 @@ std::vector<std::vector<int>> reductions_by_sweep(const Formula& formula) {
   return sweeps;
 }
 
+/// Adds to `known` what `root` needs that is the same all along the row, so that no sweep repeats
+/// it.
+void hoist(Builder& builder, const Formula& formula, const Point& row, int root,
+           Evaluator::Known& known) {
+  const auto moves = [&](const Size& size) { return formula.is_reduced(size); };
+  std::vector<bool> along;
+  for (const Term& term : formula.terms) {
+    along.push_back(
+        term.kind != Kind::reduce &&
+        (moves(term.size) || std::ranges::any_of(term.guards, moves) ||
+         std::ranges::any_of(term.operands, [&](int operand) { return along[operand]; })));
+  }
+  std::vector<bool> needed(along.size());
+  needed[root] = true;
+  Evaluator evaluator(builder, formula, row, known);
+  for (int i = static_cast<int>(along.size()); i-- > 0;) {
+    if (!needed[i]) continue;
+    if (!along[i]) known[i] = evaluator.value(i);
+    for (const int operand : formula.terms[i].operands)
+      needed[operand] = needed[operand] || along[i];
+  }
+}
+
 /// One sweep that stores at every point, carrying the running result of a scan if there is one.
 void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& schedule) {
   const auto scan = std::ranges::find(formula.terms, Kind::scan, &Term::kind);
@@ -97,12 +120,8 @@ Register Evaluator::compute(const Term& term) {
     case Kind::literal: return literal(builder_, term.literal);
     case Kind::size: return convert(every_lane(term.size, DType::i64), term.dtype);
     case Kind::inside: return holds(term.guards).value_or(builder_.integer(DType::boolean, 1));
-    case Kind::load: {
-      if (!term.invariant) return load(term.slot, term.dtype, term.size, term.guards);
-      const Pointer base = builder_.buffer(term.slot, storage_type(term.dtype));
-      return from_storage(builder_.load_invariant(builder_.offset(base, builder_.size(term.size))),
-                          term.dtype);
-    }
+    case Kind::load:
+      return term.invariant ? invariant(term) : load(term.slot, term.dtype, term.size, term.guards);
     case Kind::position: return position(term);
     case Kind::scalar: {
       Registers operands;
@@ -118,6 +137,19 @@ Register Evaluator::compute(const Term& term) {
     }
     default: fail(ErrorCode::internal, "a schedule left out a reduction or a product");
   }
+}
+
+Register Evaluator::invariant(const Term& term) {
+  // The numbers of a trace lie in one array, and like kernels read like stretches of it.
+  int64_t first = term.size.value();
+  for (const Term& other : formula_.terms) {
+    if (other.invariant && other.slot == term.slot) first = std::min(first, other.size.value());
+  }
+  Pointer pointer = builder_.buffer(term.slot, storage_type(term.dtype));
+  if (first != 0) pointer = builder_.offset(pointer, builder_.passed(first));
+  return from_storage(
+      builder_.load_invariant(builder_.offset(pointer, builder_.size(term.size - first))),
+      term.dtype);
 }
 
 Register Evaluator::position(const Term& term) {
@@ -246,6 +278,7 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
     Fold fold;
     for (const int i : reductions) {
       const Term& term = formula.terms[i];
+      hoist(builder, formula, row, term.operands[0], results);
       fold.identity.push_back(
           splat(widen(literal(builder, identity_of(term.op, term.dtype))), schedule.lanes));
     }
@@ -283,6 +316,7 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
   };
   write(row, once);
   if (!throughout.empty()) {
+    for (const Store& store : throughout) hoist(builder, formula, row, store.term, results);
     schedule.sweep(
         {{}, [&](const Point& point, const Registers&) { return write(point, throughout); }});
   }

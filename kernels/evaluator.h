@@ -35,6 +35,7 @@ class Evaluator {
 
  private:
   Register compute(const Term& term);
+  Register invariant(const Term& term);
   Register position(const Term& term);
   Register first_lane(const Size& size);
   Register every_lane(const Size& size, std::optional<DType> as = {});

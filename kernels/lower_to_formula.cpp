@@ -120,11 +120,7 @@ class Lowering {
       case Op::contiguize: return element(node.inputs[0], index, guards);
       case Op::pad: return pad(node, index, guards);
       case Op::concat: return concat(node, index, guards);
-      case Op::gather: {
-        Shape valid = guards;
-        const Shape source = picked(node, 1, index, valid);
-        return element(node.inputs[0], source, valid);
-      }
+      case Op::gather: return gather(node, index, guards);
       case Op::scan: return scan(node, index);
       case Op::reduce: return reduce(node, index);
       case Op::matmul:
@@ -179,6 +175,16 @@ class Lowering {
       index[axis] = index[axis] - extent;
     }
     return term;
+  }
+
+  int gather(const Node& node, const Shape& index, const Shape& guards) {
+    Shape valid = guards;
+    const Shape source = picked(node, 1, index, valid);
+    const int term = element(node.inputs[0], source, valid);
+    // An index is checked when it is used, and a uniform operand would not use it.
+    Shape unused(valid.begin() + std::ssize(guards), valid.end());
+    std::erase_if(unused, [&](const Size& position) { return formula_.varies(formula_.terms[term], name_of(position)); });
+    return choose(unused, term, term);
   }
 
   /// The element of the first operand that those from `first_index` on pick at `index`. `valid`

@@ -82,7 +82,7 @@ Register apply_scalar(Op op, const Registers& operands) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
-    case Op::divide: return is_float(a.dtype()) ? a / b : divide_integers(a, b);
+    case Op::divide: return is_float(a.dtype()) ? a.builder->divide(a, b) : divide_integers(a, b);
     case Op::remainder:
       if (is_float(a.dtype())) return fmod(a, b);
       return select(equal(b, 0), b, a - divide_integers(a, b) * b);

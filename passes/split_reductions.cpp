@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <bit>
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
@@ -35,7 +36,12 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   std::erase(others, axis);
   Size beside = 1;
   for (const int64_t other : others) beside *= shape[other];
-  const int64_t step = std::max<int64_t>(piece / std::max<int64_t>(typical_value(beside), 1), 1);
+  // Down columns a GPU has few threads for each piece, so it needs more of them.
+  const bool is_column = axes.back() + 1 < b.rank(x) && shape.back() != 1;
+  const auto enough = static_cast<int64_t>(
+      std::bit_floor(static_cast<uint64_t>(typical_value(element_count(shape)) / piece)));
+  const int64_t elements = is_column ? std::clamp<int64_t>(enough, 256, piece) : piece;
+  const int64_t step = std::max<int64_t>(elements / std::max<int64_t>(typical_value(beside), 1), 1);
   const Size pieces = ceil_divide(shape[axis], step);
   Shape after(shape.size(), 0);
   after[axis] = pieces * step - shape[axis];

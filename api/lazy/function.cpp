@@ -14,11 +14,11 @@ Extents Traced::signature() const {
   return {static_cast<int64_t>(recipe->id), std::ssize(renewals), std::ssize(captured)};
 }
 
-Traced trace(const Function& function, const Tensors& arguments, std::size_t first_row) {
+Traced trace(const Function& function, const Tensors& arguments, const TraceOptions& options) {
   const Scope scope;
   Tensors placeholders;
   for (const Tensor& argument : arguments) {
-    const int hidden_axes = placeholders.size() >= first_row ? 1 : 0;
+    const int hidden_axes = placeholders.size() >= options.first_row ? 1 : 0;
     auto state = std::make_shared<State>();
     state->type =
         type_of(argument.dtype(), {argument.shape().begin() + hidden_axes, argument.shape().end()});
@@ -28,9 +28,11 @@ Traced trace(const Function& function, const Tensors& arguments, std::size_t fir
   }
   const Tensors outputs = function(placeholders);
   placeholders = joined(std::move(placeholders), scope.keys);
-  const Collected found = collect(
-      outputs, [&](const State& state) { return state.level != scope.level || !state.call; },
-      placeholders);
+  const auto is_outside = [&](const State& state) {
+    if (state.level == scope.level) return !state.call;
+    return options.hoists || state.born < scope.level || state.depth == 0;
+  };
+  const Collected found = collect(outputs, is_outside, placeholders);
   const auto make = [&]() -> Recipe::Build {
     return [steps = found.trace](GraphBuilder& b, const Values& in) { return steps.build(b, in); };
   };

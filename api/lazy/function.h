@@ -20,8 +20,14 @@ struct Traced {
   Extents signature() const;
 };
 
-/// Calls `function` on placeholders. Those from `first_row` on lack their argument's first axis.
-Traced trace(const Function& function, const Tensors& arguments, std::size_t first_row = SIZE_MAX);
+struct TraceOptions {
+  std::size_t first_row =
+      SIZE_MAX;         // the placeholders from here on lack their argument's first axis
+  bool hoists = false;  // leaves outside the work that depends on no argument
+};
+
+/// Calls `function` on placeholders.
+Traced trace(const Function& function, const Tensors& arguments, const TraceOptions& options = {});
 
 Tensors joined(Tensors first, const Tensors& second);
 

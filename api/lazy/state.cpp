@@ -1,6 +1,7 @@
 #include "api/lazy/state.h"
 
 #include <mutex>
+#include "api/lazy/renewal.h"
 
 namespace turnout::lazy {
 namespace {
@@ -58,6 +59,7 @@ struct Recorded {
     state->type = (*types)[state->result];
     state->pin = pin;
     state->level = level;
+    state->born = now();
     state->depth.store(depth, std::memory_order_relaxed);
     state->call = call;
     call->results.push_back(state);

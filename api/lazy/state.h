@@ -37,6 +37,7 @@ struct State {
   /// If not 0, the innermost transform on whose placeholders it depends. Such a state never
   /// changes.
   uint64_t level = 0;
+  uint64_t born = 0;  // the `now()` at which its call was recorded
   /// The length of the longest chain of calls that are still to be made.
   std::atomic<int> depth = 0;
   std::optional<Number> number;

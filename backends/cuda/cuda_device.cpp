@@ -58,7 +58,7 @@ class CudaRecording : public Recording {
     Owned graph(driver().destroy_graph);
     check(driver().begin_capture(stream_, this_thread_only), "record a graph");
     try {
-      for (std::size_t i = 0; i < commands.size(); ++i) enqueue(commands[i], calls_[i].get());
+      capture(commands);
     } catch (const Error&) {
       driver().end_capture(stream_, graph.receive());
       throw;
@@ -93,6 +93,32 @@ class CudaRecording : public Recording {
     if (!library) library = entry->open();
     if (!workspace_) workspace_ = device_.allocate(Library::workspace_bytes, Access::device_only);
     calls_.back() = library->prepare(words_of(command));
+  }
+
+  /// Commands that do not follow each other become parallel branches of the graph.
+  void capture(std::span<const Command> commands) const {
+    std::vector<std::vector<Handle>> last_nodes;
+    std::set<int> unfollowed;
+    for (const Command& command : commands) {
+      std::vector<Handle> before;
+      for (const int i :
+           command.follows.value_or(std::vector(unfollowed.begin(), unfollowed.end()))) {
+        before.insert(before.end(), last_nodes[i].begin(), last_nodes[i].end());
+        unfollowed.erase(i);
+      }
+      constexpr unsigned replace = 1;
+      if (!before.empty())
+        check(driver().set_dependencies(stream_, before.data(), before.size(), replace),
+              "record a graph");
+      enqueue(command, calls_[last_nodes.size()].get());
+      int status = 0;
+      const Handle* nodes = nullptr;
+      std::size_t count = 0;
+      check(driver().capture_info(stream_, &status, nullptr, nullptr, &nodes, &count),
+            "record a graph");
+      unfollowed.insert(static_cast<int>(last_nodes.size()));
+      last_nodes.emplace_back(nodes, nodes + count);
+    }
   }
 
   void enqueue(const Command& command, LibraryCall* call) const {

@@ -38,6 +38,10 @@ struct Driver {
   Status (*synchronize)(Handle) = library["cuStreamSynchronize"];
   Status (*begin_capture)(Handle, int) = library["cuStreamBeginCapture_v2"];
   Status (*end_capture)(Handle, Handle*) = library["cuStreamEndCapture"];
+  Status (*capture_info)(Handle, int*, uint64_t*, Handle*, const Handle**,
+                         std::size_t*) = library["cuStreamGetCaptureInfo_v2"];
+  Status (*set_dependencies)(Handle, Handle*, std::size_t,
+                             unsigned) = library["cuStreamUpdateCaptureDependencies"];
   Status (*instantiate)(Handle*, Handle, uint64_t) = library["cuGraphInstantiateWithFlags"];
   Status (*destroy_graph)(Handle) = library["cuGraphDestroy"];
   Status (*destroy_executable)(Handle) = library["cuGraphExecDestroy"];

@@ -43,8 +43,22 @@ class CudaBuilder : public GpuBuilder {
   /// Correct rounding takes ten times the instructions, and a slow path when `a` is zero.
   Register divide_roughly(const Register& a, const Register& b) override {
     if (a.dtype() != DType::f32) return a / b;
-    return pure(a.type, fmt::format("arith.divf {}, {} fastmath<afn> : {}", a, b, a.type), {a, b});
+    return a * special_function("rcp", b);
   }
+
+  /// Where many elements share the divisor, its reciprocal and one correction give the same
+  /// quotient.
+  Register divide(const Register& a, const Register& b) override {
+    if (a.dtype() != DType::f32 || (b.depth >= a.depth && b.lanes() >= a.lanes())) return a / b;
+    const Register reciprocal = like(b, 1) / b;
+    const Register quotient = a * reciprocal;
+    const Register rest = fma(-quotient, b, a);
+    // A zero keeps its sign, and an infinity, whose rest is NaN, stays one.
+    return select(0 < math("absf", {rest}), fma(rest, reciprocal, quotient), quotient);
+  }
+
+  bool has_native_exp2(DType dtype) const override { return dtype == DType::f32; }
+  Register native_exp2(const Register& x) override { return special_function("ex2", x); }
 
   void barrier() override { statement("nvvm.barrier0"); }
 
@@ -81,6 +95,20 @@ class CudaBuilder : public GpuBuilder {
  private:
   static constexpr std::string_view global = "!llvm.ptr<1>";
   static constexpr std::string_view shared = "!llvm.ptr<3>";
+
+  Register special_function(std::string_view name, const Register& x) {
+    if (x.lanes() == 1) {
+      return pure(
+          x.type,
+          fmt::format(R"(llvm.inline_asm "{}.approx.ftz.f32 $0, $1;", "=f,f" {} : (f32) -> f32)",
+                      name, x),
+          {x});
+    }
+    Registers lanes;
+    for (int lane = 0; lane < x.lanes(); ++lane)
+      lanes.push_back(special_function(name, extract(x, lane)));
+    return assemble(lanes);
+  }
 
   Register element_address(std::string_view space, const Register& base, const Register& position,
                            Type element) {

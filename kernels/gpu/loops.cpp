@@ -69,15 +69,30 @@ class GpuLoops {
 
   int choose_team() const {
     // A length that is not known may turn out long.
-    const int64_t length = steps().is_constant() ? steps().value()
-                                                 : std::min<int64_t>(steps().bounds().high,
-                                                                     4 * typical_value(steps()));
-    const bool fills_device =
-        typical_value(element_count(extents_of(outer_))) >= 1024 * target_.limits.units;
-    const auto covering =
+    const int64_t length = steps().is_constant()
+                               ? steps().value()
+                               : std::min<int64_t>(steps().bounds().high,
+                                                   std::max<int64_t>(typical_value(steps()), 64));
+    const int64_t rows = typical_value(element_count(extents_of(outer_)));
+    const int64_t threads_to_fill = int64_t{1024} * target_.limits.units;
+    int team =
         static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
-    if (lane_.reduced) return length <= 4 ? 1 : covering;
-    return length <= 32 || (fills_device && length <= 1024) ? 1 : std::min(covering / 4, 32);
+    if (!lane_.reduced)
+      return length <= 32 || (rows >= threads_to_fill && length <= 1024) ? 1
+                                                                         : std::min(team / 4, 32);
+    // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
+    if (length <= 4 || (length <= 16 && rows >= threads_to_fill && is_read_once())) return 1;
+    // The longer each member works, the less it counts that they combine their results.
+    while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
+      team /= 2;
+    return team;
+  }
+
+  bool is_read_once() const {
+    return std::ranges::count(formula_.terms, Term::Kind::reduce, &Term::kind) == 1 &&
+           std::ranges::none_of(formula_.stores, [&](const Store& store) {
+             return formula_.is_reduced(store.address);
+           });
   }
 
   Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat,
@@ -94,8 +109,12 @@ class GpuLoops {
   int emit(const Register& row_number) {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
-      if (team_ == 1 && !lane_.reduced && is_worth_unrolling(reduced_))
-        return unroll(*builder_, row, reduced_, fold);
+      if (team_ == 1 && is_worth_unrolling(reduced_)) {
+        Registers so_far = fold.identity;
+        for (int64_t step = 0; step < steps().value(); ++step)
+          so_far = fold.step(point_at(row, reduced_, builder_->index(step), true), so_far);
+        return so_far;
+      }
       return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),
                        [&](const Register& step, const Registers& so_far) {
                          return fold.step(point_at(row, reduced_, step, true), so_far);

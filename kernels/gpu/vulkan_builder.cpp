@@ -63,6 +63,8 @@ class VulkanBuilder : public GpuBuilder {
     return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
   }
 
+  bool fuses_multiply_add() const override { return false; }
+
   /// Adds a negative zero that is only known at run time.
   Register conceal(const Register& value) override {
     const Register zero = convert(convert(word({Argument::none, 0}), DType::i32), DType::f32);

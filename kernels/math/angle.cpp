@@ -182,14 +182,14 @@ Angle reduce_radians(const Register& x) {
   const Format& format = format_of(x);
   const Angle small = reduce_small(x);
   const Register large = std::ldexp(1.5, format.mantissa + 1 - piece_bits(x)) < x;
-  const auto rarely = [&] {
+  const auto in_full = [&] {
     const Register bits = pin(to_bits(x));
     const Angle angle = reduce_large(convert(bits, DType::u64), x.dtype());
     const Register rest = select(bits < to_bits(like(x, INFINITY)), angle.rest, like(x, NAN));
     return Registers{select(large, angle.quadrant, small.quadrant),
                      select(large, rest, small.rest)};
   };
-  const Registers parts = builder.if_else(fold_lanes(large, maximum), rarely,
+  const Registers parts = builder.if_else(fold_lanes(large, maximum), in_full,
                                           [&] { return Registers{small.quadrant, small.rest}; });
   return {parts[0], parts[1]};
 }

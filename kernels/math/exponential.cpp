@@ -26,6 +26,19 @@ Exponential expand(const Register& shifted, const Register& rest) {
   return {exponent, fma(rest * rest, horner(rest, series), rest)};
 }
 
+/// The instruction takes the fraction. Beyond the normal range it gets the excess too, and
+/// overflows or underflows by itself.
+Register native_exp(const Register& x, const std::optional<Register>& correction) {
+  const auto [high, low] = split_constant(x, std::numbers::log2e_v<long double>);
+  const Register shift = rounding_shift(x) + format_of(x).bias;
+  const Register shifted =
+      fma(correction ? x + *correction : clamp(x, -87.3, 88), like(x, high), shift);
+  Register fraction = fma(x, like(x, low), fma(x, like(x, high), shift - shifted));
+  if (correction) fraction = fma(*correction, like(x, high), fraction);
+  return x.builder->native_exp2(fraction) *
+         bitcast(to_bits(shifted) << format_of(x).mantissa, x.dtype());
+}
+
 }  // namespace
 
 /// Scaling in two steps reaches both the largest and the subnormal results.
@@ -57,7 +70,15 @@ Exponential reduce_exponent(const Register& x, const std::optional<Register>& co
   return expand(shifted, rest);
 }
 
+Register exp_in_range(const Register& x, const Register& correction) {
+  if (x.builder->has_native_exp2(x.dtype())) return native_exp(x, correction);
+  const Exponential e = reduce_exponent(x, correction);
+  const Register scale = power_of_two(e.exponent, x);
+  return fma(e.fraction, scale, scale);
+}
+
 Register exp(const Register& x) {
+  if (x.builder->has_native_exp2(x.dtype())) return native_exp(x, std::nullopt);
   const double limit = format_of(x).exp_limit;
   return reduce_exponent(clamp(x, -limit, limit)).value();
 }

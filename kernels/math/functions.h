@@ -1,5 +1,6 @@
-// Math functions for f32 and f64, built from arithmetic alone so that all targets agree. None
-// relies on a multiply-add being fused, which Vulkan does not promise.
+// Math functions for f32 and f64, built from arithmetic. Each has a form that needs no fused
+// multiply-add, which Vulkan does not promise; a few have a shorter one for targets that offer
+// more.
 #pragma once
 
 #include "kernels/builder.h"

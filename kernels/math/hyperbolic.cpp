@@ -40,6 +40,18 @@ Register cosh(const Register& x) {
 }
 
 Register tanh(const Register& x) {
+  if (x.builder->has_native_exp2(x.dtype())) {
+    const auto tail = [](long double square) {
+      return ((std::tanh(std::sqrt(square)) / std::sqrt(square)) - 1) / square;
+    };
+    const Register a = abs(x);
+    const Register square = x * x;
+    const Register near = fma(a * square, approximate(square, tail, 0, 0.36, 4), a);
+    const Register power = x.builder->native_exp2(a * (2 * std::numbers::log2e));
+    const Register far =
+        fma(x.builder->divide_roughly(like(x, 1), power + 1), like(x, -2), like(x, 1));
+    return with_sign_of(x, select(a < 0.6, near, far));
+  }
   const Register minus_one = reduce_exponent(minimum(abs(x), like(x, saturated)) * 2).minus_one();
   return with_sign_of(x, x.builder->divide_roughly(minus_one, minus_one + 2));
 }

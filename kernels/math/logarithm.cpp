@@ -13,15 +13,17 @@ namespace {
 struct Logarithm {
   Register exponent, offset, ratio, tail;
 
-  explicit Logarithm(const Register& x) {
+  explicit Logarithm(const Register& x, bool may_be_subnormal = true) {
     const Format& format = format_of(x);
-    const Register subnormal = x < std::ldexp(1.0, 1 - format.bias);
-    const Register bits = to_bits(select(subnormal, x * std::ldexp(1.0, format.mantissa), x));
+    const auto if_subnormal = [&](const Register& a, const Register& b) {
+      return may_be_subnormal ? select(x < std::ldexp(1.0, 1 - format.bias), a, b) : b;
+    };
+    const Register bits = to_bits(if_subnormal(x * std::ldexp(1.0, format.mantissa), x));
     // Counting from the bits of sqrt(1/2) leaves a mantissa between that and sqrt(2).
     const Register power = (bits - to_bits(like(x, std::numbers::sqrt2 / 2))) >> format.mantissa;
     offset = bitcast(bits - (power << format.mantissa), x.dtype()) - 1;
     exponent = convert(convert(power, DType::i32), x.dtype());
-    exponent = select(subnormal, exponent - format.mantissa, exponent);
+    exponent = if_subnormal(exponent - format.mantissa, exponent);
     ratio = x.builder->divide_roughly(offset, offset + 2);
     Coefficients series;
     for (int i = 0; i <= by_width(x, 4, 11); ++i) series.push_back(2.0L / ((2 * i) + 3));
@@ -54,8 +56,8 @@ Register within_domain(const Register& x, const Register& ordinary) {
 
 }  // namespace
 
-std::pair<Register, Register> precise_log(const Register& x) {
-  const Logarithm parts(x);
+std::pair<Register, Register> precise_log(const Register& x, bool may_be_subnormal) {
+  const Logarithm parts(x, may_be_subnormal);
   const Register ratio_high = leading_half(parts.ratio);
   const Register offset_high = leading_half(parts.offset);
   Register residue = fma(-ratio_high, offset_high, parts.offset - ratio_high * 2);
@@ -66,6 +68,24 @@ std::pair<Register, Register> precise_log(const Register& x) {
       fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.tail));
   const Register high = leading_half(whole + ratio_high * 2 + small);
   return {high, whole - high + ratio_high * 2 + small};
+}
+
+std::pair<Register, Register> times_log(const Register& y, const Register& x,
+                                        bool may_be_subnormal) {
+  if (x.builder->fuses_multiply_add()) {
+const Logarithm parts(x, may_be_subnormal);
+    const Register two = like(x, 2);
+    const Register residue = fma(-parts.ratio, parts.offset, fma(-parts.ratio, two, parts.offset));
+    const Register ratio_low = x.builder->divide_roughly(residue, parts.offset + 2);
+    const Register whole = parts.exponent * ln2_high;
+    const Register high = fma(parts.ratio, two, whole);
+    const Register small = fma(parts.exponent, like(x, ln2_low), fma(ratio_low, two, parts.tail));
+    const Register product = y * high;
+    return {product, fma(y, fma(parts.ratio, two, whole - high) + small, fma(y, high, -product))};
+  }
+  const auto [high, low] = precise_log(x, may_be_subnormal);
+  const Register y_high = leading_half(y);
+  return {y_high * high, fma(y - y_high, high, y * low)};
 }
 
 Register log(const Register& x) {

@@ -59,7 +59,12 @@ Register approximate(const Register& x, long double (*function)(long double), do
     }
     previous = std::exchange(chebyshev, next);
   }
-  return horner(x - static_cast<double>(middle), sum);
+  // Near zero the powers of x itself are as accurate, and save a subtraction.
+  if (low != 0 || degree > 4) return horner(x - static_cast<double>(middle), sum);
+  for (int first = 0; first < degree; ++first) {
+    for (int power = degree - 1; power >= first; --power) sum[power] -= middle * sum[power + 1];
+  }
+  return horner(x, sum);
 }
 
 Register to_bits(const Register& x) { return bitcast(x, format_of(x).bits); }
@@ -82,9 +87,17 @@ std::pair<double, double> split_constant(const Register& x, long double number) 
   return {high, static_cast<double>(number - high)};
 }
 
-Register pin(const Register& integer) {
-  return integer.builder->effect(integer.type,
-                                 fmt::format("arith.ori {0}, {0} : {1}", integer, integer.type));
+Register pin(const Register& value) {
+  if (is_float(value.dtype())) return bitcast(pin(to_bits(value)), value.dtype());
+  return value.builder->effect(value.type,
+                               fmt::format("arith.ori {0}, {0} : {1}", value, value.type));
+}
+
+Register rarely(const Register& is_rare, const Register& usual,
+                const std::function<Register()>& rare) {
+  return usual.builder->if_else(
+      fold_lanes(is_rare, maximum), [&] { return Registers{select(is_rare, rare(), usual)}; },
+      [&] { return Registers{usual}; })[0];
 }
 
 Register rounding_shift(const Register& x) {

@@ -52,9 +52,9 @@ std::pair<double, double> split_constant(const Register& x, long double number);
 /// Adding this to a small number leaves the nearest integer in the low bits of the mantissa.
 Register rounding_shift(const Register& x);
 
-/// A copy of `integer` that belongs to the current scope. What is computed from it stays inside a
+/// A copy of `value` that belongs to the current scope. What is computed from it stays inside a
 /// rarely taken branch, out of which the builder would otherwise hoist it.
-Register pin(const Register& integer);
+Register pin(const Register& value);
 
 /// e^x as 2^exponent * (1 + fraction).
 struct Exponential {
@@ -70,7 +70,17 @@ struct Exponential {
 /// For `x` + `correction` within about the format's `exp_limit`.
 Exponential reduce_exponent(const Register& x, const std::optional<Register>& correction = {});
 
+/// e^(`x` + `correction`), where that is a normal number below a quarter of the largest.
+Register exp_in_range(const Register& x, const Register& correction);
+
 /// log x as a leading half and the rest, for a finite x > 0.
-std::pair<Register, Register> precise_log(const Register& x);
+std::pair<Register, Register> precise_log(const Register& x, bool may_be_subnormal = true);
+/// y log x as a sum of two parts, for a finite x > 0.
+std::pair<Register, Register> times_log(const Register& y, const Register& x,
+                                        bool may_be_subnormal);
+
+/// `rare()` in the lanes where `is_rare` holds. It runs only if there is one.
+Register rarely(const Register& is_rare, const Register& usual,
+                const std::function<Register()>& rare);
 
 }  // namespace turnout::kernels

@@ -1,18 +1,18 @@
 #include <cmath>
 
+#include <numbers>
 #include "kernels/arithmetic.h"
 #include "kernels/math/functions.h"
 #include "kernels/math/parts.h"
 
 namespace turnout::kernels {
 
-Register pow(const Register& x, const Register& y) {
-  // exp magnifies the error of y log|x|, so that product is carried in two parts.
+namespace {
+
+Register pow_of_anything(const Register& x, const Register& y) {
   const Register base = abs(x);
-  const auto [log_high, log_low] = precise_log(base);
-  const Register y_high = leading_half(y);
-  const Register correction = fma(y - y_high, log_high, y * log_low);
-  const Register precise = reduce_exponent(y_high * log_high, correction).value();
+  const auto [product, correction] = times_log(y, base, true);
+  const Register precise = reduce_exponent(product, correction).value();
 
   const Register rough = y * log(base);
   const Register beyond = select(rough < 0, like(x, 0), rough * INFINITY);
@@ -23,6 +23,20 @@ Register pow(const Register& x, const Register& y) {
   const Register odd = integral & ~equal(round(y * 0.5), y * 0.5);
   result = select(odd, with_sign_of(x, result), result);
   return select((x < 0) & (base < INFINITY) & ~integral, like(x, NAN), result);
+}
+
+}  // namespace
+
+// exp magnifies the error of y log|x|, so that product is carried in two parts.
+Register pow(const Register& x, const Register& y) {
+  const Format& format = format_of(x);
+  const auto [product, correction] = times_log(y, x, false);
+  const Register is_normal = (like(x, std::ldexp(1.0, 1 - format.bias)) <= x) & (x < INFINITY);
+  const Register in_range = abs(product + correction) < (format.bias - 3) * std::numbers::ln2;
+  const Register vanishes = equal(to_bits(x), 0) & (0 < y);
+  return rarely(~((is_normal & in_range) | vanishes),
+                select(vanishes, x, exp_in_range(product, correction)),
+                [&] { return pow_of_anything(pin(x), pin(y)); });
 }
 
 Register hypot(const Register& x, const Register& y) {

@@ -41,6 +41,29 @@ Register negate_by(const Register& bits, const Register& x) {
   return bitcast(to_bits(x) ^ sign, x.dtype());
 }
 
+/// sin(x + `quadrants` pi/2) for x >= 0. With exact products, an f32 is reduced by half turns, and
+/// one polynomial serves them all.
+Register shifted_sine(const Register& x, int quadrants) {
+  const auto in_general = [&](const Register& angle) {
+    const auto [quadrant, rest] = reduce_radians(angle);
+    return sin(Angle{quadrant + quadrants, rest});
+  };
+  if (x.dtype() != DType::f32 || !x.builder->fuses_multiply_add()) return in_general(x);
+
+  const Register shift = rounding_shift(x);
+  const Register inverse = like(x, std::numbers::inv_pi);
+  const Register shifted =
+      quadrants == 0 ? fma(x, inverse, shift) : fma(x, inverse, like(x, 0.5)) + shift;
+  const Register turns = quadrants == 0 ? shifted - shift : (shifted - shift) - 0.5;
+  Register rest = x;
+  for (const double piece : {0x1.921fb6p+1, -0x1.777a5cp-24, -0x1.ee59dap-49})
+    rest = fma(turns, like(x, -piece), rest);
+  const Register square = rest * rest;
+  const Register sine = fma(-rest * square, approximate(square, series_from<3>, 0, 2.5, 4), rest);
+  return rarely(0x1p13 < x, negate_by(to_bits(shifted) << 31, sine),
+                [&] { return in_general(pin(x)); });
+}
+
 /// `angle` - `x`, without the error of rounding the constant.
 Register subtract_from(long double angle, const Register& x) {
   const auto [high, low] = split_constant(x, angle);
@@ -83,14 +106,11 @@ Register sin(const Angle& angle) {
 }
 
 Register sin(const Register& x) {
-  const Register of_magnitude = sin(reduce_radians(abs(x)));
+  const Register of_magnitude = shifted_sine(abs(x), 0);
   return negate_by(to_bits(x), of_magnitude);
 }
 
-Register cos(const Register& x) {
-  const Angle angle = reduce_radians(abs(x));
-  return sin(Angle{angle.quadrant + 1, angle.rest});
-}
+Register cos(const Register& x) { return shifted_sine(abs(x), 1); }
 
 Register tan(const Register& x) {
   const Angle angle = reduce_radians(abs(x));

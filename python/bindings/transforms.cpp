@@ -1,6 +1,8 @@
 // The transforms on flat lists of tensors. The package adds nesting.
 #include <nanobind/stl/function.h>
 
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -10,6 +12,10 @@ namespace {
 /// that Python's collector cannot see.
 class Jit {
  public:
+  explicit Jit(JitOptions options)
+      : jitted_(jit([](const Tensors& arguments) { return (*current)(arguments); },
+                    std::move(options))) {}
+
   Tensors call(const Function& function, const Tensors& arguments) const {
     current = &function;
     return jitted_(arguments);
@@ -18,13 +24,18 @@ class Jit {
  private:
   static inline thread_local const Function* current = nullptr;
 
-  Function jitted_ = jit([](const Tensors& arguments) { return (*current)(arguments); });
+  Function jitted_;
 };
 
 }  // namespace
 
 void bind_transforms(nb::module_& module) {
-  nb::class_<Jit>(module, "_Jit").def(nb::init<>()).def("call", &Jit::call, WithoutGil());
+  nb::class_<Jit>(module, "_Jit")
+      .def("__init__",
+           [](Jit* self, std::vector<int> donate, std::map<int, Extents> symbolic) {
+             new (self) Jit({std::move(donate), std::move(symbolic)});
+           })
+      .def("call", &Jit::call, WithoutGil());
   nb::class_<Differentiated>(module, "_Differentiated")
       .def_ro("outputs", &Differentiated::outputs, nb::rv_policy::copy)
       .def_ro("derivatives", &Differentiated::derivatives, nb::rv_policy::copy);
@@ -34,6 +45,24 @@ void bind_transforms(nb::module_& module) {
   module.def("_vmap", &vmap);
   module.def("_hvp", &hvp);
   module.def("_hessian", &hessian);
+  module.def("_cond", &cond);
+  module.def("_while_loop", &while_loop);
+  module.def(
+      "_scan",
+      [](const Function& step, const Tensors& carry, const Tensors& sequences,
+         std::optional<int64_t> length, bool reverse) {
+        const auto split = [&](const Tensors& state, const Tensors& rows) {
+          Tensors all = state;
+          all.insert(all.end(), rows.begin(), rows.end());
+          all = step(all);
+          return Scanned{{all.begin(), all.begin() + std::ssize(state)},
+                         {all.begin() + std::ssize(state), all.end()}};
+        };
+        auto [last, outputs] = scan(split, carry, sequences, {length, reverse});
+        last.insert(last.end(), outputs.begin(), outputs.end());
+        return last;
+      },
+      "step"_a, "carry"_a, "sequences"_a, "length"_a.none(), "reverse"_a);
 }
 
 }  // namespace turnout::python

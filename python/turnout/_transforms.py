@@ -1,8 +1,8 @@
 """The transforms, for functions of nested lists, tuples and dicts of tensors."""
 
 import functools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -36,7 +36,7 @@ class _Flat:
 
 @dataclass
 class _Trace:
-    jitted: _core._Jit = field(default_factory=_core._Jit)
+    jitted: _core._Jit
     result: Structure = None
 
 
@@ -44,16 +44,40 @@ def _is_traced(value: Any) -> bool:
     return isinstance(value, Tensor | float | np.ndarray | np.generic)
 
 
-def jit(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+def _leaves_of(structure: Structure, position: int) -> range:
+    """Where the tensors of one positional argument lie among those of (args, kwargs)."""
+    positional = _trees.children(_trees.children(structure)[0])
+    if not 0 <= position < len(positional):
+        raise ValueError(f"jit: there is no argument {position} among {len(positional)}")
+    first = sum(map(_trees.count, positional[:position]))
+    return range(first, first + _trees.count(positional[position]))
+
+
+def jit(
+    function: Callable[Parameters, Result],
+    *,
+    donate_argnums: int | Sequence[int] = (),
+    symbolic: Mapping[int, Sequence[int]] | None = None,
+) -> Callable[Parameters, Result]:
     """Calls `function` once for each set of shapes and types, and replays that call afterwards.
 
     Tensors, arrays and floats are inputs. Any other argument, such as an int, is a constant:
     it must be hashable, and each new value calls `function` again.
+
+    The results may take over the memory of the arguments at `donate_argnums`, which cannot be
+    used again. `symbolic` names, for an argument's position, the axes whose sizes will vary.
     """
+    donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums
 
     @functools.lru_cache(maxsize=_TRACES_KEPT)
-    def trace_for(*signature: Any) -> _Trace:
-        return _Trace()
+    def trace_for(structure: Structure, *signature: Any) -> _Trace:
+        donate = [leaf for position in donated for leaf in _leaves_of(structure, position)]
+        axes = {
+            leaf: list(own)
+            for position, own in (symbolic or {}).items()
+            for leaf in _leaves_of(structure, position)
+        }
+        return _Trace(_core._Jit(donate, axes))
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:

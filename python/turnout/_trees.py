@@ -95,3 +95,12 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _build(structure, iter(leaves))
+
+
+def children(structure: Structure) -> tuple[Structure, ...]:
+    return structure.children if isinstance(structure, Node) else ()
+
+
+def count(structure: Structure) -> int:
+    """How many leaves it has."""
+    return 1 if structure is None else sum(map(count, children(structure)))

@@ -4,46 +4,13 @@
 #include <cmath>
 #include <thread>
 
-#include "tests/support/support.h"
+#include "tests/api/lazy_test.h"
 
 namespace turnout::test {
 namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-std::vector<double> values_of(const Tensor& x) {
-  const Array array = x.array();
-  std::vector<double> values;
-  for (int64_t i = 0; i < array.size(); ++i) values.push_back(array.real(i));
-  return values;
-}
-
-Tensor tensor_of(const std::vector<double>& values, DType dtype = DType::f32) {
-  return Tensor(Array::of_reals(dtype, {std::ssize(values)}, values));
-}
-
-/// How much `counter` grows during `action`.
-int64_t counted(int64_t Statistics::* counter, const std::function<void()>& action) {
-  const int64_t before = statistics().*counter;
-  action();
-  return (statistics().*counter) - before;
-}
-
-class Lazy : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    try {
-      release_memory();
-      memory_use(GetParam());
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::device_unavailable) throw;
-      GTEST_SKIP() << error.what();
-    }
-  }
-
-  static Tensor here(const std::vector<double>& values) { return tensor_of(values).to(GetParam()); }
-};
 
 TEST_P(Lazy, AChainIsOneKernelAndRunsWhenRead) {
   const Tensor x = here({0, 1, 2});
@@ -59,7 +26,7 @@ TEST_P(Lazy, AChainIsOneKernelAndRunsWhenRead) {
   EXPECT_EQ(y.device(), GetParam());
 }
 
-TEST_P(Lazy, NewNumbersNeverCompileAndNewSizesOnce) {
+TEST_P(Lazy, NewNumbersAndBatchSizesCompileNothing) {
   const auto run = [&](int64_t batch, double scale) {
     const Tensor x =
         Tensor(Array::of_reals(DType::f32, {batch, 2, 2}, std::vector<double>(4 * batch, 1)))
@@ -68,7 +35,7 @@ TEST_P(Lazy, NewNumbersNeverCompileAndNewSizesOnce) {
               static_cast<double>(batch) * scale);
   };
   EXPECT_EQ(counted(&Statistics::compilations, [&] { run(3, 1), run(3, 2), run(3, 0); }), 1);
-  EXPECT_EQ(counted(&Statistics::compilations, [&] { run(4, 1), run(100, 3), run(7, 2); }), 1);
+  EXPECT_EQ(counted(&Statistics::compilations, [&] { run(4, 1), run(100, 3), run(7, 2); }), 0);
 }
 
 TEST_P(Lazy, SizesThatOnceChangedTogetherMayPart) {

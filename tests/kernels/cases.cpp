@@ -222,7 +222,8 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
     add_typed_cases(all);
-    for (const auto& family : {movement_cases(), reduction_cases(), contraction_cases()}) {
+    for (const auto& family :
+         {movement_cases(), reduction_cases(), contraction_cases(), control_cases()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

@@ -31,6 +31,9 @@ struct Case {
 
 /// Every operation of the IR that a kernel computes, alone and in each kind of fused group.
 const std::vector<Case>& all_cases();
+/// Those of them with branches, loops, and updates in place.
+std::vector<Case> control_cases();
+
 void PrintTo(const Case& tested, std::ostream* stream);
 
 }  // namespace turnout::test

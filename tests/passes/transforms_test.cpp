@@ -4,6 +4,7 @@
 #include <numeric>
 #include <random>
 
+#include "ir/control.h"
 #include "ir/reference.h"
 #include "ir/rewrite.h"
 #include "tests/kernels/cases.h"
@@ -28,7 +29,7 @@ Graph widened(const Graph& graph) {
       for (int64_t i = 0, count = wide.size(); i < count; ++i) wide.set_real(i, array->real(i));
       *array = wide;
     }
-    return std::optional(add_node(b.graph(), node));
+    return std::optional(add_node(b.graph(), with_subgraphs(node, widened)));
   });
 }
 
