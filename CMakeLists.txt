@@ -36,7 +36,7 @@ set(runtime_folders turnout_base turnout_contracts turnout_backends turnout_exec
 add_library(turnout SHARED)
 target_link_libraries(turnout PUBLIC turnout_settings PRIVATE
   ${runtime_folders} turnout_ir turnout_passes turnout_kernels turnout_planner turnout_api turnout_arrays
-  turnout_onnx turnout_mlir)
+  turnout_onnx turnout_models turnout_mlir)
 target_include_directories(turnout PUBLIC api/include)
 target_link_options(turnout PRIVATE LINKER:--no-undefined)
 

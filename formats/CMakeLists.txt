@@ -1,2 +1,3 @@
 add_subdirectory(arrays)
 add_subdirectory(onnx)
+add_subdirectory(models)

@@ -72,7 +72,7 @@ Json measure(const Program& program, std::span<const Array> inputs, const BenchF
 
 void bench(const ModelFlags& model, const BenchFlags& flags) {
   const Stopwatch clock;
-  const Loaded loaded = model.load();
+  const LoadedModel loaded = model.load();
   const double compile_ms = clock.milliseconds();
   const Program& program = *loaded.program;
 

@@ -51,7 +51,7 @@ class CommandLine {
                          evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
         return;
       }
-      const Loaded loaded = model_.load();
+      const LoadedModel loaded = model_.load();
       const Plan& plan = loaded.program->plan();
       outputs_.deliver(plan.outputs,
                        loaded.program->run(order_inputs(plan.inputs, inputs_.read())));

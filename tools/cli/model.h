@@ -1,17 +1,9 @@
 #pragma once
 
-#include "executor/program.h"
-#include "ir/graph.h"
-#include "planner/options.h"
+#include "formats/models/loading.h"
 #include "tools/common/run_flags.h"
 
 namespace turnout::tools {
-
-/// A model that is ready to run.
-struct Loaded {
-  std::unique_ptr<Program> program;
-  int compiled_kernels = 0;
-};
 
 /// The flags that say which model to compile, and how.
 struct ModelFlags {
@@ -24,11 +16,12 @@ struct ModelFlags {
   void add_to(CLI::App& command);
 
   bool is_plan() const;
+  LoadOptions load_options() const;
   Graph read_graph() const;
   CompileOptions options() const;
   /// What `--target` names, which need not be present, or without one what `--device` admits.
   std::vector<Destination> destinations(std::string_view target) const;
-  Loaded load() const;
+  LoadedModel load() const;
 };
 
 BindingTable read_bindings(const std::vector<std::string>& folders);

@@ -1,0 +1,115 @@
+#include "formats/models/loading.h"
+
+#include <algorithm>
+#include <cctype>
+#include <set>
+
+#include "base/log.h"
+#include "executor/plan_file.h"
+#include "formats/onnx/import.h"
+#include "ir/text.h"
+#include "kernels/cache.h"
+#include "planner/compile.h"
+
+namespace turnout {
+namespace {
+
+bool has_extension(std::string path, std::string_view extension) {
+  std::ranges::transform(path, path.begin(), [](unsigned char c) { return std::tolower(c); });
+  return path.ends_with(extension);
+}
+
+/// The CPU, and each real GPU through one backend.
+std::vector<std::string> automatic_candidates() {
+  std::vector<std::string> names = {"cpu"};
+  std::set<std::string> served;
+  for (const Backend backend : {Backend::cuda, Backend::vulkan}) {
+    try {
+      for (const DeviceInfo& device : list_devices(backend)) {
+        if (!device.software && served.insert(device.description).second)
+          names.push_back(device.name);
+      }
+    } catch (const Error& error) {
+      log(LogLevel::info, "no {} device: {}", name_of(backend), error.what());
+    }
+  }
+  return names;
+}
+
+std::vector<std::string> split_at_commas(std::string_view list) {
+  std::vector<std::string> names(1);
+  for (const char c : list) {
+    if (c == ',') {
+      names.emplace_back();
+    } else {
+      names.back() += c;
+    }
+  }
+  return names;
+}
+
+std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options) {
+  std::vector<std::shared_ptr<Device>> devices;
+  for (const std::string& name :
+       options.device == "auto" ? automatic_candidates() : split_at_commas(options.device)) {
+    devices.push_back(open_device(name, options.threads));
+  }
+  return devices;
+}
+
+std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices) {
+  std::vector<Destination> destinations;
+  for (const auto& device : devices)
+    destinations.push_back({device->info().name, device->target()});
+  return destinations;
+}
+
+}  // namespace
+
+bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
+
+Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) {
+  if (names_plan(path))
+    fail(ErrorCode::invalid_argument, "{}: a plan holds no graph", path.string());
+  if (!has_extension(path, ".tir")) return import_onnx(path, {options.dims});
+  if (!options.dims.empty()) {
+    fail(ErrorCode::invalid_argument, "{}: a text graph bounds its own sizes, so it takes no dims",
+         path.string());
+  }
+  const Bytes text = Bytes::map_file(path);
+  return with_context(path.string(), [&] { return parse_graph(text.text()); });
+}
+
+CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
+  return {.bindings = std::move(bindings),
+          .deterministic = options.deterministic,
+          .cache_folder = kernels::Cache::default_folder()};
+}
+
+std::vector<Destination> find_destinations(const LoadOptions& options) {
+  return destinations_of(open_candidates(options));
+}
+
+LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options,
+                       BindingTable bindings) {
+  if (names_plan(path)) {
+    if (!options.dims.empty() || options.deterministic) {
+      fail(ErrorCode::invalid_argument, "{}: dims and deterministic apply when a plan is compiled",
+           path.string());
+    }
+    const Plan plan = load_plan(path);
+    return {
+        std::make_unique<Program>(plan, open_devices_for(plan, options.device, options.threads))};
+  }
+  Graph graph = read_graph(path, options);
+  const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
+  Compilation compilation = compile(std::move(graph), destinations_of(candidates),
+                                    compile_options(options, std::move(bindings)));
+  std::vector<std::shared_ptr<Device>> devices = {candidates[compilation.destination]};
+  if (compilation.plan.devices.size() > 1)
+    devices.insert(devices.begin(), open_device("cpu", options.threads));
+  return {std::make_unique<Program>(std::move(compilation.plan), std::move(devices)),
+          compilation.compiled_kernels};
+}
+
+}  // namespace turnout

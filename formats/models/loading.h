@@ -1,0 +1,26 @@
+// From the path of a model to a Program, for the command line and for `turnout::load`.
+#pragma once
+
+#include "executor/program.h"
+#include "ir/graph.h"
+#include "planner/options.h"
+#include "turnout/model.h"
+
+namespace turnout {
+
+bool names_plan(const std::filesystem::path& path);
+/// A text graph or an ONNX model.
+Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
+CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
+/// The devices that `options` admits.
+std::vector<Destination> find_destinations(const LoadOptions& options);
+
+struct LoadedModel {
+  std::unique_ptr<Program> program;
+  int compiled_kernels = 0;  // those that were not in the cache
+};
+
+LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options,
+                       BindingTable bindings = BindingTable::built_in());
+
+}  // namespace turnout
