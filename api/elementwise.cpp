@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "api/promotion.h"
+#include "turnout/complex.h"
 
 namespace turnout {
 namespace {
@@ -10,7 +11,9 @@ Tensor on_floats(Op op, Tensors operands) {
 }
 Tensor on_common(Op op, Tensors operands) { return elementwise(op, promote(std::move(operands))); }
 Tensor truth(const Tensor& x) { return astype(x, DType::boolean); }
-Tensor rounding(Op op, const Tensor& x) { return is_float(x.dtype()) ? elementwise(op, {x}) : x; }
+Tensor rounding(Op op, const Tensor& x) {
+  return x.dtype() == DType::boolean || is_integer(x.dtype()) ? x : elementwise(op, {x});
+}
 
 /// NumPy adds booleans with "or" and multiplies them with "and".
 Tensor arithmetic(Op op, Op on_booleans, const Tensor& x, const Tensor& y) {
@@ -40,13 +43,19 @@ Tensor integer_power(Tensor base, uint64_t exponent) {
 Tensor negative(const Tensor& x) { return elementwise(Op::negative, {x}); }
 Tensor abs(const Tensor& x) { return x.dtype() == DType::boolean ? x : elementwise(Op::abs, {x}); }
 Tensor sign(const Tensor& x) {
+  if (is_complex(x.dtype())) {
+    const Tensor length = where(x == 0, 1, abs(x));
+    return complex(real(x) / length, imag(x) / length);
+  }
   return where(x > 0, 1, where(x < 0, -ones_like(x), where(isnan(x), x, 0)));
 }
 Tensor square(const Tensor& x) { return x * x; }
 Tensor reciprocal(const Tensor& x) { return 1 / x; }
 Tensor floor(const Tensor& x) { return rounding(Op::floor, x); }
 Tensor ceil(const Tensor& x) { return rounding(Op::ceil, x); }
-Tensor round(const Tensor& x) { return rounding(Op::round, x); }
+Tensor round(const Tensor& x) {
+  return is_complex(x.dtype()) ? complex(round(real(x)), round(imag(x))) : rounding(Op::round, x);
+}
 Tensor trunc(const Tensor& x) { return rounding(Op::trunc, x); }
 Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
 
@@ -79,8 +88,14 @@ TURNOUT_ON_FLOATS(lgamma)
 #undef TURNOUT_ON_FLOATS
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
-Tensor isinf(const Tensor& x) { return abs(to_float(x)) == INFINITY; }
-Tensor isfinite(const Tensor& x) { return abs(to_float(x)) < INFINITY; }
+Tensor isinf(const Tensor& x) {
+  if (is_complex(x.dtype())) return logical_or(isinf(real(x)), isinf(imag(x)));
+  return abs(to_float(x)) == INFINITY;
+}
+Tensor isfinite(const Tensor& x) {
+  if (is_complex(x.dtype())) return logical_and(isfinite(real(x)), isfinite(imag(x)));
+  return abs(to_float(x)) < INFINITY;
+}
 
 Tensor add(const Tensor& x, const Tensor& y) { return arithmetic(Op::add, Op::logical_or, x, y); }
 Tensor subtract(const Tensor& x, const Tensor& y) { return on_common(Op::subtract, {x, y}); }
@@ -131,16 +146,24 @@ Tensor bitwise_right_shift(const Tensor& x, const Tensor& y) {
 Tensor pow(const Tensor& x, const Tensor& y) {
   const DType dtype = result_type({x, y});
   const std::optional<lazy::Number>& exponent = y.state()->number;
-  if (is_float(dtype)) {
-    const bool small =
-        exponent && (exponent->real == 2 || exponent->real == 3 || exponent->real == 4);
+  if (is_complex(dtype) && exponent && exponent->imaginary == 0) {
+    // Products are exact where the way through the logarithm is not, as in the square of i.
+    constexpr double most_factors = 100;
+    const double count = std::abs(exponent->real);
+    if (count <= most_factors && count == std::floor(count)) {
+      const Tensor product = integer_power(astype(x, dtype), static_cast<uint64_t>(count));
+      return exponent->real < 0 ? 1 / product : product;
+    }
+  }
+  if (is_inexact(dtype)) {
+    const bool small = is_float(dtype) && exponent &&
+                       (exponent->real == 2 || exponent->real == 3 || exponent->real == 4);
     return small ? integer_power(astype(x, dtype), static_cast<uint64_t>(exponent->real))
                  : on_floats(Op::pow, {x, y});
   }
-  if (!exponent || exponent->integer < 0) {
-    fail(ErrorCode::unsupported,
-         "pow: the exponent of an integer must be a number that is not negative");
-  }
+  if (!exponent || !is_real(dtype)) return on_common(Op::pow, {x, y});
+  if (exponent->real < 0)
+    fail(ErrorCode::unsupported, "pow: an integer has no negative power; make it a float first");
   return integer_power(astype(x, dtype), exponent->integer);
 }
 
@@ -174,7 +197,7 @@ Tensor matmul(const Tensor& x, const Tensor& y) {
   const DType dtype = operands[0].dtype();
   // Kernels multiply signed integers of 32 and 64 bits, which wrap around as the others do.
   DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
-  if (is_float(dtype)) wide = dtype;
+  if (dtype != DType::boolean && !is_integer(dtype)) wide = dtype;
   return astype(
       lazy::operation("matmul", {}, {astype(operands[0], wide), astype(operands[1], wide)},
                       [](GraphBuilder& b, const Values& in) { return b.matmul(in[0], in[1]); }),

@@ -12,7 +12,8 @@ bool is_weak(const Tensor& x) {
 
 int category(DType dtype) {
   if (dtype == DType::boolean) return 0;
-  return is_integer(dtype) ? 1 : 2;
+  if (is_complex(dtype)) return 3;
+  return is_integer(part_type(dtype)) ? 1 : 2;
 }
 
 DType narrowest(DTypeKind kind, int bytes) {
@@ -25,8 +26,9 @@ DType narrowest(DTypeKind kind, int bytes) {
 /// NumPy's rule: the narrowest type that holds every value of both, or else f64.
 DType common_type(DType a, DType b) {
   if (a == b) return a;
-  if (!is_real(a) || !is_real(b))
+  if (info(a).kind == DTypeKind::storage || info(b).kind == DTypeKind::storage)
     fail(ErrorCode::unsupported, "{} and {} have no common type", a, b);
+  if (is_complex(a) || is_complex(b)) return pair_type(common_type(part_type(a), part_type(b)));
   if (info(a).kind > info(b).kind) std::swap(a, b);
   if (a == DType::boolean) return b;
   if (info(a).kind == info(b).kind) {
@@ -41,17 +43,20 @@ DType common_type(DType a, DType b) {
 
 /// A number stays one, so that no cast has to run.
 Tensor retyped(lazy::Number number, DType from, DType to) {
-  if (!is_float(to)) {
-    Array stored(to, {});
-    is_float(from) ? stored.set_real(0, number.real) : stored.set_integer(0, number.integer);
-    if (number.is_weak && is_integer(from) && is_integer(to) && stored.real(0) != number.real) {
+  if (is_quantized(to)) fail(ErrorCode::unsupported, "a number cannot be {}", to);
+  if (to == DType::boolean && number.imaginary != 0) number.real = 1;
+  if (const DType part = part_type(to); part == DType::boolean || is_integer(part)) {
+    Array stored(part, {});
+    is_inexact(from) ? stored.set_real(0, number.real) : stored.set_integer(0, number.integer);
+    if (number.is_weak && is_integer(from) && is_integer(part) && stored.real(0) != number.real) {
       fail(ErrorCode::out_of_range, "the number {} does not fit {}", number.real, to);
     }
-    number = {stored.real(0), stored.integer(0)};
+    number.real = stored.real(0);
+    number.integer = stored.integer(0);
   }
   auto state = std::make_shared<lazy::State>();
   state->type = lazy::type_of(to, {});
-  state->number = {number.real, number.integer, false};
+  state->number = {number.real, number.integer, false, is_pair(to) ? number.imaginary : 0};
   return Tensor(std::move(state));
 }
 
@@ -67,7 +72,10 @@ DType result_type(const Tensors& operands) {
       strong = common_type(strong.value_or(x.dtype()), x.dtype());
     }
   }
-  return strong && category(*strong) >= category(weak) ? *strong : weak;
+  if (!strong) return weak;
+  if (category(*strong) >= category(weak)) return *strong;
+  // A float keeps its precision beside a complex number, and a storage type is refused.
+  return *strong == DType::boolean || is_integer(*strong) ? weak : common_type(*strong, weak);
 }
 
 Tensor astype(const Tensor& x, DType dtype) {

@@ -5,8 +5,10 @@
 
 namespace turnout {
 
-/// `dtype` if it is a float type, else the default one.
-inline DType as_float(DType dtype) { return is_float(dtype) ? dtype : DType::f32; }
+/// The default float type for a boolean or an integer. Any other type stays.
+inline DType as_float(DType dtype) {
+  return dtype == DType::boolean || is_integer(dtype) ? DType::f32 : dtype;
+}
 inline Tensor to_float(const Tensor& x) { return astype(x, as_float(x.dtype())); }
 
 /// The operands in their common type, or in the float type for it.

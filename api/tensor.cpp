@@ -11,6 +11,13 @@ Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
   return Tensor(std::move(state));
 }
 
+Tensor Tensor::of_complex(double real, double imaginary) {
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(DType::complex64, {});
+  state->number = {real, 0, true, imaginary};
+  return Tensor(std::move(state));
+}
+
 DType Tensor::dtype() const { return state_->type->dtype; }
 
 const Extents& Tensor::shape() const { return state_->type->extents; }
@@ -43,6 +50,8 @@ double Tensor::item() const {
   if (size() != 1)
     fail(ErrorCode::invalid_argument, "item: expected one element, found {}",
          to_string(to_shape(shape())));
+  if (is_pair(dtype()))
+    fail(ErrorCode::invalid_argument, "item: the element is {}; read its real and imag", dtype());
   return array().real(0);
 }
 

@@ -19,6 +19,7 @@ Target gpu_target(Backend backend, std::string architecture, int units, double l
 
 std::string_view Target::feature_for(DType dtype) const {
   if (backend != Backend::vulkan) return {};
+  dtype = part_type(dtype);
   if (dtype == DType::f16 || dtype == DType::f64) return info(dtype).name;
   if (byte_width(dtype) == 1) return "i8";
   return byte_width(dtype) == 2 ? "i16" : "";

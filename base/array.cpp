@@ -22,34 +22,40 @@ void write(const Bytes& bytes, int64_t position, T value) {
   std::memcpy(bytes.data() + (position * sizeof(T)), &value, sizeof(T));
 }
 
-/// A 16-bit IEEE-style float.
-struct HalfFormat {
+/// An IEEE-style float of 8 or 16 bits.
+struct SmallFloat {
   int mantissa_bits;
   int bias;
+  int sign_bit;
+  int overflow;  // the code after the largest finite one
+  int nan;       // the same code, in a format without infinities
 
-  int infinity() const { return ((2 * bias) + 1) << mantissa_bits; }
-
-  double decode(uint16_t bits) const {
-    const int magnitude = bits & 0x7fff;
+  double decode(int bits) const {
+    const int magnitude = bits & (sign_bit - 1);
     const int exponent = std::max(magnitude >> mantissa_bits, 1);
     double value =
         std::ldexp(magnitude - ((exponent - 1) << mantissa_bits), exponent - bias - mantissa_bits);
-    if (magnitude >= infinity()) value = magnitude == infinity() ? INFINITY : NAN;
+    if (magnitude >= overflow) value = magnitude == overflow && overflow != nan ? INFINITY : NAN;
     return bits == magnitude ? value : -value;
   }
 
-  uint16_t encode(double value) const {
-    const int sign = std::signbit(value) ? 0x8000 : 0;
-    if (std::isnan(value)) return sign | infinity() | (1 << (mantissa_bits - 1));
-    const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias);
+  int encode(double value) const {
+    const int sign = std::signbit(value) ? sign_bit : 0;
+    if (std::isnan(value)) return sign | nan;
+    const int exponent = std::clamp(std::ilogb(value), 1 - bias, bias + 1);
     const double steps = std::nearbyint(std::ldexp(std::abs(value), mantissa_bits - exponent));
     const double magnitude = steps + ((exponent + bias - 1) << mantissa_bits);
-    return sign | static_cast<int>(std::min<double>(magnitude, infinity()));
+    return sign | static_cast<int>(std::min<double>(magnitude, overflow));
   }
 };
 
-HalfFormat half_format(DType dtype) {
-  return dtype == DType::f16 ? HalfFormat{10, 15} : HalfFormat{7, 127};
+SmallFloat format_of(DType dtype) {
+  switch (dtype) {
+    case DType::f8e4m3: return {3, 7, 0x80, 0x7f, 0x7f};
+    case DType::f8e5m2: return {2, 15, 0x80, 0x7c, 0x7e};
+    case DType::f16: return {10, 15, 0x8000, 0x7c00, 0x7e00};
+    default: return {7, 127, 0x8000, 0x7f80, 0x7fc0};
+  }
 }
 
 int64_t saturate(double value, DType dtype) {
@@ -110,14 +116,24 @@ Array Array::of_integers(DType dtype, Extents extents, const std::vector<int64_t
   return array;
 }
 
+Array Array::parts() const {
+  Array result = *this;
+  result.dtype_ = part_type(dtype_);
+  if (is_pair(dtype_)) result.extents_.push_back(2);
+  return result;
+}
+
 double Array::real(int64_t position) const {
   switch (dtype_) {
     case DType::f32: return read<float>(bytes_, position);
     case DType::f64: return read<double>(bytes_, position);
     case DType::f16:
-    case DType::bf16: return half_format(dtype_).decode(read<uint16_t>(bytes_, position));
+    case DType::bf16: return format_of(dtype_).decode(read<uint16_t>(bytes_, position));
+    case DType::f8e4m3:
+    case DType::f8e5m2: return format_of(dtype_).decode(read<uint8_t>(bytes_, position));
     case DType::u64: return static_cast<double>(read<uint64_t>(bytes_, position));
-    default: return static_cast<double>(integer(position));
+    default:
+      return is_pair(dtype_) ? parts().real(2 * position) : static_cast<double>(integer(position));
   }
 }
 
@@ -141,18 +157,26 @@ void Array::set_real(int64_t position, double value) {
     case DType::f32: write(bytes_, position, static_cast<float>(value)); break;
     case DType::f64: write(bytes_, position, value); break;
     case DType::f16:
-    case DType::bf16: write(bytes_, position, half_format(dtype_).encode(value)); break;
+    case DType::bf16: write<uint16_t>(bytes_, position, format_of(dtype_).encode(value)); break;
+    case DType::f8e4m3:
+    case DType::f8e5m2: write<uint8_t>(bytes_, position, format_of(dtype_).encode(value)); break;
     case DType::boolean: set_integer(position, value != 0 ? 1 : 0); break;
-    default: set_integer(position, is_integer(dtype_) ? saturate(value, dtype_) : 0);
+    default:
+      set_integer(position, is_integer(dtype_) ? saturate(value, dtype_) : 0);
+      if (is_pair(dtype_)) parts().set_real(2 * position, value);
   }
 }
 
 void Array::set_integer(int64_t position, int64_t value) {
   static_assert(std::endian::native == std::endian::little);
-  if (!is_real(dtype_)) fail(ErrorCode::unsupported, "cannot write numbers as {}", dtype_);
-  if (dtype_ == DType::f32) {
+  if (is_quantized(dtype_)) fail(ErrorCode::unsupported, "cannot write numbers as {}", dtype_);
+  if (is_pair(dtype_)) {
+    Array both = parts();
+    both.set_integer(2 * position, value);
+    both.set_integer((2 * position) + 1, 0);
+  } else if (dtype_ == DType::f32) {
     write(bytes_, position, static_cast<float>(value));  // through double would round twice
-  } else if (is_float(dtype_)) {
+  } else if (is_float(dtype_) || is_float8(dtype_)) {
     set_real(position, static_cast<double>(value));
   } else {
     if (dtype_ == DType::boolean) value = value != 0 ? 1 : 0;

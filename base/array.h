@@ -28,11 +28,16 @@ class Array {
   int64_t size() const { return element_count(extents_); }
   const Bytes& bytes() const { return bytes_; }
 
-  /// An element of any real type, by its row-major position.
+  /// The same bytes, with the two parts of a complex type along a new last axis. An array of any
+  /// other type stays as it is.
+  Array parts() const;
+
+  /// An element by its row-major position; of a complex type, its real part.
   double real(int64_t position) const;
   /// An element of an integer or boolean type. u64 keeps its bits.
   int64_t integer(int64_t position) const;
-  /// Rounds to the nearest value of a float type; an integer type truncates and saturates.
+  /// Rounds to the nearest value of a float type; an integer type truncates and saturates. Like
+  /// `set_integer`, it makes an imaginary part 0.
   void set_real(int64_t position, double value);
   /// An integer type wraps around.
   void set_integer(int64_t position, int64_t value);

@@ -1,6 +1,7 @@
 #include "base/dtype.h"
 
 #include <array>
+#include <utility>
 
 #include "base/error.h"
 
@@ -55,11 +56,39 @@ static_assert(
     }(),
     "rows follow the order of DType");
 
+constexpr auto pairs_and_parts = std::to_array<std::pair<DType, DType>>({
+    {DType::complex64, DType::f32},
+    {DType::complex128, DType::f64},
+    {DType::complex_i8, DType::i8},
+    {DType::complex_i16, DType::i16},
+    {DType::complex_i32, DType::i32},
+    {DType::complex_i64, DType::i64},
+    {DType::complex_u8, DType::u8},
+    {DType::complex_u16, DType::u16},
+    {DType::complex_u32, DType::u32},
+    {DType::complex_u64, DType::u64},
+});
+
 }  // namespace
 
 std::span<const DTypeInfo> all_dtypes() { return dtypes; }
 
 const DTypeInfo& info(DType dtype) { return dtypes[static_cast<std::size_t>(dtype)]; }
+
+DType part_type(DType dtype) {
+  if (is_real(dtype)) return dtype;
+  for (const auto& [pair, part] : pairs_and_parts) {
+    if (pair == dtype) return part;
+  }
+  return dtype;
+}
+
+DType pair_type(DType part) {
+  for (const auto& entry : pairs_and_parts) {
+    if (entry.second == part) return entry.first;
+  }
+  fail(ErrorCode::unsupported, "no complex type has parts of {}", part);
+}
 
 DType parse_dtype(std::string_view name) {
   for (const DTypeInfo& entry : dtypes) {

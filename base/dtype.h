@@ -49,6 +49,18 @@ inline bool is_signed(DType dtype) { return info(dtype).kind == DTypeKind::signe
 inline bool is_unsigned(DType dtype) { return info(dtype).kind == DTypeKind::unsigned_integer; }
 inline bool is_integer(DType dtype) { return is_signed(dtype) || is_unsigned(dtype); }
 inline bool is_real(DType dtype) { return info(dtype).kind <= DTypeKind::floating; }
+inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
+/// The types that have derivatives.
+inline bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+inline bool is_float8(DType dtype) { return dtype == DType::f8e4m3 || dtype == DType::f8e5m2; }
+inline bool is_quantized(DType dtype) { return info(dtype).block_elements > 1; }
+
+/// The type of the real and of the imaginary part. Any other type is its own part.
+DType part_type(DType dtype);
+/// Whether it is a complex type, of floats or of integers.
+inline bool is_pair(DType dtype) { return part_type(dtype) != dtype; }
+/// Throws unless `part` is f32, f64 or an integer type.
+DType pair_type(DType part);
 
 /// Half types are computed and accumulated in f32.
 inline DType compute_type(DType dtype) {

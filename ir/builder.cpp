@@ -215,6 +215,8 @@ Value GraphBuilder::reduce(Op combine, Value x, Extents axes) {
 Value GraphBuilder::mean(Value x, const Extents& axes) {
   Size count = 1;
   for (const int64_t axis : normalize_axes(axes, rank(x))) count *= shape(x)[axis];
+  if (is_complex(dtype(x)))
+    return add(Op::complex, {mean(add(Op::real, {x}), axes), mean(add(Op::imag, {x}), axes)});
   // Neither a large count nor a large sum fits a half type.
   const DType wide = compute_type(dtype(x));
   const Value sum = reduce(Op::add, cast(x, wide), axes);

@@ -12,14 +12,16 @@ void expect(bool condition, fmt::format_string<Args...> format, Args&&... args) 
   if (!condition) fail(ErrorCode::invalid_graph, format, std::forward<Args>(args)...);
 }
 
-std::string_view unmet(Operands operands, DType dtype) {
-  switch (operands) {
+std::string_view unmet(const OpInfo& op, DType dtype) {
+  if (is_complex(dtype) && op.operands != Operands::any) return takes_complex(op.op) ? "" : "real";
+  switch (op.operands) {
     case Operands::any: return {};
     case Operands::real: return is_real(dtype) ? "" : "real";
     case Operands::numbers: return is_real(dtype) && dtype != DType::boolean ? "" : "numeric";
     case Operands::integers: return is_integer(dtype) ? "" : "integer";
     case Operands::floats: return is_float(dtype) ? "" : "floating-point";
     case Operands::booleans: return dtype == DType::boolean ? "" : "boolean";
+    case Operands::pairs: return is_pair(dtype) ? "" : "complex";
   }
   return {};
 }
@@ -34,7 +36,7 @@ class Inference {
     expect(op.arity == OpInfo::variadic || op.arity == count(), "expected {} operands, found {}",
            op.arity, count());
     for (int64_t i = 0; i < count(); ++i) {
-      const std::string_view kind = unmet(op.operands, in(i).dtype);
+      const std::string_view kind = unmet(op, in(i).dtype);
       expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
     }
     if (node_.op == Op::fused) return fused();
@@ -147,6 +149,9 @@ class Inference {
     }
     if (info(node_.op).compares) result.dtype = DType::boolean;
     if (node_.op == Op::cast) result.dtype = declared().dtype;
+    if (node_.op == Op::complex) result.dtype = pair_type(result.dtype);
+    if (node_.op == Op::real || node_.op == Op::imag || node_.op == Op::abs)
+      result.dtype = part_type(result.dtype);
     return result;
   }
 
@@ -282,7 +287,7 @@ class Inference {
     const Op combine = parse_op(attributes_.text("combine"));
     const bool orders = combine == Op::minimum || combine == Op::maximum;
     expect((orders || combine == Op::add || combine == Op::multiply) &&
-               unmet(info(combine).operands, in(0).dtype).empty(),
+               unmet(info(combine), in(0).dtype).empty(),
            "cannot combine {} with {}", in(0).dtype, info(combine).name);
   }
 

@@ -1,5 +1,6 @@
 #include "ir/op.h"
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -58,7 +59,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::multiply, "multiply", scalar, 2, numbers, 1},
     {Op::divide, "divide", scalar, 2, numbers, 6},
     {Op::remainder, "remainder", scalar, 2, numbers, 20},
-    {Op::pow, "pow", scalar, 2, floats, 100},
+    {Op::pow, "pow", scalar, 2, numbers, 100},
     {Op::minimum, "minimum", scalar, 2, real, 2},
     {Op::maximum, "maximum", scalar, 2, real, 2},
     {Op::copysign, "copysign", scalar, 2, floats, 2},
@@ -76,6 +77,9 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::logical_or, "logical_or", scalar, 2, booleans, 1},
     {Op::select, "select", scalar, 3, any, 1},
     {Op::cast, "cast", scalar, 1, any, 1},
+    {Op::real, "real", scalar, 1, pairs, 1},
+    {Op::imag, "imag", scalar, 1, pairs, 1},
+    {Op::complex, "complex", scalar, 2, numbers, 1},
 
     {Op::reshape, "reshape", view, 1},
     {Op::permute, "permute", view, 1},
@@ -120,6 +124,18 @@ static_assert(
 std::span<const OpInfo> all_ops() { return ops; }
 
 const OpInfo& info(Op op) { return ops[static_cast<std::size_t>(op)]; }
+
+bool takes_complex(Op op) {
+  using enum Op;
+  // clang-format off
+  constexpr std::array complex_ops = {
+    negative, abs, sqrt, exp, exp2, expm1, log, log2, log10, log1p,
+    sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh,
+    add, subtract, multiply, divide, pow, equal, real, imag, reduce, scan, matmul,
+  };
+  // clang-format on
+  return std::ranges::find(complex_ops, op) != complex_ops.end();
+}
 
 Op parse_op(std::string_view name) {
   for (const OpInfo& entry : ops) {

@@ -16,6 +16,7 @@ enum class Op : std::uint8_t {
   add, subtract, multiply, divide, remainder, pow, minimum, maximum, copysign, hypot, atan2,
   bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right,
   equal, less, less_equal, logical_and, logical_or, select, cast,
+  real, imag, complex,
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm,
@@ -35,7 +36,7 @@ enum class OpClass : std::uint8_t {
 };
 
 /// The element types that an operation takes.
-enum class Operands : std::uint8_t { any, real, numbers, integers, floats, booleans };
+enum class Operands : std::uint8_t { any, real, numbers, integers, floats, booleans, pairs };
 
 struct OpInfo {
   static constexpr int variadic = -1;
@@ -52,6 +53,8 @@ struct OpInfo {
 std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 Op parse_op(std::string_view name);
+/// Whether it takes complex64 and complex128 beside the types of its row.
+bool takes_complex(Op op);
 
 inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
 inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }

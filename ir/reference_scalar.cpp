@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/reference_complex.h"
 
 namespace turnout::reference {
 namespace {
@@ -90,6 +91,11 @@ uint64_t on_integers(Op op, bool is_signed, uint64_t a, uint64_t b) {
       if (!is_signed) return a / b;
       return y == -1 ? -a : x / y;
     case Op::remainder: return b == 0 ? 0 : a - (b * on_integers(Op::divide, is_signed, a, b));
+    case Op::pow: {
+      if (is_signed && y < 0 && x != 1 && x != -1) return 0;
+      const uint64_t rest = b < 2 ? 1 : on_integers(op, false, a * a, b / 2);
+      return b % 2 == 0 ? rest : a * rest;
+    }
     case Op::minimum: return less ? a : b;
     case Op::maximum: return less ? b : a;
     case Op::equal: return a == b ? 1 : 0;
@@ -112,13 +118,30 @@ uint64_t on_integers(Op op, bool is_signed, uint64_t a, uint64_t b) {
 
 }  // namespace
 
+Cell Cell::pair(Cell first, Cell second) {
+  first.imaginary_bits = second.integer;
+  return first;
+}
+
 Cell read(const Array& array, int64_t position) {
+  if (is_pair(array.dtype())) {
+    const Array parts = array.parts();
+    return Cell::pair(read(parts, 2 * position), read(parts, (2 * position) + 1));
+  }
+  if (is_float8(array.dtype()))
+    return {.integer = static_cast<int>(array.bytes().data()[position])};
   if (is_float(array.dtype())) return {.real = array.real(position)};
   return {.integer = array.integer(position)};
 }
 
 void write(Array& array, int64_t position, Cell cell) {
-  if (is_float(array.dtype())) {
+  if (is_pair(array.dtype())) {
+    Array parts = array.parts();
+    write(parts, 2 * position, cell);
+    write(parts, (2 * position) + 1, cell.imaginary());
+  } else if (is_float8(array.dtype())) {
+    array.bytes().data()[position] = static_cast<std::byte>(cell.integer);
+  } else if (is_float(array.dtype())) {
     array.set_real(position, cell.real);
   } else {
     array.set_integer(position, cell.integer);
@@ -126,6 +149,10 @@ void write(Array& array, int64_t position, Cell cell) {
 }
 
 Cell apply(Op op, DType dtype, Cell a, Cell b) {
+  if (op == Op::real) return a;
+  if (op == Op::imag) return a.imaginary();
+  if (op == Op::complex) return Cell::pair(a, b);
+  if (is_complex(dtype)) return on_complex(op, a, b);
   if (is_float(dtype)) {
     if (!info(op).compares) return {.real = on_reals(op, a.real, b.real)};
     const bool holds = (op != Op::equal && a.real < b.real) || (op != Op::less && a.real == b.real);
@@ -138,9 +165,23 @@ Cell apply(Op op, DType dtype, Cell a, Cell b) {
 }
 
 Cell convert(Cell cell, DType from, Array& scratch) {
-  if (is_float(from)) {
+  const DType to = scratch.dtype();
+  if (from == to && is_float8(to)) return cell;
+  if (is_pair(from) || is_pair(to)) {
+    Array part(part_type(to), {});
+    const Cell real = convert(cell, part_type(from), part);
+    const Cell imaginary =
+        is_pair(from) ? convert(cell.imaginary(), part_type(from), part) : Cell{};
+    if (to == DType::boolean) return {.integer = real.integer | imaginary.integer};
+    return Cell::pair(real, imaginary);
+  }
+  if (is_float8(from)) {
+    Array code(from, {});
+    write(code, 0, cell);
+    scratch.set_real(0, code.real(0));
+  } else if (is_float(from)) {
     scratch.set_real(0, cell.real);
-  } else if (from == DType::u64 && is_float(scratch.dtype())) {
+  } else if (from == DType::u64 && (is_float(to) || is_float8(to))) {
     scratch.set_real(0, static_cast<double>(static_cast<uint64_t>(cell.integer)));
   } else {
     scratch.set_integer(0, cell.integer);

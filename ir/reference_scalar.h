@@ -5,10 +5,17 @@
 
 namespace turnout::reference {
 
-/// An element of any real type. The type of the tensor says which member is in use.
-union Cell {
-  double real;
-  int64_t integer;
+/// An element. The type of the tensor says which members are in use; an 8-bit float keeps its code
+/// as an integer.
+struct Cell {
+  union {
+    double real;
+    int64_t integer;
+  };
+  int64_t imaginary_bits = 0;  // what the union would hold for that part
+
+  Cell imaginary() const { return {.integer = imaginary_bits}; }
+  static Cell pair(Cell first, Cell second);
 };
 
 Cell read(const Array& array, int64_t position);

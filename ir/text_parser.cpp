@@ -100,22 +100,24 @@ class Parser {
         refuse("two constants share their data");
       return result;
     }
+    Array parts = result.parts();
+    const DType part = parts.dtype();
     int64_t count = 0;
     in_.expect("(");
     list(")", [&] {
       const std::string_view text = in_.number();
-      if (count == result.size()) refuse("too many elements for {}", to_string(result.type()));
-      if (is_float(dtype)) {
-        result.set_real(count,
-                        dtype == DType::f64 ? to_number<double>(text) : to_number<float>(text));
+      if (count == parts.size()) refuse("too many elements for {}", to_string(result.type()));
+      if (is_float(part) || is_float8(part)) {
+        parts.set_real(count,
+                       part == DType::f64 ? to_number<double>(text) : to_number<float>(text));
       } else {
-        result.set_integer(count, to_number<int64_t>(text));
-        if (result.integer(count) != to_number<int64_t>(text))
-          refuse("{} does not fit {}", text, dtype);
+        parts.set_integer(count, to_number<int64_t>(text));
+        if (parts.integer(count) != to_number<int64_t>(text))
+          refuse("{} does not fit {}", text, part);
       }
       ++count;
     });
-    if (count != result.size()) refuse("too few elements for {}", to_string(result.type()));
+    if (count != parts.size()) refuse("too few elements for {}", to_string(result.type()));
     return result;
   }
 

@@ -54,9 +54,9 @@ class Printer {
 
   std::string text_of(const Array& array) {
     constexpr int64_t most_listed = 16;
-    if (array.size() <= most_listed && is_real(array.dtype())) {
+    if (const Array parts = array.parts(); parts.size() <= most_listed && is_real(parts.dtype())) {
       std::vector<std::string> numbers;
-      for (int64_t i = 0; i < array.size(); ++i) numbers.push_back(element_text(array, i));
+      for (int64_t i = 0; i < parts.size(); ++i) numbers.push_back(element_text(parts, i));
       if (std::ranges::none_of(numbers, &std::string::empty)) {
         return fmt::format("{} ({})", to_string(array.type()), fmt::join(numbers, ", "));
       }

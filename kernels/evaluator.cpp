@@ -14,6 +14,7 @@ namespace {
 using Kind = Term::Kind;
 
 Register literal(Builder& builder, const Array& value) {
+  if (is_float8(value.dtype())) return literal(builder, Array(DType::u8, {}, value.bytes()));
   const DType dtype = compute_type(value.dtype());
   return is_float(dtype) ? builder.real(dtype, value.real(0))
                          : builder.integer(dtype, value.integer(0));
@@ -66,19 +67,32 @@ void hoist(Builder& builder, const Formula& formula, const Point& row, int root,
   }
 }
 
+/// One step of a scan. Two registers are the parts of a complex number.
+Registers advance_scan(Op op, const Registers& a, const Registers& b) {
+  if (a.size() == 1) return {apply_scalar(op, {a[0], b[0]})};
+  if (op == Op::add) return {a[0] + b[0], a[1] + b[1]};
+  return {(a[0] * b[0]) - (a[1] * b[1]), (a[0] * b[1]) + (a[1] * b[0])};
+}
+
 /// One sweep that stores at every point, carrying the running result of a scan if there is one.
 void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& schedule) {
-  const auto scan = std::ranges::find(formula.terms, Kind::scan, &Term::kind);
+  std::vector<int> parts;
   Fold fold;
-  if (scan != formula.terms.end()) {
-    fold.identity = {splat(literal(builder, identity_of(scan->op, scan->dtype)), schedule.lanes)};
+  for (int i = 0; i < std::ssize(formula.terms); ++i) {
+    const Term& term = formula.terms[i];
+    if (term.kind != Kind::scan) continue;
+    const Array identity = identity_of(parts.empty() ? term.op : Op::add, term.dtype);
+    fold.identity.push_back(splat(literal(builder, identity), schedule.lanes));
+    parts.push_back(i);
   }
   fold.step = [&](const Point& point, Registers so_far) {
     Evaluator::Known known;
-    if (scan != formula.terms.end()) {
-      const Register element = Evaluator(builder, formula, point).value(scan->operands[0]);
-      so_far[0] = apply_scalar(scan->op, {so_far[0], element});
-      known[static_cast<int>(scan - formula.terms.begin())] = so_far[0];
+    if (!parts.empty()) {
+      Evaluator operands(builder, formula, point);
+      Registers element;
+      for (const int i : parts) element.push_back(operands.value(formula.terms[i].operands[0]));
+      so_far = advance_scan(formula.terms[parts[0]].op, so_far, element);
+      for (std::size_t i = 0; i < parts.size(); ++i) known[parts[i]] = so_far[i];
     }
     Evaluator evaluator(builder, formula, point, known);
     emit_stores({&evaluator, 1}, formula.stores);
@@ -133,7 +147,8 @@ Register Evaluator::compute(const Term& term) {
         // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
         operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
       }
-      return term.op == Op::cast ? cast(operands[0], term.dtype) : apply_scalar(term.op, operands);
+      if (term.op != Op::cast) return apply_scalar(term.op, operands);
+      return cast(operands[0], formula_.terms[term.operands[0]].dtype, term.dtype);
     }
     default: fail(ErrorCode::internal, "a schedule left out a reduction or a product");
   }
@@ -203,7 +218,7 @@ std::optional<Register> Evaluator::holds(const Shape& guards) {
 
 Register Evaluator::load(int buffer, DType dtype, const Size& address, const Shape& guards) {
   const Pointer base = builder_.buffer(buffer, storage_type(dtype));
-  const Register zero = builder_.real(compute_type(dtype), 0);
+  const Register zero = builder_.real(is_float8(dtype) ? DType::u8 : compute_type(dtype), 0);
   std::optional<Register> valid = holds(guards);
   const int lanes = varies(address) || (valid && valid->lanes() > 1) ? point_.lanes : 1;
   const bool contiguous = lanes == 1 || formula_.is_contiguous(address, point_.lane);

@@ -4,6 +4,7 @@
 
 #include "ir/views.h"
 #include "kernels/formula.h"
+#include "kernels/representation.h"
 
 namespace turnout::kernels {
 namespace {
@@ -27,7 +28,7 @@ class Lowering {
       formula_.stores.push_back({buffer++, term, dot(at, dense_strides(type.shape)), type.dtype});
     }
     formula_.operations = scalar_operations(body_);
-    return std::move(formula_);
+    return in_register_types(std::move(formula_));
   }
 
   /// Writes the updates into an output that already holds the first operand.
@@ -52,7 +53,7 @@ class Lowering {
     }
     formula_.stores = {{output, term, address, dtype, valid}};
     formula_.operations = element_count(shape);
-    return std::move(formula_);
+    return in_register_types(std::move(formula_));
   }
 
  private:

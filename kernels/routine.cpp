@@ -46,7 +46,8 @@ Size scalar_operations(const Graph& body) {
   Size operations;
   for (const Node& node : body.nodes()) {
     const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();
-    const int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
+    int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
+    if (is_complex(domain.dtype)) cost *= 4;
     if (cost != 0) operations += element_count(domain.shape) * cost;
   }
   return operations;

@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "kernels/arithmetic.h"
 #include "kernels/math/functions.h"
+#include "kernels/rounding.h"
 
 namespace turnout::kernels {
 namespace {
@@ -25,6 +26,24 @@ Register shift(Op op, const Register& a, const Register& count) {
   if (op == Op::shift_right && is_signed(a.dtype())) return a >> bounded;
   const Register shifted = op == Op::shift_left ? a << bounded : a >> bounded;
   return select(within, shifted, like(a, 0));
+}
+
+/// By squaring. A negative power is 0 unless the base is 1 or -1.
+Register integer_power(const Register& base, const Register& exponent) {
+  const Register one = like(base, 1);
+  Register result = one;
+  Register square = base;
+  const int half = 4 * byte_width(base.dtype());
+  for (int bit = 0; bit < half; ++bit) {
+    result = select(equal((exponent >> bit) & one, 0), result, result * square);
+    square = square * square;
+  }
+  // By now the square is 0, or 1 + t where t * t wraps to 0, so that its nth power is 1 + n * t.
+  const Register count = exponent >> half;
+  result = result * select(equal(square, 0), convert(equal(count, 0), base.dtype()),
+                           one + count * (square - one));
+  if (is_unsigned(base.dtype())) return result;
+  return select((exponent < 0) & ~(equal(base, 1) | equal(base, -1)), like(base, 0), result);
 }
 
 Register saturate(const Register& value, DType to) {
@@ -86,7 +105,7 @@ Register apply_scalar(Op op, const Registers& operands) {
     case Op::remainder:
       if (is_float(a.dtype())) return fmod(a, b);
       return select(equal(b, 0), b, a - divide_integers(a, b) * b);
-    case Op::pow: return pow(a, b);
+    case Op::pow: return is_float(a.dtype()) ? pow(a, b) : integer_power(a, b);
     case Op::minimum: return minimum(a, b);
     case Op::maximum: return maximum(a, b);
     case Op::copysign: return copysign(a, b);
@@ -107,9 +126,13 @@ Register apply_scalar(Op op, const Registers& operands) {
   }
 }
 
-Register cast(const Register& value, DType to) {
-  if (is_float(value.dtype()) && is_integer(to)) return saturate(value, to);
-  Register converted = convert(value, compute_type(to));
+Register cast(const Register& value, DType from, DType to) {
+  if (is_float8(from)) return cast(decode_float8(value, from), DType::f32, to);
+  if (is_float(from) && is_integer(to)) return saturate(value, to);
+  const DType wide = is_float8(to) ? DType::f32 : compute_type(to);
+  Register converted =
+      from == DType::f64 && wide != to ? round_to_odd(value) : convert(value, wide);
+  if (is_float8(to)) return encode_float8(converted, to);
   if (!is_float(to)) return converted;
   const Register stored = to_storage(converted, to);
   // Some drivers drop a conversion that the next one undoes, and the rounding with it.
@@ -119,13 +142,13 @@ Register cast(const Register& value, DType to) {
 }
 
 DType storage_type(DType dtype) {
-  if (dtype == DType::boolean) return DType::u8;
+  if (dtype == DType::boolean || is_float8(dtype)) return DType::u8;
   return dtype == DType::bf16 ? DType::u16 : dtype;
 }
 
 Register from_storage(const Register& stored, DType dtype) {
   if (dtype == DType::bf16) return bitcast(convert(stored, DType::u32) << 16, DType::f32);
-  return convert(stored, compute_type(dtype));
+  return is_float8(dtype) ? stored : convert(stored, compute_type(dtype));
 }
 
 Register to_storage(const Register& value, DType dtype) {

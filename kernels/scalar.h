@@ -6,8 +6,9 @@ namespace turnout::kernels {
 
 /// A scalar operation of the IR other than cast, on operands in their compute type.
 Register apply_scalar(Op op, const Registers& operands);
-/// The IR's cast. The result is in the compute type of `to`, rounded to `to`.
-Register cast(const Register& value, DType to);
+/// The IR's cast. The result is in the compute type of `to`, rounded to `to`. A register holds an
+/// 8-bit float as its code.
+Register cast(const Register& value, DType from, DType to);
 
 /// The type that holds the bits of a `dtype` in memory.
 DType storage_type(DType dtype);

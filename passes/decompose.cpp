@@ -86,6 +86,39 @@ Value concat_in_stages(GraphBuilder& b, Values parts, int64_t axis) {
   return b.concat(parts, axis);
 }
 
+/// Four real products. Three would do, at the price of cancellation. An operand that was cast from
+/// a real type needs only two.
+Value complex_matmul(GraphBuilder& b, Value left, Value right) {
+  const DType part = part_type(b.dtype(left));
+  const auto parts_of = [&](Value z) -> Values {
+    const Node node = b.graph().node(z);
+    if (node.op == Op::cast && is_real(b.dtype(node.inputs[0])))
+      return {b.cast(node.inputs[0], part)};
+    return {b.add(Op::real, {z}), b.add(Op::imag, {z})};
+  };
+  const Values x = parts_of(left);
+  const Values y = parts_of(right);
+  const auto times = [&](Value p, Value q) { return b.add(Op::matmul, {p, q}); };
+  const Value reals = times(x[0], y[0]);
+  if (x.size() == 1 && y.size() == 1) return b.cast(reals, b.dtype(left));
+  if (x.size() != y.size()) return b.add(Op::complex, {reals, times(x.back(), y.back())});
+  return b.add(Op::complex, {b.add(Op::subtract, {reals, times(x[1], y[1])}),
+                             b.add(Op::add, {times(x[0], y[1]), times(x[1], y[0])})});
+}
+
+/// A kernel reduces each part by itself, which suits a sum. Only a scan carries both together.
+Value complex_product(GraphBuilder& b, Value x, const Extents& axes) {
+  for (const int64_t axis : axes) {
+    const Size length = b.shape(x)[axis];
+    const Shape none(b.rank(x), 0);
+    Shape before = none;
+    before[axis] = 1 - is_positive(length);  // an empty product is 1
+    x = b.scan(Op::multiply, b.pad(x, before, none, identity_of(Op::multiply, b.dtype(x))), axis);
+    x = b.slice(x, axis, length + before[axis] - 1, 1);
+  }
+  return x;
+}
+
 }  // namespace
 
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
@@ -100,6 +133,13 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
     case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));
+    case Op::matmul:
+      if (!is_complex(dtype)) return std::nullopt;
+      return complex_matmul(b, node.inputs[0], node.inputs[1]);
+    case Op::reduce:
+      if (!is_complex(dtype) || attributes.text("combine") != info(Op::multiply).name)
+        return std::nullopt;
+      return complex_product(b, node.inputs[0], attributes.integers("axes"));
     default: return std::nullopt;
   }
 }

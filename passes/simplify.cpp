@@ -99,7 +99,7 @@ class Simplifier {
   /// No kernel has to cope with a size that is known to be zero.
   Match empty(const Node& node) {
     const auto& [dtype, result] = node.type();
-    if (!is_real(dtype) || node.op == Op::bind) return {};
+    if (is_quantized(dtype) || node.op == Op::bind) return {};
     if (element_count(result) == 0) return fill(identity_of(Op::add, dtype), result);
     if (element_count(shape(node.inputs[0])) != 0) return {};
     if (node.op == Op::reduce)
@@ -138,6 +138,8 @@ class Simplifier {
     switch (node.op) {
       case Op::negative:
       case Op::logical_not: return op_of(a) == node.op ? Match(source(a)) : Match();
+      case Op::real: return op_of(a) == Op::complex ? Match(source(a)) : Match();
+      case Op::imag: return op_of(a) == Op::complex ? Match(at(a).inputs[1]) : Match();
       case Op::select:
         if (std::isnan(number(a))) return {};
         return number(a) != 0 ? node.inputs[1] : b;

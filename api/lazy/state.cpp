@@ -120,11 +120,12 @@ std::vector<Allocator*> open_places() {
 
 void write_number(const State& state, Array& array, int64_t position) {
   const Number number = state.number.value_or(Number{});
-  if (is_float(array.dtype())) {
+  if (is_inexact(array.dtype()) || is_float8(array.dtype())) {
     array.set_real(position, number.real);
   } else {
     array.set_integer(position, number.integer);
   }
+  if (is_pair(array.dtype())) array.parts().set_real((2 * position) + 1, number.imaginary);
 }
 
 Tensor holding(DeviceArray value, Allocator* pin) {

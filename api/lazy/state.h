@@ -27,6 +27,7 @@ struct Number {
   double real;
   int64_t integer;
   bool is_weak;  // whether it still takes its type from what it meets
+  double imaginary = 0;
 };
 
 /// What a Tensor is. It has a value, a call that will give one, or a number. With none of them it

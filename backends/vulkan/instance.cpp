@@ -80,7 +80,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
-  offer("f16", v12.shaderFloat16 && v11.storageBuffer16BitAccess &&
+  // A kernel that only moves f16 does so as integers.
+  offer("f16", v12.shaderFloat16 && v10.features.shaderInt16 && v11.storageBuffer16BitAccess &&
                    floats.shaderSignedZeroInfNanPreserveFloat16 &&
                    floats.shaderRoundingModeRTEFloat16);
   offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);

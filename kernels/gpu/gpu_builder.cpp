@@ -14,15 +14,17 @@ Shape index_ranges(const Request& request) {
   const Graph& body = request.body;
   Shape ranges;
   for (const OperandLayout& layout : request.layouts) ranges.push_back(layout.extent);
-  for (const Port& output : body.output_ports()) ranges.push_back(element_count(output.type.shape));
+  const auto parts_of = [](const TensorType& type) {
+    return element_count(type.shape) * (is_pair(type.dtype) ? 2 : 1);
+  };
+  for (const Port& output : body.output_ports()) ranges.push_back(parts_of(output.type));
   for (const Node& node : body.nodes()) {
-    const Shape& shape = node.type().shape;
     if (node.op == Op::reduce) {
       Size& row = ranges.emplace_back(1);
       for (const int64_t axis : node.attributes.integers("axes"))
         row *= body.type(node.inputs[0]).shape[axis];
     } else if (!is_scalar(node.op) && (!is_view(node.op) || node.op == Op::reshape)) {
-      ranges.push_back(element_count(shape));
+      ranges.push_back(parts_of(node.type()));
     }
   }
   return ranges;

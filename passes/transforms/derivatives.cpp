@@ -111,6 +111,8 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   const auto linear = [&](const Node& op) {
     return forward ? apply_linear(b, op, i, change) : transpose(b, op, i, change);
   };
+  if (is_scalar(node.op) && node.op != cast && node.type().dtype != b.dtype(node.inputs[i]))
+    return through_parts(b, node, y, i, change, forward);
   if (is_scalar(node.op) && node.op != cast) return scale_by_partial(b, node, y, i, change);
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 

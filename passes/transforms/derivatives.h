@@ -18,6 +18,12 @@ std::optional<Value> push_forward(GraphBuilder& b, const Node& node, Value y, st
 std::optional<Value> pull_back(GraphBuilder& b, const Node& node, Value y, std::size_t i,
                                Value cotangent);
 
+/// The same for an operation between real and complex values, where the directions differ.
+Value through_parts(GraphBuilder& b, const Node& node, Value y, std::size_t i, Value change,
+                    bool forward);
+/// A real `x` stays as it is.
+Value conjugate(GraphBuilder& b, Value x);
+
 /// The transpose of an operation that is linear in operand `i`.
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent);
 

@@ -36,13 +36,13 @@ class Differentiator {
              "cannot differentiate by input {}: it is missing or repeated", position);
       }
       const Value input = variables_.emplace_back(graph_.inputs()[position]);
-      if (!is_float(b_.dtype(input))) {
+      if (!is_inexact(b_.dtype(input))) {
         fail(ErrorCode::invalid_argument, "cannot differentiate by {}, which is {}",
              describe(graph_.node(input)), b_.dtype(input));
       }
     }
     std::ranges::copy_if(graph_.outputs(), std::back_inserter(results_),
-                         [&](const Output& output) { return is_float(b_.dtype(output.value)); });
+                         [&](const Output& output) { return is_inexact(b_.dtype(output.value)); });
   }
 
   Graph forward() {
@@ -75,7 +75,7 @@ class Differentiator {
       accumulate(results_[0].value, b_.full(outputs[0].type, 1));
     } else {
       for (const auto& [name, value] : results_)
-        accumulate(value, new_input("cotangent", name, value));
+        accumulate(value, conjugate(b_, new_input("cotangent", name, value)));
     }
     const std::vector<bool> active = find_active();
     for (int32_t position = primal_nodes_; position-- > 0;) {
@@ -89,6 +89,10 @@ class Differentiator {
         if (active[node.inputs[i].node])
           accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));
       });
+    }
+    // The rules transpose without conjugating, so they work on the conjugates of the gradients.
+    for (const Value input : variables_) {
+      if (changes_.contains(input)) changes_[input] = conjugate(b_, changes_[input]);
     }
     for (const Value input : variables_) add_output("gradient", graph_.node(input).name, input);
     return eliminate_dead_code(graph_);
@@ -151,10 +155,11 @@ class Differentiator {
   void for_each_float_operand(int32_t position,
                               const std::function<void(const Node&, std::size_t)>& visit) {
     const Node node = graph_.nodes()[position];  // a copy, since the graph grows
-    if (std::ranges::none_of(node.types, is_float, &TensorType::dtype)) return;
+    if (std::ranges::none_of(node.types, is_inexact, &TensorType::dtype)) return;
     b_.set_name(node.name);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (is_float(b_.dtype(node.inputs[i]))) with_context(describe(node), [&] { visit(node, i); });
+      if (is_inexact(b_.dtype(node.inputs[i])))
+        with_context(describe(node), [&] { visit(node, i); });
     }
   }
 

@@ -66,7 +66,8 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case atan: return d / (x * x + 1);
     case sinh: return d * x(cosh);
     case cosh: return d * x(sinh);
-    case asinh: return d / x(hypot, d.number(1));
+    case asinh:
+      return d / (is_complex(x.b->dtype(x.value)) ? (x * x + 1)(sqrt) : x(hypot, d.number(1)));
     case acosh: return d / ((x + -1)(sqrt) * (x + 1)(sqrt));
     case atanh: return d / ((1 - x) * (x + 1));
     case erfc: return d * ((-(x * x))(exp) * (-2 * inv_sqrtpi));
@@ -94,6 +95,31 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
 }
 
 }  // namespace
+
+Value conjugate(GraphBuilder& b, Value x) {
+  const Term z{&b, x};
+  return is_complex(b.dtype(x)) ? z(Op::real)(Op::complex, -z(Op::imag)).value : x;
+}
+
+Value through_parts(GraphBuilder& b, const Node& node, Value y, std::size_t i, Value change,
+                    bool forward) {
+  using enum Op;
+  const Term d{&b, change};
+  if (node.op == complex) {
+    if (!forward) return (i == 0 ? d(real) : -d(imag)).value;
+    return (i == 0 ? d(complex, d.number(0)) : d.number(0)(complex, d)).value;
+  }
+  if (node.op != abs) {
+    if (forward) return d(node.op).value;
+    return (node.op == real ? d(complex, d.number(0)) : d.number(0)(complex, -d)).value;
+  }
+  const Term z{&b, node.inputs[0]};
+  const Term length{&b, y};
+  const Term divisor = where(length(equal, length.number(0)), length.number(1), length);
+  const Term cosine = z(real) / divisor;
+  const Term sine = z(imag) / divisor;
+  return (forward ? d(real) * cosine + d(imag) * sine : (d * cosine)(complex, -(d * sine))).value;
+}
 
 std::optional<Value> scale_by_partial(GraphBuilder& b, const Node& node, Value y, std::size_t i,
                                       Value change) {

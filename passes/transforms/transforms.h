@@ -1,6 +1,7 @@
 // Transforms turn one function into another. Each takes and gives a plain graph, so they compose:
 // `jvp(grad(f))` is a Hessian-vector product, and `vmap` of that a Hessian. `wrt` lists the
-// positions of float inputs.
+// positions of float inputs. Complex values count as floats here: the gradient or cotangent of
+// x + iy is that of x plus i times that of y.
 #pragma once
 
 #include "ir/graph.h"

@@ -1,10 +1,14 @@
 #include "python/bindings/bindings.h"
+#include "turnout/complex.h"
 
 namespace turnout::python {
 
 std::string python_name(DType dtype) {
   const int bits = 8 * byte_width(dtype);
   if (dtype == DType::bf16) return "bfloat16";
+  if (dtype == DType::f8e4m3) return "float8_e4m3fn";
+  if (dtype == DType::f8e5m2) return "float8_e5m2";
+  if (is_pair(dtype) && !is_complex(dtype)) return "complex_" + python_name(part_type(dtype));
   if (is_float(dtype)) return fmt::format("float{}", bits);
   if (is_signed(dtype)) return fmt::format("int{}", bits);
   if (is_unsigned(dtype)) return fmt::format("uint{}", bits);
@@ -16,9 +20,10 @@ void bind_dtypes(nb::module_& module) {
   for (const DTypeInfo& entry : all_dtypes()) {
     const std::string name = python_name(entry.dtype);
     dtypes.value(name.c_str(), entry.dtype);
-    if (entry.kind != DTypeKind::storage) module.attr(name.c_str()) = entry.dtype;
+    if (!is_quantized(entry.dtype)) module.attr(name.c_str()) = entry.dtype;
   }
-  module.def("_is_float", &is_float);
+  module.def("_is_inexact", &is_inexact);
+  module.def("complex", &complex, "real"_a, "imag"_a);
 }
 
 }  // namespace turnout::python

@@ -1,5 +1,6 @@
 // Arrays that come from, or go to, NumPy and other libraries.
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/complex.h>
 
 #include <cstring>
 #include <mutex>
@@ -17,6 +18,8 @@ std::optional<nb::dlpack::dtype> to_dlpack(DType dtype) {
     return nb::dlpack::dtype{static_cast<uint8_t>(code),
                              static_cast<uint8_t>(8 * byte_width(dtype)), 1};
   };
+  if (dtype == DType::f8e4m3) return coded(Code::Float8_E4M3FN);
+  if (dtype == DType::f8e5m2) return coded(Code::Float8_E5M2);
   switch (info(dtype).kind) {
     case DTypeKind::boolean: return coded(Code::Bool);
     case DTypeKind::signed_integer: return coded(Code::Int);
@@ -119,10 +122,33 @@ nb::object export_array(const Array& array) {
 }
 
 nb::object to_numpy(const Tensor& x) {
-  if (x.dtype() == DType::bf16) {
-    fail(ErrorCode::unsupported, "numpy: NumPy has no bfloat16; use astype(x, float32) first");
+  if (x.dtype() == DType::bf16 || is_float8(x.dtype())) {
+    fail(ErrorCode::unsupported, "numpy: NumPy has no {}; use astype(x, float32) first",
+         python_name(x.dtype()));
   }
-  return export_array<nb::numpy, nb::ro>(read(x));
+  if (!is_pair(x.dtype()) || is_complex(x.dtype())) return export_array<nb::numpy, nb::ro>(read(x));
+  const nb::object parts = export_array<nb::numpy, nb::ro>(read(x).parts());
+  nb::list fields;
+  for (const char* name : {"real", "imag"})
+    fields.append(nb::make_tuple(name, parts.attr("dtype")));
+  return parts.attr("view")(fields).attr("reshape")(x.shape());
+}
+
+/// For the types that DLPack cannot bring from NumPy. `x` holds their bytes.
+Tensor reinterpret(const Tensor& x, DType dtype, const Extents& shape) {
+  return Tensor(Array(dtype, shape, read(x).bytes()));
+}
+
+nb::bytes to_bytes(const Tensor& x) {
+  const Array array = read(x);
+  return nb::bytes(array.bytes().data(), array.bytes().size());
+}
+
+std::complex<double> to_complex(const Tensor& x) {
+  if (x.size() != 1)
+    fail(ErrorCode::invalid_argument, "complex: expected one element, found {}", x.size());
+  const Array parts = read(x).parts();
+  return {parts.real(0), is_pair(x.dtype()) ? parts.real(1) : 0};
 }
 
 nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version,
@@ -147,9 +173,11 @@ std::optional<Tensor> convert(nb::handle object) {
   // Before the subclasses of float, since numpy.float64 is one and is not weak.
   if (nb::hasattr(object, "__array_interface__")) {
     const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
-    return import_array(nb::cast<Foreign>(array), true);
+    if (Foreign plain; nb::try_cast(array, plain)) return import_array(plain, true);
+    return nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(array));
   }
   if (PyFloat_Check(pointer)) return Tensor(PyFloat_AsDouble(pointer));
+  if (PyComplex_Check(pointer)) return Tensor(nb::cast<std::complex<double>>(object));
   return std::nullopt;
 }
 
@@ -168,10 +196,16 @@ Array read(const Tensor& x) {
   return x.array();
 }
 
+void bind_model(nb::module_& module);
+
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_array, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
+  module.def("_reinterpret", &reinterpret);
+  bind_model(module);
   tensor.def("numpy", &to_numpy, "Computes the value, and returns a read-only view of it.")
+      .def("tobytes", &to_bytes, "Computes the value, and returns its bytes in row-major order.")
+      .def("__complex__", &to_complex)
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, std::optional<bool> copy) {

@@ -24,7 +24,23 @@ def _from_python(value: Any, dtype: DType | None) -> Tensor:
     return _from_numpy(values, copy=True)
 
 
+def _borrowed_type(dtype: np.dtype[Any]) -> DType | None:
+    """The types that NumPy itself lacks: those of ml_dtypes, and records of two integers."""
+    if dtype.name in ("bfloat16", "float8_e4m3fn", "float8_e5m2") and dtype.isnative:
+        return DType[dtype.name]
+    if dtype.names == ("real", "imag") and dtype[0].kind in "iu":
+        part = dtype[0].name
+        if dtype == np.dtype([("real", part), ("imag", part)]):
+            return DType[f"complex_{part}"]
+    return None
+
+
 def _from_numpy(values: np.ndarray[Any, Any], copy: bool) -> Tensor:
+    if (dtype := _borrowed_type(values.dtype)) is not None:
+        if not copy and not values.flags.c_contiguous:
+            raise ValueError("copy=False, but the array is not C-contiguous")
+        raw = _core._import_array(values.ravel().view(np.uint8), copy)
+        return _core._reinterpret(raw, dtype, values.shape)
     if values.dtype.kind not in "biufc":
         raise TypeError(f"asarray: {values.dtype} is not an element type")
     # DLPack can describe neither a foreign byte order nor the field of a record.

@@ -165,7 +165,7 @@ def _for_floats(result: Structure, outputs: list[Tensor], values: list[Tensor]) 
     """Puts `values` in the places of the float outputs, and None in the others."""
     remaining = iter(values)
     return unflatten(
-        result, [next(remaining) if _core._is_float(x.dtype) else None for x in outputs]
+        result, [next(remaining) if _core._is_inexact(x.dtype) else None for x in outputs]
     )
 
 
@@ -185,7 +185,7 @@ def vjp(function: Function, primals: Any, cotangents: Any) -> tuple[Any, Any]:
     result = _core._vjp(flat, inputs, tensors(cotangents)[0])
     outputs = result.outputs
     # Only now is the structure known that the cotangents had to have.
-    floats = [x for x in outputs if _core._is_float(x.dtype)]
+    floats = [x for x in outputs if _core._is_inexact(x.dtype)]
     tensors_like(tensors(_for_floats(flat.result, outputs, floats))[1], cotangents, "cotangents")
     return unflatten(flat.result, outputs), unflatten(structure, result.derivatives)
 

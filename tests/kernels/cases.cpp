@@ -19,7 +19,9 @@ Value relu(B& b, Value x) { return b.apply(maximum, x, 0); }
 Value plus(B& b, Value x, Value y) { return b.apply(add, {x, y}); }
 
 bool takes(const OpInfo& op, DType dtype) {
+  if (op.op == complex) return dtype == f32 || dtype == f64 || is_integer(dtype);
   switch (op.operands) {
+    case Operands::pairs: return false;
     case Operands::numbers: return dtype != boolean;
     case Operands::integers: return is_integer(dtype);
     case Operands::floats: return is_float(dtype);
@@ -184,6 +186,24 @@ std::vector<Case> contraction_cases() {
   // clang-format on
 }
 
+/// How complex values meet each schedule. types_test.cpp has their functions.
+std::vector<Case> complex_cases() {
+  // clang-format off
+  return {
+    {"complex_reductions", [](B& b) {
+      const Value z = b.in({b.n, b.m}, complex64);
+      return Values{b.apply(subtract, {z, b.reduce(add, z, {1})}), b.reduce(multiply, b.in({min(b.k, 4), 2, 3}, complex128), {0, 2})};
+    }},
+    {"complex_scatter", [](B& b) { return Values{b.scatter(b.in({5, b.m}, complex64), b.in({b.n, b.m}, complex64), {b.indices({b.n}, 5)}, 0, add)}; }},
+    {"through_complex_values", [](B& b) {
+      const Value z = b.matmul(b.apply(complex, {b.in({b.n, 3}, f64), b.in({b.n, 3}, f64)}), b.cast(b.in({3, 4}, f64), complex128));
+      const Value running = b.scan(multiply, z, 1);
+      return Values{z, b.apply(multiply, {b.apply(abs, {running}), plus(b, b.apply(real, {z}), b.apply(imag, {running}))})};
+    }},
+  };
+  // clang-format on
+}
+
 }  // namespace
 
 CaseBuilder::CaseBuilder(Graph& graph, Size n, Size m, Size k)
@@ -222,8 +242,8 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
     add_typed_cases(all);
-    for (const auto& family :
-         {movement_cases(), reduction_cases(), contraction_cases(), control_cases()}) {
+    for (const auto& family : {movement_cases(), reduction_cases(), contraction_cases(),
+                               control_cases(), complex_cases()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

@@ -62,11 +62,11 @@ std::vector<Array> random_inputs(const Graph& graph, const SymbolValues& sizes) 
   std::normal_distribution<double> normal;
   std::vector<Array> arrays;
   for (const auto& [name, type] : graph.input_ports()) {
-    Array& array = arrays.emplace_back(type.dtype, evaluate(type.shape, sizes));
-    std::uniform_int_distribution<int> digit(is_signed(type.dtype) ? -9 : 0,
+    Array array = arrays.emplace_back(type.dtype, evaluate(type.shape, sizes)).parts();
+    std::uniform_int_distribution<int> digit(is_signed(array.dtype()) ? -9 : 0,
                                              type.dtype == DType::boolean ? 1 : 9);
     for (int64_t i = 0, count = array.size(); i < count; ++i) {
-      array.set_real(i, is_float(type.dtype) ? normal(generator) : digit(generator));
+      array.set_real(i, is_float(array.dtype()) ? normal(generator) : digit(generator));
     }
   }
   return arrays;
@@ -74,6 +74,11 @@ std::vector<Array> random_inputs(const Graph& graph, const SymbolValues& sizes) 
 
 void expect_close(const Array& found, const Array& expected, double roundings) {
   ASSERT_EQ(to_string(found.type()), to_string(expected.type()));
+  if (is_pair(expected.dtype())) return expect_close(found.parts(), expected.parts(), roundings);
+  if (is_float8(expected.dtype())) {
+    EXPECT_TRUE(found == expected);
+    return;
+  }
   const int64_t count = expected.size();
   const bool exact = !is_float(expected.dtype());
   double largest = 0;

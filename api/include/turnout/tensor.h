@@ -1,5 +1,6 @@
 #pragma once
 
+#include <complex>
 #include <concepts>
 #include <memory>
 #include <optional>
@@ -42,6 +43,8 @@ class Tensor {
                         std::same_as<Number, bool> ? DType::boolean : DType::i64);
     }
   }
+  template <std::floating_point Part>
+  Tensor(std::complex<Part> number) : Tensor(of_complex(number.real(), number.imag())) {}
   /// Shares the elements of `array`, which must not change afterwards.
   explicit Tensor(const Array& array);
   explicit Tensor(std::shared_ptr<lazy::State> state) : state_(std::move(state)) {}
@@ -61,7 +64,7 @@ class Tensor {
   bool is_evaluated() const;
   /// Computes the value if need be. It also stays on its device. Do not write to the result.
   Array array() const;
-  /// The only element.
+  /// The only element, which must not be complex.
   double item() const;
 
   /// NumPy's indexing. Tensors among the indices hold integers, and stand next to each other.
@@ -72,6 +75,7 @@ class Tensor {
 
  private:
   static Tensor of_number(double real, int64_t integer, DType dtype);
+  static Tensor of_complex(double real, double imaginary);
 
   std::shared_ptr<lazy::State> state_;
 };
