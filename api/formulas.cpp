@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/axes.h"
+#include "turnout/complex.h"
 #include "turnout/type_info.h"
 
 namespace turnout {
@@ -53,8 +54,13 @@ Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
 Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
                   std::optional<double> neginf) {
   if (is_integer(x.dtype()) || x.dtype() == DType::boolean) return x;
+  if (is_complex(x.dtype())) {
+    return complex(nan_to_num(real(x), nan, posinf, neginf),
+                   nan_to_num(imag(x), nan, posinf, neginf));
+  }
   if (!is_float(x.dtype()))
-    fail(ErrorCode::unsupported, "nan_to_num: expected a real type, found {}", x.dtype());
+    fail(ErrorCode::unsupported, "nan_to_num: expected a type to compute with, found {}",
+         x.dtype());
   const FloatInfo limits = finfo(x.dtype());
   const Tensor bounded = where(x == INFINITY, posinf.value_or(limits.max),
                                where(x == -INFINITY, neginf.value_or(limits.min), x));

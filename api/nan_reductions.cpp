@@ -9,7 +9,7 @@ namespace {
 using Reduction = Tensor (*)(const Tensor&, const Axes&, bool);
 
 Tensor count_numbers(const Tensor& x, const Axes& axes, bool keepdims) {
-  return astype(count_nonzero(logical_not(isnan(x)), axes, keepdims), x.dtype());
+  return astype(count_nonzero(logical_not(isnan(x)), axes, keepdims), part_type(x.dtype()));
 }
 
 Tensor extreme(Reduction reduce, double filler, const Tensor& x, const Axes& axes, bool keepdims) {
@@ -60,12 +60,14 @@ Tensor nanvar(const Tensor& x, const Axes& axes, double correction, bool keepdim
   const Tensor wide = astype(x, compute_type(dtype));
   const Tensor centred = where(isnan(wide), 0, wide - nanmean(wide, axes, true));
   const Tensor freedom = count_numbers(wide, axes, keepdims) - correction;
-  return astype(sum(square(centred), axes, keepdims) / where(freedom > 0, freedom, NAN), dtype);
+  const Tensor squares = real(centred * conj(centred));
+  return astype(sum(squares, axes, keepdims) / where(freedom > 0, freedom, NAN), part_type(dtype));
 }
 
 Tensor nanstd(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   const DType dtype = as_float(x.dtype());
-  return astype(sqrt(nanvar(astype(x, compute_type(dtype)), axes, correction, keepdims)), dtype);
+  return astype(sqrt(nanvar(astype(x, compute_type(dtype)), axes, correction, keepdims)),
+                part_type(dtype));
 }
 
 }  // namespace turnout

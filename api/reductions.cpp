@@ -97,6 +97,8 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
 }
 
 Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
+  if (is_complex(x.dtype()))
+    return var(real(x), axes, correction, keepdims) + var(imag(x), axes, correction, keepdims);
   const DType dtype = as_float(x.dtype());
   const Tensors operands = promote({astype(x, compute_type(dtype)), correction});
   return astype(

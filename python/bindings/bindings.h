@@ -65,6 +65,7 @@ void bind_random(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);
+void bind_model(nb::module_& module);
 
 }  // namespace turnout::python
 

@@ -1,5 +1,4 @@
 #include "python/bindings/bindings.h"
-#include "turnout/complex.h"
 
 namespace turnout::python {
 

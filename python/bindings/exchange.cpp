@@ -196,13 +196,10 @@ Array read(const Tensor& x) {
   return x.array();
 }
 
-void bind_model(nb::module_& module);
-
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_array, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
-  bind_model(module);
   tensor.def("numpy", &to_numpy, "Computes the value, and returns a read-only view of it.")
       .def("tobytes", &to_bytes, "Computes the value, and returns its bytes in row-major order.")
       .def("__complex__", &to_complex)

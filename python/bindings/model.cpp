@@ -1,5 +1,4 @@
-#include "turnout/model.h"
-
+// Models and weights in files.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
@@ -70,6 +69,8 @@ void bind_model(nb::module_& module) {
   module.def("load", &load_with, "path"_a, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "deterministic"_a = false, WithoutGil(),
              "Compiles an .onnx or .tir file, or reads a .plan.");
+  module.def("load_weights", &load_weights, "path"_a, WithoutGil());
+  module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }
 
 }  // namespace turnout::python

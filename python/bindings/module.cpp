@@ -1,30 +1,9 @@
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
-
 #include <array>
 
-#include "formats/arrays/archive.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
 namespace {
-
-using NamedTensors = std::map<std::string, Tensor>;
-
-NamedTensors load_weights(const std::filesystem::path& path) {
-  NamedTensors weights;
-  for (const auto& [name, array] : read_archive(path)) weights.emplace(name, Tensor(array));
-  return weights;
-}
-
-void save_weights(const std::filesystem::path& path, const NamedTensors& weights) {
-  Tensors all;
-  for (const auto& [name, tensor] : weights) all.push_back(tensor);
-  eval(all);
-  NamedArrays arrays;
-  for (const auto& [name, tensor] : weights) arrays.emplace(name, tensor.array());
-  write_archive(path, arrays);
-}
 
 /// In the order of ErrorCode, which counts from 1.
 constexpr auto error_names = std::to_array<const char*>(
@@ -77,8 +56,6 @@ void bind_runtime(nb::module_& module) {
       [](const std::string& device, int64_t bytes) { set_memory_limit(device, bytes); }, "device"_a,
       "bytes"_a, WithoutGil());
   module.def("release_memory", &release_memory, WithoutGil());
-  module.def("load_weights", &load_weights, "path"_a, WithoutGil());
-  module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }
 
 }  // namespace
@@ -99,5 +76,6 @@ NB_MODULE(_core, module) {
   bind_nn(module);
   bind_transforms(module);
   bind_optimizers(module);
+  bind_model(module);
   bind_runtime(module);
 }

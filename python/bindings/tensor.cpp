@@ -16,19 +16,19 @@ nb::object item(const Tensor& x) {
   if (x.size() != 1) {
     fail(ErrorCode::invalid_argument, "item: a tensor of shape {} is not one element", x.shape());
   }
-  if (!is_real(x.dtype())) return nb::cast(x).attr("numpy")().attr("item")();
+  if (is_pair(x.dtype())) return nb::cast(x).attr("numpy")().attr("item")();
   const Array array = read(x);
-  if (is_float(x.dtype())) return nb::float_(array.real(0));
+  if (is_float(x.dtype()) || is_float8(x.dtype())) return nb::float_(array.real(0));
   if (x.dtype() == DType::boolean) return nb::bool_(array.integer(0) != 0);
   if (is_unsigned(x.dtype())) return nb::int_(static_cast<uint64_t>(array.integer(0)));
   return nb::int_(array.integer(0));
 }
 
 std::string represent(const Tensor& x) {
-  if (info(x.dtype()).kind == DTypeKind::storage) {
+  if (is_quantized(x.dtype())) {
     return fmt::format("Tensor(shape={}, dtype={}, device='{}')", x.shape(), x.dtype(), x.device());
   }
-  const Tensor shown = x.dtype() == DType::bf16 ? astype(x, DType::f32) : x;
+  const Tensor shown = x.dtype() == DType::bf16 || is_float8(x.dtype()) ? astype(x, DType::f32) : x;
   std::string values;
   try {
     read(shown);

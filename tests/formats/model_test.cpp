@@ -1,5 +1,3 @@
-#include <turnout/complex.h>
-#include <turnout/model.h>
 #include <turnout/turnout.h>
 
 #include "executor/plan_file.h"

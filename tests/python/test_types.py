@@ -27,6 +27,9 @@ EXPRESSIONS = [
     "xp.cumulative_sum(z, axis=1) + xp.cumulative_prod(z, axis=0)",
     "z @ w.T + z @ x.T + x @ w.T",
     "xp.concat([xp.tril(z), x[::-1]])[[0, 9, 3], ::2]",
+    "xp.nanvar(xp.where(x > 1, xp.nan, z), axis=1) + xp.nanstd(z)",
+    "xp.nanmean(xp.where(x > 1, xp.nan, z), axis=1) + xp.vecdot(z, w)",
+    "xp.nan_to_num(xp.where(x > 0, z, complex(xp.nan, 2)))",
     "xp.any(z * (x > 0), axis=0)",
 ]
 
@@ -174,6 +177,7 @@ def test_float8(device, name):
     assert x.dtype == getattr(tn, name)
     assert tn.reshape(x, (16, 16)).T.tobytes() == codes.reshape(16, 16).T.tobytes()
     values = codes.astype(np.float32)
+    assert x[0x41].item() == values[0x41]
     assert_array_equal(tn.astype(x, tn.float32).numpy(), values)
 
     finite = np.unique(values[np.isfinite(values)])

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "turnout/complex.h"
+#include "turnout/model.h"
 #include "turnout/nn.h"
 #include "turnout/operations.h"
 #include "turnout/optim.h"
