@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "kernels/formula.h"
 
 namespace turnout::kernels {
@@ -18,7 +20,11 @@ std::vector<int> overwritable_inputs(const Graph& body, int result) {
     for (const Formula& formula : formulas) {
       for (const Term& term : formula.terms) {
         if (term.kind != Term::Kind::load || term.slot != slot) continue;
-        safe &= &formula == formulas.data() && term.size == formula.stores[result].address;
+        // A complex result has a store for each part.
+        const auto replaces = [&](const Store& store) {
+          return store.buffer == std::ssize(body.inputs()) + result && store.address == term.size;
+        };
+        safe &= &formula == formulas.data() && std::ranges::any_of(formula.stores, replaces);
       }
     }
     if (safe) inputs.push_back(slot);

@@ -118,8 +118,12 @@ bool Formula::is_regular(const std::string& variable, int alignment) const {
 }
 
 bool Formula::is_copy() const {
-  return terms.size() == 1 && stores.size() == 1 && terms[0].kind == Term::Kind::load &&
-         terms[0].guards.empty() && terms[0].size == stores[0].address;
+  return terms.size() == stores.size() && std::ranges::all_of(stores, [&](const Store& store) {
+           const Term& term = terms[store.term];
+           return term.kind == Term::Kind::load && term.guards.empty() &&
+                  term.size == store.address && term.slot == terms[0].slot &&
+                  store.buffer == stores[0].buffer;
+         });
 }
 
 Axis Formula::lane_axis() const {

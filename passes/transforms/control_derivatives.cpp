@@ -9,11 +9,11 @@ namespace {
 
 using Positions = std::vector<int>;
 
-/// Those among the first `count` of `types` that are floats.
+/// Those among the first `count` of `types` that are floats, real or complex.
 Positions floats_of(const std::vector<TensorType>& types, std::size_t count) {
   Positions positions;
   for (int i = 0; i < static_cast<int>(count); ++i) {
-    if (is_float(types[i].dtype)) positions.push_back(i);
+    if (is_inexact(types[i].dtype)) positions.push_back(i);
   }
   return positions;
 }

@@ -121,7 +121,8 @@ class Differentiator {
   void push_through(int32_t position) {
     const Node node = graph_.nodes()[position];
     const Changes tangents = changes_of(node.inputs);
-    if (tangents.empty() || std::ranges::none_of(node.types, is_float, &TensorType::dtype)) return;
+    if (tangents.empty() || std::ranges::none_of(node.types, is_inexact, &TensorType::dtype))
+      return;
     b_.set_name(node.name);
     for (const auto& [result, tangent] : push_through_control(b_, node, tangents))
       accumulate(results_of(position)[result], tangent);
@@ -129,7 +130,9 @@ class Differentiator {
 
   void pull_through(int32_t position, const std::vector<bool>& active) {
     const Node node = graph_.nodes()[position];
-    const Changes cotangents = changes_of(results_of(position));
+    // The subgraphs go through `vjp`, which takes and gives cotangents, not their conjugates.
+    Changes cotangents = changes_of(results_of(position));
+    for (auto& entry : cotangents) entry.second = conjugate(b_, entry.second);
     std::vector<int> wanted;
     for_each_float_operand(position, [&](const Node&, std::size_t i) {
       if (active[node.inputs[i].node]) wanted.push_back(static_cast<int>(i));
@@ -137,7 +140,7 @@ class Differentiator {
     if (cotangents.empty() || wanted.empty()) return;
     for (const auto& [i, cotangent] :
          pull_through_control(b_, node, results_of(position), cotangents, wanted))
-      accumulate(node.inputs[i], cotangent);
+      accumulate(node.inputs[i], conjugate(b_, cotangent));
   }
 
   /// Which nodes depend on a variable through floats.

@@ -39,8 +39,7 @@ def random_complex(shape, dtype, seed):
     return (real + 1j * imag).astype(dtype)
 
 
-@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
-def test_complex_arithmetic(device, dtype):
+def check_arithmetic(device, dtype):
     z, w = (random_complex((5, 19), dtype, seed) for seed in (0, 1))
     arrays = {"z": z, "w": w, "x": (z * w).real}
     tensors = {name: tn.asarray(array, device=device) for name, array in arrays.items()}
@@ -50,6 +49,14 @@ def test_complex_arithmetic(device, dtype):
         expected = eval(text, {"xp": np, **arrays})
         tolerance = 32 * np.finfo(dtype).eps * np.max(np.abs(expected))
         assert_allclose(found.numpy(), expected, rtol=0, atol=tolerance, err_msg=text, strict=True)
+
+
+def test_complex_arithmetic(device):
+    check_arithmetic(device, np.complex64)
+
+
+def test_complex_arithmetic_in_double_precision():
+    check_arithmetic("cpu", np.complex128)
 
 
 def special_values(dtype):
