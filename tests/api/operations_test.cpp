@@ -17,13 +17,13 @@ Reals elements(const Tensor& x) {
   return all;
 }
 
-TEST(Operations, ArangeIsOfFloatsIfAnyArgumentIs) {
+TEST(Functions, ArangeIsOfFloatsIfAnyArgumentIs) {
   EXPECT_EQ(arange(0, 3).dtype(), DType::i64);
   EXPECT_EQ(arange(0, 2.5).dtype(), DType::f32);
   EXPECT_EQ(elements(arange(0, 1, 0.5)), (Reals{0, 0.5}));
 }
 
-TEST(Operations, LiteralsFindTheirOverloads) {
+TEST(Functions, LiteralsFindTheirOverloads) {
   const Tensor x = arange(1, 3);
   EXPECT_EQ(elements(repeat(x, 2)), (Reals{1, 1, 2, 2}));
   EXPECT_EQ(elements(repeat(x, x)), (Reals{1, 2, 2}));
