@@ -3,9 +3,35 @@
 
 #include "api/lazy/function.h"
 #include "api/lazy/state.h"
+#include "api/promotion.h"
 
 namespace turnout {
 namespace {
+
+bool is_weak_float(const Tensor& x) { return is_weak(x) && x.dtype() == DType::f32; }
+
+/// A float that has yet to take its type is also passed in f64, after all the arguments.
+Tensors with_wide_floats(const Tensors& arguments) {
+  Tensors all = arguments;
+  for (const Tensor& x : arguments) {
+    if (is_weak_float(x)) all.push_back(astype(x, DType::f64));
+  }
+  return all;
+}
+
+lazy::Traced trace_with_numbers(const Function& function, const Tensors& arguments) {
+  return lazy::trace(
+      [&](const Tensors& placeholders) {
+        auto wide = placeholders.begin() + std::ssize(arguments);
+        const Tensors own(placeholders.begin(), wide);
+        for (std::size_t i = 0; i < own.size(); ++i) {
+          own[i].state()->stands_for_number = is_weak(arguments[i]);
+          if (is_weak_float(arguments[i])) own[i].state()->in_f64 = *wide++;
+        }
+        return function(own);
+      },
+      with_wide_floats(arguments));
+}
 
 class Jitted {
  public:
@@ -14,7 +40,7 @@ class Jitted {
 
   Tensors call(const Tensors& arguments) {
     const lazy::Traced traced = trace_for(arguments);
-    Tensors operands = lazy::joined(arguments, traced.hidden_operands());
+    Tensors operands = lazy::joined(with_wide_floats(arguments), traced.hidden_operands());
     const auto is_real = [](const Tensor& x) { return x.state()->level == 0; };
     // Inside another transform the arguments have no buffers, and its own call decides.
     if ((options_.donate.empty() && options_.symbolic.empty()) ||
@@ -52,13 +78,14 @@ class Jitted {
   lazy::Traced trace_for(const Tensors& arguments) {
     Extents signature;
     for (const Tensor& x : arguments) {
-      signature.insert(signature.end(), {static_cast<int64_t>(x.dtype()),
-                                         reinterpret_cast<int64_t>(x.state()->pin), x.ndim()});
+      signature.insert(signature.end(),
+                       {static_cast<int64_t>(x.dtype()), reinterpret_cast<int64_t>(x.state()->pin),
+                        is_weak(x) ? -1 : x.ndim()});
       signature.insert(signature.end(), x.shape().begin(), x.shape().end());
     }
     if (const std::scoped_lock lock(mutex_); known_.contains(signature))
       return known_.at(signature);
-    lazy::Traced traced = lazy::trace(function_, arguments);
+    lazy::Traced traced = trace_with_numbers(function_, arguments);
     // A placeholder of a transform around this call means nothing to the next one.
     if (std::ranges::all_of(traced.captured,
                             [](const Tensor& x) { return x.state()->level == 0; })) {

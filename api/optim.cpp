@@ -171,7 +171,7 @@ std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters,
   return slots;
 }
 
-Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
+Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, bool donate) {
   std::vector<Tensors> slots = slots_for(parameters, gradients);
   // Whatever can fail half-way runs first, since the update overwrites the state.
   Tensors operands = parameters;
@@ -182,13 +182,20 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
   eval(std::exchange(operands, {}));
 
   Tensors results;
-  std::vector<std::weak_ptr<lazy::State>> previous;  // the pending update alone keeps them alive
+  // The pending update alone keeps these alive, so it may overwrite them.
+  std::vector<std::weak_ptr<lazy::State>> previous;
+  std::vector<std::weak_ptr<lazy::State>> donors;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     for (Tensor& kept : slots[i]) previous.push_back((kept = flat(kept)).state());
     const DType dtype = parameters[i].dtype();
-    const auto wide = [&](const Tensor& x) { return astype(flat(x), compute_type(dtype)); };
-    results.push_back(
-        astype(update(wide(parameters[i]), wide(gradients[i]), slots[i], steps_ + 1), dtype));
+    const Tensor parameter = flat(parameters[i]);
+    donors.push_back(parameter.state());
+    const Tensor gradient = astype(flat(gradients[i]), compute_type(dtype));
+    results.push_back(astype(
+        update(astype(parameter, compute_type(dtype)), gradient, slots[i], steps_ + 1), dtype));
+  }
+  for (const Tensor& parameter : parameters) {
+    if (donate && parameter.state()->readers == 0) parameter.state()->value.reset();
   }
   const auto keep = [&] {
     for (std::size_t i = 0; i < slots.size(); ++i) {
@@ -205,6 +212,10 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients) {
       for (Tensor& kept : own) kept = Tensor((next++)->lock());
     }
     if (had_state) keep();
+    for (std::size_t i = 0; donate && i < parameters.size(); ++i) {
+      parameters[i].state()->value =
+          lazy::value_of(viewed_as(Tensor(donors[i].lock()), parameters[i].shape()));
+    }
     throw;
   }
   keep();

@@ -5,11 +5,6 @@
 namespace turnout {
 namespace {
 
-bool is_weak(const Tensor& x) {
-  const std::optional<lazy::Number>& number = x.state()->number;
-  return number && number->is_weak;
-}
-
 int category(DType dtype) {
   if (dtype == DType::boolean) return 0;
   if (is_complex(dtype)) return 3;
@@ -62,6 +57,11 @@ Tensor retyped(lazy::Number number, DType from, DType to) {
 
 }  // namespace
 
+bool is_weak(const Tensor& x) {
+  const std::optional<lazy::Number>& number = x.state()->number;
+  return number ? number->is_weak : x.state()->stands_for_number;
+}
+
 DType result_type(const Tensors& operands) {
   std::optional<DType> strong;
   DType weak = DType::boolean;
@@ -82,7 +82,9 @@ Tensor astype(const Tensor& x, DType dtype) {
   if (const std::optional<lazy::Number>& number = x.state()->number; number && number->is_weak) {
     return retyped(*number, x.dtype(), dtype);
   }
-  if (x.dtype() == dtype) return x;
+  if (const std::optional<Tensor>& wide = x.state()->in_f64; wide && part_type(dtype) == DType::f64)
+    return astype(*wide, dtype);
+  if (x.dtype() == dtype && !x.state()->stands_for_number) return x;
   return lazy::operation("astype", {static_cast<int64_t>(dtype)}, {x},
                          [=](GraphBuilder& b, const Values& in) { return b.cast(in[0], dtype); });
 }
@@ -106,7 +108,26 @@ Tensor elementwise(Op op, Tensors operands) {
     }
     return all;
   }();
-  return lazy::record_one(recipes[static_cast<std::size_t>(op)], std::move(operands));
+  const lazy::RecipePointer& recipe = recipes[static_cast<std::size_t>(op)];
+  const auto has_f64 = [](const Tensor& x) { return x.state()->in_f64.has_value(); };
+  const auto is_number = [&](const Tensor& x) {
+    return has_f64(x) || (x.state()->number && x.dtype() == DType::f32);
+  };
+  if (std::ranges::none_of(operands, has_f64) || !std::ranges::all_of(operands, is_number))
+    return lazy::record_one(recipe, std::move(operands));
+
+  // Outside `jit` the language itself would do this arithmetic, in f64.
+  for (Tensor& x : operands) {
+    const lazy::State& state = *x.state();
+    x = state.in_f64 ? Tensor(*state.in_f64)
+                     : retyped(state.number.value_or(lazy::Number{}), DType::f32, DType::f64);
+  }
+  Tensor wide = lazy::record_one(recipe, std::move(operands));
+  if (wide.dtype() != DType::f64) return wide;
+  Tensor result = astype(wide, DType::f32);
+  result.state()->stands_for_number = true;
+  result.state()->in_f64 = wide;
+  return result;
 }
 
 }  // namespace turnout

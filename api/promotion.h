@@ -11,6 +11,9 @@ inline DType as_float(DType dtype) {
 }
 inline Tensor to_float(const Tensor& x) { return astype(x, as_float(x.dtype())); }
 
+/// Whether `x` takes its type from what it meets, as a Python number does.
+bool is_weak(const Tensor& x);
+
 /// The operands in their common type, or in the float type for it.
 Tensors promote(Tensors operands, bool floats = false);
 

@@ -13,7 +13,7 @@ std::unique_ptr<Memory> Device::allocate(int64_t bytes, Access access) {
   bytes = std::max(bytes, abi::buffer_alignment);
   std::unique_ptr<Memory> memory = allocate_block(bytes, access);
   memory->size = bytes;
-  ++allocations_;
+  memory->serial = ++allocations_;
   allocated_bytes_ += bytes;
   return memory;
 }

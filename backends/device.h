@@ -29,6 +29,7 @@ struct Memory {
   int64_t address = 0;
   std::byte* host = nullptr;  // null unless the host can read and write it
   int64_t size = 0;
+  int64_t serial = 0;  // never given twice by one device, as an address may be
 };
 
 enum class Access : std::uint8_t { device_only, host_too };

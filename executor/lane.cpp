@@ -27,14 +27,18 @@ Lane::Lane(const LoadedPlan& loaded)
   }
 }
 
-void Lane::attach(Memory& slot, const DeviceArray& array, int device, const Port& port) {
+void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& port) {
   const Device* wanted = device == 0 ? nullptr : loaded_.devices[device].get();
   if (array.device != wanted) {
     fail(ErrorCode::invalid_argument, "'{}' must be on {}, but is on {}", port.name,
          plan_.devices[device].name, array.device ? array.device->info().name : "cpu");
   }
-  slot.point_to(array.array.bytes());
-  if (wanted) slot.address = whereabouts_.addresses.emplace_back(array.memory->address);
+  if (wanted) {
+    slot.memory = array.memory.get();
+    whereabouts_.blocks.push_back(array.memory->serial);
+  } else {
+    slot.on_host.point_to(array.array.bytes());
+  }
 }
 
 void Lane::choose_donors(const std::vector<bool>& donated) {
@@ -58,7 +62,7 @@ std::vector<DeviceArray> Lane::run(std::span<const DeviceArray> inputs, const Ru
   }
 
   choose_donors(options.donated);
-  whereabouts_.addresses.clear();
+  whereabouts_.blocks.clear();
   std::vector<DeviceArray> outputs(outputs_.size());
   for (const auto& [storage, device, bytes, i] : plan_.buffers) {
     if (storage == Plan::Storage::input) attach(inputs_[i], inputs[i], device, plan_.inputs[i]);
@@ -146,11 +150,11 @@ Frame Lane::make_frame(const SymbolValues& symbols) {
 Word Lane::locate(int buffer, const ArenaLayout& layout) const {
   const Plan::Buffer& entry = plan_.buffers[buffer];
   switch (entry.storage) {
-    case Plan::Storage::input: return {&inputs_[entry.source]};
+    case Plan::Storage::input: return {inputs_[entry.source].memory};
     case Plan::Storage::output: {
       // One Memory for both, or their hazards would be missed.
       const int donor = whereabouts_.donors[entry.source];
-      return {donor >= 0 ? &inputs_[donor] : &outputs_[entry.source]};
+      return {(donor >= 0 ? inputs_[donor] : outputs_[entry.source]).memory};
     }
     case Plan::Storage::constant: return loaded_.constants[buffer];
     case Plan::Storage::arena: return {arenas_[entry.device].get(), layout.offsets[buffer]};

@@ -15,10 +15,16 @@ class Lane {
   std::vector<StepTime> time_steps(std::span<const DeviceArray> inputs);
 
  private:
+  /// The caller's array for one run.
+  struct Slot {
+    Memory on_host;
+    const Memory* memory = &on_host;
+  };
+
   /// All that recordings depend on, besides the sizes.
   struct Whereabouts {
-    std::vector<int64_t> addresses;  // of the inputs and outputs on a GPU
-    std::vector<int> donors;         // by output: the input whose buffer it takes over, or -1
+    std::vector<int64_t> blocks;  // the serials of the inputs and outputs on a GPU
+    std::vector<int> donors;      // by output: the input whose buffer it takes over, or -1
 
     bool operator==(const Whereabouts&) const = default;
   };
@@ -32,15 +38,15 @@ class Lane {
 
   void choose_donors(const std::vector<bool>& donated);
   /// Points `slot` at `array`, which must be on the device at that position of the plan.
-  void attach(Memory& slot, const DeviceArray& array, int device, const Port& port);
+  void attach(Slot& slot, const DeviceArray& array, int device, const Port& port);
   Instance& instance_for(const SymbolValues& symbols);
   Frame make_frame(const SymbolValues& symbols);
   Word locate(int buffer, const ArenaLayout& layout) const;
 
   const LoadedPlan& loaded_;
   const Plan& plan_;
-  std::vector<Memory> inputs_;  // pointed at the caller's arrays for each run
-  std::vector<Memory> outputs_;
+  std::vector<Slot> inputs_;
+  std::vector<Slot> outputs_;
   Whereabouts whereabouts_;
   std::vector<std::unique_ptr<Memory>> arenas_;  // by device
   std::vector<std::unique_ptr<Memory>> checks_;  // by device

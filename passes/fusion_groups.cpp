@@ -12,6 +12,7 @@ namespace {
 constexpr int outside = -1;
 constexpr int no_axis = -1;
 constexpr std::size_t most_members = 128;
+constexpr int too_costly = 8;
 
 /// How one user indexes a value.
 struct Use {
@@ -48,7 +49,10 @@ Shape without_ones(Shape shape) {
 class Grouper {
  public:
   explicit Grouper(const Graph& graph) : graph_(graph), uses_(graph.nodes().size()) {
-    for (const Node& node : graph.nodes()) reduced_extents_.push_back(find_reduced_extents(node));
+    for (const Node& node : graph.nodes()) {
+      reduced_extents_.push_back(find_reduced_extents(node));
+      repeat_costs_.push_back(find_repeat_cost(node));
+    }
     for (const Output& output : graph.outputs())
       add_use(output.value, {outside, static_cast<int>(uses_.size())});
   }
@@ -75,6 +79,33 @@ class Grouper {
     return extents;
   }
 
+  /// The arithmetic that it takes to compute an element again from one value that is in memory
+  /// anyway.
+  int find_repeat_cost(const Node& node) const {
+    if (!is_fusable(node)) return 0;
+    if (!is_scalar(node.op)) return too_costly;
+    int cost = info(node.op).cost;
+    std::set<Value> whole;
+    for (const Value input : node.inputs) {
+      if (graph_.node(input).op != Op::broadcast && whole.insert(input).second)
+        cost += repeat_costs_[input.node];
+    }
+    const bool reads_no_more = whole.size() == 1 && byte_width(graph_.type(*whole.begin()).dtype) <=
+                                                        byte_width(node.type().dtype);
+    return reads_no_more ? std::min(cost, too_costly) : too_costly;
+  }
+
+  /// Several groups compute a cheap value each for itself, which saves storing it.
+  bool is_cheaper_to_repeat(int position, const std::vector<Use>& uses) const {
+    return repeat_costs_[position] < too_costly && !uses.empty() &&
+           std::ranges::count(uses, uses[0].group, &Use::group) < std::ssize(uses) &&
+           std::ranges::all_of(
+               uses,
+               [&](const Use& use) {
+                 return use.detour == 0 ? missing_axes(use).empty() : !use.repeats;
+               });
+  }
+
   void add_use(Value value, const Use& use) {
     std::vector<Use>& uses = uses_[value.node];
     // Equal uses of a widely shared value come close together, and a duplicate is harmless.
@@ -87,7 +118,8 @@ class Grouper {
     const bool in_memory = std::ranges::count(uses, outside, &Use::group) != 0;
     if (!is_fusable(node)) {
       for (const Value input : node.inputs) add_use(input, {outside, position});
-    } else if (is_view(node.op) || (is_free_to_repeat(node) && !in_memory)) {
+    } else if (is_view(node.op) ||
+               (!in_memory && (is_free_to_repeat(node) || is_cheaper_to_repeat(position, uses)))) {
       for (const Use& use : uses) take(position, use);
     } else if (const Use* first = joinable_use(position, uses)) {
       if (uses.size() > 1) groups_[first->group].outputs.push_back(position);
@@ -224,6 +256,7 @@ class Grouper {
   const Graph& graph_;
   std::vector<std::vector<Use>> uses_;
   std::vector<Shape> reduced_extents_;
+  std::vector<int> repeat_costs_;
   std::vector<FusionGroup> groups_;
   std::vector<LoopNest> nests_;
   int detours_ = 0;

@@ -42,6 +42,9 @@ struct State {
   /// The length of the longest chain of calls that are still to be made.
   std::atomic<int> depth = 0;
   std::optional<Number> number;
+  /// Whether it stands for a number that was passed to `jit`, and so takes its type as one does.
+  bool stands_for_number = false;
+  std::optional<Tensor> in_f64;  // the same number, if it is a float
   std::atomic<int> readers = 0;  // calls that are still to be made on it
   std::atomic<uint64_t> symbolic_axes =
       0;                     // a bit for each axis whose size the user says will vary

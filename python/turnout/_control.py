@@ -36,7 +36,9 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
     inputs, structure = tensors(state)
     last = _core._while_loop(
         lambda leaves: [asarray(condition(unflatten(structure, leaves)))],
-        lambda leaves: tensors_like(structure, body(unflatten(structure, leaves)), "the next state"),
+        lambda leaves: tensors_like(
+            structure, body(unflatten(structure, leaves)), "the next state"
+        ),
         inputs,
     )
     return unflatten(structure, last)

@@ -508,7 +508,9 @@ class _Differentiated:
 
 class _Optimizer:
     lr: float
-    def step(self, parameters: list[Tensor], gradients: list[Tensor], /) -> list[Tensor]: ...
+    def step(
+        self, parameters: list[Tensor], gradients: list[Tensor], donate: _Bool, /
+    ) -> list[Tensor]: ...
     def state_dict(self) -> dict[str, Tensor]: ...
     def load_state_dict(self, state: dict[str, Tensor], /) -> None: ...
 
@@ -556,7 +558,11 @@ def _cond(
 ) -> list[Tensor]: ...
 def _while_loop(condition: _Function, body: _Function, state: list[Tensor], /) -> list[Tensor]: ...
 def _scan(
-    step: _Function, carry: list[Tensor], sequences: list[Tensor], length: int | None, reverse: bool
+    step: _Function,
+    carry: list[Tensor],
+    sequences: list[Tensor],
+    length: int | None,
+    reverse: _Bool,
 ) -> list[Tensor]: ...
 def _sgd(
     lr: float, momentum: float, dampening: float, weight_decay: float, nesterov: _Bool, /

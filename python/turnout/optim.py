@@ -17,11 +17,15 @@ class Optimizer:
     def __init__(self, rule: _core._Optimizer) -> None:
         self._rule = rule
 
-    def step(self, params: Tree, grads: Any) -> Tree:
-        """Computes and returns the new parameters: a tensor, or nested lists and dicts of them."""
+    def step(self, params: Tree, grads: Any, *, donate: bool = False) -> Tree:
+        """Computes and returns the new parameters: a tensor, or nested lists and dicts of them.
+
+        With `donate` they overwrite `params`, which cannot be used again.
+        """
         parameters, structure = _trees.tensors(params)
         gradients = _trees.tensors_like(structure, grads, "grads")
-        return cast(Tree, _trees.unflatten(structure, self._rule.step(parameters, gradients)))
+        updated = self._rule.step(parameters, gradients, donate)
+        return cast(Tree, _trees.unflatten(structure, updated))
 
     @property
     def lr(self) -> float:

@@ -117,6 +117,13 @@ TEST_P(Buffers, OptimizerStateIsUpdatedInPlaceUnlessItIsHeld) {
   parameters = optimizer.step(parameters, gradients);
   EXPECT_EQ(growth(GetParam(), [&] { parameters = optimizer.step(parameters, gradients); }), bytes);
 
+  optim::SGD plain({.lr = 0.5});
+  Tensors own = plain.step(gradients, gradients);
+  const Tensor given_up = own[0];
+  EXPECT_EQ(growth(GetParam(), [&] { own = plain.step(own, gradients, true); }), 0);
+  EXPECT_EQ(own[0][7].item(), 0);
+  EXPECT_THAT(error_of([&] { given_up.array(); }), HasSubstr("donated"));
+
   const Tensor saved = optimizer.state_dict().at("0.exp_avg");
   parameters = optimizer.step(parameters, gradients);
   EXPECT_NEAR(saved[0].item(), 0.19, 1e-6);

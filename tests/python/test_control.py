@@ -29,7 +29,10 @@ def test_while_loop_finds_a_square_root(device):
         (target, 0),
     )
     close(root, np.sqrt([2, 10, 1e6]))
-    assert passes.item() == 14
+    slowest, count = 1e6, 0
+    while abs(slowest * slowest / 1e6 - 1) > 1e-14:
+        slowest, count = (slowest + 1e6 / slowest) / 2, count + 1
+    assert passes.item() == count
     assert root.device == device
 
 

@@ -177,3 +177,27 @@ def test_a_seed_inside_a_transform_fixes_the_draw():
 def test_refused_at_the_call(row, message):
     with pytest.raises(tn.Error, match=message):
         eval(f"tn.random.{row}")
+
+
+def test_each_call_member_and_pass_of_a_transform_draws_anew():
+    def draw():
+        return tn.random.integers(0, 2**60, ())
+
+    jitted = tn.jit(lambda: tn.vmap(lambda _: draw())(tn.zeros(3)))
+    drawn = [
+        jitted(),
+        jitted(),
+        tn.scan(lambda carry, _: (carry, draw()), 0, length=3)[1],
+        tn.stack(tn.while_loop(lambda s: s[0] == 0, lambda s: (s[1], draw()), (0, 0))),
+    ]
+    numbers = tn.concat(drawn).numpy()
+    assert len(set(numbers)) == len(numbers) == 11
+
+
+def test_a_seed_inside_jit_means_what_it_means_outside():
+    def draw():
+        return tn.random.default_rng(5).uniform(size=4)
+
+    jitted = tn.jit(draw)
+    for _ in range(2):
+        np.testing.assert_array_equal(jitted().numpy(), draw().numpy())

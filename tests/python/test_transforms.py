@@ -88,11 +88,26 @@ def test_jit_traces_once_for_each_signature():
     assert traces == [((4, 3), 0), ((3,), 0), ((4, 3), 1)]
 
 
-@pytest.mark.xfail(strict=True, reason="jit makes a float32 placeholder of a number")
 def test_a_float_stays_weak_through_jit():
     multiply = tn.jit(tn.multiply)
     assert multiply(X.astype(np.float16), 0.1).dtype == tn.float16
     assert_close(multiply(X, 0.1), X * 0.1)
+    decay = tn.jit(lambda x, rate: multiply(x, 1 - rate / 3))
+    assert decay(X.astype(np.float16), 0.1).dtype == tn.float16
+    assert_close(decay(X, 0.7), X * (1 - 0.7 / 3))
+
+
+def test_jit_takes_over_donated_arguments_and_serves_a_symbolic_axis():
+    step = tn.jit(lambda _, state: {"w": state["w"] * 2}, donate_argnums=1, symbolic={1: [1]})
+    kept = tn.asarray(X)
+    for width in (3, 8):
+        old = {"w": tn.asarray(np.ones((2, width)))}
+        before = tn.statistics().compilations
+        assert_close(step(kept, old)["w"], np.full((2, width), 2.0))
+        with pytest.raises(tn.Error, match="donated"):
+            old["w"].numpy()
+    assert tn.statistics().compilations == before
+    assert_close(kept, X)
 
 
 def test_jitted_functions_nest_and_differentiate():

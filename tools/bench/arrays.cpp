@@ -54,7 +54,7 @@ Step adamw(Inputs& in) {
   Tensors parameters = {in.next({in.length()})};
   const Tensor gradient = in.next({in.length()});
   return [=, optimizer = std::make_shared<optim::AdamW>()]() mutable {
-    return (parameters = optimizer->step(parameters, {gradient}))[0];
+    return (parameters = optimizer->step(parameters, {gradient}, true))[0];
   };
 }
 
@@ -89,13 +89,15 @@ Step tiny(Inputs& in) {
 void measure(const Step& step, double seconds) {
   const Stopwatch compile;
   const int64_t launched = statistics().launches;
-  Tensor first = step();
-  eval({first});
-  nlohmann::ordered_json report = {{"compile_ms", compile.milliseconds()},
-                                   {"kernels", statistics().launches - launched}};
-  first = reshape(first, {-1});
-  const Array sample = first[{Slice{.step = (first.size() / 1000) + 1}}].array();
-  for (int64_t i = 0; i < sample.size(); ++i) report["sample"].push_back(sample.real(i));
+  nlohmann::ordered_json report;
+  {
+    const Tensor first = step();
+    eval({first});
+    report = {{"compile_ms", compile.milliseconds()},
+              {"kernels", statistics().launches - launched}};
+    const Array sample = reshape(first, {-1})[{Slice{.step = (first.size() / 1000) + 1}}].array();
+    for (int64_t i = 0; i < sample.size(); ++i) report["sample"].push_back(sample.real(i));
+  }
 
   for (int i = 0; i < 5; ++i) eval({step()});
   std::vector<double> times;

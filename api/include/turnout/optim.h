@@ -15,8 +15,8 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Computes and returns the new parameters. The state stays on their device. After an error it is
-  /// as it was.
-  Tensors step(const Tensors& parameters, const Tensors& gradients);
+  /// as it was. With `donate` they overwrite the old ones, which cannot be used again.
+  Tensors step(const Tensors& parameters, const Tensors& gradients, bool donate = false);
 
   double lr() const { return lr_; }
   /// A new rate compiles nothing.
