@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "backends/target.h"
 #include "contracts/binding_table.h"
+#include "planner/destination.h"
 
 namespace turnout {
 
@@ -15,12 +15,6 @@ struct CompileOptions {
   bool resident_outputs = false;
   /// Where compiled kernels are kept; empty for nowhere.
   std::filesystem::path cache_folder;
-};
-
-/// A device that a graph may be compiled for.
-struct Destination {
-  std::string name;
-  Target target;
 };
 
 }  // namespace turnout

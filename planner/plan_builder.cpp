@@ -3,11 +3,11 @@
 #include "backends/abi.h"
 #include "ir/views.h"
 #include "planner/batching.h"
+#include "planner/binder.h"
 #include "planner/in_place.h"
 #include "planner/memory_plan.h"
 #include "planner/packing.h"
 #include "planner/routines.h"
-#include "planner/routing.h"
 
 namespace turnout {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/contraction.h"
+#include "planner/cost.h"
 
 namespace turnout {
 namespace {
@@ -11,16 +12,6 @@ Size total_bytes(const std::vector<Port>& ports) {
   Size bytes;
   for (const Port& port : ports) bytes += port.type.bytes();
   return bytes;
-}
-
-/// A roofline: the slower of arithmetic and memory, after the cost of launching.
-double price(const Contract& contract, const Facts& facts, const Rates& rates) {
-  const auto amount = [&](const Size& formula) {
-    return static_cast<double>(typical_value(evaluate_formula(formula, facts)));
-  };
-  return (contract.launches * rates.launch_seconds) +
-         std::max(amount(contract.operations) / (contract.efficiency * rates.operations_per_second),
-                  amount(contract.bytes) / rates.bytes_per_second);
 }
 
 /// The epilogue as a kernel of its own, which reads the product back.
@@ -33,7 +24,9 @@ Problem separate_epilogue(Problem problem) {
 }
 
 std::optional<std::string> objection(const Contract& contract, const Problem& problem,
+                                     const Destination& destination,
                                      const CompileOptions& options) {
+  if (destination.barred.contains(contract.name)) return destination.barred.at(contract.name);
   if (const std::optional<std::string> condition = contract.unmet_condition(problem.facts)) {
     return fmt::format("it requires {}", *condition);
   }
@@ -78,8 +71,9 @@ Problem::Problem(const Graph& body, const Target& target)
   }
 }
 
-Choice rank(const Problem& problem, const Target& target, const CompileOptions& options,
+Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,
             const LayoutPrice& layout_price) {
+  const Target& target = destination.target;
   const auto refuse = [&](std::string_view operation, std::span<const DType> types,
                           std::string_view detail) {
     fail(ErrorCode::unsupported, "no {} kernel computes {} on {}{}", name_of(target.backend),
@@ -91,20 +85,20 @@ Choice rank(const Problem& problem, const Target& target, const CompileOptions& 
   }
 
   Choice choice;
-  std::vector<std::pair<double, const Contract*>> priced;
+  std::vector<Choice> priced;
   for (const Contract* contract :
        options.bindings.alternatives(problem.operation, problem.types, target.backend)) {
     with_context(fmt::format("contract '{}'", contract->name), [&] {
-      if (const std::optional<std::string> reason = objection(*contract, problem, options)) {
+      if (const std::optional<std::string> reason =
+              objection(*contract, problem, destination, options)) {
         choice.rejected.push_back({contract->name, *reason});
         return;
       }
-      double seconds = price(*contract, problem.facts, target.rates);
-      if (layout_price) seconds += layout_price(*contract);
-      if (problem.has_epilogue && !contract->fuses_epilogue) {
-        seconds += rank(separate_epilogue(problem), target, options).seconds;
-      }
-      priced.emplace_back(seconds, contract);
+      const Size for_layouts = layout_price ? layout_price(*contract) : 0;
+      Size nanoseconds = price_kernel(*contract, problem.facts, destination) + for_layouts;
+      if (problem.has_epilogue && !contract->fuses_epilogue)
+        nanoseconds += rank(separate_epilogue(problem), destination, options).nanoseconds;
+      priced.push_back({contract, nanoseconds, for_layouts});
     });
   }
   if (priced.empty()) {
@@ -113,14 +107,16 @@ Choice rank(const Problem& problem, const Target& target, const CompileOptions& 
       reasons += fmt::format("; {}: {}", kernel, reason);
     refuse(problem.operation, problem.types, reasons);
   }
-  std::tie(choice.seconds, choice.contract) =
-      *std::ranges::min_element(priced, {}, [](const auto& entry) { return entry.first; });
-  for (const auto& [seconds, contract] : priced) {
-    if (contract == choice.contract) continue;
-    choice.rejected.push_back(
-        {contract->name, fmt::format("it would take {:.1f} us", seconds * 1e6)});
+  const auto time_of = [](const Choice& entry) { return typical_value(entry.nanoseconds); };
+  Choice best = *std::ranges::min_element(priced, {}, time_of);
+  best.rejected = std::move(choice.rejected);
+  for (const Choice& other : priced) {
+    if (other.contract == best.contract) continue;
+    best.rejected.push_back(
+        {other.contract->name,
+         fmt::format("it would take {:.1f} us", static_cast<double>(time_of(other)) / 1e3)});
   }
-  return choice;
+  return best;
 }
 
 }  // namespace turnout

@@ -25,15 +25,16 @@ struct Rejection {
 
 struct Choice {
   const Contract* contract = nullptr;
-  double seconds = 0;
+  Size nanoseconds;
+  Size for_layouts;  // the part of that which goes to Contiguize nodes
   std::vector<Rejection> rejected;
 };
 
-/// The seconds that it takes to bring the operands into the layouts of a contract.
-using LayoutPrice = std::function<double(const Contract&)>;
+/// The nanoseconds that it takes to bring the operands into the layouts of a contract.
+using LayoutPrice = std::function<Size(const Contract&)>;
 
 /// Chooses the cheapest binding that applies. Throws, with each rejection, if none does.
-Choice rank(const Problem& problem, const Target& target, const CompileOptions& options,
+Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,
             const LayoutPrice& layout_price = {});
 
 }  // namespace turnout

@@ -2,7 +2,7 @@
 
 #include "ir/text.h"
 #include "ir/views.h"
-#include "planner/routing.h"
+#include "planner/binder.h"
 
 namespace turnout {
 namespace {

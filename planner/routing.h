@@ -15,10 +15,4 @@ struct Routing {
 /// Binds each node of a fused graph to a kernel of `destination`.
 Routing route(const Graph& graph, const Destination& destination, const CompileOptions& options);
 
-/// The group that carries out a `contiguize` node. Its one input is the base of the operand.
-Graph contiguize_body(const Graph& graph, Value operand, int64_t panel);
-
-/// The width of the panels that `value` is packed in, or 0.
-int64_t panel_of(const Graph& graph, Value value);
-
 }  // namespace turnout

@@ -36,9 +36,9 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
 }
 
 std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device) {
-  const Destination destination{device->info().name, device->target()};
   const CompileOptions options{.resident_outputs = true,
                                .cache_folder = kernels::Cache::default_folder()};
+  const Destination destination = destination_of(device, options.bindings, options.cache_folder);
   Plan plan = compile(std::move(graph), {&destination, 1}, options).plan;
   std::vector<std::shared_ptr<Device>> devices = {device};
   if (plan.devices.size() > 1) devices.insert(devices.begin(), place_of("cpu").device());

@@ -57,10 +57,11 @@ std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options)
   return devices;
 }
 
-std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices) {
+std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices,
+                                         const BindingTable& bindings) {
   std::vector<Destination> destinations;
   for (const auto& device : devices)
-    destinations.push_back({device->info().name, device->target()});
+    destinations.push_back(destination_of(device, bindings, kernels::Cache::default_folder()));
   return destinations;
 }
 
@@ -86,8 +87,9 @@ CompileOptions compile_options(const LoadOptions& options, BindingTable bindings
           .cache_folder = kernels::Cache::default_folder()};
 }
 
-std::vector<Destination> find_destinations(const LoadOptions& options) {
-  return destinations_of(open_candidates(options));
+std::vector<Destination> find_destinations(const LoadOptions& options,
+                                           const BindingTable& bindings) {
+  return destinations_of(open_candidates(options), bindings);
 }
 
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options,
@@ -103,8 +105,9 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
   }
   Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
-  Compilation compilation = compile(std::move(graph), destinations_of(candidates),
-                                    compile_options(options, std::move(bindings)));
+  const std::vector<Destination> destinations = destinations_of(candidates, bindings);
+  Compilation compilation =
+      compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
   std::vector<std::shared_ptr<Device>> devices = {candidates[compilation.destination]};
   if (compilation.plan.devices.size() > 1)
     devices.insert(devices.begin(), open_device("cpu", options.threads));

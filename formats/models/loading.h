@@ -13,7 +13,8 @@ bool names_plan(const std::filesystem::path& path);
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
 /// The devices that `options` admits.
-std::vector<Destination> find_destinations(const LoadOptions& options);
+std::vector<Destination> find_destinations(const LoadOptions& options,
+                                           const BindingTable& bindings);
 
 struct LoadedModel {
   std::unique_ptr<Program> program;

@@ -16,7 +16,7 @@ struct SharedArray {
 /// What the GPU schedules need of CUDA and of Vulkan. A task is one group of threads.
 class GpuBuilder : public Builder {
  public:
-  /// The widest access, and so the only vector width, that the schedules use.
+  /// The widest access that the schedules use.
   static constexpr int vector_lanes = 4;
 
   using Builder::Builder;

@@ -20,12 +20,12 @@ class GpuLoops {
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
         lane_(formula.lane_axis()) {
-    constexpr int wide = GpuBuilder::vector_lanes;
+    const int wide = lanes_for(formula);
     if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
     outer_ = with_lane_last(false);
     reduced_ = with_lane_last(true);
     team_ = formula.sequential ? 1 : choose_team();
-    group_size_ = std::max(team_ * (lane_.reduced ? 1 : 8), 128);
+    group_size_ = std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, 256);
   }
 
   void generate() {
@@ -77,11 +77,14 @@ class GpuLoops {
     const int64_t threads_to_fill = int64_t{1024} * target_.limits.units;
     int team =
         static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
-    if (!lane_.reduced)
-      return length <= 32 || (rows >= threads_to_fill && length <= 1024) ? 1
-                                                                         : std::min(team / 4, 32);
+    if (!lane_.reduced) {
+      if (length <= 32 || (rows >= threads_to_fill && length <= 1024)) return 1;
+      return rows <= target_.limits.units && length > 256 ? 128 : std::min(team / 4, 32);
+    }
     // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
-    if (length <= 4 || (length <= 16 && rows >= threads_to_fill && is_read_once())) return 1;
+    if (length <= 4) return 1;
+    if (length <= 16 && rows >= threads_to_fill && is_read_once())
+      return steps().divisible_by(2) ? 2 : 1;
     // The longer each member works, the less it counts that they combine their results.
     while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
       team /= 2;
@@ -109,10 +112,15 @@ class GpuLoops {
   int emit(const Register& row_number) {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
-      if (team_ == 1 && is_worth_unrolling(reduced_)) {
+      // In straight-line code all the loads are in flight together.
+      if (steps().is_constant() && steps().divisible_by(team_) &&
+          steps().value() <= (is_read_once() || team_ == 1 ? 16 * team_ : 0)) {
         Registers so_far = fold.identity;
-        for (int64_t step = 0; step < steps().value(); ++step)
-          so_far = fold.step(point_at(row, reduced_, builder_->index(step), true), so_far);
+        for (int64_t step = 0; step < steps().value(); step += team_) {
+          const Register number =
+              team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
+          so_far = fold.step(point_at(row, reduced_, number, true), so_far);
+        }
         return so_far;
       }
       return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),

@@ -8,6 +8,13 @@
 
 namespace turnout::kernels {
 
+int lanes_for(const Formula& formula) {
+  const bool is_wide = std::ranges::any_of(formula.terms, [](const Term& term) {
+    return term.kind == Term::Kind::load && !term.invariant && byte_width(term.dtype) == 8;
+  });
+  return GpuBuilder::vector_lanes / (is_wide ? 2 : 1);
+}
+
 void add_map(const Request& request, const Formula& formula, Routine& routine) {
   constexpr int group_size = 128;
   const std::unique_ptr<GpuBuilder> builder = make_gpu_builder(request, routine);
@@ -16,7 +23,7 @@ void add_map(const Request& request, const Formula& formula, Routine& routine) {
   std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane.variable; });
 
   // A second copy of the code for the last few elements only pays on a long axis.
-  constexpr int wide = GpuBuilder::vector_lanes;
+  const int wide = lanes_for(formula);
   const bool takes_vectors = lane.extent.divisible_by(wide) || typical_value(lane.extent) >= 256;
   const int lanes = takes_vectors && formula.is_regular(lane.variable, wide) ? wide : 1;
   axes.push_back({lane.variable, ceil_divide(lane.extent, lanes)});

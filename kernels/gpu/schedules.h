@@ -17,6 +17,8 @@ Routine cudnn_conv(const Request& request);
 /// Appends to `routine` a launch that computes `formula`.
 void add_loops(const Request& request, Formula formula, Routine& routine);
 
+/// As many as one instruction loads, so that neighbouring threads read neighbouring bytes.
+int lanes_for(const Formula& formula);
 /// The same for a formula whose axes are merged, and that reduces nothing.
 void add_map(const Request& request, const Formula& formula, Routine& routine);
 

@@ -65,6 +65,13 @@ class VulkanBuilder : public GpuBuilder {
 
   bool fuses_multiply_add() const override { return false; }
 
+  /// Vulkan leaves a quotient undefined where the divisor's reciprocal is subnormal.
+  Register divide(const Register& a, const Register& b) override {
+    const double huge = a.dtype() == DType::f64 ? 0x1p1020 : 0x1p124;
+    const Register scale = select(huge < math("absf", {b}), like(b, 0x1p-4), like(b, 1));
+    return (a * scale) / (b * scale);
+  }
+
   /// Adds a negative zero that is only known at run time.
   Register conceal(const Register& value) override {
     const Register zero = convert(convert(word({Argument::none, 0}), DType::i32), DType::f32);

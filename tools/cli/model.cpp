@@ -79,7 +79,7 @@ CompileOptions ModelFlags::options() const {
 }
 
 std::vector<Destination> ModelFlags::destinations(std::string_view target) const {
-  if (target.empty()) return find_destinations(load_options());
+  if (target.empty()) return find_destinations(load_options(), read_bindings(contract_folders));
   return {parse_target(target, device.threads)};
 }
 

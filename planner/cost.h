@@ -1,0 +1,20 @@
+#pragma once
+
+// Predicted times, in nanoseconds. They are Sizes, so that a plan can weigh its routes at the sizes
+// of each run.
+
+#include "planner/destination.h"
+
+namespace turnout {
+
+/// One node through the kernel of `contract`.
+Size price_kernel(const Contract& contract, const Facts& facts, const Destination& destination);
+
+/// A copy between the host and `destination`.
+Size price_transfer(const Size& bytes, const Destination& destination);
+
+/// Handing a stretch of steps to `destination` and waiting for them, apart from the steps
+/// themselves.
+Size price_submission(const Destination& destination);
+
+}  // namespace turnout

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include "backends/device.h"
+#include "contracts/binding_table.h"
+
+namespace turnout {
+
+/// A device that a graph may be compiled for.
+struct Destination {
+  std::string name;
+  Target target;
+  /// By name, the contracts that must not be chosen here, and why.
+  std::map<std::string, std::string> barred;
+};
+
+/// `device`, with what has been measured on it and is kept in `cache_folder`.
+Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& bindings,
+                           const std::filesystem::path& cache_folder);
+
+}  // namespace turnout
