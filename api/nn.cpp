@@ -96,7 +96,8 @@ Tensor softmax(const Tensor& x, int64_t axis) {
 Tensor log_softmax(const Tensor& x, int64_t axis) {
   // Shifted first, so that large logits do not swamp the small result. Rounding stops the gradient.
   const Tensor shifted = x - ceil(max(to_float(x), Extents{axis}, true));
-  return shifted - log(sum(exp(shifted), Extents{axis}, true));
+  const Tensor result = shifted - log(sum(exp(shifted), Extents{axis}, true));
+  return where(result > 0, 0, result);  // rounding may lift a near certainty above 0
 }
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,

@@ -60,3 +60,8 @@ def test_window_functions_check_the_dimensions():
         tn.nn.conv1d(IMAGES, FILTERS)
     with pytest.raises(tn.Error, match="max_pool3d"):
         tn.nn.max_pool3d(IMAGES, 2)
+
+
+def test_a_log_probability_is_never_positive():
+    logits = np.stack([np.linspace(20, 21, 1000), np.zeros(1000)], 1).astype(np.float32)
+    assert tn.max(tn.nn.log_softmax(logits)).item() <= 0
