@@ -61,8 +61,9 @@ struct Command {
   std::string function;  // of a library
   std::vector<Word> arguments;
   int64_t tasks = 1;
-  int group_size = 1;  // threads a task, on a GPU
-  int64_t work = 0;    // operations in all, from which a CPU decides how many threads to wake
+  int group_size = 1;       // threads a task, on a GPU
+  int64_t work = 0;         // operations in all, from which a CPU decides how many threads to wake
+  int64_t nanoseconds = 0;  // predicted
   /// False if it touches nothing that the commands since the last waiting one write, and writes
   /// nothing that they read, so that it may run beside them.
   bool waits = true;
@@ -79,8 +80,15 @@ struct Recording {
   Recording& operator=(const Recording&) = delete;
   virtual ~Recording() = default;
 
-  /// Returns when all commands have finished. One thread at a time may call it.
-  virtual void run() = 0;
+  /// Hands the commands to the device. A CPU runs them at once. One thread at a time may use it.
+  virtual void start() = 0;
+  /// Returns when they have finished, or throws if the device is lost.
+  virtual void wait() = 0;
+
+  void run() {
+    start();
+    wait();
+  }
 };
 
 struct DeviceInfo {

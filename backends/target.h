@@ -20,6 +20,8 @@ struct Limits {
   int64_t max_narrow_index = (int64_t{1} << 31) - (int64_t{1} << 20);
   /// The loop passes after which a driver abandons a thread; 0 where it never does.
   int64_t max_loop_passes = 0;
+  /// The most predicted work in one Vulkan submission. Drivers reset a GPU after about two seconds.
+  int64_t max_submission_nanoseconds = 100'000'000;
 };
 
 /// Nominal figures, which the planner prices routes with.

@@ -29,23 +29,52 @@ void Block::add(std::span<const Plan::Step> steps, const Frame& frame) {
       const std::span<const Plan::Step> body = enter(*step, frame);
       for (int64_t pass = 0; pass < tasks; ++pass) add(body, frame);
     } else if (step->governs()) {
-      parts_.emplace_back(Region{&*step});
+      parts_.push_back({Region{&*step}, std::exchange(unfinished_, {})});
     } else {
-      Device& device = *frame.loaded.devices[step->device];
-      const Segment* last = parts_.empty() ? nullptr : std::get_if<Segment>(&parts_.back());
-      if (!last || &last->device() != &device) parts_.emplace_back(Segment(device));
-      std::get<Segment>(parts_.back()).add(*step, frame);
+      add(*step, frame);
     }
   }
 }
 
-void Block::run(const Frame& frame) {
-  for (auto& part : parts_) {
-    if (auto* segment = std::get_if<Segment>(&part)) {
-      segment->run();
-    } else {
-      std::get<Region>(part).run(frame);
+void Block::add(const Plan::Step& step, const Frame& frame) {
+  Device& device = *frame.loaded.devices[step.device];
+  const Segment* last = parts_.empty() ? nullptr : std::get_if<Segment>(&parts_.back().work);
+  const bool follows_on = last && &last->device() == &device;
+  std::set<std::size_t> awaited;
+  for (const std::size_t earlier : unfinished_) {
+    const auto& segment = std::get<Segment>(parts_[earlier].work);
+    if (segment.delivers_to(step, frame)) awaited.insert(earlier);
+  }
+  if (!follows_on || !awaited.empty()) {
+    for (const std::size_t earlier : unfinished_) {
+      if (&std::get<Segment>(parts_[earlier].work).device() == &device) awaited.insert(earlier);
     }
+    for (const std::size_t earlier : awaited) unfinished_.erase(earlier);
+    unfinished_.insert(parts_.size());
+    parts_.push_back({Segment(device), std::move(awaited)});
+  }
+  std::get<Segment>(parts_.back().work).add(step, frame);
+}
+
+void Block::run(const Frame& frame) {
+  Recorder& recorder = frame.loaded.recorder;
+  try {
+    for (auto& [work, awaited] : parts_) {
+      for (const std::size_t earlier : awaited)
+        std::get<Segment>(parts_[earlier].work).finish(recorder);
+      if (auto* segment = std::get_if<Segment>(&work)) {
+        segment->start(recorder);
+      } else {
+        std::get<Region>(work).run(frame);
+      }
+    }
+    for (const std::size_t last : unfinished_)
+      std::get<Segment>(parts_[last].work).finish(recorder);
+  } catch (...) {
+    for (Part& part : parts_) {
+      if (auto* segment = std::get_if<Segment>(&part.work)) segment->abandon();
+    }
+    throw;
   }
 }
 
@@ -70,10 +99,10 @@ void Block::Region::run(const Frame& frame) {
 
 std::vector<const Segment*> Block::segments() const {
   std::vector<const Segment*> all;
-  for (const auto& part : parts_) {
-    if (const auto* segment = std::get_if<Segment>(&part)) {
+  for (const Part& part : parts_) {
+    if (const auto* segment = std::get_if<Segment>(&part.work)) {
       all.push_back(segment);
-    } else if (const auto& body = std::get<Region>(part).body) {
+    } else if (const auto& body = std::get<Region>(part.work).body) {
       std::ranges::copy(body->segments(), std::back_inserter(all));
     }
   }

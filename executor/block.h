@@ -8,7 +8,8 @@
 namespace turnout {
 
 /// A stretch of a plan's steps, made ready for one frame: segments, and the branches and loops
-/// between them, which the host decides.
+/// between them, which the host decides. A GPU works on while the host, or another GPU, does
+/// whatever does not need its results.
 class Block {
  public:
   Block(std::span<const Plan::Step> steps, const Frame& frame) { add(steps, frame); }
@@ -27,8 +28,15 @@ class Block {
   };
 
   void add(std::span<const Plan::Step> steps, const Frame& frame);
+  void add(const Plan::Step& step, const Frame& frame);
 
-  std::vector<std::variant<Segment, Region>> parts_;
+  struct Part {
+    std::variant<Segment, Region> work;
+    std::set<std::size_t> awaited;  // earlier segments that must finish before it starts
+  };
+
+  std::vector<Part> parts_;
+  std::set<std::size_t> unfinished_;  // the segments that no later part waits for
 };
 
 }  // namespace turnout

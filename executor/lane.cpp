@@ -19,13 +19,7 @@ Lane::Lane(const LoadedPlan& loaded)
       inputs_(plan_.inputs.size()),
       outputs_(plan_.outputs.size()),
       arenas_(plan_.devices.size()),
-      checks_(plan_.devices.size()) {
-  for (const Plan::Buffer& buffer : plan_.buffers) {
-    if (buffer.storage != Plan::Storage::checks) continue;
-    checks_[buffer.device] = loaded.devices[buffer.device]->allocate(
-        std::ssize(plan_.checks) * int64_t{sizeof(abi::CheckSlot)}, Access::host_too);
-  }
-}
+      checks_(plan_.devices.size()) {}
 
 void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& port) {
   const Device* wanted = device == 0 ? nullptr : loaded_.devices[device].get();
@@ -33,12 +27,20 @@ void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& 
     fail(ErrorCode::invalid_argument, "'{}' must be on {}, but is on {}", port.name,
          plan_.devices[device].name, array.device ? array.device->info().name : "cpu");
   }
-  if (wanted) {
-    slot.memory = array.memory.get();
-    whereabouts_.blocks.push_back(array.memory->serial);
-  } else {
-    slot.on_host.point_to(array.array.bytes());
-  }
+  slot.on_host.point_to(array.array.bytes());
+  slot.memory = wanted ? array.memory.get() : &slot.on_host;
+  whereabouts_.blocks.push_back(slot.memory->serial);
+}
+
+void Lane::attach_input(int input, const DeviceArray& array, int device,
+                        std::vector<DeviceArray>& fetched) {
+  const Route& route = *whereabouts_.route;
+  const Port& port = plan_.inputs[input];
+  if (device != 0 || !array.device) return attach(inputs_[input], array, device, port);
+  if (reads_in_place(loaded_, route, input, array.device))
+    return attach(inputs_[input], array, route.uploads[input]->device, port);
+  attach(inputs_[input], fetched.emplace_back(DeviceArray{array.download()}), 0, port);
+  loaded_.recorder.note_transfers(0, static_cast<int64_t>(fetched.back().array.bytes().size()));
 }
 
 void Lane::choose_donors(const std::vector<bool>& donated) {
@@ -52,20 +54,20 @@ void Lane::choose_donors(const std::vector<bool>& donated) {
   }
 }
 
-std::vector<DeviceArray> Lane::run(std::span<const DeviceArray> inputs, const RunOptions& options) {
-  std::vector<Array> arrays;
-  for (const DeviceArray& input : inputs) arrays.push_back(input.array);
-  const SymbolValues symbols = bind_symbols(plan_, arrays);
+std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbols,
+                                   std::span<const DeviceArray> inputs, const RunOptions& options) {
   if (std::ranges::none_of(instances_,
                            [&](const Instance& known) { return known.frame.symbols == symbols; })) {
     for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
   }
 
   choose_donors(options.donated);
+  whereabouts_.route = &route;
   whereabouts_.blocks.clear();
+  std::vector<DeviceArray> fetched;
   std::vector<DeviceArray> outputs(outputs_.size());
   for (const auto& [storage, device, bytes, i] : plan_.buffers) {
-    if (storage == Plan::Storage::input) attach(inputs_[i], inputs[i], device, plan_.inputs[i]);
+    if (storage == Plan::Storage::input) attach_input(i, inputs[i], device, fetched);
     if (storage != Plan::Storage::output) continue;
     const auto& [dtype, shape] = plan_.outputs[i].type;
     const Extents extents = evaluate(shape, symbols);
@@ -81,12 +83,14 @@ std::vector<DeviceArray> Lane::run(std::span<const DeviceArray> inputs, const Ru
   Instance& instance = instance_for(symbols);
   for (const Memory* slots : instance.frame.checks) std::memset(slots->host, 0, slots->size);
   instance.block.run(instance.frame);
+  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
   instance.frame.throw_failed_check();
   return outputs;
 }
 
-std::vector<StepTime> Lane::time_steps(std::span<const DeviceArray> inputs) {
-  const auto outputs = run(inputs, {});  // alive, since the steps write to them
+std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& symbols,
+                                       std::span<const DeviceArray> inputs) {
+  const auto outputs = run(route, symbols, inputs, {});  // alive, since the steps write to them
   std::vector<StepTime> times;
   std::vector<std::unique_ptr<Recording>> recordings;
   std::vector<int> repeats;
@@ -123,26 +127,40 @@ Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
     instances_.splice(instances_.begin(), instances_, found);
   } else {
     const Frame frame = make_frame(symbols);
-    instances_.push_front({whereabouts_, frame, Block(plan_.steps, frame)});
+    instances_.push_front({whereabouts_, frame, Block(whereabouts_.route->steps, frame)});
     if (instances_.size() > kept_instances) instances_.pop_back();
   }
   return instances_.front();
 }
 
 Frame Lane::make_frame(const SymbolValues& symbols) {
-  const ArenaLayout layout = lay_out_arenas(plan_, symbols);
-  for (std::size_t device = 0; device < arenas_.size(); ++device) {
+  const Route& route = *whereabouts_.route;
+  const ArenaLayout layout = lay_out_arenas(plan_, symbols, route.buffers);
+  for (int device = 0; device < std::ssize(arenas_); ++device) {
     if (layout.bytes[device] <= (arenas_[device] ? arenas_[device]->size : 0)) continue;
     instances_.clear();  // they hold addresses in the old arena
     arenas_[device].reset();
-    arenas_[device] = loaded_.devices[device]->allocate(layout.bytes[device], Access::device_only);
+    arenas_[device] = with_context(fmt::format("these sizes need {} bytes of working memory on {}",
+                                               layout.bytes[device], plan_.devices[device].name),
+                                   [&] { return loaded_.allocate(device, layout.bytes[device]); });
   }
 
   Frame frame{loaded_, symbols};
-  for (int buffer = 0; buffer < std::ssize(plan_.buffers); ++buffer)
-    frame.buffers.push_back(locate(buffer, layout));
-  for (const auto& slots : checks_) {
-    if (slots) frame.checks.push_back(slots.get());
+  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
+    const Plan::Buffer& buffer = plan_.buffers[i];
+    if (buffer.storage == Plan::Storage::checks && route.buffers[i]) {
+      std::unique_ptr<Memory>& slots = checks_[buffer.device];
+      if (!slots)
+        slots = loaded_.devices[buffer.device]->allocate(
+            std::ssize(plan_.checks) * int64_t{sizeof(abi::CheckSlot)}, Access::host_too);
+      frame.checks.push_back(slots.get());
+    }
+    frame.buffers.push_back(locate(i, layout));
+  }
+  // An input that is on the device already stands in for its copy there.
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    if (route.uploads[i] && inputs_[i].memory != &inputs_[i].on_host)
+      frame.buffers[route.uploads[i]->arguments[1].buffer] = {inputs_[i].memory};
   }
   return frame;
 }

@@ -12,11 +12,25 @@ SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs) {
   return symbols;
 }
 
-ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols) {
+SymbolValues typical_symbols(const Plan& plan) {
+  SymbolValues values;
+  const auto add = [&](const Shape& sizes) {
+    for (const Size& size : sizes)
+      size.for_each_symbol(
+          [&](const Symbol& symbol) { values[symbol.name] = typical_value(Size(symbol)); });
+  };
+  for (const Port& input : plan.inputs) add(input.type.shape);
+  for (const Plan::ValueBinding& binding : plan.value_bindings) add(binding.symbols);
+  return values;
+}
+
+ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
+                           const std::vector<bool>& used) {
   ArenaLayout layout{std::vector<int64_t>(plan.buffers.size()),
                      std::vector<int64_t>(plan.devices.size())};
   std::vector<int64_t> ends(plan.buffers.size());
   for (const auto& [buffer, above] : plan.placements) {
+    if (!used.empty() && !used[buffer]) continue;
     int64_t& offset = layout.offsets[buffer];
     for (const int below : above) offset = std::max(offset, ends[below]);
     const int64_t bytes = std::max<int64_t>(plan.buffers[buffer].bytes.evaluate(symbols), 1);
@@ -28,8 +42,8 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols) {
 }
 
 std::string_view label_of(const Plan::Step& step) {
-  constexpr auto kinds =
-      std::to_array<std::string_view>({"", "", "copy", "repeat", "when", "unless", "loop"});
+  constexpr auto kinds = std::to_array<std::string_view>(
+      {"", "", "copy", "repeat", "when", "unless", "loop", "route"});
   return step.launches() ? step.contract : kinds.at(static_cast<std::size_t>(step.kind));
 }
 

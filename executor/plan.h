@@ -18,6 +18,8 @@ struct Plan {
     Backend backend = Backend::cpu;
     std::string architecture;
     std::set<std::string> features;
+    int64_t submission_nanoseconds = 0;  // predicted, for each stretch of steps
+    int64_t memory_limit = INT64_MAX;    // for constants and working memory
   };
 
   enum class Storage : std::uint8_t { input, output, constant, arena, checks };
@@ -60,8 +62,8 @@ struct Plan {
     bool written = false;
   };
 
-  /// The last four govern the `span` steps that follow them. Their one argument, if any, is a
-  /// boolean on the host.
+  /// Those from `repeat` on govern the `span` steps that follow them. Their one argument, if any,
+  /// is a boolean on the host.
   enum class Kind : std::uint8_t {
     kernel,
     library,
@@ -69,7 +71,8 @@ struct Plan {
     repeat,  // runs them `tasks` times
     when,    // runs them if the boolean is true
     unless,
-    loop,  // runs them for as long as the boolean is true
+    loop,   // runs them for as long as the boolean is true
+    route,  // one of several ways to run the whole plan; with no `tasks` it is not taken
   };
 
   struct Step {
@@ -83,6 +86,7 @@ struct Plan {
     Size tasks = 1;  // with none, the step is skipped
     int group_size = 1;
     Size work;
+    Size nanoseconds;  // predicted
     /// Whether the kernel only copies, and so is skipped where both sides are one buffer.
     bool copies = false;
     /// For a batch, the tasks of each member. `arguments` holds theirs in turn.
@@ -112,17 +116,23 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Placement> placements;
   std::vector<Step> steps;
+  bool deterministic = false;  // whether the choice of a route must not depend on timings
 };
 
 /// Checks `inputs` against the plan, and returns the values that they give to its symbols.
 SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs);
+
+/// A typical value for each symbol.
+SymbolValues typical_symbols(const Plan& plan);
 
 struct ArenaLayout {
   std::vector<int64_t> offsets;  // by buffer
   std::vector<int64_t> bytes;    // by device
 };
 
-ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols);
+/// Leaves out the buffers that `used` marks false, if it is given.
+ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
+                           const std::vector<bool>& used = {});
 
 /// Throws unless every reference in `plan` is sound, and no two buffers that are live at the same
 /// time can overlap. It shares no logic with the memory planner.

@@ -31,9 +31,10 @@ void fields(Archive& archive, T& value) {
   // clang-format off
   if constexpr (std::is_same_v<T, Plan>) {
     FIELD(devices); FIELD(inputs); FIELD(outputs); FIELD(value_bindings); FIELD(donations); FIELD(requirements);
-    FIELD(checks); FIELD(constants); FIELD(code); FIELD(buffers); FIELD(placements); FIELD(steps);
+    FIELD(checks); FIELD(constants); FIELD(code); FIELD(buffers); FIELD(placements); FIELD(steps); FIELD(deterministic);
   } else if constexpr (std::is_same_v<T, Plan::DeviceNeeds>) {
     FIELD(name); FIELD(backend); FIELD(architecture); FIELD(features);
+    FIELD(submission_nanoseconds); FIELD(memory_limit);
   } else if constexpr (std::is_same_v<T, Port>) {
     FIELD(name); FIELD(type);
   } else if constexpr (std::is_same_v<T, TensorType>) {
@@ -58,7 +59,7 @@ void fields(Archive& archive, T& value) {
     static_assert(std::is_same_v<T, Plan::Step>);
     FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function);
     FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work);
-    FIELD(copies); FIELD(members); FIELD(span); FIELD(requirements);
+    FIELD(nanoseconds); FIELD(copies); FIELD(members); FIELD(span); FIELD(requirements);
   }
   // clang-format on
 }

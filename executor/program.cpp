@@ -1,65 +1,27 @@
 #include "executor/program.h"
 
-#include <oneapi/tbb/parallel_for.h>
-
-#include <charconv>
-
-#include "backends/abi.h"
+#include "base/log.h"
+#include "base/stopwatch.h"
 #include "executor/lane.h"
 
 namespace turnout {
 namespace {
 
-int capability(std::string_view architecture) {
-  int number = 0;
-  if (architecture.starts_with("sm_")) {
-    std::from_chars(architecture.begin() + 3, architecture.end(), number);
-  }
-  return number;
+/// One request uploads, one computes and one downloads. Each has its own working memory.
+std::size_t requests_at_once(const Plan& plan) {
+  const bool is_limited = std::ranges::any_of(plan.devices, [](const Plan::DeviceNeeds& device) {
+    return device.memory_limit != INT64_MAX;
+  });
+  return is_limited || plan.devices.size() == 1 ? 1 : 3;
 }
 
-void check_fit(const Plan::DeviceNeeds& needs, const Device& device) {
-  const Target& target = device.target();
-  if (target.backend != needs.backend ||
-      capability(target.architecture) < capability(needs.architecture)) {
-    fail(ErrorCode::device_unavailable, "the plan is for {} {}, but device '{}' is {}",
-         name_of(needs.backend), needs.architecture, device.info().name, target.architecture);
-  }
-  for (const std::string& feature : needs.features) {
-    if (!target.has(feature)) {
-      fail(ErrorCode::device_unavailable, "the plan needs {}, which device '{}' lacks", feature,
-           device.info().name);
-    }
-  }
+std::vector<Array> arrays_of(std::span<const DeviceArray> values) {
+  std::vector<Array> arrays;
+  for (const DeviceArray& value : values) arrays.push_back(value.array);
+  return arrays;
 }
 
-/// Puts the constants of one GPU into few blocks: drivers limit both their number and their size.
-void upload_constants(LoadedPlan& loaded, int device) {
-  constexpr int64_t block_bytes = 256 << 20;
-  const Plan& plan = loaded.plan;
-  std::vector<std::size_t> pending;
-  int64_t bytes = 0;
-  const auto flush = [&] {
-    if (pending.empty()) return;
-    const Memory& block =
-        *loaded.blocks.emplace_back(loaded.devices[device]->allocate(bytes, Access::device_only));
-    for (const std::size_t buffer : std::exchange(pending, {})) {
-      loaded.constants[buffer].memory = &block;
-      loaded.devices[device]->upload(block, loaded.constants[buffer].value,
-                                     plan.constants[plan.buffers[buffer].source]);
-    }
-    bytes = 0;
-  };
-  for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
-    const Plan::Buffer& buffer = plan.buffers[i];
-    if (buffer.storage != Plan::Storage::constant || buffer.device != device) continue;
-    if (bytes + buffer.bytes.value() > block_bytes) flush();
-    pending.push_back(i);
-    loaded.constants[i].value = bytes;
-    bytes += round_up(max(buffer.bytes, 1), abi::buffer_alignment).value();
-  }
-  flush();
-}
+}  // namespace
 
 std::vector<DeviceArray> on_host(std::span<const Array> arrays) {
   std::vector<DeviceArray> wrapped;
@@ -67,71 +29,88 @@ std::vector<DeviceArray> on_host(std::span<const Array> arrays) {
   return wrapped;
 }
 
-}  // namespace
-
-LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> open_devices)
-    : plan(std::move(plan_to_load)),
-      devices(std::move(open_devices)),
-      modules(plan.code.size()),
-      constants(plan.buffers.size()) {
-  validate(plan);
-  if (devices.size() != plan.devices.size()) {
-    fail(ErrorCode::invalid_argument, "the plan needs {} devices, found {}", plan.devices.size(),
-         devices.size());
-  }
-  for (std::size_t i = 0; i < devices.size(); ++i) check_fit(plan.devices[i], *devices[i]);
-  // A GPU driver compiles each kernel again as it loads it.
-  tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
-    modules[i] = devices[plan.code[i].device]->load(plan.code[i].bytes);
-  });
-  for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
-    const Plan::Buffer& buffer = plan.buffers[i];
-    if (buffer.storage != Plan::Storage::constant || buffer.device != 0) continue;
-    blocks.emplace_back(std::make_unique<Memory>())->point_to(plan.constants[buffer.source]);
-    constants[i].memory = blocks.back().get();
-  }
-  for (int device = 1; device < std::ssize(devices); ++device) upload_constants(*this, device);
-}
-
 Program::Program(Plan plan, std::vector<std::shared_ptr<Device>> devices)
-    : loaded_(std::move(plan), std::move(devices)) {}
+    : loaded_(std::move(plan), std::move(devices)),
+      picker_(loaded_),
+      workers_(requests_at_once(loaded_.plan)) {}
 
 Program::~Program() = default;
 
+Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs) const {
+  Picker::Situation situation{bind_inputs(plan().inputs, arrays_of(inputs))};
+  for (const auto& [input, symbols] : plan().value_bindings)
+    bind_elements(symbols, inputs[input].download(), situation.symbols);
+  for (const DeviceArray& input : inputs) situation.residence.push_back(input.device);
+  return situation;
+}
+
 std::vector<Array> Program::run(std::span<const Array> inputs) const {
-  std::vector<Array> outputs;
-  for (const DeviceArray& output : run(on_host(inputs), {})) outputs.push_back(output.array);
-  return outputs;
+  return arrays_of(run(on_host(inputs), {}));
 }
 
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
                                       const RunOptions& options) const {
+  const Picker::Situation situation = situation_of(inputs);
+  if (loaded_.routes.size() == 1)
+    return run_route(loaded_.routes[0], situation.symbols, inputs, options);
+  for (;;) {
+    const std::size_t route = picker_.pick(situation);
+    try {
+      const Stopwatch clock;
+      std::vector<DeviceArray> outputs =
+          run_route(loaded_.routes[route], situation.symbols, inputs, options);
+      picker_.observe(situation, route, clock.milliseconds() * 1e6);
+      return outputs;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || !picker_.avoid(situation, route)) throw;
+      log(LogLevel::warning, "the work moves away from {}: {}", loaded_.routes[route].name,
+          error.what());
+    }
+  }
+}
+
+std::vector<DeviceArray> Program::run_route(const Route& route, const SymbolValues& symbols,
+                                            std::span<const DeviceArray> inputs,
+                                            const RunOptions& options) const {
   std::unique_ptr<Lane> lane;
   if (const std::scoped_lock lock(mutex_); !idle_lanes_.empty()) {
     lane = std::move(idle_lanes_.back());
     idle_lanes_.pop_back();
   }
   if (!lane) lane = std::make_unique<Lane>(loaded_);
-  const auto give_back = [&](Lane* used) {
+  const auto give_back = [&] {
     const std::scoped_lock lock(mutex_);
-    idle_lanes_.emplace_back(used);
+    idle_lanes_.push_back(std::move(lane));
   };
-  return std::unique_ptr<Lane, decltype(give_back)>(lane.release(), give_back)
-      ->run(inputs, options);
+  try {
+    std::vector<DeviceArray> outputs = lane->run(route, symbols, inputs, options);
+    give_back();
+    return outputs;
+  } catch (const Error& error) {
+    // After a device's failure the recordings cannot be trusted, and its memory may be needed.
+    if (error.code() != ErrorCode::device_failure && error.code() != ErrorCode::out_of_memory)
+      give_back();
+    throw;
+  }
+}
+
+void Program::warm_up(std::span<const DeviceArray> inputs) const {
+  do {
+    run(inputs, {});
+  } while (loaded_.routes.size() > 1 && !picker_.is_settled(situation_of(inputs)));
+}
+
+const Route& Program::route_for(std::span<const Array> inputs) const {
+  return loaded_.routes[picker_.pick(situation_of(on_host(inputs)))];
 }
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {
-  return Lane(loaded_).time_steps(on_host(inputs));
-}
-
-std::vector<std::shared_ptr<Device>> open_devices_for(const Plan& plan, std::string_view device,
-                                                      int threads) {
-  std::vector<std::shared_ptr<Device>> devices;
-  for (const Plan::DeviceNeeds& needs : plan.devices) {
-    const bool replaced = &needs == &plan.devices.back() && device != "auto";
-    devices.push_back(open_device(replaced ? device : needs.name, threads));
+  const Route& route = route_for(inputs);
+  {
+    const std::scoped_lock lock(mutex_);
+    idle_lanes_.clear();  // under a memory limit there may be no room for another
   }
-  return devices;
+  return Lane(loaded_).time_steps(route, bind_symbols(plan(), inputs), on_host(inputs));
 }
 
 }  // namespace turnout

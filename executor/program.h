@@ -1,25 +1,17 @@
 #pragma once
 
+#include <future>
 #include <mutex>
+#include <span>
 
 #include "executor/device_array.h"
-#include "executor/plan.h"
+#include "executor/picker.h"
+#include "executor/workers.h"
+#include <algorithm>
 
 namespace turnout {
 
 class Lane;
-
-/// A Plan with its kernels and constants on their devices. It does not change after loading.
-struct LoadedPlan {
-  /// `devices` match the plan's by position. Throws if one lacks what the plan needs.
-  LoadedPlan(Plan plan, std::vector<std::shared_ptr<Device>> devices);
-
-  Plan plan;
-  std::vector<std::shared_ptr<Device>> devices;
-  std::vector<std::unique_ptr<Module>> modules;
-  std::vector<std::unique_ptr<Memory>> blocks;
-  std::vector<Word> constants;  // by buffer
-};
 
 struct RunOptions {
   /// Gives the outputs their memory. A plan that leaves them on its device needs one.
@@ -44,23 +36,49 @@ class Program {
   const Plan& plan() const { return loaded_.plan; }
   const std::vector<std::shared_ptr<Device>>& devices() const { return loaded_.devices; }
 
+  /// The one that is best at typical sizes.
+  const Route& main_route() const {
+    return *std::ranges::find_if(loaded_.routes, &Route::is_allowed);
+  }
+
   /// Inputs and outputs are in the order of the plan's ports.
   std::vector<Array> run(std::span<const Array> inputs) const;
-  /// For a plan that takes or leaves values on its device.
+  /// An input that the plan expects on the host may be on a GPU instead.
   std::vector<DeviceArray> run(std::span<const DeviceArray> inputs,
                                const RunOptions& options) const;
+  /// Starts `request`, which calls `run`, and returns at once. A few requests run together, so that
+  /// one's copies overlap another's kernels. The program outlives them all.
+  template <typename Request>
+  auto submit(Request request) const {
+    const auto task =
+        std::make_shared<std::packaged_task<decltype(request())()>>(std::move(request));
+    auto result = task->get_future();
+    workers_.add([task] { (*task)(); });
+    return result;
+  }
+
+  /// Runs until the route for these inputs is chosen and recorded.
+  void warm_up(std::span<const DeviceArray> inputs) const;
+  /// The route that the next run on these inputs would take.
+  const Route& route_for(std::span<const Array> inputs) const;
   /// Runs once, then times each step that has work to do by itself.
   std::vector<StepTime> time_steps(std::span<const Array> inputs) const;
 
+  Recorder& recorder() const { return loaded_.recorder; }
+
  private:
+  Picker::Situation situation_of(std::span<const DeviceArray> inputs) const;
+  std::vector<DeviceArray> run_route(const Route& route, const SymbolValues& symbols,
+                                     std::span<const DeviceArray> inputs,
+                                     const RunOptions& options) const;
+
   LoadedPlan loaded_;
+  mutable Picker picker_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Lane>> idle_lanes_;
+  mutable Workers workers_;  // last, so that its jobs end before the rest goes
 };
 
-/// Opens the devices that `plan` names, or for its backend the one called `device` if that is
-/// given.
-std::vector<std::shared_ptr<Device>> open_devices_for(const Plan& plan, std::string_view device,
-                                                      int threads);
+std::vector<DeviceArray> on_host(std::span<const Array> arrays);
 
 }  // namespace turnout

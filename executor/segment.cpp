@@ -2,12 +2,24 @@
 
 #include <cstring>
 
+#include <tbb/parallel_for.h>
 #include "backends/abi.h"
+#include "base/stopwatch.h"
 
 namespace turnout {
 namespace {
 
-/// Whether the two buffers that a copying kernel names are one.
+/// One thread cannot keep up with a GPU's link.
+void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes) {
+  constexpr int64_t piece = 1 << 20;
+  const auto copy = [&](int64_t first) {
+    std::memcpy(destination + first, source + first, std::min(piece, bytes - first));
+  };
+  if (bytes <= piece) return copy(0);
+  tbb::parallel_for(int64_t{0}, bytes, piece, copy);
+}
+
+/// Whether the two buffers that a copy names are one.
 bool copies_to_itself(const Plan::Step& step, const Frame& frame) {
   std::vector<Word> sides;
   for (const Plan::Argument& argument : step.arguments) {
@@ -33,7 +45,7 @@ void Frame::throw_failed_check() const {
 }
 
 void Segment::add(const Plan::Step& step, const Frame& frame) {
-  if (step.copies && copies_to_itself(step, frame)) return;
+  if ((step.copies || step.kind == Plan::Kind::copy) && copies_to_itself(step, frame)) return;
   constexpr std::array kinds = {CommandKind::kernel, CommandKind::library, CommandKind::copy};
   Command command{kinds.at(static_cast<std::size_t>(step.kind)),
                   step.kind == Plan::Kind::kernel ? frame.loaded.modules[step.code].get() : nullptr,
@@ -41,7 +53,8 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
                   {},
                   step.tasks.evaluate(frame.symbols),
                   step.group_size,
-                  step.work.evaluate(frame.symbols)};
+                  step.work.evaluate(frame.symbols),
+                  step.nanoseconds.evaluate(frame.symbols)};
   Ranges ranges;
   for (const Plan::Argument& argument : step.arguments) {
     Word word;
@@ -91,15 +104,64 @@ void Segment::join_members(Command& command, const Extents& tasks) {
   command.arguments = {{&table}, {nullptr, members}};
 }
 
-void Segment::run() {
-  if (commands_.empty()) return;
-  if (!recording_) recording_ = device_->record(commands_);
+bool Segment::delivers_to(const Plan::Step& step, const Frame& frame) const {
+  Ranges delivered;
   for (const auto& [host, staging, bytes, to_device] : staged_) {
-    if (to_device) std::memcpy(staging->host, host.memory->host + host.value, bytes);
+    if (!to_device) delivered.push_back({host.memory, host.value, host.value + bytes, true});
   }
-  recording_->run();
+  return !delivered.empty() &&
+         std::ranges::any_of(step.arguments, [&](const Plan::Argument& argument) {
+           if (argument.buffer < 0) return false;
+           const Word& word = frame.buffers[argument.buffer];
+           const int64_t bytes =
+               frame.loaded.plan.buffers[argument.buffer].bytes.evaluate(frame.symbols);
+           return conflict(delivered, {{word.memory, word.value, word.value + bytes, false}});
+         });
+}
+
+void Segment::start(Recorder& recorder) {
+  if (commands_.empty()) return;
   for (const auto& [host, staging, bytes, to_device] : staged_) {
-    if (!to_device) std::memcpy(host.memory->host + host.value, staging->host, bytes);
+    if (to_device) copy_bytes(staging->host, host.memory->host + host.value, bytes);
+  }
+  microseconds_.clear();
+  if (recorder.times_kernels) {
+    run_timed();
+  } else {
+    if (!recording_) recording_ = device_->record(commands_);
+    recording_->start();
+  }
+  is_started_ = true;
+}
+
+void Segment::run_timed() {
+  while (one_by_one_.size() < commands_.size()) {
+    Command alone = commands_[one_by_one_.size()];
+    alone.waits = true;
+    alone.follows.reset();
+    one_by_one_.push_back(device_->record({alone}));
+  }
+  for (const auto& recording : one_by_one_) {
+    const Stopwatch clock;
+    recording->run();
+    microseconds_.push_back(clock.milliseconds() * 1e3);
+  }
+}
+
+void Segment::finish(Recorder& recorder) {
+  if (!std::exchange(is_started_, false)) return;
+  if (microseconds_.empty()) recording_->wait();
+  for (const auto& [host, staging, bytes, to_device] : staged_) {
+    if (!to_device) copy_bytes(host.memory->host + host.value, staging->host, bytes);
+    recorder.note_transfers(to_device ? bytes : 0, to_device ? 0 : bytes);
+  }
+  recorder.note_steps(steps_, microseconds_);
+}
+
+void Segment::abandon() noexcept {
+  try {
+    if (std::exchange(is_started_, false) && microseconds_.empty()) recording_->wait();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
   }
 }
 

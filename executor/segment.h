@@ -1,7 +1,7 @@
 #pragma once
 
 #include "executor/hazards.h"
-#include "executor/program.h"
+#include "executor/loaded_plan.h"
 
 namespace turnout {
 
@@ -10,10 +10,10 @@ struct Frame {
   const LoadedPlan& loaded;
   SymbolValues symbols;
   std::vector<Word> buffers;
+  std::vector<const Memory*> checks;
 
   /// Throws if a kernel has met an index out of range.
   void throw_failed_check() const;
-  std::vector<const Memory*> checks;
 };
 
 /// Consecutive steps on one device, recorded once and replayed.
@@ -26,7 +26,14 @@ class Segment {
   const std::vector<Command>& commands() const { return commands_; }
 
   void add(const Plan::Step& step, const Frame& frame);
-  void run();
+  /// Whether `step` touches host memory that this segment writes when it finishes.
+  bool delivers_to(const Plan::Step& step, const Frame& frame) const;
+
+  void start(Recorder& recorder);
+  /// Does nothing unless it has been started.
+  void finish(Recorder& recorder);
+  /// Waits without delivering or throwing, so that the memory that the device uses may be freed.
+  void abandon() noexcept;
 
  private:
   /// A host buffer and the memory that stands in for it in a recorded copy.
@@ -38,6 +45,7 @@ class Segment {
   };
 
   void join_members(Command& command, const Extents& tasks);
+  void run_timed();
 
   Device* device_;
   std::vector<const Plan::Step*> steps_;
@@ -47,6 +55,9 @@ class Segment {
   Hazards hazards_;
   Dependencies dependencies_;
   std::unique_ptr<Recording> recording_;
+  bool is_started_ = false;
+  std::vector<std::unique_ptr<Recording>> one_by_one_;
+  std::vector<double> microseconds_;  // of the last run, if that was timed
 };
 
 }  // namespace turnout

@@ -38,7 +38,7 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
 
 void check_step(const Plan& plan, const Plan::Step& step) {
   expect(within(step.device, plan.devices), "a step is on an unknown device");
-  expect(step.kind <= Plan::Kind::loop, "a step is of an unknown kind");
+  expect(step.kind <= Plan::Kind::route, "a step is of an unknown kind");
   expect(step.members.empty() ||
              (step.kind == Plan::Kind::kernel && step.members.size() <= abi::most_batch_members &&
               step.arguments.size() % step.members.size() == 0),
@@ -72,11 +72,16 @@ void check_nesting(const Plan& plan) {
   for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
     while (ends.back() == i) ends.pop_back();
     const Plan::Step& step = plan.steps[i];
+    const bool is_route = step.kind == Plan::Kind::route;
+    expect(is_route == (ends.size() == 1 && plan.steps[0].kind == Plan::Kind::route),
+           "a step lies outside the routes, or a route within another");
+    expect(!is_route || (step.tasks.is_constant() && plan.donations.empty()),
+           "a route is malformed");
     if (!step.governs()) continue;
     expect(step.span >= 0 && i + step.span < ends.back() && ends.size() <= deepest,
            "branches and loops do not nest");
     ends.push_back(i + 1 + step.span);
-    expect(step.kind == Plan::Kind::repeat ||
+    expect(step.kind == Plan::Kind::repeat || is_route ||
                (step.device == 0 && step.arguments.size() == 1 && step.arguments[0].buffer >= 0 &&
                 plan.buffers[step.arguments[0].buffer].bytes == 1),
            "a condition is not one boolean on the host");
@@ -167,6 +172,8 @@ void validate(const Plan& plan) {
                std::ranges::all_of(symbols, [](const Size& s) { return s.as_symbol() != nullptr; }),
            "symbols do not fit the input that gives their values");
   }
+  for (const Plan::DeviceNeeds& device : plan.devices)
+    expect(device.memory_limit >= 0, "a memory limit is negative");
   for (const Plan::Code& code : plan.code) {
     expect(within(code.device, plan.devices), "a kernel is for an unknown device");
   }

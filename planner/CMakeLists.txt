@@ -1,1 +1,3 @@
-turnout_folder(planner TBB::tbb)
+find_package(Boost REQUIRED CONFIG)
+
+turnout_folder(planner TBB::tbb Boost::headers)

@@ -10,15 +10,16 @@
 #include "passes/passes.h"
 #include "planner/packing.h"
 #include "planner/plan_builder.h"
-#include "planner/routing.h"
+#include "planner/routes.h"
 
 namespace turnout {
 namespace {
 
 /// Returns how many kernels were not in the cache.
-int compile_kernels(PlanDraft& draft, const Target& target, const kernels::Cache& cache) {
+int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
   std::atomic<int> compiled = 0;
   tbb::parallel_for(std::size_t{0}, draft.sources.size(), [&](std::size_t i) {
+    const Target& target = *draft.targets[draft.plan.code[i].device];
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
     if (!code) {
       code = Bytes::copy_of(kernels::lower(draft.sources[i], target));
@@ -51,25 +52,10 @@ void pack_constants(PlanDraft& draft) {
 
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
                                const CompileOptions& options) {
+  RoutedGraph routed{Machine(candidates, options)};
   graph = run_pipeline(std::move(graph));
-  std::optional<Routing> best;
-  std::size_t chosen = 0;
-  std::vector<std::string> refusals;
-  for (std::size_t i = 0; i < candidates.size(); ++i) {
-    try {
-      Routing routing = route(graph, candidates[i], options);
-      log(LogLevel::info, "predicted on {}: {:.3f} ms", candidates[i].name, routing.seconds * 1e3);
-      if (best && best->seconds <= routing.seconds) continue;
-      best = std::move(routing);
-      chosen = i;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::unsupported) throw;
-      log(LogLevel::info, "{} cannot run it: {}", candidates[i].name, error.what());
-      if (std::ranges::count(refusals, error.what()) == 0) refusals.emplace_back(error.what());
-    }
-  }
-  if (!best) fail(ErrorCode::unsupported, "{}", fmt::join(refusals, "; "));
-  return {std::move(best->graph), chosen};
+  routed.routes = choose_routes(graph, routed.machine, options);
+  return routed;
 }
 
 Compilation compile(Graph graph, std::span<const Destination> candidates,
@@ -79,17 +65,16 @@ Compilation compile(Graph graph, std::span<const Destination> candidates,
     log(LogLevel::info, "{}: {:.1f} ms", stage, std::exchange(clock, {}).milliseconds());
   };
   const RoutedGraph routed = optimize_and_route(std::move(graph), candidates, options);
-  const Destination& destination = candidates[routed.destination];
+
   lap("passes and routing");
-  PlanDraft draft = draft_plan(routed.graph, destination, options);
+  PlanDraft draft = draft_plan(routed.routes, routed.machine, options);
   lap("generating kernels");
-  const int compiled =
-      compile_kernels(draft, destination.target, kernels::Cache(options.cache_folder));
+  const int compiled = compile_kernels(draft, kernels::Cache(options.cache_folder));
   lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
   pack_constants(draft);
   lap("packing constants");
   validate(draft.plan);
-  return {std::move(draft.plan), routed.destination, compiled};
+  return {std::move(draft.plan), compiled};
 }
 
 }  // namespace turnout

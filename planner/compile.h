@@ -4,22 +4,22 @@
 
 #include "executor/plan.h"
 #include "ir/graph.h"
-#include "planner/options.h"
+#include "planner/machine.h"
 
 namespace turnout {
 
 struct RoutedGraph {
-  Graph graph;
-  std::size_t destination;
+  Machine machine;
+  std::vector<Graph> routes;  // the best at typical sizes first
 };
 
-/// Runs the passes, then routes the graph to the candidate on which it is predicted to be fastest.
+/// Runs the passes, then places the graph on the candidates, in one way or several.
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
                                const CompileOptions& options);
 
 struct Compilation {
   Plan plan;
-  std::size_t destination;
+
   int compiled_kernels = 0;  // those that were not in the cache
 };
 

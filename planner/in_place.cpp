@@ -16,7 +16,10 @@ Graph mark_in_place(const Graph& routed, const BindingTable& bindings) {
         if (!copied) return std::nullopt;
         const Value source = routed.nodes()[position].inputs[*copied];
         const Op origin = routed.node(source).op;
-        if (origin == Op::input || origin == Op::constant || origin == Op::bind ||
+        // An input that is on the device already stands in for its copy, which must then stay
+        // whole.
+        if (origin == Op::input || origin == Op::copy || origin == Op::constant ||
+            origin == Op::bind ||
             std::ranges::count(lifetimes.overwritable({position}), source) == 0) {
           return std::nullopt;
         }

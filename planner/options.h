@@ -13,6 +13,8 @@ struct CompileOptions {
   bool deterministic = false;
   /// Leaves the outputs on the device. An input that has a `device` attribute is already there.
   bool resident_outputs = false;
+  /// By device, the most bytes of constants and working memory.
+  std::map<std::string, int64_t> memory_limits;
   /// Where compiled kernels are kept; empty for nowhere.
   std::filesystem::path cache_folder;
 };

@@ -2,10 +2,12 @@
 
 #include "backends/abi.h"
 #include "ir/views.h"
-#include "planner/batching.h"
+
 #include "planner/binder.h"
+#include "planner/cost.h"
 #include "planner/in_place.h"
 #include "planner/memory_plan.h"
+#include "planner/ordering.h"
 #include "planner/packing.h"
 #include "planner/routines.h"
 
@@ -18,36 +20,44 @@ using Buffers = std::vector<int>;
 
 class PlanBuilder {
  public:
-  PlanBuilder(const Destination& destination, const CompileOptions& options)
-      : target_(destination.target), options_(options) {
-    if (target_.backend != Backend::cpu) plan_.devices.push_back({"cpu"});
-    device_ = static_cast<int>(plan_.devices.size());
-    plan_.devices.push_back({destination.name, target_.backend, target_.architecture});
-    if (target_.backend == Backend::cpu)
-      needs().insert(target_.features.begin(), target_.features.end());
+  PlanBuilder(const Machine& machine, const CompileOptions& options)
+      : machine_(machine), options_(options) {
+    plan_.deterministic = options.deterministic;
+    device_named("cpu");
   }
 
-  PlanDraft run(const Graph& graph) {
+  PlanDraft run(std::span<const Graph> routes) {
+    const Graph& graph = routes[0];
     plan_.inputs = graph.input_ports();
     plan_.outputs = graph.output_ports();
     Buffers inputs;
     Buffers outputs;
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
-      const int device = graph.node(graph.inputs()[i]).attributes.contains("device") ? device_ : 0;
-      inputs.push_back(add_buffer({Storage::input, device, plan_.inputs[i].type.bytes(), i}));
+      inputs.push_back(add_buffer({Storage::input, home_of(graph.node(graph.inputs()[i])),
+                                   plan_.inputs[i].type.bytes(), i}));
     }
+    const int of_outputs =
+        options_.resident_outputs ? device_named(machine_[machine_.last()].name) : 0;
     for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
-      outputs.push_back(add_buffer({Storage::output, options_.resident_outputs ? device_ : 0,
-                                    plan_.outputs[i].type.bytes(), i}));
+      outputs.push_back(
+          add_buffer({Storage::output, of_outputs, plan_.outputs[i].type.bytes(), i}));
     }
-    plan_.requirements = add_graph(graph, inputs, outputs);
-    add_donations(graph, inputs, outputs);
-    if (checks_buffer_)
-      plan_.buffers[*checks_buffer_].bytes = std::ssize(plan_.checks) * slot_bytes;
-    plan_.steps = batch_steps(plan_, [&](int code) { return routines_.batched(code); });
+    if (routes.size() == 1) {
+      plan_.requirements = add_graph(graph, inputs, outputs);
+      add_donations(graph, inputs, outputs);
+    } else {
+      plan_.requirements = graph.requirements();
+      for (const Graph& route : routes) {
+        plan_.value_bindings.clear();  // each route has the same
+        govern({.kind = Kind::route}, [&] { return add_graph(route, inputs, outputs); });
+      }
+    }
+    for (const auto& entry : checks_buffers_)
+      plan_.buffers[entry.second].bytes = std::ssize(plan_.checks) * slot_bytes;
+    plan_.steps = order_steps(plan_, [&](int code) { return routines_.batched(code); });
     plan_.placements = plan_memory(plan_);
     std::vector<std::string> sources = collect_sources();
-    return {std::move(plan_), std::move(sources), std::move(constants_)};
+    return {std::move(plan_), std::move(sources), std::move(targets_), std::move(constants_)};
   }
 
  private:
@@ -69,29 +79,73 @@ class PlanBuilder {
     }
   };
 
-  std::set<std::string>& needs() { return plan_.devices.back().features; }
+  /// The plan lists a device when it first uses it.
+  int device_named(const std::string& name) {
+    const int index = machine_.index_of(name);
+    const Destination& destination = machine_[index];
+    const auto found = std::ranges::find(targets_, &destination.target);
+    if (found != targets_.end()) return static_cast<int>(found - targets_.begin());
+    targets_.push_back(&destination.target);
+    plan_.devices.push_back({destination.name,
+                             destination.target.backend,
+                             destination.target.architecture,
+                             {},
+                             index == 0 ? 0 : typical_value(price_submission(destination)),
+                             machine_.memory_limit(index)});
+    return static_cast<int>(targets_.size()) - 1;
+  }
+
+  /// Where the results of `node` lie.
+  int home_of(const Node& node) {
+    const char* attribute = node.op == Op::copy ? "to" : "device";
+    return node.attributes.contains(attribute) ? device_named(node.attributes.text(attribute)) : 0;
+  }
+
+  /// Routes share a constant that they read in the same layout.
+  int constant_buffer(const Graph& graph, Value value, int64_t panel, int device) {
+    const std::optional<StridedView> view = strided_view(graph, value);
+    const std::string key =
+        view ? fmt::format(
+                   "{} {} {} {} {}",
+                   fmt::ptr(graph.node(view->base).attributes.array("value").bytes().data()),
+                   to_string(graph.type(value)), to_string(view->strides), view->offset, panel)
+             : std::to_string(constants_.size());
+    const auto [source, is_new] =
+        constant_numbers_.try_emplace(key, static_cast<int>(constants_.size()));
+    if (is_new) constants_.push_back({&graph, value, panel});
+    const auto [buffer, is_first] = constant_buffers_.try_emplace({source->second, device});
+    if (is_first)
+      buffer->second = add_buffer(
+          {Storage::constant, device, packed_bytes(graph.type(value), panel), source->second});
+    return buffer->second;
+  }
+
+  void govern(Plan::Step head, const std::function<std::vector<Requirement>()>& add_steps) {
+    const std::size_t position = plan_.steps.size();
+    plan_.steps.push_back(std::move(head));
+    std::vector<Requirement> requirements = add_steps();
+    plan_.steps[position].requirements = std::move(requirements);
+    plan_.steps[position].span = static_cast<int>(plan_.steps.size() - position - 1);
+  }
 
   int add_buffer(Plan::Buffer buffer) {
     plan_.buffers.push_back(std::move(buffer));
     return static_cast<int>(plan_.buffers.size()) - 1;
   }
 
-  /// The buffer that holds `value`, or its base. It is made when first asked for.
-  int buffer_of(Scope& scope, Value value) {
+  /// The buffer that holds `value`, or its base, for a `reader` on that device. It is made when
+  /// first asked for.
+  int buffer_of(Scope& scope, Value value, int reader) {
     value = first_tenant(scope.graph, value);
     if (const auto found = scope.buffers.find(value); found != scope.buffers.end())
       return found->second;
     const Node& node = scope.graph.node(value);
     const int64_t panel = panel_of(scope.graph, value);
-    Plan::Buffer buffer{Storage::arena, device_, packed_bytes(scope.graph.type(value), panel)};
-    if (node.op == Op::copy && node.attributes.text("to") == "cpu") buffer.device = 0;
-    if (node.op == Op::constant ||
-        (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
-      buffer.storage = Storage::constant;
-      buffer.source = static_cast<int>(constants_.size());
-      constants_.push_back({&scope.graph, node.op == Op::constant ? value : node.inputs[0], panel});
-    }
-    return scope.buffers[value] = add_buffer(buffer);
+    if (node.op == Op::constant) return constant_buffer(scope.graph, value, 0, reader);
+    if (node.op == Op::contiguize && !node.attributes.contains("kernel"))
+      return constant_buffer(scope.graph, node.inputs[0], panel, reader);
+    return scope.buffers[value] = add_buffer(
+               {Storage::arena, home_of(node), packed_bytes(scope.graph.type(value), panel)});
   }
 
   /// Adds the steps that compute `graph` from and into these buffers. Returns what they require.
@@ -116,12 +170,13 @@ class PlanBuilder {
     } else if (node.op == Op::copy) {
       const Size bytes = node.type().bytes();
       plan_.steps.push_back({.kind = Kind::copy,
-                             .device = device_,
+                             .device = device_named(node.attributes.text("device")),
                              .node = node.name,
-                             .arguments = {{buffer_of(scope, node.inputs[0])},
-                                           {buffer_of(scope, value), 0, true},
+                             .arguments = {{buffer_of(scope, node.inputs[0], 0)},
+                                           {buffer_of(scope, value, 0), 0, true},
                                            {-1, bytes}},
-                             .tasks = is_positive(bytes)});
+                             .tasks = is_positive(bytes),
+                             .nanoseconds = node.attributes.sizes("nanoseconds")[0]});
     } else if (info(node.op).op_class == OpClass::control) {
       add_control(scope, value);
     } else if (node.attributes.contains("kernel")) {
@@ -133,34 +188,28 @@ class PlanBuilder {
     const Node& node = scope.graph.node(value);
     Buffers operands;
     Buffers results;
-    for (const Value input : node.inputs) operands.push_back(buffer_of(scope, input));
+    for (const Value input : node.inputs)
+      operands.push_back(buffer_of(scope, input, home_of(node)));
     for (int32_t i = 0; i < std::ssize(node.types); ++i)
-      results.push_back(buffer_of(scope, {value.node, i}));
+      results.push_back(buffer_of(scope, {value.node, i}, home_of(node)));
     const auto call = [&](std::string_view name, const Buffers& outputs) {
       return add_graph(node.attributes.graph(name), operands, outputs);
-    };
-    const auto govern = [&](Plan::Step head,
-                            const std::function<std::vector<Requirement>()>& add_steps) {
-      const std::size_t position = plan_.steps.size();
-      head.node = node.name;
-      plan_.steps.push_back(std::move(head));
-      std::vector<Requirement> requirements = add_steps();
-      plan_.steps[position].requirements = std::move(requirements);
-      plan_.steps[position].span = static_cast<int>(plan_.steps.size() - position - 1);
     };
 
     if (node.op == Op::if_else) {
       const int flag = operands[0];
       operands.erase(operands.begin());
-      govern({.kind = Kind::when, .arguments = {{flag}}}, [&] { return call("then", results); });
-      govern({.kind = Kind::unless, .arguments = {{flag}}}, [&] { return call("else", results); });
+      govern({.kind = Kind::when, .node = node.name, .arguments = {{flag}}},
+             [&] { return call("then", results); });
+      govern({.kind = Kind::unless, .node = node.name, .arguments = {{flag}}},
+             [&] { return call("else", results); });
     } else if (node.attributes.contains("count")) {
-      govern({.kind = Kind::repeat, .tasks = node.attributes.sizes("count")[0]},
+      govern({.kind = Kind::repeat, .node = node.name, .tasks = node.attributes.sizes("count")[0]},
              [&] { return call("body", results); });
     } else {
       const int flag = add_buffer({Storage::arena, 0, 1});
       for (const Requirement& requirement : call("condition", {flag})) scope.require(requirement);
-      govern({.kind = Kind::loop, .arguments = {{flag}}}, [&] {
+      govern({.kind = Kind::loop, .node = node.name, .arguments = {{flag}}}, [&] {
         std::vector<Requirement> requirements = call("body", results);
         call("condition", {flag});
         return requirements;
@@ -172,16 +221,21 @@ class PlanBuilder {
     const Node& node = scope.graph.node(value);
     if (element_count(node.type().shape) == 0) return;
     const Contract& contract = options_.bindings.named(node.attributes.text("kernel"));
+    const int device = home_of(node);
+    const Target& target = *targets_[device];
+    std::set<std::string>& needs = plan_.devices[device].features;
+    if (target.backend == Backend::cpu)
+      needs.insert(target.features.begin(), target.features.end());
     const Routines::Generated& generated =
-        routines_.generate(scope.graph, value, contract, target_, device_);
+        routines_.generate(scope.graph, value, contract, target, device);
     const kernels::Routine& routine = generated.routine;
     const Subgraph body = body_of(scope.graph, value);
     for (const Node& member : body->nodes()) {
-      if (const std::string_view feature = target_.feature_for(member.type().dtype);
+      if (const std::string_view feature = target.feature_for(member.type().dtype);
           !feature.empty())
-        needs().emplace(feature);
+        needs.emplace(feature);
     }
-    needs().insert(routine.features.begin(), routine.features.end());
+    needs.insert(routine.features.begin(), routine.features.end());
     for (Requirement requirement : routine.requirements) {
       requirement.message = fmt::format("'{}': {}", node.name, requirement.message);
       scope.require(requirement);
@@ -195,23 +249,25 @@ class PlanBuilder {
       switch (argument.buffer) {
         case kernels::Argument::none: return {-1, argument.value};
         case kernels::Argument::scratch:
-          if (!scratch) scratch = add_buffer({Storage::arena, device_, routine.scratch_bytes});
+          if (!scratch) scratch = add_buffer({Storage::arena, device, routine.scratch_bytes});
           return {*scratch, 0, true};
         case kernels::Argument::checks:
           // Each check has a slot of its own, so kernels need not wait for each other here.
-          if (!checks_buffer_) checks_buffer_ = add_buffer({Storage::checks, device_});
-          return {*checks_buffer_, first_check * slot_bytes};
+          if (!checks_buffers_.contains(device))
+            checks_buffers_[device] = add_buffer({Storage::checks, device});
+          return {checks_buffers_.at(device), first_check * slot_bytes};
         default:
-          if (result < 0) return {buffer_of(scope, node.inputs[argument.buffer])};
-          return {buffer_of(scope, {value.node, result}), 0, true};
+          if (result < 0) return {buffer_of(scope, node.inputs[argument.buffer], device)};
+          return {buffer_of(scope, {value.node, result}, device), 0, true};
       }
     };
+    Size nanoseconds = node.attributes.sizes("nanoseconds")[0];  // the first step bears it all
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {
       const kernels::Launch& launch = routine.launches[i];
       if (launch.copies && i == 0 && node.attributes.contains("in_place")) continue;
       const bool is_call = launch.kind == CommandKind::library;
       Plan::Step step{.kind = is_call ? Kind::library : Kind::kernel,
-                      .device = device_,
+                      .device = device,
                       .node = node.name,
                       .contract = contract.name,
                       .code = generated.code[i],
@@ -219,6 +275,7 @@ class PlanBuilder {
                       .tasks = launch.tasks,
                       .group_size = launch.group_size,
                       .work = launch.work,
+                      .nanoseconds = std::exchange(nanoseconds, 0),
                       .copies = launch.copies};
       for (const kernels::Argument& argument : launch.arguments)
         step.arguments.push_back(resolve(argument));
@@ -265,20 +322,22 @@ class PlanBuilder {
     return sources;
   }
 
-  const Target& target_;
+  const Machine& machine_;
   const CompileOptions& options_;
-  int device_;
+  std::vector<const Target*> targets_;  // by device of the plan
   Plan plan_;
   Routines routines_;
   std::vector<PendingConstant> constants_;
-  std::optional<int> checks_buffer_;
+  std::map<std::string, int> constant_numbers_;
+  std::map<std::pair<int, int>, int> constant_buffers_;  // by constant and device
+  std::map<int, int> checks_buffers_;                    // by device
 };
 
 }  // namespace
 
-PlanDraft draft_plan(const Graph& routed, const Destination& destination,
+PlanDraft draft_plan(std::span<const Graph> routes, const Machine& machine,
                      const CompileOptions& options) {
-  return PlanBuilder(destination, options).run(routed);
+  return PlanBuilder(machine, options).run(routes);
 }
 
 }  // namespace turnout

@@ -2,7 +2,7 @@
 
 #include "executor/plan.h"
 #include "ir/graph.h"
-#include "planner/options.h"
+#include "planner/machine.h"
 
 namespace turnout {
 
@@ -16,12 +16,14 @@ struct PendingConstant {
 /// A Plan that lacks only the slow parts: `code` and `constants` are to be made from these lists.
 struct PlanDraft {
   Plan plan;
-  std::vector<std::string> sources;  // MLIR
+  std::vector<std::string> sources;    // MLIR
+  std::vector<const Target*> targets;  // by device of the plan
   std::vector<PendingConstant> constants;
 };
 
-/// Generates the routine of each node of a routed graph, and gives each value a buffer.
-PlanDraft draft_plan(const Graph& routed, const Destination& destination,
+/// Generates the routine of each node of the routed graphs, and gives each value a buffer. The
+/// routes share kernels and constants.
+PlanDraft draft_plan(std::span<const Graph> routes, const Machine& machine,
                      const CompileOptions& options);
 
 }  // namespace turnout

@@ -2,77 +2,113 @@
 
 #include <ranges>
 
-#include "base/log.h"
-#include "ir/constants.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
-#include "kernels/routine.h"
 #include "planner/binder.h"
+#include "planner/cost.h"
 #include "planner/in_place.h"
-#include "planner/ranking.h"
 
 namespace turnout {
 namespace {
 
+constexpr int host = 0;
+
+/// Routes one graph or subgraph.
 class Router {
  public:
-  Router(const Destination& destination, const CompileOptions& options)
-      : destination_(destination), target_(destination.target), options_(options) {}
+  Router(const Machine& machine, const CompileOptions& options)
+      : machine_(machine), options_(options) {
+    for (int device = 0; device < machine.size(); ++device)
+      binders_.emplace_back(machine[device], options);
+  }
 
-  Routing run(const Graph& graph) {
-    Graph routed = route_nodes(graph, true, [&](GraphBuilder& builder, Value output) {
-      return options_.resident_outputs ? output : transfer(builder, output, "cpu");
-    });
-    return {std::move(routed), seconds_};
+  Graph route_whole(const Graph& graph, const Arrangement& arrangement, const PriceList& prices) {
+    const auto rule = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+      if (node.op == Op::bind) return bind_symbols(builder, node);
+      if (node.op == Op::constant && !arrangement.streamed.contains(position)) return std::nullopt;
+      const int device = arrangement.placement[position];
+      if (is_placed(node)) node.attributes["elsewhere"] = prices.alternatives(position, device);
+      return add(builder, std::move(node), device);
+    };
+    return finish(graph, rule, arrangement.placement.back());
   }
 
  private:
-  using FinishOutput = std::function<Value(GraphBuilder&, Value)>;
-
-  Graph route_nodes(const Graph& graph, bool is_outermost, const FinishOutput& finish_output = {}) {
-    Binder binder(destination_, options_);
-    const std::vector<bool> needed = needed_on_device(graph);
-    const auto rule = [&](GraphBuilder& builder, const Node& node, int position) {
-      return with_context(describe(node), [&]() -> std::optional<Values> {
-        if (node.op == Op::fused) {
-          seconds_ += 1e-9 * static_cast<double>(
-                                 typical_value(binder.choose(builder.graph(), node).nanoseconds));
-          return binder.bind(builder, node);
-        }
-        if (node.op == Op::input && is_outermost && needed[position] &&
-            !node.attributes.contains("device")) {
-          return Values{transfer(builder, builder.graph().add(node), destination_.name)};
-        }
-        if (node.op == Op::bind) return bind_symbols(builder, node, is_outermost);
-        if (info(node.op).op_class == OpClass::control) return route_control(builder, node);
-        return std::nullopt;
-      });
+  /// A subgraph's inputs are on its one device already.
+  Graph route_part(const Graph& graph, int device, int of_outputs) {
+    const auto rule = [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+      if (node.op == Op::bind) refuse_computed_sizes();
+      return node.op == Op::constant ? std::nullopt : std::optional(add(builder, node, device));
     };
-    Graph routed = mark_in_place(rewrite(graph, rule, finish_output), options_.bindings);
-
-    return routed;
+    return finish(graph, rule, of_outputs);
   }
 
-  /// The host decides a branch or a loop, so the condition goes there.
-  Values route_control(GraphBuilder& builder, Node node) {
-    const FinishOutput to_host = [&](GraphBuilder& b, Value condition) {
-      return transfer(b, condition, "cpu");
+  Graph finish(const Graph& graph, const RewriteRule& rule, int of_outputs) {
+    const auto named = [&](GraphBuilder& builder, const Node& node, int position) {
+      return with_context(describe(node), [&] { return rule(builder, node, position); });
     };
-    if (node.op == Op::if_else) node.inputs[0] = to_host(builder, node.inputs[0]);
+    return mark_in_place(rewrite(graph, named,
+                                 [&](GraphBuilder& builder, Value output) {
+                                   return fetch(builder, output, of_outputs);
+                                 }),
+                         options_.bindings);
+  }
+
+  Values add(GraphBuilder& builder, Node node, int device) {
+    if (is_view(node.op)) return add_node(builder.graph(), std::move(node));
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      // The host decides a branch.
+      node.inputs[i] =
+          fetch(builder, node.inputs[i], node.op == Op::if_else && i == 0 ? host : device);
+    }
+    if (info(node.op).op_class == OpClass::control) route_subgraphs(node, device);
+    Values results = node.op == Op::fused ? binders_[device].bind(builder, std::move(node))
+                                          : add_node(builder.graph(), std::move(node));
+    for (const Value result : results) homes_[view_base(builder.graph(), result)] = device;
+    return results;
+  }
+
+  /// `value` as `device` can read it. Its base is copied once, and its views are made again there.
+  Value fetch(GraphBuilder& builder, Value value, int device) {
+    Graph& graph = builder.graph();
+    const Value base = view_base(graph, value);
+    const auto home = homes_.find(base);
+    if (home == homes_.end() || home->second == device) return value;  // a constant is everywhere
+    if (const auto found = fetched_.find({value, device}); found != fetched_.end())
+      return found->second;
+    if (value != base) {
+      Node view = graph.node(value);
+      view.inputs[0] = fetch(builder, view.inputs[0], device);
+      return fetched_[{value, device}] = graph.add(std::move(view));
+    }
+    const Destination& mover = machine_[device == host ? home->second : device];
+    const Value source = device == host ? base : fetch(builder, base, host);
+    const Size nanoseconds = price_transfer(graph.type(base).bytes(), mover);
+    return fetched_[{value, device}] = graph.add({Op::copy,
+                                                  {source},
+                                                  {{"to", machine_[device].name},
+                                                   {"device", mover.name},
+                                                   {"nanoseconds", Shape{nanoseconds}}},
+                                                  {},
+                                                  graph.node(base).name});
+  }
+
+  void route_subgraphs(Node& node, int device) const {
+    node.attributes["device"] = machine_[device].name;
     for (auto& [name, attribute] : node.attributes) {
       auto* subgraph = std::get_if<Subgraph>(&attribute);
       if (!subgraph) continue;
-      Graph routed = route_nodes(**subgraph, false, name == "condition" ? to_host : nullptr);
-      *subgraph = std::make_shared<const Graph>(name == "body" ? return_to_state(routed)
+      Graph routed = Router(machine_, options_)
+                         .route_part(**subgraph, device, name == "condition" ? host : device);
+      *subgraph = std::make_shared<const Graph>(name == "body" ? return_to_state(routed, device)
                                                                : std::move(routed));
     }
-    return add_node(builder.graph(), std::move(node));
   }
 
   /// The next state of a loop lies where the last one did. What cannot be computed there, because
   /// that is still being read, is copied there at the end.
-  Graph return_to_state(const Graph& body) {
+  Graph return_to_state(const Graph& body, int device) const {
     const Lifetimes lifetimes(body, options_.bindings);
     std::size_t position = 0;
     return rewrite(
@@ -80,54 +116,46 @@ class Router {
         [&](GraphBuilder& builder, Value next) {
           const std::size_t i = position++;
           if (lifetimes.may_replace(body.inputs()[i], body.outputs()[i].value)) return next;
-          return Binder(destination_, options_).contiguize(builder, next, 0);
+          return Binder(machine_[device], options_).contiguize(builder, next, 0);
         });
   }
 
-  static std::vector<bool> needed_on_device(const Graph& graph) {
-    std::vector<bool> needed(graph.nodes().size());
-    for (const Node& node : graph.nodes()) {
-      for (const Value input : node.inputs) {
-        if (node.op == Op::fused || info(node.op).op_class == OpClass::control)
-          needed[view_base(graph, input).node] = true;
-      }
-    }
-    return needed;
-  }
-
-  Value transfer(GraphBuilder& builder, Value value, const std::string& to) {
-    if (target_.backend == Backend::cpu) return value;
-    const auto bytes = static_cast<double>(typical_value(builder.graph().type(value).bytes()));
-    seconds_ += target_.rates.link_seconds + (bytes / target_.rates.link_bytes_per_second);
-    return builder.add(Op::copy, {value}, {{"to", to}});
+  [[noreturn]] static void refuse_computed_sizes() {
+    fail(ErrorCode::unsupported,
+         "a size may depend on the values of an input, but not on computed values");
   }
 
   /// Sizes are settled on the host, before any kernel runs.
-  static Values bind_symbols(GraphBuilder& builder, Node node, bool is_outermost) {
+  static Values bind_symbols(GraphBuilder& builder, Node node) {
     const Graph& graph = builder.graph();
     Value& source = node.inputs[0];
     const Value result = source;
-    while (graph.node(source).op == Op::reshape || graph.node(source).op == Op::copy)
-      source = graph.node(source).inputs[0];
-    if (graph.node(source).op != Op::input || !is_outermost) {
-      fail(ErrorCode::unsupported,
-           "a size may depend on the values of an input, but not on computed values");
-    }
+    while (graph.node(source).op == Op::reshape) source = graph.node(source).inputs[0];
+    if (graph.node(source).op != Op::input) refuse_computed_sizes();
     builder.graph().add(std::move(node));
     return {result};
   }
 
-  const Destination& destination_;
-  const Target& target_;
+  const Machine& machine_;
   const CompileOptions& options_;
-
-  double seconds_ = 0;
+  std::vector<Binder> binders_;
+  std::map<Value, int> homes_;
+  std::map<std::pair<Value, int>, Value> fetched_;
 };
 
 }  // namespace
 
-Routing route(const Graph& graph, const Destination& destination, const CompileOptions& options) {
-  return Router(destination, options).run(graph);
+Graph route(const Graph& graph, const Arrangement& arrangement, const PriceList& prices,
+            const Machine& machine, const CompileOptions& options) {
+  return Router(machine, options).route_whole(graph, arrangement, prices);
+}
+
+Graph without_reasons(const Graph& routed) {
+  return rewrite(routed, [](GraphBuilder& builder, Node node, int) {
+    for (const char* name : {"nanoseconds", "rejected", "elsewhere"}) node.attributes.erase(name);
+    return std::optional(add_node(
+        builder.graph(), node.op == Op::fused ? node : with_subgraphs(node, without_reasons)));
+  });
 }
 
 }  // namespace turnout

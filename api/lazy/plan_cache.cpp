@@ -40,8 +40,8 @@ std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device
                                .cache_folder = kernels::Cache::default_folder()};
   const Destination destination = destination_of(device, options.bindings, options.cache_folder);
   Plan plan = compile(std::move(graph), {&destination, 1}, options).plan;
-  std::vector<std::shared_ptr<Device>> devices = {device};
-  if (plan.devices.size() > 1) devices.insert(devices.begin(), place_of("cpu").device());
+  std::vector<std::shared_ptr<Device>> devices =
+      devices_for(plan, std::array{device, place_of("cpu").device()});
   return std::make_unique<Program>(std::move(plan), std::move(devices));
 }
 

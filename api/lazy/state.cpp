@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include "api/lazy/renewal.h"
+#include "executor/devices.h"
 
 namespace turnout::lazy {
 namespace {
@@ -104,8 +105,7 @@ Tensor record_one(RecipePointer recipe, Tensors operands) {
 Allocator& place_of(std::string_view name) {
   Places& all = places();
   const std::scoped_lock lock(all.mutex);
-  const std::string full =
-      name == "vulkan" || name == "cuda" ? fmt::format("{}:0", name) : std::string(name);
+  const std::string full = name.starts_with("cpu") ? std::string(name) : full_device_name(name);
   if (!all.by_name.contains(full))
     all.by_name.emplace(full, std::make_shared<Allocator>(open_device(full)));
   return *all.by_name.at(full);

@@ -34,7 +34,9 @@ class CpuRecording : public Recording {
   CpuRecording(tbb::task_arena& arena, std::vector<Command> commands)
       : arena_(arena), commands_(std::move(commands)), shares_(arena.max_concurrency()) {}
 
-  void run() override {
+  void wait() override {}
+
+  void start() override {
     arena_.execute([&] {
       for (const Command& command : commands_) launch(command);
     });

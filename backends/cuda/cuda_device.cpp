@@ -69,9 +69,13 @@ class CudaRecording : public Recording {
 
   ~CudaRecording() override { driver().set_context(context_); }
 
-  void run() override {
+  void start() override {
     enter(context_);
     check(driver().launch_graph(executable_, stream_), "launch a graph");
+  }
+
+  void wait() override {
+    enter(context_);
     check(driver().synchronize(stream_), "run a graph");
   }
 

@@ -13,7 +13,7 @@ namespace turnout::vulkan {
 // clang-format off
 #define TURNOUT_VULKAN_FUNCTIONS(X) \
   X(vkAllocateCommandBuffers) X(vkAllocateMemory) X(vkBeginCommandBuffer) X(vkBindBufferMemory) \
-  X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatch) X(vkCmdPipelineBarrier) \
+  X(vkCmdBindPipeline) X(vkCmdCopyBuffer) X(vkCmdDispatchBase) X(vkCmdPipelineBarrier) \
   X(vkCmdPushConstants) X(vkCreateBuffer) X(vkCreateCommandPool) X(vkCreateComputePipelines) \
   X(vkCreateDevice) X(vkCreateFence) X(vkCreateInstance) X(vkCreatePipelineLayout) \
   X(vkCreateShaderModule) X(vkDestroyBuffer) X(vkDestroyCommandPool) X(vkDestroyDevice) \

@@ -5,6 +5,7 @@
 
 #include "backends/abi.h"
 #include "backends/vulkan/instance.h"
+#include "backends/vulkan/submissions.h"
 #include "base/stopwatch.h"
 
 namespace turnout::vulkan {
@@ -50,7 +51,8 @@ class VulkanDevice : public Device {
     info_ = adapter_.info;
     target_ = adapter_.target;
     create_device();
-    api().vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
+    for (uint32_t i = 0; i < queues_.size(); ++i)
+      api().vkGetDeviceQueue(handle_, adapter_.queue_family, i, &queues_[i]);
     const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
     const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                             .pushConstantRangeCount = 1,
@@ -82,6 +84,7 @@ class VulkanDevice : public Device {
     check(api().vkCreateShaderModule(handle_, &source, nullptr, &shader.handle), "load a kernel");
     const VkComputePipelineCreateInfo pipeline{
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = shader.handle,
@@ -164,11 +167,15 @@ class VulkanDevice : public Device {
     v10.features.shaderInt64 = VK_TRUE;
     v10.features.shaderInt16 = target_.has("i16");
     v10.features.shaderFloat64 = target_.has("f64");
-    const float priority = 1;
+    uint32_t families = adapter_.queue_family + 1;
+    std::vector<VkQueueFamilyProperties> offered(families);
+    api().vkGetPhysicalDeviceQueueFamilyProperties(adapter_.handle, &families, offered.data());
+    queues_.resize(std::min(offered.back().queueCount, 4U));
+    const std::vector<float> priorities(queues_.size(), 1);
     const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                         .queueFamilyIndex = adapter_.queue_family,
-                                        .queueCount = 1,
-                                        .pQueuePriorities = &priority};
+                                        .queueCount = static_cast<uint32_t>(queues_.size()),
+                                        .pQueuePriorities = priorities.data()};
     const VkDeviceCreateInfo device{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                     .pNext = &v10,
                                     .queueCreateInfoCount = 1,
@@ -198,14 +205,15 @@ class VulkanDevice : public Device {
   Instance instance_;
   Adapter adapter_;
   VkDevice handle_ = VK_NULL_HANDLE;
-  VkQueue queue_ = VK_NULL_HANDLE;
+  std::vector<VkQueue> queues_;
+  std::array<int, 4> submitters_{};  // by queue, the recordings that are running on it
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
   std::mutex queue_mutex_;
   std::mutex staging_mutex_;
   std::unique_ptr<Memory> staging_;
 };
 
-/// One command buffer, submitted once a run.
+/// Command buffers that are submitted in turn on each run.
 class VulkanRecording : public Recording {
  public:
   VulkanRecording(VulkanDevice& device, std::span<const Command> commands)
@@ -218,49 +226,68 @@ class VulkanRecording : public Recording {
     const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                        .queueFamilyIndex = device.adapter_.queue_family};
     device.check(api().vkCreateCommandPool(device.handle_, &pool, nullptr, &pool_.handle), action);
-    const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                             nullptr, pool_.handle, VK_COMMAND_BUFFER_LEVEL_PRIMARY,
-                                             1};
-    device.check(api().vkAllocateCommandBuffers(device.handle_, &buffer, &buffer_), action);
-    const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
-    device.check(api().vkBeginCommandBuffer(buffer_, &begin), action);
-
     // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
     VkPipelineStageFlags unfinished = kernels | transfers;
-    for (auto command = commands.begin(); command != commands.end(); ++command) {
-      if (command->waits) {
-        VkPipelineStageFlags next = stage_of(*command);
-        for (auto beside = command + 1; beside != commands.end() && !beside->waits; ++beside) {
-          next |= stage_of(*beside);
+    for (const Submission& submission : split_into_submissions(commands, device.target().limits)) {
+      if (!buffers_.empty()) device.check(api().vkEndCommandBuffer(buffers_.back()), action);
+      const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                               nullptr, pool_.handle,
+                                               VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+      device.check(
+          api().vkAllocateCommandBuffers(device.handle_, &buffer, &buffers_.emplace_back()),
+          action);
+      const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
+      device.check(api().vkBeginCommandBuffer(buffers_.back(), &begin), action);
+      for (const Piece& piece : submission) {
+        if (piece.command->waits && piece.first == 0) {
+          VkPipelineStageFlags next = stage_of(*piece.command);
+          for (const Command* beside = piece.command + 1;
+               beside != std::to_address(commands.end()) && !beside->waits; ++beside)
+            next |= stage_of(*beside);
+          barrier(std::exchange(unfinished, next), next);
         }
-        barrier(std::exchange(unfinished, next), next);
-      }
-      if (command->kind == CommandKind::copy) {
-        copy(*command);
-      } else {
-        dispatch(*command);
+        if (piece.command->kind == CommandKind::copy) {
+          copy(*piece.command);
+        } else {
+          dispatch(piece);
+        }
       }
     }
     barrier(kernels | transfers, VK_PIPELINE_STAGE_HOST_BIT);
-    device.check(api().vkEndCommandBuffer(buffer_), action);
+    device.check(api().vkEndCommandBuffer(buffers_.back()), action);
   }
 
-  void run() override {
-    constexpr std::string_view action = "run commands";
-    const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                              .commandBufferCount = 1,
-                              .pCommandBuffers = &buffer_};
-    {
-      const std::scoped_lock lock(device_.queue_mutex_);
-      device_.check(api().vkQueueSubmit(device_.queue_, 1, &submit, fence_.handle), action);
+  /// On the queue with the least to do, so that one run's copies overlap another's kernels.
+  void start() override {
+    const std::scoped_lock lock(device_.queue_mutex_);
+    const auto loads = std::span(device_.submitters_).first(device_.queues_.size());
+    queue_ = std::ranges::min_element(loads) - loads.begin();
+    for (const VkCommandBuffer& buffer : buffers_) {
+      const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                                .commandBufferCount = 1,
+                                .pCommandBuffers = &buffer};
+      device_.check(
+          api().vkQueueSubmit(device_.queues_[queue_], 1, &submit,
+                              &buffer == &buffers_.back() ? fence_.handle : VK_NULL_HANDLE),
+          "run commands");
     }
+    ++loads[queue_];
+  }
+
+  void wait() override {
+    constexpr std::string_view action = "run commands";
     // Waking from a wait takes as long as a small model does, so poll first.
     const double polling_ms = device_.info().software ? 0 : 5;
     for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
       if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
     }
-    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX),
-                  action);
+    const VkResult result =
+        api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX);
+    {
+      const std::scoped_lock lock(device_.queue_mutex_);
+      --device_.submitters_.at(queue_);
+    }
+    device_.check(result, action);
     device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
   }
 
@@ -279,7 +306,8 @@ class VulkanRecording : public Recording {
     const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
                                  VK_ACCESS_MEMORY_WRITE_BIT,
                                  VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
-    api().vkCmdPipelineBarrier(buffer_, before, after, 0, 1, &memory, 0, nullptr, 0, nullptr);
+    api().vkCmdPipelineBarrier(buffers_.back(), before, after, 0, 1, &memory, 0, nullptr, 0,
+                               nullptr);
   }
 
   void copy(const Command& command) const {
@@ -290,10 +318,11 @@ class VulkanRecording : public Recording {
       return static_cast<VkDeviceSize>(command.arguments[i].value);
     };
     const VkBufferCopy region{number(0), number(1), number(2)};
-    api().vkCmdCopyBuffer(buffer_, buffer_of(0), buffer_of(1), 1, &region);
+    api().vkCmdCopyBuffer(buffers_.back(), buffer_of(0), buffer_of(1), 1, &region);
   }
 
-  void dispatch(const Command& command) {
+  void dispatch(const Piece& piece) {
+    const Command& command = *piece.command;
     std::vector<int64_t> words;
     for (const Word& word : command.arguments) words.push_back(word.resolve());
     PushConstants pushed{};
@@ -307,19 +336,24 @@ class VulkanRecording : public Recording {
                      Bytes::copy_of({reinterpret_cast<const char*>(rest.data()), rest.size()}));
       pushed.back() = tables_.back()->address;
     }
-    api().vkCmdBindPipeline(buffer_, VK_PIPELINE_BIND_POINT_COMPUTE,
+    api().vkCmdBindPipeline(buffers_.back(), VK_PIPELINE_BIND_POINT_COMPUTE,
                             static_cast<const VulkanModule*>(command.module)->pipeline.handle);
-    api().vkCmdPushConstants(buffer_, device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+    api().vkCmdPushConstants(buffers_.back(), device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
                              sizeof pushed, pushed.data());
     const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
-    api().vkCmdDispatch(buffer_, grid.width, grid.height, 1);
+    if (grid.height > 1) {
+      api().vkCmdDispatchBase(buffers_.back(), 0, piece.first, 0, grid.width, piece.count, 1);
+    } else {
+      api().vkCmdDispatchBase(buffers_.back(), piece.first, 0, 0, piece.count, 1, 1);
+    }
   }
 
   VulkanDevice& device_;
   std::vector<std::unique_ptr<Memory>> tables_;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
-  VkCommandBuffer buffer_ = VK_NULL_HANDLE;
+  std::vector<VkCommandBuffer> buffers_;
+  std::size_t queue_ = 0;
 };
 
 std::unique_ptr<Recording> VulkanDevice::record(std::vector<Command> commands) {

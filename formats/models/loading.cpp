@@ -4,7 +4,9 @@
 #include <cctype>
 #include <set>
 
+#include "api/lazy/state.h"
 #include "base/log.h"
+#include "executor/devices.h"
 #include "executor/plan_file.h"
 #include "formats/onnx/import.h"
 #include "ir/text.h"
@@ -36,23 +38,17 @@ std::vector<std::string> automatic_candidates() {
   return names;
 }
 
-std::vector<std::string> split_at_commas(std::string_view list) {
-  std::vector<std::string> names(1);
-  for (const char c : list) {
-    if (c == ',') {
-      names.emplace_back();
-    } else {
-      names.back() += c;
-    }
-  }
-  return names;
+/// Tensors and models share a GPU, so that a model can read a tensor where it is.
+std::shared_ptr<Device> open_shared(std::string_view name, int threads) {
+  if (name.starts_with("cuda") || name.starts_with("vulkan")) return lazy::place_of(name).device();
+  return open_device(name, threads);
 }
 
 std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options) {
   std::vector<std::shared_ptr<Device>> devices;
   for (const std::string& name :
        options.device == "auto" ? automatic_candidates() : split_at_commas(options.device)) {
-    devices.push_back(open_device(name, options.threads));
+    devices.push_back(open_shared(name, options.threads));
   }
   return devices;
 }
@@ -84,6 +80,7 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
   return {.bindings = std::move(bindings),
           .deterministic = options.deterministic,
+          .memory_limits = options.memory_limits,
           .cache_folder = kernels::Cache::default_folder()};
 }
 
@@ -99,18 +96,19 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
       fail(ErrorCode::invalid_argument, "{}: dims and deterministic apply when a plan is compiled",
            path.string());
     }
-    const Plan plan = load_plan(path);
-    return {
-        std::make_unique<Program>(plan, open_devices_for(plan, options.device, options.threads))};
+    Plan plan = load_plan(path);
+    set_memory_limits(plan, options.memory_limits);
+    auto devices = open_devices_for(plan, options.device, [&](std::string_view name) {
+      return open_shared(name, options.threads);
+    });
+    return {std::make_unique<Program>(std::move(plan), std::move(devices))};
   }
   Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
   const std::vector<Destination> destinations = destinations_of(candidates, bindings);
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
-  std::vector<std::shared_ptr<Device>> devices = {candidates[compilation.destination]};
-  if (compilation.plan.devices.size() > 1)
-    devices.insert(devices.begin(), open_device("cpu", options.threads));
+  std::vector<std::shared_ptr<Device>> devices = devices_for(compilation.plan, candidates);
   return {std::make_unique<Program>(std::move(compilation.plan), std::move(devices)),
           compilation.compiled_kernels};
 }

@@ -18,17 +18,10 @@ NamedArrays arrays_of(const NamedTensors& tensors) {
   return arrays;
 }
 
-}  // namespace
-
-const std::vector<Port>& Model::inputs() const { return program_->plan().inputs; }
-
-const std::vector<Port>& Model::outputs() const { return program_->plan().outputs; }
-
-std::string Model::device() const { return program_->devices().back()->info().name; }
-
-NamedTensors Model::run(const NamedTensors& arguments) const {
+/// In the order of the plan's inputs, each where it is.
+std::vector<DeviceArray> values_for(const Plan& plan, const NamedTensors& arguments) {
   NamedTensors typed = arguments;
-  for (const auto& [name, type] : inputs()) {
+  for (const auto& [name, type] : plan.inputs) {
     const auto found = typed.find(name);
     if (found == typed.end()) continue;
     const std::optional<lazy::Number> number = found->second.state()->number;
@@ -39,11 +32,50 @@ NamedTensors Model::run(const NamedTensors& arguments) const {
           astype(found->second, result_type({Tensor(Array(type.dtype, {0})), found->second}));
     });
   }
-  const std::vector<Array> results = program_->run(order_inputs(inputs(), arrays_of(typed)));
+  Tensors all;
+  for (const auto& entry : typed) all.push_back(entry.second);
+  eval(all);
+  NamedArrays types;
+  for (const auto& [name, tensor] : typed) types.emplace(name, lazy::value_of(tensor).array);
+  bind_inputs(plan.inputs, order_inputs(plan.inputs, types));
+  std::vector<DeviceArray> values;
+  for (const Port& port : plan.inputs) values.push_back(lazy::value_of(typed.at(port.name)));
+  return values;
+}
+
+NamedTensors run_on(const Program& program, const std::vector<DeviceArray>& values) {
   NamedTensors named;
-  for (std::size_t i = 0; i < results.size(); ++i) named.emplace(outputs()[i].name, results[i]);
+  for (const DeviceArray& result : program.run(values, {}))
+    named.emplace(program.plan().outputs[named.size()].name, result.array);
   return named;
 }
+
+}  // namespace
+
+const std::vector<Port>& Model::inputs() const { return program_->plan().inputs; }
+
+const std::vector<Port>& Model::outputs() const { return program_->plan().outputs; }
+
+std::string Model::device() const { return program_->main_route().name; }
+
+NamedTensors Model::run(const NamedTensors& arguments) const {
+  return run_on(*program_, values_for(program_->plan(), arguments));
+}
+
+std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
+  return program_->submit(
+      [program = program_.get(), values = values_for(program_->plan(), arguments)]() mutable {
+        return run_on(*program, std::exchange(values, {}));
+      });
+}
+
+void Model::warm_up(const NamedTensors& arguments) const {
+  program_->warm_up(values_for(program_->plan(), arguments));
+}
+
+Telemetry Model::telemetry() const { return program_->recorder().read(); }
+void Model::reset_telemetry() const { program_->recorder().reset(); }
+void Model::time_kernels(bool on) const { program_->recorder().times_kernels = on; }
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   if (options.threads < 0)

@@ -56,7 +56,8 @@ TEST(Cases, KeepTheirMeaningWhenPlannedPrintedAndParsed) {
     const Graph graph = tested.symbolic_graph();
     const std::vector<Array> inputs = random_inputs(graph, sizes(3, 5, 4));
     for (const Destination& destination : destinations) {
-      const std::string text = print_graph(optimize_and_route(graph, {&destination, 1}, {}).graph);
+      const std::string text =
+          print_graph(optimize_and_route(graph, {&destination, 1}, {}).routes[0]);
       const Graph parsed = parse_graph(text);
       EXPECT_EQ(print_graph(parsed), text);
       expect_all_close(evaluate_graph(parsed, inputs), evaluate_graph(graph, inputs));

@@ -18,7 +18,7 @@ Destination cuda_with_libraries() {
 
 Graph routed(std::string_view text, const Destination& destination,
              const CompileOptions& options = {}) {
-  return optimize_and_route(graph_of(text), {&destination, 1}, options).graph;
+  return optimize_and_route(graph_of(text), {&destination, 1}, options).routes[0];
 }
 
 std::string kernels_of(const Graph& graph) {
@@ -104,8 +104,11 @@ TEST(Planner, AContractCannotPromiseWhatItsGeneratorLacks) {
 
 TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
   const std::array both = {cpu(), cuda_with_libraries()};
-  EXPECT_EQ(optimize_and_route(graph_of(transposed_product(8, 8)), both, {}).destination, 0);
-  EXPECT_EQ(optimize_and_route(graph_of(transposed_product(1024, 1024)), both, {}).destination, 1);
+  const auto first_route = [&](int size) {
+    return routes_of(compile(graph_of(transposed_product(size, size)), both, {}).plan)[0].name;
+  };
+  EXPECT_EQ(first_route(8), "cpu");
+  EXPECT_EQ(first_route(1024), "cuda");
 }
 
 TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {

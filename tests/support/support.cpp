@@ -147,6 +147,7 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.max_groups = 7;
     if (device->target().has("wide_index")) limits.max_narrow_index = 0;
     limits.units = 1000;
+    limits.max_submission_nanoseconds = 3000;
   }
   std::vector<Contract> contracts = options_.bindings.contracts();
   for (Contract& contract : contracts) {
@@ -158,8 +159,7 @@ void DeviceTest::open(const Configuration& configuration) {
 std::unique_ptr<Program> DeviceTest::load(const Graph& graph) const {
   const Destination destination{device_->info().name, device_->target()};
   Plan plan = compile(graph, {&destination, 1}, options_).plan;
-  std::vector<std::shared_ptr<Device>> used = {device_};
-  if (plan.devices.size() > 1) used.insert(used.begin(), open_device("cpu"));
+  std::vector<std::shared_ptr<Device>> used = devices_for(plan, {&device_, 1});
   return std::make_unique<Program>(std::move(plan), std::move(used));
 }
 

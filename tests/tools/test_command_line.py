@@ -99,3 +99,29 @@ def test_the_array_example_converges():
     if not example.exists():
         pytest.skip("the examples are not built")
     assert float(call(example).split()[1]) < 1e-4
+
+
+def test_explain_gives_each_node_its_kernel_and_the_reasons_against_the_others():
+    report = json.loads(call(TURNOUT, "explain", MODEL, "--target", "cuda:sm_90"))
+    copies = [node for node in report["nodes"] if node["op"] == "copy"]
+    assert [(copy["from"], copy["to"]) for copy in copies] == [("cpu", "cuda"), ("cuda", "cpu")]
+    assert report["copies"] == 2
+    assert copies[1]["bytes"] == 4 * 10 * next(iter(report["sizes"].values()))
+    product = next(node for node in report["nodes"] if node["op"] == "matmul")
+    reasons = {entry["kernel"]: entry["reason"] for entry in product["rejected"]}
+    assert reasons["cublaslt.matmul"] == "it requires has_cublaslt == 1"
+    assert 0 < sum(node["predicted_us"] for node in report["nodes"]) < report["predicted_ms"] * 1e3
+
+
+@pytest.mark.parametrize(
+    ("limit", "status", "message"),
+    [
+        ("cpu=1KiB", 1, "its limit is 1024"),
+        ("cuda=1G", 1, "'cuda' is not among the devices"),
+        ("cpu=lots", 2, "expected DEVICE=SIZE"),
+        ("1G", 2, "expected DEVICE=SIZE"),
+    ],
+)
+def test_a_memory_limit_that_cannot_hold_is_refused(limit, status, message):
+    command = (TURNOUT, "explain", MODEL, "--device", "cpu", "--memory-limit", limit)
+    assert message in call(*command, status=status)

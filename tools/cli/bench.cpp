@@ -36,10 +36,26 @@ int64_t peak_resident_bytes() {
   fail(ErrorCode::io, "cannot read the peak memory from /proc/self/status");
 }
 
+/// The time for each of `count` requests that are all submitted at once.
+double stream(const Program& program, std::span<const Array> inputs, int count) {
+  const auto time = [&](int requests) {
+    const Stopwatch clock;
+    std::vector<std::future<void>> results;
+    for (int i = 0; i < requests; ++i)
+      results.push_back(program.submit([&] { program.run(inputs); }));
+    for (const auto& result : results) result.wait();
+    for (auto& result : results) result.get();
+    return clock.milliseconds() / requests;
+  };
+  time(8);  // each request that runs beside others records its own commands
+  return time(count);
+}
+
 Json measure(const Program& program, std::span<const Array> inputs, const BenchFlags& flags) {
   const Stopwatch first;
   program.run(inputs);
   const double first_ms = first.milliseconds();
+  program.warm_up(on_host(inputs));
   for (const Stopwatch warm_up; warm_up.milliseconds() < flags.seconds * 100;) program.run(inputs);
   std::vector<double> times;
   for (const Stopwatch total; times.size() < 5 || total.milliseconds() < flags.seconds * 1e3;) {
@@ -50,14 +66,17 @@ Json measure(const Program& program, std::span<const Array> inputs, const BenchF
   std::ranges::sort(times);
 
   const SymbolValues symbols = bind_symbols(program.plan(), inputs);
-  Json result = {
-      {"median_ms", times[times.size() / 2]},
-      {"min_ms", times.front()},
-      {"first_ms", first_ms},
-      {"kernels", std::ranges::count_if(program.plan().steps, [&](const Plan::Step& step) {
-         return step.launches() && step.tasks.evaluate(symbols) > 0;
-       })}};
+  const Route& route = program.route_for(inputs);
+  Json result = {{"median_ms", times[times.size() / 2]},
+                 {"min_ms", times.front()},
+                 {"first_ms", first_ms},
+                 {"route", route.name},
+                 {"predicted_ms", predict_nanoseconds(program.plan(), route.steps, symbols) / 1e6},
+                 {"kernels", std::ranges::count_if(route.steps, [&](const Plan::Step& step) {
+                    return step.launches() && step.tasks.evaluate(symbols) > 0;
+                  })}};
   for (const Array& input : inputs) result["inputs"].push_back(to_string(input.type()));
+  if (flags.requests > 0) result["streamed_ms"] = stream(program, inputs, flags.requests);
   if (!flags.steps) return result;
   for (const auto& [step, microseconds, work] : program.time_steps(inputs)) {
     result["steps"].push_back({{"node", step->node},
@@ -85,12 +104,18 @@ void bench(const ModelFlags& model, const BenchFlags& flags) {
     runs.push_back(measure(
         program, set.empty() ? random_inputs(ports) : order_inputs(ports, set.read()), flags));
   }
-  const Device& device = *program.devices().back();
-  const Json report = {
-      {"median_ms", runs[0]["median_ms"]},           {"compile_ms", compile_ms},
-      {"peak_bytes", peak_resident_bytes()},         {"kernels", runs[0]["kernels"]},
-      {"compiled_kernels", loaded.compiled_kernels}, {"device", device.info().name},
-      {"device_bytes", device.allocated_bytes()},    {"runs", runs}};
+  const Telemetry telemetry = program.recorder().read();
+  const std::set<int>& used = program.main_route().devices;
+  const Device& device = *program.devices()[used.empty() ? 0 : *used.rbegin()];
+  const Json report = {{"median_ms", runs[0]["median_ms"]},
+                       {"compile_ms", compile_ms},
+                       {"peak_bytes", peak_resident_bytes()},
+                       {"kernels", runs[0]["kernels"]},
+                       {"compiled_kernels", loaded.compiled_kernels},
+                       {"device", runs[0]["route"]},
+                       {"device_bytes", device.allocated_bytes()},
+                       {"peak_bytes_by_device", telemetry.peak_bytes},
+                       {"runs", runs}};
   fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 

@@ -8,6 +8,7 @@ struct BenchFlags {
   InputFlags inputs;
   double seconds = 1;
   bool steps = false;
+  int requests = 0;
 };
 
 struct DumpFlags {
@@ -19,6 +20,8 @@ struct DumpFlags {
 
 void bench(const ModelFlags& model, const BenchFlags& flags);
 void dump(const ModelFlags& model, const DumpFlags& flags);
+/// At the sizes of `inputs`, or typical ones. `target` is as for `dump`.
+void explain(const ModelFlags& model, const InputFlags& inputs, const std::string& target);
 /// The stages that `dump --after` takes, in order.
 std::vector<std::string> stage_names();
 void print_devices(bool json);

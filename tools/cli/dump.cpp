@@ -4,6 +4,7 @@
 #include "passes/passes.h"
 #include "planner/compile.h"
 #include "planner/plan_builder.h"
+#include "planner/routing.h"
 #include "tools/cli/commands.h"
 
 namespace turnout::tools {
@@ -36,8 +37,8 @@ std::string text_of(const ModelFlags& model, const DumpFlags& flags) {
   const std::vector<Destination> candidates = model.destinations(flags.target);
   const CompileOptions options = model.options();
   const RoutedGraph result = optimize_and_route(std::move(graph), candidates, options);
-  if (flags.format == "text") return print_graph(result.graph, whole);
-  const PlanDraft draft = draft_plan(result.graph, candidates[result.destination], options);
+  if (flags.format == "text") return print_graph(without_reasons(result.routes[0]), whole);
+  const PlanDraft draft = draft_plan(result.routes, result.machine, options);
   return flags.format == "mlir" ? mlir_of(draft) : summarize(draft.plan);
 }
 

@@ -18,6 +18,7 @@ class CommandLine {
         with_model(app, "compile", "Writes a plan, which turnout-run runs without the compiler"));
     define_bench(with_model(app, "bench", "Times a model, and prints JSON"));
     define_dump(with_model(app, "dump", "Prints the IR"));
+    define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
 
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
@@ -81,9 +82,20 @@ class CommandLine {
     bench_.inputs.add_to(command);
     command.add_option("--seconds", bench_.seconds, "How long to time each set of inputs")
         ->check(CLI::NonNegativeNumber);
+    command
+        .add_option("--requests", bench_.requests,
+                    "Also time a stream of this many submitted requests")
+        ->check(CLI::Range(1, 1 << 20));
     command.add_flag("--steps", bench_.steps, "Also time each step by itself");
     command.add_flag("--json", json_, "Print JSON, as it does anyway");
     command.callback([this] { bench(model_, bench_); });
+  }
+
+  void define_explain(CLI::App& command) {
+    inputs_.add_to(command);
+    add_target(command, target_);
+    command.add_flag("--json", json_, "Print JSON, as it does anyway");
+    command.callback([this] { explain(model_, inputs_, target_); });
   }
 
   void define_dump(CLI::App& command) {

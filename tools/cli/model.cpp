@@ -64,7 +64,10 @@ void ModelFlags::add_to(CLI::App& command) {
 bool ModelFlags::is_plan() const { return names_plan(path); }
 
 LoadOptions ModelFlags::load_options() const {
-  LoadOptions result{device.device, device.threads, {}, deterministic};
+  LoadOptions result{.device = device.device,
+                     .threads = device.threads,
+                     .memory_limits = device.memory_limits(),
+                     .deterministic = deterministic};
   for (const std::string& dim : dims) {
     if (const auto parsed = parse_dim(dim))
       result.dims.insert_or_assign(parsed->first, parsed->second);

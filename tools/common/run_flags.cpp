@@ -6,6 +6,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include <charconv>
 #include "base/error.h"
 #include "base/log.h"
 #include "formats/arrays/archive.h"
@@ -32,6 +33,25 @@ struct Summary {
   }
 };
 
+/// As in `cuda=512M`. K, M, G and T count in 1024s, with or without a B or iB after them.
+std::optional<std::pair<std::string, int64_t>> parse_limit(const std::string& text) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string::npos) return std::nullopt;
+  double amount = 0;
+  const auto [rest, error] =
+      std::from_chars(text.data() + equals + 1, text.data() + text.size(), amount);
+  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(rest));
+  if (const std::size_t power =
+          unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
+      power != std::string::npos) {
+    amount = std::ldexp(amount, 10 * static_cast<int>(power + 1));
+    unit.erase(0, unit.ends_with("ib") ? 2 : 1);
+  }
+  if (error != std::errc() || !(unit.empty() || unit == "b") || !(amount >= 0 && amount < 0x1p62))
+    return std::nullopt;
+  return std::pair(text.substr(0, equals), static_cast<int64_t>(amount));
+}
+
 int report(std::string message, int status) {
   std::ranges::replace_if(message, [](char c) { return c == '\n' || c == '\r'; }, ' ');
   fmt::print(stderr, "turnout: error: {}\n", message);
@@ -41,11 +61,24 @@ int report(std::string message, int status) {
 }  // namespace
 
 void DeviceFlags::add_to(CLI::App& command) {
-  command.add_option(
-      "--device", device,
-      "auto, cpu, vulkan[:N] or cuda[:N]; of a comma list, the one predicted fastest");
+  command.add_option("--device", device,
+                     "auto, cpu, vulkan[:N] or cuda[:N]; a comma list allows several");
   command.add_option("--threads", threads, "CPU threads (default: all)")
       ->check(CLI::Range(1, 1 << 16));
+  command.add_option("--memory-limit", limits, "The most weights and working memory on a device")
+      ->type_name("DEVICE=SIZE")
+      ->allow_extra_args(false)
+      ->check([](const std::string& text) {
+        return parse_limit(text) ? "" : "expected DEVICE=SIZE, as in cuda=512M";
+      });
+}
+
+std::map<std::string, int64_t> DeviceFlags::memory_limits() const {
+  std::map<std::string, int64_t> bytes;
+  for (const std::string& limit : limits) {
+    if (const auto parsed = parse_limit(limit)) bytes[parsed->first] = parsed->second;
+  }
+  return bytes;
 }
 
 void InputFlags::add_to(CLI::App& command) {

@@ -16,7 +16,10 @@ namespace turnout::tools {
 struct DeviceFlags {
   std::string device = "auto";
   int threads = 0;
+  std::vector<std::string> limits;  // DEVICE=SIZE
+
   void add_to(CLI::App& command);
+  std::map<std::string, int64_t> memory_limits() const;
 };
 
 struct InputFlags {

@@ -1,6 +1,7 @@
 // turnout-run: the runtime alone. It links no LLVM.
 #include <CLI/App.hpp>
 
+#include "executor/devices.h"
 #include "executor/plan_file.h"
 #include "executor/program.h"
 #include "tools/common/run_flags.h"
@@ -19,9 +20,13 @@ int main(int argc, char** argv) {
         outputs.add_to(app);
         tools::add_verbose_flag(app);
         app.callback([&] {
-          const Plan plan = load_plan(path);
+          Plan plan = load_plan(path);
+          set_memory_limits(plan, device.memory_limits());
           const std::vector<Array> arrays = order_inputs(plan.inputs, inputs.read());
-          const Program program(plan, open_devices_for(plan, device.device, device.threads));
+          const auto devices = open_devices_for(plan, device.device, [&](std::string_view name) {
+            return open_device(name, device.threads);
+          });
+          const Program program(plan, devices);
           outputs.deliver(plan.outputs, program.run(arrays));
         });
       });

@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include <future>
 #include "base/signature.h"
+#include "base/telemetry.h"
 #include "turnout/tensor.h"
 
 namespace turnout {
@@ -17,12 +19,14 @@ class Program;
 using NamedTensors = std::map<std::string, Tensor>;
 
 struct LoadOptions {
-  /// `cpu`, `vulkan[:N]`, `cuda[:N]`, a comma list to choose from, or `auto`.
+  /// `cpu`, `vulkan[:N]`, `cuda[:N]`, a comma list of those that it may use, or `auto`.
   std::string device = "auto";
   /// For the CPU; 0 is one for each core.
   int threads = 0;
   /// Bounds for the named sizes of an ONNX model. Equal bounds fix a size.
   std::map<std::string, Interval> dims;
+  /// By device, the most bytes of weights and working memory.
+  std::map<std::string, int64_t> memory_limits;
   /// Admits only kernels whose results repeat bit for bit.
   bool deterministic = false;
 };
@@ -34,12 +38,22 @@ class Model {
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
-  /// Where it computes.
+  /// Where it computes at typical sizes, as in `cuda:0` or `cpu+cuda:0`.
   std::string device() const;
 
   /// Computes the inputs if need be, then the outputs, which are in host memory. Types must match
   /// exactly, except that a number takes the type of its input.
   NamedTensors run(const NamedTensors& arguments) const;
+  /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
+  /// order.
+  std::future<NamedTensors> submit(const NamedTensors& arguments) const;
+  /// Runs until the route for inputs like these is chosen and recorded.
+  void warm_up(const NamedTensors& arguments) const;
+
+  Telemetry telemetry() const;
+  void reset_telemetry() const;
+  /// While this is on, each kernel is launched and awaited by itself, which is slower.
+  void time_kernels(bool on) const;
 
  private:
   std::shared_ptr<const Program> program_;

@@ -67,7 +67,7 @@ class Tensor {
   /// The only element, which must not be complex.
   double item() const;
 
-  /// NumPy's indexing. Tensors among the indices hold integers, and stand next to each other.
+  /// NumPy's indexing. A boolean mask among the indices is computed at once.
   Tensor operator[](const std::vector<Index>& indices) const;
   Tensor operator[](int64_t index) const;
 

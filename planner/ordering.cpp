@@ -1,4 +1,4 @@
-#include "planner/batching.h"
+#include "planner/ordering.h"
 
 #include <queue>
 
@@ -89,11 +89,14 @@ Plan::Step join(Steps steps, const Positions& members,
     batch.members.push_back(steps[i].tasks);
     batch.tasks += steps[i].tasks;
     batch.work += steps[i].work;
+    batch.nanoseconds += steps[i].nanoseconds;
   }
   return batch;
 }
 
-/// Keeps the order, except that a batch waits for all that its members need.
+/// Stays with a device while it has work. There it keeps the order, except that a batch waits for
+/// all that its members need, and that whatever needs no recent result of another device goes
+/// first.
 void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& batched_code,
                  std::vector<Plan::Step>& result) {
   const std::vector<Positions> before = find_dependencies(plan, steps);
@@ -106,16 +109,28 @@ void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& b
     awaited[leaders[i]] += before[i].size();
     for (const std::size_t earlier : before[i]) after[leaders[earlier]].push_back(leaders[i]);
   }
-  std::priority_queue<std::size_t, Positions, std::greater<>> ready;
+  using Ready = std::pair<std::size_t, std::size_t>;  // the turn that it waits for, and the step
+  std::vector<std::priority_queue<Ready, std::vector<Ready>, std::greater<>>> ready(
+      plan.devices.size());
+  Positions turn_awaited(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (leaders[i] == i && awaited[i] == 0) ready.push(i);
+    if (leaders[i] == i && awaited[i] == 0) ready[steps[i].device].emplace(0, i);
   }
-  while (!ready.empty()) {
-    const std::size_t leader = ready.top();
-    ready.pop();
-    result.push_back(join(steps, members[leader], batched_code));
-    for (const std::size_t later : after[leader]) {
-      if (--awaited[later] == 0) ready.push(later);
+  // The host is last, since it cannot hand out work while it computes.
+  for (std::size_t turn = 1;; ++turn) {
+    const auto queue = std::ranges::find_if(ready.rbegin(), ready.rend(),
+                                            [](const auto& own) { return !own.empty(); });
+    if (queue == ready.rend()) return;
+    while (!queue->empty()) {
+      const std::size_t leader = queue->top().second;
+      queue->pop();
+      result.push_back(join(steps, members[leader], batched_code));
+      for (const std::size_t later : after[leader]) {
+        turn_awaited[later] =
+            std::max(turn_awaited[later],
+                     steps[later].device == steps[leader].device ? turn_awaited[leader] : turn);
+        if (--awaited[later] == 0) ready[steps[later].device].emplace(turn_awaited[later], later);
+      }
     }
   }
 }
@@ -136,7 +151,7 @@ void add_nested(const Plan& plan, Steps steps, const std::function<int(int)>& ba
 
 }  // namespace
 
-std::vector<Plan::Step> batch_steps(const Plan& plan, const std::function<int(int)>& batched_code) {
+std::vector<Plan::Step> order_steps(const Plan& plan, const std::function<int(int)>& batched_code) {
   std::vector<Plan::Step> result;
   add_nested(plan, plan.steps, batched_code, result);
   return result;

@@ -1,0 +1,34 @@
+#pragma once
+
+// From what a user names to the devices of a plan.
+
+#include <functional>
+#include <map>
+
+#include "executor/plan.h"
+
+namespace turnout {
+
+/// `cuda` is `cuda:0`, and `cpu:x86-64-v3` is `cpu`.
+std::string full_device_name(std::string_view name);
+
+std::vector<std::string> split_at_commas(std::string_view list);
+
+/// Bytes by device.
+using MemoryLimits = std::map<std::string, int64_t>;
+
+/// Throws if a limit is for a device that the plan lacks.
+void set_memory_limits(Plan& plan, const MemoryLimits& limits);
+
+using OpenDevice = std::function<std::shared_ptr<Device>(std::string_view name)>;
+
+/// Opens the devices of a stored plan, and forbids its routes that need others. `names` is `auto`,
+/// for those that the plan names, or a comma list in which each stands for one of its backend.
+std::vector<std::shared_ptr<Device>> open_devices_for(Plan& plan, std::string_view names,
+                                                      const OpenDevice& open);
+
+/// Those of `open` that a plan which was compiled for them uses, after a host if they have none.
+std::vector<std::shared_ptr<Device>> devices_for(const Plan& plan,
+                                                 std::span<const std::shared_ptr<Device>> open);
+
+}  // namespace turnout

@@ -1,0 +1,147 @@
+#include "executor/loaded_plan.h"
+
+#include <tbb/parallel_for.h>
+
+#include <charconv>
+
+#include "backends/abi.h"
+#include "base/log.h"
+
+namespace turnout {
+namespace {
+
+int capability(std::string_view architecture) {
+  int number = 0;
+  if (architecture.starts_with("sm_")) {
+    std::from_chars(architecture.begin() + 3, architecture.end(), number);
+  }
+  return number;
+}
+
+void check_fit(const Plan::DeviceNeeds& needs, const Device& device) {
+  const Target& target = device.target();
+  if (target.backend != needs.backend ||
+      capability(target.architecture) < capability(needs.architecture)) {
+    fail(ErrorCode::device_unavailable, "the plan is for {} {}, but device '{}' is {}",
+         name_of(needs.backend), needs.architecture, device.info().name, target.architecture);
+  }
+  for (const std::string& feature : needs.features) {
+    if (!target.has(feature)) {
+      fail(ErrorCode::device_unavailable, "the plan needs {}, which device '{}' lacks", feature,
+           device.info().name);
+    }
+  }
+}
+
+Plan validated(Plan plan) {
+  validate(plan);
+  return plan;
+}
+
+}  // namespace
+
+LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> open_devices)
+    : plan(validated(std::move(plan_to_load))),
+      devices(std::move(open_devices)),
+      routes(routes_of(plan)),
+      recorder(plan),
+      modules(plan.code.size()),
+      constants(plan.buffers.size()) {
+  if (devices.size() != plan.devices.size()) {
+    fail(ErrorCode::invalid_argument, "the plan needs {} devices, found {}", plan.devices.size(),
+         devices.size());
+  }
+  const auto is_used = [&](int device) {
+    return std::ranges::any_of(routes, [&](const Route& route) {
+      return route.is_allowed && route.devices.contains(device);
+    });
+  };
+  for (int device = 0; device < std::ssize(devices); ++device) {
+    if (!is_used(device)) continue;
+    if (!devices[device])
+      fail(ErrorCode::invalid_argument, "the plan needs {}", plan.devices[device].name);
+    check_fit(plan.devices[device], *devices[device]);
+  }
+  for (int device = 1; device < std::ssize(devices); ++device) {
+    const std::size_t blocks_before = blocks.size();
+    try {
+      upload_constants(device);
+    } catch (const Error& error) {
+      for (Route& route : routes)
+        route.is_allowed = route.is_allowed && !route.devices.contains(device);
+      if (error.code() != ErrorCode::out_of_memory ||
+          std::ranges::none_of(routes, &Route::is_allowed))
+        throw;
+      log(LogLevel::warning, "{} is left out: {}", plan.devices[device].name, error.what());
+      blocks.resize(blocks_before);
+    }
+  }
+  point_to_constants();
+
+  // A GPU driver compiles each kernel again as it loads it.
+  tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
+    if (is_used(plan.code[i].device))
+      modules[i] = devices[plan.code[i].device]->load(plan.code[i].bytes);
+  });
+}
+
+std::shared_ptr<Memory> LoadedPlan::allocate(int device, int64_t bytes) const {
+  recorder.reserve(device, bytes);
+  // The pointer is set afterwards, so that the bytes are given back if allocating fails too.
+  const std::shared_ptr<std::unique_ptr<Memory>> owner(
+      new std::unique_ptr<Memory>, [=, this](const std::unique_ptr<Memory>* memory) {
+        delete memory;
+        recorder.reserve(device, -bytes);
+      });
+  *owner = devices[device]->allocate(bytes, Access::device_only);
+  return {owner, owner->get()};
+}
+
+std::vector<std::size_t> LoadedPlan::constants_on(int device) const {
+  std::vector<std::size_t> found;
+  for (std::size_t i = 0; i < plan.buffers.size(); ++i) {
+    if (plan.buffers[i].storage == Plan::Storage::constant && plan.buffers[i].device == device &&
+        std::ranges::any_of(
+            routes, [&](const Route& route) { return route.is_allowed && route.buffers[i]; })) {
+      found.push_back(i);
+    }
+  }
+  return found;
+}
+
+/// In few blocks: drivers limit both their number and their size.
+void LoadedPlan::upload_constants(int device) {
+  constexpr int64_t block_bytes = 256 << 20;
+  std::vector<std::pair<std::vector<std::size_t>, int64_t>> groups;
+  int64_t total = 0;
+  for (const std::size_t buffer : constants_on(device)) {
+    const int64_t bytes =
+        round_up(max(plan.buffers[buffer].bytes, 1), abi::buffer_alignment).value();
+    if (groups.empty() || groups.back().second + bytes > block_bytes) groups.emplace_back();
+    groups.back().first.push_back(buffer);
+    constants[buffer].value = std::exchange(groups.back().second, groups.back().second + bytes);
+    total += bytes;
+  }
+  with_context(fmt::format("loading {} bytes of constants on {}", total, plan.devices[device].name),
+               [&] {
+                 for (const auto& group : groups) {
+                   const Memory& block = *blocks.emplace_back(allocate(device, group.second));
+                   for (const std::size_t buffer : group.first) {
+                     constants[buffer].memory = &block;
+                     devices[device]->upload(block, constants[buffer].value,
+                                             plan.constants[plan.buffers[buffer].source]);
+                   }
+                 }
+               });
+}
+
+void LoadedPlan::point_to_constants() {
+  for (const std::size_t buffer : constants_on(0)) {
+    recorder.reserve(0, plan.buffers[buffer].bytes.value());
+    blocks.emplace_back(std::make_shared<Memory>())
+        ->point_to(plan.constants[plan.buffers[buffer].source]);
+    constants[buffer].memory = blocks.back().get();
+  }
+}
+
+}  // namespace turnout

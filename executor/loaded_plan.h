@@ -1,0 +1,33 @@
+#pragma once
+
+#include "executor/recorder.h"
+#include <memory>
+
+namespace turnout {
+
+/// A Plan with its kernels and constants on their devices. Only its counts change after loading.
+struct LoadedPlan {
+  /// `devices` match the plan's by position; one that no allowed route uses may be null. Throws if
+  /// one lacks what the plan needs. If one cannot hold its constants, the routes that avoid it
+  /// remain.
+  LoadedPlan(Plan plan, std::vector<std::shared_ptr<Device>> devices);
+
+  /// Memory that counts toward the device's limit.
+  std::shared_ptr<Memory> allocate(int device, int64_t bytes) const;
+
+  Plan plan;
+  std::vector<std::shared_ptr<Device>> devices;
+  std::vector<Route> routes;
+  mutable Recorder recorder;
+  std::vector<std::unique_ptr<Module>> modules;
+  std::vector<std::shared_ptr<Memory>> blocks;
+  std::vector<Word> constants;  // by buffer
+
+ private:
+  /// Those that an allowed route reads on `device`.
+  std::vector<std::size_t> constants_on(int device) const;
+  void upload_constants(int device);
+  void point_to_constants();
+};
+
+}  // namespace turnout

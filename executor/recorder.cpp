@@ -1,0 +1,71 @@
+#include "executor/recorder.h"
+
+namespace turnout {
+
+Recorder::Recorder(const Plan& plan)
+    : plan_(plan), by_step_(plan.steps.size()), used_(plan.devices.size()), peaks_(used_) {}
+
+void Recorder::note_run(const Route& route, bool was_recorded) {
+  const std::scoped_lock lock(mutex_);
+  ++totals_.runs;
+  ++totals_.runs_by_route[route.name];
+  totals_.cache_hits += was_recorded ? 1 : 0;
+}
+
+void Recorder::note_steps(std::span<const Plan::Step* const> steps,
+                          std::span<const double> microseconds) {
+  const std::scoped_lock lock(mutex_);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    if (!steps[i]->launches()) continue;
+    Telemetry::Kernel& kernel = by_step_[steps[i] - plan_.steps.data()];
+    ++kernel.launches;
+    if (!microseconds.empty()) kernel.microseconds += microseconds[i];
+    recent_[totals_.launches++ % recent_.size()] = steps[i];
+  }
+}
+
+void Recorder::note_transfers(int64_t to_device, int64_t to_host) {
+  const std::scoped_lock lock(mutex_);
+  totals_.bytes_to_device += to_device;
+  totals_.bytes_to_host += to_host;
+}
+
+void Recorder::reserve(int device, int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  const Plan::DeviceNeeds& needs = plan_.devices[device];
+  if (bytes > needs.memory_limit - used_[device]) {
+    fail(ErrorCode::out_of_memory,
+         "{} more bytes on {} would exceed its limit of {}, with {} in use", bytes, needs.name,
+         needs.memory_limit, used_[device]);
+  }
+  used_[device] += bytes;
+  peaks_[device] = std::max(peaks_[device], used_[device]);
+}
+
+Telemetry Recorder::read() const {
+  const std::scoped_lock lock(mutex_);
+  Telemetry result = totals_;
+  for (std::size_t i = 0; i < by_step_.size(); ++i) {
+    if (by_step_[i].launches == 0) continue;
+    Telemetry::Kernel& kernel = result.kernels[plan_.steps[i].contract];
+    kernel.launches += by_step_[i].launches;
+    kernel.microseconds += by_step_[i].microseconds;
+  }
+  for (std::size_t i = 0; i < peaks_.size(); ++i)
+    result.peak_bytes[plan_.devices[i].name] = peaks_[i];
+  for (int64_t i = std::max<int64_t>(totals_.launches - std::ssize(recent_), 0);
+       i < totals_.launches; ++i) {
+    const Plan::Step& step = *recent_[i % recent_.size()];
+    result.recent.push_back({step.node, step.contract, plan_.devices[step.device].name});
+  }
+  return result;
+}
+
+void Recorder::reset() {
+  const std::scoped_lock lock(mutex_);
+  totals_ = {};
+  std::ranges::fill(by_step_, Telemetry::Kernel{});
+  peaks_ = used_;
+}
+
+}  // namespace turnout

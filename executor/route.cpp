@@ -1,0 +1,68 @@
+#include "executor/route.h"
+
+#include <fmt/ranges.h>
+
+namespace turnout {
+namespace {
+
+using Kind = Plan::Kind;
+
+Route describe(const Plan& plan, std::span<const Plan::Step> steps) {
+  Route route{.steps = steps,
+              .buffers = std::vector<bool>(plan.buffers.size()),
+              .uploads = std::vector<const Plan::Step*>(plan.inputs.size())};
+  for (const Plan::Step& step : steps) {
+    if (!step.governs()) route.devices.insert(step.device);
+    for (const Plan::Argument& argument : step.arguments) {
+      if (argument.buffer < 0) continue;
+      const Plan::Buffer& buffer = plan.buffers[argument.buffer];
+      if (buffer.storage == Plan::Storage::input && buffer.device == 0) {
+        route.uploads[buffer.source] =
+            step.kind == Kind::copy && !route.buffers[argument.buffer] ? &step : nullptr;
+      }
+      route.buffers[argument.buffer] = true;
+    }
+  }
+  std::vector<std::string> names;
+  for (const int device : route.devices) names.push_back(plan.devices[device].name);
+  route.name = names.empty() ? "cpu" : fmt::format("{}", fmt::join(names, "+"));
+  return route;
+}
+
+}  // namespace
+
+std::vector<Route> routes_of(const Plan& plan) {
+  if (plan.steps.empty() || plan.steps[0].kind != Kind::route) return {describe(plan, plan.steps)};
+  std::vector<Route> routes;
+  for (auto head = plan.steps.begin(); head != plan.steps.end(); head += 1 + head->span) {
+    Route& route = routes.emplace_back(describe(plan, {head + 1, head + 1 + head->span}));
+    route.requirements = head->requirements;
+    route.is_allowed = head->tasks != 0;
+  }
+  return routes;
+}
+
+double predict_nanoseconds(const Plan& plan, std::span<const Plan::Step> steps,
+                           const SymbolValues& symbols) {
+  constexpr double guessed_passes = 8;
+  double total = 0;
+  int device = 0;
+  for (auto step = steps.begin(); step != steps.end();
+       step += 1 + (step->governs() ? step->span : 0)) {
+    const auto tasks = static_cast<double>(step->tasks.evaluate(symbols));
+    if (tasks <= 0) continue;
+    if (step->governs()) {
+      const double passes =
+          step->kind == Kind::repeat ? tasks : (step->kind == Kind::loop ? guessed_passes : 0.5);
+      total += passes * predict_nanoseconds(plan, {step + 1, step + 1 + step->span}, symbols);
+    } else {
+      total += static_cast<double>(step->nanoseconds.evaluate(symbols));
+      if (step->device != device)
+        total += static_cast<double>(plan.devices[step->device].submission_nanoseconds);
+    }
+    device = step->device;
+  }
+  return total;
+}
+
+}  // namespace turnout

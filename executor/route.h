@@ -1,0 +1,29 @@
+#pragma once
+
+#include <set>
+#include <span>
+
+#include "executor/plan.h"
+
+namespace turnout {
+
+/// One way to run a plan. A plan without `route` steps has one, of all its steps.
+struct Route {
+  std::string name;
+  std::span<const Plan::Step> steps;
+  std::span<const Requirement> requirements;
+  bool is_allowed = true;
+  std::set<int> devices;      // those with work to do
+  std::vector<bool> buffers;  // whether it uses each
+  /// By input: the copy to a device that is all that reads it on the host, or null.
+  std::vector<const Plan::Step*> uploads;
+};
+
+std::vector<Route> routes_of(const Plan& plan);
+
+/// The time that `steps` are predicted to take. Both branches count half, and a loop of unknown
+/// length a few passes.
+double predict_nanoseconds(const Plan& plan, std::span<const Plan::Step> steps,
+                           const SymbolValues& symbols);
+
+}  // namespace turnout
