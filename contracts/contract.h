@@ -1,10 +1,13 @@
 #pragma once
 
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/backend.h"
+#include "base/bytes.h"
 #include "base/dtype.h"
 #include "base/size.h"
 
@@ -31,12 +34,29 @@ struct Condition {
   Size slack;  // holds where this is not negative
 };
 
+/// A kernel that a contract brings with it, and how to launch it. See docs/user-kernels.md.
+struct UserKernel {
+  struct Argument {
+    enum class Kind : std::uint8_t { input, output, scratch, formula };
+    Kind kind;
+    Size value;  // which input, or the formula
+  };
+
+  std::filesystem::path file;
+  Bytes content;  // CUDA source, SPIR-V or a shared library
+  std::vector<Argument> arguments;
+  Size tasks;
+  int group_size = 1;
+  Size scratch_bytes;
+};
+
 /// What one kernel promises. docs/contracts.md describes the file that it is read from.
 struct Contract {
   std::string name;
   std::string operation;
   Backend backend = Backend::cpu;
-  std::string entry;
+  std::string entry;  // a generator, or the name of the user's function
+  std::optional<UserKernel> user_kernel;
   std::vector<std::vector<DType>> types;
   std::vector<Condition> conditions;
   std::vector<Layout> layouts;  // one an operand; the last one serves any further operands
@@ -52,8 +72,11 @@ struct Contract {
   double error_ulps = 0;
   bool repeatable = false;
 
-  std::string source;  // the file, for messages
+  std::string source;                             // the file, for messages
+  std::map<std::string, int, std::less<>> lines;  // of its fields there
 
+  /// Where `field` was written, as in `mine.toml:7: kernel 'mine': cost.bytes`.
+  std::string place_of(std::string_view field) const;
   Layout layout(std::size_t operand) const {
     return layouts[std::min(operand, layouts.size() - 1)];
   }
@@ -63,7 +86,7 @@ struct Contract {
 
 Size evaluate_formula(const Size& formula, const Facts& facts);
 
-/// The contracts in one TOML file. `source` names it in messages.
+/// The contracts in one TOML file. `source` is its path, beside which users' kernels are found.
 std::vector<Contract> parse_contracts(std::string_view text, const std::string& source);
 
 }  // namespace turnout

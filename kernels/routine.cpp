@@ -22,6 +22,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"gpu_loops", gpu_loops, true, false},
     {"gpu_contraction", gpu_contraction, true, true},
     {"cublaslt_matmul", cublaslt_matmul, true, true},
+    {"cublaslt_matmul_tf32", cublaslt_matmul_tf32, true, true},
     {"cudnn_conv", cudnn_conv, true, true},
 });
 

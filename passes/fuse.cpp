@@ -21,7 +21,7 @@ class Fuser {
       const Node& node = graph_.nodes()[i];
       if (next != groups.rend() && next->root == i) {
         add_group(*next++);
-      } else if (node.op == Op::input || node.op == Op::bind ||
+      } else if (node.op == Op::input || node.op == Op::bind || node.op == Op::fused ||
                  info(node.op).op_class == OpClass::control) {
         for (const Value input : node.inputs) in_memory(input);
         copy_node(i);

@@ -48,5 +48,7 @@ std::span<const Pass> pipeline();
 /// Runs the pipeline up to and including the pass called `last`, or all of it. Each pass also runs
 /// on the subgraphs of control flow. The graph is verified, and cleared of dead code, after each.
 Graph run_pipeline(Graph graph, std::string_view last = {});
+/// Runs the passes that follow the one called `done`.
+Graph resume_pipeline(Graph graph, std::string_view done);
 
 }  // namespace turnout

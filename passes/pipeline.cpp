@@ -24,6 +24,24 @@ Graph run_throughout(const Pass& pass, const Graph& source) {
   });
 }
 
+Graph run_passes(Graph graph, std::span<const Pass> passes) {
+  for (const Pass& pass : passes) {
+    const Stopwatch clock;
+    graph = run_throughout(pass, graph);
+    verify(graph);
+    log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(),
+        clock.milliseconds());
+  }
+  return graph;
+}
+
+/// How many passes there are up to and including the one called `name`; all, if none is.
+std::size_t count_through(std::string_view name) {
+  const std::span<const Pass> passes = pipeline();
+  const std::size_t position = std::ranges::find(passes, name, &Pass::name) - passes.begin();
+  return std::min(position + 1, passes.size());
+}
+
 }  // namespace
 
 std::span<const Pass> pipeline() {
@@ -51,15 +69,11 @@ std::span<const Pass> pipeline() {
 
 Graph run_pipeline(Graph graph, std::string_view last) {
   verify(graph);
-  for (const Pass& pass : pipeline()) {
-    const Stopwatch clock;
-    graph = run_throughout(pass, graph);
-    verify(graph);
-    log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(),
-        clock.milliseconds());
-    if (pass.name == last) break;
-  }
-  return graph;
+  return run_passes(std::move(graph), pipeline().first(count_through(last)));
+}
+
+Graph resume_pipeline(Graph graph, std::string_view done) {
+  return run_passes(std::move(graph), pipeline().subspan(count_through(done)));
 }
 
 }  // namespace turnout

@@ -77,11 +77,9 @@ Positions find_leaders(const Plan& plan, Steps steps, const std::vector<Position
   return leaders;
 }
 
-Plan::Step join(Steps steps, const Positions& members,
-                const std::function<int(int)>& batched_code) {
+Plan::Step join(Steps steps, const Positions& members, int code) {
   Plan::Step batch = steps[members[0]];
-  if (members.size() == 1) return batch;
-  batch.code = batched_code(batch.code);
+  batch.code = code;
   batch.node = fmt::format("{} and {} like it", batch.node, members.size() - 1);
   batch.members = {batch.tasks};
   for (const std::size_t i : std::span(members).subspan(1)) {
@@ -94,7 +92,7 @@ Plan::Step join(Steps steps, const Positions& members,
 }
 
 /// Keeps the order, except that a batch waits for all that its members need.
-void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& batched_code,
+void add_batched(const Plan& plan, Steps steps, const BatchedCode& batched_code,
                  std::vector<Plan::Step>& result) {
   const std::vector<Positions> before = find_dependencies(plan, steps);
   const Positions leaders = find_leaders(plan, steps, before);
@@ -113,14 +111,19 @@ void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& b
   while (!ready.empty()) {
     const std::size_t leader = ready.top();
     ready.pop();
-    result.push_back(join(steps, members[leader], batched_code));
+    const Positions& batch = members[leader];
+    if (const auto code = batch.size() > 1 ? batched_code(steps[leader].code) : std::nullopt) {
+      result.push_back(join(steps, batch, *code));
+    } else {
+      for (const std::size_t member : batch) result.push_back(steps[member]);
+    }
     for (const std::size_t later : after[leader]) {
       if (--awaited[later] == 0) ready.push(later);
     }
   }
 }
 
-void add_nested(const Plan& plan, Steps steps, const std::function<int(int)>& batched_code,
+void add_nested(const Plan& plan, Steps steps, const BatchedCode& batched_code,
                 std::vector<Plan::Step>& result) {
   while (!steps.empty()) {
     const auto head = std::ranges::find_if(steps, &Plan::Step::governs);
@@ -136,7 +139,7 @@ void add_nested(const Plan& plan, Steps steps, const std::function<int(int)>& ba
 
 }  // namespace
 
-std::vector<Plan::Step> batch_steps(const Plan& plan, const std::function<int(int)>& batched_code) {
+std::vector<Plan::Step> batch_steps(const Plan& plan, const BatchedCode& batched_code) {
   std::vector<Plan::Step> result;
   add_nested(plan, plan.steps, batched_code, result);
   return result;

@@ -11,9 +11,21 @@
 namespace turnout {
 namespace {
 
-/// Only a contraction's operands can be views. A loop nest has its views inside.
-int laid_out_operands(const Node& node) {
+/// Only a contraction's operands, and those of a user's kernel, can be views. A loop nest has its
+/// views inside.
+int laid_out_operands(const Node& node, const Contract& contract) {
+  if (contract.user_kernel) return static_cast<int>(node.inputs.size());
   return kernels::find_contraction(node.attributes.graph("body")) ? 2 : 0;
+}
+
+bool is_core(const Node& node) { return node.attributes.contains("core"); }
+
+/// The piece that stands for a detour: its first core, or else its last piece.
+int main_piece(const Detour& detour) {
+  const std::vector<Node>& nodes = detour.graph.nodes();
+  const auto core = std::ranges::find_if(nodes, is_core);
+  return core == nodes.end() ? detour.graph.outputs()[0].value.node
+                             : static_cast<int>(core - nodes.begin());
 }
 
 }  // namespace
@@ -35,13 +47,12 @@ Choice Binder::rank_contiguize(const Graph& graph, Value operand, int64_t panel)
 }
 
 void Binder::annotate(Attributes& attributes, const Choice& choice, const Size& nanoseconds) const {
-  std::string rejected;
-  for (const auto& [kernel, reason] : choice.rejected)
-    rejected += fmt::format("{}\t{}\n", kernel, reason);
+  attributes.erase("core");
+  attributes.erase("passed_over");
   attributes["kernel"] = choice.contract->name;
   attributes["device"] = destination_.name;
   attributes["nanoseconds"] = Shape{nanoseconds};
-  attributes["rejected"] = std::move(rejected);
+  attributes["rejected"] = to_text(choice.rejected);
 }
 
 Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
@@ -56,10 +67,10 @@ Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
   return made_[{operand, panel}] = builder.add(Op::contiguize, {operand}, std::move(attributes));
 }
 
-Choice Binder::choose(const Graph& graph, const Node& node) const {
+Choice Binder::rank_kernels(const Graph& graph, const Node& node, const Problem& problem) const {
   const auto layout_price = [&](const Contract& contract) {
     Size nanoseconds;
-    for (int i = 0; i < laid_out_operands(node); ++i) {
+    for (int i = 0; i < laid_out_operands(node, contract); ++i) {
       const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
       if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel}))
         continue;
@@ -67,17 +78,81 @@ Choice Binder::choose(const Graph& graph, const Node& node) const {
     }
     return nanoseconds;
   };
-  return rank(Problem(node.attributes.graph("body"), destination_.target), destination_, options_,
-              layout_price);
+  return try_rank(problem, destination_, options_, layout_price);
+}
+
+/// Where a piece has no kernel, the choice has no contract, and that piece's rejections.
+Choice Binder::price(const Detour& detour) const {
+  const Binder fresh(destination_, options_);  // what `made_` holds belongs to another graph
+  const Node* main = &detour.graph.nodes()[main_piece(detour)];
+  Choice whole;
+  for (const Node& piece : detour.graph.nodes()) {
+    if (piece.op != Op::fused) continue;
+    const Choice choice = fresh.find_route(detour.graph, piece, &detour).choice;
+    if (!choice.contract) return {.rejected = choice.rejected};
+    whole.nanoseconds += choice.nanoseconds;
+    if (&piece == main) whole.contract = choice.contract;
+  }
+  return whole;
+}
+
+Binder::Route Binder::find_route(const Graph& graph, const Node& node, const Detour* within) const {
+  Problem problem(node.attributes.graph("body"), destination_.target);
+  if (within && is_core(node)) {
+    problem.users_only = within->users_only;
+    problem.max_ulps = within->max_ulps;
+    return {rank_kernels(graph, node, problem)};
+  }
+  Route best{rank_kernels(graph, node, problem)};
+  std::vector<Rejection> rejected = std::move(best.choice.rejected);
+  const auto reject = [&](const Route& route, const std::string& kernel,
+                          const std::string& reason) {
+    rejected.push_back(
+        {kernel, route.detour ? fmt::format("{}, {}", route.detour->manner, reason) : reason});
+  };
+  for (Detour& detour :
+       find_detours(graph, node, destination_.target.backend, options_,
+                    within ? within->signature : Signature{}, best.choice.contract == nullptr)) {
+    Route other{price(detour)};
+    other.detour = std::move(detour);
+    for (const auto& [kernel, reason] : other.choice.rejected) reject(other, kernel, reason);
+    if (!other.choice.contract) continue;
+    if (!best.choice.contract ||
+        typical_value(other.choice.nanoseconds) < typical_value(best.choice.nanoseconds)) {
+      std::swap(best, other);
+    }
+    if (other.choice.contract)
+      reject(other, other.choice.contract->name, too_slow(other.choice.nanoseconds));
+  }
+  if (!best.choice.contract && !within) refuse(problem, destination_.target.backend, rejected);
+  if (node.attributes.contains("passed_over")) {
+    for (const Rejection& rejection : parse_rejections(node.attributes.text("passed_over"))) {
+      if (options_.bindings.named(rejection.kernel).backend == destination_.target.backend)
+        rejected.push_back(rejection);
+    }
+  }
+  best.choice.rejected = std::move(rejected);
+  return best;
+}
+
+Choice Binder::choose(const Graph& graph, const Node& node) const {
+  return find_route(graph, node, nullptr).choice;
 }
 
 Values Binder::bind(GraphBuilder& builder, Node node) {
-  const Choice choice = choose(builder.graph(), node);
+  const Route route = find_route(builder.graph(), node, nullptr);
+  return follow(builder, std::move(node), route);
+}
+
+Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
+  const Choice& choice = route.choice;
+  if (route.detour) return follow_detour(builder, node, *route.detour, choice);
+  if (!choice.contract) fail(ErrorCode::internal, "a piece of a detour has lost its kernel");
   log(LogLevel::debug, "'{}' on {}: {}, {} ns", node.name, destination_.name, choice.contract->name,
       typical_value(choice.nanoseconds));
   for (const auto& [kernel, reason] : choice.rejected)
     log(LogLevel::debug, "  not {}: {}", kernel, reason);
-  for (int i = 0; i < laid_out_operands(node); ++i) {
+  for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
     if (const std::optional<int64_t> panel =
             relayout(builder.graph(), node.inputs[i], choice.contract->layout(i))) {
       node.inputs[i] = contiguize(builder, node.inputs[i], *panel);
@@ -85,6 +160,31 @@ Values Binder::bind(GraphBuilder& builder, Node node) {
   }
   annotate(node.attributes, choice, choice.nanoseconds - choice.for_layouts);
   return add_node(builder.graph(), std::move(node));
+}
+
+Values Binder::follow_detour(GraphBuilder& builder, const Node& node, const Detour& detour,
+                             const Choice& choice) {
+  std::vector<Values> added;
+  const int main = main_piece(detour);
+  for (Node piece : detour.graph.nodes()) {
+    for (Value& input : piece.inputs) input = added[input.node][input.result];
+    if (piece.attributes.contains("operand")) {
+      added.push_back({detour.operands[piece.attributes.integer("operand")]});
+    } else if (piece.op == Op::fused) {
+      Route route = find_route(builder.graph(), piece, &detour);
+      if (std::ssize(added) == main) {
+        std::ranges::copy(choice.rejected, std::back_inserter(route.choice.rejected));
+        piece.attributes.insert(node.attributes.begin(), node.attributes.end());  // keeps its body
+      }
+      added.push_back(follow(builder, std::move(piece), route));
+    } else {
+      added.push_back(add_node(builder.graph(), std::move(piece)));
+    }
+  }
+  Values results;
+  for (const auto& [name, value] : detour.graph.outputs())
+    results.push_back(added[value.node][value.result]);
+  return results;
 }
 
 Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {

@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
-#include "kernels/lower.h"
-#include "passes/passes.h"
+#include "kernels/user/user_kernel.h"
+#include "planner/composites.h"
 #include "planner/packing.h"
 #include "planner/plan_builder.h"
 #include "planner/routing.h"
@@ -21,7 +21,7 @@ int compile_kernels(PlanDraft& draft, const Target& target, const kernels::Cache
   tbb::parallel_for(std::size_t{0}, draft.sources.size(), [&](std::size_t i) {
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
     if (!code) {
-      code = Bytes::copy_of(kernels::lower(draft.sources[i], target));
+      code = Bytes::copy_of(kernels::build_kernel(draft.sources[i], target));
       cache.store(draft.sources[i], target, code->text());
       ++compiled;
     }
@@ -51,7 +51,7 @@ void pack_constants(PlanDraft& draft) {
 
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
                                const CompileOptions& options) {
-  graph = run_pipeline(std::move(graph));
+  graph = optimize(std::move(graph), candidates, options);
   std::optional<Routing> best;
   std::size_t chosen = 0;
   std::vector<std::string> refusals;

@@ -7,6 +7,10 @@
 
 namespace turnout {
 
+/// The bounds on a kernel's error, in ulps, that `--precision` stands for.
+constexpr double accurate_ulps = 64;
+constexpr double fast_ulps = 65536;
+
 struct CompileOptions {
   BindingTable bindings = BindingTable::built_in();
   /// Admits only kernels whose results repeat bit for bit.
@@ -15,6 +19,8 @@ struct CompileOptions {
   bool resident_outputs = false;
   /// Where compiled kernels are kept; empty for nowhere.
   std::filesystem::path cache_folder;
+  /// Admits only kernels whose contracts state at most this error.
+  double max_ulps = accurate_ulps;
 };
 
 }  // namespace turnout

@@ -1,9 +1,14 @@
 #include "planner/ranking.h"
 
 #include <algorithm>
+#include <bit>
+#include <sstream>
 
+#include "ir/builder.h"
 #include "kernels/contraction.h"
+#include "passes/isolate.h"
 #include "planner/cost.h"
+#include "planner/user_contracts.h"
 
 namespace turnout {
 namespace {
@@ -19,20 +24,57 @@ Problem separate_epilogue(Problem problem) {
   problem.operation = "map";
   problem.types.resize(1);
   problem.has_epilogue = false;
+  problem.max_ulps.reset();
   problem.facts["input_bytes"] = problem.facts["output_bytes"];
   return problem;
 }
 
-std::optional<std::string> objection(const Contract& contract, const Problem& problem,
-                                     const Destination& destination,
-                                     const CompileOptions& options) {
-  if (destination.barred.contains(contract.name)) return destination.barred.at(contract.name);
-  if (const std::optional<std::string> condition = contract.unmet_condition(problem.facts)) {
-    return fmt::format("it requires {}", *condition);
+bool may_round(const Node& node) {
+  const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
+                        node.attributes.contains("combine") || is_contraction(node.op) ||
+                        is_row_composite(node.op);
+  return computes && is_inexact(node.type().dtype);
+}
+
+int64_t capability_of(const Target& target) {
+  if (target.backend != Backend::cuda) return 0;
+  return std::stoi(target.architecture.substr(target.architecture.find('_') + 1));
+}
+
+void describe_rows(const Node& node, Problem& problem) {
+  const Shape& shape = node.type().shape;
+  const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
+  Size rows = 1;
+  Size columns = 1;
+  bool row_has_begun = false;
+  for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+    if (shape[axis] == 1) continue;
+    const bool in_row = std::ranges::count(axes, axis) != 0;
+    (in_row ? columns : rows) *= shape[axis];
+    problem.has_scattered_rows |= row_has_begun && !in_row;
+    row_has_begun |= in_row;
   }
-  if (options.deterministic && !contract.repeatable)
-    return "its results may differ from run to run";
-  return std::nullopt;
+  problem.operation = info(node.op).name;
+  problem.users_only = true;
+  problem.facts.insert({{"rows", rows}, {"columns", columns}});
+  if (node.op != Op::layer_norm) return;
+  const double epsilon = node.attributes.real("epsilon");
+  problem.facts.insert({{"epsilon_f32", std::bit_cast<uint32_t>(static_cast<float>(epsilon))},
+                        {"epsilon_f64", std::bit_cast<int64_t>(epsilon)}});
+}
+
+std::vector<const Contract*> contenders(const Problem& problem, const BindingTable& bindings,
+                                        Backend backend) {
+  std::vector<const Contract*> found;
+  for (const Contract* contract :
+       bindings.alternatives(problem.operation, problem.types, backend)) {
+    if (!contract->user_kernel && !problem.users_only) found.push_back(contract);
+  }
+  for (const Contract* contract :
+       bindings.alternatives(problem.whole, problem.whole_types, backend)) {
+    if (contract->user_kernel) found.push_back(contract);
+  }
+  return found;
 }
 
 }  // namespace
@@ -41,6 +83,7 @@ Problem::Problem(const Graph& body, const Target& target)
     : operation("map"), types{body.output_ports()[0].type.dtype} {
   for (const Node& node : body.nodes()) {
     all_types.insert(node.type().dtype);
+    rounds |= may_round(node);
     if (node.op == Op::reduce || is_sequential(node.op)) operation = info(node.op).name;
   }
   const auto is_missing = [&](DType dtype) {
@@ -50,8 +93,16 @@ Problem::Problem(const Graph& body, const Target& target)
            {"output_bytes", total_bytes(body.output_ports())},
            {"scalar_operations", kernels::scalar_operations(body)},
            {"missing_types", std::ranges::count_if(all_types, is_missing)},
+           {"elements", element_count(body.type(body.outputs()[0].value).shape)},
+           {"element_bytes", byte_width(types[0])},
+           {"capability", capability_of(target)},
            {"has_cublaslt", target.has("cublaslt")},
            {"has_cudnn", target.has("cudnn")}};
+  if (const Node* lone = lone_operation(body); lone && may_be_supplied(lone->op)) {
+    whole = info(lone->op).name;
+    whole_types = contract_types(body, *lone);
+    if (is_row_composite(lone->op)) describe_rows(*lone, *this);
+  }
 
   const Node* node = kernels::find_contraction(body);
   if (!node) return;
@@ -71,52 +122,93 @@ Problem::Problem(const Graph& body, const Target& target)
   }
 }
 
-Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,
-            const LayoutPrice& layout_price) {
-  const Target& target = destination.target;
-  const auto refuse = [&](std::string_view operation, std::span<const DType> types,
-                          std::string_view detail) {
-    fail(ErrorCode::unsupported, "no {} kernel computes {} on {}{}", name_of(target.backend),
-         operation, fmt::join(types, " and "), detail);
-  };
+std::optional<std::string> objection(const Contract& contract, const Problem& problem,
+                                     const Destination& destination,
+                                     const CompileOptions& options) {
+  if (destination.barred.contains(contract.name)) return destination.barred.at(contract.name);
+  if (problem.has_scattered_rows) return "the operation's axes are not the last ones";
+  if (contract.user_kernel && problem.facts.at("missing_types") != 0)
+    return "the device lacks one of the element types";
+  if (const std::optional<std::string> condition = contract.unmet_condition(problem.facts)) {
+    return fmt::format("it requires {}", *condition);
+  }
+  if (options.deterministic && !contract.repeatable)
+    return "its results may differ from run to run";
+  const double bound = problem.max_ulps.value_or(options.max_ulps);
+  if (contract.error_ulps > bound && (problem.rounds || contract.user_kernel))
+    return fmt::format("its error may reach {} ulps, and the bound is {}", contract.error_ulps,
+                       bound);
+  return std::nullopt;
+}
+
+Choice try_rank(const Problem& problem, const Destination& destination,
+                const CompileOptions& options, const LayoutPrice& layout_price) {
+  const Backend backend = destination.target.backend;
   for (const DType dtype : problem.all_types) {
-    if (options.bindings.alternatives("map", {&dtype, 1}, target.backend).empty())
-      refuse("anything", {&dtype, 1}, "");
+    if (options.bindings.alternatives("map", {&dtype, 1}, backend).empty())
+      fail(ErrorCode::unsupported, "no {} kernel computes anything on {}", name_of(backend), dtype);
   }
 
-  Choice choice;
+  std::vector<Rejection> rejected;
   std::vector<Choice> priced;
-  for (const Contract* contract :
-       options.bindings.alternatives(problem.operation, problem.types, target.backend)) {
-    with_context(fmt::format("contract '{}'", contract->name), [&] {
-      if (const std::optional<std::string> reason =
-              objection(*contract, problem, destination, options)) {
-        choice.rejected.push_back({contract->name, *reason});
-        return;
+  for (const Contract* contract : contenders(problem, options.bindings, backend)) {
+    try {
+      if (const auto reason = objection(*contract, problem, destination, options)) {
+        rejected.push_back({contract->name, *reason});
+        continue;
       }
       const Size for_layouts = layout_price ? layout_price(*contract) : 0;
       Size nanoseconds = price_kernel(*contract, problem.facts, destination) + for_layouts;
       if (problem.has_epilogue && !contract->fuses_epilogue)
         nanoseconds += rank(separate_epilogue(problem), destination, options).nanoseconds;
       priced.push_back({contract, nanoseconds, for_layouts});
-    });
-  }
-  if (priced.empty()) {
-    std::string reasons;
-    for (const auto& [kernel, reason] : choice.rejected)
-      reasons += fmt::format("; {}: {}", kernel, reason);
-    refuse(problem.operation, problem.types, reasons);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported)
+        fail(error.code(), "contract '{}': {}", contract->name, error.what());
+      rejected.push_back({contract->name, error.what()});  // it needs a kernel that is lacking
+    }
   }
   const auto time_of = [](const Choice& entry) { return typical_value(entry.nanoseconds); };
-  Choice best = *std::ranges::min_element(priced, {}, time_of);
-  best.rejected = std::move(choice.rejected);
+  Choice best = priced.empty() ? Choice{} : *std::ranges::min_element(priced, {}, time_of);
+  best.rejected = std::move(rejected);
   for (const Choice& other : priced) {
-    if (other.contract == best.contract) continue;
-    best.rejected.push_back(
-        {other.contract->name,
-         fmt::format("it would take {:.1f} us", static_cast<double>(time_of(other)) / 1e3)});
+    if (other.contract != best.contract)
+      best.rejected.push_back({other.contract->name, too_slow(other.nanoseconds)});
   }
   return best;
+}
+
+Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,
+            const LayoutPrice& layout_price) {
+  Choice choice = try_rank(problem, destination, options, layout_price);
+  if (!choice.contract) refuse(problem, destination.target.backend, choice.rejected);
+  return choice;
+}
+
+void refuse(const Problem& problem, Backend backend, std::span<const Rejection> rejected) {
+  std::string reasons;
+  for (const auto& [kernel, reason] : rejected) reasons += fmt::format("; {}: {}", kernel, reason);
+  fail(ErrorCode::unsupported, "no {} kernel computes {} on {}{}", name_of(backend),
+       problem.operation, fmt::join(problem.types, " and "), reasons);
+}
+
+std::string too_slow(const Size& nanoseconds) {
+  return fmt::format("it would take {:.1f} us",
+                     static_cast<double>(typical_value(nanoseconds)) / 1e3);
+}
+
+std::string to_text(std::span<const Rejection> rejected) {
+  std::string text;
+  for (const auto& [kernel, reason] : rejected) text += fmt::format("{}\t{}\n", kernel, reason);
+  return text;
+}
+
+std::vector<Rejection> parse_rejections(const std::string& text) {
+  std::vector<Rejection> rejected;
+  std::istringstream lines(text);
+  for (Rejection next; std::getline(lines, next.kernel, '\t') && std::getline(lines, next.reason);)
+    rejected.push_back(next);
+  return rejected;
 }
 
 }  // namespace turnout

@@ -15,7 +15,17 @@ struct Problem {
   std::vector<DType> types;
   std::set<DType> all_types;
   bool has_epilogue = false;
+  bool rounds = false;  // false where a generated kernel is exact, whatever its contract allows
   Facts facts;
+
+  /// Where the group is one operation that a user's kernel may compute: its name and its types.
+  std::string whole;
+  std::vector<DType> whole_types;
+  bool has_scattered_rows = false;
+
+  /// What a route asks of its kernel: that it be a user's, and a bound in place of the options'.
+  bool users_only = false;
+  std::optional<double> max_ulps;
 };
 
 struct Rejection {
@@ -32,6 +42,23 @@ struct Choice {
 
 /// The nanoseconds that it takes to bring the operands into the layouts of a contract.
 using LayoutPrice = std::function<Size(const Contract&)>;
+
+/// Why `contract` cannot serve, whatever its price.
+std::optional<std::string> objection(const Contract& contract, const Problem& problem,
+                                     const Destination& destination, const CompileOptions& options);
+
+/// As `rank`, but where no binding applies the choice has no contract.
+Choice try_rank(const Problem& problem, const Destination& destination,
+                const CompileOptions& options, const LayoutPrice& layout_price = {});
+/// Throws `unsupported`, with each rejection.
+[[noreturn]] void refuse(const Problem& problem, Backend backend,
+                         std::span<const Rejection> rejected);
+/// The reason of a loser, as in `it would take 1.5 us`.
+std::string too_slow(const Size& nanoseconds);
+
+/// As the attribute `rejected` holds them: a line each, with a tab after the kernel.
+std::string to_text(std::span<const Rejection> rejected);
+std::vector<Rejection> parse_rejections(const std::string& text);
 
 /// Chooses the cheapest binding that applies. Throws, with each rejection, if none does.
 Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,

@@ -2,6 +2,7 @@
 
 #include "ir/text.h"
 #include "ir/views.h"
+#include "kernels/user/user_kernel.h"
 #include "planner/binder.h"
 
 namespace turnout {
@@ -39,10 +40,14 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
     return *found->second;
 
   Generated& made = generated_.emplace_back();
-  made.routine = with_context(fmt::format("contract '{}'", contract.name),
-                              [&] { return kernels::generate(contract.entry, request); });
+  made.routine = with_context(fmt::format("contract '{}'", contract.name), [&] {
+    if (!contract.user_kernel) return kernels::generate(contract.entry, request);
+    return kernels::user_routine(contract, Problem(*body, target).facts,
+                                 static_cast<int>(body->inputs().size()));
+  });
+  const std::string generator = contract.user_kernel ? "" : contract.entry;
   for (const kernels::Launch& launch : made.routine.launches) {
-    const Origin origin{body, request.layouts, &target, contract.entry, made.code.size()};
+    const Origin origin{body, request.layouts, &target, generator, made.code.size()};
     made.code.push_back(launch.kind == CommandKind::kernel ? number({launch.source, device}, origin)
                                                            : 0);
   }
@@ -51,9 +56,10 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   return made;
 }
 
-int Routines::batched(int code) {
+std::optional<int> Routines::batched(int code) {
   const Origin origin = origins_[code];
   if (origin.target->backend == Backend::cpu) return code;
+  if (origin.entry.empty()) return std::nullopt;
   const kernels::Routine routine =
       kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true});
   return number({routine.launches[origin.launch].source, sources_[code].device}, origin);

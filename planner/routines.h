@@ -12,7 +12,7 @@ namespace turnout {
 class Routines {
  public:
   struct Source {
-    std::string text;  // MLIR
+    std::string text;  // MLIR, or a user's kernel
     int device;
   };
 
@@ -24,8 +24,8 @@ class Routines {
   /// For a `fused` node, or a `contiguize` that has a kernel.
   const Generated& generate(const Graph& graph, Value value, const Contract& contract,
                             const Target& target, int device);
-  /// The form of kernel `code` that runs a batch.
-  int batched(int code);
+  /// The form of kernel `code` that runs a batch. A user's GPU kernel has none.
+  std::optional<int> batched(int code);
 
   const std::vector<Source>& sources() const { return sources_; }
 
@@ -35,7 +35,7 @@ class Routines {
     Subgraph body;
     std::vector<kernels::OperandLayout> layouts;
     const Target* target;
-    std::string entry;
+    std::string entry;  // empty for a user's kernel
     std::size_t launch;
   };
 

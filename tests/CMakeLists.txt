@@ -8,4 +8,10 @@ target_link_libraries(turnout-tests PRIVATE turnout GTest::gmock GTest::gtest_ma
 # The time goes into the library, so the tests themselves are built quickly.
 target_compile_options(turnout-tests PRIVATE -O0)
 target_precompile_headers(turnout-tests PRIVATE <gmock/gmock.h> <filesystem> <fmt/format.h>)
+
+add_library(test-kernels MODULE planner/user_kernels.c)
+target_link_libraries(test-kernels PRIVATE m)
+set_target_properties(test-kernels PROPERTIES PREFIX "")
+add_dependencies(turnout-tests test-kernels example-kernels)
+
 add_test(NAME turnout-tests COMMAND turnout-tests)

@@ -68,6 +68,8 @@ def stage(build: Path, folder: Path) -> None:
     (folder / "lib").mkdir()
     for binary in binaries:
         run("strip", "--strip-unneeded", "-o", folder / "bin" / binary.name, binary)
+    shutil.copy(build / "test-kernels.so", folder / "bin")
+    shutil.copytree(build / "example-kernels", folder / "bin" / "example-kernels")
     for name, path in libraries.items():
         shutil.copyfile(path, folder / "lib" / name)
     (folder / "env.sh").write_text(ENVIRONMENT)

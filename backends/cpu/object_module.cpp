@@ -6,6 +6,8 @@
 #include <cstring>
 #include <map>
 
+#include "backends/cpu/library_kernel.h"
+
 namespace turnout::cpu {
 namespace {
 
@@ -55,6 +57,10 @@ void relocate(uint32_t type, std::byte* place, int64_t target) {
 }  // namespace
 
 ObjectModule::ObjectModule(const Bytes& object) {
+  if (is_library_kernel(object)) {
+    kernel_ = load_library_kernel(object);
+    return;
+  }
   const Elf64_Ehdr header = read_table<Elf64_Ehdr>(object, 0, sizeof(Elf64_Ehdr)).front();
   expect(object.text().starts_with(ELFMAG) && header.e_machine == host_machine,
          "it is not an object file for this processor");

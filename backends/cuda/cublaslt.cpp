@@ -50,12 +50,14 @@ class Matmul : public LibraryCall {
       : library_(library), arguments_(std::move(arguments)), wide_(arguments_.at(3) == 8) {
     constexpr int compute_f32 = 68;  // the mode without TF32
     constexpr int compute_f64 = 70;
+    constexpr int compute_tf32 = 77;
     constexpr int max_workspace_bytes = 1;
     const int64_t rows = arguments_.at(5);
     const int64_t columns = arguments_.at(6);
     const int64_t depth = arguments_.at(7);
+    const int narrow = arguments_.size() > 8 && arguments_[8] != 0 ? compute_tf32 : compute_f32;
     check_status(
-        api().create_product(product_.receive(), wide_ ? compute_f64 : compute_f32, data_type()));
+        api().create_product(product_.receive(), wide_ ? compute_f64 : narrow, data_type()));
     describe(left_, rows, depth);
     describe(right_, depth, columns);
     describe(result_, rows, columns);

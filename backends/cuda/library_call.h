@@ -28,7 +28,8 @@ struct Library {
   virtual std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) = 0;
 };
 
-/// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth.
+/// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth, and
+/// optionally 1 to multiply in TF32.
 std::unique_ptr<Library> open_cublaslt();
 bool has_cublaslt();
 

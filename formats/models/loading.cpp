@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <set>
 
 #include "base/log.h"
@@ -10,6 +11,7 @@
 #include "ir/text.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
+#include "planner/user_contracts.h"
 
 namespace turnout {
 namespace {
@@ -65,6 +67,19 @@ std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Devic
   return destinations;
 }
 
+double error_bound(const LoadOptions& options) {
+  const bool fast = options.precision == "fast";
+  if (!fast && options.precision != "accurate") {
+    fail(ErrorCode::invalid_argument, "'{}' is not a precision; expected accurate or fast",
+         options.precision);
+  }
+  if (!options.max_ulps) return fast ? fast_ulps : accurate_ulps;
+  if (fast) fail(ErrorCode::invalid_argument, "give a precision or a bound in ulps, not both");
+  if (std::isnan(*options.max_ulps) || *options.max_ulps < 0)
+    fail(ErrorCode::invalid_argument, "a bound in ulps cannot be {}", *options.max_ulps);
+  return *options.max_ulps;
+}
+
 }  // namespace
 
 bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
@@ -84,7 +99,8 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
   return {.bindings = std::move(bindings),
           .deterministic = options.deterministic,
-          .cache_folder = kernels::Cache::default_folder()};
+          .cache_folder = kernels::Cache::default_folder(),
+          .max_ulps = error_bound(options)};
 }
 
 std::vector<Destination> find_destinations(const LoadOptions& options,
@@ -92,17 +108,19 @@ std::vector<Destination> find_destinations(const LoadOptions& options,
   return destinations_of(open_candidates(options), bindings);
 }
 
-LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options,
-                       BindingTable bindings) {
+LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options) {
   if (names_plan(path)) {
-    if (!options.dims.empty() || options.deterministic) {
-      fail(ErrorCode::invalid_argument, "{}: dims and deterministic apply when a plan is compiled",
+    if (!options.dims.empty() || options.deterministic || options.precision != "accurate" ||
+        options.max_ulps || !options.contracts.empty()) {
+      fail(ErrorCode::invalid_argument,
+           "{}: contracts, precision, dims and deterministic apply when a plan is compiled",
            path.string());
     }
     const Plan plan = load_plan(path);
     return {
         std::make_unique<Program>(plan, open_devices_for(plan, options.device, options.threads))};
   }
+  BindingTable bindings = load_bindings(options.contracts);
   Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
   const std::vector<Destination> destinations = destinations_of(candidates, bindings);

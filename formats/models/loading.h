@@ -21,7 +21,6 @@ struct LoadedModel {
   int compiled_kernels = 0;  // those that were not in the cache
 };
 
-LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options,
-                       BindingTable bindings = BindingTable::built_in());
+LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options);
 
 }  // namespace turnout

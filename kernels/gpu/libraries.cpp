@@ -37,6 +37,13 @@ bool is_contiguous(const Request& request, int operand) {
 
 }  // namespace
 
+Routine cublaslt_matmul_tf32(const Request& request) {
+  expect(find_contraction(request.body)->type().dtype == DType::f32, "cublaslt_matmul_tf32");
+  Routine routine = cublaslt_matmul(request);
+  routine.launches[0].arguments.push_back({Argument::none, 1});
+  return routine;
+}
+
 Routine cublaslt_matmul(const Request& request) {
   const Contraction c(request);
   expect(find_contraction(request.body)->op == Op::matmul &&

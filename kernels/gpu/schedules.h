@@ -12,6 +12,7 @@ Routine gpu_contraction(const Request& request);
 
 /// A library call, then a generated kernel for any epilogue.
 Routine cublaslt_matmul(const Request& request);
+Routine cublaslt_matmul_tf32(const Request& request);
 Routine cudnn_conv(const Request& request);
 
 /// Appends to `routine` a launch that computes `formula`.

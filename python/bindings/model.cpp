@@ -11,8 +11,15 @@ namespace {
 using Dims = std::map<std::string, std::variant<int64_t, std::pair<int64_t, int64_t>>>;
 
 Model load_with(const std::filesystem::path& path, const std::string& device, int threads,
-                const std::optional<Dims>& dims, bool deterministic) {
-  LoadOptions options{.device = device, .threads = threads, .deterministic = deterministic};
+                const std::optional<Dims>& dims, bool deterministic, const std::string& precision,
+                std::optional<double> max_ulps,
+                const std::vector<std::filesystem::path>& contracts) {
+  LoadOptions options{.device = device,
+                      .threads = threads,
+                      .deterministic = deterministic,
+                      .precision = precision,
+                      .max_ulps = max_ulps,
+                      .contracts = contracts};
   for (const auto& [name, given] : dims.value_or(Dims{})) {
     const auto* fixed = std::get_if<int64_t>(&given);
     const auto [low, high] = fixed ? std::pair(*fixed, *fixed) : std::get<1>(given);
@@ -67,7 +74,8 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("device", &Model::device)
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   module.def("load", &load_with, "path"_a, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
-             "dims"_a = nb::none(), "deterministic"_a = false, WithoutGil(),
+             "dims"_a = nb::none(), "deterministic"_a = false, "precision"_a = "accurate",
+             "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(), WithoutGil(),
              "Compiles an .onnx or .tir file, or reads a .plan.");
   module.def("load_weights", &load_weights, "path"_a, WithoutGil());
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());

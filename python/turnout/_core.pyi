@@ -439,6 +439,9 @@ def load(
     threads: int = 0,
     dims: Mapping[str, int | tuple[int, int]] | None = None,
     deterministic: _Bool = False,
+    precision: str = "accurate",
+    max_ulps: float | None = None,
+    contracts: Sequence[_Path] = (),
 ) -> Model: ...
 def load_weights(path: _Path) -> dict[str, Tensor]: ...
 def save_weights(path: _Path, weights: Mapping[str, _Operand]) -> None: ...

@@ -50,15 +50,17 @@ TEST(Contracts, AConditionMustHoldForEverySize) {
 
 TEST(Contracts, MistakesAreNamed) {
   EXPECT_THAT(error_with("operations = \"2*rows*columns*depth\", ", ""),
-              HasSubstr("mine.toml: kernel 'mine': 'operations' is missing"));
+              HasSubstr("mine.toml:10: kernel 'mine': cost.operations: it is missing"));
   EXPECT_THAT(error_with("2*rows", "2*rowz"), HasSubstr("'rowz' is none of"));
-  EXPECT_THAT(error_with("layouts", "layout"), HasSubstr("'layout' is none of"));
-  EXPECT_THAT(error_with("ulps", "audited = true, ulps"), HasSubstr("'audited' is none of"));
+  EXPECT_THAT(error_with("layouts", "layout"),
+              HasSubstr("mine.toml:9: kernel 'mine': layout: the key is none of"));
+  EXPECT_THAT(error_with("ulps", "audited = true, ulps"),
+              HasSubstr("precision.audited: the key is none of"));
   EXPECT_THAT(error_with("bf16", "f17"), HasSubstr("'f17' is not an element type"));
   EXPECT_THAT(error_with(">= 4", "4"), HasSubstr("expected ==, <= or >="));
   EXPECT_THAT(error_with("0.5", "0"), HasSubstr("must be positive"));
   EXPECT_THAT(error_with("version = 1", "version = 2"), HasSubstr("format version 2"));
-  EXPECT_THAT(error_with("\"matmul\"", "matmul"), HasSubstr("line 5"));
+  EXPECT_THAT(error_with("\"matmul\"", "matmul"), HasSubstr("mine.toml:5: "));
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "ir/text.h"
 #include "tests/kernels/cases.h"
+#include "tests/planner/choices.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -117,6 +118,24 @@ TEST_P(RandomGraphs, MatchTheReference) {
     EXPECT_NO_THROW(check(graph, {{{"n", 3}, {"m", 17}, {"k", 0}},
                                   {{"n", 1}, {"m", 4}, {"k", 0}},
                                   {{"n", 0}, {"m", 2}, {"k", 0}}}));
+  }
+}
+
+using SplitGroups = DeviceTest;
+
+TEST_F(SplitGroups, MatchTheReference) {
+  open({"cpu", "cpu"});
+  options_.bindings.add(parse_contracts(cpu_contracts(), beside_the_tests("mine.toml")));
+  favour(options_, "my.multiply");
+  constexpr int count = 40;
+  const int first = GTEST_FLAG_GET(random_seed) * count;
+  for (int seed = first; seed < first + count && !HasFailure(); ++seed) {
+    const Graph graph =
+        Case{"", [&](CaseBuilder& b) { return RandomGraph(b, seed).build(); }}.symbolic_graph();
+    if (std::ranges::count(graph.nodes(), Op::multiply, &Node::op) == 0) continue;
+    SCOPED_TRACE(fmt::format("seed {}:\n{}", seed, print_graph(graph)));
+    EXPECT_NO_THROW(
+        check(graph, {{{"n", 3}, {"m", 17}, {"k", 0}}, {{"n", 0}, {"m", 2}, {"k", 0}}}));
   }
 }
 

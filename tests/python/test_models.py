@@ -76,3 +76,13 @@ def test_bad_files_and_devices_are_named(tmp_path):
         tn.load(tmp_path / "absent.plan")
     with pytest.raises(tn.Error, match="abacus"):
         tn.load(DIGITS, device="abacus")
+
+
+def test_options_reach_the_planner(tmp_path):
+    with pytest.raises(tn.Error, match="and the bound is 0"):
+        tn.load(DIGITS, "cpu", max_ulps=0)
+    with pytest.raises(tn.Error, match="expected accurate or fast"):
+        tn.load(DIGITS, "cpu", precision="rough")
+    (tmp_path / "mine.toml").write_text("version = 7")
+    with pytest.raises(tn.Error, match=r"mine\.toml:1: version"):
+        tn.load(DIGITS, "cpu", contracts=[tmp_path])

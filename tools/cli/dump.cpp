@@ -1,6 +1,7 @@
 #include "base/scanner.h"
 #include "executor/plan_file.h"
 #include "ir/text.h"
+#include "kernels/user/user_kernel.h"
 #include "passes/passes.h"
 #include "planner/compile.h"
 #include "planner/plan_builder.h"
@@ -17,7 +18,7 @@ std::string mlir_of(const PlanDraft& draft) {
       if (step.kind != Plan::Kind::kernel || step.code != code) continue;
       text += fmt::format("// {} for {}\n", step.contract, quote(step.node));
     }
-    text += draft.sources[code];
+    text += kernels::listing_of(draft.sources[code]);
   }
   return text;
 }

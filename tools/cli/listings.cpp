@@ -61,8 +61,9 @@ void print_contracts(const BindingTable& table, bool json) {
                          {"ulps", c.error_ulps},
                          {"repeatable", c.repeatable},
                          {"source", c.source}});
+    if (c.user_kernel) contracts.back()["file"] = c.user_kernel->file.string();
     if (json) continue;
-    fmt::print("{:<22} {:<7} {:<23} {}\n", c.name, c.operation,
+    fmt::print("{:<22} {:<10} {:<23} {}\n", c.name, c.operation,
                fmt::format("{}", fmt::join(layouts, ", ")), fmt::join(types, " "));
     if (!conditions.empty()) fmt::print("{:<22} if {}\n", "", fmt::join(conditions, ", "));
   }

@@ -3,6 +3,8 @@
 #include <CLI/App.hpp>
 #include <charconv>
 
+#include "planner/user_contracts.h"
+
 namespace turnout::tools {
 namespace {
 
@@ -58,13 +60,19 @@ void ModelFlags::add_to(CLI::App& command) {
       ->allow_extra_args(false);
   command.add_flag("--deterministic", deterministic,
                    "Only kernels whose results repeat bit for bit");
+  command.add_option("--precision", precision, "fast also admits kernels as rough as TF32")
+      ->type_name("accurate|fast")
+      ->check([](const std::string& text) {
+        return text == "accurate" || text == "fast" ? "" : "expected accurate or fast";
+      });
   add_verbose_flag(command);
 }
 
 bool ModelFlags::is_plan() const { return names_plan(path); }
 
 LoadOptions ModelFlags::load_options() const {
-  LoadOptions result{device.device, device.threads, {}, deterministic};
+  LoadOptions result{device.device, device.threads, {}, deterministic, precision};
+  result.contracts.assign(contract_folders.begin(), contract_folders.end());
   for (const std::string& dim : dims) {
     if (const auto parsed = parse_dim(dim))
       result.dims.insert_or_assign(parsed->first, parsed->second);
@@ -84,17 +92,17 @@ std::vector<Destination> ModelFlags::destinations(std::string_view target) const
 }
 
 LoadedModel ModelFlags::load() const {
-  if (is_plan() && (!dims.empty() || !contract_folders.empty() || deterministic)) {
+  if (is_plan() &&
+      (!dims.empty() || !contract_folders.empty() || deterministic || precision != "accurate")) {
     fail(ErrorCode::invalid_argument,
-         "{}: --dim, --contracts and --deterministic apply when a plan is compiled", path);
+         "{}: --dim, --precision, --contracts and --deterministic apply when a plan is compiled",
+         path);
   }
-  return load_model(path, load_options(), read_bindings(contract_folders));
+  return load_model(path, load_options());
 }
 
 BindingTable read_bindings(const std::vector<std::string>& folders) {
-  BindingTable table = BindingTable::built_in();
-  for (const std::string& folder : folders) table.add_folder(folder);
-  return table;
+  return load_bindings(std::vector<std::filesystem::path>(folders.begin(), folders.end()));
 }
 
 }  // namespace turnout::tools

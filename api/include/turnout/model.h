@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,12 @@ struct LoadOptions {
   std::map<std::string, Interval> dims;
   /// Admits only kernels whose results repeat bit for bit.
   bool deterministic = false;
+  /// `accurate`, or `fast`, which also admits kernels as rough as TF32.
+  std::string precision = "accurate";
+  /// In place of `precision`: the most error that a kernel's contract may state, in ulps.
+  std::optional<double> max_ulps;
+  /// Folders of further contract files, which may bring kernels of their own.
+  std::vector<std::filesystem::path> contracts;
 };
 
 /// A compiled model. Copies share it, and several threads may run it at once.

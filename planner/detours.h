@@ -1,0 +1,42 @@
+// The ways to compute a fused group other than by one kernel.
+#pragma once
+
+#include "ir/graph.h"
+#include "planner/options.h"
+
+namespace turnout {
+
+/// An operation and the types that a contract would list for it.
+using Signature = std::pair<Op, std::vector<DType>>;
+
+/// Several `fused` nodes that together replace one.
+struct Detour {
+  std::string manner;  // as in `between casts to f32`, for the reason of a rejection
+  /// Each source with the attribute `operand` stands for that entry of `operands`. The nodes that
+  /// the detour is made for have the attribute `core`.
+  Graph graph;
+  Values operands;
+  Signature signature;  // of the operation that the cores compute
+  /// What the cores ask of their kernels, as in Problem.
+  bool users_only = false;
+  double max_ulps = 0;
+};
+
+/// A type in which an operation may be computed, and the error that its kernel may then have.
+struct StandIn {
+  std::vector<DType> types;
+  double max_ulps;
+};
+
+/// The operation's own types, then those that casts could lead to within `max_ulps`.
+std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_ulps);
+
+/// The detours worth pricing for a `fused` node: its decomposition, and for each signature beyond
+/// `after`, those operations as kernels of their own, with or without casts. The pieces of one
+/// detour go on from its signature, so that no combination comes up twice. A wider type is left out
+/// for a kernel that also has the right one, unless the node `is_stranded` without it.
+std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend backend,
+                                 const CompileOptions& options, const Signature& after,
+                                 bool is_stranded);
+
+}  // namespace turnout
