@@ -88,6 +88,7 @@ struct DeviceInfo {
   std::string description;
   Backend backend = Backend::cpu;
   bool software = false;  // a GPU interface that runs on the CPU
+  std::string driver;     // its version; empty for a CPU
 };
 
 /// A device knows memory and launches, and no operation. Its methods may be called from several

@@ -2,6 +2,7 @@
 
 #include <set>
 #include <string>
+#include <vector>
 
 #include "base/backend.h"
 #include "base/dtype.h"
@@ -22,14 +23,34 @@ struct Limits {
   int64_t max_loop_passes = 0;
 };
 
-/// Nominal figures, which the planner prices routes with.
+/// How long a count of bytes took.
+struct Sample {
+  int64_t bytes;
+  double seconds;
+  bool operator==(const Sample&) const = default;
+};
+
+/// Samples of growing size and time. No single rate describes both caches and memory.
+using Curve = std::vector<Sample>;
+
+/// What the planner prices routes with. They are nominal until the device has been calibrated.
 struct Rates {
   double operations_per_second = 0;
   double bytes_per_second = 0;
   double launch_seconds = 0;
   /// To or from the host.
   double link_bytes_per_second = 0;
+  /// Handing steps to the device, and waiting for them.
   double link_seconds = 0;
+
+  /// Of 64-bit types, as a share of `operations_per_second`.
+  double wide_share = 0.5;
+  /// What a CPU pays for each byte of a result so large that the system maps new pages for it.
+  double fresh_seconds_per_byte = 0;
+  /// Where they have samples, these replace `bytes_per_second` and `link_bytes_per_second`.
+  Curve memory, upload, download;
+
+  bool operator==(const Rates&) const = default;
 };
 
 /// All that the compiler knows of a device. It needs no such device to be present.

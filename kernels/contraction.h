@@ -9,6 +9,7 @@ namespace turnout::kernels {
 struct ContractionSizes {
   Size batches = 1, rows, columns, taps = 1, depth;
 
+  ContractionSizes() = default;
   ContractionSizes(const Graph& body, const Node& node);
   Size operations() const { return 2 * batches * rows * columns * taps * depth; }
 };

@@ -7,11 +7,17 @@
 
 namespace turnout {
 
+/// From this size on, the C library asks the system for new pages for each result on the host.
+constexpr int64_t fresh_result_bytes = 30 << 20;
+
 /// One node through the kernel of `contract`.
 Size price_kernel(const Contract& contract, const Facts& facts, const Destination& destination);
 
-/// A copy between the host and `destination`.
-Size price_transfer(const Size& bytes, const Destination& destination);
+enum class Direction : std::uint8_t { to_device, to_host, either };
+
+/// A copy between the host and `destination`. For `either` direction, the mean of the two.
+Size price_transfer(const Size& bytes, const Destination& destination,
+                    Direction direction = Direction::either);
 
 /// Handing a stretch of steps to `destination` and waiting for them, apart from the steps
 /// themselves.

@@ -14,9 +14,12 @@ struct Destination {
   Target target;
   /// By name, the contracts that must not be chosen here, and why.
   std::map<std::string, std::string> barred;
+  /// Null where the device is not present.
+  std::shared_ptr<Device> device;
 };
 
-/// `device`, with what has been measured on it and is kept in `cache_folder`.
+/// `device`, with what has been measured on it and is kept in `cache_folder`. A device whose rates
+/// are not there yet is calibrated first.
 Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& bindings,
                            const std::filesystem::path& cache_folder);
 

@@ -1,5 +1,6 @@
 #include "backends/cpu/cpu_device.h"
 
+#include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/info.h>
 #include <oneapi/tbb/parallel_for.h>
 #include <oneapi/tbb/task_arena.h>
@@ -97,6 +98,9 @@ class CpuRecording : public Recording {
 class CpuDevice : public Device {
  public:
   CpuDevice(std::string_view architecture, int threads) : arena_(threads) {
+    // Unless it is told otherwise, TBB starts no more threads than there are cores.
+    if (threads > tbb::info::default_concurrency())
+      oversubscription_.emplace(tbb::global_control::max_allowed_parallelism, threads);
     target_ = cpu_target(architecture, threads);
     if (!std::ranges::includes(cpu_target(host_architecture(), 1).features, target_.features)) {
       fail(ErrorCode::device_unavailable, "this processor is {}", host_architecture());
@@ -131,6 +135,7 @@ class CpuDevice : public Device {
   }
 
  private:
+  std::optional<tbb::global_control> oversubscription_;
   tbb::task_arena arena_;
 };
 
@@ -138,8 +143,10 @@ class CpuDevice : public Device {
 
 std::shared_ptr<Device> open(std::string_view architecture, int threads) {
   const int available = tbb::info::default_concurrency();
+  constexpr int most_threads_a_core = 4;
+  threads = std::min(threads, most_threads_a_core * available);
   return std::make_shared<CpuDevice>(architecture.empty() ? host_architecture() : architecture,
-                                     threads > 0 ? std::min(threads, available) : available);
+                                     threads > 0 ? threads : available);
 }
 
 }  // namespace turnout::cpu

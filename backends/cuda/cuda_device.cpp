@@ -1,6 +1,9 @@
 #include "backends/cuda/cuda_device.h"
 
+#include <dlfcn.h>
+
 #include <array>
+#include <filesystem>
 #include <map>
 
 #include "backends/abi.h"
@@ -219,6 +222,19 @@ class CudaDevice : public Device {
   Handle context_ = nullptr;
 };
 
+/// The interface tells only its own version. The release is in the name of the library's file.
+std::string driver_version() {
+  int version = 0;
+  check(driver().version(&version), "query the driver");
+  Dl_info library{};
+  std::error_code unknown;
+  const std::filesystem::path file = dladdr(reinterpret_cast<void*>(driver().init), &library) != 0
+                                         ? std::filesystem::canonical(library.dli_fname, unknown)
+                                         : "";
+  return fmt::format("CUDA {}.{}, {}", version / 1000, version % 1000 / 10,
+                     file.filename().string());
+}
+
 }  // namespace
 
 std::vector<DeviceInfo> list() {
@@ -227,11 +243,12 @@ std::vector<DeviceInfo> list() {
   if (status != 0 || driver().device_count(&count) != 0 || count == 0) {
     fail(ErrorCode::device_unavailable, "the CUDA driver finds no GPU (status {})", status);
   }
+  const std::string version = driver_version();
   std::vector<DeviceInfo> devices;
   for (int i = 0; i < count; ++i) {
     std::array<char, 256> name{};
     check(driver().device_name(name.data(), name.size(), i), "query the device");
-    devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda});
+    devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version});
   }
   return devices;
 }

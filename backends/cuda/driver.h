@@ -17,6 +17,7 @@ struct Driver {
   SharedLibrary library{"libcuda.so.1"};
   Status (*init)(unsigned) = library["cuInit"];
   Status (*error_string)(Status, const char**) = library["cuGetErrorString"];
+  Status (*version)(int*) = library["cuDriverGetVersion"];
   Status (*device_count)(int*) = library["cuDeviceGetCount"];
   Status (*device_name)(char*, int, int) = library["cuDeviceGetName"];
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];

@@ -7,35 +7,12 @@
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/gpu_builder.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/gpu/tiles.h"
 
 namespace turnout::kernels {
 namespace {
 
 constexpr int lanes = GpuBuilder::vector_lanes;
-
-struct Tile {
-  int rows, columns, depth;
-  int thread_rows, thread_columns;  // the part of it that one thread holds
-
-  int threads_down() const { return rows / thread_rows; }
-  int threads_across() const { return columns / thread_columns; }
-  int threads() const { return threads_down() * threads_across(); }
-  Size count(const Contraction& c) const {
-    return c.batches * ceil_divide(c.rows, rows) * ceil_divide(c.columns, columns);
-  }
-};
-
-/// The largest tile that still gives every multiprocessor work.
-Tile choose_tile(const Contraction& c, const Limits& limits) {
-  if (byte_width(c.dtype) == 8 || provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
-  for (const Tile tile : {Tile{128, 64, 16, 8, 8}, Tile{64, 64, 16, 8, 4}}) {
-    if (typical_value(tile.count(c)) >= 2 * limits.units && typical_value(c.rows) >= tile.rows &&
-        typical_value(c.columns) >= tile.columns) {
-      return tile;
-    }
-  }
-  return {32, 64, 16, 4, 4};
-}
 
 class GpuContraction {
  public:
@@ -44,18 +21,11 @@ class GpuContraction {
         c_(request),
         builder_(make_gpu_builder(request, routine_)),
         sum_type_(compute_type(c_.dtype)),
-        tile_(choose_tile(c_, request.target.limits)),
-        slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)) {
+        tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits)),
+        slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
+ parts_(tile_.parts(c_, request.target.limits)) {
     if (request.layouts[1].panel != 0)
       fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
-    const int threads_to_fill = request.target.limits.units * 512;
-    const int least_slabs = 64 / tile_.depth;
-    constexpr int most_parts = 16;
-    const Size wanted = floor_divide(threads_to_fill / tile_.threads(), max(tile_.count(c_), 1));
-    parts_ = max(min(min(wanted, floor_divide(slabs_, least_slabs)), most_parts), 1);
-    if (parts_.is_constant() && slabs_.is_constant() && slabs_ != 0) {
-      parts_ = ceil_divide(slabs_, ceil_divide(slabs_, parts_));  // leaves none empty
-    }
   }
 
   Routine generate() {

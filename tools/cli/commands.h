@@ -17,10 +17,24 @@ struct DumpFlags {
   std::string file;
 };
 
+/// For the commands that measure devices.
+struct MeasureFlags {
+  DeviceFlags device;
+  std::vector<std::string> contract_folders;
+  std::vector<std::string> models;
+  bool quick = false;
+  bool json = false;
+};
+
+void calibrate(const MeasureFlags& flags);
+/// Throws, after its report, if a binding fails.
+void audit(const MeasureFlags& flags);
 void bench(const ModelFlags& model, const BenchFlags& flags);
 void dump(const ModelFlags& model, const DumpFlags& flags);
 /// The stages that `dump --after` takes, in order.
 std::vector<std::string> stage_names();
+/// What `--device` names. Here `auto` stands for every device that is present.
+std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags);
 void print_devices(bool json);
 void print_contracts(const BindingTable& table, bool json);
 

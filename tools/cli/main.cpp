@@ -19,6 +19,8 @@ class CommandLine {
     define_bench(with_model(app, "bench", "Times a model, and prints JSON"));
     define_dump(with_model(app, "dump", "Prints the IR"));
 
+    define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
+
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
     devices.callback([this] { print_devices(json_); });
@@ -37,6 +39,27 @@ class CommandLine {
     CLI::App& command = *app.add_subcommand(name, description);
     model_.add_to(command);
     return command;
+  }
+
+  CLI::App& measuring(CLI::App& app, const std::string& name, const std::string& description) {
+    CLI::App& command = *app.add_subcommand(name, description);
+    measure_.device.add_to(command);
+    command.get_option("--device")
+        ->description("A comma list of cpu, vulkan[:N] and cuda[:N] (default: all present)");
+    command.add_option("--contracts", measure_.contract_folders, "A folder of further contract files")
+        ->type_name("DIR")
+        ->allow_extra_args(false);
+    command.add_flag("--json", measure_.json, "Print JSON");
+    add_verbose_flag(command);
+    return command;
+  }
+
+  void define_calibrate(CLI::App& command) {
+    command
+        .add_option("--check", measure_.models,
+                    "Keep the stored rates, and compare these models' predicted and measured times")
+        ->type_name("MODEL");
+    command.callback([this] { calibrate(measure_); });
   }
 
   void define_run(CLI::App& command) {
@@ -102,6 +125,7 @@ class CommandLine {
   OutputFlags outputs_;
   BenchFlags bench_;
   DumpFlags dump_;
+  MeasureFlags measure_;
   std::string plan_path_;
   std::string target_;
   bool reference_ = false;

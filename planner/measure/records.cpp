@@ -1,0 +1,103 @@
+#include "planner/measure/records.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "base/hash.h"
+#include "base/log.h"
+
+namespace turnout {
+namespace {
+
+/// Machines that share a home folder may have one instruction set and very different speeds.
+const std::string& processor_name() {
+  static const std::string name = [] {
+    std::ifstream description("/proc/cpuinfo");
+    std::string found;
+    for (std::string line; std::getline(description, line) && !line.empty();) {
+      for (const char* key : {"cpu family", "model", "CPU implementer", "CPU part"}) {
+        if (line.starts_with(key)) found += line;
+      }
+    }
+    return found;
+  }();
+  return name;
+}
+
+std::string folder_name(const Device& device) {
+  const DeviceInfo& info = device.info();
+  // A CPU's description counts its threads, on which not every record depends.
+  const std::string_view model =
+      info.backend == Backend::cpu ? std::string_view() : std::string_view(info.description);
+  return fmt::format("{}-{}", name_of(info.backend),
+                     digest({processor_name(), device.target().architecture, model, info.driver}));
+}
+
+/// Keeps other writers out of a folder, on a file system that has locks.
+class FolderLock {
+ public:
+  explicit FolderLock(const std::filesystem::path& folder) {
+    std::error_code reported_by_the_write;
+    std::filesystem::create_directories(folder, reported_by_the_write);
+    descriptor_ = open(folder.c_str(), O_RDONLY | O_CLOEXEC);
+    if (descriptor_ >= 0) flock(descriptor_, LOCK_EX);
+  }
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock() {
+    if (descriptor_ >= 0) close(descriptor_);
+  }
+
+ private:
+  int descriptor_;
+};
+
+/// A record is a line with a checksum of its name and its text, then the text.
+void write_record(const std::filesystem::path& folder, const std::string& name,
+                  std::string_view text) {
+  write_file(folder / name, fmt::format("{}\n{}", digest({name, text}), text));
+}
+
+}  // namespace
+
+Records::Records(const Device& device, const std::filesystem::path& cache_folder)
+    : folder_(cache_folder / "measured" / folder_name(device)), is_kept_(!cache_folder.empty()) {}
+
+std::optional<std::string> Records::find(const std::string& name) const {
+  if (std::error_code absent; !is_kept_ || !std::filesystem::exists(folder_ / name, absent))
+    return std::nullopt;
+  try {
+    const Bytes record = Bytes::map_file(folder_ / name);
+    const std::string_view checksum = record.slice(0, digest_length + 1).text();
+    const std::string_view text = record.text().substr(checksum.size());
+    if (checksum == digest({name, text}) + '\n') return std::string(text);
+    log(LogLevel::info, "the record {} is damaged", name);
+  } catch (const Error& error) {
+    log(LogLevel::info, "the record {} is damaged: {}", name, error.what());
+  }
+  return std::nullopt;
+}
+
+void Records::store(const std::string& name, std::string_view text) const {
+  if (!is_kept_) return;
+  const FolderLock lock(folder_);
+  write_record(folder_, name, text);
+}
+
+void Records::store_unless_present(const std::string& name, std::string_view text) const {
+  if (!is_kept_) return;
+  const FolderLock lock(folder_);
+  if (!find(name)) write_record(folder_, name, text);
+}
+
+void Records::erase(const std::string& name) const {
+  std::error_code error;
+  if (!is_kept_ || !std::filesystem::exists(folder_ / name, error)) return;
+  if (std::filesystem::remove(folder_ / name, error); error)
+    fail(ErrorCode::io, "cannot remove '{}': {}", (folder_ / name).string(), error.message());
+}
+
+}  // namespace turnout

@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <ranges>
+
+#include "base/log.h"
+#include "kernels/cache.h"
+#include "planner/binder.h"
+#include "planner/compile.h"
+#include "planner/cost.h"
+#include "planner/measure/calibration.h"
+#include "planner/measure/probe.h"
+#include "planner/routines.h"
+#include "tools/cli/commands.h"
+
+namespace turnout::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json to_json(const Curve& curve) {
+  Json samples = Json::array();
+  for (const auto& [bytes, seconds] : curve)
+    samples.push_back({{"bytes", bytes}, {"seconds", seconds}});
+  return samples;
+}
+
+Json to_json(const Device& device, const Rates& rates) {
+  return {{"device", device.info().name},
+          {"description", device.info().description},
+          {"driver", device.info().driver},
+          {"f32_operations_per_second", rates.operations_per_second},
+          {"f64_operations_per_second", rates.operations_per_second * rates.wide_share},
+          {"bytes_per_second", rates.bytes_per_second},
+          {"launch_seconds", rates.launch_seconds},
+          {"submission_seconds", rates.link_seconds},
+          {"fresh_seconds_per_byte", rates.fresh_seconds_per_byte},
+          {"memory", to_json(rates.memory)},
+          {"upload", to_json(rates.upload)},
+          {"download", to_json(rates.download)}};
+}
+
+double gigabytes_per_second(const Sample& sample) {
+  return static_cast<double>(sample.bytes) / sample.seconds / 1e9;
+}
+
+void print_rates(const Device& device, const Rates& rates) {
+  const DeviceInfo& info = device.info();
+  fmt::print("{}: {}{}{}\n", info.name, info.description, info.driver.empty() ? "" : "; ",
+             info.driver);
+  fmt::print("  arithmetic  {:.1f} GFLOP/s in f32, {:.1f} in f64\n",
+             rates.operations_per_second / 1e9,
+             rates.operations_per_second * rates.wide_share / 1e9);
+  fmt::print("  memory      {:.1f} GB/s", rates.bytes_per_second / 1e9);
+  if (info.backend == Backend::cpu) {
+    fmt::print(", {:.1f} in cache",
+               gigabytes_per_second(std::ranges::max(rates.memory, {}, gigabytes_per_second)));
+  }
+  fmt::print("\n  launch      {:.2f} us\n  submission  {:.2f} us\n", rates.launch_seconds * 1e6,
+             rates.link_seconds * 1e6);
+  for (const auto& [name, curve] : {std::pair("upload", rates.upload), {"download", rates.download}}) {
+    if (curve.empty()) continue;
+    fmt::print("  {:<11} {:.2f} us, {:.1f} GB/s\n", name, curve.front().seconds * 1e6,
+               gigabytes_per_second(curve.back()));
+  }
+}
+
+double microseconds(const Size& nanoseconds) {
+  return static_cast<double>(typical_value(nanoseconds)) / 1e3;
+}
+
+Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
+                 const BindingTable& bindings) {
+  const Graph graph = read_graph(path, {});
+  const CompileOptions options = compile_options({}, bindings);
+  const Destination destination = destination_of(device, bindings, options.cache_folder);
+  const Graph routed = optimize_and_route(graph, {&destination, 1}, options).graph;
+  Json nodes = Json::array();
+  Size predicted = price_submission(destination);
+  for (int32_t i = 0; i < std::ssize(routed.nodes()); ++i) {
+    const Node& node = routed.nodes()[i];
+    if (info(node.op).op_class == OpClass::control)
+      fail(ErrorCode::unsupported, "{}: the time of a branch or loop depends on the data", path);
+    if (node.op == Op::copy) {
+      predicted += price_transfer(
+          node.type().bytes(), destination,
+          node.attributes.text("to") == "cpu" ? Direction::to_host : Direction::to_device);
+    }
+    if (!node.attributes.contains("kernel")) continue;
+    const Size own = node.attributes.sizes("nanoseconds")[0];
+    predicted += own;
+    Json entry = {
+        {"node", node.name}, {"kernel", node.attributes.text("kernel")}, {"us", microseconds(own)}};
+    for (const auto& [name, value] : Problem(*body_of(routed, {i}), destination.target).facts)
+      entry[name] = typical_value(value);
+    nodes.push_back(std::move(entry));
+  }
+
+  const Probe probe(graph, destination, options, Probe::Side::host, Probe::Side::host);
+  std::vector<Array> inputs;
+  for (const auto& [name, type] : graph.input_ports()) {
+    Extents extents;
+    for (const Size& size : type.shape) extents.push_back(typical_value(size));
+    inputs.push_back(filler_array(type.dtype, extents));
+  }
+  const double measured = least_seconds([&] { probe.program().run(inputs); }, 0.25) * 1e6;
+  return {{"model", path},
+          {"device", destination.name},
+          {"predicted_us", microseconds(predicted)},
+          {"measured_us", measured},
+          {"ratio", microseconds(predicted) / measured},
+          {"nodes", nodes}};
+}
+
+}  // namespace
+
+std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags) {
+  std::vector<std::shared_ptr<Device>> devices;
+  if (flags.device != "auto") {
+    for (const auto name : std::views::split(flags.device, ','))
+      devices.push_back(open_device(std::string(name.begin(), name.end()), flags.threads));
+    if (devices.empty()) fail(ErrorCode::invalid_argument, "--device names no device");
+    return devices;
+  }
+  for (const Backend backend : all_backends) {
+    try {
+      for (const DeviceInfo& info : list_devices(backend))
+        devices.push_back(open_device(info.name, flags.threads));
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::device_unavailable) throw;
+      log(LogLevel::info, "no {} device: {}", name_of(backend), error.what());
+    }
+  }
+  return devices;
+}
+
+void calibrate(const MeasureFlags& flags) {
+  const BindingTable bindings = read_bindings(flags.contract_folders);
+  Json report = Json::array();
+  for (const std::shared_ptr<Device>& device : devices_to_measure(flags.device)) {
+    if (flags.models.empty()) {
+      const Rates rates = turnout::calibrate(*device, kernels::Cache::default_folder());
+      report.push_back(to_json(*device, rates));
+      if (!flags.json) print_rates(*device, rates);
+    }
+    for (const std::string& model : flags.models) {
+      const Json& check = report.emplace_back(check_model(model, device, bindings));
+      if (flags.json) continue;
+      fmt::print("{} on {}: predicted {:.1f} us, measured {:.1f} us, ratio {:.2f}\n", model,
+                 device->info().name, check["predicted_us"].get<double>(),
+                 check["measured_us"].get<double>(), check["ratio"].get<double>());
+    }
+  }
+  if (flags.json) fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace turnout::tools
