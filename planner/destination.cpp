@@ -1,13 +1,20 @@
 #include "planner/destination.h"
 
+#include "planner/audit/findings.h"
 #include "planner/measure/calibration.h"
 
 namespace turnout {
 
-Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& /*bindings*/,
+Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& bindings,
                            const std::filesystem::path& cache_folder) {
   Destination destination{.name = device->info().name, .target = device->target(), .device = device};
   destination.target.rates = calibrated_rates(*device, cache_folder);
+  const Records records(*device, cache_folder);
+  for (const Contract& contract : bindings.contracts()) {
+    if (contract.backend != destination.target.backend) continue;
+    if (std::optional<std::string> reason = audit::find_bar(records, contract))
+      destination.barred[contract.name] = std::move(*reason);
+  }
   return destination;
 }
 

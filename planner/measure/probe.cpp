@@ -89,4 +89,11 @@ Destination forcing(Destination destination, const Contract& contract,
   return destination;
 }
 
+CompileOptions favouring(const Contract& contract, CompileOptions options) {
+  Contract favourite = contract;
+  favourite.launches = -1e9;
+  options.bindings.add({favourite});
+  return options;
+}
+
 }  // namespace turnout

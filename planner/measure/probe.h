@@ -47,4 +47,8 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
 Destination forcing(Destination destination, const Contract& contract,
                     const BindingTable& bindings);
 
+/// `options` under which `contract` costs less than nothing. That also beats a decomposition, whose
+/// kernels cannot be barred because changes of layout need them.
+CompileOptions favouring(const Contract& contract, CompileOptions options);
+
 }  // namespace turnout

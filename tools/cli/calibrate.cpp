@@ -133,12 +133,12 @@ std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags
   return devices;
 }
 
-void calibrate(const MeasureFlags& flags) {
+void run_calibration(const MeasureFlags& flags) {
   const BindingTable bindings = read_bindings(flags.contract_folders);
   Json report = Json::array();
   for (const std::shared_ptr<Device>& device : devices_to_measure(flags.device)) {
     if (flags.models.empty()) {
-      const Rates rates = turnout::calibrate(*device, kernels::Cache::default_folder());
+      const Rates rates = calibrate(*device, kernels::Cache::default_folder());
       report.push_back(to_json(*device, rates));
       if (!flags.json) print_rates(*device, rates);
     }

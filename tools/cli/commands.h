@@ -22,13 +22,15 @@ struct MeasureFlags {
   DeviceFlags device;
   std::vector<std::string> contract_folders;
   std::vector<std::string> models;
+  std::string kernel;
   bool quick = false;
+  bool in_process = false;
   bool json = false;
 };
 
-void calibrate(const MeasureFlags& flags);
+void run_calibration(const MeasureFlags& flags);
 /// Throws, after its report, if a binding fails.
-void audit(const MeasureFlags& flags);
+void run_audit(const MeasureFlags& flags);
 void bench(const ModelFlags& model, const BenchFlags& flags);
 void dump(const ModelFlags& model, const DumpFlags& flags);
 /// The stages that `dump --after` takes, in order.

@@ -20,6 +20,7 @@ class CommandLine {
     define_dump(with_model(app, "dump", "Prints the IR"));
 
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
+    define_audit(measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
 
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
@@ -59,7 +60,15 @@ class CommandLine {
         .add_option("--check", measure_.models,
                     "Keep the stored rates, and compare these models' predicted and measured times")
         ->type_name("MODEL");
-    command.callback([this] { calibrate(measure_); });
+    command.callback([this] { run_calibration(measure_); });
+  }
+
+  void define_audit(CLI::App& command) {
+    command.add_flag("--quick", measure_.quick, "Fewer types and shapes, and no timing");
+    command.add_option("--kernel", measure_.kernel, "Only the contract of this name")
+        ->type_name("NAME");
+    command.add_flag("--in-process", measure_.in_process)->needs("--kernel")->group("");
+    command.callback([this] { run_audit(measure_); });
   }
 
   void define_run(CLI::App& command) {

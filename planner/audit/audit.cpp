@@ -1,0 +1,209 @@
+#include "planner/audit/audit.h"
+
+#include <oneapi/tbb/parallel_for.h>
+#include <oneapi/tbb/task_arena.h>
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "planner/audit/errors.h"
+#include "planner/audit/exact.h"
+#include "planner/audit/guards.h"
+#include "planner/audit/values.h"
+#include "planner/compile.h"
+#include "planner/cost.h"
+#include "planner/measure/calibration.h"
+#include "planner/ranking.h"
+#include "planner/routines.h"
+
+namespace turnout::audit {
+namespace {
+
+class Auditor {
+ public:
+  Auditor(const Contract& contract, const std::shared_ptr<Device>& device,
+          const CompileOptions& options, bool quick)
+      : contract_(contract),
+        quick_(quick),
+        options_(favouring(contract, options)),
+        destination_(forcing({device->info().name, device->target(), {}, device}, contract,
+                             options.bindings)) {}
+
+  Verdict run() const {
+    const std::vector<Case> cases = cases_for(contract_, quick_);
+    std::vector<Verdict> parts(cases.size());
+    tbb::parallel_for(std::size_t{0}, cases.size(), [&](std::size_t i) {
+      tbb::this_task_arena::isolate([&] { parts[i] = try_case(cases[i]); });
+    });
+    Verdict whole;
+    for (const Verdict& part : parts) merge(whole, part);
+    // What is wrong on dense operands is wrong in every layout too.
+    if (has(whole, "error"))
+      std::erase_if(whole.findings, [](const Finding& found) { return found.check == "layout"; });
+    if (!quick_ && whole.cases != 0 && whole.findings.empty()) {
+      noting_failures("timing", whole, [&] { check_cost(whole); });
+    }
+    return whole;
+  }
+
+ private:
+  static bool has(const Verdict& verdict, std::string_view check) {
+    return std::ranges::count(verdict.findings, check, &Finding::check) != 0;
+  }
+
+  static void merge(Verdict& whole, const Verdict& part) {
+    whole.cases += part.cases;
+    whole.worst_ulps = std::max(whole.worst_ulps, part.worst_ulps);
+    for (const Finding& finding : part.findings) {
+      if (!has(whole, finding.check)) whole.findings.push_back(finding);
+    }
+    for (const FunctionError& function : part.functions) {
+      const auto same = std::ranges::find_if(whole.functions, [&](const FunctionError& known) {
+        return known.op == function.op && known.dtype == function.dtype;
+      });
+      if (same == whole.functions.end()) {
+        whole.functions.push_back(function);
+      } else {
+        same->ulps = std::max(same->ulps, function.ulps);
+      }
+    }
+  }
+
+  static void noting_failures(const std::string& what, Verdict& verdict,
+                              const std::function<void()>& action) {
+    try {
+      action();
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::out_of_memory) throw;  // that is the machine's doing
+      verdict.findings.push_back({"failure", fmt::format("{}: {}", what, error.what())});
+    }
+  }
+
+  /// Null where the contract or the device does not take the case.
+  std::unique_ptr<Probe> load(const Case& c) const {
+    try {
+      auto probe = std::make_unique<Probe>(c.graph(), destination_, options_);
+      if (probe->uses(contract_.name)) return probe;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::unsupported) throw;
+    }
+    log(LogLevel::debug, "{} does not take {}", contract_.name, c.describe());
+    return nullptr;
+  }
+
+  Verdict try_case(const Case& c) const {
+    Verdict verdict;
+    noting_failures(c.describe(), verdict, [&] {
+      const std::unique_ptr<Probe> probe = load(c);
+      if (!probe) return;
+      verdict.cases = 1;
+      const GuardedProgram program(*probe);
+      for (const Pattern pattern : {Pattern::random, Pattern::positive, Pattern::edges})
+        try_values(c, program, pattern, verdict);
+      if (is_float(c.dtype) && has_exact_function(c.op))
+        verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});
+    });
+    return verdict;
+  }
+
+  void try_values(const Case& c, const GuardedProgram& program, Pattern pattern,
+                  Verdict& verdict) const {
+    const auto note = [&](const char* check, std::string_view detail) {
+      verdict.findings.push_back(
+          {check, fmt::format("{}, on {} values: {}", c.describe(), name_of(pattern), detail)});
+      log(LogLevel::info, "{}: {}", contract_.name, verdict.findings.back().detail);
+    };
+    const std::vector<Array> inputs = inputs_for(c, pattern);
+    Array first;
+    // The first fill is a NaN, which shows in a result that is read before it is written.
+    for (int run = 0; run < (quick_ ? 3 : 6); ++run) {
+      const auto [result, trespass] = program.run(inputs, std::byte{0xff} >> run);
+      if (!trespass.empty()) return note("writes", trespass);
+      if (run > 0 && result == first) continue;
+      if (run > 0 && contract_.repeatable) return note("repeatability", "two runs differ");
+      if (run == 0) first = result;
+      const auto [ulps, detail] = worst_error(c, inputs, result);
+      verdict.worst_ulps = std::max(verdict.worst_ulps, ulps);
+      if (ulps <= contract_.error_ulps) continue;
+      note(c.views.empty() ? "error" : "layout",
+           fmt::format("{}: {:.3g} ulps where it claims {}", detail, ulps, contract_.error_ulps));
+    }
+  }
+
+  /// A case at one size, with its predicted time and the least that it has taken.
+  struct Timed {
+    std::string description;
+    std::unique_ptr<Probe> probe;
+    std::vector<DeviceArray> inputs;
+    double predicted = 0;
+    double measured = INFINITY;
+
+    void measure() { measured = std::min(measured, probe->seconds(inputs, 0.05)); }
+  };
+
+  double predict(const Case& c, const Destination& calibrated) const {
+    const Graph routed = optimize_and_route(c.graph(), {&destination_, 1}, options_).graph;
+    Size nanoseconds = price_submission(calibrated);
+    for (int32_t i = 0; i < std::ssize(routed.nodes()); ++i) {
+      const Attributes& attributes = routed.nodes()[i].attributes;
+      if (!attributes.contains("kernel")) continue;
+      const std::string& name = attributes.text("kernel");
+      nanoseconds += price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
+                                  Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);
+    }
+    return 1e-9 * static_cast<double>(std::max<int64_t>(nanoseconds.value(), 1));
+  }
+
+  void check_cost(Verdict& verdict) const {
+    Destination calibrated = destination_;
+    calibrated.target.rates = calibrated_rates(*destination_.device, options_.cache_folder);
+    constexpr double long_enough = 0.005;
+    constexpr int64_t longest_side = 4096;
+    constexpr std::size_t compared_sizes = 4;
+    std::vector<Timed> ladder;
+    for (int64_t side = 16; side <= longest_side; side *= 2) {
+      const std::optional<Case> c = growing_case(contract_, side);
+      std::unique_ptr<Probe> probe = c ? load(*c) : nullptr;
+      if (!c || !probe) continue;
+      if (ladder.size() == compared_sizes) ladder.erase(ladder.begin());
+      Timed& timed = ladder.emplace_back(Timed{c->describe(), std::move(probe)});
+      for (const TensorType& type : c->operands)
+        timed.inputs.push_back(timed.probe->filler(type.dtype, evaluate(type.shape)));
+      timed.predicted = predict(*c, calibrated);
+      timed.measure();
+      if (ladder.size() == compared_sizes && timed.measured > long_enough) break;
+    }
+    if (ladder.size() < 2) return;
+
+    // Other work only ever adds to a time, so a verdict that survives more attempts is sound. The
+    // small case may not fill the device, so time that grows too slowly has more leeway.
+    Timed& small = ladder.front();
+    Timed& large = ladder.back();
+    const double predicted = large.predicted / small.predicted;
+    for (int attempt = 0; attempt < 10; ++attempt) {
+      const double excess = large.measured / small.measured / predicted;
+      log(LogLevel::info, "{}: time grows {:.2f} times as fast as predicted", contract_.name, excess);
+      if (excess < 6 && excess > 1.0 / 16) return;
+      small.measure();
+      large.measure();
+    }
+    verdict.findings.push_back(
+        {"cost", fmt::format("{} takes {:.1f} times as long as {}, where the formula says {:.1f}",
+                             large.description, large.measured / small.measured, small.description,
+                             predicted)});
+  }
+
+  const Contract& contract_;
+  bool quick_;
+  CompileOptions options_;
+  Destination destination_;
+};
+
+}  // namespace
+
+Verdict audit_binding(const Contract& contract, const std::shared_ptr<Device>& device,
+                      const CompileOptions& options, bool quick) {
+  return Auditor(contract, device, options, quick).run();
+}
+
+}  // namespace turnout::audit
