@@ -6,8 +6,8 @@
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
-#include "kernels/lower.h"
-#include "passes/passes.h"
+#include "kernels/user/user_kernel.h"
+#include "planner/composites.h"
 #include "planner/packing.h"
 #include "planner/plan_builder.h"
 #include "planner/routes.h"
@@ -22,7 +22,7 @@ int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
     const Target& target = *draft.targets[draft.plan.code[i].device];
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
     if (!code) {
-      code = Bytes::copy_of(kernels::lower(draft.sources[i], target));
+      code = Bytes::copy_of(kernels::build_kernel(draft.sources[i], target));
       cache.store(draft.sources[i], target, code->text());
       ++compiled;
     }
@@ -53,7 +53,7 @@ void pack_constants(PlanDraft& draft) {
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
                                const CompileOptions& options) {
   RoutedGraph routed{Machine(candidates, options)};
-  graph = run_pipeline(std::move(graph));
+  graph = optimize(std::move(graph), candidates, options);
   routed.routes = choose_routes(graph, routed.machine, options);
   return routed;
 }

@@ -77,11 +77,9 @@ Positions find_leaders(const Plan& plan, Steps steps, const std::vector<Position
   return leaders;
 }
 
-Plan::Step join(Steps steps, const Positions& members,
-                const std::function<int(int)>& batched_code) {
+Plan::Step join(Steps steps, const Positions& members, int code) {
   Plan::Step batch = steps[members[0]];
-  if (members.size() == 1) return batch;
-  batch.code = batched_code(batch.code);
+  batch.code = code;
   batch.node = fmt::format("{} and {} like it", batch.node, members.size() - 1);
   batch.members = {batch.tasks};
   for (const std::size_t i : std::span(members).subspan(1)) {
@@ -97,7 +95,7 @@ Plan::Step join(Steps steps, const Positions& members,
 /// Stays with a device while it has work. There it keeps the order, except that a batch waits for
 /// all that its members need, and that whatever needs no recent result of another device goes
 /// first.
-void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& batched_code,
+void add_batched(const Plan& plan, Steps steps, const BatchedCode& batched_code,
                  std::vector<Plan::Step>& result) {
   const std::vector<Positions> before = find_dependencies(plan, steps);
   const Positions leaders = find_leaders(plan, steps, before);
@@ -124,7 +122,12 @@ void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& b
     while (!queue->empty()) {
       const std::size_t leader = queue->top().second;
       queue->pop();
-      result.push_back(join(steps, members[leader], batched_code));
+    const Positions& batch = members[leader];
+    if (const auto code = batch.size() > 1 ? batched_code(steps[leader].code) : std::nullopt) {
+      result.push_back(join(steps, batch, *code));
+    } else {
+      for (const std::size_t member : batch) result.push_back(steps[member]);
+    }
       for (const std::size_t later : after[leader]) {
         turn_awaited[later] =
             std::max(turn_awaited[later],
@@ -135,7 +138,7 @@ void add_batched(const Plan& plan, Steps steps, const std::function<int(int)>& b
   }
 }
 
-void add_nested(const Plan& plan, Steps steps, const std::function<int(int)>& batched_code,
+void add_nested(const Plan& plan, Steps steps, const BatchedCode& batched_code,
                 std::vector<Plan::Step>& result) {
   while (!steps.empty()) {
     const auto head = std::ranges::find_if(steps, &Plan::Step::governs);
@@ -151,7 +154,7 @@ void add_nested(const Plan& plan, Steps steps, const std::function<int(int)>& ba
 
 }  // namespace
 
-std::vector<Plan::Step> order_steps(const Plan& plan, const std::function<int(int)>& batched_code) {
+std::vector<Plan::Step> order_steps(const Plan& plan, const BatchedCode& batched_code) {
   std::vector<Plan::Step> result;
   add_nested(plan, plan.steps, batched_code, result);
   return result;

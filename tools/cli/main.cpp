@@ -20,6 +20,9 @@ class CommandLine {
     define_dump(with_model(app, "dump", "Prints the IR"));
     define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
 
+    define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
+    define_audit(measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
+
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
     devices.callback([this] { print_devices(json_); });
@@ -38,6 +41,35 @@ class CommandLine {
     CLI::App& command = *app.add_subcommand(name, description);
     model_.add_to(command);
     return command;
+  }
+
+  CLI::App& measuring(CLI::App& app, const std::string& name, const std::string& description) {
+    CLI::App& command = *app.add_subcommand(name, description);
+    measure_.device.add_to(command);
+    command.get_option("--device")
+        ->description("A comma list of cpu, vulkan[:N] and cuda[:N] (default: all present)");
+    command.add_option("--contracts", measure_.contract_folders, "A folder of further contract files")
+        ->type_name("DIR")
+        ->allow_extra_args(false);
+    command.add_flag("--json", measure_.json, "Print JSON");
+    add_verbose_flag(command);
+    return command;
+  }
+
+  void define_calibrate(CLI::App& command) {
+    command
+        .add_option("--check", measure_.models,
+                    "Keep the stored rates, and compare these models' predicted and measured times")
+        ->type_name("MODEL");
+    command.callback([this] { run_calibration(measure_); });
+  }
+
+  void define_audit(CLI::App& command) {
+    command.add_flag("--quick", measure_.quick, "Fewer types and shapes, and no timing");
+    command.add_option("--kernel", measure_.kernel, "Only the contract of this name")
+        ->type_name("NAME");
+    command.add_flag("--in-process", measure_.in_process)->needs("--kernel")->group("");
+    command.callback([this] { run_audit(measure_); });
   }
 
   void define_run(CLI::App& command) {
@@ -114,6 +146,7 @@ class CommandLine {
   OutputFlags outputs_;
   BenchFlags bench_;
   DumpFlags dump_;
+  MeasureFlags measure_;
   std::string plan_path_;
   std::string target_;
   bool reference_ = false;
