@@ -122,12 +122,12 @@ void add_batched(const Plan& plan, Steps steps, const BatchedCode& batched_code,
     while (!queue->empty()) {
       const std::size_t leader = queue->top().second;
       queue->pop();
-    const Positions& batch = members[leader];
-    if (const auto code = batch.size() > 1 ? batched_code(steps[leader].code) : std::nullopt) {
-      result.push_back(join(steps, batch, *code));
-    } else {
-      for (const std::size_t member : batch) result.push_back(steps[member]);
-    }
+      const Positions& batch = members[leader];
+      if (const auto code = batch.size() > 1 ? batched_code(steps[leader].code) : std::nullopt) {
+        result.push_back(join(steps, batch, *code));
+      } else {
+        for (const std::size_t member : batch) result.push_back(steps[member]);
+      }
       for (const std::size_t later : after[leader]) {
         turn_awaited[later] =
             std::max(turn_awaited[later],

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "executor/plan.h"
 #include <optional>
+#include "executor/plan.h"
 
 namespace turnout {
 
@@ -14,7 +14,6 @@ using BatchedCode = std::function<std::optional<int>(int)>;
 /// Steps that run the same kernel and do not depend on each other become a batch, which costs one
 /// launch.  Nothing moves into,
 /// out of, or across a branch or a loop.
-std::vector<Plan::Step> order_steps(const Plan& plan,
-                                    const BatchedCode& batched_code);
+std::vector<Plan::Step> order_steps(const Plan& plan, const BatchedCode& batched_code);
 
 }  // namespace turnout

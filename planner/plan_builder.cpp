@@ -23,7 +23,7 @@ class PlanBuilder {
   PlanBuilder(const Machine& machine, const CompileOptions& options)
       : machine_(machine), options_(options) {
     plan_.deterministic = options.deterministic;
-    device_named("cpu");
+    device_named(machine[0].name);
   }
 
   PlanDraft run(std::span<const Graph> routes) {

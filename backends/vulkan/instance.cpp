@@ -89,7 +89,7 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
                  *family,
                  static_cast<int64_t>(std::min<uint64_t>(sizes.maxMemoryAllocationSize, INT64_MAX)),
                  {"", all.properties.deviceName, Backend::vulkan, software,
- fmt::format("{} {}", floats.driverName, floats.driverInfo)},
+                  fmt::format("{} {}", floats.driverName, floats.driverInfo)},
                  target};
 }
 

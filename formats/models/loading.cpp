@@ -95,7 +95,7 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
   return {.bindings = std::move(bindings),
           .deterministic = options.deterministic,
-.memory_limits = options.memory_limits,
+          .memory_limits = options.memory_limits,
           .cache_folder = kernels::Cache::default_folder(),
           .max_ulps = error_bound(options)};
 }

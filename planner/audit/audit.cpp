@@ -148,8 +148,9 @@ class Auditor {
       const Attributes& attributes = routed.nodes()[i].attributes;
       if (!attributes.contains("kernel")) continue;
       const std::string& name = attributes.text("kernel");
-      nanoseconds += price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
-                                  Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);
+      nanoseconds +=
+          price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
+                       Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);
     }
     return 1e-9 * static_cast<double>(std::max<int64_t>(nanoseconds.value(), 1));
   }
@@ -182,7 +183,8 @@ class Auditor {
     const double predicted = large.predicted / small.predicted;
     for (int attempt = 0; attempt < 10; ++attempt) {
       const double excess = large.measured / small.measured / predicted;
-      log(LogLevel::info, "{}: time grows {:.2f} times as fast as predicted", contract_.name, excess);
+      log(LogLevel::info, "{}: time grows {:.2f} times as fast as predicted", contract_.name,
+          excess);
       if (excess < 6 && excess > 1.0 / 16) return;
       small.measure();
       large.measure();

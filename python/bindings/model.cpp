@@ -14,11 +14,12 @@ using Limits = std::map<std::string, int64_t>;
 using Inputs = std::map<std::string, nb::object>;
 
 Model load_with(const std::filesystem::path& path, const std::string& device, int threads,
-                const std::optional<Dims>& dims, const std::optional<Limits>& memory_limit, bool deterministic, const std::string& precision,
-                std::optional<double> max_ulps,
+                const std::optional<Dims>& dims, const std::optional<Limits>& memory_limit,
+                bool deterministic, const std::string& precision, std::optional<double> max_ulps,
                 const std::vector<std::filesystem::path>& contracts) {
   LoadOptions options{.device = device,
-                      .threads = threads, .memory_limits = memory_limit.value_or(Limits{}),
+                      .threads = threads,
+                      .memory_limits = memory_limit.value_or(Limits{}),
                       .deterministic = deterministic,
                       .precision = precision,
                       .max_ulps = max_ulps,
@@ -158,9 +159,9 @@ void bind_model(nb::module_& module) {
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   module.def("load", &load_with, "path"_a, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
-             "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false, "precision"_a = "accurate",
-             "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(), WithoutGil(),
-             "Compiles an .onnx or .tir file, or reads a .plan.");
+             "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
+             "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
+             WithoutGil(), "Compiles an .onnx or .tir file, or reads a .plan.");
   module.def("load_weights", &load_weights, "path"_a, WithoutGil());
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }

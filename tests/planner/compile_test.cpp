@@ -113,7 +113,7 @@ TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
 
 TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
   Destination small{"vulkan", vulkan_target()};
-  small.target.limits.max_narrow_index = 1 << 20;
+  small.target.limits.max_narrow_index = 1 << 26;
   small.target.limits.max_loop_passes = 100;
   const auto plan_for = [&](std::string_view shape) {
     const std::string text = fmt::format(
@@ -128,8 +128,8 @@ TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
     });
   };
   EXPECT_EQ(error_at(100), "(no error)");
-  EXPECT_THAT(error_at(1 << 19), HasSubstr("this driver stops after 100"));
-  EXPECT_THAT(error_at(1 << 21), HasSubstr("too many for 32-bit indices"));
+  EXPECT_THAT(error_at(1 << 25), HasSubstr("this driver stops after 100"));
+  EXPECT_THAT(error_at(1 << 27), HasSubstr("too many for 32-bit indices"));
 
   small.target.limits.max_loop_passes = 0;
   EXPECT_TRUE(plan_for("2097152").devices.back().features.contains("wide_index"));

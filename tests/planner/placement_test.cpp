@@ -2,7 +2,6 @@
 
 #include <random>
 
-#include "base/array.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -29,33 +28,40 @@ PlacementProblem random_problem(unsigned seed, int devices) {
   return problem;
 }
 
-/// It shares nothing with `cost_of`: a value goes to the host unless it stays, and from there to
-/// each reader.
-double price(const PlacementProblem& problem, const Extents& placement) {
-  double total = 0;
-  for (std::size_t node = 0; node < placement.size(); ++node) {
-    const auto& [nodes, links] = problem.flows[node];
-    unsigned sent_to = 0;
-    for (const int reader : nodes)
-      sent_to |= placement[reader] == placement[node] ? 0 : 1U << placement[reader];
-    total += problem.costs[node][placement[node]] + (sent_to != 0 ? links[placement[node]] : 0);
-    for (std::size_t device = 0; device < links.size(); ++device)
-      total += (sent_to >> device & 1) != 0 ? links[device] : 0;
-  }
+/// A node, and its value's way to the host and from there to each reader. It shares nothing with
+/// `cost_of`.
+double price(const PlacementProblem& problem, const Placement& placement, int node) {
+  const auto& [nodes, links] = problem.flows[node];
+  unsigned sent_to = 0;
+  for (const int reader : nodes)
+    sent_to |= placement[reader] == placement[node] ? 0 : 1U << placement[reader];
+  double total = problem.costs[node][placement[node]] + (sent_to != 0 ? links[placement[node]] : 0);
+  for (std::size_t device = 0; device < links.size(); ++device)
+    total += (sent_to >> device & 1) != 0 ? links[device] : 0;
   return total;
+}
+
+/// Tries every device for each node from `node` down, unless the cost so far is too high already.
+void search(const PlacementProblem& problem, Placement& placement, int node, double so_far,
+            double& least) {
+  if (node < 0) least = std::min(least, so_far);
+  if (node < 0 || so_far >= least) return;
+  for (int device = 0; device < std::ssize(problem.costs[node]); ++device) {
+    placement[node] = device;
+    search(problem, placement, node - 1, so_far + price(problem, placement, node), least);
+  }
 }
 
 /// What `place` finds, over the least that any placement costs.
 double excess(unsigned seed, int devices) {
   const PlacementProblem problem = random_problem(seed, devices);
-  const Extents choices(problem.costs.size(), devices);
-  Extents placement(choices.size());
+  Placement placement = place(problem);
+  const auto nodes = static_cast<int>(placement.size());
+  double found = 0;
+  for (int node = 0; node < nodes; ++node) found += price(problem, placement, node);
   double least = HUGE_VAL;
-  do {
-    least = std::min(least, price(problem, placement));
-  } while (advance(placement, choices));
-  const Placement found = place(problem);
-  return price(problem, {found.begin(), found.end()}) / least;
+  search(problem, placement, nodes - 1, 0, least);
+  return found / least;
 }
 
 TEST(Placement, EqualsBruteForceForTwoDevices) {

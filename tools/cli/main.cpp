@@ -21,7 +21,8 @@ class CommandLine {
     define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
 
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
-    define_audit(measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
+    define_audit(
+        measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
 
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
@@ -48,7 +49,8 @@ class CommandLine {
     measure_.device.add_to(command);
     command.get_option("--device")
         ->description("A comma list of cpu, vulkan[:N] and cuda[:N] (default: all present)");
-    command.add_option("--contracts", measure_.contract_folders, "A folder of further contract files")
+    command
+        .add_option("--contracts", measure_.contract_folders, "A folder of further contract files")
         ->type_name("DIR")
         ->allow_extra_args(false);
     command.add_flag("--json", measure_.json, "Print JSON");

@@ -74,7 +74,8 @@ LoadOptions ModelFlags::load_options() const {
   LoadOptions result{.device = device.device,
                      .threads = device.threads,
                      .memory_limits = device.memory_limits(),
-                     .deterministic = deterministic, .precision = precision};
+                     .deterministic = deterministic,
+                     .precision = precision};
   result.contracts.assign(contract_folders.begin(), contract_folders.end());
   for (const std::string& dim : dims) {
     if (const auto parsed = parse_dim(dim))
