@@ -132,9 +132,9 @@ TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
   EXPECT_THAT(error_at(1 << 27), HasSubstr("too many for 32-bit indices"));
 
   small.target.limits.max_loop_passes = 0;
-  EXPECT_TRUE(plan_for("2097152").devices.back().features.contains("wide_index"));
+  EXPECT_TRUE(plan_for("134217728").devices.back().features.contains("wide_index"));
   small.target.features.erase("wide_index");
-  EXPECT_THAT(error_of([&] { plan_for("2097152"); }), HasSubstr("may exceed 1048576 elements"));
+  EXPECT_THAT(error_of([&] { plan_for("134217728"); }), HasSubstr("may exceed 67108864 elements"));
 }
 
 TEST(Planner, ReusesArenaSpace) {
