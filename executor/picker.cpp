@@ -70,18 +70,19 @@ Picker::Option* Picker::next_trial(Options& options) const {
   return nullptr;
 }
 
-std::size_t Picker::pick(const Situation& situation) {
+Picker::Pick Picker::pick(const Situation& situation) {
   const std::scoped_lock lock(mutex_);
   Options& options = options_for(situation);
   const Option* chosen = next_trial(options);
-  if (!chosen) {
+  const bool is_trial = chosen != nullptr;
+  if (!is_trial) {
     chosen = &*std::ranges::min_element(options, {}, [&](const Option& option) {
       return std::pair(option.avoided_runs > 0,
                        loaded_.plan.deterministic ? option.predicted : option.fastest);
     });
   }
   for (Option& option : options) option.avoided_runs = std::max(option.avoided_runs - 1, 0);
-  return chosen->route;
+  return {chosen->route, is_trial};
 }
 
 void Picker::observe(const Situation& situation, std::size_t route, double nanoseconds) {
@@ -98,11 +99,6 @@ bool Picker::avoid(const Situation& situation, std::size_t route) {
   if (std::ranges::count(options, 0, &Option::avoided_runs) > 0) return true;
   for (Option& option : options) option.avoided_runs = 0;
   return false;
-}
-
-bool Picker::is_settled(const Situation& situation) {
-  const std::scoped_lock lock(mutex_);
-  return next_trial(options_for(situation)) == nullptr;
 }
 
 }  // namespace turnout

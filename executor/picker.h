@@ -3,8 +3,8 @@
 #include <map>
 #include <mutex>
 
-#include "executor/loaded_plan.h"
 #include <cmath>
+#include "executor/loaded_plan.h"
 
 namespace turnout {
 
@@ -21,13 +21,16 @@ class Picker {
 
   explicit Picker(const LoadedPlan& loaded) : loaded_(loaded) {}
 
+  struct Pick {
+    std::size_t route;
+    bool is_trial;  // whether its time should be observed
+  };
+
   /// Throws if no route's requirements hold.
-  std::size_t pick(const Situation& situation);
+  Pick pick(const Situation& situation);
   void observe(const Situation& situation, std::size_t route, double nanoseconds);
   /// Avoids `route` for a while. Returns false, and avoids none, if no other is left.
   bool avoid(const Situation& situation, std::size_t route);
-  /// Whether no further route will be tried.
-  bool is_settled(const Situation& situation);
 
  private:
   struct Option {

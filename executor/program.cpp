@@ -54,8 +54,9 @@ std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
   if (loaded_.routes.size() == 1)
     return run_route(loaded_.routes[0], situation.symbols, inputs, options);
   for (;;) {
-    const std::size_t route = picker_.pick(situation);
+    const auto [route, is_trial] = picker_.pick(situation);
     try {
+      if (!is_trial) return run_route(loaded_.routes[route], situation.symbols, inputs, options);
       const Stopwatch clock;
       std::vector<DeviceArray> outputs =
           run_route(loaded_.routes[route], situation.symbols, inputs, options);
@@ -97,11 +98,11 @@ std::vector<DeviceArray> Program::run_route(const Route& route, const SymbolValu
 void Program::warm_up(std::span<const DeviceArray> inputs) const {
   do {
     run(inputs, {});
-  } while (loaded_.routes.size() > 1 && !picker_.is_settled(situation_of(inputs)));
+  } while (loaded_.routes.size() > 1 && picker_.pick(situation_of(inputs)).is_trial);
 }
 
 const Route& Program::route_for(std::span<const Array> inputs) const {
-  return loaded_.routes[picker_.pick(situation_of(on_host(inputs)))];
+  return loaded_.routes[picker_.pick(situation_of(on_host(inputs))).route];
 }
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {

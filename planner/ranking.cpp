@@ -19,6 +19,20 @@ Size total_bytes(const std::vector<Port>& ports) {
   return bytes;
 }
 
+/// Of a table that it only gathers from, a group reads no more than what it picks.
+Size bytes_read(const Graph& body) {
+  const std::vector<int> uses = body.use_counts();
+  Size bytes = total_bytes(body.input_ports());
+  for (const Node& node : body.nodes()) {
+    if (node.op != Op::gather || body.node(node.inputs[0]).op != Op::input ||
+        uses[node.inputs[0].node] != 1)
+      continue;
+    const Size table = body.type(node.inputs[0]).bytes();
+    bytes += min(table, node.type().bytes()) - table;
+  }
+  return bytes;
+}
+
 /// The epilogue as a kernel of its own, which reads the product back.
 Problem separate_epilogue(Problem problem) {
   problem.operation = "map";
@@ -89,7 +103,7 @@ Problem::Problem(const Graph& body, const Target& target)
   const auto is_missing = [&](DType dtype) {
     return !target.feature_for(dtype).empty() && !target.has(target.feature_for(dtype));
   };
-  facts = {{"input_bytes", total_bytes(body.input_ports())},
+  facts = {{"input_bytes", bytes_read(body)},
            {"output_bytes", total_bytes(body.output_ports())},
            {"scalar_operations", kernels::scalar_operations(body)},
            {"missing_types", std::ranges::count_if(all_types, is_missing)},

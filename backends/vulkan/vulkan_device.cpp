@@ -51,8 +51,7 @@ class VulkanDevice : public Device {
     info_ = adapter_.info;
     target_ = adapter_.target;
     create_device();
-    for (uint32_t i = 0; i < queues_.size(); ++i)
-      api().vkGetDeviceQueue(handle_, adapter_.queue_family, i, &queues_[i]);
+    api().vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
     const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
     const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                             .pushConstantRangeCount = 1,
@@ -167,15 +166,11 @@ class VulkanDevice : public Device {
     v10.features.shaderInt64 = VK_TRUE;
     v10.features.shaderInt16 = target_.has("i16");
     v10.features.shaderFloat64 = target_.has("f64");
-    uint32_t families = adapter_.queue_family + 1;
-    std::vector<VkQueueFamilyProperties> offered(families);
-    api().vkGetPhysicalDeviceQueueFamilyProperties(adapter_.handle, &families, offered.data());
-    queues_.resize(std::min(offered.back().queueCount, 4U));
-    const std::vector<float> priorities(queues_.size(), 1);
+    const float priority = 1;
     const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                         .queueFamilyIndex = adapter_.queue_family,
-                                        .queueCount = static_cast<uint32_t>(queues_.size()),
-                                        .pQueuePriorities = priorities.data()};
+                                        .queueCount = 1,
+                                        .pQueuePriorities = &priority};
     const VkDeviceCreateInfo device{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
                                     .pNext = &v10,
                                     .queueCreateInfoCount = 1,
@@ -205,8 +200,7 @@ class VulkanDevice : public Device {
   Instance instance_;
   Adapter adapter_;
   VkDevice handle_ = VK_NULL_HANDLE;
-  std::vector<VkQueue> queues_;
-  std::array<int, 4> submitters_{};  // by queue, the recordings that are running on it
+  VkQueue queue_ = VK_NULL_HANDLE;  // one only: kernels on several take turns, at a loss
   VkPipelineLayout layout_ = VK_NULL_HANDLE;
   std::mutex queue_mutex_;
   std::mutex staging_mutex_;
@@ -257,21 +251,18 @@ class VulkanRecording : public Recording {
     device.check(api().vkEndCommandBuffer(buffers_.back()), action);
   }
 
-  /// On the queue with the least to do, so that one run's copies overlap another's kernels.
   void start() override {
     const std::scoped_lock lock(device_.queue_mutex_);
-    const auto loads = std::span(device_.submitters_).first(device_.queues_.size());
-    queue_ = std::ranges::min_element(loads) - loads.begin();
+
     for (const VkCommandBuffer& buffer : buffers_) {
       const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                                 .commandBufferCount = 1,
                                 .pCommandBuffers = &buffer};
       device_.check(
-          api().vkQueueSubmit(device_.queues_[queue_], 1, &submit,
+          api().vkQueueSubmit(device_.queue_, 1, &submit,
                               &buffer == &buffers_.back() ? fence_.handle : VK_NULL_HANDLE),
           "run commands");
     }
-    ++loads[queue_];
   }
 
   void wait() override {
@@ -281,13 +272,8 @@ class VulkanRecording : public Recording {
     for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
       if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
     }
-    const VkResult result =
-        api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX);
-    {
-      const std::scoped_lock lock(device_.queue_mutex_);
-      --device_.submitters_.at(queue_);
-    }
-    device_.check(result, action);
+    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX),
+                  action);
     device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
   }
 
@@ -353,7 +339,6 @@ class VulkanRecording : public Recording {
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
   std::vector<VkCommandBuffer> buffers_;
-  std::size_t queue_ = 0;
 };
 
 std::unique_ptr<Recording> VulkanDevice::record(std::vector<Command> commands) {

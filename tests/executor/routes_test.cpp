@@ -1,12 +1,12 @@
 // Plans that span a CPU and a GPU. Rates are set by hand, so that no outcome depends on a timing.
 
+#include <cmath>
 #include "backends/vulkan/submissions.h"
 #include "executor/plan_file.h"
+#include "ir/builder.h"
 #include "ir/reference.h"
 #include "planner/compile.h"
 #include "tests/support/support.h"
-#include "ir/builder.h"
-#include <cmath>
 
 namespace turnout::test {
 namespace {
@@ -261,11 +261,11 @@ TEST_P(Routes, ThePickerKeepsWhatItSawToBeFastestUnlessResultsMustRepeat) {
     Picker picker(loaded);
     const Picker::Situation situation{{}, {nullptr}};
     for (int run = 0; run < 8; ++run) {
-      const std::size_t route = picker.pick(situation);
+      const std::size_t route = picker.pick(situation).route;
       picker.observe(situation, route, loaded.routes[route].name == "cpu" ? 1e9 : 1e8);
     }
-    EXPECT_TRUE(picker.is_settled(situation));
-    EXPECT_EQ(loaded.routes[picker.pick(situation)].name, deterministic ? "cpu" : name_);
+    EXPECT_FALSE(picker.pick(situation).is_trial);
+    EXPECT_EQ(loaded.routes[picker.pick(situation).route].name, deterministic ? "cpu" : name_);
   }
 }
 
