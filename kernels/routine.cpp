@@ -38,6 +38,11 @@ Routine generate(std::string_view entry, const Request& request) {
   return found->generate(request);
 }
 
+int tile_shapes(std::string_view entry) {
+  if (entry == "cpu_contraction") return cpu_tile_shapes;
+  return entry == "gpu_contraction" ? gpu_tile_shapes : 1;
+}
+
 const Node* find_contraction(const Graph& body) {
   const auto found = std::ranges::find_if(body.nodes(), is_contraction, &Node::op);
   return found == body.nodes().end() ? nullptr : &*found;

@@ -24,6 +24,8 @@ struct Request {
   const Target& target;
   /// Asks for GPU kernels that read their arguments from a table, as abi.h describes.
   bool batched = false;
+  /// Which of the generator's tile shapes; 0 leaves it the choice.
+  int tile = 0;
 };
 
 /// A buffer of the routine, or where `buffer` is `none` the integer `value`. Buffers from 0 on are
@@ -64,6 +66,9 @@ struct Routine {
 
 /// Runs the generator that a contract names as its `entry`.
 Routine generate(std::string_view entry, const Request& request);
+
+/// How many values of `Request::tile` that generator takes.
+int tile_shapes(std::string_view entry);
 
 /// The width of the panels in which kernels for `target` read a right operand of this type.
 int64_t panel_width(const Target& target, const TensorType& right);

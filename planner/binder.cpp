@@ -98,6 +98,7 @@ Choice Binder::price(const Detour& detour) const {
 
 Binder::Route Binder::find_route(const Graph& graph, const Node& node, const Detour* within) const {
   Problem problem(node.attributes.graph("body"), destination_.target);
+  if (!destination_.tunings.empty()) problem.tuning_key = Tunings::key_of(graph, node);
   if (within && is_core(node)) {
     problem.users_only = within->users_only;
     problem.max_ulps = within->max_ulps;
@@ -152,6 +153,8 @@ Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
       typical_value(choice.nanoseconds));
   for (const auto& [kernel, reason] : choice.rejected)
     log(LogLevel::debug, "  not {}: {}", kernel, reason);
+  if (const int tile = destination_.tunings.tile_for(builder.graph(), node, *choice.contract))
+    node.attributes["tile"] = Shape{tile};
   for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
     if (const std::optional<int64_t> panel =
             relayout(builder.graph(), node.inputs[i], choice.contract->layout(i))) {

@@ -10,6 +10,7 @@ Destination destination_of(const std::shared_ptr<Device>& device, const BindingT
   Destination destination{.name = device->info().name, .target = device->target(), .device = device};
   destination.target.rates = calibrated_rates(*device, cache_folder);
   const Records records(*device, cache_folder);
+  destination.tunings = Tunings::read(records, destination.target.limits.units);
   for (const Contract& contract : bindings.contracts()) {
     if (contract.backend != destination.target.backend) continue;
     if (std::optional<std::string> reason = audit::find_bar(records, contract))

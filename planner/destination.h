@@ -5,6 +5,7 @@
 
 #include "backends/device.h"
 #include "contracts/binding_table.h"
+#include "planner/measure/tunings.h"
 
 namespace turnout {
 
@@ -16,6 +17,7 @@ struct Destination {
   std::map<std::string, std::string> barred;
   /// Null where the device is not present.
   std::shared_ptr<Device> device;
+  Tunings tunings;
 };
 
 /// `device`, with what has been measured on it and is kept in `cache_folder`. A device whose rates

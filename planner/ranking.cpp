@@ -24,6 +24,7 @@ Problem separate_epilogue(Problem problem) {
   problem.operation = "map";
   problem.types.resize(1);
   problem.has_epilogue = false;
+  problem.tuning_key.clear();
   problem.max_ulps.reset();
   problem.facts["input_bytes"] = problem.facts["output_bytes"];
   return problem;
@@ -161,6 +162,8 @@ Choice try_rank(const Problem& problem, const Destination& destination,
       Size nanoseconds = price_kernel(*contract, problem.facts, destination) + for_layouts;
       if (problem.has_epilogue && !contract->fuses_epilogue)
         nanoseconds += rank(separate_epilogue(problem), destination, options).nanoseconds;
+      if (const std::optional<Tuning> tuning = destination.tunings.find(problem.tuning_key, *contract))
+        nanoseconds = max(tuning->nanoseconds, for_layouts);
       priced.push_back({contract, nanoseconds, for_layouts});
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unsupported)

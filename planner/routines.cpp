@@ -30,7 +30,9 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
                                               int device) {
   const Subgraph body = body_of(graph, value);
   kernels::Request request{*body, {}, target};
-  std::string key = fmt::format("{} {} {}", device, contract.name, structure_of(*body));
+  if (const Attributes& attributes = graph.node(value).attributes; attributes.contains("tile"))
+    request.tile = static_cast<int>(attributes.integer("tile"));
+  std::string key = fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
   for (int i = 0; kernels::find_contraction(*body) && i < 2; ++i) {
     const auto& [strides, offset, extent, panel] =
         request.layouts.emplace_back(layout_of(graph, graph.node(value).inputs[i]));
@@ -47,7 +49,7 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   });
   const std::string generator = contract.user_kernel ? "" : contract.entry;
   for (const kernels::Launch& launch : made.routine.launches) {
-    const Origin origin{body, request.layouts, &target, generator, made.code.size()};
+    const Origin origin{body, request.layouts, &target, generator, made.code.size(), request.tile};
     made.code.push_back(launch.kind == CommandKind::kernel ? number({launch.source, device}, origin)
                                                            : 0);
   }
@@ -61,7 +63,7 @@ std::optional<int> Routines::batched(int code) {
   if (origin.target->backend == Backend::cpu) return code;
   if (origin.entry.empty()) return std::nullopt;
   const kernels::Routine routine =
-      kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true});
+      kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true, origin.tile});
   return number({routine.launches[origin.launch].source, sources_[code].device}, origin);
 }
 

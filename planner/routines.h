@@ -37,6 +37,7 @@ class Routines {
     const Target* target;
     std::string entry;  // empty for a user's kernel
     std::size_t launch;
+    int tile;
   };
 
   int number(Source source, Origin origin);

@@ -9,7 +9,7 @@ target_link_libraries(turnout-tests PRIVATE turnout GTest::gmock GTest::gtest_ma
 target_compile_options(turnout-tests PRIVATE -O0)
 target_precompile_headers(turnout-tests PRIVATE <gmock/gmock.h> <filesystem> <fmt/format.h>)
 
-add_library(test-kernels MODULE planner/user_kernels.c)
+add_library(test-kernels MODULE planner/user_kernels.c planner/lying_kernels.c)
 target_link_libraries(test-kernels PRIVATE m)
 set_target_properties(test-kernels PROPERTIES PREFIX "")
 add_dependencies(turnout-tests test-kernels example-kernels)

@@ -13,6 +13,7 @@
 #include "ir/text.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
+#include "planner/measure/tune.h"
 #include "planner/user_contracts.h"
 
 namespace turnout {
@@ -113,6 +114,8 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
            "{}: contracts, precision, dims and deterministic apply when a plan is compiled",
            path.string());
     }
+    if (options.tune)
+      fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
     Plan plan = load_plan(path);
     set_memory_limits(plan, options.memory_limits);
     auto devices = open_devices_for(plan, options.device, [&](std::string_view name) {
@@ -123,7 +126,8 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
   BindingTable bindings = load_bindings(options.contracts);
   Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
-  const std::vector<Destination> destinations = destinations_of(candidates, bindings);
+  std::vector<Destination> destinations = destinations_of(candidates, bindings);
+  if (options.tune) tune(graph, destinations, compile_options(options, bindings));
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
   std::vector<std::shared_ptr<Device>> devices = devices_for(compilation.plan, candidates);

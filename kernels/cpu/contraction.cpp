@@ -3,6 +3,8 @@
 // read where it lies, one broadcast element at a time, so a convolution needs no unfolded copy.
 #include "kernels/contraction.h"
 
+#include <array>
+
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/schedules.h"
@@ -11,15 +13,25 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr int64_t most_block_rows = 192;
 constexpr int64_t slab_bytes = 32 << 10;
 constexpr int unrolled_steps = 4;
 constexpr int short_tile = 2;  // rows of the tile that takes what is left over
+
+/// None of these changes the order of a sum, so results do not depend on which one is used.
+struct TileShape {
+  int64_t most_block_rows;
+  int most_tile_rows;
+  bool turned;  // whether the threads share out the smaller operand
+};
+
+constexpr std::array<TileShape, cpu_tile_shapes> tile_choices = {
+    {{192, 8, false}, {192, 8, true}, {48, 8, false}, {384, 8, false}, {192, 4, false}}};
 
 class CpuContraction {
  public:
   explicit CpuContraction(const Request& request)
       : c_(request),
+        shape_(tile_choices.at(request.tile)),
         builder_(request.target),
         sum_type_(compute_type(c_.dtype)),
         lanes_(builder_.native_lanes(sum_type_)),
@@ -32,10 +44,10 @@ class CpuContraction {
     // Beside the sums, a tile holds a row of the panel and one broadcast element. Each of its rows
     // also takes a general register.
     const Limits& limits = request.target.limits;
-    tile_rows_ = std::min((limits.vector_registers - vectors_ - 1) / vectors_, 8) / 2 * 2;
+    tile_rows_ = std::min((limits.vector_registers - vectors_ - 1) / vectors_, shape_.most_tile_rows) / 2 * 2;
 
     const Size wanted = ceil_divide(2 * limits.units, max(c_.batches * panels_, 1));
-    const Size blocks = max(ceil_divide(c_.rows, most_block_rows), wanted);
+    const Size blocks = max(ceil_divide(c_.rows, shape_.most_block_rows), wanted);
     block_rows_ = max(round_up(ceil_divide(c_.rows, max(blocks, 1)), tile_rows_), tile_rows_);
 
     slab_steps_ = slab_bytes / (panel_ * byte_width(c_.dtype));
@@ -51,7 +63,7 @@ class CpuContraction {
     // Whichever operand is larger is the one that each thread reads only a part of.
     const Axis blocks{"block", ceil_divide(c_.rows, block_rows_)};
     const Axis panels{"panel", panels_};
-    const bool wide = typical_value(c_.columns * c_.taps) > typical_value(c_.rows);
+    const bool wide = (typical_value(c_.columns * c_.taps) > typical_value(c_.rows)) != shape_.turned;
     const std::vector<Axis> axes = {
         {"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
     const Launch launch =
@@ -77,7 +89,7 @@ class CpuContraction {
     weights_ = builder_.offset(
         builder_.buffer(1, storage_type(c_.dtype)),
         (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
-    sums_ = builder_.allocate_on_stack(sum_type_, (most_block_rows + 2 * tile_rows_) * panel_);
+    sums_ = builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
     if (!c_.left_guards.empty()) make_zeros();
 
     const std::vector<Axis> slabs = {{"taps", ceil_divide(c_.taps, slab_taps_)},
@@ -245,6 +257,7 @@ class CpuContraction {
   }
 
   const Contraction c_;
+  TileShape shape_;
   CpuBuilder builder_;
   DType sum_type_;
   int lanes_;

@@ -21,7 +21,7 @@ class GpuContraction {
         c_(request),
         builder_(make_gpu_builder(request, routine_)),
         sum_type_(compute_type(c_.dtype)),
-        tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits)),
+        tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits, request.tile)),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
  parts_(tile_.parts(c_, request.target.limits)) {
     if (request.layouts[1].panel != 0)

@@ -9,6 +9,7 @@ namespace turnout::kernels {
 Routine gpu_loops(const Request& request);
 /// A matmul or convolution tiled through shared memory, with its epilogue.
 Routine gpu_contraction(const Request& request);
+constexpr int gpu_tile_shapes = 6;
 
 /// A library call, then a generated kernel for any epilogue.
 Routine cublaslt_matmul(const Request& request);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/stopwatch.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/exact.h"
 #include "planner/audit/guards.h"
@@ -139,6 +140,12 @@ class Auditor {
     double measured = INFINITY;
 
     void measure() { measured = std::min(measured, probe->seconds(inputs, 0.05)); }
+    double mean(double over_seconds) const {
+      const Stopwatch clock;
+      int runs = 0;
+      for (; runs == 0 || clock.milliseconds() < over_seconds * 1e3; ++runs) probe->run(inputs);
+      return clock.milliseconds() / 1e3 / runs;
+    }
   };
 
   double predict(const Case& c, const Destination& calibrated) const {
@@ -175,15 +182,18 @@ class Auditor {
     }
     if (ladder.size() < 2) return;
 
-    // Other work only ever adds to a time, so a verdict that survives more attempts is sound. The
-    // small case may not fill the device, so time that grows too slowly has more leeway.
+    // The small case may not fill the device, so time that grows too slowly has more leeway.
     Timed& small = ladder.front();
     Timed& large = ladder.back();
     const double predicted = large.predicted / small.predicted;
     for (int attempt = 0; attempt < 10; ++attempt) {
-      const double excess = large.measured / small.measured / predicted;
-      log(LogLevel::info, "{}: time grows {:.2f} times as fast as predicted", contract_.name, excess);
-      if (excess < 6 && excess > 1.0 / 16) return;
+      // On a busy machine a short run often goes undisturbed, and a long one never does. The mean
+      // of many short ones suffers as the long one does, and the truth lies between the two.
+      const double most = large.measured / small.measured / predicted;
+      const double least = large.measured / small.mean(large.measured) / predicted;
+      log(LogLevel::info, "{}: {} takes {:.1f} us, predicted {:.1f}; time grows {:.2f} to {:.2f} times as fast as predicted",
+          contract_.name, large.description, large.measured * 1e6, large.predicted * 1e6, least, most);
+      if (least < 6 && most > 1.0 / 16) return;
       small.measure();
       large.measure();
     }

@@ -44,12 +44,14 @@ Values add_operands(GraphBuilder& b, const Case& c) {
   return operands;
 }
 
-Case scalar_case(Op op, DType dtype, const Shape& shape) {
+Case scalar_case(Op op, const std::vector<DType>& types, const Shape& shape) {
+  const DType dtype = types.back();
   Case c{op, {}, dtype, std::vector(info(op).arity, TensorType{dtype, shape})};
   c.build = [op](GraphBuilder& b, const Values& x) { return b.apply(op, x); };
   if (op == Op::select) c.operands[0].dtype = DType::boolean;
   if (op == Op::cast) {
-    c.operands[0].dtype = dtype == DType::f32 ? DType::i32 : DType::f32;
+    const DType other = dtype == DType::f32 ? DType::i32 : DType::f32;
+    c.operands[0].dtype = types.size() == 2 ? types[0] : other;
     c.build = [dtype](GraphBuilder& b, const Values& x) { return b.cast(x[0], dtype); };
   }
   return c;
@@ -115,7 +117,7 @@ Case pool_case(Op combine, DType dtype, const Shape& image) {
 Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t columns) {
   const DType dtype = types[0];
   const Shape shape = {rows, columns};
-  if (is_scalar(op)) return {scalar_case(op, dtype, shape)};
+  if (is_scalar(op)) return {scalar_case(op, types, shape)};
   Cases cases;
   switch (op) {
     case Op::reduce:
@@ -257,7 +259,7 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     for (const Op op : ops) {
       if (!in_depth || !is_float(dtype) || !has_exact_function(op)) continue;
       const Shape sweep = {quick ? 32 : 256, 256};
-      cases.push_back(scalar_case(op, dtype, sweep));
+      cases.push_back(scalar_case(op, types, sweep));
     }
     // Sizes that no tile divides, then sizes that every tile does, since conditions may ask that.
     const Cases ragged = valid_cases(ops[0], types, 37, 53);

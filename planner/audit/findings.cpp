@@ -19,7 +19,14 @@ std::string digest_of(const Contract& contract) {
   }
   for (const Condition& condition : contract.conditions) lists += condition.text + ';';
   for (const Layout layout : contract.layouts) lists += name_of(layout);
-  return digest({contract.name, contract.operation, contract.entry, lists,
+  std::string_view code;
+  if (const std::optional<UserKernel>& kernel = contract.user_kernel) {
+    for (const auto& [kind, value] : kernel->arguments)
+      lists += fmt::format("{} {};", static_cast<int>(kind), value);
+    lists += fmt::format("{} {} {}", kernel->tasks, kernel->group_size, kernel->scratch_bytes);
+    code = kernel->content.text();
+  }
+  return digest({code, contract.name, contract.operation, contract.entry, lists,
                  contract.operations.text(), contract.bytes.text(),
                  fmt::format("{} {} {} {} {} {}", contract.fuses_epilogue, contract.in_place,
                              contract.efficiency, contract.launches, contract.error_ulps,

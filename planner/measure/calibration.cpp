@@ -85,7 +85,8 @@ Rates calibrated_rates(const Device& device, const std::filesystem::path& cache_
     return device.target().rates;
   }
   try {
-    records.store_unless_present(name, to_text(measured[key]));
+    // Another process may have been faster, and has then compiled with its own figures.
+    records.update(name, [&](const std::optional<std::string>& stored) { return stored.value_or(to_text(measured[key])); });
   } catch (const Error& error) {
     log(LogLevel::info, "the rates are not kept: {}", error.what());  // the kernel cache warns
   }

@@ -71,7 +71,7 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
   action();  // the first run allocates and records
   double least = INFINITY;
   const Stopwatch total;
-  for (int runs = 0; runs < 2 || total.milliseconds() < budget_seconds * 1e3; ++runs) {
+  for (int runs = 0; runs == 0 || total.milliseconds() < budget_seconds * 1e3; ++runs) {
     const Stopwatch one;
     action();
     least = std::min(least, one.milliseconds() / 1e3);
@@ -82,7 +82,7 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
 Destination forcing(Destination destination, const Contract& contract,
                     const BindingTable& bindings) {
   for (const Contract& rival : bindings.contracts()) {
-    if (rival.operation == contract.operation)
+    if (rival.operation == contract.operation || rival.user_kernel)
       destination.barred[rival.name] = fmt::format("{} is being measured", contract.name);
   }
   destination.barred.erase(contract.name);
@@ -90,6 +90,8 @@ Destination forcing(Destination destination, const Contract& contract,
 }
 
 CompileOptions favouring(const Contract& contract, CompileOptions options) {
+  options.max_ulps = std::max(options.max_ulps, contract.error_ulps);
+  if (!contract.user_kernel) return options;
   Contract favourite = contract;
   favourite.launches = -1e9;
   options.bindings.add({favourite});

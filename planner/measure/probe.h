@@ -39,7 +39,7 @@ class Probe {
 /// Its floats are ordinary numbers, and all else is zero, which is valid as an index.
 Array filler_array(DType dtype, const Extents& extents);
 
-/// The least time of `action`, which runs twice or for as long as the budget lasts. Other work on
+/// The least time of `action`, which runs for as long as the budget lasts. Other work on
 /// the machine can only add to a time, so the least is the steadiest.
 double least_seconds(const std::function<void()>& action, double budget_seconds);
 
@@ -47,8 +47,8 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
 Destination forcing(Destination destination, const Contract& contract,
                     const BindingTable& bindings);
 
-/// `options` under which `contract` costs less than nothing. That also beats a decomposition, whose
-/// kernels cannot be barred because changes of layout need them.
+/// `options` that admit `contract`. A user's kernel costs less than nothing under them, since the
+/// generated loops that rival it cannot be barred: changes of layout need them.
 CompileOptions favouring(const Contract& contract, CompileOptions options);
 
 }  // namespace turnout

@@ -55,12 +55,6 @@ class FolderLock {
   int descriptor_;
 };
 
-/// A record is a line with a checksum of its name and its text, then the text.
-void write_record(const std::filesystem::path& folder, const std::string& name,
-                  std::string_view text) {
-  write_file(folder / name, fmt::format("{}\n{}", digest({name, text}), text));
-}
-
 }  // namespace
 
 Records::Records(const Device& device, const std::filesystem::path& cache_folder)
@@ -70,6 +64,7 @@ std::optional<std::string> Records::find(const std::string& name) const {
   if (std::error_code absent; !is_kept_ || !std::filesystem::exists(folder_ / name, absent))
     return std::nullopt;
   try {
+    // A record is a line with a checksum of its name and its text, then the text.
     const Bytes record = Bytes::map_file(folder_ / name);
     const std::string_view checksum = record.slice(0, digest_length + 1).text();
     const std::string_view text = record.text().substr(checksum.size());
@@ -82,15 +77,14 @@ std::optional<std::string> Records::find(const std::string& name) const {
 }
 
 void Records::store(const std::string& name, std::string_view text) const {
-  if (!is_kept_) return;
-  const FolderLock lock(folder_);
-  write_record(folder_, name, text);
+  update(name, [&](const std::optional<std::string>&) { return std::string(text); });
 }
 
-void Records::store_unless_present(const std::string& name, std::string_view text) const {
+void Records::update(const std::string& name, const std::function<std::string(const std::optional<std::string>&)>& change) const {
   if (!is_kept_) return;
   const FolderLock lock(folder_);
-  if (!find(name)) write_record(folder_, name, text);
+  const std::string text = change(find(name));
+  write_file(folder_ / name, fmt::format("{}\n{}", digest({name, text}), text));
 }
 
 void Records::erase(const std::string& name) const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -21,8 +22,9 @@ class Records {
   std::optional<std::string> find(const std::string& name) const;
   /// These three throw if the folder cannot be written.
   void store(const std::string& name, std::string_view text) const;
-  /// Keeps a sound record that is there already, even one that another process has just made.
-  void store_unless_present(const std::string& name, std::string_view text) const;
+  /// Stores what `change` makes of the record, while other processes wait.
+  void update(const std::string& name,
+              const std::function<std::string(const std::optional<std::string>&)>& change) const;
   void erase(const std::string& name) const;
 
  private:

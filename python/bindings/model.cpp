@@ -16,13 +16,13 @@ using Inputs = std::map<std::string, nb::object>;
 Model load_with(const std::filesystem::path& path, const std::string& device, int threads,
                 const std::optional<Dims>& dims, const std::optional<Limits>& memory_limit, bool deterministic, const std::string& precision,
                 std::optional<double> max_ulps,
-                const std::vector<std::filesystem::path>& contracts) {
+                const std::vector<std::filesystem::path>& contracts, bool tune) {
   LoadOptions options{.device = device,
                       .threads = threads, .memory_limits = memory_limit.value_or(Limits{}),
                       .deterministic = deterministic,
                       .precision = precision,
                       .max_ulps = max_ulps,
-                      .contracts = contracts};
+                      .contracts = contracts, .tune = tune};
   for (const auto& [name, given] : dims.value_or(Dims{})) {
     const auto* fixed = std::get_if<int64_t>(&given);
     const auto [low, high] = fixed ? std::pair(*fixed, *fixed) : std::get<1>(given);
@@ -159,7 +159,7 @@ void bind_model(nb::module_& module) {
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   module.def("load", &load_with, "path"_a, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false, "precision"_a = "accurate",
-             "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(), WithoutGil(),
+             "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(), "tune"_a = false, WithoutGil(),
              "Compiles an .onnx or .tir file, or reads a .plan.");
   module.def("load_weights", &load_weights, "path"_a, WithoutGil());
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <charconv>
 
+#include "planner/measure/tune.h"
 #include "planner/user_contracts.h"
 
 namespace turnout::tools {
@@ -65,6 +66,7 @@ void ModelFlags::add_to(CLI::App& command) {
       ->check([](const std::string& text) {
         return text == "accurate" || text == "fast" ? "" : "expected accurate or fast";
       });
+  command.add_flag("--tune", tune, "First time the leading routes and tile shapes, and keep the best");
   add_verbose_flag(command);
 }
 
@@ -75,6 +77,7 @@ LoadOptions ModelFlags::load_options() const {
                      .threads = device.threads,
                      .memory_limits = device.memory_limits(),
                      .deterministic = deterministic, .precision = precision};
+  result.tune = tune;
   result.contracts.assign(contract_folders.begin(), contract_folders.end());
   for (const std::string& dim : dims) {
     if (const auto parsed = parse_dim(dim))
@@ -90,8 +93,11 @@ CompileOptions ModelFlags::options() const {
 }
 
 std::vector<Destination> ModelFlags::destinations(std::string_view target) const {
-  if (target.empty()) return find_destinations(load_options(), read_bindings(contract_folders));
-  return {parse_target(target, device.threads)};
+  std::vector<Destination> found =
+      target.empty() ? find_destinations(load_options(), read_bindings(contract_folders))
+                     : std::vector{parse_target(target, device.threads)};
+  if (tune) turnout::tune(read_graph(), found, options());
+  return found;
 }
 
 LoadedModel ModelFlags::load() const {

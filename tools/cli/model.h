@@ -12,6 +12,7 @@ struct ModelFlags {
   std::vector<std::string> dims;
   std::vector<std::string> contract_folders;
   bool deterministic = false;
+  bool tune = false;
   std::string precision = "accurate";
 
   void add_to(CLI::App& command);

@@ -36,6 +36,8 @@ struct LoadOptions {
   std::optional<double> max_ulps;
   /// Folders of further contract files, which may bring kernels of their own.
   std::vector<std::filesystem::path> contracts;
+  /// First times the leading routes and tile shapes, for this and all later compilations.
+  bool tune = false;
 };
 
 /// A compiled model. Copies share it, and several threads may run it at once.
