@@ -57,13 +57,16 @@ class File {
 Bytes Bytes::allocate(std::size_t size) {
   constexpr std::size_t cache_line = 64;
   constexpr std::size_t huge_page = std::size_t{2} << 20;
-  const bool large = size >= huge_page;
-  void* data = nullptr;
-  if (posix_memalign(&data, large ? huge_page : cache_line, std::max(size, cache_line)) != 0) {
-    fail(ErrorCode::out_of_memory, "cannot allocate {} bytes of host memory", size);
-  }
-  if (large) madvise(data, size, MADV_HUGEPAGE);
-  return {std::shared_ptr<std::byte>(static_cast<std::byte*>(data), std::free), size};
+  const std::size_t alignment = size >= huge_page ? huge_page : cache_line;
+  // glibc keeps a freed block for the next request of its size only if it did not align that block
+  // itself. Otherwise each large result would get new pages.
+  std::size_t space = std::max(size, cache_line) + alignment;
+  void* data = space > size ? std::malloc(space) : nullptr;
+  if (!data) fail(ErrorCode::out_of_memory, "cannot allocate {} bytes of host memory", size);
+  const std::shared_ptr<void> block(data, std::free);
+  std::align(alignment, size, data, space);
+  if (alignment == huge_page) madvise(data, size, MADV_HUGEPAGE);
+  return borrow(data, size, block);
 }
 
 Bytes Bytes::copy_of(std::string_view text) {

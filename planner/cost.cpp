@@ -51,16 +51,48 @@ class KernelPrice {
 
   /// A roofline: the slower of arithmetic and memory, after the cost of launching.
   Size total() const {
-    const Size launching = duration(contract_.launches * rates_.launch_seconds);
     const Size moving = memory(evaluate_formula(contract_.bytes, facts_));
-    if (target_.backend == Backend::cpu) return launching + max(on_threads(), moving) + new_pages();
-    return launching + max(duration(operations_, rate_), moving);
+    const bool streams = contract_.operation == "map" || contract_.user_kernel;
+    if (target_.backend == Backend::cpu) {
+      // Other kernels go over their data again while it is in cache, and fetch little meanwhile.
+      return launches(contract_.launches) + new_pages() +
+             (streams ? max(on_threads(), moving) : on_threads() + moving);
+    }
+    if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
+    // A thread that waits for loads or for its group takes about as long as a launch does.
+    return launches(contract_.launches + 1) +
+           max(contract_.entry == "gpu_contraction" ? in_tiles() : duration(operations_, rate_),
+               moving);
   }
 
  private:
   Size fact(std::string_view name, const Size& otherwise = 0) const {
     const auto found = facts_.find(name);
     return found == facts_.end() ? otherwise : found->second;
+  }
+
+  Size launches(double count) const { return duration(count * rates_.launch_seconds); }
+
+  /// The busiest multiprocessor sets the time. It computes whole tiles, slab by slab, and with too
+  /// few of them it waits for each slab to arrive.
+  Size in_tiles() const {
+    kernels::ContractionSizes sizes;
+    sizes.batches = fact("batches");
+    sizes.rows = fact("rows");
+    sizes.columns = fact("columns");
+    sizes.depth = fact("depth");
+    const Limits& limits = target_.limits;
+    const kernels::Tile tile = kernels::choose_tile(sizes, element_bytes_, limits);
+    const Size parts = tile.parts(sizes, limits);
+    const Size groups = ceil_divide(tile.count(sizes) * parts, limits.units);
+    const Size slabs = ceil_divide(ceil_divide(sizes.depth, tile.depth), parts);
+    // A thread that holds less of the tile loads more for each product.
+    const double slowdown = 0.7 + (1.2 / tile.thread_rows) + (1.2 / tile.thread_columns);
+    const Size slab =
+        duration(2 * tile.rows * tile.columns * tile.depth * slowdown * limits.units / rate_);
+    const Size epilogue = duration(max(operations_ - sizes.operations(), 0), rate_);
+    const Size adding_parts = is_positive(parts - 1) * launches(2);
+    return slabs * max(groups * slab, launches(0.5)) + epilogue + adding_parts;
   }
 
   Size memory(const Size& bytes) const {

@@ -7,7 +7,8 @@ namespace turnout {
 
 Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& bindings,
                            const std::filesystem::path& cache_folder) {
-  Destination destination{.name = device->info().name, .target = device->target(), .device = device};
+  Destination destination{
+      .name = device->info().name, .target = device->target(), .device = device};
   destination.target.rates = calibrated_rates(*device, cache_folder);
   const Records records(*device, cache_folder);
   destination.tunings = Tunings::read(records, destination.target.limits.units);

@@ -44,7 +44,9 @@ class CpuContraction {
     // Beside the sums, a tile holds a row of the panel and one broadcast element. Each of its rows
     // also takes a general register.
     const Limits& limits = request.target.limits;
-    tile_rows_ = std::min((limits.vector_registers - vectors_ - 1) / vectors_, shape_.most_tile_rows) / 2 * 2;
+    tile_rows_ =
+        std::min((limits.vector_registers - vectors_ - 1) / vectors_, shape_.most_tile_rows) / 2 *
+        2;
 
     const Size wanted = ceil_divide(2 * limits.units, max(c_.batches * panels_, 1));
     const Size blocks = max(ceil_divide(c_.rows, shape_.most_block_rows), wanted);
@@ -63,7 +65,8 @@ class CpuContraction {
     // Whichever operand is larger is the one that each thread reads only a part of.
     const Axis blocks{"block", ceil_divide(c_.rows, block_rows_)};
     const Axis panels{"panel", panels_};
-    const bool wide = (typical_value(c_.columns * c_.taps) > typical_value(c_.rows)) != shape_.turned;
+    const bool wide =
+        (typical_value(c_.columns * c_.taps) > typical_value(c_.rows)) != shape_.turned;
     const std::vector<Axis> axes = {
         {"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
     const Launch launch =
@@ -89,7 +92,8 @@ class CpuContraction {
     weights_ = builder_.offset(
         builder_.buffer(1, storage_type(c_.dtype)),
         (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
-    sums_ = builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
+    sums_ =
+        builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
     if (!c_.left_guards.empty()) make_zeros();
 
     const std::vector<Axis> slabs = {{"taps", ceil_divide(c_.taps, slab_taps_)},

@@ -23,7 +23,7 @@ class GpuContraction {
         sum_type_(compute_type(c_.dtype)),
         tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits, request.tile)),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
- parts_(tile_.parts(c_, request.target.limits)) {
+        parts_(tile_.parts(c_, request.target.limits)) {
     if (request.layouts[1].panel != 0)
       fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
   }

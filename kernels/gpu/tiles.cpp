@@ -23,9 +23,17 @@ Size Tile::parts(const ContractionSizes& c, const Limits& limits) const {
 
 Tile choose_tile(const ContractionSizes& c, int element_bytes, const Limits& limits, int shape) {
   using Shapes = std::array<Tile, gpu_tile_shapes - 1>;
-  constexpr Shapes narrow = {{{128, 64, 16, 8, 8}, {64, 64, 16, 8, 4}, {32, 64, 16, 4, 4}, {64, 32, 16, 4, 4}, {32, 32, 16, 2, 4}}};
+  constexpr Shapes narrow = {{{128, 64, 16, 8, 8},
+                              {64, 64, 16, 8, 4},
+                              {32, 64, 16, 4, 4},
+                              {64, 32, 16, 4, 4},
+                              {32, 32, 16, 2, 4}}};
   // 64-bit elements leave room in shared memory and in registers only for smaller tiles.
-  constexpr Shapes wide = {{{64, 32, 16, 4, 4}, {32, 64, 16, 4, 4}, {32, 32, 16, 4, 4}, {16, 64, 16, 2, 4}, {16, 32, 16, 2, 4}}};
+  constexpr Shapes wide = {{{64, 32, 16, 4, 4},
+                            {32, 64, 16, 4, 4},
+                            {32, 32, 16, 4, 4},
+                            {16, 64, 16, 2, 4},
+                            {16, 32, 16, 2, 4}}};
   if (shape != 0) return (element_bytes == 8 ? wide : narrow).at(shape - 1);
   if (element_bytes == 8 || provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
   for (const Tile tile : {Tile{128, 64, 16, 8, 8}, Tile{64, 64, 16, 8, 4}}) {

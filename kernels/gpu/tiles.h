@@ -18,8 +18,8 @@ struct Tile {
   Size parts(const ContractionSizes& c, const Limits& limits) const;
 };
 
-/// With `shape` 0, the largest tile that still gives every multiprocessor work. The other shapes are
-/// for tuning.
+/// With `shape` 0, the largest tile that still gives every multiprocessor work. The other shapes
+/// are for tuning.
 Tile choose_tile(const ContractionSizes& c, int element_bytes, const Limits& limits, int shape = 0);
 
 }  // namespace turnout::kernels

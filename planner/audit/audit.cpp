@@ -155,8 +155,9 @@ class Auditor {
       const Attributes& attributes = routed.nodes()[i].attributes;
       if (!attributes.contains("kernel")) continue;
       const std::string& name = attributes.text("kernel");
-      nanoseconds += price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
-                                  Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);
+      nanoseconds +=
+          price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
+                       Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);
     }
     return 1e-9 * static_cast<double>(std::max<int64_t>(nanoseconds.value(), 1));
   }
@@ -191,8 +192,11 @@ class Auditor {
       // of many short ones suffers as the long one does, and the truth lies between the two.
       const double most = large.measured / small.measured / predicted;
       const double least = large.measured / small.mean(large.measured) / predicted;
-      log(LogLevel::info, "{}: {} takes {:.1f} us, predicted {:.1f}; time grows {:.2f} to {:.2f} times as fast as predicted",
-          contract_.name, large.description, large.measured * 1e6, large.predicted * 1e6, least, most);
+      log(LogLevel::info,
+          "{}: {} takes {:.1f} us, predicted {:.1f}; time grows {:.2f} to {:.2f} times as fast as "
+          "predicted",
+          contract_.name, large.description, large.measured * 1e6, large.predicted * 1e6, least,
+          most);
       if (least < 6 && most > 1.0 / 16) return;
       small.measure();
       large.measure();

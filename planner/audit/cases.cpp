@@ -40,7 +40,8 @@ Value add_operand(GraphBuilder& b, const TensorType& type, View view) {
 Values add_operands(GraphBuilder& b, const Case& c) {
   Values operands;
   for (std::size_t i = 0; i < c.operands.size(); ++i)
-    operands.push_back(add_operand(b, c.operands[i], i < c.views.size() ? c.views[i] : View::dense));
+    operands.push_back(
+        add_operand(b, c.operands[i], i < c.views.size() ? c.views[i] : View::dense));
   return operands;
 }
 
@@ -92,8 +93,8 @@ Case joining_case(Op op, DType dtype, const Shape& shape) {
 
 Case matmul_case(const std::vector<DType>& types, const Shape& left, const Shape& right) {
   const auto build = [](GraphBuilder& b, const Values& x) { return b.matmul(x[0], x[1]); };
-  return {Op::matmul, Op::add, types[0], {{types[0], left}, {types.back(), right}},
-          build,      left.back().value()};
+  return {Op::matmul,         Op::add, types[0], {{types[0], left}, {types.back(), right}}, build,
+          left.back().value()};
 }
 
 Case conv_case(const std::vector<DType>& types, const Shape& image, const Shape& weights,
@@ -101,7 +102,8 @@ Case conv_case(const std::vector<DType>& types, const Shape& image, const Shape&
   const auto build = [stride](GraphBuilder& b, const Values& x) {
     return b.conv(x[0], x[1], {{stride, stride}, {1, 1}, {1, 1}, {1, 1}});
   };
-  return {Op::conv, Op::add, types[0], {{types[0], image}, {types.back(), weights}},
+  return {Op::conv, Op::add,
+          types[0], {{types[0], image}, {types.back(), weights}},
           build,    (weights[1] * weights[2] * weights[3]).value()};
 }
 
@@ -124,7 +126,8 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
     case Op::scan:
       for (const Op combine : {Op::add, Op::maximum, Op::multiply, Op::minimum}) {
         if (info(dtype).kind == DTypeKind::storage && combine != Op::maximum) continue;
-        for (const int64_t axis : {1, 0}) cases.push_back(axis_case(op, combine, dtype, shape, axis));
+        for (const int64_t axis : {1, 0})
+          cases.push_back(axis_case(op, combine, dtype, shape, axis));
       }
       return cases;
     case Op::softmax:

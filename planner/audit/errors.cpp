@@ -73,7 +73,8 @@ Array scales(const Case& c, const Arrays& operands, const Array& exact) {
   const Array exponents = operands.back().parts();
   for (int64_t i = 0, count = result.size(); i < count; ++i) {
     const std::complex<double> base = c.op == Op::pow ? element(bases, true, i) : 2.0;
-    result.set_real(i, result.real(i) * (1 + std::abs(element(exponents, true, i) * std::log(base))));
+    result.set_real(i,
+                    result.real(i) * (1 + std::abs(element(exponents, true, i) * std::log(base))));
   }
   return result;
 }
@@ -93,7 +94,8 @@ WorstError first_difference(const Array& found, const Array& expected) {
   for (int64_t i = 0, count = ours.size(); i < count; ++i) {
     const double a = ours.real(i);
     const double b = theirs.real(i);
-    if (is_integral ? ours.integer(i) == theirs.integer(i) : a == b || (std::isnan(a) && std::isnan(b)))
+    if (is_integral ? ours.integer(i) == theirs.integer(i)
+                    : a == b || (std::isnan(a) && std::isnan(b)))
       continue;
     return {INFINITY, fmt::format("element {} is {}, not {}", i, a, b)};
   }
@@ -157,11 +159,13 @@ WorstError worst_error(const Case& c, std::span<const Array> inputs, const Array
   WorstError worst;
   for (int64_t i = 0, count = found.size(); i < count; ++i) {
     double ulps =
-        ulps_between(found.real(i), expected.real(i), scale.real(i / parts), found.dtype()) / growth;
+        ulps_between(found.real(i), expected.real(i), scale.real(i / parts), found.dtype()) /
+        growth;
     // In f64 the reference rounds as often as the kernel does.
     if (found.dtype() == DType::f64) ulps -= c.combine ? 4 : 1;
     if (ulps <= worst.ulps) continue;
-    worst = {ulps, fmt::format("element {} is {}, not {}", i / parts, found.real(i), expected.real(i))};
+    worst = {ulps,
+             fmt::format("element {} is {}, not {}", i / parts, found.real(i), expected.real(i))};
   }
   return worst;
 }

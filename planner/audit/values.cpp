@@ -66,7 +66,8 @@ class Source {
         {0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, format.largest(), -format.largest(),
          std::ldexp(1, format.least_exponent), INFINITY, -INFINITY, NAN});
     constexpr int64_t count = specials.size();
-    if (position < count * count) return specials[operand == 0 ? position % count : position / count];
+    if (position < count * count)
+      return specials[operand == 0 ? position % count : position / count];
     const double exponents = -format.least_exponent - 1;
     if (position % 3 == 0) return unit() * exponents * 0.8;  // where exp leaves the range
     const double sign = below(2) == 0 ? 1 : -1;

@@ -28,7 +28,8 @@ std::string to_text(const Rates& rates) {
   for (const auto scalar : scalars) text += fmt::format("{}\n", rates.*scalar);
   for (const auto curve : curves) {
     text += fmt::format("{}\n", (rates.*curve).size());
-    for (const auto& [bytes, seconds] : rates.*curve) text += fmt::format("{} {}\n", bytes, seconds);
+    for (const auto& [bytes, seconds] : rates.*curve)
+      text += fmt::format("{} {}\n", bytes, seconds);
   }
   return text;
 }
@@ -51,10 +52,11 @@ std::optional<Rates> find_rates(const Records& records, const std::string& name)
 Rates measure_apart(const Device& device, Effort effort) {
   const Target& target = device.target();
   const Stopwatch clock;
-  const Rates rates = measure_rates(
-      open_device(target.backend == Backend::cpu ? "cpu:" + target.architecture : device.info().name,
-                  target.limits.units),
-      effort);
+  const Rates rates =
+      measure_rates(open_device(target.backend == Backend::cpu ? "cpu:" + target.architecture
+                                                               : device.info().name,
+                                target.limits.units),
+                    effort);
   log(LogLevel::info, "calibrating {}: {:.1f} ms", device.info().name, clock.milliseconds());
   return rates;
 }
@@ -86,7 +88,9 @@ Rates calibrated_rates(const Device& device, const std::filesystem::path& cache_
   }
   try {
     // Another process may have been faster, and has then compiled with its own figures.
-    records.update(name, [&](const std::optional<std::string>& stored) { return stored.value_or(to_text(measured[key])); });
+    records.update(name, [&](const std::optional<std::string>& stored) {
+      return stored.value_or(to_text(measured[key]));
+    });
   } catch (const Error& error) {
     log(LogLevel::info, "the rates are not kept: {}", error.what());  // the kernel cache warns
   }

@@ -27,9 +27,9 @@ Probe::Probe(const Graph& graph, const Destination& destination, CompileOptions 
       uploads_(inputs == Side::device && destination.target.backend != Backend::cpu),
       outputs_(outputs) {
   options.resident_outputs = outputs == Side::device;
-  Plan plan =
-      compile(uploads_ ? with_inputs_on(graph, destination.name) : graph, {&destination, 1}, options)
-          .plan;
+  Plan plan = compile(uploads_ ? with_inputs_on(graph, destination.name) : graph, {&destination, 1},
+                      options)
+                  .plan;
   std::vector<std::shared_ptr<Device>> devices = {destination.device};
   if (plan.devices.size() > 1) devices.insert(devices.begin(), open_device("cpu"));
   program_ = std::make_unique<Program>(std::move(plan), std::move(devices));
@@ -48,7 +48,8 @@ DeviceArray Probe::filler(DType dtype, const Extents& extents) const {
 }
 
 std::vector<DeviceArray> Probe::run(std::span<const DeviceArray> inputs) const {
-  return program_->run(inputs, {.allocator = outputs_ == Side::device ? allocator_.get() : nullptr});
+  return program_->run(inputs,
+                       {.allocator = outputs_ == Side::device ? allocator_.get() : nullptr});
 }
 
 double Probe::seconds(std::span<const DeviceArray> inputs, double budget_seconds) const {

@@ -75,7 +75,8 @@ class RateMeter {
     };
     // The caller holds a lock, so this thread must not take up other work while it waits.
     tbb::this_task_arena::isolate([&] {
-      tbb::parallel_invoke([&] { product(narrow_, DType::f32); }, [&] { product(wide_, DType::f64); },
+      tbb::parallel_invoke([&] { product(narrow_, DType::f32); },
+                           [&] { product(wide_, DType::f64); },
                            [&] { stream(resident_, Side::device, Side::device); },
                            [&] { stream(downloading_, Side::device, Side::host); },
                            [&] {
@@ -161,8 +162,8 @@ class RateMeter {
   void measure_curves(Rates& rates) {
     const int64_t largest_bytes =
         is_cpu_ || is_software_ ? largest_link_bytes() : (is_quick_ ? 128 : 256) * mebibyte;
-    for (const int64_t bytes : {tiny_bytes, 16 * kibibyte, 128 * kibibyte, 448 * kibibyte,
-                                mebibyte, 2 * mebibyte, 4 * mebibyte, 8 * mebibyte, 16 * mebibyte,
+    for (const int64_t bytes : {tiny_bytes, 16 * kibibyte, 128 * kibibyte, 448 * kibibyte, mebibyte,
+                                2 * mebibyte, 4 * mebibyte, 8 * mebibyte, 16 * mebibyte,
                                 reused_bytes, fresh_bytes, 128 * mebibyte, 256 * mebibyte}) {
       if (bytes > largest_bytes) break;
       const DeviceArray input = on_device(bytes);
@@ -181,7 +182,8 @@ class RateMeter {
       *curve = without_dips(std::move(*curve));
     rates.bytes_per_second = last_rate(rates.memory);
     if (!is_cpu_)
-      rates.link_bytes_per_second = 2 / (1 / last_rate(rates.upload) + 1 / last_rate(rates.download));
+      rates.link_bytes_per_second =
+          2 / (1 / last_rate(rates.upload) + 1 / last_rate(rates.download));
   }
 
   /// The rate at which the contract of the generated matmul predicts the time that it takes.
@@ -195,11 +197,12 @@ class RateMeter {
     Destination trial = destination_;
     trial.target.rates = {
         .operations_per_second = trial_rate, .bytes_per_second = 1e12, .wide_share = 1};
-    const Facts facts = {{"batches", 1},     {"rows", rows_},
-                         {"columns", width_}, {"depth", width_},
-                         {"input_bytes", 0}, {"output_bytes", 0},
+    const Facts facts = {{"batches", 1},           {"rows", rows_},
+                         {"columns", width_},      {"depth", width_},
+                         {"input_bytes", 0},       {"output_bytes", 0},
                          {"scalar_operations", 0}, {"element_bytes", byte_width(dtype)}};
-    const double predicted = 1e-9 * static_cast<double>(price_kernel(matmul_, facts, trial).value());
+    const double predicted =
+        1e-9 * static_cast<double>(price_kernel(matmul_, facts, trial).value());
     return trial_rate * predicted / std::max(whole - empty_run_, whole / 2);
   }
 

@@ -80,7 +80,9 @@ void Records::store(const std::string& name, std::string_view text) const {
   update(name, [&](const std::optional<std::string>&) { return std::string(text); });
 }
 
-void Records::update(const std::string& name, const std::function<std::string(const std::optional<std::string>&)>& change) const {
+void Records::update(
+    const std::string& name,
+    const std::function<std::string(const std::optional<std::string>&)>& change) const {
   if (!is_kept_) return;
   const FolderLock lock(folder_);
   const std::string text = change(find(name));

@@ -75,7 +75,10 @@ class Tuner {
 
   std::vector<const Contract*> leading_routes(const Problem& problem) const {
     const Backend backend = destination_.target.backend;
-    if (std::ranges::any_of(problem.all_types, [&](DType dtype) { return options_.bindings.alternatives("map", {&dtype, 1}, backend).empty(); })) return {};
+    if (std::ranges::any_of(problem.all_types, [&](DType dtype) {
+          return options_.bindings.alternatives("map", {&dtype, 1}, backend).empty();
+        }))
+      return {};
     Destination remaining = destination_;
     std::vector<const Contract*> routes;
     int64_t least = 0;
@@ -113,7 +116,9 @@ class Tuner {
 
   /// Shapes and routes often come to the same code, which is then timed once.
   static const Trial& first_alike(std::span<const Trial> trials, const Trial& trial) {
-    const auto code_of = [](const Trial& one) { return std::span(one.probe->program().plan().code); };
+    const auto code_of = [](const Trial& one) {
+      return std::span(one.probe->program().plan().code);
+    };
     const auto text_of = [](const Plan::Code& code) { return code.bytes.text(); };
     if (kernels::tile_shapes(trial.contract->entry) == 1) return trial;  // a library has no code
     return *std::ranges::find_if(trials, [&](const Trial& other) {
@@ -146,7 +151,8 @@ class Tuner {
       return;
     }
     std::vector<Trial> trials = trials_for(body, key);
-    tbb::parallel_for(std::size_t{0}, trials.size(), [&](std::size_t i) { load(single, trials[i]); });
+    tbb::parallel_for(std::size_t{0}, trials.size(),
+                      [&](std::size_t i) { load(single, trials[i]); });
     std::erase_if(trials, [](const Trial& trial) { return !trial.probe; });
     if (trials.empty()) return;
     time(single, trials);
@@ -159,8 +165,9 @@ class Tuner {
           trial.tile, tuning.nanoseconds);
       const std::optional<Tuning> best = destination_.tunings.find(key, *trial.contract);
       timed_routes_ += best ? 0 : 1;
-      if (!best || static_cast<double>(tuning.nanoseconds) <
-                       static_cast<double>(best->nanoseconds) * (best->tile == 0 ? least_gain : 1)) {
+      if (!best ||
+          static_cast<double>(tuning.nanoseconds) <
+              static_cast<double>(best->nanoseconds) * (best->tile == 0 ? least_gain : 1)) {
         destination_.tunings.add(key, *trial.contract, tuning);
       }
     }
@@ -174,7 +181,8 @@ class Tuner {
 
 int tune_on(const Graph& graph, Destination& destination, const CompileOptions& options) {
   if (!destination.device)
-    fail(ErrorCode::invalid_argument, "tuning needs the device, and {} is only a target", destination.name);
+    fail(ErrorCode::invalid_argument, "tuning needs the device, and {} is only a target",
+         destination.name);
   Tuner tuner(destination, options);
   tuner.tune_nodes(optimize(graph, {&destination, 1}, options));
   if (tuner.timed_routes() == 0) return 0;
@@ -191,7 +199,8 @@ int tune_on(const Graph& graph, Destination& destination, const CompileOptions& 
 
 int tune(const Graph& graph, std::span<Destination> destinations, const CompileOptions& options) {
   int timed_routes = 0;
-  for (Destination& destination : destinations) timed_routes += tune_on(graph, destination, options);
+  for (Destination& destination : destinations)
+    timed_routes += tune_on(graph, destination, options);
   return timed_routes;
 }
 

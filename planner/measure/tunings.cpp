@@ -51,7 +51,8 @@ std::string Tunings::key_of(const Graph& graph, const Node& node) {
   std::string operands;
   for (const Value input : node.inputs) {
     const std::optional<StridedView> view = strided_view(graph, input);
-    operands += fmt::format("{} {};", is_constant(graph, input), view ? to_string(view->strides) : "");
+    operands +=
+        fmt::format("{} {};", is_constant(graph, input), view ? to_string(view->strides) : "");
   }
   return digest({structure_of(node.attributes.graph("body")), operands});
 }

@@ -23,7 +23,8 @@ std::vector<std::string> checks_of(const audit::Verdict& verdict) {
 class Audit : public testing::Test {
  protected:
   /// Makes `my.tanh` of a function in lying_kernels.c.
-  void offer(std::string_view function, std::string_view precision = "ulps = 2, repeatable = true") {
+  void offer(std::string_view function,
+             std::string_view precision = "ulps = 2, repeatable = true") {
     std::filesystem::copy(beside_the_tests("test-kernels.so"), folder_.path(),
                           std::filesystem::copy_options::skip_existing);
     write_file(folder_.path() / "mine.toml", fmt::format(R"(
@@ -39,7 +40,8 @@ class Audit : public testing::Test {
         types = ["f32"]
         layouts = ["contiguous"]
         cost = {{ operations = "elements", bytes = "0", efficiency = 100, launches = 0 }}
-        precision = {{ {} }})", function, precision));
+        precision = {{ {} }})",
+                                                         function, precision));
     options_.bindings = load_bindings({&folder_.path(), 1});
   }
 
@@ -85,8 +87,8 @@ TEST_F(Audit, CatchesALieAboutRepeatability) {
 }
 
 TEST_F(Audit, CatchesWritesBeyondTheResultAndToOperands) {
-  for (const auto& [function, detail] : {std::pair("overrunning_tanh", "outside its result"),
-                                         {"clobbering_tanh", "to operand 0"}}) {
+  for (const auto& [function, detail] :
+       {std::pair("overrunning_tanh", "outside its result"), {"clobbering_tanh", "to operand 0"}}) {
     offer(function);
     const audit::Verdict verdict = verdict_on("my.tanh");
     ASSERT_THAT(checks_of(verdict), ElementsAre("writes"));

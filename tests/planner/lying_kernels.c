@@ -3,7 +3,8 @@
 #include <signal.h>
 #include <stdint.h>
 
-static void each(const int64_t* arguments, int64_t first, int64_t last, double (*function)(double)) {
+static void each(const int64_t* arguments, int64_t first, int64_t last,
+                 double (*function)(double)) {
   const float* x = (const float*)arguments[0];
   float* y = (float*)arguments[1];
   for (int64_t i = first * arguments[2]; i < last * arguments[2]; ++i) y[i] = (float)function(x[i]);

@@ -25,7 +25,8 @@ TEST(Records, ADamagedOneIsAMiss) {
   const std::string whole(Bytes::map_file(records.folder() / "a").text());
   write_file(records.folder() / "b", whole);
   EXPECT_EQ(records.find("b"), std::nullopt);
-  for (const std::string& damaged : {whole.substr(0, whole.size() - 1), whole + "6", std::string()}) {
+  for (const std::string& damaged :
+       {whole.substr(0, whole.size() - 1), whole + "6", std::string()}) {
     write_file(records.folder() / "a", damaged);
     EXPECT_EQ(records.find("a"), std::nullopt);
   }
@@ -89,7 +90,8 @@ TEST_P(TileShapes, AllComputeTheSame) {
   const std::vector<Array> expected = evaluate_graph(graph, inputs);
   Destination destination{device_->info().name, device_->target(), {}, device_};
   std::vector<Array> first;
-  for (int tile = 0; tile < kernels::tile_shapes(is_cpu ? "cpu_contraction" : "gpu_contraction"); ++tile) {
+  for (int tile = 0; tile < kernels::tile_shapes(is_cpu ? "cpu_contraction" : "gpu_contraction");
+       ++tile) {
     SCOPED_TRACE(tile);
     destination.tunings.default_tile = tile;
     const Probe probe(graph, destination, options_, Probe::Side::host, Probe::Side::host);
@@ -101,7 +103,8 @@ TEST_P(TileShapes, AllComputeTheSame) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, TileShapes,
-                         testing::Values(Configuration{"cpu", "cpu"}, Configuration{"vulkan", "vulkan"},
+                         testing::Values(Configuration{"cpu", "cpu"},
+                                         Configuration{"vulkan", "vulkan"},
                                          Configuration{"cuda", "cuda"}),
                          testing::PrintToStringParamName());
 
@@ -114,7 +117,8 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
   options.bindings.add({twin});
   const std::shared_ptr<Device> device = open_device("cpu");
   const auto fresh = [&] { return destination_of(device, options.bindings, cache.path()); };
-  const Graph graph = graph_of("%a = input() : f32[24, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
+  const Graph graph = graph_of(
+      "%a = input() : f32[24, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
 
   Destination destination = fresh();
   EXPECT_EQ(tune(graph, {&destination, 1}, options), 2);
@@ -139,7 +143,8 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
 }
 
 TEST(Tuning, LeavesOpenSizesAloneAndNeedsTheDevice) {
-  const Graph graph = graph_of("%a = input() : f32[n, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
+  const Graph graph = graph_of(
+      "%a = input() : f32[n, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
   const std::shared_ptr<Device> device = open_device("cpu");
   Destination destination{"cpu", device->target()};
   EXPECT_THAT(error_of([&] { tune(graph, {&destination, 1}, {}); }), HasSubstr("needs the device"));
@@ -153,7 +158,8 @@ TEST(Deterministic, GivesTheSameBitsOnEveryRunAndAtAnyThreadCount) {
       %v = input() : f32[600, 1000]  %all = reduce(%v) {{combine = "add", axes = [0, 1]}}
       %down = reduce(%v) {{combine = "add", axes = [0]}}  %soft = softmax(%v) {{axes = [1]}}
       %running = scan(%v) {{combine = "add", axis = 0}}
-      output %deep  output %all  output %down  output %soft  output %running)", product_and_convolution));
+      output %deep  output %all  output %down  output %soft  output %running)",
+                                           product_and_convolution));
   const std::vector<Array> inputs = random_inputs(graph);
   std::vector<Array> first;
   for (const int threads : {1, 2, 4}) {

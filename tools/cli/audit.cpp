@@ -1,5 +1,5 @@
-// Each binding is audited in a process of its own. A kernel that crashes then becomes a finding, and
-// one that leaves its GPU unusable does not make the bindings after it fail.
+// Each binding is audited in a process of its own. A kernel that crashes then becomes a finding,
+// and one that leaves its GPU unusable does not make the bindings after it fail.
 #include "planner/audit/audit.h"
 
 #include <spawn.h>
@@ -71,9 +71,12 @@ Json audit_apart(const Contract& contract, const Device& device, const MeasureFl
   const Target& target = device.target();
   std::vector<std::string> arguments = {
       "turnout", "audit", "--in-process", "--kernel=" + contract.name,
-      "--device=" + (target.backend == Backend::cpu ? "cpu:" + target.architecture : device.info().name)};
-  if (flags.device.threads != 0) arguments.push_back(fmt::format("--threads={}", flags.device.threads));
-  for (const std::string& folder : flags.contract_folders) arguments.push_back("--contracts=" + folder);
+      "--device=" +
+          (target.backend == Backend::cpu ? "cpu:" + target.architecture : device.info().name)};
+  if (flags.device.threads != 0)
+    arguments.push_back(fmt::format("--threads={}", flags.device.threads));
+  for (const std::string& folder : flags.contract_folders)
+    arguments.push_back("--contracts=" + folder);
   if (flags.quick) arguments.emplace_back("--quick");
   if (logs(LogLevel::info)) arguments.emplace_back(logs(LogLevel::debug) ? "-vv" : "-v");
 
@@ -85,7 +88,8 @@ Json audit_apart(const Contract& contract, const Device& device, const MeasureFl
   if (status != 0) fail(ErrorCode::internal, "the audit of '{}' did not finish", contract.name);
   // The verdict is the last line, after anything that the kernel prints.
   Json verdict = Json::parse(output.substr(output.rfind('\n') + 1), nullptr, false);
-  return verdict.is_object() ? verdict : to_json({.findings = {{"failure", "it ends the process"}}});
+  return verdict.is_object() ? verdict
+                             : to_json({.findings = {{"failure", "it ends the process"}}});
 }
 
 std::string ulps_text(const Json& ulps) {
@@ -141,7 +145,8 @@ void run_audit(const MeasureFlags& flags) {
   const Contract* only = flags.kernel.empty() ? nullptr : &options.bindings.named(flags.kernel);
   const std::vector<std::shared_ptr<Device>> devices = devices_to_measure(flags.device);
   if (flags.in_process && only) {
-    fmt::print("\n{}", to_text(to_json(audit::audit_binding(*only, devices[0], options, flags.quick)), -1));
+    fmt::print("\n{}",
+               to_text(to_json(audit::audit_binding(*only, devices[0], options, flags.quick)), -1));
     return;
   }
   Json report = Json::array();
@@ -154,7 +159,8 @@ void run_audit(const MeasureFlags& flags) {
     Json bindings = Json::array();
     for (const Contract& contract : options.bindings.contracts()) {
       if (contract.backend != info.backend || (only && only != &contract)) continue;
-      const Json& binding = bindings.emplace_back(audit_and_keep(contract, *device, records, flags));
+      const Json& binding =
+          bindings.emplace_back(audit_and_keep(contract, *device, records, flags));
       if (!binding["findings"].empty()) failures.push_back(contract.name + " on " + info.name);
       if (!flags.json) print_binding(binding);
     }

@@ -57,7 +57,8 @@ void print_rates(const Device& device, const Rates& rates) {
   }
   fmt::print("\n  launch      {:.2f} us\n  submission  {:.2f} us\n", rates.launch_seconds * 1e6,
              rates.link_seconds * 1e6);
-  for (const auto& [name, curve] : {std::pair("upload", rates.upload), {"download", rates.download}}) {
+  for (const auto& [name, curve] :
+       {std::pair("upload", rates.upload), {"download", rates.download}}) {
     if (curve.empty()) continue;
     fmt::print("  {:<11} {:.2f} us, {:.1f} GB/s\n", name, curve.front().seconds * 1e6,
                gigabytes_per_second(curve.back()));
