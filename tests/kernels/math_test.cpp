@@ -6,6 +6,7 @@
 
 #include "ir/builder.h"
 #include "ir/reference.h"
+#include "planner/audit/exact.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -13,60 +14,17 @@ namespace {
 
 struct Function {
   Op op;
-  long double (*exact)(long double);
   double bound;  // in units in the last place
 };
 
-long double digamma(long double x) {
-  constexpr long double pi = std::numbers::pi_v<long double>;
-  if (x == 0) return -1 / x;
-  if (x < 0)
-    return x == std::floor(x) ? NAN : digamma(1 - x) - (pi / std::tan(pi * (x - std::round(x))));
-  if (x < 32) return digamma(x + 1) - (1 / x);
-  long double series = 0;
-  for (const int divisor : {132, -240, 252, -120, 12})
-    series = (series + (1.0L / divisor)) / (x * x);
-  return std::log(x) - (0.5L / x) - series;
-}
-
-/// Near a zero that is the difference of two terms, an error counts in units of such a term.
-long double least_magnitude(Op op, long double x) {
-  if (op == Op::lgamma && x < 0) return 1 + std::lgamma(1 - x);
-  if (op != Op::digamma) return 0;
-  return x < 0 ? 2 + std::log(1 - x) : 1.0L / 64;
-}
-
 // The table of docs/kernels.md.
 constexpr auto functions = std::to_array<Function>({
-    {Op::exp, [](long double x) { return std::exp(x); }, 2},
-    {Op::log, [](long double x) { return std::log(x); }, 2},
-    {Op::sqrt, [](long double x) { return std::sqrt(x); }, 2},
-    {Op::tanh, [](long double x) { return std::tanh(x); }, 4},
-    {Op::sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }, 4},
-    {Op::erf, [](long double x) { return std::erf(x); }, 4},
-    {Op::gelu,
-     [](long double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2_v<long double>); }, 8},
-    {Op::trunc, [](long double x) { return std::trunc(x); }, 0},
-    {Op::exp2, [](long double x) { return std::exp2(x); }, 2},
-    {Op::expm1, [](long double x) { return std::expm1(x); }, 3},
-    {Op::log2, [](long double x) { return std::log2(x); }, 2},
-    {Op::log10, [](long double x) { return std::log10(x); }, 2},
-    {Op::log1p, [](long double x) { return std::log1p(x); }, 2},
-    {Op::sinh, [](long double x) { return std::sinh(x); }, 4},
-    {Op::cosh, [](long double x) { return std::cosh(x); }, 3},
-    {Op::asinh, [](long double x) { return std::asinh(x); }, 3},
-    {Op::acosh, [](long double x) { return std::acosh(x); }, 3},
-    {Op::atanh, [](long double x) { return std::atanh(x); }, 3},
-    {Op::erfc, [](long double x) { return std::erfc(x); }, 4},
-    {Op::sin, [](long double x) { return std::sin(x); }, 2},
-    {Op::cos, [](long double x) { return std::cos(x); }, 2},
-    {Op::tan, [](long double x) { return std::tan(x); }, 4},
-    {Op::asin, [](long double x) { return std::asin(x); }, 3},
-    {Op::acos, [](long double x) { return std::acos(x); }, 2},
-    {Op::atan, [](long double x) { return std::atan(x); }, 2},
-    {Op::lgamma, [](long double x) { return std::lgamma(x); }, 4},
-    {Op::gamma, [](long double x) { return std::tgamma(x); }, 6},
-    {Op::digamma, digamma, 4},
+    {Op::exp, 2},    {Op::log, 2},   {Op::sqrt, 2},    {Op::tanh, 4}, {Op::sigmoid, 4},
+    {Op::erf, 4},    {Op::gelu, 8},  {Op::trunc, 0},   {Op::exp2, 2}, {Op::expm1, 3},
+    {Op::log2, 2},   {Op::log10, 2}, {Op::log1p, 2},   {Op::sinh, 4}, {Op::cosh, 3},
+    {Op::asinh, 3},  {Op::acosh, 3}, {Op::atanh, 3},   {Op::erfc, 4}, {Op::sin, 2},
+    {Op::cos, 2},    {Op::tan, 4},   {Op::asin, 3},    {Op::acos, 2}, {Op::atan, 2},
+    {Op::lgamma, 4}, {Op::gamma, 6}, {Op::digamma, 4},
 });
 
 const auto special = std::to_array<double>(
@@ -136,11 +94,11 @@ class Math : public OnEachDevice {
     const Array y = run(function.op, {x});
     std::pair<double, double> worst;
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
-      double error = ulps(y.real(i), function.exact(x.real(i)), dtype,
-                          least_magnitude(function.op, x.real(i)));
-      // In its negative tail, GELU magnifies a rounding of its argument by x^2.
-      if (function.op == Op::gelu && x.real(i) < -1 && error < INFINITY)
-        error /= x.real(i) * x.real(i);
+      const long double exact = audit::exact_function(function.op, x.real(i));
+      double error =
+          ulps(y.real(i), exact, dtype, audit::error_scale(function.op, x.real(i), exact));
+      if (error < INFINITY)
+        error = static_cast<double>(error / audit::error_growth(function.op, x.real(i), exact));
       worst = std::max(worst, {error, x.real(i)});
     }
     RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
@@ -176,16 +134,11 @@ TEST_P(Math, AnglesNearMultiplesOfARightAngleKeepTheirPrecision) {
 }
 
 TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
-  struct Binary {
-    Op op;
-    long double (*exact)(long double, long double);
-    double bound;
-  };
-  constexpr auto binaries = std::to_array<Binary>({
-      {Op::copysign, [](long double x, long double y) { return std::copysign(x, y); }, 0},
-      {Op::remainder, [](long double x, long double y) { return std::fmod(x, y); }, 0},
-      {Op::hypot, [](long double x, long double y) { return std::hypot(x, y); }, 2},
-      {Op::atan2, [](long double x, long double y) { return std::atan2(x, y); }, 3},
+  constexpr auto binaries = std::to_array<Function>({
+      {Op::copysign, 0},
+      {Op::remainder, 0},
+      {Op::hypot, 2},
+      {Op::atan2, 3},
   });
   for (const DType dtype : {DType::f32, DType::f64}) {
     std::vector<double> firsts = arguments(dtype);
@@ -202,11 +155,12 @@ TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
     pad_for_vectors(seconds);
     const Array x = vector_of(dtype, firsts);
     const Array y = vector_of(dtype, seconds);
-    for (const Binary& function : binaries) {
+    for (const Function& function : binaries) {
       const Array z = run(function.op, {x, y});
       std::tuple<double, double, double> worst;
       for (int64_t i = 0, count = x.size(); i < count; ++i) {
-        const double error = ulps(z.real(i), function.exact(x.real(i), y.real(i)), dtype);
+        const double error =
+            ulps(z.real(i), audit::exact_function(function.op, x.real(i), y.real(i)), dtype);
         worst = std::max(worst, {error, x.real(i), y.real(i)});
       }
       const auto [error, first, second] = worst;
