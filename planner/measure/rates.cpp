@@ -23,10 +23,9 @@ constexpr int64_t reused_bytes = fresh_result_bytes - (4 * mebibyte);
 constexpr int64_t fresh_bytes = fresh_result_bytes + mebibyte;
 
 /// Reads a vector and writes one.
-Graph stream_graph() {
+Graph stream_graph(const Size& count) {
   Graph graph;
   GraphBuilder b(graph);
-  const Size count(Symbol{.name = "n", .bounds = {4, 1 << 28}, .multiple = 4, .typical = 1 << 22});
   graph.add_output("y", b.apply(Op::add, b.input("x", {DType::f32, {count}}), 1.0));
   return graph;
 }
@@ -65,8 +64,10 @@ class RateMeter {
                              BindingTable::built_in())),
         rows_((is_cpu_ ? 192 : 256) * int64_t{device->target().limits.units}),
         width_(is_software_ ? 64 : 512) {
+    const Size count(
+        Symbol{.name = "n", .bounds = {4, 1 << 28}, .multiple = 4, .typical = 1 << 22});
     const auto stream = [&](std::optional<Probe>& probe, Side inputs, Side outputs) {
-      probe.emplace(stream_graph(), destination_, CompileOptions{}, inputs, outputs);
+      probe.emplace(stream_graph(count), destination_, CompileOptions{}, inputs, outputs);
     };
     const auto product = [&](std::optional<Probe>& probe, DType dtype) {
       const std::string_view feature = destination_.target.feature_for(dtype);
@@ -75,13 +76,17 @@ class RateMeter {
     };
     // The caller holds a lock, so this thread must not take up other work while it waits.
     tbb::this_task_arena::isolate([&] {
-      tbb::parallel_invoke([&] { product(narrow_, DType::f32); },
-                           [&] { product(wide_, DType::f64); },
-                           [&] { stream(resident_, Side::device, Side::device); },
-                           [&] { stream(downloading_, Side::device, Side::host); },
-                           [&] {
-                             if (!is_cpu_) stream(uploading_, Side::host, Side::device);
-                           });
+      tbb::parallel_invoke(
+          [&] { product(narrow_, DType::f32); }, [&] { product(wide_, DType::f64); },
+          [&] {
+            tiny_.emplace(stream_graph(tiny_bytes / 4), destination_, CompileOptions{},
+                          Side::device, is_cpu_ ? Side::host : Side::device);
+          },
+          [&] { stream(resident_, Side::device, Side::device); },
+          [&] { stream(downloading_, Side::device, Side::host); },
+          [&] {
+            if (!is_cpu_) stream(uploading_, Side::host, Side::device);
+          });
     });
   }
 
@@ -128,10 +133,11 @@ class RateMeter {
   void measure_latencies(Rates& rates) {
     const Array tiny = on_host(tiny_bytes);
     empty_run_ = time(resident_, on_device(tiny_bytes));
-    const Program& program = downloading_.value().program();
+    // Sizes that are not fixed take time to work out, which most runs do not spend.
+    const Program& program = tiny_.value().program();
     const double whole_run =
         is_cpu_ ? keep_least(&program, 0, least_seconds([&] { program.run({&tiny, 1}); }, budget()))
-                : empty_run_;
+                : time(tiny_, on_device(tiny_bytes));
     rates.launch_seconds = launch_seconds();
     rates.link_seconds = std::max(whole_run - rates.launch_seconds, 0.0);
   }
@@ -210,7 +216,7 @@ class RateMeter {
   const Contract& matmul_;
   Destination destination_;
   int64_t rows_, width_;
-  std::optional<Probe> resident_, uploading_, downloading_, narrow_, wide_;
+  std::optional<Probe> tiny_, resident_, uploading_, downloading_, narrow_, wide_;
   Array block_;
   double empty_run_ = 0;
   std::map<std::pair<const void*, int64_t>, double> least_;
