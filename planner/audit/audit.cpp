@@ -126,8 +126,9 @@ class Auditor {
       const auto [ulps, detail] = worst_error(c, inputs, result);
       verdict.worst_ulps = std::max(verdict.worst_ulps, ulps);
       if (ulps <= contract_.error_ulps) continue;
-      note(c.views.empty() ? "error" : "layout",
-           fmt::format("{}: {:.3g} ulps where it claims {}", detail, ulps, contract_.error_ulps));
+      return note(
+          c.views.empty() ? "error" : "layout",
+          fmt::format("{}: {:.3g} ulps where it claims {}", detail, ulps, contract_.error_ulps));
     }
   }
 

@@ -192,6 +192,12 @@ std::vector<std::vector<DType>> types_by_use(const Contract& contract) {
   return types;
 }
 
+bool restricts_sizes(const Contract& contract) {
+  return std::ranges::any_of(contract.conditions, [](const Condition& condition) {
+    return !condition.slack.depends_on("missing_types");
+  });
+}
+
 void add_views(const Contract& contract, const Case& dense, Cases& cases) {
   for (const View view :
        {View::transposed, View::sliced, View::reversed, View::broadcast, View::regrouped}) {
@@ -269,11 +275,11 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     const Cases round = valid_cases(ops[0], types, 64, 128);
     if (ragged.empty() || round.empty()) continue;
     add(ragged, quick ? 1 + (2 * int{in_depth}) : SIZE_MAX);
-    if (!in_depth && contract.conditions.empty()) continue;
+    if (!in_depth && !restricts_sizes(contract)) continue;
     add(round, 1);
     if (!in_depth) continue;
     add_views(contract, ragged[0], cases);
-    if (!quick || !contract.conditions.empty()) add_views(contract, round[0], cases);
+    if (!quick || restricts_sizes(contract)) add_views(contract, round[0], cases);
     add(valid_cases(ops[0], types, 4, 2048), 1);
     if (quick) continue;
     add(valid_cases(ops[0], types, 1, 1), 1);

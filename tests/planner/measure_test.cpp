@@ -157,7 +157,7 @@ TEST(Deterministic, GivesTheSameBitsOnEveryRunAndAtAnyThreadCount) {
       %l = input() : f32[70, 2100]  %r = input() : f32[2100, 90]  %deep = matmul(%l, %r)
       %v = input() : f32[600, 1000]  %all = reduce(%v) {{combine = "add", axes = [0, 1]}}
       %down = reduce(%v) {{combine = "add", axes = [0]}}  %soft = softmax(%v) {{axes = [1]}}
-      %running = scan(%v) {{combine = "add", axis = 0}}
+      %running = scan(%v) {{combine = "add", axis = [0]}}
       output %deep  output %all  output %down  output %soft  output %running)",
                                            product_and_convolution));
   const std::vector<Array> inputs = random_inputs(graph);

@@ -71,9 +71,8 @@ def test_a_kernel_that_fails_is_reported_and_no_longer_chosen(tmp_path, function
     assert 'kernel = "my.tanh"' in call("dump", model, *flags).stdout
     done = call("audit", "--quick", "--kernel", "my.tanh", *flags, status=1)
     assert "the audit failed for my.tanh on cpu" in done.stderr
-    routed = call("dump", model, *flags).stdout
-    assert 'kernel = "cpu.map"' in routed
-    assert reason in routed
+    assert 'kernel = "cpu.map"' in call("dump", model, *flags).stdout
+    assert reason in call("explain", model, *flags).stdout
 
 
 def test_calibrate_reports_rates_and_checks_a_model(tmp_path):
