@@ -45,12 +45,14 @@ Values add_operands(GraphBuilder& b, const Case& c) {
   return operands;
 }
 
-Case scalar_case(Op op, DType dtype, const Shape& shape) {
+Case scalar_case(Op op, const std::vector<DType>& types, const Shape& shape) {
+  const DType dtype = types.back();
   Case c{op, {}, dtype, std::vector(info(op).arity, TensorType{dtype, shape})};
   c.build = [op](GraphBuilder& b, const Values& x) { return b.apply(op, x); };
   if (op == Op::select) c.operands[0].dtype = DType::boolean;
   if (op == Op::cast) {
-    c.operands[0].dtype = dtype == DType::f32 ? DType::i32 : DType::f32;
+    const DType other = dtype == DType::f32 ? DType::i32 : DType::f32;
+    c.operands[0].dtype = types.size() == 2 ? types[0] : other;
     c.build = [dtype](GraphBuilder& b, const Values& x) { return b.cast(x[0], dtype); };
   }
   return c;
@@ -117,7 +119,7 @@ Case pool_case(Op combine, DType dtype, const Shape& image) {
 Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t columns) {
   const DType dtype = types[0];
   const Shape shape = {rows, columns};
-  if (is_scalar(op)) return {scalar_case(op, dtype, shape)};
+  if (is_scalar(op)) return {scalar_case(op, types, shape)};
   Cases cases;
   switch (op) {
     case Op::reduce:
@@ -190,6 +192,12 @@ std::vector<std::vector<DType>> types_by_use(const Contract& contract) {
   return types;
 }
 
+bool restricts_sizes(const Contract& contract) {
+  return std::ranges::any_of(contract.conditions, [](const Condition& condition) {
+    return !condition.slack.depends_on("missing_types");
+  });
+}
+
 void add_views(const Contract& contract, const Case& dense, Cases& cases) {
   for (const View view :
        {View::transposed, View::sliced, View::reversed, View::broadcast, View::regrouped}) {
@@ -260,18 +268,18 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     for (const Op op : ops) {
       if (!in_depth || !is_float(dtype) || !has_exact_function(op)) continue;
       const Shape sweep = {quick ? 32 : 256, 256};
-      cases.push_back(scalar_case(op, dtype, sweep));
+      cases.push_back(scalar_case(op, types, sweep));
     }
     // Sizes that no tile divides, then sizes that every tile does, since conditions may ask that.
     const Cases ragged = valid_cases(ops[0], types, 37, 53);
     const Cases round = valid_cases(ops[0], types, 64, 128);
     if (ragged.empty() || round.empty()) continue;
     add(ragged, quick ? 1 + (2 * int{in_depth}) : SIZE_MAX);
-    if (!in_depth && contract.conditions.empty()) continue;
+    if (!in_depth && !restricts_sizes(contract)) continue;
     add(round, 1);
     if (!in_depth) continue;
     add_views(contract, ragged[0], cases);
-    if (!quick || !contract.conditions.empty()) add_views(contract, round[0], cases);
+    if (!quick || restricts_sizes(contract)) add_views(contract, round[0], cases);
     add(valid_cases(ops[0], types, 4, 2048), 1);
     if (quick) continue;
     add(valid_cases(ops[0], types, 1, 1), 1);
