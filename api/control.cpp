@@ -26,8 +26,9 @@ struct Callee {
   Values call(GraphBuilder& b, const Values& in, std::optional<Value> pass = {}) const {
     Values operands =
         joined({std::span(in).first(arguments), std::span(in).subspan(first_hidden, hidden)});
-    for (Value& key : std::span(operands).subspan(arguments, pass ? keys : 0))
-      key = lazy::derive_keys(b, key, *pass);
+    if (pass) {
+for (Value& key : std::span(operands).subspan(arguments, keys)) key = lazy::derive_keys(b, key, *pass);
+}
     return recipe->build(b, operands);
   }
 };

@@ -92,7 +92,7 @@ class Chooser {
 
   /// Moves work away or streams weights, whichever is predicted to cost less.
   Arrangement fit_limits(const Arrangement& best) const {
-    const Arrangement moved = by_moving(best);
+    Arrangement moved = by_moving(best);
     const Arrangement streamed = by_streaming(best);
     if (const std::optional<Overflow> overflow = overflowing({streamed})) {
       if (!overflowing({moved})) return moved;

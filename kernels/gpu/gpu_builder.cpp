@@ -34,7 +34,8 @@ Shape index_ranges(const Request& request) {
 
 Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
-  const Register task = member_ ? group_number() - member_->first_task : group_number();
+  Register task = group_number();
+  if (member_) task = task - member_->first_task;
   if_then(task < size(tasks),
           [&] { body(task, convert(coordinate(Coordinate::thread), index_type())); });
   const int parameters = member_ ? 2 : static_cast<int>(arguments().size());

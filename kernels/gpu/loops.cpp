@@ -39,7 +39,7 @@ class GpuLoops {
       const Variables place = Point{}.at(split, thread).variables;
       const Register row = task * teams + place.at("team");
       member_ = place.at("member");
-      team_start_ = place.at("team") * team_;
+      team_number_ = place.at("team");
       if (team_ == 1) {
         builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
       } else {
@@ -143,17 +143,21 @@ class GpuLoops {
     for (int count = team_; count > 1;) {
       const int remaining = count <= 16 ? 1 : count / 16;
       const SharedArray array = scratch(value.type);
-      builder_->store_shared(array, team_start_ + member_, value);
+      builder_->store_shared(array, slot_of(member_), value);
       builder_->barrier();
-      const Register first = team_start_ + (member_ & like(member_, remaining - 1));
+      const Register first = slot_of(member_ & like(member_, remaining - 1));
       for (int i = 0; i < count; i += remaining) {
-        const Register other = builder_->load_shared(array, first + i);
+        const Register other = builder_->load_shared(array, first + (i * member_stride()));
         value = i == 0 ? other : apply_scalar(op, {value, other});
       }
       count = remaining;
     }
     return value;
   }
+
+  /// Slots are in the order of the threads, so that neighbours meet in no bank of shared memory.
+  Register slot_of(const Register& member) const { return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride(); }
+  int member_stride() const { return lane_.reduced ? 1 : group_size_ / team_; }
 
   /// Rounds alternate between two arrays, so one barrier a round keeps readers and writers apart.
   SharedArray scratch(Type type) {
@@ -172,7 +176,7 @@ class GpuLoops {
   std::vector<Axis> outer_, reduced_;
   int team_;
   int group_size_;
-  Register member_, team_start_;
+  Register member_, team_number_;
   std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
   int rounds_ = 0;
 };

@@ -56,7 +56,7 @@ Register shifted_sine(const Register& x, int quadrants) {
       quadrants == 0 ? fma(x, inverse, shift) : fma(x, inverse, like(x, 0.5)) + shift;
   const Register turns = quadrants == 0 ? shifted - shift : (shifted - shift) - 0.5;
   Register rest = x;
-  for (const double piece : {0x1.921fb6p+1, -0x1.777a5cp-24, -0x1.ee59dap-49})
+  for (const double piece : {double{std::numbers::pi_v<float>}, -0x1.777a5cp-24, -0x1.ee59dap-49})
     rest = fma(turns, like(x, -piece), rest);
   const Register square = rest * rest;
   const Register sine = fma(-rest * square, approximate(square, series_from<3>, 0, 2.5, 4), rest);

@@ -139,7 +139,7 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (batcher.is_batched(node.inputs[i])) operands.push_back(i);
     }
-    const Values results = map_control(b, node, operands, batch);
+    Values results = map_control(b, node, operands, batch);
     for (const Value result : results) batcher.mark(result);
     return results;
   };

@@ -101,7 +101,7 @@ class Routes : public OnEachDevice {
 
   void slow_down_cpu() { candidates_[0].target.rates.launch_seconds = 1; }
 
-  std::unique_ptr<Program> load(const Graph& graph) const {
+  std::unique_ptr<Program> load_on_both(const Graph& graph) const {
     Plan plan = compile(graph, candidates_, options_).plan;
     auto devices = devices_for(plan, std::array<std::shared_ptr<Device>, 2>{cpu_, gpu_});
     return std::make_unique<Program>(std::move(plan), std::move(devices));
@@ -157,7 +157,7 @@ TEST_P(Routes, WhatADeviceLacksGoesElsewhereAndBranchesRunTogether) {
     if (event == "start") events.emplace_back("cpu");
   };
   gpu_->on_event = [&](std::string_view event) { events.emplace_back(event); };
-  EXPECT_EQ(run(*load(graph), graph), "cpu+" + name_);
+  EXPECT_EQ(run(*load_on_both(graph), graph), "cpu+" + name_);
   EXPECT_THAT(events, ElementsAre("start", "cpu", "wait", "cpu", "start", "wait"));
 }
 
@@ -166,7 +166,7 @@ TEST_P(Routes, AModelBeyondTheLimitIsSplitOrStreamed) {
   const int64_t limit = 4 * layer_bytes;
   options_.memory_limits[name_] = limit;
   const auto check = [&](const std::string& route) {
-    const auto program = load(graph);
+    const auto program = load_on_both(graph);
     EXPECT_EQ(run(*program, graph), route);
     const Telemetry counts = program->recorder().read();
     EXPECT_LE(counts.peak_bytes.at(name_), limit);
@@ -180,14 +180,14 @@ TEST_P(Routes, AModelBeyondTheLimitIsSplitOrStreamed) {
 
   candidates_.erase(candidates_.begin());
   options_.memory_limits[name_] = 1000;
-  EXPECT_THAT(error_of([&] { load(graph); }),
+  EXPECT_THAT(error_of([&] { load_on_both(graph); }),
               HasSubstr("of working memory, but its limit is 1000"));
 }
 
 TEST_P(Routes, WorkMovesWhenMemoryRunsOutOrElseFailsWithTheSizes) {
   const Graph graph = network(Size(Symbol{"n"}), 2);
   slow_down_cpu();
-  const auto program = load(graph);
+  const auto program = load_on_both(graph);
   gpu_->largest_block = 100'000;
   EXPECT_EQ(run(*program, graph, {{"n", 3}}), name_);
   testing::internal::CaptureStderr();
@@ -197,12 +197,12 @@ TEST_P(Routes, WorkMovesWhenMemoryRunsOutOrElseFailsWithTheSizes) {
   EXPECT_EQ(run(*program, graph, {{"n", 3}}), name_);
 
   gpu_->largest_block = 1000;
-  EXPECT_EQ(run(*load(graph), graph, {{"n", 3}}), "cpu");
+  EXPECT_EQ(run(*load_on_both(graph), graph, {{"n", 3}}), "cpu");
   candidates_.erase(candidates_.begin());
-  EXPECT_THAT(error_of([&] { load(graph); }),
+  EXPECT_THAT(error_of([&] { load_on_both(graph); }),
               HasSubstr("loading 32768 bytes of constants on " + name_));
   gpu_->largest_block = 100'000;
-  const auto alone = load(graph);
+  const auto alone = load_on_both(graph);
   EXPECT_THAT(error_of([&] { run(*alone, graph, {{"n", 500}}); }),
               HasSubstr("bytes of working memory on " + name_));
   EXPECT_EQ(run(*alone, graph, {{"n", 3}}), name_);
@@ -211,7 +211,7 @@ TEST_P(Routes, WorkMovesWhenMemoryRunsOutOrElseFailsWithTheSizes) {
 TEST_P(Routes, ALostDeviceIsAnErrorForEveryRequest) {
   const Graph graph = network(4, 2);
   slow_down_cpu();
-  const auto program = load(graph);
+  const auto program = load_on_both(graph);
   const std::vector<Array> inputs = random_inputs(graph);
   gpu_->is_lost = true;
   std::vector<std::future<std::vector<Array>>> results;
@@ -223,7 +223,7 @@ TEST_P(Routes, ALostDeviceIsAnErrorForEveryRequest) {
 TEST_P(Routes, SubmittedRequestsOverlapAndKeepTheirOwnResults) {
   const Graph graph = network(Size(Symbol{"n"}), 2);
   slow_down_cpu();
-  const auto program = load(graph);
+  const auto program = load_on_both(graph);
   std::atomic<int> started = 0;
   // The first request goes on only once the second has come as far.
   gpu_->on_event = [&](std::string_view event) {
@@ -241,7 +241,7 @@ TEST_P(Routes, SubmittedRequestsOverlapAndKeepTheirOwnResults) {
 TEST_P(Routes, AnInputOnTheDeviceDrawsTheWorkThereAndIsNotCopied) {
   const Graph graph = graph_of(
       R"(%x = input() : f32[n]  %y = reduce(%x) {combine = "maximum", axes = [0]}  output %y)");
-  const auto program = load(graph);
+  const auto program = load_on_both(graph);
   EXPECT_EQ(run(*program, graph, {{"n", 1'000'000}}), "cpu");
   const std::vector<Array> inputs = random_inputs(graph, {{"n", 1'000'000}});
   const std::array resident = {std::make_shared<Allocator>(gpu_)->upload(inputs[0])};
