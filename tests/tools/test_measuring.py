@@ -89,4 +89,6 @@ def test_tune_times_a_node_once(tmp_path):
     command = ("dump", model, "--tune", "--device", "cpu", "-v")
     assert "with tile shape" in call(*command).stderr
     assert "with tile shape" not in call(*command).stderr
-    assert "needs the device" in call("dump", model, "--tune", "--target", "vulkan", status=1).stderr
+    assert (
+        "needs the device" in call("dump", model, "--tune", "--target", "vulkan", status=1).stderr
+    )
