@@ -80,8 +80,8 @@ Devices open_devices_for(Plan& plan, std::string_view names, const OpenDevice& o
   if (absence) log(LogLevel::warning, "a part of the plan is left out: {}", absence->what());
   if (!any_is_left) {
     const Plan::DeviceNeeds& needs = plan.devices[*routes[0].devices.rbegin()];
-    fail(ErrorCode::device_unavailable, "the plan is for {} {} ({}), and has no route on '{}'",
-         name_of(needs.backend), needs.architecture, routes[0].name, names);
+    fail(ErrorCode::device_unavailable, "the plan is for {} {}, and has no route on '{}'",
+         name_of(needs.backend), needs.architecture, names);
   }
   if (!devices[0]) devices[0] = open("cpu");
   return devices;

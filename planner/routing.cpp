@@ -84,7 +84,9 @@ class Router {
     }
     const Destination& mover = machine_[device == host ? home->second : device];
     const Value source = device == host ? base : fetch(builder, base, host);
-    const Size nanoseconds = price_transfer(graph.type(base).bytes(), mover);
+    const Size nanoseconds =
+        price_transfer(graph.type(base).bytes(), mover,
+                       device == host ? Direction::to_host : Direction::to_device);
     return fetched_[{value, device}] = graph.add({Op::copy,
                                                   {source},
                                                   {{"to", machine_[device].name},

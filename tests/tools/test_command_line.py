@@ -64,7 +64,7 @@ def test_a_plan_refuses_another_backend(tmp_path):
     plan = tmp_path / "model.plan"
     call(TURNOUT, "compile", MODEL, "--target", "cuda:sm_90", "-o", plan)
     error = call(RUNNER, plan, "--inputs", SAMPLES, "--device", "cpu", status=1)
-    assert "the plan is for cuda sm_90, but device 'cpu'" in error
+    assert "the plan is for cuda sm_90, and has no route on 'cpu'" in error
 
 
 def test_bench_compiles_once_and_then_uses_the_cache():

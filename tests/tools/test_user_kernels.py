@@ -51,7 +51,7 @@ def test_fast_admits_a_rough_kernel():
         ("efficiency = 0.03", "efficiency = 100\ncost.launches = 0"), ("ulps = 1", "ulps = 1000")
     )
     dump = "dump softmax.tir --target cpu --contracts kernels"
-    assert "its error may reach 1000 ulps" in call(dump)
+    assert "its error may reach 1000 ulps" in call(dump.replace("dump", "explain"))
     assert 'kernel = "example.softmax"' in call(f"{dump} --precision fast")
     assert "accurate or fast" in call(f"{dump} --precision rough", succeeds=False)
 
