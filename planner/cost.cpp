@@ -36,6 +36,13 @@ Size duration(const Size& bytes, const Curve& curve, double nominal_rate) {
          duration(max(bytes - from.bytes, 0), static_cast<double>(from.bytes) / from.seconds);
 }
 
+/// A price repeats its sizes many times over. Where one is intricate already, as a shape computed
+/// from an input's values may be, the price holds for its typical value alone.
+Size manageable(const Size& size) {
+  constexpr std::size_t longest = 200;
+  return size.text().size() > longest ? typical_value(size) : size;
+}
+
 /// One node on one device.
 class KernelPrice {
  public:
@@ -126,10 +133,13 @@ class KernelPrice {
 }  // namespace
 
 Size price_kernel(const Contract& contract, const Facts& facts, const Destination& destination) {
-  return KernelPrice(contract, facts, destination.target).total();
+  Facts simple = facts;
+  for (auto& fact : simple) fact.second = manageable(fact.second);
+  return KernelPrice(contract, simple, destination.target).total();
 }
 
-Size price_transfer(const Size& bytes, const Destination& destination, Direction direction) {
+Size price_transfer(const Size& exact_bytes, const Destination& destination, Direction direction) {
+  const Size bytes = manageable(exact_bytes);
   const Rates& rates = destination.target.rates;
   if (destination.target.backend == Backend::cpu) return 0;
   if (rates.upload.empty())
