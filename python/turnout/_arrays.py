@@ -60,7 +60,8 @@ def asarray(
 ) -> Tensor:
     """Copies unless `copy` is False, since a tensor may read its input much later."""
     x = _conversion.asarray(obj, dtype=dtype, device=device, copy=copy)
-    return +x if copy else x  # another object, so that `x[i] = v` leaves `obj` alone
+    # A tensor of its own, so that assigning to it or donating it leaves `obj` alone.
+    return _core.reshape(x, x.shape) if copy and isinstance(obj, Tensor) else x
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:

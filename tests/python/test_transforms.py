@@ -160,3 +160,10 @@ def test_inside_a_transform(transform):
 def test_refusals(call, error):
     with pytest.raises(error):
         call()
+
+
+def test_donating_a_copy_leaves_the_original():
+    original = tn.asarray(X)
+    double = tn.jit(lambda x: x * 2, donate_argnums=0)
+    assert_close(double(tn.asarray(original, copy=True)), X * 2)
+    assert_close(original, X)
