@@ -27,8 +27,9 @@ struct Callee {
     Values operands =
         joined({std::span(in).first(arguments), std::span(in).subspan(first_hidden, hidden)});
     if (pass) {
-for (Value& key : std::span(operands).subspan(arguments, keys)) key = lazy::derive_keys(b, key, *pass);
-}
+      for (Value& key : std::span(operands).subspan(arguments, keys))
+        key = lazy::derive_keys(b, key, *pass);
+    }
     return recipe->build(b, operands);
   }
 };

@@ -7,7 +7,9 @@ namespace turnout {
 namespace {
 
 Tensor count_to(int64_t count) {
-  return lazy::operation("arange", {}, {lazy::size_operand(count)}, [](GraphBuilder& b, const Values& in) { return b.iota(b.shape(in[0])[0]); });
+  return lazy::operation(
+      "arange", {}, {lazy::size_operand(count)},
+      [](GraphBuilder& b, const Values& in) { return b.iota(b.shape(in[0])[0]); });
 }
 
 /// The type in which to step towards values of `dtype`.

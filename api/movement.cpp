@@ -54,7 +54,8 @@ Tensor reshape(const Tensor& x, const Extents& shape) {
   // Leading sizes that stay are not part of the recipe, so that it serves any batch.
   const int64_t kept = std::ranges::mismatch(shape, x.shape()).in1 - shape.begin();
   Extents parameters(shape.begin() + kept, shape.end());
-  if (!parameters.empty() && x.size() > 0 && element_count(shape) == x.size()) parameters[0] = -1;  // it may hold the batch
+  if (!parameters.empty() && x.size() > 0 && element_count(shape) == x.size())
+    parameters[0] = -1;  // it may hold the batch
   parameters.push_back(kept);
   return operation("reshape", parameters, {x}, [=](GraphBuilder& b, const Values& in) {
     const Shape from = b.shape(in[0]);
@@ -123,16 +124,19 @@ Tensor matrix_transpose(const Tensor& x) { return moveaxis(x, -1, -2); }
 
 Tensor broadcast_to(const Tensor& x, const Extents& shape) {
   if (shape.empty() || shape[0] < 0) {
-    return operation("broadcast_to", shape, {x}, [=](GraphBuilder& b, const Values& in) { return b.broadcast_to(in[0], to_shape(shape)); });
+    return operation("broadcast_to", shape, {x}, [=](GraphBuilder& b, const Values& in) {
+      return b.broadcast_to(in[0], to_shape(shape));
+    });
   }
   // The first size may be a batch.
   Extents rest = shape;
   rest[0] = INT64_MAX;
-  return operation("broadcast_to", rest, {x, lazy::size_operand(shape[0])}, [=](GraphBuilder& b, const Values& in) {
-    Shape to = to_shape(rest);
-    to[0] = b.shape(in[1])[0];
-    return b.broadcast_to(in[0], to);
-  });
+  return operation("broadcast_to", rest, {x, lazy::size_operand(shape[0])},
+                   [=](GraphBuilder& b, const Values& in) {
+                     Shape to = to_shape(rest);
+                     to[0] = b.shape(in[1])[0];
+                     return b.broadcast_to(in[0], to);
+                   });
 }
 
 Tensors broadcast_arrays(const Tensors& tensors) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "executor/recorder.h"
 #include <memory>
+#include "executor/recorder.h"
 
 namespace turnout {
 

@@ -4,10 +4,10 @@
 #include <mutex>
 #include <span>
 
+#include <algorithm>
 #include "executor/device_array.h"
 #include "executor/picker.h"
 #include "executor/workers.h"
-#include <algorithm>
 
 namespace turnout {
 

@@ -184,7 +184,9 @@ class Lowering {
     const int term = element(node.inputs[0], source, valid);
     // An index is checked when it is used, and a uniform operand would not use it.
     Shape unused(valid.begin() + std::ssize(guards), valid.end());
-    std::erase_if(unused, [&](const Size& position) { return formula_.varies(formula_.terms[term], name_of(position)); });
+    std::erase_if(unused, [&](const Size& position) {
+      return formula_.varies(formula_.terms[term], name_of(position));
+    });
     return choose(unused, term, term);
   }
 

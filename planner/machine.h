@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include <algorithm>
 #include "executor/devices.h"
 #include "planner/options.h"
-#include <algorithm>
 
 namespace turnout {
 

@@ -156,7 +156,9 @@ class GpuLoops {
   }
 
   /// Slots are in the order of the threads, so that neighbours meet in no bank of shared memory.
-  Register slot_of(const Register& member) const { return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride(); }
+  Register slot_of(const Register& member) const {
+    return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride();
+  }
   int member_stride() const { return lane_.reduced ? 1 : group_size_ / team_; }
 
   /// Rounds alternate between two arrays, so one barrier a round keeps readers and writers apart.

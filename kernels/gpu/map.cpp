@@ -29,10 +29,12 @@ void add_map(const Request& request, const Formula& formula, Routine& routine) {
   axes.push_back({lane.variable, ceil_divide(lane.extent, lanes)});
   const Size vectors = element_count(extents_of(axes));
   const int64_t waves = typical_value(vectors) / (int64_t{2048} * request.target.limits.units);
-  const auto streams = std::ssize(formula.stores) + std::ranges::count_if(formula.terms, [](const Term& term) {
-    return term.kind == Term::Kind::load && !term.invariant;
-  });
-  const int passes = waves >= 8 && streams * lanes <= 16 ? 4 : 1;  // with more, memory hides that work
+  const auto streams =
+      std::ssize(formula.stores) + std::ranges::count_if(formula.terms, [](const Term& term) {
+        return term.kind == Term::Kind::load && !term.invariant;
+      });
+  const int passes =
+      waves >= 8 && streams * lanes <= 16 ? 4 : 1;  // with more, memory hides that work
 
   const auto write = [&](const Point& point) {
     Evaluator evaluator(*builder, formula, point);

@@ -6,6 +6,7 @@
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/gpu_builder.h"
+#include "kernels/math/parts.h"
 
 namespace turnout::kernels {
 namespace {
@@ -58,8 +59,10 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   Register math(std::string_view name, const Registers& operands) override {
-    if (name != "roundeven") return GpuBuilder::math(name, operands);
     const Register& x = operands[0];
+    if (x.dtype() == DType::f64 && (name == "roundeven" || name == "floor" || name == "ceil"))
+      return to_whole_number(name, x);
+    if (name != "roundeven") return GpuBuilder::math(name, operands);
     return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
   }
 
@@ -145,6 +148,17 @@ class VulkanBuilder : public GpuBuilder {
   }
 
  private:
+  /// Without AVX-512, lavapipe takes any f64 beyond 2^24 for a whole number already.
+  Register to_whole_number(std::string_view direction, const Register& x) {
+    constexpr double whole = 0x1p52;
+    const Register magnitude = math("absf", {x});
+    Register nearest =
+        with_sign_of(x, select(magnitude < whole, (magnitude + whole) - whole, magnitude));
+    if (direction == "floor") return select(x < nearest, nearest - 1, nearest);
+    return direction == "ceil" ? with_sign_of(x, select(nearest < x, nearest + 1, nearest))
+                               : nearest;
+  }
+
   bool uses(std::string_view element) const { return body().find(element) != std::string::npos; }
 
   static std::string arguments_type() {

@@ -73,7 +73,7 @@ std::pair<Register, Register> precise_log(const Register& x, bool may_be_subnorm
 std::pair<Register, Register> times_log(const Register& y, const Register& x,
                                         bool may_be_subnormal) {
   if (x.builder->fuses_multiply_add()) {
-const Logarithm parts(x, may_be_subnormal);
+    const Logarithm parts(x, may_be_subnormal);
     const Register two = like(x, 2);
     const Register residue = fma(-parts.ratio, parts.offset, fma(-parts.ratio, two, parts.offset));
     const Register ratio_low = x.builder->divide_roughly(residue, parts.offset + 2);

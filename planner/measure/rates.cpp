@@ -106,10 +106,15 @@ class RateMeter {
     return least = std::min(least, seconds);
   }
 
+  static const Probe& compiled(const std::optional<Probe>& probe) {
+    if (!probe) fail(ErrorCode::internal, "a probe was not compiled");
+    return *probe;
+  }
+
   double budget() const { return is_quick_ ? 0.003 : 0.01; }
 
   double time(const std::optional<Probe>& probe, const DeviceArray& input) {
-    return keep_least(&probe, input.array.size(), probe.value().seconds({&input, 1}, budget()));
+    return keep_least(&probe, input.array.size(), compiled(probe).seconds({&input, 1}, budget()));
   }
 
   /// The start of one large block, which spares filling a new one for each size.
@@ -134,7 +139,7 @@ class RateMeter {
     const Array tiny = on_host(tiny_bytes);
     empty_run_ = time(resident_, on_device(tiny_bytes));
     // Sizes that are not fixed take time to work out, which most runs do not spend.
-    const Program& program = tiny_.value().program();
+    const Program& program = compiled(tiny_).program();
     const double whole_run =
         is_cpu_ ? keep_least(&program, 0, least_seconds([&] { program.run({&tiny, 1}); }, budget()))
                 : time(tiny_, on_device(tiny_bytes));
@@ -144,7 +149,7 @@ class RateMeter {
 
   /// What one more kernel adds to a chain, each of which waits for the one before.
   double launch_seconds() {
-    const Program& program = resident_.value().program();
+    const Program& program = compiled(resident_).program();
     const Plan& plan = program.plan();
     const Plan::Step& step = *std::ranges::find_if(plan.steps, &Plan::Step::launches);
     Device& device = *destination_.device;

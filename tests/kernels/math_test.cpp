@@ -220,6 +220,17 @@ TEST_P(Math, ShiftsAreDefinedForEveryCount) {
   }
 }
 
+TEST_P(Math, LargeNumbersRoundInEachDirection) {
+  const Array x =
+      vector_of(DType::f64, {0x1p30 + 0.5, 0x1p30 + 1.5, -0x1p40 - 0.25, 0x1p52 + 1, -0.25, 0.75});
+  EXPECT_EQ(run(Op::round, {x}),
+            vector_of(DType::f64, {0x1p30, 0x1p30 + 2, -0x1p40, 0x1p52 + 1, -0.0, 1}));
+  EXPECT_EQ(run(Op::floor, {x}),
+            vector_of(DType::f64, {0x1p30, 0x1p30 + 1, -0x1p40 - 1, 0x1p52 + 1, -1, 0}));
+  EXPECT_EQ(run(Op::ceil, {x}),
+            vector_of(DType::f64, {0x1p30 + 1, 0x1p30 + 2, -0x1p40, 0x1p52 + 1, -0.0, 1}));
+}
+
 TEST_P(Math, PowFollowsC) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     std::vector<double> bases = arguments(dtype);

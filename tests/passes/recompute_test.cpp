@@ -12,7 +12,9 @@ TEST(Recomputing, ACheapValueIsComputedTwiceRatherThanStored) {
     %scaled = divide(%centred, %all)   %y = reduce(%scaled) {combine = "add", axes = [0]}   output %y)");
   const Graph fused = run_pipeline(graph);
   for (const Node& node : fused.nodes()) {
-    for (const TensorType& type : node.types) EXPECT_TRUE(node.op != Op::fused || element_count(type.shape).value() <= 64) << outline(fused);
+    for (const TensorType& type : node.types)
+      EXPECT_TRUE(node.op != Op::fused || element_count(type.shape).value() <= 64)
+          << outline(fused);
   }
 }
 
