@@ -1,5 +1,7 @@
 #include "planner/measure/calibration.h"
 
+#include <malloc.h>
+
 #include <map>
 #include <mutex>
 #include <sstream>
@@ -57,6 +59,7 @@ Rates measure_apart(const Device& device, Effort effort) {
                                                                : device.info().name,
                                 target.limits.units),
                     effort);
+  malloc_trim(0);  // or the probes' arrays would add to the peak of the compilation that follows
   log(LogLevel::info, "calibrating {}: {:.1f} ms", device.info().name, clock.milliseconds());
   return rates;
 }
