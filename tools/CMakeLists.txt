@@ -9,6 +9,7 @@ file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(turnout_cli ${sources})
 set_target_properties(turnout_cli PROPERTIES OUTPUT_NAME turnout)
 target_link_libraries(turnout_cli PRIVATE turnout turnout_run_flags)
+add_subdirectory(inspect)
 
 add_executable(turnout-run runner/main.cpp)
 target_link_libraries(turnout-run PRIVATE ${runtime_folders} turnout_arrays turnout_run_flags)

@@ -11,13 +11,6 @@ struct BenchFlags {
   int requests = 0;
 };
 
-struct DumpFlags {
-  std::string after;
-  std::string format = "text";
-  std::string target;
-  std::string file;
-};
-
 /// For the commands that measure devices.
 struct MeasureFlags {
   DeviceFlags device;
@@ -33,11 +26,10 @@ void run_calibration(const MeasureFlags& flags);
 /// Throws, after its report, if a binding fails.
 void run_audit(const MeasureFlags& flags);
 void bench(const ModelFlags& model, const BenchFlags& flags);
-void dump(const ModelFlags& model, const DumpFlags& flags);
-/// At the sizes of `inputs`, or typical ones. `target` is as for `dump`.
-void explain(const ModelFlags& model, const InputFlags& inputs, const std::string& target);
-/// The stages that `dump --after` takes, in order.
-std::vector<std::string> stage_names();
+
+/// At the sizes of `inputs`, or typical ones.
+void explain(const ModelFlags& model, const InputFlags& inputs);
+
 /// What `--device` names. Here `auto` stands for every device that is present.
 std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags);
 void print_devices(bool json);

@@ -78,11 +78,10 @@ void add_nodes(const Graph& graph, const SymbolValues& symbols, Json& nodes) {
 
 }  // namespace
 
-void explain(const ModelFlags& model, const InputFlags& inputs, const std::string& target) {
+void explain(const ModelFlags& model, const InputFlags& inputs) {
   Graph graph = model.read_graph();
   const CompileOptions options = model.options();
-  const RoutedGraph routed =
-      optimize_and_route(std::move(graph), model.destinations(target), options);
+  const RoutedGraph routed = optimize_and_route(std::move(graph), model.destinations(), options);
   const Plan plan = draft_plan(routed.routes, routed.machine, options).plan;
   const SymbolValues symbols = inputs.empty()
                                    ? typical_symbols(plan)

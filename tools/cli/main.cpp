@@ -4,6 +4,7 @@
 #include "ir/reference.h"
 #include "planner/compile.h"
 #include "tools/cli/commands.h"
+#include "tools/inspect/dump.h"
 
 namespace turnout::tools {
 namespace {
@@ -17,7 +18,9 @@ class CommandLine {
     define_compile(
         with_model(app, "compile", "Writes a plan, which turnout-run runs without the compiler"));
     define_bench(with_model(app, "bench", "Times a model, and prints JSON"));
-    define_dump(with_model(app, "dump", "Prints the IR"));
+    CLI::App& dump = with_model(app, "dump", "Prints the IR");
+    model_.add_targets_to(dump);
+    define_dump(dump, model_);
     define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
 
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
@@ -93,21 +96,14 @@ class CommandLine {
     });
   }
 
-  void add_target(CLI::App& command, std::string& target) {
-    command
-        .add_option("--target", target,
-                    "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present")
-        ->excludes("--device");
-  }
-
   void define_compile(CLI::App& command) {
     command.add_option("-o,--output", plan_path_, "The file to write")
         ->type_name("OUT.plan")
         ->required();
-    add_target(command, target_);
+    model_.add_targets_to(command);
     command.callback([this] {
       Graph graph = model_.read_graph();
-      save_plan(compile(std::move(graph), model_.destinations(target_), model_.options()).plan,
+      save_plan(compile(std::move(graph), model_.destinations(), model_.options()).plan,
                 plan_path_);
     });
   }
@@ -127,30 +123,19 @@ class CommandLine {
 
   void define_explain(CLI::App& command) {
     inputs_.add_to(command);
-    add_target(command, target_);
+    model_.add_targets_to(command);
     command.add_flag("--json", json_, "Print JSON, as it does anyway");
-    command.callback([this] { explain(model_, inputs_, target_); });
-  }
-
-  void define_dump(CLI::App& command) {
-    command.add_option("--after", dump_.after, "The last stage to run (default: route)")
-        ->check(CLI::IsMember(stage_names()));
-    command.add_option("--format", dump_.format, "The graph, its kernels, or the plan's steps")
-        ->check(CLI::IsMember({"text", "mlir", "plan"}));
-    command.add_option("-o,--output", dump_.file,
-                       "Write to a file, with the weights, so that the text runs");
-    add_target(command, dump_.target);
-    command.callback([this] { dump(model_, dump_); });
+    command.callback([this] { explain(model_, inputs_); });
   }
 
   ModelFlags model_;
   InputFlags inputs_;
   OutputFlags outputs_;
   BenchFlags bench_;
-  DumpFlags dump_;
+
   MeasureFlags measure_;
   std::string plan_path_;
-  std::string target_;
+
   bool reference_ = false;
   bool json_ = false;
 };

@@ -71,6 +71,14 @@ void ModelFlags::add_to(CLI::App& command) {
   add_verbose_flag(command);
 }
 
+void ModelFlags::add_targets_to(CLI::App& command) {
+  command
+      .add_option("--target", targets,
+                  "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present")
+      ->allow_extra_args(false)
+      ->excludes("--device");
+}
+
 bool ModelFlags::is_plan() const { return names_plan(path); }
 
 LoadOptions ModelFlags::load_options() const {
@@ -94,10 +102,10 @@ CompileOptions ModelFlags::options() const {
   return compile_options(load_options(), read_bindings(contract_folders));
 }
 
-std::vector<Destination> ModelFlags::destinations(std::string_view target) const {
-  std::vector<Destination> found =
-      target.empty() ? find_destinations(load_options(), read_bindings(contract_folders))
-                     : std::vector{parse_target(target, device.threads)};
+std::vector<Destination> ModelFlags::destinations() const {
+  std::vector<Destination> found;
+  for (const std::string& target : targets) found.push_back(parse_target(target, device.threads));
+  if (targets.empty()) found = find_destinations(load_options(), read_bindings(contract_folders));
   if (tune) turnout::tune(read_graph(), found, options());
   return found;
 }

@@ -11,18 +11,20 @@ struct ModelFlags {
   DeviceFlags device;
   std::vector<std::string> dims;
   std::vector<std::string> contract_folders;
+  std::vector<std::string> targets;
   bool deterministic = false;
   bool tune = false;
   std::string precision = "accurate";
 
   void add_to(CLI::App& command);
+  void add_targets_to(CLI::App& command);
 
   bool is_plan() const;
   LoadOptions load_options() const;
   Graph read_graph() const;
   CompileOptions options() const;
   /// What `--target` names, which need not be present, or without one what `--device` admits.
-  std::vector<Destination> destinations(std::string_view target) const;
+  std::vector<Destination> destinations() const;
   LoadedModel load() const;
 };
 

@@ -1,3 +1,5 @@
+#include "tools/inspect/dump.h"
+#include <CLI/CLI.hpp>
 #include "base/scanner.h"
 #include "executor/plan_file.h"
 #include "ir/text.h"
@@ -6,10 +8,15 @@
 #include "planner/compile.h"
 #include "planner/plan_builder.h"
 #include "planner/routing.h"
-#include "tools/cli/commands.h"
 
 namespace turnout::tools {
 namespace {
+
+struct DumpFlags {
+  std::string after;
+  std::string format = "text";
+  std::string file;
+};
 
 std::string mlir_of(const PlanDraft& draft) {
   std::string text;
@@ -35,15 +42,13 @@ std::string text_of(const ModelFlags& model, const DumpFlags& flags) {
   if (flags.after == "import") return print_graph(graph, whole);
   if (!routed) return print_graph(run_pipeline(std::move(graph), flags.after), whole);
 
-  const std::vector<Destination> candidates = model.destinations(flags.target);
+  const std::vector<Destination> candidates = model.destinations();
   const CompileOptions options = model.options();
   const RoutedGraph result = optimize_and_route(std::move(graph), candidates, options);
   if (flags.format == "text") return print_graph(without_reasons(result.routes[0]), whole);
   const PlanDraft draft = draft_plan(result.routes, result.machine, options);
   return flags.format == "mlir" ? mlir_of(draft) : summarize(draft.plan);
 }
-
-}  // namespace
 
 std::vector<std::string> stage_names() {
   std::vector<std::string> names = {"import"};
@@ -59,6 +64,19 @@ void dump(const ModelFlags& model, const DumpFlags& flags) {
   } else {
     write_file(flags.file, text);
   }
+}
+
+}  // namespace
+
+void define_dump(CLI::App& command, const ModelFlags& model) {
+  const auto flags = std::make_shared<DumpFlags>();
+  command.add_option("--after", flags->after, "The last stage to run (default: route)")
+      ->check(CLI::IsMember(stage_names()));
+  command.add_option("--format", flags->format, "The graph, its kernels, or the plan's steps")
+      ->check(CLI::IsMember({"text", "mlir", "plan"}));
+  command.add_option("-o,--output", flags->file,
+                     "Write to a file, with the weights, so that the text runs");
+  command.callback([&model, flags] { dump(model, *flags); });
 }
 
 }  // namespace turnout::tools
