@@ -71,6 +71,9 @@ struct Command {
   std::optional<std::vector<int>> follows;
   /// For a batch on a CPU, the task at which each member ends. `arguments` holds theirs in turn.
   std::vector<int64_t> member_ends;
+  /// Whether the device notes when it starts and ends. It holds for all commands of a recording or
+  /// for none, and each of them must wait for all before it.
+  bool is_timed = false;
 };
 
 /// Commands that are prepared once and replayed without allocating.
@@ -84,6 +87,9 @@ struct Recording {
   virtual void start() = 0;
   /// Returns when they have finished, or throws if the device is lost.
   virtual void wait() = 0;
+  /// For timed commands, the microseconds on the device's own clock at which the last run began and
+  /// at which each command ended.
+  virtual std::vector<double> stamps() { return {}; }
 
   void run() {
     start();

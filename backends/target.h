@@ -74,6 +74,8 @@ struct Target {
 /// `architecture` is x86-64-v3, x86-64-v4 or armv8-a.
 Target cpu_target(std::string_view architecture, int threads);
 Target vulkan_target(int multiprocessors = 64);
+/// The features that stand for the vendor's libraries.
+constexpr std::array cuda_libraries = {"cublaslt", "cudnn"};
 /// `capability` is 90 for sm_90.
 Target cuda_target(int capability, int multiprocessors = 108);
 

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/suggest.h"
 
 namespace turnout {
 
@@ -21,7 +22,8 @@ inline Backend parse_backend(std::string_view name) {
   for (const Backend backend : all_backends) {
     if (name_of(backend) == name) return backend;
   }
-  fail(ErrorCode::invalid_argument, "'{}' is not a backend; expected cpu, vulkan or cuda", name);
+  fail(ErrorCode::invalid_argument, "'{}' is not a backend; expected cpu, vulkan or cuda{}", name,
+       did_you_mean(name, std::to_array<std::string>({"auto", "cpu", "vulkan", "cuda"})));
 }
 
 }  // namespace turnout

@@ -107,7 +107,8 @@ void Bytes::evict() const {
   madvise(data() - within_page, size_ + within_page, MADV_DONTNEED);
 }
 
-void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts) {
+void write_file(const std::filesystem::path& path, std::span<const std::string_view> parts,
+                Durability durability) {
   std::error_code ignored;
   if (std::filesystem::is_other(path, ignored)) {  // renaming would replace the pipe or device
     if (!File(path, O_WRONLY).write_all(parts)) fail_on_file("write", path);
@@ -115,7 +116,9 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
   }
   static std::atomic<int> counter;
   const std::string temporary = fmt::format("{}.{}.{}.tmp", path.string(), getpid(), counter++);
-  if (!File(temporary, O_WRONLY | O_CREAT | O_TRUNC).write_all(parts) ||
+  const File file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
+  if (!file.write_all(parts) ||
+      (durability == Durability::synced && fdatasync(file.descriptor()) != 0) ||
       rename(temporary.c_str(), path.c_str()) != 0) {
     const int cause = errno;
     unlink(temporary.c_str());

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/scanner.h"
+#include "base/suggest.h"
 
 namespace turnout {
 namespace {
@@ -32,7 +33,7 @@ std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& 
   std::vector<std::string> missing;
   std::vector<std::string> names;
   for (const Port& port : ports) {
-    names.push_back(fmt::format("'{}'", port.name));
+    names.push_back(port.name);
     if (const auto found = arrays.find(port.name); found != arrays.end()) {
       ordered.push_back(found->second);
     } else {
@@ -41,8 +42,9 @@ std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& 
   }
   for (const auto& entry : arrays) {
     if (std::ranges::find(ports, entry.first, &Port::name) == ports.end()) {
-      fail(ErrorCode::invalid_argument, "the model has no input '{}'; its inputs are [{}]",
-           entry.first, fmt::join(names, ", "));
+      fail(ErrorCode::invalid_argument, "the model has no input '{}'; its inputs are [{}]{}",
+           entry.first, names.empty() ? "" : fmt::format("'{}'", fmt::join(names, "', '")),
+           did_you_mean(entry.first, names));
     }
   }
   if (!missing.empty()) {

@@ -9,6 +9,7 @@ namespace turnout {
 const BindingTable& BindingTable::built_in() {
   static const BindingTable table = [] {
     const std::vector<std::pair<std::string, std::string_view>> files = {
+#include "base/suggest.h"
 #include "embedded_contracts.inc"
     };
     BindingTable made;
@@ -41,8 +42,12 @@ void BindingTable::add_folder(const std::filesystem::path& folder) {
 
 const Contract& BindingTable::named(std::string_view name) const {
   const auto found = std::ranges::find(contracts_, name, &Contract::name);
-  if (found == contracts_.end())
-    fail(ErrorCode::invalid_argument, "no contract is called '{}'", name);
+  if (found == contracts_.end()) {
+    std::vector<std::string> names;
+    for (const Contract& contract : contracts_) names.push_back(contract.name);
+    fail(ErrorCode::invalid_argument, "no contract is called '{}'{}", name,
+         did_you_mean(name, names));
+  }
   return *found;
 }
 

@@ -1,28 +1,17 @@
 #include "executor/devices.h"
 
-#include "base/log.h"
-#include "executor/route.h"
+#include <charconv>
 
 namespace turnout {
 namespace {
 
 using Devices = std::vector<std::shared_ptr<Device>>;
 
-/// Each takes the place of the plan's device of its name, or else of the first free one of its
-/// backend.
-Devices assign(const Plan& plan, std::string_view names, const OpenDevice& open) {
-  Devices devices(plan.devices.size());
-  for (const std::string& name : split_at_commas(names)) {
-    std::shared_ptr<Device> device = open(name);
-    std::optional<std::size_t> place;
-    for (std::size_t i = devices.size(); i-- > 0;) {
-      if (devices[i] || plan.devices[i].backend != device->target().backend) continue;
-      place = i;
-      if (plan.devices[i].name == device->info().name) break;
-    }
-    if (place) devices[*place] = std::move(device);
-  }
-  return devices;
+int capability(std::string_view architecture) {
+  int number = 0;
+  if (architecture.starts_with("sm_"))
+    std::from_chars(architecture.begin() + 3, architecture.end(), number);
+  return number;
 }
 
 }  // namespace
@@ -56,35 +45,18 @@ void set_memory_limits(Plan& plan, const MemoryLimits& limits) {
   }
 }
 
-Devices open_devices_for(Plan& plan, std::string_view names, const OpenDevice& open) {
-  const std::vector<Route> routes = routes_of(plan);
-  Devices devices = names == "auto" ? Devices(plan.devices.size()) : assign(plan, names, open);
-  std::optional<Error> absence;
-  for (std::size_t i = 0; names == "auto" && i < devices.size(); ++i) {
-    try {
-      devices[i] = open(plan.devices[i].name);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::device_unavailable) throw;
-      absence = error;
-    }
+std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& device) {
+  const Target& target = device.target();
+  if (target.backend != needs.backend ||
+      capability(target.architecture) < capability(needs.architecture)) {
+    return fmt::format("the plan is for {} {}, but device '{}' is {}", name_of(needs.backend),
+                       needs.architecture, device.info().name, target.architecture);
   }
-  bool any_is_left = false;
-  for (const Route& route : routes) {
-    const bool is_served =
-        std::ranges::all_of(route.devices, [&](int device) { return devices[device] != nullptr; });
-    any_is_left = any_is_left || is_served;
-    if (!is_served && route.steps.data() != plan.steps.data())
-      plan.steps[route.steps.data() - plan.steps.data() - 1].tasks = 0;
+  for (const std::string& feature : needs.features) {
+    if (!target.has(feature))
+      return fmt::format("the plan needs {}, which device '{}' lacks", feature, device.info().name);
   }
-  if (absence && !any_is_left) throw Error(*absence);
-  if (absence) log(LogLevel::warning, "a part of the plan is left out: {}", absence->what());
-  if (!any_is_left) {
-    const Plan::DeviceNeeds& needs = plan.devices[*routes[0].devices.rbegin()];
-    fail(ErrorCode::device_unavailable, "the plan is for {} {}, and has no route on '{}'",
-         name_of(needs.backend), needs.architecture, names);
-  }
-  if (!devices[0]) devices[0] = open("cpu");
-  return devices;
+  return std::nullopt;
 }
 
 Devices devices_for(const Plan& plan, std::span<const std::shared_ptr<Device>> open) {

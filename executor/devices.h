@@ -20,12 +20,8 @@ using MemoryLimits = std::map<std::string, int64_t>;
 /// Throws if a limit is for a device that the plan lacks.
 void set_memory_limits(Plan& plan, const MemoryLimits& limits);
 
-using OpenDevice = std::function<std::shared_ptr<Device>(std::string_view name)>;
-
-/// Opens the devices of a stored plan, and forbids its routes that need others. `names` is `auto`,
-/// for those that the plan names, or a comma list in which each stands for one of its backend.
-std::vector<std::shared_ptr<Device>> open_devices_for(Plan& plan, std::string_view names,
-                                                      const OpenDevice& open);
+/// Why `device` cannot run the kernels that were compiled for `needs`.
+std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& device);
 
 /// Those of `open` that a plan which was compiled for them uses, after a host if they have none.
 std::vector<std::shared_ptr<Device>> devices_for(const Plan& plan,

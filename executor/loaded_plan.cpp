@@ -2,36 +2,12 @@
 
 #include <tbb/parallel_for.h>
 
-#include <charconv>
-
 #include "backends/abi.h"
 #include "base/log.h"
+#include "executor/devices.h"
 
 namespace turnout {
 namespace {
-
-int capability(std::string_view architecture) {
-  int number = 0;
-  if (architecture.starts_with("sm_")) {
-    std::from_chars(architecture.begin() + 3, architecture.end(), number);
-  }
-  return number;
-}
-
-void check_fit(const Plan::DeviceNeeds& needs, const Device& device) {
-  const Target& target = device.target();
-  if (target.backend != needs.backend ||
-      capability(target.architecture) < capability(needs.architecture)) {
-    fail(ErrorCode::device_unavailable, "the plan is for {} {}, but device '{}' is {}",
-         name_of(needs.backend), needs.architecture, device.info().name, target.architecture);
-  }
-  for (const std::string& feature : needs.features) {
-    if (!target.has(feature)) {
-      fail(ErrorCode::device_unavailable, "the plan needs {}, which device '{}' lacks", feature,
-           device.info().name);
-    }
-  }
-}
 
 Plan validated(Plan plan) {
   validate(plan);
@@ -60,7 +36,8 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     if (!is_used(device)) continue;
     if (!devices[device])
       fail(ErrorCode::invalid_argument, "the plan needs {}", plan.devices[device].name);
-    check_fit(plan.devices[device], *devices[device]);
+    if (const auto reason = misfit(plan.devices[device], *devices[device]))
+      throw Error(ErrorCode::device_unavailable, *reason);
   }
   for (int device = 1; device < std::ssize(devices); ++device) {
     const std::size_t blocks_before = blocks.size();

@@ -42,9 +42,7 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
 }
 
 std::string_view label_of(const Plan::Step& step) {
-  constexpr auto kinds = std::to_array<std::string_view>(
-      {"", "", "copy", "repeat", "when", "unless", "loop", "route"});
-  return step.launches() ? step.contract : kinds.at(static_cast<std::size_t>(step.kind));
+  return step.launches() ? step.contract : Plan::kind_names.at(static_cast<std::size_t>(step.kind));
 }
 
 std::string summarize(const Plan& plan) {

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "backends/device.h"
 #include "base/signature.h"
 
@@ -23,6 +24,8 @@ struct Plan {
   };
 
   enum class Storage : std::uint8_t { input, output, constant, arena, checks };
+  static constexpr auto storage_names =
+      std::to_array<std::string_view>({"input", "output", "constant", "arena", "checks"});
 
   struct Buffer {
     Storage storage = Storage::arena;
@@ -75,6 +78,9 @@ struct Plan {
     route,  // one of several ways to run the whole plan; with no `tasks` it is not taken
   };
 
+  static constexpr auto kind_names = std::to_array<std::string_view>(
+      {"kernel", "library", "copy", "repeat", "when", "unless", "loop", "route"});
+
   struct Step {
     Kind kind = Kind::kernel;
     int device = 0;
@@ -85,7 +91,8 @@ struct Plan {
     std::vector<Argument> arguments;
     Size tasks = 1;  // with none, the step is skipped
     int group_size = 1;
-    Size work;
+    Size work;         // arithmetic operations
+    Size bytes;        // that it must read and write
     Size nanoseconds;  // predicted
     /// Whether the kernel only copies, and so is skipped where both sides are one buffer.
     bool copies = false;
@@ -116,6 +123,8 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Placement> placements;
   std::vector<Step> steps;
+  /// By route, the graph that it was made from, for the tools alone. See planner/outline.h.
+  std::vector<Bytes> outlines;
   bool deterministic = false;  // whether the choice of a route must not depend on timings
 };
 

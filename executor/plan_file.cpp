@@ -3,26 +3,25 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
-#include "backends/abi.h"
 #include "base/hash.h"
 #include "base/scanner.h"
+#include "executor/plan_container.h"
 
 namespace turnout {
 namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view magic = "TURNPLAN";
-constexpr uint64_t format_version = 1;
-
-struct Header {
-  std::array<char, magic.size()> signature;
-  uint64_t version;
-  uint64_t index_bytes;
-  std::array<char, digest_length> index_digest;
-};
-
-std::size_t padding_after(std::size_t offset) { return -offset % abi::buffer_alignment; }
+/// Enumerations are stored by name, so that their order may change.
+template <typename Enumeration>
+std::span<const std::string_view> names_in() {
+  if constexpr (std::is_same_v<Enumeration, Plan::Kind>) {
+    return Plan::kind_names;
+  } else {
+    static_assert(std::is_same_v<Enumeration, Plan::Storage>);
+    return Plan::storage_names;
+  }
+}
 
 // One description of the fields serves both directions, so that they cannot drift apart.
 #define FIELD(name) archive.field(#name, value.name)
@@ -31,7 +30,7 @@ void fields(Archive& archive, T& value) {
   // clang-format off
   if constexpr (std::is_same_v<T, Plan>) {
     FIELD(devices); FIELD(inputs); FIELD(outputs); FIELD(value_bindings); FIELD(donations); FIELD(requirements);
-    FIELD(checks); FIELD(constants); FIELD(code); FIELD(buffers); FIELD(placements); FIELD(steps); FIELD(deterministic);
+    FIELD(checks); FIELD(constants); FIELD(code); FIELD(buffers); FIELD(placements); FIELD(steps); FIELD(outlines); FIELD(deterministic);
   } else if constexpr (std::is_same_v<T, Plan::DeviceNeeds>) {
     FIELD(name); FIELD(backend); FIELD(architecture); FIELD(features);
     FIELD(submission_nanoseconds); FIELD(memory_limit);
@@ -58,7 +57,7 @@ void fields(Archive& archive, T& value) {
   } else {
     static_assert(std::is_same_v<T, Plan::Step>);
     FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function);
-    FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work);
+    FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work); FIELD(bytes);
     FIELD(nanoseconds); FIELD(copies); FIELD(members); FIELD(span); FIELD(requirements);
   }
   // clang-format on
@@ -66,13 +65,12 @@ void fields(Archive& archive, T& value) {
 #undef FIELD
 
 template <typename T>
-constexpr bool is_plain =
-    std::is_arithmetic_v<T> || std::is_enum_v<T> || std::is_same_v<T, std::string> ||
-    std::is_same_v<T, std::set<std::string>>;
+constexpr bool is_plain = std::is_arithmetic_v<T> || std::is_same_v<T, std::string> ||
+                          std::is_same_v<T, std::set<std::string>>;
 
 struct Writer {
-  std::vector<std::string_view> blobs;
-  std::size_t blob_bytes = 0;
+  std::vector<Bytes> blocks{1};  // the first is for the index
+  std::map<std::string, std::size_t> blocks_by_digest;
   Json symbols = Json::object();
   Json* object = nullptr;
 
@@ -88,18 +86,22 @@ struct Writer {
       return info(value).name;
     } else if constexpr (std::is_same_v<T, Backend>) {
       return name_of(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      return names_in<T>()[static_cast<std::size_t>(value)];
     } else if constexpr (is_plain<T>) {
       return value;
     } else if constexpr (std::is_same_v<T, Size>) {
       value.for_each_symbol([&](const Symbol& symbol) {
-        symbols[symbol.name] = {symbol.bounds.low, symbol.bounds.high, symbol.multiple};
+        symbols[symbol.name] = {symbol.bounds.low, symbol.bounds.high, symbol.multiple,
+                                symbol.typical};
       });
-      return value.text();
+      return value.is_constant() ? Json(value.value()) : Json(value.text());
     } else if constexpr (std::is_same_v<T, Bytes>) {
-      blobs.push_back(value.text());
-      const std::size_t offset = blob_bytes + padding_after(blob_bytes);
-      blob_bytes = offset + value.size();
-      return Json::array({offset, value.size(), digest({value.text()})});
+      const auto [known, is_new] =
+          blocks_by_digest.try_emplace(digest({value.text()}), blocks.size());
+      if (!is_new && blocks[known->second].text() == value.text()) return known->second;
+      blocks.push_back(value);
+      return blocks.size() - 1;
     } else if constexpr (std::ranges::range<T>) {
       Json list = Json::array();
       for (auto& item : value) list.push_back(write(item));
@@ -115,8 +117,9 @@ struct Writer {
 };
 
 struct Reader {
-  Bytes blobs;
+  const std::vector<Bytes>& blocks;
   const Json& symbols;
+  std::map<std::string, Size> parsed;  // most sizes come many times
   const Json* object = nullptr;
 
   template <typename T>
@@ -125,9 +128,15 @@ struct Reader {
   }
 
   Size symbol(const std::string& name) const {
-    const auto [low, high, multiple] = symbols.at(name).get<std::array<int64_t, 3>>();
-    if (multiple <= 0) fail(ErrorCode::invalid_file, "the size '{}' is damaged", name);
-    return Size(Symbol{name, {low, high}, multiple});
+    const auto [low, high, multiple, typical] = symbols.at(name).get<std::array<int64_t, 4>>();
+    if (multiple <= 0 || low > high)
+      fail(ErrorCode::invalid_file, "the size '{}' is damaged", name);
+    return Size(Symbol{name, {low, high}, multiple, typical});
+  }
+
+  Size size(const std::string& text) {
+    if (const auto found = parsed.find(text); found != parsed.end()) return found->second;
+    return parsed[text] = parse_size(text, [&](const auto& name) { return symbol(name); });
   }
 
   template <typename T>
@@ -136,15 +145,22 @@ struct Reader {
       value = parse_dtype(json.get<std::string>());
     } else if constexpr (std::is_same_v<T, Backend>) {
       value = parse_backend(json.get<std::string>());
+    } else if constexpr (std::is_enum_v<T>) {
+      const std::span<const std::string_view> names = names_in<T>();
+      const auto found = std::ranges::find(names, json.get<std::string>());
+      if (found == names.end())
+        fail(ErrorCode::invalid_file, "its index has the unknown word '{}'",
+             json.get<std::string>());
+      value = static_cast<T>(found - names.begin());
     } else if constexpr (is_plain<T>) {
       json.get_to(value);
     } else if constexpr (std::is_same_v<T, Size>) {
-      value = parse_size(json.get<std::string>(), [&](const auto& name) { return symbol(name); });
+      value =
+          json.is_string() ? size(json.get_ref<const std::string&>()) : Size(json.get<int64_t>());
     } else if constexpr (std::is_same_v<T, Bytes>) {
-      value = blobs.slice(json.at(0), json.at(1));
-      if (digest({value.text()}) != json.at(2).get<std::string>()) {
-        fail(ErrorCode::invalid_file, "damaged: the checksum of a kernel or constant is wrong");
-      }
+      if (json.get<std::size_t>() >= blocks.size())
+        fail(ErrorCode::invalid_file, "its index names a block that it lacks");
+      value = blocks[json.get<std::size_t>()];
     } else if constexpr (std::ranges::range<T>) {
       for (const Json& item : json) read(item, value.emplace_back());
     } else {
@@ -155,59 +171,37 @@ struct Reader {
   }
 };
 
-Plan parse_plan(const Bytes& file) {
-  if (!file.text().starts_with(magic)) fail(ErrorCode::invalid_file, "it is not a Turnout plan");
-  Header header{};
-  std::memcpy(&header, file.slice(0, sizeof header).data(), sizeof header);
-  if (header.version != format_version) {
-    fail(ErrorCode::invalid_file, "it has format version {}; this release reads version {}",
-         header.version, format_version);
-  }
-  const std::string_view encoded = file.slice(sizeof header, header.index_bytes).text();
-  if (!std::ranges::equal(digest({encoded}), header.index_digest)) {
-    fail(ErrorCode::invalid_file, "damaged: the checksum of its index is wrong");
-  }
-  std::size_t start = sizeof header + encoded.size();
-  start = std::min(start + padding_after(start), file.size());
-  Plan plan;
+std::vector<Plan> parse_plans(const std::vector<Bytes>& blocks) {
+  if (blocks.empty()) fail(ErrorCode::invalid_file, "it has no index");
+  std::vector<Plan> plans;
   try {
-    const Json index = Json::from_cbor(encoded);
-    Reader{file.slice(start, file.size() - start), index.at("symbols")}.read(index, plan);
+    const Json index = Json::from_cbor(blocks[0].text());
+    Reader{blocks, index.at("symbols")}.read(index.at("plans"), plans);
   } catch (const Json::exception& error) {
     fail(ErrorCode::invalid_file, "its index is malformed: {}", error.what());
   }
-  validate(plan);
-  return plan;
+  if (plans.empty()) fail(ErrorCode::invalid_file, "it holds no plan");
+  for (const Plan& plan : plans) validate(plan);
+  return plans;
 }
 
 }  // namespace
 
-void save_plan(const Plan& plan, const std::filesystem::path& path) {
+void save_plans(std::span<const Plan> plans, const std::filesystem::path& path) {
   Writer writer;
-  Plan copy = plan;  // `fields` takes mutable references; the large parts are shared
-  Json index = writer.write(copy);
+  std::vector copies(plans.begin(), plans.end());  // `fields` takes mutable references
+  Json index;
+  index["plans"] = writer.write(copies);
   index["symbols"] = writer.symbols;
   std::string encoded;
   Json::to_cbor(index, encoded);
-
-  Header header{{}, format_version, encoded.size(), {}};
-  std::ranges::copy(magic, header.signature.begin());
-  std::ranges::copy(digest({encoded}), header.index_digest.begin());
-  const std::string zeros(abi::buffer_alignment, '\0');
-  std::vector<std::string_view> parts = {{reinterpret_cast<const char*>(&header), sizeof header},
-                                         encoded};
-  std::size_t offset = sizeof header + encoded.size();
-  for (const std::string_view blob : writer.blobs) {
-    parts.emplace_back(zeros.data(), padding_after(offset));
-    parts.push_back(blob);
-    offset += padding_after(offset) + blob.size();
-  }
-  write_file(path, parts);
+  writer.blocks[0] = Bytes::copy_of(encoded);
+  write_container(path, writer.blocks);
 }
 
-Plan load_plan(const std::filesystem::path& path) {
+std::vector<Plan> load_plans(const std::filesystem::path& path) {
   const Bytes file = Bytes::map_file(path);
-  return with_context(path.string(), [&] { return parse_plan(file); });
+  return with_context(path.string(), [&] { return parse_plans(read_container(file)); });
 }
 
 }  // namespace turnout

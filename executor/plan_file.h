@@ -6,9 +6,11 @@
 
 namespace turnout {
 
-/// The format is in docs/plans.md. The same plan always gives the same bytes.
-void save_plan(const Plan& plan, const std::filesystem::path& path);
-/// Maps the file, and validates all of it.
-Plan load_plan(const std::filesystem::path& path);
+/// Writes plans of one model for different architectures, the most demanding first. They share
+/// whatever kernels and constants are equal. The same plans always give the same bytes.
+void save_plans(std::span<const Plan> plans, const std::filesystem::path& path);
+
+/// Maps the file, and validates all of it. It holds at least one plan.
+std::vector<Plan> load_plans(const std::filesystem::path& path);
 
 }  // namespace turnout

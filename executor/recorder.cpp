@@ -12,16 +12,25 @@ void Recorder::note_run(const Route& route, bool was_recorded) {
   totals_.cache_hits += was_recorded ? 1 : 0;
 }
 
-void Recorder::note_steps(std::span<const Plan::Step* const> steps,
-                          std::span<const double> microseconds) {
+void Recorder::note_steps(std::span<const Plan::Step* const> steps) {
   const std::scoped_lock lock(mutex_);
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    if (!steps[i]->launches()) continue;
-    Telemetry::Kernel& kernel = by_step_[steps[i] - plan_.steps.data()];
-    ++kernel.launches;
-    if (!microseconds.empty()) kernel.microseconds += microseconds[i];
-    recent_[totals_.launches++ % recent_.size()] = steps[i];
+  for (const Plan::Step* step : steps) {
+    if (!step->launches()) continue;
+    ++by_step_[step - plan_.steps.data()].launches;
+    recent_[totals_.launches++ % recent_.size()] = step;
   }
+}
+
+void Recorder::note_times(std::span<const Event> events) {
+  const std::scoped_lock lock(mutex_);
+  for (const Event& event : events)
+    by_step_[event.step - plan_.steps.data()].microseconds += event.microseconds;
+  if (events_) events_->insert(events_->end(), events.begin(), events.end());
+}
+
+std::vector<Event> Recorder::take_events() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(events_, std::vector<Event>()).value_or(std::vector<Event>());
 }
 
 void Recorder::note_transfers(int64_t to_device, int64_t to_host) {

@@ -4,10 +4,20 @@
 #include <atomic>
 #include <mutex>
 
+#include <optional>
+#include "base/stopwatch.h"
 #include "base/telemetry.h"
 #include "executor/route.h"
 
 namespace turnout {
+
+/// One timed launch or copy.
+struct Event {
+  const Plan::Step* step;
+  double start_us;  // since the plan was loaded
+  double microseconds;
+  int64_t operations, bytes, predicted_nanoseconds;
+};
 
 /// Collects the Telemetry of one plan, from any thread. It counts by step, and names things only
 /// when it is read.
@@ -16,8 +26,8 @@ class Recorder {
   explicit Recorder(const Plan& plan);
 
   void note_run(const Route& route, bool was_recorded);
-  /// `microseconds` is empty unless the steps were timed.
-  void note_steps(std::span<const Plan::Step* const> steps, std::span<const double> microseconds);
+  void note_steps(std::span<const Plan::Step* const> steps);
+  void note_times(std::span<const Event> events);
   void note_transfers(int64_t to_device, int64_t to_host);
   /// Counts `bytes` more on `device`, or fewer if negative. Refuses to go beyond its limit.
   void reserve(int device, int64_t bytes);
@@ -25,11 +35,17 @@ class Recorder {
   Telemetry read() const;
   void reset();
 
+  /// The events of timed runs since the last call. Before the first call none are kept.
+  std::vector<Event> take_events();
+  double now_us() const { return clock_.milliseconds() * 1e3; }
+
   std::atomic<bool> times_kernels = false;
 
  private:
   const Plan& plan_;
   mutable std::mutex mutex_;
+  Stopwatch clock_;
+  std::optional<std::vector<Event>> events_;
   Telemetry totals_;
   std::vector<Telemetry::Kernel> by_step_;
   std::array<const Plan::Step*, 64> recent_{};  // a ring, by the count of launches

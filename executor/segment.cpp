@@ -4,7 +4,6 @@
 
 #include <tbb/parallel_for.h>
 #include "backends/abi.h"
-#include "base/stopwatch.h"
 
 namespace turnout {
 namespace {
@@ -80,6 +79,7 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
         std::move(ranges), step.kind == Plan::Kind::library);  // libraries share a workspace
   }
   steps_.push_back(&step);
+  bytes_.push_back(step.bytes.evaluate(frame.symbols));
   commands_.push_back(std::move(command));
 }
 
@@ -124,43 +124,45 @@ void Segment::start(Recorder& recorder) {
   for (const auto& [host, staging, bytes, to_device] : staged_) {
     if (to_device) copy_bytes(staging->host, host.memory->host + host.value, bytes);
   }
-  microseconds_.clear();
-  if (recorder.times_kernels) {
-    run_timed();
-  } else {
-    if (!recording_) recording_ = device_->record(commands_);
-    recording_->start();
-  }
-  is_started_ = true;
+  Recording& recording = recording_for(recorder.times_kernels);
+  if (&recording == timed_recording_.get()) started_us_ = recorder.now_us();
+  recording.start();
+  started_ = &recording;
 }
 
-void Segment::run_timed() {
-  while (one_by_one_.size() < commands_.size()) {
-    Command alone = commands_[one_by_one_.size()];
-    alone.waits = true;
-    alone.follows.reset();
-    one_by_one_.push_back(device_->record({alone}));
+Recording& Segment::recording_for(bool is_timed) {
+  std::unique_ptr<Recording>& recording = is_timed ? timed_recording_ : recording_;
+  if (recording) return *recording;
+  std::vector<Command> commands = commands_;
+  for (Command& command : commands) {
+    if (!is_timed) break;
+    command.is_timed = command.waits = true;
+    command.follows.reset();
   }
-  for (const auto& recording : one_by_one_) {
-    const Stopwatch clock;
-    recording->run();
-    microseconds_.push_back(clock.milliseconds() * 1e3);
-  }
+  return *(recording = device_->record(std::move(commands)));
 }
 
 void Segment::finish(Recorder& recorder) {
-  if (!std::exchange(is_started_, false)) return;
-  if (microseconds_.empty()) recording_->wait();
+  Recording* const recording = std::exchange(started_, nullptr);
+  if (!recording) return;
+  recording->wait();
   for (const auto& [host, staging, bytes, to_device] : staged_) {
     if (!to_device) copy_bytes(host.memory->host + host.value, staging->host, bytes);
     recorder.note_transfers(to_device ? bytes : 0, to_device ? 0 : bytes);
   }
-  recorder.note_steps(steps_, microseconds_);
+  recorder.note_steps(steps_);
+  if (recording != timed_recording_.get()) return;
+  const std::vector<double> stamps = recording->stamps();
+  std::vector<Event> events;
+  for (std::size_t i = 0; i + 1 < stamps.size(); ++i)
+    events.push_back({steps_[i], started_us_ + stamps[i], stamps[i + 1] - stamps[i],
+                      commands_[i].work, bytes_[i], commands_[i].nanoseconds});
+  recorder.note_times(events);
 }
 
 void Segment::abandon() noexcept {
   try {
-    if (std::exchange(is_started_, false) && microseconds_.empty()) recording_->wait();
+    if (started_) std::exchange(started_, nullptr)->wait();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
   }
 }

@@ -45,7 +45,7 @@ class Segment {
   };
 
   void join_members(Command& command, const Extents& tasks);
-  void run_timed();
+  Recording& recording_for(bool is_timed);
 
   Device* device_;
   std::vector<const Plan::Step*> steps_;
@@ -54,10 +54,10 @@ class Segment {
   std::vector<std::unique_ptr<Memory>> owned_;
   Hazards hazards_;
   Dependencies dependencies_;
-  std::unique_ptr<Recording> recording_;
-  bool is_started_ = false;
-  std::vector<std::unique_ptr<Recording>> one_by_one_;
-  std::vector<double> microseconds_;  // of the last run, if that was timed
+  std::unique_ptr<Recording> recording_, timed_recording_;
+  Recording* started_ = nullptr;
+  double started_us_ = 0;
+  std::vector<int64_t> bytes_;  // by command
 };
 
 }  // namespace turnout

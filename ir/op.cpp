@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include <vector>
 #include "base/error.h"
+#include "base/suggest.h"
 
 namespace turnout {
 namespace {
@@ -141,7 +143,9 @@ Op parse_op(std::string_view name) {
   for (const OpInfo& entry : ops) {
     if (entry.name == name) return entry.op;
   }
-  fail(ErrorCode::invalid_graph, "'{}' is not an operation", name);
+  std::vector<std::string> names;
+  for (const OpInfo& entry : ops) names.emplace_back(entry.name);
+  fail(ErrorCode::invalid_graph, "'{}' is not an operation{}", name, did_you_mean(name, names));
 }
 
 }  // namespace turnout

@@ -240,39 +240,51 @@ class NodeEvaluator {
     return result;
   }
 
-  Cell multiply_add(Cell a, Cell b, Cell sum) const {
-    return reference::apply(Op::add, dtype(), reference::apply(Op::multiply, dtype(), a, b), sum);
+  /// Adds `factor` times each of `count` cells from `row` on to those from `sums` on.
+  void add_multiples(Cell* sums, Cell factor, const Cell* row, int64_t count) const {
+    if (is_float(dtype())) {  // the same, but quick enough for a whole model
+      for (int64_t i = 0; i < count; ++i) sums[i].real += factor.real * row[i].real;
+      return;
+    }
+    for (int64_t i = 0; i < count; ++i)
+      sums[i] = reference::apply(Op::add, dtype(),
+                                 reference::apply(Op::multiply, dtype(), factor, row[i]), sums[i]);
   }
 
   Tensor matmul() const {
     const Tensor& y = *operands_[1];
-    return generate([&](Extents left) {
+    const int64_t depth = x().extents.back();
+    Tensor result(dtype(), extents_);
+    if (result.cells.empty()) return result;
+    Extents rows = extents_;
+    rows.back() = 1;
+    for_each_index(rows, [&](Extents left) {
+      Cell* sums = &result[left];
       Extents right(left.end() - std::ssize(y.extents), left.end());
-      Cell sum{};
-      for (int64_t k = 0; k < x().extents.back(); ++k) {
+      for (int64_t k = 0; k < depth; ++k) {
         left.back() = right[right.size() - 2] = k;
-        sum = multiply_add(x()[left], y[right], sum);
+        add_multiples(sums, x()[left], &y.cells[y.position(right)], extents_.back());
       }
-      return sum;
     });
+    return result;
   }
 
-  /// Folds `step(so_far, source index, place in the window)` over each window.
-  template <typename Step>
-  Tensor slide(const Extents& window, Cell initial, Step step) const {
+  /// Calls `visit(result index, source index, place in the window)` for each place of each window.
+  /// The channel of both indices is 0.
+  template <typename Visit>
+  void slide(const Extents& window, Visit visit) const {
     const Extents strides = list("strides");
     const Extents dilations = list("dilations");
     const Extents before = list("before");
-    return generate([&](const Extents& index) {
-      Cell result = initial;
+    Extents places = extents_;
+    places.back() = std::min<int64_t>(places.back(), 1);
+    for_each_index(places, [&](const Extents& index) {
+      Extents source = index;
       for_each_index(window, [&](const Extents& tap) {
-        Extents source = index;
-        for (std::size_t i = 0; i < tap.size(); ++i) {
+        for (std::size_t i = 0; i < tap.size(); ++i)
           source[i + 1] = (index[i + 1] * strides[i]) + (tap[i] * dilations[i]) - before[i];
-        }
-        result = step(result, std::move(source), tap);
+        visit(index, source, tap);
       });
-      return result;
     });
   }
 
@@ -281,26 +293,33 @@ class NodeEvaluator {
     const int64_t outputs = weights.extents.back();
     const int64_t inputs = weights.extents[weights.extents.size() - 2];
     const Extents window(weights.extents.begin() + 1, weights.extents.end() - 2);
-    return slide(window, {}, [&](Cell sum, Extents source, Extents tap) {
-      const int64_t group = source.back() / outputs;
-      tap.insert(tap.begin(), group);
-      tap.insert(tap.end(), {0, source.back() % outputs});
-      for (int64_t channel = 0; channel < inputs; ++channel) {
-        tap[tap.size() - 2] = channel;
-        source.back() = (group * inputs) + channel;
-        sum = multiply_add(x().contains(source) ? x()[source] : Cell{}, weights[tap], sum);
+    Tensor result(dtype(), extents_);
+    slide(window, [&](const Extents& index, const Extents& source, Extents tap) {
+      const Cell* pixel = x().contains(source) ? &x().cells[x().position(source)] : nullptr;
+      tap.insert(tap.begin(), 0);
+      tap.insert(tap.end(), {0, 0});
+      for (int64_t& group = tap[0]; group < weights.extents[0]; ++group) {
+        for (int64_t channel = 0; channel < inputs; ++channel) {
+          add_multiples(&result[index] + (group * outputs),
+                        pixel ? pixel[(group * inputs) + channel] : Cell{},
+                        &weights.cells[weights.position(tap) + (channel * outputs)], outputs);
+        }
       }
-      return sum;
     });
+    return result;
   }
 
   Tensor pool() const {
     const Op op = combine();
-    return slide(list("window"), reference::read(identity_of(op, dtype()), 0),
-                 [&](Cell so_far, const Extents& source, const Extents&) {
-                   return x().contains(source) ? reference::apply(op, dtype(), so_far, x()[source])
-                                               : so_far;
-                 });
+    Tensor result(dtype(), extents_, reference::read(identity_of(op, dtype()), 0));
+    slide(list("window"), [&](const Extents& index, const Extents& source, const Extents&) {
+      if (!x().contains(source)) return;
+      Cell* cells = &result[index];
+      const Cell* pixel = &x().cells[x().position(source)];
+      for (int64_t i = 0; i < extents_.back(); ++i)
+        cells[i] = reference::apply(op, dtype(), cells[i], pixel[i]);
+    });
+    return result;
   }
 
   Tensor softmax() const {
@@ -338,7 +357,8 @@ void check_what_is_known(const Graph& graph, const SymbolValues& symbols) {
   }
 }
 
-Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols);
+Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
+            const Observers& observers = {});
 
 Tensors run_for_loop(const Node& node, const Tensors& operands, const SymbolValues& symbols) {
   const Attributes& attributes = node.attributes;
@@ -386,7 +406,8 @@ Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbo
   return {state.begin(), state.begin() + std::ssize(node.types)};
 }
 
-Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols) {
+Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
+            const Observers& observers) {
   check_what_is_known(graph, symbols);
   std::vector<int> uses = graph.use_counts();
   std::vector<Tensors> results;
@@ -407,6 +428,10 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols) {
     } else {
       results.push_back({NodeEvaluator(node, std::move(operands), symbols).run()});
     }
+    for (Value value{static_cast<int32_t>(results.size()) - 1};
+         value.result < std::ssize(node.types); ++value.result) {
+      if (observers.contains(value)) observers.at(value)(results.back()[value.result].to_array());
+    }
     for (const Value input : node.inputs) {
       if (--uses[input.node] == 0) results[input.node].clear();
     }
@@ -420,10 +445,12 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols) {
 
 }  // namespace
 
-std::vector<Array> evaluate_graph(const Graph& graph, std::span<const Array> inputs) {
+std::vector<Array> evaluate_graph(const Graph& graph, std::span<const Array> inputs,
+                                  const Observers& observers) {
   const SymbolValues symbols = bind_inputs(graph.input_ports(), inputs);
   std::vector<Array> outputs;
-  for (const Tensor& output : run(graph, Tensors(inputs.begin(), inputs.end()), symbols)) {
+  for (const Tensor& output :
+       run(graph, Tensors(inputs.begin(), inputs.end()), symbols, observers)) {
     outputs.push_back(output.to_array());
   }
   return outputs;

@@ -4,10 +4,12 @@
 
 #include "backends/abi.h"
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
 #include "kernels/user/user_kernel.h"
 #include "planner/composites.h"
+#include "planner/outline.h"
 #include "planner/packing.h"
 #include "planner/plan_builder.h"
 #include "planner/routes.h"
@@ -18,6 +20,7 @@ namespace {
 /// Returns how many kernels were not in the cache.
 int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
   std::atomic<int> compiled = 0;
+  Progress progress("compiling kernels", std::ssize(draft.sources));
   tbb::parallel_for(std::size_t{0}, draft.sources.size(), [&](std::size_t i) {
     const Target& target = *draft.targets[draft.plan.code[i].device];
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
@@ -27,6 +30,7 @@ int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
       ++compiled;
     }
     draft.plan.code[i].bytes = *code;
+    progress.advance();
   });
   return compiled;
 }
@@ -41,10 +45,12 @@ void pack_constants(PlanDraft& draft) {
   }
   const Bytes block = Bytes::allocate(offsets.back());
   draft.plan.constants.resize(sizes.size());
+  Progress progress("packing weights", std::ssize(sizes));
   tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
     draft.plan.constants[i] = block.slice(offsets[i], sizes[i]);
     pack_constant(*draft.constants[i].graph, draft.constants[i].value, draft.constants[i].panel,
                   draft.plan.constants[i]);
+    progress.advance();
   });
 }
 
@@ -52,6 +58,7 @@ void pack_constants(PlanDraft& draft) {
 
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
                                const CompileOptions& options) {
+  const Progress progress("optimizing and routing");
   RoutedGraph routed{Machine(candidates, options)};
   graph = optimize(std::move(graph), candidates, options);
   routed.routes = choose_routes(graph, routed.machine, options);
@@ -73,6 +80,9 @@ Compilation compile(Graph graph, std::span<const Destination> candidates,
   lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
   pack_constants(draft);
   lap("packing constants");
+  for (const Graph& route : routed.routes) {
+    if (options.outlines) draft.plan.outlines.push_back(Bytes::copy_of(outline_of(route, draft)));
+  }
   validate(draft.plan);
   return {std::move(draft.plan), compiled};
 }

@@ -23,6 +23,8 @@ struct CompileOptions {
   std::filesystem::path cache_folder;
   /// Admits only kernels whose contracts state at most this error.
   double max_ulps = accurate_ulps;
+  /// Keeps the routed graphs in the plan.
+  bool outlines = false;
 };
 
 }  // namespace turnout

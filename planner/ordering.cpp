@@ -87,6 +87,7 @@ Plan::Step join(Steps steps, const Positions& members, int code) {
     batch.members.push_back(steps[i].tasks);
     batch.tasks += steps[i].tasks;
     batch.work += steps[i].work;
+    batch.bytes += steps[i].bytes;
     batch.nanoseconds += steps[i].nanoseconds;
   }
   return batch;

@@ -9,6 +9,7 @@
 #include "planner/memory_plan.h"
 #include "planner/ordering.h"
 #include "planner/packing.h"
+#include "planner/ranking.h"
 #include "planner/routines.h"
 
 namespace turnout {
@@ -57,7 +58,8 @@ class PlanBuilder {
     plan_.steps = order_steps(plan_, [&](int code) { return routines_.batched(code); });
     plan_.placements = plan_memory(plan_);
     std::vector<std::string> sources = collect_sources();
-    return {std::move(plan_), std::move(sources), std::move(targets_), std::move(constants_)};
+    return {std::move(plan_), std::move(sources), std::move(targets_), std::move(constants_),
+            std::move(stored_)};
   }
 
  private:
@@ -141,9 +143,13 @@ class PlanBuilder {
       return found->second;
     const Node& node = scope.graph.node(value);
     const int64_t panel = panel_of(scope.graph, value);
-    if (node.op == Op::constant) return constant_buffer(scope.graph, value, 0, reader);
-    if (node.op == Op::contiguize && !node.attributes.contains("kernel"))
-      return constant_buffer(scope.graph, node.inputs[0], panel, reader);
+    if (node.op == Op::constant ||
+        (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
+      const int buffer = constant_buffer(
+          scope.graph, node.op == Op::constant ? value : node.inputs[0], panel, reader);
+      stored_[&node] = plan_.buffers[buffer].source;
+      return buffer;
+    }
     return scope.buffers[value] = add_buffer(
                {Storage::arena, home_of(node), packed_bytes(scope.graph.type(value), panel)});
   }
@@ -176,6 +182,7 @@ class PlanBuilder {
                                            {buffer_of(scope, value, 0), 0, true},
                                            {-1, bytes}},
                              .tasks = is_positive(bytes),
+                             .bytes = bytes,
                              .nanoseconds = node.attributes.sizes("nanoseconds")[0]});
     } else if (info(node.op).op_class == OpClass::control) {
       add_control(scope, value);
@@ -262,6 +269,7 @@ class PlanBuilder {
       }
     };
     Size nanoseconds = node.attributes.sizes("nanoseconds")[0];  // the first step bears it all
+    Size bytes = evaluate_formula(contract.bytes, Problem(*body, target).facts);
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {
       const kernels::Launch& launch = routine.launches[i];
       if (launch.copies && i == 0 && node.attributes.contains("in_place")) continue;
@@ -275,6 +283,7 @@ class PlanBuilder {
                       .tasks = launch.tasks,
                       .group_size = launch.group_size,
                       .work = launch.work,
+                      .bytes = std::exchange(bytes, 0),
                       .nanoseconds = std::exchange(nanoseconds, 0),
                       .copies = launch.copies};
       for (const kernels::Argument& argument : launch.arguments)
@@ -328,6 +337,7 @@ class PlanBuilder {
   Plan plan_;
   Routines routines_;
   std::vector<PendingConstant> constants_;
+  std::map<const Node*, int> stored_;
   std::map<std::string, int> constant_numbers_;
   std::map<std::pair<int, int>, int> constant_buffers_;  // by constant and device
   std::map<int, int> checks_buffers_;                    // by device

@@ -19,6 +19,7 @@ struct PlanDraft {
   std::vector<std::string> sources;    // MLIR
   std::vector<const Target*> targets;  // by device of the plan
   std::vector<PendingConstant> constants;
+  std::map<const Node*, int> stored;  // which of them a constant, or a Contiguize of one, is
 };
 
 /// Generates the routine of each node of the routed graphs, and gives each value a buffer. The

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backends/cpu/object_module.h"
+#include "base/stopwatch.h"
 
 namespace turnout::cpu {
 namespace {
@@ -39,9 +40,20 @@ class CpuRecording : public Recording {
 
   void start() override {
     arena_.execute([&] {
-      for (const Command& command : commands_) launch(command);
+      if (commands_.empty() || !commands_[0].is_timed) {
+        for (const Command& command : commands_) launch(command);
+        return;
+      }
+      stamps_.assign(1, 0);
+      const Stopwatch clock;
+      for (const Command& command : commands_) {
+        launch(command);
+        stamps_.push_back(clock.milliseconds() * 1e3);
+      }
     });
   }
+
+  std::vector<double> stamps() override { return stamps_; }
 
  private:
   /// The tasks that one thread starts on. A cache line each, since threads race on `next`.
@@ -95,6 +107,7 @@ class CpuRecording : public Recording {
   std::vector<Command> commands_;
   std::vector<Share> shares_;
   std::vector<int64_t> arguments_;
+  std::vector<double> stamps_;
 };
 
 class CpuDevice : public Device {

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 
+#include <deque>
 #include "backends/abi.h"
 #include "backends/cuda/library_call.h"
 
@@ -56,6 +57,9 @@ class CudaRecording : public Recording {
     enter(context_);
     check(driver().create_stream(stream_.receive(), non_blocking_stream), "create a stream");
     for (const Command& command : commands) prepare(command);
+    while (!commands.empty() && commands[0].is_timed && events_.size() <= commands.size())
+      check(driver().create_event(events_.emplace_back(driver().destroy_event).receive(), 0),
+            "create an event");
 
     constexpr int this_thread_only = 1;
     Owned graph(driver().destroy_graph);
@@ -82,6 +86,17 @@ class CudaRecording : public Recording {
     check(driver().synchronize(stream_), "run a graph");
   }
 
+  std::vector<double> stamps() override {
+    enter(context_);
+    std::vector<double> microseconds;
+    for (const Owned& event : events_) {
+      float milliseconds = 0;
+      check(driver().elapsed_milliseconds(&milliseconds, events_[0], event), "read a timer");
+      microseconds.push_back(1e3 * milliseconds);
+    }
+    return microseconds;
+  }
+
  private:
   static std::vector<int64_t> words_of(const Command& command) {
     std::vector<int64_t> words;
@@ -102,10 +117,17 @@ class CudaRecording : public Recording {
     calls_.back() = library->prepare(words_of(command));
   }
 
+  void stamp(std::size_t event) const {
+    constexpr unsigned as_a_node = 1;
+    if (!events_.empty())
+      check(driver().record_event(events_[event], stream_, as_a_node), "record a timer");
+  }
+
   /// Commands that do not follow each other become parallel branches of the graph.
   void capture(std::span<const Command> commands) const {
     std::vector<std::vector<Handle>> last_nodes;
     std::set<int> unfollowed;
+    stamp(0);
     for (const Command& command : commands) {
       std::vector<Handle> before;
       for (const int i :
@@ -118,6 +140,7 @@ class CudaRecording : public Recording {
         check(driver().set_dependencies(stream_, before.data(), before.size(), replace),
               "record a graph");
       enqueue(command, calls_[last_nodes.size()].get());
+      stamp(last_nodes.size() + 1);
       int status = 0;
       const Handle* nodes = nullptr;
       std::size_t count = 0;
@@ -151,6 +174,7 @@ class CudaRecording : public Recording {
   std::unique_ptr<Memory> workspace_;
   std::map<std::string_view, std::unique_ptr<Library>> libraries_;
   std::vector<std::unique_ptr<LibraryCall>> calls_;  // null for the other commands
+  std::deque<Owned> events_;
   Owned executable_{driver().destroy_executable};
 };
 

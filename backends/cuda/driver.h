@@ -47,6 +47,10 @@ struct Driver {
   Status (*destroy_graph)(Handle) = library["cuGraphDestroy"];
   Status (*destroy_executable)(Handle) = library["cuGraphExecDestroy"];
   Status (*launch_graph)(Handle, Handle) = library["cuGraphLaunch"];
+  Status (*create_event)(Handle*, unsigned) = library["cuEventCreate"];
+  Status (*destroy_event)(Handle) = library["cuEventDestroy_v2"];
+  Status (*record_event)(Handle, Handle, unsigned) = library["cuEventRecordWithFlags"];
+  Status (*elapsed_milliseconds)(float*, Handle, Handle) = library["cuEventElapsedTime"];
 };
 
 inline const Driver& driver() {

@@ -17,10 +17,14 @@ std::vector<T> enumerate(Call call) {
   return items;
 }
 
-std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
-  const auto families = enumerate<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
+std::vector<VkQueueFamilyProperties> queue_families(VkPhysicalDevice device) {
+  return enumerate<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
     api().vkGetPhysicalDeviceQueueFamilyProperties(device, count, items);
   });
+}
+
+std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
+  const auto families = queue_families(device);
   for (uint32_t i = 0; i < families.size(); ++i) {
     if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) return i;
   }
@@ -90,7 +94,9 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
                  static_cast<int64_t>(std::min<uint64_t>(sizes.maxMemoryAllocationSize, INT64_MAX)),
                  {"", all.properties.deviceName, Backend::vulkan, software,
                   fmt::format("{} {}", floats.driverName, floats.driverInfo)},
-                 target};
+                 target,
+                 all.properties.limits.timestampPeriod,
+                 queue_families(device)[*family].timestampValidBits};
 }
 
 }  // namespace

@@ -24,7 +24,8 @@ namespace turnout::vulkan {
   X(vkGetInstanceProcAddr) X(vkGetPhysicalDeviceFeatures2) \
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceProperties2) \
   X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkMapMemory) X(vkQueueSubmit) X(vkResetFences) \
-  X(vkWaitForFences)
+  X(vkWaitForFences) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkCreateQueryPool)           \
+  X(vkDestroyQueryPool) X(vkGetQueryPoolResults)
 // clang-format on
 
 struct Api {
@@ -43,6 +44,8 @@ struct Adapter {
   int64_t max_allocation;
   DeviceInfo info;
   Target target;
+  double nanoseconds_a_tick;
+  uint32_t timestamp_bits;  // 0 where the queue has no timer
 };
 
 class Instance {

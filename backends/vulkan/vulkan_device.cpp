@@ -213,13 +213,16 @@ class VulkanRecording : public Recording {
   VulkanRecording(VulkanDevice& device, std::span<const Command> commands)
       : device_(device),
         pool_(device.handle_, api().vkDestroyCommandPool),
-        fence_(device.handle_, api().vkDestroyFence) {
+        fence_(device.handle_, api().vkDestroyFence),
+        timers_(device.handle_, api().vkDestroyQueryPool) {
     constexpr std::string_view action = "record commands";
     const VkFenceCreateInfo fence{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
     device.check(api().vkCreateFence(device.handle_, &fence, nullptr, &fence_.handle), action);
     const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                        .queueFamilyIndex = device.adapter_.queue_family};
     device.check(api().vkCreateCommandPool(device.handle_, &pool, nullptr, &pool_.handle), action);
+    if (!commands.empty() && commands[0].is_timed) create_timers(commands.size() + 1);
+
     // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
     VkPipelineStageFlags unfinished = kernels | transfers;
     for (const Submission& submission : split_into_submissions(commands, device.target().limits)) {
@@ -240,6 +243,7 @@ class VulkanRecording : public Recording {
             next |= stage_of(*beside);
           barrier(std::exchange(unfinished, next), next);
         }
+        if (piece.first == 0) stamp(piece.command - commands.data());
         if (piece.command->kind == CommandKind::copy) {
           copy(*piece.command);
         } else {
@@ -247,6 +251,7 @@ class VulkanRecording : public Recording {
         }
       }
     }
+    stamp(commands.size());
     barrier(kernels | transfers, VK_PIPELINE_STAGE_HOST_BIT);
     device.check(api().vkEndCommandBuffer(buffers_.back()), action);
   }
@@ -277,6 +282,23 @@ class VulkanRecording : public Recording {
     device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
   }
 
+  std::vector<double> stamps() override {
+    if (timer_count_ == 0) return {};
+    std::vector<uint64_t> ticks(timer_count_);
+    device_.check(
+        api().vkGetQueryPoolResults(timers_.device, timers_.handle, 0, timer_count_,
+                                    ticks.size() * sizeof(uint64_t), ticks.data(), sizeof(uint64_t),
+                                    VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+        "read the timers");
+    const Adapter& adapter = device_.adapter_;
+    const uint64_t valid = UINT64_MAX >> (64 - adapter.timestamp_bits);
+    std::vector<double> microseconds;
+    for (const uint64_t tick : ticks)
+      microseconds.push_back(static_cast<double>((tick - ticks[0]) & valid) *
+                             adapter.nanoseconds_a_tick / 1e3);
+    return microseconds;
+  }
+
  private:
   static constexpr VkPipelineStageFlags kernels = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT;
   static constexpr VkPipelineStageFlags transfers = VK_PIPELINE_STAGE_TRANSFER_BIT;
@@ -286,6 +308,25 @@ class VulkanRecording : public Recording {
       fail(ErrorCode::unsupported, "Vulkan has no library function '{}'", command.function);
     }
     return command.kind == CommandKind::copy ? transfers : kernels;
+  }
+
+  void create_timers(uint32_t count) {
+    if (device_.adapter_.timestamp_bits == 0)
+      fail(ErrorCode::unsupported, "{} has no timer", device_.info().name);
+    const VkQueryPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
+                                     .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                     .queryCount = count};
+    device_.check(api().vkCreateQueryPool(timers_.device, &pool, nullptr, &timers_.handle),
+                  "create timers");
+    timer_count_ = count;
+  }
+
+  /// Notes when all commands so far have ended.
+  void stamp(uint32_t timer) const {
+    if (timer_count_ == 0) return;
+    if (timer == 0) api().vkCmdResetQueryPool(buffers_.back(), timers_.handle, 0, timer_count_);
+    api().vkCmdWriteTimestamp(buffers_.back(), VK_PIPELINE_STAGE_BOTTOM_OF_PIPE_BIT, timers_.handle,
+                              timer);
   }
 
   void barrier(VkPipelineStageFlags before, VkPipelineStageFlags after) const {
@@ -338,6 +379,8 @@ class VulkanRecording : public Recording {
   std::vector<std::unique_ptr<Memory>> tables_;
   Owned<VkCommandPool> pool_;
   Owned<VkFence> fence_;
+  Owned<VkQueryPool> timers_;
+  uint32_t timer_count_ = 0;
   std::vector<VkCommandBuffer> buffers_;
 };
 

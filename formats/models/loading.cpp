@@ -8,12 +8,14 @@
 #include "api/lazy/state.h"
 #include "base/log.h"
 #include "executor/devices.h"
+#include "executor/open_plan.h"
 #include "executor/plan_file.h"
 #include "formats/onnx/import.h"
 #include "ir/text.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
+#include "planner/outline.h"
 #include "planner/user_contracts.h"
 
 namespace turnout {
@@ -57,10 +59,17 @@ std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options)
 }
 
 std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices,
-                                         const BindingTable& bindings) {
+                                         const BindingTable& bindings, const LoadOptions& options) {
   std::vector<Destination> destinations;
-  for (const auto& device : devices)
-    destinations.push_back(destination_of(device, bindings, kernels::Cache::default_folder()));
+  for (const auto& device : devices) {
+    Target& target =
+        destinations
+            .emplace_back(destination_of(device, bindings, kernels::Cache::default_folder()))
+            .target;
+    for (const char* library : cuda_libraries) {
+      if (options.driver_only) target.features.erase(library);
+    }
+  }
   return destinations;
 }
 
@@ -82,13 +91,17 @@ double error_bound(const LoadOptions& options) {
 bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
 
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) {
-  if (names_plan(path))
-    fail(ErrorCode::invalid_argument, "{}: a plan holds no graph", path.string());
-  if (!has_extension(path, ".tir")) return import_onnx(path, {options.dims});
-  if (!options.dims.empty()) {
-    fail(ErrorCode::invalid_argument, "{}: a text graph bounds its own sizes, so it takes no dims",
-         path.string());
+  for (const auto& [name, bounds] : options.dims) {
+    if (bounds.low < 0 || bounds.low > bounds.high)
+      fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
+           bounds.high);
   }
+  if (!names_plan(path) && !has_extension(path, ".tir")) return import_onnx(path, {options.dims});
+  if (!options.dims.empty()) {
+    fail(ErrorCode::invalid_argument, "{}: {} bounds its own sizes, so it takes no dims",
+         path.string(), names_plan(path) ? "a plan" : "a text graph");
+  }
+  if (names_plan(path)) return routes_in(load_plans(path)[0])[0];
   const Bytes text = Bytes::map_file(path);
   return with_context(path.string(), [&] { return parse_graph(text.text()); });
 }
@@ -103,30 +116,27 @@ CompileOptions compile_options(const LoadOptions& options, BindingTable bindings
 
 std::vector<Destination> find_destinations(const LoadOptions& options,
                                            const BindingTable& bindings) {
-  return destinations_of(open_candidates(options), bindings);
+  return destinations_of(open_candidates(options), bindings, options);
 }
 
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options) {
   if (names_plan(path)) {
     if (!options.dims.empty() || options.deterministic || options.precision != "accurate" ||
-        options.max_ulps || !options.contracts.empty()) {
+        options.max_ulps || !options.contracts.empty() || options.driver_only) {
       fail(ErrorCode::invalid_argument,
-           "{}: contracts, precision, dims and deterministic apply when a plan is compiled",
+           "{}: contracts, precision, dims, driver-only and deterministic apply when a plan is "
+           "compiled",
            path.string());
     }
     if (options.tune)
       fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
-    Plan plan = load_plan(path);
-    set_memory_limits(plan, options.memory_limits);
-    auto devices = open_devices_for(plan, options.device, [&](std::string_view name) {
-      return open_shared(name, options.threads);
-    });
-    return {std::make_unique<Program>(std::move(plan), std::move(devices))};
+    const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
+    return {open_plan(path, {options.device, options.threads, options.memory_limits, open})};
   }
   BindingTable bindings = load_bindings(options.contracts);
   Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
-  std::vector<Destination> destinations = destinations_of(candidates, bindings);
+  std::vector<Destination> destinations = destinations_of(candidates, bindings, options);
   if (options.tune) tune(graph, destinations, compile_options(options, bindings));
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));

@@ -9,7 +9,7 @@
 namespace turnout {
 
 bool names_plan(const std::filesystem::path& path);
-/// A text graph or an ONNX model.
+/// An ONNX model, a text graph, or the graph of the first route in a plan.
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
 /// The devices that `options` admits.

@@ -80,11 +80,7 @@ void Model::time_kernels(bool on) const { program_->recorder().times_kernels = o
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   if (options.threads < 0)
     fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
-  for (const auto& [name, bounds] : options.dims) {
-    if (bounds.low >= 0 && bounds.low <= bounds.high) continue;
-    fail(ErrorCode::invalid_argument, "load: no size '{}' lies in {}..{}", name, bounds.low,
-         bounds.high);
-  }
+
   return Model(load_model(path, options).program);
 }
 

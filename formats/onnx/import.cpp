@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "base/suggest.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/order.h"
 
@@ -79,8 +80,9 @@ class Dimensions {
   void check_options() const {
     for (const auto& entry : options_.dims) {
       if (used_.contains(entry.first)) continue;
-      fail(ErrorCode::invalid_argument, "the model has no size '{}'; its sizes are [{}]",
-           entry.first, fmt::join(used_, ", "));
+      fail(ErrorCode::invalid_argument, "the model has no size '{}'; its sizes are [{}]{}",
+           entry.first, fmt::join(used_, ", "),
+           did_you_mean(entry.first, std::vector(used_.begin(), used_.end())));
     }
   }
 

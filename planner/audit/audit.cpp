@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/stopwatch.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/exact.h"
@@ -33,8 +34,10 @@ class Auditor {
   Verdict run() const {
     const std::vector<Case> cases = cases_for(contract_, quick_);
     std::vector<Verdict> parts(cases.size());
+    Progress progress("auditing " + contract_.name, std::ssize(cases));
     tbb::parallel_for(std::size_t{0}, cases.size(), [&](std::size_t i) {
       tbb::this_task_arena::isolate([&] { parts[i] = try_case(cases[i]); });
+      progress.advance();
     });
     Verdict whole;
     for (const Verdict& part : parts) merge(whole, part);

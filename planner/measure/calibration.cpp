@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "base/stopwatch.h"
 #include "planner/measure/rates.h"
 #include "planner/measure/records.h"
@@ -54,6 +55,7 @@ std::optional<Rates> find_rates(const Records& records, const std::string& name)
 Rates measure_apart(const Device& device, Effort effort) {
   const Target& target = device.target();
   const Stopwatch clock;
+  const Progress progress("calibrating " + device.info().name);
   const Rates rates =
       measure_rates(open_device(target.backend == Backend::cpu ? "cpu:" + target.architecture
                                                                : device.info().name,

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/log.h"
+#include "base/progress.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "kernels/routine.h"
@@ -54,9 +55,12 @@ class Tuner {
   int timed_routes() const { return timed_routes_; }
 
   void tune_nodes(const Graph& graph) {
+    Progress progress("tuning for " + destination_.name,
+                      std::ranges::count(graph.nodes(), Op::fused, &Node::op));
     for (const Node& node : graph.nodes()) {
       if (node.op == Op::fused) {
         with_context(describe(node), [&] { tune_node(graph, node); });
+        progress.advance();
         continue;
       }
       for (const auto& [name, attribute] : node.attributes) {

@@ -3,6 +3,7 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 
+#include <nanobind/stl/tuple.h>
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -13,10 +14,11 @@ using Dims = std::map<std::string, std::variant<int64_t, std::pair<int64_t, int6
 using Limits = std::map<std::string, int64_t>;
 using Inputs = std::map<std::string, nb::object>;
 
-Model load_with(const std::filesystem::path& path, const std::string& device, int threads,
-                const std::optional<Dims>& dims, const std::optional<Limits>& memory_limit,
-                bool deterministic, const std::string& precision, std::optional<double> max_ulps,
-                const std::vector<std::filesystem::path>& contracts, bool tune) {
+LoadOptions options_of(const std::string& device, int threads, const std::optional<Dims>& dims,
+                       const std::optional<Limits>& memory_limit, bool deterministic,
+                       const std::string& precision, std::optional<double> max_ulps,
+                       const std::vector<std::filesystem::path>& contracts, bool tune,
+                       bool driver_only) {
   LoadOptions options{.device = device,
                       .threads = threads,
                       .memory_limits = memory_limit.value_or(Limits{}),
@@ -24,13 +26,45 @@ Model load_with(const std::filesystem::path& path, const std::string& device, in
                       .precision = precision,
                       .max_ulps = max_ulps,
                       .contracts = contracts,
-                      .tune = tune};
+                      .tune = tune,
+                      .driver_only = driver_only};
   for (const auto& [name, given] : dims.value_or(Dims{})) {
     const auto* fixed = std::get_if<int64_t>(&given);
     const auto [low, high] = fixed ? std::pair(*fixed, *fixed) : std::get<1>(given);
     options.dims[name] = {low, high};
   }
-  return load(path, options);
+  return options;
+}
+
+using Targets = std::vector<std::string>;
+using Sizes = std::vector<std::variant<int64_t, std::string>>;
+
+/// A size that is a name takes its bounds from the dims.
+void compile_function(const NamedFunction& function,
+                      const std::vector<std::tuple<std::string, DType, Sizes>>& inputs,
+                      const std::filesystem::path& plan, const Targets& targets,
+                      LoadOptions options) {
+  const auto dims = std::exchange(options.dims, {});
+  auto unused = dims;
+  std::vector<Port> ports;
+  for (const auto& [name, dtype, sizes] : inputs) {
+    Shape& shape = ports.emplace_back(Port{name, {dtype}}).type.shape;
+    for (const auto& size : sizes) {
+      const auto* symbol = std::get_if<std::string>(&size);
+      Interval bounds = symbol ? Interval{} : Interval{std::get<0>(size), std::get<0>(size)};
+      if (symbol && dims.contains(*symbol)) {
+        bounds = dims.at(*symbol);
+        unused.erase(*symbol);
+      }
+      if (bounds.low < 0 || bounds.low > bounds.high)
+        fail(ErrorCode::invalid_argument, "compile: input '{}': no size lies in {}..{}", name,
+             std::max<int64_t>(bounds.low, 0), bounds.high);
+      shape.push_back(bounds.low == bounds.high ? Size(bounds.low) : Size(Symbol{*symbol, bounds}));
+    }
+  }
+  if (!unused.empty())
+    fail(ErrorCode::invalid_argument, "compile: no input has the size '{}'", unused.begin()->first);
+  compile(function, ports, plan, targets, options);
 }
 
 NamedTensors arguments_of(const Inputs& inputs) {
@@ -159,10 +193,17 @@ void bind_model(nb::module_& module) {
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
-  module.def("load", &load_with, "path"_a, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
+  nb::class_<LoadOptions>(module, "_Options");
+  module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
              "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
-             "tune"_a = false, WithoutGil(), "Compiles an .onnx or .tir file, or reads a .plan.");
+             "tune"_a = false, "driver_only"_a = false);
+  module.def("_load", &load, WithoutGil());
+  module.def("_compile_model",
+             nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,
+                               const Targets&, const LoadOptions&>(&compile),
+             WithoutGil());
+  module.def("_compile_function", &compile_function, WithoutGil());
   module.def("load_weights", &load_weights, "path"_a, WithoutGil());
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }

@@ -7,4 +7,5 @@ from turnout._arrays import *  # noqa: F403
 from turnout._control import *  # noqa: F403
 from turnout._core import *  # noqa: F403
 from turnout._inspection import *  # noqa: F403
+from turnout._models import *  # noqa: F403
 from turnout._transforms import *  # noqa: F403

@@ -441,23 +441,26 @@ class Model:
     def reset_telemetry(self) -> None: ...
     def time_kernels(self, on: _Bool = True) -> None: ...
 
-def load(
-    path: _Path,
-    device: str = "auto",
-    *,
-    threads: int = 0,
-    dims: Mapping[str, int | tuple[int, int]] | None = None,
-    memory_limit: Mapping[str, int] | None = None,
-    deterministic: _Bool = False,
-    precision: str = "accurate",
-    max_ulps: float | None = None,
-    contracts: Sequence[_Path] = (),
-    tune: _Bool = False,
-) -> Model: ...
 def load_weights(path: _Path) -> dict[str, Tensor]: ...
 def save_weights(path: _Path, weights: Mapping[str, _Operand]) -> None: ...
 
 # The rest serves the package.
+
+class _Options: ...
+
+def _options(device: str = "auto", **options: Any) -> _Options: ...
+def _load(path: _Path, options: _Options, /) -> Model: ...
+def _compile_model(
+    model: _Path, plan: _Path, targets: Sequence[str], options: _Options, /
+) -> None: ...
+def _compile_function(
+    function: Callable[[dict[str, Tensor]], dict[str, Tensor]],
+    inputs: Sequence[tuple[str, DType, Sequence[int | str]]],
+    plan: _Path,
+    targets: Sequence[str],
+    options: _Options,
+    /,
+) -> None: ...
 
 class _Generator:
     def __init__(self, seed: int | None = None) -> None: ...

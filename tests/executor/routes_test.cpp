@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include "backends/vulkan/submissions.h"
+#include "executor/open_plan.h"
 #include "executor/plan_file.h"
 #include "ir/builder.h"
 #include "ir/reference.h"
@@ -125,14 +126,13 @@ class Routes : public OnEachDevice {
 TEST_P(Routes, OnePlanKeepsASmallBatchOnTheCpuAndSendsALargeOneAway) {
   const Graph graph = network(Size(Symbol{"n"}), 2);
   const TemporaryFolder folder;
-  save_plan(compile(graph, candidates_, options_).plan, folder.path() / "both.plan");
-  const auto reload = [&](std::string_view names) {
-    Plan plan = load_plan(folder.path() / "both.plan");
-    auto devices = open_devices_for(
-        plan, names, [&](std::string_view name) { return name == "cpu" ? cpu_ : gpu_; });
-    return std::make_unique<Program>(std::move(plan), std::move(devices));
+  save_plans(std::array{compile(graph, candidates_, options_).plan}, folder.path() / "both.plan");
+  const auto reload = [&](const std::string& names) {
+    const auto open = [&](std::string_view name) { return name == "cpu" ? cpu_ : gpu_; };
+    return open_plan(folder.path() / "both.plan", {.device = names, .open = open});
   };
-  const auto program = reload("auto");
+  EXPECT_EQ(run(*reload("auto"), graph, {{"n", 2000}}), gpu_->info().software ? "cpu" : name_);
+  const auto program = reload("cpu," + name_);
   EXPECT_EQ(run(*program, graph, {{"n", 1}}), "cpu");
   EXPECT_EQ(run(*program, graph, {{"n", 2000}}), name_);
   EXPECT_EQ(run(*reload(name_), graph, {{"n", 1}}), name_);

@@ -25,7 +25,7 @@ class Models : public testing::Test {
 
 TEST_F(Models, RunFromTextAndFromAPlan) {
   const std::filesystem::path plan = folder_.path() / "turn.plan";
-  save_plan(load_model(text_, {.device = "cpu"}).program->plan(), plan);
+  compile(text_, plan, {}, {.device = "cpu"});
   for (const std::filesystem::path& path : {text_, plan}) {
     const Model model = load(path, {.device = "cpu"});
     EXPECT_EQ(model.device(), "cpu");

@@ -167,9 +167,9 @@ TEST_F(UserKernels, APlanCarriesItsLibrary) {
   open_cpu();
   favour(options_, "my.gelu");
   const Graph graph = graph_of(gelu_in_a_chain);
-  save_plan(load(graph)->plan(), folder_.path() / "saved.plan");
+  save_plans({&load(graph)->plan(), 1}, folder_.path() / "saved.plan");
   fs::remove(folder_.path() / "test-kernels.so");
-  const Program program(load_plan(folder_.path() / "saved.plan"), {device_});
+  const Program program(load_plans(folder_.path() / "saved.plan")[0], {device_});
   EXPECT_THAT(summarize(program.plan()), HasSubstr("my.gelu"));
   const std::vector<Array> inputs = random_inputs(graph);
   expect_all_close(program.run(inputs), evaluate_graph(graph, inputs));

@@ -102,7 +102,7 @@ def test_the_array_example_converges():
 
 
 def test_explain_gives_each_node_its_kernel_and_the_reasons_against_the_others():
-    report = json.loads(call(TURNOUT, "explain", MODEL, "--target", "cuda:sm_90"))
+    report = json.loads(call(TURNOUT, "explain", MODEL, "--target", "cuda:sm_90", "--driver-only"))
     copies = [node for node in report["nodes"] if node["op"] == "copy"]
     assert [(copy["from"], copy["to"]) for copy in copies] == [("cpu", "cuda"), ("cuda", "cpu")]
     assert report["copies"] == 2

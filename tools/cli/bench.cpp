@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <random>
 
 #include "base/stopwatch.h"
 #include "tools/cli/commands.h"
@@ -10,23 +9,6 @@ namespace turnout::tools {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-/// Integers are 0 or 1, which are valid as indices and as masks.
-std::vector<Array> random_inputs(std::span<const Port> ports) {
-  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed): runs must be comparable
-  std::normal_distribution<double> normal;
-  std::vector<Array> arrays;
-  for (const auto& [name, type] : ports) {
-    Extents extents;
-    for (const Size& size : type.shape) extents.push_back(typical_value(size));
-    Array& array = arrays.emplace_back(type.dtype, extents);
-    for (int64_t i = 0, count = array.size(); i < count; ++i) {
-      array.set_real(
-          i, is_float(type.dtype) ? normal(generator) : static_cast<double>(generator() % 2));
-    }
-  }
-  return arrays;
-}
 
 int64_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");
@@ -100,9 +82,7 @@ void bench(const ModelFlags& model, const BenchFlags& flags) {
   for (std::size_t i = 0; i < std::max<std::size_t>(flags.inputs.archives.size(), 1); ++i) {
     InputFlags set = flags.inputs;
     if (!set.archives.empty()) set.archives = {flags.inputs.archives[i]};
-    const std::span<const Port> ports = program.plan().inputs;
-    runs.push_back(measure(
-        program, set.empty() ? random_inputs(ports) : order_inputs(ports, set.read()), flags));
+    runs.push_back(measure(program, set.read_or_draw(program.plan().inputs), flags));
   }
   const Telemetry telemetry = program.recorder().read();
   const std::set<int>& used = program.main_route().devices;

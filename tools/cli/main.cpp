@@ -1,13 +1,36 @@
 #include <CLI/App.hpp>
 
-#include "executor/plan_file.h"
 #include "ir/reference.h"
-#include "planner/compile.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/compare.h"
+#include "tools/cli/profile.h"
 #include "tools/inspect/dump.h"
 
 namespace turnout::tools {
 namespace {
+
+/// What each command's help ends with.
+std::map<std::string, std::vector<std::string>> examples() {
+  return {
+      {"",
+       {"run model.onnx --inputs in.npz --output out.npz", "compile model.onnx -o model.plan",
+        "dump model.onnx --format html -o model.html", "profile --help"}},
+      {"run",
+       {"run model.onnx --inputs in.npz --output out.npz",
+        "run model.plan --input image=cat.npy --device cuda"}},
+      {"compile",
+       {"compile model.onnx -o model.plan --dim batch=1..64",
+        "compile model.onnx -o model.plan --target cpu --target vulkan --target cuda:sm_90"}},
+      {"bench", {"bench model.onnx --dim batch=1 --threads 2"}},
+      {"explain", {"explain model.onnx --device cpu,cuda --inputs in.npz"}},
+      {"profile", {"profile model.onnx --inputs in.npz --trace trace.json"}},
+      {"compare", {"compare model.onnx --inputs in.npz --device cuda --precision fast"}},
+      {"calibrate", {"calibrate --device cuda", "calibrate --check model.onnx"}},
+      {"audit", {"audit --quick", "audit --contracts kernels --kernel my.softmax"}},
+      {"devices", {"devices --json"}},
+      {"contracts", {"contracts --contracts kernels"}},
+  };
+}
 
 /// The flags of all commands, of which one runs.
 class CommandLine {
@@ -23,6 +46,13 @@ class CommandLine {
     define_dump(dump, model_);
     define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
 
+    define_profile(
+        with_model(app, "profile", "Times each kernel, beside its prediction and its roofline"),
+        model_);
+    define_compare(
+        with_model(app, "compare",
+                   "Names the first node whose values leave the reference's, or turn NaN"),
+        model_);
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
     define_audit(
         measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
@@ -38,6 +68,9 @@ class CommandLine {
         ->type_name("DIR");
     contracts.add_flag("--json", json_, "Print JSON");
     contracts.callback([this] { print_contracts(read_bindings(model_.contract_folders), json_); });
+    for (const auto& [name, lines] : examples())
+      (name.empty() ? &app : app.get_subcommand(name))
+          ->footer(fmt::format("Examples:\n  turnout {}", fmt::join(lines, "\n  turnout ")));
   }
 
  private:
@@ -101,11 +134,8 @@ class CommandLine {
         ->type_name("OUT.plan")
         ->required();
     model_.add_targets_to(command);
-    command.callback([this] {
-      Graph graph = model_.read_graph();
-      save_plan(compile(std::move(graph), model_.destinations(), model_.options()).plan,
-                plan_path_);
-    });
+    command.callback(
+        [this] { compile(model_.path, plan_path_, model_.targets, model_.load_options()); });
   }
 
   void define_bench(CLI::App& command) {

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <charconv>
 
+#include "formats/models/targets.h"
 #include "planner/measure/tune.h"
 #include "planner/user_contracts.h"
 
@@ -28,23 +29,6 @@ std::optional<std::pair<std::string, Interval>> parse_dim(std::string_view text)
   return std::pair(std::string(text.substr(0, equals)), Interval{*low, *high});
 }
 
-Destination parse_target(std::string_view name, int threads) {
-  if (name == "vulkan") return {"vulkan", vulkan_target()};
-  constexpr std::string_view cuda = "cuda:sm_";
-  constexpr int oldest = 50;
-  if (const auto number =
-          name.starts_with(cuda) ? parse_natural(name.substr(cuda.size())) : std::nullopt;
-      number && *number >= oldest && *number < 1000) {
-    return {"cuda", cuda_target(static_cast<int>(*number))};
-  }
-  const Target host = open_device("cpu", threads)->target();
-  if (name == "cpu") return {"cpu", host};
-  if (name.starts_with("cpu:"))
-    return {"cpu", cpu_target(name.substr(4), threads > 0 ? threads : host.limits.units)};
-  fail(ErrorCode::invalid_argument,
-       "'{}' is not a target; expected cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN", name);
-}
-
 }  // namespace
 
 void ModelFlags::add_to(CLI::App& command) {
@@ -68,13 +52,16 @@ void ModelFlags::add_to(CLI::App& command) {
       });
   command.add_flag("--tune", tune,
                    "First time the leading routes and tile shapes, and keep the best");
+  command.add_flag("--driver-only", driver_only,
+                   "No vendor libraries: CUDA then needs its driver alone");
   add_verbose_flag(command);
 }
 
 void ModelFlags::add_targets_to(CLI::App& command) {
   command
-      .add_option("--target", targets,
-                  "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present")
+      .add_option(
+          "--target", targets,
+          "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present; may be repeated")
       ->allow_extra_args(false)
       ->excludes("--device");
 }
@@ -88,6 +75,7 @@ LoadOptions ModelFlags::load_options() const {
                      .deterministic = deterministic,
                      .precision = precision};
   result.tune = tune;
+  result.driver_only = driver_only;
   result.contracts.assign(contract_folders.begin(), contract_folders.end());
   for (const std::string& dim : dims) {
     if (const auto parsed = parse_dim(dim))
@@ -103,9 +91,7 @@ CompileOptions ModelFlags::options() const {
 }
 
 std::vector<Destination> ModelFlags::destinations() const {
-  std::vector<Destination> found;
-  for (const std::string& target : targets) found.push_back(parse_target(target, device.threads));
-  if (targets.empty()) found = find_destinations(load_options(), read_bindings(contract_folders));
+  std::vector<Destination> found = destinations_for(targets, load_options())[0];
   if (tune) turnout::tune(read_graph(), found, options());
   return found;
 }

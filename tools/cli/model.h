@@ -14,6 +14,7 @@ struct ModelFlags {
   std::vector<std::string> targets;
   bool deterministic = false;
   bool tune = false;
+  bool driver_only = false;
   std::string precision = "accurate";
 
   void add_to(CLI::App& command);

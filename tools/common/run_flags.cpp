@@ -6,9 +6,13 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include <unistd.h>
 #include <charconv>
+#include <random>
 #include "base/error.h"
 #include "base/log.h"
+#include "base/progress.h"
+#include "base/suggest.h"
 #include "formats/arrays/archive.h"
 #include "formats/arrays/npy.h"
 
@@ -50,6 +54,30 @@ std::optional<std::pair<std::string, int64_t>> parse_limit(const std::string& te
   if (error != std::errc() || !(unit.empty() || unit == "b") || !(amount >= 0 && amount < 0x1p62))
     return std::nullopt;
   return std::pair(text.substr(0, equals), static_cast<int64_t>(amount));
+}
+
+/// The parser's complaint, with the name that the user may have meant.
+std::string complaint(const CLI::App& app, const CLI::ParseError& error) {
+  const CLI::App& command = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
+  const std::vector<std::string> unknown = app.remaining(true);
+  std::vector<std::string> known;
+  if (!unknown.empty() && unknown[0].starts_with('-')) {
+    for (const CLI::Option* option : command.get_options()) known.push_back(option->get_name());
+    const std::string flag = unknown[0].substr(0, unknown[0].find('='));
+    return fmt::format("there is no flag {}{}", flag, did_you_mean(flag, known));
+  }
+  for (const CLI::App* offered : command.get_subcommands({})) known.push_back(offered->get_name());
+  if (!unknown.empty() && !known.empty())
+    return fmt::format("'{}' is not a command{}", unknown[0], did_you_mean(unknown[0], known));
+  // A value that is not among the choices is reported as `--flag: value not in {a,b}`.
+  const std::string message = error.what();
+  const std::size_t value = message.find(": ");
+  const std::size_t choices = message.rfind(" not in {");
+  if (value > choices || choices == std::string::npos) return message;
+  const std::size_t first = message.find('{', choices) + 1;
+  return message +
+         did_you_mean(message.substr(value + 2, choices - value - 2),
+                      CLI::detail::split(message.substr(first, message.size() - first - 1), ','));
 }
 
 int report(std::string message, int status) {
@@ -109,6 +137,23 @@ NamedArrays InputFlags::read() const {
   return all;
 }
 
+std::vector<Array> InputFlags::read_or_draw(std::span<const Port> ports) const {
+  if (!empty()) return order_inputs(ports, read());
+  std::mt19937 generator(0);  // NOLINT(bugprone-random-generator-seed): runs must be comparable
+  std::normal_distribution<double> normal;
+  std::vector<Array> drawn;
+  for (const auto& [name, type] : ports) {
+    Extents extents;
+    for (const Size& size : type.shape) extents.push_back(typical_value(size));
+    Array& array = drawn.emplace_back(type.dtype, extents);
+    // Integers are 0 or 1, which are valid as indices and as masks.
+    for (int64_t i = 0, count = array.size(); i < count; ++i)
+      array.set_real(
+          i, is_inexact(type.dtype) ? normal(generator) : static_cast<double>(generator() % 2));
+  }
+  return drawn;
+}
+
 void OutputFlags::add_to(CLI::App& command) {
   command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")
       ->type_name("OUT.npz|OUT.safetensors");
@@ -147,7 +192,10 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
 void add_verbose_flag(CLI::App& command) {
   command.add_flag_function(
       "-v,--verbose",
-      [](int64_t count) { set_log_level(count > 1 ? LogLevel::debug : LogLevel::info); },
+      [](int64_t count) {
+        set_log_level(count > 1 ? LogLevel::debug : LogLevel::info);
+        Progress::enable(false);
+      },
       "Log each stage; twice, also each pass and each choice of kernel");
 }
 
@@ -157,14 +205,15 @@ int run_program(const char* name, const char* description, int argc, char** argv
     CLI::App app(description, name);
     app.set_version_flag("--version", TURNOUT_VERSION);
     define(app);
+    Progress::enable(isatty(STDERR_FILENO) != 0);
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& request) {
       return app.exit(request);
+    } catch (const CLI::ParseError& error) {
+      return report(fmt::format("{} (see {} --help)", complaint(app, error), name), 2);
     }
     return std::fflush(stdout) == 0 ? 0 : report("cannot write to standard output", 1);
-  } catch (const CLI::Error& error) {
-    return report(fmt::format("{} (see {} --help)", error.what(), name), 2);
   } catch (const std::bad_alloc&) {
     return report("out of memory", 1);
   } catch (const std::exception& error) {

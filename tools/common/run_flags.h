@@ -28,6 +28,8 @@ struct InputFlags {
   void add_to(CLI::App& command);
   bool empty() const { return archives.empty() && arrays.empty(); }
   NamedArrays read() const;
+  /// In the order of `ports`. If none is given, seeded random ones of typical sizes.
+  std::vector<Array> read_or_draw(std::span<const Port> ports) const;
 };
 
 struct OutputFlags {

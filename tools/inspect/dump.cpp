@@ -32,7 +32,7 @@ std::string mlir_of(const PlanDraft& draft) {
 }
 
 std::string text_of(const ModelFlags& model, const DumpFlags& flags) {
-  if (model.is_plan() && flags.format == "plan") return summarize(load_plan(model.path));
+  if (model.is_plan() && flags.format == "plan") return summarize(load_plans(model.path)[0]);
   const bool routed = flags.after.empty() || flags.after == "route";
   if (!routed && flags.format != "text") {
     fail(ErrorCode::invalid_argument, "the {} format exists only after routing", flags.format);

@@ -12,6 +12,7 @@
 #include "base/signature.h"
 #include "base/telemetry.h"
 #include "turnout/tensor.h"
+#include "turnout/transforms.h"
 
 namespace turnout {
 
@@ -38,6 +39,8 @@ struct LoadOptions {
   std::vector<std::filesystem::path> contracts;
   /// First times the leading routes and tile shapes, for this and all later compilations.
   bool tune = false;
+  /// Leaves out cuBLASLt and cuDNN, so that CUDA needs its driver alone.
+  bool driver_only = false;
 };
 
 /// A compiled model. Copies share it, and several threads may run it at once.
@@ -61,7 +64,7 @@ class Model {
 
   Telemetry telemetry() const;
   void reset_telemetry() const;
-  /// While this is on, each kernel is launched and awaited by itself, which is slower.
+  /// While this is on, kernels run one after another between the device's timers, which is slower.
   void time_kernels(bool on) const;
 
  private:
@@ -70,6 +73,26 @@ class Model {
 
 /// Compiles an `.onnx` file or a text graph (`.tir`), or reads a `.plan`.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+
+/// Writes the plan of a model. Each of `targets` is `cpu`, `cpu:ARCHITECTURE`, `vulkan` or
+/// `cuda:sm_NN`, and need not be present. With none, the plan is for the devices of `options`.
+void compile(const std::filesystem::path& model, const std::filesystem::path& plan,
+             const std::vector<std::string>& targets = {}, const LoadOptions& options = {});
+
+using NamedFunction = std::function<NamedTensors(const NamedTensors&)>;
+
+/// Writes the plan of a function, with the other tensors that it reads as weights. The shapes of
+/// `inputs` may hold symbols. The function is then traced at two sets of sizes, and refused unless
+/// it does the same at both.
+void compile(const NamedFunction& function, const std::vector<Port>& inputs,
+             const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
+             const LoadOptions& options = {});
+
+/// The same for a function of a list, such as a jitted one. Its results are `output0`, `output1`,
+/// ...
+void compile(const Function& function, const std::vector<Port>& inputs,
+             const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
+             const LoadOptions& options = {});
 
 /// A name that ends in `.safetensors` selects that format, and every other name selects npz.
 NamedTensors load_weights(const std::filesystem::path& path);

@@ -1,0 +1,62 @@
+#include "formats/models/targets.h"
+
+#include <charconv>
+
+#include "base/suggest.h"
+#include "formats/models/loading.h"
+#include "planner/user_contracts.h"
+
+namespace turnout {
+namespace {
+
+Destination parse_target(std::string_view name, const LoadOptions& options) {
+  if (name == "vulkan") return {"vulkan", vulkan_target()};
+  if (constexpr std::string_view cuda = "cuda:sm_"; name.starts_with(cuda)) {
+    constexpr int oldest = 50;
+    int capability = 0;
+    const char* end = std::from_chars(name.begin() + cuda.size(), name.end(), capability).ptr;
+    if (end == name.end() && capability >= oldest && capability < 1000) {
+      Destination destination{"cuda", cuda_target(capability)};
+      if (!options.driver_only)
+        destination.target.features.insert(cuda_libraries.begin(), cuda_libraries.end());
+      return destination;
+    }
+  }
+  const Target host = open_device("cpu", options.threads)->target();
+  if (name == "cpu") return {"cpu", host};
+  if (name.starts_with("cpu:"))
+    return {"cpu",
+            cpu_target(name.substr(4), options.threads > 0 ? options.threads : host.limits.units)};
+  fail(ErrorCode::invalid_argument,
+       "'{}' is not a target; expected cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN{}", name,
+       did_you_mean(name,
+                    std::to_array<std::string>({"cpu", "vulkan", "cuda:sm_80", "cuda:sm_90"})));
+}
+
+}  // namespace
+
+std::vector<std::vector<Destination>> destinations_for(const std::vector<std::string>& targets,
+                                                       const LoadOptions& options) {
+  if (targets.empty()) return {find_destinations(options, load_bindings(options.contracts))};
+  if (options.device != "auto")
+    fail(ErrorCode::invalid_argument, "give targets or a device, not both");
+  // By length first, so that sm_100 precedes sm_90.
+  using Architectures = std::map<std::pair<std::size_t, std::string>, Destination, std::greater<>>;
+  std::map<Backend, Architectures> named;
+  for (const std::string& name : targets) {
+    const Destination destination = parse_target(name, options);
+    const std::string& architecture = destination.target.architecture;
+    named[destination.target.backend].emplace(std::pair(architecture.size(), architecture),
+                                              destination);
+  }
+  std::vector<std::vector<Destination>> combinations(1);
+  for (const auto& [backend, architectures] : named) {
+    for (const std::vector<Destination>& earlier : std::exchange(combinations, {})) {
+      for (const auto& entry : architectures)
+        combinations.emplace_back(earlier).push_back(entry.second);
+    }
+  }
+  return combinations;
+}
+
+}  // namespace turnout

@@ -1,0 +1,78 @@
+"""Loading models, and writing plans."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from turnout import _core
+from turnout._conversion import asarray
+from turnout._core import DType, Model, Tensor
+
+__all__ = ["compile", "load"]
+
+Path = str | os.PathLike[str]
+
+
+class Options(TypedDict, total=False):
+    threads: int
+    dims: Mapping[str, int | tuple[int, int]] | None
+    memory_limit: Mapping[str, int] | None
+    deterministic: bool
+    precision: str
+    max_ulps: float | None
+    contracts: Sequence[Path]
+    tune: bool
+    driver_only: bool
+
+
+def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:
+    """Compiles an .onnx or .tir file, or reads a .plan."""
+    return _core._load(path, _core._options(device, **options))
+
+
+def _port(name: str, given: Any) -> tuple[str, DType, Sequence[int | str]]:
+    if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], DType):
+        return name, given[0], given[1]
+    example = asarray(given)
+    return name, example.dtype, example.shape
+
+
+def _named(result: Any) -> dict[str, Tensor]:
+    if isinstance(result, list | tuple):
+        result = {f"output{i}": value for i, value in enumerate(result)}
+    named = result if isinstance(result, Mapping) else {"output": result}
+    for name, value in named.items():
+        if not isinstance(name, str) or value is None or isinstance(value, list | tuple | Mapping):
+            raise TypeError("compile: the function must return a tensor, or a flat list or dict")
+    return {name: asarray(value) for name, value in named.items()}
+
+
+def compile(
+    source: Path | Callable[..., Any],
+    plan: Path,
+    *,
+    inputs: Mapping[str, Any] | None = None,
+    targets: str | Sequence[str] = (),
+    device: str = "auto",
+    **options: Unpack[Options],
+) -> None:
+    """Writes the plan of a model file or a function, for `targets` that need not be present.
+
+    A function is called with `inputs` in their order. Each is an example array, or a pair such as
+    `(tn.float32, ("batch", 3))` in which a name is a size that may vary.
+    """
+    names = [targets] if isinstance(targets, str) else list(targets)
+    settings = _core._options(device, **options)
+    if not callable(source):
+        if inputs is not None:
+            raise TypeError("compile: a model file declares its own inputs")
+        _core._compile_model(source, plan, names, settings)
+        return
+    if inputs is None:
+        raise TypeError("compile: a function needs `inputs`")
+    ports = [_port(name, given) for name, given in inputs.items()]
+
+    def by_name(arguments: dict[str, Tensor]) -> dict[str, Tensor]:
+        return _named(source(*[arguments[name] for name, _, _ in ports]))
+
+    _core._compile_function(by_name, ports, plan, names, settings)

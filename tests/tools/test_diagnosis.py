@@ -1,0 +1,112 @@
+"""`profile` and `compare`, and the help that the command line gives."""
+
+import itertools
+import json
+import os
+import pty
+import subprocess
+
+import numpy as np
+import pytest
+from test_command_line import MODEL, ROOT, SAMPLES, TURNOUT, call
+from test_plans import require
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan", "cuda"])
+def test_profile_times_each_step_and_writes_a_trace(tmp_path, device):
+    require(device)
+    command = (TURNOUT, "profile", MODEL, "--device", device, "--seconds", "0")
+    report = json.loads(call(*command, "--json", "--trace", tmp_path / "trace.json"))
+    steps = report["steps"]
+    assert sum(step["kernel"] == "copy" for step in steps) == (0 if device == "cpu" else 2)
+    product = next(step for step in steps if "matmul" in step["kernel"])
+    assert min(product[key] for key in ("measured_us", "predicted_us", "floor_us", "bytes")) > 0
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    slices = [event for event in events if event["ph"] == "X"]
+    assert [event["name"] for event in slices] == [step["node"] for step in steps]
+    assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in itertools.pairwise(slices))
+    assert product["node"] in call(*command)
+
+
+def comparison(*arguments, status):
+    command = [str(word) for word in (TURNOUT, "compare", *arguments, "--json")]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan", "cuda"])
+def test_compare_passes_a_sound_model(device):
+    require(device)
+    report = comparison(MODEL, "--inputs", SAMPLES, "--device", device, status=0)
+    assert report["device"].startswith(device)
+    assert report["nodes"] >= 5
+    assert report["first_divergence"] is None
+    assert 0 < report["outputs"][0]["error"] < 1e-5
+
+
+def graph(folder, body):
+    (folder / "model.tir").write_text(f"turnout 1 graph {{ %x = input() : f32[4, 8] {body} }}")
+    return folder / "model.tir"
+
+
+@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+def test_compare_names_the_node_that_loses_its_digits(tmp_path, device):
+    require(device)
+    body = """%one = constant() {value = f32[1, 1] (1e6)}  %big = broadcast(%one) : f32[4, 8]
+      %up = add(%x, %big) "up"  %down = subtract(%up, %big) "down"  %y = tanh(%down) "last"
+      output %y"""
+    report = comparison(graph(tmp_path, body), "--device", device, status=1)
+    assert report["first_divergence"]["name"] == "down"
+    assert report["first_nan"] is None
+    comparison(graph(tmp_path, body), "--device", device, "--tolerance", "0.1", status=0)
+
+
+def test_compare_names_the_first_nan(tmp_path):
+    model = graph(tmp_path, '%a = tanh(%x) "a"  %b = sqrt(%a) "b"  %c = exp(%b) "c"  output %c')
+    x = np.ones((4, 8), np.float32)
+    x[2, 5] = -1
+    np.savez(tmp_path / "in.npz", x=x)
+    report = comparison(model, "--inputs", tmp_path / "in.npz", "--device", "cpu", status=1)
+    assert (report["first_nan"]["name"], report["first_nan"]["nans"]) == ("b", 1)
+    assert report["first_divergence"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "meant"),
+    [
+        (("complie", MODEL), 2, "compile"),
+        (("run", MODEL, "--devise", "cpu"), 2, "--device"),
+        (("run", MODEL, "--device", "cdua"), 1, "cuda"),
+        (("dump", MODEL, "--after", "fuze"), 2, "fuse"),
+        (("explain", MODEL, "--target", "cuda:sm90"), 1, "cuda:sm_90"),
+        (("explain", MODEL, "--dim", "bacth=2"), 1, "batch"),
+        (("audit", "--kernel", "cpu.matmull"), 1, "cpu.matmul"),
+    ],
+)
+def test_a_near_miss_gets_a_suggestion(arguments, status, meant):
+    assert f"did you mean '{meant}'?" in call(TURNOUT, *arguments, status=status)
+
+
+def test_a_far_miss_gets_none():
+    assert "did you mean" not in call(TURNOUT, "frobnicate", status=2)
+
+
+def test_each_command_has_examples():
+    table = (ROOT / "docs" / "command-line.md").read_text().splitlines()
+    commands = [line.split()[2].strip("`") for line in table if line.startswith("| `turnout ")]
+    assert len(commands) >= 11
+    for command in commands:
+        assert f"turnout {command} " in call(TURNOUT, command, "--help").split("Examples:")[1]
+
+
+def test_progress_goes_to_a_terminal_only(tmp_path):
+    command = [str(word) for word in (TURNOUT, "compile", MODEL, "-o", tmp_path / "a.plan")]
+    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    ours, theirs = pty.openpty()
+    subprocess.run(command, stderr=theirs, check=True)
+    shown = os.read(ours, 1 << 16)
+    os.close(ours)
+    os.close(theirs)
+    assert b"compiling kernels [" in shown
+    assert shown.endswith(b"\033[K")

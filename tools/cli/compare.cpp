@@ -1,0 +1,113 @@
+#include "tools/cli/compare.h"
+
+#include <CLI/CLI.hpp>
+#include <nlohmann/json.hpp>
+
+#include "base/scanner.h"
+#include "executor/devices.h"
+#include "passes/passes.h"
+#include "planner/compile.h"
+#include "tools/cli/divergence.h"
+
+namespace turnout::tools {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct CompareFlags {
+  InputFlags inputs;
+  double tolerance = -1;
+  bool json = false;
+};
+
+/// An infinite error, and a value that is not finite, are null.
+Json to_json(const Difference& d) {
+  return {{"name", d.name},         {"op", d.op},       {"type", d.type},
+          {"error", d.error},       {"index", d.index}, {"found", d.found},
+          {"expected", d.expected}, {"nans", d.nans},   {"expected_nans", d.expected_nans}};
+}
+
+void print_json(const Comparison& result, const std::string& route, double tolerance) {
+  Json report = {
+      {"device", route},
+      {"tolerance", tolerance},
+      {"nodes", result.nodes},
+      {"first_divergence", result.first_divergence ? to_json(*result.first_divergence) : Json()},
+      {"first_nan", result.first_nan ? to_json(*result.first_nan) : Json()},
+      {"outputs", Json::array()}};
+  for (const Difference& output : result.outputs) report["outputs"].push_back(to_json(output));
+  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+}
+
+void print_text(const Comparison& result, const std::string& route, double tolerance) {
+  for (const Difference& output : result.outputs) {
+    fmt::print("output {}: {}, error {:.2g}{}\n", quote(output.name), output.type, output.error,
+               output.nans > 0 ? fmt::format(", {} NaN", output.nans) : "");
+  }
+  if (const auto& d = result.first_nan) {
+    fmt::print("first NaN: {} {}: {} has {}, and the reference {}\n", d->op, quote(d->name),
+               d->type, d->nans, d->expected_nans);
+  }
+  if (const auto& d = result.first_divergence) {
+    fmt::print(
+        "first divergence: {} {}: {}, error {:.2g}, above {:g}; at [{}] it is {:.9g} on {}, and "
+        "{:.9g} in the reference\n",
+        d->op, quote(d->name), d->type, d->error, tolerance, fmt::join(d->index, ", "), d->found,
+        route, d->expected);
+  } else {
+    fmt::print("all {} nodes on {} are within {:g} of the reference\n", result.nodes, route,
+               tolerance);
+  }
+}
+
+void run_comparison(const ModelFlags& model, const CompareFlags& flags) {
+  const Graph graph = eliminate_dead_code(unplan(model.read_graph()));
+  const std::vector<Array> inputs = flags.inputs.read_or_draw(graph.input_ports());
+  const LoadedModel loaded = model.load();
+  loaded.program->warm_up(on_host(inputs));
+  const Route& route = loaded.program->route_for(inputs);
+
+  // The nodes are compared on the devices that the model really uses for these inputs.
+  std::vector<std::shared_ptr<Device>> devices;
+  std::vector<std::string> names;
+  for (const int device : route.devices)
+    names.push_back(devices.emplace_back(loaded.program->devices()[device])->info().name);
+  ModelFlags used = model;
+  used.device.limits.clear();
+  used.tune = false;
+  if (names.size() > 1 || (names.size() == 1 && names[0] != "cpu"))
+    used.device.device = fmt::format("{}", fmt::join(names, ","));
+  else if (!model.device.device.starts_with("cpu:"))
+    used.device.device = "cpu";
+  const std::vector<Destination> destinations = used.destinations();
+  const auto run = [&](const Graph& part) {
+    Plan plan = compile(part, destinations, used.options()).plan;
+    const auto open = devices_for(plan, devices);
+    return Program(std::move(plan), open).run(inputs);
+  };
+
+  const double tolerance = flags.tolerance >= 0 ? flags.tolerance : default_tolerance(graph);
+  const Comparison result = compare(graph, inputs, loaded.program->run(inputs), run, tolerance);
+  (flags.json ? print_json : print_text)(result, route.name, tolerance);
+  std::fflush(stdout);
+  if (result.first_divergence)
+    fail(ErrorCode::invalid_graph, "{} leaves the reference", quote(result.first_divergence->name));
+  if (std::ranges::any_of(result.outputs, [](const Difference& output) { return output.nans > 0; }))
+    fail(ErrorCode::invalid_graph, "an output holds NaN");
+}
+
+}  // namespace
+
+void define_compare(CLI::App& command, const ModelFlags& model) {
+  const auto flags = std::make_shared<CompareFlags>();
+  flags->inputs.add_to(command);
+  command
+      .add_option(
+          "--tolerance", flags->tolerance,
+          "The largest difference, as a share of a value's largest magnitude (default: by type)")
+      ->check(CLI::NonNegativeNumber);
+  command.add_flag("--json", flags->json, "Print JSON");
+  command.callback([&model, flags] { run_comparison(model, *flags); });
+}
+
+}  // namespace turnout::tools
