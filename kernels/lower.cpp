@@ -1,9 +1,11 @@
 // The only file that includes MLIR or LLVM, whose headers are slow to compile.
 #include "kernels/lower.h"
 
+#include <llvm-c/Disassembler.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Object/ObjectFile.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
@@ -31,8 +33,11 @@
 #include <mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h>
 #include <mlir/Target/LLVMIR/Dialect/NVVM/NVVMToLLVMIRTranslation.h>
 #include <mlir/Target/LLVMIR/Export.h>
+#include <mlir/Target/SPIRV/Deserialization.h>
 #include <mlir/Target/SPIRV/Serialization.h>
 
+#include <array>
+#include <cstring>
 #include <mutex>
 
 namespace turnout::kernels {
@@ -59,7 +64,7 @@ class Lowering {
     });
   }
 
-  std::string to_spirv(const std::string& source) {
+  mlir::OwningOpRef<mlir::ModuleOp> to_spirv_dialect(const std::string& source) {
     auto module = parse(source);
     const auto environment = mlir::spirv::lookupTargetEnv(*module);
     const mlir::SPIRVTypeConverter types(environment);
@@ -79,12 +84,34 @@ class Lowering {
         operation->setAttr("no_contraction", mlir::UnitAttr::get(&context_));
       }
     });
+    return module;
+  }
+
+  std::string to_spirv(const std::string& source) {
+    auto module = to_spirv_dialect(source);
     llvm::SmallVector<uint32_t, 0> words;
     mlir::spirv::SerializationOptions options;
     options.emitSymbolName = false;
     check(mlir::spirv::serialize(*module->getOps<mlir::spirv::ModuleOp>().begin(), words, options)
               .succeeded());
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
+  }
+
+  std::string read_spirv(std::string_view code) {
+    std::vector<uint32_t> words(code.size() / sizeof(uint32_t));
+    std::memcpy(words.data(), code.data(), words.size() * sizeof(uint32_t));
+    // MLIR cannot give every loop its structure back, so the blocks stay as they are.
+    const auto module =
+        mlir::spirv::deserialize(words, &context_, {.enableControlFlowStructurization = false});
+    if (!module) fail(ErrorCode::unsupported, "MLIR cannot read this SPIR-V: {}", diagnostics_);
+    return text_of(*module);
+  }
+
+  static std::string text_of(mlir::Operation* operation) {
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    operation->print(stream);
+    return text + '\n';
   }
 
   /// The schedules write vectorized, unrolled code, so LLVM's optimizer is left out. That makes
@@ -149,10 +176,12 @@ void register_targets() {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  LLVMInitializeX86Disassembler();
   LLVMInitializeAArch64TargetInfo();
   LLVMInitializeAArch64Target();
   LLVMInitializeAArch64TargetMC();
   LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeAArch64Disassembler();
   LLVMInitializeNVPTXTargetInfo();
   LLVMInitializeNVPTXTarget();
   LLVMInitializeNVPTXTargetMC();
@@ -174,6 +203,30 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
       triple, arm ? "generic" : target.architecture, "", options, llvm::Reloc::PIC_));
 }
 
+std::string list_instructions(llvm::StringRef section, const llvm::TargetMachine& machine) {
+  const std::unique_ptr<void, void (*)(void*)> reader(
+      LLVMCreateDisasm(machine.getTargetTriple().str().c_str(), nullptr, 0, nullptr, nullptr),
+      LLVMDisasmDispose);
+  if (!reader) fail(ErrorCode::internal, "LLVM has no disassembler for this architecture");
+  std::vector<uint8_t> bytes(section.begin(), section.end());
+  std::string text;
+  for (std::size_t offset = 0; offset < bytes.size();) {
+    std::array<char, 256> line{};
+    const std::size_t size = LLVMDisasmInstruction(
+        reader.get(), &bytes[offset], bytes.size() - offset, offset, line.data(), line.size());
+    text += size == 0 ? fmt::format("{:6}:\t.byte\t{}\n", offset, bytes[offset])
+                      : fmt::format("{:6}:{}\n", offset, line.data());
+    offset += std::max<std::size_t>(size, 1);
+  }
+  return text;
+}
+
+template <typename T>
+T from_object(llvm::Expected<T> value) {
+  if (!value) fail(ErrorCode::unsupported, "{}", llvm::toString(value.takeError()));
+  return std::move(*value);
+}
+
 }  // namespace
 
 std::string lower(const std::string& source, const Target& target) {
@@ -183,6 +236,26 @@ std::string lower(const std::string& source, const Target& target) {
                                   target.backend == Backend::cuda
                                       ? llvm::CodeGenFileType::AssemblyFile
                                       : llvm::CodeGenFileType::ObjectFile);
+}
+
+std::string lower_to_text(const std::string& source, const Target& target) {
+  Lowering lowering(target.backend);
+  if (target.backend == Backend::vulkan)
+    return Lowering::text_of(*lowering.to_spirv_dialect(source));
+  return lowering.to_machine_code(source, *make_machine(target),
+                                  llvm::CodeGenFileType::AssemblyFile);
+}
+
+std::string disassemble(std::string_view code, const Target& target) {
+  if (target.backend == Backend::cuda) return std::string(code.substr(0, code.find('\0')));
+  if (target.backend == Backend::vulkan) return Lowering(target.backend).read_spirv(code);
+  const auto object = from_object(llvm::object::ObjectFile::createObjectFile({code, "kernel"}));
+  std::string text;
+  for (const llvm::object::SectionRef& section : object->sections()) {
+    if (section.isText())
+      text += list_instructions(from_object(section.getContents()), *make_machine(target));
+  }
+  return text;
 }
 
 }  // namespace turnout::kernels

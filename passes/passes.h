@@ -45,6 +45,9 @@ struct Pass {
 
 std::span<const Pass> pipeline();
 
+/// One stage of `run_pipeline`.
+Graph run_pass(const Pass& pass, const Graph& graph);
+
 /// Runs the pipeline up to and including the pass called `last`, or all of it. Each pass also runs
 /// on the subgraphs of control flow. The graph is verified, and cleared of dead code, after each.
 Graph run_pipeline(Graph graph, std::string_view last = {});

@@ -25,13 +25,7 @@ Graph run_throughout(const Pass& pass, const Graph& source) {
 }
 
 Graph run_passes(Graph graph, std::span<const Pass> passes) {
-  for (const Pass& pass : passes) {
-    const Stopwatch clock;
-    graph = run_throughout(pass, graph);
-    verify(graph);
-    log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, graph.nodes().size(),
-        clock.milliseconds());
-  }
+  for (const Pass& pass : passes) graph = run_pass(pass, graph);
   return graph;
 }
 
@@ -65,6 +59,15 @@ std::span<const Pass> pipeline() {
       {"fuse", fuse},
   });
   return passes;
+}
+
+Graph run_pass(const Pass& pass, const Graph& graph) {
+  const Stopwatch clock;
+  Graph result = run_throughout(pass, graph);
+  verify(result);
+  log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, result.nodes().size(),
+      clock.milliseconds());
+  return result;
 }
 
 Graph run_pipeline(Graph graph, std::string_view last) {

@@ -1,0 +1,30 @@
+// The JSON that `explain`, `dump --format json` and the page share. docs/inspection.md has its
+// keys.
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "tools/inspect/inspection.h"
+
+namespace turnout::tools {
+
+using Json = nlohmann::ordered_json;
+
+/// What `node` computes and, if it is routed, where, with which kernel and why.
+Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues& sizes);
+
+/// The whole graph, with the types, attributes and operands of each node.
+Json describe_stage(const Inspection& inspection, const Stage& stage);
+
+/// The sizes, the route taken and the prediction for each route.
+Json describe_routes(const Inspection& inspection);
+
+/// The steps of the route taken, and when and where each buffer of its arenas lives.
+Json describe_plan(const Inspection& inspection);
+
+Json describe_fates(const Lineage& lineage);
+
+/// Invalid UTF-8 becomes U+FFFD. `indent` is -1 for one line.
+std::string to_text(const Json& json, int indent = 2);
+
+}  // namespace turnout::tools

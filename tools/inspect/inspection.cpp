@@ -1,0 +1,148 @@
+#include "tools/inspect/inspection.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <set>
+
+#include "executor/plan_file.h"
+#include "executor/route.h"
+#include "formats/onnx/model.h"
+#include "ir/verify.h"
+#include "planner/compile.h"
+#include "planner/outline.h"
+#include "planner/plan_builder.h"
+
+namespace turnout::tools {
+namespace {
+
+/// The importer adds nothing for a node that only passes its operand on, such as Identity.
+Lineage lost_on_import(const std::filesystem::path& path, const Graph& graph) {
+  Lineage lineage;
+  std::string extension = path.extension();
+  std::ranges::transform(extension, extension.begin(),
+                         [](unsigned char c) { return std::tolower(c); });
+  if (extension == ".tir") return lineage;
+  std::set<std::string_view> kept;
+  for (const Node& node : graph.nodes()) kept.insert(node.name);
+  const Bytes file = Bytes::map_file(path);
+  const onnx::ModelProto model = onnx::parse_model(file.text());
+  std::map<std::string_view, std::string_view> makers;
+  for (const onnx::NodeProto& node : model.nodes) {
+    for (const std::string_view output : node.outputs) makers[output] = node.label();
+  }
+  for (const onnx::NodeProto& node : model.nodes) {
+    if (kept.contains(node.label()) || node.inputs.empty()) continue;
+    const auto maker = makers.find(node.inputs[0]);
+    lineage.add({std::string(node.label()), "import", Fate::Kind::merged,
+                 std::string(maker == makers.end() ? node.inputs[0] : maker->second)});
+  }
+  return lineage;
+}
+
+void run_stages(const ModelFlags& model, std::string_view last, std::vector<Stage>& stages) {
+  Graph graph = model.read_graph();
+  verify(graph);
+  Lineage lineage = lost_on_import(model.path, graph);
+  stages.push_back({"import", std::move(graph), lineage});
+  for (const Pass& pass : pipeline()) {
+    if (stages.back().name == last) break;
+    Graph next = run_pass(pass, stages.back().graph);
+    lineage.follow(pass, stages.back().graph, next);
+    stages.push_back({pass.name, std::move(next), lineage});
+  }
+}
+
+void draft(const ModelFlags& model, Inspection& inspection) {
+  const CompileOptions options = model.options();
+  RoutedGraph routed =
+      optimize_and_route(inspection.stages[0].graph, model.destinations(), options);
+  PlanDraft drafted = draft_plan(routed.routes, routed.machine, options);
+  for (const Target* target : drafted.targets) inspection.targets.push_back(*target);
+  inspection.plan = std::move(drafted.plan);
+  inspection.sources = std::move(drafted.sources);
+  inspection.routes = std::move(routed.routes);
+  inspection.stages.push_back({"route", {}, inspection.stages.back().lineage});
+}
+
+/// A file holds several plans if it was compiled for several architectures.
+Plan choose_plan(const ModelFlags& model) {
+  const auto serves = [](const Plan& plan, const std::string& target) {
+    return std::ranges::any_of(plan.devices, [&](const Plan::DeviceNeeds& device) {
+      const std::string backend = device.name.substr(0, device.name.find(':'));
+      return target == backend || target == backend + ":" + device.architecture;
+    });
+  };
+  for (Plan& plan : load_plans(model.path)) {
+    if (std::ranges::all_of(model.targets, [&](const auto& name) { return serves(plan, name); }))
+      return std::move(plan);
+  }
+  fail(ErrorCode::invalid_argument, "{} holds no plan for {}", model.path,
+       fmt::join(model.targets, " and "));
+}
+
+void open_plan(const ModelFlags& model, std::string_view last, Inspection& inspection) {
+  if (last != "route") {
+    fail(ErrorCode::invalid_argument, "{}: a plan has kept no stage before route", model.path);
+  }
+  if (!model.dims.empty() || !model.contract_folders.empty() || model.deterministic || model.tune ||
+      model.driver_only || model.precision != "accurate") {
+    fail(ErrorCode::invalid_argument,
+         "{}: --dim, --precision, --contracts, --tune, --driver-only and --deterministic apply "
+         "when a plan is "
+         "compiled",
+         model.path);
+  }
+  inspection.plan = choose_plan(model);
+  const Plan& plan = inspection.plan;
+  for (const Plan::DeviceNeeds& device : plan.devices) {
+    inspection.targets.push_back(
+        {device.backend, device.architecture, {device.features.begin(), device.features.end()}});
+  }
+  inspection.routes = routes_in(plan);
+  if (inspection.routes.size() != routes_of(plan).size())
+    fail(ErrorCode::invalid_file, "{}: the plan does not have a graph for each route", model.path);
+  inspection.stages.push_back({"route"});
+}
+
+SymbolValues sizes_for(const Plan& plan, const InputFlags& inputs) {
+  if (inputs.empty()) return typical_symbols(plan);
+  SymbolValues sizes = bind_symbols(plan, order_inputs(plan.inputs, inputs.read()));
+  for (const Requirement& requirement : plan.requirements) requirement.check(sizes);
+  return sizes;
+}
+
+}  // namespace
+
+void Inspection::take_route(std::size_t index) {
+  route = index;
+  stages.back().graph = routes[index];
+}
+
+std::vector<std::string> stage_names() {
+  std::vector<std::string> names = {"import"};
+  for (const Pass& pass : pipeline()) names.emplace_back(pass.name);
+  names.emplace_back("route");
+  return names;
+}
+
+Inspection inspect(const ModelFlags& model, const InputFlags& inputs, std::string_view last) {
+  Inspection inspection{.title = model.path};
+  if (model.is_plan()) {
+    open_plan(model, last, inspection);
+  } else {
+    run_stages(model, last, inspection.stages);
+    if (last == "route") draft(model, inspection);
+  }
+  if (!inspection.has_plan()) return inspection;
+
+  const Plan& plan = inspection.plan;
+  inspection.sizes = sizes_for(plan, inputs);
+  std::vector<double>& times = inspection.predicted_ms;
+  for (const Route& route : routes_of(plan))
+    times.push_back(predict_nanoseconds(plan, route.steps, inspection.sizes) / 1e6);
+  inspection.take_route(std::ranges::min_element(times) - times.begin());
+  return inspection;
+}
+
+}  // namespace turnout::tools
