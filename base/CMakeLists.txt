@@ -1,2 +1,2 @@
 find_package(spdlog REQUIRED)
-turnout_folder(base spdlog::spdlog)
+turnout_folder(base spdlog::spdlog_header_only)

@@ -9,6 +9,8 @@ target_compile_options(turnout_settings INTERFACE
   $<$<BOOL:${TURNOUT_WERROR}>:-Werror>)
 # The kernel cache tells builds apart by their build ID.
 target_link_options(turnout_settings INTERFACE LINKER:--build-id LINKER:--gc-sections)
+# With base/fmt_functions.cpp, nothing is left for fmt's library to give.
+target_link_options(turnout_settings INTERFACE LINKER:--as-needed)
 
 # Parsing the standard library is most of the time that a small file takes to compile.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
@@ -23,5 +25,11 @@ function(turnout_folder name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(turnout_${name} OBJECT ${sources})
   target_link_libraries(turnout_${name} PUBLIC turnout_settings PRIVATE ${ARGN})
-  target_precompile_headers(turnout_${name} REUSE_FROM turnout_precompiled)
+  if(TURNOUT_PRECOMPILED_HEADER)
+    # That of another build, so that builds in several folders share their objects through ccache.
+    target_compile_options(turnout_${name} PRIVATE
+      "SHELL:-include \"${TURNOUT_PRECOMPILED_HEADER}\"")
+  else()
+    target_precompile_headers(turnout_${name} REUSE_FROM turnout_precompiled)
+  endif()
 endfunction()

@@ -8,9 +8,10 @@ set(package ${PROJECT_BINARY_DIR}/python/turnout)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(turnout_python NB_SUPPRESS_WARNINGS ${sources})
-target_link_libraries(turnout_python PRIVATE turnout)
+target_link_libraries(turnout_python PRIVATE turnout turnout_settings)
 set_target_properties(turnout_python PROPERTIES
-  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH $ORIGIN)
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
+  INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/turnout")
 
 file(GLOB files CONFIGURE_DEPENDS turnout/*.py turnout/*.pyi turnout/py.typed)
 foreach(file ${files})
@@ -22,6 +23,10 @@ endforeach()
 add_custom_target(turnout_python_files DEPENDS ${copies})
 add_dependencies(turnout_python turnout_python_files)
 
-# Only a wheel asks for this component.
-install(TARGETS turnout_python LIBRARY DESTINATION turnout COMPONENT python EXCLUDE_FROM_ALL)
-install(FILES ${files} $<TARGET_FILE:turnout> DESTINATION turnout COMPONENT python EXCLUDE_FROM_ALL)
+# Only a wheel asks for this component. It has the rest of an installation below turnout/.
+set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
+list(FILTER files EXCLUDE REGEX "/_commands\\.py$")
+install(TARGETS turnout_python LIBRARY DESTINATION turnout ${for_wheel})
+install(FILES ${files} DESTINATION turnout ${for_wheel})
+# Outside the package, so that a command starts without importing that and NumPy.
+install(FILES turnout/_commands.py DESTINATION . RENAME _turnout_commands.py ${for_wheel})

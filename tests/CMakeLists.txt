@@ -4,7 +4,8 @@ pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(turnout-tests ${sources})
-target_link_libraries(turnout-tests PRIVATE turnout GTest::gmock GTest::gtest_main PkgConfig::ZIP)
+target_link_libraries(turnout-tests PRIVATE
+  turnout turnout_runtime turnout_settings GTest::gmock GTest::gtest_main PkgConfig::ZIP)
 # The time goes into the library, so the tests themselves are built quickly.
 target_compile_options(turnout-tests PRIVATE -O0)
 target_precompile_headers(turnout-tests PRIVATE <gmock/gmock.h> <filesystem> <fmt/format.h>)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 FOLDER = "turnout-bundle"
 LIMIT_MEBIBYTES = 60
-BINARIES = ("turnout", "turnout-run", "turnout-tests", "turnout-bench-arrays", "libturnout.so")
+PROGRAMS = ("turnout", "turnout-run", "turnout-tests", "turnout-bench-arrays")
+BINARIES = (*PROGRAMS, "libturnout.so", "libturnout_runtime.so.1")
 
 # Opened at run time, so ldd does not list them. NVIDIA's Vulkan driver needs the last two.
 LOADERS = ("libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0")

@@ -8,9 +8,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = (
     "base",
-    "contracts",
     "backends",
     "executor",
+    "runtime",
+    "contracts",
     "ir",
     "passes",
     "kernels",
@@ -19,8 +20,8 @@ FOLDERS = (
     "formats",
     "tools",
 )
-# Prefixes that stand for a folder of another name.
-ALIASES = {"turnout": "api"}
+# Headers and prefixes that stand for a folder of another name.
+ALIASES = {"turnout/runtime.h": "runtime", "turnout": "api"}
 COMPILER_PREFIXES = {"mlir", "mlir-c", "llvm", "llvm-c"}
 SUFFIXES = {".h", ".cpp", ".cu", ".inc"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -28,7 +29,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 def is_allowed(folder, header):
     parts = header.split("/")
-    prefix = ALIASES.get(parts[0], parts[0])
+    prefix = ALIASES.get(header) or ALIASES.get(parts[0], parts[0])
     if ".." in parts:
         return False
     if prefix in COMPILER_PREFIXES:
@@ -71,6 +72,9 @@ def test_source_keeps_the_direction():
         ("base/size.h", '"../ir/graph.h"', 1),
         ("planner/plan.cpp", "<turnout/turnout.h>", 1),
         ("planner/plan.cpp", "<llvm/ADT/StringRef.h>", 1),
+        ("runtime/c_api.cpp", '"turnout/runtime.h"', 0),
+        ("runtime/c_api.cpp", '"turnout/tensor.h"', 1),
+        ("executor/plan.cpp", '"contracts/contract.h"', 1),
         ("tools/main.cpp", '"tests/cases.h"', 1),
     ],
 )

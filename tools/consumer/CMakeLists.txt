@@ -1,0 +1,25 @@
+# Someone else's project, which tools/check_install.py builds against Turnout.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES C CXX)
+
+if(TURNOUT_SOURCE)
+  function(describe_settings result)
+    get_directory_property(options COMPILE_OPTIONS)
+    set(${result} "${options}|${CMAKE_BUILD_TYPE}|${CMAKE_CXX_FLAGS}|${CMAKE_CXX_STANDARD}|\
+${CMAKE_RUNTIME_OUTPUT_DIRECTORY}|${CMAKE_INSTALL_PREFIX}" PARENT_SCOPE)
+  endfunction()
+  describe_settings(before)
+  add_subdirectory(${TURNOUT_SOURCE} turnout)
+  describe_settings(after)
+  if(NOT before STREQUAL after)
+    message(FATAL_ERROR "Turnout changed this project's settings from ${before} to ${after}")
+  endif()
+  if(TARGET turnout-tests)
+    message(FATAL_ERROR "Turnout added its tests to this project")
+  endif()
+else()
+  find_package(turnout 0.1 REQUIRED COMPONENTS compiler runtime)
+endif()
+
+add_executable(consumer main.cpp)
+target_link_libraries(consumer PRIVATE turnout::turnout turnout::runtime)
