@@ -1,5 +1,6 @@
 #include <ranges>
 
+#include <algorithm>
 #include "ir/constants.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"

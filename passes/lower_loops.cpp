@@ -1,5 +1,6 @@
 #include <set>
 
+#include <algorithm>
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"

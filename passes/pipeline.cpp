@@ -1,5 +1,6 @@
 #include <array>
 
+#include <algorithm>
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
