@@ -21,6 +21,7 @@ enum class ErrorCode : std::uint8_t {
   out_of_memory = 8,
   io = 9,
   internal = 10,
+  needs_inputs = 11,  // the model can only be compiled once its inputs are known
 };
 
 /// The only exception that Turnout throws. Its message is one line.

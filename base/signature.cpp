@@ -2,7 +2,10 @@
 
 #include <algorithm>
 
+#include <mutex>
+#include <set>
 #include "base/error.h"
+#include "base/log.h"
 #include "base/scanner.h"
 #include "base/suggest.h"
 
@@ -28,6 +31,35 @@ void bind(const Symbol& symbol, int64_t value, SymbolValues& values) {
 
 }  // namespace
 
+Array converted_for(const Port& port, const Array& array) {
+  const DType from = array.dtype();
+  const DType to = port.type.dtype;
+  const bool are_floats = is_float(from) && is_float(to);
+  if (from == to || !(are_floats || (is_integer(from) && is_integer(to)))) return array;
+  Array converted(to, array.extents());
+  for (int64_t i = 0, count = array.size(); i < count; ++i) {
+    if (are_floats) {
+      converted.set_real(i, array.real(i));
+      continue;
+    }
+    converted.set_integer(i, array.integer(i));
+    if (converted.integer(i) != array.integer(i) || converted.real(i) != array.real(i)) {
+      fail(ErrorCode::invalid_argument,
+           "input '{}': expected {}, found {} with the element {}, which does not fit", port.name,
+           to, from,
+           is_signed(from) ? std::to_string(array.integer(i))
+                           : std::to_string(static_cast<uint64_t>(array.integer(i))));
+    }
+  }
+  static std::mutex mutex;
+  static std::set<std::string> given;  // once is enough, in a program that serves many requests
+  const std::string notice =
+      fmt::format("input {} is converted from {} to {}", quote(port.name), from, to);
+  if (const std::scoped_lock lock(mutex); given.insert(notice).second)
+    write_log(LogLevel::warning, notice);
+  return converted;
+}
+
 std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& arrays) {
   std::vector<Array> ordered;
   std::vector<std::string> missing;
@@ -35,7 +67,7 @@ std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& 
   for (const Port& port : ports) {
     names.push_back(port.name);
     if (const auto found = arrays.find(port.name); found != arrays.end()) {
-      ordered.push_back(found->second);
+      ordered.push_back(converted_for(port, found->second));
     } else {
       missing.push_back(fmt::format("'{}' ({})", port.name, to_string(port.type)));
     }

@@ -14,7 +14,12 @@ struct Port {
   TensorType type;
 };
 
-/// Puts `arrays` in the order of `ports`. A missing or unknown name is an error.
+/// `array` in the type of `port`, with a notice, if both are floats or both are integers. Throws if
+/// an integer would change. Any other array stays as it is.
+Array converted_for(const Port& port, const Array& array);
+
+/// Puts `arrays` in the order of `ports`, converted for them. A missing or unknown name is an
+/// error.
 std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& arrays);
 
 /// Checks the types and shapes of `arrays`, and returns the sizes that they give to the symbols.

@@ -60,6 +60,15 @@ bool same_factors(const Term& a, const Term& b) {
                             [](const auto& x, const auto& y) { return x->text == y->text; });
 }
 
+int64_t evaluate_atom(const Size::Atom& atom, const SymbolValues& values) {
+  if (atom.kind != Size::Atom::Kind::symbol)
+    return apply(atom.kind, atom.left.evaluate(values), atom.right.evaluate(values)).value();
+  const auto found = values.find(atom.symbol.name);
+  if (found == values.end())
+    fail(ErrorCode::invalid_graph, "no input determines the size '{}'", atom.symbol.name);
+  return found->second;
+}
+
 bool atom_depends_on(const Size::Atom& atom, std::string_view symbol) {
   if (atom.kind == Size::Atom::Kind::symbol) return atom.symbol.name == symbol;
   return atom.left.depends_on(symbol) || atom.right.depends_on(symbol);
@@ -191,15 +200,14 @@ Size Size::substitute(std::string_view symbol, const Size& replacement) const {
 }
 
 int64_t Size::evaluate(const SymbolValues& values) const {
-  if (!terms_) return offset_;
-  return substitute([&](const Symbol& symbol) -> Size {
-           const auto found = values.find(symbol.name);
-           if (found == values.end()) {
-             fail(ErrorCode::invalid_graph, "no input determines the size '{}'", symbol.name);
-           }
-           return found->second;
-         })
-      .value();
+  int64_t sum = offset_;
+  for (const Term& term : terms()) {
+    int64_t product = term.coefficient;
+    for (const auto& atom : term.factors)
+      product = checked_multiply(product, evaluate_atom(*atom, values));
+    sum = checked_add(sum, product);
+  }
+  return sum;
 }
 
 std::string Size::text() const {

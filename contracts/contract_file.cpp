@@ -19,8 +19,8 @@ constexpr auto group_kinds =
     std::to_array<std::string_view>({"map", "reduce", "scan", "scatter", "matmul", "conv"});
 constexpr auto fact_names = std::to_array<std::string_view>(
     {"input_bytes", "output_bytes", "scalar_operations", "elements", "element_bytes", "batches",
-     "rows", "columns", "depth", "groups", "spatial_rank", "uneven_padding", "epsilon_f32",
-     "epsilon_f64", "missing_types", "capability", "has_cublaslt", "has_cudnn"});
+     "rows", "columns", "depth", "groups", "spatial_rank", "uneven_padding", "odd_depth",
+     "epsilon_f32", "epsilon_f64", "missing_types", "capability", "has_cublaslt", "has_cudnn"});
 
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {

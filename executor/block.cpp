@@ -25,6 +25,11 @@ void Block::add(std::span<const Plan::Step> steps, const Frame& frame) {
        step += 1 + (step->governs() ? step->span : 0)) {
     const int64_t tasks = step->tasks.evaluate(frame.symbols);
     if (tasks <= 0) continue;
+    if (step->kind == Kind::bind) {
+      parts_.push_back(
+          {Continuation{&*step, {step + 1, steps.end()}}, std::exchange(unfinished_, {})});
+      return;
+    }
     if (is_worth_unrolling(*step, tasks)) {
       const std::span<const Plan::Step> body = enter(*step, frame);
       for (int64_t pass = 0; pass < tasks; ++pass) add(body, frame);
@@ -64,8 +69,10 @@ void Block::run(const Frame& frame) {
         std::get<Segment>(parts_[earlier].work).finish(recorder);
       if (auto* segment = std::get_if<Segment>(&work)) {
         segment->start(recorder);
+      } else if (auto* region = std::get_if<Region>(&work)) {
+        region->run(frame);
       } else {
-        std::get<Region>(work).run(frame);
+        std::get<Continuation>(work).run(frame);
       }
     }
     for (const std::size_t last : unfinished_)
@@ -97,14 +104,49 @@ void Block::Region::run(const Frame& frame) {
   }
 }
 
+void Block::Continuation::run(const Frame& frame) {
+  frame.throw_failed_check();  // or the sizes mean nothing
+  const Word& source = frame.buffers[head->arguments[0].buffer];
+  const int64_t count = std::ssize(head->symbols);
+  const Array sizes(head->element, {count},
+                    Bytes::borrow(source.memory->host + source.value,
+                                  count * byte_width(head->element), nullptr));
+  SymbolValues symbols = frame.symbols;
+  with_context(fmt::format("'{}'", head->node),
+               [&] { bind_elements(head->symbols, sizes, symbols); });
+  for (const Requirement& requirement : head->requirements) requirement.check(symbols);
+  Extents key = frame.memory.add_outputs(*head, symbols);
+  for (int64_t i = 0; i < count; ++i) key.push_back(sizes.integer(i));
+
+  if (const auto found = std::ranges::find(instances, key, &Instance::key);
+      found != instances.end()) {
+    instances.splice(instances.begin(), instances, found);
+  } else {
+    // Each instance has its own of all later bindings, so only the first may keep many.
+    if (instances.size() >= (frame.bindings == 0 ? 8U : 1U)) instances.pop_back();
+    Frame inner = frame;
+    inner.symbols = std::move(symbols);
+    ++inner.bindings;
+    Frame extended = frame.memory.extend(std::move(inner), head);
+    auto block = std::make_unique<Block>(rest, extended);
+    instances.push_front({std::move(key), std::move(extended), std::move(block)});
+  }
+  instances.front().block->run(instances.front().frame);
+  instances.front().frame.throw_failed_check();
+}
+
 std::vector<const Segment*> Block::segments() const {
   std::vector<const Segment*> all;
   for (const Part& part : parts_) {
     if (const auto* segment = std::get_if<Segment>(&part.work)) {
       all.push_back(segment);
-    } else if (const auto& body = std::get<Region>(part.work).body) {
-      std::ranges::copy(body->segments(), std::back_inserter(all));
+      continue;
     }
+    const auto* region = std::get_if<Region>(&part.work);
+    const auto* rest = std::get_if<Continuation>(&part.work);
+    const Block* inner = region ? region->body.get() : nullptr;
+    if (rest && !rest->instances.empty()) inner = rest->instances.front().block.get();
+    if (inner) std::ranges::copy(inner->segments(), std::back_inserter(all));
   }
   return all;
 }

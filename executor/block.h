@@ -3,6 +3,7 @@
 #include <span>
 #include <variant>
 
+#include <list>
 #include "executor/segment.h"
 
 namespace turnout {
@@ -27,11 +28,25 @@ class Block {
     void run(const Frame& frame);
   };
 
+  /// A `bind` step and the rest of its stretch, made ready for the last few sizes that it has read.
+  struct Continuation {
+    struct Instance {
+      Extents key;
+      Frame frame;
+      std::unique_ptr<Block> block;
+    };
+    const Plan::Step* head;
+    std::span<const Plan::Step> rest;
+    std::list<Instance> instances;  // the most recently used first
+
+    void run(const Frame& frame);
+  };
+
   void add(std::span<const Plan::Step> steps, const Frame& frame);
   void add(const Plan::Step& step, const Frame& frame);
 
   struct Part {
-    std::variant<Segment, Region> work;
+    std::variant<Segment, Region, Continuation> work;
     std::set<std::size_t> awaited;  // earlier segments that must finish before it starts
   };
 

@@ -18,8 +18,12 @@ Lane::Lane(const LoadedPlan& loaded)
       plan_(loaded.plan),
       inputs_(plan_.inputs.size()),
       outputs_(plan_.outputs.size()),
-      arenas_(plan_.devices.size()),
-      checks_(plan_.devices.size()) {}
+
+      checks_(plan_.devices.size()) {
+  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
+    if (plan_.buffers[i].storage == Plan::Storage::output) output_buffers_.push_back(i);
+  }
+}
 
 void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& port) {
   const Device* wanted = device == 0 ? nullptr : loaded_.devices[device].get();
@@ -29,7 +33,6 @@ void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& 
   }
   slot.on_host.point_to(array.array.bytes());
   slot.memory = wanted ? array.memory.get() : &slot.on_host;
-  whereabouts_.blocks.push_back(slot.memory->serial);
 }
 
 void Lane::attach_input(int input, const DeviceArray& array, int device,
@@ -65,27 +68,46 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   whereabouts_.route = &route;
   whereabouts_.blocks.clear();
   std::vector<DeviceArray> fetched;
-  std::vector<DeviceArray> outputs(outputs_.size());
-  for (const auto& [storage, device, bytes, i] : plan_.buffers) {
-    if (storage == Plan::Storage::input) attach_input(i, inputs[i], device, fetched);
-    if (storage != Plan::Storage::output) continue;
+  arguments_ = inputs;
+  allocator_ = options.allocator;
+  results_.assign(outputs_.size(), {});
+  try {
+    for (const auto& [storage, device, bytes, i] : plan_.buffers) {
+      if (storage != Plan::Storage::input) continue;
+      attach_input(i, inputs[i], device, fetched);
+      whereabouts_.blocks.push_back(inputs_[i].memory->serial);
+    }
+    std::ranges::copy(make_outputs(nullptr, symbols), std::back_inserter(whereabouts_.blocks));
+
+    Instance& instance = instance_for(symbols);
+    for (const Memory* slots : instance.frame.checks) std::memset(slots->host, 0, slots->size);
+    instance.block.run(instance.frame);
+    loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
+    instance.frame.throw_failed_check();
+  } catch (...) {
+    results_.clear();
+    throw;
+  }
+  return std::exchange(results_, {});
+}
+
+Extents Lane::make_outputs(const Plan::Step* binder, const SymbolValues& symbols) {
+  Extents serials;
+  for (const int buffer : output_buffers_) {
+    if (whereabouts_.route->binders[buffer] != binder) continue;
+    const int i = plan_.buffers[buffer].source;
     const auto& [dtype, shape] = plan_.outputs[i].type;
     const Extents extents = evaluate(shape, symbols);
     if (const int donor = whereabouts_.donors[i]; donor >= 0) {
-      outputs[i] = inputs[donor].viewed_as(dtype, extents);
+      results_[i] = arguments_[donor].viewed_as(dtype, extents);
     } else {
-      outputs[i] = options.allocator ? options.allocator->allocate(dtype, extents)
-                                     : DeviceArray{Array(dtype, extents)};
+      results_[i] =
+          allocator_ ? allocator_->allocate(dtype, extents) : DeviceArray{Array(dtype, extents)};
     }
-    attach(outputs_[i], outputs[i], device, plan_.outputs[i]);
+    attach(outputs_[i], results_[i], plan_.buffers[buffer].device, plan_.outputs[i]);
+    serials.push_back(outputs_[i].memory->serial);
   }
-
-  Instance& instance = instance_for(symbols);
-  for (const Memory* slots : instance.frame.checks) std::memset(slots->host, 0, slots->size);
-  instance.block.run(instance.frame);
-  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
-  instance.frame.throw_failed_check();
-  return outputs;
+  return serials;
 }
 
 std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& symbols,
@@ -135,17 +157,7 @@ Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
 
 Frame Lane::make_frame(const SymbolValues& symbols) {
   const Route& route = *whereabouts_.route;
-  const ArenaLayout layout = lay_out_arenas(plan_, symbols, route.buffers);
-  for (int device = 0; device < std::ssize(arenas_); ++device) {
-    if (layout.bytes[device] <= (arenas_[device] ? arenas_[device]->size : 0)) continue;
-    instances_.clear();  // they hold addresses in the old arena
-    arenas_[device].reset();
-    arenas_[device] = with_context(fmt::format("these sizes need {} bytes of working memory on {}",
-                                               layout.bytes[device], plan_.devices[device].name),
-                                   [&] { return loaded_.allocate(device, layout.bytes[device]); });
-  }
-
-  Frame frame{loaded_, symbols};
+  Frame frame{loaded_, *this, symbols, std::vector<Word>(plan_.buffers.size())};
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
     const Plan::Buffer& buffer = plan_.buffers[i];
     if (buffer.storage == Plan::Storage::checks && route.buffers[i]) {
@@ -155,17 +167,48 @@ Frame Lane::make_frame(const SymbolValues& symbols) {
             std::ssize(plan_.checks) * int64_t{sizeof(abi::CheckSlot)}, Access::host_too);
       frame.checks.push_back(slots.get());
     }
-    frame.buffers.push_back(locate(i, layout));
   }
+  Frame whole = extend(std::move(frame), nullptr);
   // An input that is on the device already stands in for its copy there.
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     if (route.uploads[i] && inputs_[i].memory != &inputs_[i].on_host)
-      frame.buffers[route.uploads[i]->arguments[1].buffer] = {inputs_[i].memory};
+      whole.buffers[route.uploads[i]->arguments[1].buffer] = {inputs_[i].memory};
+  }
+  return whole;
+}
+
+Frame Lane::extend(Frame frame, const Plan::Step* binder) {
+  const Route& route = *whereabouts_.route;
+  std::vector<bool> own = route.buffers;
+  for (std::size_t i = 0; i < own.size(); ++i) own[i] = own[i] && route.binders[i] == binder;
+  const ArenaLayout layout = lay_out_arenas(plan_, frame.symbols, own);
+  for (int device = 0; device < std::ssize(layout.bytes); ++device) {
+    int64_t bytes = layout.bytes[device];
+    if (bytes == 0) continue;
+    std::shared_ptr<Memory>& arena = arenas_[{binder, device}];
+    if (!arena || arena->size < bytes) {
+      // Older instances keep the old arena. Those of the whole plan can go at once, and the others
+      // stay few if arenas grow by leaps.
+      if (!binder) instances_.clear();
+      if (binder && arena) bytes = std::max(bytes, arena->size * 3 / 2);
+      arena.reset();
+      arena = with_context(fmt::format("these sizes need {} bytes of working memory on {}", bytes,
+                                       plan_.devices[device].name),
+                           [&] { return loaded_.allocate(device, bytes); });
+    }
+    frame.arenas.push_back(arena);
+  }
+  for (int i = 0; i < std::ssize(own); ++i) {
+    const Plan::Buffer& buffer = plan_.buffers[i];
+    if (buffer.storage != Plan::Storage::arena && route.binders[i] == binder)
+      frame.buffers[i] = locate(i);
+    if (buffer.storage == Plan::Storage::arena && own[i])
+      frame.buffers[i] = {arenas_.at({binder, buffer.device}).get(), layout.offsets[i]};
   }
   return frame;
 }
 
-Word Lane::locate(int buffer, const ArenaLayout& layout) const {
+Word Lane::locate(int buffer) const {
   const Plan::Buffer& entry = plan_.buffers[buffer];
   switch (entry.storage) {
     case Plan::Storage::input: return {inputs_[entry.source].memory};
@@ -175,7 +218,7 @@ Word Lane::locate(int buffer, const ArenaLayout& layout) const {
       return {(donor >= 0 ? inputs_[donor] : outputs_[entry.source]).memory};
     }
     case Plan::Storage::constant: return loaded_.constants[buffer];
-    case Plan::Storage::arena: return {arenas_[entry.device].get(), layout.offsets[buffer]};
+    case Plan::Storage::arena: break;
     case Plan::Storage::checks: return {checks_[entry.device].get()};
   }
   fail(ErrorCode::invalid_file, "the plan is invalid: a buffer is of an unknown kind");

@@ -8,7 +8,7 @@
 namespace turnout {
 
 /// The working memory and the recordings that one run at a time uses.
-class Lane {
+class Lane final : private LateMemory {
  public:
   explicit Lane(const LoadedPlan& loaded);
 
@@ -49,14 +49,26 @@ class Lane {
                     std::vector<DeviceArray>& fetched);
   Instance& instance_for(const SymbolValues& symbols);
   Frame make_frame(const SymbolValues& symbols);
-  Word locate(int buffer, const ArenaLayout& layout) const;
+  Word locate(int buffer) const;
+  /// Makes the outputs whose sizes `binder` settles, or without one those that the inputs do.
+  Extents make_outputs(const Plan::Step* binder, const SymbolValues& symbols);
+  Extents add_outputs(const Plan::Step& binder, const SymbolValues& symbols) override {
+    return make_outputs(&binder, symbols);
+  }
+  Frame extend(Frame frame, const Plan::Step* binder) override;
 
   const LoadedPlan& loaded_;
   const Plan& plan_;
   std::vector<Slot> inputs_;
   std::vector<Slot> outputs_;
+  std::vector<int> output_buffers_;
   Whereabouts whereabouts_;
-  std::vector<std::shared_ptr<Memory>> arenas_;  // by device
+  // Of the run in progress.
+  std::span<const DeviceArray> arguments_;
+  std::vector<DeviceArray> results_;
+  Allocator* allocator_ = nullptr;
+  std::map<std::pair<const Plan::Step*, int>, std::shared_ptr<Memory>>
+      arenas_;                                   // by binder and device
   std::vector<std::unique_ptr<Memory>> checks_;  // by device
   std::list<Instance> instances_;                // the most recently used first
 };

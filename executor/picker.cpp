@@ -16,7 +16,8 @@ bool reads_in_place(const LoadedPlan& loaded, const Route& route, std::size_t in
 }
 
 double Picker::predict(const Route& route, const Situation& situation) const {
-  double nanoseconds = predict_nanoseconds(loaded_.plan, route.steps, situation.symbols);
+  double nanoseconds =
+      predict_nanoseconds(loaded_.plan, route.steps, with_guesses(loaded_.plan, situation.symbols));
   for (std::size_t input = 0; input < situation.residence.size(); ++input) {
     const Device* device = situation.residence[input];
     if (!device) continue;

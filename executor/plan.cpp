@@ -9,6 +9,14 @@ SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs) {
   for (const auto& binding : plan.value_bindings) {
     bind_elements(binding.symbols, inputs[binding.input], symbols);
   }
+  return with_guesses(plan, std::move(symbols));
+}
+
+SymbolValues with_guesses(const Plan& plan, SymbolValues symbols) {
+  for (const Plan::Step& step : plan.steps) {
+    for (const Size& size : step.symbols)
+      symbols.emplace(size.as_symbol()->name, typical_value(size));
+  }
   return symbols;
 }
 
@@ -21,7 +29,7 @@ SymbolValues typical_symbols(const Plan& plan) {
   };
   for (const Port& input : plan.inputs) add(input.type.shape);
   for (const Plan::ValueBinding& binding : plan.value_bindings) add(binding.symbols);
-  return values;
+  return with_guesses(plan, std::move(values));
 }
 
 ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,

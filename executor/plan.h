@@ -76,10 +76,13 @@ struct Plan {
     unless,
     loop,   // runs them for as long as the boolean is true
     route,  // one of several ways to run the whole plan; with no `tasks` it is not taken
+    /// Gives `symbols` the integers in its argument, on the host. It governs no step, but the rest
+    /// of its stretch is only made ready once it has run.
+    bind,
   };
 
   static constexpr auto kind_names = std::to_array<std::string_view>(
-      {"kernel", "library", "copy", "repeat", "when", "unless", "loop", "route"});
+      {"kernel", "library", "copy", "repeat", "when", "unless", "loop", "route", "bind"});
 
   struct Step {
     Kind kind = Kind::kernel;
@@ -98,6 +101,8 @@ struct Plan {
     bool copies = false;
     /// For a batch, the tasks of each member. `arguments` holds theirs in turn.
     Shape members;
+    Shape symbols;
+    DType element = DType::i64;  // of the integers that it binds
     int span = 0;
     std::vector<Requirement> requirements;  // of the steps that it governs, if they run
 
@@ -128,8 +133,12 @@ struct Plan {
   bool deterministic = false;  // whether the choice of a route must not depend on timings
 };
 
-/// Checks `inputs` against the plan, and returns the values that they give to its symbols.
+/// Checks `inputs` against the plan, and returns the values that they give to its symbols. Those
+/// that only a run determines are typical.
 SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs);
+
+/// `symbols`, with a typical value for each that a step binds.
+SymbolValues with_guesses(const Plan& plan, SymbolValues symbols);
 
 /// A typical value for each symbol.
 SymbolValues typical_symbols(const Plan& plan);

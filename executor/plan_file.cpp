@@ -58,7 +58,7 @@ void fields(Archive& archive, T& value) {
     static_assert(std::is_same_v<T, Plan::Step>);
     FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function);
     FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work); FIELD(bytes);
-    FIELD(nanoseconds); FIELD(copies); FIELD(members); FIELD(span); FIELD(requirements);
+    FIELD(nanoseconds); FIELD(copies); FIELD(members); FIELD(symbols); FIELD(element); FIELD(span); FIELD(requirements);
   }
   // clang-format on
 }

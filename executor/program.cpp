@@ -111,7 +111,7 @@ std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {
     const std::scoped_lock lock(mutex_);
     idle_lanes_.clear();  // under a memory limit there may be no room for another
   }
-  return Lane(loaded_).time_steps(route, bind_symbols(plan(), inputs), on_host(inputs));
+  return Lane(loaded_).time_steps(route, situation_of(on_host(inputs)).symbols, on_host(inputs));
 }
 
 }  // namespace turnout

@@ -1,16 +1,45 @@
 #include "executor/route.h"
 
 #include <fmt/ranges.h>
+#include <map>
 
 namespace turnout {
 namespace {
 
 using Kind = Plan::Kind;
 
+std::vector<const Plan::Step*> find_binders(const Plan& plan, std::span<const Plan::Step> steps) {
+  std::vector<const Plan::Step*> binders(plan.buffers.size());
+  std::map<std::string, const Plan::Step*> latest;  // by symbol
+  const auto note = [&](std::size_t buffer, const Size& size) {
+    size.for_each_symbol([&](const Symbol& symbol) {
+      const auto binder = latest.find(symbol.name);
+      if (binder != latest.end() && (!binders[buffer] || binders[buffer] < binder->second))
+        binders[buffer] = binder->second;
+    });
+  };
+  std::vector<bool> seen(plan.buffers.size());
+  for (const Plan::Step& step : steps) {
+    for (const Plan::Argument& argument : step.arguments) {
+      if (argument.buffer < 0 || seen[argument.buffer]) continue;
+      seen[argument.buffer] = true;
+      if (!latest.empty()) note(argument.buffer, plan.buffers[argument.buffer].bytes);
+    }
+    for (const Size& size : step.symbols) latest[size.as_symbol()->name] = &step;
+  }
+  // An empty output has a shape too.
+  for (std::size_t i = 0; i < binders.size(); ++i) {
+    if (plan.buffers[i].storage != Plan::Storage::output) continue;
+    for (const Size& size : plan.outputs[plan.buffers[i].source].type.shape) note(i, size);
+  }
+  return binders;
+}
+
 Route describe(const Plan& plan, std::span<const Plan::Step> steps) {
   Route route{.steps = steps,
               .buffers = std::vector<bool>(plan.buffers.size()),
-              .uploads = std::vector<const Plan::Step*>(plan.inputs.size())};
+              .uploads = std::vector<const Plan::Step*>(plan.inputs.size()),
+              .binders = find_binders(plan, steps)};
   for (const Plan::Step& step : steps) {
     if (!step.governs()) route.devices.insert(step.device);
     for (const Plan::Argument& argument : step.arguments) {

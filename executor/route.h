@@ -17,6 +17,8 @@ struct Route {
   std::vector<bool> buffers;  // whether it uses each
   /// By input: the copy to a device that is all that reads it on the host, or null.
   std::vector<const Plan::Step*> uploads;
+  /// By buffer: the `bind` step after which its size is known, or null if the inputs determine it.
+  std::vector<const Plan::Step*> binders;
 };
 
 std::vector<Route> routes_of(const Plan& plan);

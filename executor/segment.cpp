@@ -38,7 +38,9 @@ void Frame::throw_failed_check() const {
       std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
       if (slot.failed == 0) continue;
       fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", plan.checks[i].node,
-           slot.index, plan.checks[i].extent.evaluate(symbols));
+           slot.index, plan.checks[i].extent.substitute([&](const Symbol& symbol) {
+             return symbols.contains(symbol.name) ? symbols.at(symbol.name) : Size(symbol);
+           }));
     }
   }
 }

@@ -5,12 +5,29 @@
 
 namespace turnout {
 
+struct Frame;
+
+/// Gives memory to the buffers whose sizes a `bind` step settles.
+class LateMemory {
+ public:
+  /// Makes those that are outputs, for this run. Returns what tells their blocks from others.
+  virtual Extents add_outputs(const Plan::Step& binder, const SymbolValues& symbols) = 0;
+  /// `frame` with all of them.
+  virtual Frame extend(Frame frame, const Plan::Step* binder) = 0;
+
+ protected:
+  ~LateMemory() = default;
+};
+
 /// What the steps of a plan refer to in one run.
 struct Frame {
   const LoadedPlan& loaded;
+  LateMemory& memory;
   SymbolValues symbols;
   std::vector<Word> buffers;
   std::vector<const Memory*> checks;
+  std::vector<std::shared_ptr<Memory>> arenas;  // that `buffers` point into
+  int bindings = 0;                             // the `bind` steps that led to it
 
   /// Throws if a kernel has met an index out of range.
   void throw_failed_check() const;

@@ -38,11 +38,14 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
 
 void check_step(const Plan& plan, const Plan::Step& step) {
   expect(within(step.device, plan.devices), "a step is on an unknown device");
-  expect(step.kind <= Plan::Kind::route, "a step is of an unknown kind");
+  expect(step.kind <= Plan::Kind::bind, "a step is of an unknown kind");
   expect(step.members.empty() ||
              (step.kind == Plan::Kind::kernel && step.members.size() <= abi::most_batch_members &&
               step.arguments.size() % step.members.size() == 0),
          "a batch is malformed");
+  expect(std::ranges::all_of(step.symbols,
+                             [](const Size& size) { return size.as_symbol() != nullptr; }),
+         "a step binds what is not a symbol");
   const bool copies = step.kind == Plan::Kind::copy;
   expect(step.kind != Plan::Kind::kernel ||
              (within(step.code, plan.code) && plan.code[step.code].device == step.device),
@@ -81,10 +84,14 @@ void check_nesting(const Plan& plan) {
     expect(step.span >= 0 && i + step.span < ends.back() && ends.size() <= deepest,
            "branches and loops do not nest");
     ends.push_back(i + 1 + step.span);
+    const bool binds = step.kind == Plan::Kind::bind;
+    expect(!binds || (step.span == 0 && step.tasks == 1 && is_integer(step.element)),
+           "a step binds no integers");
     expect(step.kind == Plan::Kind::repeat || is_route ||
                (step.device == 0 && step.arguments.size() == 1 && step.arguments[0].buffer >= 0 &&
-                plan.buffers[step.arguments[0].buffer].bytes == 1),
-           "a condition is not one boolean on the host");
+                plan.buffers[step.arguments[0].buffer].bytes ==
+                    (binds ? std::ssize(step.symbols) * byte_width(step.element) : 1)),
+           "a condition or a size is not on the host");
   }
 }
 

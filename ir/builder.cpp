@@ -15,6 +15,10 @@ Shape with_rank(Shape shape, std::size_t rank) {
   return shape;
 }
 
+bool is_short_list(const TensorType& type) {
+  return is_static(type.shape) && element_count(type.shape).value() <= small_constant;
+}
+
 Attributes attributes_of(const Sliding& sliding) {
   return {{"strides", sliding.strides},
           {"dilations", sliding.dilations},
@@ -91,21 +95,46 @@ Value GraphBuilder::iota(const Size& count) {
   return add(Op::iota, {}, {}, {{DType::i64, {count}}});
 }
 
-Shape GraphBuilder::read_sizes(Value x) {
-  if (std::optional<Shape> known = known_sizes(graph_, x)) return *known;
-  const Size count = element_count(shape(x));
-  if (!is_integer(dtype(x)) || !count.is_constant() || count.value() > small_constant) {
+Shape GraphBuilder::read_sizes(Value x, int64_t least) {
+  if ((!is_integer(dtype(x)) && dtype(x) != DType::boolean) || !is_short_list(graph_.type(x)))
     fail(ErrorCode::unsupported, "expected a short list of integers, found {}",
          to_string(graph_.type(x)));
+  return known_sizes(graph_, as_sizes(x, least, 0)).value_or(Shape{});
+}
+
+/// Only what really depends on data becomes a symbol, so that the rest of a shape stays known.
+Value GraphBuilder::as_sizes(Value x, int64_t least, int depth) {
+  if (known_sizes(graph_, x)) return x;
+  Node node = graph_.node(x);
+  constexpr int deepest = 32;
+  const bool moves = node.op == Op::reshape || node.op == Op::concat || node.op == Op::cast;
+  const bool computes = node.op == Op::add || node.op == Op::subtract || node.op == Op::multiply;
+  const auto is_wide_list = [&](Value list) {
+    return is_short_list(graph_.type(list)) &&
+           (dtype(list) == DType::i64 || dtype(list) == DType::i32);
+  };
+  if ((moves || computes) && depth < deepest && is_wide_list(x) &&
+      std::ranges::all_of(node.inputs, is_wide_list)) {
+    for (Value& input : node.inputs)
+      input = as_sizes(input, moves ? least : Interval::unbounded_below, depth + 1);
+    const Value folded = add(node.op, node.inputs, node.attributes, node.type());
+    if (known_sizes(graph_, folded)) return folded;
   }
-  Shape symbols;
-  for (int64_t i = 0; i < count.value(); ++i) {
-    symbols.emplace_back(
-        Symbol{fmt::format("{}[{}]@{}", graph_.node(x).name, i, graph_.nodes().size()),
-               {Interval::unbounded_below, Interval::unbounded}});
+  if (dtype(x) == DType::boolean) x = cast(x, DType::i32);
+
+  const TensorType type{is_signed(dtype(x)) ? dtype(x) : DType::i64, shape(x)};
+  const auto earlier = std::ranges::find_if(
+      graph_.nodes().begin() + x.node, graph_.nodes().end(),
+      [&](const Node& other) { return other.op == Op::bind && other.inputs[0] == x; });
+  Shape symbols = earlier == graph_.nodes().end() ? Shape{} : earlier->attributes.sizes("symbols");
+  if (earlier == graph_.nodes().end()) {
+    const Interval bounds = node.type().dtype == DType::boolean ? Interval{0, 1} : Interval{least};
+    for (int64_t i = 0; i < element_count(type.shape).value(); ++i)
+      symbols.emplace_back(
+          Symbol{fmt::format("{}[{}]@{}", node.name, i, graph_.nodes().size()), bounds});
+    add(Op::bind, {x}, {{"symbols", symbols}});
   }
-  add(Op::bind, {x}, {{"symbols", symbols}});
-  return symbols;
+  return add(Op::sizes, {}, {{"values", std::move(symbols)}}, type);
 }
 
 Values GraphBuilder::broadcast_together(Values operands) {
@@ -261,6 +290,38 @@ Value GraphBuilder::matmul(Value a, Value b) {
 
 Value GraphBuilder::conv(Value x, Value weights, const Sliding& sliding) {
   return add(Op::conv, {x, weights}, attributes_of(sliding));
+}
+
+Value GraphBuilder::made_even(Value x, int64_t axis) {
+  const Size extent = shape(x)[normalize_axis(axis, rank(x))];
+  if (extent.divisible_by(2)) return x;
+  const Shape none(rank(x), 0);
+  Shape after = none;
+  after[normalize_axis(axis, rank(x))] = round_up(extent, 2) - extent;
+  return pad(x, none, after, identity_of(Op::add, dtype(x)));
+}
+
+Value GraphBuilder::integer_matmul(Value a, Value b) {
+  if (rank(a) == 0 || rank(b) == 0) fail(ErrorCode::invalid_graph, "matmul does not take scalars");
+  const int64_t depth = rank(b) == 1 ? 0 : rank(b) - 2;
+  Shape agreed = shape(a);
+  agreed.back() = shape(b)[depth];
+  graph_.require({shape(a).back() - agreed.back(),
+                  fmt::format("'{}': the contracted sizes differ: {{}} and {{}}", name_),
+                  {shape(a).back(), agreed.back()}});
+  return matmul(made_even(reshape(a, agreed), -1), made_even(b, depth));
+}
+
+Value GraphBuilder::integer_conv(Value x, Value weights, const Sliding& sliding) {
+  if (rank(x) < 3 || rank(weights) < 4 || shape(weights)[rank(weights) - 2].divisible_by(2))
+    return conv(x, weights, sliding);
+  Shape whole = shape(x);
+  Shape grouped = whole;
+  grouped.back() = shape(weights)[0];
+  grouped.push_back(shape(weights)[rank(weights) - 2]);
+  x = made_even(reshape(x, grouped), -1);
+  whole.back() = shape(weights)[0] * shape(x).back();
+  return conv(reshape(x, whole), made_even(weights, -2), sliding);
 }
 
 Value GraphBuilder::pool(Op combine, Value x, Shape window, const Sliding& sliding) {

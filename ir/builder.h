@@ -40,8 +40,8 @@ class GraphBuilder {
   /// 0, 1, ... `count` - 1 as i64.
   Value iota(const Size& count);
   /// The elements of a small integer array as Sizes. Where they depend on data, they are new
-  /// symbols, which may be negative.
-  Shape read_sizes(Value x);
+  /// symbols, and a run refuses a value below `least`.
+  Shape read_sizes(Value x, int64_t least = Interval::unbounded_below);
 
   /// A scalar operation, with broadcasting.
   Value apply(Op op, Values operands);
@@ -80,6 +80,10 @@ class GraphBuilder {
   /// `x` is [batch, space..., channels] and `weights` is [groups, window..., inputs, outputs], the
   /// last two counted within a group.
   Value conv(Value x, Value weights, const Sliding& sliding);
+  /// `matmul` and `conv` of i16 by i8, with sums in i32. An odd depth is padded, since kernels take
+  /// two steps at once.
+  Value integer_matmul(Value a, Value b);
+  Value integer_conv(Value x, Value weights, const Sliding& sliding);
   /// `x` is [batch, space..., channels]. `combine` is add or maximum; padding takes no part.
   Value pool(Op combine, Value x, Shape window, const Sliding& sliding);
   Value softmax(Value x, Extents axes);
@@ -88,6 +92,10 @@ class GraphBuilder {
 
  private:
   Values broadcast_together(Values operands);
+  /// `x` as a value that `known_sizes` can read.
+  Value as_sizes(Value x, int64_t least, int depth);
+  /// With zeros up to an even size on `axis`.
+  Value made_even(Value x, int64_t axis);
 
   Graph& graph_;
   std::string name_;

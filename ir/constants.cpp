@@ -90,6 +90,7 @@ std::optional<Size> scalar_on_sizes(const Node& node, const Shape& operands) {
     case Op::less: return decide(below(a, b), provably_at_most(b, a));
     case Op::less_equal: return decide(provably_at_most(a, b), below(b, a));
     case Op::select: return a == 0 ? b : operands[1];
+    case Op::abs: return max(a, -a);
     case Op::cast: return a;
     default: return std::nullopt;
   }

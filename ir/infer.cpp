@@ -148,7 +148,10 @@ class Inference {
       }
     }
     if (info(node_.op).compares) result.dtype = DType::boolean;
-    if (node_.op == Op::cast) result.dtype = declared().dtype;
+    if (node_.op == Op::cast || node_.op == Op::bitcast) result.dtype = declared().dtype;
+    expect(node_.op != Op::bitcast || ((is_float(result.dtype) || is_integer(result.dtype)) &&
+                                       byte_width(result.dtype) == byte_width(in(0).dtype)),
+           "the bits of {} cannot be read as {}", in(0).dtype, result.dtype);
     if (node_.op == Op::complex) result.dtype = pair_type(result.dtype);
     if (node_.op == Op::real || node_.op == Op::imag || node_.op == Op::abs)
       result.dtype = part_type(result.dtype);
@@ -298,16 +301,25 @@ class Inference {
     return result;
   }
 
+  /// 16-bit by 8-bit integers, as quantized layers have them, give 32-bit sums.
+  DType product_type() const {
+    if (in(0).dtype == DType::i16 && in(1).dtype == DType::i8) return DType::i32;
+    expect_same_dtype(in(0), in(1));
+    expect(node_.op == Op::matmul || is_float(in(0).dtype),
+           "expected a floating-point operand, found {}", in(0).dtype);
+    return in(0).dtype;
+  }
+
   TensorType matmul() {
     const TensorType& a = in(0);
     const TensorType& b = in(1);
-    expect_same_dtype(a, b);
+    const DType dtype = product_type();
     expect(a.rank() >= 2 &&
                (b.rank() == 2 || (b.rank() == a.rank() &&
                                   std::equal(a.shape.begin(), a.shape.end() - 2, b.shape.begin()))),
            "cannot multiply {} by {}", to_string(a), to_string(b));
     need_equal(a.shape.back(), b.shape[b.rank() - 2], "the contracted sizes");
-    TensorType result = a;
+    TensorType result{dtype, a.shape};
     result.shape.back() = b.shape.back();
     return result;
   }
@@ -326,13 +338,14 @@ class Inference {
 
   TensorType conv() {
     const Shape& weights = in(1).shape;
-    expect_same_dtype(in(0), in(1));
+    const DType dtype = product_type();
     expect(weights.size() >= 4, "expected weights [groups, window..., inputs, outputs], found {}",
            to_string(weights));
     TensorType result = slide(std::span(weights).subspan(1, weights.size() - 3));
     need_equal(result.shape.back(), weights.front() * weights[weights.size() - 2],
                "the channels of the input and the weights");
     result.shape.back() = weights.front() * weights.back();
+    result.dtype = dtype;
     return result;
   }
 

@@ -79,6 +79,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::logical_or, "logical_or", scalar, 2, booleans, 1},
     {Op::select, "select", scalar, 3, any, 1},
     {Op::cast, "cast", scalar, 1, any, 1},
+    {Op::bitcast, "bitcast", scalar, 1, numbers, 1},
     {Op::real, "real", scalar, 1, pairs, 1},
     {Op::imag, "imag", scalar, 1, pairs, 1},
     {Op::complex, "complex", scalar, 2, numbers, 1},
@@ -97,7 +98,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::scan, "scan", primitive, 1, real, 1},
     {Op::matmul, "matmul", primitive, 2, numbers},
 
-    {Op::conv, "conv", composite, 2, floats},
+    {Op::conv, "conv", composite, 2, real},
     {Op::pool, "pool", composite, 1, numbers},
     {Op::softmax, "softmax", composite, 1, floats},
     {Op::layer_norm, "layer_norm", composite, 1, floats},

@@ -15,7 +15,7 @@ enum class Op : std::uint8_t {
   sin, cos, tan, asin, acos, atan, lgamma, gamma, digamma, bitwise_not,
   add, subtract, multiply, divide, remainder, pow, minimum, maximum, copysign, hypot, atan2,
   bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right,
-  equal, less, less_equal, logical_and, logical_or, select, cast,
+  equal, less, less_equal, logical_and, logical_or, select, cast, bitcast,
   real, imag, complex,
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,

@@ -140,6 +140,10 @@ class NodeEvaluator {
       const Cell first = x().cells[i];
       if (node_.op == Op::select) {
         result.cells[i] = operands_[first.integer != 0 ? 1 : 2]->cells[i];
+      } else if (node_.op == Op::bitcast) {
+        Array same_bits(x().dtype, {}, scratch.bytes());
+        reference::write(same_bits, 0, first);
+        result.cells[i] = reference::read(scratch, 0);
       } else if (node_.op == Op::cast) {
         result.cells[i] = reference::convert(first, x().dtype, scratch);
       } else {

@@ -40,6 +40,8 @@ ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
 Contraction::Contraction(const Request& request)
     : ContractionSizes(request.body, *find_contraction(request.body)),
       dtype(find_contraction(request.body)->type().dtype),
+      left_dtype(request.body.type(find_contraction(request.body)->inputs[0]).dtype),
+      right_dtype(request.body.type(find_contraction(request.body)->inputs[1]).dtype),
       batch(index_variable("batch", batches)),
       row(index_variable("row", rows)),
       column(index_variable("column", columns)),

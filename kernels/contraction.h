@@ -29,7 +29,8 @@ struct Contraction : ContractionSizes {
   /// Where an element lies in a dense product.
   Size dense_address() const { return (batch * rows + row) * columns + column; }
 
-  DType dtype;
+  DType dtype;  // of the product
+  DType left_dtype, right_dtype;
   Size batch, row, column, tap, step;
   Size left_address;
   Shape left_guards;   // the left operand is zero where they fail

@@ -147,6 +147,13 @@ Register Evaluator::compute(const Term& term) {
         // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
         operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
       }
+      if (term.op == Op::bitcast) {
+        const Register stored = to_storage(operands[0], formula_.terms[term.operands[0]].dtype);
+        return from_storage(stored.dtype() == storage_type(term.dtype)
+                                ? stored
+                                : bitcast(stored, storage_type(term.dtype)),
+                            term.dtype);
+      }
       if (term.op != Op::cast) return apply_scalar(term.op, operands);
       return cast(operands[0], formula_.terms[term.operands[0]].dtype, term.dtype);
     }

@@ -73,6 +73,9 @@ int tile_shapes(std::string_view entry);
 /// The width of the panels in which kernels for `target` read a right operand of this type.
 int64_t panel_width(const Target& target, const TensorType& right);
 
+/// How many steps of the depth lie side by side in a panel, so that one instruction takes them all.
+inline int panel_interleave(DType dtype) { return dtype == DType::i8 ? 2 : 1; }
+
 /// The matmul or convolution in `body`, or null.
 const Node* find_contraction(const Graph& body);
 /// The inputs of `body` that may lie in the same buffer as this result.

@@ -65,7 +65,8 @@ Value pool(GraphBuilder& b, const Node& node) {
 /// With one channel a group there is no matrix to tile, and vectors do better across the channels.
 std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
   const Shape weights = b.shape(node.inputs[1]);
-  if (weights.back() != 1 || weights[weights.size() - 2] != 1) return std::nullopt;
+  if (weights.back() != 1 || weights[weights.size() - 2] != 1 || !is_float(node.type().dtype))
+    return std::nullopt;
   const Value taps = b.move_axis(b.squeeze(node.inputs[1], {-2, -1}), 0, -1);
   const Value elements = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
   return reduce_windows(b, node, Op::add, b.apply(Op::multiply, {elements, taps}));

@@ -26,6 +26,12 @@ bool fills_its_base(const Graph& graph, Value value) {
          element_count(shape) == element_count(graph.type(base).shape);
 }
 
+/// Whether the host finds the elements of `value` from the start of an input's buffer.
+bool lies_in_order(const Graph& graph, Value value) {
+  while (graph.node(value).op == Op::reshape) value = graph.node(value).inputs[0];
+  return graph.node(value).op == Op::input;
+}
+
 /// A loop overwrites its state, and the host reads a condition from the start of a buffer.
 Values with_own_buffers(GraphBuilder& builder, Node node) {
   const std::size_t count = node.op == Op::if_else ? 1 : node.types.size();
@@ -42,6 +48,10 @@ Graph materialize_views(const Graph& graph) {
                                 int position) -> std::optional<Values> {
     if (info(node.op).op_class == OpClass::control)
       return with_own_buffers(builder, std::move(node));
+    if (node.op == Op::bind && !lies_in_order(builder.graph(), node.inputs[0])) {
+      node.inputs[0] = builder.add(Op::contiguize, node.inputs);
+      return add_node(builder.graph(), std::move(node));
+    }
     if (!is_view(node.op) || !feeds[position]) return std::nullopt;
     Graph& result = builder.graph();
     if (const Value view = result.add(node); strided_view(result, view)) return Values{view};

@@ -212,6 +212,12 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
     shape.back() = panels;
     shape.emplace_back(panel);
     value = builder.move_axis(builder.reshape(value, shape), -2, 0);
+    if (const int together = kernels::panel_interleave(builder.dtype(value)); together > 1) {
+      shape = builder.shape(value);
+      shape.end()[-2] = floor_divide(shape.end()[-2], together);
+      shape.insert(shape.end() - 1, together);
+      value = builder.move_axis(builder.reshape(value, shape), -2, -1);
+    }
   }
   body.add_output("", builder.add(Op::contiguize, {value}));
   return body;

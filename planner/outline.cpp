@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/views.h"
+#include "kernels/routine.h"
 #include "passes/passes.h"
 #include "planner/binder.h"
 
@@ -48,11 +49,14 @@ Array unpack(const Bytes& packed, DType dtype, const Extents& extents, int64_t p
   const Array source(dtype, {ceil_divide(columns, panel).value(), rows, panel}, packed);
   Array dense(dtype, extents);
   const int64_t width = byte_width(dtype);
-  for (int64_t first = 0; first < columns; first += panel) {
-    for (int64_t row = 0; row < rows; ++row) {
-      std::memcpy(dense.bytes().data() + (((row * columns) + first) * width),
-                  source.bytes().data() + (((first * rows) + (row * panel)) * width),
-                  std::min(panel, columns - first) * width);
+  const int together = kernels::panel_interleave(dtype);
+  if (rows % together != 0) fail(ErrorCode::invalid_file, "a weight has no such panels");
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t start = ((column / panel * rows) + (row / together * together)) * panel;
+      const int64_t position = start + (column % panel * together) + (row % together);
+      std::memcpy(dense.bytes().data() + (((row * columns) + column) * width),
+                  source.bytes().data() + (position * width), width);
     }
   }
   return dense;

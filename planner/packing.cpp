@@ -4,6 +4,7 @@
 
 #include "ir/constants.h"
 #include "ir/views.h"
+#include "kernels/routine.h"
 
 namespace turnout {
 namespace {
@@ -41,6 +42,19 @@ void pack_panels(const Array& source, Extents extents, Extents strides, int64_t 
   }
 }
 
+/// Lays each two rows of bytes side by side.
+void interleave(const Bytes& panels, int64_t panel) {
+  std::vector<std::byte> rows(2 * panel);
+  for (std::size_t done = 0; done + rows.size() <= panels.size(); done += rows.size()) {
+    std::byte* both = panels.data() + done;
+    std::copy_n(both, rows.size(), rows.begin());
+    for (int64_t column = 0; column < panel; ++column) {
+      both[2 * column] = rows[column];
+      both[(2 * column) + 1] = rows[panel + column];
+    }
+  }
+}
+
 }  // namespace
 
 Size packed_bytes(TensorType type, int64_t panel) {
@@ -57,6 +71,7 @@ void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& 
   if (panel != 0) {
     pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel,
                 destination.data());
+    if (kernels::panel_interleave(source.dtype()) > 1) interleave(destination, panel);
   } else if (view->is_dense(shape)) {
     copy_in_pieces(source.bytes().slice(0, destination.size()), destination);
   } else {

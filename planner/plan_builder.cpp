@@ -47,10 +47,15 @@ class PlanBuilder {
       plan_.requirements = add_graph(graph, inputs, outputs);
       add_donations(graph, inputs, outputs);
     } else {
-      plan_.requirements = graph.requirements();
       for (const Graph& route : routes) {
         plan_.value_bindings.clear();  // each route has the same
         govern({.kind = Kind::route}, [&] { return add_graph(route, inputs, outputs); });
+      }
+      // What all routes require is reported as such, whichever is tried.
+      for (const Requirement& requirement : graph.requirements()) {
+        const auto is_it = [&](const Requirement& other) { return other.zero == requirement.zero; };
+        if (std::ranges::any_of(plan_.steps[0].requirements, is_it))
+          plan_.requirements.push_back(requirement);
       }
     }
     for (const auto& entry : checks_buffers_)
@@ -71,6 +76,7 @@ class PlanBuilder {
     std::map<Value, int> buffers;
     std::vector<Requirement> requirements;
     std::set<std::string> required;
+    std::map<std::string, std::size_t> binders;  // by symbol, the step that binds it
 
     void require(const Requirement& requirement) {
       if (requirement.zero.is_constant()) {
@@ -158,21 +164,50 @@ class PlanBuilder {
   std::vector<Requirement> add_graph(const Graph& graph, const Buffers& inputs,
                                      const Buffers& outputs) {
     Scope scope{graph};
+    ++depth_;
     for (const Requirement& requirement : graph.requirements()) scope.require(requirement);
     for (std::size_t i = 0; i < inputs.size(); ++i) scope.buffers[graph.inputs()[i]] = inputs[i];
     for (std::size_t i = 0; i < outputs.size(); ++i)
       scope.buffers[first_tenant(graph, graph.outputs()[i].value)] = outputs[i];
     for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i)
       with_context(describe(graph.nodes()[i]), [&] { add_node(scope, {i}); });
-    return std::move(scope.requirements);
+    --depth_;
+    // Each is checked as soon as its sizes are known.
+    std::vector<Requirement> on_entry;
+    for (Requirement& requirement : scope.requirements) {
+      std::optional<std::size_t> last;
+      const auto note = [&](const Symbol& symbol) {
+        if (scope.binders.contains(symbol.name))
+          last = std::max(last.value_or(0), scope.binders.at(symbol.name));
+      };
+      requirement.zero.for_each_symbol(note);
+      for (const Size& size : requirement.shown) size.for_each_symbol(note);
+      (last ? plan_.steps[*last].requirements : on_entry).push_back(std::move(requirement));
+    }
+    return on_entry;
+  }
+
+  /// The values of the plan's own inputs are read before the run, and all others by a step.
+  void add_binding(Scope& scope, const Node& node) {
+    const Shape& symbols = node.attributes.sizes("symbols");
+    if (symbols.empty()) return;
+    const int buffer = buffer_of(scope, node.inputs[0], 0);
+    if (plan_.buffers[buffer].storage == Storage::input && depth_ == 1) {
+      plan_.value_bindings.push_back({plan_.buffers[buffer].source, symbols});
+      return;
+    }
+    for (const Size& size : symbols) scope.binders[size.as_symbol()->name] = plan_.steps.size();
+    plan_.steps.push_back({.kind = Kind::bind,
+                           .node = node.name,
+                           .arguments = {{buffer}},
+                           .symbols = symbols,
+                           .element = node.type().dtype});
   }
 
   void add_node(Scope& scope, Value value) {
     const Node& node = scope.graph.node(value);
     if (node.op == Op::bind) {
-      const Values& inputs = scope.graph.inputs();
-      const auto input = std::ranges::find(inputs, node.inputs[0]) - inputs.begin();
-      plan_.value_bindings.push_back({static_cast<int>(input), node.attributes.sizes("symbols")});
+      add_binding(scope, node);
     } else if (node.op == Op::copy) {
       const Size bytes = node.type().bytes();
       plan_.steps.push_back({.kind = Kind::copy,
@@ -336,6 +371,7 @@ class PlanBuilder {
   std::vector<const Target*> targets_;  // by device of the plan
   Plan plan_;
   Routines routines_;
+  int depth_ = 0;  // of the graph whose steps are being added
   std::vector<PendingConstant> constants_;
   std::map<const Node*, int> stored_;
   std::map<std::string, int> constant_numbers_;

@@ -65,6 +65,7 @@ PriceList::PriceList(const Graph& graph, const Machine& machine, const CompileOp
     if (graph.node(value).op != Op::constant) members[value].insert({value.node, reader});
   };
   for (const Node& node : graph.nodes()) {
+    if (node.op == Op::bind) read(node.inputs[0], static_cast<int>(entries_.size()));
     if (!is_placed(node)) {
       entries_.push_back(fixed_on(node.op == Op::input && node.attributes.contains("device")
                                       ? machine.index_of(node.attributes.text("device"))

@@ -128,7 +128,8 @@ Problem::Problem(const Graph& body, const Target& target)
   facts.insert({{"batches", sizes.batches},
                 {"rows", sizes.rows},
                 {"columns", sizes.columns},
-                {"depth", sizes.taps * sizes.depth}});
+                {"depth", sizes.taps * sizes.depth},
+                {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
     facts.insert(
         {{"groups", sizes.batches},

@@ -25,7 +25,7 @@ class Router {
 
   Graph route_whole(const Graph& graph, const Arrangement& arrangement, const PriceList& prices) {
     const auto rule = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
-      if (node.op == Op::bind) return bind_symbols(builder, node);
+      if (node.op == Op::bind) return bind_symbols(builder, std::move(node));
       if (node.op == Op::constant && !arrangement.streamed.contains(position)) return std::nullopt;
       const int device = arrangement.placement[position];
       if (is_placed(node)) node.attributes["elsewhere"] = prices.alternatives(position, device);
@@ -38,7 +38,7 @@ class Router {
   /// A subgraph's inputs are on its one device already.
   Graph route_part(const Graph& graph, int device, int of_outputs) {
     const auto rule = [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
-      if (node.op == Op::bind) refuse_computed_sizes();
+      if (node.op == Op::bind) return bind_symbols(builder, node);
       return node.op == Op::constant ? std::nullopt : std::optional(add(builder, node, device));
     };
     return finish(graph, rule, of_outputs);
@@ -122,18 +122,10 @@ class Router {
         });
   }
 
-  [[noreturn]] static void refuse_computed_sizes() {
-    fail(ErrorCode::unsupported,
-         "a size may depend on the values of an input, but not on computed values");
-  }
-
-  /// Sizes are settled on the host, before any kernel runs.
-  static Values bind_symbols(GraphBuilder& builder, Node node) {
-    const Graph& graph = builder.graph();
-    Value& source = node.inputs[0];
-    const Value result = source;
-    while (graph.node(source).op == Op::reshape) source = graph.node(source).inputs[0];
-    if (graph.node(source).op != Op::input) refuse_computed_sizes();
+  /// Sizes are settled on the host.
+  Values bind_symbols(GraphBuilder& builder, Node node) {
+    const Value result = node.inputs[0];
+    node.inputs[0] = fetch(builder, result, host);
     builder.graph().add(std::move(node));
     return {result};
   }

@@ -15,7 +15,7 @@ void expect(bool condition, std::string_view complaint) {
 bool is_known(std::string_view fact, Op op) {
   if (fact == "scalar_operations") return !is_row_composite(op);
   if (fact == "rows" || fact == "columns") return !is_scalar(op);
-  if (fact == "batches" || fact == "depth") return op == Op::matmul;
+  if (fact == "batches" || fact == "depth" || fact == "odd_depth") return op == Op::matmul;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;
   return fact != "groups" && fact != "spatial_rank" && fact != "uneven_padding";
 }

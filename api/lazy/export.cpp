@@ -2,6 +2,7 @@
 
 #include "api/lazy/function.h"
 #include "api/lazy/state.h"
+#include "ir/rewrite.h"
 
 namespace turnout::lazy {
 namespace {
@@ -108,6 +109,44 @@ class Exporter {
 };
 
 }  // namespace
+
+Values add_function(GraphBuilder& builder, const Function& function, const Values& operands) {
+  constexpr int64_t first_stand_in = 100'003;  // unlike any other size, and its neighbours too
+  Shape sizes;
+  std::vector<Port> ports;
+  for (const Value operand : operands) {
+    for (Size& size : ports.emplace_back(Port{"", builder.graph().type(operand)}).type.shape) {
+      if (size.is_constant()) continue;
+      const int64_t position = std::ranges::find(sizes, size) - sizes.begin();
+      if (position == std::ssize(sizes)) sizes.push_back(size);
+      size = first_stand_in + (position * 1000);
+    }
+  }
+  const Traced traced = trace_at(function, ports, {});
+  Values all = operands;
+  for (const Tensor& captured : traced.captured) {
+    Shape shape = to_shape(captured.shape());
+    for (Size& size : shape) {
+      const int64_t position = (size.value() - first_stand_in) / 1000;
+      if (size == first_stand_in + (position * 1000) && position >= 0 &&
+          position < std::ssize(sizes))
+        size = sizes[position];
+    }
+    all.push_back(captured.size() == 0 ? builder.full({captured.dtype(), shape}, 0)
+                                       : builder.constant(captured.array()));
+  }
+  // The recipes name their nodes after themselves.
+  Graph scratch;
+  GraphBuilder inner(scratch);
+  Values inputs;
+  for (const Value value : all) inputs.push_back(inner.input("", builder.graph().type(value)));
+  for (const Value output : traced.recipe->build(inner, inputs)) scratch.add_output("", output);
+  const Graph named = rewrite(scratch, [&](GraphBuilder& b, Node node, int) {
+    node.name = builder.name();
+    return std::optional(add_node(b.graph(), std::move(node)));
+  });
+  return inline_graph(builder.graph(), named, all);
+}
 
 Graph graph_of(const Function& function, const std::vector<Port>& inputs) {
   return Exporter(function, inputs).run();

@@ -6,6 +6,7 @@
 
 #include "formats/arrays/npy.h"
 #include "formats/arrays/safetensors.h"
+#include "formats/arrays/tensor_proto.h"
 
 namespace turnout {
 namespace {
@@ -16,6 +17,10 @@ bool names_safetensors(std::string name) {
 }
 
 }  // namespace
+
+Array read_array(const std::filesystem::path& path) {
+  return path.extension() == ".pb" ? onnx::read_tensor_proto(path) : read_npy(path);
+}
 
 NamedArrays read_archive(const std::filesystem::path& path) {
   return names_safetensors(path) ? read_safetensors(path).arrays : read_npz(path);

@@ -11,4 +11,7 @@ namespace turnout {
 NamedArrays read_archive(const std::filesystem::path& path);
 void write_archive(const std::filesystem::path& path, const NamedArrays& arrays);
 
+/// One array: a TensorProto if the name ends in `.pb`, and otherwise npy.
+Array read_array(const std::filesystem::path& path);
+
 }  // namespace turnout

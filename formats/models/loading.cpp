@@ -90,13 +90,17 @@ double error_bound(const LoadOptions& options) {
 
 bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
 
+bool names_onnx(const std::filesystem::path& path) {
+  return !names_plan(path) && !has_extension(path, ".tir");
+}
+
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) {
   for (const auto& [name, bounds] : options.dims) {
     if (bounds.low < 0 || bounds.low > bounds.high)
       fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
            bounds.high);
   }
-  if (!names_plan(path) && !has_extension(path, ".tir")) return import_onnx(path, {options.dims});
+  if (names_onnx(path)) return import_onnx(path, {options.dims, options.examples}).graph;
   if (!options.dims.empty()) {
     fail(ErrorCode::invalid_argument, "{}: {} bounds its own sizes, so it takes no dims",
          path.string(), names_plan(path) ? "a plan" : "a text graph");
@@ -133,8 +137,11 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
     const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
     return {open_plan(path, {options.device, options.threads, options.memory_limits, open})};
   }
+  return load_graph(read_graph(path, options), options);
+}
+
+LoadedModel load_graph(Graph graph, const LoadOptions& options) {
   BindingTable bindings = load_bindings(options.contracts);
-  Graph graph = read_graph(path, options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
   std::vector<Destination> destinations = destinations_of(candidates, bindings, options);
   if (options.tune) tune(graph, destinations, compile_options(options, bindings));

@@ -9,6 +9,7 @@
 namespace turnout {
 
 bool names_plan(const std::filesystem::path& path);
+bool names_onnx(const std::filesystem::path& path);
 /// An ONNX model, a text graph, or the graph of the first route in a plan.
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
@@ -20,6 +21,8 @@ struct LoadedModel {
   std::unique_ptr<Program> program;
   int compiled_kernels = 0;  // those that were not in the cache
 };
+
+LoadedModel load_graph(Graph graph, const LoadOptions& options);
 
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options);
 

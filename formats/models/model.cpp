@@ -2,7 +2,7 @@
 
 #include "api/lazy/state.h"
 #include "formats/arrays/archive.h"
-#include "formats/models/loading.h"
+#include "formats/models/variants.h"
 #include "turnout/operations.h"
 
 namespace turnout {
@@ -18,12 +18,11 @@ NamedArrays arrays_of(const NamedTensors& tensors) {
   return arrays;
 }
 
-/// In the order of the plan's inputs, each where it is.
-std::vector<DeviceArray> values_for(const Plan& plan, const NamedTensors& arguments) {
-  NamedTensors typed = arguments;
-  for (const auto& [name, type] : plan.inputs) {
-    const auto found = typed.find(name);
-    if (found == typed.end()) continue;
+/// Computed, and with numbers in the types of their inputs.
+NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments) {
+  for (const auto& [name, type] : ports) {
+    const auto found = arguments.find(name);
+    if (found == arguments.end()) continue;
     const std::optional<lazy::Number> number = found->second.state()->number;
     if (!number || !number->is_weak) continue;
     // As an operand would: a float does not become an integer.
@@ -33,55 +32,106 @@ std::vector<DeviceArray> values_for(const Plan& plan, const NamedTensors& argume
     });
   }
   Tensors all;
-  for (const auto& entry : typed) all.push_back(entry.second);
+  for (const auto& entry : arguments) all.push_back(entry.second);
   eval(all);
-  NamedArrays types;
-  for (const auto& [name, tensor] : typed) types.emplace(name, lazy::value_of(tensor).array);
-  bind_inputs(plan.inputs, order_inputs(plan.inputs, types));
-  std::vector<DeviceArray> values;
-  for (const Port& port : plan.inputs) values.push_back(lazy::value_of(typed.at(port.name)));
+  return arguments;
+}
+
+using NamedValues = std::map<std::string, DeviceArray>;
+
+NamedValues values_of(const Variants& variants, const NamedTensors& arguments) {
+  const std::shared_ptr<const Program> program = variants.current();
+  NamedValues values;
+  for (const auto& [name, tensor] : program ? evaluated(program->plan().inputs, arguments)
+                                            : evaluated(variants.interface().inputs, arguments))
+    values.emplace(name, lazy::value_of(tensor));
   return values;
 }
 
-NamedTensors run_on(const Program& program, const std::vector<DeviceArray>& values) {
+/// In the order of the plan's inputs, each where it is.
+std::vector<DeviceArray> in_order(const Plan& plan, NamedValues values) {
+  for (const Port& port : plan.inputs) {
+    const auto found = values.find(port.name);
+    if (found != values.end() && found->second.array.dtype() != port.type.dtype)
+      found->second = {converted_for(port, found->second.download())};
+  }
+  NamedArrays types;
+  for (const auto& [name, value] : values) types.emplace(name, value.array);
+  bind_inputs(plan.inputs, order_inputs(plan.inputs, types));
+  std::vector<DeviceArray> ordered;
+  for (const Port& port : plan.inputs) ordered.push_back(values.at(port.name));
+  return ordered;
+}
+
+/// Calls `use` with a program that takes `values`, and with those in its order.
+void with_program(Variants& variants, const NamedValues& values,
+                  const std::function<void(const Program&, const std::vector<DeviceArray>&)>& use) {
+  const auto on_the_host = [&] {
+    NamedArrays arrays;
+    for (const auto& [name, value] : values) arrays.emplace(name, value.download());
+    return arrays;
+  };
+  variants.use(on_the_host,
+               [&](const Program& program) { use(program, in_order(program.plan(), values)); });
+}
+
+NamedTensors run_on(Variants& variants, const NamedValues& values) {
   NamedTensors named;
-  for (const DeviceArray& result : program.run(values, {}))
-    named.emplace(program.plan().outputs[named.size()].name, result.array);
+  with_program(variants, values,
+               [&](const Program& program, const std::vector<DeviceArray>& inputs) {
+                 for (const DeviceArray& result : program.run(inputs, {}))
+                   named.emplace(program.plan().outputs[named.size()].name, result.array);
+               });
   return named;
+}
+
+std::shared_ptr<const Program> compiled(const Variants& variants) {
+  std::shared_ptr<const Program> program = variants.current();
+  if (!program)
+    fail(ErrorCode::needs_inputs,
+         "the model is compiled by its first run, or by loading it with examples");
+  return program;
 }
 
 }  // namespace
 
-const std::vector<Port>& Model::inputs() const { return program_->plan().inputs; }
-
-const std::vector<Port>& Model::outputs() const { return program_->plan().outputs; }
-
-std::string Model::device() const { return program_->main_route().name; }
+std::vector<Port> Model::inputs() const { return variants_->interface().inputs; }
+std::vector<Port> Model::outputs() const { return variants_->interface().outputs; }
+std::string Model::device() const { return compiled(*variants_)->main_route().name; }
 
 NamedTensors Model::run(const NamedTensors& arguments) const {
-  return run_on(*program_, values_for(program_->plan(), arguments));
+  return run_on(*variants_, values_of(*variants_, arguments));
 }
 
 std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
-  return program_->submit(
-      [program = program_.get(), values = values_for(program_->plan(), arguments)]() mutable {
-        return run_on(*program, std::exchange(values, {}));
+  NamedValues values = values_of(*variants_, arguments);
+  with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
+  });  // refuses wrong inputs at once
+  if (!variants_->first())
+    return std::async(std::launch::async,
+                      [variants = variants_, values] { return run_on(*variants, values); });
+  return variants_->first()->submit(
+      [variants = variants_.get(), values = std::move(values)]() mutable {
+        return run_on(*variants, std::exchange(values, {}));
       });
 }
 
 void Model::warm_up(const NamedTensors& arguments) const {
-  program_->warm_up(values_for(program_->plan(), arguments));
+  with_program(*variants_, values_of(*variants_, arguments),
+               [](const Program& program, const std::vector<DeviceArray>& inputs) {
+                 program.warm_up(inputs);
+               });
 }
 
-Telemetry Model::telemetry() const { return program_->recorder().read(); }
-void Model::reset_telemetry() const { program_->recorder().reset(); }
-void Model::time_kernels(bool on) const { program_->recorder().times_kernels = on; }
+Telemetry Model::telemetry() const { return compiled(*variants_)->recorder().read(); }
+void Model::reset_telemetry() const { compiled(*variants_)->recorder().reset(); }
+void Model::time_kernels(bool on) const { compiled(*variants_)->recorder().times_kernels = on; }
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
   if (options.threads < 0)
     fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
 
-  return Model(load_model(path, options).program);
+  return Model(std::make_shared<Variants>(path, options));
 }
 
 NamedTensors load_weights(const std::filesystem::path& path) {

@@ -2,31 +2,59 @@
 
 #include <algorithm>
 
-#include "ir/constants.h"
-
 namespace turnout::onnx {
 
 using Kind = AttributeProto::Kind;
 
-Call::Call(GraphBuilder& builder, TensorLoader& tensors, const NodeProto& node, int64_t opset,
-           std::vector<std::optional<Value>> inputs, std::vector<bool> wanted)
-    : builder_(builder),
-      tensors_(tensors),
+namespace {
+
+/// These give elements of their inputs as they are, whatever the type.
+bool only_moves(std::string_view type) {
+  constexpr auto types = std::to_array<std::string_view>(
+      {"Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements",
+       "GatherND", "Identity", "Pad", "Reshape", "Slice", "SpaceToDepth", "Split", "Squeeze",
+       "Tile", "Transpose", "Unsqueeze"});
+  return std::ranges::find(types, type) != types.end();
+}
+
+}  // namespace
+
+Call::Call(Scope& scope, const NodeProto& node, Items inputs, std::vector<bool> wanted)
+    : scope_(scope),
+      builder_(scope.builder()),
       node_(node),
-      opset_(opset),
+      opset_(scope.context().opsets.contains(node.domain) ? scope.context().opsets.at(node.domain)
+                                                          : 1),
       inputs_(std::move(inputs)),
       outputs_(node.outputs.size()),
       wanted_(std::move(wanted)),
       inputs_read_(inputs_.size()),
+      types_read_(inputs_.size()),
       attributes_read_(node.attributes.size()) {
   expect(!outputs_.empty(), "it has no output");
 }
 
 Value Call::input(std::size_t index) {
-  const std::optional<Value> value = index < inputs_.size() ? inputs_[index] : std::nullopt;
-  if (!value) fail(ErrorCode::invalid_graph, "input {} is missing", index);
+  if (!has_input(index)) fail(ErrorCode::invalid_graph, "input {} is missing", index);
   inputs_read_[index] = true;
-  return *value;
+  return with_context(fmt::format("'{}'", node_.inputs[index]),
+                      [&] { return inputs_[index].tensor(); });
+}
+
+ElementType Call::element_type(std::size_t index) {
+  const DType dtype = builder_.dtype(input(index));
+  types_read_[index] = true;
+  return {dtype, inputs_[index].narrow};
+}
+
+Item Call::item(std::size_t index) {
+  if (index >= inputs_.size()) return {};
+  inputs_read_[index] = types_read_[index] = true;
+  return inputs_[index];
+}
+
+void Call::set_output(std::size_t index, Item item) {
+  if (index < outputs_.size()) outputs_[index] = std::move(item);
 }
 
 Value Call::input_of_rank(std::size_t index, int64_t least_rank) {
@@ -51,7 +79,7 @@ Size Call::size(std::size_t index) {
 }
 
 Shape Call::shape(std::size_t index) {
-  Shape list = sizes(index);
+  Shape list = builder_.read_sizes(input(index), 0);
   for (Size& size : list) {
     require(min(size, 0), "a size is negative: {}", {size});
     size = max(size, 0);  // tells later arithmetic the sign
@@ -61,13 +89,14 @@ Shape Call::shape(std::size_t index) {
 
 Extents Call::constants(std::size_t index) {
   const Value value = input(index);
-  if (element_count(builder_.shape(value)) == 0) return {};
-  const std::optional<Shape> known = known_sizes(builder_.graph(), value);
-  if (!known || !is_static(*known)) {
-    fail(ErrorCode::unsupported, "'{}' must be a short list of integers known when compiling",
-         node_.inputs[index]);
-  }
-  return evaluate(*known);
+  return constants(value, fmt::format("'{}'", node_.inputs[index]));
+}
+
+Extents Call::constants(Value value, std::string_view what) {
+  const DType dtype = builder_.dtype(value);
+  expect(is_integer(dtype) || dtype == DType::boolean, "{} must hold integers, found {}", what,
+         dtype);
+  return scope_.context().assumptions.settle(builder_, value, what);
 }
 
 std::optional<Extents> Call::axes(std::size_t index, int64_t input_since) {
@@ -108,8 +137,27 @@ std::string_view Call::text(std::string_view name, std::string_view fallback) {
   return has(name) ? attribute(name, Kind::text, "a string").text : fallback;
 }
 
+std::vector<std::string_view> Call::texts(std::string_view name) {
+  return attribute(name, Kind::texts, "a list of strings").texts;
+}
+
 Array Call::tensor(std::string_view name) {
-  return tensors_.load(attribute(name, Kind::tensor, "a tensor").tensor);
+  TensorLoader& tensors = scope_.context().tensors;
+  if (!name.starts_with("sparse"))
+    return tensors.load(attribute(name, Kind::tensor, "a tensor").tensor);
+  const auto& sparse = attribute(name, Kind::sparse, "a sparse tensor").sparse;
+  expect(sparse != nullptr, "attribute '{}' is empty", name);
+  return to_dense(tensors, *sparse);
+}
+
+ElementType Call::tensor_type(std::string_view name) {
+  return to_element_type(attribute(name, Kind::tensor, "a tensor").tensor.element_type);
+}
+
+Closure Call::graph(std::string_view name) {
+  const auto& graph = attribute(name, Kind::graph, "a graph").graph;
+  expect(graph != nullptr, "attribute '{}' is empty", name);
+  return {scope_, *graph};
 }
 
 bool Call::flag(std::string_view name, bool fallback) {
@@ -130,10 +178,14 @@ void Call::require(const Size& zero, std::string_view message, Shape shown) {
   builder_.graph().require({zero, context + std::string(message), std::move(shown)});
 }
 
-std::vector<std::optional<Value>> Call::finish() {
+Items Call::finish() {
+  const bool moves = only_moves(node_.type);
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    expect(inputs_read_[i] || !inputs_[i], "input {} ('{}') is not expected in opset {}", i,
+    expect(inputs_read_[i] || !has_input(i), "input {} ('{}') is not expected in opset {}", i,
            node_.inputs[i], opset_);
+    if (inputs_[i].narrow != Narrow::none && !types_read_[i] && !moves)
+      fail(ErrorCode::unsupported, "'{}' is of ONNX element type {}, which it does not take",
+           node_.inputs[i], static_cast<int>(inputs_[i].narrow));
   }
   for (std::size_t i = 0; i < attributes_read_.size(); ++i) {
     if (attributes_read_[i]) continue;
@@ -144,7 +196,13 @@ std::vector<std::optional<Value>> Call::finish() {
     if (!wanted_[i] || outputs_[i]) continue;
     fail(ErrorCode::unsupported, "output {} ('{}') is not supported", i, node_.outputs[i]);
   }
-  return outputs_;
+  Items items;
+  for (const std::optional<Item>& output : outputs_) {
+    Item& item = items.emplace_back(output.value_or(Item{}));
+    if (moves && !inputs_.empty()) item.narrow = inputs_[0].narrow;
+  }
+  if (narrow_ != Narrow::none) items[0].narrow = narrow_;
+  return items;
 }
 
 }  // namespace turnout::onnx

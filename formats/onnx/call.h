@@ -3,9 +3,7 @@
 #include <optional>
 
 #include "base/error.h"
-#include "formats/onnx/model.h"
-#include "formats/onnx/tensors.h"
-#include "ir/builder.h"
+#include "formats/onnx/scope.h"
 
 namespace turnout::onnx {
 
@@ -14,13 +12,21 @@ namespace turnout::onnx {
 class Call {
  public:
   /// `wanted` says for each output whether the model reads it.
-  Call(GraphBuilder& builder, TensorLoader& tensors, const NodeProto& node, int64_t opset,
-       std::vector<std::optional<Value>> inputs, std::vector<bool> wanted);
+  Call(Scope& scope, const NodeProto& node, Items inputs, std::vector<bool> wanted);
 
+  /// Of the node's own domain.
   int64_t opset() const { return opset_; }
 
-  bool has_input(std::size_t index) const { return index < inputs_.size() && inputs_[index]; }
+  std::size_t input_count() const { return inputs_.size(); }
+  bool has_input(std::size_t index) const {
+    return index < inputs_.size() && inputs_[index].kind != Item::Kind::absent;
+  }
+  /// A tensor. One of a narrow type is refused, unless `element_type` is asked for it too or the
+  /// operator only moves elements.
   Value input(std::size_t index);
+  ElementType element_type(std::size_t index);
+  /// An input of any kind; absent if it is left out.
+  Item item(std::size_t index);
   /// An input that must have at least this rank.
   Value input_of_rank(std::size_t index, int64_t least_rank);
   /// At least one.
@@ -31,8 +37,11 @@ class Call {
   Size size(std::size_t index);
   /// The same as `sizes`, for elements that must not be negative.
   Shape shape(std::size_t index);
-  /// The elements of an integer input that must be known when compiling.
+  /// The elements of an integer or boolean input that must be known when compiling. Unless it is
+  /// a constant, the example inputs give them.
   Extents constants(std::size_t index);
+  /// The same for any small value, which messages call `what`.
+  Extents constants(Value value, std::string_view what);
   /// The attribute `axes` before opset `input_since`, and the input at `index` from then on.
   std::optional<Extents> axes(std::size_t index, int64_t input_since);
 
@@ -43,31 +52,41 @@ class Call {
   double real(std::string_view name, std::optional<float> fallback = {});
   std::vector<double> reals(std::string_view name);
   std::string_view text(std::string_view name, std::string_view fallback);
+  std::vector<std::string_view> texts(std::string_view name);
+  /// Dense or sparse.
   Array tensor(std::string_view name);
+  ElementType tensor_type(std::string_view name);
+  Closure graph(std::string_view name);
   bool flag(std::string_view name, bool fallback = false);
   /// For an attribute that has no bearing on any supported result.
   void ignore(std::string_view name);
 
   std::size_t output_count() const { return outputs_.size(); }
   bool wants(std::size_t index) const { return index < wanted_.size() && wanted_[index]; }
-  void set_output(std::size_t index, Value value) { outputs_.at(index) = value; }
+  /// An output that the node lacks is dropped.
+  void set_output(std::size_t index, Value value) { set_output(index, Item::of(value)); }
+  void set_output(std::size_t index, Item item);
+  /// Says that the first output holds the bytes of this type.
+  void set_narrow(Narrow narrow) { narrow_ = narrow; }
 
   /// Fails the import, or else the run, unless `zero` is 0. Each `{}` shows the next of `shown`.
   void require(const Size& zero, std::string_view message, Shape shown = {});
 
   /// Throws if anything was left unread, or if a wanted output was not made.
-  std::vector<std::optional<Value>> finish();
+  Items finish();
 
  private:
   const AttributeProto& attribute(std::string_view name, AttributeProto::Kind kind,
                                   std::string_view expected);
 
+  Scope& scope_;
   GraphBuilder& builder_;
-  TensorLoader& tensors_;
   const NodeProto& node_;
   int64_t opset_;
-  std::vector<std::optional<Value>> inputs_, outputs_;
-  std::vector<bool> wanted_, inputs_read_, attributes_read_;
+  Items inputs_;
+  std::vector<std::optional<Item>> outputs_;
+  std::vector<bool> wanted_, inputs_read_, types_read_, attributes_read_;
+  Narrow narrow_ = Narrow::none;
 };
 
 template <typename... Args>

@@ -1,110 +1,17 @@
 #include "formats/onnx/model.h"
 
 #include <cstring>
-#include <protozero/pbf_reader.hpp>
+#include <set>
 
 #include "base/error.h"
+#include "formats/arrays/protobuf.h"
+#include "formats/onnx/order.h"
 
 namespace turnout::onnx {
 namespace {
 
-using Wire = protozero::pbf_wire_type;
-
-[[noreturn]] void malformed(std::string_view cause) {
-  fail(ErrorCode::invalid_file, "not a valid ONNX model: {}", cause);
-}
-
-/// Walks the fields of a message. Unlike protozero, it checks the wire type of each that is read.
-class Fields {
- public:
-  explicit Fields(std::string_view message) : reader_(message.data(), message.size()) {}
-
-  bool next() { return reader_.next(); }
-  uint32_t number() const { return reader_.tag(); }
-  void skip() { reader_.skip(); }
-
-  int64_t integer() {
-    expect(Wire::varint);
-    return reader_.get_int64();
-  }
-
-  float real() {
-    expect(Wire::fixed32);
-    return reader_.get_float();
-  }
-
-  std::string_view bytes() {
-    expect(Wire::length_delimited);
-    const protozero::data_view view = reader_.get_view();
-    return {view.data(), view.size()};
-  }
-
-  void append_integers(std::vector<int64_t>& list) {
-    if (reader_.wire_type() != Wire::length_delimited) return list.push_back(integer());
-    for (const int64_t value : reader_.get_packed_int64()) list.push_back(value);
-  }
-
-  /// The bytes of one fixed-width number, or of a packed list of them.
-  std::string_view fixed(std::size_t width) {
-    if (reader_.wire_type() == Wire::length_delimited) {
-      const std::string_view list = bytes();
-      if (list.size() % width != 0) malformed("a list of numbers ends within a number");
-      return list;
-    }
-    expect(width == sizeof(float) ? Wire::fixed32 : Wire::fixed64);
-    const char* start = reader_.data().data();
-    skip();
-    return {start, width};
-  }
-
- private:
-  void expect(Wire wire) const {
-    if (reader_.wire_type() != wire) malformed("a field has the wrong encoding");
-  }
-
-  protozero::pbf_reader reader_;
-};
-
-/// The last field of `message` that has this number and holds a string or a message.
-std::optional<std::string_view> find_bytes(std::string_view message, uint32_t number) {
-  std::optional<std::string_view> found;
-  for (Fields field(message); field.next();) {
-    if (field.number() == number) {
-      found = field.bytes();
-    } else {
-      field.skip();
-    }
-  }
-  return found;
-}
-
 std::string_view normalize_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
-}
-
-TensorProto parse_tensor(std::string_view message) {
-  TensorProto tensor;
-  for (Fields field(message); field.next();) {
-    switch (field.number()) {
-      case 1: field.append_integers(tensor.extents); break;
-      case 2: tensor.element_type = field.integer(); break;
-      case 4: tensor.chunks.push_back(field.fixed(sizeof(float))); break;
-      case 5:
-      case 7:
-      case 11: field.append_integers(tensor.integers); break;
-      case 8: tensor.name = field.bytes(); break;
-      case 9: tensor.chunks.push_back(field.bytes()); break;
-      case 10: tensor.chunks.push_back(field.fixed(sizeof(double))); break;
-      case 13: {
-        const std::string_view entry = field.bytes();
-        tensor.external[find_bytes(entry, 1).value_or("")] = find_bytes(entry, 2).value_or("");
-        break;
-      }
-      case 14: tensor.is_external = field.integer() == 1; break;
-      default: field.skip();
-    }
-  }
-  return tensor;
 }
 
 void append_floats(std::string_view bytes, std::vector<double>& list) {
@@ -121,28 +28,54 @@ AttributeProto::Kind attribute_kind(int64_t type) {
     case 2: return integer;
     case 3: return text;
     case 4: return tensor;
+    case 5: return graph;
     case 6: return reals;
     case 7: return integers;
+    case 8: return texts;
+    case 11: return sparse;
     default: return other;
   }
 }
 
-AttributeProto parse_attribute(std::string_view message) {
+SparseTensorProto parse_sparse(std::string_view message) {
+  SparseTensorProto tensor;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: tensor.values = parse_tensor(field.bytes()); break;
+      case 2: tensor.indices = parse_tensor(field.bytes()); break;
+      case 3: field.append_integers(tensor.extents); break;
+      default: field.skip();
+    }
+  }
+  return tensor;
+}
+
+GraphProto parse_graph(std::string_view message, int depth);
+
+AttributeProto parse_attribute(std::string_view message, int depth) {
   AttributeProto attribute;
   int64_t declared = 0;
   int64_t implied = 0;  // the first IR version declares no type
   for (Fields field(message); field.next();) {
     // The field that holds a value of type N has the number N + 1.
-    if (field.number() >= 2 && field.number() <= 8) implied = field.number() - 1;
+    if (field.number() >= 2 && field.number() <= 9) implied = field.number() - 1;
     switch (field.number()) {
       case 1: attribute.name = field.bytes(); break;
       case 2: attribute.real = field.real(); break;
       case 3: attribute.integer = field.integer(); break;
       case 4: attribute.text = field.bytes(); break;
       case 5: attribute.tensor = parse_tensor(field.bytes()); break;
+      case 6:
+        attribute.graph = std::make_shared<GraphProto>(parse_graph(field.bytes(), depth + 1));
+        break;
       case 7: append_floats(field.fixed(sizeof(float)), attribute.reals); break;
       case 8: field.append_integers(attribute.integers); break;
+      case 9: attribute.texts.push_back(field.bytes()); break;
       case 20: declared = field.integer(); break;
+      case 21: attribute.reference = field.bytes(); break;
+      case 22:
+        attribute.sparse = std::make_shared<SparseTensorProto>(parse_sparse(field.bytes()));
+        break;
       default: field.skip();
     }
   }
@@ -150,7 +83,7 @@ AttributeProto parse_attribute(std::string_view message) {
   return attribute;
 }
 
-NodeProto parse_node(std::string_view message) {
+NodeProto parse_node(std::string_view message, int depth) {
   NodeProto node;
   for (Fields field(message); field.next();) {
     switch (field.number()) {
@@ -158,8 +91,9 @@ NodeProto parse_node(std::string_view message) {
       case 2: node.outputs.push_back(field.bytes()); break;
       case 3: node.name = field.bytes(); break;
       case 4: node.type = field.bytes(); break;
-      case 5: node.attributes.push_back(parse_attribute(field.bytes())); break;
+      case 5: node.attributes.push_back(parse_attribute(field.bytes(), depth)); break;
       case 7: node.domain = normalize_domain(field.bytes()); break;
+      case 8: node.overload = field.bytes(); break;
       default: field.skip();
     }
   }
@@ -192,7 +126,14 @@ std::vector<Dimension> parse_shape(std::string_view message) {
 
 ValueInfoProto parse_value_info(std::string_view message) {
   ValueInfoProto value{find_bytes(message, 1).value_or("")};
-  const std::string_view type = find_bytes(message, 2).value_or("");
+  std::string_view type = find_bytes(message, 2).value_or("");
+  const auto unwrap = [&](uint32_t number) {
+    const std::optional<std::string_view> wrapper = find_bytes(type, number);
+    if (wrapper) type = find_bytes(*wrapper, 1).value_or("");
+    return wrapper.has_value();
+  };
+  value.is_optional = unwrap(9);
+  value.is_sequence = unwrap(4);
   const std::string_view tensor_type = find_bytes(type, 1).value_or("");
   for (Fields field(tensor_type); field.next();) {
     switch (field.number()) {
@@ -204,20 +145,42 @@ ValueInfoProto parse_value_info(std::string_view message) {
   return value;
 }
 
-void parse_graph(std::string_view message, ModelProto& model) {
+void finish(GraphProto& graph) {
+  sort_nodes(graph.nodes);
+  std::set<std::string_view> known = {""};
+  for (const ValueInfoProto& input : graph.inputs) known.insert(input.name);
+  for (const TensorProto& tensor : graph.initializers) known.insert(tensor.name);
+  for (const SparseTensorProto& tensor : graph.sparse_initializers)
+    known.insert(tensor.values.name);
+  const auto read = [&](std::string_view name) {
+    if (known.insert(name).second) graph.captured.push_back(name);
+  };
+  for (const NodeProto& node : graph.nodes) {
+    std::ranges::for_each(node.reads(), read);
+    known.insert(node.outputs.begin(), node.outputs.end());
+  }
+  for (const ValueInfoProto& output : graph.outputs) read(output.name);
+}
+
+GraphProto parse_graph(std::string_view message, int depth) {
+  if (depth > deepest_nesting)
+    fail(ErrorCode::unsupported, "subgraphs nest deeper than {}", deepest_nesting);
+  GraphProto graph;
   for (Fields field(message); field.next();) {
     switch (field.number()) {
-      case 1: model.nodes.push_back(parse_node(field.bytes())); break;
-      case 5: model.initializers.push_back(parse_tensor(field.bytes())); break;
-      case 11: model.inputs.push_back(parse_value_info(field.bytes())); break;
-      case 12: model.outputs.push_back(parse_value_info(field.bytes())); break;
-      case 15: fail(ErrorCode::unsupported, "sparse initializers are not supported");
+      case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
+      case 5: graph.initializers.push_back(parse_tensor(field.bytes())); break;
+      case 11: graph.inputs.push_back(parse_value_info(field.bytes())); break;
+      case 12: graph.outputs.push_back(parse_value_info(field.bytes())); break;
+      case 15: graph.sparse_initializers.push_back(parse_sparse(field.bytes())); break;
       default: field.skip();
     }
   }
+  finish(graph);
+  return graph;
 }
 
-void parse_opset(std::string_view message, ModelProto& model) {
+void parse_opset(std::string_view message, Opsets& opsets) {
   std::string_view domain;
   int64_t version = 0;
   for (Fields field(message); field.next();) {
@@ -227,29 +190,62 @@ void parse_opset(std::string_view message, ModelProto& model) {
       default: field.skip();
     }
   }
-  model.opsets[domain] = version;
+  opsets[domain] = version;
+}
+
+FunctionProto parse_function(std::string_view message) {
+  FunctionProto function;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: function.name = field.bytes(); break;
+      case 4: function.body.inputs.push_back({field.bytes()}); break;
+      case 5: function.body.outputs.push_back({field.bytes()}); break;
+      case 7: function.body.nodes.push_back(parse_node(field.bytes(), 0)); break;
+      case 9: parse_opset(field.bytes(), function.opsets); break;
+      case 10: function.domain = normalize_domain(field.bytes()); break;
+      case 11: function.defaults.push_back(parse_attribute(field.bytes(), 0)); break;
+      case 13: function.overload = field.bytes(); break;
+      default: field.skip();
+    }
+  }
+  finish(function.body);
+  return function;
 }
 
 }  // namespace
+
+std::vector<std::string_view> NodeProto::reads() const {
+  std::vector<std::string_view> names = inputs;
+  for (const AttributeProto& attribute : attributes) {
+    if (attribute.graph)
+      names.insert(names.end(), attribute.graph->captured.begin(), attribute.graph->captured.end());
+  }
+  return names;
+}
+
+const FunctionProto* ModelProto::function_for(const NodeProto& node) const {
+  const auto found = std::ranges::find_if(functions, [&](const FunctionProto& function) {
+    return function.name == node.type && function.domain == node.domain &&
+           function.overload == node.overload;
+  });
+  return found == functions.end() ? nullptr : &*found;
+}
 
 ModelProto parse_model(std::string_view file) {
   if (file.empty()) malformed("the file is empty");
   if (file.starts_with("version https://git-lfs")) malformed("the file is a Git LFS pointer");
   ModelProto model;
-  try {
+  parsing([&] {
     for (Fields field(file); field.next();) {
       switch (field.number()) {
-        case 7: parse_graph(field.bytes(), model); break;
-        case 8: parse_opset(field.bytes(), model); break;
+        case 7: model.graph = parse_graph(field.bytes(), 0); break;
+        case 8: parse_opset(field.bytes(), model.opsets); break;
+        case 25: model.functions.push_back(parse_function(field.bytes())); break;
         default: field.skip();
       }
     }
-  } catch (const protozero::end_of_buffer_exception&) {
-    malformed("the file is truncated or of another format");
-  } catch (const protozero::exception&) {
-    malformed("the file is damaged or of another format");
-  }
-  if (model.outputs.empty()) malformed("it has no graph with outputs, and may be truncated");
+  });
+  if (model.graph.outputs.empty()) malformed("it has no graph with outputs, and may be truncated");
   if (model.opsets.empty()) malformed("it names no opset, and may be truncated");
   return model;
 }

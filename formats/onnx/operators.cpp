@@ -2,17 +2,18 @@
 
 namespace turnout::onnx {
 
-Converter find_converter(std::string_view type) {
+Converter find_converter(std::string_view domain, std::string_view type) {
   static const auto converters = [] {
     std::map<std::string_view, Converter> all;
-    for (const auto family :
-         {activation_operators(), arithmetic_operators(), indexing_operators(), layer_operators(),
-          reduction_operators(), shape_operators(), source_operators(), window_operators()}) {
-      for (const Operator& row : family) all.emplace(row.type, row.convert);
+    for (const Families& families : {array_families(), control_families(), network_families()}) {
+      for (const auto family : families) {
+        for (const Operator& row : family) all.emplace(row.type, row.convert);
+      }
     }
     return all;
   }();
-  const auto found = converters.find(type);
+  const auto found =
+      converters.find(domain.empty() ? std::string(type) : fmt::format("{}.{}", domain, type));
   return found == converters.end() ? nullptr : found->second;
 }
 

@@ -9,26 +9,23 @@ namespace turnout::onnx {
 
 constexpr int64_t oldest_opset = 7;
 
-/// Adds a node's operations to the graph, and returns its first output.
+/// Adds a node's operations to the graph, and returns its first output. One that gives a
+/// sequence or an optional sets that itself, and returns `{}`.
 using Converter = Value (*)(GraphBuilder& builder, Call& call);
 
 struct Operator {
-  std::string_view type;
+  std::string_view type;  // as in `Add` or `com.microsoft.FastGelu`
   Converter convert;
 };
 
-// One table a file.
-std::span<const Operator> activation_operators();
-std::span<const Operator> arithmetic_operators();
-std::span<const Operator> indexing_operators();
-std::span<const Operator> layer_operators();
-std::span<const Operator> reduction_operators();
-std::span<const Operator> shape_operators();
-std::span<const Operator> source_operators();
-std::span<const Operator> window_operators();
+// One list a folder.
+using Families = std::vector<std::span<const Operator>>;
+Families array_families();
+Families control_families();
+Families network_families();
 
-/// The converter for an operator of the default domain, or null.
-Converter find_converter(std::string_view type);
+/// Null if there is none.
+Converter find_converter(std::string_view domain, std::string_view type);
 
 // What several families share.
 
@@ -41,5 +38,8 @@ Value along_axis(GraphBuilder& builder, Value vector, int64_t axis, int64_t rank
 /// Half floats as f32, for operators that take several steps and must round once.
 Value widen(GraphBuilder& builder, Value x);
 Value is_nan(GraphBuilder& builder, Value x);
+/// With the attributes of Conv, on floats or on i16 by i8. The operands have their channels first,
+/// and the result has them last.
+Value convolve(GraphBuilder& builder, Call& call, Value x, Value weights);
 
 }  // namespace turnout::onnx

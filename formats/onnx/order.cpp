@@ -40,7 +40,7 @@ void sort_nodes(std::vector<NodeProto>& nodes) {
   }
   Dependencies dependencies(nodes.size());
   for (std::size_t i = 0; i < nodes.size(); ++i) {
-    for (const std::string_view input : nodes[i].inputs) {
+    for (const std::string_view input : nodes[i].reads()) {
       const auto producer = producers.find(input);
       if (producer != producers.end()) boost::add_edge(i, producer->second, dependencies);
     }

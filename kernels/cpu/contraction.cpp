@@ -37,7 +37,13 @@ class CpuContraction {
         lanes_(builder_.native_lanes(sum_type_)),
         panel_(request.layouts[1].panel),
         vectors_(static_cast<int>(panel_ / lanes_)),
-        panels_(ceil_divide(c_.columns, panel_)) {
+        panels_(ceil_divide(c_.columns, panel_)),
+        together_(panel_interleave(c_.right_dtype)) {
+    if (together_ > 1 && (!c_.depth.divisible_by(together_) ||
+                          (c_.depth != 0 && c_.left_address.stride(name_of(c_.step)) != Size(1)))) {
+      fail(ErrorCode::invalid_file,
+           "cpu_contraction takes 8-bit integers with an even depth and a contiguous left operand");
+    }
     if (panel_ != panel_width(request.target, {c_.dtype, {c_.columns}})) {
       fail(ErrorCode::invalid_file, "cpu_contraction takes its right operand in panels");
     }
@@ -52,12 +58,16 @@ class CpuContraction {
     const Size blocks = max(ceil_divide(c_.rows, shape_.most_block_rows), wanted);
     block_rows_ = max(round_up(ceil_divide(c_.rows, max(blocks, 1)), tile_rows_), tile_rows_);
 
-    slab_steps_ = slab_bytes / (panel_ * byte_width(c_.dtype));
+    if (together_ > 1)
+      tile_rows_ = std::min(tile_rows_, (limits.vector_registers - vectors_ - 2) / vectors_ / 2 *
+                                            2);  // and a product
+    slab_steps_ = slab_bytes / (panel_ * byte_width(c_.right_dtype)) /
+                  (unrolled_steps * together_) * (unrolled_steps * together_);
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
-      slab_steps_ =
-          round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)), unrolled_steps)
-              .value();
+      slab_steps_ = round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)),
+                             unrolled_steps * together_)
+                        .value();
     }
   }
 
@@ -90,7 +100,7 @@ class CpuContraction {
     first_row_ = task.at("block") * number(block_rows_);
     end_row_ = minimum(first_row_ + number(block_rows_), number(c_.rows));
     weights_ = builder_.offset(
-        builder_.buffer(1, storage_type(c_.dtype)),
+        builder_.buffer(1, storage_type(c_.right_dtype)),
         (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
     sums_ =
         builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
@@ -117,7 +127,7 @@ class CpuContraction {
   /// What a row reads in place of the padding around an image.
   void make_zeros() {
     const int64_t count = round_up(slab_steps_, lanes_).value();
-    zeros_ = builder_.allocate_on_stack(storage_type(c_.dtype), count);
+    zeros_ = builder_.allocate_on_stack(storage_type(c_.left_dtype), count);
     builder_.for_each(number(0), number(count), lanes_, [&](const Register& i) {
       builder_.store(builder_.offset(zeros_, i), splat(builder_.real(zeros_.element, 0), lanes_));
     });
@@ -176,13 +186,24 @@ class CpuContraction {
                             .with(name_of(c_.tap), tap)
                             .with(name_of(c_.step), slab.first_step);
     const Size stride = c_.left_address.stride(name_of(c_.step)).value_or(0);
-    const Pointer start = builder_.offset(builder_.buffer(0, storage_type(c_.dtype)),
+    const Pointer start = builder_.offset(builder_.buffer(0, storage_type(c_.left_dtype)),
                                           builder_.size(c_.left_address, point.variables));
     const std::optional<Register> inside =
         Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards);
     if (!inside) return {start, number(stride)};
     return {builder_.choose(*inside, start, zeros_),
             stride == 1 ? number(1) : select(*inside, number(stride), number(0))};
+  }
+
+  Register read_columns(const Pointer& pointer) {
+    const Register stored = builder_.load(pointer, lanes_ * together_);
+    return together_ > 1 ? convert(stored, DType::i16) : from_storage(stored, c_.dtype);
+  }
+
+  /// Of integers, two neighbours as one word.
+  Register read_element(const Pointer& pointer) {
+    return together_ > 1 ? builder_.load({pointer.address, DType::i32})
+                         : from_storage(builder_.load(pointer), c_.dtype);
   }
 
   Registers emit_tap(const Slab& slab, const Register& tap, const Register& first, int rows,
@@ -207,27 +228,27 @@ class CpuContraction {
         weights_, start + (tile * slab_steps + (tap - slab.first_tap) * slab.steps) * share);
 
     const auto one_step = [&](const Register& step, int extra, Registers so_far) {
-      const auto read = [&](const Pointer& base, const Register& stride, const Register& more,
-                            int lanes) {
-        const Pointer at =
-            builder_.offset(builder_.offset(base, step * stride), stride * extra + more);
-        return from_storage(builder_.load(at, lanes), c_.dtype);
+      const auto at = [&](const Pointer& base, const Register& stride, int more) {
+        return builder_.offset(builder_.offset(base, step * stride), stride * extra + number(more));
       };
       Registers columns;
       for (int v = 0; v < vectors_; ++v)
-        columns.push_back(read(right, number(panel_), number(v * lanes_), lanes_));
-      if (extra % 2 == 0) builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
+        columns.push_back(read_columns(at(right, number(panel_), v * lanes_ * together_)));
+      if (extra % (2 * together_) == 0)
+        builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
       for (int i = 0; i < rows; ++i) {
-        const Register element = read(left[i].first, left[i].second, number(0), 1);
+        const Register element = read_element(at(left[i].first, left[i].second, 0));
         for (int v = 0; v < vectors_; ++v) {
-          so_far[(i * vectors_) + v] = fma(element, columns[v], so_far[(i * vectors_) + v]);
+          Register& sum = so_far[(i * vectors_) + v];
+          sum = together_ > 1 ? sum + builder_.multiply_pairs(element, columns[v])
+                              : fma(element, columns[v], sum);
         }
       }
       return so_far;
     };
     const auto several_steps = [&](int count) {
       return [=](const Register& step, Registers so_far) {
-        for (int extra = 0; extra < count; ++extra)
+        for (int extra = 0; extra < count; extra += together_)
           so_far = one_step(step, extra, std::move(so_far));
         return so_far;
       };
@@ -235,7 +256,8 @@ class CpuContraction {
     if (c_.depth.is_constant() && c_.depth.value() <= unrolled_steps) {
       return several_steps(static_cast<int>(c_.depth.value()))(number(0), sums);
     }
-    const int unrolled = c_.depth.divisible_by(unrolled_steps) ? unrolled_steps : 1;
+    const int unrolled =
+        together_ * (c_.depth.divisible_by(unrolled_steps * together_) ? unrolled_steps : 1);
     return builder_.loop(number(0), slab.steps, unrolled, sums, several_steps(unrolled));
   }
 
@@ -268,6 +290,7 @@ class CpuContraction {
   int64_t panel_;
   int vectors_;
   Size panels_;
+  int together_;
   int tile_rows_;
   Size block_rows_;
   int64_t slab_steps_;

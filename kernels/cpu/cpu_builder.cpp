@@ -141,6 +141,23 @@ Pointer CpuBuilder::choose(const Register& condition, const Pointer& a, const Po
       a.element};
 }
 
+Register CpuBuilder::multiply_pairs(const Register& pair, const Register& pairs) {
+  const Type words{DType::i32, pairs.lanes() / 2};
+  const auto same_bits = [&](const Register& value, Type as) {
+    return pure(as, fmt::format("llvm.bitcast {} : {} to {}", value, value.type, as), {value});
+  };
+  if (!target_.has("avx2")) {
+    const Register both = same_bits(pairs, words);
+    return ((pair << 16) >> 16) * ((both << 16) >> 16) + (pair >> 16) * (both >> 16);
+  }
+  const Register repeated = same_bits(splat(pair, words.lanes), pairs.type);
+  const char* name = target_.has("avx512") ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd";
+  return pure(words,
+              fmt::format("llvm.call_intrinsic \"llvm.x86.{0}\"({1}, {2}) : ({3}, {3}) -> {4}",
+                          name, repeated, pairs, pairs.type, words),
+              {repeated, pairs});
+}
+
 void CpuBuilder::prefetch(const Pointer& pointer) {
   statement(fmt::format(
       "\"llvm.intr.prefetch\"({}) <{{rw = 0 : i32, hint = 2 : i32, cache = 1 : i32}}> : "

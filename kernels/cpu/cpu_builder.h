@@ -36,6 +36,9 @@ class CpuBuilder : public Builder {
 
   Pointer allocate_on_stack(DType element, int64_t count);
   Pointer choose(const Register& condition, const Pointer& a, const Pointer& b);
+  /// `pair` holds two i16, and `pairs` two for each lane of the result: the i32 sum of their
+  /// products.
+  Register multiply_pairs(const Register& pair, const Register& pairs);
   /// Into the second-level cache.
   void prefetch(const Pointer& pointer);
 

@@ -81,7 +81,10 @@ class GpuContraction {
       guards.push_back(total - 1 - along_);
     const std::string name = name_of(variable);
     const auto load = [&](const Point& point) {
-      return Evaluator(*builder_, c_.epilogue, point).load(operand, c_.dtype, address, guards);
+      return convert(
+          Evaluator(*builder_, c_.epilogue, point)
+              .load(operand, operand == 0 ? c_.left_dtype : c_.right_dtype, address, guards),
+          sum_type_);
     };
     if (extent.divisible_by(lanes) && c_.epilogue.is_contiguous(address, name) &&
         address.substitute(name, 0).divisible_by(lanes)) {

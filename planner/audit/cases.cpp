@@ -92,19 +92,31 @@ Case joining_case(Op op, DType dtype, const Shape& shape) {
 }
 
 Case matmul_case(const std::vector<DType>& types, const Shape& left, const Shape& right) {
-  const auto build = [](GraphBuilder& b, const Values& x) { return b.matmul(x[0], x[1]); };
-  return {Op::matmul,         Op::add, types[0], {{types[0], left}, {types.back(), right}}, build,
+  const bool is_quantized = types.back() == DType::i8;
+  const auto build = [=](GraphBuilder& b, const Values& x) {
+    return is_quantized ? b.integer_matmul(x[0], x[1]) : b.matmul(x[0], x[1]);
+  };
+  return {Op::matmul,
+          Op::add,
+          is_quantized ? DType::i32 : types[0],
+          {{types[0], left}, {types.back(), right}},
+          build,
           left.back().value()};
 }
 
 Case conv_case(const std::vector<DType>& types, const Shape& image, const Shape& weights,
                int64_t stride) {
-  const auto build = [stride](GraphBuilder& b, const Values& x) {
-    return b.conv(x[0], x[1], {{stride, stride}, {1, 1}, {1, 1}, {1, 1}});
+  const bool is_quantized = types.back() == DType::i8;
+  const auto build = [=](GraphBuilder& b, const Values& x) {
+    const Sliding sliding{{stride, stride}, {1, 1}, {1, 1}, {1, 1}};
+    return is_quantized ? b.integer_conv(x[0], x[1], sliding) : b.conv(x[0], x[1], sliding);
   };
-  return {Op::conv, Op::add,
-          types[0], {{types[0], image}, {types.back(), weights}},
-          build,    (weights[1] * weights[2] * weights[3]).value()};
+  return {Op::conv,
+          Op::add,
+          is_quantized ? DType::i32 : types[0],
+          {{types[0], image}, {types.back(), weights}},
+          build,
+          (weights[1] * weights[2] * weights[3]).value()};
 }
 
 Case pool_case(Op combine, DType dtype, const Shape& image) {
@@ -169,7 +181,8 @@ std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   std::vector<Op> ops = {is_inexact(dtype) || is_integer(dtype) ? Op::multiply : Op::select,
                          Op::concat, Op::pad, Op::gather};
   for (const OpInfo& entry : all_ops()) {
-    if (is_scalar(entry.op) && entry.op != ops[0]) ops.push_back(entry.op);
+    if (is_scalar(entry.op) && entry.op != ops[0] && entry.op != Op::bitcast)
+      ops.push_back(entry.op);
   }
   return ops;
 }

@@ -14,11 +14,23 @@ using Dims = std::map<std::string, std::variant<int64_t, std::pair<int64_t, int6
 using Limits = std::map<std::string, int64_t>;
 using Inputs = std::map<std::string, nb::object>;
 
+NamedTensors arguments_of(const Inputs& inputs) {
+  NamedTensors arguments;
+  for (const auto& [name, value] : inputs) {
+    // Not all through asarray, which would give a number a type of its own.
+    const std::optional<Tensor> operand = to_operand(value);
+    arguments.emplace(
+        name, operand ? *operand
+                      : nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(value)));
+  }
+  return arguments;
+}
+
 LoadOptions options_of(const std::string& device, int threads, const std::optional<Dims>& dims,
                        const std::optional<Limits>& memory_limit, bool deterministic,
                        const std::string& precision, std::optional<double> max_ulps,
                        const std::vector<std::filesystem::path>& contracts, bool tune,
-                       bool driver_only) {
+                       bool driver_only, const std::optional<Inputs>& examples) {
   LoadOptions options{.device = device,
                       .threads = threads,
                       .memory_limits = memory_limit.value_or(Limits{}),
@@ -28,6 +40,10 @@ LoadOptions options_of(const std::string& device, int threads, const std::option
                       .contracts = contracts,
                       .tune = tune,
                       .driver_only = driver_only};
+  if (examples) {
+    NamedArrays& arrays = options.examples.emplace();
+    for (const auto& [name, tensor] : arguments_of(*examples)) arrays.emplace(name, tensor.array());
+  }
   for (const auto& [name, given] : dims.value_or(Dims{})) {
     const auto* fixed = std::get_if<int64_t>(&given);
     const auto [low, high] = fixed ? std::pair(*fixed, *fixed) : std::get<1>(given);
@@ -67,18 +83,6 @@ void compile_function(const NamedFunction& function,
   compile(function, ports, plan, targets, options);
 }
 
-NamedTensors arguments_of(const Inputs& inputs) {
-  NamedTensors arguments;
-  for (const auto& [name, value] : inputs) {
-    // Not all through asarray, which would give a number a type of its own.
-    const std::optional<Tensor> operand = to_operand(value);
-    arguments.emplace(
-        name, operand ? *operand
-                      : nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(value)));
-  }
-  return arguments;
-}
-
 /// Computes the outputs with the GIL released, and gives them in the model's order.
 nb::dict in_order(const Model& model, const std::function<NamedTensors()>& compute) {
   NamedTensors results;
@@ -87,7 +91,12 @@ nb::dict in_order(const Model& model, const std::function<NamedTensors()>& compu
     results = compute();
   }
   nb::dict ordered;
-  for (const Port& port : model.outputs()) ordered[nb::cast(port.name)] = results.at(port.name);
+  for (const Port& port : model.outputs()) {
+    if (const auto result = results.extract(port.name))
+      ordered[nb::cast(port.name)] = result.mapped();
+  }
+  // Another thread's run may have changed which outputs the model lists.
+  for (const auto& [name, result] : results) ordered[nb::cast(name)] = result;
   return ordered;
 }
 
@@ -197,7 +206,7 @@ void bind_model(nb::module_& module) {
   module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
              "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
-             "tune"_a = false, "driver_only"_a = false);
+             "tune"_a = false, "driver_only"_a = false, "examples"_a = nb::none());
   module.def("_load", &load, WithoutGil());
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,

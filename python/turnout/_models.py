@@ -23,6 +23,7 @@ class Options(TypedDict, total=False):
     contracts: Sequence[Path]
     tune: bool
     driver_only: bool
+    examples: Mapping[str, Any] | None
 
 
 def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:

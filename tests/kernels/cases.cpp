@@ -35,7 +35,9 @@ Values every_scalar_operation(B& b, DType dtype) {
   const Values operands = {b.in({b.n, b.m}, dtype), b.in({b.n, b.m}, dtype)};
   Values results = {b.apply(select, {b.in({b.n, b.m}, boolean), operands[0], operands[1]})};
   for (const OpInfo& op : all_ops()) {
-    if (!is_scalar(op.op) || op.op == select || op.op == cast || !takes(op, dtype)) continue;
+    if (!is_scalar(op.op) || op.op == select || op.op == cast || op.op == bitcast ||
+        !takes(op, dtype))
+      continue;
     results.push_back(b.apply(op.op, {operands.begin(), operands.begin() + op.arity}));
   }
   return results;
@@ -49,6 +51,29 @@ Values every_cast(B& b, DType from) {
     if (is_real(to.dtype)) results.push_back(b.cast(x, to.dtype));
   }
   return results;
+}
+
+Values same_bits(B& b, DType /*unused*/) {
+  const auto read_as = [&](Value x, DType to) {
+    return b.add(bitcast, {x}, {}, {{to, b.shape(x)}});
+  };
+  Values results;
+  for (const auto& [real, integer] : {std::pair(f16, u16), {bf16, i16}, {f32, i32}, {f64, u64}}) {
+    results.push_back(read_as(b.in({b.n, b.m}, real), integer));
+    results.push_back(read_as(b.apply(bitwise_xor, results.back(), 2), real));
+  }
+  return results;
+}
+
+/// With depths that are odd, even and long, and columns that fill no panel.
+Values quantized_products(B& b, DType /*unused*/) {
+  const auto left = [&](Shape shape) { return b.apply(multiply, b.in(std::move(shape), i16), 28); };
+  const auto right = [&](Shape shape) { return b.apply(multiply, b.in(std::move(shape), i8), 14); };
+  return {b.integer_matmul(left({b.n, b.m}), right({b.m, 19})),
+          b.integer_matmul(left({b.n, 2, 2100}), right({2100, 40})),
+          b.integer_matmul(left({2, b.m, 7}), right({2, 7, b.n})),
+          b.integer_conv(left({b.n, 5, 6, 6}), right({2, 3, 2, 3, 5}),
+                         {{1, 2}, {1, 1}, {1, 0}, {1, 1}})};
 }
 
 Values every_reduction(B& b, DType dtype) {
@@ -70,6 +95,8 @@ void add_typed_cases(std::vector<Case>& cases) {
     if (!is_real(dtype)) continue;
     add_case("scalars", every_scalar_operation);
     add_case("casts", every_cast);
+    if (dtype == i8) add_case("quantized_products", quantized_products);
+    if (dtype == u16) add_case("same_bits", same_bits);
     add_case("reductions", every_reduction);
     if (is_float(dtype) || dtype == i32 || dtype == i64) {
       add_case("matmul", [](B& b, DType t) {

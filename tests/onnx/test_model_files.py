@@ -126,3 +126,43 @@ def test_dim_bounds_a_size(reference):
     assert "f32[2]" in reference.refusal(model, X, "--dim", "n=2")
     assert "4..8" in reference.refusal(model, X, "--dim", "n=4..8")
     assert "no size 'm'; its sizes are [n]" in reference.refusal(model, X, "--dim", "m=3")
+
+
+def test_an_input_in_a_tensor_proto(reference):
+    path = reference.folder / "x.pb"
+    onnx.save_tensor(onnx.numpy_helper.from_array(WEIGHTS), path)
+    model = parse("(float[2, 3] x) => (y) { y = Neg(x) }")
+    assert_same(reference.run(model, {}, "--input", f"x={path}"), {"y": -WEIGHTS})
+    path.write_bytes(path.read_bytes()[:-3])
+    assert "truncated" in reference.refusal(model, {}, "--input", f"x={path}")
+
+
+@pytest.mark.parametrize("indices", [[1, 5], [[0, 1], [1, 2]]])
+def test_sparse_initializer(reference, indices):
+    model = parse("(float[3] x) => (y) { y = Add(x, w) }")
+    parts = [onnx.numpy_helper.from_array(a, "w") for a in (f32([7, 9]), np.array(indices))]
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2, 3]))
+    assert_same(reference.run(model, X), {"y": X["x"] + f32([[0, 7, 0], [0, 0, 9]])})
+
+
+def test_newer_ir_version_wrong_hints_and_any_names(turnout):
+    model = parse("(float[3] x) => (float[7, 9] y) { y = Neg(x) }")
+    model.ir_version = 1000
+    name = 'a/b:0 "{}" \u00e9\\'
+    model.graph.node[0].name = model.graph.node[0].output[0] = model.graph.output[0].name = name
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "past + 1 {0}"
+    assert_same(turnout.run(model, X), {name: -X["x"]})
+
+
+def test_weights_beyond_two_gigabytes(reference):
+    rows = 2**19 + 1
+    with (reference.folder / "table.bin").open("wb") as file:  # sparse, so it takes no room
+        file.seek((rows - 1) * 4096)
+        file.write(np.arange(1024, dtype=np.float32).tobytes())
+    table = onnx.TensorProto(name="w", data_type=1, dims=[rows, 1024], data_location=1)
+    table.external_data.add(key="location", value="table.bin")
+    model = parse("(int64[2] i) => (y) { y = Gather(w, i) }")
+    model.graph.initializer.append(table)
+    reference.device_flags = ("--device", "cpu")
+    found = reference.run(model, {"i": np.array([rows - 1, 3])})
+    assert_same(found, {"y": f32([np.arange(1024), np.zeros(1024)])})

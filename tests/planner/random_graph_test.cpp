@@ -1,11 +1,15 @@
 // Random graphs reach combinations of views, reductions and fusion that nobody would write down.
-// They are in i32, so that any difference from the reference is a fault.
+// In i32 any difference from the reference is a fault. In f64, rounding stays far below what a
+// wrong rewrite does, and the graphs also tempt the passes with NaN, casts and near-patterns.
 #include <numeric>
 #include <random>
 
+#include <gtest/gtest-spi.h>
+#include "ir/reference.h"
 #include "ir/text.h"
 #include "tests/kernels/cases.h"
 #include "tests/planner/choices.h"
+#include "tests/support/shrink.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -13,12 +17,13 @@ namespace {
 
 class RandomGraph {
  public:
-  RandomGraph(CaseBuilder& builder, int seed) : b_(builder), generator_(seed) {}
+  RandomGraph(CaseBuilder& builder, int seed, DType dtype = DType::i32)
+      : b_(builder), generator_(seed), dtype_(dtype) {}
 
   Values build() {
     Shape shape;
     for (int64_t rank = pick(1, 3); rank > 0; --rank) shape.push_back(extent());
-    values_ = {b_.in(shape, DType::i32)};
+    values_ = {b_.in(shape, dtype_)};
     for (int64_t steps = pick(3, 12); steps > 0; --steps) {
       const Value next = step(pick(0, 3) == 0 ? any_value() : values_.back());
       if (b_.rank(next) >= 1 && b_.rank(next) <= 4 &&
@@ -48,7 +53,7 @@ class RandomGraph {
         return other;
     }
     for (Size& size : shape) size = pick(0, 2) == 0 ? 1 : size;
-    return b_.in(shape, DType::i32);
+    return b_.in(shape, dtype_);
   }
 
   Value reshape(Value x, int64_t axis) {
@@ -64,9 +69,53 @@ class RandomGraph {
     return b_.reshape(x, shape);
   }
 
+  /// Steps that a rewrite might take for something simpler than they are.
+  Value temptation(Value x, int64_t axis) {
+    const auto number = [&] {
+      return std::array<double, 7>{0, 1, -1, 2, 0.5, 3, -INFINITY}[pick(0, 6)];
+    };
+    const Value positive = b_.apply(Op::less, {b_.scalar(dtype_, 0), partner(x)});
+    switch (pick(0, 9)) {
+      case 0:
+        return b_.apply(std::array{Op::multiply, Op::add, Op::divide, Op::maximum}[pick(0, 3)], x,
+                        number());
+      case 1: return b_.apply(Op::pow, x, std::array<double, 6>{0, 1, 2, 3, -1, 0.5}[pick(0, 5)]);
+      case 2: return b_.apply(std::array{Op::subtract, Op::divide}[pick(0, 1)], {x, x});
+      case 3:
+        return b_.cast(
+            b_.cast(b_.apply(Op::multiply, b_.in(b_.shape(x), dtype_), 100),
+                    std::array{DType::i8, DType::f16, DType::f32, DType::boolean}[pick(0, 3)]),
+            dtype_);
+      case 4: return b_.apply(Op::select, {positive, x, b_.scalar(dtype_, number())});
+      case 5: return b_.softmax(x, {axis});
+      case 6: return b_.apply(std::array{Op::tanh, Op::sqrt, Op::abs, Op::gelu}[pick(0, 3)], {x});
+      case 7: {  // a layer norm, unless the two means run along different axes
+        const Value centred = b_.apply(Op::subtract, {x, b_.mean(x, {axis})});
+        const Value variance = b_.mean(b_.apply(Op::pow, centred, 2), {pick(0, b_.rank(x) - 1)});
+        return b_.apply(Op::divide,
+                        {centred, b_.apply(Op::sqrt, {b_.apply(Op::add, variance, 0.5)})});
+      }
+      case 8: {  // a softmax, likewise
+        const Value powers =
+            b_.apply(Op::exp, {b_.apply(Op::subtract, {x, b_.reduce(Op::maximum, x, {axis})})});
+        return b_.apply(Op::divide,
+                        {powers, b_.reduce(Op::add, powers, {pick(0, b_.rank(x) - 1)})});
+      }
+      default: {  // a size that depends on data
+        Extents all(b_.rank(positive));
+        std::iota(all.begin(), all.end(), 0);
+        const Value count = b_.reduce(
+            Op::add, b_.cast(b_.apply(Op::less, b_.in(b_.shape(positive), dtype_), 0), DType::i64),
+            all);
+        return b_.slice(x, axis, 0, min(b_.read_sizes(count, 0)[0], b_.shape(x)[axis]));
+      }
+    }
+  }
+
   Value step(Value x) {
     const int64_t rank = b_.rank(x);
     const int64_t axis = pick(0, rank - 1);
+    if (is_float(dtype_) && pick(0, 1) == 0) return temptation(x, axis);
     const Size size = b_.shape(x)[axis];
     const Op combine = std::array{Op::add, Op::maximum}[pick(0, 1)];
     Shape padding(rank, 0);
@@ -76,7 +125,7 @@ class RandomGraph {
       case 1: return reshape(x, axis);
       case 2: return b_.slice(x, axis, 0, ceil_divide(size, 2), pick(1, 2));
       case 3: return b_.slice(x, axis, size - 1, size, -1);
-      case 4: return b_.pad(x, padding, padding, Array::of_integers(DType::i32, {}, {7}));
+      case 4: return b_.pad(x, padding, padding, Array::of_reals(dtype_, {}, {7}));
       case 5: return b_.concat({x, b_.apply(Op::negative, {x})}, axis);
       case 6: return b_.reduce(combine, x, {axis});
       case 7: return b_.squeeze(b_.reduce(combine, x, {axis}), {axis});
@@ -84,7 +133,7 @@ class RandomGraph {
         return b_.apply(
             Op::subtract,
             {x, b_.reduce(combine, x, axis == 0 ? Extents{0} : Extents{pick(0, axis - 1), axis})});
-      case 9: return b_.matmul(x, b_.in({b_.shape(x).back(), extent()}, DType::i32));
+      case 9: return b_.matmul(x, b_.in({b_.shape(x).back(), extent()}, dtype_));
       case 10: return rank < 2 ? x : b_.matmul(x, b_.move_axis(x, -1, -2));
       case 11:
         return provably_at_most(2, size) ? b_.gather(x, {b_.indices({extent()}, 2)}, axis) : x;
@@ -102,23 +151,60 @@ class RandomGraph {
 
   CaseBuilder& b_;
   std::mt19937 generator_;
+  DType dtype_;
   Values values_;
 };
 
-using RandomGraphs = OnEachDevice;
-
-TEST_P(RandomGraphs, MatchTheReference) {
-  // --gtest_random_seed=N tries other graphs.
-  constexpr int count = 100;
-  const int first = GTEST_FLAG_GET(random_seed) * count;
-  for (int seed = first; seed < first + count && !HasFailure(); ++seed) {
-    const Graph graph =
-        Case{"", [&](CaseBuilder& b) { return RandomGraph(b, seed).build(); }}.symbolic_graph();
-    SCOPED_TRACE(fmt::format("seed {}:\n{}", seed, print_graph(graph)));
-    EXPECT_NO_THROW(check(graph, {{{"n", 3}, {"m", 17}, {"k", 0}},
-                                  {{"n", 1}, {"m", 4}, {"k", 0}},
-                                  {{"n", 0}, {"m", 2}, {"k", 0}}}));
+class RandomGraphs : public OnEachDevice {
+ protected:
+  /// Empty if the graph matches the reference.
+  std::string fault_in(const Graph& graph) const {
+    constexpr double roundings = 1e7;  // 2e-9, as sums cancel and the next step magnifies that
+    testing::TestPartResultArray faults;
+    try {
+      const testing::ScopedFakeTestPartResultReporter quiet(&faults);
+      const std::unique_ptr<Program> program = load(graph);
+      for (const auto& [n, m] : {std::pair(3, 17), {1, 4}, {0, 2}}) {
+        const std::vector<Array> inputs = random_inputs(graph, {{"n", n}, {"m", m}, {"k", 0}});
+        const std::vector<Array> expected = evaluate_graph(graph, inputs);
+        const std::vector<Array> found = program->run(inputs);
+        for (std::size_t i = 0; i < found.size(); ++i)
+          expect_close(found[i], expected[i], roundings);
+      }
+    } catch (const Error& error) {
+      return error.what();
+    }
+    return faults.size() == 0 ? "" : faults.GetTestPartResult(0).summary();
   }
+
+  /// --gtest_random_seed=N tries other graphs.
+  void try_graphs(int count, DType dtype) const {
+    const int first = GTEST_FLAG_GET(random_seed) * count;
+    for (int seed = first; seed < first + count; ++seed) {
+      const Graph graph = Case{
+          "", [&](CaseBuilder& b) {
+            return RandomGraph(b, seed, dtype).build();
+          }}.symbolic_graph();
+      if (fault_in(graph).empty()) continue;
+      const Graph small =
+          shrink(graph, [&](const Graph& candidate) { return !fault_in(candidate).empty(); });
+      FAIL() << fmt::format("seed {}: {}\n{}", seed, fault_in(small), print_graph(small));
+    }
+  }
+};
+
+TEST_P(RandomGraphs, MatchTheReference) { try_graphs(100, DType::i32); }
+TEST_P(RandomGraphs, MatchTheReferenceInFloats) { try_graphs(60, DType::f64); }
+
+TEST(Shrinking, LeavesOnlyWhatTheFaultNeeds) {
+  const Graph graph =
+      graph_of(R"(%a = input() : f32[n]  %b = input() : f32[n]  %c = add(%a, %b)  %d = exp(%c)
+      %e = negative(%d)  %f = multiply(%e, %a)  %g = tanh(%f)  %h = abs(%g)  output %h  output %c)");
+  const Graph small = shrink(graph, [](const Graph& candidate) {
+    return std::ranges::count(candidate.nodes(), Op::exp, &Node::op) == 1 &&
+           std::ranges::count(candidate.nodes(), Op::tanh, &Node::op) == 1;
+  });
+  EXPECT_EQ(small.nodes().size(), 3) << print_graph(small);
 }
 
 using SplitGroups = DeviceTest;

@@ -72,8 +72,11 @@ Json measure(const Program& program, std::span<const Array> inputs, const BenchF
 }  // namespace
 
 void bench(const ModelFlags& model, const BenchFlags& flags) {
+  InputFlags first = flags.inputs;
+  if (first.archives.size() > 1) first.archives.resize(1);
+  const ModelFlags given = model.given(first);
   const Stopwatch clock;
-  const LoadedModel loaded = model.load();
+  const LoadedModel loaded = given.load();
   const double compile_ms = clock.milliseconds();
   const Program& program = *loaded.program;
 

@@ -107,7 +107,7 @@ void define_compare(CLI::App& command, const ModelFlags& model) {
           "The largest difference, as a share of a value's largest magnitude (default: by type)")
       ->check(CLI::NonNegativeNumber);
   command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([&model, flags] { run_comparison(model, *flags); });
+  command.callback([&model, flags] { run_comparison(model.given(flags->inputs), *flags); });
 }
 
 }  // namespace turnout::tools

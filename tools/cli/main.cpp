@@ -117,12 +117,12 @@ class CommandLine {
         ->excludes("--device");
     command.callback([this] {
       if (reference_) {
-        const Graph graph = model_.read_graph();
+        const Graph graph = model_.given(inputs_).read_graph();
         outputs_.deliver(graph.output_ports(),
                          evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
         return;
       }
-      const LoadedModel loaded = model_.load();
+      const LoadedModel loaded = model_.given(inputs_).load();
       const Plan& plan = loaded.program->plan();
       outputs_.deliver(plan.outputs,
                        loaded.program->run(order_inputs(plan.inputs, inputs_.read())));
@@ -134,8 +134,10 @@ class CommandLine {
         ->type_name("OUT.plan")
         ->required();
     model_.add_targets_to(command);
-    command.callback(
-        [this] { compile(model_.path, plan_path_, model_.targets, model_.load_options()); });
+    inputs_.add_to(command);
+    command.callback([this] {
+      compile(model_.path, plan_path_, model_.targets, model_.given(inputs_).load_options());
+    });
   }
 
   void define_bench(CLI::App& command) {
@@ -155,7 +157,7 @@ class CommandLine {
     inputs_.add_to(command);
     model_.add_targets_to(command);
     command.add_flag("--json", json_, "Print JSON, as it does anyway");
-    command.callback([this] { explain(model_, inputs_); });
+    command.callback([this] { explain(model_.given(inputs_), inputs_); });
   }
 
   ModelFlags model_;

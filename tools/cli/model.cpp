@@ -66,6 +66,12 @@ void ModelFlags::add_targets_to(CLI::App& command) {
       ->excludes("--device");
 }
 
+ModelFlags ModelFlags::given(const InputFlags& inputs) const {
+  ModelFlags flags = *this;
+  if (!inputs.empty() && names_onnx(path)) flags.examples = inputs.read();
+  return flags;
+}
+
 bool ModelFlags::is_plan() const { return names_plan(path); }
 
 LoadOptions ModelFlags::load_options() const {
@@ -75,6 +81,7 @@ LoadOptions ModelFlags::load_options() const {
                      .deterministic = deterministic,
                      .precision = precision};
   result.tune = tune;
+  result.examples = examples;
   result.driver_only = driver_only;
   result.contracts.assign(contract_folders.begin(), contract_folders.end());
   for (const std::string& dim : dims) {

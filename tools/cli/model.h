@@ -16,9 +16,12 @@ struct ModelFlags {
   bool tune = false;
   bool driver_only = false;
   std::string precision = "accurate";
+  std::optional<NamedArrays> examples;
 
   void add_to(CLI::App& command);
   void add_targets_to(CLI::App& command);
+  /// With `inputs`, if there are any, as the examples for an ONNX model.
+  ModelFlags given(const InputFlags& inputs) const;
 
   bool is_plan() const;
   LoadOptions load_options() const;

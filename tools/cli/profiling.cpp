@@ -32,7 +32,7 @@ double floor_us(const Event& event, const Rates& rates) {
 }  // namespace
 
 Profile profile_model(const ModelFlags& model, const InputFlags& inputs, double seconds) {
-  const LoadedModel loaded = model.load();
+  const LoadedModel loaded = model.given(inputs).load();
   const Program& program = *loaded.program;
   const Plan& plan = program.plan();
   const std::vector<Array> arrays = inputs.read_or_draw(plan.inputs);

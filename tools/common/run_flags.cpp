@@ -14,7 +14,6 @@
 #include "base/progress.h"
 #include "base/suggest.h"
 #include "formats/arrays/archive.h"
-#include "formats/arrays/npy.h"
 
 namespace turnout::tools {
 namespace {
@@ -114,7 +113,7 @@ void InputFlags::add_to(CLI::App& command) {
       ->type_name("IN.npz|IN.safetensors")
       ->allow_extra_args(false);
   command.add_option("--input", arrays, "One input")
-      ->type_name("NAME=FILE.npy")
+      ->type_name("NAME=FILE.npy|.pb")
       ->allow_extra_args(false)
       ->check([](const std::string& text) {
         return text.find('=') == std::string::npos ? "expected NAME=FILE.npy" : "";
@@ -132,7 +131,7 @@ NamedArrays InputFlags::read() const {
   }
   for (const std::string& entry : arrays) {
     const std::size_t equals = entry.find('=');
-    add(entry.substr(0, equals), read_npy(entry.substr(equals + 1)));
+    add(entry.substr(0, equals), read_array(entry.substr(equals + 1)));
   }
   return all;
 }

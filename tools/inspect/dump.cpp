@@ -146,7 +146,8 @@ Profile measure(const ModelFlags& model, const InputFlags& inputs, Inspection& i
   return profile;
 }
 
-void dump(const ModelFlags& model, DumpFlags flags) {
+void dump(const ModelFlags& named, DumpFlags flags) {
+  const ModelFlags model = named.given(flags.inputs);
   if (flags.format.empty()) flags.format = default_format(flags);
   check(flags);
   Inspection inspection = inspect(model, flags.inputs, flags.all() ? "route" : flags.after);

@@ -16,7 +16,7 @@
 
 namespace turnout {
 
-class Program;
+class Variants;
 
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -41,20 +41,23 @@ struct LoadOptions {
   bool tune = false;
   /// Leaves out cuBLASLt and cuDNN, so that CUDA needs its driver alone.
   bool driver_only = false;
+  /// Inputs like those that an ONNX model will get. They settle only what cannot stay open, such as
+  /// axes that are an input. Without them, `load` leaves such a model to its first run.
+  std::optional<NamedArrays> examples;
 };
 
 /// A compiled model. Copies share it, and several threads may run it at once.
 class Model {
  public:
-  explicit Model(std::shared_ptr<const Program> program) : program_(std::move(program)) {}
+  explicit Model(std::shared_ptr<Variants> variants) : variants_(std::move(variants)) {}
 
-  const std::vector<Port>& inputs() const;
-  const std::vector<Port>& outputs() const;
+  std::vector<Port> inputs() const;
+  std::vector<Port> outputs() const;
   /// Where it computes at typical sizes, as in `cuda:0` or `cpu+cuda:0`.
   std::string device() const;
 
-  /// Computes the inputs if need be, then the outputs, which are in host memory. Types must match
-  /// exactly, except that a number takes the type of its input.
+  /// Computes the inputs if need be, then the outputs, which are in host memory. A number takes the
+  /// type of its input. Floats or integers of another width are converted, with a notice.
   NamedTensors run(const NamedTensors& arguments) const;
   /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
   /// order.
@@ -68,7 +71,7 @@ class Model {
   void time_kernels(bool on) const;
 
  private:
-  std::shared_ptr<const Program> program_;
+  std::shared_ptr<Variants> variants_;
 };
 
 /// Compiles an `.onnx` file or a text graph (`.tir`), or reads a `.plan`.

@@ -61,20 +61,9 @@ Value group_weights(GraphBuilder& builder, Call& call, Value weights) {
 }
 
 Value conv(GraphBuilder& builder, Call& call) {
-  const Value x = call.input_of_rank(0, 3);
-  const Value weights = call.input(1);
-  expect(builder.rank(weights) == builder.rank(x), "weights {} do not suit the input {}",
-         to_string(builder.shape(weights)), to_string(builder.shape(x)));
-  const Shape window = spatial_sizes(builder.shape(weights));
-  if (!is_static(window)) fail(ErrorCode::unsupported, "the window's sizes must be fixed");
-  expect(call.integers("kernel_shape", evaluate(window)) == evaluate(window),
-         "kernel_shape differs from the weights' {}", to_string(window));
-  const Sliding sliding = read_sliding(call, spatial_sizes(builder.shape(x)), window);
-  const Value grouped = group_weights(builder, call, weights);
-  Value y = builder.conv(builder.move_axis(x, 1, -1), grouped, sliding);
-  if (call.has_input(2)) {
+  Value y = convolve(builder, call, call.input_of_rank(0, 3), call.input(1));
+  if (call.has_input(2))
     y = builder.apply(Op::add, {y, builder.reshape(call.input(2), {builder.shape(y).back()})});
-  }
   return builder.move_axis(y, -1, 1);
 }
 
@@ -152,6 +141,22 @@ constexpr auto operators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Value convolve(GraphBuilder& builder, Call& call, Value x, Value weights) {
+  expect(builder.rank(x) >= 3, "the input needs rank 3 or more, found {}",
+         to_string(builder.shape(x)));
+  expect(builder.rank(weights) == builder.rank(x), "weights {} do not suit the input {}",
+         to_string(builder.shape(weights)), to_string(builder.shape(x)));
+  const Shape window = spatial_sizes(builder.shape(weights));
+  if (!is_static(window)) fail(ErrorCode::unsupported, "the window's sizes must be fixed");
+  expect(call.integers("kernel_shape", evaluate(window)) == evaluate(window),
+         "kernel_shape differs from the weights' {}", to_string(window));
+  const Sliding sliding = read_sliding(call, spatial_sizes(builder.shape(x)), window);
+  const Value grouped = group_weights(builder, call, weights);
+  x = builder.move_axis(x, 1, -1);
+  return is_float(builder.dtype(x)) ? builder.conv(x, grouped, sliding)
+                                    : builder.integer_conv(x, grouped, sliding);
+}
 
 std::span<const Operator> window_operators() { return operators; }
 

@@ -18,22 +18,24 @@ Array constant_value(Call& call) {
     const Extents values = call.integers("value_ints");
     return Array::of_integers(DType::i64, {std::ssize(values)}, values);
   }
-  if (call.has("sparse_value") || call.has("value_string") || call.has("value_strings")) {
-    fail(ErrorCode::unsupported, "sparse and string constants are not supported");
-  }
+  if (call.has("sparse_value")) return call.tensor("sparse_value");
+  if (call.has("value_string") || call.has("value_strings"))
+    fail(ErrorCode::unsupported, "strings are not supported");
+  call.set_narrow(call.tensor_type("value").narrow);
   return call.tensor("value");
 }
 
 Value constant(GraphBuilder& builder, Call& call) { return builder.constant(constant_value(call)); }
 
 Value constant_of_shape(GraphBuilder& builder, Call& call) {
+  if (call.has("value")) call.set_narrow(call.tensor_type("value").narrow);
   const Value fill =
       call.has("value") ? builder.constant(call.tensor("value")) : builder.scalar(DType::f32, 0);
   return builder.broadcast_to(builder.reshape(fill, {}), call.shape(0));
 }
 
 Value shape(GraphBuilder& builder, Call& call) {
-  const Shape all = builder.shape(call.input(0));
+  const Shape all = builder.shape(call.item(0).tensor());
   const int64_t rank = std::ssize(all);
   const auto resolve = [&](int64_t axis) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
@@ -44,7 +46,7 @@ Value shape(GraphBuilder& builder, Call& call) {
 }
 
 Value size(GraphBuilder& builder, Call& call) {
-  return size_value(builder, element_count(builder.shape(call.input(0))));
+  return size_value(builder, element_count(builder.shape(call.item(0).tensor())));
 }
 
 Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {

@@ -154,21 +154,6 @@ Value where(GraphBuilder& builder, Call& call) {
   return builder.apply(Op::select, {call.input(0), call.input(1), call.input(2)});
 }
 
-Value cast_to(GraphBuilder& builder, Call& call, DType dtype) {
-  // These only bear on 8-bit floats.
-  call.ignore("saturate");
-  call.ignore("round_mode");
-  return builder.cast(call.input(0), dtype);
-}
-
-Value cast(GraphBuilder& builder, Call& call) {
-  return cast_to(builder, call, to_dtype(call.integer("to")));
-}
-
-Value cast_like(GraphBuilder& builder, Call& call) {
-  return cast_to(builder, call, builder.dtype(call.input(1)));
-}
-
 constexpr auto operators = std::to_array<Operator>({
     {"Abs", unary<Op::abs>},
     {"Acos", unary<Op::acos>},
@@ -184,8 +169,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"BitwiseNot", unary<Op::bitwise_not>},
     {"BitwiseOr", binary<Op::bitwise_or>},
     {"BitwiseXor", binary<Op::bitwise_xor>},
-    {"Cast", cast},
-    {"CastLike", cast_like},
+
     {"Ceil", unary<Op::ceil>},
     {"Cos", unary<Op::cos>},
     {"Cosh", unary<Op::cosh>},

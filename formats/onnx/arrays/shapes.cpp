@@ -7,7 +7,10 @@
 namespace turnout::onnx {
 namespace {
 
-Value identity(GraphBuilder& /*builder*/, Call& call) { return call.input(0); }
+Value identity(GraphBuilder& /*builder*/, Call& call) {
+  call.set_output(0, call.item(0));
+  return {};
+}
 
 /// The size that an entry of Reshape's list stands for, with 1 in place of the -1.
 Size given_size(Call& call, const Size& entry, const std::optional<Size>& copied) {

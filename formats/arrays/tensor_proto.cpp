@@ -1,0 +1,173 @@
+#include "formats/arrays/tensor_proto.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cstring>
+
+#include "base/error.h"
+#include "formats/arrays/protobuf.h"
+
+namespace turnout::onnx {
+namespace {
+
+constexpr auto element_types = std::to_array<std::pair<int64_t, DType>>({
+    {1, DType::f32},
+    {2, DType::u8},
+    {3, DType::i8},
+    {4, DType::u16},
+    {5, DType::i16},
+    {6, DType::i32},
+    {7, DType::i64},
+    {9, DType::boolean},
+    {10, DType::f16},
+    {11, DType::f64},
+    {12, DType::u32},
+    {13, DType::u64},
+    {14, DType::complex64},
+    {15, DType::complex128},
+    {16, DType::bf16},
+    {17, DType::f8e4m3},
+    {19, DType::f8e5m2},
+});
+
+int bits_of(Narrow narrow) {
+  if (narrow == Narrow::int2 || narrow == Narrow::uint2) return 2;
+  return narrow >= Narrow::uint4 && narrow <= Narrow::float4e2m1 ? 4 : 8;
+}
+
+/// Several elements share a byte, the first in its lowest bits.
+Array unpacked(const Bytes& packed, ElementType type, const Extents& extents) {
+  const int bits = bits_of(type.narrow);
+  const int64_t count = element_count(extents);
+  if (count < 0 || ceil_divide(count, 8 / bits) != static_cast<int64_t>(packed.size())) {
+    fail(ErrorCode::invalid_file, "{} bytes do not hold {} elements of {} bits", packed.size(),
+         count, bits);
+  }
+  Array array(type.dtype, extents);
+  const int sign = is_signed(type.dtype) ? 1 << (bits - 1) : 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const int code =
+        (static_cast<int>(packed.data()[i * bits / 8]) >> (i * bits % 8)) & ((1 << bits) - 1);
+    array.bytes().data()[i] = static_cast<std::byte>((code ^ sign) - sign);
+  }
+  return array;
+}
+
+std::size_t external_number(const TensorProto& tensor, std::string_view key, std::size_t fallback) {
+  const auto found = tensor.external.find(key);
+  if (found == tensor.external.end()) return fallback;
+  const std::string_view text = found->second;
+  std::size_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size()) {
+    fail(ErrorCode::invalid_file, "the {} '{}' is not a number of bytes", key, text);
+  }
+  return number;
+}
+
+}  // namespace
+
+TensorProto parse_tensor(std::string_view message) {
+  TensorProto tensor;
+  for (Fields field(message); field.next();) {
+    switch (field.number()) {
+      case 1: field.append_integers(tensor.extents); break;
+      case 2: tensor.element_type = field.integer(); break;
+      case 4: tensor.chunks.push_back(field.fixed(sizeof(float))); break;
+      case 5:
+      case 7:
+      case 11: field.append_integers(tensor.integers); break;
+      case 8: tensor.name = field.bytes(); break;
+      case 9: tensor.chunks.push_back(field.bytes()); break;
+      case 10: tensor.chunks.push_back(field.fixed(sizeof(double))); break;
+      case 13: {
+        const std::string_view entry = field.bytes();
+        tensor.external[find_bytes(entry, 1).value_or("")] = find_bytes(entry, 2).value_or("");
+        break;
+      }
+      case 14: tensor.is_external = field.integer() == 1; break;
+      default: field.skip();
+    }
+  }
+  return tensor;
+}
+
+ElementType to_element_type(int64_t number) {
+  for (const auto& [known, dtype] : element_types) {
+    if (known == number) return {dtype};
+  }
+  if (number < static_cast<int64_t>(Narrow::float8e4m3fnuz) ||
+      number > static_cast<int64_t>(Narrow::int2)) {
+    fail(ErrorCode::unsupported, "ONNX element type {} is not supported: expected bool or a number",
+         number);
+  }
+  const auto narrow = static_cast<Narrow>(number);
+  return {narrow == Narrow::int4 || narrow == Narrow::int2 ? DType::i8 : DType::u8, narrow};
+}
+
+DType to_dtype(int64_t number) {
+  const ElementType type = to_element_type(number);
+  if (type.narrow != Narrow::none)
+    fail(ErrorCode::unsupported, "ONNX element type {} is not supported here", number);
+  return type.dtype;
+}
+
+Array read_tensor_proto(const std::filesystem::path& path) {
+  const Bytes file = Bytes::map_file(path);
+  return with_context(fmt::format("'{}'", path.string()), [&] {
+    return TensorLoader(file, path.parent_path()).load(parsing([&] {
+      return parse_tensor(file.text());
+    }));
+  });
+}
+
+Array TensorLoader::load(const TensorProto& tensor) {
+  const ElementType type = to_element_type(tensor.element_type);
+  const Bytes bytes = tensor.is_external ? external(tensor, type) : embedded(tensor, type.dtype);
+  return bits_of(type.narrow) < 8 ? unpacked(bytes, type, tensor.extents)
+                                  : Array(type.dtype, tensor.extents, bytes);
+}
+
+Bytes TensorLoader::embedded(const TensorProto& tensor, DType dtype) const {
+  if (!tensor.integers.empty()) {
+    // The low bytes are the element: half floats are stored as their bits.
+    const std::size_t width = byte_width(dtype);
+    const Bytes bytes = Bytes::allocate(tensor.integers.size() * width);
+    for (std::size_t i = 0; i < tensor.integers.size(); ++i) {
+      std::memcpy(bytes.data() + (i * width), &tensor.integers[i], width);
+    }
+    return bytes;
+  }
+  if (tensor.chunks.size() == 1) {
+    return file_.slice(tensor.chunks[0].data() - file_.text().data(), tensor.chunks[0].size());
+  }
+  std::string joined;
+  for (const std::string_view chunk : tensor.chunks) joined += chunk;
+  return Bytes::copy_of(joined);
+}
+
+Bytes TensorLoader::external(const TensorProto& tensor, ElementType type) {
+  const auto entry = tensor.external.find("location");
+  if (entry == tensor.external.end()) fail(ErrorCode::invalid_file, "its data has no location");
+  const std::string_view location = entry->second;
+  // The path is judged as it is written, since model caches keep their files behind symbolic links.
+  const std::filesystem::path path(location);
+  if (path.is_absolute() || location.find('\0') != std::string_view::npos ||
+      std::ranges::any_of(path, [](const auto& part) { return part == ".."; })) {
+    fail(ErrorCode::invalid_file, "external data '{}' lies outside the model's folder",
+         location.substr(0, location.find('\0')));
+  }
+  if (!external_files_.contains(location)) {
+    external_files_.emplace(location, Bytes::map_file(folder_ / path));
+  }
+  return with_context(fmt::format("external data '{}'", location), [&] {
+    const std::size_t needed = ceil_divide(TensorType{type.dtype, to_shape(tensor.extents)}.bytes(),
+                                           8 / bits_of(type.narrow))
+                                   .value();
+    return external_files_.at(location).slice(external_number(tensor, "offset", 0),
+                                              external_number(tensor, "length", needed));
+  });
+}
+
+}  // namespace turnout::onnx

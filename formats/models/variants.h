@@ -1,0 +1,43 @@
+#pragma once
+
+#include <list>
+#include <mutex>
+
+#include "formats/models/loading.h"
+#include "formats/onnx/import.h"
+
+namespace turnout {
+
+/// The programs of one model. Nearly every model has one. An ONNX model whose structure depends on
+/// its inputs gets another whenever those that it has refuse a request.
+class Variants {
+ public:
+  Variants(std::filesystem::path path, LoadOptions options);
+
+  /// The one that ran last. Null until the first run of a model that needs inputs to compile.
+  std::shared_ptr<const Program> current() const;
+  /// It lives as long as this object, and ends its requests before the rest goes.
+  const Program* first() const { return first_.get(); }
+  /// Of the current program, or else as the model declares it.
+  Interface interface() const;
+
+  using Use = std::function<void(const Program&)>;
+  /// Calls `use` with one program after another, until it does not refuse its inputs.
+  void use(const std::function<NamedArrays()>& inputs, const Use& use);
+
+ private:
+  struct Variant {
+    std::string assumptions;
+    std::shared_ptr<const Program> program;
+  };
+
+  std::shared_ptr<const Program> program_for(Imported imported);
+
+  std::filesystem::path path_;
+  LoadOptions options_;
+  mutable std::mutex mutex_;
+  std::list<Variant> variants_;  // the most recently used first
+  std::shared_ptr<const Program> first_;
+};
+
+}  // namespace turnout

@@ -1,0 +1,154 @@
+#include "formats/onnx/inputs.h"
+
+#include "base/suggest.h"
+#include "formats/onnx/call.h"
+
+namespace turnout::onnx {
+namespace {
+
+bool is_initializer(const GraphProto& graph, std::string_view name) {
+  return std::ranges::count(graph.initializers, name, &TensorProto::name) != 0 ||
+         std::ranges::any_of(graph.sparse_initializers, [&](const SparseTensorProto& tensor) {
+           return tensor.values.name == name;
+         });
+}
+
+std::string element_name(std::string_view sequence, std::size_t position) {
+  return fmt::format("{}[{}]", sequence, position);
+}
+
+class Inputs {
+ public:
+  Inputs(Scope& scope, const ImportOptions& options)
+      : scope_(scope), assumptions_(scope.context().assumptions), options_(options) {}
+
+  void add_all() {
+    const GraphProto& graph = scope_.context().model.graph;
+    for (const ValueInfoProto& input : graph.inputs) {
+      for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>()))
+        taken_.emplace(dimension.name);
+    }
+    for (const ValueInfoProto& input : graph.inputs) {
+      if (is_initializer(graph, input.name)) {
+        if (!example(input.name)) continue;
+        assumptions_.note(fmt::format("{} is given", input.name));
+      }
+      with_context(fmt::format("input '{}'", input.name),
+                   [&] { scope_.define_input(input.name, add(input)); });
+    }
+    for (const auto& entry : options_.dims) {
+      if (used_.contains(entry.first)) continue;
+      fail(ErrorCode::invalid_argument, "the model has no size '{}'; its sizes are [{}]{}",
+           entry.first, fmt::join(used_, ", "),
+           did_you_mean(entry.first, std::vector(used_.begin(), used_.end())));
+    }
+  }
+
+ private:
+  const Array* example(std::string_view name) const {
+    if (!options_.examples) return nullptr;
+    const auto found = options_.examples->find(std::string(name));
+    return found == options_.examples->end() ? nullptr : &found->second;
+  }
+
+  Item add(const ValueInfoProto& input) {
+    if (input.element_type == 0)
+      fail(ErrorCode::unsupported,
+           "only tensors, and sequences and optionals of them, are supported");
+    Item item{input.is_sequence ? Item::Kind::list : Item::Kind::tensor};
+    item.narrow = to_element_type(input.element_type).narrow;
+    if (input.is_sequence) {
+      assumptions_.examples("its length");
+      while (example(element_name(input.name, item.values.size())))
+        item.values.push_back(add_tensor(input, element_name(input.name, item.values.size())));
+      assumptions_.note(fmt::format("{} has {} elements", input.name, item.values.size()));
+    } else if (!input.is_optional || !options_.examples || example(input.name)) {
+      item.values = {add_tensor(input, std::string(input.name))};
+    }
+    if (!input.is_optional || !item.values.empty()) return item;
+    assumptions_.note(fmt::format("{} is empty", input.name));
+    return {};
+  }
+
+  Value add_tensor(const ValueInfoProto& input, const std::string& name) {
+    const Array* given = example(name);
+    std::vector<Dimension> dimensions = input.shape.value_or(std::vector<Dimension>());
+    // The elements of a sequence need not agree, and exporters declare any shape for them.
+    if (!input.shape || input.is_sequence) {
+      assumptions_.examples("its rank");
+      if (!given) fail(ErrorCode::invalid_argument, "it is missing");
+      dimensions.assign(given->extents().size(), {});
+      assumptions_.note(fmt::format("{} has rank {}", name, dimensions.size()));
+    }
+    TensorType type{to_element_type(input.element_type).dtype, {}};
+    for (const Dimension& dimension : dimensions) {
+      const std::size_t axis = type.shape.size();
+      const bool fits = given && given->extents().size() == dimensions.size();
+      type.shape.push_back(size_of(dimension, name, axis,
+                                   fits ? std::optional(given->extents()[axis]) : std::nullopt));
+    }
+    return scope_.builder().input(name, type);
+  }
+
+  Size size_of(const Dimension& dimension, std::string_view input, std::size_t axis,
+               std::optional<int64_t> given) {
+    if (dimension.value >= 0) return dimension.value;
+    std::string name(dimension.name);
+    // Exporters give one name to sizes that have nothing to do with each other.
+    const bool is_reused = given && !options_.dims.contains(name) &&
+                           first_given_.try_emplace(name, *given).first->second != *given;
+    if (name.empty() || name == "?" || is_reused) {
+      name = fmt::format("{}_{}", input, axis);
+      while (!taken_.insert(name).second) name += '_';
+      if (!dimension.name.empty() && dimension.name != "?")
+        assumptions_.note(name + " is a size of its own");
+    }
+    used_.insert(name);
+    const auto found = options_.dims.find(name);
+    const Interval bounds = found == options_.dims.end() ? Interval{} : found->second;
+    if (bounds.low < 0 || bounds.low > bounds.high)
+      fail(ErrorCode::invalid_argument, "{}..{} is not a range of sizes for '{}'", bounds.low,
+           bounds.high, name);
+    return bounds.low == bounds.high ? Size(bounds.low) : Size(Symbol{name, bounds});
+  }
+
+  Scope& scope_;
+  Assumptions& assumptions_;
+  const ImportOptions& options_;
+  std::set<std::string> taken_, used_;
+  std::map<std::string, int64_t> first_given_;
+};
+
+}  // namespace
+
+void add_inputs(Scope& scope, const ImportOptions& options) { Inputs(scope, options).add_all(); }
+
+void add_output(Graph& graph, std::string_view name, const Item& item) {
+  if (item.kind == Item::Kind::tensor) graph.add_output(std::string(name), item.values[0]);
+  if (item.kind == Item::Kind::stack) graph.add_output(fmt::format("{}[:]", name), item.values[0]);
+  for (std::size_t i = 0; item.kind == Item::Kind::list && i < item.values.size(); ++i)
+    graph.add_output(element_name(name, i), item.values[i]);
+  if (item.present) graph.add_output(fmt::format("{}?", name), *item.present);
+}
+
+std::vector<Port> declared_ports(const GraphProto& graph,
+                                 const std::vector<ValueInfoProto>& values) {
+  std::vector<Port> ports;
+  for (const ValueInfoProto& value : values) {
+    if (value.element_type == 0 || value.is_sequence || !value.shape ||
+        is_initializer(graph, value.name))
+      continue;
+    Shape& shape = ports
+                       .emplace_back(Port{std::string(value.name),
+                                          {to_element_type(value.element_type).dtype}})
+                       .type.shape;
+    for (const auto& [number, name] : *value.shape)
+      shape.push_back(
+          number >= 0 ? Size(number)
+                      : Size(Symbol{name.empty() ? fmt::format("{}_{}", value.name, shape.size())
+                                                 : std::string(name)}));
+  }
+  return ports;
+}
+
+}  // namespace turnout::onnx

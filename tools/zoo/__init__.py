@@ -1,0 +1,1 @@
+"""Real ONNX models, checked and timed against ONNX Runtime."""
