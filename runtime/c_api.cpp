@@ -46,6 +46,7 @@ turnout_status status_of(ErrorCode code) {
     case ErrorCode::out_of_range: return TURNOUT_OUT_OF_RANGE;
     case ErrorCode::out_of_memory: return TURNOUT_OUT_OF_MEMORY;
     case ErrorCode::io: return TURNOUT_IO;
+    case ErrorCode::needs_inputs:  // only the compiler throws it
     case ErrorCode::internal: break;
   }
   return TURNOUT_INTERNAL;

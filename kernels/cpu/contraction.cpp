@@ -247,7 +247,7 @@ class CpuContraction {
       return so_far;
     };
     const auto several_steps = [&](int count) {
-      return [=](const Register& step, Registers so_far) {
+      return [=, this](const Register& step, Registers so_far) {
         for (int extra = 0; extra < count; extra += together_)
           so_far = one_step(step, extra, std::move(so_far));
         return so_far;

@@ -28,10 +28,10 @@ Lineage lost_on_import(const std::filesystem::path& path, const Graph& graph) {
   const Bytes file = Bytes::map_file(path);
   const onnx::ModelProto model = onnx::parse_model(file.text());
   std::map<std::string_view, std::string_view> makers;
-  for (const onnx::NodeProto& node : model.nodes) {
+  for (const onnx::NodeProto& node : model.graph.nodes) {
     for (const std::string_view output : node.outputs) makers[output] = node.label();
   }
-  for (const onnx::NodeProto& node : model.nodes) {
+  for (const onnx::NodeProto& node : model.graph.nodes) {
     if (kept.contains(node.label()) || node.inputs.empty()) continue;
     const auto maker = makers.find(node.inputs[0]);
     lineage.add({std::string(node.label()), "import", Fate::Kind::merged,
