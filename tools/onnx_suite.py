@@ -83,6 +83,15 @@ def _as_arrays(value: Any) -> Any:
     return onnx.numpy_helper.to_array(value) if isinstance(value, TensorProto) else value
 
 
+def _compare(expected: Any, found: Any, case: Case) -> None:
+    # The suite's own comparison fails on a sequence of scalars, whatever they are.
+    if isinstance(expected, list):
+        for wanted, element in zip(expected, found, strict=True):
+            _compare(wanted, element, case)
+    else:
+        Runner.assert_similar_outputs([expected], [found], case.rtol, case.atol)
+
+
 def run_case(case: Case, device: str) -> Outcome:
     """On a GPU it is first tried with no other device, and then with the CPU allowed too."""
     from turnout import onnx_backend  # not before the fork, which a driver would not survive
@@ -92,7 +101,7 @@ def run_case(case: Case, device: str) -> Outcome:
             prepared = onnx_backend.prepare(case.model, devices, threads=1)
             for inputs, expected in case.data_sets:
                 found = prepared.run(_as_arrays(inputs))
-                Runner.assert_similar_outputs(_as_arrays(expected), found, case.rtol, case.atol)
+                _compare(_as_arrays(expected), found, case)
         except Exception as error:
             return " ".join(re.sub(r"'\S*model.onnx': ", "", str(error) or repr(error)).split())
         return None

@@ -1,5 +1,6 @@
 #include "formats/onnx/assumptions.h"
 
+#include <algorithm>
 #include "base/error.h"
 #include "ir/constants.h"
 #include "ir/reference.h"

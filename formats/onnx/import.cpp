@@ -1,5 +1,6 @@
 #include "formats/onnx/import.h"
 
+#include <algorithm>
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"
 

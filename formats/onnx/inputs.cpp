@@ -1,5 +1,6 @@
 #include "formats/onnx/inputs.h"
 
+#include <algorithm>
 #include "base/suggest.h"
 #include "formats/onnx/call.h"
 

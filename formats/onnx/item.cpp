@@ -1,5 +1,6 @@
 #include "formats/onnx/item.h"
 
+#include <algorithm>
 #include "base/error.h"
 #include "ir/control.h"
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <set>
 
+#include <algorithm>
 #include "base/error.h"
 #include "formats/arrays/protobuf.h"
 #include "formats/onnx/order.h"
@@ -162,10 +163,10 @@ void finish(GraphProto& graph) {
   for (const ValueInfoProto& output : graph.outputs) read(output.name);
 }
 
-GraphProto parse_graph(std::string_view message, int depth) {
+/// A message that comes again adds to the first.
+void add_fields(std::string_view message, int depth, GraphProto& graph) {
   if (depth > deepest_nesting)
     fail(ErrorCode::unsupported, "subgraphs nest deeper than {}", deepest_nesting);
-  GraphProto graph;
   for (Fields field(message); field.next();) {
     switch (field.number()) {
       case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;
@@ -176,6 +177,11 @@ GraphProto parse_graph(std::string_view message, int depth) {
       default: field.skip();
     }
   }
+}
+
+GraphProto parse_graph(std::string_view message, int depth) {
+  GraphProto graph;
+  add_fields(message, depth, graph);
   finish(graph);
   return graph;
 }
@@ -238,13 +244,14 @@ ModelProto parse_model(std::string_view file) {
   parsing([&] {
     for (Fields field(file); field.next();) {
       switch (field.number()) {
-        case 7: model.graph = parse_graph(field.bytes(), 0); break;
+        case 7: add_fields(field.bytes(), 0, model.graph); break;
         case 8: parse_opset(field.bytes(), model.opsets); break;
         case 25: model.functions.push_back(parse_function(field.bytes())); break;
         default: field.skip();
       }
     }
   });
+  finish(model.graph);
   if (model.graph.outputs.empty()) malformed("it has no graph with outputs, and may be truncated");
   if (model.opsets.empty()) malformed("it names no opset, and may be truncated");
   return model;

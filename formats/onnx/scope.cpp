@@ -3,6 +3,7 @@
 #include <cstring>
 #include <ranges>
 
+#include <algorithm>
 #include "formats/onnx/operators.h"
 #include "ir/views.h"
 

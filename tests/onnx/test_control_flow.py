@@ -32,12 +32,6 @@ MODELS = {
                      else_branch = b () => (e) { e = Identity(x) }> }""",
         [{"x": X}, {"x": X[:, :1]}],
     ),
-    "branch_that_cannot_run": (
-        """(float[4, 3] x, bool c) => (y) { y = If(c) <
-            then_branch = a () => (t) { wide = Transpose(x)  t = Add(x, wide) },
-            else_branch = b () => (e) { e = Neg(x) }> }""",
-        [{"x": X, "c": NO}],
-    ),
     "counted_loop": (
         """(float[n, 3] x, int64 m) => (sum, rows) <float[3] start = {1, 2, 3}> {
           sum, rows = Loop(m, "", start) <body = b (int64 i, bool c, float[3] s) => (d, t, r) {
@@ -159,6 +153,14 @@ def test_a_plan_refuses_other_values_than_it_was_compiled_for(reference):
     assert_same(reference.run(plan, {"x": X[:2], "axes": i64([1])}), {"y": X[:2].sum(1)})
     error = reference.refusal(plan, {"x": X, "axes": i64([0])})
     assert "compiled for another value of 'axes' than 0" in error
+
+
+def test_a_branch_that_cannot_run_is_an_error_only_if_it_is_taken(turnout):
+    model = parse("""(float[4, 3] x, bool c) => (y) { y = If(c) <
+        then_branch = a () => (t) { t = MatMul(x, x) },
+        else_branch = b () => (e) { e = Neg(x) }> }""")
+    assert_same(turnout.run(model, {"x": X, "c": NO}), {"y": -X})
+    assert "the branch that is taken cannot run" in turnout.refusal(model, {"x": X, "c": YES})
 
 
 def test_a_size_that_cannot_be_is_refused_when_it_is_computed(turnout):

@@ -2,6 +2,7 @@
 // ONNX's Loop promises neither, so its body is first tried to see what it does to the state.
 #include "formats/onnx/control/loop.h"
 
+#include <algorithm>
 #include "base/log.h"
 #include "formats/onnx/control/trial.h"
 #include "formats/onnx/operators.h"

@@ -1,6 +1,7 @@
 // Sequences and optionals.
 #include "formats/onnx/control/sequences.h"
 
+#include <algorithm>
 #include "formats/onnx/operators.h"
 #include "ir/constants.h"
 
