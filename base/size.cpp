@@ -128,7 +128,15 @@ Interval Size::bounds() const {
     sum = {add_bounds(sum.low, product.low, Interval::unbounded_below),
            add_bounds(sum.high, product.high, Interval::unbounded)};
   }
+  sum.low = std::max(sum.low, least_);
   return sum;
+}
+
+Size Size::at_least(int64_t least) const {
+  Size known = *this;
+  if (const Interval own = bounds(); terms_ && least > own.low && least <= own.high)
+    known.least_ = least;
+  return known;
 }
 
 bool Size::divisible_by(int64_t divisor) const {
@@ -242,14 +250,16 @@ bool operator==(const Size& a, const Size& b) {
 }
 
 Size operator+(const Size& a, const Size& b) {
-  if (!a.terms_ || !b.terms_) {
-    Size sum = a.terms_ ? a : b;
-    sum.offset_ = checked_add(a.offset_, b.offset_);
-    return sum;
+  Size sum = a.terms_ ? a : b;
+  sum.offset_ = checked_add(a.offset_, b.offset_);
+  sum.least_ = Interval::unbounded_below;
+  if (a.terms_ && b.terms_) {
+    std::vector<Term> terms = *a.terms_;
+    terms.insert(terms.end(), b.terms_->begin(), b.terms_->end());
+    sum = {sum.offset_, std::move(terms)};
   }
-  std::vector<Term> terms = *a.terms_;
-  terms.insert(terms.end(), b.terms_->begin(), b.terms_->end());
-  return {checked_add(a.offset_, b.offset_), std::move(terms)};
+  if (!a.has_least() && !b.has_least()) return sum;
+  return sum.at_least(add_bounds(a.bounds().low, b.bounds().low, Interval::unbounded_below));
 }
 
 Size operator*(const Size& a, const Size& b) {
@@ -268,7 +278,9 @@ Size operator*(const Size& a, const Size& b) {
   for (const Term& y : b.terms()) {
     terms.push_back({checked_multiply(y.coefficient, a.offset_), y.factors});
   }
-  return {checked_multiply(a.offset_, b.offset_), std::move(terms)};
+  Size product(checked_multiply(a.offset_, b.offset_), std::move(terms));
+  return a.has_least() || b.has_least() ? product.at_least(multiply(a.bounds(), b.bounds()).low)
+                                        : product;
 }
 
 }  // namespace turnout

@@ -60,6 +60,9 @@ class Size {
   const Symbol* as_symbol() const;
 
   Interval bounds() const;
+  /// The same Size, known to be at least `least` for a reason that its terms do not show, such as
+  /// being the extent of a tensor. Sums and products pass that on, and `==` ignores it.
+  Size at_least(int64_t least) const;
   bool divisible_by(int64_t divisor) const;
   bool depends_on(std::string_view symbol) const;
   /// How much the value grows with each step of `symbol`; empty where that is not linear.
@@ -82,7 +85,10 @@ class Size {
   Size& operator*=(const Size& other) { return *this = *this * other; }
 
  private:
+  bool has_least() const { return least_ != Interval::unbounded_below; }
+
   int64_t offset_;
+  int64_t least_ = Interval::unbounded_below;
   std::shared_ptr<const std::vector<Term>> terms_;
 };
 

@@ -115,7 +115,10 @@ Size floor_divide(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return divide_numbers(a.value(), b.value());
   if (b == 0) return 0;
   if (b.is_constant()) {
-    return b.value() < 0 ? floor_divide(-a, -b) : divide_by_number(a, b.value());
+    if (b.value() < 0) return floor_divide(-a, -b);
+    const int64_t low = a.bounds().low;
+    const Size quotient = divide_by_number(a, b.value());
+    return low < 0 ? quotient : quotient.at_least(low / b.value());
   }
   // Cancelling a divisor that turns out to be 0 only picks another extent for an empty array.
   if (auto quotient = divide_exactly(a, b)) return *quotient;

@@ -107,12 +107,26 @@ struct Writer {
       for (auto& item : value) list.push_back(write(item));
       return list;
     } else {
-      Json made = Json::object();
-      Json* outer = std::exchange(object, &made);
-      fields(*this, value);
-      object = outer;
+      Json made = write_fields(value);
+      // Most of a step is as it was made, and reading the index is much of the time to start.
+      if constexpr (std::is_same_v<T, Plan::Step> || std::is_same_v<T, Plan::Argument>) {
+        T blank;
+        static const Json defaults = write_fields(blank);
+        for (const auto& [name, usual] : defaults.items()) {
+          if (made.at(name) == usual) made.erase(name);
+        }
+      }
       return made;
     }
+  }
+
+  template <typename T>
+  Json write_fields(T& value) {
+    Json made = Json::object();
+    Json* outer = std::exchange(object, &made);
+    fields(*this, value);
+    object = outer;
+    return made;
   }
 };
 
@@ -124,7 +138,7 @@ struct Reader {
 
   template <typename T>
   void field(const char* name, T& value) {
-    read(object->at(name), value);
+    if (const auto found = object->find(name); found != object->end()) read(*found, value);
   }
 
   Size symbol(const std::string& name) const {

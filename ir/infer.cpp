@@ -45,6 +45,7 @@ class Inference {
     if (node_.op == Op::for_loop) return for_loop();
     TensorType type = is_scalar(node_.op) ? scalar() : single_result();
     expect(type.rank() <= max_rank, "rank {} is above the limit of {}", type.rank(), max_rank);
+    for (Size& size : type.shape) size = size.at_least(0);
     return {std::move(type)};
   }
 
@@ -214,7 +215,7 @@ class Inference {
     need(min(size - 1, 0), "a window has size {}", {size});
     const Size reach = (size - 1) * dilation + 1;
     need(min(extent - reach, 0), "a window of {} does not fit in size {}", {reach, extent});
-    return floor_divide(extent - reach, stride) + 1;
+    return (floor_divide(extent - reach, stride) + 1).at_least(1);
   }
 
   Size padded(const Size& extent, int64_t i, int64_t axes) {

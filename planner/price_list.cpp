@@ -25,7 +25,12 @@ Size price_subgraphs(const Node& node, const Destination& device, const CompileO
     }
   }
   constexpr int guessed_passes = 8;
-  if (node.op == Op::if_else) return floor_divide(pass, 2);
+  if (node.op == Op::if_else) {
+    // Term by term: a quotient of the whole sum would be too long a formula.
+    std::vector<Size::Term> halves(pass.terms().begin(), pass.terms().end());
+    for (Size::Term& term : halves) term.coefficient = (term.coefficient + 1) / 2;
+    return {pass.offset() / 2, std::move(halves)};
+  }
   return pass *
          (node.attributes.contains("count") ? node.attributes.sizes("count")[0] : guessed_passes);
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"
+#include "formats/onnx/typical.h"
 
 namespace turnout {
 namespace onnx {
@@ -73,6 +74,22 @@ class OperatorCheck {
   std::map<std::pair<std::string_view, std::string_view>, std::vector<const NodeProto*>> missing_;
 };
 
+Imported import_graph(const ModelProto& model, TensorLoader& tensors, const ImportOptions& options,
+                      const SymbolValues& typical) {
+  Graph graph;
+  GraphBuilder builder(graph);
+  Assumptions assumptions(graph, options.examples);
+  Scope scope({model, tensors, assumptions, model.opsets}, builder, model.graph);
+  add_inputs(scope, options, typical);
+  const Items outputs = scope.run();
+  std::set<std::string_view> listed;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::string_view name = model.graph.outputs[i].name;
+    if (listed.insert(name).second) add_output(graph, name, outputs[i]);
+  }
+  return {std::move(graph), assumptions.summary()};
+}
+
 template <typename Action>
 auto with_model(const std::filesystem::path& path, Action action) {
   const Bytes file = Bytes::map_file(path);
@@ -93,18 +110,10 @@ Imported import_onnx(const std::filesystem::path& path, const ImportOptions& opt
   return onnx::with_model(path, [&](const Bytes& file, const onnx::ModelProto& model) {
     onnx::OperatorCheck(model).throw_if_any();
     onnx::TensorLoader tensors(file, path.parent_path());
-    Graph graph;
-    GraphBuilder builder(graph);
-    onnx::Assumptions assumptions(graph, options.examples);
-    onnx::Scope scope({model, tensors, assumptions, model.opsets}, builder, model.graph);
-    add_inputs(scope, options);
-    const onnx::Items outputs = scope.run();
-    std::set<std::string_view> listed;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string_view name = model.graph.outputs[i].name;
-      if (listed.insert(name).second) add_output(graph, name, outputs[i]);
-    }
-    return Imported{std::move(graph), assumptions.summary()};
+    Imported imported = onnx::import_graph(model, tensors, options, {});
+    const SymbolValues typical = onnx::find_typical_sizes(imported.graph);
+    return typical.empty() ? std::move(imported)
+                           : onnx::import_graph(model, tensors, options, typical);
   });
 }
 

@@ -20,8 +20,11 @@ std::string element_name(std::string_view sequence, std::size_t position) {
 
 class Inputs {
  public:
-  Inputs(Scope& scope, const ImportOptions& options)
-      : scope_(scope), assumptions_(scope.context().assumptions), options_(options) {}
+  Inputs(Scope& scope, const ImportOptions& options, const SymbolValues& typical)
+      : scope_(scope),
+        assumptions_(scope.context().assumptions),
+        options_(options),
+        typical_(typical) {}
 
   void add_all() {
     const GraphProto& graph = scope_.context().model.graph;
@@ -110,19 +113,24 @@ class Inputs {
     if (bounds.low < 0 || bounds.low > bounds.high)
       fail(ErrorCode::invalid_argument, "{}..{} is not a range of sizes for '{}'", bounds.low,
            bounds.high, name);
-    return bounds.low == bounds.high ? Size(bounds.low) : Size(Symbol{name, bounds});
+    return bounds.low == bounds.high
+               ? Size(bounds.low)
+               : Size(Symbol{name, bounds, 1, typical_.contains(name) ? typical_.at(name) : 0});
   }
 
   Scope& scope_;
   Assumptions& assumptions_;
   const ImportOptions& options_;
+  const SymbolValues& typical_;
   std::set<std::string> taken_, used_;
   std::map<std::string, int64_t> first_given_;
 };
 
 }  // namespace
 
-void add_inputs(Scope& scope, const ImportOptions& options) { Inputs(scope, options).add_all(); }
+void add_inputs(Scope& scope, const ImportOptions& options, const SymbolValues& typical) {
+  Inputs(scope, options, typical).add_all();
+}
 
 void add_output(Graph& graph, std::string_view name, const Item& item) {
   if (item.kind == Item::Kind::tensor) graph.add_output(std::string(name), item.values[0]);

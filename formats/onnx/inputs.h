@@ -6,7 +6,7 @@
 
 namespace turnout::onnx {
 
-void add_inputs(Scope& scope, const ImportOptions& options);
+void add_inputs(Scope& scope, const ImportOptions& options, const SymbolValues& typical);
 
 void add_output(Graph& graph, std::string_view name, const Item& item);
 

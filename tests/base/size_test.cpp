@@ -81,5 +81,16 @@ TEST(Size, SimplifyingKeepsTheValueAndTextParsesBack) {
   }
 }
 
+TEST(Size, WhatIsKnownOfItsSignPassesThroughArithmetic) {
+  const Size length(Symbol{"length"});
+  const Size frames = (floor_divide(length, 5) - 1).at_least(1);
+  EXPECT_EQ(frames, floor_divide(length, 5) - 1);
+  EXPECT_EQ(max(frames * 3 + length - 3, 0), frames * 3 + length - 3);
+  EXPECT_EQ(floor_divide(frames + 3, 2).bounds().low, 2);
+  EXPECT_EQ((frames - 2).bounds().low, -1);
+  EXPECT_EQ((-frames).bounds().low, Interval::unbounded_below);
+  EXPECT_EQ((frames - frames).bounds(), (Interval{0, 0}));
+}
+
 }  // namespace
 }  // namespace turnout::test
