@@ -67,9 +67,8 @@ bool is_natural(const GraphBuilder& builder, Value x) {
 Value mod(GraphBuilder& builder, Call& call) {
   const Value a = call.input(0);
   const Value b = call.input(1);
-  if (is_float(builder.dtype(a)) && !call.flag("fmod")) {
-    fail(ErrorCode::invalid_graph, "floats need fmod = 1");
-  }
+  const bool floats = is_float(builder.dtype(a));
+  expect(!floats || call.flag("fmod") || call.opset() >= 28, "floats need fmod = 1");
   const Value remainder = builder.apply(Op::remainder, {a, b});
   if (call.flag("fmod") || (is_natural(builder, a) && is_natural(builder, b))) return remainder;
   // The result takes the sign of the divisor.
@@ -77,7 +76,22 @@ Value mod(GraphBuilder& builder, Call& call) {
       Op::equal, {builder.apply(Op::less, remainder, 0), builder.apply(Op::less, b, 0)});
   const Value stays =
       builder.apply(Op::logical_or, {same_sign, builder.apply(Op::equal, remainder, 0)});
-  return builder.apply(Op::select, {stays, remainder, builder.apply(Op::add, {remainder, b})});
+  const Value result =
+      builder.apply(Op::select, {stays, remainder, builder.apply(Op::add, {remainder, b})});
+  return floats ? builder.apply(Op::copysign, {result, b}) : result;  // a zero does so too
+}
+
+Value bit_cast(GraphBuilder& builder, Call& call) {
+  Value x = call.input(0);
+  const DType from = builder.dtype(x);
+  const DType to = to_dtype(call.integer("to"));
+  expect(byte_width(from) == byte_width(to), "{} and {} differ in width", from, to);
+  if (from == to) return x;
+  const auto read_as = [&](DType dtype) {
+    return builder.add(Op::bitcast, {x}, {}, {{dtype, builder.shape(x)}});
+  };
+  if (from == DType::boolean) x = builder.cast(x, DType::u8);
+  return to == DType::boolean ? builder.cast(read_as(DType::u8), to) : read_as(to);
 }
 
 Value bit_shift(GraphBuilder& builder, Call& call) {
@@ -164,12 +178,12 @@ constexpr auto operators = std::to_array<Operator>({
     {"Asinh", unary<Op::asinh>},
     {"Atan", unary<Op::atan>},
     {"Atanh", unary<Op::atanh>},
+    {"BitCast", bit_cast},
     {"BitShift", bit_shift},
     {"BitwiseAnd", binary<Op::bitwise_and>},
     {"BitwiseNot", unary<Op::bitwise_not>},
     {"BitwiseOr", binary<Op::bitwise_or>},
     {"BitwiseXor", binary<Op::bitwise_xor>},
-
     {"Ceil", unary<Op::ceil>},
     {"Cos", unary<Op::cos>},
     {"Cosh", unary<Op::cosh>},
@@ -177,6 +191,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"Equal", binary<Op::equal>},
     {"Erf", unary<Op::erf>},
     {"Exp", unary<Op::exp>},
+    {"Expm1", unary<Op::expm1>},
     {"Floor", unary<Op::floor>},
     {"Greater", swapped<Op::less>},
     {"GreaterOrEqual", swapped<Op::less_equal>},
@@ -185,6 +200,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"Less", binary<Op::less>},
     {"LessOrEqual", binary<Op::less_equal>},
     {"Log", unary<Op::log>},
+    {"Log1p", unary<Op::log1p>},
     {"Max", variadic<Op::maximum>},
     {"Mean", mean},
     {"Min", variadic<Op::minimum>},

@@ -1,7 +1,7 @@
 // Operators that pick elements by their positions.
 #include <array>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/arrays/term.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
@@ -73,12 +73,7 @@ Value gather_elements(GraphBuilder& builder, Call& call) {
   const int64_t rank = builder.rank(x);
   expect(builder.rank(chosen) == rank, "the data has rank {} and the indices {}", rank,
          builder.rank(chosen));
-  const int64_t picked = normalize_axis(call.integer("axis", 0), rank);
-  Values indices;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    indices.push_back(axis == picked ? chosen : positions(builder, builder.shape(chosen), axis));
-  }
-  return builder.gather(x, indices, 0);
+  return builder.gather(x, indices_along({builder, chosen}, call.integer("axis", 0)), 0);
 }
 
 Value gather_nd(GraphBuilder& builder, Call& call) {

@@ -1,7 +1,8 @@
 // Operators that combine the elements along axes.
 #include <array>
+#include <cmath>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/arrays/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -18,11 +19,38 @@ Value mean(GraphBuilder& builder, Value x, const Extents& axes) {
   return axes.empty() ? x : builder.mean(x, axes);
 }
 
-Value euclidean_norm(GraphBuilder& builder, Value x, const Extents& axes) {
+Term sum(const Term& x, const Extents& axes) { return x.like(fold<Op::add>(x.builder(), x, axes)); }
+
+/// For the steps that integers do not have.
+Term as_float(GraphBuilder& builder, Value x) {
   const DType dtype = builder.dtype(x);
-  x = builder.cast(x, is_float(dtype) ? compute_type(dtype) : DType::f64);
-  const Value sum = fold<Op::add>(builder, builder.apply(Op::multiply, {x, x}), axes);
-  return builder.cast(builder.apply(Op::sqrt, {sum}), dtype);
+  return Term(builder, x).cast(is_float(dtype) ? compute_type(dtype) : DType::f64);
+}
+
+Value sum_of_magnitudes(GraphBuilder& builder, Value x, const Extents& axes) {
+  return sum(Term(builder, x)(Op::abs), axes);
+}
+
+Value sum_of_squares(GraphBuilder& builder, Value x, const Extents& axes) {
+  const Term wide = Term(builder, x).widened();
+  return sum(wide * wide, axes).cast(builder.dtype(x));
+}
+
+Value euclidean_norm(GraphBuilder& builder, Value x, const Extents& axes) {
+  const Term wide = as_float(builder, x);
+  return sum(wide * wide, axes)(Op::sqrt).cast(builder.dtype(x));
+}
+
+Value log_of_sum(GraphBuilder& builder, Value x, const Extents& axes) {
+  return sum(as_float(builder, x), axes)(Op::log).cast(builder.dtype(x));
+}
+
+Value log_of_sum_of_powers(GraphBuilder& builder, Value x, const Extents& axes) {
+  if (axes.empty()) return x;
+  const Term wide = as_float(builder, x);
+  const Term largest = wide.like(builder.reduce(Op::maximum, wide, axes));
+  const Term shift = largest.where(largest(Op::abs) < INFINITY, 0);
+  return (sum((wide - shift)(Op::exp), axes)(Op::log) + shift).cast(builder.dtype(x));
 }
 
 template <Reducer reducer, int64_t axes_input_since = 18>
@@ -40,39 +68,24 @@ Value global_pool(GraphBuilder& builder, Call& call) {
   return reducer(builder, x, axis_range(2, builder.rank(x)));
 }
 
-template <Op combine>
-Value position_of_extreme(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const int64_t axis = normalize_axis(call.integer("axis", 0), builder.rank(x));
-  const Size extent = builder.shape(x)[axis];
-  call.require(1 - is_positive(extent), "the axis is empty");
-  Value hit = builder.apply(Op::equal, {x, builder.reduce(combine, x, {axis})});
+/// Keeps the axis, with size 1.
+Term find_extreme(Op combine, const Term& x, int64_t axis, bool last) {
+  GraphBuilder& builder = x.builder();
+  Term hit = x.equals(builder.reduce(combine, x, {axis}));
   // A NaN is the extreme, though it equals nothing.
-  if (is_float(builder.dtype(x))) hit = builder.apply(Op::logical_or, {hit, is_nan(builder, x)});
-  const bool last = call.flag("select_last_index");
-  const Value candidates = builder.apply(
-      Op::select, {hit, along_axis(builder, builder.iota(extent), axis, builder.rank(x)),
-                   size_value(builder, last ? 0 : extent)});
-  const Value result = builder.reduce(last ? Op::maximum : Op::minimum, candidates, {axis});
-  return call.flag("keepdims", true) ? result : builder.squeeze(result, {axis});
+  if (is_float(x.dtype())) hit = hit | !x.equals(x);
+  const Term candidates = Term::iota(builder, x.extent(axis), x.rank() - 1 - axis)
+                              .where(hit, last ? 0 : x.extent(axis));
+  return x.like(builder.reduce(last ? Op::maximum : Op::minimum, candidates, {axis}));
 }
 
-/// One masked sum for each position: the work grows with the square of the axis.
-Value cumulative_sum(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const Extents axes = call.constants(1);
-  expect(axes.size() == 1, "expected one axis, found {}", axes.size());
-  const int64_t axis = normalize_axis(axes[0], builder.rank(x));
-  Shape spaced = builder.shape(x);
-  const Value index = builder.iota(spaced[axis]);
-  spaced.insert(spaced.begin() + axis, 1);
-  Values order{along_axis(builder, index, axis + 1, std::ssize(spaced)),
-               along_axis(builder, index, axis, std::ssize(spaced))};
-  if (call.flag("reverse")) std::swap(order[0], order[1]);
-  const Value counted = builder.apply(call.flag("exclusive") ? Op::less : Op::less_equal, order);
-  const Value terms = builder.apply(
-      Op::select, {counted, builder.reshape(x, spaced), builder.scalar(builder.dtype(x), 0)});
-  return builder.squeeze(builder.reduce(Op::add, terms, {axis + 1}), {axis + 1});
+template <Op combine>
+Value position_of_extreme(GraphBuilder& builder, Call& call) {
+  const Term x(builder, call.input(0));
+  const int64_t axis = normalize_axis(call.integer("axis", 0), x.rank());
+  call.require(1 - is_positive(x.extent(axis)), "the axis is empty");
+  const Value result = find_extreme(combine, x, axis, call.flag("select_last_index"));
+  return call.flag("keepdims", true) ? result : builder.squeeze(result, {axis});
 }
 
 Extents softmax_axes(const GraphBuilder& builder, Call& call) {
@@ -94,19 +107,36 @@ Value log_softmax(GraphBuilder& builder, Call& call) {
                       builder.dtype(call.input(0)));
 }
 
+Value hardmax(GraphBuilder& builder, Call& call) {
+  const Term x(builder, call.input(0));
+  const int64_t axis = normalize_axis(softmax_axes(builder, call)[0], x.rank());
+  Shape shape = x.shape();
+  if (call.opset() < 13) {
+    shape[axis] = element_count(std::span(shape).subspan(axis));
+    shape.resize(axis + 1);
+  }
+  const Term winner = find_extreme(Op::maximum, x.reshape(shape), axis, false);
+  const Term places = Term::iota(builder, shape[axis], std::ssize(shape) - 1 - axis);
+  return places.equals(winner).cast(x.dtype()).reshape(x.shape());
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {"ArgMax", position_of_extreme<Op::maximum>},
     {"ArgMin", position_of_extreme<Op::minimum>},
-    {"CumSum", cumulative_sum},
     {"GlobalAveragePool", global_pool<mean>},
     {"GlobalMaxPool", global_pool<fold<Op::maximum>>},
+    {"Hardmax", hardmax},
     {"LogSoftmax", log_softmax},
+    {"ReduceL1", reduction<sum_of_magnitudes>},
     {"ReduceL2", reduction<euclidean_norm>},
+    {"ReduceLogSum", reduction<log_of_sum>},
+    {"ReduceLogSumExp", reduction<log_of_sum_of_powers>},
     {"ReduceMax", reduction<fold<Op::maximum>>},
     {"ReduceMean", reduction<mean>},
     {"ReduceMin", reduction<fold<Op::minimum>>},
     {"ReduceProd", reduction<fold<Op::multiply>>},
     {"ReduceSum", reduction<fold<Op::add>, 13>},
+    {"ReduceSumSquare", reduction<sum_of_squares>},
     {"Softmax", softmax},
 });
 

@@ -1,0 +1,138 @@
+#include "formats/onnx/arrays/ordering.h"
+
+#include <cstdint>
+
+#include "ir/control.h"
+
+namespace turnout::onnx {
+namespace {
+
+constexpr int64_t position_bits = 32;
+constexpr int64_t positions_end = int64_t{1} << position_bits;
+
+/// How many passes `sort_tags` takes.
+Size pass_count(const Size& length) {
+  Size count;
+  for (int64_t level = 0; level < position_bits; ++level)
+    count += is_positive(length - (int64_t{1} << level)) * (level + 1);
+  return count;
+}
+
+/// A bitonic network in which each merge starts by mirroring its block. Every comparison then moves
+/// the smaller element forward, so one with a partner beyond the end can be left out, and any
+/// length will do.
+Term sort_tags(const Term& tags) {
+  GraphBuilder& builder = tags.builder();
+  Extents masks;  // an element's partner differs from it in these bits of the position
+  for (int64_t block = 2; block <= positions_end; block *= 2) {
+    masks.push_back(block - 1);
+    for (int64_t distance = block / 4; distance > 0; distance /= 2) masks.push_back(distance);
+  }
+  const Size length = tags.extent(-1);
+  const Size count = pass_count(length);
+  if (count == 0) return tags;
+  const Value all = builder.constant(Array::of_integers(DType::i64, {std::ssize(masks)}, masks));
+  const ForLoop loop{count, {tags}, {builder.slice(all, 0, 0, count)}, {}};
+  return tags.like(add_for(builder, loop, [&](GraphBuilder& b, const Values& in) -> Values {
+    b.set_name(builder.name());
+    const Term own(b, in[0]);
+    const Term position = Term::iota(b, length);
+    const Term partner = position(Op::bitwise_xor, in[1]);
+    const Term other = own.gather({partner.where(partner < length, position)}, -1);
+    return {own.at_most(other).where(position < partner, own.at_least(other))};
+  })[0]);
+}
+
+Term sort_keys(const Term& x, bool descending) {
+  return descending ? ordinals(x)(Op::bitwise_not) : ordinals(x);
+}
+
+/// The `count` least tags, by one reduction each.
+Term select_tags(const Term& tags, int64_t count) {
+  GraphBuilder& builder = tags.builder();
+  const auto least_from = [](const Term& all, const Term& bound) {
+    const Term rest = all.where(all >= bound, INT64_MAX);
+    return all.like(all.builder().reduce(Op::minimum, rest, {-1}));
+  };
+  const Term least = tags.like(builder.reduce(Op::minimum, tags, {-1}));
+  constexpr int64_t most_unrolled = 8;  // these fuse into one kernel
+  if (count <= most_unrolled) {
+    Values found = {least};
+    while (std::ssize(found) < count)
+      found.push_back(least_from(tags, tags.like(found.back()) + 1));
+    return tags.like(builder.concat(found, -1));
+  }
+  const Values results = add_for(builder, {count, {least}, {}, {tags}},
+                                 [&](GraphBuilder& b, const Values& in) -> Values {
+                                   b.set_name(builder.name());
+                                   const Term last(b, in[0]);
+                                   return {least_from({b, in[1]}, last + 1), last.at(-1, 0)};
+                                 });
+  return tags.like(results[1]).move_axis(0, -1);
+}
+
+}  // namespace
+
+Term partition_order(const Term& mask) {
+  const Term ones = mask.cast(DType::i64);
+  const Term so_far = ones.scan(Op::add, -1);
+  const Term total = ones.reduce(Op::add, {-1}).extended();
+  const Term position = Term::iota(mask.builder(), mask.extent(-1));
+  const Term destination = (so_far - 1).where(mask, total + position - so_far);
+  return scatter_unique(position.like(0).broadcast_to(mask.shape()), position,
+                        indices_along(destination, -1));
+}
+
+Term true_positions(const Term& mask) {
+  const Term order = partition_order(mask);
+  return order.slice(0, 0, largest_size(mask.cast(DType::i64).reduce(Op::add, {0})));
+}
+
+Term ordinals(const Term& x) {
+  if (x.dtype() == DType::u64) return x.cast(DType::i64)(Op::bitwise_xor, INT64_MIN);
+  if (x.dtype() == DType::u32) return x.cast(DType::i64) + INT32_MIN;
+  if (!is_float(x.dtype())) return x.cast(DType::i64);
+  const Term wide = x.widened();
+  const bool is_long = x.dtype() == DType::f64;
+  const int64_t largest = is_long ? INT64_MAX : INT32_MAX;
+  const Term bits = x.like(
+      x.builder().add(Op::bitcast, {wide}, {}, {{is_long ? DType::i64 : DType::i32, x.shape()}}));
+  const Term number = bits.where(bits >= 0, -bits(Op::bitwise_and, largest));
+  return number.where(wide.equals(wide), largest).cast(DType::i64);
+}
+
+Term tagged(const Term& narrow_ordinals) {
+  GraphBuilder& builder = narrow_ordinals.builder();
+  const Size length = narrow_ordinals.extent(-1);
+  builder.graph().require({max(length - (positions_end - 1), 0),
+                           fmt::format("'{}': cannot sort {{}} elements", builder.name()),
+                           {length}});
+  return narrow_ordinals(Op::shift_left, position_bits) + Term::iota(builder, length);
+}
+
+Term position_of_tag(const Term& tag) { return tag(Op::bitwise_and, positions_end - 1); }
+
+Term sorted_order(const Term& x, bool descending) {
+  const auto order_of = [](const Term& keys) { return position_of_tag(sort_tags(tagged(keys))); };
+  const Term keys = sort_keys(x, descending);
+  if (byte_width(x.dtype()) < 8) return order_of(keys);
+  // By the low half, and then by the high half.
+  const Term first = order_of(keys(Op::bitwise_and, positions_end - 1) + INT32_MIN);
+  return take_along(first, order_of(take_along(keys, first)(Op::shift_right, position_bits)));
+}
+
+Term leading_order(const Term& x, const Size& count, bool descending) {
+  // A pass of the network costs more than a reduction. A length that is not known counts as 1024.
+  const Size length = x.extent(-1);
+  const int64_t most_selected = 2 * pass_count(length.is_constant() ? length : 1024).value();
+  if (byte_width(x.dtype()) < 8 && count.is_constant() && count.value() > 0 &&
+      count.value() <= most_selected)
+    return position_of_tag(select_tags(tagged(sort_keys(x, descending)), count.value()));
+  return sorted_order(x, descending).slice(-1, 0, count);
+}
+
+Term take_along(const Term& x, const Term& positions) {
+  return x.gather(indices_along(positions, -1));
+}
+
+}  // namespace turnout::onnx

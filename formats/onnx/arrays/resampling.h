@@ -1,0 +1,41 @@
+// Changes the length of one axis, as Resize defines it.
+#pragma once
+
+#include <optional>
+
+#include "formats/onnx/arrays/term.h"
+
+namespace turnout::onnx {
+
+/// The attributes of Resize, as ONNX spells them.
+struct Resampling {
+  std::string_view mode, coordinates, rounding;
+  double cubic_coefficient = 0;
+  double extrapolation = 0;
+  bool antialias = false;
+  bool exclude_outside = false;
+};
+
+/// The `rounding` of the opsets before 11: down when enlarging, and up when shrinking.
+constexpr std::string_view legacy_rounding = "legacy";
+
+struct ResizedAxis {
+  Size length;
+  /// The scale is `numerator / denominator`, unless it is a float that only a run knows.
+  Size numerator = 1, denominator = 1;
+  std::optional<Term> scale;
+  /// The ends of the region of interest, as fractions of the axis.
+  std::optional<Term> region;
+
+  bool keeps(const Size& extent) const {
+    return length == extent && numerator == denominator && !scale && !region;
+  }
+};
+
+/// `x` holds floats, unless the mode is `nearest`.
+Term resample(const Term& x, int64_t axis, const ResizedAxis& target, const Resampling& how);
+
+/// Keys' cubic kernel at a distance that is not negative.
+Term cubic_weight(const Term& distance, double coefficient);
+
+}  // namespace turnout::onnx
