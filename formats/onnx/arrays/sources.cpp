@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/arrays/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -75,9 +75,17 @@ Value range(GraphBuilder& builder, Call& call) {
                       dtype);
 }
 
+Value eye_like(GraphBuilder& builder, Call& call) {
+  const Term x = input_term(builder, call, 0, 2);
+  const Term diagonal = Term::iota(builder, x.extent(1)) - Term::iota(builder, x.extent(0), 1);
+  return diagonal.equals(call.integer("k", 0))
+      .cast(call.has("dtype") ? to_dtype(call.integer("dtype")) : x.dtype());
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {"Constant", constant},
     {"ConstantOfShape", constant_of_shape},
+    {"EyeLike", eye_like},
     {"Range", range},
     {"Shape", shape},
     {"Size", size},
