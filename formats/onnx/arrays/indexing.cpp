@@ -2,7 +2,6 @@
 #include <array>
 
 #include "formats/onnx/arrays/term.h"
-#include "ir/constants.h"
 
 namespace turnout::onnx {
 namespace {
@@ -100,90 +99,6 @@ Value gather_nd(GraphBuilder& builder, Call& call) {
   return builder.gather(x, indices, 0);
 }
 
-/// Pads one axis with its own elements.
-Value pad_by_copying(GraphBuilder& builder, Value x, int64_t axis, const Size& before,
-                     const Size& after, std::string_view mode) {
-  if (before == 0 && after == 0) return x;
-  const Size extent = builder.shape(x)[axis];
-  const auto with = [&](Op op, Value index, const Size& size) {
-    return builder.apply(op, {index, size_value(builder, size)});
-  };
-  Value index = with(Op::subtract, builder.iota(before + extent + after), before);
-  if (mode == "edge") {
-    index = with(Op::minimum, with(Op::maximum, index, 0), extent - 1);
-  } else if (mode == "wrap") {
-    index = with(Op::remainder, index, extent);  // a negative index counts from the end
-  } else {
-    const Size period = (extent - 1) * 2;
-    index = with(Op::remainder, builder.apply(Op::abs, {index}), period);
-    const Value mirrored = builder.apply(Op::subtract, {size_value(builder, period), index});
-    index = builder.apply(Op::minimum, {index, mirrored});
-  }
-  return builder.gather(x, {index}, axis);
-}
-
-Value pad_with(GraphBuilder& builder, Value x, const Shape& before, const Shape& after,
-               Value fill) {
-  if (const std::optional<Array> fixed = splat(builder.graph(), fill)) {
-    return builder.pad(x, before, after, *fixed);
-  }
-  const Array no = Array::of_integers(DType::boolean, {}, {0});
-  const Value yes = builder.broadcast_to(builder.scalar(DType::boolean, 1), builder.shape(x));
-  const Value padded = builder.pad(x, before, after, Array::of_reals(builder.dtype(x), {}, {0}));
-  return builder.apply(Op::select, {builder.pad(yes, before, after, no), padded, fill});
-}
-
-Shape positive_parts(Shape pads) {
-  for (Size& size : pads) size = max(size, 0);
-  return pads;
-}
-
-/// Removes what the negative pads ask for.
-Value crop(GraphBuilder& builder, Value x, const Shape& before, const Shape& after) {
-  for (int64_t axis = 0; axis < builder.rank(x); ++axis) {
-    const Size change = min(before[axis], 0) + min(after[axis], 0);
-    if (change == 0) continue;
-    x = builder.slice(x, axis, -min(before[axis], 0), builder.shape(x)[axis] + change);
-  }
-  return x;
-}
-
-Value pad(GraphBuilder& builder, Call& call) {
-  Value x = call.input(0);
-  const int64_t rank = builder.rank(x);
-  const std::string_view mode = call.text("mode", "constant");
-  expect(mode == "constant" || mode == "edge" || mode == "reflect" || mode == "wrap",
-         "mode is '{}', expected 'constant', 'edge', 'reflect' or 'wrap'", mode);
-  const bool by_attributes = call.opset() < 11;
-  const Shape pads = by_attributes ? to_shape(call.integers("pads")) : call.sizes(1);
-  const Extents axes = call.has_input(3) ? call.constants(3) : axis_range(0, rank);
-  expect(pads.size() == 2 * axes.size(), "expected {} pads, found {}", 2 * axes.size(),
-         pads.size());
-  normalize_axes(axes, rank);  // refuses a repeated axis
-  const Value fill =
-      call.has_input(2)
-          ? builder.reshape(call.input(2), {})
-          : builder.scalar(builder.dtype(x), by_attributes ? call.real("value", 0.0F) : 0);
-
-  Shape before(rank, 0);
-  Shape after(rank, 0);
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    before[normalize_axis(axes[i], rank)] = pads[i];
-    after[normalize_axis(axes[i], rank)] = pads[i + axes.size()];
-  }
-  // A negative pad may remove constant padding from the other side, but what it removes is not
-  // there to be copied.
-  if (mode == "constant") {
-    x = pad_with(builder, x, positive_parts(before), positive_parts(after), fill);
-    return crop(builder, x, before, after);
-  }
-  x = crop(builder, x, before, after);
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    x = pad_by_copying(builder, x, axis, max(before[axis], 0), max(after[axis], 0), mode);
-  }
-  return x;
-}
-
 Value trilu(GraphBuilder& builder, Call& call) {
   const Value x = call.input_of_rank(0, 2);
   const Shape shape = builder.shape(x);
@@ -201,7 +116,6 @@ constexpr auto operators = std::to_array<Operator>({
     {"Gather", gather},
     {"GatherElements", gather_elements},
     {"GatherND", gather_nd},
-    {"Pad", pad},
     {"Slice", slice},
     {"Trilu", trilu},
 });

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-namespace turnout::onnx {
+namespace turnout::onnx::inline arrays {
 
 Term Term::iota(GraphBuilder& builder, const Size& count, int64_t later_axes) {
   return Term(builder, builder.iota(count)).extended(later_axes);
@@ -87,4 +87,4 @@ std::string_view read_choice(Call& call, std::string_view name,
   return choice;
 }
 
-}  // namespace turnout::onnx
+}  // namespace turnout::onnx::inline arrays

@@ -7,7 +7,7 @@
 
 #include "formats/onnx/operators.h"
 
-namespace turnout::onnx {
+namespace turnout::onnx::inline arrays {
 
 /// A Value with its builder. A number or a Size as the second operand takes the type of the first.
 /// Comparisons give arrays of booleans, and `/` and `%` truncate.
@@ -103,4 +103,4 @@ Term with_shape(Call& call, const Term& x, const Shape& shape, std::string_view 
 std::string_view read_choice(Call& call, std::string_view name,
                              std::initializer_list<std::string_view> choices);
 
-}  // namespace turnout::onnx
+}  // namespace turnout::onnx::inline arrays
