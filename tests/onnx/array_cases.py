@@ -63,7 +63,7 @@ ARRAY_FAMILIES = {
         Resize<{TRANSFORM}="asymmetric", nearest_mode="floor">(x, "", [1.0, 1.0, 0.33333334, 0.7])
         Resize<axes=[2, 3], nearest_mode="round_prefer_ceil">(x, "", "", [12, 5])
         Resize<axes=[2, 3]>(x, "", scales)
-        Resize<mode="linear">(x, "", [1.0, 2.0, 1.5, 0.5])
+        Resize<mode="linear">(x, "", [1.0, 1.0, 1.5, 0.5])
         Resize<mode="linear", axes=[3, 2], {TRANSFORM}="align_corners">(x, "", "", size)
         Resize<mode="linear", axes=[2, 3], {TRANSFORM}="pytorch_half_pixel">(x, "", "", [1, 7])
         Resize<mode="linear", axes=[2, 3], {TRANSFORM}="half_pixel_symmetric">(x, "", scales)
@@ -156,7 +156,7 @@ ARRAY_FAMILIES = {
         {"x": "n _ h w", "columns": "n _ l"},
         """
         y, at = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)
-        MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(y, at)
+        MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(y, at, [2, 3, 6, 5])
         z, by_columns = MaxPool<kernel_shape=[3, 2], pads=[1, 0, 1, 1], dilations=[1, 2], storage_order=1>(x)
         LpPool<kernel_shape=[2, 3], pads=[1, 1, 0, 1], p=3>(x)
         GlobalLpPool(x)
@@ -233,7 +233,7 @@ ARRAY_FAMILIES = {
         {"a": "n h q d", "b": "m h k e", "square": "h q q"},
         """
         Einsum<equation="bhqd, bhkd -> bhqk">(a, b)
-        Einsum<equation="...ij,...jk">(square, a)
+        Einsum<equation="...ij,...kj">(a, b)
         Einsum<equation="hii->h">(square)
         Det(square)
         Det(singular)

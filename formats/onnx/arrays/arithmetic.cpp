@@ -199,7 +199,6 @@ constexpr auto operators = std::to_array<Operator>({
     {"IsNaN", nan_test},
     {"Less", binary<Op::less>},
     {"LessOrEqual", binary<Op::less_equal>},
-    {"Log", unary<Op::log>},
     {"Log1p", unary<Op::log1p>},
     {"Max", variadic<Op::maximum>},
     {"Mean", mean},

@@ -95,6 +95,16 @@ Term count_grams(const Term& counts, const Term& tokens, const Grams& grams, int
   return counts.like(builder.scatter(counts, matches.cast(counts.dtype()), indices, 0, Op::add));
 }
 
+/// The attribute lists them by n-gram.
+Array column_weights(Call& call, const Extents& columns) {
+  const std::vector<double> given = call.reals("weights");
+  expect(given.size() == columns.size(), "expected {} weights, found {}", columns.size(),
+         given.size());
+  std::vector<double> weights(std::ranges::max(columns) + 1);
+  for (std::size_t i = 0; i < given.size(); ++i) weights[columns[i]] = given[i];
+  return Array::of_reals(DType::f32, {std::ssize(weights)}, weights);
+}
+
 Value term_frequencies(GraphBuilder& builder, Call& call) {
   const Term x(builder, call.input_of_rank(0, 1));
   expect(x.rank() <= 2 && is_integer(x.dtype()), "expected a vector or a matrix of integers");
@@ -117,12 +127,9 @@ Value term_frequencies(GraphBuilder& builder, Call& call) {
   }
   const std::string_view mode = read_choice(call, "mode", {"TF", "IDF", "TFIDF"});
   if (mode == "IDF") counts = counts.at_most(1);
-  if (call.has("weights")) {
-    const std::vector<double> weights = call.reals("weights");
-    const Term all =
-        x.like(builder.constant(Array::of_reals(DType::f32, {std::ssize(weights)}, weights)));
-    if (mode != "TF") counts = counts * with_shape(call, all, {width}, "the weights");
-  }
+  if (mode != "TF" && call.has("weights"))
+    counts = counts * builder.constant(column_weights(call, columns));
+  call.ignore("weights");
   return x.rank() == 2 ? counts : counts.at(0, 0);
 }
 

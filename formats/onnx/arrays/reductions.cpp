@@ -45,6 +45,14 @@ Value log_of_sum(GraphBuilder& builder, Value x, const Extents& axes) {
   return sum(as_float(builder, x), axes)(Op::log).cast(builder.dtype(x));
 }
 
+/// log(sum(exp(`shifted`))) where the maximum is 0. Its power of 1 is kept apart, since small terms
+/// would vanish beside it.
+Term log_of_shifted_powers(const Term& shifted, const Extents& axes) {
+  const Term is_maximum = shifted.equals(0);
+  const Term ties = sum(is_maximum.cast(shifted.dtype()), axes) - 1;
+  return (sum(shifted(Op::exp).where(!is_maximum, 0), axes) + ties)(Op::log1p);
+}
+
 Value log_of_sum_of_powers(GraphBuilder& builder, Value x, const Extents& axes) {
   if (axes.empty()) return x;
   const Term wide = as_float(builder, x);
@@ -100,11 +108,30 @@ Value softmax(GraphBuilder& builder, Call& call) {
 
 Value log_softmax(GraphBuilder& builder, Call& call) {
   const Extents axes = softmax_axes(builder, call);
-  const Value x = widen(builder, call.input(0));
-  const Value shifted = builder.apply(Op::subtract, {x, builder.reduce(Op::maximum, x, axes)});
-  const Value sum = builder.reduce(Op::add, builder.apply(Op::exp, {shifted}), axes);
-  return builder.cast(builder.apply(Op::subtract, {shifted, builder.apply(Op::log, {sum})}),
-                      builder.dtype(call.input(0)));
+  const Term x = Term(builder, call.input(0)).widened();
+  const Term shifted = x - builder.reduce(Op::maximum, x, axes);
+  return (shifted - log_of_shifted_powers(shifted, axes)).cast(builder.dtype(call.input(0)));
+}
+
+/// Models also spell the normalizer of a log-softmax out, and it deserves the same accuracy.
+Value logarithm(GraphBuilder& builder, Call& call) {
+  const Graph& graph = builder.graph();
+  const Term x(builder, call.input(0));
+  const auto reduces = [](const Node& node, Op combine) {
+    return node.op == Op::reduce && node.attributes.text("combine") == info(combine).name;
+  };
+  const Node total = graph.node(x);
+  if (!reduces(total, Op::add) || graph.node(total.inputs[0]).op != Op::exp) return x(Op::log);
+  const Term shifted = x.like(graph.node(total.inputs[0]).inputs[0]);
+  const Node difference = graph.node(shifted);
+  if (difference.op != Op::subtract || graph.node(difference.inputs[1]).op != Op::broadcast)
+    return x(Op::log);
+  const Node largest = graph.node(graph.node(difference.inputs[1]).inputs[0]);
+  const Extents axes = total.attributes.integers("axes");
+  if (!reduces(largest, Op::maximum) || largest.inputs[0] != difference.inputs[0] ||
+      largest.attributes.integers("axes") != axes)
+    return x(Op::log);
+  return log_of_shifted_powers(shifted.widened(), axes).cast(x.dtype());
 }
 
 Value hardmax(GraphBuilder& builder, Call& call) {
@@ -126,6 +153,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"GlobalAveragePool", global_pool<mean>},
     {"GlobalMaxPool", global_pool<fold<Op::maximum>>},
     {"Hardmax", hardmax},
+    {"Log", logarithm},
     {"LogSoftmax", log_softmax},
     {"ReduceL1", reduction<sum_of_magnitudes>},
     {"ReduceL2", reduction<euclidean_norm>},

@@ -28,6 +28,23 @@ Size given_size(Call& call, const Size& entry, const std::optional<Size>& copied
   return entry;
 }
 
+/// Where several entries may be -1, each size mentions all the others. New symbols then stand for
+/// them, so that later shapes and addresses stay short.
+Shape abbreviated(GraphBuilder& builder, const Shape& shape) {
+  constexpr std::size_t longest = 4096;
+  if (to_string(shape).size() <= longest) return shape;
+  Shape symbols;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    symbols.emplace_back(
+        Symbol{fmt::format("{}[{}]@{}", builder.name(), axis, builder.graph().nodes().size())});
+  }
+  builder.add(Op::bind, {builder.sizes(shape, {std::ssize(shape)})}, {{"symbols", symbols}});
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis].is_constant()) symbols[axis] = shape[axis];
+  }
+  return symbols;
+}
+
 Value reshape(GraphBuilder& builder, Call& call) {
   const Value x = call.input(0);
   Shape from = builder.shape(x);
@@ -60,7 +77,7 @@ Value reshape(GraphBuilder& builder, Call& call) {
       to[axis] = max(to[axis] - min(entries[axis], 0) * (rest - 1), 0);
     }
   }
-  return builder.reshape(x, to);
+  return builder.reshape(x, abbreviated(builder, to));
 }
 
 Value flatten(GraphBuilder& builder, Call& call) {
