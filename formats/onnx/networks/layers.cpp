@@ -1,9 +1,8 @@
-// Dense layers, normalizations and dropout.
+// Dense layers.
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/operators.h"
-#include "ir/constants.h"
+#include "formats/onnx/networks/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -38,85 +37,47 @@ Value gemm(GraphBuilder& builder, Call& call) {
                                                                builder.shape(product))});
 }
 
-Value batch_normalization(GraphBuilder& builder, Call& call) {
-  // Before opset 14, asking for the statistics is what selects training.
-  if (call.flag("training_mode") || (call.opset() < 14 && call.output_count() > 1)) {
-    fail(ErrorCode::unsupported, "training mode is not supported");
-  }
-  if (!call.flag("spatial", true)) fail(ErrorCode::unsupported, "spatial=0 is not supported");
-  call.ignore("momentum");
-  const Value x = call.input_of_rank(0, 2);
-  const DType dtype = builder.dtype(x);
-  const auto parameter = [&](std::size_t index) {
-    return builder.cast(builder.reshape(call.input(index), {builder.shape(x)[1]}),
-                        compute_type(dtype));
+Value fused_matmul(GraphBuilder& builder, Call& call) {
+  const auto operand = [&](std::size_t index, std::string_view side) {
+    const bool moves_batch = call.flag(fmt::format("transBatch{}", side));
+    const bool is_transposed = call.flag(fmt::format("trans{}", side));
+    Term x = input_term(builder, call, index);
+    if (moves_batch) x = x.move_axis(0, -2);
+    return is_transposed && x.rank() >= 2 ? x.transposed() : x;
   };
-  const Value variance = builder.apply(Op::add, parameter(4), call.real("epsilon", 1e-5F));
-  const Value deviation = builder.apply(Op::sqrt, {variance});
-  const Value scale = builder.apply(Op::divide, {parameter(1), deviation});
-  const Value scaled_mean = builder.apply(Op::multiply, {parameter(3), scale});
-  const Value shift = builder.apply(Op::subtract, {parameter(2), scaled_mean});
-  const auto per_channel = [&](Op op, Value value, Value vector) {
-    return builder.apply(op, {value, along_axis(builder, vector, 1, builder.rank(x))});
+  const Term a = operand(0, "A");
+  return scaled(builder, a.matmul(operand(1, "B")), call.real("alpha", 1.0F));
+}
+
+Value grouped_matmul(GraphBuilder& builder, Call& call) {
+  const Term x = input_term(builder, call, 0).of_rank(2, "the input");
+  Term weights = input_term(builder, call, 1).of_rank(3, "the weights");
+  if (call.flag("transB")) weights = weights.transposed();
+  const Size groups = weights.size(0);
+  weights = weights.checked({groups, x.size(1), weights.size(2)}, "the weights");
+  Term chosen = input_term(builder, call, 2).of_rank(2, "group_indices").cast(DType::i64);
+  chosen = chosen.checked({x.size(0), chosen.size(1)}, "group_indices");
+
+  const auto from_chosen_weights = [&] {
+    const Term products = weights.rows(chosen).widened() * x.widened().unsqueeze(1).unsqueeze(3);
+    return products.reduce(Op::add, {2}).squeeze(2).cast(x.dtype());
   };
-  return builder.cast(
-      per_channel(Op::add, per_channel(Op::multiply, widen(builder, x), scale), shift), dtype);
-}
-
-void set_statistics(GraphBuilder& builder, Call& call, const Extents& axes, double epsilon,
-                    DType dtype) {
-  const Value x = widen(builder, call.input(0));
-  const Value mean = builder.mean(x, axes);
-  if (call.wants(1)) call.set_output(1, builder.cast(mean, dtype));
-  if (!call.wants(2)) return;
-  const Value centred = builder.apply(Op::subtract, {x, mean});
-  const Value variance = builder.mean(builder.apply(Op::multiply, {centred, centred}), axes);
-  const Value deviation = builder.apply(Op::sqrt, {builder.apply(Op::add, variance, epsilon)});
-  const Value one = builder.scalar(builder.dtype(x), 1);
-  call.set_output(2, builder.cast(builder.apply(Op::divide, {one, deviation}), dtype));
-}
-
-Value layer_normalization(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const Shape shape = builder.shape(x);
-  const int64_t rank = builder.rank(x);
-  const Extents axes = axis_range(normalize_axis(call.integer("axis", -1), rank), rank);
-  const double epsilon = call.real("epsilon", 1e-5F);
-  const DType stash = to_dtype(call.integer("stash_type", 1));
-  if (stash != DType::f32 && stash != builder.dtype(x)) {
-    fail(ErrorCode::unsupported, "stash_type {} is not supported for {}", stash, builder.dtype(x));
-  }
-  if (call.wants(1) || call.wants(2)) set_statistics(builder, call, axes, epsilon, stash);
-  const Value normal = builder.layer_norm(x, axes, epsilon);
-  const Value y = builder.apply(Op::multiply, {normal, builder.broadcast_to(call.input(1), shape)});
-  if (!call.has_input(2)) return y;
-  return builder.apply(Op::add, {y, builder.broadcast_to(call.input(2), shape)});
-}
-
-Value dropout(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  call.ignore("ratio");
-  call.ignore("seed");
-  if (call.has_input(1)) call.input(1);  // the ratio, which only training uses
-  if (call.has_input(2)) {
-    const std::optional<Array> training = splat(builder.graph(), call.input(2));
-    if (!training || training->real(0) != 0) {
-      fail(ErrorCode::unsupported, "training_mode must be the constant false");
-    }
-  }
-  if (call.wants(1)) {
-    const Value kept = builder.scalar(call.opset() < 10 ? builder.dtype(x) : DType::boolean, 1);
-    call.set_output(1, builder.broadcast_to(kept, builder.shape(x)));
-  }
-  return x;
+  const auto from_all_weights = [&] {
+    const Term rows = counting(builder, x.size(0)).unsqueeze(1);
+    return x.with(builder.gather(x.matmul(weights), {chosen, rows}, 0));
+  };
+  // Whichever reads fewer weights.
+  const bool are_few = typical_value(chosen.count()) <= typical_value(groups);
+  const Term y = are_few ? from_chosen_weights() : from_all_weights();
+  const std::optional<Term> bias = optional_term(builder, call, 3);
+  return bias ? y + bias->checked({groups, weights.size(2)}, "the bias").rows(chosen) : y;
 }
 
 constexpr auto operators = std::to_array<Operator>({
-    {"BatchNormalization", batch_normalization},
-    {"Dropout", dropout},
     {"Gemm", gemm},
-    {"LayerNormalization", layer_normalization},
+    {"GroupedMatMul", grouped_matmul},
     {"MatMul", matmul},
+    {"com.microsoft.FusedMatMul", fused_matmul},
 });
 
 }  // namespace

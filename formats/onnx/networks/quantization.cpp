@@ -1,0 +1,182 @@
+// Between numbers and their linearly quantized codes.
+#include "formats/onnx/networks/quantization.h"
+
+#include <array>
+#include <cstring>
+
+#include "formats/onnx/networks/casts.h"
+
+namespace turnout::onnx {
+namespace {
+
+/// The scale or the zero point, checked against the shape of the codes.
+Term checked_parameter(const Term& parameter, Shape shape, const Quantization& quantization) {
+  constexpr std::string_view what = "the scale or zero point";
+  if (parameter.count() == 1) return parameter.reshape({});
+  const int64_t axis = normalize_axis(quantization.axis, std::ssize(shape));
+  if (quantization.block == 0) return parameter.checked({shape[axis]}, what);
+  shape[axis] = ceil_divide(shape[axis], quantization.block);
+  return parameter.checked(shape, what);
+}
+
+/// The same, ready to broadcast with the codes.
+Term spread(Term parameter, const Shape& shape, const Quantization& quantization) {
+  parameter = checked_parameter(parameter, shape, quantization);
+  if (parameter.rank() == 0) return parameter;
+  const int64_t axis = normalize_axis(quantization.axis, std::ssize(shape));
+  if (quantization.block == 0)
+    return parameter.with(along_axis(parameter.builder(), parameter, axis, std::ssize(shape)));
+  return parameter.repeat(axis, quantization.block).slice(axis, 0, shape[axis]);
+}
+
+std::vector<float> floats_of(const Array& array) {
+  std::vector<float> floats(array.size());
+  for (int64_t i = 0; i < array.size(); ++i) floats[i] = static_cast<float>(array.real(i));
+  return floats;
+}
+
+/// For codes of one byte. The constant folder would take seconds for a model's weights.
+Array dequantized_array(const Array& codes, ElementType type, const Array& scale,
+                        const std::optional<Array>& zero, const Quantization& quantization,
+                        DType dtype) {
+  const std::vector<float> values = floats_of(values_of_codes(type));
+  const std::vector<float> scales = floats_of(scale);
+  const std::vector<float> zeros = zero ? floats_of(*zero) : std::vector<float>(scales.size());
+  const Extents& extents = codes.extents();
+  int64_t length = 1;
+  int64_t inner = codes.size();
+  if (scales.size() > 1) {
+    const int64_t axis = normalize_axis(quantization.axis, std::ssize(extents));
+    length = extents[axis];
+    inner = element_count(Extents(extents.begin() + axis + 1, extents.end()));
+  }
+  const int64_t block = scales.size() > 1 ? quantization.block : 0;
+  const int64_t blocks = block > 0 ? ceil_divide(length, block).value() : 0;
+
+  Array result(dtype, extents);
+  const std::byte* const source = codes.bytes().data();
+  std::byte* const destination = result.bytes().data();
+  const int64_t count = codes.size();
+  for (int64_t outer = 0, next = 0; next < count; ++outer) {
+    for (int64_t place = 0; place < length; ++place) {
+      const int64_t first = block > 0 ? ((outer * blocks) + (place / block)) * inner : place;
+      for (int64_t i = 0; i < inner; ++i, ++next) {
+        const int64_t own = block > 0 ? first + i : first;
+        const float number = (values[static_cast<int>(source[next])] - zeros[own]) * scales[own];
+        if (dtype == DType::f32) {
+          std::memcpy(destination + (next * sizeof number), &number, sizeof number);
+        } else {
+          result.set_real(next, number);
+        }
+      }
+    }
+  }
+  return result;
+}
+
+Term decoded_input(GraphBuilder& builder, Call& call, std::size_t index) {
+  return decoded(input_term(builder, call, index), call.element_type(index));
+}
+
+Quantization read_quantization(GraphBuilder& builder, Call& call) {
+  Quantization quantization{decoded_input(builder, call, 1), std::nullopt, call.integer("axis", 1),
+                            call.integer("block_size", 0)};
+  expect(quantization.block >= 0, "block_size is {}, expected 0 or more", quantization.block);
+  if (call.has_input(2)) quantization.zero = decoded_input(builder, call, 2);
+  return quantization;
+}
+
+/// The type that an attribute names, where 0 stands for none.
+ElementType type_attribute(Call& call, std::string_view name, ElementType fallback) {
+  const int64_t number = call.integer(name, 0);
+  return number == 0 ? fallback : to_element_type(number);
+}
+
+Value dequantize_linear(GraphBuilder& builder, Call& call) {
+  const Quantization quantization = read_quantization(builder, call);
+  const DType result = type_attribute(call, "output_dtype", {quantization.scale.dtype()}).dtype;
+  expect(is_float(result), "the result must be of a floating-point type, found {}", result);
+  return dequantized(input_term(builder, call, 0), call.element_type(0), quantization, result);
+}
+
+Value quantize_linear(GraphBuilder& builder, Call& call) {
+  const Term x = input_term(builder, call, 0);
+  const Quantization quantization = read_quantization(builder, call);
+  const ElementType implied = call.has_input(2) ? call.element_type(2) : ElementType{DType::u8};
+  const ElementType type = type_attribute(call, "output_dtype", implied);
+  expect(!call.has_input(2) || type == implied, "output_dtype is not the zero point's type");
+  expect(is_integer(type.dtype) ? type.narrow != Narrow::float8e8m0 : is_float8(type.dtype),
+         "it cannot quantize to this type");
+  call.set_narrow(type.narrow);
+
+  DType precision = type_attribute(call, "precision", {quantization.scale.dtype()}).dtype;
+  if (!is_float(precision)) precision = DType::f32;
+  const auto rounded = [&](const Term& term) { return term.cast(precision).widened(); };
+  Term steps = rounded(rounded(x) / spread(rounded(quantization.scale), x.shape(), quantization));
+  std::optional<Term> zero = quantization.zero;
+  if (zero) zero = spread(*zero, x.shape(), quantization).cast(steps.dtype());
+  const bool saturate = call.flag("saturate", true);
+  if (!is_small_float(type)) return nearest_code(steps, zero, type);
+  if (zero) steps = choose(is_equal(*zero, 0), steps, steps + *zero);  // -0 keeps its sign
+  return encoded_float(steps, type, saturate);
+}
+
+Value dynamic_quantize_linear(GraphBuilder& builder, Call& call) {
+  const auto [codes, scale, zero] = quantized_to_fit(input_term(builder, call, 0));
+  call.set_output(1, scale);
+  call.set_output(2, zero);
+  return codes;
+}
+
+constexpr auto operators = std::to_array<Operator>({
+    {"DequantizeLinear", dequantize_linear},
+    {"DynamicQuantizeLinear", dynamic_quantize_linear},
+    {"QuantizeLinear", quantize_linear},
+    {"com.microsoft.DequantizeLinear", dequantize_linear},
+    {"com.microsoft.QuantizeLinear", quantize_linear},
+});
+
+}  // namespace
+
+Term dequantized(const Term& codes, ElementType type, const Quantization& quantization,
+                 DType result) {
+  const Shape shape = codes.shape();
+  const Term scale = checked_parameter(quantization.scale, shape, quantization);
+  std::optional<Term> zero = quantization.zero;
+  if (zero) zero = checked_parameter(*zero, shape, quantization);
+
+  if (byte_width(type.dtype) == 1 && (!zero || zero->shape() == scale.shape())) {
+    const std::optional<Array> known_codes = codes.constant();
+    const std::optional<Array> known_scale = scale.constant();
+    const std::optional<Array> known_zero = zero ? zero->constant() : std::nullopt;
+    if (known_codes && known_scale && known_zero.has_value() == zero.has_value()) {
+      return codes.with(codes.builder().constant(
+          dequantized_array(*known_codes, type, *known_scale, known_zero, quantization, result)));
+    }
+  }
+  const DType wide = compute_type(result);
+  Term numbers = decoded(codes, type).cast(wide);
+  if (zero) numbers = numbers - spread(*zero, shape, quantization).cast(wide);
+  return (numbers * spread(scale, shape, quantization).cast(wide)).cast(result);
+}
+
+Term nearest_code(const Term& steps, const std::optional<Term>& zero, ElementType type) {
+  const auto [low, high] = integer_range(type);
+  const Term whole = steps.map(Op::round);
+  return clipped(zero ? whole + zero->cast(whole.dtype()) : whole, low, high).cast(type.dtype);
+}
+
+Quantized quantized_to_fit(const Term& x) {
+  const auto extreme = [&](Op op) {
+    return binary(op, x.reduce(op, axis_range(0, x.rank())).reshape({}), 0);
+  };
+  const Term low = extreme(Op::minimum);
+  const Term range = extreme(Op::maximum) - low;
+  const Term scale = choose(is_equal(range, 0), 1, range / 255);
+  const Term zero = nearest_code((low / scale).map(Op::negative), std::nullopt, {DType::u8});
+  return {nearest_code(x / scale, zero, {DType::u8}), scale, zero};
+}
+
+std::span<const Operator> quantization_operators() { return operators; }
+
+}  // namespace turnout::onnx
