@@ -88,10 +88,14 @@ Term encode_power(const Term& x, std::string_view mode, bool saturate) {
   return choose(is_number, clipped(code, 0, 254), 255).cast(DType::u8);
 }
 
-/// Keeps the low bits.
-Term wrapped(const Term& x, ElementType type) {
+/// An integer keeps its low bits. A float out of range, for which ONNX defines nothing, gives 0.
+Term narrowed(const Term& x, ElementType type) {
   const auto [low, high] = integer_range(type);
-  return (((x.cast(DType::i32) - low) & (high - low)) + low).cast(type.dtype);
+  const Term whole = x.cast(DType::i32);
+  const Term kept = is_float(x.dtype())
+                        ? choose(is_equal(clipped(whole, low, high), whole), whole, 0)
+                        : ((whole - low) & (high - low)) + low;
+  return kept.cast(type.dtype);
 }
 
 Value cast_to(GraphBuilder& builder, Call& call, ElementType to) {
@@ -103,7 +107,7 @@ Value cast_to(GraphBuilder& builder, Call& call, ElementType to) {
   const Term x = decoded(input_term(builder, call, 0), from);
   if (to.narrow == Narrow::float8e8m0) return encode_power(as_wide_float(x), mode, saturate);
   if (is_small_float(to)) return encoded_float(x, to, saturate);
-  return is_narrow_integer(to.narrow) ? wrapped(x, to) : x.cast(to.dtype);
+  return is_narrow_integer(to.narrow) ? narrowed(x, to) : x.cast(to.dtype);
 }
 
 Value cast(GraphBuilder& builder, Call& call) {

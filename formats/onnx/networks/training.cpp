@@ -82,7 +82,11 @@ Value softmax_cross_entropy_loss(GraphBuilder& builder, Call& call) {
   const Term x(builder, call.input_of_rank(0, 2));
   const Term wide = x.widened();
   const Term shifted = wide - wide.reduce(Op::maximum, {1});
-  const Term logarithms = shifted - shifted.map(Op::exp).reduce(Op::add, {1}).map(Op::log);
+  // The 1 of the greatest score stays out of the sum, where it would swamp a small loss.
+  const Term is_greatest = is_equal(shifted, 0);
+  const Term ties = is_greatest.cast(wide.dtype()).reduce(Op::add, {1}) - 1;
+  const Term others = choose(is_greatest, 0, shifted.map(Op::exp)).reduce(Op::add, {1});
+  const Term logarithms = shifted - (others + ties).map(Op::log1p);
   call.set_output(1, logarithms.cast(x.dtype()));
   return likelihood_loss(logarithms, call).cast(x.dtype());
 }
