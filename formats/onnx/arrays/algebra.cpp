@@ -3,7 +3,7 @@
 #include <map>
 
 #include "api/lazy/export.h"
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 #include "ir/control.h"
 #include "turnout/operations.h"
 
@@ -64,17 +64,18 @@ Values eliminate_column(const Term& matrices, const Term& product, const Term& s
   const Size order = matrices.extent(1);
   const Term batch = Term::iota(builder, matrices.extent(0), 1);
   const Term row = Term::iota(builder, order);
-  const Term magnitude = matrices.gather({step}, 2)(Op::abs).where(row >= step, -1);
+  const Term magnitude = choose(row >= step, matrices.gather({step}, 2).map(Op::abs), -1);
   // Written so that every row wins against a NaN, which then reaches the product.
-  const Term wins = !(magnitude < magnitude.reduce(Op::maximum, {1}).extended());
-  const Term chosen = row.where(wins & (row >= step), order).reduce(Op::minimum, {1}).extended();
-  const Term source = chosen.where(row.equals(step), step.where(row.equals(chosen), row));
+  const Term wins = !(magnitude < magnitude.reduce_away(Op::maximum, {1}).extended());
+  const Term chosen =
+      choose(wins & (row >= step), row, order).reduce_away(Op::minimum, {1}).extended();
+  const Term source = choose(row.equals(step), chosen, choose(row.equals(chosen), step, row));
   const Term exchanged = matrices.gather({batch, source});
   const Term pivot_row = matrices.gather({batch, chosen});
   const Term pivot = pivot_row.gather({step}, 2);
-  const Term factors = (exchanged.gather({step}, 2) / pivot).where(!pivot.equals(0), 0);
-  return {(exchanged - (factors.extended() * pivot_row)).where((row > step).extended(), exchanged),
-          product * pivot.where(chosen.equals(step), -pivot)};
+  const Term factors = choose(pivot.equals(0), 0, exchanged.gather({step}, 2) / pivot);
+  return {choose((row > step).extended(), exchanged - (factors.extended() * pivot_row), exchanged),
+          product * choose(chosen.equals(step), pivot, -pivot)};
 }
 
 Value determinant(GraphBuilder& builder, Call& call) {

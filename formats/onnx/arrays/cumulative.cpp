@@ -2,7 +2,7 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 #include "ir/control.h"
 
 namespace turnout::onnx {
@@ -29,7 +29,8 @@ Value cumulative(GraphBuilder& builder, Call& call) {
 /// log(exp(a) + exp(b))
 Term add_powers(const Term& a, const Term& b) {
   const Term high = a.at_least(b);
-  return (high + (a.at_most(b) - high)(Op::exp)(Op::log1p)).where(high(Op::abs) < INFINITY, high);
+  return choose(high.map(Op::abs) < INFINITY,
+                high + (a.at_most(b) - high).map(Op::exp).map(Op::log1p), high);
 }
 
 /// No one shift keeps every prefix in range, so this is no scan of powers. Each pass doubles how
@@ -50,7 +51,7 @@ Value log_cumulative_sum_of_powers(GraphBuilder& builder, Call& call) {
     const Term distance(b, in[1]);
     const Term earlier = Term::iota(b, length) - distance;
     const Term both = add_powers(sums, sums.gather({earlier.at_least(0)}, axis));
-    return {both.where((earlier >= 0).extended(later_axes), sums), distance * 2};
+    return {choose((earlier >= 0).extended(later_axes), both, sums), distance * 2};
   });
   return builder.cast(results[0], x.dtype());
 }

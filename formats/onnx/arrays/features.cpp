@@ -4,21 +4,21 @@
 #include <bit>
 #include <map>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
 
 Value one_hot(GraphBuilder& builder, Call& call) {
-  const Term indices = Term(builder, call.input(0)).cast(DType::i64);
+  const Term indices = input_term(builder, call, 0).cast(DType::i64);
   const Term depth = indices.like(call.input(1)).reshape({}).cast(DType::i64);
   const Size count = builder.read_sizes(depth)[0];
   call.require(min(count - 1, 0), "depth is {}, expected 1 or more", {count});
-  const Term values = with_shape(call, indices.like(call.input(2)), {2}, "the values");
+  const Term values = indices.like(call.input(2)).checked({2}, "the values");
   const int64_t axis = normalize_axis(call.integer("axis", -1), indices.rank() + 1);
-  const Term wanted = indices.where(indices >= 0, indices + count).extended().move_axis(-1, axis);
+  const Term wanted = choose(indices >= 0, indices, indices + count).extended().move_axis(-1, axis);
   const Term hot = wanted.equals(Term::iota(builder, max(count, 1), indices.rank() - axis));
-  return values.at(0, 1).where(hot, values.at(0, 0));
+  return choose(hot, values.at(0, 1), values.at(0, 0));
 }
 
 Value binarizer(GraphBuilder& builder, Call& call) {
@@ -83,9 +83,9 @@ Term count_grams(const Term& counts, const Term& tokens, const Grams& grams, int
     Term not_above = tokens.like(builder.scalar(DType::boolean, 1));
     for (int64_t i = length; i-- > 0;) {
       const Term word = table.at(1, i).gather({next});
-      not_above = not_above.where(word.equals(words[i]), word < words[i]);
+      not_above = choose(word.equals(words[i]), not_above, word < words[i]);
     }
-    found = next.where(not_above, found);
+    found = choose(not_above, next, found);
   }
   Term matches = place(length - 1) < width;
   for (int64_t i = 0; i < length; ++i)

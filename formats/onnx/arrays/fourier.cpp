@@ -87,7 +87,7 @@ Signal chirp_transform(const Signal& x, const Size& bins) {
 Term cosine_of_turn(const Term& steps, const Size& period, DType dtype) {
   const Term phase = steps % period;
   const Term quarters = -(phase.at_most(-phase + period) * 4) + period;
-  return (quarters.cast(dtype) / period * (std::numbers::pi / 2))(Op::sin);
+  return (quarters.cast(dtype) / period * (std::numbers::pi / 2)).map(Op::sin);
 }
 
 Signal direct_transform(const Signal& x, const Size& bins) {

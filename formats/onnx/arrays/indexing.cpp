@@ -1,7 +1,7 @@
 // Operators that pick elements by their positions.
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {

@@ -37,21 +37,21 @@ Term sort_tags(const Term& tags) {
     b.set_name(builder.name());
     const Term own(b, in[0]);
     const Term position = Term::iota(b, length);
-    const Term partner = position(Op::bitwise_xor, in[1]);
-    const Term other = own.gather({partner.where(partner < length, position)}, -1);
-    return {own.at_most(other).where(position < partner, own.at_least(other))};
+    const Term partner = position.map(Op::bitwise_xor, in[1]);
+    const Term other = own.gather({choose(partner < length, partner, position)}, -1);
+    return {choose(position < partner, own.at_most(other), own.at_least(other))};
   })[0]);
 }
 
 Term sort_keys(const Term& x, bool descending) {
-  return descending ? ordinals(x)(Op::bitwise_not) : ordinals(x);
+  return descending ? ordinals(x).map(Op::bitwise_not) : ordinals(x);
 }
 
 /// The `count` least tags, by one reduction each.
 Term select_tags(const Term& tags, int64_t count) {
   GraphBuilder& builder = tags.builder();
   const auto least_from = [](const Term& all, const Term& bound) {
-    const Term rest = all.where(all >= bound, INT64_MAX);
+    const Term rest = choose(all >= bound, all, INT64_MAX);
     return all.like(all.builder().reduce(Op::minimum, rest, {-1}));
   };
   const Term least = tags.like(builder.reduce(Op::minimum, tags, {-1}));
@@ -76,20 +76,20 @@ Term select_tags(const Term& tags, int64_t count) {
 Term partition_order(const Term& mask) {
   const Term ones = mask.cast(DType::i64);
   const Term so_far = ones.scan(Op::add, -1);
-  const Term total = ones.reduce(Op::add, {-1}).extended();
+  const Term total = ones.reduce_away(Op::add, {-1}).extended();
   const Term position = Term::iota(mask.builder(), mask.extent(-1));
-  const Term destination = (so_far - 1).where(mask, total + position - so_far);
+  const Term destination = choose(mask, so_far - 1, total + position - so_far);
   return scatter_unique(position.like(0).broadcast_to(mask.shape()), position,
                         indices_along(destination, -1));
 }
 
 Term true_positions(const Term& mask) {
   const Term order = partition_order(mask);
-  return order.slice(0, 0, largest_size(mask.cast(DType::i64).reduce(Op::add, {0})));
+  return order.slice(0, 0, largest_size(mask.cast(DType::i64).reduce_away(Op::add, {0})));
 }
 
 Term ordinals(const Term& x) {
-  if (x.dtype() == DType::u64) return x.cast(DType::i64)(Op::bitwise_xor, INT64_MIN);
+  if (x.dtype() == DType::u64) return x.cast(DType::i64).map(Op::bitwise_xor, INT64_MIN);
   if (x.dtype() == DType::u32) return x.cast(DType::i64) + INT32_MIN;
   if (!is_float(x.dtype())) return x.cast(DType::i64);
   const Term wide = x.widened();
@@ -97,8 +97,8 @@ Term ordinals(const Term& x) {
   const int64_t largest = is_long ? INT64_MAX : INT32_MAX;
   const Term bits = x.like(
       x.builder().add(Op::bitcast, {wide}, {}, {{is_long ? DType::i64 : DType::i32, x.shape()}}));
-  const Term number = bits.where(bits >= 0, -bits(Op::bitwise_and, largest));
-  return number.where(wide.equals(wide), largest).cast(DType::i64);
+  const Term number = choose(bits >= 0, bits, -bits.map(Op::bitwise_and, largest));
+  return choose(wide.equals(wide), number, largest).cast(DType::i64);
 }
 
 Term tagged(const Term& narrow_ordinals) {
@@ -107,18 +107,18 @@ Term tagged(const Term& narrow_ordinals) {
   builder.graph().require({max(length - (positions_end - 1), 0),
                            fmt::format("'{}': cannot sort {{}} elements", builder.name()),
                            {length}});
-  return narrow_ordinals(Op::shift_left, position_bits) + Term::iota(builder, length);
+  return narrow_ordinals.map(Op::shift_left, position_bits) + Term::iota(builder, length);
 }
 
-Term position_of_tag(const Term& tag) { return tag(Op::bitwise_and, positions_end - 1); }
+Term position_of_tag(const Term& tag) { return tag.map(Op::bitwise_and, positions_end - 1); }
 
 Term sorted_order(const Term& x, bool descending) {
   const auto order_of = [](const Term& keys) { return position_of_tag(sort_tags(tagged(keys))); };
   const Term keys = sort_keys(x, descending);
   if (byte_width(x.dtype()) < 8) return order_of(keys);
   // By the low half, and then by the high half.
-  const Term first = order_of(keys(Op::bitwise_and, positions_end - 1) + INT32_MIN);
-  return take_along(first, order_of(take_along(keys, first)(Op::shift_right, position_bits)));
+  const Term first = order_of(keys.map(Op::bitwise_and, positions_end - 1) + INT32_MIN);
+  return take_along(first, order_of(take_along(keys, first).map(Op::shift_right, position_bits)));
 }
 
 Term leading_order(const Term& x, const Size& count, bool descending) {

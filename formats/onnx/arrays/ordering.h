@@ -1,7 +1,7 @@
 // Sorting and partitioning, for which the IR has no primitive. All work along the last axis.
 #pragma once
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 

@@ -1,7 +1,7 @@
 // Pad, whose amounts may be negative, and known only to a run.
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
@@ -23,7 +23,7 @@ Term copied_places(const Term& place, const Size& extent, std::string_view mode)
   if (mode == "edge") return place.at_least(0).at_most(extent - 1);
   if (mode == "wrap") return ((place % extent) + extent) % extent;
   const Size period = (extent - 1) * 2;
-  const Term phase = place(Op::abs) % period;
+  const Term phase = place.map(Op::abs) % period;
   return phase.at_most(-phase + period);
 }
 
@@ -41,7 +41,7 @@ Term pad_axis(Call& call, const Term& x, int64_t axis, const Size& before, const
     one[axis] = 1;
     const Term source = place - before;
     return x.like(pad_with(builder, x, none, one, fill))
-        .gather({source.where(source >= 0, extent).at_most(extent)}, axis);
+        .gather({choose(source >= 0, source, extent).at_most(extent)}, axis);
   }
   // What a negative amount removes is not there to be copied.
   const Size kept = extent + min(before, 0) + min(after, 0);

@@ -2,8 +2,8 @@
 #include <array>
 #include <ranges>
 
-#include "formats/onnx/arrays/term.h"
 #include "formats/onnx/arrays/windows.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -66,7 +66,8 @@ Term places_of_maxima(const Term& x, const Term& maxima, const Pooling& pooling,
                                  identity_of(Op::minimum, DType::i64));
   const Term elements = windows_of(x, pooling, identity_of(Op::maximum, x.dtype()));
   const Term hit = elements.equals(maxima.extended(axes)) | !elements.equals(elements);
-  Term place = places.where(hit, volume).reduce(Op::minimum, axis_range(x.rank(), places.rank()));
+  Term place =
+      choose(hit, places, volume).reduce_away(Op::minimum, axis_range(x.rank(), places.rank()));
   if (by_columns) {
     Term rest = place;
     place = place.like(0);
@@ -97,10 +98,10 @@ Term norms(GraphBuilder& builder, Call& call, const auto& add_up) {
   const int64_t p = call.integer("p", 2);
   expect(p > 0, "p is {}, expected 1 or more", p);
   const Term x(builder, call.input_of_rank(0, 3));
-  const Term magnitude = x.widened()(Op::abs);
+  const Term magnitude = x.widened().map(Op::abs);
   if (p == 1) return add_up(magnitude).cast(x.dtype());
-  if (p == 2) return add_up(magnitude * magnitude)(Op::sqrt).cast(x.dtype());
-  return add_up(magnitude(Op::pow, p))(Op::pow, 1 / static_cast<double>(p)).cast(x.dtype());
+  if (p == 2) return add_up(magnitude * magnitude).map(Op::sqrt).cast(x.dtype());
+  return add_up(magnitude.map(Op::pow, p)).map(Op::pow, 1 / static_cast<double>(p)).cast(x.dtype());
 }
 
 Value norm_pool(GraphBuilder& builder, Call& call) {

@@ -1,4 +1,6 @@
 // Random numbers. An element is a function of its position and of the node's key.
+#include "formats/onnx/arrays/random.h"
+
 #include <array>
 #include <bit>
 #include <cmath>
@@ -8,7 +10,6 @@
 
 #include "api/random_words.h"
 #include "base/log.h"
-#include "formats/onnx/arrays/term.h"
 #include "turnout/type_info.h"
 
 namespace turnout::onnx {
@@ -23,23 +24,9 @@ void warn_once(const std::string& node) {
     log(LogLevel::warning, "node '{}' has no seed, but draws the same numbers in every run", node);
 }
 
-/// By FNV-1a, so that it is the same on every platform.
 uint64_t read_key(const GraphBuilder& builder, Call& call) {
-  if (!call.has("seed")) warn_once(builder.name());
-  const std::string text = call.has("seed") ? fmt::format("{}", call.real("seed")) : builder.name();
-  uint64_t key = 0xCBF29CE484222325;
-  for (const char c : text) key = (key ^ static_cast<unsigned char>(c)) * 0x100000001B3;
-  return key;
-}
-
-/// In [0, 1) and in the compute type, with no more bits than `dtype` has, so that none rounds to 1.
-Term unit_uniform(GraphBuilder& builder, uint64_t key, const TensorType& type) {
-  expect(is_float(type.dtype), "expected a floating-point type, found {}", type.dtype);
-  const int count = 1 - std::ilogb(finfo(type.dtype).eps);
-  const random::Word bits =
-      random::random_bits(random::Word{&builder, {}}.number(key), type.shape) >> (64 - count);
-  const Term whole = Term(builder, bits.value).cast(count < 32 ? DType::i32 : DType::i64);
-  return whole.cast(compute_type(type.dtype)) * std::ldexp(1, -count);
+  return random_key(
+      builder, call.has("seed") ? std::optional(fmt::to_string(call.real("seed"))) : std::nullopt);
 }
 
 Value uniform(GraphBuilder& builder, Call& call, const TensorType& type) {
@@ -54,7 +41,7 @@ Value normal(GraphBuilder& builder, Call& call, const TensorType& type) {
   const TensorType wide{compute_type(type.dtype), type.shape};
   const Term level = -unit_uniform(builder, key, wide) + 1;
   const Term angle = unit_uniform(builder, std::rotl(~key, 17), wide) * (2 * std::numbers::pi);
-  const Term unit = (level(Op::log) * -2)(Op::sqrt)*angle(Op::cos);
+  const Term unit = (level.map(Op::log) * -2).map(Op::sqrt) * angle.map(Op::cos);
   return ((unit * call.real("scale", 1.0F)) + call.real("mean", 0.0F)).cast(type.dtype);
 }
 
@@ -77,7 +64,7 @@ Value like_input(GraphBuilder& builder, Call& call) {
 }
 
 Value bernoulli(GraphBuilder& builder, Call& call) {
-  const Term chance = Term(builder, call.input(0)).widened();
+  const Term chance = input_term(builder, call, 0).widened();
   const Term unit =
       unit_uniform(builder, read_key(builder, call), {chance.dtype(), chance.shape()});
   return (unit < chance).cast(type_like_input(builder, call).dtype);
@@ -95,7 +82,7 @@ Value multinomial(GraphBuilder& builder, Call& call) {
                                  {logits.dtype(), {rows, call.integer("sample_size", 1)}});
   const Term level = unit * bounds.slice(1, classes - 1, 1);
   const Term passed = bounds.reshape({rows, 1, classes}) <= level.extended();
-  return passed.cast(dtype).reduce(Op::add, {2}).at_most(classes - 1);
+  return passed.cast(dtype).reduce_away(Op::add, {2}).at_most(classes - 1);
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -108,6 +95,24 @@ constexpr auto operators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+uint64_t random_key(const GraphBuilder& builder, const std::optional<std::string>& seed) {
+  if (!seed) warn_once(builder.name());
+  // By FNV-1a, so that it is the same on every platform.
+  uint64_t key = 0xCBF29CE484222325;
+  for (const char c : seed.value_or(builder.name()))
+    key = (key ^ static_cast<unsigned char>(c)) * 0x100000001B3;
+  return key;
+}
+
+Term unit_uniform(GraphBuilder& builder, uint64_t key, const TensorType& type) {
+  expect(is_float(type.dtype), "expected a floating-point type, found {}", type.dtype);
+  const int count = 1 - std::ilogb(finfo(type.dtype).eps);
+  const random::Word bits =
+      random::random_bits(random::Word{&builder, {}}.number(key), type.shape) >> (64 - count);
+  const Term whole = Term(builder, bits.value).cast(count < 32 ? DType::i32 : DType::i64);
+  return whole.cast(compute_type(type.dtype)) * std::ldexp(1, -count);
+}
 
 std::span<const Operator> random_operators() { return operators; }
 

@@ -1,7 +1,7 @@
 // Operators that move the elements of images and sequences by a fixed rule.
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -67,12 +67,11 @@ Value reverse_sequence(GraphBuilder& builder, Call& call) {
          "batch_axis is {} and time_axis is {}, expected 0 and 1 in any order", batch_axis,
          time_axis);
   const Term lengths =
-      with_shape(call, x.like(call.input(1)), {x.extent(batch_axis)}, "the lengths")
-          .extended(1 - batch_axis);
+      x.like(call.input(1)).checked({x.extent(batch_axis)}, "the lengths").extended(1 - batch_axis);
   const Term time = Term::iota(builder, x.extent(time_axis), 1 - time_axis);
   // A negative length gives an index out of range, as one that is too great does.
-  const Term rest = time.where(lengths >= 0, x.extent(time_axis));
-  return x.gather(indices_along((lengths - 1 - time).where(time < lengths, rest), time_axis));
+  const Term rest = choose(lengths >= 0, time, x.extent(time_axis));
+  return x.gather(indices_along(choose(time < lengths, lengths - 1 - time, rest), time_axis));
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -2,7 +2,7 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -28,7 +28,7 @@ Term as_float(GraphBuilder& builder, Value x) {
 }
 
 Value sum_of_magnitudes(GraphBuilder& builder, Value x, const Extents& axes) {
-  return sum(Term(builder, x)(Op::abs), axes);
+  return sum(Term(builder, x).map(Op::abs), axes);
 }
 
 Value sum_of_squares(GraphBuilder& builder, Value x, const Extents& axes) {
@@ -38,11 +38,11 @@ Value sum_of_squares(GraphBuilder& builder, Value x, const Extents& axes) {
 
 Value euclidean_norm(GraphBuilder& builder, Value x, const Extents& axes) {
   const Term wide = as_float(builder, x);
-  return sum(wide * wide, axes)(Op::sqrt).cast(builder.dtype(x));
+  return sum(wide * wide, axes).map(Op::sqrt).cast(builder.dtype(x));
 }
 
 Value log_of_sum(GraphBuilder& builder, Value x, const Extents& axes) {
-  return sum(as_float(builder, x), axes)(Op::log).cast(builder.dtype(x));
+  return sum(as_float(builder, x), axes).map(Op::log).cast(builder.dtype(x));
 }
 
 /// log(sum(exp(`shifted`))) where the maximum is 0. Its power of 1 is kept apart, since small terms
@@ -50,15 +50,15 @@ Value log_of_sum(GraphBuilder& builder, Value x, const Extents& axes) {
 Term log_of_shifted_powers(const Term& shifted, const Extents& axes) {
   const Term is_maximum = shifted.equals(0);
   const Term ties = sum(is_maximum.cast(shifted.dtype()), axes) - 1;
-  return (sum(shifted(Op::exp).where(!is_maximum, 0), axes) + ties)(Op::log1p);
+  return (sum(choose(is_maximum, 0, shifted.map(Op::exp)), axes) + ties).map(Op::log1p);
 }
 
 Value log_of_sum_of_powers(GraphBuilder& builder, Value x, const Extents& axes) {
   if (axes.empty()) return x;
   const Term wide = as_float(builder, x);
   const Term largest = wide.like(builder.reduce(Op::maximum, wide, axes));
-  const Term shift = largest.where(largest(Op::abs) < INFINITY, 0);
-  return (sum((wide - shift)(Op::exp), axes)(Op::log) + shift).cast(builder.dtype(x));
+  const Term shift = choose(largest.map(Op::abs) < INFINITY, largest, 0);
+  return (sum((wide - shift).map(Op::exp), axes).map(Op::log) + shift).cast(builder.dtype(x));
 }
 
 template <Reducer reducer, int64_t axes_input_since = 18>
@@ -82,8 +82,8 @@ Term find_extreme(Op combine, const Term& x, int64_t axis, bool last) {
   Term hit = x.equals(builder.reduce(combine, x, {axis}));
   // A NaN is the extreme, though it equals nothing.
   if (is_float(x.dtype())) hit = hit | !x.equals(x);
-  const Term candidates = Term::iota(builder, x.extent(axis), x.rank() - 1 - axis)
-                              .where(hit, last ? 0 : x.extent(axis));
+  const Term candidates = choose(hit, Term::iota(builder, x.extent(axis), x.rank() - 1 - axis),
+                                 last ? 0 : x.extent(axis));
   return x.like(builder.reduce(last ? Op::maximum : Op::minimum, candidates, {axis}));
 }
 
@@ -108,7 +108,7 @@ Value softmax(GraphBuilder& builder, Call& call) {
 
 Value log_softmax(GraphBuilder& builder, Call& call) {
   const Extents axes = softmax_axes(builder, call);
-  const Term x = Term(builder, call.input(0)).widened();
+  const Term x = input_term(builder, call, 0).widened();
   const Term shifted = x - builder.reduce(Op::maximum, x, axes);
   return (shifted - log_of_shifted_powers(shifted, axes)).cast(builder.dtype(call.input(0)));
 }
@@ -121,16 +121,16 @@ Value logarithm(GraphBuilder& builder, Call& call) {
     return node.op == Op::reduce && node.attributes.text("combine") == info(combine).name;
   };
   const Node total = graph.node(x);
-  if (!reduces(total, Op::add) || graph.node(total.inputs[0]).op != Op::exp) return x(Op::log);
+  if (!reduces(total, Op::add) || graph.node(total.inputs[0]).op != Op::exp) return x.map(Op::log);
   const Term shifted = x.like(graph.node(total.inputs[0]).inputs[0]);
   const Node difference = graph.node(shifted);
   if (difference.op != Op::subtract || graph.node(difference.inputs[1]).op != Op::broadcast)
-    return x(Op::log);
+    return x.map(Op::log);
   const Node largest = graph.node(graph.node(difference.inputs[1]).inputs[0]);
   const Extents axes = total.attributes.integers("axes");
   if (!reduces(largest, Op::maximum) || largest.inputs[0] != difference.inputs[0] ||
       largest.attributes.integers("axes") != axes)
-    return x(Op::log);
+    return x.map(Op::log);
   return log_of_shifted_powers(shifted.widened(), axes).cast(x.dtype());
 }
 

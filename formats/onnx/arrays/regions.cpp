@@ -10,14 +10,13 @@ namespace {
 
 Term read_regions(GraphBuilder& builder, Call& call, int64_t columns) {
   const Term regions = input_term(builder, call, 1, 2);
-  return with_shape(call, regions, {regions.extent(0), columns}, "the regions").widened();
+  return regions.checked({regions.extent(0), columns}, "the regions").widened();
 }
 
 Value roi_align(GraphBuilder& builder, Call& call) {
   const Term x = input_term(builder, call, 0, 4);
   const Term regions = read_regions(builder, call, 4);
-  const Term images =
-      with_shape(call, x.like(call.input(2)), {regions.extent(0)}, "the batch indices");
+  const Term images = x.like(call.input(2)).checked({regions.extent(0)}, "the batch indices");
   const bool centred =
       call.opset() >= 16 && read_choice(call, "coordinate_transformation_mode",
                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
@@ -37,7 +36,7 @@ Value roi_align(GraphBuilder& builder, Call& call) {
     if (!centred) span = span.at_least(1);
     const Term bin_size = span / bins[axis];
     // Each region has its own number of samples, so all take the most and leave some out.
-    const Term samples = ratio > 0 ? span.like(ratio) : bin_size(Op::ceil).at_least(0);
+    const Term samples = ratio > 0 ? span.like(ratio) : bin_size.map(Op::ceil).at_least(0);
     const Size most = ratio > 0 ? ratio : max(largest_size(samples.cast(DType::i64)), 1);
     const Term bin = Term::iota(builder, bins[axis], 3 - axis).cast(span.dtype());
     const Term step = Term::iota(builder, most, 1 - axis).cast(span.dtype());
@@ -45,7 +44,7 @@ Value roi_align(GraphBuilder& builder, Call& call) {
         start + (bin * bin_size) + ((step + 0.5) * bin_size / samples.at_least(1));
     const Term inside = (position >= -1) & (position <= extent);
     Taps taps = taps_around(position.at_least(0).at_most(extent - 1), "linear");
-    for (Tap& tap : taps) tap.weight = tap.weight.where(inside, 0);
+    for (Tap& tap : taps) tap.weight = choose(inside, tap.weight, 0);
     axes.push_back(pad_taps(taps, extent, "border"));
     counted = counted & (step < samples);
     count = count * samples;
@@ -54,9 +53,9 @@ Value roi_align(GraphBuilder& builder, Call& call) {
   const Op combine = averages ? Op::add : Op::maximum;
   const Term values = sample(x.move_axis(1, -1), {images.extended(4)}, axes, combine);
   const Term all =
-      values.where(counted.extended(), averages ? 0 : -INFINITY).reduce(combine, {3, 4});
+      choose(counted.extended(), values, averages ? 0 : -INFINITY).reduce_away(combine, {3, 4});
   count = count.reshape({count.rank() == 0 ? 1 : regions.extent(0), 1, 1, 1});
-  const Term y = (averages ? all / count : all).where(count > 0, 0);
+  const Term y = choose(count > 0, averages ? all / count : all, 0);
   return y.cast(x.dtype()).move_axis(-1, 1);
 }
 
@@ -66,7 +65,7 @@ Value max_roi_pool(GraphBuilder& builder, Call& call) {
   const Extents bins = call.integers("pooled_shape");
   expect(bins.size() == 2 && bins[0] > 0 && bins[1] > 0, "pooled_shape needs two positive sizes");
   const Term scaled = regions * call.real("spatial_scale", 1.0F);
-  const Term corners = (scaled + scaled.like(0.5)(Op::copysign, scaled)).cast(DType::i64);
+  const Term corners = (scaled + scaled.like(0.5).map(Op::copysign, scaled)).cast(DType::i64);
 
   Values indices = {regions.at(1, 0).cast(DType::i64).extended(4)};
   Term filled = x.like(builder.scalar(DType::boolean, 1));
@@ -84,8 +83,8 @@ Value max_roi_pool(GraphBuilder& builder, Call& call) {
     indices.push_back((first + step).at_most(end - 1).at_least(0));
     filled = filled & (first < end);
   }
-  const Term maxima = x.move_axis(1, -1).gather(indices).reduce(Op::maximum, {3, 4});
-  return maxima.where(filled.at(-1, 0), 0).move_axis(-1, 1);
+  const Term maxima = x.move_axis(1, -1).gather(indices).reduce_away(Op::maximum, {3, 4});
+  return choose(filled.at(-1, 0), maxima, 0).move_axis(-1, 1);
 }
 
 constexpr auto operators = std::to_array<Operator>({

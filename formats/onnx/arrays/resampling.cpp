@@ -51,7 +51,7 @@ Position split(const Fraction& position) {
   Term whole = numerator / denominator;
   if (is_float(whole.dtype())) {
     // A GPU's quotient may fall just short of an integer.
-    whole = whole(Op::floor);
+    whole = whole.map(Op::floor);
     whole = whole + ((whole + 1) * denominator <= numerator).cast(whole.dtype());
   } else {
     whole = whole - (whole * denominator > numerator).cast(whole.dtype());
@@ -75,7 +75,7 @@ Size support_of(const ResizedAxis& target, const Resampling& how) {
   if (!how.antialias) return radius;
   if (!target.scale) return max(ceil_divide(target.denominator * radius, target.numerator), radius);
   const Term reach = target.scale->like(radius) / target.scale->at_most(1);
-  return largest_size(reach(Op::ceil).cast(DType::i64));
+  return largest_size(reach.map(Op::ceil).cast(DType::i64));
 }
 
 Term interpolate(const Term& x, int64_t axis, const Position& position, const ResizedAxis& target,
@@ -87,21 +87,21 @@ Term interpolate(const Term& x, int64_t axis, const Position& position, const Re
   // Indices and weights are [taps, length].
   const Term offsets = Term::iota(builder, taps, 1) - (support - 1);
   const Term wanted = position.whole + offsets;
-  Term distance = (offsets.cast(x.dtype()) - position.rest.as(x.dtype()))(Op::abs);
+  Term distance = (offsets.cast(x.dtype()) - position.rest.as(x.dtype())).map(Op::abs);
   if (how.antialias) distance = distance * scale_of(builder, target).as(x.dtype()).at_most(1);
   Term weights = how.mode == "cubic" ? cubic_weight(distance, how.cubic_coefficient)
                                      : (-distance + 1).at_least(0);
-  if (how.exclude_outside) weights = weights.where((wanted >= 0) & (wanted < extent), 0);
+  if (how.exclude_outside) weights = choose((wanted >= 0) & (wanted < extent), weights, 0);
   if (how.exclude_outside || how.antialias) {
-    const Term total = weights.reduce(Op::add, {0});
-    weights = weights / total.where(!total.equals(0), 1);
+    const Term total = weights.reduce_away(Op::add, {0});
+    weights = weights / choose(total.equals(0), 1, total);
   }
   weights = weights.extended(x.rank() - 1 - axis);
   const Term indices = wanted.at_least(0).at_most(extent - 1);
 
   constexpr int64_t most_unrolled = 4;
   if (!taps.is_constant() || taps.value() > most_unrolled)
-    return (x.gather({indices}, axis) * weights).reduce(Op::add, {axis});
+    return (x.gather({indices}, axis) * weights).reduce_away(Op::add, {axis});
   const auto tap = [&](int64_t i) { return x.gather({indices.at(0, i)}, axis) * weights.at(0, i); };
   Term sum = tap(0);
   for (int64_t i = 1; i < taps.value(); ++i) sum = sum + tap(i);
@@ -123,14 +123,14 @@ Term resample(const Term& x, int64_t axis, const ResizedAxis& target, const Resa
   if (!target.region) return y;
   const Term inside =
       (source.numerator >= 0) & (source.numerator <= source.denominator * (extent - 1));
-  return y.where(inside.extended(x.rank() - 1 - axis), how.extrapolation);
+  return choose(inside.extended(x.rank() - 1 - axis), y, how.extrapolation);
 }
 
 Term cubic_weight(const Term& distance, double coefficient) {
   const Term near =
       (((distance * (coefficient + 2)) - (coefficient + 3)) * distance * distance) + 1;
   const Term far = (distance - 1) * (distance - 2) * (distance - 2) * coefficient;
-  return near.where(distance <= 1, far.where(distance < 2, 0));
+  return choose(distance <= 1, near, choose(distance < 2, far, 0));
 }
 
 }  // namespace turnout::onnx

@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 

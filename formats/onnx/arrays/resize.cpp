@@ -39,10 +39,10 @@ ResizedAxis scaled_by_constant(const Size& extent, double scale) {
   return {floor_divide(extent * up[1], down[1]), up[1], down[1]};
 }
 
-Targets from_scales(Call& call, const Term& given, const Shape& extents) {
+Targets from_scales(const Term& given, const Shape& extents) {
   GraphBuilder& builder = given.builder();
   expect(given.dtype() == DType::f32, "the scales are {}, not f32", given.dtype());
-  const Term scales = with_shape(call, given, {std::ssize(extents)}, "the scales");
+  const Term scales = given.checked({std::ssize(extents)}, "the scales");
   Shape lengths;
   Targets targets;
   for (int64_t i = 0; i < std::ssize(extents); ++i) {
@@ -52,7 +52,7 @@ Targets from_scales(Call& call, const Term& given, const Shape& extents) {
     }
     if (lengths.empty()) {
       const Term all = scales.like(builder.sizes(extents, scales.shape())).cast(DType::f32);
-      lengths = builder.read_sizes((all * scales)(Op::floor).cast(DType::i64), 0);
+      lengths = builder.read_sizes((all * scales).map(Op::floor).cast(DType::i64), 0);
     }
     targets.push_back({lengths[i], 1, 1, scales.at(0, i)});
   }
@@ -80,10 +80,10 @@ Targets from_sizes(const Shape& sizes, const Shape& extents, std::string_view po
   return targets;
 }
 
-void add_regions(Call& call, const Term& given, Targets& targets) {
+void add_regions(const Term& given, Targets& targets) {
   const Graph& graph = given.builder().graph();
   const int64_t count = std::ssize(targets);
-  const Term ends = with_shape(call, given, {2 * count}, "the region of interest");
+  const Term ends = given.checked({2 * count}, "the region of interest");
   for (int64_t i = 0; i < count; ++i) {
     const bool is_whole =
         constant_element(graph, ends, i) == 0.0 && constant_element(graph, ends, count + i) == 1.0;
@@ -110,7 +110,7 @@ Term resize_axes(const Term& x, const Extents& axes, const Targets& targets,
     y = rounds ? y.cast(byte_width(x.dtype()) < 4 ? DType::f32 : DType::f64) : y.widened();
   for (const std::size_t i : changed)
     y = resample(y, axes[i] - (channels_last ? 1 : 0), targets[i], how);
-  y = (rounds ? y(Op::round) : y).cast(x.dtype());
+  y = (rounds ? y.map(Op::round) : y).cast(x.dtype());
   return channels_last ? y.move_axis(-1, 1) : y;
 }
 
@@ -122,7 +122,7 @@ Value upsample(GraphBuilder& builder, Call& call) {
   };
   const Term scales = x.like(call.opset() < 9 ? from_attribute() : call.input(1));
   return resize_axes(
-      x, axis_range(0, x.rank()), from_scales(call, scales, x.shape()),
+      x, axis_range(0, x.rank()), from_scales(scales, x.shape()),
       {read_choice(call, "mode", {"nearest", "linear"}), "asymmetric", legacy_rounding});
 }
 
@@ -158,11 +158,11 @@ Value resize(GraphBuilder& builder, Call& call) {
   expect(is_given(2) != is_given(3), "it needs either scales or sizes");
   const std::string_view policy =
       read_choice(call, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  Targets targets = is_given(2) ? from_scales(call, x.like(call.input(2)), extents)
+  Targets targets = is_given(2) ? from_scales(x.like(call.input(2)), extents)
                                 : from_sizes(call.shape(3), extents, policy);
   if (how.coordinates == "tf_crop_and_resize") {
     expect(has_region, "tf_crop_and_resize needs a region of interest");
-    add_regions(call, x.like(call.input(1)), targets);
+    add_regions(x.like(call.input(1)), targets);
   }
   return resize_axes(x, axes, targets, how);
 }

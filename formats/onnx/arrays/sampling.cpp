@@ -21,20 +21,20 @@ Term reflected(const Term& index, const Size& extent, bool align_corners) {
 }  // namespace
 
 Taps taps_around(const Term& position, std::string_view mode) {
-  if (mode == "nearest") return {{to_index(position(Op::round)), position.like(1)}};
-  const Term whole = position(Op::floor);
+  if (mode == "nearest") return {{to_index(position.map(Op::round)), position.like(1)}};
+  const Term whole = position.map(Op::floor);
   const Term rest = position - whole;
   const Term index = to_index(whole);
   if (mode == "linear") return {{index, -rest + 1}, {index + 1, rest}};
   Taps taps;
   for (int64_t offset = -1; offset <= 2; ++offset)
-    taps.push_back({index + offset, cubic_weight((rest - offset)(Op::abs), -0.75)});
+    taps.push_back({index + offset, cubic_weight((rest - offset).map(Op::abs), -0.75)});
   return taps;
 }
 
 Taps pad_taps(Taps taps, const Size& extent, std::string_view padding, bool align_corners) {
   for (auto& [index, weight] : taps) {
-    if (padding == "zeros") weight = weight.where((index >= 0) & (index < extent), 0);
+    if (padding == "zeros") weight = choose((index >= 0) & (index < extent), weight, 0);
     index = padding == "reflection" ? reflected(index, extent, align_corners)
                                     : index.at_least(0).at_most(extent - 1);
   }
@@ -54,10 +54,10 @@ Term sample(const Term& image, const Values& leading, const std::vector<Taps>& a
     }
     weight = weight.cast(compute_type(image.dtype())).extended();
     // Padding is zero even beside an infinite element.
-    return (image.gather(indices).widened() * weight).where(!weight.equals(0), 0);
+    return choose(weight.equals(0), 0, image.gather(indices).widened() * weight);
   };
   Term result = weighted_element();
-  while (advance(choice, counts)) result = result(combine, weighted_element());
+  while (advance(choice, counts)) result = result.map(combine, weighted_element());
   return result;
 }
 

@@ -1,7 +1,7 @@
 // Reads an image between its elements, at positions that are data.
 #pragma once
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 

@@ -1,7 +1,7 @@
 // Operators that write elements at given positions.
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -31,8 +31,7 @@ Term scatter_mean(const Term& x, const Term& updates, const Values& indices) {
 }
 
 Term scatter(Call& call, const Term& x, const Values& indices) {
-  const Term updates =
-      with_shape(call, x.like(call.input(2)), x.gather(indices).shape(), "the updates");
+  const Term updates = x.like(call.input(2)).checked(x.gather(indices).shape(), "the updates");
   const std::string_view reduction =
       read_choice(call, "reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (reduction == "none") return scatter_unique(x, updates, indices);

@@ -29,7 +29,7 @@ Value compress(GraphBuilder& builder, Call& call) {
 
 Value top_k(GraphBuilder& builder, Call& call) {
   const int64_t axis = call.integer("axis", -1);
-  const Term x = Term(builder, call.input(0)).move_axis(axis, -1);
+  const Term x = input_term(builder, call, 0).move_axis(axis, -1);
   const Size count = call.opset() < 10 ? call.integer("k") : call.size(1);
   call.require(min(count, 0) + min(x.extent(-1) - count, 0), "k is {}, but the axis has size {}",
                {count, x.extent(-1)});
@@ -70,7 +70,7 @@ Value unique(GraphBuilder& builder, Call& call) {
   const Term position = Term::iota(builder, length);
   const Term sorted = ordinals(rows.gather({order}));
   const Term differs = !sorted.equals(sorted.gather({(position - 1).at_least(0)}));
-  const Term opens_group = position.equals(0) | differs.reduce(Op::maximum, {1});
+  const Term opens_group = position.equals(0) | differs.reduce_away(Op::maximum, {1});
   const Term starts = true_positions(opens_group);
   const Size groups = starts.extent(0);
   const Value end = builder.sizes({length}, {1});

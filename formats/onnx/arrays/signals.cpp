@@ -33,7 +33,8 @@ Signal mirrored(const Signal& half, const Size& length) {
   Signal whole = half.map([&](const Term& part) {
     return part.fitted(-1, one_side(length)).gather({bin.at_most(opposite)}, -1);
   });
-  if (whole.imaginary) whole.imaginary = whole.imaginary->where(bin <= opposite, -*whole.imaginary);
+  if (whole.imaginary)
+    whole.imaginary = choose(bin <= opposite, *whole.imaginary, -*whole.imaginary);
   return whole;
 }
 
@@ -131,22 +132,22 @@ Value mel_weights(GraphBuilder& builder, Call& call) {
   const Size bands = positive_size(call, call.size(0), "num_mel_bins");
   const Size length = positive_size(call, call.size(1), "dft_length");
   const auto number = [&](std::size_t index) {
-    return Term(builder, call.input(index)).reshape({}).widened();
+    return input_term(builder, call, index).reshape({}).widened();
   };
   // The mel scale is log(1 + hertz / 700), times a constant that cancels.
   constexpr double knee = 700;
-  const Term low = (number(3) / knee)(Op::log1p);
-  const Term step = ((number(4) / knee)(Op::log1p)-low) / (bands + 2);
+  const Term low = (number(3) / knee).map(Op::log1p);
+  const Term step = ((number(4) / knee).map(Op::log1p) - low) / (bands + 2);
   const Term mels = (Term::iota(builder, bands + 2).cast(low.dtype()) * step) + low;
   const Term edges =
-      (mels(Op::expm1) * knee * (length + 1) / number(2).cast(low.dtype()))(Op::floor);
+      (mels.map(Op::expm1) * knee * (length + 1) / number(2).cast(low.dtype())).map(Op::floor);
   const Term first = edges.slice(0, 0, bands);
   const Term peak = edges.slice(0, 1, bands);
   const Term last = edges.slice(0, 2, bands);
   const Term bin = Term::iota(builder, one_side(length), 1).cast(low.dtype());
   const Term rise = (bin - first) / (peak - first).at_least(1);
   const Term fall = (last - bin) / (last - peak).at_least(1);
-  const Term weights = rise.where(bin < peak, fall).at_least(0).where(!bin.equals(peak), 1);
+  const Term weights = choose(bin.equals(peak), 1, choose(bin < peak, rise, fall).at_least(0));
   return weights.cast(to_dtype(call.integer("output_datatype", 1)));
 }
 

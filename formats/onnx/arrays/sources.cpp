@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {

@@ -1,8 +1,8 @@
 // The transposes of operators with windows: each element spreads over a window of the result.
 #include <array>
 
-#include "formats/onnx/arrays/term.h"
 #include "formats/onnx/arrays/windows.h"
+#include "formats/onnx/term.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
@@ -172,7 +172,7 @@ Value columns_to_image(GraphBuilder& builder, Call& call) {
                       (Term::iota(builder, places[axis], later) * sliding.strides[axis]));
   }
   const Shape expected = {x.extent(0), channels * element_count(window), element_count(places)};
-  const Term parts = with_shape(call, x, expected, "the columns").widened().reshape(blocks);
+  const Term parts = x.checked(expected, "the columns").widened().reshape(blocks);
   const bool is_boolean = x.dtype() == DType::boolean;
   Term image = x.like(builder.scatter(builder.full({parts.dtype(), padded}, 0), parts, indices, 2,
                                       is_boolean ? Op::maximum : Op::add));
@@ -183,7 +183,7 @@ Value columns_to_image(GraphBuilder& builder, Call& call) {
 
 Value max_unpool(GraphBuilder& builder, Call& call) {
   const Term x(builder, call.input_of_rank(0, 3));
-  const Term indices = with_shape(call, x.like(call.input(1)), x.shape(), "the indices");
+  const Term indices = x.like(call.input(1)).checked(x.shape(), "the indices");
   const Shape space = spatial_sizes(x.shape());
   expect(call.has("kernel_shape"), "attribute 'kernel_shape' is missing");
   const Shape window = read_list(call, "kernel_shape", space.size(), 1);

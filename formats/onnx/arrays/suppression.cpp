@@ -38,19 +38,20 @@ Term pick_boxes(const Term& tags, const Term& corners, Value most, Value thresho
   GraphBuilder& builder = tags.builder();
   const auto goes_on = [&](GraphBuilder& b, const Values& in) -> Values {
     b.set_name(builder.name());
-    return {(Term(b, in[2]) < in[4]) & (Term(b, in[0]).reduce(Op::minimum, {0, 1, 2}) < dropped)};
+    return {(Term(b, in[2]) < in[4]) &
+            (Term(b, in[0]).reduce_away(Op::minimum, {0, 1, 2}) < dropped)};
   };
   const auto pick = [&](GraphBuilder& b, const Values& in) -> Values {
     b.set_name(builder.name());
     const Term rest(b, in[0]);
     const Term pass(b, in[2]);
     const Term boxes(b, in[3]);
-    const Term best = rest.reduce(Op::minimum, {2}).extended();
-    const Term winner = position_of_tag(best).where(best < dropped, -1);
+    const Term best = rest.reduce_away(Op::minimum, {2}).extended();
+    const Term winner = choose(best < dropped, position_of_tag(best), -1);
     const Term beaten =
         rest.equals(best) | overlap(boxes, boxes.gather(indices_along(winner, 2), 1), {b, in[5]});
-    return {rest.where(!beaten, dropped),
-            winner.where(Term::iota(b, rest.extent(2)).equals(pass), in[1]), pass + 1};
+    return {choose(beaten, dropped, rest),
+            choose(Term::iota(b, rest.extent(2)).equals(pass), winner, in[1]), pass + 1};
   };
   const Values state = {tags, tags.like(-1).broadcast_to(tags.shape()), tags.like(0)};
   return tags.like(add_while(builder, state, {corners, most, threshold}, goes_on, pick)[1]);
@@ -60,8 +61,7 @@ Value non_maximum_suppression(GraphBuilder& builder, Call& call) {
   const Term scores = input_term(builder, call, 1, 3);
   const Size images = scores.extent(0);
   const Size classes = scores.extent(1);
-  const Term boxes =
-      with_shape(call, scores.like(call.input(0)), {images, scores.extent(2), 4}, "the boxes");
+  const Term boxes = scores.like(call.input(0)).checked({images, scores.extent(2), 4}, "the boxes");
   expect(scores.dtype() == DType::f32, "the scores are {}, not f32", scores.dtype());
   const auto is_given = [&](std::size_t index) {
     return call.has_input(index) && element_count(builder.shape(call.input(index))) != 0;
@@ -74,12 +74,12 @@ Value non_maximum_suppression(GraphBuilder& builder, Call& call) {
   Term candidates = Term::iota(builder, scores.extent(2)).broadcast_to(scores.shape());
   if (is_given(4)) {
     const Term passes = scores > number(4, DType::f32);
-    const Size most = largest_size(passes.cast(DType::i64).reduce(Op::add, {2}));
+    const Size most = largest_size(passes.cast(DType::i64).reduce_away(Op::add, {2}));
     candidates = partition_order(passes).slice(2, 0, most);
   }
   const Term own_scores = take_along(scores, candidates);
-  Term tags = tagged(ordinals(own_scores)(Op::bitwise_not));
-  if (is_given(4)) tags = tags.where(own_scores > number(4, DType::f32), dropped);
+  Term tags = tagged(ordinals(own_scores).map(Op::bitwise_not));
+  if (is_given(4)) tags = choose(own_scores > number(4, DType::f32), tags, dropped);
   const Term corners = corners_of(boxes, call.flag("center_point_box"))
                            .move_axis(2, 0)
                            .gather({Term::iota(builder, images, 2), candidates}, 1);

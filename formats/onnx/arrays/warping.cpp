@@ -13,7 +13,7 @@ Value grid_sample(GraphBuilder& builder, Call& call) {
   Shape shape = input_term(builder, call, 1, x.rank()).shape();
   shape.front() = x.extent(0);
   shape.back() = rank;
-  const Term grid = with_shape(call, x.like(call.input(1)), shape, "the grid").widened();
+  const Term grid = x.like(call.input(1)).checked(shape, "the grid").widened();
   std::string_view mode =
       read_choice(call, "mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
   if (mode.starts_with("bi")) mode.remove_prefix(2);  // the spelling before opset 20
@@ -39,7 +39,7 @@ Value affine_grid(GraphBuilder& builder, Call& call) {
   const Shape size = call.shape(1);
   expect(size.size() == 4 || size.size() == 5, "expected 4 or 5 sizes, found {}", size.size());
   const int64_t rank = std::ssize(size) - 2;
-  const Term given = with_shape(call, {builder, call.input(0)}, {size[0], rank, rank + 1}, "theta");
+  const Term given = input_term(builder, call, 0).checked({size[0], rank, rank + 1}, "theta");
   Shape spaced = given.shape();
   spaced.insert(spaced.begin() + 1, rank, 1);
   const Term theta = given.widened().reshape(spaced);
@@ -72,7 +72,7 @@ Value deformable_conv(GraphBuilder& builder, Call& call) {
   const auto per_tap = [&](std::size_t index, int64_t parts, std::string_view what) {
     Shape shape = places;
     shape.insert(shape.begin(), {batch, taps * groups * parts});
-    const Term given = with_shape(call, x.like(call.input(index)), shape, what).widened();
+    const Term given = x.like(call.input(index)).checked(shape, what).widened();
     return given.reshape({batch, groups, taps, parts, place_count}).permute({0, 4, 2, 1, 3});
   };
   const Term offsets = per_tap(2, rank, "the offsets");

@@ -36,7 +36,9 @@ Value clip(GraphBuilder& builder, Call& call) {
   return x;
 }
 
-Term leaky_relu(const Term& x, Call& call) { return leaky_relu_of(x, call.real("alpha", 0.01F)); }
+Term leaky_relu(const Term& x, Call& call) {
+  return leaky_relu_of(x, x.like(call.real("alpha", 0.01F)));
+}
 Term thresholded_relu(const Term& x, Call& call) {
   return thresholded_relu_of(x, call.real("alpha", 1.0F));
 }
@@ -50,7 +52,7 @@ Term selu(const Term& x, Call& call) {
 }
 Term celu(const Term& x, Call& call) {
   const double alpha = call.real("alpha", 1.0F);
-  return choose(is_less(x, 0), (x / alpha).map(Op::expm1) * alpha, x);
+  return choose(x < 0, (x / alpha).map(Op::expm1) * alpha, x);
 }
 Term softplus(const Term& x, Call&) { return softplus_of(x); }
 Term softsign(const Term& x, Call&) { return softsign_of(x); }
@@ -61,7 +63,7 @@ Term quick_gelu(const Term& x, Call& call) { return swish_of(x, call.real("alpha
 Term shrink(const Term& x, Call& call) {
   const double bound = call.real("lambd", 0.5F);
   const double bias = call.real("bias", 0.0F);
-  return choose(is_less(x, -bound), x + bias, choose(is_less(bound, x), x - bias, 0));
+  return choose(x < -bound, x + bias, choose(x > bound, x - bias, 0));
 }
 
 Term tanh_gelu(const Term& x) {
@@ -71,13 +73,12 @@ Term tanh_gelu(const Term& x) {
 }
 
 Term gelu(const Term& x, Call& call) {
-  const std::string_view form = call.text("approximate", "none");
-  expect(form == "none" || form == "tanh", "approximate is '{}', expected 'none' or 'tanh'", form);
+  const std::string_view form = read_choice(call, "approximate", {"none", "tanh"});
   return form == "none" ? x.map(Op::gelu) : tanh_gelu(x);
 }
 
 Term bias_of(const Term& x, Call& call) {
-  return x.with(call.input(1)).checked({x.size(-1)}, "the bias").widened();
+  return x.like(call.input(1)).checked({x.extent(-1)}, "the bias").widened();
 }
 
 Term bias_gelu(const Term& x, Call& call) { return (x + bias_of(x, call)).map(Op::gelu); }
@@ -87,7 +88,7 @@ Term fast_gelu(const Term& x, Call& call) {
 
 template <Term (*gate)(const Term& x, Call& call)>
 Term gated(const Term& x, Call& call) {
-  return gate(x, call) * x.with(call.input(1)).checked(x.shape(), "the second input").widened();
+  return gate(x, call) * x.like(call.input(1)).checked(x.shape(), "the second input").widened();
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -117,25 +118,19 @@ constexpr auto operators = std::to_array<Operator>({
 
 }  // namespace
 
-Term leaky_relu_of(const Term& x, const TermOrNumber& slope) {
-  return choose(is_less(x, 0), x * slope, x);
-}
+Term leaky_relu_of(const Term& x, const Term& slope) { return choose(x < 0, x * slope, x); }
 
-Term thresholded_relu_of(const Term& x, double threshold) {
-  return choose(is_less(threshold, x), x, 0);
-}
+Term thresholded_relu_of(const Term& x, double threshold) { return choose(x > threshold, x, 0); }
 
 Term hard_sigmoid_of(const Term& x, double alpha, double beta) {
-  return clipped((x * alpha) + beta, 0, 1);
+  return ((x * alpha) + beta).at_least(0).at_most(1);
 }
 
-Term elu_of(const Term& x, double alpha) {
-  return choose(is_less(x, 0), x.map(Op::expm1) * alpha, x);
-}
+Term elu_of(const Term& x, double alpha) { return choose(x < 0, x.map(Op::expm1) * alpha, x); }
 
 Term softplus_of(const Term& x) {
   // In this form the exponential cannot overflow.
-  return binary(Op::maximum, x, 0) + x.map(Op::abs).map(Op::negative).map(Op::exp).map(Op::log1p);
+  return x.at_least(0) + (-x.map(Op::abs)).map(Op::exp).map(Op::log1p);
 }
 
 Term softsign_of(const Term& x) { return x / (x.map(Op::abs) + 1); }

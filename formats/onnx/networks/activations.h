@@ -1,10 +1,10 @@
 #pragma once
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 
-Term leaky_relu_of(const Term& x, const TermOrNumber& slope);
+Term leaky_relu_of(const Term& x, const Term& slope);
 Term thresholded_relu_of(const Term& x, double threshold);
 Term hard_sigmoid_of(const Term& x, double alpha, double beta);
 Term elu_of(const Term& x, double alpha);

@@ -13,7 +13,7 @@ Term read_heads(GraphBuilder& builder, Call& call, std::size_t index, std::strin
   if (x.rank() == 3) return split_heads(x, positive_integer(call, count));
   x.of_rank(4, "a query, key or value");
   if (const int64_t heads = call.integer(count, 0); heads != 0)
-    call.require(x.size(1) - heads, "expected {} heads, found {}", {heads, x.size(1)});
+    call.require(x.extent(1) - heads, "expected {} heads, found {}", {heads, x.extent(1)});
   return x;
 }
 
@@ -26,10 +26,10 @@ ScoreMask read_mask(const Term& scores, Call& call, const Size& past) {
   GraphBuilder& builder = scores.builder();
   std::optional<Term> lengths = optional_term(builder, call, 6);
   expect(!lengths || !call.has_input(4), "it has both nonpad_kv_seqlen and past_key");
-  if (lengths) lengths = per_sample(*lengths, scores.size(0), "nonpad_kv_seqlen");
-  ScoreMask mask(scores, lengths ? *lengths - lengths->number_of(scores.size(2))
-                                 : scores.with(size_value(builder, past)));
-  if (lengths) mask.allow_only(is_less(mask.keys(), *lengths));
+  if (lengths) lengths = per_sample(*lengths, scores.extent(0), "nonpad_kv_seqlen");
+  ScoreMask mask(scores, lengths ? *lengths - lengths->like(scores.extent(2))
+                                 : scores.like(size_value(builder, past)));
+  if (lengths) mask.allow_only(mask.keys() < *lengths);
 
   const int64_t before = call.integer("left_window_size", -1);
   const int64_t after = call.integer("right_window_size", -1);
@@ -41,9 +41,10 @@ ScoreMask read_mask(const Term& scores, Call& call, const Size& past) {
   const bool is_boolean = given.dtype() == DType::boolean;
   if (!is_boolean) given = given.cast(scores.dtype());
   if (given.rank() > 0 && call.opset() >= 24) {
-    given = given.pad(-1, 0, max(scores.size(3) - given.size(-1), 0), is_boolean ? 0 : -INFINITY);
+    given =
+        given.pad(-1, 0, max(scores.extent(3) - given.extent(-1), 0), is_boolean ? 0 : -INFINITY);
     Shape shape = given.shape();
-    shape.back() = scores.size(3);
+    shape.back() = scores.extent(3);
     given = given.checked(shape, "attn_mask");
   }
   if (is_boolean) {
@@ -62,7 +63,7 @@ Value attention(GraphBuilder& builder, Call& call) {
   Size past = 0;
   if (call.has_input(4)) {
     const Term past_key = input_term(builder, call, 4).of_rank(4, "past_key");
-    past = past_key.size(2);
+    past = past_key.extent(2);
     key = past_key.append(key, 2);
     value = input_term(builder, call, 5).append(value, 2);
   }
@@ -96,7 +97,7 @@ Value flex_attention(GraphBuilder& builder, Call& call) {
     if (!call.has(graph)) return x;
     const Items results = call.graph(graph).call({Item::of(x)});
     expect(results.size() == 1, "{} has {} outputs, expected 1", graph, results.size());
-    return x.with(results[0].tensor()).checked(x.shape(), graph);
+    return x.like(results[0].tensor()).checked(x.shape(), graph);
   };
   const Term scores = in_softmax_precision(attention_scores(call, query, key), call);
   const Term weights = modified(probabilities_of(modified(scores, "score_mod")), "prob_mod");
@@ -108,11 +109,11 @@ Term rotate_input(const Term& x, Call& call, const Size& heads, std::size_t tabl
                   const std::optional<Term>& positions) {
   const Term split = x.rank() == 4 ? x : split_heads(x, heads);
   const int64_t width = call.integer("rotary_embedding_dim", 0);
-  const Size turning = width > 0 ? width : split.size(3);
+  const Size turning = width > 0 ? width : split.extent(3);
   const auto table = [&](std::size_t index) {
-    const Term all = x.with(call.input_of_rank(index, 2));
-    call.require((all.size(-1) * 2) - turning, "{} cosines or sines do not rotate {} elements",
-                 {all.size(-1), turning});
+    const Term all = x.like(call.input_of_rank(index, 2));
+    call.require((all.extent(-1) * 2) - turning, "{} cosines or sines do not rotate {} elements",
+                 {all.extent(-1), turning});
     return positions ? all.rows(*positions) : all;
   };
   const Term y = rotated(split, table(tables), table(tables + 1), call.flag("interleaved"));
@@ -131,10 +132,10 @@ Value microsoft_rotary_embedding(GraphBuilder& builder, Call& call) {
   if (call.flag("is_packed_batching") || call.real("scale", 1.0F) != 1)
     fail(ErrorCode::unsupported, "packed batches and a scale other than 1 are not supported");
   Size heads = call.integer("num_heads", 0);
-  if (heads == 0) heads = floor_divide(x.size(2), input_term(builder, call, 2).size(-1) * 2);
+  if (heads == 0) heads = floor_divide(x.extent(2), input_term(builder, call, 2).extent(-1) * 2);
   Term positions = input_term(builder, call, 1).cast(DType::i64);
   if (positions.rank() < 2)  // only that of the first token
-    positions = positions.reshape({1, 1}) + counting(builder, x.size(-2));
+    positions = positions.reshape({1, 1}) + Term::iota(builder, x.extent(-2));
   return rotate_input(x, call, heads, 2, positions);
 }
 
@@ -146,17 +147,15 @@ Value tensor_scatter(GraphBuilder& builder, Call& call) {
   call.set_narrow(type.narrow);
   const int64_t axis = normalize_axis(call.integer("axis", -2), cache.rank());
   expect(axis > 0, "the axis must not be that of the batch");
-  const std::string_view mode = call.text("mode", "linear");
-  expect(mode == "linear" || mode == "circular", "mode is '{}', expected 'linear' or 'circular'",
-         mode);
-  const Size room = cache.size(axis);
-  const Size length = update.size(axis);
+  const std::string_view mode = read_choice(call, "mode", {"linear", "circular"});
+  const Size room = cache.extent(axis);
+  const Size length = update.extent(axis);
   call.require(max(length - room, 0), "an update of {} does not fit a cache of {}", {length, room});
 
-  Term positions = counting(builder, length).unsqueeze(0);
+  Term positions = Term::iota(builder, length).unsqueeze(0);
   if (const auto starts = optional_term(builder, call, 2))
-    positions = positions + starts->checked({cache.size(0)}, "write_indices").unsqueeze(1);
-  if (mode == "circular") positions = binary(Op::remainder, positions, positions.number_of(room));
+    positions = positions + starts->checked({cache.extent(0)}, "write_indices").unsqueeze(1);
+  if (mode == "circular") positions = positions.map(Op::remainder, positions.like(room));
   return written(cache, update, positions, axis);
 }
 

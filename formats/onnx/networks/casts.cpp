@@ -49,43 +49,39 @@ Term as_wide_float(const Term& x) { return x.dtype() == DType::f64 ? x : x.cast(
 Term encode(const Term& x, SmallFloat format, bool saturate) {
   const WideFloat wide = WideFloat::of(x);
   const int largest = format.sign - 1;
-  const Term magnitude = binary(Op::minimum, x.map(Op::abs), 2 * format.value(largest));
-  const Term exponent =
-      binary(Op::maximum, (magnitude.bitcast(wide.integer) >> wide.fraction_bits) - wide.bias,
-             1 - format.bias);
+  const Term magnitude = x.map(Op::abs).at_most(2 * format.value(largest));
+  const Term exponent = ((magnitude.bitcast(wide.integer) >> wide.fraction_bits) - wide.bias)
+                            .at_least(1 - format.bias);
   const Term steps_in_one =
       ((wide.bias + format.fraction_bits - exponent) << wide.fraction_bits).bitcast(x.dtype());
   // The leading bit, and a carry out of the fraction, add to the exponent's field.
   const Term code = ((exponent + (format.bias - 1)) << format.fraction_bits) +
                     (magnitude * steps_in_one).map(Op::round).cast(wide.integer);
-  Term is_negative = is_less(x.bitcast(wide.integer), 0);
-  Term is_number = is_equal(x, x);
-  if (format.has_nan()) is_negative = is_negative & is_less(0, code);
-  if (format.has_nan() && !saturate) is_number = is_number & is_at_most(code, largest);
-  const Term held = binary(Op::minimum, code, largest);
+  Term is_negative = x.bitcast(wide.integer) < 0;
+  Term is_number = x.equals(x);
+  if (format.has_nan()) is_negative = is_negative & (code > 0);
+  if (format.has_nan() && !saturate) is_number = is_number & (code <= largest);
+  const Term held = code.at_most(largest);
   return choose(is_number, choose(is_negative, held + format.sign, held), format.sign)
       .cast(DType::u8);
 }
 
 /// float8e8m0 is an exponent alone.
 Term encode_power(const Term& x, std::string_view mode, bool saturate) {
-  expect(mode == "up" || mode == "down" || mode == "nearest",
-         "round_mode is '{}', expected 'up', 'down' or 'nearest'", mode);
   constexpr int bias = 127;
   const WideFloat wide = WideFloat::of(x);
   const double unit = std::ldexp(1, wide.fraction_bits);
   Term bits = x.map(Op::abs).bitcast(wide.integer);
   // The least power, 2^-127, is subnormal in f32: shift its leading bit into the exponent's field.
-  if (x.dtype() == DType::f32) bits = choose(is_less(bits, unit), (bits * 2) - unit, bits);
+  if (x.dtype() == DType::f32) bits = choose(bits < unit, (bits * 2) - unit, bits);
   const auto code_of = [&](double nudge) {
     return ((bits + nudge) >> wide.fraction_bits) - (wide.bias - bias);
   };
   const Term below = code_of(0);
   Term code = below;
   if (mode != "down") code = code_of(mode == "up" ? unit - 1 : unit / 2);
-  const Term is_number =
-      saturate ? is_equal(x, x) : is_equal(x, x) & is_at_most(0, below) & is_at_most(code, 254);
-  return choose(is_number, clipped(code, 0, 254), 255).cast(DType::u8);
+  const Term is_number = saturate ? x.equals(x) : x.equals(x) & (below >= 0) & (code <= 254);
+  return choose(is_number, code.at_least(0).at_most(254), 255).cast(DType::u8);
 }
 
 /// An integer keeps its low bits. A float out of range, for which ONNX defines nothing, gives 0.
@@ -93,14 +89,14 @@ Term narrowed(const Term& x, ElementType type) {
   const auto [low, high] = integer_range(type);
   const Term whole = x.cast(DType::i32);
   const Term kept = is_float(x.dtype())
-                        ? choose(is_equal(clipped(whole, low, high), whole), whole, 0)
+                        ? choose(whole.at_least(low).at_most(high).equals(whole), whole, 0)
                         : ((whole - low) & (high - low)) + low;
   return kept.cast(type.dtype);
 }
 
 Value cast_to(GraphBuilder& builder, Call& call, ElementType to) {
   const bool saturate = call.flag("saturate", true);
-  const std::string_view mode = call.text("round_mode", "up");
+  const std::string_view mode = read_choice(call, "round_mode", {"up", "down", "nearest"});
   const ElementType from = call.element_type(0);
   call.set_narrow(to.narrow);
   if (from == to) return call.input(0);
@@ -148,14 +144,14 @@ Array values_of_codes(ElementType type) {
 Term decoded(const Term& x, ElementType type) {
   if (!is_small_float(type)) return x;
   if (is_float8(type.dtype)) return x.cast(DType::f32);
-  return x.with(x.builder().constant(values_of_codes(type))).rows(x.cast(DType::i32));
+  return x.like(x.builder().constant(values_of_codes(type))).rows(x.cast(DType::i32));
 }
 
 Term encoded_float(const Term& x, ElementType type, bool saturate) {
   const Term wide = as_wide_float(x);
   if (type.narrow != Narrow::none) return encode(wide, SmallFloat::of(type.narrow), saturate);
   const double largest = type.dtype == DType::f8e4m3 ? 448 : 57344;
-  return (saturate ? clipped(wide, -largest, largest) : wide).cast(type.dtype);
+  return (saturate ? wide.at_least(-largest).at_most(largest) : wide).cast(type.dtype);
 }
 
 std::pair<double, double> integer_range(ElementType type) {

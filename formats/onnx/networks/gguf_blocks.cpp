@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -27,20 +27,20 @@ struct Blocks {
   }
   /// Each `run` bytes give the lowest `bits` of all of them, then the next `bits`, and so on.
   Term fields(int64_t offset, int64_t count, int bits, int64_t run) const {
-    const Term shifts = counting(all.builder(), 8 / bits).cast(DType::i32).unsqueeze(1) * bits;
+    const Term shifts = Term::iota(all.builder(), 8 / bits).cast(DType::i32).unsqueeze(1) * bits;
     const Term runs = bytes(offset, count).split_axis(1, count / run).unsqueeze(2);
     return ((runs >> shifts) & ((1 << bits) - 1)).merge_axes(1).merge_axes(1);
   }
   Term table(const std::vector<double>& values) const {
-    return all.with(
+    return all.like(
         all.builder().constant(Array::of_reals(DType::f32, {std::ssize(values)}, values)));
   }
 };
 
 /// Each element of `few` combines with its share of `many`.
 Term by_parts(Op op, const Term& many, const Term& few) {
-  const Term parts = many.cast(DType::f32).split_axis(1, few.size(1));
-  return binary(op, parts, few.unsqueeze(2)).merge_axes(1);
+  const Term parts = many.cast(DType::f32).split_axis(1, few.extent(1));
+  return parts.map(op, few.unsqueeze(2)).merge_axes(1);
 }
 
 Term times(const Term& codes, const Term& scales) { return by_parts(Op::multiply, codes, scales); }

@@ -12,21 +12,21 @@ Term merge_heads(const Term& x) { return x.move_axis(1, 2).merge_axes(2); }
 
 Term attention_scale(Call& call, const Term& like, const Size& width) {
   const double given = call.real("scale", 0.0F);
-  return given != 0 ? like.number(given) : 1 / like.number_of(width).map(Op::sqrt);
+  return given != 0 ? like.like(given) : 1 / like.like(width).map(Op::sqrt);
 }
 
 Term head_product(const Term& left, const Term& right) {
-  const Size heads = right.size(1);
-  const Term matrices = right.checked({left.size(0), heads, left.size(3), right.size(3)},
+  const Size heads = right.extent(1);
+  const Term matrices = right.checked({left.extent(0), heads, left.extent(3), right.extent(3)},
                                       "the transposed keys or the values");
-  if (left.size(1) == heads) return left.matmul(matrices);
+  if (left.extent(1) == heads) return left.matmul(matrices);
   // The rows of a group's heads make one matrix, so that the shared head is not copied.
   return left.split_axis(1, heads).merge_axes(2).matmul(matrices).reshape(
-      {left.size(0), left.size(1), left.size(2), right.size(3)});
+      {left.extent(0), left.extent(1), left.extent(2), right.extent(3)});
 }
 
 Term attention_scores(Call& call, const Term& query, const Term& key) {
-  const Term scale = attention_scale(call, query.widened(), query.size(3));
+  const Term scale = attention_scale(call, query.widened(), query.extent(3));
   if (scale.dtype() == query.dtype()) return head_product(query, key.transposed()) * scale;
   // The unscaled products might not fit a half type.
   return head_product((query.widened() * scale).cast(query.dtype()), key.transposed()).widened();
@@ -38,21 +38,21 @@ Term capped(Call& call, const Term& scores) {
 }
 
 Term probabilities_of(const Term& scores) {
-  return scores.with(scores.builder().softmax(scores, {-1}));
+  return scores.like(scores.builder().softmax(scores, {-1}));
 }
 
 ScoreMask::ScoreMask(const Term& scores, const Term& offset)
     : scores_(scores),
-      queries_(counting(scores.builder(), scores.size(2)).unsqueeze(1) + offset),
-      keys_(counting(scores.builder(), scores.size(3))) {}
+      queries_(Term::iota(scores.builder(), scores.extent(2)).unsqueeze(1) + offset),
+      keys_(Term::iota(scores.builder(), scores.extent(3))) {}
 
 void ScoreMask::allow_only(const Term& allowed) {
   allowed_ = allowed_ ? *allowed_ & allowed : allowed;
 }
 
 void ScoreMask::limit_window(int64_t before, int64_t after) {
-  if (before >= 0) allow_only(is_at_most(queries_ - keys_, keys_.number_of(before)));
-  if (after >= 0) allow_only(is_at_most(keys_ - queries_, keys_.number_of(after)));
+  if (before >= 0) allow_only(queries_ - keys_ <= keys_.like(before));
+  if (after >= 0) allow_only(keys_ - queries_ <= keys_.like(after));
 }
 
 void ScoreMask::add(const Term& bias) {
@@ -68,12 +68,12 @@ Term ScoreMask::masked_scores() const {
 
 Term ScoreMask::without_blind_rows(const Term& x) const {
   if (!allowed_ && !bias_) return x;
-  Term bias = bias_.value_or(scores_.number(0));
+  Term bias = bias_.value_or(scores_.like(0));
   if (allowed_) bias = choose(*allowed_, bias, -INFINITY);
   Shape rows = x.shape();
   rows.back() = 1;
   const Term highest = bias.rank() == 0 ? bias : bias.reduce(Op::maximum, {-1});
-  return choose(is_equal(highest, -INFINITY).broadcast_to(rows), 0, x);
+  return choose(highest.equals(-INFINITY).broadcast_to(rows), 0, x);
 }
 
 Term per_sample(const Term& x, const Size& batch, std::string_view what) {
@@ -82,12 +82,12 @@ Term per_sample(const Term& x, const Size& batch, std::string_view what) {
 
 Term rotated(const Term& x, const Term& cosines, const Term& sines, bool interleaved) {
   GraphBuilder& builder = x.builder();
-  const Size pairs = cosines.size(-1);
-  const Size rest = x.size(3) - (pairs * 2);
+  const Size pairs = cosines.extent(-1);
+  const Size rest = x.extent(3) - (pairs * 2);
   builder.graph().require(
       {min(rest, 0),
        fmt::format("'{}': cannot rotate {{}} pairs in a head of {{}}", builder.name()),
-       {pairs, x.size(3)}});
+       {pairs, x.extent(3)}});
   const int64_t pair_axis = interleaved ? 4 : 3;
   const Term turning = x.slice(3, 0, pairs * 2).widened().split_axis(3, interleaved ? pairs : 2);
   const auto spread = [&](const Term& table) {
@@ -99,26 +99,20 @@ Term rotated(const Term& x, const Term& cosines, const Term& sines, bool interle
   };
   const Value signs = builder.constant(Array::of_reals(turning.dtype(), {2}, {-1, 1}));
   const Term partners =
-      x.with(builder.flip(turning, pair_axis)) * x.with(along_axis(builder, signs, pair_axis, 5));
+      x.like(builder.flip(turning, pair_axis)) * x.like(along_axis(builder, signs, pair_axis, 5));
   const Term turned =
       ((turning * spread(cosines)) + (partners * spread(sines))).merge_axes(3).cast(x.dtype());
   return rest == 0 ? turned : turned.append(x.slice(3, pairs * 2, rest), 3).reshape(x.shape());
 }
 
 Term written(const Term& cache, const Term& update, const Term& positions, int64_t axis) {
-  GraphBuilder& builder = cache.builder();
   Shape shape = cache.shape();
-  shape[axis] = positions.size(1);
-  Values operands = {cache, update.checked(shape, "the update")};
+  shape[axis] = positions.extent(1);
+  const Term rows = update.checked(shape, "the update");
   shape.resize(axis + 1);
-  for (int64_t outer = 0; outer < axis; ++outer) {
-    const Value places = along_axis(builder, builder.iota(shape[outer]), outer, axis + 1);
-    operands.push_back(builder.broadcast_to(places, shape));
-  }
   Term last = positions;
   while (last.rank() <= axis) last = last.unsqueeze(1);
-  operands.push_back(last.broadcast_to(shape));
-  return cache.with(builder.add(Op::scatter, operands, {{"axis", Shape{0}}, {"unique", Shape{1}}}));
+  return scatter_unique(cache, rows, indices_along(last.broadcast_to(shape), axis));
 }
 
 }  // namespace turnout::onnx

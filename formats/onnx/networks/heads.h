@@ -1,7 +1,7 @@
 // What the attention operators share. Queries, keys and values are [batch, heads, length, width].
 #pragma once
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 

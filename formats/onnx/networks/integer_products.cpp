@@ -49,12 +49,12 @@ bool is_everywhere(const Term& term, int64_t value) {
 /// u8 less 128, as i8.
 Term flip_top_bit(const Term& x) {
   const std::optional<Array> array = x.constant();
-  if (!array) return binary(Op::bitwise_xor, x, 128).cast(DType::i8);
+  if (!array) return x.map(Op::bitwise_xor, 128).cast(DType::i8);
   const Array flipped(DType::i8, array->extents());
   std::ranges::transform(std::span(array->bytes().data(), array->bytes().size()),
                          flipped.bytes().data(),
                          [](std::byte code) { return code ^ std::byte{0x80}; });
-  return x.with(x.builder().constant(flipped));
+  return x.like(x.builder().constant(flipped));
 }
 
 /// The values as i8, and their zero point as i32 unless it is known to be 0.
@@ -62,7 +62,7 @@ Codes as_signed(const Codes& codes) {
   check_types(codes);
   const int shift = codes.values.dtype() == DType::u8 ? 128 : 0;
   const Term values = shift == 0 ? codes.values : flip_top_bit(codes.values);
-  const Term zero = codes.zero ? per_column(*codes.zero) : codes.values.number(0);
+  const Term zero = codes.zero ? per_column(*codes.zero) : codes.values.like(0);
   if (is_everywhere(zero, shift)) return {values, std::nullopt};
   return {values, zero.cast(DType::i32) - shift};
 }
@@ -70,7 +70,7 @@ Codes as_signed(const Codes& codes) {
 Term integer_product(const Codes& a, const Codes& b) {
   const Term left = centred(a);
   const auto [right, zero] = as_signed(b);
-  const Term sums = left.with(left.builder().integer_matmul(left, right));
+  const Term sums = left.like(left.builder().integer_matmul(left, right));
   if (!zero) return sums;
   Term row_sums = left.cast(DType::i32).reduce(Op::add, {-1});
   if (right.rank() == 1) row_sums = row_sums.squeeze(-1);
@@ -83,7 +83,7 @@ Term integer_convolution(Call& call, const Codes& x, const Codes& w) {
   expect(!x.zero || x.zero->count() == 1, "the input's zero point must be a scalar");
   const Term left = centred(x);
   const auto with_weights = [&](const Term& input, const Term& weights) {
-    return left.with(convolve(builder, call, input, weights));
+    return left.like(convolve(builder, call, input, weights));
   };
   const auto [right, zero] = as_signed(w);
   Shape shape = right.shape();
@@ -94,7 +94,7 @@ Term integer_convolution(Call& call, const Codes& x, const Codes& w) {
   if (shape[1] == 1 &&
       provably_at_most(element_count(std::span(shape).subspan(1)), most_exact_terms)) {
     Term weights = right.cast(DType::i32);
-    if (zero) weights = weights - left.with(along_axis(builder, *zero, 0, right.rank()));
+    if (zero) weights = weights - left.like(along_axis(builder, *zero, 0, right.rank()));
     return with_weights(left.cast(DType::f32), weights.cast(DType::f32)).cast(DType::i32);
   }
 
@@ -102,9 +102,9 @@ Term integer_convolution(Call& call, const Codes& x, const Codes& w) {
   if (!zero) return sums;
   const int64_t groups = call.integer("group", 1);
   shape[0] = groups;
-  const Term window_sums = with_weights(left, right.number(1).broadcast_to(shape));
+  const Term window_sums = with_weights(left, right.like(1).broadcast_to(shape));
   const Term of_outputs =
-      groups == 1 ? window_sums : window_sums.repeat(-1, floor_divide(right.size(0), groups));
+      groups == 1 ? window_sums : window_sums.repeat(-1, floor_divide(right.extent(0), groups));
   return sums - (of_outputs * *zero).broadcast_to(sums.shape());
 }
 
@@ -119,7 +119,7 @@ Value conv_integer(GraphBuilder& builder, Call& call) {
 
 /// The last step of QLinearMatMul and QLinearConv, whose inputs have the same order.
 Term requantized(const Term& sums, Call& call) {
-  const auto input = [&](std::size_t index) { return sums.with(call.input(index)).widened(); };
+  const auto input = [&](std::size_t index) { return sums.like(call.input(index)).widened(); };
   const Term factor = per_row(input(1)) * per_column(input(4)) / per_row(input(6));
   return nearest_code(sums.cast(factor.dtype()) * factor.broadcast_to(sums.shape()),
                       per_row(input(7)), {input(7).dtype()});
@@ -134,13 +134,13 @@ Value quantized_conv(GraphBuilder& builder, Call& call) {
   Term sums =
       integer_convolution(call, read_codes(builder, call, 0, 2), read_codes(builder, call, 3, 5));
   if (const auto bias = optional_term(builder, call, 8))
-    sums = sums + bias->checked({sums.size(-1)}, "the bias");
+    sums = sums + bias->checked({sums.extent(-1)}, "the bias");
   return requantized(sums, call).move_axis(-1, 1);
 }
 
 Term plus_bias(const Term& product, Call& call, std::size_t index) {
   if (!call.has_input(index)) return product;
-  return product + product.with(call.input(index)).checked({product.size(-1)}, "the bias");
+  return product + product.like(call.input(index)).checked({product.extent(-1)}, "the bias");
 }
 
 Value matmul_integer_to_float(GraphBuilder& builder, Call& call) {

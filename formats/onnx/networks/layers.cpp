@@ -2,7 +2,7 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -53,24 +53,24 @@ Value grouped_matmul(GraphBuilder& builder, Call& call) {
   const Term x = input_term(builder, call, 0).of_rank(2, "the input");
   Term weights = input_term(builder, call, 1).of_rank(3, "the weights");
   if (call.flag("transB")) weights = weights.transposed();
-  const Size groups = weights.size(0);
-  weights = weights.checked({groups, x.size(1), weights.size(2)}, "the weights");
+  const Size groups = weights.extent(0);
+  weights = weights.checked({groups, x.extent(1), weights.extent(2)}, "the weights");
   Term chosen = input_term(builder, call, 2).of_rank(2, "group_indices").cast(DType::i64);
-  chosen = chosen.checked({x.size(0), chosen.size(1)}, "group_indices");
+  chosen = chosen.checked({x.extent(0), chosen.extent(1)}, "group_indices");
 
   const auto from_chosen_weights = [&] {
     const Term products = weights.rows(chosen).widened() * x.widened().unsqueeze(1).unsqueeze(3);
-    return products.reduce(Op::add, {2}).squeeze(2).cast(x.dtype());
+    return products.reduce_away(Op::add, {2}).cast(x.dtype());
   };
   const auto from_all_weights = [&] {
-    const Term rows = counting(builder, x.size(0)).unsqueeze(1);
-    return x.with(builder.gather(x.matmul(weights), {chosen, rows}, 0));
+    const Term rows = Term::iota(builder, x.extent(0), 1);
+    return x.like(builder.gather(x.matmul(weights), {chosen, rows}, 0));
   };
   // Whichever reads fewer weights.
   const bool are_few = typical_value(chosen.count()) <= typical_value(groups);
   const Term y = are_few ? from_chosen_weights() : from_all_weights();
   const std::optional<Term> bias = optional_term(builder, call, 3);
-  return bias ? y + bias->checked({groups, weights.size(2)}, "the bias").rows(chosen) : y;
+  return bias ? y + bias->checked({groups, weights.extent(2)}, "the bias").rows(chosen) : y;
 }
 
 constexpr auto operators = std::to_array<Operator>({

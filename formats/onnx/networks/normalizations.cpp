@@ -1,13 +1,13 @@
 // Normalizations. Half floats are widened, and rounded at the end.
 #include <array>
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
 
 Term standardized(const Term& x, const Extents& axes, double epsilon) {
-  return x.with(x.builder().layer_norm(x, axes, epsilon));
+  return x.like(x.builder().layer_norm(x, axes, epsilon));
 }
 
 Term variance_of(const Term& x, const Extents& axes) {
@@ -29,8 +29,8 @@ Term stashed(const Term& x, Call& call) {
 /// An input with an element for each place of the second axis of `x`, in its type.
 Term per_channel(const Term& x, Call& call, std::size_t index) {
   const Term vector =
-      x.with(call.input(index)).checked({x.size(1)}, fmt::format("input {}", index));
-  return x.with(along_axis(x.builder(), vector.cast(x.dtype()), 1, x.rank()));
+      x.like(call.input(index)).checked({x.extent(1)}, fmt::format("input {}", index));
+  return x.like(along_axis(x.builder(), vector.cast(x.dtype()), 1, x.rank()));
 }
 
 Term scaled_and_shifted(const Term& x, Call& call) {
@@ -45,7 +45,7 @@ Value batch_normalization(GraphBuilder& builder, Call& call) {
   if (!call.flag("spatial", true))
     x = x.reshape({shape[0], element_count(std::span(shape).subspan(1))});
   const auto parameter = [&](std::size_t index) {
-    return input_term(builder, call, index).reshape({x.size(1)}).cast(x.dtype());
+    return input_term(builder, call, index).reshape({x.extent(1)}).cast(x.dtype());
   };
   Term mean = parameter(3);
   Term variance = parameter(4);
@@ -56,7 +56,7 @@ Value batch_normalization(GraphBuilder& builder, Call& call) {
     axes[0] = 0;
     const auto update = [&](Term& statistic, const Term& of_batch, std::size_t output) {
       const Term like = input_term(builder, call, output + 2);
-      const Term current = of_batch.reshape({x.size(1)});
+      const Term current = of_batch.reshape({x.extent(1)});
       const Term running = (statistic * momentum) + (current * (1 - momentum));
       call.set_output(output, running.reshape(like.shape()).cast(like.dtype()));
       statistic = current;
@@ -67,7 +67,7 @@ Value batch_normalization(GraphBuilder& builder, Call& call) {
   const Term scale = parameter(1) / (variance + call.real("epsilon", 1e-5F)).map(Op::sqrt);
   const Term shift = parameter(2) - (mean * scale);
   const auto spread = [&](const Term& vector) {
-    return x.with(along_axis(builder, vector, 1, x.rank()));
+    return x.like(along_axis(builder, vector, 1, x.rank()));
   };
   return ((x * spread(scale)) + spread(shift)).reshape(given.shape()).cast(given.dtype());
 }
@@ -97,7 +97,7 @@ Extents trailing_axes(const Term& x, Call& call) {
 Term layer_normalized(const Term& x, const Extents& axes, double epsilon, Call& call,
                       std::size_t scale) {
   const auto parameter = [&](std::size_t index) {
-    return x.with(call.input(index)).cast(x.dtype()).broadcast_to(x.shape());
+    return x.like(call.input(index)).cast(x.dtype()).broadcast_to(x.shape());
   };
   const Term y = standardized(x, axes, epsilon) * parameter(scale);
   return call.has_input(scale + 1) ? y + parameter(scale + 1) : y;
@@ -158,13 +158,13 @@ Value embed_layer_normalization(GraphBuilder& builder, Call& call) {
   };
   Term sum = embedded(2, words);
   const auto add = [&](const Term& more) { sum = sum + more.broadcast_to(sum.shape()); };
-  add(embedded(3, optional_term(builder, call, 8).value_or(counting(builder, words.size(1)))));
+  add(embedded(3, optional_term(builder, call, 8).value_or(Term::iota(builder, words.extent(1)))));
   if (call.has_input(1)) add(embedded(4, input_term(builder, call, 1)));
 
   call.ignore("mask_index_type");
-  const Term mask = optional_term(builder, call, 7).value_or(words.number(0));
-  const Term is_token = is_equal(mask.broadcast_to(words.shape()), 1);
-  call.set_output(1, is_token.cast(DType::i32).reduce(Op::add, {1}).squeeze(1));
+  const Term mask = optional_term(builder, call, 7).value_or(words.like(0));
+  const Term is_token = mask.broadcast_to(words.shape()).equals(1);
+  call.set_output(1, is_token.cast(DType::i32).reduce_away(Op::add, {1}));
   const DType dtype = builder.dtype(call.input(2));
   call.set_output(2, sum.cast(dtype));
   return layer_normalized(sum, {-1}, call.real("epsilon", 1e-12F), call, 5).cast(dtype);
@@ -177,7 +177,7 @@ Value lp_normalization(GraphBuilder& builder, Call& call) {
   expect(order == 1 || order == 2, "p is {}, expected 1 or 2", order);
   const Term norm = order == 1 ? x.map(Op::abs).reduce(Op::add, axes)
                                : (x * x).reduce(Op::add, axes).map(Op::sqrt);
-  return choose(is_equal(norm, 0), 0, x / norm).cast(builder.dtype(call.input(0)));
+  return choose(norm.equals(0), 0, x / norm).cast(builder.dtype(call.input(0)));
 }
 
 Value mean_variance_normalization(GraphBuilder& builder, Call& call) {
@@ -193,11 +193,11 @@ Value local_response_normalization(GraphBuilder& builder, Call& call) {
   const int64_t size = positive_integer(call, "size");
   const Attributes window = {
       {"axes", Shape{1}}, {"window", Shape{size}}, {"strides", Shape{1}}, {"dilations", Shape{1}}};
-  const Term near = x.with(builder.add(Op::window, {x.pad(1, (size - 1) / 2, size / 2)}, window));
-  const Term squares = (near * near).reduce(Op::add, {-1}).squeeze(-1);
+  const Term near = x.like(builder.add(Op::window, {x.pad(1, (size - 1) / 2, size / 2)}, window));
+  const Term squares = (near * near).reduce_away(Op::add, {-1});
   const double weight = call.real("alpha", 1e-4F) / static_cast<double>(size);
   const Term base = (squares * weight) + call.real("bias", 1.0F);
-  return (x / binary(Op::pow, base, call.real("beta", 0.75F))).cast(builder.dtype(call.input(0)));
+  return (x / base.map(Op::pow, call.real("beta", 0.75F))).cast(builder.dtype(call.input(0)));
 }
 
 constexpr auto operators = std::to_array<Operator>({

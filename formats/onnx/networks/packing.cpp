@@ -23,16 +23,14 @@ struct Digits {
     if (count == 1) return digits;
     Shape shape = digits.shape();
     shape.back() = ceil_divide(shape.back(), count);
-    const Term filled = digits.pad(-1, 0, (shape.back() * count) - digits.size(-1));
+    const Term filled = digits.pad(-1, 0, (shape.back() * count) - digits.extent(-1));
     shape.emplace_back(count);
-    return (filled.reshape(shape) * places(digits.builder())).reduce(Op::add, {-1}).squeeze(-1);
+    return (filled.reshape(shape) * places(digits.builder())).reduce_away(Op::add, {-1});
   }
   /// The first `wanted` digits of the numbers along the last axis.
   Term split(const Term& numbers, const Size& wanted) const {
     const Term shifted = numbers.unsqueeze(-1) / places(numbers.builder());
-    return binary(Op::remainder, shifted, numbers.number_of(radix))
-        .merge_axes(-2)
-        .slice(-1, 0, wanted);
+    return shifted.map(Op::remainder, numbers.like(radix)).merge_axes(-2).slice(-1, 0, wanted);
   }
 };
 
@@ -52,7 +50,7 @@ std::pair<Digits, Digits> read_grouping(Call& call) {
            "a group of {} digits of radix {} does not fit 63 bits", group.count, group.radix);
     values *= group.radix;
   }
-  return {group, {2, std::bit_width(static_cast<uint64_t>(values - 1))}};
+  return {group, {2, static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(values - 1)))}};
 }
 
 Digits bits_of_word(DType dtype) {
@@ -66,7 +64,7 @@ Value pack(GraphBuilder& builder, Call& call) {
   const DType word = to_dtype(call.integer("output_type", 2));
   const Term numbers =
       group.join(input_term(builder, call, 0).move_axis(axis, -1).cast(DType::i64));
-  const Term stream = bits.split(numbers, numbers.size(-1) * bits.count);
+  const Term stream = bits.split(numbers, numbers.extent(-1) * bits.count);
   return bits_of_word(word).join(stream).cast(word).move_axis(-1, axis);
 }
 
@@ -78,8 +76,8 @@ Value unpack(GraphBuilder& builder, Call& call) {
   const Shape counts = call.shape(1);
   expect(counts.size() == 1, "count needs one element, found {}", counts.size());
   const Size length = ceil_divide(counts[0], group.count) * bits.count;
-  call.require(words.size(-1) - ceil_divide(length, word.count), "{} words do not hold {} codes",
-               {words.size(-1), counts[0]});
+  call.require(words.extent(-1) - ceil_divide(length, word.count), "{} words do not hold {} codes",
+               {words.extent(-1), counts[0]});
   const Term numbers = bits.join(word.split(words.cast(DType::i64), length));
   return group.split(numbers, counts[0]).cast(DType::u8).move_axis(-1, axis);
 }
@@ -92,7 +90,7 @@ Term codes_of(const Term& bytes, int bits) {
   if (in_byte == 1) return bytes;
   const std::optional<Array> array = bytes.constant();
   if (!array) {
-    const Term shifts = counting(bytes.builder(), in_byte).cast(DType::u8) * bits;
+    const Term shifts = Term::iota(bytes.builder(), in_byte).cast(DType::u8) * bits;
     return ((bytes.unsqueeze(2) >> shifts) & mask).merge_axes(1);
   }
   const Array codes(DType::u8, {array->extents()[0], array->extents()[1] * in_byte});
@@ -101,7 +99,7 @@ Term codes_of(const Term& bytes, int bits) {
     for (int shift = 0; shift < 8; shift += bits)
       *next++ = (byte >> shift) & static_cast<std::byte>(mask);
   }
-  return bytes.with(bytes.builder().constant(codes));
+  return bytes.like(bytes.builder().constant(codes));
 }
 
 Value matmul_of_few_bits(GraphBuilder& builder, Call& call) {
@@ -121,7 +119,7 @@ Value matmul_of_few_bits(GraphBuilder& builder, Call& call) {
   };
   const Term x = input_term(builder, call, 0);
   const Term scales = table(2, blocks);
-  Term zeros = x.with(builder.full({DType::u8, scales.shape()}, 1 << (bits - 1)));
+  Term zeros = x.like(builder.full({DType::u8, scales.shape()}, 1 << (bits - 1)));
   if (call.has_input(3)) {
     zeros = is_float(builder.dtype(call.input(3)))
                 ? table(3, blocks)

@@ -25,7 +25,7 @@ Term spread(Term parameter, const Shape& shape, const Quantization& quantization
   if (parameter.rank() == 0) return parameter;
   const int64_t axis = normalize_axis(quantization.axis, std::ssize(shape));
   if (quantization.block == 0)
-    return parameter.with(along_axis(parameter.builder(), parameter, axis, std::ssize(shape)));
+    return parameter.like(along_axis(parameter.builder(), parameter, axis, std::ssize(shape)));
   return parameter.repeat(axis, quantization.block).slice(axis, 0, shape[axis]);
 }
 
@@ -117,7 +117,7 @@ Value quantize_linear(GraphBuilder& builder, Call& call) {
   if (zero) zero = spread(*zero, x.shape(), quantization).cast(steps.dtype());
   const bool saturate = call.flag("saturate", true);
   if (!is_small_float(type)) return nearest_code(steps, zero, type);
-  if (zero) steps = choose(is_equal(*zero, 0), steps, steps + *zero);  // -0 keeps its sign
+  if (zero) steps = choose(zero->equals(0), steps, steps + *zero);  // -0 keeps its sign
   return encoded_float(steps, type, saturate);
 }
 
@@ -150,7 +150,7 @@ Term dequantized(const Term& codes, ElementType type, const Quantization& quanti
     const std::optional<Array> known_scale = scale.constant();
     const std::optional<Array> known_zero = zero ? zero->constant() : std::nullopt;
     if (known_codes && known_scale && known_zero.has_value() == zero.has_value()) {
-      return codes.with(codes.builder().constant(
+      return codes.like(codes.builder().constant(
           dequantized_array(*known_codes, type, *known_scale, known_zero, quantization, result)));
     }
   }
@@ -163,17 +163,20 @@ Term dequantized(const Term& codes, ElementType type, const Quantization& quanti
 Term nearest_code(const Term& steps, const std::optional<Term>& zero, ElementType type) {
   const auto [low, high] = integer_range(type);
   const Term whole = steps.map(Op::round);
-  return clipped(zero ? whole + zero->cast(whole.dtype()) : whole, low, high).cast(type.dtype);
+  return (zero ? whole + zero->cast(whole.dtype()) : whole)
+      .at_least(low)
+      .at_most(high)
+      .cast(type.dtype);
 }
 
 Quantized quantized_to_fit(const Term& x) {
   const auto extreme = [&](Op op) {
-    return binary(op, x.reduce(op, axis_range(0, x.rank())).reshape({}), 0);
+    return x.reduce(op, axis_range(0, x.rank())).reshape({}).map(op, 0);
   };
   const Term low = extreme(Op::minimum);
   const Term range = extreme(Op::maximum) - low;
-  const Term scale = choose(is_equal(range, 0), 1, range / 255);
-  const Term zero = nearest_code((low / scale).map(Op::negative), std::nullopt, {DType::u8});
+  const Term scale = choose(range.equals(0), 1, range / 255);
+  const Term zero = nearest_code(-(low / scale), std::nullopt, {DType::u8});
   return {nearest_code(x / scale, zero, {DType::u8}), scale, zero};
 }
 

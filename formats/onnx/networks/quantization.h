@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 

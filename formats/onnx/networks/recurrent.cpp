@@ -35,12 +35,12 @@ Activation activation_named(std::string_view given, Parameters& alphas, Paramete
   for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   if (name == "sigmoid") return [](const Term& x) { return x.map(Op::sigmoid); };
   if (name == "tanh") return [](const Term& x) { return x.map(Op::tanh); };
-  if (name == "relu") return [](const Term& x) { return binary(Op::maximum, x, 0); };
+  if (name == "relu") return [](const Term& x) { return x.at_least(0); };
   if (name == "softsign") return softsign_of;
   if (name == "softplus") return softplus_of;
   if (name == "elu") return [a = alphas.take(1)](const Term& x) { return elu_of(x, a); };
   if (name == "leakyrelu")
-    return [a = alphas.take(0.01)](const Term& x) { return leaky_relu_of(x, a); };
+    return [a = alphas.take(0.01)](const Term& x) { return leaky_relu_of(x, x.like(a)); };
   if (name == "thresholdedrelu")
     return [a = alphas.take(1)](const Term& x) { return thresholded_relu_of(x, a); };
   if (name == "affine")
@@ -66,11 +66,11 @@ struct Cell {
 
   /// The part of one gate.
   Term part(const Term& gates, int64_t index) const {
-    const Size hidden = state[0].size(-1);
+    const Size hidden = state[0].extent(-1);
     return gates.slice(-1, hidden * index, hidden);
   }
   Term activate(std::size_t function, const Term& x) const {
-    return activations[function](clip ? clipped(x, -*clip, *clip) : x);
+    return activations[function](clip ? x.at_least(-*clip).at_most(*clip) : x);
   }
 };
 
@@ -123,9 +123,8 @@ Terms run_cells(GraphBuilder& builder, const ForLoop& loop, const Layer& layer,
 }
 
 Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
-  const std::string_view order = call.text("direction", "forward");
-  expect(order == "forward" || order == "reverse" || order == "bidirectional",
-         "direction is '{}', expected 'forward', 'reverse' or 'bidirectional'", order);
+  const std::string_view order =
+      read_choice(call, "direction", {"forward", "reverse", "bidirectional"});
   const int64_t directions = order == "bidirectional" ? 2 : 1;
   const int64_t batch_axis = call.flag("layout") ? 0 : 1;
   const std::vector<Activation> activations = read_activations(call, layer, directions);
@@ -135,14 +134,14 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
   const Term x = input_term(builder, call, 0).of_rank(3, "X").move_axis(batch_axis, 1);
   const auto input_or_zeros = [&](std::size_t index, const Shape& shape, std::string_view what) {
     const std::optional<Term> given = optional_term(builder, call, index);
-    return given ? given->checked(shape, what) : x.number(0).broadcast_to(shape);
+    return given ? given->checked(shape, what) : x.like(0).broadcast_to(shape);
   };
-  const Size steps = x.size(0);
-  const Size batch = x.size(1);
+  const Size steps = x.extent(0);
+  const Size batch = x.extent(1);
   const Size hidden = call.has("hidden_size") ? Size(positive_integer(call, "hidden_size"))
-                                              : input_term(builder, call, 2).size(-1);
+                                              : input_term(builder, call, 2).extent(-1);
   const Size width = hidden * layer.gates;
-  const Term weights = input_term(builder, call, 1).checked({directions, width, x.size(2)}, "W");
+  const Term weights = input_term(builder, call, 1).checked({directions, width, x.extent(2)}, "W");
   const Term recurrence = input_term(builder, call, 2).checked({directions, width, hidden}, "R");
   const Term biases = input_or_zeros(3, {directions, width * 2}, "B");
   Shape state_shape = {directions, hidden};
@@ -161,8 +160,8 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
     for (std::size_t i = 0; i < layer.states; ++i)
       loop.carry.push_back(input_or_zeros(5 + i, state_shape, "a state").at(1 - batch_axis, d));
     if (const auto lengths = optional_term(builder, call, 4)) {
-      loop.sequences.push_back(is_less(counting(builder, steps).unsqueeze(1),
-                                       lengths->checked({batch}, "sequence_lens").cast(DType::i64))
+      loop.sequences.push_back((Term::iota(builder, steps, 1) <
+                                lengths->checked({batch}, "sequence_lens").cast(DType::i64))
                                    .unsqueeze(2));
     }
     const std::size_t count = layer.activations.size();
@@ -175,7 +174,7 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
 
   // Each output ends in [directions, batch, hidden].
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Term output = x.with(directions == 1 ? outputs[i][0] : builder.concat(outputs[i], -3));
+    const Term output = x.like(directions == 1 ? outputs[i][0] : builder.concat(outputs[i], -3));
     call.set_output(i, batch_axis == 0 ? output.move_axis(-2, 0) : output);
   }
   return {};

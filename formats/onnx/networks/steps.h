@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/term.h"
 #include "ir/control.h"
 
 namespace turnout::onnx {

@@ -2,29 +2,20 @@
 #include <array>
 #include <functional>
 
-#include "api/random_words.h"
-#include "formats/onnx/networks/term.h"
+#include "formats/onnx/arrays/random.h"
+#include "formats/onnx/term.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
 namespace {
 
-/// In [0, 1), and the same at each run.
-Term uniform_like(const Term& x, int64_t seed) {
-  GraphBuilder& builder = x.builder();
-  const random::Word key{&builder, builder.constant(Array::of_integers(DType::u64, {}, {seed}))};
-  const random::Word top = random::random_bits(key, x.shape()) >> 40;
-  return x.with(top.value).cast(DType::i32).cast(DType::f32) * 0x1p-24;
-}
-
 Value dropout(GraphBuilder& builder, Call& call) {
   const Term x = input_term(builder, call, 0);
   call.ignore("ratio");  // before opset 12, which has no training mode
-  // Without a seed, its place in the graph sets a node's numbers apart from those of the others.
-  const int64_t seed = call.integer("seed", std::ssize(builder.graph().nodes()));
+  call.ignore("seed");   // read only in training
   const auto scalar = [&](std::size_t index, DType dtype, double fallback) {
     const std::optional<Term> given = optional_term(builder, call, index);
-    return given ? given->reshape({}).cast(dtype) : x.with(builder.scalar(dtype, fallback));
+    return given ? given->reshape({}).cast(dtype) : x.like(builder.scalar(dtype, fallback));
   };
   const auto is_zero = [&](const Term& term) {
     const std::optional<Array> known = splat(builder.graph(), term);
@@ -37,7 +28,10 @@ Value dropout(GraphBuilder& builder, Call& call) {
     if (call.wants(1)) call.set_output(1, builder.full({dtype, x.shape()}, 1));
     return x;
   }
-  const Term kept = is_at_most(ratio.cast(DType::f32), uniform_like(x, seed));
+  const uint64_t key =
+      random_key(builder, call.has("seed") ? std::optional(fmt::to_string(call.integer("seed")))
+                                           : std::nullopt);
+  const Term kept = ratio.cast(DType::f32) <= unit_uniform(builder, key, {DType::f32, x.shape()});
   call.set_output(1, kept);
   return choose(kept, x.widened() / (1 - ratio), 0).cast(x.dtype());
 }
@@ -53,23 +47,22 @@ Term likelihood_loss(const Term& logarithms, Call& call) {
       input_term(builder, call, 1).checked(shape, "the targets").cast(DType::i64).reshape({count});
   std::optional<Term> ignored;
   if (call.has("ignore_index")) {
-    ignored = is_equal(targets, targets.number_of(call.integer("ignore_index")));
+    ignored = targets.equals(targets.like(call.integer("ignore_index")));
     targets = choose(*ignored, 0, targets);
   }
   const auto counted = [&](const Term& x) { return ignored ? choose(*ignored, 0, x) : x; };
   const std::optional<Term> of_classes = optional_term(builder, call, 2);
   const Term weights = of_classes
                            ? of_classes->checked({classes}, "the weights").widened().rows(targets)
-                           : logarithms.number(1).broadcast_to({count});
+                           : logarithms.like(1).broadcast_to({count});
   const Term table = logarithms.move_axis(1, -1).reshape({count, classes});
-  const Term picked = table.with(builder.gather(table, {builder.iota(count), targets}, 0));
-  const Term losses = counted(picked.map(Op::negative) * weights);
+  const Term picked = table.like(builder.gather(table, {builder.iota(count), targets}, 0));
+  const Term losses = counted(-picked * weights);
 
-  const std::string_view reduction = call.text("reduction", "mean");
+  const std::string_view reduction = read_choice(call, "reduction", {"mean", "sum", "none"});
   if (reduction == "none") return losses.reshape(shape);
   const auto total = [](const Term& x) { return x.reduce(Op::add, {0}).reshape({}); };
   if (reduction == "sum") return total(losses);
-  expect(reduction == "mean", "reduction is '{}', expected 'none', 'sum' or 'mean'", reduction);
   return total(losses) / total(counted(weights));
 }
 
@@ -83,7 +76,7 @@ Value softmax_cross_entropy_loss(GraphBuilder& builder, Call& call) {
   const Term wide = x.widened();
   const Term shifted = wide - wide.reduce(Op::maximum, {1});
   // The 1 of the greatest score stays out of the sum, where it would swamp a small loss.
-  const Term is_greatest = is_equal(shifted, 0);
+  const Term is_greatest = shifted.equals(0);
   const Term ties = is_greatest.cast(wide.dtype()).reduce(Op::add, {1}) - 1;
   const Term others = choose(is_greatest, 0, shifted.map(Op::exp)).reduce(Op::add, {1});
   const Term logarithms = shifted - (others + ties).map(Op::log1p);
@@ -138,9 +131,9 @@ Value adam(GraphBuilder& builder, Call& call) {
   return optimize(builder, call, 2, [&](const Trained& t) -> std::vector<Term> {
     const Term mean = (t.state[0] * alpha) + (t.gradient * (1 - alpha));
     const Term squares = (t.state[1] * beta) + (t.gradient * t.gradient * (1 - beta));
-    const Term correction =
-        (1 - binary(Op::pow, beta, t.step)).map(Op::sqrt) / (1 - binary(Op::pow, alpha, t.step));
-    const Term rate = choose(is_less(0, t.step), t.rate * correction, t.rate);
+    const Term correction = (1 - t.step.like(beta).map(Op::pow, t.step)).map(Op::sqrt) /
+                            (1 - t.step.like(alpha).map(Op::pow, t.step));
+    const Term rate = choose(t.step > 0, t.rate * correction, t.rate);
     const Term root = squares.map(Op::sqrt) + call.real("epsilon", 1e-6F);
     const double kept = 1 - call.real("norm_coefficient_post", 0.0F);
     return {(t.weights - (rate * mean / root)) * kept, mean, squares};
@@ -148,12 +141,10 @@ Value adam(GraphBuilder& builder, Call& call) {
 }
 
 Value momentum(GraphBuilder& builder, Call& call) {
-  const std::string_view mode = call.text("mode", "standard");
-  expect(mode == "standard" || mode == "nesterov",
-         "mode is '{}', expected 'standard' or 'nesterov'", mode);
+  const std::string_view mode = read_choice(call, "mode", {"standard", "nesterov"});
   const double alpha = call.real("alpha");
   return optimize(builder, call, 1, [&](const Trained& t) -> std::vector<Term> {
-    const Term push = choose(is_less(0, t.step), t.gradient * call.real("beta"), t.gradient);
+    const Term push = choose(t.step > 0, t.gradient * call.real("beta"), t.gradient);
     const Term velocity = (t.state[0] * alpha) + push;
     const Term change = mode == "standard" ? velocity : t.gradient + (velocity * alpha);
     return {t.weights - (t.rate * change), velocity};
