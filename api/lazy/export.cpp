@@ -108,18 +108,36 @@ class Exporter {
   SymbolValues small_, large_;
 };
 
+/// Unlike any fixed size of the ports, its neighbours and their products, and yet small, so that
+/// the number of elements does not overflow.
+int64_t unused_prime(const std::vector<Port>& ports) {
+  for (int64_t number = 17;; number += 2) {
+    bool suits = true;
+    for (int64_t factor = 3; factor * factor <= number; factor += 2) suits &= number % factor != 0;
+    for (const Port& port : ports) {
+      for (const Size& size : port.type.shape)
+        suits &= !size.is_constant() || std::abs(size.value() - number) > 1;
+    }
+    if (suits) return number;
+  }
+}
+
 }  // namespace
 
 Values add_function(GraphBuilder& builder, const Function& function, const Values& operands) {
-  constexpr int64_t first_stand_in = 100'003;  // unlike any other size, and its neighbours too
-  Shape sizes;
   std::vector<Port> ports;
-  for (const Value operand : operands) {
-    for (Size& size : ports.emplace_back(Port{"", builder.graph().type(operand)}).type.shape) {
+  for (const Value operand : operands) ports.push_back({"", builder.graph().type(operand)});
+  Shape sizes;
+  Shape stand_ins;
+  for (Port& port : ports) {
+    for (Size& size : port.type.shape) {
       if (size.is_constant()) continue;
       const int64_t position = std::ranges::find(sizes, size) - sizes.begin();
-      if (position == std::ssize(sizes)) sizes.push_back(size);
-      size = first_stand_in + (position * 1000);
+      if (position == std::ssize(sizes)) {
+        sizes.push_back(size);
+        stand_ins.emplace_back(unused_prime(ports));
+      }
+      size = stand_ins[position];
     }
   }
   const Traced traced = trace_at(function, ports, {});
@@ -127,10 +145,8 @@ Values add_function(GraphBuilder& builder, const Function& function, const Value
   for (const Tensor& captured : traced.captured) {
     Shape shape = to_shape(captured.shape());
     for (Size& size : shape) {
-      const int64_t position = (size.value() - first_stand_in) / 1000;
-      if (size == first_stand_in + (position * 1000) && position >= 0 &&
-          position < std::ssize(sizes))
-        size = sizes[position];
+      const auto found = std::ranges::find(stand_ins, size);
+      if (found != stand_ins.end()) size = sizes[found - stand_ins.begin()];
     }
     all.push_back(captured.size() == 0 ? builder.full({captured.dtype(), shape}, 0)
                                        : builder.constant(captured.array()));

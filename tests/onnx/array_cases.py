@@ -84,7 +84,12 @@ ARRAY_FAMILIES = {
     ),
     "opset_9": Family(
         9,
-        {"x": normal(1, 2, 5, 7), "rows": normal(3, 4), "at": i64([[2, 0, 1, 2]]), "new": normal(1, 4)},
+        {
+            "x": normal(1, 2, 5, 7),
+            "rows": normal(3, 4),
+            "at": i64([[2, 0, 1, 2]]),
+            "new": normal(1, 4),
+        },
         {"x": "_ _ h w", "rows": "n m", "at": "_ m", "new": "_ m"},
         """
         Upsample(x, [1.0, 1.0, 2.0, 1.5])
@@ -137,7 +142,11 @@ ARRAY_FAMILIES = {
     ),
     "reductions": Family(
         18,
-        {"x": normal(3, 5), "whole": i32(integers(-4, 4, 3, 5)), "large": f32([1000, 999, -np.inf])},
+        {
+            "x": normal(3, 5),
+            "whole": i32(integers(-4, 4, 3, 5)),
+            "large": f32([1000, 999, -np.inf]),
+        },
         {"x": "n m", "whole": "n m", "large": "n"},
         """
         CumSum<exclusive=1, reverse=1>(x, 1)
@@ -229,12 +238,14 @@ ARRAY_FAMILIES = {
             "b": normal(2, 3, 6, 5),
             "square": normal(3, 4, 4),
             "singular": f32([[0, 1, 2], [0, 3, 4], [0, 5, 6]]),
+            "primes": normal(17, 19),
         },
         {"a": "n h q d", "b": "m h k e", "square": "h q q"},
         """
         Einsum<equation="bhqd, bhkd -> bhqk">(a, b)
         Einsum<equation="...ij,...kj">(a, b)
         Einsum<equation="hii->h">(square)
+        Einsum<equation="bhqd,hij,xy->bqdijy">(a, square, primes)
         Det(square)
         Det(singular)
         """,
