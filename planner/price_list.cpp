@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <cmath>
+
 #include "ir/views.h"
 #include "planner/binder.h"
 #include "planner/cost.h"
@@ -50,14 +52,32 @@ Size weights_of(const Graph& graph, const Node& node) {
   return bytes;
 }
 
+double value_at(const Size::Atom& atom, const Probe& probe) {
+  using Kind = Size::Atom::Kind;
+  if (atom.kind == Kind::symbol) {
+    const auto [low, high] = atom.symbol.bounds;
+    return static_cast<double>(std::clamp(probe.scale, low, high));
+  }
+  const double left = probe(atom.left);
+  const double right = probe(atom.right);
+  if (atom.kind == Kind::floor_divide) return right == 0 ? 0 : std::floor(left / right);
+  if (atom.kind == Kind::broadcast) return left == 1 ? right : left;
+  return atom.kind == Kind::min ? std::min(left, right) : std::max(left, right);
+}
+
 }  // namespace
 
 double Probe::operator()(const Size& size) const {
   if (scale == 0) return static_cast<double>(typical_value(size));
-  return static_cast<double>(size.substitute([&](const Symbol& symbol) {
-                                   return std::clamp(scale, symbol.bounds.low, symbol.bounds.high);
-                                 })
-                                 .value());
+  // In floats, since a price may outgrow 64 bits while the values are still small, as a loop's
+  // does.
+  auto sum = static_cast<double>(size.offset());
+  for (const Size::Term& term : size.terms()) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const auto& factor : term.factors) product *= value_at(*factor, *this);
+    sum += product;
+  }
+  return sum;
 }
 
 PriceList::PriceList(const Graph& graph, const Machine& machine, const CompileOptions& options)
