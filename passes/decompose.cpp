@@ -69,7 +69,8 @@ std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
     return std::nullopt;
   const Value taps = b.move_axis(b.squeeze(node.inputs[1], {-2, -1}), 0, -1);
   const Value elements = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
-  return reduce_windows(b, node, Op::add, b.apply(Op::multiply, {elements, taps}));
+  const Value sums = reduce_windows(b, node, Op::add, b.apply(Op::multiply, {elements, taps}));
+  return b.reshape(sums, node.type().shape);  // the input may spell its channels as a symbol
 }
 
 /// A kernel reads every part of a concat for each element, and takes few arguments.

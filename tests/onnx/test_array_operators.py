@@ -38,6 +38,20 @@ def test_constant_weights_of_a_transposed_convolution(turnout):
     assert_same(turnout.run(model, inputs), run_onnx_runtime(model, inputs))
 
 
+def test_one_channel_that_is_a_symbol(turnout):
+    inputs = {"x": normal(2, 1, 5)}
+    model = build(18, inputs, {"x": "n c t"}, "Conv(x, w, [1.5])")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(1, 1, 2), "w"))
+    assert_same(turnout.run(model, inputs), run_onnx_runtime(model, inputs))
+
+
+def test_a_last_size_that_decides_the_structure_comes_from_the_inputs(reference):
+    inputs = {"x": normal(3, 4, 2), "at": i64([[2, 0], [1, 3]])}
+    text = "rows = GatherND(x, at)\nless = Neg(rows)\nScatterND(x, at, less)\nDFT(x)"
+    model = build(18, inputs, {"x": "n t parts", "at": "m k"}, text)
+    assert_same(reference.run(model, inputs), run_onnx_runtime(model, inputs))
+
+
 @pytest.mark.parametrize(
     ("length", "axes"), [(400, "_ _ _"), (263, "_ _ _"), (1, "_ t _"), (1000, "_ t _")]
 )
@@ -102,7 +116,8 @@ def test_a_node_without_a_seed_warns_and_draws_by_its_name(reference):
 
 def test_operators_of_the_machine_learning_domain(reference):
     model = parse("""(float[n, m] x, int64[k] at) => (y, z) {
-        y = ai.onnx.ml.ArrayFeatureExtractor(x, at)  z = ai.onnx.ml.Binarizer<threshold=0.5>(x) }""")
+        y = ai.onnx.ml.ArrayFeatureExtractor(x, at)
+        z = ai.onnx.ml.Binarizer<threshold=0.5>(x) }""")
     model.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 1))
     inputs = {"x": normal(3, 4), "at": i64([3, 0])}
     assert_same(reference.run(model, inputs), run_onnx_runtime(model, inputs))
