@@ -146,9 +146,11 @@ def report(cases: list[Case], outcomes: list[Outcome], device: str) -> bool:
             print(f"{case.name}: {(outcome.error or 'passes, but is a known failure')[:400]}")
     counted = [outcome for case, outcome in zip(cases, outcomes, strict=True) if case.counts]
     passed = [outcome for outcome in counted if outcome.error is None]
+    all_passed = sum(outcome.error is None for outcome in outcomes)
     print(
-        f"onnx {onnx.__version__} on {device}: {sum(o.error is None for o in outcomes)} of {len(cases)} pass. "
-        f"Of the {len(counted)} node tests with NumPy's types, {len(passed)} pass ({len(passed) / max(len(counted), 1):.1%}), "
+        f"onnx {onnx.__version__} on {device}: {all_passed} of {len(cases)} pass. "
+        f"Of the {len(counted)} node tests with NumPy's types, "
+        f"{len(passed)} pass ({len(passed) / max(len(counted), 1):.1%}), "
         f"{sum(not outcome.needed_cpu for outcome in passed)} with no other device."
     )
     return surprises == 0

@@ -13,6 +13,57 @@ int64_t opset_of(const Opsets& opsets, std::string_view domain) {
   return opsets.contains(domain) ? opsets.at(domain) : 0;
 }
 
+/// These mean in every older opset what they mean in the oldest that is supported.
+bool is_unchanged_before_oldest_opset(std::string_view type) {
+  constexpr auto types = std::to_array<std::string_view>({"ArgMax",
+                                                          "ArgMin",
+                                                          "Constant",
+                                                          "Conv",
+                                                          "ConvTranspose",
+                                                          "DepthToSpace",
+                                                          "Flatten",
+                                                          "Gather",
+                                                          "GlobalAveragePool",
+                                                          "GlobalMaxPool",
+                                                          "Hardmax",
+                                                          "Identity",
+                                                          "If",
+                                                          "LRN",
+                                                          "LogSoftmax",
+                                                          "Loop",
+                                                          "LpNormalization",
+                                                          "MatMul",
+                                                          "MaxPool",
+                                                          "MaxRoiPool",
+                                                          "Not",
+                                                          "RandomNormal",
+                                                          "RandomNormalLike",
+                                                          "RandomUniform",
+                                                          "RandomUniformLike",
+                                                          "ReduceL1",
+                                                          "ReduceL2",
+                                                          "ReduceLogSum",
+                                                          "ReduceLogSumExp",
+                                                          "ReduceMax",
+                                                          "ReduceMean",
+                                                          "ReduceMin",
+                                                          "ReduceProd",
+                                                          "ReduceSum",
+                                                          "ReduceSumSquare",
+                                                          "Shape",
+                                                          "Size",
+                                                          "Slice",
+                                                          "Softmax",
+                                                          "Softplus",
+                                                          "Softsign",
+                                                          "SpaceToDepth",
+                                                          "Squeeze",
+                                                          "TopK",
+                                                          "Transpose",
+                                                          "Unsqueeze"});
+  return std::ranges::find(types, type) != types.end();
+}
+
 /// Finds every operator without a converter, so that one message names them all.
 class OperatorCheck {
  public:
@@ -41,9 +92,10 @@ class OperatorCheck {
   void visit(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
       const bool lacks_opset = &graph == &model_.graph && !model_.opsets.contains(node.domain);
+      const bool has_changed = is_too_old_ && !is_unchanged_before_oldest_opset(node.type);
       if (const FunctionProto* function = model_.function_for(node)) {
         if (called_.insert(function).second) pending_.push_back(function);
-      } else if ((node.domain.empty() && (is_too_old_ || lacks_opset)) ||
+      } else if ((node.domain.empty() && (has_changed || lacks_opset)) ||
                  !find_converter(node.domain, node.type)) {
         missing_[{node.domain, node.type}].push_back(&node);
       }

@@ -186,6 +186,16 @@ Term input_term(GraphBuilder& builder, Call& call, std::size_t index, int64_t ra
   return x;
 }
 
+Term input_with_fixed_last_size(GraphBuilder& builder, Call& call, std::size_t index,
+                                int64_t least_rank) {
+  const Term x(builder, call.input_of_rank(index, least_rank));
+  Shape shape = x.shape();
+  if (shape.back().is_constant()) return x;
+  shape.back() = call.constants(size_value(builder, shape.back()),
+                                fmt::format("the last size of input {}", index))[0];
+  return x.reshape(shape);
+}
+
 std::optional<Term> optional_term(GraphBuilder& builder, Call& call, std::size_t index) {
   if (!call.has_input(index)) return std::nullopt;
   return input_term(builder, call, index);

@@ -141,6 +141,10 @@ Term scatter_unique(const Term& x, Value updates, Values indices, int64_t axis =
 Term input_term(GraphBuilder& builder, Call& call, std::size_t index);
 /// An input whose rank must be exactly `rank`.
 Term input_term(GraphBuilder& builder, Call& call, std::size_t index, int64_t rank);
+/// An input whose last size decides the structure of the result. Unless that size is fixed, the
+/// example inputs give it.
+Term input_with_fixed_last_size(GraphBuilder& builder, Call& call, std::size_t index,
+                                int64_t least_rank = 1);
 std::optional<Term> optional_term(GraphBuilder& builder, Call& call, std::size_t index);
 /// A required attribute that must be 1 or more.
 int64_t positive_integer(Call& call, std::string_view name);

@@ -48,7 +48,8 @@ ARRAY_FAMILIES = {
         ConvTranspose<strides=[2], pads=[1, 1], output_padding=[1], group=4>(line, short)
         ConvTranspose<strides=[5], dilations=[3]>(line, short)
         ConvTranspose<strides=[2], auto_pad="SAME_LOWER">(line, short)
-        ConvTranspose<strides=[2, 1], dilations=[2, 3], pads=[1, 0, 2, 4], group=2>(image, square, biases)
+        ConvTranspose<strides=[2, 1], dilations=[2, 3], pads=[1, 0, 2, 4], group=2>(image, square,
+            biases)
         ConvTranspose<strides=[2, 2], output_shape=[6, 9]>(image, square, bias)
         ConvTranspose<strides=[2, 2, 3]>(volume, cube)
         """,
@@ -70,7 +71,8 @@ ARRAY_FAMILIES = {
         Resize<mode="cubic", axes=[2, 3], exclude_outside=1, cubic_coeff_a=-0.5>(x, "", "", size)
         Resize<mode="linear", axes=[2, 3], antialias=1, exclude_outside=1>(x, "", "", size)
         Resize<mode="linear", axes=[2, 3], keep_aspect_ratio_policy="not_larger">(x, "", "", [3, 8])
-        Resize<mode="linear", {TRANSFORM}="tf_crop_and_resize", extrapolation_value=9.0>(x, [0.0, 0.0, 0.2, -0.3, 1.0, 1.0, 0.9, 0.8], "", [2, 3, 4, 5])
+        Resize<mode="linear", {TRANSFORM}="tf_crop_and_resize", extrapolation_value=9.0>(x,
+            [0.0, 0.0, 0.2, -0.3, 1.0, 1.0, 0.9, 0.8], "", [2, 3, 4, 5])
         """,
     ),
     "resizing_in_opset_10": Family(
@@ -166,7 +168,8 @@ ARRAY_FAMILIES = {
         """
         y, at = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)
         MaxUnpool<kernel_shape=[2, 2], strides=[2, 2]>(y, at, [2, 3, 6, 5])
-        z, by_columns = MaxPool<kernel_shape=[3, 2], pads=[1, 0, 1, 1], dilations=[1, 2], storage_order=1>(x)
+        z, by_columns = MaxPool<kernel_shape=[3, 2], pads=[1, 0, 1, 1], dilations=[1, 2],
+            storage_order=1>(x)
         LpPool<kernel_shape=[2, 3], pads=[1, 1, 0, 1], p=3>(x)
         GlobalLpPool(x)
         Col2Im<strides=[1, 2], pads=[0, 1, 0, 0], dilations=[2, 1]>(columns, [6, 5], [2, 2])
@@ -270,8 +273,10 @@ ARRAY_FAMILIES = {
         {"tokens": integers(0, 4, 3, 40)},
         {"tokens": "n t"},
         f"""
-        TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=3, max_skip_count=2, {GRAMS}, {COLUMNS}>(tokens)
-        TfIdfVectorizer<mode="IDF", min_gram_length=2, max_gram_length=2, max_skip_count=0, {GRAMS}, {COLUMNS}, {WEIGHTS}>(tokens)
+        TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=3, max_skip_count=2, {GRAMS},
+            {COLUMNS}>(tokens)
+        TfIdfVectorizer<mode="IDF", min_gram_length=2, max_gram_length=2, max_skip_count=0,
+            {GRAMS}, {COLUMNS}, {WEIGHTS}>(tokens)
         """,
     ),
 }
@@ -308,7 +313,8 @@ NEWER_FAMILIES = {
         },
         {"x": "n _ h w", "offsets": "n _ p q", "mask": "n _ p q"},
         """
-        DeformConv<group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 0, 0]>(x, w, offsets, bias, mask)
+        DeformConv<group=2, offset_group=2, strides=[2, 1], pads=[1, 0, 0, 0]>(x, w, offsets, bias,
+            mask)
         """,
     ),
 }

@@ -36,14 +36,15 @@ def parse(graph: str, opset: int = 18) -> onnx.ModelProto:
 
 
 LITERAL = re.compile(r"\[[^\]]*\]|(?<![\w.])-?\d[\d.]*")
-STATEMENT = re.compile(r"(?:([\w, ]+) = )?(\w+(?:<.*>)?)\((.*)\)")
+STATEMENT = re.compile(r"(?:([\w, ]+) = )?([\w.]+(?:<.*>)?)\((.*)\)")
 
 
 def build(opset: int, inputs: Arrays, axes: dict[str, str], text: str) -> onnx.ModelProto:
     """A model with one node for each line of `text`, whose outputs are all its nodes' outputs.
 
     A line is ONNX's text form, except that it may leave out its output's name and may have numbers
-    and lists as operands. `axes` makes sizes symbolic: "n _" names the first of two axes.
+    and lists as operands. After a comma it may go on in the next line. `axes` makes sizes symbolic:
+    "n _" names the first of two axes.
     """
     constants = []
 
@@ -54,10 +55,10 @@ def build(opset: int, inputs: Arrays, axes: dict[str, str], text: str) -> onnx.M
         return constants[-1].name
 
     nodes = []
-    for number, line in enumerate(text.strip().splitlines(), 1):
+    for number, line in enumerate(re.sub(r",\n +", ", ", text).strip().splitlines(), 1):
         line = line.replace("MAX", str(2**63 - 1)).replace("MIN", str(-(2**63)))
         outputs, operator, operands = STATEMENT.fullmatch(line.strip()).groups()
-        outputs = outputs or f"{operator.split('<')[0]}_line{number}"
+        outputs = outputs or f"{operator.split('<')[0].split('.')[-1]}_line{number}"
         operands = LITERAL.sub(add_constant, operands)
         nodes.append(onnx.parser.parse_node(f"{outputs} = {operator}({operands})"))
 
@@ -71,11 +72,14 @@ def build(opset: int, inputs: Arrays, axes: dict[str, str], text: str) -> onnx.M
         nodes,
         "g",
         [declare(name, array) for name, array in inputs.items()],
-        [onnx.ValueInfoProto(name=name) for node in nodes for name in node.output],
+        [onnx.ValueInfoProto(name=name) for node in nodes for name in node.output if name],
         constants,
     )
+    opsets = {node.domain: 1 for node in nodes} | {"": opset}
     return onnx.helper.make_model(
-        graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", opset)]
+        graph,
+        ir_version=10,
+        opset_imports=[onnx.helper.make_opsetid(*row) for row in opsets.items()],
     )
 
 

@@ -34,19 +34,21 @@ def test_cycle_is_named(reference):
 
 def test_unsupported_operators_are_listed_at_once(reference):
     model = parse("""(float[1,2] x) => (float[1,2] y) {
-        a = Det(x)  b = Det(a)  c = Det(b)  d = Det(c)  e = Det(d)
-        f = com.example.Relu(e)  y = Hardmax(f) }""")
+        a = Odd(x)  b = Odd(a)  c = Odd(b)  d = Odd(c)  e = Odd(d)
+        f = com.example.Relu(e)  y = StringNormalizer(f) }""")
     model.opset_import.add(domain="com.example", version=3)
     model.graph.node[-1].name = "head/\nlast"
     message = reference.refusal(model, X)
-    assert "Det (ai.onnx opset 18) at 'a', 'b', 'c', 2 more" in message
+    assert "Odd (ai.onnx opset 18) at 'a', 'b', 'c', 2 more" in message
     assert "Relu (com.example opset 3) at 'f'" in message
-    assert "Hardmax (ai.onnx opset 18) at 'head/?last'" in message
+    assert "StringNormalizer (ai.onnx opset 18) at 'head/?last'" in message
 
 
 def test_opset_too_old(reference):
     model = parse("(float[1,2] x) => (float[1,2] y) { y = Add(x, x) }", opset=6)
     assert "opset is 7" in reference.refusal(model, X)
+    unchanged = parse("(float[1,2] x) => (float[2,1] y) { y = Transpose(x) }", opset=6)
+    assert reference.run(unchanged, X)["y"].tolist() == [[1], [2]]
 
 
 @pytest.mark.parametrize(
@@ -71,8 +73,8 @@ def test_opset_too_old(reference):
         ("y = Conv<group=0>(x, x)", "group is 0"),
         ("y = Conv<strides=[1, 1]>(x, x)", "'strides' needs 1 entries"),
         ("y = MaxPool<kernel_shape=[5]>(x)", "does not fit"),
-        ("values, y = MaxPool<kernel_shape=[2]>(x)", "output 1 ('y') is not supported"),
-        ("y = BatchNormalization<training_mode=1>(x, x, x, x, x)", "training"),
+        ("values, y = AveragePool<kernel_shape=[2]>(x)", "output 1 ('y') is not supported"),
+        ("y = BatchNormalization<training_mode=1>(x, x, x, x, x)", "element counts differ"),
     ],
 )
 def test_bad_node_is_named(reference, node, cause):
@@ -90,7 +92,7 @@ def test_bad_node_is_named(reference, node, cause):
         ({}, "missing input 'x'"),
         ({"x": f32([[1, 2, 3]])}, "found f32[1, 3]"),
         ({"x": f32([1, 2])}, "found f32[2]"),
-        ({"x": np.zeros((1, 2), np.float64)}, "found f64[1, 2]"),
+        ({"x": np.zeros((1, 2), np.int64)}, "found i64[1, 2]"),
     ],
     ids=["missing", "shape", "rank", "type"],
 )

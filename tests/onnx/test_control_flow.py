@@ -21,7 +21,8 @@ MODELS = {
     "branch_whose_size_depends_on_data": (
         """(float[n, 3] x, bool c) => (y) <int64 zero = {0}, int64 one = {1}> { y = If(c) <
             then_branch = a () => (t) {
-              top = ReduceMax<keepdims=0>(x)  count = Cast<to=7>(top)  t = Range(zero, count, one) },
+              top = ReduceMax<keepdims=0>(x)  count = Cast<to=7>(top)
+              t = Range(zero, count, one) },
             else_branch = b () => (e) { e = Shape(x) }> }""",
         [{"x": X * 9, "c": YES}, {"x": X, "c": NO}],
     ),
@@ -78,7 +79,8 @@ MODELS = {
     "sequence_read_in_its_loop": (
         """(float[3] x, int64 m) => (y) <int64 last = {-1}> { start = SequenceConstruct(x)
           all = Loop(m, "", start) <body = b (int64 i, bool c, seq(float[3]) s) => (d, t) {
-            d = Identity(c)  before = SequenceAt(s, last)  e = Sin(before)  t = SequenceInsert(s, e) }>
+            d = Identity(c)  before = SequenceAt(s, last)  e = Sin(before)
+            t = SequenceInsert(s, e) }>
           y = ConcatFromSequence<axis=0, new_axis=1>(all) }""",
         [{"x": X[0], "m": i64(5)}, {"x": X[0], "m": i64(0)}],
     ),
@@ -93,8 +95,9 @@ MODELS = {
         """(float[3] x, int64 m) => (y, has) { none = Optional<type = float[3]>()
           last = Loop(m, "", none) <body = b (int64 i, bool c, optional(float[3]) s) => (d, t) {
             d = Identity(c)  filled = OptionalHasElement(s)
-            next = If(filled) <then_branch = a () => (u) { v = OptionalGetElement(s)  u = Add(v, x) },
-                               else_branch = e () => (w) { w = Neg(x) }>
+            next = If(filled) <
+              then_branch = a () => (u) { v = OptionalGetElement(s)  u = Add(v, x) },
+              else_branch = e () => (w) { w = Neg(x) }>
             t = Optional(next) }>
           has = OptionalHasElement(last)  y = OptionalGetElement(last) }""",
         [{"x": X[0], "m": i64(4)}],
@@ -183,7 +186,8 @@ def test_the_tools_take_sizes_that_depend_on_data(reference):
 FUNCTIONS = """<ir_version: 10, opset_import: ["": 18, "own": 1]>
     g (float[n, 3] x) => (y, z) { y = own.Twice<slope = 0.5>(x)  z = own.Leak(x) }
     <domain: "own", opset_import: ["": 18, "own": 1]>
-    Twice <slope> (x) => (y) { t = own.Leak<alpha: float = @slope>(x)  y = own.%s<alpha: float = @slope>(t) }
+    Twice <slope> (x) => (y) {
+      t = own.Leak<alpha: float = @slope>(x)  y = own.%s<alpha: float = @slope>(t) }
     <domain: "own", opset_import: ["": 18]>
     Leak <alpha: float = 0.25> (x, unused) => (y) { y = LeakyRelu<alpha: float = @alpha>(x) }"""
 
@@ -200,5 +204,6 @@ def test_a_function_that_calls_itself_is_refused(reference):
 
 def test_an_unknown_operator_in_a_branch_is_listed(reference):
     model = parse("""(bool c) => (y) { y = If(c) <
-        then_branch = a () => (t) { t = Unheard(c) }, else_branch = b () => (e) { e = Not(c) }> }""")
+        then_branch = a () => (t) { t = Unheard(c) },
+        else_branch = b () => (e) { e = Not(c) }> }""")
     assert "unsupported operators: Unheard" in reference.refusal(model, {"c": YES})

@@ -77,12 +77,11 @@ Value gather_elements(GraphBuilder& builder, Call& call) {
 
 Value gather_nd(GraphBuilder& builder, Call& call) {
   const Value x = call.input(0);
-  const Value tuples = call.input_of_rank(1, 1);
+  const Value tuples = input_with_fixed_last_size(builder, call, 1);
   const int64_t batch_rank = call.integer("batch_dims", 0);
   Shape shape = builder.shape(tuples);
   const Size length = shape.back();
   shape.pop_back();
-  if (!length.is_constant()) fail(ErrorCode::unsupported, "the indices' last size must be fixed");
   expect(batch_rank >= 0 && batch_rank <= std::ssize(shape) && length.value() >= 1 &&
              length.value() <= builder.rank(x) - batch_rank,
          "indices {} with batch_dims {} do not suit data {}", to_string(builder.shape(tuples)),

@@ -1,9 +1,10 @@
 // Operators that combine the elements of each window.
+#include "formats/onnx/arrays/pooling.h"
+
 #include <array>
 #include <ranges>
 
 #include "formats/onnx/arrays/windows.h"
-#include "formats/onnx/term.h"
 
 namespace turnout::onnx {
 namespace {
@@ -16,8 +17,9 @@ struct Pooling {
   Shape overhang;
 };
 
-Pooling read_pooling(const GraphBuilder& builder, Call& call) {
-  Pooling pooling{spatial_sizes(builder.shape(call.input_of_rank(0, 3)))};
+Pooling read_pooling(const Shape& shape, Call& call) {
+  expect(shape.size() >= 3, "the input needs rank 3 or more, found {}", to_string(shape));
+  Pooling pooling{spatial_sizes(shape)};
   auto& [space, window, sliding, overhang] = pooling;
   expect(call.has("kernel_shape"), "attribute 'kernel_shape' is missing");
   window = read_list(call, "kernel_shape", space.size(), 1);
@@ -86,7 +88,7 @@ Term pooled(Op combine, const Term& x, const Pooling& pooling) {
 
 Value max_pool(GraphBuilder& builder, Call& call) {
   const bool by_columns = call.flag("storage_order");
-  const Pooling pooling = read_pooling(builder, call);
+  const Pooling pooling = read_pooling(builder.shape(call.input(0)), call);
   const Term x(builder, call.input(0));
   const Term maxima = pooled(Op::maximum, x.move_axis(1, -1), pooling).move_axis(-1, 1);
   if (call.wants(1)) call.set_output(1, places_of_maxima(x, maxima, pooling, by_columns));
@@ -105,7 +107,7 @@ Term norms(GraphBuilder& builder, Call& call, const auto& add_up) {
 }
 
 Value norm_pool(GraphBuilder& builder, Call& call) {
-  const Pooling pooling = read_pooling(builder, call);
+  const Pooling pooling = read_pooling(builder.shape(call.input(0)), call);
   return norms(builder, call, [&](const Term& powers) {
     return pooled(Op::add, powers.move_axis(1, -1), pooling).move_axis(-1, 1);
   });
@@ -138,13 +140,7 @@ Value window_counts(GraphBuilder& builder, Pooling pooling, bool count_padding, 
 }
 
 Value average_pool(GraphBuilder& builder, Call& call) {
-  const Pooling pooling = read_pooling(builder, call);
-  const Value x = widen(builder, builder.move_axis(call.input(0), 1, -1));
-  const Value sums = builder.pool(Op::add, x, pooling.window, pooling.sliding);
-  const Value counts =
-      window_counts(builder, pooling, call.flag("count_include_pad"), builder.dtype(x));
-  const Value means = builder.apply(Op::divide, {sums, counts});
-  return builder.move_axis(builder.cast(means, builder.dtype(call.input(0))), -1, 1);
+  return window_means(input_term(builder, call, 0), call);
 }
 
 constexpr auto operators = std::to_array<Operator>({
@@ -155,6 +151,14 @@ constexpr auto operators = std::to_array<Operator>({
 });
 
 }  // namespace
+
+Term window_means(const Term& x, Call& call) {
+  const Pooling pooling = read_pooling(x.shape(), call);
+  const Term sums = pooled(Op::add, x.move_axis(1, -1).widened(), pooling);
+  const Value counts =
+      window_counts(x.builder(), pooling, call.flag("count_include_pad"), sums.dtype());
+  return (sums / counts).cast(x.dtype()).move_axis(-1, 1);
+}
 
 std::span<const Operator> pooling_operators() { return operators; }
 

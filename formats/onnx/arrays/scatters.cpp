@@ -50,9 +50,8 @@ Value scatter_elements(GraphBuilder& builder, Call& call) {
 
 Value scatter_nd(GraphBuilder& builder, Call& call) {
   const Term x(builder, call.input_of_rank(0, 1));
-  const Term tuples(builder, call.input_of_rank(1, 1));
+  const Term tuples = input_with_fixed_last_size(builder, call, 1);
   const Size length = tuples.extent(-1);
-  if (!length.is_constant()) fail(ErrorCode::unsupported, "the indices' last size must be fixed");
   expect(length.value() <= x.rank(), "indices {} do not suit data {}", to_string(tuples.shape()),
          to_string(x.shape()));
   if (length == 0) {  // each tuple stands for the whole

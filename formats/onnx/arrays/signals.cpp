@@ -48,7 +48,7 @@ int64_t read_signal_axis(Call& call, int64_t rank) {
 }
 
 Value discrete_transform(GraphBuilder& builder, Call& call) {
-  const Term x(builder, call.input_of_rank(0, 2));
+  const Term x = input_with_fixed_last_size(builder, call, 0, 2);
   const int64_t axis = read_signal_axis(call, x.rank());
   const bool inverse = call.flag("inverse");
   const bool one_sided = call.flag("onesided");
@@ -71,7 +71,8 @@ Value discrete_transform(GraphBuilder& builder, Call& call) {
 
 Value short_time_transform(GraphBuilder& builder, Call& call) {
   Term x(builder, call.input_of_rank(0, 2));
-  if (x.rank() == 2) x = x.extended();  // as PyTorch exports a real signal
+  // PyTorch exports a real signal without the axis of the parts.
+  x = x.rank() == 2 ? x.extended() : input_with_fixed_last_size(builder, call, 0);
   expect(x.rank() == 3, "the signal needs rank 3, found {}", to_string(x.shape()));
   const Size step = positive_size(call, call.size(1), "frame_step");
   const bool is_framed = call.has_input(2) || call.has_input(3);

@@ -138,6 +138,27 @@ Value quantized_conv(GraphBuilder& builder, Call& call) {
   return requantized(sums, call).move_axis(-1, 1);
 }
 
+/// Without a scale for the result, it is f32.
+Value quantized_gemm(GraphBuilder& builder, Call& call) {
+  const auto operand = [&](std::size_t index, std::string_view transposed) -> Codes {
+    const Term matrix = input_term(builder, call, index, 2);
+    return {call.flag(transposed) ? matrix.transposed() : matrix,
+            optional_term(builder, call, index + 2)};
+  };
+  const Codes a = operand(0, "transA");
+  Term sums = integer_product(a, operand(3, "transB"));
+  if (const auto bias = optional_term(builder, call, 6))
+    sums = sums + bias->broadcast_to(sums.shape());
+  Term factor = input_term(builder, call, 1).reshape({}) *
+                per_column(input_term(builder, call, 4)) * call.real("alpha", 1.0F);
+  const bool is_quantized = call.has_input(7);
+  if (is_quantized) factor = factor / input_term(builder, call, 7).reshape({});
+  const Term y = sums.cast(factor.dtype()) * factor.broadcast_to(sums.shape());
+  if (!is_quantized) return y;
+  const Term zero = input_term(builder, call, 8).reshape({});
+  return nearest_code(y, zero, {zero.dtype()});
+}
+
 Term plus_bias(const Term& product, Call& call, std::size_t index) {
   if (!call.has_input(index)) return product;
   return product + product.like(call.input(index)).checked({product.extent(-1)}, "the bias");
@@ -163,6 +184,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"QLinearMatMul", quantized_matmul},
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+    {"com.microsoft.QGemm", quantized_gemm},
 });
 
 }  // namespace

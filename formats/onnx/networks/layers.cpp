@@ -1,8 +1,8 @@
-// Dense layers.
+// Dense layers, and the layers that ONNX Runtime fuses with their activation.
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/networks/activations.h"
 
 namespace turnout::onnx {
 namespace {
@@ -49,6 +49,39 @@ Value fused_matmul(GraphBuilder& builder, Call& call) {
   return scaled(builder, a.matmul(operand(1, "B")), call.real("alpha", 1.0F));
 }
 
+/// By the attribute `activation`, with the first of `parameters` that it takes.
+Term activated(const Term& x, Call& call, const std::vector<double>& parameters) {
+  const std::string_view name = read_choice(
+      call, "activation", {"", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip"});
+  const auto parameter = [&](std::size_t index) {
+    expect(index < parameters.size(), "{} lacks its parameter {}", name, index);
+    return parameters[index];
+  };
+  if (name == "Relu") return x.at_least(0);
+  if (name == "Sigmoid") return x.map(Op::sigmoid);
+  if (name == "Tanh") return x.map(Op::tanh);
+  if (name == "LeakyRelu") return leaky_relu_of(x, x.like(parameter(0)));
+  if (name == "HardSigmoid") return hard_sigmoid_of(x, parameter(0), parameter(1));
+  return name == "Clip" ? x.at_least(parameter(0)).at_most(parameter(1)) : x;
+}
+
+Value fused_gemm(GraphBuilder& builder, Call& call) {
+  std::vector<double> parameters;
+  for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
+    if (!call.has(name)) break;
+    parameters.push_back(call.real(name));
+  }
+  return activated({builder, gemm(builder, call)}, call, parameters);
+}
+
+Value fused_conv(GraphBuilder& builder, Call& call) {
+  Term y(builder, find_converter("", "Conv")(builder, call));
+  if (const auto addend = optional_term(builder, call, 3)) y = y + addend->checked(y.shape(), "Z");
+  return activated(
+      y, call,
+      call.has("activation_params") ? call.reals("activation_params") : std::vector<double>{});
+}
+
 Value grouped_matmul(GraphBuilder& builder, Call& call) {
   const Term x = input_term(builder, call, 0).of_rank(2, "the input");
   Term weights = input_term(builder, call, 1).of_rank(3, "the weights");
@@ -77,6 +110,8 @@ constexpr auto operators = std::to_array<Operator>({
     {"Gemm", gemm},
     {"GroupedMatMul", grouped_matmul},
     {"MatMul", matmul},
+    {"com.microsoft.FusedConv", fused_conv},
+    {"com.microsoft.FusedGemm", fused_gemm},
     {"com.microsoft.FusedMatMul", fused_matmul},
 });
 

@@ -79,12 +79,12 @@ Value causal_conv_with_state(GraphBuilder& builder, Call& call) {
   const Term all = past ? past->checked({x.extent(0), channels, history}, "past_state").append(x, 2)
                         : x.pad(2, history, 0);
   call.set_output(1, all.slice(2, length, history));
-  if (length == 0) return x;
 
   // A view of windows would need at least one, and the length may be 0: slice for each tap.
   if (!taps.is_constant()) fail(ErrorCode::unsupported, "the kernel's size must be fixed");
   Term sum = optional_term(builder, call, 2).value_or(x.like(0).broadcast_to({channels}));
   sum = sum.checked({channels}, "the bias").widened().unsqueeze(1);
+  if (length == 0) return x;
   for (int64_t tap = 0; tap < taps.value(); ++tap)
     sum = sum + (all.slice(2, tap * dilation, length).widened() * weights.at(2, tap).widened());
   return (activation == "none" ? sum : swish_of(sum, 1)).cast(x.dtype());

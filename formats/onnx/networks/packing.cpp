@@ -82,7 +82,7 @@ Value unpack(GraphBuilder& builder, Call& call) {
   return group.split(numbers, counts[0]).cast(DType::u8).move_axis(-1, axis);
 }
 
-/// Each row of bytes as codes of 2, 4 or 8 bits. Constants give a constant.
+/// The bytes of the last axis as codes of 2, 4 or 8 bits. Constants give a constant.
 Term codes_of(const Term& bytes, int bits) {
   expect(bytes.dtype() == DType::u8, "expected packed codes of u8, found {}", bytes.dtype());
   const int in_byte = 8 / bits;
@@ -91,9 +91,11 @@ Term codes_of(const Term& bytes, int bits) {
   const std::optional<Array> array = bytes.constant();
   if (!array) {
     const Term shifts = Term::iota(bytes.builder(), in_byte).cast(DType::u8) * bits;
-    return ((bytes.unsqueeze(2) >> shifts) & mask).merge_axes(1);
+    return ((bytes.extended() >> shifts) & mask).merge_axes(-2);
   }
-  const Array codes(DType::u8, {array->extents()[0], array->extents()[1] * in_byte});
+  Extents extents = array->extents();
+  extents.back() *= in_byte;
+  const Array codes(DType::u8, extents);
   std::byte* next = codes.bytes().data();
   for (const std::byte byte : std::span(array->bytes().data(), array->bytes().size())) {
     for (int shift = 0; shift < 8; shift += bits)
@@ -102,10 +104,15 @@ Term codes_of(const Term& bytes, int bits) {
   return bytes.like(bytes.builder().constant(codes));
 }
 
-Value matmul_of_few_bits(GraphBuilder& builder, Call& call) {
-  const auto bits = static_cast<int>(call.integer("bits", 4));
+int read_bits(Call& call) {
+  const int64_t bits = call.integer("bits", 4);
   if (bits != 2 && bits != 4 && bits != 8)
     fail(ErrorCode::unsupported, "bits is {}, expected 2, 4 or 8", bits);
+  return static_cast<int>(bits);
+}
+
+Value matmul_of_few_bits(GraphBuilder& builder, Call& call) {
+  const int bits = read_bits(call);
   if (call.flag("weight_prepacked"))
     fail(ErrorCode::unsupported, "prepacked weights are not supported");
   call.ignore("accuracy_level");  // allows less precision, but does not ask for it
@@ -132,9 +139,45 @@ Value matmul_of_few_bits(GraphBuilder& builder, Call& call) {
   return bias ? y + bias->checked({columns}, "the bias") : y;
 }
 
+Value gather_block_quantized(GraphBuilder& builder, Call& call) {
+  const Term data(builder, call.input_of_rank(0, 1));
+  const ElementType type = call.element_type(0);
+  const bool is_packed = type == ElementType{DType::u8};
+  call.ignore("bits");  // other types say it themselves
+  const int bits = is_packed ? read_bits(call) : 8;
+  const int64_t axis = normalize_axis(call.integer("gather_axis", 0), data.rank());
+  const int64_t blocked = normalize_axis(call.integer("quantize_axis", 1), data.rank());
+  const int64_t block = call.has("block_size") ? positive_integer(call, "block_size") : 128;
+  const Term indices = input_term(builder, call, 1);
+
+  // The table stays quantized, unless the gather would split its blocks or its bytes.
+  const bool gathers_first = axis != blocked && (bits == 8 || axis != data.rank() - 1);
+  const auto read = [&](std::size_t index) {
+    const Term all = input_term(builder, call, index, data.rank());
+    return gathers_first ? all.gather({indices.flattened()}, axis) : all;
+  };
+  Quantization quantization{read(2), std::nullopt, blocked, block};
+  const Term& scales = quantization.scale;
+  if (call.has_input(3)) {
+    expect(call.element_type(3) == type, "the data and the zero points differ in type");
+    quantization.zero =
+        is_packed ? codes_of(read(3), bits).slice(-1, 0, scales.extent(-1)) : read(3);
+  } else if (is_packed) {
+    quantization.zero = data.like(1 << (bits - 1));
+  }
+  const Term y = dequantized(is_packed ? codes_of(read(0), bits) : read(0), type, quantization,
+                             scales.dtype());
+  if (!gathers_first) return y.gather({indices}, axis);
+  Shape shape = y.shape();
+  const Shape places = indices.shape();
+  shape.insert(shape.erase(shape.begin() + axis), places.begin(), places.end());
+  return y.reshape(shape);
+}
+
 constexpr auto operators = std::to_array<Operator>({
     {"Pack", pack},
     {"Unpack", unpack},
+    {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
     {"com.microsoft.MatMulNBits", matmul_of_few_bits},
 });
 
