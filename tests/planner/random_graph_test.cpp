@@ -7,6 +7,7 @@
 #include <gtest/gtest-spi.h>
 #include "ir/reference.h"
 #include "ir/text.h"
+#include "ir/verify.h"
 #include "tests/kernels/cases.h"
 #include "tests/planner/choices.h"
 #include "tests/support/shrink.h"
@@ -107,7 +108,13 @@ class RandomGraph {
         const Value count = b_.reduce(
             Op::add, b_.cast(b_.apply(Op::less, b_.in(b_.shape(positive), dtype_), 0), DType::i64),
             all);
-        return b_.slice(x, axis, 0, min(b_.read_sizes(count, 0)[0], b_.shape(x)[axis]));
+        const Size kept = min(b_.read_sizes(count, 0)[0], b_.shape(x)[axis]);
+        // It is padded again, since later steps make inputs of the same shape.
+        const Shape none(b_.rank(x), 0);
+        Shape rest = none;
+        rest[axis] = b_.shape(x)[axis] - kept;
+        const Value sums = b_.scan(Op::add, b_.slice(x, axis, 0, kept), axis);
+        return b_.pad(sums, none, rest, identity_of(Op::add, dtype_));
       }
     }
   }
@@ -186,8 +193,11 @@ class RandomGraphs : public OnEachDevice {
             return RandomGraph(b, seed, dtype).build();
           }}.symbolic_graph();
       if (fault_in(graph).empty()) continue;
-      const Graph small =
-          shrink(graph, [&](const Graph& candidate) { return !fault_in(candidate).empty(); });
+      // A step that only makes the graph invalid would hide the fault.
+      const Graph small = shrink(graph, [&](const Graph& candidate) {
+        return error_of([&] { verify(candidate); }) == error_of([] {}) &&
+               !fault_in(candidate).empty();
+      });
       FAIL() << fmt::format("seed {}: {}\n{}", seed, fault_in(small), print_graph(small));
     }
   }
