@@ -1,9 +1,10 @@
 // Models and weights in files.
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
-
 #include <nanobind/stl/tuple.h>
+
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {

@@ -129,7 +129,8 @@ def main() -> None:
         for row in rows:
             agrees = row.error <= MODELS[name].tolerance
             ratio = f"{row.peer_ms / row.ours_ms:.2f}" if agrees else "wrong"
-            figures = f"{row.error:.1e} | {row.compile_ms / 1e3:.1f} | {row.ours_ms:.4g} | {row.peer_ms:.4g}"
+            times = f"{row.compile_ms / 1e3:.1f} | {row.ours_ms:.4g} | {row.peer_ms:.4g}"
+            figures = f"{row.error:.1e} | {times}"
             print(f"| {name} | {row.shape} | {figures} | {ratio} |", flush=True)
             failures += [] if agrees else [f"{name} at {row.shape}"]
     if failures:
