@@ -4,6 +4,42 @@
 
 namespace turnout {
 
+namespace {
+
+Tensor product(const Tensor& x, const Tensor& y) {
+  return lazy::operation("matmul", {}, {x, y},
+                         [](GraphBuilder& b, const Values& in) { return b.matmul(in[0], in[1]); });
+}
+
+/// Kernels read blocks on the right, so the whole product is turned around.
+Tensor blocks_times(const Tensor& blocks, const Tensor& y) {
+  const auto turned = [](const Tensor& x) { return x.ndim() < 2 ? x : matrix_transpose(x); };
+  const Tensor result = matmul(turned(y), turned(blocks));
+  return std::min(blocks.ndim(), y.ndim()) < 2 ? result : matrix_transpose(result);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& x, const Tensor& y) {
+  if (is_quantized(y.dtype())) {
+    const Tensor left = is_quantized(x.dtype()) ? astype(x, DType::f32) : to_float(x);
+    if (compute_type(left.dtype()) != DType::f32) {
+      fail(ErrorCode::unsupported, "matmul: {} blocks multiply f32, f16 or bf16, not {}", y.dtype(),
+           x.dtype());
+    }
+    return product(left, y);
+  }
+  if (is_quantized(x.dtype())) return blocks_times(x, y);
+  if (x.dtype() == DType::f32 && is_half(y.dtype()) && x.ndim() > 0)
+    return product(x, y);  // without a wide copy
+  const Tensors operands = promote({x, y});
+  const DType dtype = operands[0].dtype();
+  // Kernels multiply signed integers of 32 and 64 bits, which wrap around as the others do.
+  DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
+  if (dtype != DType::boolean && !is_integer(dtype)) wide = dtype;
+  return astype(product(astype(operands[0], wide), astype(operands[1], wide)), dtype);
+}
+
 Tensor contract(const Tensor& x, const Tensor& y, int64_t batch, int64_t summed) {
   const int64_t left = x.ndim() - batch - summed;
   const int64_t right = y.ndim() - batch - summed;
@@ -21,6 +57,8 @@ Tensor contract(const Tensor& x, const Tensor& y, int64_t batch, int64_t summed)
 }
 
 Tensor matmul(const Tensor& x, const Tensor& y, DType out_dtype) {
+  if (is_quantized(x.dtype())) return astype(matmul(x, astype(y, DType::f32)), out_dtype);
+  if (is_quantized(y.dtype())) return astype(matmul(astype(x, DType::f32), y), out_dtype);
   const DType wide = result_type({x, y, zeros({}, out_dtype)});
   return astype(matmul(astype(x, wide), astype(y, wide)), out_dtype);
 }

@@ -192,16 +192,4 @@ Tensor clip(const Tensor& x, const std::optional<Tensor>& min, const std::option
   return max ? minimum(raised, *max) : raised;
 }
 
-Tensor matmul(const Tensor& x, const Tensor& y) {
-  const Tensors operands = promote({x, y});
-  const DType dtype = operands[0].dtype();
-  // Kernels multiply signed integers of 32 and 64 bits, which wrap around as the others do.
-  DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
-  if (dtype != DType::boolean && !is_integer(dtype)) wide = dtype;
-  return astype(
-      lazy::operation("matmul", {}, {astype(operands[0], wide), astype(operands[1], wide)},
-                      [](GraphBuilder& b, const Values& in) { return b.matmul(in[0], in[1]); }),
-      dtype);
-}
-
 }  // namespace turnout

@@ -71,7 +71,10 @@ void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
   found.trace.outputs.clear();
   for (int slot = 0; slot < std::ssize(found.results); ++slot) {
     const auto& [state, uses] = found.results[slot];
-    if (state && state->call && state.use_count() > uses + 1) found.trace.outputs.push_back(slot);
+    if (!state || !state->call || state.use_count() <= uses + 1) continue;
+    // A view of blocks stays one, since they cannot be laid out anew.
+    if (!is_quantized(state->type->dtype) || std::ranges::count(wanted, state, &Tensor::state) != 0)
+      found.trace.outputs.push_back(slot);
   }
   std::vector<DeviceArray> values = run(found, place);
   for (std::size_t i = 0; i < values.size(); ++i) {

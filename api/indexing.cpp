@@ -8,7 +8,8 @@ namespace {
 using lazy::operation;
 
 Tensor gather_at(const Tensor& x, const Tensors& indices, int64_t axis) {
-  Tensors operands = {x};
+  // Blocks are decoded where they are read, so this expands only what is picked.
+  Tensors operands = {is_quantized(x.dtype()) ? astype(x, DType::f32) : x};
   for (const Tensor& index : indices) operands.push_back(as_index(index));
   return operation("take", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
     return b.gather(in[0], {in.begin() + 1, in.end()}, axis);
@@ -32,7 +33,8 @@ std::pair<Size, Size> resolve(const Slice& slice, const Size& extent) {
 /// number like any other. Within a transform the place is fixed, and has the cheaper gradient.
 bool is_row_lookup(const Tensor& x, int64_t axis) {
   constexpr int64_t many_rows = 64;
-  return axis == 0 && x.state()->level == 0 && x.shape()[0] >= many_rows;
+  return axis == 0 && x.state()->level == 0 && x.shape()[0] >= many_rows &&
+         !is_quantized(x.dtype());
 }
 
 void check_position(int64_t index, int64_t extent) {

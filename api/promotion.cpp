@@ -85,6 +85,7 @@ Tensor astype(const Tensor& x, DType dtype) {
   if (const std::optional<Tensor>& wide = x.state()->in_f64; wide && part_type(dtype) == DType::f64)
     return astype(*wide, dtype);
   if (x.dtype() == dtype && !x.state()->stands_for_number) return x;
+  if (is_quantized(x.dtype()) && dtype != DType::f32) return astype(astype(x, DType::f32), dtype);
   return lazy::operation("astype", {static_cast<int64_t>(dtype)}, {x},
                          [=](GraphBuilder& b, const Values& in) { return b.cast(in[0], dtype); });
 }

@@ -19,7 +19,7 @@ Target gpu_target(Backend backend, std::string architecture, int units, double l
 
 std::string_view Target::feature_for(DType dtype) const {
   if (backend != Backend::vulkan) return {};
-  dtype = part_type(dtype);
+  dtype = is_quantized(dtype) ? DType::f16 : part_type(dtype);  // as the scales of blocks are
   if (dtype == DType::f16 || dtype == DType::f64) return info(dtype).name;
   if (byte_width(dtype) == 1) return "i8";
   return byte_width(dtype) == 2 ? "i16" : "";
@@ -27,8 +27,9 @@ std::string_view Target::feature_for(DType dtype) const {
 
 Target cpu_target(std::string_view architecture, int threads) {
   Target target{Backend::cpu, std::string(architecture)};
-  if (architecture == "x86-64-v4") {
+  if (architecture == "x86-64-v4" || architecture == "x86-64-v4+vnni") {
     target.features = {"avx2", "avx512"};
+    if (architecture.ends_with("vnni")) target.features.insert("vnni");
     target.limits = {.vector_bytes = 64, .vector_registers = 32};
   } else if (architecture == "x86-64-v3") {
     target.features = {"avx2"};
@@ -38,7 +39,8 @@ Target cpu_target(std::string_view architecture, int threads) {
     target.limits = {.vector_bytes = 16, .vector_registers = 32};
   } else {
     fail(ErrorCode::invalid_argument,
-         "'{}' is not a CPU architecture; expected x86-64-v3, x86-64-v4 or armv8-a", architecture);
+         "'{}' is not a CPU architecture; expected x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a",
+         architecture);
   }
   target.limits.units = threads;
   // Two fused multiply-adds of f32 vectors a cycle, at 3 GHz.
@@ -58,6 +60,8 @@ Target cuda_target(int capability, int multiprocessors) {
   Target target =
       gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
   target.limits.max_groups = (int64_t{1} << 31) - 1;
+  if (capability >= 80)
+    target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
   return target;
 }
 

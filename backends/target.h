@@ -71,9 +71,12 @@ struct Target {
   std::string_view feature_for(DType dtype) const;
 };
 
-/// `architecture` is x86-64-v3, x86-64-v4 or armv8-a.
+/// `architecture` is x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a.
 Target cpu_target(std::string_view architecture, int threads);
 Target vulkan_target(int multiprocessors = 64);
+/// The feature that stands for matrix units which multiply 16 by 16 of a half type, with sums in
+/// f32, in each 32 neighbouring threads.
+inline std::string matrix_feature(DType dtype) { return fmt::format("{}_matrices", dtype); }
 /// The features that stand for the vendor's libraries.
 constexpr std::array cuda_libraries = {"cublaslt", "cudnn"};
 /// `capability` is 90 for sm_90.

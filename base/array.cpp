@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "base/blocks.h"
 #include "base/error.h"
 
 namespace turnout {
@@ -72,6 +73,11 @@ std::size_t storage_size(DType dtype, const Extents& extents) {
   if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 0; })) {
     fail(ErrorCode::invalid_argument, "{} has a negative size", to_string(type));
   }
+  if (const int block = info(dtype).block_elements;
+      block > 1 && (extents.empty() || extents.back() % block != 0)) {
+    fail(ErrorCode::invalid_argument, "the rows of {} are not whole blocks of {}", to_string(type),
+         block);
+  }
   return type.bytes().value();
 }
 
@@ -133,6 +139,7 @@ double Array::real(int64_t position) const {
     case DType::f8e5m2: return format_of(dtype_).decode(read<uint8_t>(bytes_, position));
     case DType::u64: return static_cast<double>(read<uint64_t>(bytes_, position));
     default:
+      if (is_quantized(dtype_)) return decode_element(dtype_, bytes_.data(), position);
       return is_pair(dtype_) ? parts().real(2 * position) : static_cast<double>(integer(position));
   }
 }

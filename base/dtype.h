@@ -52,6 +52,7 @@ inline bool is_real(DType dtype) { return info(dtype).kind <= DTypeKind::floatin
 inline bool is_complex(DType dtype) { return info(dtype).kind == DTypeKind::complex; }
 /// The types that have derivatives.
 inline bool is_inexact(DType dtype) { return is_float(dtype) || is_complex(dtype); }
+inline bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
 inline bool is_float8(DType dtype) { return dtype == DType::f8e4m3 || dtype == DType::f8e5m2; }
 inline bool is_quantized(DType dtype) { return info(dtype).block_elements > 1; }
 
@@ -62,9 +63,9 @@ inline bool is_pair(DType dtype) { return part_type(dtype) != dtype; }
 /// Throws unless `part` is f32, f64 or an integer type.
 DType pair_type(DType part);
 
-/// Half types are computed and accumulated in f32.
+/// Half types and quantized blocks are computed and accumulated in f32.
 inline DType compute_type(DType dtype) {
-  return dtype == DType::f16 || dtype == DType::bf16 ? DType::f32 : dtype;
+  return is_half(dtype) || is_quantized(dtype) ? DType::f32 : dtype;
 }
 
 }  // namespace turnout

@@ -15,12 +15,30 @@ constexpr int64_t format_version = 1;
 
 constexpr auto layout_names =
     std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns"});
-constexpr auto group_kinds =
-    std::to_array<std::string_view>({"map", "reduce", "scan", "scatter", "matmul", "conv"});
-constexpr auto fact_names = std::to_array<std::string_view>(
-    {"input_bytes", "output_bytes", "scalar_operations", "elements", "element_bytes", "batches",
-     "rows", "columns", "depth", "groups", "spatial_rank", "uneven_padding", "odd_depth",
-     "epsilon_f32", "epsilon_f64", "missing_types", "capability", "has_cublaslt", "has_cudnn"});
+constexpr auto group_kinds = std::to_array<std::string_view>(
+    {"map", "reduce", "scan", "scatter", "matmul", "conv", "attention"});
+constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
+                                                             "output_bytes",
+                                                             "scalar_operations",
+                                                             "elements",
+                                                             "element_bytes",
+                                                             "batches",
+                                                             "rows",
+                                                             "columns",
+                                                             "depth",
+                                                             "groups",
+                                                             "spatial_rank",
+                                                             "uneven_padding",
+                                                             "odd_depth",
+                                                             "epsilon_f32",
+                                                             "epsilon_f64",
+                                                             "missing_types",
+                                                             "capability",
+                                                             "has_cublaslt",
+                                                             "has_cudnn",
+                                                             "has_matrix_units",
+                                                             "has_byte_products",
+                                                             "attention_operations"});
 
 template <typename... Args>
 [[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {

@@ -21,6 +21,7 @@ Lane::Lane(const LoadedPlan& loaded)
 
       checks_(plan_.devices.size()) {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
+    if (plan_.buffers[i].storage == Plan::Storage::input) input_buffers_.push_back(i);
     if (plan_.buffers[i].storage == Plan::Storage::output) output_buffers_.push_back(i);
   }
 }
@@ -35,10 +36,28 @@ void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& 
   slot.memory = wanted ? array.memory.get() : &slot.on_host;
 }
 
-void Lane::attach_input(int input, const DeviceArray& array, int device,
-                        std::vector<DeviceArray>& fetched) {
+const DeviceArray& Lane::stand_in(int buffer, DType dtype, const Extents& extents) {
+  DeviceArray& known = stand_ins_[buffer];
+  if (known.memory && known.array.extents() == extents) return known;
+  const int device = plan_.buffers[buffer].device;
+  const Array type = Array::absent(dtype, extents);
+  known = {};
+  return known = {type, loaded_.allocate(device, std::max<int64_t>(type.type().bytes().value(), 1)),
+                  loaded_.devices[device].get()};
+}
+
+void Lane::attach_input(int buffer, const DeviceArray& array, std::vector<DeviceArray>& fetched) {
+  const int input = plan_.buffers[buffer].source;
+  const int device = plan_.buffers[buffer].device;
   const Route& route = *whereabouts_.route;
   const Port& port = plan_.inputs[input];
+  if (device != 0 && !allocator_ && array.device != loaded_.devices[device].get()) {
+    const Array value = array.download();
+    const DeviceArray& moved = stand_in(buffer, value.dtype(), value.extents());
+    moved.device->upload(*moved.memory, 0, value.bytes());
+    loaded_.recorder.note_transfers(static_cast<int64_t>(value.bytes().size()), 0);
+    return attach(inputs_[input], moved, device, port);
+  }
   if (device != 0 || !array.device) return attach(inputs_[input], array, device, port);
   if (reads_in_place(loaded_, route, input, array.device))
     return attach(inputs_[input], array, route.uploads[input]->device, port);
@@ -72,9 +91,9 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   allocator_ = options.allocator;
   results_.assign(outputs_.size(), {});
   try {
-    for (const auto& [storage, device, bytes, i] : plan_.buffers) {
-      if (storage != Plan::Storage::input) continue;
-      attach_input(i, inputs[i], device, fetched);
+    for (const int buffer : input_buffers_) {
+      const int i = plan_.buffers[buffer].source;
+      attach_input(buffer, inputs[i], fetched);
       whereabouts_.blocks.push_back(inputs_[i].memory->serial);
     }
     std::ranges::copy(make_outputs(nullptr, symbols), std::back_inserter(whereabouts_.blocks));
@@ -84,6 +103,14 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
     instance.block.run(instance.frame);
     loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
     instance.frame.throw_failed_check();
+    for (const auto& [buffer, value] : stand_ins_) {
+      const int i = plan_.buffers[buffer].source;
+      if (plan_.buffers[buffer].storage != Plan::Storage::output ||
+          results_[i].memory != value.memory)
+        continue;
+      results_[i] = {value.download()};
+      loaded_.recorder.note_transfers(0, static_cast<int64_t>(results_[i].array.bytes().size()));
+    }
   } catch (...) {
     results_.clear();
     throw;
@@ -100,6 +127,8 @@ Extents Lane::make_outputs(const Plan::Step* binder, const SymbolValues& symbols
     const Extents extents = evaluate(shape, symbols);
     if (const int donor = whereabouts_.donors[i]; donor >= 0) {
       results_[i] = arguments_[donor].viewed_as(dtype, extents);
+    } else if (!allocator_ && plan_.buffers[buffer].device != 0) {
+      results_[i] = stand_in(buffer, dtype, extents);
     } else {
       results_[i] =
           allocator_ ? allocator_->allocate(dtype, extents) : DeviceArray{Array(dtype, extents)};

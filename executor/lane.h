@@ -45,8 +45,10 @@ class Lane final : private LateMemory {
   /// Points `slot` at `array`, which must be on the device at that position of the plan.
   void attach(Slot& slot, const DeviceArray& array, int device, const Port& port);
   /// The same, where the array may be elsewhere. `fetched` keeps any copy alive.
-  void attach_input(int input, const DeviceArray& array, int device,
-                    std::vector<DeviceArray>& fetched);
+  void attach_input(int buffer, const DeviceArray& array, std::vector<DeviceArray>& fetched);
+  /// Memory on the device of `buffer`, for a state that the caller has on the host.
+  const DeviceArray& stand_in(int buffer, DType dtype, const Extents& extents);
+
   Instance& instance_for(const SymbolValues& symbols);
   Frame make_frame(const SymbolValues& symbols);
   Word locate(int buffer) const;
@@ -61,7 +63,8 @@ class Lane final : private LateMemory {
   const Plan& plan_;
   std::vector<Slot> inputs_;
   std::vector<Slot> outputs_;
-  std::vector<int> output_buffers_;
+  std::vector<int> input_buffers_, output_buffers_;
+  std::map<int, DeviceArray> stand_ins_;  // by buffer
   Whereabouts whereabouts_;
   // Of the run in progress.
   std::span<const DeviceArray> arguments_;

@@ -51,16 +51,25 @@ Match best_match(const std::vector<Plan>& plans, const Devices& present) {
   }));
 }
 
+std::set<std::string> names_in(const std::vector<Plan>& plans, Backend backend) {
+  std::set<std::string> names;
+  for (const Plan& plan : plans) {
+    for (const Plan::DeviceNeeds& needs : plan.devices) {
+      if (needs.backend == backend) names.insert(needs.name);
+    }
+  }
+  return names;
+}
+
 /// A software driver, and a second way to a GPU, serve only where nothing else does.
 Devices open_present(const std::vector<Plan>& plans, const OpenDevice& open,
                      std::vector<std::string>& absences) {
   Devices present;
   Devices spare;
   for (const Backend backend : {Backend::cpu, Backend::cuda, Backend::vulkan}) {
-    for (const Plan::DeviceNeeds& needs : plans[0].devices) {
-      if (needs.backend != backend) continue;
+    for (const std::string& name : names_in(plans, backend)) {
       try {
-        std::shared_ptr<Device> device = open(needs.name);
+        std::shared_ptr<Device> device = open(name);
         const bool is_served = std::ranges::any_of(present, [&](const auto& other) {
           return other->info().backend != backend &&
                  other->info().description == device->info().description &&

@@ -40,14 +40,15 @@ Plain read_at(const Bytes& bytes, std::size_t offset) {
 }
 
 std::string checksums_of(std::span<const Bytes> blocks) {
-  std::vector<std::string_view> pieces;
+  std::vector<Bytes> pieces;
   for (const Bytes& block : blocks) {
     for (std::size_t done = 0; done < block.size(); done += piece_bytes)
-      pieces.push_back(block.text().substr(done, piece_bytes));
+      pieces.push_back(block.slice(done, std::min(piece_bytes, block.size() - done)));
   }
   std::string checksums(pieces.size() * digest_length, ' ');
   tbb::parallel_for(std::size_t{0}, pieces.size(), [&](std::size_t i) {
-    std::ranges::copy(digest({pieces[i]}), &checksums[i * digest_length]);
+    std::ranges::copy(digest({pieces[i].text()}), &checksums[i * digest_length]);
+    pieces[i].evict();  // a run may never read it, as with most rows of a table
   });
   return checksums;
 }

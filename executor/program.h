@@ -14,7 +14,7 @@ namespace turnout {
 class Lane;
 
 struct RunOptions {
-  /// Gives the outputs their memory. A plan that leaves them on its device needs one.
+  /// Gives the outputs their memory. Without one they come to the host, unless they are donated.
   Allocator* allocator = nullptr;
   /// By input, whether it may be overwritten to hold an output. Empty for none.
   std::vector<bool> donated;

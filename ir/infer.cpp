@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/attention.h"
 
 namespace turnout {
 namespace {
@@ -36,6 +37,11 @@ class Inference {
     expect(op.arity == OpInfo::variadic || op.arity == count(), "expected {} operands, found {}",
            op.arity, count());
     for (int64_t i = 0; i < count(); ++i) {
+      if (is_quantized(in(i).dtype) && op.op_class < OpClass::control && !is_view(op.op)) {
+        expect(node_.op == Op::cast || (node_.op == Op::matmul && i == 1),
+               "{} blocks can only be cast, or be the right operand of a matmul", in(i).dtype);
+        continue;
+      }
       const std::string_view kind = unmet(op, in(i).dtype);
       expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
     }
@@ -131,6 +137,8 @@ class Inference {
       case Op::matmul: return matmul();
       case Op::conv: return conv();
       case Op::pool: return pool();
+      case Op::attention:
+      case Op::attention_gradient: return attention();
       case Op::layer_norm: attributes_.real("epsilon"); [[fallthrough]];
       case Op::softmax: distinct_axes("axes", in(0).rank()); return in(0);
       default: return in(0);
@@ -153,6 +161,10 @@ class Inference {
     expect(node_.op != Op::bitcast || ((is_float(result.dtype) || is_integer(result.dtype)) &&
                                        byte_width(result.dtype) == byte_width(in(0).dtype)),
            "the bits of {} cannot be read as {}", in(0).dtype, result.dtype);
+    expect(node_.op != Op::cast || (!is_quantized(result.dtype) &&
+                                    (!is_quantized(in(0).dtype) || result.dtype == DType::f32)),
+           "{} cannot be cast to {}: quantized blocks are only read, as f32", in(0).dtype,
+           result.dtype);
     if (node_.op == Op::complex) result.dtype = pair_type(result.dtype);
     if (node_.op == Op::real || node_.op == Op::imag || node_.op == Op::abs)
       result.dtype = part_type(result.dtype);
@@ -302,10 +314,14 @@ class Inference {
     return result;
   }
 
-  /// 16-bit by 8-bit integers, as quantized layers have them, give 32-bit sums.
+  /// 16-bit by 8-bit integers, as quantized layers have them, give 32-bit sums. The weights of a
+  /// matmul may be stored more narrowly than the values that they meet.
   DType product_type() const {
     if (in(0).dtype == DType::i16 && in(1).dtype == DType::i8) return DType::i32;
-    expect_same_dtype(in(0), in(1));
+    const bool is_narrower = is_quantized(in(1).dtype)
+                                 ? compute_type(in(0).dtype) == DType::f32
+                                 : in(0).dtype == DType::f32 && is_half(in(1).dtype);
+    if (node_.op != Op::matmul || !is_narrower) expect_same_dtype(in(0), in(1));
     expect(node_.op == Op::matmul || is_float(in(0).dtype),
            "expected a floating-point operand, found {}", in(0).dtype);
     return in(0).dtype;
@@ -354,6 +370,26 @@ class Inference {
     const Op combine = parse_op(attributes_.text("combine"));
     expect(combine == Op::add || combine == Op::maximum, "cannot pool with {}", info(combine).name);
     return slide(attributes_.sizes("window"));
+  }
+
+  TensorType attention() {
+    const Attention parts(graph_, node_);
+    const std::vector<Shape> shapes = parts.operand_shapes();
+    for (int64_t i = 0; i < count(); ++i) {
+      TensorType wanted{i <= Attention::value || i == Attention::cotangent
+                            ? parts.dtype
+                            : compute_type(parts.dtype),
+                        shapes[i]};
+      if (i == Attention::offsets || i == Attention::lengths) wanted.dtype = DType::i64;
+      if (i == Attention::bias && (in(i).dtype == DType::boolean || in(i).dtype == parts.dtype))
+        wanted.dtype = in(i).dtype;
+      const std::string mismatch =
+          fmt::format("operand {} must be {}, found {}", i, to_string(wanted), to_string(in(i)));
+      expect(in(i).dtype == wanted.dtype && in(i).rank() == wanted.rank(), "{}", mismatch);
+      for (int64_t axis = 0; axis < wanted.rank(); ++axis)
+        need(in(i).shape[axis] - wanted.shape[axis], mismatch, {});
+    }
+    return parts.result_type();
   }
 
   static std::vector<TensorType> types_of(const std::vector<Port>& ports) {

@@ -102,6 +102,8 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::pool, "pool", composite, 1, numbers},
     {Op::softmax, "softmax", composite, 1, floats},
     {Op::layer_norm, "layer_norm", composite, 1, floats},
+    {Op::attention, "attention", composite, 7, real},
+    {Op::attention_gradient, "attention_gradient", composite, 10, real},
 
     {Op::if_else, "if", control, variadic},
     {Op::while_loop, "while", control, variadic},

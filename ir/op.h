@@ -19,7 +19,7 @@ enum class Op : std::uint8_t {
   real, imag, complex,
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,
-  conv, pool, softmax, layer_norm,
+  conv, pool, softmax, layer_norm, attention, attention_gradient,
   if_else, while_loop, for_loop,
   fused, contiguize, copy,
 };
@@ -60,6 +60,7 @@ inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
 inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }
 /// Whether the order in which it visits its elements matters.
 inline bool is_sequential(Op op) { return op == Op::scan || op == Op::scatter; }
+inline bool is_attention(Op op) { return op == Op::attention || op == Op::attention_gradient; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
 
 }  // namespace turnout

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/reference_attention.h"
 #include "ir/reference_scalar.h"
 
 namespace turnout {
@@ -109,6 +110,8 @@ class NodeEvaluator {
       case Op::pool: return pool();
       case Op::softmax: return softmax();
       case Op::layer_norm: return layer_norm();
+      case Op::attention:
+      case Op::attention_gradient: return attention();
       default: {  // the elements stay as they are
         Tensor result = x();
         result.extents = extents_;
@@ -345,6 +348,21 @@ class NodeEvaluator {
     return with_rows(centred, reduce(Op::add, squares, axes), [&](double value, double sum) {
       return value / std::sqrt((sum / count) + epsilon);
     });
+  }
+
+  Tensor attention() const {
+    Graph typed;
+    Node node = node_;
+    for (std::size_t i = 0; i < operands_.size(); ++i)
+      node.inputs[i] = typed.add(
+          {.op = Op::input, .types = {{operands_[i]->dtype, to_shape(operands_[i]->extents)}}});
+    const std::vector<double> elements = reference::attend(
+        Attention(typed, node), operands_[Attention::bias]->dtype == DType::boolean,
+        [&](Attention::Operand operand, const Extents& index) {
+          return (*operands_[operand])[index];
+        });
+    auto next = elements.begin();
+    return generate([&](const Extents&) { return Cell{.real = *next++}; });
   }
 
   const Node& node_;

@@ -130,7 +130,7 @@ Cell read(const Array& array, int64_t position) {
   }
   if (is_float8(array.dtype()))
     return {.integer = static_cast<int>(array.bytes().data()[position])};
-  if (is_float(array.dtype())) return {.real = array.real(position)};
+  if (is_float(array.dtype()) || is_quantized(array.dtype())) return {.real = array.real(position)};
   return {.integer = array.integer(position)};
 }
 
@@ -179,7 +179,7 @@ Cell convert(Cell cell, DType from, Array& scratch) {
     Array code(from, {});
     write(code, 0, cell);
     scratch.set_real(0, code.real(0));
-  } else if (is_float(from)) {
+  } else if (is_float(from) || is_quantized(from)) {
     scratch.set_real(0, cell.real);
   } else if (from == DType::u64 && (is_float(to) || is_float8(to))) {
     scratch.set_real(0, static_cast<double>(static_cast<uint64_t>(cell.integer)));

@@ -7,7 +7,8 @@ namespace turnout::kernels {
 std::vector<int> overwritable_inputs(const Graph& body, int result) {
   // With a reduction or a product, several threads read an element that one of them writes.
   if (std::ranges::any_of(body.nodes(), [](const Node& node) {
-        return node.op == Op::reduce || node.op == Op::scan || is_contraction(node.op);
+        return node.op == Op::reduce || node.op == Op::scan || is_contraction(node.op) ||
+               is_attention(node.op);
       })) {
     return {};
   }

@@ -145,6 +145,13 @@ Register assemble(const Registers& lanes) {
       type, fmt::format("vector.from_elements {} : {}", fmt::join(lanes, ", "), type), lanes);
 }
 
+Register pick_lanes(const Register& a, const Register& b, const std::vector<int>& lanes) {
+  return a.builder->pure(
+      {a.dtype(), static_cast<int>(lanes.size())},
+      fmt::format("vector.shuffle {0}, {1} [{2}] : {3}, {3}", a, b, fmt::join(lanes, ", "), a.type),
+      {a, b});
+}
+
 Register lane_numbers(Builder& builder, DType dtype, int lanes) {
   const Type type{dtype, lanes};
   return builder.pure(
@@ -156,16 +163,9 @@ Register lane_numbers(Builder& builder, DType dtype, int lanes) {
 Register fold_lanes(Register vector,
                     const std::function<Register(const Register&, const Register&)>& combine) {
   while (vector.lanes() > 2) {
-    const Type half{vector.dtype(), vector.lanes() / 2};
-    const auto from = [&](int first) {
-      return vector.builder->pure(
-          half,
-          fmt::format("vector.shuffle {0}, {0} [{1}] : {2}, {2}", vector,
-                      fmt::join(numbers_from(first, half.lanes), ", "), vector.type),
-          {vector});
-    };
-    const Register low = from(0);
-    vector = combine(low, from(half.lanes));
+    const int half = vector.lanes() / 2;
+    const Register low = pick_lanes(vector, vector, numbers_from(0, half));
+    vector = combine(low, pick_lanes(vector, vector, numbers_from(half, half)));
   }
   if (vector.lanes() == 1) return vector;
   const Register first = extract(vector, 0);

@@ -53,6 +53,8 @@ Register bitcast(const Register& a, DType to);
 Register splat(const Register& a, int lanes);
 Register extract(const Register& vector, int lane);
 Register assemble(const Registers& lanes);
+/// The lanes with these numbers, where those of `b` follow those of `a`.
+Register pick_lanes(const Register& a, const Register& b, const std::vector<int>& lanes);
 /// 0, 1, ... `lanes` - 1.
 Register lane_numbers(Builder& builder, DType dtype, int lanes);
 /// Combines the lanes pairwise.

@@ -80,6 +80,8 @@ Contraction::Contraction(const Request& request)
   if (right_layout.panel == 0) {
     right_address =
         right_layout.offset + dot(followed_by(right_index, {step, column}), right_layout.strides);
+  } else if (right_layout.panel == 1 && node.op == Op::matmul) {
+    right_address = (column * batches + batch) * depth + step;
   }
 
   epilogue.substitute([&](const Symbol& symbol) {
@@ -106,23 +108,41 @@ Evaluator Contraction::epilogue_at(const Point& point, const Register& product) 
   return {*product.builder, epilogue, point, {{product_term, product}}};
 }
 
+Formula Contraction::summing(const std::vector<Term>& summands, const Size& variable,
+                             const Size& extent) const {
+  Formula formula = epilogue;
+  // They go first, since a term must follow its operands.
+  const auto count = static_cast<int>(summands.size());
+  for (Term& term : formula.terms) {
+    for (int& operand : term.operands) operand += count;
+  }
+  formula.terms.insert(formula.terms.begin(), summands.begin(), summands.end());
+  for (Store& store : formula.stores) store.term += count;
+  for (auto& position : formula.positions) position.second += count;
+  formula.terms[product_term + count] = {
+      Term::Kind::reduce, compute_type(dtype), Op::add, {count - 1}};
+  if (extent != 1) formula.axes.push_back({name_of(variable), extent, true});
+  return formula;
+}
+
 Formula Contraction::finish_from_scratch(const Size& parts) const {
   const Size part = index_variable("part", parts);
-  Formula formula = epilogue;
-  // The load goes first, since a term must follow its operands.
-  formula.terms.insert(formula.terms.begin(),
-                       {.kind = Term::Kind::load,
-                        .dtype = compute_type(dtype),
-                        .size = part * batches * rows * columns + dense_address(),
-                        .slot = Argument::scratch});
-  for (Term& term : formula.terms) {
-    for (int& operand : term.operands) ++operand;
-  }
-  for (Store& store : formula.stores) ++store.term;
-  for (auto& position : formula.positions) ++position.second;
-  formula.terms[product_term + 1] = {Term::Kind::reduce, compute_type(dtype), Op::add, {0}};
-  if (parts != 1) formula.axes.push_back({name_of(part), parts, true});
+  const Size address = part * batches * rows * columns + dense_address();
+  return summing(Element::loaded(Argument::scratch, compute_type(dtype), address).formula.terms,
+                 part, parts);
+}
+
+Formula Contraction::as_reduction() const {
+  Formula formula = summing({Element::loaded(0, left_dtype, left_address).formula.terms[0],
+                             Element::loaded(1, right_dtype, right_address).formula.terms[0],
+                             {Term::Kind::scalar, compute_type(dtype), Op::multiply, {0, 1}}},
+                            step, depth);
+  formula.operations += operations();
   return formula;
+}
+
+bool Contraction::has_whole_columns() const {
+  return taps == 1 && right_address.stride(name_of(step)) == Size(1);
 }
 
 bool Contraction::has_epilogue() const {

@@ -25,7 +25,11 @@ struct Contraction : ContractionSizes {
   /// A formula that applies the epilogue to the sum of `parts` dense products in the scratch
   /// buffer.
   Formula finish_from_scratch(const Size& parts) const;
+  /// The whole group as a sum along the depth for each element, which suits a few rows.
+  Formula as_reduction() const;
   bool has_epilogue() const;
+  /// Whether each column of a matmul's right operand lies together.
+  bool has_whole_columns() const;
   /// Where an element lies in a dense product.
   Size dense_address() const { return (batch * rows + row) * columns + column; }
 
@@ -37,6 +41,11 @@ struct Contraction : ContractionSizes {
   Size right_address;  // unless it is packed in panels
   Formula epilogue;
   int product_term = 0;
+
+ private:
+  /// The epilogue, with the product as the sum of the last of `summands` over `axis`.
+  Formula summing(const std::vector<Term>& summands, const Size& variable,
+                  const Size& extent) const;
 };
 
 }  // namespace turnout::kernels

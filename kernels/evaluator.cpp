@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
+#include "kernels/blocks.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/scalar.h"
 
@@ -224,6 +225,7 @@ std::optional<Register> Evaluator::holds(const Shape& guards) {
 }
 
 Register Evaluator::load(int buffer, DType dtype, const Size& address, const Shape& guards) {
+  if (is_quantized(dtype)) return decode(buffer, dtype, address, guards);
   const Pointer base = builder_.buffer(buffer, storage_type(dtype));
   const Register zero = builder_.real(is_float8(dtype) ? DType::u8 : compute_type(dtype), 0);
   std::optional<Register> valid = holds(guards);
@@ -248,6 +250,25 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
   return builder_.if_else(
       *valid, [&] { return Registers{read(start)}; },
       [&] { return Registers{splat(zero, lanes)}; })[0];
+}
+
+Register Evaluator::decode(int buffer, DType dtype, const Size& address, const Shape& guards) {
+  std::optional<Register> valid = holds(guards);
+  const int lanes = varies(address) || (valid && valid->lanes() > 1) ? point_.lanes : 1;
+  if (lanes > 1) valid = both(valid, point_.mask);
+  const bool together = lanes >= 4 && (!valid || valid->lanes() == 1) &&
+                        formula_.is_contiguous(address, point_.lane) &&
+                        address.substitute(point_.lane, 0).divisible_by(4);
+  const Register start = together ? first_lane(address) : every_lane(address);
+  Registers values;
+  for (int lane = 0; lane < lanes; lane += together ? 4 : 1) {
+    const Register at = together ? start + lane : extract(start, lane);
+    const auto read = [&] { return load_elements(buffer, dtype, at, together ? 4 : 1); };
+    const auto zeros = [&] { return Registers(together ? 4 : 1, builder_.real(DType::f32, 0)); };
+    std::ranges::copy(valid ? builder_.if_else(extract(*valid, lane), read, zeros) : read(),
+                      std::back_inserter(values));
+  }
+  return assemble(values);
 }
 
 void Evaluator::store(const Store& store) {

@@ -37,6 +37,7 @@ class Evaluator {
   Register compute(const Term& term);
   Register invariant(const Term& term);
   Register position(const Term& term);
+  Register decode(int buffer, DType dtype, const Size& address, const Shape& guards);
   Register first_lane(const Size& size);
   Register every_lane(const Size& size, std::optional<DType> as = {});
   bool varies(const Size& size) const;
@@ -46,6 +47,10 @@ class Evaluator {
   Point point_;
   Known known_;
 };
+
+inline Register value_at(Builder& builder, const Element& element, const Point& point) {
+  return Evaluator(builder, element.formula, point).value(element.term);
+}
 
 /// Work that a schedule spreads over the reduced axes of one row.
 struct Fold {

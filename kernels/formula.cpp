@@ -32,6 +32,20 @@ bool can_merge(const Formula& formula, const Axis& outer, const Axis& inner) {
 
 }  // namespace
 
+Element Element::loaded(int buffer, DType dtype, const Size& address) {
+  return {{.terms = {{.kind = Term::Kind::load, .dtype = dtype, .size = address, .slot = buffer}}}};
+}
+
+const Term* Element::plain_load() const {
+  const Term& root = formula.terms[term];
+  return root.kind == Term::Kind::load && root.guards.empty() ? &root : nullptr;
+}
+
+bool Element::is_always(double number) const {
+  const Term& root = formula.terms[term];
+  return root.kind == Term::Kind::literal && root.literal.real(0) == number;
+}
+
 std::string name_of(const Size& variable) {
   const Symbol* symbol = variable.as_symbol();
   return symbol ? symbol->name : "";

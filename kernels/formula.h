@@ -77,6 +77,21 @@ struct Formula {
   Axis lane_axis() const;
 };
 
+/// One element of a value, as a term of a formula that stores nothing.
+struct Element {
+  Formula formula;
+  int term = 0;
+
+  static Element loaded(int buffer, DType dtype, const Size& address);
+  /// The load that is all there is to it, or null.
+  const Term* plain_load() const;
+  /// Whether it is this number everywhere.
+  bool is_always(double number) const;
+};
+
+/// Element `index` of `value`, which only moves what the body's inputs hold.
+Element lower_element(const Graph& body, Value value, const Shape& index);
+
 Formula lower_to_formula(const Graph& body);
 /// The formulas to run in turn for a group without a contraction. Only a scatter takes two.
 std::vector<Formula> lower_to_formulas(const Graph& body);

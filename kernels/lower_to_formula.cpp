@@ -31,6 +31,11 @@ class Lowering {
     return in_register_types(std::move(formula_));
   }
 
+  Element run_element(Value value, const Shape& index) {
+    const int term = element(value, index, {});
+    return {std::move(formula_), term};
+  }
+
   /// Writes the updates into an output that already holds the first operand.
   Formula run_scatter(const Node& node) {
     const int64_t first = node.attributes.integer("axis");
@@ -112,7 +117,7 @@ class Lowering {
                     .size = address,
                     .guards = exists ? Shape{} : guards,
                     .slot = static_cast<int>(slot),
-                    .invariant = exists});
+                    .invariant = exists && !is_quantized(dtype)});
       }
       case Op::constant: return literal(node.attributes.array("value"));
       case Op::iota: return add({.kind = Kind::size, .dtype = dtype, .size = index[0]});
@@ -263,6 +268,10 @@ class Lowering {
 }  // namespace
 
 Formula lower_to_formula(const Graph& body) { return Lowering(body).run(); }
+
+Element lower_element(const Graph& body, Value value, const Shape& index) {
+  return Lowering(body).run_element(value, index);
+}
 
 std::vector<Formula> lower_to_formulas(const Graph& body) {
   std::vector<Formula> formulas = {lower_to_formula(body)};

@@ -13,17 +13,23 @@ struct Entry {
   std::string_view name;
   Routine (*generate)(const Request&);
   bool on_gpu;
-  bool contracts;
+  const Node* (*find_core)(const Graph&);  // null for those that take loops
 };
 
 constexpr auto entries = std::to_array<Entry>({
-    {"cpu_loops", cpu_loops, false, false},
-    {"cpu_contraction", cpu_contraction, false, true},
-    {"gpu_loops", gpu_loops, true, false},
-    {"gpu_contraction", gpu_contraction, true, true},
-    {"cublaslt_matmul", cublaslt_matmul, true, true},
-    {"cublaslt_matmul_tf32", cublaslt_matmul_tf32, true, true},
-    {"cudnn_conv", cudnn_conv, true, true},
+    {"cpu_loops", cpu_loops, false, nullptr},
+    {"cpu_contraction", cpu_contraction, false, find_contraction},
+    {"cpu_blocks", cpu_blocks, false, find_contraction},
+    {"cpu_blocks_i8", cpu_blocks_i8, false, find_contraction},
+    {"cpu_attention", cpu_attention, false, find_attention},
+    {"gpu_loops", gpu_loops, true, nullptr},
+    {"gpu_contraction", gpu_contraction, true, find_contraction},
+    {"gpu_columns", gpu_columns, true, find_contraction},
+    {"gpu_attention", gpu_attention, true, find_attention},
+    {"gpu_matrix_attention", gpu_matrix_attention, true, find_attention},
+    {"cublaslt_matmul", cublaslt_matmul, true, find_contraction},
+    {"cublaslt_matmul_tf32", cublaslt_matmul_tf32, true, find_contraction},
+    {"cudnn_conv", cudnn_conv, true, find_contraction},
 });
 
 }  // namespace
@@ -31,16 +37,41 @@ constexpr auto entries = std::to_array<Entry>({
 Routine generate(std::string_view entry, const Request& request) {
   const auto* found = std::ranges::find(entries, entry, &Entry::name);
   if (found == entries.end()) fail(ErrorCode::invalid_file, "no generator is called '{}'", entry);
-  if (found->on_gpu == (request.target.backend == Backend::cpu) ||
-      found->contracts != (find_contraction(request.body) != nullptr)) {
+  const Graph& body = request.body;
+  const bool suits = found->find_core ? found->find_core(body) != nullptr
+                                      : !find_contraction(body) && !find_attention(body);
+  if (found->on_gpu == (request.target.backend == Backend::cpu) || !suits) {
     fail(ErrorCode::invalid_file, "the generator '{}' is for another backend or operation", entry);
   }
   return found->generate(request);
 }
 
+void add_by_size(Routine& routine, const Size& count, int64_t most,
+                 const std::function<void()>& few, const std::function<void()>& many) {
+  if (provably_at_most(count, most)) return few();
+  if (provably_at_most(most + 1, count)) return many();
+  const auto add = [&](const std::function<void()>& generate, const Size& is_taken) {
+    const std::size_t launches = routine.launches.size();
+    const std::size_t requirements = routine.requirements.size();
+    const Size scratch = std::exchange(routine.scratch_bytes, 0);
+    generate();
+    for (Launch& launch : std::span(routine.launches).subspan(launches)) launch.tasks *= is_taken;
+    for (Requirement& requirement : std::span(routine.requirements).subspan(requirements))
+      requirement.zero *= is_taken;
+    routine.scratch_bytes = scratch + routine.scratch_bytes * is_taken;
+  };
+  add(few, is_positive(most + 1 - count));
+  add(many, is_positive(count - most));
+}
+
 int tile_shapes(std::string_view entry) {
   if (entry == "cpu_contraction") return cpu_tile_shapes;
   return entry == "gpu_contraction" ? gpu_tile_shapes : 1;
+}
+
+const Node* find_attention(const Graph& body) {
+  const Node& root = body.node(body.outputs().front().value);
+  return is_attention(root.op) ? &root : nullptr;
 }
 
 const Node* find_contraction(const Graph& body) {

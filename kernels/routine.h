@@ -64,6 +64,11 @@ struct Routine {
   std::set<std::string> features;  // that the device must have
 };
 
+/// Adds to `routine` the launches of `few` for runs in which `count` is at most `most`, and those
+/// of `many` for the others. Each is only called if it may be needed.
+void add_by_size(Routine& routine, const Size& count, int64_t most,
+                 const std::function<void()>& few, const std::function<void()>& many);
+
 /// Runs the generator that a contract names as its `entry`.
 Routine generate(std::string_view entry, const Request& request);
 
@@ -76,6 +81,11 @@ int64_t panel_width(const Target& target, const TensorType& right);
 /// How many steps of the depth lie side by side in a panel, so that one instruction takes them all.
 inline int panel_interleave(DType dtype) { return dtype == DType::i8 ? 2 : 1; }
 
+/// The rows up to which a GPU multiplies by each column on its own, instead of in tiles.
+constexpr int64_t few_rows = 4;
+
+/// The attention that `body` ends in, or null.
+const Node* find_attention(const Graph& body);
 /// The matmul or convolution in `body`, or null.
 const Node* find_contraction(const Graph& body);
 /// The inputs of `body` that may lie in the same buffer as this result.

@@ -2,7 +2,9 @@
 
 #include <numeric>
 
+#include "ir/attention.h"
 #include "ir/rewrite.h"
+#include "passes/attention.h"
 #include "passes/passes.h"
 
 namespace turnout {
@@ -132,6 +134,10 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::layer_norm:
       return b.cast(layer_norm(b, wide(), attributes.integers("axes"), attributes.real("epsilon")),
                     dtype);
+    case Op::attention:
+    case Op::attention_gradient:
+      if (Attention(b.graph(), node).is_tiled()) return std::nullopt;
+      return spell_attention(b, node);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
     case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));

@@ -66,6 +66,7 @@ Graph fold_batch_norm(const Graph& graph) {
     // A half type would round the scaled weights too coarsely.
     if (node.type().dtype != DType::f32 && node.type().dtype != DType::f64) continue;
     if (is_contraction(node.op) && is_constant(graph, node.inputs[1]) &&
+        graph.type(node.inputs[1]).dtype == node.type().dtype &&
         (node.op == Op::conv || graph.type(node.inputs[1]).rank() == 2)) {
       const int64_t channels = node.type().shape.back().value();
       chains[i] = {Value{i}, Channels(channels, 1), Channels(channels, 0)};

@@ -10,7 +10,8 @@ constexpr int64_t modest = 1 << 16;
 
 /// Folding may keep a model's size, but not add much to it.
 int64_t most_elements(const Graph& graph, const Node& node) {
-  if (is_contraction(node.op)) return small_constant;  // the interpreter is too slow for more
+  if (is_contraction(node.op) || is_attention(node.op))
+    return small_constant;  // the interpreter is too slow for more
   Size stored;
   for (const Value input : node.inputs) {
     const Node& base = graph.node(view_base(graph, input));

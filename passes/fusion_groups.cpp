@@ -31,7 +31,9 @@ struct LoopNest {
   std::vector<int> reduced;
 };
 
-bool is_free_to_repeat(const Node& node) {
+/// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
+bool is_free_to_repeat(const Graph& graph, const Node& node) {
+  if (node.op == Op::cast) return is_quantized(graph.type(node.inputs[0]).dtype);
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
 }
 
@@ -48,7 +50,8 @@ Shape without_ones(Shape shape) {
 
 class Grouper {
  public:
-  explicit Grouper(const Graph& graph) : graph_(graph), uses_(graph.nodes().size()) {
+  explicit Grouper(const Graph& graph)
+      : graph_(graph), use_counts_(graph.use_counts()), uses_(graph.nodes().size()) {
     for (const Node& node : graph.nodes()) {
       reduced_extents_.push_back(find_reduced_extents(node));
       repeat_costs_.push_back(find_repeat_cost(node));
@@ -118,8 +121,8 @@ class Grouper {
     const bool in_memory = std::ranges::count(uses, outside, &Use::group) != 0;
     if (!is_fusable(node)) {
       for (const Value input : node.inputs) add_use(input, {outside, position});
-    } else if (is_view(node.op) ||
-               (!in_memory && (is_free_to_repeat(node) || is_cheaper_to_repeat(position, uses)))) {
+    } else if (is_view(node.op) || (!in_memory && (is_free_to_repeat(graph_, node) ||
+                                                   is_cheaper_to_repeat(position, uses)))) {
       for (const Use& use : uses) take(position, use);
     } else if (const Use* first = joinable_use(position, uses)) {
       if (uses.size() > 1) groups_[first->group].outputs.push_back(position);
@@ -155,7 +158,8 @@ class Grouper {
     const Node& node = graph_.nodes()[position];
     const FusionGroup& group = groups_[use.group];
     const LoopNest& nest = nests_[use.group];
-    if (group.members.size() >= most_members || is_sequential(node.op)) return nullptr;
+    if (group.members.size() >= most_members || is_sequential(node.op) || is_attention(node.op))
+      return nullptr;
     // A scatter works in place only if it does not read what it overwrites.
     const Node& root = graph_.nodes()[group.root];
     if (root.op == Op::scatter && node.op == Op::gather && node.inputs[0] == root.inputs[0])
@@ -192,6 +196,11 @@ class Grouper {
       use = through_view(node, use);
     } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
       if (use.detour == 0) note_row(node, use);
+    } else if (node.op == Op::scatter && use_counts_[node.inputs[0].node] == 1) {
+      // Each update is read once, and cannot depend on what it overwrites.
+      for (std::size_t i = 0; i < node.inputs.size(); ++i)
+        add_use(node.inputs[i], detour(use, i != 1));
+      return;
     } else {
       use = detour(use, node.op != Op::pad);
     }
@@ -254,6 +263,7 @@ class Grouper {
   }
 
   const Graph& graph_;
+  std::vector<int> use_counts_;
   std::vector<std::vector<Use>> uses_;
   std::vector<Shape> reduced_extents_;
   std::vector<int> repeat_costs_;

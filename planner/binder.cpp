@@ -32,10 +32,19 @@ int main_piece(const Detour& detour) {
 
 /// The panel width (0 for none) of the Contiguize that `operand` needs to be in `layout`.
 std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layout layout) const {
-  if (layout == Layout::panels)
-    return kernels::panel_width(destination_.target, graph.type(operand));
-  if (layout == Layout::columns) return 1;
+  const TensorType& type = graph.type(operand);
   const std::optional<StridedView> view = strided_view(graph, operand);
+  const int block = info(type.dtype).block_elements;
+  const bool has_whole_columns =
+      view && type.rank() == 2 && view->strides[0] == 1 && view->strides[1].divisible_by(block) &&
+      view->offset.divisible_by(block) && type.shape[0].divisible_by(block);
+  if (block > 1 && layout > Layout::strided && !has_whole_columns)
+    fail(ErrorCode::unsupported, "its blocks must run along the depth");
+  if (block > 1 && layout == Layout::panels && !is_constant(graph, operand))
+    fail(ErrorCode::unsupported, "only constant blocks can be packed");
+  if (layout == Layout::panels) return kernels::panel_width(destination_.target, type);
+  if (layout == Layout::columns)
+    return has_whole_columns ? std::nullopt : std::optional<int64_t>(1);
   const bool fits =
       view && (layout != Layout::contiguous || view->is_dense(graph.type(operand).shape));
   return fits ? std::nullopt : std::optional<int64_t>(0);

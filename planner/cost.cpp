@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "kernels/gpu/tiles.h"
+#include "kernels/routine.h"
 
 namespace turnout {
 namespace {
@@ -66,6 +67,11 @@ class KernelPrice {
              (streams ? max(on_threads(), moving) : on_threads() + moving);
     }
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
+    if (contract_.entry == "gpu_columns") {
+      const Size is_tiled = is_positive(fact("rows") - kernels::few_rows);
+      return launches(contract_.launches) + is_tiled * (launches(1) + max(in_tiles(), moving)) +
+             (1 - is_tiled) * max(duration(operations_, rate_), moving);
+    }
     // A thread that waits for loads or for its group takes about as long as a launch does.
     return launches(contract_.launches + 1) +
            max(contract_.entry == "gpu_contraction" ? in_tiles() : duration(operations_, rate_),

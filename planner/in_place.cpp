@@ -28,6 +28,16 @@ Graph mark_in_place(const Graph& routed, const BindingTable& bindings) {
       });
 }
 
+std::optional<Value> resident_donor(const Graph& graph, std::size_t output) {
+  for (const Value input : graph.inputs()) {
+    const Attributes& attributes = graph.node(input).attributes;
+    if (attributes.contains("device") && attributes.contains("donated_to") &&
+        attributes.integer("donated_to") == static_cast<int64_t>(output))
+      return input;
+  }
+  return std::nullopt;
+}
+
 Value first_tenant(const Graph& routed, Value value) {
   for (;;) {
     value = view_base(routed, value);

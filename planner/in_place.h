@@ -11,6 +11,9 @@ namespace turnout {
 /// where nothing reads that afterwards.
 Graph mark_in_place(const Graph& routed, const BindingTable& bindings);
 
+/// The input on a device whose buffer output number `output` takes over, and so stays there.
+std::optional<Value> resident_donor(const Graph& graph, std::size_t output);
+
 /// The first value that the buffer of `value` holds.
 Value first_tenant(const Graph& routed, Value value);
 

@@ -4,6 +4,7 @@
 
 #include "ir/constants.h"
 #include "ir/views.h"
+#include "kernels/blocks.h"
 #include "kernels/routine.h"
 
 namespace turnout {
@@ -42,6 +43,26 @@ void pack_panels(const Array& source, Extents extents, Extents strides, int64_t 
   }
 }
 
+/// Each word of a block, and its lone half, lies beside the same of the panel's other columns.
+void pack_blocks(const Array& source, const Extents& extents, int64_t stride, int64_t offset,
+                 int64_t panel, const Bytes& destination) {
+  const DTypeInfo& type = info(source.dtype());
+  const int lone_half = kernels::block_format(type.dtype).lone_half;
+  const int64_t column_bytes = extents[0] / type.block_elements * type.bytes;
+  if (extents[1] % panel != 0)
+    std::memset(destination.data() + destination.size() - (panel * column_bytes), 0,
+                panel * column_bytes);
+  for (int64_t column = 0; column < extents[1]; ++column) {
+    const std::byte* from =
+        source.bytes().data() + ((offset + (column * stride)) / type.block_elements * type.bytes);
+    std::byte* to = destination.data() + (column / panel * panel * column_bytes);
+    for (int64_t done = 0, width = 0; done < column_bytes; done += width) {
+      width = done % type.bytes == lone_half ? 2 : 4;
+      std::memcpy(to + (done * panel) + (column % panel * width), from + done, width);
+    }
+  }
+}
+
 /// Lays each two rows of bytes side by side.
 void interleave(const Bytes& panels, int64_t panel) {
   std::vector<std::byte> rows(2 * panel);
@@ -68,7 +89,10 @@ void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& 
   const Array source =
       view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
   if (!view) view = {{}, dense_strides(shape), 0};
-  if (panel != 0) {
+  if (panel != 0 && is_quantized(source.dtype())) {
+    pack_blocks(source, evaluate(shape), view->strides[1].value(), view->offset.value(), panel,
+                destination);
+  } else if (panel != 0) {
     pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel,
                 destination.data());
     if (kernels::panel_interleave(source.dtype()) > 1) interleave(destination, panel);

@@ -40,8 +40,10 @@ class PlanBuilder {
     const int of_outputs =
         options_.resident_outputs ? device_named(machine_[machine_.last()].name) : 0;
     for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
+      const std::optional<Value> donor = resident_donor(graph, i);
       outputs.push_back(
-          add_buffer({Storage::output, of_outputs, plan_.outputs[i].type.bytes(), i}));
+          add_buffer({Storage::output, donor ? home_of(graph.node(*donor)) : of_outputs,
+                      plan_.outputs[i].type.bytes(), i}));
     }
     if (routes.size() == 1) {
       plan_.requirements = add_graph(graph, inputs, outputs);
@@ -340,7 +342,14 @@ class PlanBuilder {
       positions[input] = i;
       if (!graph.node(input).attributes.contains("donated_to")) continue;
       const auto output = static_cast<int>(graph.node(input).attributes.integer("donated_to"));
-      if (lifetimes.may_replace(input, graph.outputs()[output].value)) add(i, output);
+      if (lifetimes.may_replace(input, graph.outputs()[output].value)) {
+        add(i, output);
+      } else if (resident_donor(graph, output)) {
+        fail(ErrorCode::invalid_graph,
+             "the state '{}' cannot be updated in place: its old value is read after '{}' begins "
+             "to replace it",
+             graph.node(input).name, graph.outputs()[output].name);
+      }
     }
     for (int i = 0; options_.resident_outputs && i < std::ssize(outputs); ++i) {
       for (const Value operand :

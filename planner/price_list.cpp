@@ -7,6 +7,7 @@
 #include "ir/views.h"
 #include "planner/binder.h"
 #include "planner/cost.h"
+#include "planner/in_place.h"
 
 namespace turnout {
 namespace {
@@ -100,8 +101,10 @@ PriceList::PriceList(const Graph& graph, const Machine& machine, const CompileOp
     for (const Value input : node.inputs) read(input, static_cast<int>(entries_.size()));
     entries_.push_back(with_context(describe(node), [&] { return price(graph, node, options); }));
   }
-  for (const Output& output : graph.outputs())
-    read(output.value, static_cast<int>(entries_.size()));
+  for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
+    const std::optional<Value> donor = resident_donor(graph, i);
+    read(graph.outputs()[i].value, donor ? donor->node : static_cast<int>(entries_.size()));
+  }
   entries_.push_back(fixed_on(options.resident_outputs ? machine.last() : 0));
   for (const auto& [value, nodes] : members)
     flows_.push_back({{nodes.begin(), nodes.end()}, graph.type(value).bytes()});

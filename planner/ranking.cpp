@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "ir/builder.h"
+#include "kernels/attention.h"
 #include "kernels/contraction.h"
 #include "passes/isolate.h"
 #include "planner/cost.h"
@@ -24,10 +25,12 @@ Size bytes_read(const Graph& body) {
   const std::vector<int> uses = body.use_counts();
   Size bytes = total_bytes(body.input_ports());
   for (const Node& node : body.nodes()) {
-    if (node.op != Op::gather || body.node(node.inputs[0]).op != Op::input ||
-        uses[node.inputs[0].node] != 1)
-      continue;
-    const Size table = body.type(node.inputs[0]).bytes();
+    if (node.op != Op::gather) continue;
+    Value source = node.inputs[0];
+    if (body.node(source).op == Op::cast && uses[source.node] == 1)
+      source = body.node(source).inputs[0];
+    if (body.node(source).op != Op::input || uses[source.node] != 1) continue;
+    const Size table = body.type(source).bytes();
     bytes += min(table, node.type().bytes()) - table;
   }
   return bytes;
@@ -47,7 +50,7 @@ Problem separate_epilogue(Problem problem) {
 bool may_round(const Node& node) {
   const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
                         node.attributes.contains("combine") || is_contraction(node.op) ||
-                        is_row_composite(node.op);
+                        is_attention(node.op) || is_row_composite(node.op);
   return computes && is_inexact(node.type().dtype);
 }
 
@@ -112,13 +115,21 @@ Problem::Problem(const Graph& body, const Target& target)
            {"element_bytes", byte_width(types[0])},
            {"capability", capability_of(target)},
            {"has_cublaslt", target.has("cublaslt")},
-           {"has_cudnn", target.has("cudnn")}};
+           {"has_cudnn", target.has("cudnn")},
+           {"has_byte_products", target.has("avx2")}};
   if (const Node* lone = lone_operation(body); lone && may_be_supplied(lone->op)) {
     whole = info(lone->op).name;
     whole_types = contract_types(body, *lone);
     if (is_row_composite(lone->op)) describe_rows(*lone, *this);
   }
 
+  if (const Node* node = kernels::find_attention(body)) {
+    const Attention attention(body, *node);
+    operation = info(Op::attention).name;
+    types = {attention.dtype};
+    facts.insert({{"attention_operations", kernels::attention_operations(attention)},
+                  {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
+  }
   const Node* node = kernels::find_contraction(body);
   if (!node) return;
   operation = info(node->op).name;
@@ -159,9 +170,12 @@ std::optional<std::string> objection(const Contract& contract, const Problem& pr
 
 Choice try_rank(const Problem& problem, const Destination& destination,
                 const CompileOptions& options, const LayoutPrice& layout_price) {
+  if (is_quantized(problem.types[0]))
+    fail(ErrorCode::unsupported, "{} blocks cannot be laid out anew; cast them to f32 first",
+         problem.types[0]);
   const Backend backend = destination.target.backend;
   for (const DType dtype : problem.all_types) {
-    if (options.bindings.alternatives("map", {&dtype, 1}, backend).empty())
+    if (!is_quantized(dtype) && options.bindings.alternatives("map", {&dtype, 1}, backend).empty())
       fail(ErrorCode::unsupported, "no {} kernel computes anything on {}", name_of(backend), dtype);
   }
 

@@ -48,11 +48,14 @@ class Router {
     const auto named = [&](GraphBuilder& builder, const Node& node, int position) {
       return with_context(describe(node), [&] { return rule(builder, node, position); });
     };
-    return mark_in_place(rewrite(graph, named,
-                                 [&](GraphBuilder& builder, Value output) {
-                                   return fetch(builder, output, of_outputs);
-                                 }),
-                         options_.bindings);
+    std::size_t position = 0;
+    const auto deliver = [&](GraphBuilder& builder, Value output) {
+      const std::optional<Value> donor = resident_donor(graph, position++);
+      return fetch(
+          builder, output,
+          donor ? machine_.index_of(graph.node(*donor).attributes.text("device")) : of_outputs);
+    };
+    return mark_in_place(rewrite(graph, named, deliver), options_.bindings);
   }
 
   Values add(GraphBuilder& builder, Node node, int device) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "executor/kept_state.h"
 #include "executor/open_plan.h"
 #include "executor/program.h"
 #include "runtime/exchange.h"
@@ -22,12 +23,19 @@ struct turnout_options : OpenOptions {};
 struct turnout_program {
   explicit turnout_program(std::unique_ptr<Program> opened)
       : program(std::move(opened)),
-        inputs("input", program->plan().inputs),
-        outputs("output", program->plan().outputs) {}
+        inputs("input", program->plan().inputs,
+               std::bind_front(is_state_input, std::cref(program->plan()))),
+        outputs("output", program->plan().outputs,
+                std::bind_front(is_state_output, std::cref(program->plan()))) {}
 
   std::unique_ptr<const Program> program;
   Ports inputs;
   Ports outputs;
+};
+
+struct turnout_session {
+  const turnout_program& program;
+  KeptState state;
 };
 
 namespace {
@@ -81,6 +89,24 @@ template <typename T>
 T* required(T* pointer, const char* name) {
   if (pointer == nullptr) fail(ErrorCode::invalid_argument, "{} is null", name);
   return pointer;
+}
+
+/// Checks the lists of a run, and clears the outputs. With `keeps_state`, a null state stays
+/// absent.
+std::vector<std::optional<Array>> begin_run(const turnout_program* program,
+                                            std::span<const DLTensor* const> inputs,
+                                            std::span<DLManagedTensor*> outputs, bool keeps_state) {
+  if (!outputs.empty()) std::fill_n(required(outputs.data(), "outputs"), outputs.size(), nullptr);
+  required(program, keeps_state ? "session" : "program")->inputs.expect_count(inputs.size());
+  program->outputs.expect_count(outputs.size());
+  if (!inputs.empty()) required(inputs.data(), "inputs");
+  std::vector<std::optional<Array>> arrays(inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (keeps_state && inputs[i] == nullptr && program->inputs.at(i).is_state != 0) continue;
+    arrays[i] = with_context(fmt::format("input '{}'", program->inputs.at(i).name),
+                             [&] { return import_tensor(*required(inputs[i], "the tensor")); });
+  }
+  return arrays;
 }
 
 }  // namespace
@@ -168,20 +194,43 @@ turnout_status turnout_program_run(const turnout_program* program, const DLTenso
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count) {
   return guarded([&] {
-    if (output_count > 0) std::fill_n(required(outputs, "outputs"), output_count, nullptr);
-    required(program, "program")->inputs.expect_count(input_count);
-    program->outputs.expect_count(output_count);
-    if (input_count > 0) required(inputs, "inputs");
-
     std::vector<Array> arrays;
-    for (size_t i = 0; i < input_count; ++i) {
-      arrays.push_back(with_context(fmt::format("input '{}'", program->inputs.at(i).name), [&] {
-        return import_tensor(*required(inputs[i], "the tensor"));
-      }));
-    }
+    for (const std::optional<Array>& array :
+         begin_run(program, {inputs, input_count}, {outputs, output_count}, false))
+      arrays.push_back(array.value_or(Array()));
     std::vector<ManagedTensor> results;
     for (const Array& array : program->program->run(arrays))
       results.push_back(export_tensor(array));
+    for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
+  });
+}
+
+turnout_status turnout_session_create(const turnout_program* program, turnout_session** session) {
+  return guarded([&] {
+    *required(session, "session") = nullptr;
+    *session = new turnout_session{*required(program, "program"), KeptState(*program->program)};
+  });
+}
+
+void turnout_session_free(turnout_session* session) { delete session; }
+
+turnout_status turnout_session_run(turnout_session* session, const DLTensor* const* inputs,
+                                   size_t input_count, DLManagedTensor** outputs,
+                                   size_t output_count) {
+  return guarded([&] {
+    const turnout_program* program = session != nullptr ? &session->program : nullptr;
+    std::vector<DeviceArray> arrays;
+    for (const std::optional<Array>& array :
+         begin_run(program, {inputs, input_count}, {outputs, output_count}, true)) {
+      if (array && program->inputs.at(arrays.size()).is_state != 0)
+        session->state.set(arrays.size(), *array);
+      arrays.push_back({array.value_or(Array())});
+    }
+    std::vector<ManagedTensor> results;
+    for (const DeviceArray& result : session->state.run(std::move(arrays)))
+      results.push_back(program->outputs.at(results.size()).is_state != 0
+                            ? nullptr
+                            : export_tensor(result.array));
     for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
   });
 }

@@ -5,7 +5,9 @@
 
 namespace turnout::runtime {
 
-Ports::Ports(std::string_view role, std::span<const Port> ports) : role_(role) {
+Ports::Ports(std::string_view role, std::span<const Port> ports,
+             const std::function<bool(std::size_t)>& is_state)
+    : role_(role) {
   const auto keep = [&](const std::string& text) { return texts_.emplace_back(text).c_str(); };
   for (const Port& port : ports) {
     Entry& entry = entries_.emplace_back();
@@ -20,7 +22,8 @@ Ports::Ports(std::string_view role, std::span<const Port> ports) : role_(role) {
                                         [&] { return to_dlpack(port.type.dtype); }),
                   .ndim = static_cast<int32_t>(entry.shape.size()),
                   .shape = entry.shape.data(),
-                  .size_names = entry.size_names.data()};
+                  .size_names = entry.size_names.data(),
+                  .is_state = is_state(entries_.size() - 1)};
   }
 }
 

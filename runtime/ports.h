@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,8 @@ namespace turnout::runtime {
 class Ports {
  public:
   /// `role` is the word for one of them. Throws if a type has no DLPack code.
-  Ports(std::string_view role, std::span<const Port> ports);
+  Ports(std::string_view role, std::span<const Port> ports,
+        const std::function<bool(std::size_t)>& is_state);
   Ports(const Ports&) = delete;
   Ports& operator=(const Ports&) = delete;
 

@@ -29,7 +29,7 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
   const Tensors outputs = function(placeholders);
   placeholders = joined(std::move(placeholders), scope.keys);
   const auto is_outside = [&](const State& state) {
-    if (state.level == scope.level) return !state.call;
+    if (state.level == scope.level || is_quantized(state.type->dtype)) return !state.call;
     return options.hoists || state.born < scope.level || state.depth == 0;
   };
   const Collected found = collect(outputs, is_outside, placeholders);

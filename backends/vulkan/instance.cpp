@@ -1,4 +1,5 @@
 #include "backends/vulkan/instance.h"
+#include "backends/vulkan/matrices.h"
 
 #include <algorithm>
 #include <optional>
@@ -31,12 +32,15 @@ std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
   return std::nullopt;
 }
 
-/// Core Vulkan does not tell; where no extension does, the target keeps its default.
-Target sized_target(VkPhysicalDevice device) {
-  const auto extensions = enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
+std::vector<VkExtensionProperties> extensions_of(VkPhysicalDevice device) {
+  return enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
     api().vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
   });
-  for (const VkExtensionProperties& extension : extensions) {
+}
+
+/// Core Vulkan does not tell; where no extension does, the target keeps its default.
+Target sized_target(VkPhysicalDevice device) {
+  for (const VkExtensionProperties& extension : extensions_of(device)) {
     if (std::string_view(extension.extensionName) != VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)
       continue;
     VkPhysicalDeviceShaderSMBuiltinsPropertiesNV units{
@@ -164,6 +168,7 @@ std::vector<Adapter> Instance::adapters() const {
        })) {
     std::optional<Adapter> adapter = examine(device);
     if (!adapter) continue;
+    MatrixFeatures::offer(handle_, device, extensions_of(device), adapter->target);
     const auto first_software =
         std::ranges::find_if(usable, [](const Adapter& found) { return found.info.software; });
     usable.insert(adapter->info.software ? usable.end() : first_software, std::move(*adapter));

@@ -5,6 +5,7 @@
 
 #include "backends/abi.h"
 #include "backends/vulkan/instance.h"
+#include "backends/vulkan/matrices.h"
 #include "backends/vulkan/submissions.h"
 #include "base/stopwatch.h"
 
@@ -159,6 +160,7 @@ class VulkanDevice : public Device {
     v12.bufferDeviceAddress = VK_TRUE;
     v12.shaderInt8 = v12.storageBuffer8BitAccess = target_.has("i8");
     v12.shaderFloat16 = target_.has("f16");
+    v12.vulkanMemoryModel = target_.has(matrix_feature(DType::f16));
     VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                          &v12};
     v11.storageBuffer16BitAccess = target_.has("i16") || target_.has("f16");
@@ -166,15 +168,19 @@ class VulkanDevice : public Device {
     v10.features.shaderInt64 = VK_TRUE;
     v10.features.shaderInt16 = target_.has("i16");
     v10.features.shaderFloat64 = target_.has("f64");
+    const MatrixFeatures matrices(target_, &v10);
     const float priority = 1;
     const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                         .queueFamilyIndex = adapter_.queue_family,
                                         .queueCount = 1,
                                         .pQueuePriorities = &priority};
-    const VkDeviceCreateInfo device{.sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                                    .pNext = &v10,
-                                    .queueCreateInfoCount = 1,
-                                    .pQueueCreateInfos = &queue};
+    const VkDeviceCreateInfo device{
+        .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
+        .pNext = matrices.chain(),
+        .queueCreateInfoCount = 1,
+        .pQueueCreateInfos = &queue,
+        .enabledExtensionCount = static_cast<uint32_t>(matrices.extensions().size()),
+        .ppEnabledExtensionNames = matrices.extensions().data()};
     check(api().vkCreateDevice(adapter_.handle, &device, nullptr, &handle_), "open the device");
   }
 

@@ -1,14 +1,19 @@
-// Files of named arrays. A name that ends in `.safetensors`, in any case, selects that format, and
-// every other name selects npz.
+// Files of named arrays. A name that ends in `.safetensors` or `.gguf`, in any case, selects that
+// format, and every other name selects npz.
 #pragma once
 
 #include <filesystem>
 
 #include "base/array.h"
+#include "base/metadata.h"
 
 namespace turnout {
 
 NamedArrays read_archive(const std::filesystem::path& path);
+/// Empty for npz.
+Metadata read_metadata(const std::filesystem::path& path);
+
+/// GGUF is only read.
 void write_archive(const std::filesystem::path& path, const NamedArrays& arrays);
 
 /// One array: a TensorProto if the name ends in `.pb`, and otherwise npy.

@@ -2,6 +2,7 @@
 #include "api/lazy/export.h"
 #include "executor/plan_file.h"
 #include "formats/models/loading.h"
+#include "formats/models/state.h"
 #include "formats/models/targets.h"
 #include "ir/rewrite.h"
 #include "planner/compile.h"
@@ -17,8 +18,9 @@ void write_plan(const Graph& graph, const std::filesystem::path& path,
   settings.outlines = true;
   std::vector<Plan> plans;
   for (std::vector<Destination>& destinations : destinations_for(targets, options)) {
-    if (options.tune) tune(graph, destinations, settings);
-    plans.push_back(compile(graph, destinations, settings).plan);
+    const Graph own = with_state(graph, options, destinations);
+    if (options.tune) tune(own, destinations, settings);
+    plans.push_back(compile(own, destinations, settings).plan);
   }
   save_plans(plans, path);
 }

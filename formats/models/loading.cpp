@@ -10,6 +10,7 @@
 #include "executor/devices.h"
 #include "executor/open_plan.h"
 #include "executor/plan_file.h"
+#include "formats/models/state.h"
 #include "formats/onnx/import.h"
 #include "ir/text.h"
 #include "kernels/cache.h"
@@ -50,9 +51,12 @@ std::shared_ptr<Device> open_shared(std::string_view name, int threads) {
 }
 
 std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options) {
+  std::vector<std::string> names =
+      options.device == "auto" ? automatic_candidates() : split_at_commas(options.device);
+  // A state ties the work to one device, and a GPU is the best guess.
+  if (options.device == "auto" && !options.state.empty() && names.size() > 1) names = {names[1]};
   std::vector<std::shared_ptr<Device>> devices;
-  for (const std::string& name :
-       options.device == "auto" ? automatic_candidates() : split_at_commas(options.device)) {
+  for (const std::string& name : names) {
     devices.push_back(open_shared(name, options.threads));
   }
   return devices;
@@ -132,6 +136,9 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
            "compiled",
            path.string());
     }
+    if (!options.state.empty())
+      fail(ErrorCode::invalid_argument, "{}: a plan's state is named when it is compiled",
+           path.string());
     if (options.tune)
       fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
     const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
@@ -144,6 +151,7 @@ LoadedModel load_graph(Graph graph, const LoadOptions& options) {
   BindingTable bindings = load_bindings(options.contracts);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
   std::vector<Destination> destinations = destinations_of(candidates, bindings, options);
+  graph = with_state(std::move(graph), options, destinations);
   if (options.tune) tune(graph, destinations, compile_options(options, bindings));
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));

@@ -1,6 +1,7 @@
 #include "turnout/model.h"
 
 #include "api/lazy/state.h"
+#include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
 #include "formats/models/variants.h"
 #include "turnout/operations.h"
@@ -48,18 +49,18 @@ NamedValues values_of(const Variants& variants, const NamedTensors& arguments) {
   return values;
 }
 
-/// In the order of the plan's inputs, each where it is.
-std::vector<DeviceArray> in_order(const Plan& plan, NamedValues values) {
-  for (const Port& port : plan.inputs) {
+/// In the order of `ports`, each where it is.
+std::vector<DeviceArray> in_order(const std::vector<Port>& ports, NamedValues values) {
+  for (const Port& port : ports) {
     const auto found = values.find(port.name);
     if (found != values.end() && found->second.array.dtype() != port.type.dtype)
       found->second = {converted_for(port, found->second.download())};
   }
   NamedArrays types;
   for (const auto& [name, value] : values) types.emplace(name, value.array);
-  bind_inputs(plan.inputs, order_inputs(plan.inputs, types));
+  order_inputs(ports, types);  // for its errors
   std::vector<DeviceArray> ordered;
-  for (const Port& port : plan.inputs) ordered.push_back(values.at(port.name));
+  for (const Port& port : ports) ordered.push_back(values.at(port.name));
   return ordered;
 }
 
@@ -71,8 +72,13 @@ void with_program(Variants& variants, const NamedValues& values,
     for (const auto& [name, value] : values) arrays.emplace(name, value.download());
     return arrays;
   };
-  variants.use(on_the_host,
-               [&](const Program& program) { use(program, in_order(program.plan(), values)); });
+  variants.use(on_the_host, [&](const Program& program) {
+    const std::vector<DeviceArray> inputs = in_order(program.plan().inputs, values);
+    std::vector<Array> types;
+    for (const DeviceArray& input : inputs) types.push_back(input.array);
+    bind_inputs(program.plan().inputs, types);  // a refusal may call for another program
+    use(program, inputs);
+  });
 }
 
 NamedTensors run_on(Variants& variants, const NamedValues& values) {
@@ -94,6 +100,54 @@ std::shared_ptr<const Program> compiled(const Variants& variants) {
 }
 
 }  // namespace
+
+Session::Session(std::shared_ptr<const Program> program, const NamedTensors& state)
+    : program_(std::move(program)), state_(std::make_unique<KeptState>(*program_)) {
+  NamedArrays given = arrays_of(state);
+  const std::vector<Port>& inputs = program_->plan().inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!is_state_input(program_->plan(), i)) {
+      ports_.push_back(inputs[i]);
+    } else if (const auto first = given.extract(inputs[i].name)) {
+      state_->set(i, first.mapped());
+    }
+  }
+  if (!given.empty())
+    fail(ErrorCode::invalid_argument, "'{}' is not a part of the model's state",
+         given.begin()->first);
+}
+
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+NamedTensors Session::run(const NamedTensors& arguments) {
+  NamedValues values;
+  for (const auto& [name, tensor] : evaluated(ports_, arguments))
+    values.emplace(name, lazy::value_of(tensor));
+  std::vector<DeviceArray> given = in_order(ports_, std::move(values));
+  const Plan& plan = program_->plan();
+  std::vector<DeviceArray> inputs(plan.inputs.size());
+  for (std::size_t i = 0, next = 0; next < ports_.size(); ++i) {
+    if (plan.inputs[i].name == ports_[next].name) inputs[i] = std::move(given[next++]);
+  }
+  const std::vector<DeviceArray> outputs = state_->run(std::move(inputs));
+  NamedTensors named;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!is_state_output(plan, i)) named.emplace(plan.outputs[i].name, outputs[i].array);
+  }
+  return named;
+}
+
+NamedTensors Session::state() const {
+  NamedTensors named;
+  const Plan& plan = program_->plan();
+  for (const Plan::Donation& pair : plan.donations)
+    named.emplace(plan.inputs[pair.input].name, state_->get(pair.input));
+  return named;
+}
+
+Session Model::session(const NamedTensors& state) const { return {compiled(*variants_), state}; }
 
 std::vector<Port> Model::inputs() const { return variants_->interface().inputs; }
 std::vector<Port> Model::outputs() const { return variants_->interface().outputs; }
@@ -139,6 +193,8 @@ NamedTensors load_weights(const std::filesystem::path& path) {
   for (const auto& [name, array] : read_archive(path)) weights.emplace(name, array);
   return weights;
 }
+
+Metadata load_metadata(const std::filesystem::path& path) { return read_metadata(path); }
 
 void save_weights(const std::filesystem::path& path, const NamedTensors& weights) {
   write_archive(path, arrays_of(weights));

@@ -49,6 +49,13 @@ std::vector<std::vector<Destination>> destinations_for(const std::vector<std::st
     named[destination.target.backend].emplace(std::pair(architecture.size(), architecture),
                                               destination);
   }
+  if (!options.state.empty()) {
+    std::vector<std::vector<Destination>> singles;
+    for (const Backend backend : {Backend::cuda, Backend::vulkan, Backend::cpu}) {
+      for (const auto& entry : named[backend]) singles.push_back({entry.second});
+    }
+    return singles;
+  }
   std::vector<std::vector<Destination>> combinations(1);
   for (const auto& [backend, architectures] : named) {
     for (const std::vector<Destination>& earlier : std::exchange(combinations, {})) {

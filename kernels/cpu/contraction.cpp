@@ -7,6 +7,7 @@
 
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/lanes.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/scalar.h"
 
@@ -35,7 +36,8 @@ class CpuContraction {
         builder_(request.target),
         sum_type_(compute_type(c_.dtype)),
         lanes_(builder_.native_lanes(sum_type_)),
-        panel_(request.layouts[1].panel),
+        packs_(request.layouts[1].panel == 0),
+        panel_(panel_width(request.target, {c_.dtype, {c_.columns}})),
         vectors_(static_cast<int>(panel_ / lanes_)),
         panels_(ceil_divide(c_.columns, panel_)),
         together_(panel_interleave(c_.right_dtype)) {
@@ -44,8 +46,9 @@ class CpuContraction {
       fail(ErrorCode::invalid_file,
            "cpu_contraction takes 8-bit integers with an even depth and a contiguous left operand");
     }
-    if (panel_ != panel_width(request.target, {c_.dtype, {c_.columns}})) {
-      fail(ErrorCode::invalid_file, "cpu_contraction takes its right operand in panels");
+    if (packs_ ? c_.taps != 1 || together_ > 1
+               : request.layouts[1].panel != panel_ || is_quantized(c_.right_dtype)) {
+      fail(ErrorCode::invalid_file, "cpu_contraction takes this right operand in another layout");
     }
     // Beside the sums, a tile holds a row of the panel and one broadcast element. Each of its rows
     // also takes a general register.
@@ -61,7 +64,7 @@ class CpuContraction {
     if (together_ > 1)
       tile_rows_ = std::min(tile_rows_, (limits.vector_registers - vectors_ - 2) / vectors_ / 2 *
                                             2);  // and a product
-    slab_steps_ = slab_bytes / (panel_ * byte_width(c_.right_dtype)) /
+    slab_steps_ = slab_bytes / (panel_ * byte_width(packs_ ? sum_type_ : c_.right_dtype)) /
                   (unrolled_steps * together_) * (unrolled_steps * together_);
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
@@ -69,6 +72,7 @@ class CpuContraction {
                              unrolled_steps * together_)
                         .value();
     }
+    if (packs_) slab_steps_ = round_up(slab_steps_, lanes_).value();
   }
 
   Routine generate() {
@@ -99,9 +103,13 @@ class CpuContraction {
     first_column_ = task.at("panel") * number(panel_);
     first_row_ = task.at("block") * number(block_rows_);
     end_row_ = minimum(first_row_ + number(block_rows_), number(c_.rows));
-    weights_ = builder_.offset(
-        builder_.buffer(1, storage_type(c_.right_dtype)),
-        (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
+    if (packs_) {
+      weights_ = builder_.allocate_on_stack(sum_type_, slab_steps_ * panel_);
+    } else {
+      weights_ = builder_.offset(
+          builder_.buffer(1, storage_type(c_.right_dtype)),
+          (task.at("panel") * number(c_.batches) + batch_) * number(c_.taps * c_.depth * panel_));
+    }
     sums_ =
         builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
     if (!c_.left_guards.empty()) make_zeros();
@@ -116,12 +124,49 @@ class CpuContraction {
                 .is_first = equal(i, 0)};
       slab.end_tap = minimum(slab.first_tap + number(slab_taps_), number(c_.taps));
       slab.steps = minimum(number(c_.depth) - slab.first_step, number(slab_steps_));
+      if (packs_) pack(slab);
       builder_.for_each(first_row_, end_row_, tile_rows_, [&](const Register& row) {
         const Register end = minimum(row + number(tile_rows_), end_row_);
         emit_rows(slab, row, end);
-        builder_.if_then(equal(i + 1, count), [&] { emit_epilogue(row, end); });
+        builder_.if_then(equal(i + 1, count), [&] {
+          finish_panel(builder_, c_, batch_, row, end, first_column_, static_cast<int>(panel_),
+                       sum_at(row, number(0)));
+        });
       });
     });
+  }
+
+  void pack(const Slab& slab) {
+    const Element right = Element::loaded(1, c_.right_dtype, c_.right_address);
+    const auto point_at = [&](const Register& step, const Register& column) {
+      return c_.point(batch_, first_row_, column).with(name_of(c_.step), slab.first_step + step);
+    };
+    const auto end_of = [&](const Size& extent, int64_t multiple) {
+      return extent.divisible_by(multiple) ? std::nullopt : std::optional(number(extent));
+    };
+    builder_.for_each(
+        number(0), slab.steps, c_.has_whole_columns() ? lanes_ : 1, [&](const Register& step) {
+          builder_.for_each(number(0), number(panel_), lanes_, [&](const Register& within) {
+            const Register column = first_column_ + within;
+            Registers lines;
+            if (c_.has_whole_columns()) {
+              for (int i = 0; i < lanes_; ++i) {
+                const Point point = point_at(step, minimum(column + i, number(c_.columns - 1)));
+                lines.push_back(value_at(builder_, right,
+                                         along(point, c_.step, lanes_, end_of(c_.depth, lanes_))));
+              }
+              lines = transpose(lines);
+            } else {
+              lines = {splat(value_at(builder_, right,
+                                      along(point_at(step, column), c_.column, lanes_,
+                                            end_of(c_.columns, panel_))),
+                             lanes_)};
+            }
+            for (int i = 0; i < std::ssize(lines); ++i)
+              builder_.store(builder_.offset(weights_, (step + i) * number(panel_) + within),
+                             lines[i]);
+          });
+        });
   }
 
   /// What a row reads in place of the padding around an image.
@@ -197,7 +242,8 @@ class CpuContraction {
 
   Register read_columns(const Pointer& pointer) {
     const Register stored = builder_.load(pointer, lanes_ * together_);
-    return together_ > 1 ? convert(stored, DType::i16) : from_storage(stored, c_.dtype);
+    return together_ > 1 ? convert(stored, DType::i16)
+                         : from_storage(stored, packs_ ? sum_type_ : c_.right_dtype);
   }
 
   /// Of integers, two neighbours as one word.
@@ -214,7 +260,9 @@ class CpuContraction {
       left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1))));
     }
     const Pointer right =
-        builder_.offset(weights_, (tap * number(c_.depth) + slab.first_step) * number(panel_));
+        packs_ ? weights_
+               : builder_.offset(weights_,
+                                 (tap * number(c_.depth) + slab.first_step) * number(panel_));
 
     // The next slab comes from memory. Each tile asks for its share of it, a little on each step.
     const Register tiles =
@@ -234,7 +282,7 @@ class CpuContraction {
       Registers columns;
       for (int v = 0; v < vectors_; ++v)
         columns.push_back(read_columns(at(right, number(panel_), v * lanes_ * together_)));
-      if (extra % (2 * together_) == 0)
+      if (!packs_ && extra % (2 * together_) == 0)
         builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
       for (int i = 0; i < rows; ++i) {
         const Register element = read_element(at(left[i].first, left[i].second, 0));
@@ -261,32 +309,12 @@ class CpuContraction {
     return builder_.loop(number(0), slab.steps, unrolled, sums, several_steps(unrolled));
   }
 
-  void emit_epilogue(const Register& first, const Register& end) {
-    const Axis columns{name_of(c_.column), c_.columns};
-    const int dividing = lanes_ * (vectors_ & -vectors_);  // the largest power of two in a panel
-    const int lanes =
-        c_.columns == 1
-            ? 1
-            : std::min(builder_.choose_lanes(c_.epilogue, columns, vectors_ & -vectors_), dividing);
-    const Register end_column = minimum(first_column_ + number(panel_), number(c_.columns));
-    builder_.for_each(first, end, 1, [&](const Register& row) {
-      const auto step = [&](const Point& point, const Registers& none) {
-        const Register column = point.variables.at(columns.variable);
-        Evaluator evaluator =
-            c_.epilogue_at(point, builder_.load(sum_at(row, column - first_column_), lanes));
-        emit_stores({&evaluator, 1}, c_.epilogue.stores);
-        return none;
-      };
-      builder_.vector_loop(c_.point(batch_, row, first_column_), columns, first_column_, end_column,
-                           lanes, {{}, step});
-    });
-  }
-
   const Contraction c_;
   TileShape shape_;
   CpuBuilder builder_;
   DType sum_type_;
   int lanes_;
+  bool packs_;  // whether each task packs the slabs of the right operand itself
   int64_t panel_;
   int vectors_;
   Size panels_;
@@ -305,6 +333,7 @@ class CpuContraction {
 
 int64_t panel_width(const Target& target, const TensorType& right) {
   const int64_t lanes = CpuBuilder(target).native_lanes(right.dtype);
+  if (is_quantized(right.dtype)) return 2 * lanes;
   const int64_t most = target.limits.vector_registers / 8;
   if (!right.shape.back().is_constant()) return most * lanes;
   // The least padding wins, where a narrow tile counts as slower by its extra loads.
@@ -319,6 +348,17 @@ int64_t panel_width(const Target& target, const TensorType& right) {
   return best * lanes;
 }
 
-Routine cpu_contraction(const Request& request) { return CpuContraction(request).generate(); }
+Routine cpu_contraction(const Request& request) {
+  const Contraction c(request);
+  if (request.layouts[1].panel != 0 || c.taps != 1 || !is_float(c.right_dtype))
+    return CpuContraction(request).generate();
+  // For so few rows, packing would take longer than multiplying.
+  Routine routine{.checks = c.epilogue.checks};
+  add_by_size(
+      routine, c.rows, short_tile,
+      [&] { add_cpu_loops(request.target, c.as_reduction(), routine); },
+      [&] { routine.launches.push_back(CpuContraction(request).generate().launches[0]); });
+  return routine;
+}
 
 }  // namespace turnout::kernels

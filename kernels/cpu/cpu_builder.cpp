@@ -6,7 +6,7 @@
 namespace turnout::kernels {
 
 int CpuBuilder::native_lanes(DType dtype) const {
-  return target_.limits.vector_bytes / std::max(byte_width(dtype), 4);
+  return target_.limits.vector_bytes / std::max(byte_width(compute_type(dtype)), 4);
 }
 
 int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most) const {
@@ -14,7 +14,9 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   for (const Term& term : formula.terms) {
     if (formula.varies(term.size, axis.variable)) lanes = std::min(lanes, native_lanes(term.dtype));
   }
-  if (!formula.is_regular(axis.variable, 1)) return lanes;
+  if (!formula.is_regular(axis.variable, 1) ||
+      std::ranges::any_of(formula.terms, is_quantized, &Term::dtype))
+    return lanes;
   for (int registers = most; registers > 1; registers /= 2) {
     if (axis.extent.divisible_by(registers * lanes) ||
         typical_value(axis.extent) >= 8 * registers * lanes) {
@@ -107,12 +109,20 @@ void CpuBuilder::store_masked(const Pointer& pointer, const Register& value, con
 }
 
 Register CpuBuilder::gather(const Pointer& base, const Register& elements, const Register& mask) {
-  const Register zero = zeros(base.element, mask.lanes());
-  return effect(
-      zero.type,
-      fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
-                  "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",
-                  addresses(base, elements), mask, zero, mask.lanes(), mask.type, zero.type));
+  return gather_from(addresses(base, elements), base.element, mask);
+}
+
+Register CpuBuilder::gather_words(const Pointer& base, const Register& bytes) {
+  return gather_from(addresses({base.address, DType::u8}, bytes), DType::u32,
+                     splat(integer(DType::boolean, 1), bytes.lanes()));
+}
+
+Register CpuBuilder::gather_from(const Register& places, DType element, const Register& mask) {
+  const Register zero = zeros(element, mask.lanes());
+  return effect(zero.type,
+                fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
+                            "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",
+                            places, mask, zero, mask.lanes(), mask.type, zero.type));
 }
 
 void CpuBuilder::scatter(const Pointer& base, const Register& elements, const Register& value,
@@ -143,19 +153,67 @@ Pointer CpuBuilder::choose(const Register& condition, const Pointer& a, const Po
 
 Register CpuBuilder::multiply_pairs(const Register& pair, const Register& pairs) {
   const Type words{DType::i32, pairs.lanes() / 2};
-  const auto same_bits = [&](const Register& value, Type as) {
-    return pure(as, fmt::format("llvm.bitcast {} : {} to {}", value, value.type, as), {value});
-  };
+
   if (!target_.has("avx2")) {
     const Register both = same_bits(pairs, words);
     return ((pair << 16) >> 16) * ((both << 16) >> 16) + (pair >> 16) * (both >> 16);
   }
   const Register repeated = same_bits(splat(pair, words.lanes), pairs.type);
   const char* name = target_.has("avx512") ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd";
-  return pure(words,
-              fmt::format("llvm.call_intrinsic \"llvm.x86.{0}\"({1}, {2}) : ({3}, {3}) -> {4}",
-                          name, repeated, pairs, pairs.type, words),
-              {repeated, pairs});
+  return intrinsic(name, words, {repeated, pairs});
+}
+
+Register CpuBuilder::add_byte_products(Register sums, const Registers& codes,
+                                       const Registers& words, int bits) {
+  const int lanes = sums.lanes();
+  const auto bytes = [&](const Register& x) {
+    return same_bits(splat(x, lanes), {DType::i8, 4 * lanes});
+  };
+  if (target_.has("vnni")) {
+    for (std::size_t i = 0; i < codes.size(); ++i)
+      sums = intrinsic("avx512.vpdpbusd.512", sums.type, {sums, bytes(codes[i]), bytes(words[i])});
+    return sums;
+  }
+  std::vector<std::pair<Register, Register>> factors;
+  for (std::size_t i = 0; i < codes.size(); ++i) {
+    // The sums of two products must fit 16 bits, which those of whole bytes do not.
+    const Register top_bits = like(codes[i], 0x80808080);
+    if (bits < 8) {
+      factors.emplace_back(bytes(codes[i]), bytes(words[i]));
+    } else if (centres_bytes()) {
+      const Register centred = bytes(codes[i] ^ top_bits);
+      const Register magnitudes = intrinsic("avx2.psign.b", centred.type, {centred, centred});
+      factors.emplace_back(magnitudes,
+                           intrinsic("avx2.psign.b", centred.type, {bytes(words[i]), centred}));
+    } else {
+      for (const Register& mask : {top_bits, ~top_bits})
+        factors.emplace_back(bytes(codes[i] & mask), bytes(words[i]));
+    }
+  }
+  const std::size_t chain = std::size_t{1} << (7 - std::min(bits, 7));
+  Register pairs;
+  for (std::size_t i = 0; i < factors.size(); ++i) {
+    const char* name = target_.has("avx512") ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw";
+    const Register product =
+        intrinsic(name, {DType::i16, 2 * lanes}, {factors[i].first, factors[i].second});
+    pairs = i % chain == 0 ? product : pairs + product;
+    if ((i + 1) % chain == 0 || i + 1 == factors.size())
+      sums = sums + multiply_pairs(integer(DType::i32, 0x10001), pairs);
+  }
+  return sums;
+}
+
+Register CpuBuilder::same_bits(const Register& value, Type as) {
+  return pure(as, fmt::format("llvm.bitcast {} : {} to {}", value, value.type, as), {value});
+}
+
+Register CpuBuilder::intrinsic(std::string_view name, Type result, const Registers& operands) {
+  std::vector<Type> types;
+  for (const Register& operand : operands) types.push_back(operand.type);
+  return pure(result,
+              fmt::format("llvm.call_intrinsic \"llvm.x86.{}\"({}) : ({}) -> {}", name,
+                          fmt::join(operands, ", "), fmt::join(types, ", "), result),
+              operands);
 }
 
 void CpuBuilder::prefetch(const Pointer& pointer) {

@@ -82,16 +82,19 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
 
 }  // namespace
 
+void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
+  formula.merge_axes();
+  const Axis lane = formula.lane_axis();
+  CpuBuilder builder(target);
+  routine.launches.push_back((lane.reduced ? along_rows : across_rows)(builder, formula, lane));
+  routine.launches.back().copies = formula.is_copy();
+  routine.checks = formula.checks;
+}
+
 Routine cpu_loops(const Request& request) {
   Routine routine;
-  for (Formula& formula : lower_to_formulas(request.body)) {
-    formula.merge_axes();
-    const Axis lane = formula.lane_axis();
-    CpuBuilder builder(request.target);
-    routine.launches.push_back((lane.reduced ? along_rows : across_rows)(builder, formula, lane));
-    routine.launches.back().copies = formula.is_copy();
-    routine.checks = formula.checks;
-  }
+  for (const Formula& formula : lower_to_formulas(request.body))
+    add_cpu_loops(request.target, formula, routine);
   return routine;
 }
 

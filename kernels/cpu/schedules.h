@@ -1,13 +1,26 @@
 #pragma once
 
+#include "kernels/formula.h"
 #include "kernels/routine.h"
 
 namespace turnout::kernels {
 
 /// A group without a contraction: elementwise work, data movement and row programs.
 Routine cpu_loops(const Request& request);
-/// A register-tiled matmul or convolution over a right operand in panels, with its epilogue.
+/// A register-tiled matmul or convolution with its epilogue. A right operand that is not in
+/// panels is packed a slab at a time.
 Routine cpu_contraction(const Request& request);
 constexpr int cpu_tile_shapes = 5;
+
+/// A matmul straight from quantized blocks. The second rounds the left operand to 8 bits, run by
+/// run, and multiplies integers.
+Routine cpu_blocks(const Request& request);
+Routine cpu_blocks_i8(const Request& request);
+
+/// Attention, or one of its gradients.
+Routine cpu_attention(const Request& request);
+
+/// Appends to `routine` a launch that computes `formula`.
+void add_cpu_loops(const Target& target, Formula formula, Routine& routine);
 
 }  // namespace turnout::kernels

@@ -16,19 +16,20 @@ constexpr int lanes = GpuBuilder::vector_lanes;
 
 class GpuContraction {
  public:
-  explicit GpuContraction(const Request& request)
+  GpuContraction(const Request& request, Routine& routine)
       : request_(request),
         c_(request),
+        routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
         sum_type_(compute_type(c_.dtype)),
         tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits, request.tile)),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
         parts_(tile_.parts(c_, request.target.limits)) {
-    if (request.layouts[1].panel != 0)
+    if (request.layouts[1].panel > (c_.taps == 1 ? 1 : 0))
       fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
   }
 
-  Routine generate() {
+  void generate() {
     const std::vector<Axis> axes = {{"part", parts_},
                                     {"batch", c_.batches},
                                     {"down", ceil_divide(c_.rows, tile_.rows)},
@@ -47,7 +48,6 @@ class GpuContraction {
       add_loops(request_, c_.finish_from_scratch(parts_), routine_);
       routine_.launches.back().tasks *= is_split;
     }
-    return std::move(routine_);
   }
 
  private:
@@ -121,7 +121,7 @@ class GpuContraction {
         if (first + tile_.threads() > rows * vectors)
           flat = minimum(flat, number((rows * vectors) - 1));
         const Variables at = Point{}.at({{"row", rows}, {"vector", vectors}}, flat).variables;
-        fetched.push_back(fetch_one(at.at("row"), at.at("vector")));
+        fetch_one(at.at("row"), at.at("vector"));
       }
     };
     share(tile_.rows, tile_.depth / lanes, [&](const Register& row, const Register& vector) {
@@ -129,13 +129,32 @@ class GpuContraction {
           fetch(0, c_.left_address, c_.left_guards, c_.step, c_.depth, [&](int lane) {
             return operand_point(row_at(row), first_column_, start + (vector * lanes + lane));
           });
-      return Fetched{&left_, row * left_pitch() + vector, value};
+      fetched.push_back({&left_, row * left_pitch() + vector, value});
     });
+    if (c_.has_whole_columns() &&
+        !c_.epilogue.is_contiguous(c_.right_address, name_of(c_.column))) {
+      // Each thread reads a square along the depth, and turns it.
+      share(right_pitch(), tile_.depth / lanes, [&](const Register& vector, const Register& steps) {
+        Registers columns;
+        for (int i = 0; i < lanes; ++i) {
+          columns.push_back(fetch(1, c_.right_address, {}, c_.step, c_.depth, [&](int lane) {
+            return operand_point(first_row_, column_at(vector, i), start + (steps * lanes + lane));
+          }));
+        }
+        for (int step = 0; step < lanes; ++step) {
+          Registers line;
+          for (const Register& column : columns) line.push_back(extract(column, step));
+          fetched.push_back(
+              {&right_, (steps * lanes + step) * right_pitch() + vector, assemble(line)});
+        }
+      });
+      return fetched;
+    }
     share(tile_.depth, right_pitch(), [&](const Register& step, const Register& vector) {
       const Register value = fetch(1, c_.right_address, {}, c_.column, c_.columns, [&](int lane) {
         return operand_point(first_row_, column_at(vector, lane), start + step);
       });
-      return Fetched{&right_, step * right_pitch() + vector, value};
+      fetched.push_back({&right_, step * right_pitch() + vector, value});
     });
     return fetched;
   }
@@ -240,7 +259,7 @@ class GpuContraction {
 
   const Request& request_;
   const Contraction c_;
-  Routine routine_;
+  Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   DType sum_type_;
   Tile tile_;
@@ -255,6 +274,14 @@ class GpuContraction {
 
 }  // namespace
 
-Routine gpu_contraction(const Request& request) { return GpuContraction(request).generate(); }
+void add_tiles(const Request& request, Routine& routine) {
+  GpuContraction(request, routine).generate();
+}
+
+Routine gpu_contraction(const Request& request) {
+  Routine routine;
+  add_tiles(request, routine);
+  return routine;
+}
 
 }  // namespace turnout::kernels

@@ -3,6 +3,7 @@
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/gpu_builder.h"
+#include "kernels/gpu/matrix_units.h"
 
 namespace turnout::kernels {
 namespace {
@@ -62,7 +63,26 @@ class CudaBuilder : public GpuBuilder {
 
   void barrier() override { statement("nvvm.barrier0"); }
 
+  Register pack_halves(const Register& low, const Register& high, DType dtype) override {
+    return pure(
+        {DType::u32},
+        fmt::format(
+            R"(llvm.inline_asm "cvt.rn.{}x2.f32 $0, $2, $1;", "=r,f,f" {}, {} : (f32, f32) -> i32)",
+            dtype, low, high),
+        {low, high});
+  }
+
+  std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int /*group_size*/) override {
+    return make_cuda_matrix_units(*this, dtype, std::bind_front(&CudaBuilder::address_in, this));
+  }
+
  protected:
+  std::optional<Register> exchange(const Register& value, int distance) override {
+    return effect(value.type, fmt::format("nvvm.shfl.sync bfly {}, {}, {}, {} : f32 -> f32",
+                                          integer(DType::i32, -1), value,
+                                          integer(DType::i32, distance), integer(DType::i32, 31)));
+  }
+
   Register parameter(int position) override { return {this, fmt::format("%argument{}", position)}; }
 
   Register to_address(const Register& word) override {

@@ -4,6 +4,7 @@
 
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
+#include "kernels/scalar.h"
 
 namespace turnout::kernels {
 
@@ -36,8 +37,7 @@ Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
                           const std::function<void(const Register&, const Register&)>& body) {
   Register task = group_number();
   if (member_) task = task - member_->first_task;
-  if_then(task < size(tasks),
-          [&] { body(task, convert(coordinate(Coordinate::thread), index_type())); });
+  if_then(task < size(tasks), [&] { body(task, thread()); });
   const int parameters = member_ ? 2 : static_cast<int>(arguments().size());
   return {CommandKind::kernel, frame(parameters, group_size), arguments(), tasks, group_size, work};
 }
@@ -72,6 +72,44 @@ Register GpuBuilder::argument(int position) {
 
 SharedArray GpuBuilder::allocate_shared(Type element, int64_t count) {
   return shared_.emplace_back(SharedArray{fmt::format("shared{}", shared_.size()), element, count});
+}
+
+Registers GpuBuilder::across_team(const Combine& combine, Registers values, int team,
+                                  int group_size) {
+  int done = 1;  // the threads that already agree
+  for (; done < std::min(team, 32); done *= 2) {
+    Registers others;
+    for (const Register& value : values) {
+      if (const std::optional<Register> other = exchange(value, done)) others.push_back(*other);
+    }
+    if (others.empty()) break;
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = combine(values[i], others[i]);
+  }
+  while (done < team) {
+    const int count = std::min(team / done, 16);
+    while (team_arrays_.size() < values.size())
+      team_arrays_.push_back(allocate_shared({DType::f32}, group_size));
+    for (std::size_t i = 0; i < values.size(); ++i)
+      store_shared(team_arrays_[i], thread(), values[i]);
+    barrier();
+    const Register first = thread() & index(~((count - 1) * done));
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      values[i] = load_shared(team_arrays_[i], first);
+      for (int other = 1; other < count; ++other)
+        values[i] = combine(values[i], load_shared(team_arrays_[i], first + (other * done)));
+    }
+    barrier();
+    done *= count;
+  }
+  return values;
+}
+
+Register GpuBuilder::pack_halves(const Register& low, const Register& high, DType dtype) {
+  const auto bits = [&](const Register& x) {
+    return convert(bitcast(to_storage(x, dtype), DType::u16), DType::u32);
+  };
+  const Register first = bits(low);
+  return first | (bits(high) << 16);
 }
 
 std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine) {

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "kernels/arithmetic.h"
 #include "kernels/builder.h"
 
 namespace turnout::kernels {
@@ -11,6 +12,31 @@ struct SharedArray {
   std::string name;
   Type element;
   int64_t count;
+};
+
+/// Products of 16 by 16 matrices of a half type, which each 32 neighbouring threads compute
+/// together. Of an f32 matrix, thread t holds eight elements: number i is in row
+/// t / 4 + 8 (i / 2 % 2), and in column 2 (t % 4) + i % 2 + 8 (i / 4).
+class MatrixUnits {
+ public:
+  static constexpr int side = 16;
+  static constexpr int threads = 32;
+  /// An operand, in whatever form the units take it.
+  using Matrix = Registers;
+  enum class Use : std::uint8_t { left, right, right_transposed };
+
+  MatrixUnits() = default;
+  MatrixUnits(const MatrixUnits&) = delete;
+  MatrixUnits& operator=(const MatrixUnits&) = delete;
+  virtual ~MatrixUnits() = default;
+
+  /// From an array whose elements are eight halves each. Its rows are `pitch` elements apart.
+  virtual Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) = 0;
+  /// The eight `elements`, rounded, as a left operand.
+  virtual Matrix as_left(const Registers& elements) = 0;
+  /// Adds the product of each left operand with its right one to the eight `sums`.
+  virtual Registers multiply(std::span<const Matrix> left, std::span<const Matrix> right,
+                             Registers sums) = 0;
 };
 
 /// What the GPU schedules need of CUDA and of Vulkan. A task is one group of threads.
@@ -34,8 +60,27 @@ class GpuBuilder : public Builder {
                             const Register& value) = 0;
   virtual void barrier() = 0;
 
+  using Combine = std::function<Register(const Register&, const Register&)>;
+  /// Gives each of `team` neighbouring threads the combination of their f32 `values`, in a fixed
+  /// order. `team` is a power of two, and every thread of the group must come here.
+  Registers across_team(const Combine& combine, Registers values, int team, int group_size);
+
+  /// Two f32 as the halves of a u32, in a half type.
+  virtual Register pack_halves(const Register& low, const Register& high, DType dtype);
+
+  /// The matrix units, for a target that has them. Call it before writing anything else.
+  virtual std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) = 0;
+
+  Register thread() { return convert(coordinate(Coordinate::thread), index_type()); }
+
  protected:
   enum class Coordinate : std::uint8_t { thread, group_x, group_y, grid_width };
+  /// The f32 `value` of the thread whose number differs by the bits of `distance`, which is
+  /// below 32.
+  /// Empty where only shared memory can tell.
+  virtual std::optional<Register> exchange(const Register& /*value*/, int /*distance*/) {
+    return std::nullopt;
+  }
   /// As a u32.
   virtual Register coordinate(Coordinate which) = 0;
   /// The word at `position` of those that the launch passes.
@@ -53,6 +98,7 @@ class GpuBuilder : public Builder {
     Pointer arguments;
   };
   std::optional<Member> member_;
+  std::vector<SharedArray> team_arrays_;
 };
 
 std::unique_ptr<GpuBuilder> make_cuda_builder(DType index_type);

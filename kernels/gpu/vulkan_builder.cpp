@@ -6,6 +6,7 @@
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/gpu_builder.h"
+#include "kernels/gpu/matrix_units.h"
 #include "kernels/math/parts.h"
 
 namespace turnout::kernels {
@@ -44,18 +45,27 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   Register load_shared(const SharedArray& array, const Register& position) override {
-    return effect(array.element, fmt::format("spirv.Load \"Workgroup\" {} : {}",
-                                             address_in(array, position), array.element));
+    return effect(array.element,
+                  fmt::format("spirv.Load \"Workgroup\" {}{} : {}", address_in(array, position),
+                              sharing(), array.element));
   }
 
   void store_shared(const SharedArray& array, const Register& position,
                     const Register& value) override {
-    statement(fmt::format("spirv.Store \"Workgroup\" {}, {} : {}", address_in(array, position),
-                          value, array.element));
+    statement(fmt::format("spirv.Store \"Workgroup\" {}, {}{} : {}", address_in(array, position),
+                          value, sharing(), array.element));
   }
 
   void barrier() override {
-    statement("spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory>");
+    statement(fmt::format(
+        "spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory{}>",
+        matrices_ ? "|MakeAvailable|MakeVisible" : ""));
+  }
+
+  std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
+    matrices_ = dtype;
+    return make_vulkan_matrix_units(*this, dtype, group_size,
+                                    std::bind_front(&VulkanBuilder::address_in, this));
   }
 
   Register math(std::string_view name, const Registers& operands) override {
@@ -137,14 +147,24 @@ class VulkanBuilder : public GpuBuilder {
       capabilities.insert("Float64");
       add_mode("SignedZeroInfNanPreserve", 64);
     }
+    std::string extensions = "SPV_KHR_physical_storage_buffer";
+    if (matrices_) {
+      capabilities.insert({"CooperativeMatrixKHR", "VulkanMemoryModel"});
+      extensions += ", SPV_KHR_cooperative_matrix, SPV_KHR_vulkan_memory_model";
+    }
+    if (matrices_ == DType::bf16) {
+      capabilities.insert({"BFloat16TypeKHR", "BFloat16CooperativeMatrixKHR"});
+      extensions += ", SPV_KHR_bfloat16";
+    }
     return fmt::format(
-        "#needs = #spirv.vce<v1.5, [{0}], [SPV_KHR_physical_storage_buffer]>\n"
-        "module attributes {{spirv.target_env = #spirv.target_env<#spirv.vce<v1.5, [{0}], "
-        "[SPV_KHR_physical_storage_buffer]>, #spirv.resource_limits<>>}} {{\n"
-        "spirv.module PhysicalStorageBuffer64 GLSL450 requires #needs {{\n"
+        "#needs = #spirv.vce<v1.5, [{0}], [{6}]>\n"
+        "module attributes {{spirv.target_env = #spirv.target_env<#needs, "
+        "#spirv.resource_limits<>>}} {{\n"
+        "spirv.module PhysicalStorageBuffer64 {7} requires #needs {{\n"
         "{1}spirv.func @{2}() \"None\" {{\n{3}  spirv.Return\n}}\n"
         "spirv.EntryPoint \"GLCompute\" @{2}, {4}\n{5}}}\n}}\n",
-        fmt::join(capabilities, ", "), variables, abi::entry_point, body(), interface, modes);
+        fmt::join(capabilities, ", "), variables, abi::entry_point, body(), interface, modes,
+        extensions, matrices_ ? "Vulkan" : "GLSL450");
   }
 
  private:
@@ -158,6 +178,10 @@ class VulkanBuilder : public GpuBuilder {
     return direction == "ceil" ? with_sign_of(x, select(nearest < x, nearest + 1, nearest))
                                : nearest;
   }
+
+  /// Cooperative matrices need Vulkan's memory model, in which a barrier orders only marked
+  /// accesses.
+  std::string_view sharing() const { return matrices_ ? R"( ["NonPrivatePointer"])" : ""; }
 
   bool uses(std::string_view element) const { return body().find(element) != std::string::npos; }
 
@@ -205,6 +229,8 @@ class VulkanBuilder : public GpuBuilder {
     return fmt::format(R"("PhysicalStorageBuffer" {}{} ["Aligned", {}] : {})", pointer, value,
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
+
+  std::optional<DType> matrices_;  // their type, if the kernel has any
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "passes/transforms/derivatives.h"
 
 #include "base/error.h"
+#include "passes/attention.h"
 
 namespace turnout {
 namespace {
@@ -116,6 +117,7 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (is_scalar(node.op) && node.op != cast) return scale_by_partial(b, node, y, i, change);
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 
+  if (node.op == attention) return pull_through_attention(b, node, y, i, change);
   const Op combine = combine_of(node);
   if (combine == add) return linear(node);
   if (node.op == reduce) {

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "ir/rewrite.h"
+#include "passes/attention.h"
 #include "passes/decompose.h"
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
@@ -12,21 +13,27 @@
 namespace turnout {
 namespace {
 
+enum class Direction : std::uint8_t { forward, reverse };
+
 /// Composites are recognised first, since their own rules are stabler than those of their parts.
-Graph prepare(const Graph& function) {
+/// Attention has a rule only for its first derivative in reverse.
+Graph prepare(const Graph& function, Direction direction) {
+  const auto spell = [&](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    const bool has_rule = direction == Direction::reverse && node.op == Op::attention &&
+                          !node.attributes.contains("logsumexp");
+    if (is_attention(node.op) && !has_rule) return Values{spell_attention(b, node)};
+    const std::optional<Value> spelled = node.op == Op::pool ? spell_out(b, node) : std::nullopt;
+    return spelled ? std::optional(Values{*spelled}) : std::nullopt;
+  };
   return eliminate_dead_code(rewrite(
       recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function)))),
-      [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
-        const std::optional<Value> spelled =
-            node.op == Op::pool ? spell_out(b, node) : std::nullopt;
-        return spelled ? std::optional(Values{*spelled}) : std::nullopt;
-      }));
+      spell));
 }
 
 class Differentiator {
  public:
-  Differentiator(const Graph& function, const std::vector<int>& wrt)
-      : graph_(prepare(function)),
+  Differentiator(const Graph& function, const std::vector<int>& wrt, Direction direction)
+      : graph_(prepare(function, direction)),
         b_(graph_),
         primal_nodes_(static_cast<int32_t>(graph_.nodes().size())) {
     for (const int position : wrt) {
@@ -202,15 +209,15 @@ class Differentiator {
 }  // namespace
 
 Graph jvp(const Graph& function, const std::vector<int>& wrt) {
-  return Differentiator(function, wrt).forward();
+  return Differentiator(function, wrt, Direction::forward).forward();
 }
 
 Graph vjp(const Graph& function, const std::vector<int>& wrt) {
-  return Differentiator(record_carries(function), wrt).backward(false);
+  return Differentiator(record_carries(function), wrt, Direction::reverse).backward(false);
 }
 
 Graph grad(const Graph& function, const std::vector<int>& wrt) {
-  return Differentiator(record_carries(function), wrt).backward(true);
+  return Differentiator(record_carries(function), wrt, Direction::reverse).backward(true);
 }
 
 }  // namespace turnout

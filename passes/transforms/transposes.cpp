@@ -88,7 +88,7 @@ Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x
     return b.reshape(v, {element_count(std::span(shape).first(shape.size() - 1)), shape.back()});
   };
   const Value left = swap_last_two(b, as_rows(node.inputs[0]));
-  return b.matmul(left, as_rows(x));
+  return b.cast(b.matmul(left, as_rows(x)), b.dtype(node.inputs[1]));
 }
 
 /// A convolution of the spread-out cotangent with the weights turned round.

@@ -37,6 +37,8 @@ class Batcher {
       case Op::pool:
         return is_batched(node.inputs.back()) && node.op == Op::conv ? conv_by_groups(b, node)
                                                                      : over_images(b, node);
+      case Op::attention:
+      case Op::attention_gradient: return over_samples(b, node);
       case Op::gather: return indexed(b, node, 1);
       case Op::scatter: return indexed(b, node, 2);
       default: return shifted(b, node, node.inputs.size());
@@ -74,6 +76,12 @@ class Batcher {
   Value over_images(GraphBuilder& b, Node node) const {
     const Shape result = prepend(batch_, node.type().shape);
     node.inputs[0] = merge_axes(b, node.inputs[0], 0);
+    return b.reshape(b.graph().add(std::move(node)), result);
+  }
+
+  Value over_samples(GraphBuilder& b, Node node) const {
+    for (Value& input : node.inputs) input = merge_axes(b, with_batch(b, input), 0);
+    const Shape result = prepend(batch_, node.type().shape);
     return b.reshape(b.graph().add(std::move(node)), result);
   }
 

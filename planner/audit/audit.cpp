@@ -130,7 +130,9 @@ class Auditor {
       verdict.worst_ulps = std::max(verdict.worst_ulps, ulps);
       if (ulps <= contract_.error_ulps) continue;
       return note(
-          c.views.empty() ? "error" : "layout",
+          c.views.empty() || (c.views[0] == View::dense && is_quantized(c.operands.back().dtype))
+              ? "error"
+              : "layout",
           fmt::format("{}: {:.3g} ulps where it claims {}", detail, ulps, contract_.error_ulps));
     }
   }
@@ -179,7 +181,7 @@ class Auditor {
       if (!c || !probe) continue;
       if (ladder.size() == compared_sizes) ladder.erase(ladder.begin());
       Timed& timed = ladder.emplace_back(Timed{c->describe(), std::move(probe)});
-      for (const TensorType& type : c->operands)
+      for (const auto& [name, type] : c->graph().input_ports())
         timed.inputs.push_back(timed.probe->filler(type.dtype, evaluate(type.shape)));
       timed.predicted = predict(*c, calibrated);
       timed.measure();

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "planner/audit/exact.h"
+#include "planner/audit/values.h"
 
 namespace turnout::audit {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 using Cases = std::vector<Case>;
 
 constexpr auto view_names = std::to_array<std::string_view>(
-    {"dense", "transposed", "sliced", "reversed", "broadcast", "regrouped"});
+    {"dense", "transposed", "sliced", "reversed", "broadcast", "regrouped", "constant"});
 
 /// Adds the input that holds an operand of `type`, and returns the operand.
 Value add_operand(GraphBuilder& b, const TensorType& type, View view) {
@@ -25,6 +26,10 @@ Value add_operand(GraphBuilder& b, const TensorType& type, View view) {
     case View::transposed:
       std::swap(shape[last - 1], shape[last]);
       return b.move_axis(input(shape), last - 1, last);
+    case View::constant:
+      std::swap(shape[last - 1], shape[last]);
+      input(shape);
+      return b.move_axis(b.constant(random_blocks(type.dtype, evaluate(shape))), last - 1, last);
     case View::sliced:
       shape[last - 1] += 2;
       shape[last] = 2 * shape[last] + 3;
@@ -104,6 +109,36 @@ Case matmul_case(const std::vector<DType>& types, const Shape& left, const Shape
           left.back().value()};
 }
 
+/// The depth is rounded up to whole blocks.
+Cases block_cases(const std::vector<DType>& types, int64_t rows, int64_t depth) {
+  const Size whole = round_up(depth, info(types.back()).block_elements);
+  Cases cases;
+  for (const auto& [height, view] : {std::pair(rows, View::constant),
+                                     {rows, View::transposed},
+                                     {1, View::constant},
+                                     {1, View::transposed}})
+    cases.emplace_back(matmul_case(types, {height, whole}, {whole, rows})).views = {View::dense,
+                                                                                    view};
+  return cases;
+}
+
+/// Two heads of queries share each head of keys.
+Case attention_case(DType dtype, int64_t queries, int64_t keys, int64_t width) {
+  const auto build = [=](GraphBuilder& b, Values x) {
+    x.insert(x.end(), {b.full({DType::boolean, {1, 4, queries, keys}}, 1),
+                       b.full({compute_type(b.dtype(x[0])), {1, 4}}, 0),
+                       b.full({DType::i64, {1}}, 0), b.sizes({keys}, {1})});
+    return b.add(Op::attention, x,
+                 {{"scale", attention_scale(width)},
+                  {"softcap", 0.0},
+                  {"left", Shape{-1}},
+                  {"right", Shape{-1}}});
+  };
+  const TensorType of_keys{dtype, {1, keys, 2, width}};
+  return {Op::attention, Op::add,     dtype, {{dtype, {1, queries, 4, width}}, of_keys, of_keys},
+          build,         keys * width};
+}
+
 Case conv_case(const std::vector<DType>& types, const Shape& image, const Shape& weights,
                int64_t stride) {
   const bool is_quantized = types.back() == DType::i8;
@@ -150,9 +185,14 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
     case Op::gather: return {indexed_case(op, {}, dtype, shape)};
     case Op::pad:
     case Op::concat: return {joining_case(op, dtype, shape)};
+    case Op::attention:
+      return {attention_case(dtype, rows, columns, rows % 2 == 0 ? 64 : 20),
+              attention_case(dtype, 1, 16 * columns, 64)};
     case Op::matmul:
+      if (is_quantized(types.back())) return block_cases(types, rows, columns);
       return {matmul_case(types, shape, {columns, rows}),
-              matmul_case(types, {3, rows, columns}, {3, columns, 8})};
+              matmul_case(types, {3, rows, columns}, {3, columns, 8}),
+              matmul_case(types, {1, columns}, {columns, rows})};
     case Op::conv: {
       const int64_t channels = (columns + 3) / 4;
       const Shape image = {1, (rows + 3) / 4, 8, channels};
@@ -187,9 +227,13 @@ std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   return ops;
 }
 
-Cases valid_cases(Op op, const std::vector<DType>& types, int64_t rows, int64_t columns) {
+Cases valid_cases(const Contract& contract, Op op, const std::vector<DType>& types, int64_t rows,
+                  int64_t columns) {
   Cases cases = cases_of(op, types, rows, columns);
   std::erase_if(cases, std::not_fn(is_valid));
+  // Only constant blocks can be packed, and the rest are tried as inputs.
+  const View unsuited = contract.layout(1) == Layout::panels ? View::transposed : View::constant;
+  std::erase_if(cases, [&](const Case& c) { return !c.views.empty() && c.views[1] == unsuited; });
   return cases;
 }
 
@@ -215,7 +259,12 @@ void add_views(const Contract& contract, const Case& dense, Cases& cases) {
   for (const View view :
        {View::transposed, View::sliced, View::reversed, View::broadcast, View::regrouped}) {
     Case c = dense;
+    c.views.clear();
     for (std::size_t i = 0; i < c.operands.size(); ++i) {
+      if (is_quantized(c.operands[i].dtype)) {
+        c.views.push_back(dense.views[i]);
+        continue;
+      }
       const Layout layout = contract.layout(i);
       const bool claimed =
           layout == Layout::any || (layout == Layout::strided && view != View::regrouped);
@@ -224,7 +273,8 @@ void add_views(const Contract& contract, const Case& dense, Cases& cases) {
                              contract.layout(1) == layout;
       c.views.push_back(claimed && !is_spared ? view : View::dense);
     }
-    if (std::ranges::count(c.views, view) != 0) cases.push_back(std::move(c));
+    if (std::ranges::count(c.views, view) != 0 && c.views != dense.views)
+      cases.push_back(std::move(c));
   }
 }
 
@@ -242,7 +292,8 @@ Graph Case::operand_graph() const {
   Graph graph;
   GraphBuilder b(graph);
   for (const Value operand : add_operands(b, *this))
-    graph.add_output(fmt::format("y{}", graph.outputs().size()), operand);
+    graph.add_output(fmt::format("y{}", graph.outputs().size()),
+                     is_quantized(b.dtype(operand)) ? b.cast(operand, DType::f32) : operand);
   return graph;
 }
 
@@ -284,8 +335,8 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
       cases.push_back(scalar_case(op, types, sweep));
     }
     // Sizes that no tile divides, then sizes that every tile does, since conditions may ask that.
-    const Cases ragged = valid_cases(ops[0], types, 37, 53);
-    const Cases round = valid_cases(ops[0], types, 64, 128);
+    const Cases ragged = valid_cases(contract, ops[0], types, 37, 53);
+    const Cases round = valid_cases(contract, ops[0], types, 64, 128);
     if (ragged.empty() || round.empty()) continue;
     add(ragged, quick ? 1 + (2 * int{in_depth}) : SIZE_MAX);
     if (!in_depth && !restricts_sizes(contract)) continue;
@@ -293,12 +344,13 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     if (!in_depth) continue;
     add_views(contract, ragged[0], cases);
     if (!quick || restricts_sizes(contract)) add_views(contract, round[0], cases);
-    add(valid_cases(ops[0], types, 4, 2048), 1);
+    add(valid_cases(contract, ops[0], types, 4, 2048), 1);
     if (quick) continue;
-    add(valid_cases(ops[0], types, 1, 1), 1);
-    add(valid_cases(ops[0], types, 1031, 12), 2);
+    add(valid_cases(contract, ops[0], types, 1, 1), 1);
+    add(valid_cases(contract, ops[0], types, 1031, 12), 2);
     for (const Op op : std::span(ops).subspan(1)) {
-      if (!is_float(dtype) || !has_exact_function(op)) add(valid_cases(op, types, 37, 53), 1);
+      if (!is_float(dtype) || !has_exact_function(op))
+        add(valid_cases(contract, op, types, 37, 53), 1);
     }
   }
   return cases;
@@ -306,7 +358,8 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
 
 std::optional<Case> growing_case(const Contract& contract, int64_t side) {
   const std::vector<DType> types = types_by_use(contract)[0];
-  const Cases cases = valid_cases(operations_of(contract, types[0])[0], types, side, side);
+  const Cases cases =
+      valid_cases(contract, operations_of(contract, types[0])[0], types, side, side);
   return cases.empty() ? std::nullopt : std::optional(cases[0]);
 }
 

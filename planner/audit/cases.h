@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <functional>
 
 #include "contracts/contract.h"
@@ -8,7 +9,15 @@
 namespace turnout::audit {
 
 /// How an operand lies in the array that holds it.
-enum class View : std::uint8_t { dense, transposed, sliced, reversed, broadcast, regrouped };
+enum class View : std::uint8_t {
+  dense,
+  transposed,
+  sliced,
+  reversed,
+  broadcast,
+  regrouped,
+  constant,  // blocks, transposed, that the graph holds too so that they can be packed
+};
 
 /// One operation on operands of fixed types.
 struct Case {
@@ -34,6 +43,11 @@ struct Case {
   Graph graph_on(std::span<const Array> dense) const;
   std::string describe() const;
 };
+
+/// Of the products in the cases of attention.
+inline double attention_scale(int64_t width) {
+  return 0.25 / std::sqrt(static_cast<double>(width));
+}
 
 /// All that an audit tries on `contract`. The contract's conditions may rule out any of them.
 std::vector<Case> cases_for(const Contract& contract, bool quick);

@@ -64,7 +64,26 @@ Array row_scales(const Case& c, const Array& operand, const Array& exact) {
   return evaluate_graph(graph, inputs)[0];
 }
 
+/// The weights magnify the rounding of their logits, which are summed in f32 whatever the type.
+Array attention_scales(const Case& c, const Arrays& operands) {
+  Array result =
+      reference(c, {widened(operands[0]), widened(operands[1]), magnitudes(operands[2])});
+  const int64_t width = operands[0].extents().back();
+  const auto mean_magnitude = [](const Array& array) {
+    double sum = 0;
+    for (int64_t i = 0, count = array.size(); i < count; ++i)
+      sum += std::isfinite(array.real(i)) ? std::abs(array.real(i)) : 0;
+    return sum / static_cast<double>(array.size());
+  };
+  const double logit = attention_scale(width) * static_cast<double>(width) *
+                       mean_magnitude(operands[0]) * mean_magnitude(operands[1]);
+  for (int64_t i = 0, count = result.size(); c.dtype == DType::f32 && i < count; ++i)
+    result.set_real(i, result.real(i) * (1 + logit));
+  return result;
+}
+
 Array scales(const Case& c, const Arrays& operands, const Array& exact) {
+  if (c.op == Op::attention) return attention_scales(c, operands);
   if (c.op == Op::softmax || c.op == Op::layer_norm) return row_scales(c, operands[0], exact);
   if (c.combine == Op::add) return reference(c, operands, magnitudes);
   Array result = magnitudes(exact);
@@ -82,6 +101,7 @@ Array scales(const Case& c, const Arrays& operands, const Array& exact) {
 /// Roundings add up as a random walk. Those of a sum are of partial sums, which are smaller than
 /// its scale.
 double growth_with_terms(const Case& c) {
+  if (c.op == Op::attention) return 1;
   const double root = std::sqrt(static_cast<double>(c.terms));
   if (c.combine == Op::multiply) return std::max(root / 2, 1.0);
   return c.combine == Op::add ? std::max(root / 8, 1.0) : 1;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "kernels/blocks.h"
 #include "planner/audit/errors.h"
 
 namespace turnout::audit {
@@ -14,6 +15,7 @@ class Source {
   Source(const Case& c, Pattern pattern) : case_(c), pattern_(pattern) {}
 
   Array next_array(const TensorType& type, std::size_t operand) {
+    if (is_quantized(type.dtype)) return random_blocks(type.dtype, evaluate(type.shape));
     Array array(type.dtype, evaluate(type.shape));
     Array parts = array.parts();
     const bool indexes = case_.index_extent != 0 && operand + 1 == case_.operands.size();
@@ -85,6 +87,23 @@ class Source {
 std::string_view name_of(Pattern pattern) {
   constexpr std::array names = {"random", "positive", "edge"};
   return names[static_cast<std::size_t>(pattern)];
+}
+
+Array random_blocks(DType dtype, const Extents& extents) {
+  const kernels::BlockFormat& format = kernels::block_format(dtype);
+  const int run_scale_bits = info(dtype).block_elements == format.run ? 0 : 6;
+  std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): findings must repeat
+  std::normal_distribution<double> scale(0, std::ldexp(2, -format.bits - run_scale_bits));
+  Array blocks(dtype, extents);
+  const Bytes& bytes = blocks.bytes();
+  std::generate_n(bytes.data(), bytes.size(), [&] { return static_cast<std::byte>(generator()); });
+  const int64_t halves = format.lone_half < 0 ? 2 : 1;
+  for (std::size_t block = 0; block < bytes.size(); block += info(dtype).bytes) {
+    Array scales(DType::f16, {halves},
+                 bytes.slice(block + std::max(format.lone_half, 0), 2 * halves));
+    for (int64_t i = 0; i < halves; ++i) scales.set_real(i, scale(generator));
+  }
+  return blocks;
 }
 
 std::vector<Array> inputs_for(const Case& c, Pattern pattern) {

@@ -59,6 +59,10 @@ double Probe::seconds(std::span<const DeviceArray> inputs, double budget_seconds
 Array filler_array(DType dtype, const Extents& extents) {
   Array array(dtype, extents);
   const Bytes& bytes = array.bytes();
+  if (is_quantized(dtype)) {
+    std::memset(bytes.data(), 0x11, bytes.size());  // as an f16, a small scale
+    return array;
+  }
   constexpr int64_t period = 251;
   const int64_t first = std::min(array.size(), period);
   for (int64_t i = 0; i < first; ++i)

@@ -19,7 +19,7 @@ void bind_dtypes(nb::module_& module) {
   for (const DTypeInfo& entry : all_dtypes()) {
     const std::string name = python_name(entry.dtype);
     dtypes.value(name.c_str(), entry.dtype);
-    if (!is_quantized(entry.dtype)) module.attr(name.c_str()) = entry.dtype;
+    module.attr(name.c_str()) = entry.dtype;
   }
   module.def("_is_inexact", &is_inexact);
   module.def("complex", &complex, "real"_a, "imag"_a);

@@ -12,6 +12,7 @@ namespace {
 
 using Dims = std::map<std::string, std::variant<int64_t, std::pair<int64_t, int64_t>>>;
 
+using Names = std::map<std::string, std::string>;
 using Limits = std::map<std::string, int64_t>;
 using Inputs = std::map<std::string, nb::object>;
 
@@ -31,7 +32,8 @@ LoadOptions options_of(const std::string& device, int threads, const std::option
                        const std::optional<Limits>& memory_limit, bool deterministic,
                        const std::string& precision, std::optional<double> max_ulps,
                        const std::vector<std::filesystem::path>& contracts, bool tune,
-                       bool driver_only, const std::optional<Inputs>& examples) {
+                       bool driver_only, const std::optional<Inputs>& examples,
+                       const std::optional<Names>& state) {
   LoadOptions options{.device = device,
                       .threads = threads,
                       .memory_limits = memory_limit.value_or(Limits{}),
@@ -40,7 +42,8 @@ LoadOptions options_of(const std::string& device, int threads, const std::option
                       .max_ulps = max_ulps,
                       .contracts = contracts,
                       .tune = tune,
-                      .driver_only = driver_only};
+                      .driver_only = driver_only,
+                      .state = state.value_or(Names{})};
   if (examples) {
     NamedArrays& arrays = options.examples.emplace();
     for (const auto& [name, tensor] : arguments_of(*examples)) arrays.emplace(name, tensor.array());
@@ -134,6 +137,26 @@ class Future {
   std::shared_future<NamedTensors> outputs_;
 };
 
+nb::object to_python(const MetadataValue& value) {
+  if (const auto* flag = std::get_if<bool>(&value)) return nb::cast(*flag);
+  if (const auto* integer = std::get_if<int64_t>(&value)) return nb::cast(*integer);
+  if (const auto* large = std::get_if<uint64_t>(&value)) return nb::cast(*large);
+  if (const auto* real = std::get_if<double>(&value)) return nb::cast(*real);
+  // A token may be a part of a character.
+  if (const auto* text = std::get_if<std::string>(&value))
+    return nb::bytes(text->data(), text->size()).attr("decode")("utf-8", "surrogateescape");
+  nb::list items;
+  for (const MetadataValue& item : std::get<std::vector<MetadataValue>>(value))
+    items.append(to_python(item));
+  return items;
+}
+
+nb::dict metadata_in(const std::filesystem::path& path) {
+  nb::dict all;
+  for (const auto& [key, value] : load_metadata(path)) all[to_python(key)] = to_python(value);
+  return all;
+}
+
 nb::dict telemetry(const Model& model) {
   const Telemetry counts = model.telemetry();
   nb::dict kernels;
@@ -183,6 +206,17 @@ void bind_model(nb::module_& module) {
       .def("done", &Future::done)
       .def("result", &Future::result,
            "Waits, and gives the outputs or raises the request's error.");
+  nb::class_<Session>(module, "Session", "One sequence of runs, with a state of its own.")
+      .def(
+          "run",
+          [](Session& session, const Inputs& inputs) {
+            const NamedTensors arguments = arguments_of(inputs);
+            const nb::gil_scoped_release released;
+            return session.run(arguments);
+          },
+          "inputs"_a, "As `Model.run`, without the inputs and outputs that are the state.")
+      .def("state", &Session::state, WithoutGil(), "Copies, by the names of their inputs.");
+
   nb::class_<Model>(module, "Model", "A compiled model. Several threads may run it at once.")
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
@@ -199,6 +233,15 @@ void bind_model(nb::module_& module) {
             model.warm_up(arguments);
           },
           "inputs"_a)
+      .def(
+          "session",
+          [](const Model& model, const std::optional<Inputs>& state) {
+            const NamedTensors first = arguments_of(state.value_or(Inputs{}));
+            const nb::gil_scoped_release released;
+            return model.session(first);
+          },
+          "state"_a = nb::none(),
+          "Its state begins as a copy of `state`, and as zeros where that has no entry.")
       .def("telemetry", &telemetry)
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
@@ -207,7 +250,8 @@ void bind_model(nb::module_& module) {
   module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
              "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
-             "tune"_a = false, "driver_only"_a = false, "examples"_a = nb::none());
+             "tune"_a = false, "driver_only"_a = false, "examples"_a = nb::none(),
+             "state"_a = nb::none());
   module.def("_load", &load, WithoutGil());
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,
@@ -215,6 +259,7 @@ void bind_model(nb::module_& module) {
              WithoutGil());
   module.def("_compile_function", &compile_function, WithoutGil());
   module.def("load_weights", &load_weights, "path"_a, WithoutGil());
+  module.def("load_metadata", &metadata_in, "path"_a);
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }
 

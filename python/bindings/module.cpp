@@ -8,8 +8,8 @@ namespace {
 /// In the order of ErrorCode, which counts from 1.
 constexpr auto error_names = std::to_array<const char*>(
     {"invalid_argument", "invalid_graph", "invalid_file", "unsupported", "device_unavailable",
-     "device_failure", "out_of_range", "out_of_memory", "io", "internal"});
-static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::internal));
+     "device_failure", "out_of_range", "out_of_memory", "io", "internal", "needs_inputs"});
+static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::needs_inputs));
 
 void bind_error(nb::module_& module) {
   PyObject* type = PyErr_NewException("turnout.Error", PyExc_RuntimeError, nullptr);

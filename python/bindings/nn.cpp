@@ -67,6 +67,20 @@ Tensor rope(const Tensor& x, const Tensor& offset, double base, bool interleaved
   return nn::rope(x, offset, {base, interleaved, scale, dims});
 }
 
+using Optional = std::optional<Tensor>;
+
+Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                 const Optional& attn_mask, double dropout_p, bool is_causal,
+                 std::optional<double> scale, bool /*enable_gqa*/, const Optional& alibi_slopes,
+                 std::optional<int64_t> left_window, std::optional<int64_t> right_window,
+                 double softcap, const Optional& key_length, const Optional& query_offset) {
+  if (dropout_p != 0)
+    fail(ErrorCode::unsupported, "scaled_dot_product_attention: dropout_p must be 0");
+  return nn::scaled_dot_product_attention(query, key, value,
+                                          {attn_mask, is_causal, scale, alibi_slopes, left_window,
+                                           right_window, softcap, key_length, query_offset});
+}
+
 Tensor dropout(const Tensor& x, double p, bool training, const random::Generator* generator) {
   return nn::dropout(x, p, training, generator ? *generator : random::default_generator());
 }
@@ -95,6 +109,11 @@ void bind_nn(nb::module_& module) {
            "interleaved"_a = false, "scale"_a = 1.0, "dims"_a = nb::none())
       .def("dropout", &dropout, "x"_a, "p"_a = 0.5, "training"_a = true, nb::kw_only(),
            "generator"_a = nb::none())
+      .def("scaled_dot_product_attention", &attention, "query"_a, "key"_a, "value"_a,
+           "attn_mask"_a = nb::none(), "dropout_p"_a = 0.0, "is_causal"_a = false, nb::kw_only(),
+           "scale"_a = nb::none(), "enable_gqa"_a = true, "alibi_slopes"_a = nb::none(),
+           "left_window"_a = nb::none(), "right_window"_a = nb::none(), "softcap"_a = 0.0,
+           "key_length"_a = nb::none(), "query_offset"_a = nb::none())
       .def("linear", &nn::linear, "x"_a, "weight"_a, "bias"_a = nb::none())
       .def("embedding", &nn::embedding, "indices"_a, "weight"_a)
       .def("cross_entropy", &nn::cross_entropy, "logits"_a, "target"_a);

@@ -24,6 +24,7 @@ class Options(TypedDict, total=False):
     tune: bool
     driver_only: bool
     examples: Mapping[str, Any] | None
+    state: Mapping[str, str] | None
 
 
 def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:

@@ -93,3 +93,20 @@ def dropout(
 def linear(x: _Operand, weight: _Operand, bias: _Operand | None = None) -> Tensor: ...
 def embedding(indices: _Operand, weight: _Operand) -> Tensor: ...
 def cross_entropy(logits: _Operand, target: _Operand) -> Tensor: ...
+def scaled_dot_product_attention(
+    query: _Operand,
+    key: _Operand,
+    value: _Operand,
+    attn_mask: _Operand | None = None,
+    dropout_p: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = True,
+    alibi_slopes: _Operand | None = None,
+    left_window: int | None = None,
+    right_window: int | None = None,
+    softcap: float = 0,
+    key_length: _Operand | None = None,
+    query_offset: _Operand | None = None,
+) -> Tensor: ...

@@ -1,4 +1,5 @@
 #include "tests/kernels/cases.h"
+#include "planner/audit/values.h"
 
 #include <random>
 
@@ -241,6 +242,7 @@ Value CaseBuilder::in(Shape shape, DType dtype) {
 }
 
 Value CaseBuilder::weights(const Extents& extents, DType dtype) {
+  if (is_quantized(dtype)) return constant(audit::random_blocks(dtype, extents));
   std::mt19937 generator(graph().nodes().size());
   std::normal_distribution<double> normal;
   std::vector<double> numbers(element_count(extents));
@@ -270,7 +272,7 @@ const std::vector<Case>& all_cases() {
     std::vector<Case> all;
     add_typed_cases(all);
     for (const auto& family : {movement_cases(), reduction_cases(), contraction_cases(),
-                               control_cases(), complex_cases()}) {
+                               control_cases(), complex_cases(), decoder_cases()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

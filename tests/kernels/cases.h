@@ -34,6 +34,9 @@ const std::vector<Case>& all_cases();
 /// Those of them with branches, loops, and updates in place.
 std::vector<Case> control_cases();
 
+/// Those with attention, or with weights that are stored narrowly.
+std::vector<Case> decoder_cases();
+
 void PrintTo(const Case& tested, std::ostream* stream);
 
 }  // namespace turnout::test

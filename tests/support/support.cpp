@@ -5,6 +5,7 @@
 
 #include "ir/reference.h"
 #include "ir/text.h"
+#include "planner/audit/values.h"
 #include "planner/compile.h"
 
 namespace turnout::test {
@@ -62,6 +63,10 @@ std::vector<Array> random_inputs(const Graph& graph, const SymbolValues& sizes) 
   std::normal_distribution<double> normal;
   std::vector<Array> arrays;
   for (const auto& [name, type] : graph.input_ports()) {
+    if (is_quantized(type.dtype)) {
+      arrays.push_back(audit::random_blocks(type.dtype, evaluate(type.shape, sizes)));
+      continue;
+    }
     Array array = arrays.emplace_back(type.dtype, evaluate(type.shape, sizes)).parts();
     std::uniform_int_distribution<int> digit(is_signed(array.dtype()) ? -9 : 0,
                                              type.dtype == DType::boolean ? 1 : 9);

@@ -2,13 +2,14 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <future>
+#include "base/metadata.h"
 #include "base/signature.h"
 #include "base/telemetry.h"
 #include "turnout/tensor.h"
@@ -16,6 +17,8 @@
 
 namespace turnout {
 
+class KeptState;
+class Program;
 class Variants;
 
 using NamedTensors = std::map<std::string, Tensor>;
@@ -44,6 +47,29 @@ struct LoadOptions {
   /// Inputs like those that an ONNX model will get. They settle only what cannot stay open, such as
   /// axes that are an input. Without them, `load` leaves such a model to its first run.
   std::optional<NamedArrays> examples;
+  /// By input, the output that is its next value. A session keeps these on one device, and updates
+  /// them in place.
+  std::map<std::string, std::string> state;
+};
+
+/// One sequence of runs, such as a conversation. It owns its state, which nothing else can reach.
+class Session {
+ public:
+  Session(std::shared_ptr<const Program> program, const NamedTensors& state);
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  /// As `Model::run`, without the inputs and outputs that are the state.
+  NamedTensors run(const NamedTensors& arguments);
+
+  /// Copies, by the names of their inputs.
+  NamedTensors state() const;
+
+ private:
+  std::shared_ptr<const Program> program_;
+  std::unique_ptr<KeptState> state_;
+  std::vector<Port> ports_;  // the other inputs
 };
 
 /// A compiled model. Copies share it, and several threads may run it at once.
@@ -62,6 +88,9 @@ class Model {
   /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
   /// order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
+  /// Its state begins as a copy of `state`, and as zeros where that has no entry.
+  Session session(const NamedTensors& state = {}) const;
+
   /// Runs until the route for inputs like these is chosen and recorded.
   void warm_up(const NamedTensors& arguments) const;
 
@@ -97,8 +126,10 @@ void compile(const Function& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
              const LoadOptions& options = {});
 
-/// A name that ends in `.safetensors` selects that format, and every other name selects npz.
+/// A name that ends in `.safetensors` or `.gguf` selects that format, and every other name selects
+/// npz. GGUF is only read.
 NamedTensors load_weights(const std::filesystem::path& path);
+Metadata load_metadata(const std::filesystem::path& path);
 void save_weights(const std::filesystem::path& path, const NamedTensors& weights);
 
 }  // namespace turnout

@@ -73,6 +73,28 @@ struct RopeOptions {
 /// Positions count from `offset`, which broadcasts to the leading axes.
 Tensor rope(const Tensor& x, const Tensor& offset = 0, const RopeOptions& options = {});
 
+struct AttentionOptions {
+  /// Broadcasts to [..., heads, queries, keys]. Floats are added to the logits, and false hides a
+  /// key.
+  std::optional<Tensor> attn_mask;
+  bool is_causal = false;
+  std::optional<double> scale;  // 1 / sqrt(width) unless given
+  /// Broadcasts to [..., heads]. A logit loses the slope times the distance from query to key.
+  std::optional<Tensor> alibi_slopes;
+  /// How many keys before and after its own position a query sees.
+  std::optional<int64_t> left_window, right_window;
+  /// Unless it is 0, a scaled product x becomes softcap * tanh(x / softcap).
+  double softcap = 0;
+  /// How many keys exist, and the position of the first query among them. Both are integers that
+  /// broadcast to the axes before the heads. With a length alone, the queries are the last keys.
+  std::optional<Tensor> key_length, query_offset;
+};
+
+/// On [..., heads, length, width], in memory linear in the lengths. Keys and values may have fewer
+/// heads than the queries. A query that sees no key gives zeros.
+Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
+                                    const AttentionOptions& options = {});
+
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true,
                const random::Generator& generator = random::default_generator());
 

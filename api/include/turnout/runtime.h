@@ -75,6 +75,8 @@ typedef struct turnout_port {
   const int64_t* shape;
   /* By axis, null for a fixed size, and else a name or formula, as in "batch" or "2*batch". */
   const char* const* size_names;
+  /* Not 0 if it is a part of the state that a session keeps. */
+  int32_t is_state;
 } turnout_port;
 
 /* A null program has none. */
@@ -98,6 +100,21 @@ turnout_status turnout_program_find_output(const turnout_program* program, const
  * new row-major tensor in host memory, which the caller owns and which may outlive the program.
  * On failure every output is null. */
 turnout_status turnout_program_run(const turnout_program* program, const DLTensor* const* inputs,
+                                   size_t input_count, DLManagedTensor** outputs,
+                                   size_t output_count);
+
+/* One sequence of runs of a program that was compiled with a state, such as a KV cache. The state
+ * stays on its device, and begins as zeros. The program must outlive its sessions. */
+typedef struct turnout_session turnout_session;
+
+/* On failure `*session` is null. */
+turnout_status turnout_session_create(const turnout_program* program, turnout_session** session);
+/* Accepts null. */
+void turnout_session_free(turnout_session* session);
+
+/* As turnout_program_run, but it updates the state in place, and those outputs are null. An input
+ * of the state is null too, unless it is to replace what the session has. */
+turnout_status turnout_session_run(turnout_session* session, const DLTensor* const* inputs,
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count);
 

@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ir/graph.h"
+
+namespace turnout {
+
+/// An `attention` or `attention_gradient` node by the names of its parts. docs/attention.md gives
+/// their meaning.
+struct Attention {
+  /// The operands in their order. Only a gradient has the last three.
+  enum Operand : std::uint8_t {
+    query,      // [samples, queries, heads, width]
+    key,        // [samples, keys, shared heads, width]
+    value,      // [samples, keys, shared heads, value width]
+    bias,       // [samples, heads, queries, keys]; floats are added, and false hides a key
+    slopes,     // [samples, heads]
+    offsets,    // [samples]: the position of the first query among the keys
+    lengths,    // [samples]: how many keys exist
+    cotangent,  // of the output
+    logsumexp,  // [samples, queries, heads]
+    agreement,  // the same shape: the products of the output with its cotangent, summed
+  };
+
+  /// The gradients are in the order of their operands.
+  enum class Result : std::uint8_t {
+    query_gradient,
+    key_gradient,
+    value_gradient,
+    output,
+    logsumexp
+  };
+
+  /// The widest window, which leaves room to add positions.
+  static constexpr int64_t farthest = int64_t{1} << 60;
+
+  /// Throws if the operands or attributes are not of an attention.
+  Attention(const Graph& graph, const Node& node);
+
+  /// The shapes that suit these sizes.
+  std::vector<Shape> operand_shapes() const;
+  TensorType result_type() const;
+  /// Whether kernels compute it in tiles. Any other is spelled in primitives.
+  bool is_tiled() const;
+
+  DType dtype;
+  Size samples, queries, keys, shared_heads;
+  int64_t group;  // the heads of queries for each shared one
+  int64_t width, value_width;
+  double scale, softcap;  // a cap of 0 is none
+  int64_t left, right;    // how far from its own position a query sees; -1 is no limit
+  Result gives;
+
+  Size heads() const { return shared_heads * group; }
+  bool is_gradient() const { return gives < Result::output; }
+};
+
+}  // namespace turnout

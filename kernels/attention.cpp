@@ -1,0 +1,290 @@
+#include "kernels/attention.h"
+
+#include <numbers>
+
+#include "ir/builder.h"
+#include "ir/views.h"
+#include "kernels/arithmetic.h"
+#include "kernels/math/functions.h"
+
+namespace turnout::kernels {
+namespace {
+
+using enum Attention::Operand;
+using Result = Attention::Result;
+using Kind = Term::Kind;
+
+Element number(const Size& size) {
+  return {{.terms = {{.kind = Kind::size, .dtype = DType::i64, .size = size}}}};
+}
+
+Register clamp(const Register& x, const Register& highest) {
+  return maximum(minimum(x, highest), like(x, 0));
+}
+
+void write(const Store& store, const Point& point, const Register& value) {
+  const Formula formula{.terms = {{Kind::product, DType::f32}}};
+  Evaluator(*value.builder, formula, point, {{0, value}}).store(store);
+}
+
+}  // namespace
+
+namespace running {
+
+Register larger(const Register& a, const Register& b) { return select(a < b, b, a); }
+
+Register power(const Register& logit, const Register& top) {
+  const Register below = logit - select(equal(top, -INFINITY), like(top, 0), top);
+  Builder& builder = *logit.builder;
+  return builder.has_native_exp2(DType::f32) ? builder.native_exp2(below * std::numbers::log2e)
+                                             : exp(below);
+}
+
+Register reciprocal(const Register& total) {
+  return select(equal(total, 0), total, like(total, 1) / total);
+}
+
+Register logsumexp(const Register& top, const Register& total) { return top + log(total); }
+
+}  // namespace running
+
+Size attention_operations(const Attention& a) {
+  Size seen = a.keys;
+  if (a.left >= 0 && a.right >= 0) seen = min(seen, a.left + a.right + 1);
+  Size pairs = a.queries * seen;
+  if (a.left < 0 && a.right >= 0)
+    pairs = pairs - floor_divide(min(a.queries, a.keys) * min(a.queries, a.keys), 2);
+  int64_t width = a.width + (a.gives == Result::logsumexp ? 0 : a.value_width);
+  if (a.gives == Result::query_gradient || a.gives == Result::key_gradient) width += a.width;
+  return 2 * a.samples * a.heads() * pairs * width;
+}
+
+AttentionForm::AttentionForm(const Request& request)
+    : sizes(request.body, *find_attention(request.body)),
+      batches(sizes.samples * sizes.shared_heads),
+      rows(rows_are_queries() ? sizes.queries * sizes.group : sizes.keys),
+      columns(rows_are_queries() ? sizes.keys : sizes.queries * sizes.group),
+      batch(index_variable("batch", batches)),
+      row(index_variable("row", rows)),
+      column(index_variable("column", columns)),
+      feature(index_variable("feature", std::max({sizes.width, sizes.value_width, int64_t{2}}))) {
+  if (!sizes.is_tiled()) fail(ErrorCode::unsupported, "no kernel tiles this attention");
+  const Shape outer = unravel(batch, Shape{sizes.samples, sizes.shared_heads});
+  const Shape inner = unravel(rows_are_queries() ? row : column, Shape{sizes.queries, sizes.group});
+  const Size& sample = outer[0];
+  const Size head = outer[1] * sizes.group + inner[1];
+  const Size& key_index = rows_are_queries() ? column : row;
+  const Shape of_query = {sample, inner[0], head, feature};
+  const Shape of_key = {sample, key_index, outer[1], feature};
+  const Shape of_sums = {sample, inner[0], head};
+  const std::vector<Shape> indices = {
+      of_query,       of_key,   of_key,   {sample, head, inner[0], key_index},
+      {sample, head}, {sample}, {sample}, of_query,
+      of_sums,        of_sums};
+  const Node& node = *find_attention(request.body);
+  for (std::size_t i = 0; i < node.inputs.size(); ++i)
+    operands_[static_cast<Attention::Operand>(i)] =
+        lower_element(request.body, node.inputs[i], indices[i]);
+  query_number_ = number(inner[0]);
+  key_number_ = number(key_index);
+
+  const auto vectors = [&](Attention::Operand operand) {
+    return Vectors{operands_.at(operand), operand <= key ? sizes.width : sizes.value_width};
+  };
+  const auto add_product = [&](Attention::Operand own, Attention::Operand other) {
+    if (!rows_are_queries()) std::swap(own, other);
+    products.push_back({vectors(own), vectors(other)});
+  };
+  add_product(query, key);
+  if (sizes.gives == Result::query_gradient || sizes.gives == Result::key_gradient) {
+    add_product(cotangent, value);
+    mixed = products[0].of_column;
+  } else {
+    mixed = vectors(sizes.is_gradient() ? cotangent : value);
+  }
+  const Shape& index = !mixes() ? of_sums : (rows_are_queries() ? of_query : of_key);
+  result_ = {static_cast<int>(request.body.inputs().size()), 0,
+             dot(index, dense_strides(node.type().shape)), node.type().dtype};
+}
+
+bool AttentionForm::rows_are_queries() const {
+  return sizes.gives != Result::key_gradient && sizes.gives != Result::value_gradient;
+}
+
+Register AttentionForm::Range::holds(const Register& column) const {
+  return (begin <= column) & (column < end);
+}
+
+Point AttentionForm::at_row(const Register& at_batch, const Register& at_row) const {
+  return Point{}.with(name_of(batch), at_batch).with(name_of(row), at_row);
+}
+
+AttentionForm::Range AttentionForm::visible(Builder& builder, const Point& point) const {
+  const auto wide = [&](const Size& size) { return builder.size(size, {}, DType::i64); };
+  const auto narrow = [&](const Register& x) { return convert(x, builder.index_type()); };
+  const Register offset = value_at(builder, operands_.at(offsets), point);
+  const Register length = clamp(value_at(builder, operands_.at(lengths), point), wide(sizes.keys));
+  if (rows_are_queries()) {
+    const Register position = offset + value_at(builder, query_number_, point);
+    return {narrow(sizes.left < 0 ? wide(0) : clamp(position - wide(sizes.left), length)),
+            narrow(sizes.right < 0 ? length : clamp(position + wide(sizes.right + 1), length))};
+  }
+  const Register number = value_at(builder, key_number_, point);
+  const Register count = wide(sizes.queries);
+  const Register first =
+      sizes.right < 0 ? wide(0) : clamp(number - offset - wide(sizes.right), count);
+  const Register end =
+      sizes.left < 0 ? count : clamp(number - offset + wide(sizes.left + 1), count);
+  return {narrow(first * wide(sizes.group)),
+          narrow(select(number < length, end * wide(sizes.group), wide(0)))};
+}
+
+// Both ends of the range grow with the row, except that a key beyond the length sees nothing.
+AttentionForm::Range AttentionForm::seen_by_any(const Register& at_batch, const Register& first,
+                                                const Register& last) const {
+  Builder& builder = *first.builder;
+  const Range of_first = visible(builder, at_row(at_batch, first));
+  if (rows_are_queries()) return {of_first.begin, visible(builder, at_row(at_batch, last)).end};
+  const Register length = value_at(builder, operands_.at(lengths), at_row(at_batch, first));
+  const Register existing = convert(clamp(length - 1, convert(last, DType::i64)), last.dtype());
+  return {of_first.begin, visible(builder, at_row(at_batch, maximum(existing, first))).end};
+}
+
+AttentionForm::Range AttentionForm::seen_by_all(const Register& at_batch, const Register& first,
+                                                const Register& last) const {
+  const Range of_first = visible(*first.builder, at_row(at_batch, first));
+  const Range of_last = visible(*first.builder, at_row(at_batch, last));
+  return {of_last.begin, minimum(of_first.end, of_last.end)};
+}
+
+AttentionForm::Range AttentionForm::share(const Range& range, const Register& part,
+                                          const Register& parts, int step) {
+  const Register length = maximum(range.end - range.begin, like(part, 0));
+  const Register each = divide_natural(length + parts * step - 1, parts * step) * step;
+  const Register begin = range.begin + part * each;
+  return {begin, minimum(begin + each, range.end)};
+}
+
+AttentionForm::Query AttentionForm::query_at(Builder& builder, const Point& point) const {
+  const auto read = [&](Attention::Operand operand) {
+    return value_at(builder, operands_.at(operand), point);
+  };
+  Query found;
+  if (!operands_.at(slopes).is_always(0)) {
+    found.position = read(offsets) + value_at(builder, query_number_, point);
+    found.slope = read(slopes);
+  }
+  if (sizes.is_gradient()) found.logsumexp = read(logsumexp);
+  if (products.size() > 1) found.agreement = read(agreement);
+  return found;
+}
+
+AttentionForm::Row AttentionForm::describe(Builder& builder, const Point& point) const {
+  return {point, visible(builder, point), rows_are_queries() ? query_at(builder, point) : Query{}};
+}
+
+Register AttentionForm::score(const Row& own, const Point& point, const Registers& sums,
+                              const std::optional<Register>& is_visible) const {
+  Builder& builder = *sums[0].builder;
+  const Query asking = rows_are_queries() ? own.query : query_at(builder, point);
+  const Register hidden = like(sums[0], -INFINITY);
+  Register logit = sums[0] * sizes.scale;
+  Register steepness = like(logit, sizes.scale);
+  if (sizes.softcap > 0) {
+    const Register share = tanh(logit * (1 / sizes.softcap));
+    logit = share * sizes.softcap;
+    steepness = (1 - share * share) * sizes.scale;
+  }
+  if (!operands_.at(slopes).is_always(0)) {
+    const Register ahead = value_at(builder, key_number_, point) - asking.position;
+    logit = logit - asking.slope * abs(convert(ahead, DType::f32));
+  }
+  const Element& added = operands_.at(bias);
+  if (added.formula.terms[added.term].dtype == DType::boolean) {
+    if (!added.is_always(1)) logit = select(value_at(builder, added, point), logit, hidden);
+  } else {
+    logit = logit + value_at(builder, added, point);
+  }
+  if (is_visible) logit = select(*is_visible, logit, hidden);
+  if (!sizes.is_gradient()) return logit;
+  const Register weight = running::power(logit, asking.logsumexp);
+  if (products.size() == 1) return weight;
+  return select(equal(logit, hidden), like(logit, 0),
+                weight * (sums[1] - asking.agreement) * steepness);
+}
+
+void AttentionForm::store(const Point& point, const Register& value) const {
+  write(result_, point, value);
+}
+
+Size AttentionForm::part_address(const Size& part, const Size& parts, bool is_logsumexp) const {
+  const Size line = (part * batches + batch) * rows + row;
+  return is_logsumexp ? parts * batches * rows * mixed.width + line : line * mixed.width + feature;
+}
+
+void AttentionForm::store_by_parts(const Point& point, const Register& at_part, const Size& parts,
+                                   const Register& sum,
+                                   const std::function<void(const Write&)>& results) const {
+  const Size part = index_variable("part", parts);
+  const auto store_part = [&](const Point& at, const Register& value, bool is_logsumexp) {
+    write({Argument::scratch, 0, part_address(part, parts, is_logsumexp), DType::f32},
+          at.with(name_of(part), at_part), value);
+  };
+  const auto whole = [&] {
+    results([&](const Point& at, const Register& value) { store(at, value); });
+    return Registers{};
+  };
+  const auto split = [&] {
+    store_part(point, sum, true);
+    results([&](const Point& at, const Register& value) { store_part(at, value, false); });
+    return Registers{};
+  };
+  if (parts.is_constant()) {
+    parts == 1 ? whole() : split();
+  } else {
+    sum.builder->if_else(equal(sum.builder->size(parts), 1), whole, split);
+  }
+}
+
+Formula AttentionForm::join_parts(const Size& parts) const {
+  const Size part = index_variable("part", parts);
+  Formula formula{.axes = {{name_of(batch), batches},
+                           {name_of(row), rows},
+                           {name_of(feature), mixed.width},
+                           {name_of(part), parts, true}},
+                  .operations = 20 * parts * batches * rows * mixed.width};
+  std::erase_if(formula.axes, [](const Axis& axis) { return axis.variable.empty(); });
+  const auto add = [&](Term term) {
+    formula.terms.push_back(std::move(term));
+    return static_cast<int>(formula.terms.size()) - 1;
+  };
+  const auto load = [&](bool is_logsumexp) {
+    return add({.kind = Kind::load,
+                .dtype = DType::f32,
+                .size = part_address(part, parts, is_logsumexp),
+                .slot = Argument::scratch});
+  };
+  const auto at_least = [&](int term, double least) {
+    const int bound = add({.kind = Kind::literal,
+                           .dtype = DType::f32,
+                           .literal = Array::of_reals(DType::f32, {}, {least})});
+    return add({Kind::scalar, DType::f32, Op::maximum, {term, bound}});
+  };
+  const auto scalar = [&](Op op, std::vector<int> operands) {
+    return add({Kind::scalar, DType::f32, op, std::move(operands)});
+  };
+  const auto over_parts = [&](Op op, int term) {
+    return add({Kind::reduce, DType::f32, op, {term}});
+  };
+  // The two bounds only matter where no part has seen anything, and make the result 0.
+  const int sums = load(true);
+  const int top = at_least(over_parts(Op::maximum, sums), std::numeric_limits<float>::lowest());
+  const int weight = scalar(Op::exp, {scalar(Op::subtract, {sums, top})});
+  const int total = at_least(over_parts(Op::add, weight), 1);
+  const int weighted = over_parts(Op::add, scalar(Op::multiply, {weight, load(false)}));
+  formula.stores = {result_};
+  formula.stores[0].term = scalar(Op::divide, {weighted, total});
+  return formula;
+}
+
+}  // namespace turnout::kernels

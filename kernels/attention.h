@@ -1,0 +1,111 @@
+#pragma once
+
+#include "ir/attention.h"
+#include "kernels/evaluator.h"
+#include "kernels/routine.h"
+
+namespace turnout::kernels {
+
+/// Attention and each of its gradients in one form:
+///
+///     result[row] = the sum over the visible columns of weight(row, column) * mixed[column]
+///
+/// where a weight comes from one or two products of a row's vector with a column's. The heads that
+/// share their keys count as further queries, so that a tile of keys is read once for all of them.
+/// Queries are the rows, except for the gradients of keys and values, where they are the columns.
+class AttentionForm {
+ public:
+  explicit AttentionForm(const Request& request);
+
+  /// One for each row, or for each column, with an element for each `feature`.
+  struct Vectors {
+    Element element;
+    int64_t width;
+  };
+  struct Product {
+    Vectors of_row, of_column;
+  };
+  struct Range {
+    Register begin, end;
+
+    Register holds(const Register& column) const;
+  };
+  /// What a query's weights depend on.
+  struct Query {
+    Register position, slope, logsumexp, agreement;
+  };
+  /// What is the same along a row, or in each lane along another.
+  struct Row {
+    Point point;
+    Range visible;
+    Query query;
+  };
+
+  Point at_row(const Register& at_batch, const Register& at_row) const;
+  Point at_column(const Point& point, const Register& at) const {
+    return point.with(name_of(column), at);
+  }
+  Point at_feature(const Point& point, const Register& at) const {
+    return point.with(name_of(feature), at);
+  }
+  Row describe(Builder& builder, const Point& point) const;
+  /// The columns that any row from `first` to `last` sees, and those that all of them see.
+  Range seen_by_any(const Register& at_batch, const Register& first, const Register& last) const;
+  Range seen_by_all(const Register& at_batch, const Register& first, const Register& last) const;
+  /// The `part`th of `parts` shares of `range`, which are whole multiples of `step` long.
+  static Range share(const Range& range, const Register& part, const Register& parts, int step);
+
+  /// The logit, or for a gradient the weight, that `sums` of the products give at `point`. Where
+  /// `is_visible` fails, that is -infinity or 0.
+  Register score(const Row& own, const Point& point, const Registers& sums,
+                 const std::optional<Register>& is_visible) const;
+
+  /// Writes one of the row's results. A logsumexp has only one.
+  void store(const Point& point, const Register& value) const;
+  using Write = std::function<void(const Point&, const Register&)>;
+  /// With the columns in several `parts`, each writes the result for its own and their logsumexp,
+  /// and `join_parts` weighs those. With one part, `results` is given `store` itself.
+  void store_by_parts(const Point& point, const Register& at_part, const Size& parts,
+                      const Register& sum, const std::function<void(const Write&)>& results) const;
+  Formula join_parts(const Size& parts) const;
+  Size scratch_bytes(const Size& parts) const {
+    return is_positive(parts - 1) * parts * batches * rows * (mixed.width + 1) * 4;
+  }
+
+  bool mixes() const { return sizes.gives != Attention::Result::logsumexp; }
+  bool rows_are_queries() const;
+
+  const Attention sizes;
+  Size batches, rows, columns;
+  Size batch, row, column, feature;
+  std::vector<Product> products;
+  Vectors mixed;
+
+ private:
+  Query query_at(Builder& builder, const Point& point) const;
+  Range visible(Builder& builder, const Point& point) const;
+  Size part_address(const Size& part, const Size& parts, bool is_logsumexp) const;
+
+  std::map<Attention::Operand, Element> operands_;
+  Element query_number_, key_number_;
+  Store result_;
+};
+
+/// Of the products and the mixing, over the pairs that the window may leave.
+Size attention_operations(const Attention& attention);
+
+/// A softmax that sees its logits a few at a time. It keeps their largest, and the sum of their
+/// powers relative to that. A row that sees nothing keeps -infinity and 0.
+namespace running {
+
+/// A NaN may get lost here, as it still reaches the sum.
+Register larger(const Register& a, const Register& b);
+/// e^(logit - top).
+Register power(const Register& logit, const Register& top);
+/// 1 / total, or 0 where nothing was seen.
+Register reciprocal(const Register& total);
+Register logsumexp(const Register& top, const Register& total);
+
+}  // namespace running
+
+}  // namespace turnout::kernels

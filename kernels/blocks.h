@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kernels/builder.h"
+
+// The block formats of GGUF. An element is (code - zero) * scale + bias, where a run of elements
+// shares its scale and bias. A block is read as 32-bit words, so that four codes come at once.
+
+namespace turnout::kernels {
+
+struct BlockFormat {
+  DType dtype;
+  int bits;  // of a code
+  int zero;  // 0 in the formats that have a bias instead
+  int run;
+  int lone_half;  // the offset of an f16 that is in no word, or -1
+};
+
+const BlockFormat& block_format(DType dtype);
+
+/// Reads one block, or in each lane another. A quad is four neighbouring elements.
+class BlockDecoder {
+ public:
+  /// Gives the bits at an offset in the block as a u32: four bytes, or else the lone half.
+  using Read = std::function<Register(const Size& offset, bool is_half)>;
+
+  /// `variables` are those in the numbers of quads. It belongs to one scope of the kernel.
+  BlockDecoder(Builder& builder, DType dtype, Variables variables, Read read)
+      : builder_(builder),
+        format_(block_format(dtype)),
+        variables_(std::move(variables)),
+        read_(std::move(read)) {}
+
+  /// A code in each byte.
+  Register codes(const Size& quad);
+
+  struct Scaling {
+    Register scale;
+    std::optional<Register> bias;
+  };
+  Scaling scaling(const Size& quad);
+
+ private:
+  Register read(const Size& offset, bool is_half = false);
+  /// The bits of the word at `offset` from `shift` on, under `mask`.
+  Register field(const Size& offset, const Size& shift, uint32_t mask);
+  Register six_bits(const Size& run, int which);
+
+  Builder& builder_;
+  const BlockFormat& format_;
+  Variables variables_;
+  Read read_;
+  std::map<std::string, Register> known_;
+};
+
+/// The f32 values of `count` elements from `first` on, which is a scalar and a multiple of `count`.
+/// `count` is 1, or a power of two from 4 to 32.
+Registers load_elements(int buffer, DType dtype, const Register& first, int count);
+
+}  // namespace turnout::kernels

@@ -1,0 +1,65 @@
+#pragma once
+
+#include "kernels/attention.h"
+#include "kernels/gpu/gpu_builder.h"
+
+namespace turnout::kernels {
+
+/// The products of one tile of attention. Each four neighbouring threads own two of its rows, and
+/// each of them a quarter of the columns and of the features. Every list has the first row's
+/// elements, then the second's.
+class TileMultiplier {
+ public:
+  static constexpr int rows = 64;
+  static constexpr int threads = 128;
+  static constexpr int team = 4;
+
+  TileMultiplier(GpuBuilder& builder, const AttentionForm& form) : builder_(builder), f_(form) {}
+  TileMultiplier(const TileMultiplier&) = delete;
+  TileMultiplier& operator=(const TileMultiplier&) = delete;
+  virtual ~TileMultiplier() = default;
+
+  virtual int columns() const = 0;
+  /// How many neighbouring columns, and features, a thread owns before the next thread's begin.
+  virtual int column_stretch() const = 0;
+  virtual int feature_stretch() const = 0;
+
+  /// Begins a task, whose columns end before `end`.
+  virtual void start(const Register& batch, const Register& first_row, const Register& end);
+  /// Each of the form's products for the columns from `first` on. `mix` must follow.
+  virtual std::vector<Registers> multiply(const Register& first) = 0;
+  /// Adds the mixed vectors of the same columns to `sums`.
+  virtual Registers mix(const Register& first, const Registers& weights, Registers sums) = 0;
+
+  /// With zeros up to a multiple of 16.
+  static int padded(int64_t width) { return static_cast<int>(round_up(width, 16).value()); }
+  /// The first or the second of the thread's rows, within the tile.
+  Register own_row(int which) const;
+  /// Number `i` of the thread's columns or features.
+  Register own(int i, int stretch) const;
+
+ protected:
+  /// Where a feature of a row of the tile is. Rows beyond the last repeat it, and so do columns.
+  Point in_row(const Register& within, const Register& feature) const;
+  Point in_column(const Register& column, const Register& feature) const;
+  /// Shares out the `vectors` of each of `lines` among the threads.
+  void for_each_vector(
+      int lines, int vectors,
+      const std::function<void(const Register& line, const Register& vector)>& visit) const;
+
+  GpuBuilder& builder_;
+  const AttentionForm& f_;
+
+ private:
+  Register batch_, first_row_, end_;
+};
+
+std::unique_ptr<TileMultiplier> make_plain_multiplier(GpuBuilder& builder,
+                                                      const AttentionForm& form);
+std::unique_ptr<TileMultiplier> make_matrix_multiplier(GpuBuilder& builder,
+                                                       const AttentionForm& form);
+
+/// Adds the launches for the output of a few rows, as in a decoding step.
+void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);
+
+}  // namespace turnout::kernels

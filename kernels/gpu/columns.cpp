@@ -1,0 +1,115 @@
+// A matmul of a few rows takes as long as reading its right operand. A team of threads therefore
+// takes one column, which lies together, and each thread has all its loads in flight at once.
+
+#include "kernels/contraction.h"
+#include "kernels/gpu/runs.h"
+#include "kernels/gpu/schedules.h"
+
+namespace turnout::kernels {
+namespace {
+
+class GpuColumns {
+ public:
+  GpuColumns(const Request& request, Routine& routine)
+      : target_(request.target),
+        c_(request),
+        routine_(routine),
+        builder_(make_gpu_builder(request, routine)),
+        run_(is_quantized(c_.right_dtype) ? 32 : (is_half(c_.right_dtype) ? 8 : 4)),
+        runs_(ceil_divide(c_.depth, run_)),
+        team_(choose_team()),
+        group_size_(std::max(team_, 128)),
+        passes_(ceil_divide(runs_, team_)) {}
+
+  void generate() {
+    const int teams = group_size_ / team_;
+    const std::vector<Axis> axes = {
+        {"batch", c_.batches}, {"columns", ceil_divide(c_.columns, teams)}, {"row", c_.rows}};
+    routine_.launches.push_back(builder_->finish(
+        element_count(extents_of(axes)), group_size_, c_.operations(),
+        [&](const Register& task, const Register& thread) {
+          const Variables at = Point{}.at(axes, task).variables;
+          const Register column =
+              at.at("columns") * teams + divide_natural(thread, builder_->index(team_));
+          // Every thread must reach the barriers, so a team beyond the last column repeats it.
+          emit(c_.point(at.at("batch"), at.at("row"),
+                        minimum(column, builder_->size(c_.columns - 1))),
+               thread & like(thread, team_ - 1));
+        }));
+    routine_.checks = c_.epilogue.checks;
+    limit_loop_passes(target_, 2 * passes_, routine_);
+  }
+
+ private:
+  /// Small teams spend less on adding up, but must fill the device and keep their passes few.
+  int choose_team() const {
+    const int64_t runs = typical_value(runs_);
+    const int64_t columns = typical_value(c_.batches * c_.columns);
+    int team = 4;
+    while (team < 256 && 2 * team <= runs &&
+           (columns * team < int64_t{512} * target_.limits.units || runs > most_unrolled() * team))
+      team *= 2;
+    return team;
+  }
+
+  int most_unrolled() const { return is_quantized(c_.right_dtype) ? 2 : 8; }
+
+  void emit(const Point& point, const Register& member) {
+    const Element left = Element::loaded(0, c_.left_dtype, c_.left_address);
+    const Element right = Element::loaded(1, c_.right_dtype, c_.right_address);
+    const auto add_pass = [&](const Register& run, const Registers& sums, bool may_overrun) {
+      const Point first = point.with(name_of(c_.step), run * run_);
+      const Registers weights =
+          Run{right, c_.step, c_.depth, run_, may_overrun}.load(*builder_, first);
+      const Registers values =
+          Run{left, c_.step, c_.depth, run_, may_overrun}.load(*builder_, first);
+      Register sum = sums[0];
+      for (int i = 0; i < run_; ++i) sum = fma(values[i], weights[i], sum);
+      return Registers{sum};
+    };
+    const Fold fold{{builder_->real(DType::f32, 0)},
+                    {},
+                    [](const Registers& a, const Registers& b) { return Registers{a[0] + b[0]}; }};
+    Registers sums = fold.identity;
+    if (passes_.is_constant() && passes_.value() <= 2 * most_unrolled()) {
+      for (int pass = 0; pass < passes_.value(); ++pass)
+        sums = add_pass(member + (pass * team_), sums,
+                        !provably_at_most((pass + 1) * team_ * run_, c_.depth));
+    } else {
+      sums = fold.loop(member, builder_->size(runs_), team_, passes_,
+                       [&](const Register& run, const Registers& so_far) {
+                         return add_pass(run, so_far, !c_.depth.divisible_by(run_));
+                       });
+    }
+    sums = builder_->across_team([](const Register& a, const Register& b) { return a + b; }, sums,
+                                 team_, group_size_);
+    builder_->if_then(equal(member, 0), [&] {
+      Evaluator evaluator = c_.epilogue_at(point, sums[0]);
+      emit_stores({&evaluator, 1}, c_.epilogue.stores);
+    });
+  }
+
+  const Target& target_;
+  const Contraction c_;
+  Routine& routine_;
+  std::unique_ptr<GpuBuilder> builder_;
+  int run_;  // the elements that a thread reads at once
+  Size runs_;
+  int team_, group_size_;
+  Size passes_;
+};
+
+}  // namespace
+
+Routine gpu_columns(const Request& request) {
+  const Contraction c(request);
+  if (find_contraction(request.body)->op != Op::matmul || compute_type(c.dtype) != DType::f32)
+    fail(ErrorCode::invalid_file, "the contract promises more than gpu_columns can do");
+  Routine routine;
+  add_by_size(
+      routine, c.rows, few_rows, [&] { GpuColumns(request, routine).generate(); },
+      [&] { add_tiles(request, routine); });
+  return routine;
+}
+
+}  // namespace turnout::kernels

@@ -1,0 +1,89 @@
+// PTX's mma.sync multiplies 16 by 16 with 16 by 8, and its sums lie in the registers of the threads
+// just as MatrixUnits describes them. So do left operands, which therefore need no shared memory.
+
+#include <fmt/ranges.h>
+
+#include "kernels/gpu/matrix_units.h"
+
+namespace turnout::kernels {
+namespace {
+
+class CudaMatrixUnits : public MatrixUnits {
+ public:
+  CudaMatrixUnits(GpuBuilder& builder, DType dtype, SharedAddress address)
+      : builder_(builder), dtype_(dtype), address_(std::move(address)) {}
+
+  /// Each eight threads name the rows of one quarter.
+  Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
+    const Register thread = builder_.thread();
+    const auto bit = [&](int which) { return (thread >> which) & like(thread, 1); };
+    const bool is_turned = use == Use::right_transposed;
+    const Register within =
+        ((thread & like(thread, 7)) + bit(is_turned ? 4 : 3) * 8) * pitch + bit(is_turned ? 3 : 4);
+    const Register pointer = address_(array, within + position);
+    const Register address = builder_.pure(
+        {DType::u32}, fmt::format("llvm.ptrtoint {} : !llvm.ptr<3> to i32", pointer), {pointer});
+    return four_results(
+        DType::u32,
+        fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{$0, $1, $2, $3}}, [$4];",
+                    use == Use::right ? ".trans" : ""),
+        "=r,=r,=r,=r,r,~{memory}", {address});
+  }
+
+  Matrix as_left(const Registers& elements) override {
+    Matrix packed;
+    for (std::size_t i = 0; i < elements.size(); i += 2)
+      packed.push_back(builder_.pack_halves(elements[i], elements[i + 1], dtype_));
+    return packed;
+  }
+
+  Registers multiply(std::span<const Matrix> left, std::span<const Matrix> right,
+                     Registers sums) override {
+    const std::string instruction = fmt::format(
+        "mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 "
+        "{{$0, $1, $2, $3}}, {{$4, $5, $6, $7}}, {{$8, $9}}, {{$10, $11, $12, $13}};",
+        dtype_);
+    for (std::size_t i = 0; i < left.size(); ++i) {
+      for (const int half : {0, 1}) {
+        const auto own = sums.begin() + (4 * half);
+        Registers operands = left[i];
+        operands.insert(operands.end(), {right[i][2 * half], right[i][(2 * half) + 1]});
+        operands.insert(operands.end(), own, own + 4);
+        std::ranges::copy(
+            four_results(DType::f32, instruction, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", operands),
+            own);
+      }
+    }
+    return sums;
+  }
+
+ private:
+  Registers four_results(DType dtype, const std::string& instruction, std::string_view constraints,
+                         const Registers& operands) {
+    std::vector<Type> types;
+    for (const Register& operand : operands) types.push_back(operand.type);
+    const std::string record = fmt::format("!llvm.struct<({0}, {0}, {0}, {0})>", Type{dtype});
+    const Register all = builder_.effect(
+        {},
+        fmt::format(R"(llvm.inline_asm has_side_effects "{}", "{}" {} : ({}) -> {})", instruction,
+                    constraints, fmt::join(operands, ", "), fmt::join(types, ", "), record));
+    Registers results;
+    for (int i = 0; i < 4; ++i)
+      results.push_back(
+          builder_.effect({dtype}, fmt::format("llvm.extractvalue {}[{}] : {}", all, i, record)));
+    return results;
+  }
+
+  GpuBuilder& builder_;
+  DType dtype_;
+  SharedAddress address_;
+};
+
+}  // namespace
+
+std::unique_ptr<MatrixUnits> make_cuda_matrix_units(GpuBuilder& builder, DType dtype,
+                                                    SharedAddress address) {
+  return std::make_unique<CudaMatrixUnits>(builder, dtype, std::move(address));
+}
+
+}  // namespace turnout::kernels

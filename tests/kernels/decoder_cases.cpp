@@ -1,0 +1,114 @@
+#include "tests/kernels/cases.h"
+
+namespace turnout::test {
+namespace {
+
+using enum Op;
+using enum DType;
+using B = CaseBuilder;
+
+struct Setting {
+  DType dtype = f32;
+  int64_t shared_heads = 2, group = 2, width = 16, value_width = 16;
+  int64_t left = -1, right = -1;
+  double softcap = 0;
+  std::optional<DType> bias;
+  bool has_slopes = false;
+  bool has_lengths = false;  // and offsets
+};
+
+/// Two samples of `queries` by m keys.
+Node attention_node(B& b, const Setting& s, const Size& queries) {
+  const int64_t heads = s.shared_heads * s.group;
+  const Shape matrix = {2, heads, queries, b.m};
+  const auto count = [&] { return b.apply(multiply, b.apply(abs, {b.in({2}, i64)}), 7); };
+  return {attention,
+          {b.in({2, queries, heads, s.width}, s.dtype),
+           b.move_axis(b.in({2, s.shared_heads, b.m, s.width}, s.dtype), 1, 2),
+           b.in({2, b.m, s.shared_heads, s.value_width}, s.dtype),
+           s.bias ? b.broadcast_to(b.in({2, 1, queries, b.m}, *s.bias), matrix)
+                  : b.full({boolean, matrix}, 1),
+           s.has_slopes
+               ? b.broadcast_to(b.apply(multiply, b.apply(abs, {b.in({heads})}), 0.125), {2, heads})
+               : b.full({f32, {2, heads}}, 0),
+           s.has_lengths ? b.apply(subtract, count(), 5) : b.full({i64, {2}}, 0),
+           s.has_lengths ? count() : b.broadcast_to(b.sizes({b.m}, {}), {2})},
+          {{"scale", 0.125},
+           {"softcap", s.softcap},
+           {"left", Shape{s.left}},
+           {"right", Shape{s.right}}}};
+}
+
+Values forward(B& b, const Setting& s) { return {b.graph().add(attention_node(b, s, b.k))}; }
+
+Values backward(B& b, const Setting& s) {
+  Node node = attention_node(b, s, b.k);
+  Node sums = node;
+  sums.attributes["logsumexp"] = Shape{1};
+  Values results = {b.graph().add(sums)};
+  const Shape by_query = b.shape(results[0]);
+  node.op = attention_gradient;
+  node.inputs.insert(node.inputs.end(), {b.in({2, b.k, by_query[2], s.value_width}, s.dtype),
+                                         results[0], b.in(by_query)});
+  for (const int operand : {0, 1, 2}) {
+    node.attributes["of"] = Shape{operand};
+    results.push_back(b.graph().add(node));
+  }
+  return results;
+}
+
+Value turned(B& b, Value x) { return b.move_axis(x, 0, 1); }
+
+Values from_blocks(B& b, DType dtype) {
+  const int64_t depth = info(dtype).block_elements == 32 ? 96 : 512;
+  const Value x = b.in({b.n, depth});
+  const Value held = b.weights({37, depth}, dtype);
+  return {b.apply(add, {b.matmul(x, turned(b, held)), b.in({37})}),
+          b.matmul(x, turned(b, b.in({b.m, depth}, dtype))),
+          b.matmul(b.in({1, depth}), turned(b, held)),
+          b.gather(b.cast(held, f32), {b.indices({b.k}, 37)}, 0)};
+}
+
+}  // namespace
+
+std::vector<Case> decoder_cases() {
+  const std::map<std::string, Setting> settings = {
+      {"plain", {.shared_heads = 1, .group = 1, .width = 5, .value_width = 3}},
+      {"causal", {.group = 3, .width = 64, .value_width = 64, .right = 0, .has_lengths = true}},
+      {"window",
+       {.width = 24, .left = 9, .right = 2, .softcap = 1.5, .bias = boolean, .has_slopes = true}},
+      {"f16", {.dtype = f16, .width = 32, .value_width = 40, .bias = f16, .has_lengths = true}},
+      {"bf16", {.dtype = bf16, .width = 64, .value_width = 64, .right = 0}}};
+  std::vector<Case> cases;
+  for (const auto& [name, setting] : settings) {
+    cases.push_back({"attention_" + name, [s = setting](B& b) { return forward(b, s); }});
+    cases.push_back(
+        {"attention_gradients_" + name, [s = setting](B& b) { return backward(b, s); }});
+  }
+  cases.push_back({"attention_over_a_long_cache", [](B& b) {
+                     b.m = 9 * b.m + 600;
+                     return Values{
+                         b.graph().add(attention_node(b, {.width = 64, .value_width = 32}, 1))};
+                   }});
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (is_quantized(type.dtype))
+      cases.push_back({fmt::format("blocks_{}", type.name),
+                       [dtype = type.dtype](B& b) { return from_blocks(b, dtype); }});
+  }
+  cases.push_back({"blocks_across_the_depth", [](B& b) {
+                     return Values{
+                         b.matmul(b.in({b.n, 21}), b.weights({21, 64}, q4_1)),
+                         b.matmul(b.in({b.n, 64}, bf16), turned(b, b.in({b.m, 64}, q8_0)))};
+                   }});
+  cases.push_back({"matmul_by_halves", [](B& b) {
+                     const Value x = b.in({b.n, b.k});
+                     return Values{
+                         b.matmul(x, turned(b, b.in({b.m, b.k}, bf16))),
+                         b.matmul(x, b.in({b.k, b.m}, f16)),
+                         b.matmul(b.in({b.n, 72}), turned(b, b.weights({50, 72}, bf16))),
+                         b.matmul(b.in({1, 72}, f16), turned(b, b.weights({50, 72}, f16)))};
+                   }});
+  return cases;
+}
+
+}  // namespace turnout::test
