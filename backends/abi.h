@@ -20,6 +20,10 @@ constexpr int pushed_arguments = 15;
 /// and the address of its arguments.
 constexpr int most_batch_members = 256;
 
+/// A CUDA kernel that begins with this instruction may be launched before those that it follows
+/// have finished.
+constexpr const char* waiting_instruction = "griddepcontrol.wait";
+
 /// Buffers start at a multiple of this, and on a GPU have at least this many readable bytes.
 constexpr int64_t buffer_alignment = 256;
 

@@ -22,6 +22,15 @@ Register clamp(const Register& x, const Register& highest) {
   return maximum(minimum(x, highest), like(x, 0));
 }
 
+/// An i64 as an index, or the nearest one. It compares no 64-bit integers, which two Vulkan drivers
+/// get wrong where the result is narrowed.
+Register narrow(const Register& x) {
+  if (x.builder->index_type() == DType::i64) return x;
+  const Register low = convert(x, DType::i32);
+  const Register high = convert(x >> 32, DType::i32);
+  return select(equal(high, low >> 31), low, (high >> 31) ^ like(low, INT32_MAX));
+}
+
 void write(const Store& store, const Point& point, const Register& value) {
   const Formula formula{.terms = {{Kind::product, DType::f32}}};
   Evaluator(*value.builder, formula, point, {{0, value}}).store(store);
@@ -121,22 +130,26 @@ Point AttentionForm::at_row(const Register& at_batch, const Register& at_row) co
 
 AttentionForm::Range AttentionForm::visible(Builder& builder, const Point& point) const {
   const auto wide = [&](const Size& size) { return builder.size(size, {}, DType::i64); };
-  const auto narrow = [&](const Register& x) { return convert(x, builder.index_type()); };
   const Register offset = value_at(builder, operands_.at(offsets), point);
-  const Register length = clamp(value_at(builder, operands_.at(lengths), point), wide(sizes.keys));
+  const Register length = existing_keys(builder, point);
+  const Register zero = builder.index(0);
   if (rows_are_queries()) {
     const Register position = offset + value_at(builder, query_number_, point);
-    return {narrow(sizes.left < 0 ? wide(0) : clamp(position - wide(sizes.left), length)),
-            narrow(sizes.right < 0 ? length : clamp(position + wide(sizes.right + 1), length))};
+    return {sizes.left < 0 ? zero : clamp(narrow(position - wide(sizes.left)), length),
+            sizes.right < 0 ? length : clamp(narrow(position + wide(sizes.right + 1)), length)};
   }
   const Register number = value_at(builder, key_number_, point);
-  const Register count = wide(sizes.queries);
+  const Register count = builder.size(sizes.queries);
   const Register first =
-      sizes.right < 0 ? wide(0) : clamp(number - offset - wide(sizes.right), count);
+      sizes.right < 0 ? zero : clamp(narrow(number - offset - wide(sizes.right)), count);
   const Register end =
-      sizes.left < 0 ? count : clamp(number - offset + wide(sizes.left + 1), count);
-  return {narrow(first * wide(sizes.group)),
-          narrow(select(number < length, end * wide(sizes.group), wide(0)))};
+      sizes.left < 0 ? count : clamp(narrow(number - offset + wide(sizes.left + 1)), count);
+  const Register exists = clamp(length - convert(number, length.dtype()), builder.index(1));
+  return {first * builder.index(sizes.group), end * exists * builder.index(sizes.group)};
+}
+
+Register AttentionForm::existing_keys(Builder& builder, const Point& point) const {
+  return clamp(narrow(value_at(builder, operands_.at(lengths), point)), builder.size(sizes.keys));
 }
 
 // Both ends of the range grow with the row, except that a key beyond the length sees nothing.
@@ -145,8 +158,7 @@ AttentionForm::Range AttentionForm::seen_by_any(const Register& at_batch, const 
   Builder& builder = *first.builder;
   const Range of_first = visible(builder, at_row(at_batch, first));
   if (rows_are_queries()) return {of_first.begin, visible(builder, at_row(at_batch, last)).end};
-  const Register length = value_at(builder, operands_.at(lengths), at_row(at_batch, first));
-  const Register existing = convert(clamp(length - 1, convert(last, DType::i64)), last.dtype());
+  const Register existing = clamp(existing_keys(builder, at_row(at_batch, first)) - 1, last);
   return {of_first.begin, visible(builder, at_row(at_batch, maximum(existing, first))).end};
 }
 

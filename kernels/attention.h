@@ -84,6 +84,7 @@ class AttentionForm {
  private:
   Query query_at(Builder& builder, const Point& point) const;
   Range visible(Builder& builder, const Point& point) const;
+  Register existing_keys(Builder& builder, const Point& point) const;
   Size part_address(const Size& part, const Size& parts, bool is_logsumexp) const;
 
   std::map<Attention::Operand, Element> operands_;

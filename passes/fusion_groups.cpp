@@ -202,7 +202,8 @@ class Grouper {
         add_use(node.inputs[i], detour(use, i != 1));
       return;
     } else {
-      use = detour(use, node.op != Op::pad);
+      // Each element of a concat computes all its parts, which is little enough with two.
+      use = detour(use, node.op != Op::pad && (node.op != Op::concat || node.inputs.size() > 2));
     }
     for (const Value input : node.inputs) {
       add_use(input, use);

@@ -47,6 +47,7 @@ std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layou
     return has_whole_columns ? std::nullopt : std::optional<int64_t>(1);
   const bool fits =
       view && (layout != Layout::contiguous || view->is_dense(graph.type(operand).shape));
+  if (block > 1 && !fits) fail(ErrorCode::unsupported, "its blocks cannot be laid out anew");
   return fits ? std::nullopt : std::optional<int64_t>(0);
 }
 

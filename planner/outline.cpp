@@ -9,11 +9,32 @@
 #include "kernels/routine.h"
 #include "passes/passes.h"
 #include "planner/binder.h"
+#include "planner/packing.h"
 
 namespace turnout {
 namespace {
 
 bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
+
+Array zeros(DType dtype, const Extents& extents) {
+  Array array(dtype, extents);
+  std::memset(array.bytes().data(), 0, array.bytes().size());
+  return array;
+}
+
+/// Blocks cannot be had one element at a time. Packed ones are a transposed matrix.
+Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, int64_t panel) {
+  const Attributes stored = {{"stored", Shape{source, panel}}};
+  if (!is_quantized(type.dtype))
+    return b.add(Op::broadcast, {b.constant(zeros(type.dtype, Extents(type.shape.size(), 1)))},
+                 stored, type);
+  const int64_t block = info(type.dtype).block_elements;
+  if (panel != 0) std::ranges::reverse(type.shape);
+  const Value repeated = b.broadcast_to(b.constant(zeros(type.dtype, {block})),
+                                        {floor_divide(element_count(type.shape), block), block});
+  const Value rows = b.add(Op::reshape, {repeated}, stored, type);
+  return panel == 0 ? rows : b.permute(rows, {1, 0});
+}
 
 /// A weight becomes a zero that is broadcast to its shape, and says where the real one is stored.
 Graph without_weights(const Graph& graph, const PlanDraft& draft) {
@@ -25,41 +46,17 @@ Graph without_weights(const Graph& graph, const PlanDraft& draft) {
     }
     const auto stored = draft.stored.find(&graph.nodes()[position]);
     if (stored == draft.stored.end()) return std::nullopt;
-    const TensorType type = node.type();
-    const Array zero(type.dtype, Extents(type.shape.size(), 1));
-    std::memset(zero.bytes().data(), 0, zero.bytes().size());
+
     const Value source =
         node.op == Op::constant ? Value{position} : graph.nodes()[position].inputs[0];
     builder.set_name(graph.node(view_base(graph, source)).name);
     const Value stand_in =
-        builder.add(Op::broadcast, {builder.constant(zero)},
-                    {{"stored", Shape{stored->second, panel_of(graph, {position})}}}, type);
+        stand_in_for(builder, node.type(), stored->second, panel_of(graph, {position}));
     if (node.op == Op::constant) return Values{stand_in};
     node.inputs = {stand_in};
     return add_node(builder.graph(), std::move(node));
   };
   return eliminate_dead_code(rewrite(graph, rule));
-}
-
-Array unpack(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel) {
-  if (panel == 0) return {dtype, extents, packed};
-  if (panel < 0 || extents.empty()) fail(ErrorCode::invalid_file, "a weight has no such panels");
-  const int64_t columns = extents.back();
-  const int64_t rows = element_count(Extents(extents.begin(), extents.end() - 1));
-  const Array source(dtype, {ceil_divide(columns, panel).value(), rows, panel}, packed);
-  Array dense(dtype, extents);
-  const int64_t width = byte_width(dtype);
-  const int together = kernels::panel_interleave(dtype);
-  if (rows % together != 0) fail(ErrorCode::invalid_file, "a weight has no such panels");
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; ++column) {
-      const int64_t start = ((column / panel * rows) + (row / together * together)) * panel;
-      const int64_t position = start + (column % panel * together) + (row % together);
-      std::memcpy(dense.bytes().data() + (((row * columns) + column) * width),
-                  source.bytes().data() + (position * width), width);
-    }
-  }
-  return dense;
 }
 
 Graph with_weights(const Graph& graph, const Plan& plan) {
@@ -73,8 +70,8 @@ Graph with_weights(const Graph& graph, const Plan& plan) {
     const Extents stored = node.attributes.integers("stored");
     if (stored.size() != 2 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
       fail(ErrorCode::invalid_file, "{}: the plan lacks this weight", describe(node));
-    return Values{builder.constant(unpack(plan.constants[stored[0]], node.type().dtype,
-                                          evaluate(node.type().shape), stored[1]))};
+    return Values{builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,
+                                                   evaluate(node.type().shape), stored[1]))};
   };
   return eliminate_dead_code(rewrite(graph, rule));
 }

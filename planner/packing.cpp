@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/error.h"
 #include "ir/constants.h"
 #include "ir/views.h"
 #include "kernels/blocks.h"
@@ -44,23 +45,52 @@ void pack_panels(const Array& source, Extents extents, Extents strides, int64_t 
 }
 
 /// Each word of a block, and its lone half, lies beside the same of the panel's other columns.
+/// `visit` gets its offset in the column, its offset among the panels, and its size.
+template <typename Visit>
+void for_each_word(DType dtype, int64_t column, int64_t column_bytes, int64_t panel,
+                   const Visit& visit) {
+  const int lone_half = kernels::block_format(dtype).lone_half;
+  const int block_bytes = info(dtype).bytes;
+  for (int64_t done = 0, width = 0; done < column_bytes; done += width) {
+    width = done % block_bytes == lone_half ? 2 : 4;
+    visit(done, (((column / panel * column_bytes) + done) * panel) + (column % panel * width),
+          width);
+  }
+}
+
+int64_t bytes_of(DType dtype, int64_t elements) {
+  return elements / info(dtype).block_elements * info(dtype).bytes;
+}
+
 void pack_blocks(const Array& source, const Extents& extents, int64_t stride, int64_t offset,
                  int64_t panel, const Bytes& destination) {
-  const DTypeInfo& type = info(source.dtype());
-  const int lone_half = kernels::block_format(type.dtype).lone_half;
-  const int64_t column_bytes = extents[0] / type.block_elements * type.bytes;
+  const int64_t column_bytes = bytes_of(source.dtype(), extents[0]);
   if (extents[1] % panel != 0)
     std::memset(destination.data() + destination.size() - (panel * column_bytes), 0,
                 panel * column_bytes);
   for (int64_t column = 0; column < extents[1]; ++column) {
     const std::byte* from =
-        source.bytes().data() + ((offset + (column * stride)) / type.block_elements * type.bytes);
-    std::byte* to = destination.data() + (column / panel * panel * column_bytes);
-    for (int64_t done = 0, width = 0; done < column_bytes; done += width) {
-      width = done % type.bytes == lone_half ? 2 : 4;
-      std::memcpy(to + (done * panel) + (column % panel * width), from + done, width);
-    }
+        source.bytes().data() + bytes_of(source.dtype(), offset + (column * stride));
+    for_each_word(source.dtype(), column, column_bytes, panel,
+                  [&](int64_t within, int64_t packed, int64_t width) {
+                    std::memcpy(destination.data() + packed, from + within, width);
+                  });
   }
+}
+
+Array unpack_blocks(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel) {
+  if (extents.size() != 2) fail(ErrorCode::invalid_file, "a weight has no such panels");
+  const Array whole_panels(dtype, {round_up(extents[0], panel).value(), extents[1]}, packed);
+  Array rows(dtype, extents);
+  const int64_t column_bytes = bytes_of(dtype, extents[1]);
+  for (int64_t column = 0; column < extents[0]; ++column) {
+    for_each_word(dtype, column, column_bytes, panel,
+                  [&](int64_t within, int64_t place, int64_t width) {
+                    std::memcpy(rows.bytes().data() + (column * column_bytes) + within,
+                                whole_panels.bytes().data() + place, width);
+                  });
+  }
+  return rows;
 }
 
 /// Lays each two rows of bytes side by side.
@@ -77,6 +107,28 @@ void interleave(const Bytes& panels, int64_t panel) {
 }
 
 }  // namespace
+
+Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel) {
+  if (panel == 0) return {dtype, extents, packed};
+  if (panel < 0 || extents.empty()) fail(ErrorCode::invalid_file, "a weight has no such panels");
+  if (is_quantized(dtype)) return unpack_blocks(packed, dtype, extents, panel);
+  const int64_t columns = extents.back();
+  const int64_t rows = element_count(Extents(extents.begin(), extents.end() - 1));
+  const Array source(dtype, {ceil_divide(columns, panel).value(), rows, panel}, packed);
+  Array dense(dtype, extents);
+  const int64_t width = byte_width(dtype);
+  const int together = kernels::panel_interleave(dtype);
+  if (rows % together != 0) fail(ErrorCode::invalid_file, "a weight has no such panels");
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const int64_t start = ((column / panel * rows) + (row / together * together)) * panel;
+      const int64_t position = start + (column % panel * together) + (row % together);
+      std::memcpy(dense.bytes().data() + (((row * columns) + column) * width),
+                  source.bytes().data() + (position * width), width);
+    }
+  }
+  return dense;
+}
 
 Size packed_bytes(TensorType type, int64_t panel) {
   if (panel != 0) type.shape.back() = round_up(type.shape.back(), panel);

@@ -11,4 +11,8 @@ Size packed_bytes(TensorType type, int64_t panel);
 /// given back as they are read, so that its weights are never in memory twice.
 void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& destination);
 
+/// The reverse. Packed blocks come back as the rows that they were taken from, which `extents`
+/// describe.
+Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel);
+
 }  // namespace turnout

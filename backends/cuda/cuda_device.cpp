@@ -46,6 +46,7 @@ struct CudaModule : Module {
   Handle context;
   Owned module{driver().unload_module};
   Handle function = nullptr;
+  bool waits_by_itself = false;
 };
 
 /// A CUDA graph, captured from a stream.
@@ -130,16 +131,18 @@ class CudaRecording : public Recording {
     stamp(0);
     for (const Command& command : commands) {
       std::vector<Handle> before;
+      bool follows_kernels = events_.empty();
       for (const int i :
            command.follows.value_or(std::vector(unfollowed.begin(), unfollowed.end()))) {
         before.insert(before.end(), last_nodes[i].begin(), last_nodes[i].end());
         unfollowed.erase(i);
+        follows_kernels &= commands[i].kind == CommandKind::kernel;
       }
       constexpr unsigned replace = 1;
       if (!before.empty())
         check(driver().set_dependencies(stream_, before.data(), before.size(), replace),
               "record a graph");
-      enqueue(command, calls_[last_nodes.size()].get());
+      enqueue(command, calls_[last_nodes.size()].get(), follows_kernels);
       stamp(last_nodes.size() + 1);
       int status = 0;
       const Handle* nodes = nullptr;
@@ -151,7 +154,7 @@ class CudaRecording : public Recording {
     }
   }
 
-  void enqueue(const Command& command, LibraryCall* call) const {
+  void enqueue(const Command& command, LibraryCall* call, bool follows_kernels) const {
     std::vector<int64_t> words = words_of(command);
     if (call) {
       call->enqueue(stream_, *workspace_);
@@ -161,9 +164,15 @@ class CudaRecording : public Recording {
       std::vector<void*> pointers;
       for (int64_t& word : words) pointers.push_back(&word);
       const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
-      check(driver().launch(static_cast<const CudaModule*>(command.module)->function, grid.width,
-                            grid.height, 1, command.group_size, 1, 1, 0, stream_, pointers.data(),
-                            nullptr),
+      const auto& module = *static_cast<const CudaModule*>(command.module);
+      const LaunchAttribute early{LaunchAttribute::starts_early, {1}};
+      const LaunchSettings settings{{grid.width, grid.height, 1},
+                                    {static_cast<unsigned>(command.group_size), 1, 1},
+                                    0,
+                                    stream_,
+                                    &early,
+                                    follows_kernels && module.waits_by_itself ? 1U : 0U};
+      check(driver().launch(&settings, module.function, pointers.data(), nullptr),
             "launch a kernel");
     }
   }
@@ -210,6 +219,7 @@ class CudaDevice : public Device {
     check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
     check(driver().find_function(&loaded->function, loaded->module, abi::entry_point),
           "load a kernel");
+    loaded->waits_by_itself = terminated.find(abi::waiting_instruction) != std::string::npos;
     return loaded;
   }
 

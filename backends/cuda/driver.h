@@ -2,6 +2,7 @@
 // needs no toolkit.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -12,6 +13,21 @@ namespace turnout::cuda {
 
 using Status = int;
 using Handle = void*;  // a context, module, function, stream, graph or descriptor
+
+struct LaunchAttribute {
+  static constexpr int starts_early = 6;  // "programmatic stream serialization"
+
+  int id;
+  alignas(8) std::array<int, 16> value;
+};
+
+struct LaunchSettings {
+  std::array<unsigned, 3> grid, group;
+  unsigned shared_bytes;
+  Handle stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
 
 struct Driver {
   SharedLibrary library{"libcuda.so.1"};
@@ -32,8 +48,7 @@ struct Driver {
   Status (*load_module)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*unload_module)(Handle) = library["cuModuleUnload"];
   Status (*find_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
-  Status (*launch)(Handle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                   Handle, void**, void**) = library["cuLaunchKernel"];
+  Status (*launch)(const LaunchSettings*, Handle, void**, void**) = library["cuLaunchKernelEx"];
   Status (*create_stream)(Handle*, unsigned) = library["cuStreamCreate"];
   Status (*destroy_stream)(Handle) = library["cuStreamDestroy_v2"];
   Status (*synchronize)(Handle) = library["cuStreamSynchronize"];

@@ -12,7 +12,14 @@ int alignment_of(Type type) { return std::min(byte_width(type.element) * type.la
 
 class CudaBuilder : public GpuBuilder {
  public:
-  using GpuBuilder::GpuBuilder;
+  CudaBuilder(const Target& target, DType index_type) : GpuBuilder(index_type) {
+    // Once its own work can begin, it lets the next kernel take its place and wait likewise.
+    if (target.has("early_launch")) {
+      statement(fmt::format(
+          R"(llvm.inline_asm has_side_effects "{}; griddepcontrol.launch_dependents;", "~{{memory}}" : () -> ())",
+          abi::waiting_instruction));
+    }
+  }
 
   Pointer offset(const Pointer& pointer, const Register& elements) override {
     return {element_address(global, pointer.address, elements, {pointer.element}), pointer.element};
@@ -157,8 +164,8 @@ class CudaBuilder : public GpuBuilder {
 
 }  // namespace
 
-std::unique_ptr<GpuBuilder> make_cuda_builder(DType index_type) {
-  return std::make_unique<CudaBuilder>(index_type);
+std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type) {
+  return std::make_unique<CudaBuilder>(target, index_type);
 }
 
 }  // namespace turnout::kernels

@@ -132,9 +132,10 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
          "{} elements are too many for 32-bit indices; give the input sizes upper bounds",
          {count}});
   }
-  const auto make =
-      request.target.backend == Backend::cuda ? make_cuda_builder : make_vulkan_builder;
-  std::unique_ptr<GpuBuilder> builder = make(wide ? DType::i64 : DType::i32);
+  const DType index_type = wide ? DType::i64 : DType::i32;
+  std::unique_ptr<GpuBuilder> builder = request.target.backend == Backend::cuda
+                                            ? make_cuda_builder(request.target, index_type)
+                                            : make_vulkan_builder(index_type);
   if (request.batched) builder->find_member_of_batch();
   return builder;
 }

@@ -101,7 +101,7 @@ class GpuBuilder : public Builder {
   std::vector<SharedArray> team_arrays_;
 };
 
-std::unique_ptr<GpuBuilder> make_cuda_builder(DType index_type);
+std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type);
 std::unique_ptr<GpuBuilder> make_vulkan_builder(DType index_type);
 
 /// A builder with 32-bit indices, which are faster, unless the sizes in `request` are declared to

@@ -156,15 +156,16 @@ class VulkanBuilder : public GpuBuilder {
       capabilities.insert({"BFloat16TypeKHR", "BFloat16CooperativeMatrixKHR"});
       extensions += ", SPV_KHR_bfloat16";
     }
+    // MLIR wants version 1.6 for cooperative matrices, which their extension does not.
     return fmt::format(
-        "#needs = #spirv.vce<v1.5, [{0}], [{6}]>\n"
-        "module attributes {{spirv.target_env = #spirv.target_env<#needs, "
+        "module attributes {{spirv.target_env = #spirv.target_env<#spirv.vce<v1.{8}, [{0}], "
+        "[{6}]>, "
         "#spirv.resource_limits<>>}} {{\n"
-        "spirv.module PhysicalStorageBuffer64 {7} requires #needs {{\n"
+        "spirv.module PhysicalStorageBuffer64 {7} requires #spirv.vce<v1.5, [{0}], [{6}]> {{\n"
         "{1}spirv.func @{2}() \"None\" {{\n{3}  spirv.Return\n}}\n"
         "spirv.EntryPoint \"GLCompute\" @{2}, {4}\n{5}}}\n}}\n",
         fmt::join(capabilities, ", "), variables, abi::entry_point, body(), interface, modes,
-        extensions, matrices_ ? "Vulkan" : "GLSL450");
+        extensions, matrices_ ? "Vulkan" : "GLSL450", matrices_ ? 6 : 5);
   }
 
  private:

@@ -93,6 +93,19 @@ TEST(Cases, AssembleForCuda) {
                   folder.path().string())));
 }
 
+TEST(Cases, CompileForCooperativeMatrices) {
+  Destination destination{"absent", vulkan_target()};
+  destination.target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
+  int count = 0;
+  for (const Case& tested : decoder_cases()) {
+    if (!tested.name.ends_with("f16")) continue;
+    for (const Plan::Code& code :
+         compile(tested.graph(8, 128, 132), {&destination, 1}, {}).plan.code)
+      count += code.bytes.text().find("SPV_KHR_cooperative_matrix") != std::string::npos ? 1 : 0;
+  }
+  EXPECT_EQ(count, 10);  // for each type the output, its logsumexp and three gradients
+}
+
 TEST(Cases, CompileForNeon) {
   const std::vector<Plan::Code> code = code_of_all_cases(cpu_target("armv8-a", 4));
   EXPECT_GT(code.size(), all_cases().size());

@@ -64,7 +64,7 @@ Values from_blocks(B& b, DType dtype) {
   const Value x = b.in({b.n, depth});
   const Value held = b.weights({37, depth}, dtype);
   return {b.apply(add, {b.matmul(x, turned(b, held)), b.in({37})}),
-          b.matmul(x, turned(b, b.in({b.m, depth}, dtype))),
+          b.matmul(x, turned(b, b.in({b.m + 7, depth}, dtype))),
           b.matmul(b.in({1, depth}), turned(b, held)),
           b.gather(b.cast(held, f32), {b.indices({b.k}, 37)}, 0)};
 }

@@ -51,6 +51,7 @@ def main() -> int:
             except (BenchError, OSError, tn.Error) as error:
                 log(f"error: {name} on {device}: {error}")
                 status = 1
+    steps.peer_of.cache_clear()
     return status
 
 

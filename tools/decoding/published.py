@@ -6,7 +6,7 @@ import shutil
 import statistics
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ import turnout as tn
 from examples import llama
 
 from ..bench.errors import BenchError
-from ..bench.processes import ROOT, run
+from ..bench.processes import ROOT
 from .settings import Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -70,6 +70,13 @@ def program(name: str) -> str:
     raise BenchError(f"{name} is not on the PATH; conda-forge's llama.cpp has it")
 
 
+def quietly(command: Sequence[object]) -> subprocess.CompletedProcess[str]:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    if done.returncode != 0:
+        raise BenchError(f"{command[0]} failed: {done.stderr[-500:]}")
+    return done
+
+
 def quantized(kind: str, settings: Settings) -> Path:
     from .conversion import write_gguf
 
@@ -77,7 +84,7 @@ def quantized(kind: str, settings: Settings) -> Path:
     if not whole.exists():
         write_gguf(download(settings), whole)
     if not path.exists():
-        run([program("llama-quantize"), whole, path, kind])
+        quietly([program("llama-quantize"), whole, path, kind])
     return path
 
 
@@ -105,7 +112,8 @@ def our_rates(model: tn.Model) -> tuple[float, float]:
 
 def peer_rates(path: Path, settings: Settings) -> tuple[float, float]:
     sizes = ["-p", PROMPT_TOKENS, "-n", NEW_TOKENS, "-t", settings.threads, "-r", 1]
-    rows = json.loads(run([program("llama-bench"), "-m", path, *sizes, "-fa", "0,1", "-o", "json"]))
+    command = [program("llama-bench"), "-m", path, *sizes, "-fa", "0,1", "-o", "json"]
+    rows = json.loads(quietly(command).stdout)
     prompt, decode = (
         max(row["avg_ts"] for row in rows if row[key]) for key in ("n_prompt", "n_gen")
     )
@@ -116,12 +124,7 @@ def peak_share(plan: Path, path: Path, model: tn.Model) -> float:
     """The peak memory of a C program that fills the cache, over the weights plus the cache."""
     caches = [port for port in model.inputs if port.name.startswith("cache")]
     command = [ROOT / "build/example-generate", plan, CONTEXT, *range(llama.CHUNK)]
-    measured = subprocess.run(
-        [program("time"), "-f", "%M", *map(str, command)],
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+    measured = quietly([program("time"), "-f", "%M", *command])
     cache_bytes = sum(4 * int(np.prod(port.shape)) for port in caches)
     return int(measured.stderr.split()[-1]) * 1024 / (path.stat().st_size + cache_bytes)
 
