@@ -20,8 +20,8 @@ constexpr int pushed_arguments = 15;
 /// and the address of its arguments.
 constexpr int most_batch_members = 256;
 
-/// A CUDA kernel that begins with this instruction may be launched before those that it follows
-/// have finished.
+/// A CUDA kernel that has this instruction before its first access may be launched before those
+/// that it follows have finished.
 constexpr const char* waiting_instruction = "griddepcontrol.wait";
 
 /// Buffers start at a multiple of this, and on a GPU have at least this many readable bytes.

@@ -37,6 +37,7 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "has_cublaslt",
                                                              "has_cudnn",
                                                              "has_matrix_units",
+                                                             "is_plain_attention",
                                                              "has_byte_products",
                                                              "attention_operations"});
 

@@ -46,7 +46,7 @@ Register operator*(const Register& a, const Register& b) {
   return binary(by_kind(a, "mulf", "muli", "muli"), a, b);
 }
 Register operator/(const Register& a, const Register& b) {
-  return binary(by_kind(a, "divf", "divsi", "divui"), a, b);
+  return binary(by_kind(a, "divf", "divsi", "divui"), a, b.builder->as_divisor(b));
 }
 Register operator&(const Register& a, const Register& b) { return binary("andi", a, b); }
 Register operator|(const Register& a, const Register& b) { return binary("ori", a, b); }
@@ -77,7 +77,9 @@ Register operator>>(const Register& a, const Register& bits) {
 Register operator<<(const Register& a, int bits) { return a << like(a, bits); }
 Register operator>>(const Register& a, int bits) { return a >> like(a, bits); }
 
-Register divide_natural(const Register& a, const Register& b) { return binary("divui", a, b); }
+Register divide_natural(const Register& a, const Register& b) {
+  return binary("divui", a, b.builder->as_divisor(b));
+}
 
 Register fma(const Register& a, const Register& b, const Register& c) {
   if (!is_float(a.dtype())) return a * b + c;

@@ -22,8 +22,7 @@ Register clamp(const Register& x, const Register& highest) {
   return maximum(minimum(x, highest), like(x, 0));
 }
 
-/// An i64 as an index, or the nearest one. It compares no 64-bit integers, which two Vulkan drivers
-/// get wrong where the result is narrowed.
+/// An i64 as an index, or the nearest one. What follows is then cheap on a GPU.
 Register narrow(const Register& x) {
   if (x.builder->index_type() == DType::i64) return x;
   const Register low = convert(x, DType::i32);

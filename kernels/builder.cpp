@@ -61,6 +61,9 @@ Register Builder::atom(const std::shared_ptr<const Size::Atom>& atom, const Vari
   using Kind = Size::Atom::Kind;
   if (!depends_on_index(Size(atom))) return convert(word({Argument::none, Size(atom)}), as);
   if (atom->kind == Kind::symbol) return convert(variables.at(atom->symbol.name), as);
+  // It is a part of an address too, so it fits, and a narrow division is far cheaper.
+  if (as == DType::i64 && index_type_ != as)
+    return convert(this->atom(atom, variables, index_type_), as);
   const Register left = size(atom->left, variables, as);
   if (atom->kind != Kind::floor_divide) {
     const Register right = size(atom->right, variables, as);

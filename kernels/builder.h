@@ -91,6 +91,8 @@ class Builder {
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }
 
+  virtual Register as_divisor(const Register& value) { return value; }
+
   /// An operation without side effects, whose `text` names `operands`.
   Register pure(Type type, const std::string& text, const Registers& operands);
   /// An operation that stays where it is written.

@@ -30,6 +30,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"cublaslt_matmul", cublaslt_matmul, true, find_contraction},
     {"cublaslt_matmul_tf32", cublaslt_matmul_tf32, true, find_contraction},
     {"cudnn_conv", cudnn_conv, true, find_contraction},
+    {"cudnn_attention", cudnn_attention, true, find_attention},
 });
 
 }  // namespace

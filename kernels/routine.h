@@ -28,8 +28,8 @@ struct Request {
   int tile = 0;
 };
 
-/// A buffer of the routine, or where `buffer` is `none` the integer `value`. Buffers from 0 on are
-/// the inputs of the body, then its outputs.
+/// A buffer of the routine, or where `buffer` is `none` the integer `value`. An input begins
+/// `value` bytes in. Buffers from 0 on are the inputs of the body, then its outputs.
 struct Argument {
   static constexpr int none = -1;
   static constexpr int scratch = -2;
@@ -86,6 +86,10 @@ constexpr int64_t few_rows = 4;
 
 /// The attention that `body` ends in, or null.
 const Node* find_attention(const Graph& body);
+/// Whether that is a forward pass of fixed lengths, with no option but a causal mask and shared
+/// heads, on operands that a library can read where they lie.
+bool is_plain_attention(const Graph& body);
+
 /// The matmul or convolution in `body`, or null.
 const Node* find_contraction(const Graph& body);
 /// The inputs of `body` that may lie in the same buffer as this result.

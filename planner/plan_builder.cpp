@@ -301,7 +301,8 @@ class PlanBuilder {
             checks_buffers_[device] = add_buffer({Storage::checks, device});
           return {checks_buffers_.at(device), first_check * slot_bytes};
         default:
-          if (result < 0) return {buffer_of(scope, node.inputs[argument.buffer], device)};
+          if (result < 0)
+            return {buffer_of(scope, node.inputs[argument.buffer], device), argument.value};
           return {buffer_of(scope, {value.node, result}, device), 0, true};
       }
     };

@@ -128,6 +128,7 @@ Problem::Problem(const Graph& body, const Target& target)
     operation = info(Op::attention).name;
     types = {attention.dtype};
     facts.insert({{"attention_operations", kernels::attention_operations(attention)},
+                  {"is_plain_attention", kernels::is_plain_attention(body)},
                   {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
   }
   const Node* node = kernels::find_contraction(body);

@@ -14,13 +14,16 @@ namespace turnout::cuda {
 namespace {
 
 struct LibraryEntry {
-  std::string_view name;  // of the feature, and of the function in a command
+  std::string_view name;  // of the function in a command
+  std::string_view feature;
   bool (*is_installed)();
   std::unique_ptr<Library> (*open)();
 };
 
-constexpr std::array libraries = {LibraryEntry{"cublaslt", has_cublaslt, open_cublaslt},
-                                  LibraryEntry{"cudnn", has_cudnn, open_cudnn}};
+constexpr std::array libraries = {
+    LibraryEntry{"cublaslt", "cublaslt", has_cublaslt, open_cublaslt},
+    LibraryEntry{"cudnn", "cudnn", has_cudnn, open_cudnn},
+    LibraryEntry{"cudnn_attention", "cudnn", has_cudnn, open_cudnn_attention}};
 
 constexpr unsigned non_blocking_stream = 1;
 
@@ -196,7 +199,7 @@ class CudaDevice : public Device {
     info_ = std::move(info);
     target_ = cuda_target((10 * attribute(major)) + attribute(minor), attribute(multiprocessors));
     for (const LibraryEntry& library : libraries) {
-      if (library.is_installed()) target_.features.emplace(library.name);
+      if (library.is_installed()) target_.features.emplace(library.feature);
     }
     check(driver().retain_context(&context_, index), "open the device");
   }

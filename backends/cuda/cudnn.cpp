@@ -1,5 +1,9 @@
 #include <array>
+#include <bit>
+#include <cmath>
+#include <map>
 
+#include "backends/cuda/cudnn_graph.h"
 #include "backends/cuda/library_call.h"
 
 namespace turnout::cuda {
@@ -105,11 +109,74 @@ class Conv : public LibraryCall {
   int algorithm_ = 0;  // implicit GEMM, which serves every shape without a workspace
 };
 
+class Attention : public LibraryCall {
+ public:
+  Attention(Handle library, std::vector<int64_t> arguments)
+      : library_(library),
+        arguments_(std::move(arguments)),
+        numbers_{std::bit_cast<float>(static_cast<uint32_t>(arguments_.at(6))), -INFINITY} {
+    // Compiling takes long, and each layer of a model and each recording asks for the same.
+    static std::map<Extents, std::weak_ptr<const CudnnGraph>> known;
+    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
+    Extents key(arguments_.begin() + 4, arguments_.end());
+    Handle context = nullptr;
+    check(driver().get_context(&context), "use the device");
+    key.push_back(reinterpret_cast<int64_t>(context));
+    graph_ = known[key].lock();
+    if (!graph_) known[key] = graph_ = build();
+  }
+
+  void enqueue(Handle stream, const Memory& workspace) override {
+    std::vector<void*> addresses;
+    for (int i = 0; i < 4; ++i) addresses.push_back(as_pointer(arguments_[i]));
+    addresses.push_back(numbers_.data());
+    if (is_causal()) addresses.push_back(&numbers_[1]);
+    check_status(api().set_stream(library_, stream));
+    graph_->enqueue(library_, addresses, as_pointer(workspace.address));
+  }
+
+ private:
+  bool is_causal() const { return arguments_[5] != 0; }
+
+  /// cuDNN knows this very sequence, and replaces it by a tiled kernel.
+  std::shared_ptr<const CudnnGraph> build() const {
+    using Element = CudnnGraph::Element;
+    using enum CudnnGraph::Pointwise;
+    const auto graph = std::make_shared<CudnnGraph>();
+    const Element half = arguments_[4] != 0 ? Element::bf16 : Element::f16;
+    std::vector<CudnnGraph::Tensor> buffers;
+    for (auto next = arguments_.begin() + 7; next != arguments_.end(); next += 8)
+      buffers.push_back(graph->buffer(half, {next, next + 4}, {next + 4, next + 8}));
+    const CudnnGraph::Tensor products = graph->matmul(buffers.at(0), buffers.at(1));
+    CudnnGraph::Tensor logits = graph->apply(multiply, {products, graph->number()});
+    if (is_causal()) {
+      const CudnnGraph::Tensor rows = graph->apply(position, {logits}, Element::i32, 2);
+      const CudnnGraph::Tensor columns = graph->apply(position, {logits}, Element::i32, 3);
+      const CudnnGraph::Tensor visible = graph->apply(at_least, {rows, columns}, Element::boolean);
+      logits = graph->apply(select, {logits, graph->number(), visible});
+    }
+    const CudnnGraph::Tensor top = graph->reduce_last_axis(CudnnGraph::Reduction::maximum, logits);
+    const CudnnGraph::Tensor powers = graph->apply(exp, {graph->apply(subtract, {logits, top})});
+    const CudnnGraph::Tensor total = graph->reduce_last_axis(CudnnGraph::Reduction::add, powers);
+    graph->apply(add, {top, graph->apply(log, {total})});  // unused, but a part of the pattern
+    graph->matmul(graph->apply(divide, {powers, total}, half), buffers.at(2), buffers.at(3));
+    graph->compile(library_, Library::workspace_bytes);
+    return graph;
+  }
+
+  Handle library_;
+  std::vector<int64_t> arguments_;
+  std::array<float, 2> numbers_;  // the scale, and a hidden logit
+  std::shared_ptr<const CudnnGraph> graph_;
+};
+
+template <typename Call>
 class Cudnn : public Library {
  public:
   Cudnn() { check_status(api().create(handle_.receive())); }
+
   std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
-    return std::make_unique<Conv>(handle_, std::move(arguments));
+    return std::make_unique<Call>(handle_, std::move(arguments));
   }
 
  private:
@@ -118,7 +185,8 @@ class Cudnn : public Library {
 
 }  // namespace
 
-std::unique_ptr<Library> open_cudnn() { return std::make_unique<Cudnn>(); }
+std::unique_ptr<Library> open_cudnn() { return std::make_unique<Cudnn<Conv>>(); }
+std::unique_ptr<Library> open_cudnn_attention() { return std::make_unique<Cudnn<Attention>>(); }
 
 bool has_cudnn() { return is_installed<Api>(); }
 

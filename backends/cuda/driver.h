@@ -39,6 +39,7 @@ struct Driver {
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
   Status (*release_context)(int) = library["cuDevicePrimaryCtxRelease_v2"];
+  Status (*get_context)(Handle*) = library["cuCtxGetCurrent"];
   Status (*set_context)(Handle) = library["cuCtxSetCurrent"];
   Status (*allocate)(int64_t*, std::size_t) = library["cuMemAlloc_v2"];
   Status (*free)(int64_t) = library["cuMemFree_v2"];

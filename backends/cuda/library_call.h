@@ -39,6 +39,11 @@ bool has_cublaslt();
 std::unique_ptr<Library> open_cudnn();
 bool has_cudnn();
 
+/// Attention in a half type. Arguments: queries, keys, values, output, 1 for bf16, 1 if it is
+/// causal, and the bits of its f32 scale. Then for each of the four its sizes and its strides, in
+/// the order of [samples, heads, length, width], except that the keys are transposed.
+std::unique_ptr<Library> open_cudnn_attention();
+
 template <typename T = void>
 T* as_pointer(int64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): a device address

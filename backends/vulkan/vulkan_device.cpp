@@ -336,9 +336,18 @@ class VulkanRecording : public Recording {
   }
 
   void barrier(VkPipelineStageFlags before, VkPipelineStageFlags after) const {
-    const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr,
-                                 VK_ACCESS_MEMORY_WRITE_BIT,
-                                 VK_ACCESS_MEMORY_READ_BIT | VK_ACCESS_MEMORY_WRITE_BIT};
+    // Each further kind of access may have a cache of its own to flush.
+    const auto writes = [](VkPipelineStageFlags stages) -> VkAccessFlags {
+      return ((stages & kernels) != 0 ? VK_ACCESS_SHADER_WRITE_BIT : 0) |
+             ((stages & transfers) != 0 ? VK_ACCESS_TRANSFER_WRITE_BIT : 0);
+    };
+    const VkAccessFlags reads =
+        ((after & kernels) != 0 ? VK_ACCESS_SHADER_READ_BIT : 0) |
+        ((after & transfers) != 0 ? VK_ACCESS_TRANSFER_READ_BIT : 0) |
+        ((after & VK_PIPELINE_STAGE_HOST_BIT) != 0 ? VK_ACCESS_HOST_READ_BIT : 0);
+    const VkMemoryBarrier memory{VK_STRUCTURE_TYPE_MEMORY_BARRIER, nullptr, writes(before),
+                                 reads | writes(after)};
+
     api().vkCmdPipelineBarrier(buffers_.back(), before, after, 0, 1, &memory, 0, nullptr, 0,
                                nullptr);
   }

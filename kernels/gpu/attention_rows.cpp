@@ -39,9 +39,12 @@ class AttentionRows {
         element_count(extents_of(axes)), group_size, attention_operations(f_.sizes),
         [&](const Register& task, const Register& thread) {
           const Variables at = Point{}.at(axes, task).variables;
-          row_ = f_.describe(*builder_, f_.at_row(at.at("batch"), at.at("row")));
+
           team_number_ = divide_natural(thread, builder_->index(team_));
           feature_ = (thread & builder_->index(team_ - 1)) * run;
+          const Point row = f_.at_row(at.at("batch"), at.at("row"));
+          if (parts_ == 1) prefetch(row);
+          row_ = f_.describe(*builder_, row);
           emit_task(at.at("part"));
         }));
     limit_loop_passes(request_.target, ceil_divide(f_.columns, pass_keys()) + teams_, routine_);
@@ -57,6 +60,18 @@ class AttentionRows {
   Registers read(const AttentionForm::Vectors& vectors, const Point& point) {
     return Run{vectors.element, f_.feature, vectors.width, run, vectors.width != team_ * run}.load(
         *builder_, f_.at_feature(point, feature_));
+  }
+
+  /// Which keys exist is not known yet, so this takes the first.
+  void prefetch(const Point& row) {
+    for (int first = 0; first < std::min<int64_t>(f_.columns.bounds().low, 2 * pass_keys());
+         first += teams_) {
+      const Point point = f_.at_feature(
+          f_.at_column(row, minimum(team_number_ + first, builder_->size(f_.columns - 1))),
+          feature_);
+      for (const AttentionForm::Vectors* vectors : {&f_.products[0].of_column, &f_.mixed})
+        Run{vectors->element, f_.feature, vectors->width, run}.prefetch(*builder_, point);
+    }
   }
 
   /// The state is the largest logit, the total, and the thread's sums.

@@ -70,6 +70,9 @@ class GpuColumns {
     const Fold fold{{builder_->real(DType::f32, 0)},
                     {},
                     [](const Registers& a, const Registers& b) { return Registers{a[0] + b[0]}; }};
+    for (int pass = 0; pass < std::min<int64_t>(passes_.bounds().low, 2 * most_unrolled()); ++pass)
+      Run{right, c_.step, c_.depth, run_}.prefetch(
+          *builder_, point.with(name_of(c_.step), (member + (pass * team_)) * run_));
     Registers sums = fold.identity;
     if (passes_.is_constant() && passes_.value() <= 2 * most_unrolled()) {
       for (int pass = 0; pass < passes_.value(); ++pass)

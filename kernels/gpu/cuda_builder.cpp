@@ -12,28 +12,35 @@ int alignment_of(Type type) { return std::min(byte_width(type.element) * type.la
 
 class CudaBuilder : public GpuBuilder {
  public:
-  CudaBuilder(const Target& target, DType index_type) : GpuBuilder(index_type) {
-    // Once its own work can begin, it lets the next kernel take its place and wait likewise.
-    if (target.has("early_launch")) {
-      statement(fmt::format(
-          R"(llvm.inline_asm has_side_effects "{}; griddepcontrol.launch_dependents;", "~{{memory}}" : () -> ())",
-          abi::waiting_instruction));
-    }
-  }
+  CudaBuilder(const Target& target, DType index_type)
+      : GpuBuilder(index_type), starts_early_(target.has("early_launch")) {}
 
   Pointer offset(const Pointer& pointer, const Register& elements) override {
     return {element_address(global, pointer.address, elements, {pointer.element}), pointer.element};
   }
 
   Register load(const Pointer& pointer, int lanes) override {
+    await_earlier_kernels();
     return read(global, pointer.address, {pointer.element, lanes});
   }
 
   void store(const Pointer& pointer, const Register& value) override {
+    await_earlier_kernels();
     write(global, pointer.address, value);
   }
 
+  void prefetch(const Pointer& pointer) override {
+    if (!starts_early_) return;
+    pure(
+        {DType::u32},
+        fmt::format(
+            R"(llvm.inline_asm has_side_effects "prefetch.global.L2 [$1]; mov.u32 $0, 0;", "=r,l" {} : ({}) -> i32)",
+            pointer.address, global),
+        {pointer.address});
+  }
+
   Register load_invariant(const Pointer& pointer) override {
+    await_earlier_kernels();
     const Type type{pointer.element};
     return pure(type, fmt::format("llvm.load {} : {} -> {}", pointer.address, global, type),
                 {pointer.address});
@@ -122,6 +129,21 @@ class CudaBuilder : public GpuBuilder {
  private:
   static constexpr std::string_view global = "!llvm.ptr<1>";
   static constexpr std::string_view shared = "!llvm.ptr<3>";
+
+  bool starts_early_;
+
+  /// It is written once, outside all branches, and before the first access. Then the next kernel
+  /// may
+  /// take its place on the device, and get as far as its own wait.
+  void await_earlier_kernels() {
+    if (!starts_early_) return;
+    pure(
+        {DType::u32},
+        fmt::format(
+            R"(llvm.inline_asm has_side_effects "{}; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{{memory}}" : () -> i32)",
+            abi::waiting_instruction),
+        {});
+  }
 
   Register special_function(std::string_view name, const Register& x) {
     if (x.lanes() == 1) {

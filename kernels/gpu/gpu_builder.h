@@ -60,6 +60,10 @@ class GpuBuilder : public Builder {
                             const Register& value) = 0;
   virtual void barrier() = 0;
 
+  /// A hint that pays where a kernel can start before those that it follows have ended. It must
+  /// precede all accesses.
+  virtual void prefetch(const Pointer& /*pointer*/) {}
+
   using Combine = std::function<Register(const Register&, const Register&)>;
   /// Gives each of `team` neighbouring threads the combination of their f32 `values`, in a fixed
   /// order. `team` is a power of two, and every thread of the group must come here.

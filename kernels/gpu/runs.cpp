@@ -88,6 +88,17 @@ Registers Run::load(GpuBuilder& builder, const Point& first) const {
   return values;
 }
 
+void Run::prefetch(GpuBuilder& builder, const Point& first) const {
+  const Term* plain = element.plain_load();
+  if (!plain || !lies_together(*this, count)) return;
+  const DTypeInfo& type = info(plain->dtype);
+  const Register position =
+      builder.size(plain->size, Piece(builder, *this, first, 0, count).point.variables);
+  const Register block =
+      convert(divide_natural(position, like(position, type.block_elements)), DType::i64);
+  builder.prefetch(builder.offset(builder.buffer(plain->slot, DType::u8), block * type.bytes));
+}
+
 Register Run::load_halves(GpuBuilder& builder, const Point& first, DType dtype) const {
   if (const Term* plain = element.plain_load();
       plain && plain->dtype == dtype && lies_together(*this, count))

@@ -19,6 +19,9 @@ struct Run {
 
   /// Scalars in the compute type.
   Registers load(GpuBuilder& builder, const Point& first) const;
+  /// Does nothing unless the elements come straight from a buffer.
+  void prefetch(GpuBuilder& builder, const Point& first) const;
+
   /// Eight elements of a half type, as four u32.
   Register load_halves(GpuBuilder& builder, const Point& first, DType dtype) const;
 };

@@ -23,6 +23,7 @@ Routine gpu_matrix_attention(const Request& request);
 Routine cublaslt_matmul(const Request& request);
 Routine cublaslt_matmul_tf32(const Request& request);
 Routine cudnn_conv(const Request& request);
+Routine cudnn_attention(const Request& request);
 
 /// Appends to `routine` a launch that computes `formula`.
 void add_loops(const Request& request, Formula formula, Routine& routine);

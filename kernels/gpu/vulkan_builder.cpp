@@ -91,6 +91,12 @@ class VulkanBuilder : public GpuBuilder {
     return value + convert(-zero, value.dtype());
   }
 
+  /// NVIDIA's driver 580 gets sums wrong that hold a 64-bit quotient by a constant.
+  Register as_divisor(const Register& value) override {
+    if (!is_integer(value.dtype()) || byte_width(value.dtype()) != 8) return value;
+    return value + convert(word({Argument::none, 0}), value.dtype());
+  }
+
   /// MLIR would choose OpUnordered, which Vulkan does not have.
   Register test_nan(const Register& value) override {
     return pure({DType::boolean, value.lanes()},

@@ -102,8 +102,12 @@ class Auditor {
       if (!probe) return;
       verdict.cases = 1;
       const GuardedProgram program(*probe);
-      for (const Pattern pattern : {Pattern::random, Pattern::positive, Pattern::edges})
-        try_values(c, program, pattern, verdict);
+      try_values(c, program, Pattern::random, verdict);
+      try_values(c, program, Pattern::positive, verdict);
+      // Integers have no infinity, so rounding to them turns one into NaN.
+      const bool rounds_to_integers =
+          is_quantized(c.operands.back().dtype) && contract_.error_ulps > accurate_ulps;
+      if (!rounds_to_integers) try_values(c, program, Pattern::edges, verdict);
       if (is_float(c.dtype) && has_exact_function(c.op))
         verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});
     });

@@ -292,5 +292,30 @@ TEST_F(Runtime, RunsOnVulkan) {
   EXPECT_THAT(elements_of(run(x_)), ElementsAre(2, 4, 6, 8, 10, 12));
 }
 
+TEST_F(Runtime, ASessionKeepsItsState) {
+  turnout_session* session = nullptr;
+  expect_refusal(turnout_session_create(program_, &session), ErrorCode::invalid_argument,
+                 "not compiled with a state");
+  start(R"(%total = input() {donated_to = [0]} : f32[2] "total"   %x = input() : f32[2] "x"
+           %next = add(%total, %x)   %twice = add(%next, %next)   output %next "next"   output %twice "twice")");
+  ASSERT_EQ(turnout_session_create(program_, &session), TURNOUT_OK);
+  std::array<float, 2> values = {1, 2};
+  Extents shape = {2};
+  const DLTensor x = tensor_of(values.data(), shape);
+  const auto step = [&](const DLTensor* total) {
+    std::array<DLManagedTensor*, 2> outputs{};
+    EXPECT_EQ(turnout_session_run(session, std::array{total, &x}.data(), 2, outputs.data(), 2),
+              TURNOUT_OK);
+    EXPECT_EQ(outputs[0], nullptr);
+    return elements_of(Output(outputs[1]));
+  };
+  EXPECT_THAT(step(nullptr), ElementsAre(2, 4));
+  EXPECT_THAT(step(nullptr), ElementsAre(4, 8));
+  EXPECT_THAT(step(nullptr), ElementsAre(6, 12));
+  EXPECT_THAT(step(&x), ElementsAre(4, 8));
+  EXPECT_THAT(values, ElementsAre(1, 2));
+  turnout_session_free(session);
+}
+
 }  // namespace
 }  // namespace turnout::test

@@ -77,13 +77,15 @@ std::vector<Case> decoder_cases() {
       {"causal", {.group = 3, .width = 64, .value_width = 64, .right = 0, .has_lengths = true}},
       {"window",
        {.width = 24, .left = 9, .right = 2, .softcap = 1.5, .bias = boolean, .has_slopes = true}},
+      {"library", {.dtype = f16, .width = 64, .value_width = 64}},
       {"f16", {.dtype = f16, .width = 32, .value_width = 40, .bias = f16, .has_lengths = true}},
       {"bf16", {.dtype = bf16, .width = 64, .value_width = 64, .right = 0}}};
   std::vector<Case> cases;
   for (const auto& [name, setting] : settings) {
     cases.push_back({"attention_" + name, [s = setting](B& b) { return forward(b, s); }});
-    cases.push_back(
-        {"attention_gradients_" + name, [s = setting](B& b) { return backward(b, s); }});
+    if (name != "library")
+      cases.push_back(
+          {"attention_gradients_" + name, [s = setting](B& b) { return backward(b, s); }});
   }
   cases.push_back({"attention_over_a_long_cache", [](B& b) {
                      b.m = 9 * b.m + 600;
@@ -99,6 +101,10 @@ std::vector<Case> decoder_cases() {
                      return Values{
                          b.matmul(b.in({b.n, 21}), b.weights({21, 64}, q4_1)),
                          b.matmul(b.in({b.n, 64}, bf16), turned(b, b.in({b.m, 64}, q8_0)))};
+                   }});
+  cases.push_back({"sum_with_a_wide_quotient", [](B& b) {
+                     const Value thirds = b.apply(divide, b.iota(b.m), 3);
+                     return Values{b.apply(add, {thirds, b.in({}, i64)})};
                    }});
   cases.push_back({"matmul_by_halves", [](B& b) {
                      const Value x = b.in({b.n, b.k});
