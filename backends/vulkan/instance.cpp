@@ -83,7 +83,10 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const auto offer = [&](const char* feature, bool present) {
     if (present) target.features.insert(feature);
   };
-  target.features.insert("wide_index");
+  // With 64-bit indices, NVIDIA's driver 580 gets sliding windows wrong. The same SPIR-V is right
+  // on
+  // lavapipe, and the same schedule through CUDA.
+  offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   // A kernel that only moves f16 does so as integers.
