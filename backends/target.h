@@ -78,7 +78,7 @@ Target vulkan_target(int multiprocessors = 64);
 /// f32, in each 32 neighbouring threads.
 inline std::string matrix_feature(DType dtype) { return fmt::format("{}_matrices", dtype); }
 /// The features that stand for the vendor's libraries.
-constexpr std::array cuda_libraries = {"cublaslt", "cudnn"};
+constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
 /// `capability` is 90 for sm_90.
 Target cuda_target(int capability, int multiprocessors = 108);
 

@@ -16,7 +16,8 @@ constexpr int64_t format_version = 1;
 constexpr auto layout_names =
     std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns"});
 constexpr auto group_kinds = std::to_array<std::string_view>(
-    {"map", "reduce", "scan", "scatter", "matmul", "conv", "attention"});
+    {"map", "reduce", "scan", "scatter", "matmul", "conv", "attention", "sort", "fft", "cholesky",
+     "lu", "qr", "eigh", "eig", "svd", "triangular_solve"});
 constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "output_bytes",
                                                              "scalar_operations",
@@ -36,6 +37,8 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "capability",
                                                              "has_cublaslt",
                                                              "has_cudnn",
+                                                             "has_cufft",
+                                                             "column_bits",
                                                              "has_matrix_units",
                                                              "is_plain_attention",
                                                              "has_byte_products",

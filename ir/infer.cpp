@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/attention.h"
+#include "ir/opaque.h"
 
 namespace turnout {
 namespace {
@@ -44,6 +45,11 @@ class Inference {
       }
       const std::string_view kind = unmet(op, in(i).dtype);
       expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
+    }
+    if (is_opaque(node_.op)) {
+      std::vector<TensorType> operands;
+      for (int64_t i = 0; i < count(); ++i) operands.push_back(in(i));
+      return infer_opaque(node_, operands, needs_);
     }
     if (node_.op == Op::fused) return fused();
     if (node_.op == Op::if_else) return if_else();

@@ -104,6 +104,18 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::layer_norm, "layer_norm", composite, 1, floats},
     {Op::attention, "attention", composite, 7, real},
     {Op::attention_gradient, "attention_gradient", composite, 10, real},
+    {Op::solve, "solve", composite, 2, floats},
+    {Op::determinant, "determinant", composite, 1, floats},
+
+    {Op::sort, "sort", opaque, 1, real},
+    {Op::fft, "fft", opaque, 1, pairs},
+    {Op::cholesky, "cholesky", opaque, 1, floats},
+    {Op::lu, "lu", opaque, 1, floats},
+    {Op::qr, "qr", opaque, 1, floats},
+    {Op::eigh, "eigh", opaque, 1, floats},
+    {Op::eig, "eig", opaque, 1, floats},
+    {Op::svd, "svd", opaque, 1, floats},
+    {Op::triangular_solve, "triangular_solve", opaque, 2, floats},
 
     {Op::if_else, "if", control, variadic},
     {Op::while_loop, "while", control, variadic},
@@ -137,6 +149,7 @@ bool takes_complex(Op op) {
     negative, abs, sqrt, exp, exp2, expm1, log, log2, log10, log1p,
     sin, cos, tan, asin, acos, atan, sinh, cosh, tanh, asinh, acosh, atanh,
     add, subtract, multiply, divide, pow, equal, real, imag, reduce, scan, matmul,
+    solve, determinant, fft, cholesky, lu, qr, eigh, eig, svd, triangular_solve,
   };
   // clang-format on
   return std::ranges::find(complex_ops, op) != complex_ops.end();

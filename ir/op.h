@@ -20,6 +20,8 @@ enum class Op : std::uint8_t {
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm, attention, attention_gradient,
+  solve, determinant,
+  sort, fft, cholesky, lu, qr, eigh, eig, svd, triangular_solve,
   if_else, while_loop, for_loop,
   fused, contiguize, copy,
 };
@@ -32,6 +34,7 @@ enum class OpClass : std::uint8_t {
   primitive,  // any other primitive
   composite,  // passes/decompose.cpp spells it in primitives
   control,    // runs subgraphs
+  opaque,     // a routine of its own, on whole dense operands. ir/opaque.h has the rules
   planned,    // added by the compiler
 };
 
@@ -58,6 +61,7 @@ bool takes_complex(Op op);
 
 inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
 inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }
+inline bool is_opaque(Op op) { return info(op).op_class == OpClass::opaque; }
 /// Whether the order in which it visits its elements matters.
 inline bool is_sequential(Op op) { return op == Op::scan || op == Op::scatter; }
 inline bool is_attention(Op op) { return op == Op::attention || op == Op::attention_gradient; }

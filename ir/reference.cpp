@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/opaque.h"
 #include "ir/reference_attention.h"
 #include "ir/reference_scalar.h"
 
@@ -408,6 +409,22 @@ Tensors run_for_loop(const Node& node, const Tensors& operands, const SymbolValu
   return results;
 }
 
+Tensors run_opaque(const Node& node, const std::vector<const Tensor*>& operands) {
+  std::vector<Array> arrays;
+  for (const Tensor* operand : operands) {
+    Tensor wide = *operand;
+    if (is_inexact(wide.dtype))
+      wide.dtype = is_complex(wide.dtype) ? DType::complex128 : DType::f64;
+    arrays.push_back(wide.to_array());
+  }
+  Tensors results;
+  for (const Array& array : evaluate_opaque(node, arrays)) {
+    const DType dtype = node.types.at(results.size()).dtype;
+    results.emplace_back(array).dtype = dtype;
+  }
+  return results;
+}
+
 Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbols) {
   const auto call = [&](std::string_view name) {
     return run(node.attributes.graph(name), state, symbols);
@@ -443,6 +460,8 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
     }
     if (node.op == Op::input) {
       results.push_back({*next_input++});
+    } else if (is_opaque(node.op)) {
+      results.push_back(run_opaque(node, operands));
     } else if (node.op == Op::fused || info(node.op).op_class == OpClass::control) {
       Tensors arguments;
       for (const Tensor* operand : operands) arguments.push_back(*operand);

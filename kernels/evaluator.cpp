@@ -75,6 +75,31 @@ Registers advance_scan(Op op, const Registers& a, const Registers& b) {
   return {(a[0] * b[0]) - (a[1] * b[1]), (a[0] * b[1]) + (a[1] * b[0])};
 }
 
+/// One sweep that carries the state of a loop, which is stored at the end.
+void emit_passes(Builder& builder, const Formula& formula, const Point& row,
+                 const RowSchedule& schedule) {
+  Evaluator::Known known;
+  Fold fold;
+  Evaluator before(builder, formula, row);
+  for (const auto& [state, next] : formula.next_values) {
+    hoist(builder, formula, row, next, known);
+    fold.identity.push_back(before.value(formula.terms[state].operands[0]));
+  }
+  const auto with_state = [&](const Registers& state) {
+    Evaluator::Known all = known;
+    for (std::size_t i = 0; i < state.size(); ++i) all[formula.next_values[i].first] = state[i];
+    return all;
+  };
+  fold.step = [&](const Point& point, Registers state) {
+    Evaluator evaluator(builder, formula, point, with_state(state));
+    for (std::size_t i = 0; i < state.size(); ++i)
+      state[i] = splat(evaluator.value(formula.next_values[i].second), state[i].lanes());
+    return state;
+  };
+  Evaluator after(builder, formula, row, with_state(schedule.sweep(fold)));
+  emit_stores({&after, 1}, formula.stores);
+}
+
 /// One sweep that stores at every point, carrying the running result of a scan if there is one.
 void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& schedule) {
   std::vector<int> parts;
@@ -312,7 +337,8 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
 int emit_row(Builder& builder, const Formula& formula, const Point& row,
              const RowSchedule& schedule) {
   if (formula.sequential) {
-    emit_in_order(builder, formula, schedule);
+    formula.next_values.empty() ? emit_in_order(builder, formula, schedule)
+                                : emit_passes(builder, formula, row, schedule);
     return 1;
   }
   Evaluator::Known results;

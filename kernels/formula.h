@@ -15,6 +15,7 @@ struct Term {
     scalar,    // `op` on the operands
     reduce,    // the operand, combined with `op` over the reduced axes
     scan,      // the same, up to this point of the reduced axis
+    carried,   // a loop's state: the operand at first, and then what Formula::next_values names
     product,   // an element of the contraction, which the schedule provides
   };
 
@@ -52,8 +53,10 @@ struct Formula {
   std::vector<Store> stores;
   std::vector<IndexCheck> checks;
   std::map<std::string, int> positions;  // the term that defines each such variable
-  Shape product_index;                   // the element of the contraction that a point uses
-  bool sequential = false;               // whether one thread must take the reduced axes, in order
+  std::vector<std::pair<int, int>>
+      next_values;          // for each carried term, the one that replaces it after a pass
+  Shape product_index;      // the element of the contraction that a point uses
+  bool sequential = false;  // whether one thread must take the reduced axes, in order
   Size operations;
 
   void substitute(const std::function<Size(const Symbol&)>& replace);

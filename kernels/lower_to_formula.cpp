@@ -31,6 +31,39 @@ class Lowering {
     return in_register_types(std::move(formula_));
   }
 
+  /// This is the body of `loop`, whose operands are the inputs of `group`.
+  Formula run_loop(const Graph& group, const Node& loop) {
+    const Shape& shape = group.type(group.outputs()[0].value).shape;
+    Shape index;
+    for (const Size& extent : shape) index.push_back(add_axis(extent, false));
+    const Size pass = add_axis(max(loop.attributes.sizes("count")[0], 0), true);
+    const auto index_of = [&](std::size_t i) {
+      return loop.types[i].rank() == 0 ? Shape{} : index;
+    };
+    for (std::size_t i = 0; i < loop.types.size(); ++i) {
+      const int first = compute(body_.inputs()[i], index_of(i), {});
+      carried_[body_.inputs()[i]] = add(
+          {.kind = Kind::carried, .dtype = loop.types[i].dtype, .operands = {first}, .size = pass});
+    }
+    for (std::size_t i = 0; i < loop.types.size(); ++i) {
+      int next = element(body_.outputs()[i].value, index_of(i), {});
+      if (is_half(loop.types[i].dtype))
+        next = add(
+            {Kind::scalar,
+             loop.types[i].dtype,
+             Op::cast,
+             {add({Kind::scalar, DType::f32, Op::cast, {next}})}});  // as a store would round it
+      formula_.next_values.emplace_back(carried_.at(body_.inputs()[i]), next);
+    }
+    int buffer = static_cast<int>(group.inputs().size());
+    for (const auto& [name, value] : group.outputs())
+      formula_.stores.push_back({buffer++, carried_.at(body_.inputs()[value.result]),
+                                 dot(index, dense_strides(shape)), group.type(value).dtype});
+    formula_.sequential = true;
+    formula_.operations = scalar_operations(group);
+    return std::move(formula_);
+  }
+
   Element run_element(Value value, const Shape& index) {
     const int term = element(value, index, {});
     return {std::move(formula_), term};
@@ -108,6 +141,7 @@ class Lowering {
     const DType dtype = node.type().dtype;
     switch (node.op) {
       case Op::input: {
+        if (carried_.contains(value)) return carried_.at(value);
         const auto slot = std::ranges::find(body_.inputs(), value) - body_.inputs().begin();
         const Size address = dot(index, dense_strides(node.type().shape));
         const bool exists = address.is_constant() && address.value() >= 0 &&
@@ -261,13 +295,19 @@ class Lowering {
   Formula formula_;
   std::map<std::string, Size> variables_;
   std::map<std::string, int> known_;
+  std::map<Value, int> carried_;
   std::map<int, std::pair<Shape, int>> asked_;  // by node: the index it was asked for, and its term
   bool has_reduced_ = false;
 };
 
 }  // namespace
 
-Formula lower_to_formula(const Graph& body) { return Lowering(body).run(); }
+Formula lower_to_formula(const Graph& body) {
+  const Node& root = body.node(body.outputs().front().value);
+  if (root.op == Op::while_loop)
+    return Lowering(root.attributes.graph("body")).run_loop(body, root);
+  return Lowering(body).run();
+}
 
 Element lower_element(const Graph& body, Value value, const Shape& index) {
   return Lowering(body).run_element(value, index);

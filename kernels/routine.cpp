@@ -16,12 +16,23 @@ struct Entry {
   const Node* (*find_core)(const Graph&);  // null for those that take loops
 };
 
+template <Op Wanted>
+const Node* find_lone(const Graph& body) {
+  const Node* node = find_opaque(body);
+  return node && node->op == Wanted ? node : nullptr;
+}
+
 constexpr auto entries = std::to_array<Entry>({
     {"cpu_loops", cpu_loops, false, nullptr},
     {"cpu_contraction", cpu_contraction, false, find_contraction},
     {"cpu_blocks", cpu_blocks, false, find_contraction},
     {"cpu_blocks_i8", cpu_blocks_i8, false, find_contraction},
     {"cpu_attention", cpu_attention, false, find_attention},
+    {"cpu_sort", cpu_sort, false, find_lone<Op::sort>},
+    {"cpu_fft", cpu_fft, false, find_lone<Op::fft>},
+    {"gpu_sort", gpu_sort, true, find_lone<Op::sort>},
+    {"gpu_fft", gpu_fft, true, find_lone<Op::fft>},
+    {"cufft", cufft, true, find_lone<Op::fft>},
     {"gpu_loops", gpu_loops, true, nullptr},
     {"gpu_contraction", gpu_contraction, true, find_contraction},
     {"gpu_columns", gpu_columns, true, find_contraction},
@@ -39,8 +50,9 @@ Routine generate(std::string_view entry, const Request& request) {
   const auto* found = std::ranges::find(entries, entry, &Entry::name);
   if (found == entries.end()) fail(ErrorCode::invalid_file, "no generator is called '{}'", entry);
   const Graph& body = request.body;
-  const bool suits = found->find_core ? found->find_core(body) != nullptr
-                                      : !find_contraction(body) && !find_attention(body);
+  const bool suits = found->find_core
+                         ? found->find_core(body) != nullptr
+                         : !find_contraction(body) && !find_attention(body) && !find_opaque(body);
   if (found->on_gpu == (request.target.backend == Backend::cpu) || !suits) {
     fail(ErrorCode::invalid_file, "the generator '{}' is for another backend or operation", entry);
   }
@@ -75,6 +87,21 @@ const Node* find_attention(const Graph& body) {
   return is_attention(root.op) ? &root : nullptr;
 }
 
+const Node* find_opaque(const Graph& body) {
+  const Node& root = body.node(body.outputs().front().value);
+  return is_opaque(root.op) ? &root : nullptr;
+}
+
+std::vector<const Node*> members_of(const Graph& body) {
+  std::vector<const Node*> members;
+  for (const Node& node : body.nodes()) {
+    members.push_back(&node);
+    if (node.op == Op::while_loop)
+      std::ranges::copy(members_of(node.attributes.graph("body")), std::back_inserter(members));
+  }
+  return members;
+}
+
 const Node* find_contraction(const Graph& body) {
   const auto found = std::ranges::find_if(body.nodes(), is_contraction, &Node::op);
   return found == body.nodes().end() ? nullptr : &*found;
@@ -83,6 +110,9 @@ const Node* find_contraction(const Graph& body) {
 Size scalar_operations(const Graph& body) {
   Size operations;
   for (const Node& node : body.nodes()) {
+    if (node.op == Op::while_loop)
+      operations += max(node.attributes.sizes("count")[0], 0) *
+                    scalar_operations(node.attributes.graph("body"));
     const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();
     int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
     if (is_complex(domain.dtype)) cost *= 4;

@@ -90,6 +90,12 @@ const Node* find_attention(const Graph& body);
 /// heads, on operands that a library can read where they lie.
 bool is_plain_attention(const Graph& body);
 
+/// The opaque operation that is all of `body`, or null.
+const Node* find_opaque(const Graph& body);
+
+/// Its nodes, with those of a loop in it.
+std::vector<const Node*> members_of(const Graph& body);
+
 /// The matmul or convolution in `body`, or null.
 const Node* find_contraction(const Graph& body);
 /// The inputs of `body` that may lie in the same buffer as this result.

@@ -5,7 +5,9 @@
 #include "ir/attention.h"
 #include "ir/rewrite.h"
 #include "passes/attention.h"
+#include "passes/fourier.h"
 #include "passes/passes.h"
+#include "passes/sorting.h"
 
 namespace turnout {
 namespace {
@@ -138,6 +140,10 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::attention_gradient:
       if (Attention(b.graph(), node).is_tiled()) return std::nullopt;
       return spell_attention(b, node);
+    case Op::sort:
+      if (dtype == DType::u32 || dtype == DType::u64) return std::nullopt;
+      return sort_as_unsigned(b, node.inputs[0]);
+    case Op::fft: return fft_as_convolution(b, node);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
     case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));

@@ -21,6 +21,8 @@ class Fuser {
       const Node& node = graph_.nodes()[i];
       if (next != groups.rend() && next->root == i) {
         add_group(*next++);
+      } else if (is_opaque(node.op)) {
+        add_alone(i);
       } else if (node.op == Op::input || node.op == Op::bind || node.op == Op::fused ||
                  info(node.op).op_class == OpClass::control) {
         for (const Value input : node.inputs) in_memory(input);
@@ -48,6 +50,20 @@ class Fuser {
     }
     for (const int32_t position : std::views::reverse(pending)) copy_node(position);
     return moved_.at(value);
+  }
+
+  void add_alone(int32_t position) {
+    Node node = graph_.nodes()[position];
+    auto body = std::make_shared<Graph>();
+    Node fused{.op = Op::fused, .name = node.name};
+    for (Value& input : node.inputs) {
+      fused.inputs.push_back(in_memory(input));
+      input = body->add({.op = Op::input, .types = {graph_.type(input)}});
+    }
+    for (const Value result : add_node(*body, std::move(node))) body->add_output("", result);
+    fused.attributes["body"] = Subgraph(std::move(body));
+    for (const Value value : add_node(result_, std::move(fused)))
+      moved_[{position, value.result}] = value;
   }
 
   void add_group(const FusionGroup& group) {

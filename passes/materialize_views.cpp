@@ -15,15 +15,18 @@ std::vector<bool> find_contraction_operands(const Graph& graph) {
   return feeds;
 }
 
-/// Whether a kernel that writes the base of `value` has thereby written `value`.
-bool fills_its_base(const Graph& graph, Value value) {
-  const Value base = view_base(graph, value);
-  const Op op = graph.node(base).op;
-  if (op == Op::input || op == Op::constant || op == Op::bind) return false;
+/// Whether `value` is all of its base, in order.
+bool is_whole(const Graph& graph, Value value) {
   const Shape& shape = graph.type(value).shape;
   const std::optional<StridedView> view = strided_view(graph, value);
   return view && view->is_dense(shape) &&
-         element_count(shape) == element_count(graph.type(base).shape);
+         element_count(shape) == element_count(graph.type(view->base).shape);
+}
+
+/// Whether a kernel that writes the base of `value` has thereby written `value`.
+bool fills_its_base(const Graph& graph, Value value) {
+  const Op op = graph.node(view_base(graph, value)).op;
+  return op != Op::input && op != Op::constant && op != Op::bind && is_whole(graph, value);
 }
 
 /// Whether the host finds the elements of `value` from the start of an input's buffer.
@@ -48,6 +51,12 @@ Graph materialize_views(const Graph& graph) {
                                 int position) -> std::optional<Values> {
     if (info(node.op).op_class == OpClass::control)
       return with_own_buffers(builder, std::move(node));
+    if (is_opaque(node.op)) {
+      for (Value& operand : node.inputs) {
+        if (!is_whole(builder.graph(), operand)) operand = builder.add(Op::contiguize, {operand});
+      }
+      return add_node(builder.graph(), std::move(node));
+    }
     if (node.op == Op::bind && !lies_in_order(builder.graph(), node.inputs[0])) {
       node.inputs[0] = builder.add(Op::contiguize, node.inputs);
       return add_node(builder.graph(), std::move(node));

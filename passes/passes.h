@@ -38,6 +38,9 @@ Graph materialize_views(const Graph& graph);
 /// Gathers all computation into `fused` nodes, each of which becomes one routine.
 Graph fuse(const Graph& graph);
 
+/// Makes one kernel of a counted loop whose state is updated element by element.
+Graph fuse_loops(const Graph& graph);
+
 struct Pass {
   std::string_view name;
   Graph (*run)(const Graph&);

@@ -57,6 +57,7 @@ std::span<const Pass> pipeline() {
       {"cse-primitives", eliminate_common_subexpressions},
       {"enter-views", enter_subgraphs},
       {"materialize", materialize_views},
+      {"fuse-loops", fuse_loops},
       {"fuse", fuse},
   });
   return passes;

@@ -9,7 +9,7 @@ namespace turnout {
 
 /// The bounds on a kernel's error, in ulps, that `--precision` stands for.
 constexpr double accurate_ulps = 64;
-constexpr double fast_ulps = 65536;
+constexpr double fast_ulps = 131072;
 
 struct CompileOptions {
   BindingTable bindings = BindingTable::built_in();

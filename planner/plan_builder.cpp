@@ -274,8 +274,8 @@ class PlanBuilder {
         routines_.generate(scope.graph, value, contract, target, device);
     const kernels::Routine& routine = generated.routine;
     const Subgraph body = body_of(scope.graph, value);
-    for (const Node& member : body->nodes()) {
-      if (const std::string_view feature = target.feature_for(member.type().dtype);
+    for (const Node* member : kernels::members_of(*body)) {
+      if (const std::string_view feature = target.feature_for(member->type().dtype);
           !feature.empty())
         needs.emplace(feature);
     }

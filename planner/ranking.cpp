@@ -50,7 +50,7 @@ Problem separate_epilogue(Problem problem) {
 bool may_round(const Node& node) {
   const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
                         node.attributes.contains("combine") || is_contraction(node.op) ||
-                        is_attention(node.op) || is_row_composite(node.op);
+                        is_attention(node.op) || is_opaque(node.op) || is_row_composite(node.op);
   return computes && is_inexact(node.type().dtype);
 }
 
@@ -81,6 +81,19 @@ void describe_rows(const Node& node, Problem& problem) {
                         {"epsilon_f64", std::bit_cast<int64_t>(epsilon)}});
 }
 
+/// Its first operand as a batch of matrices.
+void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
+  const auto& [dtype, shape] = body.type(node.inputs[0]);
+  const std::size_t leading = shape.size() - std::min<std::size_t>(shape.size(), 2);
+  problem.operation = info(node.op).name;
+  problem.types = {dtype};
+  problem.facts.insert(
+      {{"batches", element_count(std::span(shape).first(leading))},
+       {"rows", shape.size() > 1 ? shape[leading] : 1},
+       {"columns", shape.back()},
+       {"column_bits", std::bit_width(static_cast<uint64_t>(typical_value(shape.back())))}});
+}
+
 std::vector<const Contract*> contenders(const Problem& problem, const BindingTable& bindings,
                                         Backend backend) {
   std::vector<const Contract*> found;
@@ -99,10 +112,11 @@ std::vector<const Contract*> contenders(const Problem& problem, const BindingTab
 
 Problem::Problem(const Graph& body, const Target& target)
     : operation("map"), types{body.output_ports()[0].type.dtype} {
-  for (const Node& node : body.nodes()) {
-    all_types.insert(node.type().dtype);
-    rounds |= may_round(node);
-    if (node.op == Op::reduce || is_sequential(node.op)) operation = info(node.op).name;
+  for (const Node* node : kernels::members_of(body)) {
+    all_types.insert(node->type().dtype);
+    rounds |= may_round(*node);
+    if (node->op == Op::reduce || is_sequential(node->op)) operation = info(node->op).name;
+    if (node->op == Op::while_loop) operation = info(Op::scan).name;
   }
   const auto is_missing = [&](DType dtype) {
     return !target.feature_for(dtype).empty() && !target.has(target.feature_for(dtype));
@@ -116,6 +130,7 @@ Problem::Problem(const Graph& body, const Target& target)
            {"capability", capability_of(target)},
            {"has_cublaslt", target.has("cublaslt")},
            {"has_cudnn", target.has("cudnn")},
+           {"has_cufft", target.has("cufft")},
            {"has_byte_products", target.has("avx2")}};
   if (const Node* lone = lone_operation(body); lone && may_be_supplied(lone->op)) {
     whole = info(lone->op).name;
@@ -123,6 +138,7 @@ Problem::Problem(const Graph& body, const Target& target)
     if (is_row_composite(lone->op)) describe_rows(*lone, *this);
   }
 
+  if (const Node* node = kernels::find_opaque(body)) describe_opaque(body, *node, *this);
   if (const Node* node = kernels::find_attention(body)) {
     const Attention attention(body, *node);
     operation = info(Op::attention).name;

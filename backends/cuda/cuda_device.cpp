@@ -23,7 +23,8 @@ struct LibraryEntry {
 constexpr std::array libraries = {
     LibraryEntry{"cublaslt", "cublaslt", has_cublaslt, open_cublaslt},
     LibraryEntry{"cudnn", "cudnn", has_cudnn, open_cudnn},
-    LibraryEntry{"cudnn_attention", "cudnn", has_cudnn, open_cudnn_attention}};
+    LibraryEntry{"cudnn_attention", "cudnn", has_cudnn, open_cudnn_attention},
+    LibraryEntry{"cufft", "cufft", has_cufft, open_cufft}};
 
 constexpr unsigned non_blocking_stream = 1;
 

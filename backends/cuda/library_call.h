@@ -44,6 +44,11 @@ bool has_cudnn();
 /// the order of [samples, heads, length, width], except that the keys are transposed.
 std::unique_ptr<Library> open_cudnn_attention();
 
+/// An unscaled complex FFT of each row. Arguments: input, output, bytes an element, rows, length,
+/// and 1 for the inverse.
+std::unique_ptr<Library> open_cufft();
+bool has_cufft();
+
 template <typename T = void>
 T* as_pointer(int64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): a device address

@@ -20,6 +20,9 @@ Routine cpu_blocks_i8(const Request& request);
 /// Attention, or one of its gradients.
 Routine cpu_attention(const Request& request);
 
+Routine cpu_sort(const Request& request);
+Routine cpu_fft(const Request& request);
+
 /// Appends to `routine` a launch that computes `formula`.
 void add_cpu_loops(const Target& target, Formula formula, Routine& routine);
 

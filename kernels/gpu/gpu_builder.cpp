@@ -19,7 +19,8 @@ Shape index_ranges(const Request& request) {
     return element_count(type.shape) * (is_pair(type.dtype) ? 2 : 1);
   };
   for (const Port& output : body.output_ports()) ranges.push_back(parts_of(output.type));
-  for (const Node& node : body.nodes()) {
+  for (const Node* member : members_of(body)) {
+    const Node& node = *member;
     if (node.op == Op::reduce) {
       Size& row = ranges.emplace_back(1);
       for (const int64_t axis : node.attributes.integers("axes"))

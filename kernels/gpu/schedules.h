@@ -19,6 +19,10 @@ Routine gpu_columns(const Request& request);
 Routine gpu_attention(const Request& request);
 Routine gpu_matrix_attention(const Request& request);
 
+Routine gpu_sort(const Request& request);
+Routine gpu_fft(const Request& request);
+Routine cufft(const Request& request);
+
 /// A library call, then a generated kernel for any epilogue.
 Routine cublaslt_matmul(const Request& request);
 Routine cublaslt_matmul_tf32(const Request& request);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "passes/attention.h"
+#include "passes/sorting.h"
 
 namespace turnout {
 namespace {
@@ -118,6 +119,11 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 
   if (node.op == attention) return pull_through_attention(b, node, y, i, change);
+  if (node.op == fft) return apply_linear(b, node, i, change);  // its matrix is symmetric
+  if (node.op == sort) {
+    const Value order = sorted_order(b, node.inputs[0]);
+    return take_along_rows(b, change, forward ? order : sorted_order(b, order));
+  }
   const Op combine = combine_of(node);
   if (combine == add) return linear(node);
   if (node.op == reduce) {

@@ -141,6 +141,13 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     }
     if (std::ranges::none_of(node.inputs, [&](Value x) { return batcher.is_batched(x); }))
       return std::nullopt;
+    if (is_opaque(node.op)) {
+      Node batched = node;
+      for (Value& input : batched.inputs) input = batcher.with_batch(b, input);
+      Values results = add_node(b.graph(), std::move(batched));
+      for (const Value result : results) batcher.mark(result);
+      return results;
+    }
     if (info(node.op).op_class != OpClass::control)
       return Values{batcher.mark(batcher.rule(b, node))};
     std::vector<int> operands;

@@ -185,6 +185,17 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
     case Op::gather: return {indexed_case(op, {}, dtype, shape)};
     case Op::pad:
     case Op::concat: return {joining_case(op, dtype, shape)};
+    case Op::sort:
+    case Op::fft: {
+      // A length that kernels transform, near the one that is asked for.
+      const int64_t length = op == Op::fft && columns % 2 == 1 && columns > 1 ? 60 : columns;
+      const auto build = [op](GraphBuilder& b, const Values& x) { return b.add(op, x); };
+      return {{op,
+               op == Op::fft ? std::optional(Op::add) : std::nullopt,
+               dtype,
+               {{dtype, {rows, length}}},
+               build}};
+    }
     case Op::attention:
       return {attention_case(dtype, rows, columns, rows % 2 == 0 ? 64 : 20),
               attention_case(dtype, 1, 16 * columns, 64)};

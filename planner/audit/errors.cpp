@@ -64,6 +64,16 @@ Array row_scales(const Case& c, const Array& operand, const Array& exact) {
   return evaluate_graph(graph, inputs)[0];
 }
 
+Array sums_of_rows(Array x) {
+  const int64_t length = x.extents().back();
+  for (int64_t first = 0, count = x.size(); first < count; first += length) {
+    double sum = 0;
+    for (int64_t i = 0; i < length; ++i) sum += x.real(first + i);
+    for (int64_t i = 0; i < length; ++i) x.set_real(first + i, sum);
+  }
+  return x;
+}
+
 /// The weights magnify the rounding of their logits, which are summed in f32 whatever the type.
 Array attention_scales(const Case& c, const Arrays& operands) {
   Array result =
@@ -84,6 +94,7 @@ Array attention_scales(const Case& c, const Arrays& operands) {
 
 Array scales(const Case& c, const Arrays& operands, const Array& exact) {
   if (c.op == Op::attention) return attention_scales(c, operands);
+  if (c.op == Op::fft) return sums_of_rows(magnitudes(operands[0]));
   if (c.op == Op::softmax || c.op == Op::layer_norm) return row_scales(c, operands[0], exact);
   if (c.combine == Op::add) return reference(c, operands, magnitudes);
   Array result = magnitudes(exact);

@@ -63,6 +63,8 @@ void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_type_info(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_fft(nb::module_& module);
+void bind_sorting(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_model(nb::module_& module);

@@ -74,6 +74,8 @@ NB_MODULE(_core, module) {
   bind_type_info(module);
   bind_random(module);
   bind_nn(module);
+  bind_fft(module);
+  bind_sorting(module);
   bind_transforms(module);
   bind_optimizers(module);
   bind_model(module);

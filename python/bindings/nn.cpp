@@ -88,6 +88,7 @@ Tensor dropout(const Tensor& x, double p, bool training, const random::Generator
 }  // namespace
 
 void bind_nn(nb::module_& module) {
+  module.def("ndtr", &ndtr).def("log_ndtr", &log_ndtr);
   nb::module_ functions = module.def_submodule("_nn");
   functions.def("relu", &nn::relu)
       .def("sigmoid", &nn::sigmoid)

@@ -1,5 +1,6 @@
 """Lazy tensors that compile to fused kernels, with the names of the array API standard."""
 
+from turnout import fft as fft
 from turnout import nn as nn
 from turnout import optim as optim
 from turnout import random as random

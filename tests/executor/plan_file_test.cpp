@@ -94,7 +94,8 @@ TEST_F(PlanFile, TheOrderOfTargetsDoesNotChangeTheBytes) {
 
 TEST_F(PlanFile, OpensThePlanThatFitsTheProcessor) {
   const Graph graph = model(21);
-  compiled(graph, {"cpu:armv8-a", "cpu:x86-64-v3", "cpu:x86-64-v4", "cuda:sm_120"});
+  compiled(graph,
+           {"cpu:armv8-a", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:x86-64-v4+vnni", "cuda:sm_120"});
   const auto program = open_plan(path_, {.device = "cpu"});
   EXPECT_EQ(program->plan().devices[0].architecture, open_device("cpu")->target().architecture);
   const std::vector<Array> inputs = random_inputs(graph, {{"n", 7}});

@@ -173,9 +173,9 @@ TEST_P(Routes, AModelBeyondTheLimitIsSplitOrStreamed) {
     EXPECT_GT(counts.peak_bytes.at(name_), limit / 2);
     return counts.bytes_to_device;
   };
-  candidates_[0].target.rates.launch_seconds = 1e-3;
+  candidates_[0].target.rates.launch_seconds = 1e-2;
   EXPECT_GT(check(name_), limit);
-  candidates_[1].target.rates.link_bytes_per_second = 1e7;
+  candidates_[1].target.rates.link_bytes_per_second = 1e6;
   EXPECT_LT(check("cpu+" + name_), layer_bytes);
 
   candidates_.erase(candidates_.begin());

@@ -271,8 +271,9 @@ const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> all;
     add_typed_cases(all);
-    for (const auto& family : {movement_cases(), reduction_cases(), contraction_cases(),
-                               control_cases(), complex_cases(), decoder_cases()}) {
+    for (const auto& family :
+         {movement_cases(), reduction_cases(), contraction_cases(), control_cases(),
+          complex_cases(), decoder_cases(), numerical_cases()}) {
       all.insert(all.end(), family.begin(), family.end());
     }
     return all;

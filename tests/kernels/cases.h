@@ -37,6 +37,9 @@ std::vector<Case> control_cases();
 /// Those with attention, or with weights that are stored narrowly.
 std::vector<Case> decoder_cases();
 
+/// Sorts and Fourier transforms, and loops that become one kernel.
+std::vector<Case> numerical_cases();
+
 void PrintTo(const Case& tested, std::ostream* stream);
 
 }  // namespace turnout::test

@@ -21,10 +21,11 @@ SymbolValues small_sizes() { return {{"n", 3}, {"m", 5}, {"k", 4}, {"batch", 2}}
 /// With every float in f64, which finite differences need.
 Graph widened(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, Node node, int) {
-    if (is_float(node.type().dtype)) node.types[0].dtype = DType::f64;
+    if (is_float(node.type().dtype) || is_quantized(node.type().dtype))
+      node.types[0].dtype = DType::f64;
     for (auto& attribute : node.attributes) {
       Array* array = std::get_if<Array>(&attribute.second);
-      if (!array || !is_float(array->dtype())) continue;
+      if (!array || !is_float(compute_type(array->dtype()))) continue;
       Array wide(DType::f64, array->extents());
       for (int64_t i = 0, count = wide.size(); i < count; ++i) wide.set_real(i, array->real(i));
       *array = wide;
@@ -107,13 +108,15 @@ Graph only_output(const Graph& graph, std::size_t position) {
   return result;
 }
 
-/// The cases with a float result, other than the copies of one case for each half type.
+/// The cases with a float result, other than the copies of one case for further types or options.
 std::vector<Case> differentiable_cases() {
   std::vector<Case> cases;
   std::ranges::copy_if(all_cases(), std::back_inserter(cases), [](const Case& tested) {
     const Graph graph = tested.symbolic_graph();
     return float_inputs(graph).size() > 3 && !tested.name.ends_with("16") &&
-           !tested.name.ends_with("f64");
+           !tested.name.ends_with("f64") &&
+           (!tested.name.starts_with("blocks") || tested.name.ends_with("q4_k")) &&
+           (!tested.name.starts_with("attention_gradients") || tested.name.ends_with("window"));
   });
   return cases;
 }

@@ -43,6 +43,7 @@ TEST(Competition, StridedAgainstContiguize) {
   for (const std::string loser : {"vulkan.matmul", "vulkan.matmul_strided"}) {
     CompileOptions options;
     slow_down(options, loser);
+    slow_down(options, "vulkan.matmul_columns");
     const Graph graph = route_text(text, {"vulkan", vulkan_target()}, options);
     EXPECT_EQ(kernels_in(graph),
               loser == "vulkan.matmul" ? "vulkan.matmul_strided" : "vulkan.map vulkan.matmul");
@@ -65,6 +66,7 @@ TEST(Competition, LibraryAgainstGenerated) {
 TEST(Competition, CastsAgainstTheOwnType) {
   CompileOptions options;
   add_matmul_for(options, DType::f32);
+  slow_down(options, "cpu.matmul_strided");
   const Graph direct = route_text(product("f16", 64), cpu(), options);
   EXPECT_EQ(outline(direct), "contiguize (matmul)");
   EXPECT_THAT(rejections_in(direct), HasSubstr("only.f32\tbetween casts to f32, it would take"));

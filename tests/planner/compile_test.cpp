@@ -57,8 +57,12 @@ TEST(Planner, EveryTransferIsACopyNode) {
 }
 
 TEST(Planner, ContiguizesOnlyWhereTheContractNeedsIt) {
-  const Destination vulkan{"vulkan", vulkan_target()};
-  EXPECT_EQ(outline(routed(transposed_product(8, 8), cpu())), "contiguize (matmul)");
+  const Destination vulkan{
+      "vulkan", vulkan_target(), {{"vulkan.matmul_columns", "it is switched off"}}};
+  EXPECT_EQ(kernels_of(routed(transposed_product(8, 8), cpu())), "cpu.matmul_strided");
+  Destination packing = cpu();
+  packing.barred["cpu.matmul_strided"] = "it is switched off";
+  EXPECT_EQ(outline(routed(transposed_product(8, 8), packing)), "contiguize (matmul)");
   EXPECT_EQ(kernels_of(routed(transposed_product(8, 8), vulkan)), "vulkan.matmul_strided");
   // With enough rows, the faster kernel repays the copy.
   EXPECT_EQ(kernels_of(routed(transposed_product(8192, 1024), vulkan)), "vulkan.map vulkan.matmul");
@@ -99,7 +103,7 @@ TEST(Planner, AContractCannotPromiseWhatItsGeneratorLacks) {
   const auto options =
       with_changed("cpu.conv", [](Contract& contract) { contract.layouts = {Layout::strided}; });
   EXPECT_THAT(error_of([&] { compile(graph_of(convolution), std::array{cpu()}, options); }),
-              HasSubstr("in panels"));
+              HasSubstr("in another layout"));
 }
 
 TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
@@ -141,9 +145,8 @@ TEST(Planner, ReusesArenaSpace) {
   std::string text = "%v0 = input() : f32[64, 64]";
   for (int i = 1; i <= 10; ++i) text += fmt::format(" %v{} = matmul(%v{}, %v0)", i, i - 1);
   const Plan plan = compile(graph_of(text + " output %v10"), std::array{cpu()}, {}).plan;
-  EXPECT_EQ(lay_out_arenas(plan, {}).bytes[0],
-            3 * 64 * 64 * 4);  // the packed operand, and two products
-  EXPECT_EQ(plan.code.size(), 2);
+  EXPECT_EQ(lay_out_arenas(plan, {}).bytes[0], 2 * 64 * 64 * 4);
+  EXPECT_EQ(plan.code.size(), 1);
 }
 
 TEST(Cache, ServesOnlyIntactEntriesForTheSameKernel) {

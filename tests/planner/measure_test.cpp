@@ -116,7 +116,11 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
   twin.efficiency /= 2;
   options.bindings.add({twin});
   const std::shared_ptr<Device> device = open_device("cpu");
-  const auto fresh = [&] { return destination_of(device, options.bindings, cache.path()); };
+  const auto fresh = [&] {
+    Destination made = destination_of(device, options.bindings, cache.path());
+    made.barred["cpu.matmul_strided"] = "it is switched off";
+    return made;
+  };
   const Graph graph = graph_of(
       "%a = input() : f32[24, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
 

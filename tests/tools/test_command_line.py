@@ -85,7 +85,7 @@ def test_auto_prefers_the_cpu_to_a_software_driver():
 def test_a_folder_of_contracts_adds_a_route(tmp_path):
     ours = (ROOT / "contracts" / "cpu.toml").read_text()
     cheaper = ours.replace('"cpu.conv"', '"my.conv"').replace(
-        "= 0.8\n", "= 0.8\ncost.launches = 0\n"
+        "= 0.8\nprecision", "= 0.8\ncost.launches = 0\nprecision"
     )
     (tmp_path / "mine.toml").write_text(cheaper)
     listed = json.loads(call(TURNOUT, "contracts", "--contracts", tmp_path, "--json"))

@@ -57,8 +57,8 @@ std::string_view operation_of(const Node& node) {
   const Graph& body = node.attributes.graph("body");
   Op main = body.node(body.outputs()[0].value).op;
   for (const Node& member : body.nodes()) {
-    if (is_contraction(member.op) || is_attention(member.op) || is_sequential(member.op) ||
-        member.op == Op::reduce)
+    if (is_contraction(member.op) || is_attention(member.op) || is_opaque(member.op) ||
+        is_sequential(member.op) || member.op == Op::reduce)
       main = member.op;
   }
   return info(main).name;

@@ -3,45 +3,13 @@
 #include <cstdint>
 
 #include "ir/control.h"
+#include "passes/sorting.h"
 
 namespace turnout::onnx {
 namespace {
 
 constexpr int64_t position_bits = 32;
 constexpr int64_t positions_end = int64_t{1} << position_bits;
-
-/// How many passes `sort_tags` takes.
-Size pass_count(const Size& length) {
-  Size count;
-  for (int64_t level = 0; level < position_bits; ++level)
-    count += is_positive(length - (int64_t{1} << level)) * (level + 1);
-  return count;
-}
-
-/// A bitonic network in which each merge starts by mirroring its block. Every comparison then moves
-/// the smaller element forward, so one with a partner beyond the end can be left out, and any
-/// length will do.
-Term sort_tags(const Term& tags) {
-  GraphBuilder& builder = tags.builder();
-  Extents masks;  // an element's partner differs from it in these bits of the position
-  for (int64_t block = 2; block <= positions_end; block *= 2) {
-    masks.push_back(block - 1);
-    for (int64_t distance = block / 4; distance > 0; distance /= 2) masks.push_back(distance);
-  }
-  const Size length = tags.extent(-1);
-  const Size count = pass_count(length);
-  if (count == 0) return tags;
-  const Value all = builder.constant(Array::of_integers(DType::i64, {std::ssize(masks)}, masks));
-  const ForLoop loop{count, {tags}, {builder.slice(all, 0, 0, count)}, {}};
-  return tags.like(add_for(builder, loop, [&](GraphBuilder& b, const Values& in) -> Values {
-    b.set_name(builder.name());
-    const Term own(b, in[0]);
-    const Term position = Term::iota(b, length);
-    const Term partner = position.map(Op::bitwise_xor, in[1]);
-    const Term other = own.gather({choose(partner < length, partner, position)}, -1);
-    return {choose(position < partner, own.at_most(other), own.at_least(other))};
-  })[0]);
-}
 
 Term sort_keys(const Term& x, bool descending) {
   return descending ? ordinals(x).map(Op::bitwise_not) : ordinals(x);
@@ -113,18 +81,12 @@ Term tagged(const Term& narrow_ordinals) {
 Term position_of_tag(const Term& tag) { return tag.map(Op::bitwise_and, positions_end - 1); }
 
 Term sorted_order(const Term& x, bool descending) {
-  const auto order_of = [](const Term& keys) { return position_of_tag(sort_tags(tagged(keys))); };
-  const Term keys = sort_keys(x, descending);
-  if (byte_width(x.dtype()) < 8) return order_of(keys);
-  // By the low half, and then by the high half.
-  const Term first = order_of(keys.map(Op::bitwise_and, positions_end - 1) + INT32_MIN);
-  return take_along(first, order_of(take_along(keys, first).map(Op::shift_right, position_bits)));
+  return x.like(turnout::sorted_order(x.builder(), x, descending));
 }
 
 Term leading_order(const Term& x, const Size& count, bool descending) {
-  // A pass of the network costs more than a reduction. A length that is not known counts as 1024.
-  const Size length = x.extent(-1);
-  const int64_t most_selected = 2 * pass_count(length.is_constant() ? length : 1024).value();
+  constexpr int64_t most_selected =
+      16;  // beyond that, a reduction for each costs more than sorting
   if (byte_width(x.dtype()) < 8 && count.is_constant() && count.value() > 0 &&
       count.value() <= most_selected)
     return position_of_tag(select_tags(tagged(sort_keys(x, descending)), count.value()));

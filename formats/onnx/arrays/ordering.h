@@ -1,4 +1,4 @@
-// Sorting and partitioning, for which the IR has no primitive. All work along the last axis.
+// Selecting and partitioning. All work along the last axis.
 #pragma once
 
 #include "formats/onnx/term.h"

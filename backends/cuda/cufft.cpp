@@ -1,0 +1,74 @@
+#include "backends/cuda/library_call.h"
+
+namespace turnout::cuda {
+namespace {
+
+struct Api {
+  SharedLibrary library{"libcufft.so.12", "libcufft.so.11"};
+  Status (*create)(int*) = library["cufftCreate"];
+  Status (*destroy)(int) = library["cufftDestroy"];
+  Status (*plan)(int, int, int64_t*, int64_t*, int64_t, int64_t, int64_t*, int64_t, int64_t, int,
+                 int64_t, std::size_t*) = library["cufftMakePlanMany64"];
+  Status (*set_stream)(int, Handle) = library["cufftSetStream"];
+  Status (*narrow)(int, void*, void*, int) = library["cufftExecC2C"];
+  Status (*wide)(int, void*, void*, int) = library["cufftExecZ2Z"];
+};
+
+const Api& api() {
+  static const Api functions;
+  return functions;
+}
+
+void check_status(Status status) {
+  constexpr Status out_of_memory = 2;
+  if (status != 0)
+    fail(status == out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failure,
+         "cuFFT fails with status {}", status);
+}
+
+class Transform : public LibraryCall {
+ public:
+  explicit Transform(std::vector<int64_t> arguments)
+      : arguments_(std::move(arguments)), is_wide_(arguments_.at(2) == 16) {
+    constexpr int complex64 = 0x29;
+    constexpr int complex128 = 0x69;
+    check_status(api().create(&plan_));
+    std::size_t own_workspace = 0;
+    const Status status =
+        api().plan(plan_, 1, &arguments_.at(4), nullptr, 1, 0, nullptr, 1, 0,
+                   is_wide_ ? complex128 : complex64, arguments_[3], &own_workspace);
+    if (status != 0) api().destroy(plan_);
+    check_status(status);
+  }
+
+  ~Transform() override {
+    const auto lock = lock_driver();
+    api().destroy(plan_);
+  }
+
+  void enqueue(Handle stream, const Memory& /*workspace*/) override {
+    check_status(api().set_stream(plan_, stream));
+    check_status((is_wide_ ? api().wide : api().narrow)(plan_, as_pointer(arguments_[0]),
+                                                        as_pointer(arguments_[1]),
+                                                        arguments_.at(5) != 0 ? 1 : -1));
+  }
+
+ private:
+  std::vector<int64_t> arguments_;
+  bool is_wide_;
+  int plan_ = 0;
+};
+
+struct Cufft : Library {
+  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
+    return std::make_unique<Transform>(std::move(arguments));
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Library> open_cufft() { return std::make_unique<Cufft>(); }
+
+bool has_cufft() { return is_installed<Api>(); }
+
+}  // namespace turnout::cuda

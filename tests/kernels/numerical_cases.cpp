@@ -1,0 +1,47 @@
+#include "ir/control.h"
+#include "tests/kernels/cases.h"
+
+namespace turnout::test {
+namespace {
+
+using enum Op;
+using enum DType;
+using B = CaseBuilder;
+
+/// Two arrays and a scalar are carried, and each pass reads a number and a fixed row.
+Values recurrence(B& b) {
+  const ForLoop loop{
+      b.k, {b.in({b.n, b.m}), b.in({b.n, b.m}, bf16), b.in({})}, {b.in({b.k})}, {b.in({b.m})}};
+  const Values last = add_for(b, loop, [](GraphBuilder& inner, const Values& in) -> Values {
+    const Value pushed = inner.apply(add, {inner.apply(multiply, {in[4], in[3]}), in[2]});
+    return {inner.apply(add, {inner.apply(multiply, in[0], 0.5), pushed}),
+            inner.apply(maximum, {in[1], inner.cast(in[3], bf16)}), inner.apply(negative, {in[2]})};
+  });
+  return {last[0], last[1]};
+}
+
+}  // namespace
+
+std::vector<Case> numerical_cases() {
+  std::vector<Case> cases = {{"loop_in_one_kernel", recurrence}};
+  for (const DType dtype : {f32, f64, i8})
+    cases.push_back({fmt::format("sort_{}", dtype),
+                     [dtype](B& b) { return Values{b.add(sort, {b.in({b.n, b.m}, dtype)})}; }});
+  for (const DType dtype : {f32, i64})
+    cases.push_back({fmt::format("sort_long_{}", dtype), [dtype](B& b) {
+                       return Values{b.add(sort, {b.in({2, 131 * b.m + b.k}, dtype)})};
+                     }});
+  for (const DType dtype : {complex64, complex128}) {
+    cases.push_back({fmt::format("fft_{}", dtype), [dtype](B& b) {
+                       const auto of = [&](int64_t length, Attributes attributes) {
+                         return b.add(fft, {b.in({b.n, length}, dtype)}, std::move(attributes));
+                       };
+                       return dtype == complex64
+                                  ? Values{of(1, {}), of(105, {}), of(512, {{"inverse", Shape{1}}})}
+                                  : Values{of(22, {{"inverse", Shape{1}}}), of(17, {})};
+                     }});
+  }
+  return cases;
+}
+
+}  // namespace turnout::test
