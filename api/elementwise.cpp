@@ -31,6 +31,12 @@ Tensor has_other_sign(const Tensor& x, const Tensor& y) {
   return logical_or(logical_and(x < 0, y > 0), logical_and(x > 0, y < 0));
 }
 
+/// The `zero` with the sign of `x`. Unlike `copysign`, it passes the gradient on.
+Tensor with_sign_of(const Tensor& zero, const Tensor& x) {
+  const Tensor cleared = zero - round(zero);  // +0, and rounding has no gradient
+  return where(signbit(x), -(round(zero) - zero), cleared);
+}
+
 /// By squaring.
 Tensor integer_power(Tensor base, uint64_t exponent) {
   if (exponent == 0) return ones_like(base);
@@ -112,7 +118,8 @@ Tensor copysign(const Tensor& x, const Tensor& y) { return on_floats(Op::copysig
 
 Tensor remainder(const Tensor& x, const Tensor& y) {
   const Tensor rest = on_common(Op::remainder, {x, y});
-  return where(has_other_sign(rest, y), rest + y, rest);
+  const Tensor moved = where(has_other_sign(rest, y), rest + y, rest);
+  return is_float(rest.dtype()) ? where(rest == 0, with_sign_of(moved, y), moved) : moved;
 }
 
 Tensor floor_divide(const Tensor& x, const Tensor& y) {
@@ -121,7 +128,9 @@ Tensor floor_divide(const Tensor& x, const Tensor& y) {
   const Tensor quotient = is_float(rest.dtype())
                               ? where(isfinite(rest), round((x - rest) / y), x / y)
                               : on_common(Op::divide, {x, y});
-  return quotient - astype(has_other_sign(rest, y), rest.dtype());
+  const Tensor lowered = quotient - astype(has_other_sign(rest, y), rest.dtype());
+  return is_float(rest.dtype()) ? where(lowered == 0, with_sign_of(lowered, x / y), lowered)
+                                : lowered;
 }
 
 Tensor bitwise_invert(const Tensor& x) {

@@ -226,23 +226,6 @@ Tensor gather(const Tensor& x, int64_t axis, const Tensor& index) {
   });
 }
 
-Tensors nonzero(const Tensor& x) {
-  if (x.ndim() == 0) fail(ErrorCode::invalid_argument, "nonzero: a scalar has no indices");
-  const Array flags = astype(x, DType::boolean).array();
-  std::vector<Extents> found(x.ndim());
-  Extents index(x.ndim());
-  for (int64_t i = 0, count = flags.size(); i < count; ++i, advance(index, x.shape())) {
-    if (flags.integer(i) == 0) continue;
-    for (std::size_t axis = 0; axis < index.size(); ++axis) found[axis].push_back(index[axis]);
-  }
-  Tensors results;
-  for (const Extents& places : found) {
-    const Tensor on_host(Array::of_integers(DType::i64, {std::ssize(places)}, places));
-    results.push_back(x.is_pinned() ? on_host.to(x.device()) : on_host);
-  }
-  return results;
-}
-
 Tensor ravel_multi_index(const Tensors& indices, const Extents& shape, std::string_view mode) {
   constexpr std::string_view name = "ravel_multi_index";
   checked_count(name, shape);

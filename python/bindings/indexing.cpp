@@ -102,7 +102,11 @@ void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor) {
        Table<decltype(&write_slice)>{TURNOUT_ROW(write_slice) TURNOUT_ROW(write_slice_rotating)}) {
     module.def(name, function, "x"_a, "update"_a, "position"_a, "axis"_a = 0);
   }
-  module.def("_nonzero", &nonzero, WithoutGil());
+  module.def(
+      "_nonzero",
+      [](const Tensor& x, std::optional<int64_t> size, std::optional<int64_t> limit, bool last,
+         int64_t fill_value) { return nonzero(x, {size, limit, last, fill_value}); },
+      "x"_a, "size"_a.none(), "limit"_a.none(), "last"_a, "fill_value"_a, WithoutGil());
   module.def(
       "ravel_multi_index",
       [](const Tensors& indices, const Integers& shape, std::string_view mode) {

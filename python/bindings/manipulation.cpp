@@ -11,7 +11,13 @@ void bind_manipulation(nb::module_& module) {
         },
         "x"_a, nb::arg(list));
   };
-  with_list("reshape", reshape, "shape");
+  // Tensors never change, so a view and a copy cannot be told apart.
+  module.def(
+      "reshape",
+      [](const Tensor& x, const Integers& shape, std::optional<bool>) {
+        return reshape(x, to_extents(shape));
+      },
+      "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none());
   with_list("broadcast_to", broadcast_to, "shape");
   with_list("permute_dims", permute_dims, "axes");
   with_list("squeeze", squeeze, "axis");
@@ -31,7 +37,15 @@ void bind_manipulation(nb::module_& module) {
   module.def(
       "flip", [](const Tensor& x, const Axis& axis) { return flip(x, to_axes(axis)); }, "x"_a,
       "axis"_a = nb::none());
-  module.def("concat", &concat, "arrays"_a, "axis"_a = 0);
+  module.def(
+      "concat",
+      [](Tensors parts, std::optional<int64_t> axis) {
+        if (!axis) {
+          for (Tensor& part : parts) part = flatten(part);
+        }
+        return concat(parts, axis.value_or(0));
+      },
+      "arrays"_a, "axis"_a.none() = 0);
   module.def("stack", &stack, "arrays"_a, "axis"_a = 0);
   module.def("tril", &tril, "x"_a, "k"_a = 0);
   module.def("triu", &triu, "x"_a, "k"_a = 0);

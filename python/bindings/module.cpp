@@ -72,6 +72,9 @@ NB_MODULE(_core, module) {
   bind_manipulation(module);
   bind_indexing(module, tensor);
   bind_type_info(module);
+  bind_numerical(module);
+  bind_sets(module);
+  bind_signal(module);
   bind_random(module);
   bind_nn(module);
   bind_fft(module);

@@ -16,12 +16,12 @@ void bind_elementwise(nb::module_& module) {
     module.def(name, function);
   }
   module.def("where", &where);
-  module.def("clip", &clip, "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
+  module.def("_clip", &clip, "x"_a, "min"_a.none(), "max"_a.none());
   module.def("affine", &affine, "x"_a, "scale"_a, "shift"_a);
   module.def("masked_fill", &masked_fill, "x"_a, "mask"_a, "value"_a);
   module.def("nan_to_num", &nan_to_num, "x"_a, nb::kw_only(), "nan"_a = 0.0,
              "posinf"_a = nb::none(), "neginf"_a = nb::none());
-  module.def("astype", &astype, "x"_a, "dtype"_a);
+  module.def("_astype", &astype);
   module.def("_result_type", &result_type);
 }
 

@@ -64,8 +64,13 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
                      return matrix_transpose(x);
                    })
       .def(
-          "to_device", [](const Tensor& x, const std::string& device) { return x.to(device); },
-          "device"_a, WithoutGil())
+          "to_device",
+          [](const Tensor& x, const std::string& device, nb::handle stream) {
+            if (!stream.is_none())
+              fail(ErrorCode::unsupported, "to_device: there are no streams to choose");
+            return x.to(device);
+          },
+          "device"_a, nb::kw_only(), "stream"_a = nb::none(), WithoutGil())
       .def("item", &item)
       .def(
           "__array_namespace__",

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 __all__ = [
     "arange",
     "asarray",
+    "astype",
     "broadcast_arrays",
+    "clip",
     "einsum",
     "empty",
     "empty_like",
@@ -64,6 +66,16 @@ def asarray(
     return _core.reshape(x, x.shape) if copy and isinstance(obj, Tensor) else x
 
 
+def astype(x: "_Operand", dtype: DType, *, copy: bool = True, device: str | None = None) -> Tensor:
+    if not copy and isinstance(x, Tensor) and x.dtype == dtype and device in (None, x.device):
+        return x
+    return place(_core._astype(x, dtype), device)
+
+
+def clip(x: "_Operand", min: "_Operand | None" = None, max: "_Operand | None" = None) -> Tensor:
+    return _core._clip(x, min, max)
+
+
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
     """Shares contiguous host memory, which must not change afterwards."""
     return +_conversion.from_dlpack(x, device=device, copy=copy)
@@ -96,7 +108,7 @@ def full_like(
     device: str | None = None,
 ) -> Tensor:
     return place(
-        _core._full_like(x if dtype is None else _core.astype(x, dtype), fill_value), device
+        _core._full_like(x if dtype is None else _core._astype(x, dtype), fill_value), device
     )
 
 
@@ -165,9 +177,20 @@ def broadcast_arrays(*arrays: "_Operand") -> list[Tensor]:
     return _core._broadcast_arrays(arrays)
 
 
-def nonzero(x: "_Operand", /) -> tuple[Tensor, ...]:
-    """Computes `x`, since the size of the result depends on it."""
-    return tuple(_core._nonzero(x))
+def nonzero(
+    x: "_Operand",
+    /,
+    *,
+    size: int | None = None,
+    limit: int | None = None,
+    last: bool = False,
+    fill_value: int = -1,
+) -> tuple[Tensor, ...]:
+    """The first, or `last`, indices: exactly `size` of them, or at most `limit`.
+
+    Without a `size`, their number is read at the call.
+    """
+    return tuple(_core._nonzero(x, size, limit, last, fill_value))
 
 
 def einsum(subscripts: str, /, *operands: "_Operand") -> Tensor:

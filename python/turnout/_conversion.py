@@ -72,7 +72,7 @@ def asarray(
     if dtype is not None and dtype != x.dtype:
         if copy is False:
             raise ValueError(f"copy=False, but {x.dtype.name} to {dtype.name} needs a copy")
-        x = _core.astype(x, dtype)
+        x = _core._astype(x, dtype)
     placed = place(x, device)
     if copy is False and device is not None and placed.device != x.device:
         raise ValueError(f"copy=False, but {x.device} to {device} needs a copy")

@@ -63,8 +63,7 @@ def _devices_of(backend: str) -> Iterator[str]:
 
 class NamespaceInfo:
     def capabilities(self) -> dict[str, Any]:
-        # The set functions are missing, which "data-dependent shapes" would promise.
-        return {"boolean indexing": True, "data-dependent shapes": False, "max dimensions": 32}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 32}
 
     def default_device(self) -> str:
         return "cpu"

@@ -1,0 +1,57 @@
+// Convolutions and filters. A `mode` is "full", "same" or "valid". A `boundary` is "constant",
+// "replicate", "symmetric" or "circular", or SciPy's "fill", "symm" or "wrap".
+#pragma once
+
+#include "turnout/operations.h"
+
+namespace turnout {
+
+/// NumPy's forms, for vectors: "same" gives the length of the longer one.
+Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode = "valid");
+
+namespace signal {
+
+/// SciPy's forms, for operands of one rank: "same" gives the shape of `x`.
+Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+Tensor convolve2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
+                  std::string_view boundary = "fill", double fillvalue = 0);
+Tensor correlate2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
+                   std::string_view boundary = "fill", double fillvalue = 0);
+
+struct ImageFilterOptions {
+  std::string boundary = "constant";
+  double fillvalue = 0;
+  std::string mode = "same";
+  bool convolve = false;  // whether the kernel is turned round
+  Axes axes;              // of the image, one for each of the kernel's; by default the last ones
+};
+/// Sums the neighbours of each element, weighted by `kernel`, whose centre is at half its size.
+Tensor imfilter(const Tensor& image, const Tensor& kernel, const ImageFilterOptions& options = {});
+
+struct Filtered {
+  Tensor output;
+  Tensor state;  // the `zi` that continues the signal
+};
+/// The recurrence `a[0] y[n] + a[1] y[n - 1] + ... = b[0] x[n] + b[1] x[n - 1] + ...`. The state is
+/// that of the transposed direct form II: along `axis`, one element less than the longer of the
+/// two.
+Filtered lfilter(const Tensor& b, const Tensor& a, const Tensor& x, int64_t axis = -1,
+                 const std::optional<Tensor>& zi = {});
+
+/// Matrices for `imfilter`. A `size` has one entry for both axes, or one for each.
+Tensor average_kernel(const Extents& size = {3}, DType dtype = DType::f32);
+Tensor disk_kernel(double radius = 5, DType dtype = DType::f32);
+Tensor gaussian_kernel(const Extents& size = {3}, double sigma = 0.5, DType dtype = DType::f32);
+Tensor laplacian_kernel(double alpha = 0.2, DType dtype = DType::f32);
+/// The Laplacian of a Gaussian.
+Tensor log_kernel(const Extents& size = {5}, double sigma = 0.5, DType dtype = DType::f32);
+/// `angle` is in degrees, anticlockwise from the horizontal.
+Tensor motion_kernel(double length = 9, double angle = 0, DType dtype = DType::f32);
+Tensor prewitt_kernel(DType dtype = DType::f32);
+Tensor sobel_kernel(DType dtype = DType::f32);
+Tensor unsharp_kernel(double alpha = 0.2, DType dtype = DType::f32);
+
+}  // namespace signal
+}  // namespace turnout

@@ -1,0 +1,56 @@
+#include "python/bindings/lists.h"
+
+namespace turnout::python {
+namespace {
+
+bool is_list(nb::handle object) {
+  return nb::isinstance<nb::list>(object) || nb::isinstance<nb::tuple>(object);
+}
+
+bool holds_tensor(nb::handle list) {
+  for (const nb::handle each : list) {
+    if (nb::isinstance<Tensor>(each)) return true;
+  }
+  return false;
+}
+
+Tensor from_numbers(nb::handle list, std::optional<DType> dtype = {}) {
+  return nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(list, "dtype"_a = dtype));
+}
+
+}  // namespace
+
+Tensor to_tensor(const char* name, nb::handle object) {
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  if (is_list(object)) {
+    if (!holds_tensor(object)) return from_numbers(object);
+    return with_context(name, [&] { return stack(nb::cast<Tensors>(object)); });
+  }
+  if (const std::optional<Tensor> operand = to_operand(object)) return *operand;
+  throw nb::type_error(fmt::format("{}: expected a tensor, an array, a number or a list, found {}",
+                                   name, nb::inst_name(object).c_str())
+                           .c_str());
+}
+
+Tensor to_tensor(const char* name, nb::handle object, const Tensor& data) {
+  Tensor plain = to_tensor(name, object);
+  if (!is_list(object) || holds_tensor(object) || !is_inexact(data.dtype())) return plain;
+  const DType part = part_type(data.dtype());
+  return from_numbers(object, is_complex(plain.dtype()) ? pair_type(compute_type(part)) : part);
+}
+
+std::pair<Tensor, Tensor> to_tensors(const char* name, nb::handle first, nb::handle second) {
+  if (is_list(first)) {
+    const Tensor data = to_tensor(name, second);
+    return {to_tensor(name, first, data), data};
+  }
+  const Tensor data = to_tensor(name, first);
+  return {data, to_tensor(name, second, data)};
+}
+
+std::optional<Tensor> to_optional(const char* name, nb::handle object, const Tensor& data) {
+  if (object.is_none()) return std::nullopt;
+  return to_tensor(name, object, data);
+}
+
+}  // namespace turnout::python

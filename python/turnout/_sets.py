@@ -1,0 +1,96 @@
+"""The set functions whose results depend on their arguments, or have names.
+
+Each reads one count at the call. With a `size` it reads nothing, and so works in a transform.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from turnout import _core
+from turnout._core import Tensor
+
+if TYPE_CHECKING:
+    from turnout._core import _Listed, _Operand
+
+__all__ = [
+    "intersect1d",
+    "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+]
+
+
+class UniqueAll(NamedTuple):
+    values: Tensor
+    indices: Tensor
+    inverse_indices: Tensor
+    counts: Tensor
+
+
+class UniqueCounts(NamedTuple):
+    values: Tensor
+    counts: Tensor
+
+
+class UniqueInverse(NamedTuple):
+    values: Tensor
+    inverse_indices: Tensor
+
+
+def unique(
+    ar: "_Operand",
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    sorted: bool = True,
+    last: bool = False,
+    size: int | None = None,
+    fill_value: "_Operand" = 0,
+) -> Any:
+    """Unless `sorted`, the values come in the order of their first, or `last`, occurrences."""
+    values, *others = _core._unique(ar, axis, sorted, last, equal_nan, size, fill_value)
+    asked = (return_index, return_inverse, return_counts)
+    chosen = [each for each, wanted in zip(others, asked, strict=True) if wanted]
+    return (values, *chosen) if chosen else values
+
+
+def unique_all(
+    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+) -> UniqueAll:
+    return UniqueAll(*_core._unique(x, size=size, fill_value=fill_value))
+
+
+def unique_counts(
+    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+) -> UniqueCounts:
+    found = unique_all(x, size=size, fill_value=fill_value)
+    return UniqueCounts(found.values, found.counts)
+
+
+def unique_inverse(
+    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+) -> UniqueInverse:
+    found = unique_all(x, size=size, fill_value=fill_value)
+    return UniqueInverse(found.values, found.inverse_indices)
+
+
+def unique_values(
+    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+) -> Tensor:
+    return unique_all(x, size=size, fill_value=fill_value).values
+
+
+def intersect1d(
+    ar1: "_Listed",
+    ar2: "_Listed",
+    *,
+    return_indices: bool = False,
+    size: int | None = None,
+    fill_value: "_Operand" = 0,
+) -> Any:
+    found = _core._intersect1d(ar1, ar2, size=size, fill_value=fill_value)
+    return tuple(found) if return_indices else found[0]
