@@ -51,7 +51,7 @@ Tensor abs(const Tensor& x) { return x.dtype() == DType::boolean ? x : elementwi
 Tensor sign(const Tensor& x) {
   if (is_complex(x.dtype())) {
     const Tensor length = where(x == 0, 1, abs(x));
-    return complex(real(x) / length, imag(x) / length);
+    return where(x == 0, 0, complex(real(x) / length, imag(x) / length));
   }
   return where(x > 0, 1, where(x < 0, -ones_like(x), where(isnan(x), x, 0)));
 }

@@ -60,7 +60,8 @@ int64_t axes_used_by(const Index& index) {
 
 /// The indices that `mask` stands for, on the axes of `x` from `axis` on.
 Tensors mask_indices(const Tensor& x, int64_t axis, const Tensor& mask) {
-  if (!std::equal(mask.shape().begin(), mask.shape().end(), x.shape().begin() + axis)) {
+  const auto suits = [](int64_t size, int64_t indexed) { return size == indexed || size == 0; };
+  if (!std::equal(mask.shape().begin(), mask.shape().end(), x.shape().begin() + axis, suits)) {
     fail(ErrorCode::out_of_range, "a mask of {} does not suit {} at axis {}", shape_text(mask),
          shape_text(x), axis);
   }

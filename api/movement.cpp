@@ -153,6 +153,10 @@ Tensors broadcast_arrays(const Tensors& tensors) {
 }
 
 Tensor expand_dims(const Tensor& x, int64_t axis) {
+  if (axis < -x.ndim() - 1 || axis > x.ndim()) {
+    fail(ErrorCode::out_of_range, "expand_dims: axis {} is out of range for rank {}", axis,
+         x.ndim() + 1);
+  }
   return operation("expand_dims", {axis}, {x}, [=](GraphBuilder& b, const Values& in) {
     Shape shape = b.shape(in[0]);
     shape.insert(shape.begin() + normalize_axis(axis, std::ssize(shape) + 1), 1);

@@ -141,21 +141,26 @@ Tensor corrcoef(const Tensor& x, const std::optional<Tensor>& y, const Covarianc
 
 Moments moments(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   const Extents reduced = axes_of("moments", x, axes);
+  if (is_complex(x.dtype())) {
+    const Moments reals = moments(real(x), axes, correction, keepdims);
+    const Moments imaginaries = moments(imag(x), axes, correction, keepdims);
+    return {complex(reals.mean, imaginaries.mean), reals.variance + imaginaries.variance};
+  }
   const DType dtype = as_float(x.dtype());
   const Tensor wide = astype(x, compute_type(dtype));
   Tensor elements = 1;
   for (const int64_t axis : reduced) elements = elements * extent_of(x, axis);
-  const Tensor count = astype(elements, part_type(wide.dtype()));
+  const Tensor count = astype(elements, wide.dtype());
 
   const Tensor origin = rough_mean(wide, reduced);
-  const Tensor offset = over(sum(wide - origin, reduced, true), count);
-  const Tensor squares =
-      sum(squared_length(wide - origin), reduced, true) - count * squared_length(offset);
-  const auto finished = [&](const Tensor& kept, DType type) {
-    return astype(keepdims ? kept : squeeze(kept, reduced), type);
+  // As the parts of one complex sum, the two share their loop.
+  const Tensor sums = sum(complex(wide - origin, square(wide - origin)), reduced, true);
+  const Tensor offset = real(sums) / count;
+  const Tensor squares = maximum(imag(sums) - real(sums) * offset, 0);
+  const auto finished = [&](const Tensor& kept) {
+    return astype(keepdims ? kept : squeeze(kept, reduced), dtype);
   };
-  return {finished(origin + offset, dtype),
-          finished(maximum(squares, 0) / maximum(count - correction, 0), part_type(dtype))};
+  return {finished(origin + offset), finished(squares / maximum(count - correction, 0))};
 }
 
 }  // namespace turnout

@@ -82,7 +82,8 @@ class VulkanBuilder : public GpuBuilder {
   Register divide(const Register& a, const Register& b) override {
     const double huge = a.dtype() == DType::f64 ? 0x1p1020 : 0x1p124;
     const Register scale = select(huge < math("absf", {b}), like(b, 0x1p-4), like(b, 1));
-    return (a * scale) / (b * scale);
+    // lavapipe gives garbage for a divisor that it knows to be 0.
+    return (a * scale) / conceal(b * scale);
   }
 
   /// Adds a negative zero that is only known at run time.

@@ -27,6 +27,8 @@ Part operator<(Part a, double b) { return a < a.number(b); }
 Part operator<(double a, Part b) { return b.number(a) < b; }
 Part is(Part a, double b) { return a(Op::equal, a.number(b)); }
 Part magnitude(Part a) { return a(Op::abs); }
+/// Infinite or NaN: as an angle, it has no direction.
+Part is_lost(Part a) { return (magnitude(a) < INFINITY)(Op::logical_not); }
 Part either(Part condition, double a, double b, Part like) {
   return select(condition, like.number(a), like.number(b));
 }
@@ -101,8 +103,9 @@ Pair exponential(Op real, Part x, Part angle) {
   const Part halved = range_of(x).exp_limit < x;
   const Part length = select(halved, x * 0.5, x)(real);
   const Part zero = x.number(0);
-  return choose(is(x, -INFINITY) & (magnitude(angle) < INFINITY)(Op::logical_not), {zero, zero},
-                turned({length, length}, angle, select(halved, length, x.number(1))));
+  const auto [a, b] = turned({length, length}, angle, select(halved, length, x.number(1)));
+  return choose(is(x, -INFINITY) & is_lost(angle), {zero, zero},
+                {select(is(x, INFINITY) & is_lost(angle), x, a), b});
 }
 
 Pair exponential_minus_one(Pair z) {
@@ -111,7 +114,8 @@ Pair exponential_minus_one(Pair z) {
   const Part half_sine = (y * 0.5)(Op::sin);
   const Part versine = half_sine * half_sine * 2;
   const Part near_zero = (x(Op::expm1) * (1 - versine)) - versine;
-  return {select(magnitude(x) < 1, near_zero, whole.real + -1), whole.imaginary};
+  return {select(is_zero(z), x.number(0), select(magnitude(x) < 1, near_zero, whole.real + -1)),
+          whole.imaginary};
 }
 
 /// log |z|, without overflow, and without losing the digits of a length near 1.
@@ -150,8 +154,11 @@ Pair hyperbolic(Op op, Pair z) {
   const Part half = select(far, x * 0.5, x);
   const Part odd = half(Op::sinh);
   const Part even = half(Op::cosh);
-  return turned(op == Op::sinh ? Pair{odd, even} : Pair{even, odd}, y,
-                select(far, even * 2, x.number(1)));
+  const Pair length = op == Op::sinh ? Pair{odd, even} : Pair{even, odd};
+  const auto [a, b] = turned(length, y, select(far, even * 2, x.number(1)));
+  // Without an angle, a part of length 0 is still known, and so is an infinite result.
+  return {select(is_lost(y) & (is(length.real, 0) | is(magnitude(x), INFINITY)), length.real, a),
+          select(is_lost(y) & is(length.imaginary, 0), length.imaginary, b)};
 }
 
 Pair hyperbolic_tangent(Pair z) {
@@ -161,11 +168,11 @@ Pair hyperbolic_tangent(Pair z) {
   const Part odd = x(Op::sinh);
   const Part divisor = (secant_squared * odd * odd) + 1;
   const Part tail = tangent * 4 / secant_squared * (magnitude(x) * -2)(Op::exp);
-  return choose(
-      range_of(x).flat < magnitude(x),
-      {x.number(1)(Op::copysign, x),
-       select(is(tail, 0) | (magnitude(x) < INFINITY), tail, x.number(0))},
-      {secant_squared * x(Op::cosh) * odd / divisor, select(is(y, 0), y, tangent / divisor)});
+  const Part endless = is(magnitude(x), INFINITY);
+  return choose(endless | ((range_of(x).flat < magnitude(x)) & (magnitude(y) < INFINITY)),
+                {x.number(1)(Op::copysign, x), select(endless, x.number(0)(Op::copysign, y), tail)},
+                {select(is(x, 0), x, secant_squared * x(Op::cosh) * odd / divisor),
+                 select(is(y, 0), y, tangent / divisor)});
 }
 
 /// asin or acos. Far out, they follow from the logarithm of 2z.
@@ -176,9 +183,13 @@ Pair inverse_circular(Op op, Pair z) {
   const Part far = exceeds(z, range_of(x).large);
   const Part height = select(far, log_length(z) + ln2, ((a * d) - (b * c))(Op::asinh));
   const Part above = height(Op::copysign, y);
-  if (op == Op::asin) return {x(Op::atan2, select(far, magnitude(y), (a * c) - (b * d))), above};
+  // On the imaginary axis the real part is known even if y is NaN.
+  if (op == Op::asin)
+    return {select(is(x, 0), x, x(Op::atan2, select(far, magnitude(y), (a * c) - (b * d)))), above};
   const auto [run, rise] = choose(far, {x, magnitude(y)}, {c, a});
-  return {rise(Op::atan2, run) * either(far, 1, 2, x), -above};
+  return {
+      select(is(x, 0), x.number(std::numbers::pi / 2), rise(Op::atan2, run) * either(far, 1, 2, x)),
+      -above};
 }
 
 Pair inverse_hyperbolic_cosine(Pair z) {
@@ -194,8 +205,8 @@ Pair inverse_hyperbolic_tangent(Pair z) {
   const Part width = select(distance < 1 / large, distance(Op::log) * -0.5,
                             (x / distance / distance)(Op::log1p) * 0.25);
   const Part angle = (y * 2)(Op::atan2, ((1 - x) * (x + 1)) - (y * y)) * 0.5;
-  return {select(is(distance, INFINITY), x.number(0), width)(Op::copysign, z.real),
-          select(exceeds(z, large) & y(Op::equal, y),
+  return {select(is(distance, INFINITY) | is(x, 0), x.number(0), width)(Op::copysign, z.real),
+          select(exceeds(z, large) & (distance(Op::equal, distance) & y(Op::equal, y)),
                  x.number(std::numbers::pi / 2)(Op::copysign, y), angle)};
 }
 

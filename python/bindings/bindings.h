@@ -63,6 +63,7 @@ void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_type_info(nb::module_& module);
 void bind_numerical(nb::module_& module);
 void bind_sets(nb::module_& module);
+void bind_coverage(nb::module_& module);
 void bind_signal(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_nn(nb::module_& module);

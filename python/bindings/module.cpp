@@ -11,24 +11,37 @@ constexpr auto error_names = std::to_array<const char*>(
      "device_failure", "out_of_range", "out_of_memory", "io", "internal", "needs_inputs"});
 static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::needs_inputs));
 
-void bind_error(nb::module_& module) {
-  PyObject* type = PyErr_NewException("turnout.Error", PyExc_RuntimeError, nullptr);
+PyObject* add_error(nb::module_& module, const char* name, nb::handle bases) {
+  PyObject* type =
+      PyErr_NewException(fmt::format("turnout.{}", name).c_str(), bases.ptr(), nullptr);
   if (!type) throw nb::python_error();
-  module.attr("Error") = nb::handle(type);
-  nb::register_exception_translator(
-      [](const std::exception_ptr& thrown, void* payload) {
-        try {
-          std::rethrow_exception(thrown);
-        } catch (const Error& error) {
-          const nb::handle python_type(static_cast<PyObject*>(payload));
-          // A message may quote bytes of a damaged file.
-          const nb::object raised =
-              python_type(nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
-          raised.attr("code") = error_names.at(static_cast<std::size_t>(error.code()) - 1);
-          PyErr_SetObject(python_type.ptr(), raised.ptr());
-        }
-      },
-      type);
+  module.attr(name) = nb::handle(type);
+  return type;
+}
+
+void bind_error(nb::module_& module) {
+  // The array API standard asks for Python's own exceptions, so two kinds are those as well.
+  static PyObject* const general = add_error(module, "Error", PyExc_RuntimeError);
+  const auto also = [](PyObject* base) {
+    return nb::make_tuple(nb::handle(general), nb::handle(base));
+  };
+  static PyObject* const argument = add_error(module, "ArgumentError", also(PyExc_ValueError));
+  static PyObject* const range = add_error(module, "RangeError", also(PyExc_IndexError));
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      nb::handle python_type = general;
+      if (error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::invalid_graph)
+        python_type = argument;
+      if (error.code() == ErrorCode::out_of_range) python_type = range;
+      // A message may quote bytes of a damaged file.
+      const nb::object raised =
+          python_type(nb::bytes(error.what()).attr("decode")("utf-8", "replace"));
+      raised.attr("code") = error_names.at(static_cast<std::size_t>(error.code()) - 1);
+      PyErr_SetObject(python_type.ptr(), raised.ptr());
+    }
+  });
 }
 
 void bind_runtime(nb::module_& module) {
@@ -74,6 +87,7 @@ NB_MODULE(_core, module) {
   bind_type_info(module);
   bind_numerical(module);
   bind_sets(module);
+  bind_coverage(module);
   bind_signal(module);
   bind_random(module);
   bind_nn(module);

@@ -49,3 +49,36 @@ def test_copy_and_device_arguments(device):
     assert tn.astype(x, tn.float32, device=device).device == device
     assert tn.reshape(x, (2, 2), copy=True).shape == (2, 2)
     assert x.to_device(device, stream=None).device == device
+
+
+def test_division_by_a_zero_that_the_kernel_knows(device):
+    x = tn.asarray(np.array([1.0, -1.0, 0.0]), device=device)
+    assert_array_equal(x / tn.sum(x[:0]), [np.inf, -np.inf, np.nan])
+
+
+def test_complex_zeros_have_the_standard_signs(device):
+    zeros = tn.asarray(np.array([complex(-0.0, 0.0)]), device=device)
+    far = tn.asarray(np.array([complex(np.inf, 2), complex(np.inf, -2)]), device=device)
+    assert_same_floats(tn.real(tn.sign(zeros)), np.zeros(1))
+    assert_same_floats(tn.real(tn.expm1(zeros)), np.zeros(1))
+    assert_same_floats(tn.imag(tn.tanh(far)), np.array([0.0, -0.0]))
+
+
+def test_a_mask_may_be_empty_where_the_tensor_is_not():
+    assert tn.ones((2, 3, 4))[tn.zeros((2, 0), dtype=tn.bool)].shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("row", "kind"),
+    [
+        ("x[2]", IndexError),
+        ("x[x[None] > 0]", IndexError),
+        ("tn.expand_dims(x, 3)", IndexError),
+        ("tn.squeeze(x, 0)", ValueError),
+        ("tn.broadcast_to(x, (3, 3))", ValueError),
+    ],
+)
+def test_errors_are_also_pythons_own(row, kind):
+    with pytest.raises(kind) as raised:
+        eval(row, {"tn": tn, "x": tn.ones((2, 3))})
+    assert isinstance(raised.value, tn.Error)

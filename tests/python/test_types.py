@@ -80,9 +80,14 @@ def test_special_values(device, dtype):
         if expected.dtype == bool:
             assert_array_equal(found, expected, name)
             continue
-        # An argument with a NaN gives a NaN or an infinity, though not always in C99's parts.
         known = ~np.isnan(z) & ~np.isnan(expected)
         assert not np.isfinite(found[np.isnan(expected)]).any(), name
+        if name not in ("log1p", "square", "reciprocal", "sign"):
+            # Beside a NaN, C99 leaves some signs open.
+            for part in (np.real, np.imag):
+                assert_allclose(
+                    abs(part(found[~known])), abs(part(expected[~known])), 1e-6, 0, True, name
+                )
         for part in (np.real, np.imag):
             tolerance = 8 * np.finfo(dtype).eps
             assert_allclose(

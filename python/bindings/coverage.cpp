@@ -1,0 +1,12 @@
+#include "formats/models/coverage.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/set.h>
+
+#include "python/bindings/bindings.h"
+
+namespace turnout::python {
+
+void bind_coverage(nb::module_& module) { module.def("_planned_devices", &planned_devices); }
+
+}  // namespace turnout::python
