@@ -151,6 +151,8 @@ Tensor along_longer(std::string_view name, const Tensor& x, const Tensor& y, std
 Tensor convolved(const Tensor& x, const Tensor& kernel, Part part) {
   if (kernel.ndim() == 0) return x * kernel;
   const DType dtype = result_type({x, kernel});
+  if (info(dtype).kind == DTypeKind::storage)
+    fail(ErrorCode::unsupported, "convolve: expected a type to compute with, found {}", dtype);
   const DType wide = dtype == DType::boolean ? DType::i32 : compute_type(part_type(dtype));
   const auto of = [&](const Tensor& signal, const Tensor& taps) {
     return convolved_reals(astype(signal, wide), astype(taps, wide), part);

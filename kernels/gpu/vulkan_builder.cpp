@@ -86,8 +86,14 @@ class VulkanBuilder : public GpuBuilder {
     return (a * scale) / conceal(b * scale);
   }
 
-  /// Adds a negative zero that is only known at run time.
+  /// Joins it with a zero that is only known at run time.
   Register conceal(const Register& value) override {
+    if (byte_width(value.dtype()) >= 4) {
+      // By its bits, since drivers fold 0 + -0 to -0.
+      const DType bits = value.dtype() == DType::f64 ? DType::u64 : DType::u32;
+      return bitcast(bitcast(value, bits) | convert(word({Argument::none, 0}), bits),
+                     value.dtype());
+    }
     const Register zero = convert(convert(word({Argument::none, 0}), DType::i32), DType::f32);
     return value + convert(-zero, value.dtype());
   }

@@ -155,7 +155,15 @@ def test_saving_over_the_loaded_file(tmp_path, suffix):
     assert_array_equal(tn.load_weights(path)["w"], GRID + 2)
 
 
-@pytest.mark.parametrize(("module", "stub"), [(tn._core, "_core.pyi"), (tn._core._nn, "nn.pyi")])
+@pytest.mark.parametrize(
+    ("module", "stub"),
+    [
+        (tn._core, "_core.pyi"),
+        (tn._core._nn, "nn.pyi"),
+        (tn._core._signal, "signal.pyi"),
+        (tn._core._structure, "_structure.pyi"),
+    ],
+)
 def test_the_stub_names_what_is_bound(module, stub):
     declared = set()
     for node in ast.parse(Path(tn.__file__).with_name(stub).read_text()).body:

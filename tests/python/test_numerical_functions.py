@@ -277,6 +277,7 @@ def test_gradients_match_finite_differences(group):
         ("xp.polyder_quotient(p, x)", "polyder_quotient: expected a vector"),
         ("xp.polyint(p, 4, q)", "polyint: expected 1 or 4 constants"),
         ("xp.convolve(p[:0], q)", "convolve: .*not empty"),
+        ("xp.convolve(*[xp.astype(p, xp.complex_int8)] * 2)", "convolve: expected a type"),
         ("xp.correlate(p, q, 'half')", "correlate: the mode"),
         ("xp.signal.convolve(x, p)", "convolve: expected two operands of rank 2"),
         ("xp.signal.convolve2d(x, square, 'valid')", "convolve2d: in valid mode"),

@@ -51,9 +51,10 @@ def test_copy_and_device_arguments(device):
     assert x.to_device(device, stream=None).device == device
 
 
-def test_division_by_a_zero_that_the_kernel_knows(device):
+def test_arithmetic_with_a_zero_that_the_kernel_knows(device):
     x = tn.asarray(np.array([1.0, -1.0, 0.0]), device=device)
     assert_array_equal(x / tn.sum(x[:0]), [np.inf, -np.inf, np.nan])
+    assert_same_floats(x * tn.sum(x[:0]), np.array([0.0, -0.0, 0.0]))
 
 
 def test_complex_zeros_have_the_standard_signs(device):
