@@ -1,0 +1,85 @@
+"""The three examples, beside NumPy and jitted JAX."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import turnout as tn
+from examples import likelihood, option_pricing
+from examples.option_pricing import DRIFT, RATE, SPOT, SPREAD, STEPS, STRIKE, YEARS
+
+from .contest import Call, Contest, evaluated
+
+jax.config.update("jax_enable_x64", True)
+jax.config.update("jax_default_matmul_precision", "highest")
+
+
+def on_jax(device: str, function: Callable[..., Any], *arguments: Any) -> Call:
+    place = jax.devices("cpu" if device == "cpu" else "gpu")[0]
+    arrays = jax.tree.map(lambda x: jax.device_put(np.asarray(x), place), arguments)
+    jitted = jax.jit(function)
+    return lambda: jax.block_until_ready(jitted(*arrays))
+
+
+def montecarlo(device: str) -> Iterator[Contest]:
+    spots = np.full(250_000 if device == "cpu" else 5_000_000, SPOT, np.float32)
+
+    def with_numpy() -> Any:
+        prices, random = spots.copy(), np.random.default_rng()
+        for _ in range(STEPS):
+            prices *= np.exp(DRIFT + SPREAD * random.standard_normal(len(spots), np.float32))
+        return math.exp(-RATE * YEARS) * np.maximum(prices - STRIKE, 0).mean()
+
+    def with_jax(spots: Any, seed: Any) -> Any:
+        def step(prices: Any, key: Any) -> tuple[Any, None]:
+            return prices * jnp.exp(
+                DRIFT + SPREAD * jax.random.normal(key, spots.shape, spots.dtype)
+            ), None
+
+        last, _ = jax.lax.scan(step, spots, jax.random.split(jax.random.key(seed), STEPS))
+        return math.exp(-RATE * YEARS) * jnp.maximum(last - STRIKE, 0).mean()
+
+    peers = {"jax": on_jax(device, with_jax, spots, 0)} | (
+        {"numpy": with_numpy} if device == "cpu" else {}
+    )
+    # The streams differ. A payoff's deviation is 1.41 times its mean, and this allows five of the difference's.
+    ours = evaluated(tn.jit(option_pricing.price), tn.asarray(spots, device=device))
+    yield Contest("montecarlo", ours, peers, 10 / math.sqrt(len(spots)))
+
+
+def peer_loss(parameters: Any, rows: likelihood.Rows) -> Any:
+    def row_loss(local: Any, basis: Any, sign: Any, weight: Any) -> Any:
+        liability = local[0] * jnp.exp(-local[1]) + jnp.sum(local[2:] * basis)
+        return -weight * jax.scipy.special.log_ndtr(sign * liability)
+
+    def of_row(row: Any) -> Any:
+        first, second, shared = jnp.split(parameters, [likelihood.DESIGN, 2 * likelihood.DESIGN])
+        own = [
+            jnp.sum(row.location * first, keepdims=True),
+            jnp.sum(row.scale * second, keepdims=True),
+        ]
+        return row_loss(jnp.concatenate([*own, shared]), *row[2:])
+
+    return jnp.sum(jax.vmap(of_row)(rows))
+
+
+def peer_product(parameters: Any, vector: Any, rows: likelihood.Rows) -> Any:
+    return jax.jvp(functools.partial(jax.grad(peer_loss), rows=rows), (parameters,), (vector,))[1]
+
+
+def rowwise(device: str) -> Iterator[Contest]:
+    truth, rows = likelihood.simulate(195_000, device)
+    point, vector = (tn.asarray(each, device=device) for each in (truth / 2, truth[::-1].copy()))
+    pairs: dict[str, tuple[Any, ...]] = {
+        "gradient": (tn.grad(likelihood.loss), jax.grad(peer_loss), point),
+        "hvp": (likelihood.hessian_product, peer_product, point, vector),
+        "hessian": (likelihood.dense_hessian, jax.hessian(peer_loss), point),
+    }
+    for name, (ours, theirs, *arguments) in pairs.items():
+        peers = {"jax": on_jax(device, theirs, *arguments, rows)}
+        yield Contest(f"likelihood {name}", evaluated(tn.jit(ours), *arguments, rows), peers, 1e-9)
