@@ -52,13 +52,18 @@ def dense_hessian(parameters: tn.Tensor, rows: Rows) -> tn.Tensor:
 
     def of_row(row: Rows) -> tn.Tensor:
         local = coordinates(parameters, row.location, row.scale)
-        curvature: tn.Tensor = tn.hessian(lambda x: row_loss(x, *row[2:]))(local)
-        # Each parameter moves one coordinate, by its entry of the design.
-        moved = np.repeat(np.arange(2 + SHARED), [DESIGN, DESIGN] + SHARED * [1])
-        entries = tn.concat([row.location, row.scale, tn.ones_like(row.basis)])
-        return entries[:, None] * curvature[moved[:, None], moved] * entries
+        return tn.hessian(lambda x: row_loss(x, *row[2:]), local)
 
-    return tn.sum(tn.vmap(of_row)(rows), axis=0)
+    def line_of_hp(i: int) -> tn.Tensor:
+        line = curvature[:, i]
+        return tn.concat(
+            [line[:, :1] * rows.location, line[:, 1:2] * rows.scale, line[:, 2:]], axis=1
+        )
+
+    curvature = tn.vmap(of_row)(rows)
+    upper = tn.concat([rows.location.T @ line_of_hp(0), rows.scale.T @ line_of_hp(1)])
+    lower = tn.concat([upper[:, 2 * DESIGN :].T, tn.sum(curvature[:, 2:, 2:], axis=0)], axis=1)
+    return tn.concat([upper, lower])
 
 
 def simulate(count: int, device: str | None) -> tuple[NDArray[np.float64], Rows]:

@@ -254,7 +254,15 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
   const Pointer base = builder_.buffer(buffer, storage_type(dtype));
   const Register zero = builder_.real(is_float8(dtype) ? DType::u8 : compute_type(dtype), 0);
   std::optional<Register> valid = holds(guards);
-  const int lanes = varies(address) || (valid && valid->lanes() > 1) ? point_.lanes : 1;
+  if (valid && valid->lanes() > 1 && !varies(address)) {
+    const Register wanted = point_.mask ? *valid & *point_.mask : *valid;
+    const auto read = [&] { return Registers{load(buffer, dtype, address, {})}; };
+    return select(
+        wanted,
+        builder_.if_else(fold_lanes(wanted, maximum), read, [&] { return Registers{zero}; })[0],
+        zero);
+  }
+  const int lanes = varies(address) ? point_.lanes : 1;
   const bool contiguous = lanes == 1 || formula_.is_contiguous(address, point_.lane);
   if (lanes > 1) valid = both(valid, point_.mask);
 

@@ -151,7 +151,12 @@ Axis Formula::lane_axis() const {
     };
     int64_t score = 1;
     for (const Store& store : stores) score += worth(store.address, 3);
-    for (const Term& term : terms) score += term.kind == Term::Kind::load ? worth(term.size, 2) : 0;
+    for (const Term& term : terms) {
+      if (term.kind != Term::Kind::load) continue;
+      // One element for all lanes is as cheap as neighbouring ones.
+      score += varies(term.size, axis.variable) ? worth(term.size, 2)
+                                                : 2 * int{!term.size.is_constant()};
+    }
     score *= std::min<int64_t>(typical_value(axis.extent), 16);
     if (score >= best_score) {
       best = axis;

@@ -122,6 +122,14 @@ class Lowering {
     return guards;
   }
 
+  /// Under its guards, the index along an axis of size 1 can only be 0.
+  Shape within(Value value, Shape index) const {
+    for (std::size_t axis = 0; axis < index.size(); ++axis) {
+      if (body_.type(value).shape[axis] == 1) index[axis] = 0;
+    }
+    return index;
+  }
+
   int element(Value value, const Shape& index, const Shape& guards) {
     const std::string key = fmt::format("{}{}{}", value.node, to_string(index), to_string(guards));
     if (const auto found = known_.find(key); found != known_.end()) return found->second;
@@ -198,7 +206,7 @@ class Lowering {
       if (before[axis] != 0) add_guard(own, index[axis]);
       if (after[axis] != 0) add_guard(own, extents[axis] - 1 - index[axis]);
     }
-    const int inside = element(node.inputs[0], index, joined(guards, own));
+    const int inside = element(node.inputs[0], within(node.inputs[0], index), joined(guards, own));
     return choose(own, inside, literal(node.attributes.array("value")));
   }
 
@@ -210,7 +218,7 @@ class Lowering {
       Shape own;
       if (i > 0) add_guard(own, index[axis]);
       if (i + 1 < node.inputs.size()) add_guard(own, extent - 1 - index[axis]);
-      const int part = element(node.inputs[i], index, joined(guards, own));
+      const int part = element(node.inputs[i], within(node.inputs[i], index), joined(guards, own));
       term = i == 0 ? part : choose(own, part, term);
       index[axis] = index[axis] - extent;
     }

@@ -43,6 +43,12 @@ bool is_fusable(const Node& node) {
           info(node.op).op_class < OpClass::control);
 }
 
+double typical_elements(const Shape& shape) {
+  double count = 1;
+  for (const Size& size : shape) count *= static_cast<double>(typical_value(size));
+  return count;
+}
+
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -152,6 +158,14 @@ class Grouper {
     return missing;
   }
 
+  /// Beside a reduction, the work on its results is done one row at a time, without vectors.
+  bool outweighs(const FusionGroup& group, int reduction) const {
+    int cost = 0;
+    for (const int member : group.members) cost += info(graph_.nodes()[member].op).cost;
+    return cost > std::max(typical_elements(reduced_extents_[reduction]), 16.0) &&
+           typical_elements(graph_.nodes()[reduction].type().shape) > 1024;
+  }
+
   const Use* joinable_use(int position, const std::vector<Use>& uses) const {
     const Use& use = *std::ranges::min_element(uses, {}, &Use::when);
     if (use.group == outside || std::ranges::count(uses, use.when, &Use::when) > 1) return nullptr;
@@ -173,7 +187,8 @@ class Grouper {
     const std::vector<int> missing = missing_axes(use);
     const bool is_plain = group.contraction < 0 && nest.reduced.empty();
     if (is_contraction(node.op)) return is_plain && missing.empty() ? &use : nullptr;
-    if (missing.empty()) return node.op != Op::reduce || is_plain ? &use : nullptr;
+    if (missing.empty())
+      return node.op != Op::reduce || (is_plain && !outweighs(group, position)) ? &use : nullptr;
     if (missing == nest.reduced && node.op != Op::reduce) return &use;
     Shape extents;
     for (const int axis : missing) extents.push_back(nest.extents[axis]);
@@ -201,9 +216,14 @@ class Grouper {
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
         add_use(node.inputs[i], detour(use, i != 1));
       return;
+    } else if (node.op == Op::pad || node.op == Op::concat) {
+      // Each element of the result computes every operand, whichever it then takes.
+      const auto count = [&](Value value) { return typical_elements(graph_.type(value).shape); };
+      for (const Value input : node.inputs)
+        add_use(input, detour(use, count({position}) > 2 * count(input)));
+      return;
     } else {
-      // Each element of a concat computes all its parts, which is little enough with two.
-      use = detour(use, node.op != Op::pad && (node.op != Op::concat || node.inputs.size() > 2));
+      use = detour(use, true);
     }
     for (const Value input : node.inputs) {
       add_use(input, use);

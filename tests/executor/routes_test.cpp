@@ -173,6 +173,9 @@ TEST_P(Routes, AModelBeyondTheLimitIsSplitOrStreamed) {
     EXPECT_GT(counts.peak_bytes.at(name_), limit / 2);
     return counts.bytes_to_device;
   };
+  // Its layout would take a second buffer for each streamed weight.
+  candidates_[1].barred[fmt::format("{}.matmul_columns", name_of(gpu_->target().backend))] =
+      "it is switched off";
   candidates_[0].target.rates.launch_seconds = 1e-2;
   EXPECT_GT(check(name_), limit);
   candidates_[1].target.rates.link_bytes_per_second = 1e6;
