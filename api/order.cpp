@@ -44,6 +44,39 @@ Tensor stepped(const Tensor& index, int64_t power) {
                          });
 }
 
+/// The places of the `k` extremes along the last axis. They lie in the `k` blocks with the best
+/// extremes, or after the last whole block, so a long axis is never sorted.
+Tensor best_places(const Tensor& x, int64_t k, bool largest) {
+  constexpr int64_t block = 32;
+  const int64_t last = x.ndim() - 1;
+  if (x.size() == 0 || k == 0 || x.shape()[last] / (4 * block) < std::max<int64_t>(k, 8) ||
+      is_complex(x.dtype()))
+    return sliced(argsort(x, last, largest), last, {.stop = k});
+
+  const Tensor blocks =
+      lazy::operation("topk_blocks", {}, {x}, [](GraphBuilder& b, const Values& in) {
+        Shape shape = b.shape(in[0]);
+        const Size count = floor_divide(shape.back(), block);
+        shape.back() = count;
+        shape.emplace_back(int64_t{block});
+        return b.reshape(b.slice(in[0], -1, 0, count * block), shape);
+      });
+  const Tensor extremes = largest ? max(blocks, Extents{-1}) : nanmin(blocks, Extents{-1});
+  // In ascending order, so that equal elements keep theirs.
+  const Tensor chosen = expand_dims(sort(best_places(extremes, k, largest)), -1);
+  const Tensor within = merge_axes(chosen * block + positions(blocks, -1), last, 2);
+  const Tensor candidates =
+      lazy::operation("topk_tail", {}, {within, x}, [](GraphBuilder& b, const Values& in) {
+        Shape shape = b.shape(in[1]);
+        const Size whole = floor_divide(shape.back(), block) * block;
+        shape.back() = modulo(shape.back(), block);
+        const Value tail = b.apply(Op::add, {b.iota(shape.back()), b.sizes({whole}, {})});
+        return b.concat({in[0], b.broadcast_to(tail, shape)}, -1);
+      });
+  const Tensor order = argsort(take_along_axis(x, candidates), last, largest);
+  return take_along_axis(candidates, sliced(order, last, {.stop = k}));
+}
+
 Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool keepdims,
               bool omit_nan) {
   const Extents reduced = axes_of(name, x, axes);
@@ -80,7 +113,7 @@ Ordered topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
   if (k < 0 || k > x.shape()[axis]) {
     fail(ErrorCode::invalid_argument, "topk: cannot take {} of {} elements", k, x.shape()[axis]);
   }
-  const Tensor indices = sliced(argsort(x, axis, largest), axis, {.stop = k});
+  const Tensor indices = moveaxis(best_places(moveaxis(x, axis, -1), k, largest), -1, axis);
   return {take_along_axis(x, indices, axis), indices};
 }
 

@@ -23,7 +23,11 @@ Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOption
   Tensor order = flatten(positions(keys, 0));
   if (keys.size() > 0)
     order = keys.ndim() == 1 ? argsort(keys) : lexsort(flip(matrix_transpose(keys), Extents{0}));
-  const Tensor begins = begins_run(take(keys, order), options.equal_nan && rows.ndim() == 1);
+  // Values and counts of a vector need no indices, and sorting without them is faster.
+  const bool is_plain =
+      rows.ndim() == 1 && !is_complex(rows.dtype()) && options.sorted && !options.last;
+  const Tensor sorted = is_plain ? sort(keys) : take(keys, order);
+  const Tensor begins = begins_run(sorted, options.equal_nan && rows.ndim() == 1);
 
   // For each sorted row: its run, the ends of that run, and the row that stands for it.
   const Tensor run = cumulative_sum(begins, 0) - 1;
@@ -45,8 +49,10 @@ Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOption
   }
   const Selection selection(name, flags, {.size = options.size});
   const Tensor indices = take_or_zero(chosen, selection.places());
-  return {selection.filled(take_or_zero(rows, indices), options.fill_value),
-          selection.filled(indices, -1), inverse, selection.of(counts, 0)};
+  const Tensor values =
+      is_plain ? take_or_zero(sorted, selection.places()) : take_or_zero(rows, indices);
+  return {selection.filled(values, options.fill_value), selection.filled(indices, -1), inverse,
+          selection.of(counts, 0)};
 }
 
 Unique unique_as(std::string_view name, const Tensor& x, const UniqueOptions& options) {

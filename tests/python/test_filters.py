@@ -31,12 +31,16 @@ def test_a_long_signal_is_as_accurate_as_in_scipy(design, device):
     assert abs(found - exact).max() <= 10 * abs(scipy.signal.lfilter(b, a, x) - exact).max()
 
 
-def test_a_long_signal_needs_far_fewer_launches_than_samples():
+def test_a_long_signal_needs_far_fewer_launches_than_samples(tmp_path):
     b, a = scipy.signal.butter(4, 0.05)
     x = np.tile(NOISE, 20)
-    before = tn.statistics().launches
-    found = tn.signal.lfilter(b, a, x).numpy()
-    assert tn.statistics().launches - before < len(x) / 40
+    # A model's telemetry counts every pass of a loop.
+    inputs = {"b": b, "a": a, "x": x}
+    tn.compile(tn.signal.lfilter, tmp_path / "filter.plan", inputs=inputs, device="cpu")
+    model = tn.load(tmp_path / "filter.plan")
+    model.time_kernels(True)
+    found = model.run(inputs)["output"].numpy()
+    assert model.telemetry()["launches"] < len(x) / 20
     assert_allclose(found, scipy.signal.lfilter(b, a, x), atol=1e-11)
 
 

@@ -210,6 +210,18 @@ def test_corner_cases_match_scipy(group, device):
 
 
 @pytest.mark.parametrize("group", GROUPS)
+def test_single_precision_stays_single(group):
+    single = {"float64": np.float32, "complex128": np.complex64}
+    operands = {name: x.astype(single.get(x.dtype.name, x.dtype)) for name, x in arrays().items()}
+    results = run_all(GROUPS[group], on("cpu", operands))
+    tn.eval(results)
+    for row, found in zip(GROUPS[group], results, strict=True):
+        for result, expected in zip(found, map(np.asarray, run(row, SCIPY, arrays())), strict=True):
+            narrow = expected.astype(single.get(expected.dtype.name, expected.dtype))
+            np.testing.assert_allclose(result.numpy(), narrow, 1e-5, 1e-5, err_msg=row, strict=True)
+
+
+@pytest.mark.parametrize("group", GROUPS)
 def test_under_vmap(group):
     members = [arrays(seed=seed) for seed in range(2)]
     stacked = {name: np.stack([each[name] for each in members]) for name in members[0]}
@@ -336,3 +348,14 @@ def test_sets_of_many_elements(device):
     for found, expected in zip(tn.unique_all(tensor), np.unique_all(x), strict=True):
         np.testing.assert_array_equal(found.numpy(), expected, strict=True)
     np.testing.assert_array_equal(tn.isin(tensor, tensor[:999]), np.isin(x, x[:999]))
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_a_few_of_many_elements(largest, device):
+    x = np.round(np.random.default_rng(0).normal(size=(40_013, 3)), 1)
+    x[[7, 999, 40_012], 0] = np.nan
+    x[40_011, 1], x[40_010, 1], x[9:, 2] = 9, -9, np.nan
+    for length in (40_013, 40_000):
+        found = tn.topk(tn.asarray(x[:length], device=device), 9, 0, largest)
+        for result, expected in zip(found, SCIPY.topk(x[:length], 9, 0, largest), strict=True):
+            np.testing.assert_array_equal(result.numpy(), expected, strict=True)
