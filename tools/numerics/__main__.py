@@ -4,6 +4,7 @@ import argparse
 import os
 import statistics
 import sys
+import time
 
 import numpy as np
 
@@ -12,15 +13,21 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 from ..bench.processes import log
 from ..bench.worker import median_ms
-from . import library, programs
-from .contest import Contest
+from . import library, products, programs
+from .contest import Call, Contest
 
 WORKLOADS = {
     "montecarlo": programs.montecarlo,
     "likelihood": programs.rowwise,
     "vectors": library.vectors,
     "factorizations": library.factorizations,
+    "matmul": products.products,
 }
+
+
+def timed(call: Call, seconds: float) -> float:
+    time.sleep(0.15)  # the threads of the side before spin for about that long
+    return median_ms(call, seconds)
 
 
 def hold(contest: Contest, rounds: int, seconds: float) -> str:
@@ -33,7 +40,7 @@ def hold(contest: Contest, rounds: int, seconds: float) -> str:
         ):
             raise ArithmeticError(f"the result differs from {peer}'s by {error:.1e}")
     calls = [contest.ours, *contest.peers.values()]
-    times = [[median_ms(call, seconds) for call in calls] for _ in range(rounds)]
+    times = [[timed(call, seconds) for call in calls] for _ in range(rounds)]
     own, *others = map(statistics.median, zip(*times, strict=True))
     ratios = (
         f"{ms / own:.2f}x {peer} ({ms:.4g})" for peer, ms in zip(contest.peers, others, strict=True)
