@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "backends/cpu/object_module.h"
+#include "backends/cpu/quota.h"
 #include "base/stopwatch.h"
 
 namespace turnout::cpu {
@@ -157,9 +158,9 @@ class CpuDevice : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open(std::string_view architecture, int threads) {
-  const int available = tbb::info::default_concurrency();
+  const int available = std::min(tbb::info::default_concurrency(), processor_quota("/"));
   constexpr int most_threads_a_core = 4;
-  threads = std::min(threads, most_threads_a_core * available);
+  threads = std::min(threads, most_threads_a_core * tbb::info::default_concurrency());
   return std::make_shared<CpuDevice>(architecture.empty() ? host_architecture() : architecture,
                                      threads > 0 ? threads : available);
 }

@@ -352,10 +352,10 @@ Routine cpu_contraction(const Request& request) {
   const Contraction c(request);
   if (request.layouts[1].panel != 0 || c.taps != 1 || !is_float(c.right_dtype))
     return CpuContraction(request).generate();
-  // For so few rows, packing would take longer than multiplying.
+  // For so few rows or columns, packing would take longer than multiplying.
   Routine routine{.checks = c.epilogue.checks};
   add_by_size(
-      routine, c.rows, short_tile,
+      routine, c.columns == 1 ? 1 : c.rows, short_tile,
       [&] { add_cpu_loops(request.target, c.as_reduction(), routine); },
       [&] { routine.launches.push_back(CpuContraction(request).generate().launches[0]); });
   return routine;

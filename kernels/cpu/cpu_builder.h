@@ -10,6 +10,8 @@ class CpuBuilder : public Builder {
 
   /// How many elements of `dtype` one vector register holds while they are computed with.
   int native_lanes(DType dtype) const;
+  int vector_registers() const { return target_.limits.vector_registers; }
+
   /// Lanes for a loop of `formula` along `axis`: up to `most` registers' worth, which gives the
   /// processor independent chains to overlap.
   int choose_lanes(const Formula& formula, const Axis& axis, int most) const;

@@ -55,9 +55,22 @@ Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane)
       });
 }
 
+/// A plain sum down long columns waits for memory, which comes faster in wider strips.
+bool walks_down_columns(const Formula& formula, const Axis& lane) {
+  constexpr std::size_t few_terms = 8;
+  return !formula.sequential && formula.terms.size() <= few_terms &&
+         std::ranges::count(formula.terms, Term::Kind::reduce, &Term::kind) == 1 &&
+         typical_value(element_count(extents_of(formula.axes_of(true)))) >= 64 &&
+         typical_value(lane.extent) >= 1024;
+}
+
 Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
   const std::vector<Axis> reduced = formula.axes_of(true);
-  const int lanes = lane.extent == 1 ? 1 : builder.choose_lanes(formula, lane, 4);
+  const int lanes = lane.extent == 1 ? 1
+                                     : builder.choose_lanes(formula, lane,
+                                                            walks_down_columns(formula, lane)
+                                                                ? builder.vector_registers() / 2
+                                                                : 4);
   const int64_t stretch = reduced.empty() || is_worth_unrolling(reduced) ? 4096 : lanes;
   std::vector<Axis> outer = without(formula.axes_of(false), lane);
   outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
