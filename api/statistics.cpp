@@ -95,7 +95,7 @@ class Scatter {
   }
 
   Tensor products() const {
-    const Tensor all = matmul(centred_ * weights_, conj(matrix_transpose(centred_)));
+    Tensor all = matmul(centred_ * weights_, conj(matrix_transpose(centred_)));
     if (!pairwise_) return all;
     // The mean over a pair's observations is not quite the one that was taken away.
     const Tensor sums = for_pairs(centred_ * weights_);

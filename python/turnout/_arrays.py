@@ -135,6 +135,7 @@ def eye(
     device: str | None = None,
 ) -> Tensor:
     columns = n_rows if n_cols is None else n_cols
+    k = max(-n_rows, min(k, columns))  # a diagonal beyond 64 bits is as empty as these
     return place(_core._eye(n_rows, columns, k, _or_float32(dtype)), device)
 
 

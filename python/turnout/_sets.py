@@ -6,6 +6,7 @@ Each reads one count at the call. With a `size` it reads nothing, and so works i
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turnout import _core
+from turnout._conversion import asarray
 from turnout._core import Tensor
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ class UniqueInverse(NamedTuple):
 
 
 def unique(
-    ar: "_Operand",
+    ar: "_Listed",
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -52,7 +53,7 @@ def unique(
     fill_value: "_Operand" = 0,
 ) -> Any:
     """Unless `sorted`, the values come in the order of their first, or `last`, occurrences."""
-    values, *others = _core._unique(ar, axis, sorted, last, equal_nan, size, fill_value)
+    values, *others = _core._unique(asarray(ar), axis, sorted, last, equal_nan, size, fill_value)
     asked = (return_index, return_inverse, return_counts)
     chosen = [each for each, wanted in zip(others, asked, strict=True) if wanted]
     return (values, *chosen) if chosen else values

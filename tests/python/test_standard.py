@@ -83,3 +83,8 @@ def test_errors_are_also_pythons_own(row, kind):
     with pytest.raises(kind) as raised:
         eval(row, {"tn": tn, "x": tn.ones((2, 3))})
     assert isinstance(raised.value, tn.Error)
+
+
+def test_a_diagonal_far_outside_is_empty():
+    for k in (2**70, -(2**70)):
+        assert_array_equal(tn.eye(2, 3, k=k), np.zeros((2, 3)))
