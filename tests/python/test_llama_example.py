@@ -151,7 +151,7 @@ def test_a_session_can_be_forked_and_checks_what_it_gets(folder, expected):
     step = {"tokens": np.array(expected[:1]), "position": len(PROMPT), **fixed}
     assert int(model.session(first.state()).run(step)["token"]) == expected[1]
     assert int(model.run(step | first.state())["token"]) == expected[1]
-    with pytest.raises(tn.Error, match="out of range for size 2[45]"):
+    with pytest.raises(tn.Error, match=r"out of range for size 2[45]"):
         first.run(step | {"position": CONTEXT})
     with pytest.raises(tn.Error, match="no input 'cache0'"):
         first.run(step | first.state())

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 import shutil
 import statistics
 import subprocess
@@ -97,7 +98,7 @@ def agreement(exact: tn.Model, fast: tn.Model, prompt: list[int]) -> float:
 
 
 def our_rates(model: tn.Model) -> tuple[float, float]:
-    """Tokens a second in a prompt, and from an empty cache on. Like the peer's, the cache exists."""
+    """Tokens a second in a prompt, and from position 0 on. Making the cache is not timed."""
     session, fixed = model.session(), {"temperature": 0.0, "seed": 0}
 
     def rate(tokens: int, chunk: int) -> float:
@@ -125,7 +126,7 @@ def peak_share(plan: Path, path: Path, model: tn.Model) -> float:
     caches = [port for port in model.inputs if port.name.startswith("cache")]
     command = [ROOT / "build/example-generate", plan, CONTEXT, *range(llama.CHUNK)]
     measured = quietly([program("time"), "-f", "%M", *command])
-    cache_bytes = sum(4 * int(np.prod(port.shape)) for port in caches)
+    cache_bytes = sum(4 * math.prod(map(int, port.shape)) for port in caches)
     return int(measured.stderr.split()[-1]) * 1024 / (path.stat().st_size + cache_bytes)
 
 

@@ -62,10 +62,8 @@ def main() -> int:
         for device in options.device.split(","):
             for contest in WORKLOADS[name](device):
                 try:
-                    print(
-                        f"{contest.name} on {device}: {hold(contest, options.rounds, options.seconds)}",
-                        flush=True,
-                    )
+                    figures = hold(contest, options.rounds, options.seconds)
+                    print(f"{contest.name} on {device}: {figures}", flush=True)
                 except (ArithmeticError, RuntimeError) as error:
                     log(f"error: {contest.name} on {device}: {error}")
                     status = 1

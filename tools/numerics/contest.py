@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ class Contest:
 
     name: str
     ours: Call
-    peers: dict[str, Call]
+    peers: Mapping[str, Call]
     tolerance: float  # of the difference's norm over the result's
     # Removes what a result leaves open, such as the signs of singular vectors.
     canonical: Callable[[Any], Any] = as_it_is

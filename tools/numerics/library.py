@@ -37,14 +37,7 @@ def vectors(device: str) -> Iterator[Contest]:
         x = random.normal(size=SIDE * SIDE).astype(dtype)
         z = random.normal(size=2 << 20).astype(dtype).view(np.result_type(dtype, 1j))
         yield contest("sort", device, tn.sort, {"numpy": np.sort}, x)
-        yield contest(
-            "argsort",
-            device,
-            tn.argsort,
-            {"numpy": np.argsort},
-            x,
-            canonical=lambda order, x=x: x[np.asarray(order)],
-        )  # type: ignore[misc]
+        yield contest("argsort", device, tn.argsort, {"numpy": np.argsort}, x, canonical=x.take)
         yield contest("cumsum", device, tn.cumsum, {"numpy": np.cumsum}, x)
         yield contest(
             "fft 2^20", device, tn.fft.fft, {"numpy": np.fft.fft, "scipy": scipy.fft.fft}, z

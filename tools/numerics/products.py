@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,18 +43,18 @@ def products(device: str) -> Iterator[Contest]:
                 for shape, layout in shapes
             ]
 
-            def product(a: tn.Tensor, b: tn.Tensor, layouts: str = layouts) -> tn.Tensor:
+            def product(a: Any, b: Any, *, layouts: str = layouts) -> Any:
                 return (a.T if layouts[0] == "T" else a) @ (b.T if layouts[1] == "T" else b)
 
             peers = {
                 "numpy": functools.partial(product, *stored),
                 "pytorch": functools.partial(product, *map(torch.from_numpy, stored)),
-            }  # type: ignore[arg-type]
+            }
             tn.release_memory()  # so that each shape is compiled as a program's only one would be
             ours = evaluated(product, *(tn.asarray(each, device=device) for each in stored))
             yield Contest(
                 f"matmul {rows}x{depth}x{columns} {layouts} {dtype.__name__}",
                 ours,
-                dict(peers),
+                peers,
                 100 * float(np.finfo(dtype).eps),
             )

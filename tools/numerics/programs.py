@@ -47,7 +47,8 @@ def montecarlo(device: str) -> Iterator[Contest]:
     peers = {"jax": on_jax(device, with_jax, spots, 0)} | (
         {"numpy": with_numpy} if device == "cpu" else {}
     )
-    # The streams differ. A payoff's deviation is 1.41 times its mean, and this allows five of the difference's.
+    # The streams differ. A payoff's deviation is 1.41 times its mean, so the tolerance is five
+    # deviations of the difference.
     ours = evaluated(tn.jit(option_pricing.price), tn.asarray(spots, device=device))
     yield Contest("montecarlo", ours, peers, 10 / math.sqrt(len(spots)))
 
