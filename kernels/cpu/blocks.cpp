@@ -1,6 +1,6 @@
 // A matmul straight from quantized blocks. Each lane is a column, so that nothing is summed across
 // a vector, and a word of codes serves every row of a tile. In a panel the words of its columns lie
-// side by side. A weight that was not packed has them gathered from its rows.
+// side by side. A weight that was not packed has them brought together as it is read.
 
 #include "kernels/blocks.h"
 
@@ -153,6 +153,26 @@ class BlockProduct {
       builder_.prefetch(builder_.offset(here, number(distance + offset)));
   }
 
+  /// One or four words of each column of a vector, `within` bytes into it. Turning them in
+  /// registers
+  /// is several times faster than a gather.
+  Registers read_words(int vector, const Register& within, int count) {
+    Registers pieces;
+    for (int lane = 0; lane < lanes_; ++lane) {
+      // A lane beyond the last column repeats it.
+      const Register column =
+          minimum(first_column_ + ((vector * lanes_) + lane), number(c_.columns - 1));
+      const Register elements = builder_.size(
+          c_.right_address,
+          c_.point(column, column, column).with(name_of(c_.step), number(0)).variables);
+      const Pointer line =
+          builder_.offset(builder_.buffer(1, DType::u8),
+                          divide_natural(elements, number(type_.block_elements)) * type_.bytes);
+      pieces.push_back(builder_.load({builder_.offset(line, within).address, DType::u32}, count));
+    }
+    return count == 1 ? Registers{assemble(pieces)} : transpose_fours(pieces);
+  }
+
   BlockDecoder decoder_for(const Register& run, int vector) {
     const int runs = type_.block_elements / format_.run;
     const Register block = runs == 1 ? run : divide_natural(run, number(runs));
@@ -164,22 +184,20 @@ class BlockProduct {
       return convert(builder_.load({at.address, is_half ? DType::u16 : DType::u32}, lanes_),
                      DType::u32);
     };
-    const auto from_rows = [=, this](const Size& offset, bool is_half) {
-      // A lane beyond the last column repeats it.
-      const Register columns =
-          minimum(lane_numbers(builder_, DType::i64, lanes_) + (first_column_ + (vector * lanes_)),
-                  number(c_.columns - 1));
-      const Register elements =
-          builder_.size(c_.right_address,
-                        c_.point(run, run, columns).with(name_of(c_.step), number(0)).variables);
-      const Register lines =
-          splat(divide_natural(elements, number(type_.block_elements)) * type_.bytes, lanes_);
+    const auto from_rows = [=, this, known = std::map<std::string, Registers>()](
+                               const Size& offset, bool is_half) mutable {
+      // Codes end their block, or fill a large one from its start, in stretches of four words.
+      const int64_t phase = runs == 1 ? type_.bytes % 16 : 0;
       const bool is_last = is_half && offset != 0;  // its word must not reach beyond the block
-      const Register within =
-          block * type_.bytes + builder_.size(is_last ? offset - 2 : offset, variables);
-      const Register word =
-          builder_.gather_words(builder_.offset(builder_.buffer(1, DType::u8), within), lines);
-      return is_last ? word >> 16 : word;
+      const int64_t skipped =
+          is_last ? 14 : (offset.offset() < phase ? 0 : (offset.offset() - phase) % 16);
+      const bool is_fixed = (offset - offset.offset()).divisible_by(16);
+      const Size start = is_fixed ? offset - skipped : offset;
+      Registers& words = known[start.text()];
+      if (words.empty())
+        words = read_words(vector, block * type_.bytes + builder_.size(start, variables),
+                           is_fixed ? 4 : 1);
+      return is_last ? words[3] >> 16 : words[is_fixed ? skipped / 4 : 0];
     };
     return {builder_, type_.dtype, variables,
             is_packed_ ? BlockDecoder::Read(from_panel) : from_rows};

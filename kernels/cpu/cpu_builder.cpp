@@ -109,16 +109,8 @@ void CpuBuilder::store_masked(const Pointer& pointer, const Register& value, con
 }
 
 Register CpuBuilder::gather(const Pointer& base, const Register& elements, const Register& mask) {
-  return gather_from(addresses(base, elements), base.element, mask);
-}
-
-Register CpuBuilder::gather_words(const Pointer& base, const Register& bytes) {
-  return gather_from(addresses({base.address, DType::u8}, bytes), DType::u32,
-                     splat(integer(DType::boolean, 1), bytes.lanes()));
-}
-
-Register CpuBuilder::gather_from(const Register& places, DType element, const Register& mask) {
-  const Register zero = zeros(element, mask.lanes());
+  const Register places = addresses(base, elements);
+  const Register zero = zeros(base.element, mask.lanes());
   return effect(zero.type,
                 fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
                             "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",

@@ -41,8 +41,7 @@ class CpuBuilder : public Builder {
   /// `pair` holds two i16, and `pairs` two for each lane of the result: the i32 sum of their
   /// products.
   Register multiply_pairs(const Register& pair, const Register& pairs);
-  /// In each lane, the four bytes that lie so many bytes after `base`.
-  Register gather_words(const Pointer& base, const Register& bytes);
+
   /// Adds to each lane of `sums` the products of its four unsigned bytes of `codes[i]` with the
   /// four signed bytes of the scalar `words[i]`, for every i. A code has `bits` bits. No byte of a
   /// word is -128.
@@ -59,7 +58,7 @@ class CpuBuilder : public Builder {
 
  private:
   Register addresses(const Pointer& base, const Register& elements);
-  Register gather_from(const Register& places, DType element, const Register& mask);
+
   Register zeros(DType element, int lanes);
   Register same_bits(const Register& value, Type as);
   Register intrinsic(std::string_view name, Type result, const Registers& operands);

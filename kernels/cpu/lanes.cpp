@@ -1,5 +1,6 @@
 #include "kernels/cpu/lanes.h"
 
+#include <numeric>
 #include "kernels/arithmetic.h"
 
 namespace turnout::kernels {
@@ -38,6 +39,23 @@ Registers transpose(Registers vectors) {
       if ((i & width) == 0)
         std::tie(vectors[i], vectors[i + width]) = exchange(vectors[i], vectors[i + width], width);
     }
+  }
+  return vectors;
+}
+
+Registers transpose_fours(Registers vectors) {
+  while (vectors.size() > 4) {
+    const std::size_t half = vectors.size() / 2;
+    std::vector<int> both(2 * vectors[0].lanes());
+    std::iota(both.begin(), both.end(), 0);
+    Registers joined;
+    for (std::size_t i = 0; i < half; ++i)
+      joined.push_back(pick_lanes(vectors[i + (i / 4 * 4)], vectors[i + (i / 4 * 4) + 4], both));
+    vectors = std::move(joined);
+  }
+  for (const int width : {1, 2}) {
+    for (const int i : {0, 3 - width})
+      std::tie(vectors[i], vectors[i + width]) = exchange(vectors[i], vectors[i + width], width);
   }
   return vectors;
 }

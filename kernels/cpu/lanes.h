@@ -14,6 +14,9 @@ Point along(const Point& point, const Size& variable, int lanes,
 
 /// Of as many vectors as each has lanes.
 Registers transpose(Registers vectors);
+/// Of vectors with four lanes: lane i of result j is lane j of vector i.
+Registers transpose_fours(Registers vectors);
+
 /// Of as many vectors as each has lanes: lane i is the sum of vector i.
 Register sum_each(Registers vectors);
 
