@@ -4,6 +4,7 @@
 
 #include <tbb/parallel_for.h>
 #include "backends/abi.h"
+#include "base/complaint.h"
 
 namespace turnout {
 namespace {
@@ -37,6 +38,8 @@ void Frame::throw_failed_check() const {
       abi::CheckSlot slot{};
       std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
       if (slot.failed == 0) continue;
+      // A check without an extent brings its own message.
+      if (plan.checks[i].extent == -1) complain(plan.checks[i].node, slot.index);
       fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", plan.checks[i].node,
            slot.index, plan.checks[i].extent.substitute([&](const Symbol& symbol) {
              return symbols.contains(symbol.name) ? symbols.at(symbol.name) : Size(symbol);

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "ir/matrices.h"
 #include "ir/reference.h"
 #include "ir/views.h"
 
@@ -174,8 +175,8 @@ std::optional<Shape> known_sizes(const Graph& graph, Value value) {
 std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elements) {
   const OpClass kind = info(node.op).op_class;
   if (node.op == Op::input || node.op == Op::constant || node.op == Op::bind ||
-      kind == OpClass::view || kind >= OpClass::control || !fits(node.type(), most_elements) ||
-      !is_real(node.type().dtype)) {
+      kind == OpClass::view || kind >= OpClass::control || is_matrix_operation(node.op) ||
+      !fits(node.type(), most_elements) || !is_real(node.type().dtype)) {
     return std::nullopt;
   }
   if (has_static_attributes(node) && std::ranges::all_of(node.inputs, [&](Value input) {

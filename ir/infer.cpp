@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/attention.h"
+#include "ir/matrices.h"
 #include "ir/opaque.h"
 
 namespace turnout {
@@ -46,7 +47,7 @@ class Inference {
       const std::string_view kind = unmet(op, in(i).dtype);
       expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
     }
-    if (is_opaque(node_.op)) {
+    if (is_opaque(node_.op) || is_matrix_operation(node_.op)) {
       std::vector<TensorType> operands;
       for (int64_t i = 0; i < count(); ++i) operands.push_back(in(i));
       return infer_opaque(node_, operands, needs_);

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/matrices.h"
 
 namespace turnout {
 namespace {
@@ -58,17 +59,18 @@ Array transformed(const Array& x, bool inverse) {
 }  // namespace
 
 std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorType>& operands,
-                                     std::vector<Requirement>& /*needs*/) {
+                                     std::vector<Requirement>& needs) {
+  if (is_matrix_operation(node.op)) return infer_matrices(node, operands, needs);
   const TensorType& x = operands[0];
   if (x.rank() == 0) fail(ErrorCode::invalid_graph, "a scalar has no axis to work along");
   if (node.op == Op::fft && (!is_complex(x.dtype) || !x.shape.back().is_constant()))
     fail(ErrorCode::invalid_graph, "expected complex floats whose last size is fixed, found {}",
          to_string(x));
-  if (node.op != Op::sort && node.op != Op::fft) fail(ErrorCode::unsupported, "it has no rule");
   return {x};
 }
 
 std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& operands) {
+  if (is_matrix_operation(node.op)) return evaluate_matrices(node, operands);
   return {node.op == Op::sort ? sorted(operands[0])
                               : transformed(operands[0], node.attributes.contains("inverse"))};
 }

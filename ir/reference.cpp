@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/complaint.h"
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/matrices.h"
 #include "ir/opaque.h"
 #include "ir/reference_attention.h"
 #include "ir/reference_scalar.h"
@@ -216,6 +218,8 @@ class NodeEvaluator {
       const int64_t chosen = (*operands_[i])[pick].integer;
       const int64_t extent = x().extents[source.size()];
       if (chosen < -extent || chosen >= extent) {
+        if (node_.attributes.contains("complaint"))
+          complain(node_.attributes.text("complaint"), chosen);
         fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", describe(node_),
              chosen, extent);
       }
@@ -460,7 +464,7 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
     }
     if (node.op == Op::input) {
       results.push_back({*next_input++});
-    } else if (is_opaque(node.op)) {
+    } else if (is_opaque(node.op) || is_matrix_operation(node.op)) {
       results.push_back(run_opaque(node, operands));
     } else if (node.op == Op::fused || info(node.op).op_class == OpClass::control) {
       Tensors arguments;

@@ -259,7 +259,9 @@ class Lowering {
                                              .guards = guards,
                                              .slot = static_cast<int>(formula_.checks.size()),
                                              .variable = symbol.name});
-      formula_.checks.push_back({describe(node), extent});
+      formula_.checks.push_back(node.attributes.contains("complaint")
+                                    ? IndexCheck{node.attributes.text("complaint"), -1}
+                                    : IndexCheck{describe(node), extent});
       source.emplace_back(symbol);
       valid.emplace_back(symbol);
     }

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/schedules.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/matrices.h"
 
 namespace turnout::kernels {
 namespace {
@@ -30,6 +31,8 @@ constexpr auto entries = std::to_array<Entry>({
     {"cpu_attention", cpu_attention, false, find_attention},
     {"cpu_sort", cpu_sort, false, find_lone<Op::sort>},
     {"cpu_fft", cpu_fft, false, find_lone<Op::fft>},
+    {"lapack", matrix_library, false, find_matrix_routine},
+    {"cusolver", matrix_library, true, find_matrix_routine},
     {"gpu_sort", gpu_sort, true, find_lone<Op::sort>},
     {"gpu_fft", gpu_fft, true, find_lone<Op::fft>},
     {"cufft", cufft, true, find_lone<Op::fft>},

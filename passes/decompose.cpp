@@ -6,6 +6,7 @@
 #include "ir/rewrite.h"
 #include "passes/attention.h"
 #include "passes/fourier.h"
+#include "passes/matrices.h"
 #include "passes/passes.h"
 #include "passes/sorting.h"
 
@@ -144,6 +145,8 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
       if (dtype == DType::u32 || dtype == DType::u64) return std::nullopt;
       return sort_as_unsigned(b, node.inputs[0]);
     case Op::fft: return fft_as_convolution(b, node);
+    case Op::solve: return spell_solve(b, node);
+    case Op::determinant: return spell_determinant(b, node);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
     case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));

@@ -263,7 +263,9 @@ class PlanBuilder {
 
   void add_routine(Scope& scope, Value value) {
     const Node& node = scope.graph.node(value);
-    if (element_count(node.type().shape) == 0) return;
+    if (std::ranges::all_of(node.types,
+                            [](const TensorType& type) { return element_count(type.shape) == 0; }))
+      return;
     const Contract& contract = options_.bindings.named(node.attributes.text("kernel"));
     const int device = home_of(node);
     const Target& target = *targets_[device];

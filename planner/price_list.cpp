@@ -137,6 +137,10 @@ PriceList::Entry PriceList::price(const Graph& graph, const Node& node,
       refusals.insert(offer.refusal = error.what());
     }
   }
+  // Where the results stay on a GPU, the host only does what that cannot.
+  if (options.resident_outputs && machine_.last() != 0 && entry.offers[machine_.last()].nanoseconds)
+    entry.offers[0] = {
+        {}, machine_[0].name, "the results stay on a GPU, which has a kernel for it"};
   if (std::ranges::none_of(entry.offers,
                            [](const Offer& offer) { return offer.nanoseconds.has_value(); })) {
     fail(ErrorCode::unsupported, "{}", fmt::join(refusals, "; "));

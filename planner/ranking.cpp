@@ -91,6 +91,7 @@ void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
       {{"batches", element_count(std::span(shape).first(leading))},
        {"rows", shape.size() > 1 ? shape[leading] : 1},
        {"columns", shape.back()},
+       {"is_pivoted", node.attributes.contains("pivoted")},
        {"column_bits", std::bit_width(static_cast<uint64_t>(typical_value(shape.back())))}});
 }
 
@@ -131,6 +132,7 @@ Problem::Problem(const Graph& body, const Target& target)
            {"has_cublaslt", target.has("cublaslt")},
            {"has_cudnn", target.has("cudnn")},
            {"has_cufft", target.has("cufft")},
+           {"has_cusolver", target.has("cusolver")},
            {"has_byte_products", target.has("avx2")}};
   if (const Node* lone = lone_operation(body); lone && may_be_supplied(lone->op)) {
     whole = info(lone->op).name;

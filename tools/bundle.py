@@ -14,7 +14,7 @@ PROGRAMS = ("turnout", "turnout-run", "turnout-tests", "turnout-bench-arrays")
 BINARIES = (*PROGRAMS, "libturnout.so", "libturnout_runtime.so.1")
 
 # Opened at run time, so ldd does not list them. NVIDIA's Vulkan driver needs the last two.
-LOADERS = ("libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0")
+LOADERS = ("libopenblas.so.0", "libvulkan.so.1", "libEGL.so.1", "libGLdispatch.so.0")
 
 # The host's own drivers link these, and must keep the versions they were built for.
 FROM_HOST = re.compile(r"(ld-linux.*|lib(c|m|mvec|dl|pthread|resolv|rt|util|stdc\+\+|gcc_s))\.so")

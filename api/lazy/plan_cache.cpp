@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "ir/matrices.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
 
@@ -35,11 +36,26 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
   return graph;
 }
 
+/// A GPU has kernels for all else.
+bool may_need_host(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
+    return is_matrix_operation(node.op) ||
+           std::ranges::any_of(node.attributes, [](const auto& entry) {
+             const auto* inner = std::get_if<Subgraph>(&entry.second);
+             return inner && may_need_host(**inner);
+           });
+  });
+}
+
 std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device) {
   const CompileOptions options{.resident_outputs = true,
                                .cache_folder = kernels::Cache::default_folder()};
-  const Destination destination = destination_of(device, options.bindings, options.cache_folder);
-  Plan plan = compile(std::move(graph), {&destination, 1}, options).plan;
+  std::vector<Destination> candidates = {
+      destination_of(device, options.bindings, options.cache_folder)};
+  if (device->target().backend != Backend::cpu && may_need_host(graph))
+    candidates.push_back(
+        destination_of(place_of("cpu").device(), options.bindings, options.cache_folder));
+  Plan plan = compile(std::move(graph), candidates, options).plan;
   std::vector<std::shared_ptr<Device>> devices =
       devices_for(plan, std::array{device, place_of("cpu").device()});
   return std::make_unique<Program>(std::move(plan), std::move(devices));

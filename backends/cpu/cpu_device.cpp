@@ -7,6 +7,7 @@
 
 #include <cstring>
 
+#include "backends/cpu/lapack.h"
 #include "backends/cpu/object_module.h"
 #include "backends/cpu/quota.h"
 #include "base/stopwatch.h"
@@ -79,6 +80,8 @@ class CpuRecording : public Recording {
     arguments_.clear();
     for (const Word& word : command.arguments) arguments_.push_back(word.resolve());
 
+    if (command.kind == CommandKind::library)
+      return call_lapack(arguments_, static_cast<int>(shares_.size()));
     constexpr int64_t work_worth_a_thread = 1 << 16;
     const int64_t threads =
         std::min({std::ssize(shares_), command.tasks, command.work / work_worth_a_thread});
@@ -138,8 +141,8 @@ class CpuDevice : public Device {
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
     for (const Command& command : commands) {
-      if (command.kind != CommandKind::kernel) {
-        fail(ErrorCode::unsupported, "the CPU backend runs only generated kernels");
+      if (command.kind != CommandKind::kernel && command.function != "lapack") {
+        fail(ErrorCode::unsupported, "the CPU backend runs only kernels and LAPACK");
       }
     }
     return std::make_unique<CpuRecording>(arena_, std::move(commands));

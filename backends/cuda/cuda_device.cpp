@@ -8,6 +8,7 @@
 
 #include <deque>
 #include "backends/abi.h"
+#include "backends/cuda/cusolver.h"
 #include "backends/cuda/library_call.h"
 
 namespace turnout::cuda {
@@ -191,6 +192,50 @@ class CudaRecording : public Recording {
   Owned executable_{driver().destroy_executable};
 };
 
+/// Graphs, and between them the calls that no graph can hold.
+class CudaSequence : public Recording {
+ public:
+  static bool stands_alone(const Command& command) { return command.function == "cusolver"; }
+
+  CudaSequence(Device& device, Handle context, std::vector<Command> commands) {
+    for (auto first = commands.begin(); first != commands.end();) {
+      if (stands_alone(*first)) {
+        parts_.push_back(record_cusolver(context, *first++));
+        continue;
+      }
+      const std::span part(first, std::find_if(first, commands.end(), stands_alone));
+      const auto finished = static_cast<int>(first - commands.begin());
+      for (Command& command : part) {
+        if (!command.follows) continue;
+        std::erase_if(*command.follows, [&](int i) { return i < finished; });
+        for (int& i : *command.follows) i -= finished;
+      }
+      parts_.push_back(std::make_unique<CudaRecording>(device, context, part));
+      first += std::ssize(part);
+    }
+  }
+
+  void start() override {
+    for (const auto& part : std::span(parts_).first(parts_.size() - 1)) part->run();
+    parts_.back()->start();
+  }
+
+  void wait() override { parts_.back()->wait(); }
+
+  std::vector<double> stamps() override {
+    std::vector<double> all = {0};
+    for (const auto& part : parts_) {
+      const std::vector<double> own = part->stamps();
+      const double start = all.back();
+      for (std::size_t i = 1; i < own.size(); ++i) all.push_back(start + own[i]);
+    }
+    return all;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Recording>> parts_;
+};
+
 class CudaDevice : public Device {
  public:
   CudaDevice(int index, DeviceInfo info) : index_(index) {
@@ -202,6 +247,7 @@ class CudaDevice : public Device {
     for (const LibraryEntry& library : libraries) {
       if (library.is_installed()) target_.features.emplace(library.feature);
     }
+    if (has_cusolver()) target_.features.emplace("cusolver");
     check(driver().retain_context(&context_, index), "open the device");
   }
 
@@ -228,6 +274,8 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    if (std::ranges::any_of(commands, CudaSequence::stands_alone))
+      return std::make_unique<CudaSequence>(*this, context_, std::move(commands));
     return std::make_unique<CudaRecording>(*this, context_, commands);
   }
 

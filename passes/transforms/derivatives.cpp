@@ -3,8 +3,10 @@
 #include "passes/transforms/derivatives.h"
 
 #include "base/error.h"
+#include "ir/matrices.h"
 #include "passes/attention.h"
 #include "passes/sorting.h"
+#include "passes/transforms/matrix_derivatives.h"
 
 namespace turnout {
 namespace {
@@ -119,6 +121,7 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 
   if (node.op == attention) return pull_through_attention(b, node, y, i, change);
+  if (is_matrix_operation(node.op)) return through_matrices(b, node, y, i, change, forward);
   if (node.op == fft) return apply_linear(b, node, i, change);  // its matrix is symmetric
   if (node.op == sort) {
     const Value order = sorted_order(b, node.inputs[0]);

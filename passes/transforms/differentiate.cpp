@@ -90,8 +90,9 @@ class Differentiator {
         pull_through(position, active);
         continue;
       }
-      const auto cotangent = changes_.find({position});
-      if (cotangent == changes_.end()) continue;
+      // Of any result, so that a factorization without a rule is refused and not passed over.
+      const auto cotangent = changes_.lower_bound({position});
+      if (cotangent == changes_.end() || cotangent->first.node != position) continue;
       for_each_float_operand(position, [&](const Node& node, std::size_t i) {
         if (active[node.inputs[i].node])
           accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));

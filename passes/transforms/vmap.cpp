@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/rewrite.h"
+#include "passes/matrices.h"
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
 #include "passes/transforms/transforms.h"
@@ -141,7 +142,10 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     }
     if (std::ranges::none_of(node.inputs, [&](Value x) { return batcher.is_batched(x); }))
       return std::nullopt;
-    if (is_opaque(node.op)) {
+    if (node.op == Op::solve || node.op == Op::triangular_solve)
+      return Values{
+          batcher.mark(add_solve(b, node.op, node.inputs[0], node.inputs[1], node.attributes))};
+    if (is_opaque(node.op) || node.op == Op::determinant) {
       Node batched = node;
       for (Value& input : batched.inputs) input = batcher.with_batch(b, input);
       Values results = add_node(b.graph(), std::move(batched));

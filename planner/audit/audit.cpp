@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
+#include "ir/matrices.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/exact.h"
 #include "planner/audit/guards.h"
@@ -107,7 +108,8 @@ class Auditor {
       // Integers have no infinity, so rounding to them turns one into NaN.
       const bool rounds_to_integers =
           is_quantized(c.operands.back().dtype) && contract_.error_ulps > accurate_ulps;
-      if (!rounds_to_integers) try_values(c, program, Pattern::edges, verdict);
+      if (!rounds_to_integers && !is_matrix_operation(c.op))
+        try_values(c, program, Pattern::edges, verdict);
       if (is_float(c.dtype) && has_exact_function(c.op))
         verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});
     });

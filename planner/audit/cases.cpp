@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <array>
 
+#include "ir/matrices.h"
 #include "planner/audit/exact.h"
+#include "planner/audit/matrix_cases.h"
 #include "planner/audit/values.h"
 
 namespace turnout::audit {
@@ -167,6 +169,7 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
   const DType dtype = types[0];
   const Shape shape = {rows, columns};
   if (is_scalar(op)) return {scalar_case(op, types, shape)};
+  if (is_matrix_operation(op)) return {matrix_case(op, dtype, rows, columns)};
   Cases cases;
   switch (op) {
     case Op::reduce:
@@ -311,6 +314,7 @@ Graph Case::operand_graph() const {
 Graph Case::graph_on(std::span<const Array> dense) const {
   Case plain = *this;
   plain.views.clear();
+  if (expected) plain.build = expected;
   for (std::size_t i = 0; i < dense.size(); ++i) plain.operands[i] = dense[i].type();
   return plain.graph();
 }

@@ -34,6 +34,8 @@ struct Case {
   std::vector<View> views;
   /// Where not 0, the last operand holds indices below this.
   int64_t index_extent = 0;
+  /// What `build` must equal, where the reference cannot compute that itself.
+  std::function<Value(GraphBuilder&, const Values&)> expected;
 
   /// From the arrays that hold the operands to the result.
   Graph graph() const;

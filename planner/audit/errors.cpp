@@ -5,6 +5,7 @@
 #include <complex>
 #include <cstring>
 
+#include "ir/matrices.h"
 #include "ir/reference.h"
 #include "planner/audit/exact.h"
 
@@ -74,6 +75,16 @@ Array sums_of_rows(Array x) {
   return x;
 }
 
+/// A factorization bounds its error by a norm of the whole, and not element by element.
+Array largest_magnitude(const Array& exact) {
+  Array result = magnitudes(exact);
+  double largest = 0;
+  for (int64_t i = 0, count = result.size(); i < count; ++i)
+    largest = std::max(largest, result.real(i));
+  for (int64_t i = 0, count = result.size(); i < count; ++i) result.set_real(i, largest);
+  return result;
+}
+
 /// The weights magnify the rounding of their logits, which are summed in f32 whatever the type.
 Array attention_scales(const Case& c, const Arrays& operands) {
   Array result =
@@ -95,6 +106,7 @@ Array attention_scales(const Case& c, const Arrays& operands) {
 Array scales(const Case& c, const Arrays& operands, const Array& exact) {
   if (c.op == Op::attention) return attention_scales(c, operands);
   if (c.op == Op::fft) return sums_of_rows(magnitudes(operands[0]));
+  if (is_matrix_operation(c.op)) return largest_magnitude(exact);
   if (c.op == Op::softmax || c.op == Op::layer_norm) return row_scales(c, operands[0], exact);
   if (c.combine == Op::add) return reference(c, operands, magnitudes);
   Array result = magnitudes(exact);
@@ -114,6 +126,7 @@ Array scales(const Case& c, const Arrays& operands, const Array& exact) {
 double growth_with_terms(const Case& c) {
   if (c.op == Op::attention) return 1;
   const double root = std::sqrt(static_cast<double>(c.terms));
+  if (is_matrix_operation(c.op)) return root;
   if (c.combine == Op::multiply) return std::max(root / 2, 1.0);
   return c.combine == Op::add ? std::max(root / 8, 1.0) : 1;
 }

@@ -92,6 +92,7 @@ NB_MODULE(_core, module) {
   bind_random(module);
   bind_nn(module);
   bind_fft(module);
+  bind_linalg(module);
   bind_sorting(module);
   bind_transforms(module);
   bind_optimizers(module);

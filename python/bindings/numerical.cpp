@@ -84,34 +84,12 @@ void bind_polynomials(nb::module_& module) {
       "p"_a, "m"_a = 1, "k"_a = nb::none());
 }
 
-void bind_structure(nb::module_& module) {
-  for (const auto& [name, function] : Table<decltype(&linalg::issymmetric)>{
-           {"issymmetric", linalg::issymmetric}, {"ishermitian", linalg::ishermitian}}) {
-    module.def(
-        name,
-        [test = function](const Tensor& x, std::optional<double> atol, std::optional<double> rtol,
-                          bool skew) { return test(x, {atol, rtol, skew}); },
-        "a"_a, "atol"_a = nb::none(), "rtol"_a = nb::none(), nb::kw_only(), "skew"_a = false);
-  }
-  module.def(
-      "bandwidth",
-      [](const Tensor& x) {
-        const auto [lower, upper] = linalg::bandwidth(x);
-        return to_tuple({lower, upper});
-      },
-      "a"_a);
-  module.def("reverse_cuthill_mckee", &linalg::reverse_cuthill_mckee, "graph"_a,
-             "symmetric_mode"_a = false, WithoutGil());
-}
-
 }  // namespace
 
 void bind_numerical(nb::module_& module) {
   module.def("nextafter", &nextafter);
   bind_statistics(module);
   bind_polynomials(module);
-  nb::module_ structure = module.def_submodule("_structure");
-  bind_structure(structure);
 }
 
 }  // namespace turnout::python

@@ -1,6 +1,7 @@
 """Lazy tensors that compile to fused kernels, with the names of the array API standard."""
 
 from turnout import fft as fft
+from turnout import linalg as linalg
 from turnout import nn as nn
 from turnout import optim as optim
 from turnout import random as random

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "ir/matrices.h"
 #include "ir/reference.h"
 #include "ir/text.h"
 #include "planner/compile.h"
@@ -43,7 +44,9 @@ TEST(Cases, CoverEveryOperationThatHasAKernel) {
     for (const Node& node : graph.nodes()) seen.insert(node.op);
   }
   for (const OpInfo& op : all_ops()) {
-    EXPECT_TRUE(seen.contains(op.op) || op.op_class >= OpClass::control || op.op == Op::bind)
+    // Vulkan has no kernel for a factorization. The audit tries those.
+    EXPECT_TRUE(seen.contains(op.op) || is_matrix_operation(op.op) ||
+                op.op_class >= OpClass::control || op.op == Op::bind)
         << op.name;
   }
 }

@@ -138,6 +138,45 @@ def reverse_cuthill_mckee(graph, **options):
     return scipy.sparse.csgraph.reverse_cuthill_mckee(matrix, **options).astype(np.int64)
 
 
+def solve(a, b, left=True, **options):
+    if options:
+        strict = np.tril(a, -1) if options.get("lower") else np.triu(a, 1)
+        if options["assume_a"] == "sym":
+            a = strict + strict.T + np.diag(np.diag(a))
+        else:
+            a = strict + strict.conj().T + np.diag(np.diag(a).real)
+    return np.linalg.solve(a, b) if left else np.linalg.solve(a.mT, b.mT).mT
+
+
+def solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False, left=True):
+    a = np.tril(a) if lower else np.triu(a)
+    if unit_diagonal:
+        a = np.where(np.eye(a.shape[-1], dtype=bool), 1, a)
+    return solve({0: a, 1: a.mT, 2: a.mT.conj(), "C": a.mT.conj()}[trans], b, left)
+
+
+def lu(a, p_indices=False):
+    p, lower, upper = scipy.linalg.lu(a, p_indices=p_indices)
+    return p.astype(np.int64) if p_indices else p.real, lower, upper
+
+
+def qr(a, mode="reduced", pivoting=False):
+    if not pivoting:
+        return np.linalg.qr(a, mode)
+    q, r, order = scipy.linalg.qr(a, mode="economic", pivoting=True)
+    return q, r, order.astype(np.int64)
+
+
+def lstsq(a, b):
+    solution, residuals, rank, values = np.linalg.lstsq(a, b)
+    return solution, residuals, np.int64(rank), values
+
+
+def polyfit(x, y, deg, full=False, **options):
+    found = np.polyfit(x, y, deg, full=full, **options)
+    return (found[0], found[1], np.int64(found[2]), found[3]) if full else found
+
+
 class Reference(SimpleNamespace):
     """Takes from `module` whatever it does not define."""
 
@@ -172,9 +211,16 @@ SCIPY = Reference(
     setdiff1d=with_size(np.setdiff1d),
     intersect1d=with_size(np.intersect1d),
     locate=locate,
+    polyfit=polyfit,
     signal=Reference(module=scipy.signal, imfilter=imfilter),
     linalg=Reference(
-        module=scipy.linalg,
+        module=np.linalg,
+        solve=solve,
+        solve_triangular=solve_triangular,
+        lu=lu,
+        qr=qr,
+        lstsq=lstsq,
+        rcond=lambda a, p: 1 / np.linalg.cond(a, p),
         issymmetric=symmetry(scipy.linalg.issymmetric, lambda a: a.mT),
         ishermitian=symmetry(scipy.linalg.ishermitian, lambda a: a.mT.conj()),
         bandwidth=lambda a: [np.asarray(each, np.int64) for each in scipy.linalg.bandwidth(a)],

@@ -161,7 +161,8 @@ def test_saving_over_the_loaded_file(tmp_path, suffix):
         (tn._core, "_core.pyi"),
         (tn._core._nn, "nn.pyi"),
         (tn._core._signal, "signal.pyi"),
-        (tn._core._structure, "_structure.pyi"),
+        (tn._core._fft, "fft.pyi"),
+        (tn._core._linalg, "linalg.pyi"),
     ],
 )
 def test_the_stub_names_what_is_bound(module, stub):

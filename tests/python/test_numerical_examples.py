@@ -3,7 +3,7 @@ import pytest
 import scipy.special
 
 import turnout as tn
-from examples import likelihood, option_pricing
+from examples import likelihood, option_pricing, pca
 
 
 def test_the_option_takes_one_kernel_for_all_steps_and_finds_its_price(device):
@@ -27,6 +27,15 @@ def test_a_fused_loop_is_launched_once(device):
     before = tn.statistics().launches
     np.testing.assert_allclose(last, expected, atol=1e-13)
     assert tn.statistics().launches - before <= 2
+
+
+def test_power_iteration_finds_the_principal_components(device):
+    data, start, _ = pca.simulate(2000, 40, 4)
+    variances, basis = pca.components(tn.asarray(data, device=device), tn.asarray(start))
+    values, vectors = np.linalg.eigh(np.cov(data.T.astype(float)))
+    assert basis.device == device
+    np.testing.assert_allclose(variances, values[:-5:-1], rtol=1e-2)
+    np.testing.assert_allclose(np.linalg.norm(vectors[:, -4:].T @ basis.numpy(), axis=0), 1, 1e-5)
 
 
 def test_the_derivatives_of_the_likelihood(device):

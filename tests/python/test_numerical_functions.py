@@ -1,4 +1,4 @@
-"""Statistics, polynomials, signals, order, sets and structure, from one table.
+"""The numerical library, from one table.
 
 Each row is evaluated with `xp` as Turnout, and as NumPy and SciPy.
 """
@@ -39,6 +39,9 @@ def arrays(batch=9, seed=0):
         "ties": random.choice([0.0, -1.5, 1.5, 2.0, np.nan, np.inf, -np.inf], batch + 3),
         "steps": np.sort(normal(batch)),
         "edges": edges,
+        "squares": normal(batch, 3, 3) + 3 * np.eye(3),
+        "mixed": normal(3, 3) + 1j * normal(3, 3),
+        "positive": (root := normal(3, 3) + 1j * normal(3, 3)) @ root.conj().T + np.eye(3),
     }
 
 
@@ -100,6 +103,35 @@ GROUPS = {
         *calls("linalg.issymmetric", "square", "square + square.T", "square - square.T, skew=True"),
         "xp.linalg.ishermitian(z[:3] + xp.conj(z[:3].T))",
         "xp.linalg.bandwidth(xp.triu(square, -1))",
+    ],
+    "systems": [
+        *calls("linalg.solve", "square, p", "squares, x.T", "squares[0], cube.mT", "mixed, z.T"),
+        *calls("linalg.solve", "squares, cube, left=False", "mixed, z, left=False"),
+        *calls("linalg.solve", "mixed, q, assume_a='sym'", "positive, z.T, assume_a='pos'"),
+        "xp.linalg.solve(positive, z, assume_a='her', lower=True, left=False)",
+        *calls("linalg.solve_triangular", "squares, x.T", "mixed, z.T, 'C', True, True"),
+        *calls("linalg.inv linalg.det linalg.slogdet", "squares", "mixed"),
+        *calls("linalg.cholesky", "positive", "squares @ squares.mT, upper=True"),
+        *calls("linalg.matrix_power", "squares, 3", "mixed, -2"),
+    ],
+    "norms": [
+        *calls("linalg.vector_norm", "x", "z, axis=1, ord=1", "cube, axis=(0, 2), ord=3"),
+        *calls("linalg.matrix_norm", "cube", "z, ord=1", "cube, keepdims=True, ord=-xp.inf"),
+        *calls("linalg.norm", "cube", "x, xp.inf, 0", "cube, 1, (2, 0), True"),
+        *calls("linalg.cond linalg.rcond", "squares, 1", "mixed, 'fro'"),
+        *calls("linalg.trace linalg.diagonal", "cube, offset=-1"),
+        *calls("linalg.cross", "x, q", "z.T, x.T, axis=0"),
+        "xp.linalg.outer(p, line)",
+    ],
+    "spectra": [
+        *calls("linalg.lu linalg.qr linalg.svdvals linalg.pinv", "cube", "cube.mT", "mixed"),
+        *calls("linalg.qr", "cube, 'complete'", "mixed, pivoting=True", "cube, 'r'"),
+        *calls("linalg.eigvalsh", "squares", "mixed, 'U'"),
+        *calls("linalg.matrix_norm", "cube, ord=2", "mixed, ord='nuc'"),
+        *calls("linalg.cond linalg.matrix_rank", "squares"),
+        *calls("linalg.lstsq", "square[:, :3], p", "z, y"),
+        *calls("polyfit", "line, weights, 2", "line, y, 1, w=weights"),
+        "xp.polyfit(line, y, 3, full=True)[:4]",
     ],
 }
 
@@ -168,6 +200,31 @@ CORNERS = {
         "xp.linalg.ishermitian(z[:3] - xp.conj(z[:3].T), skew=True)",
         *calls("linalg.bandwidth", "x", "x * 0", "x[:0]", "xp.tril(cube, 1)", "edges"),
         *calls("linalg.reverse_cuthill_mckee", "edges", "edges | edges.T, symmetric_mode=True"),
+    ],
+    "systems": [
+        *calls("linalg.inv linalg.det linalg.slogdet linalg.cholesky", "x[:0, :0]", "squares[:0]"),
+        *calls("linalg.det linalg.slogdet", "square * 0", "square * 1e80", "square * 1e-90"),
+        *calls("linalg.solve", "squares[0], x[:0].T", "x[:0, :0], p[:0]", "x[:1, :1], p[:1]"),
+        *calls("linalg.solve", "positive, z, assume_a='pos', left=False"),
+        *calls("linalg.solve", "positive, q, assume_a='pos', lower=True"),
+        *calls("linalg.solve_triangular", "mixed, z, 1, left=False", "mixed, z, 2, left=False"),
+        *calls("linalg.matrix_power", "ints[:3], 5", "squares, 0"),
+    ],
+    "norms": [
+        *calls("linalg.vector_norm", "ties, ord=0", "x[:0]", "holes, axis=0", "x, ord=-xp.inf"),
+        *calls("linalg.vector_norm", "x * 0, ord=-1", "x, axis=(), keepdims=True"),
+        *calls("linalg.cond", "square * 0", "square * 0, 1", "holes[:3], 1", "square, -2"),
+    ],
+    "spectra": [
+        *calls("linalg.qr linalg.svdvals linalg.pinv", "x[:0]", "x[:0].T", "cube[:0]", "x * 0"),
+        *calls(
+            "linalg.pinv linalg.matrix_rank", "y @ taps", "x, rtol=0.7", "cube, rtol=weights / 4"
+        ),
+        "xp.linalg.lstsq(y @ taps, line)[::2]",
+        "xp.linalg.lstsq(x.T, q)[0]",
+        "xp.linalg.lu(cube, p_indices=True)",
+        "xp.linalg.qr(x[:0].T, 'complete')",
+        "xp.polyfit(line[:2], q[:2], 3)",
     ],
 }
 
@@ -248,7 +305,7 @@ def weighted_sum(row, xp, operands):
     return total
 
 
-@pytest.mark.parametrize("group", [group for group in GROUPS if group != "structure"])
+@pytest.mark.parametrize("group", [each for each in GROUPS if each not in ("structure", "spectra")])
 def test_gradients_match_finite_differences(group):
     operands = arrays()
     inexact = [name for name, array in operands.items() if array.dtype.kind in "fc"]
@@ -317,6 +374,19 @@ def test_gradients_match_finite_differences(group):
         ("xp.linalg.issymmetric(x)", "issymmetric: expected a square matrix"),
         ("xp.linalg.bandwidth(p)", "bandwidth: expected a matrix"),
         ("xp.jit(xp.linalg.reverse_cuthill_mckee)(edges)", "mckee: .*no value to read"),
+        ("xp.linalg.inv(x)", "inv: expected a square matrix"),
+        ("xp.linalg.qr(p)", "qr: expected a matrix"),
+        ("xp.linalg.qr(x, 'raw')", "qr: 'raw' is not a mode"),
+        ("xp.linalg.solve(square, q)", "solve: a matrix of .* does not fit"),
+        ("xp.linalg.solve(square, p, assume_a='banded')", "solve: cannot assume"),
+        ("xp.linalg.solve_triangular(square, p, 'X')", "trans must be"),
+        ("xp.linalg.eigh(square, 'X')", "eigh: UPLO"),
+        ("xp.linalg.lstsq(x, p)", "lstsq: a matrix of .* does not fit"),
+        ("xp.linalg.matrix_norm(x, ord=3)", "matrix_norm: '3' is not an order"),
+        ("xp.linalg.cond(x[:0])", "cond: an empty matrix"),
+        ("xp.linalg.cross(p, p)", "cross: expected vectors of 3"),
+        ("xp.polyfit(p, q, 1)", "polyfit: expected a vector of points"),
+        ("xp.grad(lambda a: xp.sum(xp.linalg.qr(a).Q))(x)", "qr has no derivative"),
         ("xp.nextafter(z, z)", "nextafter: expected real"),
     ],
 )

@@ -18,6 +18,7 @@ from .contest import Call, Contest
 
 WORKLOADS = {
     "montecarlo": programs.montecarlo,
+    "pca": programs.principal_components,
     "likelihood": programs.rowwise,
     "vectors": library.vectors,
     "factorizations": library.factorizations,

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import turnout as tn
-from examples import likelihood, option_pricing
+from examples import likelihood, option_pricing, pca
 from examples.option_pricing import DRIFT, RATE, SPOT, SPREAD, STEPS, STRIKE, YEARS
 
 from .contest import Call, Contest, evaluated
@@ -51,6 +51,25 @@ def montecarlo(device: str) -> Iterator[Contest]:
     # deviations of the difference.
     ours = evaluated(tn.jit(option_pricing.price), tn.asarray(spots, device=device))
     yield Contest("montecarlo", ours, peers, 10 / math.sqrt(len(spots)))
+
+
+def principal_components(device: str) -> Iterator[Contest]:
+    def with_peer(xp: Any, data: Any, basis: Any) -> Any:
+        centred = data - data.mean(axis=0)
+        covariance = centred.T @ centred / (len(data) - 1)
+        total = xp.trace(covariance)
+        for _ in range(pca.ROUNDS):
+            for _ in range(pca.POWERS):
+                basis = covariance @ basis / total
+            basis = xp.linalg.qr(basis)[0]
+        return xp.sum(basis * (covariance @ basis), axis=0), basis
+
+    arrays = pca.simulate(20_000 if device == "cpu" else 200_000, 512, 8)[:2]
+    peers = {"jax": on_jax(device, functools.partial(with_peer, jnp), *arrays)}
+    if device == "cpu":
+        peers["numpy"] = functools.partial(with_peer, np, *arrays)
+    ours = evaluated(tn.jit(pca.components), *(tn.asarray(x, device=device) for x in arrays))
+    yield Contest("pca", ours, peers, 1e-4, lambda result: np.asarray(result[0]))
 
 
 def peer_loss(parameters: Any, rows: likelihood.Rows) -> Any:

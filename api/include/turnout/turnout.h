@@ -2,6 +2,7 @@
 
 #include "turnout/complex.h"
 #include "turnout/fft.h"
+#include "turnout/linalg.h"
 #include "turnout/model.h"
 #include "turnout/nextafter.h"
 #include "turnout/nn.h"

@@ -1,0 +1,3 @@
+"""Linear algebra, with the names of the array API standard, then of NumPy and SciPy."""
+
+from turnout._core._linalg import *  # noqa: F403
