@@ -44,8 +44,9 @@ OPERANDS: dict[str, tuple[tuple[int, ...], tn.DType | None]] = {
 # The arguments of the functions that do not simply take one or two matrices.
 CALLS = {
     "v": "diag polyder polyint meshgrid random.permutation",
-    "v, v": "convolve correlate polyder_product polyder_quotient searchsorted",
+    "v, v": "convolve correlate linalg.outer polyder_product polyder_quotient searchsorted",
     "v, m": "polyval",
+    "v, v, 2": "polyfit",
     "v, v, m": "signal.lfilter",
     "m, 2": "nn.group_norm linalg.matrix_power repeat roll split tile topk",
     "m, 1": "pad",

@@ -40,7 +40,10 @@ std::vector<std::optional<std::set<std::string>>> planned_devices(
     graph.add_output(fmt::format("y{}", graph.outputs().size()), output);
 
   std::vector<std::optional<std::set<std::string>>> found;
-  for (const std::string& target : targets) found.push_back(devices_used(graph, {target}));
+  for (const std::string& target : targets) {
+    const auto alone = devices_used(graph, {target});
+    found.push_back(alone || target == "cpu" ? alone : devices_used(graph, {"cpu", target}));
+  }
   return found;
 }
 

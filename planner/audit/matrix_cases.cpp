@@ -62,7 +62,7 @@ Case matrix_case(Op op, DType dtype, int64_t rows, int64_t columns) {
   const int64_t side = std::min(rows, columns);
   const bool is_square = op != lu && op != qr && op != svd;
   Case c{op, {}, dtype, {{dtype, {batches, is_square ? side : std::max(rows, columns), side}}}};
-  c.terms = side;
+  c.terms = is_square ? side : std::max(rows, columns);
   if (op == triangular_solve) {
     c.operands.push_back({dtype, {batches, side, std::max(rows, columns)}});
     c.build = [](GraphBuilder& b, const Values& x) {

@@ -121,6 +121,7 @@ def test_a_solve_in_a_loop(device):
 )
 def test_forward_and_second_derivatives(function):
     a, direction = matrices(np.float64, 2, 3, 3)
+    a += 5 * np.eye(3)  # finite differences need a matrix that is far from singular
 
     def total(x):
         return tn.sum(tn.sin(function(x)))

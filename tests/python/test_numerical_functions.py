@@ -111,7 +111,11 @@ GROUPS = {
         "xp.linalg.solve(positive, z, assume_a='her', lower=True, left=False)",
         *calls("linalg.solve_triangular", "squares, x.T", "mixed, z.T, 'C', True, True"),
         *calls("linalg.inv linalg.det linalg.slogdet", "squares", "mixed"),
-        *calls("linalg.cholesky", "positive", "squares @ squares.mT, upper=True"),
+        *calls(
+            "linalg.cholesky",
+            "positive",
+            "squares @ squares.mT + xp.eye(3, dtype=x.dtype), upper=True",
+        ),
         *calls("linalg.matrix_power", "squares, 3", "mixed, -2"),
     ],
     "norms": [
