@@ -15,7 +15,7 @@ Values recurrence(B& b) {
   const Values last = add_for(b, loop, [](GraphBuilder& inner, const Values& in) -> Values {
     const Value pushed = inner.apply(add, {inner.apply(multiply, {in[4], in[3]}), in[2]});
     return {inner.apply(add, {inner.apply(multiply, in[0], 0.5), pushed}),
-            inner.apply(maximum, {in[1], inner.cast(in[3], bf16)}), inner.apply(negative, {in[2]})};
+            inner.apply(multiply, in[1], 0.5), inner.apply(negative, {in[2]})};
   });
   return {last[0], last[1]};
 }
