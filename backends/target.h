@@ -47,8 +47,7 @@ struct Rates {
 
   /// Of 64-bit types, as a share of `operations_per_second`.
   double wide_share = 0.5;
-  /// What a CPU pays for each byte of a result so large that the system maps new pages for it.
-  double fresh_seconds_per_byte = 0;
+
   /// Where they have samples, these replace `bytes_per_second` and `link_bytes_per_second`.
   Curve memory, upload, download;
 

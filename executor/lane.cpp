@@ -130,8 +130,8 @@ Extents Lane::make_outputs(const Plan::Step* binder, const SymbolValues& symbols
     } else if (!allocator_ && plan_.buffers[buffer].device != 0) {
       results_[i] = stand_in(buffer, dtype, extents);
     } else {
-      results_[i] =
-          allocator_ ? allocator_->allocate(dtype, extents) : DeviceArray{Array(dtype, extents)};
+      results_[i] = allocator_ ? allocator_->allocate(dtype, extents)
+                               : DeviceArray{loaded_.make_result(dtype, extents)};
     }
     attach(outputs_[i], results_[i], plan_.buffers[buffer].device, plan_.outputs[i]);
     serials.push_back(outputs_[i].memory->serial);

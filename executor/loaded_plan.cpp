@@ -22,7 +22,8 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
       routes(routes_of(plan)),
       recorder(plan),
       modules(plan.code.size()),
-      constants(plan.buffers.size()) {
+      constants(plan.buffers.size()),
+      results_(std::make_shared<Allocator>(open_device("cpu", 1))) {
   if (devices.size() != plan.devices.size()) {
     fail(ErrorCode::invalid_argument, "the plan needs {} devices, found {}", plan.devices.size(),
          devices.size());
@@ -60,6 +61,12 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     if (is_used(plan.code[i].device))
       modules[i] = devices[plan.code[i].device]->load(plan.code[i].bytes);
   });
+}
+
+Array LoadedPlan::make_result(DType dtype, const Extents& extents) const {
+  constexpr int64_t many_elements = 1 << 13;
+  if (element_count(extents) < many_elements) return {dtype, extents};
+  return results_->allocate(dtype, extents).array;
 }
 
 std::shared_ptr<Memory> LoadedPlan::allocate(int device, int64_t bytes) const {

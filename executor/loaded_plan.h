@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include "executor/device_array.h"
 #include "executor/recorder.h"
 
 namespace turnout {
@@ -15,6 +16,10 @@ struct LoadedPlan {
   /// Memory that counts toward the device's limit.
   std::shared_ptr<Memory> allocate(int device, int64_t bytes) const;
 
+  /// For a result on the host. A large one gets the pages of an earlier one that has died, since
+  /// the system takes longer to map new ones than a kernel does to fill them.
+  Array make_result(DType dtype, const Extents& extents) const;
+
   Plan plan;
   std::vector<std::shared_ptr<Device>> devices;
   std::vector<Route> routes;
@@ -28,6 +33,8 @@ struct LoadedPlan {
   std::vector<std::size_t> constants_on(int device) const;
   void upload_constants(int device);
   void point_to_constants();
+
+  std::shared_ptr<Allocator> results_;  // on a device of its own, so that no limit counts them
 };
 
 }  // namespace turnout

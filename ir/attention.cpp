@@ -10,7 +10,8 @@ Attention::Attention(const Graph& graph, const Node& node)
       softcap(node.attributes.real("softcap")),
       left(node.attributes.integer("left")),
       right(node.attributes.integer("right")),
-      gives(node.attributes.contains("logsumexp") ? Result::logsumexp : Result::output) {
+      gives(node.attributes.contains("logsumexp") ? Result::logsumexp : Result::output),
+      is_strict(node.attributes.contains("strict")) {
   const Shape& of_query = graph.type(node.inputs[query]).shape;
   const Shape& of_value = graph.type(node.inputs[value]).shape;
   if (!is_float(dtype) || of_query.size() != 4 || of_value.size() != 4) {
@@ -65,8 +66,7 @@ TensorType Attention::result_type() const {
 }
 
 bool Attention::is_tiled() const {
-  constexpr int64_t widest = 256;  // that a thread's registers and a group's memory hold
-  return dtype != DType::f64 && std::max(width, value_width) <= widest;
+  return dtype != DType::f64 && std::max(width, value_width) <= widest_tile;
 }
 
 }  // namespace turnout

@@ -33,6 +33,9 @@ struct Attention {
   /// The widest window, which leaves room to add positions.
   static constexpr int64_t farthest = int64_t{1} << 60;
 
+  /// What a thread's registers and a group's memory hold.
+  static constexpr int64_t widest_tile = 256;
+
   /// Throws if the operands or attributes are not of an attention.
   Attention(const Graph& graph, const Node& node);
 
@@ -49,6 +52,7 @@ struct Attention {
   double scale, softcap;  // a cap of 0 is none
   int64_t left, right;    // how far from its own position a query sees; -1 is no limit
   Result gives;
+  bool is_strict;  // whether a query that sees none of the keys gives NaN, as a softmax does
 
   Size heads() const { return shared_heads * group; }
   bool is_gradient() const { return gives < Result::output; }

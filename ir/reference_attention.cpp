@@ -11,7 +11,7 @@ class Row {
  public:
   Row(const Attention& a, bool has_mask, const ReadOperand& read, const Extents& index,
       int64_t keys)
-      : a_(a), read_(read), index_(index) {
+      : a_(a), read_(read), index_(index), has_keys_(keys > 0) {
     const int64_t sample = index[0];
     const int64_t position = read(offsets, {sample}).integer + index[1];
     for (int64_t j = 0; j < std::min(keys, read(lengths, {sample}).integer); ++j) {
@@ -46,6 +46,8 @@ class Row {
     double total = 0;
     for (const Seen& seen : seen_) top = std::max(top, seen.logit);
     for (const Seen& seen : seen_) total += std::exp(seen.logit - top);
+    if (a_.gives == Result::output && a_.is_strict && has_keys_ && seen_.empty())
+      std::fill_n(place(index_), extents[3], NAN);
     if (a_.gives == Result::logsumexp) {
       *place(index_) = top + std::log(total);
       return;
@@ -88,6 +90,7 @@ class Row {
   const Attention& a_;
   const ReadOperand& read_;
   const Extents& index_;
+  bool has_keys_;
   std::vector<Seen> seen_;
   mutable Extents scratch_;
 };

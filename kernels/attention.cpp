@@ -224,6 +224,16 @@ Register AttentionForm::score(const Row& own, const Point& point, const Register
                 weight * (sums[1] - asking.agreement) * steepness);
 }
 
+Register AttentionForm::blind_result(Builder& builder) const {
+  const Register zero = builder.real(DType::f32, 0);
+  if (!sizes.is_strict) return zero;
+  return select(equal(builder.size(sizes.keys), 0), zero, like(zero, NAN));
+}
+
+Register AttentionForm::normalizer(const Register& total) const {
+  return select(equal(total, 0), blind_result(*total.builder), like(total, 1) / total);
+}
+
 void AttentionForm::store(const Point& point, const Register& value) const {
   write(result_, point, value);
 }
@@ -242,7 +252,10 @@ void AttentionForm::store_by_parts(const Point& point, const Register& at_part, 
           at.with(name_of(part), at_part), value);
   };
   const auto whole = [&] {
-    results([&](const Point& at, const Register& value) { store(at, value); });
+    results([&](const Point& at, const Register& value) {
+      store(at, sizes.is_strict ? select(equal(sum, -INFINITY), blind_result(*sum.builder), value)
+                                : value);
+    });
     return Registers{};
   };
   const auto split = [&] {
@@ -287,11 +300,15 @@ Formula AttentionForm::join_parts(const Size& parts) const {
   const auto over_parts = [&](Op op, int term) {
     return add({Kind::reduce, DType::f32, op, {term}});
   };
-  // The two bounds only matter where no part has seen anything, and make the result 0.
+  // The two bounds only matter where no part has seen anything, and give the blind result.
   const int sums = load(true);
   const int top = at_least(over_parts(Op::maximum, sums), std::numeric_limits<float>::lowest());
   const int weight = scalar(Op::exp, {scalar(Op::subtract, {sums, top})});
-  const int total = at_least(over_parts(Op::add, weight), 1);
+  const int least_total = add({.kind = Kind::size,
+                               .dtype = DType::i64,
+                               .size = sizes.is_strict ? 1 - is_positive(sizes.keys) : 1});
+  const int total =
+      scalar(Op::maximum, {over_parts(Op::add, weight), scalar(Op::cast, {least_total})});
   const int weighted = over_parts(Op::add, scalar(Op::multiply, {weight, load(false)}));
   formula.stores = {result_};
   formula.stores[0].term = scalar(Op::divide, {weighted, total});

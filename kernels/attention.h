@@ -60,6 +60,11 @@ class AttentionForm {
   Register score(const Row& own, const Point& point, const Registers& sums,
                  const std::optional<Register>& is_visible) const;
 
+  /// What a query gives that sees nothing.
+  Register blind_result(Builder& builder) const;
+  /// 1 / total, or that result where nothing was seen.
+  Register normalizer(const Register& total) const;
+
   /// Writes one of the row's results. A logsumexp has only one.
   void store(const Point& point, const Register& value) const;
   using Write = std::function<void(const Point&, const Register&)>;

@@ -87,6 +87,10 @@ class Builder {
   virtual bool has_native_exp2(DType /*dtype*/) const { return false; }
   /// 2^x within 2 units in the last place, or 0 where that is subnormal.
   virtual Register native_exp2(const Register& x) { return math("exp2", {x}); }
+  /// x * 2^n for any integer n, rounded once, where the target has an instruction for it.
+  virtual std::optional<Register> native_ldexp(const Register& /*x*/, const Register& /*n*/) {
+    return std::nullopt;
+  }
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }

@@ -201,7 +201,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
   return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
       triple, arm ? "generic" : target.architecture.substr(0, target.architecture.find('+')),
-      target.has("vnni") ? "+avx512vnni" : "", options, llvm::Reloc::PIC_));
+      target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "", options, llvm::Reloc::PIC_));
 }
 
 std::string list_instructions(llvm::StringRef section, const llvm::TargetMachine& machine) {

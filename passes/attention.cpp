@@ -112,7 +112,7 @@ class Speller {
     const Value top = b_.reduce(maximum, logits_, {3});
     const Value shift = unless(top, -INFINITY, 0, top);
     const Value powers = b_.apply(exp, {b_.apply(subtract, {logits_, shift})});
-    const Value total = unless(top, -INFINITY, 1, b_.reduce(add, powers, {3}));
+    const Value total = unless(top, -INFINITY, a_.is_strict ? 0 : 1, b_.reduce(add, powers, {3}));
     if (a_.gives == Result::output)
       return to_queries(b_.apply(divide, {powers, total}), Attention::value);
     const Value logarithm = b_.apply(add, {shift, b_.apply(log, {total})});

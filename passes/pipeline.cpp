@@ -47,6 +47,7 @@ std::span<const Pass> pipeline() {
       {"fold", fold_constants},
       {"cse", eliminate_common_subexpressions},
       {"recognise", recognise_composites},
+      {"attention", recognise_attention},
       {"simplify", simplify},
       {"fold-simplified", fold_constants},
       {"batch-norm", fold_batch_norm},

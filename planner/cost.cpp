@@ -63,7 +63,7 @@ class KernelPrice {
     const bool streams = contract_.operation == "map" || contract_.user_kernel;
     if (target_.backend == Backend::cpu) {
       // Other kernels go over their data again while it is in cache, and fetch little meanwhile.
-      return launches(contract_.launches) + new_pages() +
+      return launches(contract_.launches) +
              (streams ? max(on_threads(), moving) : on_threads() + moving);
     }
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
@@ -117,14 +117,6 @@ class KernelPrice {
     constexpr int64_t work_of_one_thread = 1 << 17;
     return max(duration(operations_, rate_),
                duration(min(operations_, work_of_one_thread), rate_ / target_.limits.units));
-  }
-
-  /// A large map that was not fused into a reader is most often a result of the graph.
-  Size new_pages() const {
-    if (contract_.operation != "map" || rates_.fresh_seconds_per_byte == 0) return 0;
-    const Size bytes = fact("output_bytes");
-    return is_positive(bytes - fresh_result_bytes) *
-           duration(bytes, 1 / rates_.fresh_seconds_per_byte);
   }
 
   const Contract& contract_;

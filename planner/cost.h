@@ -7,9 +7,6 @@
 
 namespace turnout {
 
-/// From this size on, the C library asks the system for new pages for each result on the host.
-constexpr int64_t fresh_result_bytes = 30 << 20;
-
 /// One node through the kernel of `contract`.
 Size price_kernel(const Contract& contract, const Facts& facts, const Destination& destination);
 

@@ -229,7 +229,7 @@ class RowTiles {
       builder_.for_each(number(0), number(f_.mixed.width), 1, [&](const Register& feature) {
         for (int v = 0; v < vectors_; ++v) {
           const Pointer at = place(sums_, feature, 0, v);
-          builder_.store(at, builder_.load(at, lanes_) * running::reciprocal(state[vectors_ + v]));
+          builder_.store(at, builder_.load(at, lanes_) * f_.normalizer(state[vectors_ + v]));
         }
       });
     }

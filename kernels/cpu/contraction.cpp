@@ -5,9 +5,12 @@
 
 #include <array>
 
+#include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/lanes.h"
+#include "kernels/cpu/packing.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/scalar.h"
 
@@ -16,6 +19,8 @@ namespace {
 
 constexpr int64_t slab_bytes = 32 << 10;
 constexpr int unrolled_steps = 4;
+constexpr int few_channels = 16;
+constexpr int64_t part_steps = 2048, most_parts = 64, small_result = int64_t{128} * 128;
 constexpr int short_tile = 2;  // rows of the tile that takes what is left over
 
 /// None of these changes the order of a sum, so results do not depend on which one is used.
@@ -32,6 +37,7 @@ class CpuContraction {
  public:
   explicit CpuContraction(const Request& request)
       : c_(request),
+        target_(request.target),
         shape_(tile_choices.at(request.tile)),
         builder_(request.target),
         sum_type_(compute_type(c_.dtype)),
@@ -40,7 +46,8 @@ class CpuContraction {
         panel_(panel_width(request.target, {c_.dtype, {c_.columns}})),
         vectors_(static_cast<int>(panel_ / lanes_)),
         panels_(ceil_divide(c_.columns, panel_)),
-        together_(panel_interleave(c_.right_dtype)) {
+        together_(panel_interleave(c_.right_dtype)),
+        packs_left_(should_pack_left(c_)) {
     if (together_ > 1 && (!c_.depth.divisible_by(together_) ||
                           (c_.depth != 0 && c_.left_address.stride(name_of(c_.step)) != Size(1)))) {
       fail(ErrorCode::invalid_file,
@@ -57,15 +64,20 @@ class CpuContraction {
         std::min((limits.vector_registers - vectors_ - 1) / vectors_, shape_.most_tile_rows) / 2 *
         2;
 
-    const Size wanted = ceil_divide(2 * limits.units, max(c_.batches * panels_, 1));
+    // A small result has too few tiles to share out.
+    if (c_.taps == 1 && is_float(c_.dtype) && typical_value(c_.depth) >= 4 * part_steps &&
+        typical_value(c_.batches * c_.rows * c_.columns) <= small_result)
+      parts_ = max(min(floor_divide(c_.depth, part_steps), most_parts), 1);
+    const Size wanted = ceil_divide(2 * limits.units, max(parts_ * c_.batches * panels_, 1));
     const Size blocks = max(ceil_divide(c_.rows, shape_.most_block_rows), wanted);
     block_rows_ = max(round_up(ceil_divide(c_.rows, max(blocks, 1)), tile_rows_), tile_rows_);
 
-    if (together_ > 1)
+    if (together_ > 1 && !request.target.has("vnni"))
       tile_rows_ = std::min(tile_rows_, (limits.vector_registers - vectors_ - 2) / vectors_ / 2 *
                                             2);  // and a product
     slab_steps_ = slab_bytes / (panel_ * byte_width(packs_ ? sum_type_ : c_.right_dtype)) /
                   (unrolled_steps * together_) * (unrolled_steps * together_);
+    if (packs_left_) slab_steps_ = std::min<int64_t>(slab_steps_, 128);
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
       slab_steps_ = round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)),
@@ -75,18 +87,27 @@ class CpuContraction {
     if (packs_) slab_steps_ = round_up(slab_steps_, lanes_).value();
   }
 
-  Routine generate() {
+  void add_to(Routine& routine) {
+    if (packs_left_ && parts_ == 1 && typical_value(panels_) > 2) {
+      c_.left_address = pack_whole_left(target_, c_, routine);
+      c_.left_dtype = sum_type_;
+      left_buffer_ = Argument::scratch;
+      packs_left_ = false;
+    }
     // Whichever operand is larger is the one that each thread reads only a part of.
     const Axis blocks{"block", ceil_divide(c_.rows, block_rows_)};
     const Axis panels{"panel", panels_};
     const bool wide =
         (typical_value(c_.columns * c_.taps) > typical_value(c_.rows)) != shape_.turned;
     const std::vector<Axis> axes = {
-        {"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
+        {"part", parts_}, {"batch", c_.batches}, wide ? panels : blocks, wide ? blocks : panels};
     const Launch launch =
         builder_.finish(element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
                         [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
-    return {.launches = {launch}, .checks = c_.epilogue.checks};
+    routine.launches.push_back(launch);
+    if (parts_ == 1) return;
+    routine.scratch_bytes = parts_ * c_.batches * c_.rows * c_.columns * byte_width(sum_type_);
+    add_cpu_loops(target_, c_.finish_from_scratch(parts_), routine);
   }
 
  private:
@@ -113,60 +134,81 @@ class CpuContraction {
     sums_ =
         builder_.allocate_on_stack(sum_type_, (shape_.most_block_rows + 2 * tile_rows_) * panel_);
     if (!c_.left_guards.empty()) make_zeros();
+    if (packs_left_)
+      left_copy_ = builder_.allocate_on_stack(
+          sum_type_, (shape_.most_block_rows + tile_rows_ + 2 * lanes_) * left_pitch());
 
     const std::vector<Axis> slabs = {{"taps", ceil_divide(c_.taps, slab_taps_)},
                                      {"steps", max(ceil_divide(c_.depth, slab_steps_), 1)}};
     const Register count = number(element_count(extents_of(slabs)));
-    builder_.for_each(number(0), count, 1, [&](const Register& i) {
+    const Register& part = task.at("part");
+    const Register first_slab =
+        parts_ == 1 ? number(0) : divide_natural(part * count, number(parts_));
+    const Register end_slab =
+        parts_ == 1 ? count : divide_natural((part + 1) * count, number(parts_));
+    builder_.for_each(first_slab, end_slab, 1, [&](const Register& i) {
       const Variables at = Point{}.at(slabs, i).variables;
       Slab slab{.first_tap = at.at("taps") * number(slab_taps_),
                 .first_step = at.at("steps") * number(slab_steps_),
-                .is_first = equal(i, 0)};
+                .is_first = equal(i, first_slab)};
       slab.end_tap = minimum(slab.first_tap + number(slab_taps_), number(c_.taps));
       slab.steps = minimum(number(c_.depth) - slab.first_step, number(slab_steps_));
-      if (packs_) pack(slab);
+      pack(slab);
+      const Register is_last = equal(i + 1, end_slab);
       builder_.for_each(first_row_, end_row_, tile_rows_, [&](const Register& row) {
         const Register end = minimum(row + number(tile_rows_), end_row_);
+        if (packs_ || packs_left_) prefetch_slab(slab, row);
+        if (parts_ == 1)
+          builder_.if_then(is_last, [&] {
+            prefetch_patches(builder_, c_.epilogue, c_.point(batch_, row, first_column_),
+                             {c_.row, row + number(tile_rows_), end - row}, block().columns);
+          });
         emit_rows(slab, row, end);
-        builder_.if_then(equal(i + 1, count), [&] {
-          finish_panel(builder_, c_, batch_, row, end, first_column_, static_cast<int>(panel_),
-                       sum_at(row, number(0)));
-        });
+        builder_.if_then(is_last, [&] { finish_rows(part, row, end); });
       });
     });
   }
 
+  Block block() {
+    return {
+        batch_,
+        {c_.row, first_row_, end_row_ - first_row_},
+        {c_.column, first_column_, minimum(number(c_.columns) - first_column_, number(panel_))}};
+  }
+
   void pack(const Slab& slab) {
-    const Element right = Element::loaded(1, c_.right_dtype, c_.right_address);
-    const auto point_at = [&](const Register& step, const Register& column) {
-      return c_.point(batch_, first_row_, column).with(name_of(c_.step), slab.first_step + step);
-    };
-    const auto end_of = [&](const Size& extent, int64_t multiple) {
-      return extent.divisible_by(multiple) ? std::nullopt : std::optional(number(extent));
-    };
-    builder_.for_each(
-        number(0), slab.steps, c_.has_whole_columns() ? lanes_ : 1, [&](const Register& step) {
-          builder_.for_each(number(0), number(panel_), lanes_, [&](const Register& within) {
-            const Register column = first_column_ + within;
-            Registers lines;
-            if (c_.has_whole_columns()) {
-              for (int i = 0; i < lanes_; ++i) {
-                const Point point = point_at(step, minimum(column + i, number(c_.columns - 1)));
-                lines.push_back(value_at(builder_, right,
-                                         along(point, c_.step, lanes_, end_of(c_.depth, lanes_))));
-              }
-              lines = transpose(lines);
-            } else {
-              lines = {splat(value_at(builder_, right,
-                                      along(point_at(step, column), c_.column, lanes_,
-                                            end_of(c_.columns, panel_))),
-                             lanes_)};
-            }
-            for (int i = 0; i < std::ssize(lines); ++i)
-              builder_.store(builder_.offset(weights_, (step + i) * number(panel_) + within),
-                             lines[i]);
-          });
-        });
+    const Span steps{c_.step, slab.first_step, slab.steps};
+    if (packs_) pack_right(builder_, c_, block(), steps, panel_, weights_);
+    if (packs_left_) pack_left(builder_, c_, block(), steps, left_pitch(), left_copy_);
+  }
+
+  /// An odd number keeps the groups of rows in different sets of the cache.
+  int64_t left_pitch() const { return slab_steps_ + 1; }
+
+  /// Each tile asks for its share of what the next slab will pack.
+  void prefetch_slab(const Slab& slab, const Register& row) {
+    const Register first = slab.first_step + slab.steps;
+    const Span next{c_.step, first, minimum(number(c_.depth) - first, number(slab_steps_))};
+    const Register tile = divide_natural(row - first_row_, number(tile_rows_));
+    const Register tiles = maximum(
+        divide_natural(end_row_ - first_row_ + (tile_rows_ - 1), number(tile_rows_)), number(1));
+    if (packs_) prefetch_operand(builder_, c_, 1, block(), next, tile, tiles);
+    if (packs_left_) prefetch_operand(builder_, c_, 0, block(), next, tile, tiles);
+  }
+
+  void finish_rows(const Register& part, const Register& row, const Register& end) {
+    const Pointer sums = sum_at(row, number(0));
+    if (parts_ == 1)
+      return finish_panel(builder_, c_, batch_, row, end, first_column_, static_cast<int>(panel_),
+                          sums);
+    // In the scratch buffer, the parts are further batches.
+    Contraction partial = c_;
+    partial.batch = index_variable("batch", 2 * parts_ * c_.batches);
+    partial.epilogue = {.terms = {{Term::Kind::product, sum_type_}},
+                        .stores = {{Argument::scratch, 0, partial.dense_address(), sum_type_}}};
+    partial.product_term = 0;
+    finish_panel(builder_, partial, part * number(c_.batches) + batch_, row, end, first_column_,
+                 static_cast<int>(panel_), sums);
   }
 
   /// What a row reads in place of the padding around an image.
@@ -202,14 +244,37 @@ class CpuContraction {
     return builder_.offset(builder_.offset(sums_, (row - first_row_) * number(panel_)), column);
   }
 
+  /// Each guard is at its tightest in the first tap or in the last.
+  Register is_clear_of_edges(const Register& first, int rows) {
+    Register clear = builder_.integer(DType::boolean, 1);
+    for (int i = 0; i < rows; ++i) {
+      const Register row = minimum(first + i, number(c_.rows - 1));
+      for (const Size& tap : {Size(0), c_.taps - 1}) {
+        const Point point = c_.point(batch_, row, row).with(name_of(c_.tap), number(tap));
+        clear =
+            clear & Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards).value_or(clear);
+      }
+    }
+    return clear;
+  }
+
   void emit_tile(const Slab& slab, const Register& first, int rows) {
     Registers sums(rows * vectors_, splat(builder_.real(sum_type_, 0), lanes_));
-    const auto one_tap = [&](const Register& tap, const Registers& so_far) {
-      return emit_tap(slab, tap, first, rows, so_far);
+    const auto all_taps = [&](bool guarded) {
+      const auto one_tap = [&](const Register& tap, const Registers& so_far) {
+        return emit_tap(slab, tap, first, rows, guarded, so_far);
+      };
+      return slab_taps_ == 1 || c_.taps == 1
+                 ? one_tap(slab.first_tap, sums)
+                 : builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
     };
-    sums = slab_taps_ == 1 || c_.taps == 1
-               ? one_tap(slab.first_tap, sums)
-               : builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
+    // With few channels the guards take longer than the products, so inner tiles go without.
+    const bool has_shortcut =
+        !c_.left_guards.empty() && provably_at_most(c_.depth, few_channels) && rows > short_tile;
+    sums = has_shortcut ? builder_.if_else(
+                              is_clear_of_edges(first, rows), [&] { return all_taps(false); },
+                              [&] { return all_taps(true); })
+                        : all_taps(true);
     const auto place = [&](int i) {
       return builder_.offset(sum_at(first, number(0)), number(i * lanes_));
     };
@@ -225,16 +290,25 @@ class CpuContraction {
   }
 
   /// Where one row of the left operand starts for this tap, and its stride.
-  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap,
-                                        const Register& row) {
+  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap, const Register& row,
+                                        bool guarded) {
+    if (packs_left_) {
+      const Register place = row - first_row_;
+      const Register group = (place & number(-lanes_)) * number(left_pitch());
+      return {builder_.offset(left_copy_, group + (place & number(lanes_ - 1))), number(lanes_)};
+    }
     const Point point = c_.point(batch_, row, row)
                             .with(name_of(c_.tap), tap)
                             .with(name_of(c_.step), slab.first_step);
     const Size stride = c_.left_address.stride(name_of(c_.step)).value_or(0);
-    const Pointer start = builder_.offset(builder_.buffer(0, storage_type(c_.left_dtype)),
-                                          builder_.size(c_.left_address, point.variables));
+    // In two parts, so that the row's own stays outside the loop over the taps.
+    const Size of_row = c_.left_address.substitute(name_of(c_.tap), 0);
+    const Pointer start =
+        builder_.offset(builder_.offset(builder_.buffer(left_buffer_, storage_type(c_.left_dtype)),
+                                        builder_.size(of_row, point.variables)),
+                        builder_.size(c_.left_address - of_row, point.variables));
     const std::optional<Register> inside =
-        Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards);
+        Evaluator(builder_, c_.epilogue, point).holds(guarded ? c_.left_guards : Shape{});
     if (!inside) return {start, number(stride)};
     return {builder_.choose(*inside, start, zeros_),
             stride == 1 ? number(1) : select(*inside, number(stride), number(0))};
@@ -248,16 +322,17 @@ class CpuContraction {
 
   /// Of integers, two neighbours as one word.
   Register read_element(const Pointer& pointer) {
-    return together_ > 1 ? builder_.load({pointer.address, DType::i32})
-                         : from_storage(builder_.load(pointer), c_.dtype);
+    return together_ > 1
+               ? builder_.load({pointer.address, DType::i32})
+               : from_storage(builder_.load(pointer), packs_left_ ? sum_type_ : c_.left_dtype);
   }
 
   Registers emit_tap(const Slab& slab, const Register& tap, const Register& first, int rows,
-                     const Registers& sums) {
+                     bool guarded, const Registers& sums) {
     std::vector<std::pair<Pointer, Register>> left;
     for (int i = 0; i < rows; ++i) {
       // A row beyond the last repeats it, and its sums are never used.
-      left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1))));
+      left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1)), guarded));
     }
     const Pointer right =
         packs_ ? weights_
@@ -275,6 +350,14 @@ class CpuContraction {
     const Pointer ahead = builder_.offset(
         weights_, start + (tile * slab_steps + (tap - slab.first_tap) * slab.steps) * share);
 
+    // The fewer the tiles, the more each has to ask for.
+    const int64_t line_elements = cache_line_bytes / byte_width(c_.right_dtype);
+    const int64_t least_tiles = rows <= short_tile ? 1
+                                : c_.rows.is_constant()
+                                    ? std::max<int64_t>(typical_value(block_rows_) / tile_rows_, 1)
+                                    : 4;
+    const int64_t lines = ceil_divide(panel_ * together_, least_tiles * line_elements).value();
+    const int pause = 2 * panel_ * together_ <= least_tiles * line_elements ? 2 : 1;
     const auto one_step = [&](const Register& step, int extra, Registers so_far) {
       const auto at = [&](const Pointer& base, const Register& stride, int more) {
         return builder_.offset(builder_.offset(base, step * stride), stride * extra + number(more));
@@ -282,13 +365,14 @@ class CpuContraction {
       Registers columns;
       for (int v = 0; v < vectors_; ++v)
         columns.push_back(read_columns(at(right, number(panel_), v * lanes_ * together_)));
-      if (!packs_ && extra % (2 * together_) == 0)
-        builder_.prefetch(builder_.offset(ahead, (step + extra) * share));
+      for (int line = 0; !packs_ && line < lines && extra % (pause * together_) == 0; ++line)
+        builder_.prefetch(
+            builder_.offset(ahead, (step + extra) * share + number(line * line_elements)));
       for (int i = 0; i < rows; ++i) {
         const Register element = read_element(at(left[i].first, left[i].second, 0));
         for (int v = 0; v < vectors_; ++v) {
           Register& sum = so_far[(i * vectors_) + v];
-          sum = together_ > 1 ? sum + builder_.multiply_pairs(element, columns[v])
+          sum = together_ > 1 ? builder_.add_pair_products(sum, element, columns[v])
                               : fma(element, columns[v], sum);
         }
       }
@@ -301,15 +385,14 @@ class CpuContraction {
         return so_far;
       };
     };
-    if (c_.depth.is_constant() && c_.depth.value() <= unrolled_steps) {
-      return several_steps(static_cast<int>(c_.depth.value()))(number(0), sums);
-    }
+    if (c_.depth == 1) return one_step(number(0), 0, sums);
     const int unrolled =
         together_ * (c_.depth.divisible_by(unrolled_steps * together_) ? unrolled_steps : 1);
     return builder_.loop(number(0), slab.steps, unrolled, sums, several_steps(unrolled));
   }
 
-  const Contraction c_;
+  Contraction c_;
+  const Target& target_;
   TileShape shape_;
   CpuBuilder builder_;
   DType sum_type_;
@@ -319,6 +402,9 @@ class CpuContraction {
   int vectors_;
   Size panels_;
   int together_;
+  bool packs_left_;  // a slab at a time
+  int left_buffer_ = 0;
+  Size parts_ = 1;  // of the depth, each summed by a task of its own
   int tile_rows_;
   Size block_rows_;
   int64_t slab_steps_;
@@ -326,7 +412,7 @@ class CpuContraction {
 
   // Of the task that is being written.
   Register batch_, first_row_, end_row_, first_column_;
-  Pointer weights_{}, sums_{}, zeros_{};
+  Pointer weights_{}, left_copy_{}, sums_{}, zeros_{};
 };
 
 }  // namespace
@@ -350,14 +436,17 @@ int64_t panel_width(const Target& target, const TensorType& right) {
 
 Routine cpu_contraction(const Request& request) {
   const Contraction c(request);
-  if (request.layouts[1].panel != 0 || c.taps != 1 || !is_float(c.right_dtype))
-    return CpuContraction(request).generate();
-  // For so few rows or columns, packing would take longer than multiplying.
   Routine routine{.checks = c.epilogue.checks};
-  add_by_size(
-      routine, c.columns == 1 ? 1 : c.rows, short_tile,
-      [&] { add_cpu_loops(request.target, c.as_reduction(), routine); },
-      [&] { routine.launches.push_back(CpuContraction(request).generate().launches[0]); });
+  const auto in_tiles = [&] { CpuContraction(request).add_to(routine); };
+  const auto by_vectors = [&] { add_matrix_vector(request, routine); };
+  if (find_contraction(request.body)->op == Op::conv || !is_float(c.right_dtype)) {
+    in_tiles();
+  } else if (request.layouts[1].panel != 0) {
+    add_by_size(routine, c.rows, 1, by_vectors, in_tiles);
+  } else {
+    // For so few rows or columns, packing would take longer than multiplying.
+    add_by_size(routine, c.columns == 1 ? 1 : c.rows, short_tile, by_vectors, in_tiles);
+  }
   return routine;
 }
 

@@ -14,7 +14,12 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   for (const Term& term : formula.terms) {
     if (formula.varies(term.size, axis.variable)) lanes = std::min(lanes, native_lanes(term.dtype));
   }
-  if (!formula.is_regular(axis.variable, 1) ||
+  // Counting along the axis, as random numbers do, is as easy at any width.
+  Formula accesses = formula;
+  for (Term& term : accesses.terms) {
+    if (term.kind == Term::Kind::size && term.size.stride(axis.variable)) term.size = 0;
+  }
+  if (!accesses.is_regular(axis.variable, 1) ||
       std::ranges::any_of(formula.terms, is_quantized, &Term::dtype))
     return lanes;
   for (int registers = most; registers > 1; registers /= 2) {
@@ -94,6 +99,15 @@ Register CpuBuilder::load_invariant(const Pointer& pointer) {
       {pointer.address});
 }
 
+std::optional<Register> CpuBuilder::native_ldexp(const Register& x, const Register& n) {
+  if (!target_.has("avx512") || x.lanes() < native_lanes(x.dtype())) return std::nullopt;
+  const Register power = splat(convert(n, DType::i32), x.lanes());
+  return pure(x.type,
+              fmt::format("llvm.call_intrinsic \"llvm.ldexp\"({0}, {1}) : ({2}, {3}) -> {2}", x,
+                          power, x.type, power.type),
+              {x, power});
+}
+
 Register CpuBuilder::load_masked(const Pointer& pointer, const Register& mask) {
   const Register zero = zeros(pointer.element, mask.lanes());
   return effect(zero.type,
@@ -143,16 +157,18 @@ Pointer CpuBuilder::choose(const Register& condition, const Pointer& a, const Po
       a.element};
 }
 
-Register CpuBuilder::multiply_pairs(const Register& pair, const Register& pairs) {
+Register CpuBuilder::add_pair_products(const Register& sums, const Register& pair,
+                                       const Register& pairs) {
   const Type words{DType::i32, pairs.lanes() / 2};
 
   if (!target_.has("avx2")) {
     const Register both = same_bits(pairs, words);
-    return ((pair << 16) >> 16) * ((both << 16) >> 16) + (pair >> 16) * (both >> 16);
+    return sums + ((pair << 16) >> 16) * ((both << 16) >> 16) + (pair >> 16) * (both >> 16);
   }
   const Register repeated = same_bits(splat(pair, words.lanes), pairs.type);
+  if (target_.has("vnni")) return intrinsic("avx512.vpdpwssd.512", words, {sums, repeated, pairs});
   const char* name = target_.has("avx512") ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd";
-  return intrinsic(name, words, {repeated, pairs});
+  return sums + intrinsic(name, words, {repeated, pairs});
 }
 
 Register CpuBuilder::add_byte_products(Register sums, const Registers& codes,
@@ -190,7 +206,7 @@ Register CpuBuilder::add_byte_products(Register sums, const Registers& codes,
         intrinsic(name, {DType::i16, 2 * lanes}, {factors[i].first, factors[i].second});
     pairs = i % chain == 0 ? product : pairs + product;
     if ((i + 1) % chain == 0 || i + 1 == factors.size())
-      sums = sums + multiply_pairs(integer(DType::i32, 0x10001), pairs);
+      sums = add_pair_products(sums, integer(DType::i32, 0x10001), pairs);
   }
   return sums;
 }

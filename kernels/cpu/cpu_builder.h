@@ -28,6 +28,7 @@ class CpuBuilder : public Builder {
   Register load(const Pointer& pointer, int lanes = 1) override;
   void store(const Pointer& pointer, const Register& value) override;
   Register load_invariant(const Pointer& pointer) override;
+  std::optional<Register> native_ldexp(const Register& x, const Register& n) override;
 
   /// A lane that the mask leaves out reads as zero and touches no memory.
   Register load_masked(const Pointer& pointer, const Register& mask);
@@ -39,8 +40,8 @@ class CpuBuilder : public Builder {
   Pointer allocate_on_stack(DType element, int64_t count);
   Pointer choose(const Register& condition, const Pointer& a, const Pointer& b);
   /// `pair` holds two i16, and `pairs` two for each lane of the result: the i32 sum of their
-  /// products.
-  Register multiply_pairs(const Register& pair, const Register& pairs);
+  /// products, which is added to `sums`.
+  Register add_pair_products(const Register& sums, const Register& pair, const Register& pairs);
 
   /// Adds to each lane of `sums` the products of its four unsigned bytes of `codes[i]` with the
   /// four signed bytes of the scalar `words[i]`, for every i. A code has `bits` bits. No byte of a

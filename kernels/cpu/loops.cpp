@@ -2,9 +2,11 @@
 // at the end. Otherwise each lane is a row of its own, and a task is a stretch of that axis.
 #include <algorithm>
 
+#include <utility>
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/scalar.h"
 
@@ -26,6 +28,15 @@ Registers nest(CpuBuilder& builder, const Point& point, std::span<const Axis> ax
                    });
 }
 
+/// `fold`, whose steps first ask for what later ones will need.
+Fold looking_ahead(CpuBuilder& builder, const Formula& formula, Fold fold) {
+  fold.step = [&, step = fold.step](const Point& point, const Registers& so_far) {
+    prefetch_ahead(builder, formula, point);
+    return step(point, so_far);
+  };
+  return fold;
+}
+
 std::vector<Axis> without(std::vector<Axis> axes, const Axis& lane) {
   std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane.variable; });
   return axes;
@@ -38,7 +49,11 @@ Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane)
   return builder.finish(
       element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
         const Point row = Point{}.at(outer, task);
-        const auto sweep = [&](const Fold& fold) {
+        bool is_first = true;  // later sweeps find the row in cache
+        const auto sweep = [&](const Fold& plain) {
+          const Fold fold = std::exchange(is_first, false) || typical_value(lane.extent) > 65536
+                                ? looking_ahead(builder, formula, plain)
+                                : plain;
           return nest(builder, row, reduced, fold,
                       [&](const Point& point, const Registers& so_far) {
                         const Registers part = builder.vector_loop(
@@ -89,7 +104,9 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
         const Point point = Point{}.at(outer, task);
         const Register begin = point.variables.at("stretch") * builder.index(stretch);
         const Register end = minimum(begin + builder.index(stretch), builder.size(lane.extent));
-        builder.vector_loop(point, lane, begin, end, lanes, {{}, one_vector});
+        const Fold fold{{}, one_vector};
+        builder.vector_loop(point, lane, begin, end, lanes,
+                            reduced.empty() ? looking_ahead(builder, formula, fold) : fold);
       });
 }
 

@@ -23,6 +23,9 @@ Routine cpu_attention(const Request& request);
 Routine cpu_sort(const Request& request);
 Routine cpu_fft(const Request& request);
 
+/// Appends a matmul of floats with one column, or a row or two.
+void add_matrix_vector(const Request& request, Routine& routine);
+
 /// Appends to `routine` a launch that computes `formula`.
 void add_cpu_loops(const Target& target, Formula formula, Routine& routine);
 

@@ -137,7 +137,7 @@ class AttentionTiles {
         const Point point{f_.at_feature(rows_[row].point, feature).variables, name_of(f_.feature),
                           lanes};
         const auto store = [&] {
-          f_.store(point, totals.empty() ? sums : sums * running::reciprocal(totals[row]));
+          f_.store(point, totals.empty() ? sums : sums * f_.normalizer(totals[row]));
         };
         f_.mixed.width % 16 == 0
             ? store()

@@ -43,14 +43,16 @@ Register native_exp(const Register& x, const std::optional<Register>& correction
 
 /// Scaling in two steps reaches both the largest and the subnormal results.
 Register Exponential::value() const {
+  if (const auto scaled = fraction.builder->native_ldexp(fraction + 1, exponent)) return *scaled;
   const Register half = exponent >> 1;
   const Register scale = power_of_two(half, fraction);
   return fma(fraction, scale, scale) * power_of_two(exponent - half, fraction);
 }
 
 Register Exponential::times(const Register& factor) const {
-  const Register half = exponent >> 1;
   const Register product = fma(fraction, factor, factor);
+  if (const auto scaled = product.builder->native_ldexp(product, exponent)) return *scaled;
+  const Register half = exponent >> 1;
   return product * power_of_two(half, fraction) * power_of_two(exponent - half, fraction);
 }
 

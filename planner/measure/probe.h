@@ -26,6 +26,7 @@ class Probe {
   /// An input for timing. Its floats are ordinary numbers, and all else is zero.
   DeviceArray filler(DType dtype, const Extents& extents) const;
   std::vector<DeviceArray> run(std::span<const DeviceArray> inputs) const;
+  void release_results() const { allocator_->release_cached(); }
   /// The least time of a run.
   double seconds(std::span<const DeviceArray> inputs, double budget_seconds) const;
 

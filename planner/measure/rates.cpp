@@ -18,9 +18,6 @@ using Side = Probe::Side;
 constexpr int64_t kibibyte = 1 << 10;
 constexpr int64_t mebibyte = 1 << 20;
 constexpr int64_t tiny_bytes = 16;
-/// The two sides of the step that new pages make.
-constexpr int64_t reused_bytes = fresh_result_bytes - (4 * mebibyte);
-constexpr int64_t fresh_bytes = fresh_result_bytes + mebibyte;
 
 /// Reads a vector and writes one.
 Graph stream_graph(const Size& count) {
@@ -83,7 +80,9 @@ class RateMeter {
                           Side::device, is_cpu_ ? Side::host : Side::device);
           },
           [&] { stream(resident_, Side::device, Side::device); },
-          [&] { stream(downloading_, Side::device, Side::host); },
+          [&] {
+            if (!is_cpu_) stream(downloading_, Side::device, Side::host);
+          },
           [&] {
             if (!is_cpu_) stream(uploading_, Side::host, Side::device);
           });
@@ -132,7 +131,7 @@ class RateMeter {
 
   int64_t largest_link_bytes() const {
     if (is_software_) return (is_quick_ ? 2 : 16) * mebibyte;
-    return is_quick_ ? fresh_bytes : 256 * mebibyte;
+    return (is_quick_ ? 32 : 256) * mebibyte;
   }
 
   void measure_latencies(Rates& rates) {
@@ -175,17 +174,15 @@ class RateMeter {
         is_cpu_ || is_software_ ? largest_link_bytes() : (is_quick_ ? 128 : 256) * mebibyte;
     for (const int64_t bytes : {tiny_bytes, 16 * kibibyte, 128 * kibibyte, 448 * kibibyte, mebibyte,
                                 2 * mebibyte, 4 * mebibyte, 8 * mebibyte, 16 * mebibyte,
-                                reused_bytes, fresh_bytes, 128 * mebibyte, 256 * mebibyte}) {
+                                32 * mebibyte, 128 * mebibyte, 256 * mebibyte}) {
       if (bytes > largest_bytes) break;
+      compiled(resident_).release_results();
       const DeviceArray input = on_device(bytes);
       const double resident = time(resident_, input);
       if (bytes != tiny_bytes) rates.memory.push_back({2 * bytes, resident - empty_run_});
-      if (bytes > largest_link_bytes() || (is_cpu_ && bytes < fresh_bytes)) continue;
+      if (bytes > largest_link_bytes() || is_cpu_) continue;
       const double more = std::max(time(downloading_, input) - resident, 0.0);
-      if (is_cpu_) {
-        rates.fresh_seconds_per_byte = more / static_cast<double>(bytes);
-        continue;
-      }
+
       rates.download.push_back({bytes, more});
       rates.upload.push_back({bytes, time(uploading_, {on_host(bytes)}) - resident});
     }

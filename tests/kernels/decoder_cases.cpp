@@ -57,6 +57,21 @@ Values backward(B& b, const Setting& s) {
   return results;
 }
 
+/// As exporters write it. A mask hides whole rows, and with few queries the keys are split.
+Values spelled(B& b, const Size& queries, const Size& keys, bool zeroes_nans) {
+  const auto heads = [&](const Size& length) { return b.move_axis(b.in({2, length, 3, 8}), 1, 2); };
+  const Value query = heads(queries);
+  const Value products = b.matmul(query, b.move_axis(heads(keys), 2, 3));
+  const Value bias =
+      b.apply(select, {b.in({2, 3, queries, 1}, boolean), b.in({keys}), b.scalar(f32, -INFINITY)});
+  Value weights = b.softmax(b.apply(add, {bias, b.apply(divide, products, 3)}), {3});
+  if (zeroes_nans) {
+    const Value is_nan = b.apply(logical_not, {b.apply(equal, {weights, weights})});
+    weights = b.apply(select, {is_nan, b.scalar(f32, 0), weights});
+  }
+  return {b.matmul(weights, heads(keys))};
+}
+
 Value turned(B& b, Value x) { return b.move_axis(x, 0, 1); }
 
 Values from_blocks(B& b, DType dtype) {
@@ -92,6 +107,9 @@ std::vector<Case> decoder_cases() {
                      return Values{
                          b.graph().add(attention_node(b, {.width = 64, .value_width = 32}, 1))};
                    }});
+  cases.push_back({"attention_spelled", [](B& b) { return spelled(b, 3 * b.k, b.m, false); }});
+  cases.push_back({"attention_spelled_long", [](B& b) { return spelled(b, 1, 40 * b.m, false); }});
+  cases.push_back({"attention_spelled_safe", [](B& b) { return spelled(b, b.k, b.m, true); }});
   for (const DTypeInfo& type : all_dtypes()) {
     if (is_quantized(type.dtype))
       cases.push_back({fmt::format("blocks_{}", type.name),
@@ -114,6 +132,27 @@ std::vector<Case> decoder_cases() {
                          b.matmul(b.in({b.n, 72}), turned(b, b.weights({50, 72}, bf16))),
                          b.matmul(b.in({1, 72}, f16), turned(b, b.weights({50, 72}, f16)))};
                    }});
+  cases.push_back(
+      {"matrix_by_vector", [](B& b) {
+         const Size depth = b.k + 260;
+         const Size lines = b.m + 270;
+         const Value rows = b.in({2, depth});
+         return Values{
+             b.apply(add, {b.matmul(rows, b.in({depth, lines})), b.in({lines})}),
+             b.matmul(rows, turned(b, b.in({lines, depth}, bf16))),
+             b.apply(abs, {b.matmul(b.in({2, lines, depth}, f64), b.in({2, depth, 1}, f64))}),
+             b.matmul(turned(b, b.in({b.k, lines})), b.in({b.k, 1})),
+             b.matmul(b.in({3, 1, 77}), b.weights({3, 77, 70}))};
+       }});
+  cases.push_back(
+      {"matmul_turned_or_deep", [](B& b) {
+         const Value left = turned(b, b.in({b.k, b.m + 200}));
+         const Size depth = b.k + 8200;
+         return Values{
+             b.matmul(left, b.in({b.k, 20})), b.matmul(left, b.in({b.k, 150})),
+             b.matmul(b.move_axis(b.in({2, 9, b.m + 130}, f16), 1, 2), b.in({2, 9, 140}, f16)),
+             b.apply(add, {b.matmul(b.in({2, b.n, depth}), b.in({2, depth, 5})), b.in({5})})};
+       }});
   return cases;
 }
 

@@ -109,6 +109,33 @@ TEST(Passes, RecogniseComposites) {
             "softmax");
 }
 
+TEST(Passes, RecogniseAttentionUnlessItsWeightsAreWanted) {
+  const auto outline_with = [](int64_t axis, bool returns_weights) {
+    return after("attention", [=](B& b) {
+      const Value logits = b.matmul(b.in({b.k, b.n, 8}), b.in({b.k, 8, b.m}));
+      const Value weights = b.softmax(b.apply(multiply, logits, 0.25), {axis});
+      const Value y = b.matmul(weights, b.in({b.k, b.m, 6}));
+      return returns_weights ? Values{y, weights} : Values{y};
+    });
+  };
+  EXPECT_THAT(outline_with(2, false), HasSubstr("attention"));
+  EXPECT_THAT(outline_with(2, true), Not(HasSubstr("attention")));
+  EXPECT_THAT(outline_with(1, false), Not(HasSubstr("attention")));
+}
+
+TEST(Passes, AttentionZeroesTheNansOfItsWeightsButNotOfItsValues) {
+  const auto build = [](B& b) {
+    const auto with_nans = [&](const Shape& shape) {
+      return b.apply(log, {b.apply(add, b.in(shape), 0.8)});
+    };
+    const Value weights = b.softmax(b.matmul(with_nans({9, 3}), b.in({3, b.m})), {1});
+    const Value is_nan = b.apply(logical_not, {b.apply(equal, {weights, weights})});
+    return Values{b.matmul(b.apply(select, {is_nan, b.scalar(DType::f32, 0), weights}),
+                           with_nans({b.m, 16}))};
+  };
+  EXPECT_THAT(after("attention", build), HasSubstr("attention"));
+}
+
 TEST(Passes, LookAlikesAreNotRecognised) {
   EXPECT_THAT(
       after("recognise", [](B& b) { return Values{spelled_layer_norm(b, b.in({8, 8}), false)}; }),

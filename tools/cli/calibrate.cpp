@@ -33,7 +33,7 @@ Json to_json(const Device& device, const Rates& rates) {
           {"bytes_per_second", rates.bytes_per_second},
           {"launch_seconds", rates.launch_seconds},
           {"submission_seconds", rates.link_seconds},
-          {"fresh_seconds_per_byte", rates.fresh_seconds_per_byte},
+
           {"memory", to_json(rates.memory)},
           {"upload", to_json(rates.upload)},
           {"download", to_json(rates.download)}};

@@ -1,0 +1,146 @@
+// Exporters spell attention as two products around a softmax, which store every logit.
+#include <cmath>
+
+#include "ir/attention.h"
+#include "ir/constants.h"
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+using enum Op;
+
+/// The parts of softmax(query @ turned key * scale + bias) @ value.
+struct Spelling {
+  Value product;  // of the queries and the keys
+  std::optional<Value> bias;
+  double scale = 1;
+  bool zeroes_nans = false;  // among the weights
+};
+
+class Reader {
+ public:
+  /// Without `uses`, it takes every value to be private.
+  Reader(const Graph& graph, std::vector<int> uses) : graph_(graph), uses_(std::move(uses)) {}
+
+  /// Anything between the two products must have no other user.
+  std::optional<Spelling> read(Value weights) const {
+    Spelling found;
+    if (is_private(weights, select)) {
+      const Values& in = inputs(weights);
+      if (number(in[1]) != 0 || !is_private(in[0], logical_not) ||
+          !is_private(inputs(in[0])[0], equal) || inputs(inputs(in[0])[0]) != Values{in[2], in[2]})
+        return std::nullopt;
+      found.zeroes_nans = true;
+      weights = in[2];
+    }
+    if (!is_private(weights, softmax, found.zeroes_nans ? 3 : 1) ||
+        graph_.node(weights).attributes.integers("axes") !=
+            Extents{graph_.type(weights).rank() - 1})
+      return std::nullopt;
+    const Value logits = inputs(weights)[0];
+    if (!is_private(logits, add)) return scaled_product(logits, found);
+    for (const int which : {0, 1}) {
+      found.bias = inputs(logits)[1 - which];
+      if (const auto whole = scaled_product(inputs(logits)[which], found)) return whole;
+    }
+    return std::nullopt;
+  }
+
+ private:
+  const Values& inputs(Value value) const { return graph_.node(value).inputs; }
+
+  bool is_private(Value value, Op op, int uses = 1) const {
+    return graph_.node(value).op == op && (uses_.empty() || uses_[value.node] == uses);
+  }
+
+  double number(Value value) const {
+    const std::optional<Array> element = splat(graph_, value);
+    return element ? element->real(0) : NAN;
+  }
+
+  std::optional<Spelling> scaled_product(Value x, Spelling found) const {
+    if (const bool divides = is_private(x, divide); divides || is_private(x, multiply)) {
+      const int which = divides || std::isnan(number(inputs(x)[0])) ? 1 : 0;
+      const double factor = number(inputs(x)[which]);
+      found.scale = divides ? 1 / factor : factor;
+      x = inputs(x)[1 - which];
+    }
+    found.product = x;
+    if (!is_private(x, matmul) || !std::isnormal(static_cast<float>(found.scale)))
+      return std::nullopt;
+    return found;
+  }
+
+  const Graph& graph_;
+  std::vector<int> uses_;
+};
+
+/// Small matrices of logits stay in cache, where the products are faster than the tiles.
+bool pays(const Graph& graph, const Node& mixing, const Node& scoring) {
+  const int64_t least_logits = getenv("AT") ? atol(getenv("AT")) : 0;
+  const TensorType& logits = scoring.type();
+  const auto is_head = [&](Value operand) {
+    return graph.type(operand).dtype == logits.dtype && graph.type(operand).rank() == logits.rank();
+  };
+  const auto is_width = [](const Size& size) {
+    return size.is_constant() && size != 0 && size.value() <= Attention::widest_tile;
+  };
+  return is_float(logits.dtype) && logits.dtype != DType::f64 && logits.rank() <= 4 &&
+         is_head(scoring.inputs[1]) && is_head(mixing.inputs[1]) &&
+         is_width(graph.type(scoring.inputs[0]).shape.back()) &&
+         is_width(mixing.type().shape.back()) &&
+         typical_value(logits.shape.back() * logits.shape.end()[-2]) >= least_logits;
+}
+
+/// `operands` are the query, the turned key and the value.
+Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
+             const Shape& result) {
+  const auto by_head = [&](Value x) {
+    Shape shape = b.shape(x);
+    shape.insert(shape.begin(), 4 - shape.size(), 1);
+    return b.reshape(x, shape);
+  };
+  const Value query = by_head(operands[0]);
+  const Value value = by_head(operands[2]);
+  Shape logits = b.shape(query);
+  logits[3] = b.shape(value)[2];
+  Attributes attributes = {
+      {"scale", spelling.scale}, {"softcap", 0.0}, {"left", Shape{-1}}, {"right", Shape{-1}}};
+  if (!spelling.zeroes_nans) attributes["strict"] = Shape{1};
+  Value y = b.add(
+      attention,
+      {b.move_axis(query, 1, 2), b.move_axis(by_head(operands[1]), 3, 1), b.move_axis(value, 1, 2),
+       operands.size() > 3 ? by_head(operands[3]) : b.full({DType::boolean, logits}, 1),
+       b.full({DType::f32, {logits[0], logits[1]}}, 0), b.full({DType::i64, {logits[0]}}, 0),
+       b.broadcast_to(b.sizes({logits[3]}, {}), {logits[0]})},
+      std::move(attributes));
+  if (spelling.zeroes_nans) {
+    // Weights of 0 give 0, unless a value is not finite. Only then is a NaN not the weights' own.
+    const Value unweighted = b.reduce(add, b.apply(multiply, b.move_axis(value, 1, 2), 0), {1});
+    y = b.apply(select, {b.apply(equal, {y, y}), y, unweighted});
+  }
+  return b.reshape(b.move_axis(y, 2, 1), result);
+}
+
+}  // namespace
+
+Graph recognise_attention(const Graph& graph) {
+  const Reader reader(graph, graph.use_counts());
+  return rewrite(graph,
+                 [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
+                   if (node.op != matmul) return std::nullopt;
+                   if (!reader.read(graph.nodes()[position].inputs[0])) return std::nullopt;
+                   // The same nodes, in the new graph.
+                   const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
+                   if (!moved || !pays(b.graph(), node, b.graph().node(moved->product)))
+                     return std::nullopt;
+                   Values operands = b.graph().node(moved->product).inputs;
+                   operands.push_back(node.inputs[1]);
+                   if (moved->bias) operands.push_back(*moved->bias);
+                   return Values{attend(b, *moved, operands, node.type().shape)};
+                 });
+}
+
+}  // namespace turnout
