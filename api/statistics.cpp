@@ -63,7 +63,9 @@ class Scatter {
       weights_ = where(missing, 0, weights_);
       present_ = astype(logical_not(missing), part);
     }
-    centred_ = data - over(sum(data * weights_, Extents{1}, true), sum(weights_, Extents{1}, true));
+    is_weighted_ =
+        options.aweights || options.fweights || options.nan_policy != NanPolicy::propagate;
+    centred_ = data - over(sum(weighted(data), Extents{1}, true), sum(weights_, Extents{1}, true));
     if (pairwise_) centred_ = where(present_ > 0, centred_, 0);
   }
 
@@ -78,7 +80,7 @@ class Scatter {
     Tensor squares = expand_dims(real(diagonal(all)), 1);
     if (pairwise_) {
       squares = for_pairs(squared_length(centred_) * weights_) -
-                squared_length(for_pairs(centred_ * weights_)) / for_pairs(weights_);
+                squared_length(for_pairs(weighted(centred_))) / for_pairs(weights_);
       // One observation has no spread, whatever the rounding leaves.
       squares = where(for_pairs(astype(weights_ > 0, squares.dtype())) > 1, squares, NAN);
     }
@@ -89,16 +91,18 @@ class Scatter {
   }
 
  private:
+  Tensor weighted(const Tensor& x) const { return is_weighted_ ? x * weights_ : x; }
+
   /// At (i, j), the sum of row i over the observations that variable j has.
   Tensor for_pairs(const Tensor& rows) const {
     return pairwise_ ? matmul(rows, matrix_transpose(present_)) : sum(rows, Extents{1}, true);
   }
 
   Tensor products() const {
-    Tensor all = matmul(centred_ * weights_, conj(matrix_transpose(centred_)));
+    Tensor all = matmul(weighted(centred_), conj(matrix_transpose(centred_)));
     if (!pairwise_) return all;
     // The mean over a pair's observations is not quite the one that was taken away.
-    const Tensor sums = for_pairs(centred_ * weights_);
+    const Tensor sums = for_pairs(weighted(centred_));
     return all - over(sums * conj(matrix_transpose(sums)), for_pairs(weights_));
   }
 
@@ -107,6 +111,7 @@ class Scatter {
   }
 
   bool pairwise_;
+  bool is_weighted_ = false;
   DType dtype_;
   Tensor centred_ = 0, weights_ = 0, importance_ = 0, present_ = 0;
 };

@@ -218,14 +218,14 @@ Register AttentionForm::score(const Row& own, const Point& point, const Register
   }
   if (is_visible) logit = select(*is_visible, logit, hidden);
   if (!sizes.is_gradient()) return logit;
-  const Register weight = running::power(logit, asking.logsumexp);
+  Register weight = running::power(logit, asking.logsumexp);
   if (products.size() == 1) return weight;
   return select(equal(logit, hidden), like(logit, 0),
                 weight * (sums[1] - asking.agreement) * steepness);
 }
 
 Register AttentionForm::blind_result(Builder& builder) const {
-  const Register zero = builder.real(DType::f32, 0);
+  Register zero = builder.real(DType::f32, 0);
   if (!sizes.is_strict) return zero;
   return select(equal(builder.size(sizes.keys), 0), zero, like(zero, NAN));
 }

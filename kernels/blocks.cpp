@@ -107,9 +107,10 @@ Registers load_elements(int buffer, DType dtype, const Register& first, int coun
   const Size stretch = index_variable("stretch of a block", type.block_elements / (4 * quads));
   const Register within = first & like(first, type.block_elements - 1);
   const Variables variables = {{name_of(stretch), divide_natural(within, like(first, 4 * quads))}};
+  const int halves = type.bytes / 2;
   const Pointer block =
       builder.offset(builder.buffer(buffer, u16),
-                     divide_natural(first, like(first, type.block_elements)) * (type.bytes / 2));
+                     divide_natural(first, like(first, type.block_elements)) * halves);
   BlockDecoder decoder(builder, dtype, variables, [&](const Size& offset, bool is_half) {
     const Pointer at = builder.offset(block, builder.size(floor_divide(offset, 2), variables));
     if (type.bytes % 4 == 0) return builder.load({at.address, u32});

@@ -22,7 +22,7 @@ Graph eliminate_common_subexpressions(const Graph& graph);
 Graph eliminate_dead_code(const Graph& graph);
 /// Finds layer norm, softmax and GELU where an exporter spelled them in primitives.
 Graph recognise_composites(const Graph& graph);
-/// Finds attention in the same way, where its logits would not stay in cache.
+/// Finds attention in the same way.
 Graph recognise_attention(const Graph& graph);
 /// Removes operations that do nothing, and moves views past the operations that follow them, where
 /// they cancel. That keeps a convolutional network channels-last from end to end.

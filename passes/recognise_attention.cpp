@@ -77,9 +77,7 @@ class Reader {
   std::vector<int> uses_;
 };
 
-/// Small matrices of logits stay in cache, where the products are faster than the tiles.
-bool pays(const Graph& graph, const Node& mixing, const Node& scoring) {
-  const int64_t least_logits = getenv("AT") ? atol(getenv("AT")) : 0;
+bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
   const TensorType& logits = scoring.type();
   const auto is_head = [&](Value operand) {
     return graph.type(operand).dtype == logits.dtype && graph.type(operand).rank() == logits.rank();
@@ -90,8 +88,15 @@ bool pays(const Graph& graph, const Node& mixing, const Node& scoring) {
   return is_float(logits.dtype) && logits.dtype != DType::f64 && logits.rank() <= 4 &&
          is_head(scoring.inputs[1]) && is_head(mixing.inputs[1]) &&
          is_width(graph.type(scoring.inputs[0]).shape.back()) &&
-         is_width(mixing.type().shape.back()) &&
-         typical_value(logits.shape.back() * logits.shape.end()[-2]) >= least_logits;
+         is_width(mixing.type().shape.back());
+}
+
+/// Few logits stay in cache, and with wide heads the products take most of the time. Apart, those
+/// spread over more of a GPU.
+bool is_better_apart(const Node& mixing, const Node& scoring) {
+  const Shape& logits = scoring.type().shape;
+  return provably_at_most(logits.back() * logits.end()[-2], 1 << 14) &&
+         provably_at_most(64, mixing.type().shape.back());
 }
 
 /// `operands` are the query, the turned key and the value.
@@ -134,9 +139,11 @@ Graph recognise_attention(const Graph& graph) {
                    if (!reader.read(graph.nodes()[position].inputs[0])) return std::nullopt;
                    // The same nodes, in the new graph.
                    const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
-                   if (!moved || !pays(b.graph(), node, b.graph().node(moved->product)))
+                   if (!moved) return std::nullopt;
+                   const Node& scoring = b.graph().node(moved->product);
+                   if (!suits_tiles(b.graph(), node, scoring) || is_better_apart(node, scoring))
                      return std::nullopt;
-                   Values operands = b.graph().node(moved->product).inputs;
+                   Values operands = scoring.inputs;
                    operands.push_back(node.inputs[1]);
                    if (moved->bias) operands.push_back(*moved->bias);
                    return Values{attend(b, *moved, operands, node.type().shape)};

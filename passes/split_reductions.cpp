@@ -9,9 +9,14 @@ namespace {
 
 constexpr int64_t piece = 8192;  // elements that the first stage reduces to one
 
-bool is_worth_splitting(const Size& rows, const Size& length) {
+bool runs_down_columns(const Shape& shape, const Extents& axes) {
+  return !axes.empty() && axes.back() + 1 < std::ssize(shape) && shape.back() != 1;
+}
+
+/// Neighbouring columns share a task, so it takes more of them to occupy a device.
+bool is_worth_splitting(const Size& rows, const Size& length, bool is_column) {
   if (provably_at_most(length, 4 * piece)) return false;
-  if (typical_value(length) > 4 * piece) return typical_value(rows) <= 256;
+  if (typical_value(length) > 4 * piece) return typical_value(rows) <= (is_column ? 8192 : 256);
   // This length may well be short, and then the second kernel is all cost.
   return provably_at_most(rows, 4);
 }
@@ -37,7 +42,7 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   Size beside = 1;
   for (const int64_t other : others) beside *= shape[other];
   // Down columns a GPU has few threads for each piece, so it needs more of them.
-  const bool is_column = axes.back() + 1 < b.rank(x) && shape.back() != 1;
+  const bool is_column = runs_down_columns(shape, axes);
   const auto enough = static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(typical_value(element_count(shape)) / piece)));
   const int64_t elements = is_column ? std::clamp<int64_t>(enough, 256, piece) : piece;
@@ -103,7 +108,9 @@ Graph split_reductions(const Graph& graph) {
     const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
     Size length = 1;
     for (const int64_t axis : axes) length *= b.shape(node.inputs[0])[axis];
-    if (!is_worth_splitting(element_count(node.type().shape), length)) return std::nullopt;
+    if (!is_worth_splitting(element_count(node.type().shape), length,
+                            runs_down_columns(b.shape(node.inputs[0]), axes)))
+      return std::nullopt;
 
     const Op combine = parse_op(node.attributes.text("combine"));
     const DType dtype = node.type().dtype;

@@ -78,8 +78,9 @@ class VulkanMatrixUnits : public MatrixUnits {
 
   Register place_of(int pair, int pitch) {
     const Register thread = builder_.thread();
+    const int of_pair = (8 * pitch * (pair % 2)) + (4 * (pair / 2));
     return square(pitch) + ((thread >> 2) & like(thread, 7)) * pitch + (thread & like(thread, 3)) +
-           ((8 * pitch * (pair % 2)) + (4 * (pair / 2)));
+           of_pair;
   }
 
   void meet() {

@@ -10,7 +10,7 @@ nb::handle named_tuple(nb::module_& module, const char* name, const char* fields
   const nb::object type = nb::module_::import_("collections")
                               .attr("namedtuple")(name, fields, "module"_a = "turnout.linalg");
   module.attr(name) = type;
-  return type;
+  return type.ptr();
 }
 
 bool is_upper(const char* name, const std::string& uplo) {

@@ -246,7 +246,7 @@ void bind_model(nb::module_& module) {
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
-  nb::class_<LoadOptions>(module, "_Options");
+  const nb::class_<LoadOptions> options_class(module, "_Options");
   module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
              "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),

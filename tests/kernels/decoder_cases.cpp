@@ -148,10 +148,12 @@ std::vector<Case> decoder_cases() {
       {"matmul_turned_or_deep", [](B& b) {
          const Value left = turned(b, b.in({b.k, b.m + 200}));
          const Size depth = b.k + 8200;
+         // Their sums are exact in any order.
+         const auto whole = [&](const Shape& shape) { return b.apply(round, {b.in(shape)}); };
          return Values{
              b.matmul(left, b.in({b.k, 20})), b.matmul(left, b.in({b.k, 150})),
              b.matmul(b.move_axis(b.in({2, 9, b.m + 130}, f16), 1, 2), b.in({2, 9, 140}, f16)),
-             b.apply(add, {b.matmul(b.in({2, b.n, depth}), b.in({2, depth, 5})), b.in({5})})};
+             b.apply(add, {b.matmul(whole({2, b.n, depth}), whole({2, depth, 5})), b.in({5})})};
        }});
   return cases;
 }

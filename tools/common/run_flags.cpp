@@ -69,7 +69,7 @@ std::string complaint(const CLI::App& app, const CLI::ParseError& error) {
   if (!unknown.empty() && !known.empty())
     return fmt::format("'{}' is not a command{}", unknown[0], did_you_mean(unknown[0], known));
   // A value that is not among the choices is reported as `--flag: value not in {a,b}`.
-  const std::string message = error.what();
+  std::string message = error.what();
   const std::size_t value = message.find(": ");
   const std::size_t choices = message.rfind(" not in {");
   if (value > choices || choices == std::string::npos) return message;
