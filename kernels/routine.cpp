@@ -77,7 +77,9 @@ void add_by_size(Routine& routine, const Size& count, int64_t most,
     routine.scratch_bytes = scratch + routine.scratch_bytes * is_taken;
   };
   add(few, is_positive(most + 1 - count));
+  const std::size_t first_of_many = routine.launches.size();
   add(many, is_positive(count - most));
+  routine.launches.at(first_of_many).is_alternative = true;
 }
 
 int tile_shapes(std::string_view entry) {

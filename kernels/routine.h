@@ -48,6 +48,8 @@ struct Launch {
   int group_size = 1;
   Size work;
   bool copies = false;  // whether it only copies the one buffer that it reads
+  /// Whether the launches from here on run instead of the earlier ones, for other sizes.
+  bool is_alternative = false;
 };
 
 struct IndexCheck {
@@ -64,8 +66,8 @@ struct Routine {
   std::set<std::string> features;  // that the device must have
 };
 
-/// Adds to `routine` the launches of `few` for runs in which `count` is at most `most`, and those
-/// of `many` for the others. Each is only called if it may be needed.
+/// Fills the empty `routine` with the launches of `few` for runs in which `count` is at most
+/// `most`, and those of `many` for the others. Each is only called if it may be needed.
 void add_by_size(Routine& routine, const Size& count, int64_t most,
                  const std::function<void()>& few, const std::function<void()>& many);
 

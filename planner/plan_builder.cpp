@@ -308,10 +308,12 @@ class PlanBuilder {
           return {buffer_of(scope, {value.node, result}, device), 0, true};
       }
     };
-    Size nanoseconds = node.attributes.sizes("nanoseconds")[0];  // the first step bears it all
-    Size bytes = evaluate_formula(contract.bytes, Problem(*body, target).facts);
+    const std::pair whole(node.attributes.sizes("nanoseconds")[0],
+                          evaluate_formula(contract.bytes, Problem(*body, target).facts));
+    auto [nanoseconds, bytes] = whole;  // the first step that runs bears it all
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {
       const kernels::Launch& launch = routine.launches[i];
+      if (launch.is_alternative) std::tie(nanoseconds, bytes) = whole;
       if (launch.copies && i == 0 && node.attributes.contains("in_place")) continue;
       const bool is_call = launch.kind == CommandKind::library;
       Plan::Step step{.kind = is_call ? Kind::library : Kind::kernel,

@@ -115,6 +115,17 @@ TEST(Planner, PicksTheDeviceThatIsPredictedFastest) {
   EXPECT_EQ(first_route(1024), "cuda");
 }
 
+TEST(Planner, AKernelHasItsPriceWhicheverOfItsSchedulesRuns) {
+  const Graph graph = graph_of(
+      "%a = input() : f32[n, 64]  %b = input() : f32[64, 64]  %y = matmul(%a, %b)  output %y");
+  Destination slow = cpu();
+  slow.target.rates.launch_seconds = 1;
+  const Plan plan = compile(graph, std::array{slow}, {}).plan;
+  ASSERT_GT(plan.steps.size(), 1);
+  for (const int64_t rows : {1, 3, 500})
+    EXPECT_NEAR(predict_nanoseconds(plan, plan.steps, {{"n", rows}}), 1e9, 1e7) << rows;
+}
+
 TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
   Destination small{"vulkan", vulkan_target()};
   small.target.limits.max_narrow_index = 1 << 26;
