@@ -15,7 +15,7 @@ Graph model() {
     %ids = input() : i64[n]   %table = input() : f32[10, 24]
     %rows = gather(%table, %ids) {axis = [0]} "lookup"
     %turned = permute(%rows) {axes = [1, 0]}   %scores = matmul(%rows, %turned)
-    %weights = softmax(%scores) {axes = [1]}   %mixed = matmul(%weights, %rows)
+    %weights = softmax(%scores) {axes = [0]}   %mixed = matmul(%weights, %rows)
     %half = constant() {value = f32[2, 1] (0.5, 2)}   %flat = reshape(%mixed) : f32[2, 12*n]
     %scales = broadcast(%half) : f32[2, 12*n]   %y = multiply(%flat, %scales)   output %y "y")");
 }
