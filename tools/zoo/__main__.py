@@ -17,6 +17,7 @@ from tools.bench.errors import BenchError
 from tools.bench.processes import ROOT, log, run
 
 from .catalog import MODELS, Arrays
+from .peer import open_session
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Row:
     compile_ms: float
     ours_ms: float
     peer_ms: float
+    our_bytes: int
+    peer_bytes: int
 
 
 def largest_error(found: Arrays, expected: Arrays) -> float:
@@ -53,15 +56,14 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Row]:
     if not all(path.exists() for path in files):
         log(f"{name}: fetching into {folder}")
         run([sys.executable, "-m", f"{__package__}.fetch", name, folder])
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = arguments.threads
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(folder / "model.onnx", options, ["CPUExecutionProvider"])
+    session = open_session(folder / "model.onnx", arguments.threads)
     names = [output.name for output in session.get_outputs()]
     inputs = [dict(np.load(path)) for path in files]
     expected = [dict(zip(names, session.run(None, arrays), strict=True)) for arrays in inputs]
     peer_ms = [time_peer(session, arrays, arguments.seconds) for arrays in inputs]
     del session  # or its threads would spin while Turnout is timed
+    peer = [sys.executable, "-m", f"{__package__}.peer", arguments.threads]
+    peer_bytes = int(run([*peer, folder / "model.onnx", *files]))
 
     with tempfile.TemporaryDirectory() as scratch:
 
@@ -94,6 +96,8 @@ def measure(name: str, arguments: argparse.Namespace) -> list[Row]:
                     report["compile_ms"],
                     report["runs"][number]["median_ms"],
                     peer_ms[number],
+                    report["peak_bytes"],
+                    peer_bytes,
                 )
             )
     return rows
@@ -116,8 +120,9 @@ def main() -> None:
     if unknown := [name for name in arguments.names if name not in MODELS]:
         parser.error(f"no model is called {', '.join(unknown)}")
 
-    print("| Model | Shape | Error | Compile, s | Turnout, ms | ONNX Runtime, ms | Ratio |")
-    print("|---|---|---|---|---|---|---|")
+    columns = ["Model", "Shape", "Error", "Compile, s", "Turnout, ms", "ONNX Runtime, ms", "Ratio"]
+    columns += ["Peak MiB", "ONNX Runtime's"]
+    print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     failures = []
     for name in arguments.names or MODELS:
         try:
@@ -131,7 +136,8 @@ def main() -> None:
             ratio = f"{row.peer_ms / row.ours_ms:.2f}" if agrees else "wrong"
             times = f"{row.compile_ms / 1e3:.1f} | {row.ours_ms:.4g} | {row.peer_ms:.4g}"
             figures = f"{row.error:.1e} | {times}"
-            print(f"| {name} | {row.shape} | {figures} | {ratio} |", flush=True)
+            memory = f"{row.our_bytes >> 20} | {row.peer_bytes >> 20}"
+            print(f"| {name} | {row.shape} | {figures} | {ratio} | {memory} |", flush=True)
             failures += [] if agrees else [f"{name} at {row.shape}"]
     if failures:
         sys.exit(f"error: {', '.join(failures)} failed")
