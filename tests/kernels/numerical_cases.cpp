@@ -8,14 +8,15 @@ using enum Op;
 using enum DType;
 using B = CaseBuilder;
 
-/// Two arrays and a scalar are carried, and each pass reads a number and a fixed row.
+/// Two arrays and a scalar are carried, and each pass reads a number and a fixed row. The step
+/// in bf16 is exact, since the reference rounds a carry after each pass and a kernel at the end.
 Values recurrence(B& b) {
   const ForLoop loop{
       b.k, {b.in({b.n, b.m}), b.in({b.n, b.m}, bf16), b.in({})}, {b.in({b.k})}, {b.in({b.m})}};
   const Values last = add_for(b, loop, [](GraphBuilder& inner, const Values& in) -> Values {
     const Value pushed = inner.apply(add, {inner.apply(multiply, {in[4], in[3]}), in[2]});
     return {inner.apply(add, {inner.apply(multiply, in[0], 0.5), pushed}),
-            inner.apply(multiply, in[1], 0.5), inner.apply(negative, {in[2]})};
+            inner.apply(multiply, in[1], -1.0), inner.apply(negative, {in[2]})};
   });
   return {last[0], last[1]};
 }

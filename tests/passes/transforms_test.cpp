@@ -115,9 +115,8 @@ std::vector<Case> differentiable_cases() {
     const Graph graph = tested.symbolic_graph();
     return float_inputs(graph).size() > 3 && !tested.name.ends_with("16") &&
            !tested.name.ends_with("f64") &&
-           tested.name !=
-               "attention_spelled_safe" &&  // it selects NaN away, and 0 * NaN flows back
-
+           // That one selects NaN away, and 0 * NaN flows back.
+           tested.name != "attention_spelled_safe" &&
            (!tested.name.starts_with("blocks") || tested.name.ends_with("q4_k")) &&
            (!tested.name.starts_with("attention_gradients") || tested.name.ends_with("window"));
   });
