@@ -50,6 +50,16 @@ std::vector<std::string_view> find_heirs(const Graph& graph, const Bearers& surv
   return heirs;
 }
 
+/// The names of what a fused body computes, in the step of a loop too.
+void add_members(const Graph& body, std::vector<std::string>& names) {
+  for (int32_t i = 0; i < std::ssize(body.nodes()); ++i) {
+    const Node& member = body.nodes()[i];
+    if (member.op == Op::input || is_known(body, {i})) continue;
+    if (member.attributes.contains("body")) add_members(member.attributes.graph("body"), names);
+    names.push_back(member.name);
+  }
+}
+
 }  // namespace
 
 void Lineage::follow(const Pass& pass, const Graph& before, const Graph& after) {
@@ -107,12 +117,7 @@ const Fate* Lineage::fate_of(const std::string& name) const {
 
 std::vector<std::string> Lineage::origins_of(const Node& node) const {
   std::vector<std::string> pending;
-  if (node.op == Op::fused) {
-    const Graph& body = node.attributes.graph("body");
-    for (int32_t i = 0; i < std::ssize(body.nodes()); ++i) {
-      if (!is_known(body, {i})) pending.push_back(body.nodes()[i].name);
-    }
-  }
+  if (node.op == Op::fused) add_members(node.attributes.graph("body"), pending);
   if (std::ranges::count(pending, node.name) == 0) pending.push_back(node.name);
   // These only move a value, and have the name of the node that made or needs it.
   const bool inherits = node.op != Op::copy && node.op != Op::contiguize;

@@ -32,7 +32,7 @@ graph {
   %x = input() : f32[8]
   %y = while(%x) {count = [3], body = graph {
     %s = input() : f32[8]
-    %t = tanh(%s) "inner"
+    %t = softmax(%s) {axes = [0]} "inner"
     output %t
   }} "loop"
   output %y "y"
@@ -185,10 +185,17 @@ def test_each_format_lists_what_a_fused_node_computes(tmp_path):
 def test_a_loop_shows_its_body(tmp_path):
     (tmp_path / "loop.tir").write_text(LOOP)
     nodes = json.loads(dump(tmp_path / "loop.tir", "--format", "json"))["nodes"]
-    (inner,) = [node for node in nodes if node["op"] == "tanh"]
+    (inner,) = [node for node in nodes if node["name"] == "inner"]
     assert inner["within"]["as"] == "body"
     assert nodes[inner["within"]["node"]]["name"] == "loop"
     assert inner["code"]
+
+
+def test_a_loop_in_one_kernel_keeps_the_names_in_its_step(tmp_path):
+    (tmp_path / "loop.tir").write_text(LOOP.replace("softmax(%s) {axes = [0]}", "tanh(%s)"))
+    nodes = json.loads(dump(tmp_path / "loop.tir", "--format", "json"))["nodes"]
+    assert [node["origins"] for node in nodes if node["kind"] == "fused"] == [["inner", "loop"]]
+    assert "cpu.scan for" in dump(tmp_path / "loop.tir", "--kernel", "inner")
 
 
 def test_each_member_of_a_batch_finds_its_kernel(tmp_path):

@@ -130,8 +130,10 @@ def test_the_arena_has_a_box_for_each_buffer(open_page):
 
 
 def test_a_profile_adds_a_timeline_and_a_roofline(open_page):
-    steps = json.loads(dump(DIGITS, "--format", "json"))["plan"]["steps"]
-    page = open_page(DIGITS, "--profile")
+    # With the batch open, a product has a step for one row and a step for more, and one runs.
+    sized = (DIGITS, "--dim", "batch=4")
+    steps = json.loads(dump(*sized, "--format", "json"))["plan"]["steps"]
+    page = open_page(*sized, "--profile")
     expect(page.locator(".timeline .mark")).to_have_count(len(steps))
     expect(page.locator(".roofline .roof")).to_have_count(1)
     page.locator(".roofline .mark").last.click()
