@@ -1,16 +1,17 @@
 """The array workloads for the peers. arrays.cpp has Turnout's, which this runs and checks."""
 
+import functools
 import io
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy
 
 from .compare import compare
-from .engines import as_cuda_graph
-from .errors import BenchError
+from .engines import as_cuda_graph, release_gpu_memory
+from .errors import BenchError, describe
 from .processes import run
 from .suite import Settings
 from .turnout import Device
@@ -117,19 +118,49 @@ def time_peers(name: str, hardware: str, seconds: float) -> tuple[Any, dict[str,
     return sample, {peer: timed(call) for peer, call in calls.items()}
 
 
-def measure_arrays(name: str, device: Device, settings: Settings) -> str:
-    """Every side uses all cores. Returns a line of the report."""
-    if device.software:
-        raise BenchError(f"{name} is too large for the software driver {device.name}")
+def measure_arrays(name: str, settings: Settings) -> Iterator[str | BenchError]:
+    """Every side uses all cores, and the GPUs share one run of the peers.
+
+    Yields for each device a line of the report, or its failure.
+    """
     program = settings.program.with_name("turnout-bench-arrays")
-    ours = json.loads(run([program, name, "--device", device.name, "--seconds", settings.seconds]))
-    hardware = "cpu" if device.backend == "cpu" else "cuda"
-    sample, peers = time_peers(name, hardware, settings.seconds)
-    agreement = compare({name: numpy.array(ours["sample"], float)}, {name: sample})
-    if agreement.mismatch:
-        raise BenchError(f"on {device.name}, {agreement.mismatch}")
-    times = ", ".join(f"{peer} {ms:.4g}" for peer, ms in peers.items())
-    return (
-        f"{name:6} {device.name:9} error {agreement.error:.1e}, {ours['median_ms']:.4g} ms, "
-        f"{min(peers.values()) / ours['median_ms']:.2f}x the best of {times}"
-    )
+
+    @functools.cache
+    def peers_on(hardware: str) -> tuple[Any, dict[str, float]] | str:
+        try:
+            return time_peers(name, hardware, settings.seconds)
+        except Exception as error:
+            return f"the peers failed: {describe(error)}"
+
+    def measure_on(device: Device) -> tuple[float, str]:
+        if device.software:
+            raise BenchError("too large for a software driver")
+        command = [program, name, "--device", device.name, "--seconds", settings.seconds]
+        ours = json.loads(run(command, timeout=settings.timeout))
+        theirs = peers_on("cpu" if device.backend == "cpu" else "cuda")
+        if isinstance(theirs, str):
+            raise BenchError(theirs)
+        release_gpu_memory()
+        sample, peers = theirs
+        agreement = compare({name: numpy.array(ours["sample"], float)}, {name: sample})
+        if agreement.mismatch:
+            raise BenchError(agreement.mismatch)
+        own_ms = ours["median_ms"]
+        times = ", ".join(f"{peer} {ms:.4g}" for peer, ms in peers.items())
+        return own_ms, (
+            f"{name:6} {device.name:9} error {agreement.error:.1e}, {own_ms:.4g} ms, "
+            f"{min(peers.values()) / own_ms:.2f}x the best of {times}"
+        )
+
+    cuda_ms = None
+    for device in sorted(settings.devices, key=lambda device: device.backend != "cuda"):
+        try:
+            own_ms, line = measure_on(device)
+        except Exception as error:
+            yield BenchError(f"{name} on {device.name}: {describe(error)}")
+            continue
+        if device.backend == "cuda":
+            cuda_ms = cuda_ms or own_ms
+        elif device.backend == "vulkan" and cuda_ms:
+            line += f"; {cuda_ms / own_ms:.2f}x our CUDA"
+        yield line

@@ -1,5 +1,6 @@
 """The peers' ways to run a model. Each imports only its own library, to keep its memory honest."""
 
+import gc
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -34,19 +35,24 @@ class OnnxRuntime:
 class PyTorch:
     """Inputs and outputs stay on the device. `mode` is eager, compile or compile-graph."""
 
-    def __init__(self, files: Files, threads: int, mode: str, hardware: str) -> None:
+    def __init__(self, files: Files, threads: int, mode: str, hardware: str, compute: str) -> None:
         import torch
 
         from .models import build
 
         assert isinstance(files.workload.source, Module)
-        torch.set_num_threads(threads)
+        # A GPU's peer only builds its weights on the CPU, while other processes do the same.
+        torch.set_num_threads(threads if hardware == "cpu" else min(threads, 2))
         torch.set_grad_enabled(False)
         # cuDNN rounds f32 operands to TF32 unless told not to.
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cuda.matmul.allow_tf32 = False
         self._mode, self._hardware = mode, hardware
-        self._model = build(files.workload.source.builder).to(hardware)
+        self._dtype = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}[compute]
+        # The matrix units' convolutions want the channels last.
+        self._layout = torch.contiguous_format if compute == "f32" else torch.channels_last
+        self._model = build(files.workload.source.builder).to(hardware, self._dtype)
+        self._model.to(memory_format=self._layout)
         if mode != "eager":
             # Freezing treats the weights as constants, as the ONNX file does.
             import torch._inductor.config
@@ -59,7 +65,13 @@ class PyTorch:
 
         from .models import OUTPUT_NAME
 
-        tensors = [torch.from_numpy(array).to(self._hardware) for array in inputs.values()]
+        def placed(array: Any) -> Any:
+            tensor = torch.from_numpy(array).to(self._hardware)
+            if tensor.is_floating_point():
+                tensor = tensor.to(self._dtype)
+            return tensor.contiguous(memory_format=self._layout) if tensor.dim() == 4 else tensor
+
+        tensors = list(map(placed, inputs.values()))
 
         def direct() -> Any:
             return self._model(*tensors)
@@ -72,7 +84,15 @@ class PyTorch:
                 torch.cuda.synchronize()
             return output
 
-        return call, {OUTPUT_NAME: call().cpu().numpy()}
+        return call, {OUTPUT_NAME: call().float().cpu().numpy()}
+
+
+def release_gpu_memory() -> None:
+    """Hands back what PyTorch keeps for reuse. Without a GPU there is nothing."""
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def as_cuda_graph(launch: Callable[[], Any]) -> Callable[[], Any]:

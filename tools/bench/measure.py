@@ -1,10 +1,11 @@
 """Checks and times every side of one workload."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from .compare import Comparison, compare
-from .errors import BenchError
+from .errors import BenchError, describe
 from .peers import ORACLE, PeerProcess
 from .results import Case, Result, Side
 from .turnout import Turnout
@@ -20,9 +21,12 @@ def recording_failure(side: Side) -> Iterator[None]:
         yield
     except BenchError as error:
         side.failure = str(error)
+    except Exception as error:
+        # Such as a report that is not JSON, or an output file that is cut short.
+        side.failure = describe(error)
 
 
-def check(files: Files, runner: Runner) -> list[Comparison]:
+def check(files: Files, runner: Runner, compute: str) -> list[Comparison]:
     paths = files.outputs(runner.name)
     for path in paths:
         path.unlink(missing_ok=True)
@@ -30,7 +34,7 @@ def check(files: Files, runner: Runner) -> list[Comparison]:
     if not all(path.exists() for path in paths):
         raise BenchError("wrote no outputs")
     return [
-        compare(load_arrays(actual), load_arrays(expected))
+        compare(load_arrays(actual), load_arrays(expected), compute)
         for actual, expected in zip(paths, files.outputs(ORACLE.name), strict=True)
     ]
 
@@ -41,6 +45,7 @@ def measure(
     peers: Sequence[PeerProcess],
     rounds: int,
     seconds: float,
+    compute: str = "f32",
 ) -> Result:
     """`ours` gives the names of the peers that each device meets. `peers` starts with the oracle.
 
@@ -50,11 +55,12 @@ def measure(
     sides |= {peer: Side(peer.name) for peer in peers}
     for side in sides.values():
         side.cases = [Case(label(shape), Comparison()) for shape in files.workload.shapes]
-    result = Result(files.workload.name, list(sides.values()))
+    result = Result(files.workload.name, list(sides.values()), compute)
 
     def record_check(runner: Runner) -> None:
         with recording_failure(sides[runner]):
-            for case, comparison in zip(sides[runner].cases, check(files, runner), strict=True):
+            comparisons = check(files, runner, compute)
+            for case, comparison in zip(sides[runner].cases, comparisons, strict=True):
                 case.comparison = comparison
 
     for peer in peers:
@@ -64,7 +70,8 @@ def measure(
 
     met = {name for names in ours.values() for name in names}
     timed: list[Runner] = [*ours, *(peer for peer in peers if peer.name in met)]
-    for number in range(1, rounds + 1):
+
+    def take_turns(number: int) -> None:
         for runner in timed:
             side = sides[runner]
             if side.failure:
@@ -75,8 +82,12 @@ def measure(
                 if number == rounds:
                     side.costs = runner.costs()
 
-    # Turnout's check comes last, so that its first round finds the cache empty.
-    for runner in ours:
-        if not sides[runner].failure:
-            record_check(runner)
+    # Turnout's check follows its first round, which must find the caches empty. It fills the
+    # drivers' caches for the others.
+    if rounds:
+        take_turns(1)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(record_check, [runner for runner in ours if not sides[runner].failure]))
+    for number in range(2, rounds + 1):
+        take_turns(number)
     return result

@@ -20,8 +20,20 @@ class Encoder(torch.nn.Module):  # type: ignore[misc]
         return self.bert(input_ids=input_ids).last_hidden_state
 
 
-def encoder(**sizes: int) -> torch.nn.Module:
-    model = Encoder(**sizes)
+class VisionTransformer(torch.nn.Module):  # type: ignore[misc]
+    """ViT from an image to its last hidden state. The default sizes are ViT-B/16's."""
+
+    def __init__(self, **sizes: int) -> None:
+        from transformers import ViTConfig, ViTModel
+
+        super().__init__()
+        self.vit = ViTModel(ViTConfig(**sizes), add_pooling_layer=False)
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        return self.vit(pixel_values=image).last_hidden_state
+
+
+def perturbed(model: torch.nn.Module) -> torch.nn.Module:
     # Biases start at zero and scales at one, which would hide a kernel that drops them.
     for parameter in model.parameters():
         if parameter.dim() == 1:
@@ -52,8 +64,11 @@ def pretrained(name: str) -> torch.nn.Module:
 
 
 BUILDERS: dict[str, Callable[[], torch.nn.Module]] = {
-    "minilm": lambda: encoder(hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
-    "bert": encoder,
+    "minilm": lambda: perturbed(
+        Encoder(hidden_size=384, num_hidden_layers=6, intermediate_size=1536)
+    ),
+    "bert": lambda: perturbed(Encoder()),
+    "vit": lambda: perturbed(VisionTransformer()),
     "resnet50": lambda: classifier("resnet50"),
     "mobilenetv2": lambda: classifier("mobilenet_v2"),
     "resnet50-pretrained": lambda: pretrained("resnet50.a1_in1k"),

@@ -4,16 +4,29 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from .errors import BenchError
+from .errors import BenchError, shortened
 
 ROOT = Path(__file__).resolve().parents[2]
+START = time.monotonic()
+
+# The drivers keep compiled kernels too, and a cold compile must find none of them.
+NO_DRIVER_CACHES = {
+    "CUDA_CACHE_DISABLE": "1",
+    "MESA_SHADER_CACHE_DISABLE": "true",
+    "__GL_SHADER_DISK_CACHE": "0",
+}
 
 
 def log(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def log_progress(message: str) -> None:
+    log(f"[{time.monotonic() - START:3.0f} s] {message}")
 
 
 def python_module(name: str, *arguments: object) -> list[str]:
@@ -21,14 +34,33 @@ def python_module(name: str, *arguments: object) -> list[str]:
     return [sys.executable, "-m", f"{__package__}.{name}", *map(str, arguments)]
 
 
-def run(command: Sequence[object], environment: Mapping[str, str] | None = None) -> str:
-    """Returns the command's standard output. Its standard error passes through."""
+def empty_caches(folder: Path, variables: Iterable[str]) -> dict[str, str]:
+    """An environment that points each variable at a new folder under `folder`."""
+    environment = {variable: str(folder / variable) for variable in variables}
+    for path in environment.values():
+        Path(path).mkdir(parents=True)
+    return environment
+
+
+def run(
+    command: Sequence[object],
+    environment: Mapping[str, str] | None = None,
+    timeout: float | None = None,
+) -> str:
+    """Returns the command's standard output. Its standard error follows when it has ended."""
     words = list(map(str, command))
     variables = {**os.environ, **(environment or {})}
     try:
-        result = subprocess.run(words, cwd=ROOT, env=variables, stdout=subprocess.PIPE, text=True)
+        result = subprocess.run(
+            words, cwd=ROOT, env=variables, capture_output=True, errors="replace", timeout=timeout
+        )
+    except subprocess.TimeoutExpired as error:
+        raise BenchError(f"stopped after {timeout:g} s: {shlex.join(words)}") from error
     except OSError as error:
         raise BenchError(f"cannot start {words[0]}: {error.strerror}") from error
+    sys.stderr.write(result.stderr)
     if result.returncode != 0:
-        raise BenchError(f"exit status {result.returncode} from {shlex.join(words)}")
+        status = f"exit status {result.returncode} from {shlex.join(words)}"
+        message = shortened(result.stderr)
+        raise BenchError(f"{status}: {message}" if message else status)
     return result.stdout

@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 
 from .engines import Call, Engine, OnnxRuntime, PyTorch
-from .workloads import WORKLOADS, Files, load_arrays, save_arrays
+from .errors import describe
+from .workloads import WORKLOADS, Arrays, Files, make_inputs, save_arrays
 
 LEAST_CALLS = 3
 
@@ -34,24 +35,32 @@ def median_ms(call: Call, seconds: float) -> float:
 
 
 class Worker:
-    def __init__(self, engine: str, hardware: str, files: Files, threads: int) -> None:
+    def __init__(
+        self, engine: str, hardware: str, files: Files, threads: int, compute: str
+    ) -> None:
         self._interpreter_bytes = memory_bytes("VmRSS")
         self._files = files
         self._engine: Engine = (
             OnnxRuntime(files, threads)
             if engine == "onnxruntime"
-            else PyTorch(files, threads, engine, hardware)
+            else PyTorch(files, threads, engine, hardware, compute)
         )
         self._calls: list[Call] = []
+        self._outputs: list[Arrays] = []
         self._first_calls_ms = 0.0
 
-    def write_outputs(self, name: str) -> None:
-        for source, target in zip(self._files.inputs, self._files.outputs(name), strict=True):
-            inputs = load_arrays(source)
+    def prepare(self) -> None:
+        """Draws the inputs again from their seed, so that PyTorch need not wait for the export."""
+        for shape in self._files.workload.shapes:
+            inputs = make_inputs(self._files.workload, shape)
             start = time.perf_counter()
             call, outputs = self._engine.prepare(inputs)
             self._first_calls_ms += 1e3 * (time.perf_counter() - start)
             self._calls.append(call)
+            self._outputs.append(outputs)
+
+    def write_outputs(self, name: str) -> None:
+        for target, outputs in zip(self._files.outputs(name), self._outputs, strict=True):
             save_arrays(target, outputs)
 
     def time(self, seconds: float) -> list[float]:
@@ -67,16 +76,20 @@ class Worker:
 
 
 def main() -> None:
-    engine, hardware, workload, work_directory, threads = sys.argv[1:]
+    engine, hardware, workload, work_directory, threads, compute = sys.argv[1:]
     # Replies get a private copy of standard output; what a library prints goes to standard error.
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)
     files = Files(WORKLOADS[workload], Path(work_directory))
-    worker = Worker(engine, hardware, files, int(threads))
-    print("ready", file=replies)
-    for line in sys.stdin:
-        method, *arguments = json.loads(line)
-        print(json.dumps(getattr(worker, method)(*arguments)), file=replies)
+    try:
+        worker = Worker(engine, hardware, files, int(threads), compute)
+        print(json.dumps({"value": "ready"}), file=replies)
+        for line in sys.stdin:
+            method, *arguments = json.loads(line)
+            print(json.dumps({"value": getattr(worker, method)(*arguments)}), file=replies)
+    except Exception as error:
+        print(json.dumps({"error": describe(error)}), file=replies)
+        raise
 
 
 if __name__ == "__main__":

@@ -48,6 +48,7 @@ WORKLOADS = {
         Workload("bert-b32", Module("bert"), "tokens", ((32, 128),)),
         Workload("resnet50-b1", Module("resnet50"), "image", ((1, *IMAGE),)),
         Workload("resnet50-b64", Module("resnet50"), "image", ((64, *IMAGE),)),
+        Workload("vit-b32", Module("vit"), "image", ((32, *IMAGE),)),
         Workload("mobilenetv2-b1", Module("mobilenetv2"), "image", ((1, *IMAGE),)),
         Workload("minilm-dynamic", Module("minilm"), "tokens", SENTENCES),
         Workload("minilm-published", PUBLISHED_MINILM, "masked tokens", SENTENCES),
