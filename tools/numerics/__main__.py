@@ -1,52 +1,31 @@
-"""Checks and times the numerical library against NumPy, SciPy and JAX, on all cores."""
+"""Checks and times the numerical library against NumPy, SciPy, JAX and PyTorch, on all cores."""
 
 import argparse
+import functools
 import os
-import statistics
 import sys
-import time
-
-import numpy as np
 
 # JAX would take most of a GPU's memory when it starts.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-from ..bench.processes import log
-from ..bench.worker import median_ms
-from . import library, products, programs
-from .contest import Call, Contest
+from . import bandwidth, half_products, library, products, programs, training
+from .turns import Workload, run_workload
 
-WORKLOADS = {
+# At full size on a GPU, beside PyTorch on CUDA. On the CPU they are too small to say much of speed.
+GPU_WORKLOADS = {
+    "bandwidth": bandwidth.bandwidth,
+    "half-matmul": half_products.half_products,
+    "training": training.training,
+}
+WORKLOADS: dict[str, Workload] = {
     "montecarlo": programs.montecarlo,
     "pca": programs.principal_components,
     "likelihood": programs.rowwise,
     "vectors": library.vectors,
     "factorizations": library.factorizations,
     "matmul": products.products,
+    **GPU_WORKLOADS,
 }
-
-
-def timed(call: Call, seconds: float) -> float:
-    time.sleep(0.15)  # the threads of the side before spin for about that long
-    return median_ms(call, seconds)
-
-
-def hold(contest: Contest, rounds: int, seconds: float) -> str:
-    found = contest.canonical(contest.ours())
-    for peer, call in contest.peers.items():
-        expected = contest.canonical(call())
-        if (
-            not (error := np.linalg.norm(found - expected) / np.linalg.norm(expected))
-            <= contest.tolerance
-        ):
-            raise ArithmeticError(f"the result differs from {peer}'s by {error:.1e}")
-    calls = [contest.ours, *contest.peers.values()]
-    times = [[timed(call, seconds) for call in calls] for _ in range(rounds)]
-    own, *others = map(statistics.median, zip(*times, strict=True))
-    ratios = (
-        f"{ms / own:.2f}x {peer} ({ms:.4g})" for peer, ms in zip(contest.peers, others, strict=True)
-    )
-    return f"{own:.4g} ms, {', '.join(ratios)}"
 
 
 def main() -> int:
@@ -55,19 +34,21 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="comma list of cpu, vulkan, cuda")
     parser.add_argument("--rounds", type=int, default=3, help="turns of each side (default: 3)")
     parser.add_argument("--seconds", type=float, default=0.3, help="of a turn (default: 0.3)")
+    small = f"give {', '.join(GPU_WORKLOADS)} the CPU's sizes and peers on every device"
+    parser.add_argument("--small", action="store_true", help=small)
     options = parser.parse_args()
     if min(options.rounds, options.seconds) <= 0:
         parser.error("--rounds and --seconds must be positive")
+    if options.small and not GPU_WORKLOADS.keys() >= set(options.workloads):
+        parser.error(f"--small applies only to {', '.join(GPU_WORKLOADS)}")
     status = 0
     for name in options.workloads:
-        for device in options.device.split(","):
-            for contest in WORKLOADS[name](device):
-                try:
-                    figures = hold(contest, options.rounds, options.seconds)
-                    print(f"{contest.name} on {device}: {figures}", flush=True)
-                except (ArithmeticError, RuntimeError) as error:
-                    log(f"error: {contest.name} on {device}: {error}")
-                    status = 1
+        workload = WORKLOADS[name]
+        if options.small:
+            workload = functools.partial(GPU_WORKLOADS[name], small=True)
+        devices = options.device.split(",")
+        if not run_workload(name, workload, devices, options.rounds, options.seconds):
+            status = 1
     return status
 
 
