@@ -4,6 +4,9 @@
 #include "api/lazy/function.h"
 #include "api/lazy/state.h"
 #include "api/promotion.h"
+#include "ir/control.h"
+#include "ir/rewrite.h"
+#include "passes/transforms/compute.h"
 
 namespace turnout {
 namespace {
@@ -31,6 +34,18 @@ lazy::Traced trace_with_numbers(const Function& function, const Tensors& argumen
         return function(own);
       },
       with_wide_floats(arguments));
+}
+
+lazy::RecipePointer computing_in(DType half, const lazy::RecipePointer& recipe) {
+  const auto make = [&]() -> lazy::Recipe::Build {
+    return [=](GraphBuilder& b, const Values& operands) {
+      const Subgraph whole = make_subgraph(types_of(b.graph(), operands), recipe->build);
+      return inline_graph(b.graph(), round_products(*whole, half), operands);
+    };
+  };
+  return lazy::find_recipe("compute",
+                           Extents{static_cast<int64_t>(recipe->id), static_cast<int64_t>(half)},
+                           make, recipe->weight);
 }
 
 class Jitted {
@@ -86,6 +101,7 @@ class Jitted {
     if (const std::scoped_lock lock(mutex_); known_.contains(signature))
       return known_.at(signature);
     lazy::Traced traced = trace_with_numbers(function_, arguments);
+    if (options_.compute) traced.recipe = computing_in(*options_.compute, traced.recipe);
     // A placeholder of a transform around this call means nothing to the next one.
     if (std::ranges::all_of(traced.captured,
                             [](const Tensor& x) { return x.state()->level == 0; })) {
@@ -108,6 +124,7 @@ class Jitted {
 }  // namespace
 
 Function jit(Function function, JitOptions options) {
+  if (options.compute) with_context("jit", [&] { check_compute_type(*options.compute); });
   return [jitted = std::make_shared<Jitted>(std::move(function), std::move(options))](
              const Tensors& arguments) { return jitted->call(arguments); };
 }

@@ -24,6 +24,10 @@ constexpr int most_batch_members = 256;
 /// that it follows have finished.
 constexpr const char* waiting_instruction = "griddepcontrol.wait";
 
+/// A CUDA kernel gets more than 48 KiB of shared memory only from its launch. It asks for that by
+/// declaring an external array with this name, followed by the number of bytes.
+constexpr const char* launch_shared_prefix = "turnout_shared_";
+
 /// Buffers start at a multiple of this, and on a GPU have at least this many readable bytes.
 constexpr int64_t buffer_alignment = 256;
 

@@ -56,11 +56,19 @@ Target vulkan_target(int multiprocessors) {
   return target;
 }
 
+std::string matrix_feature(DType dtype, const MatrixShape& shape) {
+  if (shape == MatrixShape{}) return fmt::format("{}_matrices", dtype);
+  return fmt::format("{}_matrices_{}x{}x{}_in_{}_threads", dtype, shape.rows, shape.columns,
+                     shape.depth, shape.threads);
+}
+
 Target cuda_target(int capability, int multiprocessors) {
   Target target =
       gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
   target.limits.max_groups = (int64_t{1} << 31) - 1;
+  target.features.insert({"shuffles", "large_groups"});
   if (capability >= 90) target.features.insert("early_launch");
+  if (capability == 90) target.features.insert(warpgroup_feature);
   if (capability >= 80)
     target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
   return target;

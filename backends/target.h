@@ -9,6 +9,13 @@
 
 namespace turnout {
 
+/// The product that a GPU's matrix units compute in one step, and the threads that share it.
+struct MatrixShape {
+  int rows = 16, columns = 16, depth = 16;
+  int threads = 32;
+  bool operator==(const MatrixShape&) const = default;
+};
+
 /// What the schedules may assume of a device. Tests lower these to reach the rare paths.
 struct Limits {
   int vector_bytes = 16;
@@ -23,6 +30,8 @@ struct Limits {
   int64_t max_loop_passes = 0;
   /// The most predicted work in one Vulkan submission. Drivers reset a GPU after about two seconds.
   int64_t max_submission_nanoseconds = 100'000'000;
+  /// It holds where the target has a `matrix_feature` for it.
+  MatrixShape matrices;
 };
 
 /// How long a count of bytes took.
@@ -73,9 +82,10 @@ struct Target {
 /// `architecture` is x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a.
 Target cpu_target(std::string_view architecture, int threads);
 Target vulkan_target(int multiprocessors = 64);
-/// The feature that stands for matrix units which multiply 16 by 16 of a half type, with sums in
-/// f32, in each 32 neighbouring threads.
-inline std::string matrix_feature(DType dtype) { return fmt::format("{}_matrices", dtype); }
+/// The feature that stands for matrix units of this shape, for a half type with sums in f32.
+std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
+/// The feature that stands for PTX's wgmma, which sm_90 alone has.
+constexpr const char* warpgroup_feature = "warpgroup_matrices";
 /// The features that stand for the vendor's libraries.
 constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
 /// `capability` is 90 for sm_90.

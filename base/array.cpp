@@ -203,22 +203,37 @@ void copy_strided(std::byte* destination, const Array& source, const Extents& ex
   const int64_t count = extents.empty() ? 1 : extents.back();
   const int64_t stride = extents.empty() ? 1 : strides.back();
   const Extents rows(extents.begin(), extents.end() - (extents.empty() ? 0 : 1));
+  const auto copy = [&](std::byte* to, const std::byte* from, int64_t elements) {
+    if (width == 4) return copy_row<4>(to, from, elements, stride);
+    if (width == 2) return copy_row<2>(to, from, elements, stride);
+    for (int64_t i = 0; i < elements; ++i)
+      std::memcpy(to + (i * width), from + (i * stride * width), width);
+  };
+  // Neighbouring rows of a transpose share their cache lines, so they take turns in short
+  // stretches.
+  constexpr std::size_t together = 32;
+  const int64_t stretch = stride == 1 ? count : 8;
+  std::vector<const std::byte*> starts;
   Extents index(rows.size());
-  do {
-    int64_t start = offset;
-    for (std::size_t axis = 0; axis < rows.size(); ++axis) start += index[axis] * strides[axis];
-    const std::byte* row = source.bytes().data() + (start * width);
-    if (stride == 1) {
-      std::memcpy(destination, row, count * width);
-    } else if (width == 4) {
-      copy_row<4>(destination, row, count, stride);
-    } else {
-      for (int64_t i = 0; i < count; ++i) {
-        std::memcpy(destination + (i * width), row + (i * stride * width), width);
+  for (bool more = true; more; starts.clear()) {
+    for (; more && starts.size() < together; more = advance(index, rows)) {
+      int64_t start = offset;
+      for (std::size_t axis = 0; axis < rows.size(); ++axis) start += index[axis] * strides[axis];
+      starts.push_back(source.bytes().data() + (start * width));
+    }
+    for (int64_t first = 0; first < count; first += stretch) {
+      std::byte* to = destination + (first * width);
+      for (const std::byte* start : starts) {
+        if (stride == 1) {
+          std::memcpy(to, start, count * width);
+        } else {
+          copy(to, start + (first * stride * width), std::min(stretch, count - first));
+        }
+        to += count * width;
       }
     }
-    destination += count * width;
-  } while (advance(index, rows));
+    destination += std::ssize(starts) * count * width;
+  }
 }
 
 bool advance(Extents& index, const Extents& extents) {

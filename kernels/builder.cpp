@@ -176,6 +176,15 @@ Register Builder::effect(Type type, const std::string& text) {
   return result;
 }
 
+Register Builder::fetch(Type type, const std::string& text) {
+  if (!keeps_loads_) return effect(type, text);
+  for (const Scope& scope : scopes_) {
+    if (const auto found = scope.known.find(text); found != scope.known.end())
+      return {this, found->second.name, type, found->second.depth};
+  }
+  return scopes_.back().known[text] = effect(type, text);
+}
+
 void Builder::statement(const std::string& text) {
   write(static_cast<int>(scopes_.size()) - 1, text);
 }

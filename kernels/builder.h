@@ -91,6 +91,8 @@ class Builder {
   virtual std::optional<Register> native_ldexp(const Register& /*x*/, const Register& /*n*/) {
     return std::nullopt;
   }
+  /// The bits of the nearest bf16, where the target has an instruction for it.
+  virtual std::optional<Register> native_bf16(const Register& /*x*/) { return std::nullopt; }
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }
@@ -102,12 +104,17 @@ class Builder {
   /// An operation that stays where it is written.
   Register effect(Type type, const std::string& text);
   void statement(const std::string& text);
+  /// Promises that the kernel writes nothing that it reads. A load that it has made already, in
+  /// this scope or one around it, is then not made again.
+  void keep_loads() { keeps_loads_ = true; }
 
  protected:
   /// The 64-bit word at `position` of the arguments.
   virtual Register argument(int position) = 0;
   virtual Register to_address(const Register& word) { return word; }
 
+  /// A load from a buffer.
+  Register fetch(Type type, const std::string& text);
   Register word(const Argument& wanted);
   const std::vector<Argument>& arguments() const { return arguments_; }
   const std::string& body() const { return scopes_.front().text; }
@@ -130,6 +137,7 @@ class Builder {
   std::vector<Scope> scopes_{1};
   std::vector<Argument> arguments_;
   int next_name_ = 0;
+  bool keeps_loads_ = false;
 };
 
 }  // namespace turnout::kernels

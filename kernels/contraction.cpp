@@ -125,11 +125,18 @@ Formula Contraction::summing(const std::vector<Term>& summands, const Size& vari
   return formula;
 }
 
+Size Contraction::part(const Size& parts) { return index_variable("part", parts); }
+
+Formula Contraction::write_part(const Size& parts) const {
+  const Size address = part(parts) * batches * rows * columns + dense_address();
+  return {.terms = {{Term::Kind::product, compute_type(dtype)}},
+          .stores = {{Argument::scratch, 0, address, compute_type(dtype)}}};
+}
+
 Formula Contraction::finish_from_scratch(const Size& parts) const {
-  const Size part = index_variable("part", parts);
-  const Size address = part * batches * rows * columns + dense_address();
+  const Size address = write_part(parts).stores[0].address;
   return summing(Element::loaded(Argument::scratch, compute_type(dtype), address).formula.terms,
-                 part, parts);
+                 part(parts), parts);
 }
 
 Formula Contraction::as_reduction() const {

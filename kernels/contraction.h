@@ -22,6 +22,10 @@ struct Contraction : ContractionSizes {
   /// A point with the variables that the epilogue uses.
   Point point(const Register& at_batch, const Register& at_row, const Register& at_column) const;
   Evaluator epilogue_at(const Point& point, const Register& product) const;
+  /// The variable that tells the `parts` of a split depth apart.
+  static Size part(const Size& parts);
+  /// A formula that writes its first term, the product of one part, to the scratch buffer.
+  Formula write_part(const Size& parts) const;
   /// A formula that applies the epilogue to the sum of `parts` dense products in the scratch
   /// buffer.
   Formula finish_from_scratch(const Size& parts) const;

@@ -21,6 +21,18 @@ Register literal(Builder& builder, const Array& value) {
                          : builder.integer(dtype, value.integer(0));
 }
 
+/// A value that was only moved keeps its bits, those of a NaN included. One that was computed is
+/// rounded in the cheapest way.
+Register to_storage_of(const Formula& formula, const Store& store, const Register& value) {
+  const Term& term = formula.terms[store.term];
+  const bool is_scalar = term.kind == Kind::scalar;
+  if (term.dtype == store.dtype && (term.kind == Kind::load || (is_scalar && term.op == Op::cast)))
+    return move_to_storage(value, store.dtype);
+  const bool may_be_moved = term.kind == Kind::carried || term.kind == Kind::literal ||
+                            (is_scalar && (term.op == Op::select || term.op == Op::bitcast));
+  return may_be_moved ? to_storage(value, store.dtype) : round_to_storage(value, store.dtype);
+}
+
 std::optional<Register> both(const std::optional<Register>& a, const std::optional<Register>& b) {
   if (a && b) return *a & *b;
   return a ? a : b;
@@ -316,7 +328,7 @@ void Evaluator::store(const Store& store) {
   }
   const Pointer base = builder_.buffer(store.buffer, storage_type(store.dtype));
   const int lanes = varies(store.address) ? point_.lanes : 1;
-  const Register stored = splat(to_storage(value(store.term), store.dtype), lanes);
+  const Register stored = splat(to_storage_of(formula_, store, value(store.term)), lanes);
   auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
   if (lanes > 1 && !formula_.is_contiguous(store.address, point_.lane)) {
     cpu->scatter(base, every_lane(store.address), stored,

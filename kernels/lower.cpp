@@ -188,7 +188,8 @@ void register_targets() {
   LLVMInitializeNVPTXAsmPrinter();
 }
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
+                                                  std::string_view source = {}) {
   static std::once_flag registered;
   std::call_once(registered, register_targets);
   const bool arm = target.has("neon");
@@ -199,9 +200,13 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (!found) fail(ErrorCode::internal, "{}", problem);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  std::string processor =
+      arm ? "generic" : target.architecture.substr(0, target.architecture.find('+'));
+  // Only the kernels that need it are tied to that one architecture.
+  if (source.find("wgmma") != std::string_view::npos) processor += 'a';
   return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
-      triple, arm ? "generic" : target.architecture.substr(0, target.architecture.find('+')),
-      target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "", options, llvm::Reloc::PIC_));
+      triple, processor, target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "", options,
+      llvm::Reloc::PIC_));
 }
 
 std::string list_instructions(llvm::StringRef section, const llvm::TargetMachine& machine) {
@@ -233,7 +238,7 @@ T from_object(llvm::Expected<T> value) {
 std::string lower(const std::string& source, const Target& target) {
   Lowering lowering(target.backend);
   if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
-  return lowering.to_machine_code(source, *make_machine(target),
+  return lowering.to_machine_code(source, *make_machine(target, source),
                                   target.backend == Backend::cuda
                                       ? llvm::CodeGenFileType::AssemblyFile
                                       : llvm::CodeGenFileType::ObjectFile);
@@ -243,7 +248,7 @@ std::string lower_to_text(const std::string& source, const Target& target) {
   Lowering lowering(target.backend);
   if (target.backend == Backend::vulkan)
     return Lowering::text_of(*lowering.to_spirv_dialect(source));
-  return lowering.to_machine_code(source, *make_machine(target),
+  return lowering.to_machine_code(source, *make_machine(target, source),
                                   llvm::CodeGenFileType::AssemblyFile);
 }
 

@@ -39,6 +39,8 @@ constexpr auto entries = std::to_array<Entry>({
     {"gpu_loops", gpu_loops, true, nullptr},
     {"gpu_contraction", gpu_contraction, true, find_contraction},
     {"gpu_columns", gpu_columns, true, find_contraction},
+    {"gpu_matrix_contraction", gpu_matrix_contraction, true, find_contraction},
+    {"gpu_matrix_columns", gpu_matrix_columns, true, find_contraction},
     {"gpu_attention", gpu_attention, true, find_attention},
     {"gpu_matrix_attention", gpu_matrix_attention, true, find_attention},
     {"cublaslt_matmul", cublaslt_matmul, true, find_contraction},
@@ -84,6 +86,7 @@ void add_by_size(Routine& routine, const Size& count, int64_t most,
 
 int tile_shapes(std::string_view entry) {
   if (entry == "cpu_contraction") return cpu_tile_shapes;
+  if (entry == "gpu_matrix_contraction" || entry == "gpu_matrix_columns") return matrix_tile_shapes;
   return entry == "gpu_contraction" ? gpu_tile_shapes : 1;
 }
 

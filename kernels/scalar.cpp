@@ -134,7 +134,7 @@ Register cast(const Register& value, DType from, DType to) {
       from == DType::f64 && wide != to ? round_to_odd(value) : convert(value, wide);
   if (is_float8(to)) return encode_float8(converted, to);
   if (!is_float(to)) return converted;
-  const Register stored = to_storage(converted, to);
+  const Register stored = round_to_storage(converted, to);
   // Some drivers drop a conversion that the next one undoes, and the rounding with it.
   const bool narrows =
       is_float(stored.dtype()) && (to == DType::f16 || value.dtype() == DType::f64);
@@ -149,6 +149,17 @@ DType storage_type(DType dtype) {
 Register from_storage(const Register& stored, DType dtype) {
   if (dtype == DType::bf16) return bitcast(convert(stored, DType::u32) << 16, DType::f32);
   return is_float8(dtype) ? stored : convert(stored, compute_type(dtype));
+}
+
+Register round_to_storage(const Register& value, DType dtype) {
+  const std::optional<Register> native =
+      dtype == DType::bf16 ? value.builder->native_bf16(value) : std::nullopt;
+  return native ? *native : to_storage(value, dtype);
+}
+
+Register move_to_storage(const Register& value, DType dtype) {
+  if (dtype != DType::bf16) return to_storage(value, dtype);
+  return convert(bitcast(value, DType::u32) >> 16, DType::u16);
 }
 
 Register to_storage(const Register& value, DType dtype) {

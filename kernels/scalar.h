@@ -14,5 +14,9 @@ Register cast(const Register& value, DType from, DType to);
 DType storage_type(DType dtype);
 Register from_storage(const Register& stored, DType dtype);
 Register to_storage(const Register& value, DType dtype);
+/// Cheaper forms of it: one that may lose the payload of a NaN, and one for a `value` that `dtype`
+/// holds exactly.
+Register round_to_storage(const Register& value, DType dtype);
+Register move_to_storage(const Register& value, DType dtype);
 
 }  // namespace turnout::kernels

@@ -32,8 +32,12 @@ struct LoopNest {
 };
 
 /// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
+/// Halves are widened in the same way.
 bool is_free_to_repeat(const Graph& graph, const Node& node) {
-  if (node.op == Op::cast) return is_quantized(graph.type(node.inputs[0]).dtype);
+  if (node.op == Op::cast) {
+    const DType from = graph.type(node.inputs[0]).dtype;
+    return is_quantized(from) || (is_half(from) && node.type().dtype == DType::f32);
+  }
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
 }
 

@@ -24,6 +24,8 @@ Graph eliminate_dead_code(const Graph& graph);
 Graph recognise_composites(const Graph& graph);
 /// Finds attention in the same way.
 Graph recognise_attention(const Graph& graph);
+/// The same for a graph whose products are about to take a half type.
+Graph recognise_attention_for_halves(const Graph& graph);
 /// Removes operations that do nothing, and moves views past the operations that follow them, where
 /// they cancel. That keeps a convolutional network channels-last from end to end.
 Graph simplify(const Graph& graph);

@@ -92,10 +92,11 @@ bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
 }
 
 /// Few logits stay in cache, and with wide heads the products take most of the time. Apart, those
-/// spread over more of a GPU.
+/// spread over more of a GPU. Its matrix units are so fast that this holds for f32 alone.
 bool is_better_apart(const Node& mixing, const Node& scoring) {
   const Shape& logits = scoring.type().shape;
-  return provably_at_most(logits.back() * logits.end()[-2], 1 << 14) &&
+  return scoring.type().dtype == DType::f32 &&
+         provably_at_most(logits.back() * logits.end()[-2], 1 << 14) &&
          provably_at_most(64, mixing.type().shape.back());
 }
 
@@ -129,9 +130,7 @@ Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
   return b.reshape(b.move_axis(y, 2, 1), result);
 }
 
-}  // namespace
-
-Graph recognise_attention(const Graph& graph) {
+Graph recognise(const Graph& graph, bool is_to_be_rounded) {
   const Reader reader(graph, graph.use_counts());
   return rewrite(graph,
                  [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
@@ -141,7 +140,8 @@ Graph recognise_attention(const Graph& graph) {
                    const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
                    if (!moved) return std::nullopt;
                    const Node& scoring = b.graph().node(moved->product);
-                   if (!suits_tiles(b.graph(), node, scoring) || is_better_apart(node, scoring))
+                   if (!suits_tiles(b.graph(), node, scoring) ||
+                       (!is_to_be_rounded && is_better_apart(node, scoring)))
                      return std::nullopt;
                    Values operands = scoring.inputs;
                    operands.push_back(node.inputs[1]);
@@ -149,5 +149,11 @@ Graph recognise_attention(const Graph& graph) {
                    return Values{attend(b, *moved, operands, node.type().shape)};
                  });
 }
+
+}  // namespace
+
+Graph recognise_attention(const Graph& graph) { return recognise(graph, false); }
+
+Graph recognise_attention_for_halves(const Graph& graph) { return recognise(graph, true); }
 
 }  // namespace turnout

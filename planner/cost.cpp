@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "kernels/gpu/matrix_tiles.h"
 #include "kernels/gpu/tiles.h"
 #include "kernels/routine.h"
 
@@ -67,18 +68,34 @@ class KernelPrice {
              (streams ? max(on_threads(), moving) : on_threads() + moving);
     }
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
-    if (contract_.entry == "gpu_columns") {
-      const Size is_tiled = is_positive(fact("rows") - kernels::few_rows);
-      return launches(contract_.launches) + is_tiled * (launches(1) + max(in_tiles(), moving)) +
-             (1 - is_tiled) * max(duration(operations_, rate_), moving);
-    }
     // A thread that waits for loads or for its group takes about as long as a launch does.
-    return launches(contract_.launches + 1) +
-           max(contract_.entry == "gpu_contraction" ? in_tiles() : duration(operations_, rate_),
-               moving);
+    const Size in_groups = launches(1) + max(arithmetic(), moving);
+    if (!contract_.entry.ends_with("columns")) return launches(contract_.launches) + in_groups;
+    const Size is_tiled = is_positive(fact("rows") - kernels::few_rows);
+    return launches(contract_.launches) + is_tiled * in_groups +
+           (1 - is_tiled) * max(duration(operations_, rate_), moving);
   }
 
  private:
+  Size arithmetic() const {
+    const std::string& entry = contract_.entry;
+    if (entry == "gpu_contraction" || entry == "gpu_columns") return in_tiles();
+    if (entry != "gpu_matrix_contraction" && entry != "gpu_matrix_columns")
+      return duration(operations_, rate_);
+    const kernels::ContractionSizes sizes = contraction();
+    return duration(kernels::choose_matrix_tile(sizes, target_).effort(sizes, target_),
+                    rate_ / target_.limits.units);
+  }
+
+  kernels::ContractionSizes contraction() const {
+    kernels::ContractionSizes sizes;
+    sizes.batches = fact("batches");
+    sizes.rows = fact("rows");
+    sizes.columns = fact("columns");
+    sizes.depth = fact("depth");
+    return sizes;
+  }
+
   Size fact(std::string_view name, const Size& otherwise = 0) const {
     const auto found = facts_.find(name);
     return found == facts_.end() ? otherwise : found->second;
@@ -89,11 +106,7 @@ class KernelPrice {
   /// The busiest multiprocessor sets the time. It computes whole tiles, slab by slab, and with too
   /// few of them it waits for each slab to arrive.
   Size in_tiles() const {
-    kernels::ContractionSizes sizes;
-    sizes.batches = fact("batches");
-    sizes.rows = fact("rows");
-    sizes.columns = fact("columns");
-    sizes.depth = fact("depth");
+    const kernels::ContractionSizes sizes = contraction();
     const Limits& limits = target_.limits;
     const kernels::Tile tile = kernels::choose_tile(sizes, element_bytes_, limits);
     const Size parts = tile.parts(sizes, limits);

@@ -159,6 +159,7 @@ Problem::Problem(const Graph& body, const Target& target)
                 {"rows", sizes.rows},
                 {"columns", sizes.columns},
                 {"depth", sizes.taps * sizes.depth},
+                {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
                 {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
     facts.insert(

@@ -3,10 +3,12 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <charconv>
+#include <cstring>
+#include <deque>
 #include <filesystem>
 #include <map>
 
-#include <deque>
 #include "backends/abi.h"
 #include "backends/cuda/cusolver.h"
 #include "backends/cuda/library_call.h"
@@ -52,6 +54,7 @@ struct CudaModule : Module {
   Owned module{driver().unload_module};
   Handle function = nullptr;
   bool waits_by_itself = false;
+  int shared_bytes = 0;  // that a launch must give it
 };
 
 /// A CUDA graph, captured from a stream.
@@ -173,7 +176,7 @@ class CudaRecording : public Recording {
       const LaunchAttribute early{LaunchAttribute::starts_early, {1}};
       const LaunchSettings settings{{grid.width, grid.height, 1},
                                     {static_cast<unsigned>(command.group_size), 1, 1},
-                                    0,
+                                    static_cast<unsigned>(module.shared_bytes),
                                     stream_,
                                     &early,
                                     follows_kernels && module.waits_by_itself ? 1U : 0U};
@@ -262,14 +265,23 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
-    const auto lock = lock_driver();
-    enter(context_);
     auto loaded = std::make_unique<CudaModule>(context_);
+    const DriverLock lock(true);
+    enter(context_);
     const std::string terminated(code.text());
     check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
     check(driver().find_function(&loaded->function, loaded->module, abi::entry_point),
           "load a kernel");
     loaded->waits_by_itself = terminated.find(abi::waiting_instruction) != std::string::npos;
+    if (const std::size_t found = terminated.find(abi::launch_shared_prefix);
+        found != std::string::npos) {
+      std::from_chars(&terminated[found + std::strlen(abi::launch_shared_prefix)],
+                      terminated.data() + terminated.size(), loaded->shared_bytes);
+      constexpr int most_shared_bytes = 8;
+      check(driver().set_function_attribute(loaded->function, most_shared_bytes,
+                                            loaded->shared_bytes),
+            "give a kernel its shared memory");
+    }
     return loaded;
   }
 

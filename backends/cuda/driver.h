@@ -5,7 +5,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
+#include <shared_mutex>
 
 #include "backends/shared_library.h"
 
@@ -49,6 +49,7 @@ struct Driver {
   Status (*load_module)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*unload_module)(Handle) = library["cuModuleUnload"];
   Status (*find_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
+  Status (*set_function_attribute)(Handle, int, int) = library["cuFuncSetAttribute"];
   Status (*launch)(const LaunchSettings*, Handle, void**, void**) = library["cuLaunchKernelEx"];
   Status (*create_stream)(Handle*, unsigned) = library["cuStreamCreate"];
   Status (*destroy_stream)(Handle) = library["cuStreamDestroy_v2"];
@@ -76,10 +77,26 @@ inline const Driver& driver() {
 
 /// A call that synchronizes the device, as freeing memory or opening a library may, breaks a graph
 /// that any other thread is capturing. Everything but replaying a graph holds this lock.
-inline std::unique_lock<std::recursive_mutex> lock_driver() {
-  static std::recursive_mutex mutex;
-  return std::unique_lock(mutex);
-}
+class DriverLock {
+ public:
+  /// Several threads may hold a `shared` one, which is for loading kernels. They must not take
+  /// another meanwhile.
+  explicit DriverLock(bool shared) : shared_(shared) {
+    if (depth++ == 0) shared_ ? mutex.lock_shared() : mutex.lock();
+  }
+  DriverLock(const DriverLock&) = delete;
+  DriverLock& operator=(const DriverLock&) = delete;
+  ~DriverLock() {
+    if (--depth == 0) shared_ ? mutex.unlock_shared() : mutex.unlock();
+  }
+
+ private:
+  static inline std::shared_mutex mutex;
+  static inline thread_local int depth = 0;
+  bool shared_;
+};
+
+inline DriverLock lock_driver() { return DriverLock(false); }
 
 inline void check(Status status, std::string_view action) {
   if (status == 0) return;

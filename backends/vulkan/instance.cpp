@@ -84,9 +84,13 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
     if (present) target.features.insert(feature);
   };
   // With 64-bit indices, NVIDIA's driver 580 gets sliding windows wrong. The same SPIR-V is right
-  // on
-  // lavapipe, and the same schedule through CUDA.
+  // on lavapipe, and the same schedule through CUDA.
   offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
+  offer("shuffles", sizes.subgroupSize >= 32 &&
+                        (sizes.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
+                        (sizes.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0);
+  offer("large_groups", all.properties.limits.maxComputeWorkGroupInvocations >= 1024 &&
+                            all.properties.limits.maxComputeWorkGroupSize[0] >= 1024);
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   // A kernel that only moves f16 does so as integers.

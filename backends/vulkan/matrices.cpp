@@ -8,7 +8,7 @@ namespace {
 constexpr const char* matrix_extension = "VK_KHR_cooperative_matrix";
 constexpr const char* bfloat16_extension = "VK_KHR_shader_bfloat16";
 
-struct MatrixShape {
+struct Offer {
   uint32_t type = 1000506001;
   void* next = nullptr;
   std::array<uint32_t, 3> sides{};
@@ -17,30 +17,40 @@ struct MatrixShape {
   uint32_t scope = 0;
 };
 
-bool multiplies(VkInstance instance, VkPhysicalDevice device, uint32_t component) {
-  const auto list = reinterpret_cast<VkResult (*)(VkPhysicalDevice, uint32_t*, MatrixShape*)>(
+/// The shapes in which the device multiplies `component`, of those that the schedules can tile
+/// with.
+std::vector<MatrixShape> shapes_for(VkInstance instance, VkPhysicalDevice device,
+                                    uint32_t component, uint32_t threads) {
+  const auto list = reinterpret_cast<VkResult (*)(VkPhysicalDevice, uint32_t*, Offer*)>(
       api().vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
   uint32_t count = 0;
-  if (!list || list(device, &count, nullptr) < 0) return false;
-  std::vector<MatrixShape> shapes(count);
-  if (list(device, &count, shapes.data()) < 0) return false;
+  if (!list || list(device, &count, nullptr) < 0) return {};
+  std::vector<Offer> offers(count);
+  if (list(device, &count, offers.data()) < 0) return {};
   constexpr uint32_t f32 = 1;
   constexpr uint32_t subgroup = 3;
-  return std::ranges::any_of(shapes, [&](const MatrixShape& shape) {
-    return shape.sides == std::array<uint32_t, 3>{16, 16, 16} &&
-           shape.components == std::array{component, component, f32, f32} &&
-           shape.saturates == VK_FALSE && shape.scope == subgroup;
-  });
+  const auto suits = [](uint32_t side) { return side == 8 || side == 16; };
+  std::vector<MatrixShape> shapes;
+  for (const Offer& offer : offers) {
+    const auto [rows, columns, depth] = offer.sides;
+    if (std::ranges::all_of(offer.sides, suits) && rows <= threads && threads <= 64 &&
+        offer.components == std::array{component, component, f32, f32} &&
+        offer.saturates == VK_FALSE && offer.scope == subgroup) {
+      shapes.push_back({static_cast<int>(rows), static_cast<int>(columns), static_cast<int>(depth),
+                        static_cast<int>(threads)});
+    }
+  }
+  return shapes;
 }
 
 }  // namespace
 
 MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) {
-  if (target.has(matrix_feature(DType::f16))) {
+  if (target.has(matrix_feature(DType::f16, target.limits.matrices))) {
     matrices_.next = std::exchange(chain_, &matrices_);
     extensions_.push_back(matrix_extension);
   }
-  if (target.has(matrix_feature(DType::bf16))) {
+  if (target.has(matrix_feature(DType::bf16, target.limits.matrices))) {
     bfloat16_.next = std::exchange(chain_, &bfloat16_);
     extensions_.push_back(bfloat16_extension);
   }
@@ -68,14 +78,20 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
 
   constexpr uint32_t f16 = 0;
   constexpr uint32_t bf16 = 1000141000;
-  if (!matrices.has_matrices || !v12.vulkanMemoryModel || subgroups.subgroupSize != 32 ||
-      all.properties.limits.maxComputeSharedMemorySize < (48 << 10) ||
-      !multiplies(instance, device, f16)) {
-    return;
-  }
-  target.features.insert(matrix_feature(DType::f16));
-  if (bfloat16.has_matrices && multiplies(instance, device, bf16))
-    target.features.insert(matrix_feature(DType::bf16));
+  if (!matrices.has_matrices || !v12.vulkanMemoryModel) return;
+  std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, subgroups.subgroupSize);
+  // The kernels for the usual shape count on more shared memory than Vulkan promises.
+  if (all.properties.limits.maxComputeSharedMemorySize < (48 << 10))
+    std::erase(shapes, MatrixShape{});
+  if (shapes.empty()) return;
+  const MatrixShape largest = std::ranges::max(shapes, {}, [](const MatrixShape& shape) {
+    return shape.rows * shape.columns * shape.depth;
+  });
+  target.limits.matrices = largest;
+  target.features.insert(matrix_feature(DType::f16, largest));
+  if (bfloat16.has_matrices &&
+      std::ranges::count(shapes_for(instance, device, bf16, subgroups.subgroupSize), largest) != 0)
+    target.features.insert(matrix_feature(DType::bf16, largest));
 }
 
 }  // namespace turnout::vulkan

@@ -160,7 +160,7 @@ class VulkanDevice : public Device {
     v12.bufferDeviceAddress = VK_TRUE;
     v12.shaderInt8 = v12.storageBuffer8BitAccess = target_.has("i8");
     v12.shaderFloat16 = target_.has("f16");
-    v12.vulkanMemoryModel = target_.has(matrix_feature(DType::f16));
+    v12.vulkanMemoryModel = target_.has(matrix_feature(DType::f16, target_.limits.matrices));
     VkPhysicalDeviceVulkan11Features v11{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES,
                                          &v12};
     v11.storageBuffer16BitAccess = target_.has("i16") || target_.has("f16");

@@ -39,7 +39,7 @@ Graph named_graph(const Function& function, const std::vector<Port>& inputs,
     arguments.push_back(GraphBuilder(graph).input(name, type));
   for (const Value output : inline_graph(graph, unnamed, arguments))
     graph.add_output(name_of(graph.outputs().size()), output);
-  return graph;
+  return as_computed(std::move(graph), options);
 }
 
 }  // namespace

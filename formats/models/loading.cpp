@@ -14,6 +14,7 @@
 #include "formats/onnx/import.h"
 #include "ir/text.h"
 #include "kernels/cache.h"
+#include "passes/transforms/compute.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
 #include "planner/outline.h"
@@ -90,15 +91,7 @@ double error_bound(const LoadOptions& options) {
   return *options.max_ulps;
 }
 
-}  // namespace
-
-bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
-
-bool names_onnx(const std::filesystem::path& path) {
-  return !names_plan(path) && !has_extension(path, ".tir");
-}
-
-Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) {
+Graph read_as_written(const std::filesystem::path& path, const LoadOptions& options) {
   for (const auto& [name, bounds] : options.dims) {
     if (bounds.low < 0 || bounds.low > bounds.high)
       fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
@@ -112,6 +105,22 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
   if (names_plan(path)) return routes_in(load_plans(path)[0])[0];
   const Bytes text = Bytes::map_file(path);
   return with_context(path.string(), [&] { return parse_graph(text.text()); });
+}
+
+}  // namespace
+
+bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
+
+bool names_onnx(const std::filesystem::path& path) {
+  return !names_plan(path) && !has_extension(path, ".tir");
+}
+
+Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) {
+  return as_computed(read_as_written(path, options), options);
+}
+
+Graph as_computed(Graph graph, const LoadOptions& options) {
+  return options.compute ? with_compute_type(std::move(graph), *options.compute) : graph;
 }
 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
@@ -130,9 +139,10 @@ std::vector<Destination> find_destinations(const LoadOptions& options,
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options) {
   if (names_plan(path)) {
     if (!options.dims.empty() || options.deterministic || options.precision != "accurate" ||
-        options.max_ulps || !options.contracts.empty() || options.driver_only) {
+        options.max_ulps || !options.contracts.empty() || options.driver_only || options.compute) {
       fail(ErrorCode::invalid_argument,
-           "{}: contracts, precision, dims, driver-only and deterministic apply when a plan is "
+           "{}: contracts, precision, compute, dims, driver-only and deterministic apply when a "
+           "plan is "
            "compiled",
            path.string());
     }

@@ -12,6 +12,8 @@ bool names_plan(const std::filesystem::path& path);
 bool names_onnx(const std::filesystem::path& path);
 /// An ONNX model, a text graph, or the graph of the first route in a plan.
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
+/// With the compute type of `options`, which `read_graph` has applied already.
+Graph as_computed(Graph graph, const LoadOptions& options);
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
 /// The devices that `options` admits.
 std::vector<Destination> find_destinations(const LoadOptions& options,

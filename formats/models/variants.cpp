@@ -56,7 +56,8 @@ std::shared_ptr<const Program> Variants::program_for(Imported imported) {
     variants_.splice(variants_.begin(), variants_, known);
   } else {
     variants_.push_front(
-        {imported.assumptions, load_graph(std::move(imported.graph), options_).program});
+        {imported.assumptions,
+         load_graph(as_computed(std::move(imported.graph), options_), options_).program});
     if (variants_.size() > most_variants) variants_.pop_back();
   }
   return variants_.front().program;

@@ -102,17 +102,23 @@ class GpuColumns {
   Size passes_;
 };
 
-}  // namespace
-
-Routine gpu_columns(const Request& request) {
+Routine by_columns_or(void (*add_many)(const Request&, Routine&), const Request& request) {
   const Contraction c(request);
   if (find_contraction(request.body)->op != Op::matmul || compute_type(c.dtype) != DType::f32)
     fail(ErrorCode::invalid_file, "the contract promises more than gpu_columns can do");
   Routine routine;
   add_by_size(
       routine, c.rows, few_rows, [&] { GpuColumns(request, routine).generate(); },
-      [&] { add_tiles(request, routine); });
+      [&] { add_many(request, routine); });
   return routine;
+}
+
+}  // namespace
+
+Routine gpu_columns(const Request& request) { return by_columns_or(add_tiles, request); }
+
+Routine gpu_matrix_columns(const Request& request) {
+  return by_columns_or(add_matrix_tiles, request);
 }
 
 }  // namespace turnout::kernels

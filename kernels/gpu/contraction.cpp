@@ -41,13 +41,7 @@ class GpuContraction {
                          }));
     routine_.checks = c_.epilogue.checks;
     limit_loop_passes(request_.target, slabs_ + 1, routine_);
-    if (parts_ != 1) {
-      const Size is_split = is_positive(parts_ - 1);
-      routine_.scratch_bytes =
-          is_split * parts_ * c_.batches * c_.rows * c_.columns * byte_width(sum_type_);
-      add_loops(request_, c_.finish_from_scratch(parts_), routine_);
-      routine_.launches.back().tasks *= is_split;
-    }
+    if (parts_ != 1) add_sum_of_parts(request_, c_, parts_, routine_);
   }
 
  private:
@@ -221,11 +215,8 @@ class GpuContraction {
           return updated;
         });
 
-    Formula partial;
-    const Size part = index_variable("part", parts_);
-    partial.terms = {{Term::Kind::product, sum_type_}};
-    partial.stores = {{Argument::scratch, 0,
-                       part * c_.batches * c_.rows * c_.columns + c_.dense_address(), sum_type_}};
+    const Formula partial = c_.write_part(parts_);
+    const Size part = Contraction::part(parts_);
     const auto whole = [&] { return write(sums, c_.epilogue, c_.product_term, {}); };
     const auto split = [&] { return write(sums, partial, 0, {{name_of(part), task.at("part")}}); };
     if (parts_.is_constant()) {
@@ -273,6 +264,15 @@ class GpuContraction {
 };
 
 }  // namespace
+
+void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
+                      Routine& routine) {
+  const Size is_split = is_positive(parts - 1);
+  routine.scratch_bytes =
+      is_split * parts * c.batches * c.rows * c.columns * byte_width(compute_type(c.dtype));
+  add_loops(request, c.finish_from_scratch(parts), routine);
+  routine.launches.back().tasks *= is_split;
+}
 
 void add_tiles(const Request& request, Routine& routine) {
   GpuContraction(request, routine).generate();

@@ -2,8 +2,8 @@
 
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
-#include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/matrix_units.h"
+#include "kernels/gpu/ptx.h"
+#include "kernels/gpu/tile_product.h"
 
 namespace turnout::kernels {
 namespace {
@@ -13,7 +13,9 @@ int alignment_of(Type type) { return std::min(byte_width(type.element) * type.la
 class CudaBuilder : public GpuBuilder {
  public:
   CudaBuilder(const Target& target, DType index_type)
-      : GpuBuilder(index_type), starts_early_(target.has("early_launch")) {}
+      : GpuBuilder(index_type),
+        starts_early_(target.has("early_launch")),
+        is_sm_80_(target.has(matrix_feature(DType::bf16))) {}
 
   Pointer offset(const Pointer& pointer, const Register& elements) override {
     return {element_address(global, pointer.address, elements, {pointer.element}), pointer.element};
@@ -21,7 +23,8 @@ class CudaBuilder : public GpuBuilder {
 
   Register load(const Pointer& pointer, int lanes) override {
     await_earlier_kernels();
-    return read(global, pointer.address, {pointer.element, lanes});
+    const Type type{pointer.element, lanes};
+    return fetch(type, load_from(global, pointer.address, type));
   }
 
   void store(const Pointer& pointer, const Register& value) override {
@@ -47,7 +50,7 @@ class CudaBuilder : public GpuBuilder {
   }
 
   Register load_shared(const SharedArray& array, const Register& position) override {
-    return read(shared, address_in(array, position), array.element);
+    return effect(array.element, load_from(shared, address_in(array, position), array.element));
   }
 
   void store_shared(const SharedArray& array, const Register& position,
@@ -77,6 +80,33 @@ class CudaBuilder : public GpuBuilder {
 
   void barrier() override { statement("nvvm.barrier0"); }
 
+  bool copies_in_background() const override { return is_sm_80_; }
+
+  void start_copy(const SharedArray& array, const Register& position, const Pointer& source,
+                  const std::optional<Register>& valid) override {
+    await_earlier_kernels();
+    Registers operands = {
+        shared_address(address_in(array, position)),
+        pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", source.address, global),
+             {source.address})};
+    if (valid) operands.push_back(select(*valid, integer(DType::i32, 16), integer(DType::i32, 0)));
+    ptx(*this, fmt::format("cp.async.cg.shared.global [$0], [$1], 16{};", valid ? ", $2" : ""),
+        operands);
+  }
+
+  void close_copies() override { ptx(*this, "cp.async.commit_group;"); }
+
+  void await_copies(int batches) override {
+    ptx(*this, fmt::format("cp.async.wait_group {};", batches));
+  }
+
+  std::optional<Register> native_bf16(const Register& x) override {
+    if (!is_sm_80_) return std::nullopt;
+    const Type type{DType::bf16, x.lanes()};
+    return bitcast(pure(type, fmt::format("arith.truncf {} : {} to {}", x, x.type, type), {x}),
+                   DType::u16);
+  }
+
   Register pack_halves(const Register& low, const Register& high, DType dtype) override {
     return pure(
         {DType::u32},
@@ -88,6 +118,11 @@ class CudaBuilder : public GpuBuilder {
 
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int /*group_size*/) override {
     return make_cuda_matrix_units(*this, dtype, std::bind_front(&CudaBuilder::address_in, this));
+  }
+
+  std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
+    return make_cuda_tile_product(*this, memory, dtype,
+                                  std::bind_front(&CudaBuilder::address_in, this));
   }
 
  protected:
@@ -112,18 +147,25 @@ class CudaBuilder : public GpuBuilder {
   std::string frame(int count, int group_size) const override {
     std::string text;
     for (const SharedArray& array : shared_) {
+      // A swizzle repeats every 1024 bytes.
+      const bool is_given = comes_with_launch(array);
       text += fmt::format(
-          "llvm.mlir.global internal @{}() {{addr_space = 3 : i32, alignment = 32}} : "
+          "llvm.mlir.global {} @{}() {{addr_space = 3 : i32, alignment = {}}} : "
           "!llvm.array<{} x {}>\n",
-          array.name, array.count, array.element);
+          is_given ? "external" : "internal", symbol_of(array), is_given ? 1024 : 32,
+          is_given ? 0 : array.count, array.element);
     }
     std::vector<std::string> parameters;
     for (int i = 0; i < count; ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
-    return text +
-           fmt::format(
-               "llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, 1, 1>}} "
-               "{{\n{}  llvm.return\n}}\n",
-               abi::entry_point, fmt::join(parameters, ", "), group_size, body());
+    return text + fmt::format(
+                      "llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, "
+                      "1, 1>{}}} "
+                      "{{\n{}  llvm.return\n}}\n",
+                      abi::entry_point, fmt::join(parameters, ", "), group_size,
+                      resident_groups_ == 0
+                          ? ""
+                          : fmt::format(", nvvm.minctasm = {} : i32", resident_groups_),
+                      body());
   }
 
  private:
@@ -131,10 +173,10 @@ class CudaBuilder : public GpuBuilder {
   static constexpr std::string_view shared = "!llvm.ptr<3>";
 
   bool starts_early_;
+  bool is_sm_80_;  // or later
 
   /// It is written once, outside all branches, and before the first access. Then the next kernel
-  /// may
-  /// take its place on the device, and get as far as its own wait.
+  /// may take its place on the device, and get as far as its own wait.
   void await_earlier_kernels() {
     if (!starts_early_) return;
     pure(
@@ -167,15 +209,28 @@ class CudaBuilder : public GpuBuilder {
                 {base, position});
   }
 
+  static int64_t bytes_of(const SharedArray& array) {
+    return array.count * array.element.lanes * byte_width(array.element.element);
+  }
+
+  /// A kernel has room for one such array at most.
+  static bool comes_with_launch(const SharedArray& array) { return bytes_of(array) >= (48 << 10); }
+
+  static std::string symbol_of(const SharedArray& array) {
+    return comes_with_launch(array)
+               ? fmt::format("{}{}", abi::launch_shared_prefix, bytes_of(array))
+               : array.name;
+  }
+
   Register address_in(const SharedArray& array, const Register& position) {
     const Register base =
-        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", array.name, shared), {});
+        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", symbol_of(array), shared), {});
     return element_address(shared, base, position, array.element);
   }
 
-  Register read(std::string_view space, const Register& address, Type type) {
-    return effect(type, fmt::format("llvm.load {} {{alignment = {}}} : {} -> {}", address,
-                                    alignment_of(type), space, type));
+  static std::string load_from(std::string_view space, const Register& address, Type type) {
+    return fmt::format("llvm.load {} {{alignment = {}}} : {} -> {}", address, alignment_of(type),
+                       space, type);
   }
 
   void write(std::string_view space, const Register& address, const Register& value) {

@@ -1,9 +1,8 @@
 // PTX's mma.sync multiplies 16 by 16 with 16 by 8, and its sums lie in the registers of the threads
 // just as MatrixUnits describes them. So do left operands, which therefore need no shared memory.
 
-#include <fmt/ranges.h>
-
 #include "kernels/gpu/matrix_units.h"
+#include "kernels/gpu/ptx.h"
 
 namespace turnout::kernels {
 namespace {
@@ -17,17 +16,14 @@ class CudaMatrixUnits : public MatrixUnits {
   Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
     const Register thread = builder_.thread();
     const auto bit = [&](int which) { return (thread >> which) & like(thread, 1); };
-    const bool is_turned = use == Use::right_transposed;
+    const bool is_turned = use == Use::right_transposed || use == Use::left_transposed;
+    const bool transposes = use == Use::right || use == Use::left_transposed;
     const Register within =
         ((thread & like(thread, 7)) + bit(is_turned ? 4 : 3) * 8) * pitch + bit(is_turned ? 3 : 4);
-    const Register pointer = address_(array, within + position);
-    const Register address = builder_.pure(
-        {DType::u32}, fmt::format("llvm.ptrtoint {} : !llvm.ptr<3> to i32", pointer), {pointer});
-    return four_results(
-        DType::u32,
-        fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{$0, $1, $2, $3}}, [$4];",
-                    use == Use::right ? ".trans" : ""),
-        "=r,=r,=r,=r,r,~{memory}", {address});
+    return ptx(builder_,
+               fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{$0, $1, $2, $3}}, [$4];",
+                           transposes ? ".trans" : ""),
+               {shared_address(address_(array, within + position))}, std::vector(4, DType::u32));
   }
 
   Matrix as_left(const Registers& elements) override {
@@ -49,31 +45,13 @@ class CudaMatrixUnits : public MatrixUnits {
         Registers operands = left[i];
         operands.insert(operands.end(), {right[i][2 * half], right[i][(2 * half) + 1]});
         operands.insert(operands.end(), own, own + 4);
-        std::ranges::copy(
-            four_results(DType::f32, instruction, "=f,=f,=f,=f,r,r,r,r,r,r,f,f,f,f", operands),
-            own);
+        std::ranges::copy(ptx(builder_, instruction, operands, std::vector(4, DType::f32)), own);
       }
     }
     return sums;
   }
 
  private:
-  Registers four_results(DType dtype, const std::string& instruction, std::string_view constraints,
-                         const Registers& operands) {
-    std::vector<Type> types;
-    for (const Register& operand : operands) types.push_back(operand.type);
-    const std::string record = fmt::format("!llvm.struct<({0}, {0}, {0}, {0})>", Type{dtype});
-    const Register all = builder_.effect(
-        {},
-        fmt::format(R"(llvm.inline_asm has_side_effects "{}", "{}" {} : ({}) -> {})", instruction,
-                    constraints, fmt::join(operands, ", "), fmt::join(types, ", "), record));
-    Registers results;
-    for (int i = 0; i < 4; ++i)
-      results.push_back(
-          builder_.effect({dtype}, fmt::format("llvm.extractvalue {}[{}] : {}", all, i, record)));
-    return results;
-  }
-
   GpuBuilder& builder_;
   DType dtype_;
   SharedAddress address_;

@@ -134,9 +134,10 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
          {count}});
   }
   const DType index_type = wide ? DType::i64 : DType::i32;
-  std::unique_ptr<GpuBuilder> builder = request.target.backend == Backend::cuda
-                                            ? make_cuda_builder(request.target, index_type)
-                                            : make_vulkan_builder(index_type);
+  std::unique_ptr<GpuBuilder> builder =
+      request.target.backend == Backend::cuda
+          ? make_cuda_builder(request.target, index_type)
+          : make_vulkan_builder(request.target, index_type, routine);
   if (request.batched) builder->find_member_of_batch();
   return builder;
 }

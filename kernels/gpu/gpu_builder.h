@@ -23,7 +23,7 @@ class MatrixUnits {
   static constexpr int threads = 32;
   /// An operand, in whatever form the units take it.
   using Matrix = Registers;
-  enum class Use : std::uint8_t { left, right, right_transposed };
+  enum class Use : std::uint8_t { left, left_transposed, right, right_transposed };
 
   MatrixUnits() = default;
   MatrixUnits(const MatrixUnits&) = delete;
@@ -38,6 +38,9 @@ class MatrixUnits {
   virtual Registers multiply(std::span<const Matrix> left, std::span<const Matrix> right,
                              Registers sums) = 0;
 };
+
+class TileProduct;
+struct TileMemory;
 
 /// What the GPU schedules need of CUDA and of Vulkan. A task is one group of threads.
 class GpuBuilder : public Builder {
@@ -60,6 +63,19 @@ class GpuBuilder : public Builder {
                             const Register& value) = 0;
   virtual void barrier() = 0;
 
+  /// Whether the three functions below may be used.
+  virtual bool copies_in_background() const { return false; }
+  /// Starts to copy 16 bytes into shared memory, or zeros where `valid` fails.
+  virtual void start_copy(const SharedArray& /*array*/, const Register& /*position*/,
+                          const Pointer& /*source*/, const std::optional<Register>& /*valid*/) {}
+  /// Makes one batch of the copies that this thread has started since the last.
+  virtual void close_copies() {}
+  /// Waits until at most `batches` of this thread's are unfinished.
+  virtual void await_copies(int /*batches*/) {}
+
+  /// Asks for few enough registers that a multiprocessor holds this many groups at once.
+  void expect_resident_groups(int groups) { resident_groups_ = groups; }
+
   /// A hint that pays where a kernel can start before those that it follows have ended. It must
   /// precede all accesses.
   virtual void prefetch(const Pointer& /*pointer*/) {}
@@ -74,6 +90,8 @@ class GpuBuilder : public Builder {
 
   /// The matrix units, for a target that has them. Call it before writing anything else.
   virtual std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) = 0;
+  /// The same for products of whole tiles.
+  virtual std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) = 0;
 
   Register thread() { return convert(coordinate(Coordinate::thread), index_type()); }
 
@@ -92,6 +110,7 @@ class GpuBuilder : public Builder {
   virtual std::string frame(int parameters, int group_size) const = 0;
 
   std::vector<SharedArray> shared_;
+  int resident_groups_ = 0;
 
  private:
   Register argument(int position) final;
@@ -106,7 +125,9 @@ class GpuBuilder : public Builder {
 };
 
 std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type);
-std::unique_ptr<GpuBuilder> make_vulkan_builder(DType index_type);
+/// It adds to `routine` the optional features that it comes to use.
+std::unique_ptr<GpuBuilder> make_vulkan_builder(const Target& target, DType index_type,
+                                                Routine& routine);
 
 /// A builder with 32-bit indices, which are faster, unless the sizes in `request` are declared to
 /// exceed them. Where they have no bound, `routine` gains a requirement that they fit.

@@ -3,6 +3,7 @@
 // from team to team if it is not.
 #include <bit>
 
+#include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
@@ -25,7 +26,9 @@ class GpuLoops {
     outer_ = with_lane_last(false);
     reduced_ = with_lane_last(true);
     team_ = formula.sequential ? 1 : choose_team();
-    group_size_ = std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, 256);
+    group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, 256), team_);
+    if (group_size_ > 256) routine.features.insert("large_groups");
+    if (!formula.sequential) builder_->keep_loads();
   }
 
   void generate() {
@@ -85,10 +88,20 @@ class GpuLoops {
     if (length <= 4) return 1;
     if (length <= 16 && rows >= threads_to_fill && is_read_once())
       return steps().divisible_by(2) ? 2 : 1;
+    if (!is_read_once() && steps().is_constant()) return team_to_hold(length, rows);
     // The longer each member works, the less it counts that they combine their results.
     while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
       team /= 2;
     return team;
+  }
+
+  /// A row that is swept several times stays in the registers of its team, if it fits.
+  int team_to_hold(int64_t length, int64_t rows) const {
+    const int64_t each = rows * length >= int64_t{2048} * target_.limits.units ? 4 : 1;
+    const auto wanted =
+        static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((length + each - 1) / each)));
+    const int most = target_.has("large_groups") && length > 1024 ? 1024 : 256;
+    return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
   }
 
   bool is_read_once() const {
@@ -112,16 +125,10 @@ class GpuLoops {
   int emit(const Register& row_number) {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
-      // In straight-line code all the loads are in flight together.
-      if (steps().is_constant() && steps().divisible_by(team_) &&
-          steps().value() <= (is_read_once() || team_ == 1 ? 16 * team_ : 0)) {
-        Registers so_far = fold.identity;
-        for (int64_t step = 0; step < steps().value(); step += team_) {
-          const Register number =
-              team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
-          so_far = fold.step(point_at(row, reduced_, number, true), so_far);
-        }
-        return so_far;
+      // In straight-line code all the loads are in flight together, and later sweeps need none.
+      if (steps().is_constant() &&
+          steps().value() <= (is_read_once() || team_ == 1 ? 16 : 8) * int64_t{team_}) {
+        return unroll_sweep(row, fold);
       }
       return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),
                        [&](const Register& step, const Registers& so_far) {
@@ -132,9 +139,32 @@ class GpuLoops {
       const auto combine = [&](const Register& a, const Register& b) {
         return apply_scalar(op, {a, b});
       };
-      return across_team(op, lane_.reduced ? fold_lanes(partial, combine) : partial);
+      if (!lane_.reduced) return across_team(op, partial);
+      const Register own = fold_lanes(partial, combine);
+      return own.dtype() == DType::f32 && target_.has("shuffles")
+                 ? builder_->across_team(combine, {own}, team_, group_size_)[0]
+                 : across_team(op, own);
     };
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
+  }
+
+  Registers unroll_sweep(const Point& row, const Fold& fold) {
+    const int64_t count = steps().value();
+    Registers so_far = fold.identity;
+    for (int64_t step = 0; step < count; step += team_) {
+      const Register number = team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
+      if (step + team_ <= count) {
+        so_far = fold.step(point_at(row, reduced_, number, true), so_far);
+        continue;
+      }
+      // Members beyond the end repeat the last step, and drop what it adds.
+      const Register last = builder_->index(count - 1);
+      const Registers next =
+          fold.step(point_at(row, reduced_, minimum(number, last), true), so_far);
+      for (std::size_t i = 0; i < next.size(); ++i)
+        so_far[i] = select(number <= last, next[i], so_far[i]);
+    }
+    return so_far;
   }
 
   /// Combines the members' values through shared memory, in rounds of a fixed order. Each member
@@ -183,14 +213,44 @@ class GpuLoops {
   int rounds_ = 0;
 };
 
+/// Updates that may meet are made in order, which leaves a scatter few threads. So several sets of
+/// threads each go through all of them, and make those whose index they own.
+void share_out_updates(const Target& target, Formula& formula) {
+  constexpr int64_t owners = 128;
+  const Size& address = formula.stores[0].address;
+  const auto picked = std::ranges::find_if(
+      formula.positions, [&](const auto& position) { return address.depends_on(position.first); });
+  if (picked == formula.positions.end() ||
+      typical_value(element_count(extents_of(formula.axes_of(true)))) < 4 * owners ||
+      typical_value(element_count(extents_of(formula.axes_of(false)))) > 64 * target.limits.units) {
+    return;
+  }
+  Size index;
+  address.substitute([&](const Symbol& symbol) {
+    if (symbol.name == picked->first) index = Size(symbol);
+    return Size(symbol);
+  });
+  const Size owner = index_variable("owner", owners);
+  const Size distance = index - floor_divide(index, owners) * owners - owner;
+  formula.axes.insert(formula.axes.begin(), {name_of(owner), owners});
+  Shape& guards = formula.stores[0].guards;
+  guards.insert(guards.end(), {distance, -distance});
+  for (Term& term : formula.terms) {
+    if (term.kind == Term::Kind::load && term.slot == formula.stores[0].buffer)
+      term.guards = guards;
+  }
+}
+
 }  // namespace
 
 void add_loops(const Request& request, Formula formula, Routine& routine) {
   formula.merge_axes();
+  if (formula.sequential) share_out_updates(request.target, formula);
   const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
                        std::ranges::any_of(formula.terms, [](const Term& term) {
                          return term.kind == Term::Kind::reduce || term.kind == Term::Kind::scan;
                        });
+  if (!reduces && add_transposing_map(request, formula, routine)) return;
   if (!reduces) return add_map(request, formula, routine);
   GpuLoops(request, formula, routine).generate();
 }

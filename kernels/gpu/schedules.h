@@ -1,7 +1,7 @@
 // The schedules that CUDA and Vulkan share, so that a software Vulkan driver tests both.
 #pragma once
 
-#include "kernels/formula.h"
+#include "kernels/contraction.h"
 
 namespace turnout::kernels {
 
@@ -10,10 +10,14 @@ Routine gpu_loops(const Request& request);
 /// A matmul or convolution tiled through shared memory, with its epilogue.
 Routine gpu_contraction(const Request& request);
 constexpr int gpu_tile_shapes = 6;
+/// The same for a half type, on the matrix units.
+Routine gpu_matrix_contraction(const Request& request);
+constexpr int matrix_tile_shapes = 8;
 
 /// A matmul whose right operand has its columns together: column by column for a few rows, and
-/// else in tiles.
+/// else in tiles. The second has the matrix units multiply those.
 Routine gpu_columns(const Request& request);
+Routine gpu_matrix_columns(const Request& request);
 
 /// Attention, or one of its gradients. The second has the matrix units multiply its tiles.
 Routine gpu_attention(const Request& request);
@@ -32,11 +36,17 @@ Routine cudnn_attention(const Request& request);
 /// Appends to `routine` a launch that computes `formula`.
 void add_loops(const Request& request, Formula formula, Routine& routine);
 
-/// The same for the launches of `gpu_contraction`.
+/// The same for the launches of `gpu_contraction` and of `gpu_matrix_contraction`.
 void add_tiles(const Request& request, Routine& routine);
+void add_matrix_tiles(const Request& request, Routine& routine);
+/// The same for the launch that ends a contraction whose depth may be split in `parts`.
+void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
+                      Routine& routine);
 /// As many as one instruction loads, so that neighbouring threads read neighbouring bytes.
 int lanes_for(const Formula& formula);
 /// The same for a formula whose axes are merged, and that reduces nothing.
 void add_map(const Request& request, const Formula& formula, Routine& routine);
+/// The same, if the formula reads along another axis than it writes. Returns whether it does.
+bool add_transposing_map(const Request& request, const Formula& formula, Routine& routine);
 
 }  // namespace turnout::kernels

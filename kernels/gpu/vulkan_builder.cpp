@@ -5,18 +5,19 @@
 
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
-#include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/matrix_units.h"
+#include "kernels/gpu/tile_product.h"
 #include "kernels/math/parts.h"
 
 namespace turnout::kernels {
 namespace {
 
 constexpr std::string_view builtin_type = "!spirv.ptr<vector<3xi32>, Input>";
+constexpr std::string_view number_type = "!spirv.ptr<i32, Input>";
 
 class VulkanBuilder : public GpuBuilder {
  public:
-  using GpuBuilder::GpuBuilder;
+  VulkanBuilder(const Target& target, DType index_type, Routine& routine)
+      : GpuBuilder(index_type), target_(target), routine_(routine) {}
 
   /// MLIR's lowering to SPIR-V leaves the results of a loop undefined if it makes no pass.
   Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
@@ -32,7 +33,7 @@ class VulkanBuilder : public GpuBuilder {
 
   Register load(const Pointer& pointer, int lanes) override {
     const Type type{pointer.element, lanes};
-    return effect(type, "spirv.Load " + access(pointer.address, type, ""));
+    return fetch(type, "spirv.Load " + access(pointer.address, type, ""));
   }
 
   void store(const Pointer& pointer, const Register& value) override {
@@ -65,6 +66,16 @@ class VulkanBuilder : public GpuBuilder {
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
     return make_vulkan_matrix_units(*this, dtype, group_size,
+                                    std::bind_front(&VulkanBuilder::address_in, this));
+  }
+
+  std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
+    matrices_ = dtype;
+    const Register subgroup =
+        pure({DType::u32},
+             fmt::format("spirv.Load \"Input\" {} : i32", address_of("subgroup", number_type)), {});
+    return make_vulkan_tile_product(*this, memory, dtype, target_.limits.matrices,
+                                    convert(subgroup, index_type()),
                                     std::bind_front(&VulkanBuilder::address_in, this));
   }
 
@@ -111,6 +122,14 @@ class VulkanBuilder : public GpuBuilder {
   }
 
  protected:
+  std::optional<Register> exchange(const Register& value, int distance) override {
+    if (!target_.has("shuffles")) return std::nullopt;
+    routine_.features.insert("shuffles");
+    return effect(value.type,
+                  fmt::format("spirv.GroupNonUniformShuffleXor <Subgroup> {}, {} : f32, i32", value,
+                              integer(DType::i32, distance)));
+  }
+
   Register parameter(int position) override {
     if (position >= abi::pushed_arguments) {
       const Pointer slot = offset({pushed(abi::pushed_arguments), DType::i64},
@@ -159,6 +178,13 @@ class VulkanBuilder : public GpuBuilder {
     if (uses("f64")) {
       capabilities.insert("Float64");
       add_mode("SignedZeroInfNanPreserve", 64);
+    }
+    if (uses("Shuffle")) capabilities.insert({"GroupNonUniform", "GroupNonUniformShuffle"});
+    if (uses("@subgroup")) {
+      capabilities.insert("GroupNonUniform");
+      variables += fmt::format("spirv.GlobalVariable @subgroup built_in(\"SubgroupId\") : {}\n",
+                               number_type);
+      interface += ", @subgroup";
     }
     std::string extensions = "SPV_KHR_physical_storage_buffer";
     if (matrices_) {
@@ -244,13 +270,16 @@ class VulkanBuilder : public GpuBuilder {
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
 
+  const Target& target_;
+  Routine& routine_;
   std::optional<DType> matrices_;  // their type, if the kernel has any
 };
 
 }  // namespace
 
-std::unique_ptr<GpuBuilder> make_vulkan_builder(DType index_type) {
-  return std::make_unique<VulkanBuilder>(index_type);
+std::unique_ptr<GpuBuilder> make_vulkan_builder(const Target& target, DType index_type,
+                                                Routine& routine) {
+  return std::make_unique<VulkanBuilder>(target, index_type, routine);
 }
 
 }  // namespace turnout::kernels

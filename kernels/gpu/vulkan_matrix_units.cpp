@@ -18,12 +18,14 @@ class VulkanMatrixUnits : public MatrixUnits {
 
   Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
     const Register pointer = address_(array, position);
+    const bool is_turned = use == Use::left_transposed || use == Use::right_transposed;
+    const bool is_left = use == Use::left || use == Use::left_transposed;
     return {builder_.effect(
-        {}, fmt::format(
-                "spirv.KHR.CooperativeMatrixLoad {}, {}, <{}>, <NonPrivatePointer> : {}, i32 -> {}",
-                pointer, builder_.integer(DType::i32, pitch),
-                use == Use::right_transposed ? "ColumnMajor" : "RowMajor", pointer_type(array),
-                matrix_type(dtype_, use == Use::left ? "A" : "B")))};
+        {},
+        fmt::format(
+            "spirv.KHR.CooperativeMatrixLoad {}, {}, <{}>, <NonPrivatePointer> : {}, i32 -> {}",
+            pointer, builder_.integer(DType::i32, pitch), is_turned ? "ColumnMajor" : "RowMajor",
+            pointer_type(array), matrix_type(dtype_, is_left ? "A" : "B")))};
   }
 
   Matrix as_left(const Registers& elements) override {

@@ -27,9 +27,9 @@ Probe::Probe(const Graph& graph, const Destination& destination, CompileOptions 
       uploads_(inputs == Side::device && destination.target.backend != Backend::cpu),
       outputs_(outputs) {
   options.resident_outputs = outputs == Side::device;
-  Plan plan = compile(uploads_ ? with_inputs_on(graph, destination.name) : graph, {&destination, 1},
-                      options)
-                  .plan;
+  auto [plan, compiled_kernels] = compile(
+      uploads_ ? with_inputs_on(graph, destination.name) : graph, {&destination, 1}, options);
+  compiled_kernels_ = compiled_kernels;
   std::vector<std::shared_ptr<Device>> devices = {destination.device};
   if (plan.devices.size() > 1) devices.insert(devices.begin(), open_device("cpu"));
   program_ = std::make_unique<Program>(std::move(plan), std::move(devices));

@@ -19,6 +19,8 @@ class Probe {
         Side inputs = Side::device, Side outputs = Side::device);
 
   const Program& program() const { return *program_; }
+  /// Those that were not in the cache.
+  int compiled_kernels() const { return compiled_kernels_; }
   bool uses(std::string_view contract) const;
 
   /// `array` where the graph takes its inputs.
@@ -35,6 +37,7 @@ class Probe {
   std::unique_ptr<Program> program_;
   bool uploads_;
   Side outputs_;
+  int compiled_kernels_ = 0;
 };
 
 /// Its floats are ordinary numbers, and all else is zero, which is valid as an index.

@@ -39,6 +39,15 @@ inline int64_t only_axis(const char* name, const Tensor& x, std::optional<int64_
   return axis.value_or(0);
 }
 
+/// A `compute` argument, which may also be a name, as on the command line.
+using ComputeType = std::optional<std::variant<DType, std::string>>;
+
+inline std::optional<DType> dtype_of(const ComputeType& compute) {
+  if (!compute) return std::nullopt;
+  const auto* name = std::get_if<std::string>(&*compute);
+  return name ? parse_dtype(*name) : std::get<DType>(*compute);
+}
+
 inline nb::tuple to_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
 
 /// Functions of one signature, by name.

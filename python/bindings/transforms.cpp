@@ -31,10 +31,13 @@ class Jit {
 
 void bind_transforms(nb::module_& module) {
   nb::class_<Jit>(module, "_Jit")
-      .def("__init__",
-           [](Jit* self, std::vector<int> donate, std::map<int, Extents> symbolic) {
-             new (self) Jit({std::move(donate), std::move(symbolic)});
-           })
+      .def(
+          "__init__",
+          [](Jit* self, std::vector<int> donate, std::map<int, Extents> symbolic,
+             const ComputeType& compute) {
+            new (self) Jit({std::move(donate), std::move(symbolic), dtype_of(compute)});
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("call", &Jit::call, WithoutGil());
   nb::class_<Differentiated>(module, "_Differentiated")
       .def_ro("outputs", &Differentiated::outputs, nb::rv_policy::copy)

@@ -25,6 +25,7 @@ class Options(TypedDict, total=False):
     driver_only: bool
     examples: Mapping[str, Any] | None
     state: Mapping[str, str] | None
+    compute: DType | str | None
 
 
 def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:

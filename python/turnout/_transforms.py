@@ -58,6 +58,7 @@ def jit(
     *,
     donate_argnums: int | Sequence[int] = (),
     symbolic: Mapping[int, Sequence[int]] | None = None,
+    compute: _core.DType | str | None = None,
 ) -> Callable[Parameters, Result]:
     """Calls `function` once for each set of shapes and types, and replays that call afterwards.
 
@@ -66,6 +67,8 @@ def jit(
 
     The results may take over the memory of the arguments at `donate_argnums`, which cannot be
     used again. `symbolic` names, for an argument's position, the axes whose sizes will vary.
+    With `compute` "f16" or "bf16", products, convolutions and attention in f32 round their operands
+    to that type.
     """
     donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums
 
@@ -77,7 +80,7 @@ def jit(
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Trace(_core._Jit(donate, axes))
+        return _Trace(_core._Jit(donate, axes, compute))
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:

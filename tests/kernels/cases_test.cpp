@@ -92,7 +92,7 @@ TEST(Cases, AssembleForCuda) {
   }
   EXPECT_GT(count, std::ssize(all_cases()));
   EXPECT_TRUE(succeeds(
-      fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90 % -o %.cubin",
+      fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90a % -o %.cubin",
                   folder.path().string())));
 }
 

@@ -152,6 +152,9 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.max_groups = 7;
     if (device->target().has("wide_index")) limits.max_narrow_index = 0;
     limits.units = 1000;
+    // What the device then does is what older or plainer ones do.
+    for (const char* feature : {warpgroup_feature, "shuffles", "large_groups"})
+      device->target().features.erase(feature);
     limits.max_submission_nanoseconds = 3000;
   }
   std::vector<Contract> contracts = options_.bindings.contracts();
@@ -162,7 +165,8 @@ void DeviceTest::open(const Configuration& configuration) {
 }
 
 std::unique_ptr<Program> DeviceTest::load(const Graph& graph) const {
-  const Destination destination{device_->info().name, device_->target()};
+  Destination destination{device_->info().name, device_->target()};
+  destination.tunings.default_tile = tile_;
   Plan plan = compile(graph, {&destination, 1}, options_).plan;
   std::vector<std::shared_ptr<Device>> used = devices_for(plan, {&device_, 1});
   return std::make_unique<Program>(std::move(plan), std::move(used));

@@ -63,6 +63,7 @@ class DeviceTest : public testing::Test {
 
   std::shared_ptr<Device> device_;
   CompileOptions options_;
+  int tile_ = 0;  // the shape that tiled kernels take
 };
 
 class OnEachDevice : public DeviceTest, public testing::WithParamInterface<Configuration> {

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/stopwatch.h"
+#include "planner/measure/probe.h"
 #include "tools/cli/commands.h"
 
 namespace turnout::tools {
@@ -33,22 +34,37 @@ double stream(const Program& program, std::span<const Array> inputs, int count) 
   return time(count);
 }
 
-Json measure(const Program& program, std::span<const Array> inputs, const BenchFlags& flags) {
+Probe compile_resident(const ModelFlags& model) {
+  if (model.is_plan())
+    fail(ErrorCode::invalid_argument, "{}: --resident needs a model, not a plan", model.path);
+  const std::vector<Destination> destinations = model.destinations();
+  if (destinations.size() != 1)
+    fail(ErrorCode::invalid_argument, "--resident needs --device to name one device");
+  return {model.read_graph(), destinations[0], model.options()};
+}
+
+/// With `resident`, that holds the `program`.
+Json measure(const Program& program, const std::optional<Probe>& resident,
+             std::span<const Array> inputs, const BenchFlags& flags) {
+  std::vector<DeviceArray> placed;
+  for (const Array& input : inputs)
+    placed.push_back(resident ? resident->place(input) : DeviceArray{input});
+  const auto run = [&] { resident ? resident->run(placed) : program.run(placed, {}); };
   const Stopwatch first;
-  program.run(inputs);
+  run();
   const double first_ms = first.milliseconds();
-  program.warm_up(on_host(inputs));
-  for (const Stopwatch warm_up; warm_up.milliseconds() < flags.seconds * 100;) program.run(inputs);
+  if (!resident) program.warm_up(placed);
+  for (const Stopwatch warm_up; warm_up.milliseconds() < flags.seconds * 100;) run();
   std::vector<double> times;
   for (const Stopwatch total; times.size() < 5 || total.milliseconds() < flags.seconds * 1e3;) {
     const Stopwatch one;
-    program.run(inputs);
+    run();
     times.push_back(one.milliseconds());
   }
   std::ranges::sort(times);
 
   const SymbolValues symbols = bind_symbols(program.plan(), inputs);
-  const Route& route = program.route_for(inputs);
+  const Route& route = resident ? program.main_route() : program.route_for(inputs);
   Json result = {{"median_ms", times[times.size() / 2]},
                  {"min_ms", times.front()},
                  {"first_ms", first_ms},
@@ -76,16 +92,19 @@ void bench(const ModelFlags& model, const BenchFlags& flags) {
   if (first.archives.size() > 1) first.archives.resize(1);
   const ModelFlags given = model.given(first);
   const Stopwatch clock;
-  const LoadedModel loaded = given.load();
+  const std::optional<Probe> resident =
+      flags.resident ? std::optional(compile_resident(given)) : std::nullopt;
+  const LoadedModel loaded =
+      resident ? LoadedModel{nullptr, resident->compiled_kernels()} : given.load();
   const double compile_ms = clock.milliseconds();
-  const Program& program = *loaded.program;
+  const Program& program = resident ? resident->program() : *loaded.program;
 
   // Each archive is one set of inputs, and `--input` adds to them all.
   Json runs;
   for (std::size_t i = 0; i < std::max<std::size_t>(flags.inputs.archives.size(), 1); ++i) {
     InputFlags set = flags.inputs;
     if (!set.archives.empty()) set.archives = {flags.inputs.archives[i]};
-    runs.push_back(measure(program, set.read_or_draw(program.plan().inputs), flags));
+    runs.push_back(measure(program, resident, set.read_or_draw(program.plan().inputs), flags));
   }
   const Telemetry telemetry = program.recorder().read();
   const std::set<int>& used = program.main_route().devices;

@@ -9,6 +9,7 @@ struct BenchFlags {
   double seconds = 1;
   bool steps = false;
   int requests = 0;
+  bool resident = false;
 };
 
 /// For the commands that measure devices.

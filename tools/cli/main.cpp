@@ -149,6 +149,8 @@ class CommandLine {
                     "Also time a stream of this many submitted requests")
         ->check(CLI::Range(1, 1 << 20));
     command.add_flag("--steps", bench_.steps, "Also time each step by itself");
+    command.add_flag("--resident", bench_.resident, "Keep the inputs and outputs on the device")
+        ->excludes("--steps", "--requests");
     command.add_flag("--json", json_, "Print JSON, as it does anyway");
     command.callback([this] { bench(model_, bench_); });
   }

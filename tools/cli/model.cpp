@@ -50,6 +50,11 @@ void ModelFlags::add_to(CLI::App& command) {
       ->check([](const std::string& text) {
         return text == "accurate" || text == "fast" ? "" : "expected accurate or fast";
       });
+  command.add_option("--compute", compute, "Does an f32 model's matrix work in this type")
+      ->type_name("f16|bf16")
+      ->check([](const std::string& text) {
+        return text == "f16" || text == "bf16" ? "" : "expected f16 or bf16";
+      });
   command.add_flag("--tune", tune,
                    "First time the leading routes and tile shapes, and keep the best");
   command.add_flag("--driver-only", driver_only,
@@ -81,6 +86,7 @@ LoadOptions ModelFlags::load_options() const {
                      .deterministic = deterministic,
                      .precision = precision};
   result.tune = tune;
+  if (!compute.empty()) result.compute = parse_dtype(compute);
   result.examples = examples;
   result.driver_only = driver_only;
   result.contracts.assign(contract_folders.begin(), contract_folders.end());

@@ -16,6 +16,7 @@ struct ModelFlags {
   bool tune = false;
   bool driver_only = false;
   std::string precision = "accurate";
+  std::string compute;
   std::optional<NamedArrays> examples;
 
   void add_to(CLI::App& command);

@@ -50,6 +50,9 @@ struct LoadOptions {
   /// By input, the output that is its next value. A session keeps these on one device, and updates
   /// them in place.
   std::map<std::string, std::string> state;
+  /// `f16` or `bf16`: the f32 operands of products, convolutions and attention are rounded to it.
+  /// Sums, norms, inputs and outputs stay f32.
+  std::optional<DType> compute;
 };
 
 /// One sequence of runs, such as a conversation. It owns its state, which nothing else can reach.

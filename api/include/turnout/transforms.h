@@ -16,6 +16,8 @@ struct JitOptions {
   std::vector<int> donate;
   /// By position, the axes whose sizes will vary. One compilation then serves them all.
   std::map<int, Extents> symbolic;
+  /// `f16` or `bf16`, for the function's f32 matrix work, as in `LoadOptions`.
+  std::optional<DType> compute;
 };
 
 /// Calls `function` once for each set of argument shapes and types, and from then on records the

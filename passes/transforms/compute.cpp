@@ -1,0 +1,179 @@
+#include "passes/transforms/compute.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/halves.h"
+#include "ir/attention.h"
+#include "ir/constants.h"
+#include "ir/control.h"
+#include "ir/rewrite.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+/// The operands that a node takes in the half type; none for all but matrix work in f32.
+std::vector<int> rounded_operands(const Graph& graph, const Node& node) {
+  if (node.inputs.empty() || graph.type(node.inputs[0]).dtype != DType::f32) return {};
+  if (node.op == Op::attention) return {Attention::query, Attention::key, Attention::value};
+  if (node.op == Op::attention_gradient)
+    return {Attention::query, Attention::key, Attention::value, Attention::cotangent};
+  if (!is_contraction(node.op) || graph.type(node.inputs[1]).dtype != DType::f32) return {};
+  // So short a product gains nothing, and is often one of coordinates or positions.
+  const bool is_short =
+      node.op == Op::matmul && provably_at_most(graph.type(node.inputs[0]).shape.back(), 7);
+  return is_short ? std::vector<int>{} : std::vector{0, 1};
+}
+
+/// Whether rounding the operands of `node` rounds its result.
+bool only_moves(const Node& node) {
+  return is_view(node.op) || node.op == Op::pad || node.op == Op::concat ||
+         (node.op == Op::pool && parse_op(node.attributes.text("combine")) == Op::maximum);
+}
+
+/// `x` without a constant factor, which joins `scale`.
+Value unscaled(GraphBuilder& b, Value x, double& scale) {
+  Node node = b.graph().node(x);
+  if (is_view(node.op)) {
+    const Value source = unscaled(b, node.inputs[0], scale);
+    return std::exchange(node.inputs[0], source) == source ? x : b.graph().add(std::move(node));
+  }
+  for (int side = 0; side < 2 && node.op == Op::multiply; ++side) {
+    const std::optional<Array> factor = splat(b.graph(), node.inputs[side]);
+    if (!factor || !std::isnormal(static_cast<float>(scale * factor->real(0)))) continue;
+    scale *= factor->real(0);
+    return node.inputs[1 - side];
+  }
+  return x;
+}
+
+/// Exporters scale queries and keys beforehand, which would store each of them a second time.
+Graph absorb_attention_scales(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, Node node, int) -> std::optional<Values> {
+    if (node.op != Op::attention || node.type().dtype != DType::f32) return std::nullopt;
+    double scale = node.attributes.real("scale");
+    for (const int operand : {Attention::query, Attention::key})
+      node.inputs[operand] = unscaled(b, node.inputs[operand], scale);
+    node.attributes["scale"] = scale;
+    return Values{b.graph().add(std::move(node))};
+  });
+}
+
+class Rounder {
+ public:
+  Rounder(const Graph& graph, DType half)
+      : graph_(graph),
+        half_(half),
+        is_wanted_(graph.nodes().size()),
+        is_exact_(graph.nodes().size()),
+        uses_(graph.use_counts()) {
+    for (std::size_t i = is_wanted_.size(); i-- > 0;) {
+      const Node& node = graph.nodes()[i];
+      for (const int operand : rounded_operands(graph, node))
+        is_wanted_[node.inputs[operand].node] = true;
+      for (const Value input : is_wanted_[i] && only_moves(node) ? node.inputs : Values{})
+        is_wanted_[input.node] = true;
+    }
+    for (std::size_t i = 0; i < is_exact_.size(); ++i) is_exact_[i] = stays_exact(graph.nodes()[i]);
+    for (const Output& output : graph.outputs()) is_exact_[output.value.node] = true;
+  }
+
+  Graph run() { return rewrite(graph_, std::bind_front(&Rounder::visit, this)); }
+
+ private:
+  /// Other readers of an activation take the rounded value too, so that it is stored only once.
+  /// What follows from an input element by element, as a parameter's update does, keeps its digits.
+  bool stays_exact(const Node& node) const {
+    if (node.types.size() != 1 || node.inputs.empty() || info(node.op).op_class >= OpClass::control)
+      return true;
+    if (!is_scalar(node.op) && !only_moves(node)) return false;
+    return std::ranges::any_of(node.inputs, [&](Value input) {
+      const Op op = graph_.node(input).op;
+      return is_exact_[input.node] && graph_.type(input).dtype == DType::f32 &&
+             (only_moves(node) || (op != Op::broadcast && op != Op::constant));
+    });
+  }
+
+  /// A product with its bias that several nodes read, as gradients do, is kept in the half type.
+  bool is_shared_product(int position) const {
+    const Node& node = graph_.nodes()[position];
+    if (node.op != Op::add || uses_[position] < 2) return false;
+    return graph_.node(node.inputs[1]).op == Op::broadcast &&
+           !rounded_operands(graph_, graph_.node(node.inputs[0])).empty();
+  }
+
+  Value rounded(GraphBuilder& b, Value x) {
+    if (const auto found = halves_.find(x); found != halves_.end()) return found->second;
+    const Node& node = b.graph().node(x);
+    if (node.op != Op::constant) return halves_[x] = b.cast(x, half_);
+    const Array weights = with_context(
+        describe(node), [&] { return round_to_half(node.attributes.array("value"), half_); });
+    return halves_[x] = b.constant(weights);
+  }
+
+  Value widened(GraphBuilder& b, Value half) {
+    const Value wide = b.cast(half, DType::f32);
+    halves_[wide] = half;
+    return wide;
+  }
+
+  std::optional<Values> visit(GraphBuilder& b, Node node, int position) {
+    if (info(node.op).op_class == OpClass::control) {
+      return add_node(b.graph(), with_subgraphs(node, [&](const Graph& inner) {
+                        return round_products(inner, half_);
+                      }));
+    }
+    if (const std::vector<int> operands = rounded_operands(b.graph(), node); !operands.empty()) {
+      for (const int operand : operands) node.inputs[operand] = rounded(b, node.inputs[operand]);
+      const Value result = node.op == Op::conv ? widen_channels(b, node) : b.graph().add(node);
+      return Values{b.dtype(result) == half_ ? widened(b, result) : result};
+    }
+    const bool is_stored_rounded = is_wanted_[position] || is_shared_product(position);
+    if (!is_stored_rounded || node.types.size() != 1) return std::nullopt;
+    const Value exact = b.graph().add(node);
+    if (is_wanted_[position] && only_moves(node)) {
+      for (Value& input : node.inputs) input = rounded(b, input);
+      node.types[0].dtype = half_;
+      if (node.op == Op::pad)
+        node.attributes["value"] =
+            Array::of_reals(half_, {}, {node.attributes.array("value").real(0)});
+      halves_[exact] = b.graph().add(std::move(node));
+    }
+    return Values{is_exact_[position] ? exact : widened(b, rounded(b, exact))};
+  }
+
+  const Graph& graph_;
+  DType half_;
+  std::vector<bool> is_wanted_;  // in the half type
+  std::vector<bool> is_exact_;   // for its other readers
+  std::vector<int> uses_;
+  std::map<Value, Value> halves_;  // in the new graph
+};
+
+}  // namespace
+
+void check_compute_type(DType half) {
+  if (!is_half(half))
+    fail(ErrorCode::invalid_argument, "the compute type is f16 or bf16, not {}", half);
+}
+
+Graph round_products(const Graph& graph, DType half) {
+  check_compute_type(half);
+  return eliminate_dead_code(Rounder(graph, half).run());
+}
+
+Graph with_compute_type(Graph graph, DType half) {
+  check_compute_type(half);
+  graph = run_pass({"attention", recognise_attention_for_halves},
+                   run_pipeline(std::move(graph), "recognise"));
+  graph = run_pipeline(std::move(graph), "batch-norm");
+  for (const Pass& pass : {Pass{"attention-scales", absorb_attention_scales},
+                           Pass{"merge-products", merge_sibling_products}}) {
+    graph = run_pass(pass, graph);
+  }
+  return round_products(graph, half);
+}
+
+}  // namespace turnout
