@@ -18,7 +18,7 @@ from .contest import Contest, Entry, evaluated
 from .torch_peer import finished, hardware_for
 
 ELEMENTS = {"cuda": 1 << 28, "cpu": 1 << 18}
-SAMPLES = 1 << 18
+SAMPLES = 1 << 16
 TOLERANCE = 1e-4
 
 
