@@ -217,7 +217,13 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
   // gather has not.
   const Tensor classes = flatten(positions(logits, 1));
   const Tensor is_target = expand_dims(take(classes, target), 1) == classes;
-  return -mean(sum(where(is_target, log_softmax(logits), 0), Extents{1}));
+  // As in log_softmax, but taken apart, so that the gradient needs no further sum over the classes.
+  const Extents row = {1};
+  const Tensor wide = to_compute_type(logits);
+  const Tensor shift = ceil(max(wide, row, true));
+  const Tensor picked = sum(where(is_target, wide, 0), row, true);
+  const Tensor losses = log(sum(exp(wide - shift), row, true)) - (picked - shift);
+  return astype(mean(where(losses < 0, 0, losses)), as_float(logits.dtype()));
 }
 
 }  // namespace turnout::nn

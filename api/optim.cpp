@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "api/lazy/function.h"
 #include "api/lazy/state.h"
 #include "turnout/operations.h"
 
@@ -181,18 +182,30 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   for (const Tensors& own : slots) operands.insert(operands.end(), own.begin(), own.end());
   eval(std::exchange(operands, {}));
 
+  // Parameters of one kind share a trace, since recording each operation for each of them takes
+  // longer than a GPU does to update them.
+  std::map<std::tuple<DType, int64_t, const Allocator*>, lazy::Traced> traces;
+  const Function update_one = [&](const Tensors& own) {
+    const DType wide = compute_type(own[0].dtype());
+    Tensors next(own.begin() + 2, own.end());
+    const Tensor moved = update(astype(own[0], wide), astype(own[1], wide), next, steps_ + 1);
+    return lazy::joined(std::move(next), {astype(moved, own[0].dtype())});
+  };
+
   Tensors results;
   // The pending update alone keeps these alive, so it may overwrite them.
   std::vector<std::weak_ptr<lazy::State>> previous;
   std::vector<std::weak_ptr<lazy::State>> donors;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     for (Tensor& kept : slots[i]) previous.push_back((kept = flat(kept)).state());
-    const DType dtype = parameters[i].dtype();
-    const Tensor parameter = flat(parameters[i]);
-    donors.push_back(parameter.state());
-    const Tensor gradient = astype(flat(gradients[i]), compute_type(dtype));
-    results.push_back(astype(
-        update(astype(parameter, compute_type(dtype)), gradient, slots[i], steps_ + 1), dtype));
+    const Tensors own = lazy::joined({flat(parameters[i]), flat(gradients[i])}, slots[i]);
+    donors.push_back(own[0].state());
+    const auto kind = std::tuple(own[0].dtype(), own[0].size(), own[0].state()->pin);
+    if (!traces.contains(kind)) traces.emplace(kind, lazy::trace(update_one, own));
+    const lazy::Traced& traced = traces.at(kind);
+    slots[i] = lazy::record(traced.recipe, lazy::joined(own, traced.hidden_operands()));
+    results.push_back(slots[i].back());
+    slots[i].pop_back();
   }
   for (const Tensor& parameter : parameters) {
     if (donate && parameter.state()->readers == 0) parameter.state()->value.reset();

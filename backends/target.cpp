@@ -5,7 +5,7 @@ namespace {
 
 Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds) {
   Target target{backend, std::move(architecture)};
-  target.features = {"wide_index"};
+  target.features = {"wide_index", "medium_groups"};
   target.limits.units = units;
   target.rates = {.operations_per_second = 4.5e11 * units,
                   .bytes_per_second = 1.5e10 * units,

@@ -20,6 +20,7 @@ enum class Layout : std::uint8_t {
   contiguous,  // row-major without gaps
   panels,      // the last axis cut into panels as wide as the kernel's tile, each contiguous
   columns,     // the last axis outermost: panels of width one
+  matrices,    // contiguous, or so once its last two axes are exchanged
 };
 
 std::string_view name_of(Layout layout);

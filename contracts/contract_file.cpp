@@ -13,8 +13,8 @@ namespace {
 
 constexpr int64_t format_version = 1;
 
-constexpr auto layout_names =
-    std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns"});
+constexpr auto layout_names = std::to_array<std::string_view>(
+    {"any", "strided", "contiguous", "panels", "columns", "matrices"});
 constexpr auto group_kinds = std::to_array<std::string_view>(
     {"map", "reduce", "scan", "scatter", "matmul", "conv", "attention", "sort", "fft", "cholesky",
      "lu", "qr", "eigh", "eig", "svd", "triangular_solve"});
@@ -42,6 +42,7 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "is_pivoted",
                                                              "column_bits",
                                                              "has_matrix_units",
+                                                             "has_whole_vectors",
                                                              "is_plain_attention",
                                                              "has_byte_products",
                                                              "attention_operations"});

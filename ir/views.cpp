@@ -83,6 +83,14 @@ Value view_base(const Graph& graph, Value value) {
   return value;
 }
 
+bool StridedView::is_dense_transposed(Shape shape) const {
+  if (shape.size() < 2) return false;
+  StridedView turned = *this;
+  std::swap(turned.strides.back(), turned.strides.end()[-2]);
+  std::swap(shape.back(), shape.end()[-2]);
+  return turned.is_dense(shape);
+}
+
 bool StridedView::is_dense(const Shape& shape) const {
   const Shape dense = dense_strides(shape);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -24,6 +24,8 @@ struct StridedView {
   Size offset;
 
   bool is_dense(const Shape& shape) const;
+  /// Whether it is dense with its last two axes exchanged.
+  bool is_dense_transposed(Shape shape) const;
 };
 
 /// Empty where a reshape merges axes that no stride can step through.

@@ -66,7 +66,7 @@ Register equal(const Register& a, const Register& b) {
 
 Register operator-(const Register& a) {
   if (!is_float(a.dtype())) return 0 - a;
-  return a.builder->pure(a.type, fmt::format("arith.negf {} : {}", a, a.type), {a});
+  return a.builder->negate(a);
 }
 
 Register operator~(const Register& a) { return a ^ like(a, -1); }

@@ -39,13 +39,12 @@ void write(const Store& store, const Point& point, const Register& value) {
 
 namespace running {
 
-Register larger(const Register& a, const Register& b) { return select(a < b, b, a); }
+Register larger(const Register& a, const Register& b) { return a.builder->larger(a, b); }
 
 Register power(const Register& logit, const Register& top) {
   const Register below = logit - select(equal(top, -INFINITY), like(top, 0), top);
   Builder& builder = *logit.builder;
-  return builder.has_native_exp2(DType::f32) ? builder.native_exp2(below * std::numbers::log2e)
-                                             : exp(below);
+  return builder.has_rough_exp2() ? builder.native_exp2(below * std::numbers::log2e) : exp(below);
 }
 
 Register reciprocal(const Register& total) {
@@ -117,6 +116,13 @@ AttentionForm::AttentionForm(const Request& request)
 
 bool AttentionForm::rows_are_queries() const {
   return sizes.gives != Result::key_gradient && sizes.gives != Result::value_gradient;
+}
+
+std::vector<const AttentionForm::Vectors*> AttentionForm::by_column() const {
+  std::vector<const Vectors*> all;
+  for (const Product& product : products) all.push_back(&product.of_column);
+  if (all.size() == 1 && mixes()) all.push_back(&mixed);
+  return all;
 }
 
 Register AttentionForm::Range::holds(const Register& column) const {

@@ -79,6 +79,8 @@ class AttentionForm {
 
   bool mixes() const { return sizes.gives != Attention::Result::logsumexp; }
   bool rows_are_queries() const;
+  /// What a block of columns needs: those of each product, then the mixed ones if they are others.
+  std::vector<const Vectors*> by_column() const;
 
   const Attention sizes;
   Size batches, rows, columns;

@@ -151,6 +151,19 @@ Register Builder::divide_roughly(const Register& a, const Register& b) { return 
 
 Register Builder::divide(const Register& a, const Register& b) { return a / b; }
 
+Register Builder::negate(const Register& x) {
+  Register result = pure(x.type, fmt::format("arith.negf {} : {}", x, x.type), {x});
+  negated_[result.name] = x;
+  return result;
+}
+
+Register Builder::before_negation(const Register& x) const {
+  const auto found = negated_.find(x.name);
+  return found == negated_.end() ? x : found->second;
+}
+
+Register Builder::larger(const Register& a, const Register& b) { return select(a < b, b, a); }
+
 Register Builder::test_nan(const Register& value) {
   return pure({DType::boolean, value.lanes()},
               fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});

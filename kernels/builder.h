@@ -87,12 +87,19 @@ class Builder {
   virtual bool has_native_exp2(DType /*dtype*/) const { return false; }
   /// 2^x within 2 units in the last place, or 0 where that is subnormal.
   virtual Register native_exp2(const Register& x) { return math("exp2", {x}); }
+  /// Whether `native_exp2` takes f32 at all, if only within Vulkan's 3 + 2|x| units.
+  virtual bool has_rough_exp2() const { return has_native_exp2(DType::f32); }
   /// x * 2^n for any integer n, rounded once, where the target has an instruction for it.
   virtual std::optional<Register> native_ldexp(const Register& /*x*/, const Register& /*n*/) {
     return std::nullopt;
   }
   /// The bits of the nearest bf16, where the target has an instruction for it.
   virtual std::optional<Register> native_bf16(const Register& /*x*/) { return std::nullopt; }
+  Register negate(const Register& x);
+  /// The float that `x` is the negation of, or else `x`. Functions of -x and of x share work by it.
+  Register before_negation(const Register& x) const;
+  /// The larger float. If one is NaN, it may be either.
+  virtual Register larger(const Register& a, const Register& b);
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }
@@ -136,6 +143,7 @@ class Builder {
   DType index_type_;
   std::vector<Scope> scopes_{1};
   std::vector<Argument> arguments_;
+  std::map<std::string, Register> negated_;  // by the name of the result
   int next_name_ = 0;
   bool keeps_loads_ = false;
 };

@@ -135,6 +135,12 @@ Formula Contraction::write_part(const Size& parts) const {
 
 Formula Contraction::finish_from_scratch(const Size& parts) const {
   const Size address = write_part(parts).stores[0].address;
+  if (parts == 1) {
+    Formula formula = epilogue;
+    formula.terms[product_term] =
+        Element::loaded(Argument::scratch, compute_type(dtype), address).formula.terms[0];
+    return formula;
+  }
   return summing(Element::loaded(Argument::scratch, compute_type(dtype), address).formula.terms,
                  part(parts), parts);
 }
@@ -146,6 +152,20 @@ Formula Contraction::as_reduction() const {
                             step, depth);
   formula.operations += operations();
   return formula;
+}
+
+Contraction Contraction::along_its_stores() const {
+  Contraction turned = *this;
+  if (!left_guards.empty() || columns == 1 ||
+      !epilogue.is_contiguous(epilogue.stores[0].address, name_of(row))) {
+    return turned;
+  }
+  std::swap(turned.rows, turned.columns);
+  std::swap(turned.row, turned.column);
+  std::swap(turned.left_dtype, turned.right_dtype);
+  std::swap(turned.left_buffer, turned.right_buffer);
+  std::swap(turned.left_address, turned.right_address);
+  return turned;
 }
 
 bool Contraction::has_whole_columns() const {

@@ -32,6 +32,8 @@ struct Contraction : ContractionSizes {
   /// The whole group as a sum along the depth for each element, which suits a few rows.
   Formula as_reduction() const;
   bool has_epilogue() const;
+  /// The same work with rows and columns exchanged, if that makes it store along the columns.
+  Contraction along_its_stores() const;
   /// Whether each column of a matmul's right operand lies together.
   bool has_whole_columns() const;
   /// Where an element lies in a dense product.
@@ -40,6 +42,7 @@ struct Contraction : ContractionSizes {
   DType dtype;  // of the product
   DType left_dtype, right_dtype;
   Size batch, row, column, tap, step;
+  int left_buffer = 0, right_buffer = 1;
   Size left_address;
   Shape left_guards;   // the left operand is zero where they fail
   Size right_address;  // unless it is packed in panels

@@ -7,6 +7,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/blocks.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/math/functions.h"
 #include "kernels/scalar.h"
 
 namespace turnout::kernels {
@@ -31,6 +32,22 @@ Register to_storage_of(const Formula& formula, const Store& store, const Registe
   const bool may_be_moved = term.kind == Kind::carried || term.kind == Kind::literal ||
                             (is_scalar && (term.op == Op::select || term.op == Op::bitcast));
   return may_be_moved ? to_storage(value, store.dtype) : round_to_storage(value, store.dtype);
+}
+
+/// Whether all that becomes of `term` is to be rounded to a half type.
+bool is_only_rounded(const Formula& formula, const Term& term) {
+  const auto number = static_cast<int>(&term - formula.terms.data());
+  return term.dtype != DType::f64 &&
+         std::ranges::all_of(
+             formula.stores,
+             [&](const Store& store) { return store.term != number || is_half(store.dtype); }) &&
+         std::ranges::all_of(
+             formula.terms,
+             [&](const Term& user) {
+               return std::ranges::count(user.operands, number) == 0 ||
+                      (user.kind == Kind::scalar && user.op == Op::cast && is_half(user.dtype));
+             }) &&
+         !formula.stores.empty();
 }
 
 std::optional<Register> both(const std::optional<Register>& a, const std::optional<Register>& b) {
@@ -192,6 +209,8 @@ Register Evaluator::compute(const Term& term) {
                                 : bitcast(stored, storage_type(term.dtype)),
                             term.dtype);
       }
+      if (term.op == Op::gelu && is_only_rounded(formula_, term))
+        return gelu_for_halves(operands[0]);
       if (term.op != Op::cast) return apply_scalar(term.op, operands);
       return cast(operands[0], formula_.terms[term.operands[0]].dtype, term.dtype);
     }
@@ -257,7 +276,12 @@ Register Evaluator::every_lane(const Size& size, std::optional<DType> as) {
 
 std::optional<Register> Evaluator::holds(const Shape& guards) {
   std::optional<Register> all;
-  for (const Size& guard : guards) all = both(all, -1 < every_lane(guard));
+  // On a GPU a vector starts at a multiple of its length.
+  const bool is_aligned = point_.lanes > 1 && dynamic_cast<CpuBuilder*>(&builder_) == nullptr;
+  for (const Size& guard : guards) {
+    const bool is_shared = is_aligned && formula_.is_uniform(guard, point_.lane, point_.lanes);
+    all = both(all, -1 < (is_shared ? first_lane(guard) : every_lane(guard)));
+  }
   return all;
 }
 
@@ -363,6 +387,18 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
   }
   Evaluator::Known results;
   const std::vector<std::vector<int>> sweeps = reductions_by_sweep(formula);
+  std::vector<Store> once;
+  std::vector<Store> throughout;
+  for (const Store& store : formula.stores) {
+    (formula.is_reduced(store.address) ? throughout : once).push_back(store);
+  }
+  // What is only stored on its way into the reductions needs no sweep of its own.
+  std::vector<Store> meanwhile;
+  if (sweeps.size() == 1 && std::ranges::all_of(throughout, [&](const Store& store) {
+        return store.term < sweeps[0].front();
+      })) {
+    meanwhile.swap(throughout);
+  }
   for (const std::vector<int>& reductions : sweeps) {
     Fold fold;
     for (const int i : reductions) {
@@ -383,6 +419,7 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
         const Register element = widen(evaluator.value(formula.terms[reductions[i]].operands[0]));
         next.push_back(point.mask ? select(*point.mask, element, fold.identity[i]) : element);
       }
+      emit_stores({&evaluator, 1}, meanwhile);
       return fold.merge(so_far, next);
     };
     const Registers partial = schedule.sweep(fold);
@@ -393,11 +430,6 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
     }
   }
 
-  std::vector<Store> once;
-  std::vector<Store> throughout;
-  for (const Store& store : formula.stores) {
-    (formula.is_reduced(store.address) ? throughout : once).push_back(store);
-  }
   const auto write = [&](const Point& point, const std::vector<Store>& stores) {
     Evaluator evaluator(builder, formula, point, results);
     emit_stores({&evaluator, 1}, stores);

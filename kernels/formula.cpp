@@ -114,6 +114,15 @@ bool Formula::is_contiguous(const Size& address, const std::string& variable) co
   return address.stride(variable) == Size(1) && !varies(address.substitute(variable, 0), variable);
 }
 
+bool Formula::is_uniform(const Size& guard, const std::string& variable, int alignment) const {
+  if (!varies(guard, variable)) return true;
+  const auto begins_evenly = [&](const Size& rising) {
+    return is_contiguous(rising, variable) &&
+           rising.substitute(variable, 0).divisible_by(alignment);
+  };
+  return alignment > 1 && (begins_evenly(guard) || begins_evenly(-1 - guard));
+}
+
 bool Formula::is_regular(const std::string& variable, int alignment) const {
   const auto in_line = [&](const Size& address) {
     return is_contiguous(address, variable) &&
@@ -126,7 +135,10 @@ bool Formula::is_regular(const std::string& variable, int alignment) const {
                              }) &&
          std::ranges::all_of(terms, [&](const Term& term) {
            if (term.kind == Term::Kind::position) return !varies(term, variable);
-           return std::ranges::none_of(term.guards, changes) &&
+           if (term.kind == Term::Kind::size && term.size.stride(variable) == Size(1)) return true;
+           return std::ranges::all_of(
+                      term.guards,
+                      [&](const Size& guard) { return is_uniform(guard, variable, alignment); }) &&
                   (!changes(term.size) || (term.kind == Term::Kind::load && in_line(term.size)));
          });
 }

@@ -87,6 +87,7 @@ void add_by_size(Routine& routine, const Size& count, int64_t most,
 int tile_shapes(std::string_view entry) {
   if (entry == "cpu_contraction") return cpu_tile_shapes;
   if (entry == "gpu_matrix_contraction" || entry == "gpu_matrix_columns") return matrix_tile_shapes;
+  if (entry.starts_with("cublaslt") || entry == "cudnn_conv") return library_algorithms;
   return entry == "gpu_contraction" ? gpu_tile_shapes : 1;
 }
 

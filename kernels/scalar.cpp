@@ -152,9 +152,11 @@ Register from_storage(const Register& stored, DType dtype) {
 }
 
 Register round_to_storage(const Register& value, DType dtype) {
-  const std::optional<Register> native =
-      dtype == DType::bf16 ? value.builder->native_bf16(value) : std::nullopt;
-  return native ? *native : to_storage(value, dtype);
+  if (dtype != DType::bf16) return to_storage(value, dtype);
+  if (const std::optional<Register> native = value.builder->native_bf16(value)) return *native;
+  const Register bits = bitcast(value, DType::u32);
+  const Register to_nearest_even = bits + ((bits >> 16) & like(bits, 1)) + 0x7fff;
+  return convert(select(is_nan(value), like(bits, 0x7fc00000), to_nearest_even) >> 16, DType::u16);
 }
 
 Register move_to_storage(const Register& value, DType dtype) {

@@ -2,12 +2,23 @@
 // are the first two inputs of its body. Their views stay outside, where the planner sees them.
 #include <ranges>
 
+#include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "passes/fusion_groups.h"
 #include "passes/passes.h"
 
 namespace turnout {
 namespace {
+
+/// Whether `node` is a folded iota, which is cheaper to compute than to read.
+bool counts_up(const Node& node) {
+  if (node.op != Op::constant || node.type().dtype != DType::i64) return false;
+  const Array& numbers = node.attributes.array("value");
+  for (int64_t i = 0; i < numbers.size(); ++i) {
+    if (numbers.integer(i) != i) return false;
+  }
+  return numbers.size() > small_constant;
+}
 
 class Fuser {
  public:
@@ -84,6 +95,11 @@ class Fuser {
     const auto find = [&](Value value) {
       if (const auto found = inside.find(value); found != inside.end()) return found->second;
       const Node& node = graph_.node(value);
+      if (counts_up(node)) {
+        GraphBuilder builder(*body);
+        return inside[value] = builder.reshape(builder.iota(element_count(node.type().shape)),
+                                               node.type().shape);
+      }
       const bool is_literal = node.op == Op::constant && element_count(node.type().shape) == 1;
       return inside[value] = is_literal ? body->add(node) : parameter(value);
     };

@@ -13,6 +13,8 @@ constexpr int outside = -1;
 constexpr int no_axis = -1;
 constexpr std::size_t most_members = 128;
 constexpr int too_costly = 8;
+constexpr int most_to_widen_again =
+    64;  // since storing it would take twice the bytes of its source
 
 /// How one user indexes a value.
 struct Use {
@@ -24,6 +26,12 @@ struct Use {
   bool repeats = false;  // whether that path may visit an element several times
 
   bool operator==(const Use&) const = default;
+};
+
+/// How a value follows element by element from one of a half type, beside broadcasts.
+struct Widening {
+  Value half;  // none if there is no such way
+  int cost = 0;
 };
 
 struct LoopNest {
@@ -58,6 +66,12 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
+Shape extents_along(const LoopNest& nest, const std::vector<int>& axes) {
+  Shape extents;
+  for (const int axis : axes) extents.push_back(nest.extents[axis]);
+  return extents;
+}
+
 class Grouper {
  public:
   explicit Grouper(const Graph& graph)
@@ -65,6 +79,8 @@ class Grouper {
     for (const Node& node : graph.nodes()) {
       reduced_extents_.push_back(find_reduced_extents(node));
       repeat_costs_.push_back(find_repeat_cost(node));
+      widenings_.push_back(find_widening(node));
+      rows_read_.push_back(find_rows_read(node));
     }
     for (const Output& output : graph.outputs())
       add_use(output.value, {outside, static_cast<int>(uses_.size())});
@@ -92,6 +108,28 @@ class Grouper {
     return extents;
   }
 
+  /// The same, for a node that reads such a result at each element of its row.
+  Shape find_rows_read(const Node& node) const {
+    if (node.op == Op::broadcast) return reduced_extents_[node.inputs[0].node];
+    for (const Value input : is_scalar(node.op) ? node.inputs : Values{}) {
+      if (!rows_read_[input.node].empty()) return rows_read_[input.node];
+    }
+    return {};
+  }
+
+  Widening find_widening(const Node& node) const {
+    if (!is_scalar(node.op) || node.type().dtype != DType::f32) return {};
+    if (node.op == Op::cast && is_half(graph_.type(node.inputs[0]).dtype)) return {node.inputs[0]};
+    Widening found{.cost = info(node.op).cost};
+    for (const Value input : std::set(node.inputs.begin(), node.inputs.end())) {
+      if (graph_.node(input).op == Op::broadcast) continue;
+      const auto& [half, cost] = widenings_[input.node];
+      if (half == Value{} || (found.half != Value{} && found.half != half)) return {};
+      found = {half, found.cost + cost};
+    }
+    return found.cost <= most_to_widen_again ? found : Widening{};
+  }
+
   /// The arithmetic that it takes to compute an element again from one value that is in memory
   /// anyway.
   int find_repeat_cost(const Node& node) const {
@@ -103,14 +141,16 @@ class Grouper {
       if (graph_.node(input).op != Op::broadcast && whole.insert(input).second)
         cost += repeat_costs_[input.node];
     }
-    const bool reads_no_more = whole.size() == 1 && byte_width(graph_.type(*whole.begin()).dtype) <=
-                                                        byte_width(node.type().dtype);
+    const bool reads_no_more =
+        whole.empty() || (whole.size() == 1 && byte_width(graph_.type(*whole.begin()).dtype) <=
+                                                   byte_width(node.type().dtype));
     return reads_no_more ? std::min(cost, too_costly) : too_costly;
   }
 
   /// Several groups compute a cheap value each for itself, which saves storing it.
   bool is_cheaper_to_repeat(int position, const std::vector<Use>& uses) const {
-    return repeat_costs_[position] < too_costly && !uses.empty() &&
+    return (repeat_costs_[position] < too_costly || widenings_[position].half != Value{}) &&
+           !uses.empty() &&
            std::ranges::count(uses, uses[0].group, &Use::group) < std::ssize(uses) &&
            std::ranges::all_of(
                uses,
@@ -191,11 +231,15 @@ class Grouper {
     const std::vector<int> missing = missing_axes(use);
     const bool is_plain = group.contraction < 0 && nest.reduced.empty();
     if (is_contraction(node.op)) return is_plain && missing.empty() ? &use : nullptr;
+    // What is stored anyway stays with the reductions of its rows, not with one down its columns.
+    if (missing.empty() && uses.size() > 1 && !rows_read_[position].empty() &&
+        !nest.reduced.empty() && extents_along(nest, nest.reduced) != rows_read_[position]) {
+      return nullptr;
+    }
     if (missing.empty())
       return node.op != Op::reduce || (is_plain && !outweighs(group, position)) ? &use : nullptr;
     if (missing == nest.reduced && node.op != Op::reduce) return &use;
-    Shape extents;
-    for (const int axis : missing) extents.push_back(nest.extents[axis]);
+    const Shape extents = extents_along(nest, missing);
     return (is_plain || missing == nest.reduced) && extents == reduced_extents_[position] ? &use
                                                                                           : nullptr;
   }
@@ -292,6 +336,8 @@ class Grouper {
   std::vector<std::vector<Use>> uses_;
   std::vector<Shape> reduced_extents_;
   std::vector<int> repeat_costs_;
+  std::vector<Widening> widenings_;
+  std::vector<Shape> rows_read_;
   std::vector<FusionGroup> groups_;
   std::vector<LoopNest> nests_;
   int detours_ = 0;

@@ -15,6 +15,11 @@ bool runs_down_columns(const Shape& shape, const Extents& axes) {
 
 /// Neighbouring columns share a task, so it takes more of them to occupy a device.
 bool is_worth_splitting(const Size& rows, const Size& length, bool is_column) {
+  // So it is with the gradient of a bias.
+  if (is_column && provably_at_most(piece / 2, length) && provably_at_most(64, rows) &&
+      provably_at_most(rows, 4096)) {
+    return true;
+  }
   if (provably_at_most(length, 4 * piece)) return false;
   if (typical_value(length) > 4 * piece) return typical_value(rows) <= (is_column ? 8192 : 256);
   // This length may well be short, and then the second kernel is all cost.
@@ -31,7 +36,7 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
     length *= shape[axes[i]];
   }
   if (!inner.empty() && provably_at_most(piece / 8, length) &&
-      provably_at_most(length, 4 * piece)) {
+      provably_at_most(length, runs_down_columns(shape, axes) ? piece / 4 : 4 * piece)) {
     return b.reduce(combine, x, inner);
   }
 
@@ -99,24 +104,88 @@ std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
                                                : std::optional(Values{b.cast(result, dtype)});
 }
 
+/// If `node` sums (x - mean)^2, the sum of x that the mean comes from.
+std::optional<int> sum_behind_variance(const Graph& graph, const Node& node) {
+  const auto is_sum = [](const Node& one) {
+    return one.op == Op::reduce && one.attributes.text("combine") == info(Op::add).name;
+  };
+  const auto operand = [&](const Node& one, int i) -> const Node& {
+    return graph.node(one.inputs[i]);
+  };
+  if (!is_sum(node) || (node.type().dtype != DType::f32 && node.type().dtype != DType::f64))
+    return std::nullopt;
+  const Node& square = operand(node, 0);
+  if (square.op != Op::multiply || square.inputs[0] != square.inputs[1]) return std::nullopt;
+  const Node& centred = operand(square, 0);
+  if (centred.op != Op::subtract || operand(centred, 1).op != Op::broadcast) return std::nullopt;
+  const Node& mean = operand(operand(centred, 1), 0);
+  if (mean.op != Op::divide) return std::nullopt;
+  const Node& sum = operand(mean, 0);
+  const bool matches =
+      is_sum(sum) && sum.inputs[0] == centred.inputs[0] && sum.type() == node.type();
+  return matches ? std::optional(mean.inputs[0].node) : std::nullopt;
+}
+
+/// Of each piece, so that a mean and a variance take one pass over memory together. This is Chan's
+/// way, which does not cancel.
+struct Moments {
+  Value means, spreads;  // the second sums the squares of the distances from the first
+  Size length;
+
+  static std::optional<Moments> beside(GraphBuilder& b, Value sums) {
+    const Node stage = b.graph().node(sums);
+    if (stage.op != Op::reduce) return std::nullopt;
+    const Extents axes = stage.attributes.integers("axes");
+    const Value x = stage.inputs[0];
+    Size length = 1;
+    for (const int64_t axis : axes) length *= b.shape(x)[axis];
+    if (!length.is_constant()) return std::nullopt;
+    const Value means = b.apply(Op::divide, sums, static_cast<double>(length.value()));
+    const Value centred = b.apply(Op::subtract, {x, means});
+    return Moments{means, b.reduce(Op::add, b.apply(Op::multiply, {centred, centred}), axes),
+                   length};
+  }
+
+  /// The parts of the sum `node`, which `sum_behind_variance` has recognised.
+  Value parts_of(GraphBuilder& b, const Node& node) const {
+    const Graph& graph = b.graph();
+    const Value mean =
+        graph.node(graph.node(graph.node(node.inputs[0]).inputs[0]).inputs[1]).inputs[0];
+    const Value apart = b.apply(Op::subtract, {means, mean});
+    return b.apply(Op::add, {spreads, b.apply(Op::multiply, b.apply(Op::multiply, {apart, apart}),
+                                              static_cast<double>(length.value()))});
+  }
+};
+
 }  // namespace
 
 Graph split_reductions(const Graph& graph) {
-  return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
-    if (node.op == Op::scan) return split_scan(b, node);
-    if (node.op != Op::reduce) return std::nullopt;
-    const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
-    Size length = 1;
-    for (const int64_t axis : axes) length *= b.shape(node.inputs[0])[axis];
-    if (!is_worth_splitting(element_count(node.type().shape), length,
-                            runs_down_columns(b.shape(node.inputs[0]), axes)))
-      return std::nullopt;
+  std::map<int, std::optional<Moments>> moments;  // by the sum behind a variance
+  for (const Node& node : graph.nodes()) {
+    if (const std::optional<int> sum = sum_behind_variance(graph, node)) moments[*sum];
+  }
+  return rewrite(
+      graph, [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
+        if (node.op == Op::scan) return split_scan(b, node);
+        if (node.op != Op::reduce) return std::nullopt;
+        const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
+        Size length = 1;
+        for (const int64_t axis : axes) length *= b.shape(node.inputs[0])[axis];
+        if (!is_worth_splitting(element_count(node.type().shape), length,
+                                runs_down_columns(b.shape(node.inputs[0]), axes)))
+          return std::nullopt;
 
-    const Op combine = parse_op(node.attributes.text("combine"));
-    const DType dtype = node.type().dtype;
-    const Value parts = first_stage(b, combine, b.cast(node.inputs[0], compute_type(dtype)), axes);
-    return Values{b.cast(b.reduce(combine, parts, axes), dtype)};
-  });
+        const Op combine = parse_op(node.attributes.text("combine"));
+        const DType dtype = node.type().dtype;
+        if (const std::optional<int> sum = sum_behind_variance(graph, graph.nodes()[position])) {
+          if (const std::optional<Moments>& known = moments[*sum])
+            return Values{b.reduce(combine, known->parts_of(b, node), axes)};
+        }
+        const Value parts =
+            first_stage(b, combine, b.cast(node.inputs[0], compute_type(dtype)), axes);
+        if (moments.contains(position)) moments[position] = Moments::beside(b, parts);
+        return Values{b.cast(b.reduce(combine, parts, axes), dtype)};
+      });
 }
 
 }  // namespace turnout

@@ -45,8 +45,8 @@ std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layou
   if (layout == Layout::panels) return kernels::panel_width(destination_.target, type);
   if (layout == Layout::columns)
     return has_whole_columns ? std::nullopt : std::optional<int64_t>(1);
-  const bool fits =
-      view && (layout != Layout::contiguous || view->is_dense(graph.type(operand).shape));
+  const bool fits = view && (layout <= Layout::strided || view->is_dense(type.shape) ||
+                             (layout == Layout::matrices && view->is_dense_transposed(type.shape)));
   if (block > 1 && !fits) fail(ErrorCode::unsupported, "its blocks cannot be laid out anew");
   return fits ? std::nullopt : std::optional<int64_t>(0);
 }

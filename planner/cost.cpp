@@ -108,7 +108,7 @@ class KernelPrice {
   Size in_tiles() const {
     const kernels::ContractionSizes sizes = contraction();
     const Limits& limits = target_.limits;
-    const kernels::Tile tile = kernels::choose_tile(sizes, element_bytes_, limits);
+    const kernels::Tile tile = kernels::choose_tile(sizes, element_bytes_, target_);
     const Size parts = tile.parts(sizes, limits);
     const Size groups = ceil_divide(tile.count(sizes) * parts, limits.units);
     const Size slabs = ceil_divide(ceil_divide(sizes.depth, tile.depth), parts);

@@ -160,6 +160,7 @@ Problem::Problem(const Graph& body, const Target& target)
                 {"columns", sizes.columns},
                 {"depth", sizes.taps * sizes.depth},
                 {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
+                {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
                 {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
     facts.insert(

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 
 #include "backends/cuda/library_call.h"
@@ -19,6 +20,8 @@ struct Api {
   Status (*destroy)(Handle) = library["cublasLtDestroy"];
   Status (*create_product)(Handle*, int, int) = library["cublasLtMatmulDescCreate"];
   Status (*destroy_product)(Handle) = library["cublasLtMatmulDescDestroy"];
+  Status (*set_product)(Handle, int, const void*,
+                        std::size_t) = library["cublasLtMatmulDescSetAttribute"];
   Status (*create_layout)(Handle*, int, uint64_t, uint64_t,
                           int64_t) = library["cublasLtMatrixLayoutCreate"];
   Status (*destroy_layout)(Handle) = library["cublasLtMatrixLayoutDestroy"];
@@ -55,20 +58,32 @@ class Matmul : public LibraryCall {
     const int64_t rows = arguments_.at(5);
     const int64_t columns = arguments_.at(6);
     const int64_t depth = arguments_.at(7);
-    const int narrow = arguments_.size() > 8 && arguments_[8] != 0 ? compute_tf32 : compute_f32;
-    check_status(
-        api().create_product(product_.receive(), wide_ ? compute_f64 : narrow, data_type()));
-    describe(left_, rows, depth);
-    describe(right_, depth, columns);
-    describe(result_, rows, columns);
+    const int narrow = option(8) != 0 ? compute_tf32 : compute_f32;
+    const int sums = wide_ ? f64 : f32;
+    const int half = option(10) != 0 ? bf16 : f16;
+    const int operands = arguments_[3] == 2 ? half : sums;
+    check_status(api().create_product(product_.receive(), wide_ ? compute_f64 : narrow, sums));
+    describe_operand(left_, operands, rows, depth, option(12) != 0);
+    describe_operand(right_, operands, depth, columns, option(13) != 0);
+    describe(result_, option(11) != 0 ? sums : operands, rows, columns);
     Owned preference(api().destroy_preference);
     check_status(api().create_preference(preference.receive()));
     check_status(api().set_preference(preference, max_workspace_bytes, &Library::workspace_bytes,
                                       sizeof(int64_t)));
+    if (operands == half) {
+      // Parts of a split depth are otherwise added in the type of the result.
+      constexpr int ways_to_add_parts = 3;
+      constexpr uint32_t in_compute_type = 2;
+      check_status(api().set_preference(preference, ways_to_add_parts, &in_compute_type,
+                                        sizeof in_compute_type));
+    }
+    std::array<Heuristic, 8> suggested{};
+    const auto wanted = static_cast<int>(std::clamp<int64_t>(option(9) + 1, 1, suggested.size()));
     int found = 0;
-    check_status(api().choose(library_, product_, right_, left_, result_, result_, preference, 1,
-                              &heuristic_, &found));
+    check_status(api().choose(library_, product_, right_, left_, result_, result_, preference,
+                              wanted, suggested.data(), &found));
     if (found == 0) fail(ErrorCode::device_failure, "cuBLASLt has no algorithm for a matmul");
+    heuristic_ = suggested.at(found - 1);
   }
 
   void enqueue(Handle stream, const Memory& workspace) override {
@@ -86,14 +101,29 @@ class Matmul : public LibraryCall {
   }
 
  private:
-  int data_type() const { return wide_ ? 1 : 0; }
+  static constexpr int f32 = 0, f64 = 1, f16 = 2, bf16 = 14;
 
-  void describe(Owned& layout, int64_t rows, int64_t columns) const {
+  int64_t option(std::size_t i) const { return i < arguments_.size() ? arguments_[i] : 0; }
+
+  void describe_operand(Owned& layout, int type, int64_t rows, int64_t columns,
+                        bool is_transposed) {
+    if (!is_transposed) return describe(layout, type, rows, columns);
+    constexpr int transposes_first = 3;
+    constexpr int transposes_second = 4;
+    constexpr int yes = 1;
+    check_status(api().set_product(
+        product_, &layout == &right_ ? transposes_first : transposes_second, &yes, sizeof yes));
+    const int64_t stored_rows = columns;
+    const int64_t stored_columns = rows;
+    describe(layout, type, stored_rows, stored_columns);
+  }
+
+  void describe(Owned& layout, int type, int64_t rows, int64_t columns) const {
     constexpr int batch_count = 5;
     constexpr int batch_stride = 6;
     const auto batches = static_cast<int32_t>(arguments_[4]);
-    const int64_t stride = rows * columns;
-    check_status(api().create_layout(layout.receive(), data_type(), columns, rows, columns));
+    const int64_t stride = &layout == &right_ && option(14) != 0 ? 0 : rows * columns;
+    check_status(api().create_layout(layout.receive(), type, columns, rows, columns));
     check_status(api().set_layout(layout, batch_count, &batches, sizeof batches));
     check_status(api().set_layout(layout, batch_stride, &stride, sizeof stride));
   }

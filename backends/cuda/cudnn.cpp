@@ -80,11 +80,12 @@ class Conv : public LibraryCall {
                               candidates.data()));
     // The later algorithms, FFT and Winograd, lose more accuracy than the contract allows.
     constexpr int last_direct_algorithm = 3;
+    int rank = arguments_.size() > 18 ? at(18) : 0;
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       if (candidate.status == 0 && candidate.algorithm <= last_direct_algorithm &&
           candidate.workspace_bytes <= Library::workspace_bytes) {
         algorithm_ = candidate.algorithm;
-        break;
+        if (rank-- == 0) break;
       }
     }
   }

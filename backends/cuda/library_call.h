@@ -29,13 +29,15 @@ struct Library {
 };
 
 /// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth, and
-/// optionally 1 to multiply in TF32.
+/// optionally: 1 to multiply in TF32, the rank of the algorithm among those that the library
+/// suggests, 1 for bf16, and 1 if the C of a half type is f32. Then 1 each if A and B are stored
+/// transposed, and 1 if all batches share one B.
 std::unique_ptr<Library> open_cublaslt();
 bool has_cublaslt();
 
 /// A channels-last 2D f32 convolution. Arguments: input, weights, output, batch, height, width,
 /// input channels, output height, output width, output channels, then two each of window,
-/// padding, stride and dilation.
+/// padding, stride and dilation. Optionally the rank of the algorithm follows.
 std::unique_ptr<Library> open_cudnn();
 bool has_cudnn();
 

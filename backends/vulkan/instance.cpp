@@ -24,10 +24,14 @@ std::vector<VkQueueFamilyProperties> queue_families(VkPhysicalDevice device) {
   });
 }
 
+/// On a queue without graphics, NVIDIA's driver runs more groups at once.
 std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
   const auto families = queue_families(device);
-  for (uint32_t i = 0; i < families.size(); ++i) {
-    if ((families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) != 0) return i;
+  for (const VkQueueFlags looked_at :
+       {VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT, +VK_QUEUE_COMPUTE_BIT}) {
+    for (uint32_t i = 0; i < families.size(); ++i) {
+      if ((families[i].queueFlags & looked_at) == VK_QUEUE_COMPUTE_BIT) return i;
+    }
   }
   return std::nullopt;
 }
@@ -69,9 +73,7 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   VkPhysicalDeviceFeatures2 v10{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v11};
   api().vkGetPhysicalDeviceFeatures2(device, &v10);
   if (!v12.bufferDeviceAddress || !v10.features.shaderInt64 ||
-      !floats.shaderSignedZeroInfNanPreserveFloat32 ||
-      all.properties.limits.maxComputeWorkGroupInvocations < 256 ||
-      all.properties.limits.maxComputeSharedMemorySize < (32 << 10)) {
+      !floats.shaderSignedZeroInfNanPreserveFloat32) {
     return std::nullopt;
   }
 
@@ -83,14 +85,15 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const auto offer = [&](const char* feature, bool present) {
     if (present) target.features.insert(feature);
   };
-  // With 64-bit indices, NVIDIA's driver 580 gets sliding windows wrong. The same SPIR-V is right
-  // on lavapipe, and the same schedule through CUDA.
-  offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
+  offer("wide_index", true);
   offer("shuffles", sizes.subgroupSize >= 32 &&
                         (sizes.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
                         (sizes.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0);
-  offer("large_groups", all.properties.limits.maxComputeWorkGroupInvocations >= 1024 &&
-                            all.properties.limits.maxComputeWorkGroupSize[0] >= 1024);
+  const VkPhysicalDeviceLimits& limits = all.properties.limits;
+  const uint32_t threads =
+      std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
+  offer("medium_groups", threads >= 256 && limits.maxComputeSharedMemorySize >= (32 << 10));
+  offer("large_groups", threads >= 1024 && target.has("medium_groups"));
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   // A kernel that only moves f16 does so as integers.

@@ -63,7 +63,7 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
       return extension.extensionName == name;
     });
   };
-  if (!has(matrix_extension) || !target.has("f16")) return;
+  if (!has(matrix_extension) || !target.has("f16") || !target.has("medium_groups")) return;
   BFloat16 bfloat16{.has_matrices = VK_FALSE};
   Matrices matrices{.next = has(bfloat16_extension) ? &bfloat16 : nullptr,
                     .has_matrices = VK_FALSE};

@@ -24,8 +24,9 @@ class TileMultiplier {
   virtual int column_stretch() const = 0;
   virtual int feature_stretch() const = 0;
 
-  /// Begins a task, whose columns end before `end`.
-  virtual void start(const Register& batch, const Register& first_row, const Register& end);
+  /// Begins a task, which goes through the `seen` columns.
+  virtual void start(const Register& batch, const Register& first_row,
+                     const AttentionForm::Range& seen);
   /// Each of the form's products for the columns from `first` on. `mix` must follow.
   virtual std::vector<Registers> multiply(const Register& first) = 0;
   /// Adds the mixed vectors of the same columns to `sums`.
@@ -42,6 +43,10 @@ class TileMultiplier {
   /// Where a feature of a row of the tile is. Rows beyond the last repeat it, and so do columns.
   Point in_row(const Register& within, const Register& feature) const;
   Point in_column(const Register& column, const Register& feature) const;
+  /// Where element `i` of a matrix is among the thread's `count` of both rows.
+  static std::size_t place(std::size_t count, int block, int i) {
+    return (i / 2 % 2 * count / 2) + (4 * block) + (2 * (i / 4)) + (i % 2);
+  }
   /// Shares out the `vectors` of each of `lines` among the threads.
   void for_each_vector(
       int lines, int vectors,
@@ -49,15 +54,21 @@ class TileMultiplier {
 
   GpuBuilder& builder_;
   const AttentionForm& f_;
+  Register end_;  // of the columns
 
  private:
-  Register batch_, first_row_, end_;
+  Register batch_, first_row_;
 };
 
 std::unique_ptr<TileMultiplier> make_plain_multiplier(GpuBuilder& builder,
-                                                      const AttentionForm& form);
+                                                      const AttentionForm& form,
+                                                      const Target& target);
 std::unique_ptr<TileMultiplier> make_matrix_multiplier(GpuBuilder& builder,
                                                        const AttentionForm& form);
+
+/// Null unless the operands suit it.
+std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
+                                                          const AttentionForm& form);
 
 /// Adds the launches for the output of a few rows, as in a decoding step.
 void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);

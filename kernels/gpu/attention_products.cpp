@@ -1,6 +1,8 @@
 // The two ways to multiply a tile of attention. Both take their operands from shared memory, whose
 // lines have one vector of padding against conflicts in its banks.
 
+#include <algorithm>
+
 #include "kernels/gpu/attention.h"
 #include "kernels/gpu/runs.h"
 
@@ -9,18 +11,20 @@ namespace {
 
 using Vectors = AttentionForm::Vectors;
 
-/// In f32, a slab at a time, so that any width fits the least shared memory that Vulkan promises.
+/// In f32, a slab at a time, so that any width fits 32 KiB of shared memory, and 128 fit 16 KiB.
 class PlainMultiplier : public TileMultiplier {
  public:
-  PlainMultiplier(GpuBuilder& builder, const AttentionForm& form)
+  PlainMultiplier(GpuBuilder& builder, const AttentionForm& form, int side)
       : TileMultiplier(builder, form),
+        side_(side),
+        own_columns_(side / team),
+        pitch_((side / lanes) + 1),
         mixed_vectors_(padded(form.mixed.width) / lanes),
         slabs_(builder.allocate_shared(
-            {DType::f32, lanes},
-            std::max((rows + tile_columns) * pitch, mixed_lines * mixed_vectors_))),
-        weights_(builder.allocate_shared({DType::f32, lanes}, rows * pitch)) {}
+            {DType::f32, lanes}, std::max((rows + side_) * pitch_, mixed_lines * mixed_vectors_))),
+        weights_(builder.allocate_shared({DType::f32, lanes}, rows * pitch_)) {}
 
-  int columns() const override { return tile_columns; }
+  int columns() const override { return side_; }
   int column_stretch() const override { return 1; }
   int feature_stretch() const override { return lanes; }
 
@@ -28,23 +32,23 @@ class PlainMultiplier : public TileMultiplier {
     std::vector<Registers> products;
     for (const AttentionForm::Product& product : f_.products) {
       const int64_t width = product.of_row.width;
-      const Registers zeros(2 * own_columns, builder_.real(DType::f32, 0));
+      const Registers zeros(2 * own_columns_, builder_.real(DType::f32, 0));
       products.push_back(builder_.loop(
-          builder_.index(0), builder_.index(width), slab, zeros,
+          builder_.index(0), builder_.index(width), side_, zeros,
           [&](const Register& feature, const Registers& so_far) {
-            const bool may_overrun = width % slab != 0;
-            for_each_vector(rows, slab / lanes, [&](const Register& line, const Register& vector) {
+            const bool may_overrun = width % side_ != 0;
+            for_each_vector(rows, side_ / lanes, [&](const Register& line, const Register& vector) {
               stage(product.of_row, in_row(line, feature + vector * lanes), may_overrun,
-                    line * pitch + vector);
+                    line * pitch_ + vector);
             });
             for_each_vector(
-                tile_columns, slab / lanes, [&](const Register& line, const Register& vector) {
+                side_, side_ / lanes, [&](const Register& line, const Register& vector) {
                   stage(product.of_column, in_column(first + line, feature + vector * lanes),
-                        may_overrun, (line + rows) * pitch + vector);
+                        may_overrun, (line + rows) * pitch_ + vector);
                 });
             builder_.barrier();
             Registers sums =
-                builder_.loop(builder_.index(0), builder_.index(slab / lanes), 1, so_far,
+                builder_.loop(builder_.index(0), builder_.index(side_ / lanes), 1, so_far,
                               std::bind_front(&PlainMultiplier::add_products, this));
             builder_.barrier();
             return sums;
@@ -55,13 +59,13 @@ class PlainMultiplier : public TileMultiplier {
 
   Registers mix(const Register& first, const Registers& weights, Registers sums) override {
     if (!f_.mixes()) return sums;
-    for (int i = 0; i < 2 * own_columns; i += lanes) {
-      const int stretch = i % own_columns / lanes;
-      builder_.store_shared(weights_, own_row(i / own_columns) * pitch + own(stretch, 1),
+    for (int i = 0; i < 2 * own_columns_; i += lanes) {
+      const int stretch = i % own_columns_ / lanes;
+      builder_.store_shared(weights_, own_row(i / own_columns_) * pitch_ + own(stretch, 1),
                             assemble({weights.begin() + i, weights.begin() + i + lanes}));
     }
     return builder_.loop(
-        builder_.index(0), builder_.index(tile_columns / mixed_lines), 1, sums,
+        builder_.index(0), builder_.index(side_ / mixed_lines), 1, sums,
         [&](const Register& part, const Registers& so_far) {
           for_each_vector(
               mixed_lines, mixed_vectors_, [&](const Register& line, const Register& vector) {
@@ -80,10 +84,6 @@ class PlainMultiplier : public TileMultiplier {
 
  private:
   static constexpr int lanes = GpuBuilder::vector_lanes;
-  static constexpr int tile_columns = 32;
-  static constexpr int own_columns = tile_columns / team;
-  static constexpr int slab = 32;  // features
-  static constexpr int pitch = (slab / lanes) + 1;
   static constexpr int mixed_lines = lanes * team;
 
   void stage(const Vectors& vectors, const Point& point, bool may_overrun,
@@ -95,12 +95,12 @@ class PlainMultiplier : public TileMultiplier {
   }
 
   Registers add_products(const Register& vector, Registers sums) {
-    const Registers of_rows = {builder_.load_shared(slabs_, own_row(0) * pitch + vector),
-                               builder_.load_shared(slabs_, own_row(1) * pitch + vector)};
-    for (int i = 0; i < own_columns; ++i) {
-      const Register of_column = builder_.load_shared(slabs_, (own(i, 1) + rows) * pitch + vector);
+    const Registers of_rows = {builder_.load_shared(slabs_, own_row(0) * pitch_ + vector),
+                               builder_.load_shared(slabs_, own_row(1) * pitch_ + vector)};
+    for (int i = 0; i < own_columns_; ++i) {
+      const Register of_column = builder_.load_shared(slabs_, (own(i, 1) + rows) * pitch_ + vector);
       for (int step = 0; step < 2 * lanes; ++step) {
-        Register& sum = sums[(step % 2 * own_columns) + i];
+        Register& sum = sums[(step % 2 * own_columns_) + i];
         sum = fma(extract(of_rows[step % 2], step / 2), extract(of_column, step / 2), sum);
       }
     }
@@ -113,7 +113,7 @@ class PlainMultiplier : public TileMultiplier {
     Registers weights;
     for (const int row : {0, 1})
       weights.push_back(
-          builder_.load_shared(weights_, own_row(row) * pitch + part * team + member));
+          builder_.load_shared(weights_, own_row(row) * pitch_ + part * team + member));
     for (int i = 0; i < lanes; ++i) {
       for (int feature = 0; feature < features; feature += lanes) {
         const Register vector = builder_.load_shared(
@@ -127,7 +127,8 @@ class PlainMultiplier : public TileMultiplier {
     return sums;
   }
 
-  int mixed_vectors_;
+  int side_;  // the columns of a tile, and the features of a slab
+  int own_columns_, pitch_, mixed_vectors_;
   SharedArray slabs_, weights_;
 };
 
@@ -141,14 +142,25 @@ class MatrixMultiplier : public TileMultiplier {
         pitch_((padded(std::max(form.sizes.width, form.sizes.value_width)) / halves) + 1),
         // Beyond that, two tiles would not fit shared memory, or the products the registers.
         columns_(pitch_ <= 17 && form.products.size() == 1 ? 64 : 32),
-        tiles_(builder.allocate_shared({DType::u32, 4}, 2 * columns_ * pitch_)) {}
+        runs_ahead_(builder.copies_in_background() &&
+                    std::ranges::all_of(f_.by_column(),
+                                        [&](const Vectors* vectors) {
+                                          return run_of(*vectors).is_stored_as(form.sizes.dtype);
+                                        })),
+        tiles_(builder.allocate_shared({DType::u32, 4}, (runs_ahead_ ? 4 : 2) * columns_ * pitch_)),
+        stage_(builder.index(0)) {}
 
   int columns() const override { return columns_; }
   int column_stretch() const override { return 2; }
   int feature_stretch() const override { return 2; }
 
-  void start(const Register& batch, const Register& first_row, const Register& end) override {
-    TileMultiplier::start(batch, first_row, end);
+  void start(const Register& batch, const Register& first_row,
+             const AttentionForm::Range& seen) override {
+    TileMultiplier::start(batch, first_row, seen);
+    if (runs_ahead_) {
+      start_copies(seen.begin);
+      stage_ = stage_of(seen.begin + columns_);
+    }
     for (const AttentionForm::Product& product : f_.products) {
       publish(fetch(product.of_row, rows, 0, [&](const Register& line, const Register& feature) {
         return in_row(line, feature);
@@ -162,17 +174,14 @@ class MatrixMultiplier : public TileMultiplier {
   }
 
   std::vector<Registers> multiply(const Register& first) override {
-    const auto at = [&](const Register& line, const Register& feature) {
-      return in_column(first + line, feature);
-    };
-    const bool has_two = f_.products.size() == 2;
-    const Fetched of_first = fetch(f_.products[0].of_column, columns_, 0, at);
-    if (has_two || f_.mixes())
-      second_ = fetch(has_two ? f_.products[1].of_column : f_.mixed, columns_, columns_, at);
-    publish(of_first);
-    // The mixed vectors may take until after the softmax to arrive.
-    if (has_two) publish(std::exchange(second_, {}));
-    builder_.barrier();
+    if (runs_ahead_) {
+      builder_.await_copies(0);
+      builder_.barrier();
+      start_copies(first + columns_);
+      stage_ = stage_of(first);
+    } else {
+      fetch_columns(first);
+    }
     std::vector<Registers> products;
     for (const std::vector<Matrix>& left : of_rows_) {
       const int tile = static_cast<int>(products.size()) * columns_;
@@ -189,9 +198,9 @@ class MatrixMultiplier : public TileMultiplier {
   }
 
   Registers mix(const Register& /*first*/, const Registers& weights, Registers sums) override {
-    const bool has_own_tile = !second_.empty();
+    const bool has_own_tile = f_.mixes() && f_.products.size() == 1;
     publish(second_);
-    if (has_own_tile || !f_.mixes()) builder_.barrier();
+    if (!runs_ahead_ && (has_own_tile || !f_.mixes())) builder_.barrier();
     if (!f_.mixes()) return sums;
     std::vector<Matrix> left;
     for (int block = 0; block < columns_ / side; ++block)
@@ -204,7 +213,7 @@ class MatrixMultiplier : public TileMultiplier {
       set_block(sums, block, units_->multiply(left, right, block_of(sums, block)));
     }
     // With a tile of its own, the next block's first barrier comes soon enough.
-    if (!has_own_tile) builder_.barrier();
+    if (!runs_ahead_ && !has_own_tile) builder_.barrier();
     return sums;
   }
 
@@ -215,9 +224,50 @@ class MatrixMultiplier : public TileMultiplier {
   static constexpr int side = MatrixUnits::side;
   static constexpr int halves = 8;  // in a vector
 
+  Run run_of(const Vectors& vectors) const {
+    return {vectors.element, f_.feature, vectors.width, halves, vectors.width % side != 0};
+  }
+
+  /// Blocks take turns at two pairs of tiles.
+  Register stage_of(const Register& first) const {
+    return (divide_natural(first, like(first, columns_)) & like(first, 1)) *
+           (2 * columns_ * pitch_);
+  }
+
+  void start_copies(const Register& first) {
+    builder_.if_then(first < end_, [&] {
+      int first_line = 0;
+      for (const Vectors* vectors : f_.by_column()) {
+        for_each_vector(columns_, static_cast<int>(vectors->width) / halves,
+                        [&](const Register& line, const Register& vector) {
+                          const Point point = in_column(first + line, vector * halves);
+                          builder_.start_copy(
+                              tiles_, stage_of(first) + ((line + first_line) * pitch_ + vector),
+                              run_of(*vectors).address(builder_, point), std::nullopt);
+                        });
+        first_line += columns_;
+      }
+    });
+    builder_.close_copies();
+  }
+
+  void fetch_columns(const Register& first) {
+    const auto at = [&](const Register& line, const Register& feature) {
+      return in_column(first + line, feature);
+    };
+    const bool has_two = f_.products.size() == 2;
+    const Fetched of_first = fetch(f_.products[0].of_column, columns_, 0, at);
+    if (has_two || f_.mixes())
+      second_ = fetch(has_two ? f_.products[1].of_column : f_.mixed, columns_, columns_, at);
+    publish(of_first);
+    // The mixed vectors may take until after the softmax to arrive.
+    if (has_two) publish(std::exchange(second_, {}));
+    builder_.barrier();
+  }
+
   Fetched fetch(const Vectors& vectors, int lines, int first_line,
                 const std::function<Point(const Register&, const Register&)>& point_at) {
-    const Run run{vectors.element, f_.feature, vectors.width, halves, vectors.width % side != 0};
+    const Run run = run_of(vectors);
     Fetched fetched;
     for_each_vector(
         lines, padded(vectors.width) / halves, [&](const Register& line, const Register& vector) {
@@ -229,18 +279,15 @@ class MatrixMultiplier : public TileMultiplier {
   }
 
   void publish(const Fetched& fetched) {
-    for (const auto& [position, vector] : fetched) builder_.store_shared(tiles_, position, vector);
+    for (const auto& [position, vector] : fetched)
+      builder_.store_shared(tiles_, stage_ + position, vector);
   }
 
   Matrix load(const Register& line, int feature, MatrixUnits::Use use) {
     const int vector = feature / halves;
-    return units_->load(tiles_, line * pitch_ + vector, pitch_, use);
+    return units_->load(tiles_, stage_ + line * pitch_ + vector, pitch_, use);
   }
 
-  /// Where element `i` of a matrix is among the thread's `count` of both rows.
-  static std::size_t place(std::size_t count, int block, int i) {
-    return (i / 2 % 2 * count / 2) + (4 * block) + (2 * (i / 4)) + (i % 2);
-  }
   static Registers block_of(const Registers& all, int block) {
     Registers elements;
     for (int i = 0; i < 8; ++i) elements.push_back(all[place(all.size(), block, i)]);
@@ -252,7 +299,9 @@ class MatrixMultiplier : public TileMultiplier {
 
   std::unique_ptr<MatrixUnits> units_;
   int pitch_, columns_;
+  bool runs_ahead_;  // whether the next block is copied while this one is multiplied
   SharedArray tiles_;
+  Register stage_;                            // where the tiles in use begin
   std::vector<std::vector<Matrix>> of_rows_;  // by product
   Fetched second_;
 };
@@ -260,8 +309,9 @@ class MatrixMultiplier : public TileMultiplier {
 }  // namespace
 
 std::unique_ptr<TileMultiplier> make_plain_multiplier(GpuBuilder& builder,
-                                                      const AttentionForm& form) {
-  return std::make_unique<PlainMultiplier>(builder, form);
+                                                      const AttentionForm& form,
+                                                      const Target& target) {
+  return std::make_unique<PlainMultiplier>(builder, form, target.has("medium_groups") ? 32 : 16);
 }
 
 std::unique_ptr<TileMultiplier> make_matrix_multiplier(GpuBuilder& builder,

@@ -17,8 +17,8 @@ class AttentionTiles {
         f_(form),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
-        multiplier_(
-            (on_matrix_units ? make_matrix_multiplier : make_plain_multiplier)(*builder_, form)),
+        multiplier_(on_matrix_units ? best_matrix_multiplier()
+                                    : make_plain_multiplier(*builder_, form, target_)),
         features_(form.mixes() ? TileMultiplier::padded(form.mixed.width) / TileMultiplier::team
                                : 0) {}
 
@@ -54,6 +54,14 @@ class AttentionTiles {
     }
   };
 
+  std::unique_ptr<TileMultiplier> best_matrix_multiplier() {
+    std::unique_ptr<TileMultiplier> fastest =
+        target_.has(warpgroup_feature) ? make_warpgroup_multiplier(*builder_, f_) : nullptr;
+    if (!fastest) return make_matrix_multiplier(*builder_, f_);
+    routine_.features.insert(warpgroup_feature);
+    return fastest;
+  }
+
   Registers across_team(const GpuBuilder::Combine& combine, const Registers& values) {
     return builder_->across_team(combine, values, TileMultiplier::team, TileMultiplier::threads);
   }
@@ -66,7 +74,7 @@ class AttentionTiles {
     for (const int which : {0, 1})
       rows_.push_back(f_.describe(
           *builder_, f_.at_row(batch, minimum(first_row + multiplier_->own_row(which), last_row))));
-    multiplier_->start(batch, first_row, seen_.end);
+    multiplier_->start(batch, first_row, seen_);
 
     const Register zero = builder_->real(DType::f32, 0);
     const State nothing{Registers(2, like(zero, -INFINITY)), Registers(2, zero),
@@ -166,7 +174,7 @@ Routine attend(const Request& request, bool on_matrix_units) {
     AttentionTiles(request, form, on_matrix_units, routine).generate();
     if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
   };
-  if (form.sizes.gives != Attention::Result::output) {
+  if (form.sizes.gives != Attention::Result::output || !request.target.has("medium_groups")) {
     in_tiles();
   } else {
     add_by_size(
@@ -178,10 +186,11 @@ Routine attend(const Request& request, bool on_matrix_units) {
 
 }  // namespace
 
-void TileMultiplier::start(const Register& batch, const Register& first_row, const Register& end) {
+void TileMultiplier::start(const Register& batch, const Register& first_row,
+                           const AttentionForm::Range& seen) {
   batch_ = batch;
   first_row_ = first_row;
-  end_ = end;
+  end_ = seen.end;
 }
 
 Register TileMultiplier::own_row(int which) const {

@@ -17,7 +17,7 @@ class GpuColumns {
         builder_(make_gpu_builder(request, routine)),
         run_(is_quantized(c_.right_dtype) ? 32 : (is_half(c_.right_dtype) ? 8 : 4)),
         runs_(ceil_divide(c_.depth, run_)),
-        team_(choose_team()),
+        team_(std::min(choose_team(), most_threads(request.target))),
         group_size_(std::max(team_, 128)),
         passes_(ceil_divide(runs_, team_)) {}
 

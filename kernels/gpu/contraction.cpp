@@ -22,7 +22,7 @@ class GpuContraction {
         routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
         sum_type_(compute_type(c_.dtype)),
-        tile_(choose_tile(c_, byte_width(c_.dtype), request.target.limits, request.tile)),
+        tile_(choose_tile(c_, byte_width(c_.dtype), request.target, request.tile)),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
         parts_(tile_.parts(c_, request.target.limits)) {
     if (request.layouts[1].panel > (c_.taps == 1 ? 1 : 0))

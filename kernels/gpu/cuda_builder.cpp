@@ -12,8 +12,8 @@ int alignment_of(Type type) { return std::min(byte_width(type.element) * type.la
 
 class CudaBuilder : public GpuBuilder {
  public:
-  CudaBuilder(const Target& target, DType index_type)
-      : GpuBuilder(index_type),
+  CudaBuilder(const Target& target, DType index_type, Routine& routine)
+      : GpuBuilder(target, index_type, routine),
         starts_early_(target.has("early_launch")),
         is_sm_80_(target.has(matrix_feature(DType::bf16))) {}
 
@@ -75,8 +75,19 @@ class CudaBuilder : public GpuBuilder {
     return select(0 < math("absf", {rest}), fma(rest, reciprocal, quotient), quotient);
   }
 
+  Register larger(const Register& a, const Register& b) override {
+    if (a.type != b.type) return GpuBuilder::larger(a, b);
+    return pure(a.type, fmt::format("arith.maxnumf {}, {} : {}", a, b, a.type), {a, b});
+  }
+
   bool has_native_exp2(DType dtype) const override { return dtype == DType::f32; }
   Register native_exp2(const Register& x) override { return special_function("ex2", x); }
+
+  Register address_in(const SharedArray& array, const Register& position) override {
+    const Register base =
+        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", symbol_of(array), shared), {});
+    return element_address(shared, base, position, array.element);
+  }
 
   void barrier() override { statement("nvvm.barrier0"); }
 
@@ -117,12 +128,11 @@ class CudaBuilder : public GpuBuilder {
   }
 
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int /*group_size*/) override {
-    return make_cuda_matrix_units(*this, dtype, std::bind_front(&CudaBuilder::address_in, this));
+    return make_cuda_matrix_units(*this, dtype);
   }
 
   std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
-    return make_cuda_tile_product(*this, memory, dtype,
-                                  std::bind_front(&CudaBuilder::address_in, this));
+    return make_cuda_tile_product(*this, memory, dtype);
   }
 
  protected:
@@ -147,13 +157,13 @@ class CudaBuilder : public GpuBuilder {
   std::string frame(int count, int group_size) const override {
     std::string text;
     for (const SharedArray& array : shared_) {
-      // A swizzle repeats every 1024 bytes.
+      // Swizzled tiles take whole blocks of 8 KiB, and their pattern repeats every 1024 bytes.
       const bool is_given = comes_with_launch(array);
       text += fmt::format(
           "llvm.mlir.global {} @{}() {{addr_space = 3 : i32, alignment = {}}} : "
           "!llvm.array<{} x {}>\n",
-          is_given ? "external" : "internal", symbol_of(array), is_given ? 1024 : 32,
-          is_given ? 0 : array.count, array.element);
+          is_given ? "external" : "internal", symbol_of(array),
+          array.bytes() % 8192 == 0 ? 1024 : 32, is_given ? 0 : array.count, array.element);
     }
     std::vector<std::string> parameters;
     for (int i = 0; i < count; ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
@@ -209,23 +219,12 @@ class CudaBuilder : public GpuBuilder {
                 {base, position});
   }
 
-  static int64_t bytes_of(const SharedArray& array) {
-    return array.count * array.element.lanes * byte_width(array.element.element);
-  }
-
   /// A kernel has room for one such array at most.
-  static bool comes_with_launch(const SharedArray& array) { return bytes_of(array) >= (48 << 10); }
+  static bool comes_with_launch(const SharedArray& array) { return array.bytes() >= (48 << 10); }
 
   static std::string symbol_of(const SharedArray& array) {
-    return comes_with_launch(array)
-               ? fmt::format("{}{}", abi::launch_shared_prefix, bytes_of(array))
-               : array.name;
-  }
-
-  Register address_in(const SharedArray& array, const Register& position) {
-    const Register base =
-        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", symbol_of(array), shared), {});
-    return element_address(shared, base, position, array.element);
+    return comes_with_launch(array) ? fmt::format("{}{}", abi::launch_shared_prefix, array.bytes())
+                                    : array.name;
   }
 
   static std::string load_from(std::string_view space, const Register& address, Type type) {
@@ -241,8 +240,9 @@ class CudaBuilder : public GpuBuilder {
 
 }  // namespace
 
-std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type) {
-  return std::make_unique<CudaBuilder>(target, index_type);
+std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type,
+                                              Routine& routine) {
+  return std::make_unique<CudaBuilder>(target, index_type, routine);
 }
 
 }  // namespace turnout::kernels

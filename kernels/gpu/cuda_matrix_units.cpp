@@ -9,8 +9,7 @@ namespace {
 
 class CudaMatrixUnits : public MatrixUnits {
  public:
-  CudaMatrixUnits(GpuBuilder& builder, DType dtype, SharedAddress address)
-      : builder_(builder), dtype_(dtype), address_(std::move(address)) {}
+  CudaMatrixUnits(GpuBuilder& builder, DType dtype) : builder_(builder), dtype_(dtype) {}
 
   /// Each eight threads name the rows of one quarter.
   Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
@@ -23,7 +22,8 @@ class CudaMatrixUnits : public MatrixUnits {
     return ptx(builder_,
                fmt::format("ldmatrix.sync.aligned.m8n8.x4{}.shared.b16 {{$0, $1, $2, $3}}, [$4];",
                            transposes ? ".trans" : ""),
-               {shared_address(address_(array, within + position))}, std::vector(4, DType::u32));
+               {shared_address(builder_.address_in(array, within + position))},
+               std::vector(4, DType::u32));
   }
 
   Matrix as_left(const Registers& elements) override {
@@ -54,14 +54,12 @@ class CudaMatrixUnits : public MatrixUnits {
  private:
   GpuBuilder& builder_;
   DType dtype_;
-  SharedAddress address_;
 };
 
 }  // namespace
 
-std::unique_ptr<MatrixUnits> make_cuda_matrix_units(GpuBuilder& builder, DType dtype,
-                                                    SharedAddress address) {
-  return std::make_unique<CudaMatrixUnits>(builder, dtype, std::move(address));
+std::unique_ptr<MatrixUnits> make_cuda_matrix_units(GpuBuilder& builder, DType dtype) {
+  return std::make_unique<CudaMatrixUnits>(builder, dtype);
 }
 
 }  // namespace turnout::kernels

@@ -1,9 +1,8 @@
 // Hopper's wgmma reads both operands from shared memory, and runs on while its 128 threads fetch
 // more. Other devices multiply in each warp, from registers. The sums lie alike in both.
-#include <fmt/ranges.h>
-
 #include "kernels/gpu/ptx.h"
 #include "kernels/gpu/tile_product.h"
+#include "kernels/gpu/warpgroup.h"
 
 namespace turnout::kernels {
 namespace {
@@ -24,13 +23,10 @@ void spill_square(GpuBuilder& builder, const TileMemory& memory, std::span<const
   }
 }
 
-class WarpgroupProduct : public TileProduct {
+class WarpgroupTile : public TileProduct {
  public:
-  WarpgroupProduct(GpuBuilder& builder, TileMemory memory, DType dtype, SharedAddress address)
-      : builder_(builder),
-        memory_(std::move(memory)),
-        dtype_(dtype),
-        address_(std::move(address)) {}
+  WarpgroupTile(GpuBuilder& builder, TileMemory memory, DType dtype)
+      : builder_(builder), memory_(std::move(memory)), dtype_(dtype) {}
 
   Registers begin() override {
     // The shuffle shows the assembler that a warp agrees on it.
@@ -42,33 +38,24 @@ class WarpgroupProduct : public TileProduct {
     return zeros;
   }
 
-  void release_stage() override { ptx(builder_, "fence.proxy.async.shared::cta;"); }
+  void release_stage() override { release_to_warpgroups(builder_); }
 
   Registers multiply(const Register& stage, Registers sums) override {
-    std::vector<std::string> names;
-    for (std::size_t i = 0; i < sums.size(); ++i) names.push_back(fmt::format("${}", i));
-    std::string text = "wgmma.fence.sync.aligned; ";
-    Registers descriptors;
-    for (int step = 0; step < memory_.tile.depth; step += side) {
-      const std::size_t first = sums.size() + descriptors.size();
-      text += fmt::format(
-          "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {{{2}}}, ${3}, ${4}, 1, 1, 1, "
-          "{5:d}, "
-          "{6:d}; ",
-          memory_.tile.columns, dtype_, fmt::join(names, ", "), first, first + 1,
-          !memory_.left.along_depth, !memory_.right.along_depth);
-      descriptors.push_back(describe(memory_.left, stage + warpgroup_ * block_vectors, step));
-      descriptors.push_back(describe(memory_.right, stage + memory_.left.vectors(), step));
+    const auto& [tile, left, right, array] = memory_;
+    WarpgroupProduct product{dtype_, tile.columns};
+    for (int step = 0; step < tile.depth; step += side) {
+      const auto operand = [&](const SlabLayout& layout, const Register& start) {
+        return WarpgroupOperand::in_shared(builder_, array, start, step, layout.along_depth);
+      };
+      product.steps.push_back({operand(left, stage + warpgroup_ * SwizzledBlock::vectors),
+                               operand(right, stage + left.vectors())});
     }
-    text += "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;";
-    return ptx_in_place(builder_, text, sums, descriptors);
+    return await_products(product.start(builder_, sums), 1);
   }
 
   bool lags() const override { return true; }
 
-  Registers end(Registers sums) override {
-    return ptx_in_place(builder_, "wgmma.wait_group.sync.aligned 0;", sums);
-  }
+  Registers end(Registers sums) override { return await_products(sums); }
 
   void spill(const Registers& sums, int panel, int start) override {
     constexpr int squares = TileMemory::panel_columns / side;
@@ -80,33 +67,19 @@ class WarpgroupProduct : public TileProduct {
   }
 
  private:
-  static constexpr int block_vectors = 64 * 8;  // of 64 rows or columns, whichever way they lie
-
-  /// PTX's descriptor, whose fields count vectors: the address, the distances between blocks and
-  /// between each eight lines, and the mode for a swizzle of 128 bytes.
-  Register describe(const SlabLayout& layout, const Register& position, int step) {
-    constexpr int64_t fields =
-        (int64_t{block_vectors} << 16) | (int64_t{64} << 32) | (int64_t{1} << 62);
-    const Register address = shared_address(address_(memory_.array, position)) >> 4;
-    const Register first = (address & like(address, 0x3fff)) +
-                           (layout.along_depth ? step / SlabLayout::lanes : step * layout.pitch());
-    return convert(first, DType::u64) | builder_.integer(DType::u64, fields);
-  }
-
   GpuBuilder& builder_;
   TileMemory memory_;
   DType dtype_;
-  SharedAddress address_;
   Register warpgroup_;
 };
 
 /// Two warps stand side by side, and take turns at the squares along the columns.
-class WarpProduct : public TileProduct {
+class WarpTile : public TileProduct {
  public:
-  WarpProduct(GpuBuilder& builder, TileMemory memory, DType dtype, const SharedAddress& address)
+  WarpTile(GpuBuilder& builder, TileMemory memory, DType dtype)
       : builder_(builder),
         memory_(std::move(memory)),
-        units_(make_cuda_matrix_units(builder, dtype, address)),
+        units_(make_cuda_matrix_units(builder, dtype)),
         down_(memory_.tile.rows / side / (memory_.tile.threads / MatrixUnits::threads / 2)),
         across_(memory_.tile.columns / side / 2) {}
 
@@ -164,10 +137,9 @@ class WarpProduct : public TileProduct {
 }  // namespace
 
 std::unique_ptr<TileProduct> make_cuda_tile_product(GpuBuilder& builder, const TileMemory& memory,
-                                                    DType dtype, const SharedAddress& address) {
-  if (memory.left.swizzled)
-    return std::make_unique<WarpgroupProduct>(builder, memory, dtype, address);
-  return std::make_unique<WarpProduct>(builder, memory, dtype, address);
+                                                    DType dtype) {
+  if (memory.left.swizzled) return std::make_unique<WarpgroupTile>(builder, memory, dtype);
+  return std::make_unique<WarpTile>(builder, memory, dtype);
 }
 
 }  // namespace turnout::kernels

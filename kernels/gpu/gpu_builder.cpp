@@ -39,6 +39,16 @@ Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
   Register task = group_number();
   if (member_) task = task - member_->first_task;
   if_then(task < size(tasks), [&] { body(task, thread()); });
+  int64_t shared_bytes = 0;
+  for (const SharedArray& array : shared_) shared_bytes += array.bytes();
+  if (group_size > 128 || shared_bytes > (16 << 10)) {
+    const char* feature = group_size > 256 ? "large_groups" : "medium_groups";
+    if (!target_.has(feature)) {
+      fail(ErrorCode::unsupported, "the device has no groups of {} threads that share {} bytes",
+           group_size, shared_bytes);
+    }
+    if (target_.backend == Backend::vulkan) routine_.features.insert(feature);
+  }
   const int parameters = member_ ? 2 : static_cast<int>(arguments().size());
   return {CommandKind::kernel, frame(parameters, group_size), arguments(), tasks, group_size, work};
 }
@@ -136,7 +146,7 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
   const DType index_type = wide ? DType::i64 : DType::i32;
   std::unique_ptr<GpuBuilder> builder =
       request.target.backend == Backend::cuda
-          ? make_cuda_builder(request.target, index_type)
+          ? make_cuda_builder(request.target, index_type, routine)
           : make_vulkan_builder(request.target, index_type, routine);
   if (request.batched) builder->find_member_of_batch();
   return builder;

@@ -12,7 +12,16 @@ struct SharedArray {
   std::string name;
   Type element;
   int64_t count;
+
+  int64_t bytes() const { return count * element.lanes * byte_width(element.element); }
 };
+
+/// Vulkan promises groups of 128 threads with 16 KiB of shared memory. The feature `medium_groups`
+/// stands for twice as much of both, and `large_groups` for 1024 threads.
+inline int most_threads(const Target& target) {
+  if (target.has("large_groups")) return 1024;
+  return target.has("medium_groups") ? 256 : 128;
+}
 
 /// Products of 16 by 16 matrices of a half type, which each 32 neighbouring threads compute
 /// together. Of an f32 matrix, thread t holds eight elements: number i is in row
@@ -48,7 +57,9 @@ class GpuBuilder : public Builder {
   /// The widest access that the schedules use.
   static constexpr int vector_lanes = 4;
 
-  using Builder::Builder;
+  /// It adds to `routine` the optional features that the kernel comes to need.
+  GpuBuilder(const Target& target, DType index_type, Routine& routine)
+      : Builder(index_type), target_(target), routine_(routine) {}
 
   /// Makes the kernel take its arguments from a table. It must come before all else.
   void find_member_of_batch();
@@ -61,6 +72,8 @@ class GpuBuilder : public Builder {
   virtual Register load_shared(const SharedArray& array, const Register& position) = 0;
   virtual void store_shared(const SharedArray& array, const Register& position,
                             const Register& value) = 0;
+  /// The address of an element, as the backend's own instructions take it.
+  virtual Register address_in(const SharedArray& array, const Register& position) = 0;
   virtual void barrier() = 0;
 
   /// Whether the three functions below may be used.
@@ -109,6 +122,8 @@ class GpuBuilder : public Builder {
   virtual Register parameter(int position) = 0;
   virtual std::string frame(int parameters, int group_size) const = 0;
 
+  const Target& target_;
+  Routine& routine_;
   std::vector<SharedArray> shared_;
   int resident_groups_ = 0;
 
@@ -124,8 +139,8 @@ class GpuBuilder : public Builder {
   std::vector<SharedArray> team_arrays_;
 };
 
-std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type);
-/// It adds to `routine` the optional features that it comes to use.
+std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type,
+                                              Routine& routine);
 std::unique_ptr<GpuBuilder> make_vulkan_builder(const Target& target, DType index_type,
                                                 Routine& routine);
 

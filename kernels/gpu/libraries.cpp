@@ -19,7 +19,7 @@ Routine call_library(const Request& request, const Contraction& c, std::string l
   for (const Size& number : numbers) call.arguments.push_back({Argument::none, number});
   routine.launches.push_back(std::move(call));
   if (c.has_epilogue()) {
-    routine.scratch_bytes = elements * byte_width(c.dtype);
+    routine.scratch_bytes = elements * byte_width(compute_type(c.dtype));
     add_loops(request, c.finish_from_scratch(1), routine);
   }
   return routine;
@@ -35,23 +35,40 @@ bool is_contiguous(const Request& request, int operand) {
   return layout.panel == 0 && StridedView{{}, layout.strides, layout.offset}.is_dense(shape);
 }
 
+bool is_transposed(const Request& request, int operand) {
+  const OperandLayout& layout = request.layouts[operand];
+  const Shape& shape = request.body.type(request.body.inputs()[operand]).shape;
+  return layout.panel == 0 && !is_contiguous(request, operand) &&
+         StridedView{{}, layout.strides, layout.offset}.is_dense_transposed(shape);
+}
+
 }  // namespace
 
 Routine cublaslt_matmul_tf32(const Request& request) {
   expect(find_contraction(request.body)->type().dtype == DType::f32, "cublaslt_matmul_tf32");
   Routine routine = cublaslt_matmul(request);
-  routine.launches[0].arguments.push_back({Argument::none, 1});
+  constexpr int tf32_argument = 8;
+  routine.launches[0].arguments[tf32_argument].value = 1;
   return routine;
 }
 
 Routine cublaslt_matmul(const Request& request) {
   const Contraction c(request);
-  expect(find_contraction(request.body)->op == Op::matmul &&
-             (c.dtype == DType::f32 || c.dtype == DType::f64) && is_contiguous(request, 0) &&
-             is_contiguous(request, 1),
+  const auto suits = [&](int operand) {
+    return is_contiguous(request, operand) || is_transposed(request, operand);
+  };
+  expect(find_contraction(request.body)->op == Op::matmul && is_float(c.dtype) &&
+             c.right_dtype == c.dtype && suits(0) && suits(1),
          "cublaslt_matmul");
+  // A left operand of several matrices is one tall matrix, unless they are transposed.
+  const bool is_stacked = is_transposed(request, 0) && c.batches == 1;
+  const Size rows = is_stacked ? find_contraction(request.body)->type().shape.end()[-2] : c.rows;
+  const Shape& result = find_contraction(request.body)->type().shape;
+  const Size batches = element_count(std::span(result).first(result.size() - 2));
   return call_library(request, c, "cublaslt",
-                      {byte_width(c.dtype), c.batches, c.rows, c.columns, c.depth});
+                      {byte_width(c.dtype), is_stacked ? batches : c.batches, rows, c.columns,
+                       c.depth, 0, request.tile, c.dtype == DType::bf16, c.has_epilogue(),
+                       is_transposed(request, 0), is_transposed(request, 1), is_stacked});
 }
 
 Routine cudnn_conv(const Request& request) {
@@ -68,6 +85,7 @@ Routine cudnn_conv(const Request& request) {
   for (const std::string_view name : {"before", "strides", "dilations"}) {
     std::ranges::copy(conv.attributes.sizes(name), std::back_inserter(numbers));
   }
+  numbers.emplace_back(request.tile);
   return call_library(request, c, "cudnn", numbers);
 }
 

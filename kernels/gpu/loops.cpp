@@ -3,7 +3,6 @@
 // from team to team if it is not.
 #include <bit>
 
-#include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
@@ -25,9 +24,9 @@ class GpuLoops {
     if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
     outer_ = with_lane_last(false);
     reduced_ = with_lane_last(true);
-    team_ = formula.sequential ? 1 : choose_team();
-    group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, 256), team_);
-    if (group_size_ > 256) routine.features.insert("large_groups");
+    team_ = formula.sequential ? 1 : std::min(choose_team(), most_threads(target_));
+    const int most = std::min(team_ == 64 ? 512 : 256, most_threads(target_));
+    group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, most), team_);
     if (!formula.sequential) builder_->keep_loads();
   }
 
@@ -82,13 +81,16 @@ class GpuLoops {
         static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
     if (!lane_.reduced) {
       if (length <= 32 || (rows >= threads_to_fill && length <= 1024)) return 1;
-      return rows <= target_.limits.units && length > 256 ? 128 : std::min(team / 4, 32);
+      if (rows <= target_.limits.units && length > 256) return 128;
+      const bool is_sparse = length >= 512 && 16 * rows < threads_to_fill;
+      return is_sparse && target_.has("large_groups") ? 64 : std::min(team / 4, 32);
     }
     // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
     if (length <= 4) return 1;
     if (length <= 16 && rows >= threads_to_fill && is_read_once())
-      return steps().divisible_by(2) ? 2 : 1;
-    if (!is_read_once() && steps().is_constant()) return team_to_hold(length, rows);
+      return steps().divisible_by(8) ? 4 : (steps().divisible_by(2) ? 2 : 1);
+    if (!is_read_once() && (steps().is_constant() || length > 4096))
+      return team_to_hold(length, rows);
     // The longer each member works, the less it counts that they combine their results.
     while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
       team /= 2;
@@ -100,7 +102,7 @@ class GpuLoops {
     const int64_t each = rows * length >= int64_t{2048} * target_.limits.units ? 4 : 1;
     const auto wanted =
         static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((length + each - 1) / each)));
-    const int most = target_.has("large_groups") && length > 1024 ? 1024 : 256;
+    const int most = length > 1024 ? 1024 : 256;
     return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
   }
 
@@ -126,14 +128,22 @@ class GpuLoops {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
       // In straight-line code all the loads are in flight together, and later sweeps need none.
-      if (steps().is_constant() &&
-          steps().value() <= (is_read_once() || team_ == 1 ? 16 : 8) * int64_t{team_}) {
-        return unroll_sweep(row, fold);
-      }
-      return fold.loop(member_, builder_->size(steps()), team_, ceil_divide(steps(), team_),
-                       [&](const Register& step, const Registers& so_far) {
-                         return fold.step(point_at(row, reduced_, step, true), so_far);
-                       });
+      const bool is_held = !is_read_once() && team_ > 1;
+      const int64_t most = (is_held ? 8 : 16) * int64_t{team_};
+      if (steps().is_constant() && steps().value() <= most)
+        return unroll_sweep(row, fold, steps().value());
+      const auto loop_from = [&](int64_t first) {
+        return fold.loop(member_ + builder_->index(first), builder_->size(steps()), team_,
+                         ceil_divide(steps(), team_),
+                         [&](const Register& step, const Registers& so_far) {
+                           return fold.step(point_at(row, reduced_, step, true), so_far);
+                         });
+      };
+      if (!steps().is_constant() || !is_held || !lane_.reduced) return loop_from(0);
+      // With its start in registers, the rest of a long row has the cache to itself.
+      const Registers start = unroll_sweep(row, fold, most);
+      const Registers rest = loop_from(most);
+      return start.empty() ? start : fold.merge(start, rest);
     };
     const auto finish = [&](Op op, const Register& partial) {
       const auto combine = [&](const Register& a, const Register& b) {
@@ -148,8 +158,7 @@ class GpuLoops {
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
   }
 
-  Registers unroll_sweep(const Point& row, const Fold& fold) {
-    const int64_t count = steps().value();
+  Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
     Registers so_far = fold.identity;
     for (int64_t step = 0; step < count; step += team_) {
       const Register number = team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
@@ -213,39 +222,11 @@ class GpuLoops {
   int rounds_ = 0;
 };
 
-/// Updates that may meet are made in order, which leaves a scatter few threads. So several sets of
-/// threads each go through all of them, and make those whose index they own.
-void share_out_updates(const Target& target, Formula& formula) {
-  constexpr int64_t owners = 128;
-  const Size& address = formula.stores[0].address;
-  const auto picked = std::ranges::find_if(
-      formula.positions, [&](const auto& position) { return address.depends_on(position.first); });
-  if (picked == formula.positions.end() ||
-      typical_value(element_count(extents_of(formula.axes_of(true)))) < 4 * owners ||
-      typical_value(element_count(extents_of(formula.axes_of(false)))) > 64 * target.limits.units) {
-    return;
-  }
-  Size index;
-  address.substitute([&](const Symbol& symbol) {
-    if (symbol.name == picked->first) index = Size(symbol);
-    return Size(symbol);
-  });
-  const Size owner = index_variable("owner", owners);
-  const Size distance = index - floor_divide(index, owners) * owners - owner;
-  formula.axes.insert(formula.axes.begin(), {name_of(owner), owners});
-  Shape& guards = formula.stores[0].guards;
-  guards.insert(guards.end(), {distance, -distance});
-  for (Term& term : formula.terms) {
-    if (term.kind == Term::Kind::load && term.slot == formula.stores[0].buffer)
-      term.guards = guards;
-  }
-}
-
 }  // namespace
 
 void add_loops(const Request& request, Formula formula, Routine& routine) {
   formula.merge_axes();
-  if (formula.sequential) share_out_updates(request.target, formula);
+  if (formula.sequential && add_shared_scatter(request, formula, routine)) return;
   const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
                        std::ranges::any_of(formula.terms, [](const Term& term) {
                          return term.kind == Term::Kind::reduce || term.kind == Term::Kind::scan;

@@ -1,11 +1,10 @@
 // A group computes one tile of the result on the matrix units. Slabs of both operands pass through
-// a ring of stages in shared memory, so that several are on their way while one is multiplied. The
-// sums then pass through that memory too, which hands each thread whole vectors for the epilogue.
+// shared memory. So do the sums, which hands each thread whole vectors for the epilogue.
 #include <numeric>
 
 #include "ir/views.h"
 #include "kernels/gpu/schedules.h"
-#include "kernels/gpu/slab_reader.h"
+#include "kernels/gpu/slab_pipeline.h"
 
 namespace turnout::kernels {
 namespace {
@@ -16,7 +15,7 @@ class MatrixContraction {
  public:
   MatrixContraction(const Request& request, Routine& routine)
       : request_(request),
-        c_(request),
+        c_(Contraction(request).along_its_stores()),
         routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
         tile_(choose_matrix_tile(c_, request.target, request.tile)),
@@ -63,27 +62,7 @@ class MatrixContraction {
   }
 
  private:
-  using Fetched = std::vector<SlabReader::Fetched>;
-
   Register number_of(const Size& size) { return builder_->size(size); }
-
-  void start_copies(const Register& slab, const Register& stage) {
-    if (left_.copies()) left_.start_copies(slab, memory_.array, stage);
-    if (right_.copies()) right_.start_copies(slab, memory_.array, stage + memory_.left.vectors());
-  }
-
-  /// What cannot be copied in the background.
-  Fetched fetch(const Register& slab) {
-    Fetched fetched = left_.copies() ? Fetched{} : left_.fetch(slab);
-    for (const auto& [position, value] : right_.copies() ? Fetched{} : right_.fetch(slab))
-      fetched.push_back({position + memory_.left.vectors(), value});
-    return fetched;
-  }
-
-  void publish(const Fetched& fetched, const Register& stage) {
-    for (const auto& [position, value] : fetched)
-      builder_->store_shared(memory_.array, stage + position, value);
-  }
 
   Registers sum(const Register& part) {
     const Size each = ceil_divide(tile_.slabs(c_), parts_);
@@ -96,45 +75,7 @@ class MatrixContraction {
         provably_at_most(tile_.count(c_) * parts_, request_.target.limits.units)) {
       right_.prefetch(first, static_cast<int>(std::min<int64_t>(each.value(), 16)));
     }
-
-    const int ahead = tile_.stages - 1;
-    const int stride = memory_.stage_vectors();
-    builder_->for_each(number_of(0), number_of(ahead), 1, [&](const Register& i) {
-      builder_->if_then(first + i < end, [&] {
-        start_copies(first + i, i * stride);
-        publish(fetch(first + i), i * stride);
-      });
-      builder_->close_copies();
-    });
-
-    // The loop also carries the stage of its slab, and the one before, which it fills again.
-    Registers state = product_->begin();
-    state.insert(state.end(), {number_of(ahead * stride), number_of(0)});
-    state = builder_->loop(first, end, 1, state, [&](const Register& slab, const Registers& now) {
-      const Register& free = now.end()[-2];
-      const Register& stage = now.back();
-      const Register next = slab + ahead;
-      const auto refill = [&] {
-        if (!builder_->copies_in_background()) return;
-        builder_->if_then(next < end, [&] { start_copies(next, free); });
-        builder_->close_copies();
-      };
-      builder_->await_copies(ahead - 1);
-      product_->release_stage();
-      builder_->barrier();
-      const Fetched fetched = fetch(minimum(next, end - 1));
-      if (!product_->lags()) refill();
-      Registers updated = product_->multiply(stage, {now.begin(), now.end() - 2});
-      if (product_->lags()) {
-        builder_->barrier();
-        refill();
-      }
-      publish(fetched, free);
-      updated.insert(updated.end(),
-                     {stage, select(equal(stage, ahead * stride), like(stage, 0), stage + stride)});
-      return updated;
-    });
-    return product_->end({state.begin(), state.end() - 2});
+    return SlabPipeline{*builder_, memory_, left_, right_, *product_}.multiply(first, end);
   }
 
   void write(const Registers& sums, const Register& part) {
@@ -189,7 +130,8 @@ class MatrixContraction {
         }
         constexpr std::size_t in_flight = 8;
         for (std::size_t i = 0; i < points.size(); i += in_flight)
-          emit_stores(std::span(points).subspan(i, in_flight), formula.stores);
+          emit_stores(std::span(points).subspan(i, std::min(in_flight, points.size())),
+                      formula.stores);
       };
       c_.columns.divisible_by(tile_.columns)
           ? write_column()

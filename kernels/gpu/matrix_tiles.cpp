@@ -20,11 +20,10 @@ std::span<const MatrixTile> tiles_for(const Target& target) {
   static constexpr auto warps = std::to_array<MatrixTile>(
       {{128, 128, 32, 4, 256, 2}, {128, 64, 32, 4, 128, 3}, {64, 64, 64, 4, 128, 3}});
   // Units of the usual shape come with 48 KiB, and the others with 32, which the last tile needs.
-  static constexpr auto subgroups = std::to_array<MatrixTile>({{128, 128, 32, 2, 128, 2},
-                                                               {128, 128, 32, 2, 256, 2},
-                                                               {128, 64, 32, 2, 128, 3},
-                                                               {64, 64, 64, 2, 128, 4},
-                                                               {64, 64, 32, 2, 128, 4}});
+  static constexpr auto subgroups = std::to_array<MatrixTile>({{128, 128, 64, 1, 128, 2},
+                                                               {128, 128, 32, 2, 128, 2},
+                                                               {64, 128, 64, 1, 128, 3},
+                                                               {64, 64, 64, 1, 128, 4}});
   if (target.has(warpgroup_feature)) return warpgroups;
   if (target.backend == Backend::cuda) return warps;
   return std::span(subgroups).last(target.limits.matrices == MatrixShape{} ? subgroups.size() : 1);
@@ -37,9 +36,9 @@ Size MatrixTile::count(const ContractionSizes& c) const {
 }
 
 Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
-  // The kernel that adds the parts takes as long as many slabs do.
-  constexpr int least_to_split = 1100;
-  constexpr int least_in_part = 256;
+  // The kernel that adds the parts takes as long as many slabs do, if they come in the background.
+  const int least_in_part = stages > 2 ? 256 : 128;
+  const int least_to_split = 4 * least_in_part;
   constexpr int most_parts = 16;
   const Size total = c.taps * c.depth;
   const Size wanted = min(floor_divide(target.limits.units, max(count(c), 1)),
@@ -50,7 +49,7 @@ Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
 }
 
 Size MatrixTile::effort(const ContractionSizes& c, const Target& target) const {
-  const int per_byte = target.has(warpgroup_feature) ? 80 : 50;  // that a group fetches
+  const int per_byte = target.has(warpgroup_feature) ? 80 : 55;  // that a group fetches
   const int per_result = 400;
   const int launch = 16'000'000;
   const Size split = parts(c, target);

@@ -99,6 +99,17 @@ void Run::prefetch(GpuBuilder& builder, const Point& first) const {
   builder.prefetch(builder.offset(builder.buffer(plain->slot, DType::u8), block * type.bytes));
 }
 
+bool Run::is_stored_as(DType dtype) const {
+  const Term* plain = element.plain_load();
+  return plain && plain->dtype == dtype && !may_overrun && lies_together(*this, count);
+}
+
+Pointer Run::address(GpuBuilder& builder, const Point& first) const {
+  const Term& plain = *element.plain_load();
+  return builder.offset(builder.buffer(plain.slot, storage_type(plain.dtype)),
+                        builder.size(plain.size, first.variables));
+}
+
 Register Run::load_halves(GpuBuilder& builder, const Point& first, DType dtype) const {
   if (const Term* plain = element.plain_load();
       plain && plain->dtype == dtype && lies_together(*this, count))

@@ -22,6 +22,10 @@ struct Run {
   /// Does nothing unless the elements come straight from a buffer.
   void prefetch(GpuBuilder& builder, const Point& first) const;
 
+  /// Whether it lies whole in a buffer of this type, and where.
+  bool is_stored_as(DType dtype) const;
+  Pointer address(GpuBuilder& builder, const Point& first) const;
+
   /// Eight elements of a half type, as four u32.
   Register load_halves(GpuBuilder& builder, const Point& first, DType dtype) const;
 };

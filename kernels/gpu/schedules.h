@@ -27,7 +27,9 @@ Routine gpu_sort(const Request& request);
 Routine gpu_fft(const Request& request);
 Routine cufft(const Request& request);
 
-/// A library call, then a generated kernel for any epilogue.
+/// A library call, then a generated kernel for any epilogue. For the first three, a tile shape is
+/// the rank of an algorithm among those that the library suggests.
+constexpr int library_algorithms = 4;
 Routine cublaslt_matmul(const Request& request);
 Routine cublaslt_matmul_tf32(const Request& request);
 Routine cudnn_conv(const Request& request);
@@ -46,6 +48,8 @@ void add_sum_of_parts(const Request& request, const Contraction& c, const Size& 
 int lanes_for(const Formula& formula);
 /// The same for a formula whose axes are merged, and that reduces nothing.
 void add_map(const Request& request, const Formula& formula, Routine& routine);
+/// The same, if the formula scatters many updates that may meet. Returns whether it does.
+bool add_shared_scatter(const Request& request, const Formula& formula, Routine& routine);
 /// The same, if the formula reads along another axis than it writes. Returns whether it does.
 bool add_transposing_map(const Request& request, const Formula& formula, Routine& routine);
 

@@ -15,7 +15,7 @@ SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
                        const MatrixTile& tile, bool swizzled)
     : builder_(builder),
       c_(c),
-      operand_(operand),
+      buffer_(operand == 0 ? c.left_buffer : c.right_buffer),
       threads_(tile.threads),
       place_(operand == 0 ? c.row : c.column),
       extent_(operand == 0 ? c.rows : c.columns),
@@ -93,17 +93,10 @@ std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& s
 }
 
 Pointer SlabReader::pointer_to(const Register& address) const {
-  return {builder_.offset(builder_.buffer(operand_, DType::u16), address).address, DType::u32};
+  return {builder_.offset(builder_.buffer(buffer_, DType::u16), address).address, DType::u32};
 }
 
-Register SlabReader::read(const Point& point) {
-  if (in_vectors_) {
-    const Register address = builder_.size(address_, point.variables);
-    const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
-    if (!valid) return builder_.load(pointer_to(address), 4);
-    const Register words = builder_.load(pointer_to(select(*valid, address, like(address, 0))), 4);
-    return select(*valid, words, like(words, 0));
-  }
+Register SlabReader::read_elements(const Point& point) {
   const auto half = [&](int lane) {
     const Register& place = point.variables.at(name_of(place_));
     const Register& step = point.variables.at(name_of(step_));
@@ -111,7 +104,7 @@ Register SlabReader::read(const Point& point) {
                             ? point.with(name_of(step_), step + lane)
                             : point_at(point.variables.at(name_of(slab_)), place + lane, step, 1);
     return convert(
-        Evaluator(builder_, c_.epilogue, moved).load(operand_, DType::u16, address_, guards_),
+        Evaluator(builder_, c_.epilogue, moved).load(buffer_, DType::u16, address_, guards_),
         DType::u32);
   };
   Registers words;
@@ -124,7 +117,16 @@ Register SlabReader::read(const Point& point) {
 
 std::vector<SlabReader::Fetched> SlabReader::fetch(const Register& slab) {
   std::vector<Fetched> fetched;
-  for (const auto& [position, point] : vectors_of(slab)) fetched.push_back({position, read(point)});
+  for (const auto& [position, point] : vectors_of(slab)) {
+    if (!in_vectors_) {
+      fetched.push_back({position, read_elements(point)});
+      continue;
+    }
+    const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
+    Register address = builder_.size(address_, point.variables);
+    if (valid) address = select(*valid, address, like(address, 0));
+    fetched.push_back({position, builder_.load(pointer_to(address), 4), valid});
+  }
   return fetched;
 }
 

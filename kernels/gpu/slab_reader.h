@@ -11,6 +11,7 @@ class SlabReader {
   /// What a thread has read into registers, and where in a stage it belongs.
   struct Fetched {
     Register position, value;
+    std::optional<Register> valid;  // where it fails, zeros belong there instead
   };
 
   /// `operand` is 0 for the left one.
@@ -34,11 +35,11 @@ class SlabReader {
   Point point_at(const Register& slab, const Register& place, const Register& step,
                  int lanes) const;
   Pointer pointer_to(const Register& address) const;
-  Register read(const Point& point);
+  Register read_elements(const Point& point);
 
   GpuBuilder& builder_;
   const Contraction& c_;
-  int operand_;
+  int buffer_;
   int threads_;
   Size place_, extent_;  // the variable for the row or column, and their number
   Size slabs_, slab_, step_;

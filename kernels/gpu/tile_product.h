@@ -65,11 +65,10 @@ class TileProduct {
 };
 
 std::unique_ptr<TileProduct> make_cuda_tile_product(GpuBuilder& builder, const TileMemory& memory,
-                                                    DType dtype, const SharedAddress& address);
+                                                    DType dtype);
 /// `subgroup` is the number of the thread's own.
 std::unique_ptr<TileProduct> make_vulkan_tile_product(GpuBuilder& builder, const TileMemory& memory,
                                                       DType dtype, const MatrixShape& shape,
-                                                      const Register& subgroup,
-                                                      SharedAddress address);
+                                                      const Register& subgroup);
 
 }  // namespace turnout::kernels

@@ -21,7 +21,8 @@ Size Tile::parts(const ContractionSizes& c, const Limits& limits) const {
   return ceil_divide(slabs, ceil_divide(slabs, parts));  // leaves none empty
 }
 
-Tile choose_tile(const ContractionSizes& c, int element_bytes, const Limits& limits, int shape) {
+Tile choose_tile(const ContractionSizes& c, int element_bytes, const Target& target, int shape) {
+  const Limits& limits = target.limits;
   using Shapes = std::array<Tile, gpu_tile_shapes - 1>;
   constexpr Shapes narrow = {{{128, 64, 16, 8, 8},
                               {64, 64, 16, 8, 4},
@@ -34,6 +35,7 @@ Tile choose_tile(const ContractionSizes& c, int element_bytes, const Limits& lim
                             {32, 32, 16, 4, 4},
                             {16, 64, 16, 2, 4},
                             {16, 32, 16, 2, 4}}};
+  if (!target.has("medium_groups")) return element_bytes == 8 ? wide.back() : narrow.back();
   if (shape != 0) return (element_bytes == 8 ? wide : narrow).at(shape - 1);
   if (element_bytes == 8 || provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
   for (const Tile tile : {Tile{128, 64, 16, 8, 8}, Tile{64, 64, 16, 8, 4}}) {

@@ -20,6 +20,6 @@ struct Tile {
 
 /// With `shape` 0, the largest tile that still gives every multiprocessor work. The other shapes
 /// are for tuning.
-Tile choose_tile(const ContractionSizes& c, int element_bytes, const Limits& limits, int shape = 0);
+Tile choose_tile(const ContractionSizes& c, int element_bytes, const Target& target, int shape = 0);
 
 }  // namespace turnout::kernels

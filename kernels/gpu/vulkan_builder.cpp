@@ -16,8 +16,7 @@ constexpr std::string_view number_type = "!spirv.ptr<i32, Input>";
 
 class VulkanBuilder : public GpuBuilder {
  public:
-  VulkanBuilder(const Target& target, DType index_type, Routine& routine)
-      : GpuBuilder(index_type), target_(target), routine_(routine) {}
+  using GpuBuilder::GpuBuilder;
 
   /// MLIR's lowering to SPIR-V leaves the results of a loop undefined if it makes no pass.
   Registers loop(const Register& begin, const Register& end, int64_t step, const Registers& initial,
@@ -57,6 +56,12 @@ class VulkanBuilder : public GpuBuilder {
                           value, sharing(), array.element));
   }
 
+  Register address_in(const SharedArray& array, const Register& position) override {
+    const Register base = address_of(array.name, type_of(array));
+    return effect({}, fmt::format("spirv.AccessChain {}[{}] : {}, {} -> !spirv.ptr<{}, Workgroup>",
+                                  base, position, type_of(array), position.type, array.element));
+  }
+
   void barrier() override {
     statement(fmt::format(
         "spirv.ControlBarrier <Workgroup>, <Workgroup>, <AcquireRelease|WorkgroupMemory{}>",
@@ -65,8 +70,7 @@ class VulkanBuilder : public GpuBuilder {
 
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
-    return make_vulkan_matrix_units(*this, dtype, group_size,
-                                    std::bind_front(&VulkanBuilder::address_in, this));
+    return make_vulkan_matrix_units(*this, dtype, group_size);
   }
 
   std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
@@ -75,8 +79,7 @@ class VulkanBuilder : public GpuBuilder {
         pure({DType::u32},
              fmt::format("spirv.Load \"Input\" {} : i32", address_of("subgroup", number_type)), {});
     return make_vulkan_tile_product(*this, memory, dtype, target_.limits.matrices,
-                                    convert(subgroup, index_type()),
-                                    std::bind_front(&VulkanBuilder::address_in, this));
+                                    convert(subgroup, index_type()));
   }
 
   Register math(std::string_view name, const Registers& operands) override {
@@ -88,6 +91,11 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   bool fuses_multiply_add() const override { return false; }
+
+  bool has_rough_exp2() const override { return true; }
+  Register native_exp2(const Register& x) override {
+    return pure(x.type, fmt::format("spirv.GL.Exp2 {} : {}", x, x.type), {x});
+  }
 
   /// Vulkan leaves a quotient undefined where the divisor's reciprocal is subnormal.
   Register divide(const Register& a, const Register& b) override {
@@ -253,12 +261,6 @@ class VulkanBuilder : public GpuBuilder {
     return pure({}, fmt::format("spirv.Load \"PushConstant\" {} : i64", address), {});
   }
 
-  Register address_in(const SharedArray& array, const Register& position) {
-    const Register base = address_of(array.name, type_of(array));
-    return effect({}, fmt::format("spirv.AccessChain {}[{}] : {}, {} -> !spirv.ptr<{}, Workgroup>",
-                                  base, position, type_of(array), position.type, array.element));
-  }
-
   /// The part of a load or store after its name.
   std::string access(const Register& address, Type type, const std::string& value) {
     const Register pointer =
@@ -270,8 +272,6 @@ class VulkanBuilder : public GpuBuilder {
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
 
-  const Target& target_;
-  Routine& routine_;
   std::optional<DType> matrices_;  // their type, if the kernel has any
 };
 

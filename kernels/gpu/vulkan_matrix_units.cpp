@@ -8,16 +8,15 @@ namespace {
 
 class VulkanMatrixUnits : public MatrixUnits {
  public:
-  VulkanMatrixUnits(GpuBuilder& builder, DType dtype, int group_size, SharedAddress address)
+  VulkanMatrixUnits(GpuBuilder& builder, DType dtype, int group_size)
       : builder_(builder),
         dtype_(dtype),
-        address_(std::move(address)),
         sums_(builder.allocate_shared({DType::f32, 2}, group_size / threads * side * sums_pitch)),
         halves_(builder.allocate_shared({DType::u32}, group_size / threads * side * halves_pitch)) {
   }
 
   Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
-    const Register pointer = address_(array, position);
+    const Register pointer = builder_.address_in(array, position);
     const bool is_turned = use == Use::left_transposed || use == Use::right_transposed;
     const bool is_left = use == Use::left || use == Use::left_transposed;
     return {builder_.effect(
@@ -50,7 +49,7 @@ class VulkanMatrixUnits : public MatrixUnits {
                           right[i][0], total, matrix_type(dtype_, "A"), matrix_type(dtype_, "B"),
                           type));
     }
-    const Register pointer = address_(sums_, square(sums_pitch));
+    const Register pointer = builder_.address_in(sums_, square(sums_pitch));
     builder_.statement(fmt::format(
         "spirv.KHR.CooperativeMatrixStore {}, {}, {}, <RowMajor>, <NonPrivatePointer> : {}, {}, "
         "i32",
@@ -93,15 +92,14 @@ class VulkanMatrixUnits : public MatrixUnits {
 
   GpuBuilder& builder_;
   DType dtype_;
-  SharedAddress address_;
   SharedArray sums_, halves_;
 };
 
 }  // namespace
 
 std::unique_ptr<MatrixUnits> make_vulkan_matrix_units(GpuBuilder& builder, DType dtype,
-                                                      int group_size, SharedAddress address) {
-  return std::make_unique<VulkanMatrixUnits>(builder, dtype, group_size, std::move(address));
+                                                      int group_size) {
+  return std::make_unique<VulkanMatrixUnits>(builder, dtype, group_size);
 }
 
 }  // namespace turnout::kernels

@@ -8,18 +8,17 @@ namespace {
 class SubgroupProduct : public TileProduct {
  public:
   SubgroupProduct(GpuBuilder& builder, TileMemory memory, DType dtype, const MatrixShape& shape,
-                  const Register& subgroup, SharedAddress address)
+                  const Register& subgroup)
       : builder_(builder),
         memory_(std::move(memory)),
         shape_(shape),
-        address_(std::move(address)),
         left_type_(matrix_type(shape.rows, shape.depth, dtype, "A")),
         right_type_(matrix_type(shape.depth, shape.columns, dtype, "B")),
         sum_type_(matrix_type(shape.rows, shape.columns, DType::f32, "Acc")),
-        down_(memory_.tile.rows / shape.rows / (memory_.tile.threads / shape.threads / 2)),
-        across_(memory_.tile.columns / shape.columns / 2),
-        first_row_((subgroup >> 1) * (down_ * shape.rows)),
-        first_column_((subgroup & like(subgroup, 1)) * shape.columns) {}
+        down_(memory_.tile.rows / shape.rows / (memory_.tile.threads / shape.threads / abreast)),
+        across_(memory_.tile.columns / shape.columns / abreast),
+        first_row_(divide_natural(subgroup, like(subgroup, abreast)) * (down_ * shape.rows)),
+        first_column_((subgroup & like(subgroup, abreast - 1)) * shape.columns) {}
 
   Registers begin() override {
     const Register zeros =
@@ -44,8 +43,9 @@ class SubgroupProduct : public TileProduct {
                             left.along_depth, left_type_));
       }
       for (int j = 0; j < across_; ++j) {
-        const Register columns = load(columns_start + right.position(2 * j * shape_.columns, step),
-                                      right.pitch(), !right.along_depth, right_type_);
+        const Register columns =
+            load(columns_start + right.position(abreast * j * shape_.columns, step), right.pitch(),
+                 !right.along_depth, right_type_);
         for (int i = 0; i < down_; ++i) {
           const int sum = (i * across_) + j;
           const Register so_far = get(sum);
@@ -61,12 +61,12 @@ class SubgroupProduct : public TileProduct {
 
   void spill(const Registers& /*sums*/, int panel, int start) override {
     constexpr int pitch = TileMemory::panel_pitch;
-    const int count = TileMemory::panel_columns / shape_.columns / 2;
+    const int count = TileMemory::panel_columns / shape_.columns / abreast;
     const Register corner = first_row_ * pitch + (first_column_ >> 2);
     for (int i = 0; i < down_; ++i) {
       for (int j = 0; j < count; ++j) {
-        const int within = start + (i * shape_.rows * pitch) + (2 * j * shape_.columns / 4);
-        const Register pointer = address_(memory_.array, corner + within);
+        const int within = start + (i * shape_.rows * pitch) + (abreast * j * shape_.columns / 4);
+        const Register pointer = builder_.address_in(memory_.array, corner + within);
         const Register sum = get((i * across_) + (panel * count) + j);
         builder_.statement(fmt::format(
             "spirv.KHR.CooperativeMatrixStore {}, {}, {}, <RowMajor>, <NonPrivatePointer> : {}, "
@@ -78,6 +78,8 @@ class SubgroupProduct : public TileProduct {
   }
 
  private:
+  static constexpr int abreast = 2;
+
   static std::string matrix_type(int rows, int columns, DType dtype, std::string_view use) {
     return fmt::format("!spirv.coopmatrix<{}x{}x{}, Subgroup, Matrix{}>", rows, columns, dtype,
                        use);
@@ -87,7 +89,7 @@ class SubgroupProduct : public TileProduct {
   }
 
   Register load(const Register& position, int pitch, bool by_rows, const std::string& type) {
-    const Register pointer = address_(memory_.array, position);
+    const Register pointer = builder_.address_in(memory_.array, position);
     return builder_.effect(
         {}, fmt::format(
                 "spirv.KHR.CooperativeMatrixLoad {}, {}, <{}>, <NonPrivatePointer> : {}, i32 -> {}",
@@ -107,7 +109,6 @@ class SubgroupProduct : public TileProduct {
   GpuBuilder& builder_;
   TileMemory memory_;
   MatrixShape shape_;
-  SharedAddress address_;
   std::string left_type_, right_type_, sum_type_;
   int down_, across_;  // a subgroup's matrices
   Register first_row_, first_column_;
@@ -118,10 +119,8 @@ class SubgroupProduct : public TileProduct {
 
 std::unique_ptr<TileProduct> make_vulkan_tile_product(GpuBuilder& builder, const TileMemory& memory,
                                                       DType dtype, const MatrixShape& shape,
-                                                      const Register& subgroup,
-                                                      SharedAddress address) {
-  return std::make_unique<SubgroupProduct>(builder, memory, dtype, shape, subgroup,
-                                           std::move(address));
+                                                      const Register& subgroup) {
+  return std::make_unique<SubgroupProduct>(builder, memory, dtype, shape, subgroup);
 }
 
 }  // namespace turnout::kernels

@@ -70,4 +70,17 @@ Register gelu(const Register& x) {
   return select(x < 0, negative, half * fma(-factor, exponential, like(x, 2)));
 }
 
+Register gelu_for_halves(const Register& x) {
+  if (!x.builder->has_rough_exp2()) return gelu(x);
+  // The lower tail of the normal distribution, times 2^8 so that it outlasts the result.
+  const auto logarithm = [](long double z) {
+    return std::log2(std::erfc(z / std::sqrt(2.0L))) + 7;
+  };
+  constexpr double vanishes = 14;
+  const Register z = x.builder->math("absf", {x});
+  const Register tail = x.builder->native_exp2(
+      select(z < vanishes, approximate(z, logarithm, 0, vanishes, 8), like(z, -INFINITY)));
+  return select(x < 0, x * tail * 0x1p-8, x * fma(tail, like(x, -0x1p-8), like(x, 1)));
+}
+
 }  // namespace turnout::kernels

@@ -36,7 +36,7 @@ Register power_of_two_modulo(const Register& exponent, const Register& divisor, 
 
 }  // namespace
 
-Register abs(const Register& x) { return x.builder->math("absf", {x}); }
+Register abs(const Register& x) { return x.builder->math("absf", {x.builder->before_negation(x)}); }
 
 Register round(const Register& x) { return x.builder->math("roundeven", {x}); }
 

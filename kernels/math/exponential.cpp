@@ -103,7 +103,12 @@ Register expm1(const Register& x) {
 Register sigmoid(const Register& x) {
   const Register small = exp(-abs(x));
   const Register numerator = select(x < 0, small, like(x, 1));
-  return numerator / (small + 1);
+  const Register total = small + 1;
+  if (!x.builder->has_native_exp2(x.dtype())) return numerator / total;
+  // One correction leaves the quotient as good as exact.
+  const Register reciprocal = x.builder->divide_roughly(like(x, 1), total);
+  const Register quotient = numerator * reciprocal;
+  return fma(fma(-quotient, total, numerator), reciprocal, quotient);
 }
 
 }  // namespace turnout::kernels

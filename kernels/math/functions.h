@@ -52,6 +52,8 @@ Register atan2(const Register& y, const Register& x);
 Register erf(const Register& x);
 Register erfc(const Register& x);
 Register gelu(const Register& x);
+/// Within 2^-12 of itself, for f32 that is about to be rounded to a half type.
+Register gelu_for_halves(const Register& x);
 
 // gamma.cpp
 Register gamma(const Register& x);

@@ -45,7 +45,10 @@ Routine user_routine(const Contract& contract, const Facts& facts, int inputs) {
       case formula: argument.value = evaluate_formula(value, facts); break;
     }
   }
-  return {.launches = {std::move(launch)}, .scratch_bytes = count(kernel.scratch_bytes)};
+  Routine routine{.launches = {std::move(launch)}, .scratch_bytes = count(kernel.scratch_bytes)};
+  if (contract.backend == Backend::vulkan && kernel.group_size > 128)
+    routine.features.insert("medium_groups");
+  return routine;
 }
 
 std::string build_kernel(const std::string& source, const Target& target) {

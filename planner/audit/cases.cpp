@@ -280,8 +280,9 @@ void add_views(const Contract& contract, const Case& dense, Cases& cases) {
         continue;
       }
       const Layout layout = contract.layout(i);
-      const bool claimed =
-          layout == Layout::any || (layout == Layout::strided && view != View::regrouped);
+      const bool claimed = layout == Layout::any ||
+                           (layout == Layout::strided && view != View::regrouped) ||
+                           (layout == Layout::matrices && view == View::transposed);
       // With every operand repeated, the passes would compute one row and repeat that.
       const bool is_spared = view == View::broadcast && i == 0 && c.operands.size() > 1 &&
                              contract.layout(1) == layout;

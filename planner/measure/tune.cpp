@@ -124,9 +124,12 @@ class Tuner {
       return std::span(one.probe->program().plan().code);
     };
     const auto text_of = [](const Plan::Code& code) { return code.bytes.text(); };
-    const bool has_tiles = kernels::tile_shapes(trial.contract->entry) > 1;
+    const auto is_generated = [](const Trial& one) {
+      return one.contract->fuses_epilogue && kernels::tile_shapes(one.contract->entry) > 1;
+    };
     return *std::ranges::find_if(trials, [&](const Trial& other) {
-      if (!has_tiles) return &other == &trial;  // a library has no code
+      if (!is_generated(trial) || !is_generated(other))
+        return &other == &trial;  // a library has no code
       return std::ranges::equal(code_of(other), code_of(trial), {}, text_of, text_of);
     });
   }

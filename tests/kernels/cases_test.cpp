@@ -106,7 +106,7 @@ TEST(Cases, CompileForCooperativeMatrices) {
          compile(tested.graph(8, 128, 132), {&destination, 1}, {}).plan.code)
       count += code.bytes.text().find("SPV_KHR_cooperative_matrix") != std::string::npos ? 1 : 0;
   }
-  EXPECT_EQ(count, 10);  // for each type the output, its logsumexp and three gradients
+  EXPECT_EQ(count, 15);  // for each setting the output, its logsumexp and three gradients
 }
 
 TEST(Cases, CompileForNeon) {

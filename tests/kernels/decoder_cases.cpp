@@ -94,6 +94,13 @@ std::vector<Case> decoder_cases() {
        {.width = 24, .left = 9, .right = 2, .softcap = 1.5, .bias = boolean, .has_slopes = true}},
       {"library", {.dtype = f16, .width = 64, .value_width = 64}},
       {"f16", {.dtype = f16, .width = 32, .value_width = 40, .bias = f16, .has_lengths = true}},
+      {"wide_f16",
+       {.dtype = f16,
+        .group = 2,
+        .width = 128,
+        .value_width = 64,
+        .left = 70,
+        .has_lengths = true}},
       {"bf16", {.dtype = bf16, .width = 64, .value_width = 64, .right = 0}}};
   std::vector<Case> cases;
   for (const auto& [name, setting] : settings) {

@@ -34,6 +34,7 @@ std::vector<Case> cases_in(DType half) {
     {"ragged", product(false, false, 3)},
     {"ragged_turned", product(true, true, 3)},
     {"batched", [=](B& b) { return Values{b.matmul(b.in({2, 1, b.n + 4, 8 * b.k}, half), b.in({3, 8 * b.k, 24}, half))}; }},
+    {"stacked_turned", [=](B& b) { return Values{b.matmul(b.permute(b.in({3, 64, 8 * b.n}, half), {0, 2, 1}), b.in({64, 24}, half))}; }},
     {"deep", [=](B& b) { return Values{b.apply(gelu, {b.matmul(b.in({b.n + 4, 1416}, half), b.weights({1416, 72}, half))})}; }},
     {"two_outputs", [=](B& b) {
       const Value y = b.matmul(b.in({b.n, 128}, half), b.weights({128, 192}, half));
@@ -50,8 +51,7 @@ std::vector<Case> cases_in(DType half) {
 class MatrixUnits : public OnEachDevice {
  protected:
   void SetUp() override {
-    if (GetParam().device.starts_with("cpu") || GetParam().libraries)
-      GTEST_SKIP() << "only generated GPU kernels use matrix units";
+    if (GetParam().device.starts_with("cpu")) GTEST_SKIP() << "no CPU kernel uses matrix units";
     OnEachDevice::SetUp();
     if (IsSkipped()) return;
     for (const DType half : {DType::f16, DType::bf16}) {
@@ -61,7 +61,8 @@ class MatrixUnits : public OnEachDevice {
     if (types_.empty()) GTEST_SKIP() << "the device has no matrix units";
     std::vector<Contract> contracts = options_.bindings.contracts();
     for (Contract& contract : contracts) {
-      if (contract.entry == "gpu_matrix_contraction") contract.launches = -1e9;
+      if (contract.entry == "gpu_matrix_contraction")
+        contract.launches = -1e8;  // libraries go lower
     }
     options_.bindings.add(std::move(contracts));
   }

@@ -155,6 +155,12 @@ void DeviceTest::open(const Configuration& configuration) {
     // What the device then does is what older or plainer ones do.
     for (const char* feature : {warpgroup_feature, "shuffles", "large_groups"})
       device->target().features.erase(feature);
+    if (device->info().backend == Backend::vulkan) {
+      // That leaves the least that Vulkan promises, which the kernels for matrix units exceed.
+      std::erase_if(device->target().features, [](const std::string& feature) {
+        return feature == "medium_groups" || feature.find("_matrices") != std::string::npos;
+      });
+    }
     limits.max_submission_nanoseconds = 3000;
   }
   std::vector<Contract> contracts = options_.bindings.contracts();

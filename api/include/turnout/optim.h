@@ -30,7 +30,8 @@ class Optimizer {
  protected:
   /// `slots` names the tensors that are kept for each parameter; they start at `initial`.
   Optimizer(double lr, std::vector<std::string> slots, double initial = 0);
-  /// Returns the new parameter, and replaces its `slots`. `step` counts from 1.
+  /// Returns the new parameter, and replaces its `slots`. `step` counts from 1. It is traced,
+  /// so it cannot read their values.
   virtual Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,
                         int64_t step) const = 0;
 
