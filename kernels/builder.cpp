@@ -36,6 +36,11 @@ Register Builder::integer(DType dtype, int64_t value) {
 
 Register Builder::size(const Size& size, const Variables& variables, std::optional<DType> as) {
   const DType dtype = as.value_or(index_type_);
+  if (narrow_limit_ && dtype == index_type_ &&
+      (size.bounds().high > *narrow_limit_ || size.bounds().low < -*narrow_limit_)) {
+    fail(ErrorCode::unsupported, "it may count beyond {}, the most that this driver does rightly",
+         *narrow_limit_);
+  }
   // Sorted so that each partial result belongs to the outermost scope possible.
   const auto combine = [](Registers values,
                           Register (*operation)(const Register&, const Register&)) {

@@ -49,6 +49,9 @@ class Builder {
   virtual ~Builder() = default;
 
   DType index_type() const { return index_type_; }
+  DType address_type() const { return narrow_limit_ ? DType::i64 : index_type_; }
+  /// Makes addresses 64 bits wide. Any other size that may exceed `limit` is then refused.
+  void widen_addresses(int64_t limit) { narrow_limit_ = limit; }
   Register real(DType dtype, double value);
   Register integer(DType dtype, int64_t value);
   Register index(int64_t value) { return integer(index_type_, value); }
@@ -141,6 +144,7 @@ class Builder {
   Registers results(const Registers& like, const std::string& operation);
 
   DType index_type_;
+  std::optional<int64_t> narrow_limit_;
   std::vector<Scope> scopes_{1};
   std::vector<Argument> arguments_;
   std::map<std::string, Register> negated_;  // by the name of the result

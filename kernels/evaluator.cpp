@@ -255,11 +255,11 @@ bool Evaluator::varies(const Size& size) const {
   return point_.lanes > 1 && formula_.varies(size, point_.lane);
 }
 
-Register Evaluator::first_lane(const Size& size) {
+Register Evaluator::first_lane(const Size& size, std::optional<DType> as) {
   for (const auto& [variable, term] : formula_.positions) {
     if (size.depends_on(variable)) point_.variables[variable] = value(term);
   }
-  return builder_.size(size, point_.variables);
+  return builder_.size(size, point_.variables, as);
 }
 
 Register Evaluator::every_lane(const Size& size, std::optional<DType> as) {
@@ -309,7 +309,7 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
                                    : cpu->gather(base, splat(every_lane(address), lanes), mask),
                         dtype);
   }
-  const Register start = first_lane(address);
+  const Register start = first_lane(address, builder_.address_type());
   const auto read = [&](const Register& at) {
     return from_storage(builder_.load(builder_.offset(base, at), lanes), dtype);
   };
@@ -360,7 +360,8 @@ void Evaluator::store(const Store& store) {
   } else if (lanes > 1 && point_.mask) {
     cpu->store_masked(cpu->offset(base, first_lane(store.address)), stored, *point_.mask);
   } else {
-    builder_.store(builder_.offset(base, first_lane(store.address)), stored);
+    builder_.store(builder_.offset(base, first_lane(store.address, builder_.address_type())),
+                   stored);
   }
 }
 

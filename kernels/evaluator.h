@@ -38,7 +38,7 @@ class Evaluator {
   Register invariant(const Term& term);
   Register position(const Term& term);
   Register decode(int buffer, DType dtype, const Size& address, const Shape& guards);
-  Register first_lane(const Size& size);
+  Register first_lane(const Size& size, std::optional<DType> as = {});
   Register every_lane(const Size& size, std::optional<DType> as = {});
   bool varies(const Size& size) const;
 

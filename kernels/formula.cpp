@@ -61,12 +61,35 @@ void Formula::substitute(const std::function<Size(const Symbol&)>& replace) {
   for_each_size(*this, [&](Size& size) { size = size.substitute(replace); });
 }
 
-void Formula::merge_axes() {
+void Formula::split_axes(int64_t longest) {
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Axis whole = axes[i];
+    if (provably_at_most(whole.extent, longest)) continue;
+    int64_t step = 2;
+    while (step < 1024 && whole.extent.divisible_by(2 * step)) step *= 2;
+    const Size steps = floor_divide(whole.extent, step);
+    if (!whole.extent.divisible_by(step) || !provably_at_most(steps, longest)) {
+      fail(ErrorCode::unsupported, "an axis of {} is longer than this driver counts rightly",
+           whole.extent);
+    }
+    const Size outer = index_variable(fmt::format("outer{}", i), steps);
+    const Size inner = index_variable(fmt::format("inner{}", i), step);
+    substitute([&](const Symbol& symbol) {
+      return symbol.name == whole.variable ? outer * step + inner : Size(symbol);
+    });
+    axes[i] = {name_of(inner), step, whole.reduced};
+    axes.insert(axes.begin() + static_cast<std::ptrdiff_t>(i),
+                {name_of(outer), steps, whole.reduced});
+  }
+}
+
+void Formula::merge_axes(int64_t longest) {
   for (std::size_t i = axes.size(); i-- > 1;) {
     const Axis outer = axes[i - 1];
     const Axis inner = axes[i];
     if (!can_merge(*this, outer, inner)) continue;
     const Size extent = outer.extent * inner.extent;
+    if (extent.bounds().high > longest) continue;
     const Size joined = index_variable(fmt::format("joined{}", i), extent);
     substitute([&](const Symbol& symbol) {
       if (symbol.name == outer.variable) return Size(0);

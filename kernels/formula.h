@@ -60,8 +60,10 @@ struct Formula {
   Size operations;
 
   void substitute(const std::function<Size(const Symbol&)>& replace);
-  /// Joins neighbouring axes through which every access runs as through one.
-  void merge_axes();
+  /// Joins neighbouring axes through which every access runs as through one, up to `longest`.
+  void merge_axes(int64_t longest = Interval::unbounded);
+  /// Makes two of each axis that may exceed `longest`. Throws where no power of two divides it.
+  void split_axes(int64_t longest);
 
   std::vector<Axis> axes_of(bool reduced) const;
   bool is_reduced(const Size& size) const;

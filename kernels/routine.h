@@ -26,6 +26,8 @@ struct Request {
   bool batched = false;
   /// Which of the generator's tile shapes; 0 leaves it the choice.
   int tile = 0;
+  /// Asks a GPU without `wide_index` for 64-bit addresses, with all counting still in 32 bits.
+  bool has_far_addresses = false;
 };
 
 /// A buffer of the routine, or where `buffer` is `none` the integer `value`. An input begins

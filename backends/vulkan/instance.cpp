@@ -85,7 +85,9 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const auto offer = [&](const char* feature, bool present) {
     if (present) target.features.insert(feature);
   };
-  offer("wide_index", true);
+  // NVIDIA's driver 580 gets many kernels wrong that count and compare in 64 bits. The same SPIR-V
+  // is right on lavapipe, and the same schedules through CUDA.
+  offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
   offer("shuffles", sizes.subgroupSize >= 32 &&
                         (sizes.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
                         (sizes.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0);

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <thread>
 
 #include "backends/abi.h"
 #include "backends/vulkan/instance.h"
@@ -278,10 +279,12 @@ class VulkanRecording : public Recording {
 
   void wait() override {
     constexpr std::string_view action = "run commands";
-    // Waking from a wait takes as long as a small model does, so poll first.
-    const double polling_ms = device_.info().software ? 0 : 5;
+    // Waking from a wait takes as long as a small model does, and in a virtual machine at times
+    // 15 ms. So it polls, with naps once those no longer count.
+    const double polling_ms = device_.info().software ? 0 : 1000;
     for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
       if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
+      if (clock.milliseconds() > 10) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
     device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX),
                   action);

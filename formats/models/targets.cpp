@@ -15,8 +15,10 @@ Destination parse_target(std::string_view name, const LoadOptions& options) {
     constexpr int oldest = 50;
     int capability = 0;
     const char* end = std::from_chars(name.begin() + cuda.size(), name.end(), capability).ptr;
-    if (end == name.end() && capability >= oldest && capability < 1000) {
+    const bool is_exact = name == "cuda:sm_90a";
+    if ((end == name.end() || is_exact) && capability >= oldest && capability < 1000) {
       Destination destination{"cuda", cuda_target(capability)};
+      if (!is_exact) destination.target.features.erase(warpgroup_feature);  // later GPUs lack it
       if (!options.driver_only)
         destination.target.features.insert(cuda_libraries.begin(), cuda_libraries.end());
       return destination;
@@ -46,7 +48,8 @@ std::vector<std::vector<Destination>> destinations_for(const std::vector<std::st
   for (const std::string& name : targets) {
     const Destination destination = parse_target(name, options);
     const std::string& architecture = destination.target.architecture;
-    named[destination.target.backend].emplace(std::pair(architecture.size(), architecture),
+    const char* suffix = destination.target.has(warpgroup_feature) ? "a" : "";
+    named[destination.target.backend].emplace(std::pair(architecture.size(), architecture + suffix),
                                               destination);
   }
   if (!options.state.empty()) {

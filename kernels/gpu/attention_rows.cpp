@@ -10,7 +10,6 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr int group_size = 256;
 constexpr int run = 8;  // the features of a thread
 
 Register add(const Register& a, const Register& b) { return a + b; }
@@ -22,10 +21,11 @@ class AttentionRows {
         f_(form),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
+        group_size_(std::min(most_threads(request.target), 256)),
         team_(static_cast<int>(std::bit_ceil(static_cast<uint64_t>(
             ceil_divide(std::max({form.sizes.width, form.sizes.value_width, int64_t{4 * run}}), run)
                 .value())))),
-        teams_(group_size / team_),
+        teams_(group_size_ / team_),
         keys_(form.sizes.dtype == DType::f32 ? 4 : 8) {
     // Joining the parts takes a launch, which is worth about two passes.
     const Size wanted =
@@ -36,7 +36,7 @@ class AttentionRows {
   void generate() {
     const std::vector<Axis> axes = {{"batch", f_.batches}, {"part", parts_}, {"row", f_.rows}};
     routine_.launches.push_back(builder_->finish(
-        element_count(extents_of(axes)), group_size, attention_operations(f_.sizes),
+        element_count(extents_of(axes)), group_size_, attention_operations(f_.sizes),
         [&](const Register& task, const Register& thread) {
           const Variables at = Point{}.at(axes, task).variables;
 
@@ -98,7 +98,7 @@ class AttentionRows {
     Registers logits(keys_, like(state[0], 0));
     for (int i = 0; i < keys_ * run; ++i)
       logits[i / run] = fma(query[i % run], keys[i / run][i % run], logits[i / run]);
-    logits = builder_->across_team(add, logits, team_, group_size);
+    logits = builder_->across_team(add, logits, team_, group_size_);
 
     Register top = state[0];
     for (int i = 0; i < keys_; ++i) {
@@ -118,10 +118,10 @@ class AttentionRows {
   void write(const Register& part, const Registers& state) {
     const Register thread = builder_->thread();
     const Register top =
-        builder_->across_team(running::larger, {state[0]}, group_size, group_size)[0];
+        builder_->across_team(running::larger, {state[0]}, group_size_, group_size_)[0];
     const Register fade = running::power(state[0], top);
     // Each member of a team has its whole total. The extra element keeps the banks apart.
-    const SharedArray sums = builder_->allocate_shared({DType::f32}, group_size * (run + 1));
+    const SharedArray sums = builder_->allocate_shared({DType::f32}, group_size_ * (run + 1));
     for (int i = 0; i <= run; ++i)
       builder_->store_shared(sums, thread * (run + 1) + i, state[1 + i] * fade);
     builder_->barrier();
@@ -146,6 +146,7 @@ class AttentionRows {
   const AttentionForm& f_;
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
+  int group_size_;
   int team_, teams_;
   int keys_;  // that a team has in flight
   Size parts_;

@@ -174,7 +174,7 @@ Routine attend(const Request& request, bool on_matrix_units) {
     AttentionTiles(request, form, on_matrix_units, routine).generate();
     if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
   };
-  if (form.sizes.gives != Attention::Result::output || !request.target.has("medium_groups")) {
+  if (form.sizes.gives != Attention::Result::output) {
     in_tiles();
   } else {
     add_by_size(

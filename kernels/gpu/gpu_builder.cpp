@@ -123,14 +123,18 @@ Register GpuBuilder::pack_halves(const Register& low, const Register& high, DTyp
   return first | (bits(high) << 16);
 }
 
-std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine) {
-  const int64_t limit = request.target.limits.max_narrow_index;
-  const Shape counts = index_ranges(request);
-  const bool wide = std::ranges::any_of(counts, [&](const Size& count) {
+bool exceeds_narrow_indices(const Request& request) {
+  return std::ranges::any_of(index_ranges(request), [&](const Size& count) {
     const Interval bounds = count.bounds();
     return (bounds.high == Interval::unbounded ? std::max<int64_t>(bounds.low, 1) : bounds.high) >
-           limit;
+           request.target.limits.max_narrow_index;
   });
+}
+
+std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine) {
+  const int64_t limit = request.target.limits.max_narrow_index;
+  const Shape counts = request.has_far_addresses ? Shape{} : index_ranges(request);
+  const bool wide = !request.has_far_addresses && exceeds_narrow_indices(request);
   if (wide && !request.target.has("wide_index")) {
     fail(ErrorCode::unsupported,
          "its sizes may exceed {} elements, the most that this driver indexes rightly", limit);
@@ -148,6 +152,7 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
       request.target.backend == Backend::cuda
           ? make_cuda_builder(request.target, index_type, routine)
           : make_vulkan_builder(request.target, index_type, routine);
+  if (request.has_far_addresses) builder->widen_addresses(limit);
   if (request.batched) builder->find_member_of_batch();
   return builder;
 }

@@ -144,6 +144,8 @@ std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_
 std::unique_ptr<GpuBuilder> make_vulkan_builder(const Target& target, DType index_type,
                                                 Routine& routine);
 
+bool exceeds_narrow_indices(const Request& request);
+
 /// A builder with 32-bit indices, which are faster, unless the sizes in `request` are declared to
 /// exceed them. Where they have no bound, `routine` gains a requirement that they fit.
 std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& routine);

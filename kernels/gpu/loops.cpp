@@ -225,7 +225,12 @@ class GpuLoops {
 }  // namespace
 
 void add_loops(const Request& request, Formula formula, Routine& routine) {
-  formula.merge_axes();
+  if (request.has_far_addresses) {
+    formula.split_axes(request.target.limits.max_narrow_index);
+    formula.merge_axes(request.target.limits.max_narrow_index);
+  } else {
+    formula.merge_axes();
+  }
   if (formula.sequential && add_shared_scatter(request, formula, routine)) return;
   const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
                        std::ranges::any_of(formula.terms, [](const Term& term) {
@@ -237,9 +242,11 @@ void add_loops(const Request& request, Formula formula, Routine& routine) {
 }
 
 Routine gpu_loops(const Request& request) {
+  Request suited = request;
+  suited.has_far_addresses = !request.target.has("wide_index") && exceeds_narrow_indices(request);
   Routine routine;
   for (const Formula& formula : lower_to_formulas(request.body))
-    add_loops(request, formula, routine);
+    add_loops(suited, formula, routine);
   return routine;
 }
 

@@ -37,12 +37,13 @@ Size MatrixTile::count(const ContractionSizes& c) const {
 
 Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
   // The kernel that adds the parts takes as long as many slabs do, if they come in the background.
-  const int least_in_part = stages > 2 ? 256 : 128;
+  const int least_in_part = is_buffered() ? 256 : 128;
   const int least_to_split = 4 * least_in_part;
   constexpr int most_parts = 16;
   const Size total = c.taps * c.depth;
-  const Size wanted = min(floor_divide(target.limits.units, max(count(c), 1)),
-                          min(floor_divide(total, least_in_part), most_parts));
+  const Size wanted =
+      min(floor_divide(target.limits.units * (is_buffered() ? 1 : 2), max(count(c), 1)),
+          min(floor_divide(total, least_in_part), most_parts));
   Size parts = max(wanted * is_positive(total - least_to_split), 1);
   if (!parts.is_constant() || !total.is_constant() || total == 0) return parts;
   return ceil_divide(slabs(c), ceil_divide(slabs(c), parts));  // leaves none empty
@@ -58,7 +59,11 @@ Size MatrixTile::effort(const ContractionSizes& c, const Target& target) const {
   // One group's start and end overlap with the products of the others beside it.
   const Size ends = ceil_divide(groups, resident) * (launch / 4) +
                     groups * (rows * columns * per_result / resident);
-  return groups * ceil_divide(slabs(c), split) * slab + ends + is_positive(split - 1) * launch;
+  // Without a ring of stages, a group that is left alone waits for as long as it multiplies.
+  const Size alone =
+      is_buffered() ? 0 : is_positive(2 - (groups - floor_divide(groups - 1, resident) * resident));
+  return (groups + alone) * ceil_divide(slabs(c), split) * slab + ends +
+         is_positive(split - 1) * launch;
 }
 
 MatrixTile choose_matrix_tile(const ContractionSizes& c, const Target& target, int shape) {

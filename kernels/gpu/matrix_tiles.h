@@ -13,6 +13,8 @@ struct MatrixTile {
   int threads;
   int resident;  // the groups that a multiprocessor holds
 
+  /// Whether several slabs are on their way at once.
+  bool is_buffered() const { return stages > 2; }
   Size count(const ContractionSizes& c) const;
   Size slabs(const ContractionSizes& c) const { return ceil_divide(c.taps * c.depth, depth); }
   /// Into how many parts the depth is split, so that the groups fill the device.

@@ -10,7 +10,7 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr int owners = 256;
+constexpr int owners = 128;
 constexpr int stretch = 16;  // the indices that a thread looks at together
 constexpr int group_size = 128;
 
@@ -39,18 +39,26 @@ bool add_shared_scatter(const Request& request, const Formula& formula, Routine&
   const std::vector<Axis> updates = formula.axes_of(true);
   const Size count = element_count(extents_of(updates));
   std::vector<Axis> axes = formula.axes_of(false);
+  const int wide = lanes_for(formula);
+  const bool takes_vectors = !axes.empty() && axes.back().extent.divisible_by(wide) &&
+                             formula.is_regular(axes.back().variable, wide);
+  if (takes_vectors) axes.back().extent = floor_divide(axes.back().extent, wide);
   const Size places = element_count(extents_of(axes));
   const auto picked = std::ranges::find_if(formula.positions, [&](const auto& position) {
     return formula.stores[0].address.depends_on(position.first);
   });
-  if (picked == formula.positions.end() || typical_value(count) < 2 * owners ||
+  if (picked == formula.positions.end() || typical_value(count) < 4 * owners ||
       typical_value(places) > 32 * request.target.limits.units) {
     return false;
   }
   const Term& position = formula.terms[picked->second];
   axes.insert(axes.begin(), {"owner", owners});
   const std::unique_ptr<GpuBuilder> builder = make_gpu_builder(request, routine);
-  const auto make_own = [&](const Point& row) {
+  const auto make_own = [&](Point row) {
+    if (takes_vectors) {
+      const std::string& lane = axes.back().variable;
+      row = {row.with(lane, row.variables.at(lane) * wide).variables, lane, wide};
+    }
     const Register owner = convert(row.variables.at("owner"), DType::i32);
     builder->for_each(builder->index(0), builder->size(count), stretch, [&](const Register& first) {
       const Register bits = owned_among(formula, position, row, first, owner);

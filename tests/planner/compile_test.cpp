@@ -149,7 +149,12 @@ TEST(Planner, DeviceLimitsBecomeRequirementsOrRefusals) {
   small.target.limits.max_loop_passes = 0;
   EXPECT_TRUE(plan_for("134217728").devices.back().features.contains("wide_index"));
   small.target.features.erase("wide_index");
-  EXPECT_THAT(error_of([&] { plan_for("134217728"); }), HasSubstr("may exceed 67108864 elements"));
+  EXPECT_FALSE(plan_for("134217728").devices.back().features.contains("wide_index"));
+  const Graph product = graph_of(
+      "%a = input() : f32[16384, 8192]  %b = input() : f32[8192, 64]  %y = matmul(%a, %b)  output "
+      "%y");
+  EXPECT_THAT(error_of([&] { compile(product, {&small, 1}, {}); }),
+              HasSubstr("may exceed 67108864 elements"));
 }
 
 TEST(Planner, ReusesArenaSpace) {

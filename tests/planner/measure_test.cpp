@@ -156,6 +156,18 @@ TEST(Tuning, LeavesOpenSizesAloneAndNeedsTheDevice) {
   EXPECT_EQ(tune(graph, {&destination, 1}, {}), 0);
 }
 
+TEST(Deterministic, ChoosesTheSameKernelsAtAnyThreadCount) {
+  const Graph graph = graph_of(
+      "%l = input() : f32[70, 2100]  %r = input() : f32[2100, 90]  %y = matmul(%l, %r)  output %y");
+  std::set<std::string> chosen;
+  for (const int threads : {1, 2, 4, 64}) {
+    const Destination destination{"cpu", cpu_target("x86-64-v3", threads)};
+    chosen.insert(
+        compile(graph, {&destination, 1}, {.deterministic = true}).plan.steps.back().contract);
+  }
+  EXPECT_EQ(chosen.size(), 1);
+}
+
 TEST(Deterministic, GivesTheSameBitsOnEveryRunAndAtAnyThreadCount) {
   const Graph graph = graph_of(fmt::format(R"({}
       %l = input() : f32[70, 2100]  %r = input() : f32[2100, 90]  %deep = matmul(%l, %r)
