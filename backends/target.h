@@ -30,6 +30,8 @@ struct Limits {
   int64_t max_loop_passes = 0;
   /// The most predicted work in one Vulkan submission. Drivers reset a GPU after about two seconds.
   int64_t max_submission_nanoseconds = 100'000'000;
+  /// The most bytes that one allocation gives.
+  int64_t max_block_bytes = int64_t{1} << 62;
   /// It holds where the target has a `matrix_feature` for it.
   MatrixShape matrices;
 };

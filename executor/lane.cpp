@@ -210,16 +210,38 @@ Frame Lane::extend(Frame frame, const Plan::Step* binder) {
   const Route& route = *whereabouts_.route;
   std::vector<bool> own = route.buffers;
   for (std::size_t i = 0; i < own.size(); ++i) own[i] = own[i] && route.binders[i] == binder;
-  const ArenaLayout layout = lay_out_arenas(plan_, frame.symbols, own);
-  for (int device = 0; device < std::ssize(layout.bytes); ++device) {
-    int64_t bytes = layout.bytes[device];
-    if (bytes == 0) continue;
-    std::shared_ptr<Memory>& arena = arenas_[{binder, device}];
+  std::vector<int64_t> block_bytes;
+  for (const auto& device : loaded_.devices) {
+    const int64_t most = (device ? device->target().limits : Limits{}).max_block_bytes;
+    block_bytes.push_back(most - (most % abi::buffer_alignment));
+  }
+  const ArenaLayout layout = lay_out_arenas(plan_, frame.symbols, own, block_bytes);
+  const auto is_placed = [&](int i) {
+    return own[i] && plan_.buffers[i].storage == Plan::Storage::arena;
+  };
+  const auto block_of = [&](int i) {
+    const int device = plan_.buffers[i].device;
+    return ArenaBlock{binder, device, layout.offsets[i] / block_bytes[device]};
+  };
+  const auto offset_of = [&](int i) {
+    return layout.offsets[i] % block_bytes[plan_.buffers[i].device];
+  };
+  std::map<ArenaBlock, int64_t> needed;
+  for (int i = 0; i < std::ssize(own); ++i) {
+    if (!is_placed(i)) continue;
+    const int64_t bytes = std::max<int64_t>(plan_.buffers[i].bytes.evaluate(frame.symbols), 1);
+    int64_t& end = needed[block_of(i)];
+    end = std::max(end, offset_of(i) + round_up(bytes, abi::buffer_alignment).value());
+  }
+  for (auto [block, bytes] : needed) {
+    const int device = block.device;
+    std::shared_ptr<Memory>& arena = arenas_[block];
     if (!arena || arena->size < bytes) {
       // Older instances keep the old arena. Those of the whole plan can go at once, and the others
       // stay few if arenas grow by leaps.
       if (!binder) instances_.clear();
-      if (binder && arena) bytes = std::max(bytes, arena->size * 3 / 2);
+      if (binder && arena)
+        bytes = std::max(bytes, std::min(arena->size * 3 / 2, block_bytes[device]));
       arena.reset();
       arena = with_context(fmt::format("these sizes need {} bytes of working memory on {}", bytes,
                                        plan_.devices[device].name),
@@ -231,8 +253,7 @@ Frame Lane::extend(Frame frame, const Plan::Step* binder) {
     const Plan::Buffer& buffer = plan_.buffers[i];
     if (buffer.storage != Plan::Storage::arena && route.binders[i] == binder)
       frame.buffers[i] = locate(i);
-    if (buffer.storage == Plan::Storage::arena && own[i])
-      frame.buffers[i] = {arenas_.at({binder, buffer.device}).get(), layout.offsets[i]};
+    if (is_placed(i)) frame.buffers[i] = {arenas_.at(block_of(i)).get(), offset_of(i)};
   }
   return frame;
 }

@@ -70,8 +70,14 @@ class Lane final : private LateMemory {
   std::span<const DeviceArray> arguments_;
   std::vector<DeviceArray> results_;
   Allocator* allocator_ = nullptr;
-  std::map<std::pair<const Plan::Step*, int>, std::shared_ptr<Memory>>
-      arenas_;                                   // by binder and device
+  /// An arena takes several where a driver limits their size.
+  struct ArenaBlock {
+    const Plan::Step* binder;
+    int device;
+    int64_t number;
+    auto operator<=>(const ArenaBlock&) const = default;
+  };
+  std::map<ArenaBlock, std::shared_ptr<Memory>> arenas_;
   std::vector<std::unique_ptr<Memory>> checks_;  // by device
   std::list<Instance> instances_;                // the most recently used first
 };

@@ -33,7 +33,7 @@ SymbolValues typical_symbols(const Plan& plan) {
 }
 
 ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
-                           const std::vector<bool>& used) {
+                           const std::vector<bool>& used, std::span<const int64_t> block_bytes) {
   ArenaLayout layout{std::vector<int64_t>(plan.buffers.size()),
                      std::vector<int64_t>(plan.devices.size())};
   std::vector<int64_t> ends(plan.buffers.size());
@@ -42,6 +42,11 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
     int64_t& offset = layout.offsets[buffer];
     for (const int below : above) offset = std::max(offset, ends[below]);
     const int64_t bytes = std::max<int64_t>(plan.buffers[buffer].bytes.evaluate(symbols), 1);
+    if (!block_bytes.empty()) {
+      const int64_t block = block_bytes[plan.buffers[buffer].device];
+      if (const int64_t within = offset % block; within != 0 && within + bytes > block)
+        offset += block - within;
+    }
     ends[buffer] = (round_up(bytes, abi::buffer_alignment) + offset).value();
     int64_t& total = layout.bytes[plan.buffers[buffer].device];
     total = std::max(total, ends[buffer]);

@@ -148,9 +148,11 @@ struct ArenaLayout {
   std::vector<int64_t> bytes;    // by device
 };
 
-/// Leaves out the buffers that `used` marks false, if it is given.
+/// Leaves out the buffers that `used` marks false, if it is given. With `block_bytes` for each
+/// device, no buffer that fits a block of that size lies across two.
 ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
-                           const std::vector<bool>& used = {});
+                           const std::vector<bool>& used = {},
+                           std::span<const int64_t> block_bytes = {});
 
 /// Throws unless every reference in `plan` is sound, and no two buffers that are live at the same
 /// time can overlap. It shares no logic with the memory planner.

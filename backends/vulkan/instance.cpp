@@ -80,6 +80,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   const bool software = all.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
   Target target = software ? vulkan_target(1) : sized_target(device);
   target.limits.max_groups = all.properties.limits.maxComputeWorkGroupCount[0];
+  target.limits.max_block_bytes = static_cast<int64_t>(
+      std::min<uint64_t>(sizes.maxMemoryAllocationSize, target.limits.max_block_bytes));
   if (floats.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) target.limits.max_loop_passes = 65535;
   target.features.clear();
   const auto offer = [&](const char* feature, bool present) {
@@ -105,7 +107,6 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);
   return Adapter{device,
                  *family,
-                 static_cast<int64_t>(std::min<uint64_t>(sizes.maxMemoryAllocationSize, INT64_MAX)),
                  {"", all.properties.deviceName, Backend::vulkan, software,
                   fmt::format("{} {}", floats.driverName, floats.driverInfo)},
                  target,

@@ -41,7 +41,6 @@ const Api& api();
 struct Adapter {
   VkPhysicalDevice handle;
   uint32_t queue_family;
-  int64_t max_allocation;
   DeviceInfo info;
   Target target;
   double nanoseconds_a_tick;

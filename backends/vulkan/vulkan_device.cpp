@@ -103,7 +103,8 @@ class VulkanDevice : public Device {
  protected:
   std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
     const std::string action = fmt::format("allocate {} bytes in one block", bytes);
-    if (bytes > adapter_.max_allocation) check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
+    if (bytes > adapter_.target.limits.max_block_bytes)
+      check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
     auto memory = std::make_unique<VulkanMemory>(handle_);
     const VkBufferCreateInfo buffer{
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,

@@ -152,6 +152,7 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.max_groups = 7;
     if (device->target().has("wide_index")) limits.max_narrow_index = 0;
     limits.units = 1000;
+    limits.max_block_bytes = 1 << 14;
     // What the device then does is what older or plainer ones do.
     for (const char* feature : {warpgroup_feature, "shuffles", "large_groups"})
       device->target().features.erase(feature);

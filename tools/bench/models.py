@@ -25,8 +25,12 @@ class VisionTransformer(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, **sizes: int) -> None:
         from transformers import ViTConfig, ViTModel
+        from transformers.models.vit import modeling_vit
 
         super().__init__()
+        # While it is traced, the library makes a mask that hides nothing, which would keep
+        # PyTorch from its fastest attention.
+        modeling_vit.create_bidirectional_mask = lambda **_: None
         self.vit = ViTModel(ViTConfig(**sizes), add_pooling_layer=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
