@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
+#include "planner/cost.h"
 
 namespace turnout {
 namespace {
@@ -77,18 +78,38 @@ Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
   return made_[{operand, panel}] = builder.add(Op::contiguize, {operand}, std::move(attributes));
 }
 
+Size Binder::price_layouts(const Graph& graph, const Node& node, const Contract& contract) const {
+  Size nanoseconds;
+  for (int i = 0; i < laid_out_operands(node, contract); ++i) {
+    const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
+    if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel}))
+      continue;
+    nanoseconds += rank_contiguize(graph, node.inputs[i], *panel).nanoseconds;
+  }
+  return nanoseconds;
+}
+
 Choice Binder::rank_kernels(const Graph& graph, const Node& node, const Problem& problem) const {
-  const auto layout_price = [&](const Contract& contract) {
-    Size nanoseconds;
-    for (int i = 0; i < laid_out_operands(node, contract); ++i) {
-      const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
-      if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel}))
-        continue;
-      nanoseconds += rank_contiguize(graph, node.inputs[i], *panel).nanoseconds;
-    }
-    return nanoseconds;
+  const auto rank_by = [&](const Binder& binder) {
+    return try_rank(problem, binder.destination_, options_, [&](const Contract& contract) {
+      return binder.price_layouts(graph, node, contract);
+    });
   };
-  return try_rank(problem, destination_, options_, layout_price);
+  if (!options_.deterministic || destination_.target.backend != Backend::cpu ||
+      !kernels::find_contraction(node.attributes.graph("body"))) {
+    return rank_by(*this);
+  }
+  // These kernels sum in different orders, so the same bits need the same one at any thread count.
+  const Destination nominal{destination_.name, cpu_target(destination_.target.architecture, 4),
+                            destination_.barred};
+  Binder steady(nominal, options_);
+  steady.made_ = made_;
+  Choice choice = rank_by(steady);
+  if (!choice.contract) return choice;
+  choice.for_layouts = price_layouts(graph, node, *choice.contract);
+  choice.nanoseconds =
+      price_kernel(*choice.contract, problem.facts, destination_) + choice.for_layouts;
+  return choice;
 }
 
 /// Where a piece has no kernel, the choice has no contract, and that piece's rejections.

@@ -30,6 +30,7 @@ class Binder {
 
   /// `within` is the detour that `node` is a piece of, if any.
   Route find_route(const Graph& graph, const Node& node, const Detour* within) const;
+  Size price_layouts(const Graph& graph, const Node& node, const Contract& contract) const;
   Choice rank_kernels(const Graph& graph, const Node& node, const Problem& problem) const;
   Choice price(const Detour& detour) const;
   Values follow(GraphBuilder& builder, Node node, const Route& route);

@@ -200,13 +200,6 @@ Choice try_rank(const Problem& problem, const Destination& destination,
       fail(ErrorCode::unsupported, "no {} kernel computes anything on {}", name_of(backend), dtype);
   }
 
-  // Kernels sum in different orders, so the same bits need the same choice at any thread count.
-  const std::optional<Destination> steady =
-      options.deterministic && backend == Backend::cpu
-          ? std::optional(
-                Destination{destination.name, cpu_target(destination.target.architecture, 4)})
-          : std::nullopt;
-  const Destination& rates = steady ? *steady : destination;
   std::vector<Rejection> rejected;
   std::vector<Choice> priced;
   for (const Contract* contract : contenders(problem, options.bindings, backend)) {
@@ -216,10 +209,11 @@ Choice try_rank(const Problem& problem, const Destination& destination,
         continue;
       }
       const Size for_layouts = layout_price ? layout_price(*contract) : 0;
-      Size nanoseconds = price_kernel(*contract, problem.facts, rates) + for_layouts;
+      Size nanoseconds = price_kernel(*contract, problem.facts, destination) + for_layouts;
       if (problem.has_epilogue && !contract->fuses_epilogue)
         nanoseconds += rank(separate_epilogue(problem), destination, options).nanoseconds;
-      if (const std::optional<Tuning> tuning = rates.tunings.find(problem.tuning_key, *contract))
+      if (const std::optional<Tuning> tuning =
+              destination.tunings.find(problem.tuning_key, *contract))
         nanoseconds = max(tuning->nanoseconds, for_layouts);
       priced.push_back({contract, nanoseconds, for_layouts});
     } catch (const Error& error) {

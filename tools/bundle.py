@@ -23,7 +23,8 @@ ENVIRONMENT = """\
 # Source this file from bash.
 turnout_bundle=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 export PATH="$turnout_bundle/bin:$PATH"
-export LD_LIBRARY_PATH="$turnout_bundle/lib:$turnout_bundle/bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+LD_LIBRARY_PATH="$turnout_bundle/bin${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export LD_LIBRARY_PATH="$turnout_bundle/lib:$LD_LIBRARY_PATH"
 export TURNOUT="$turnout_bundle/bin/turnout"
 unset turnout_bundle
 """

@@ -58,12 +58,12 @@ class WarpgroupMultiplier : public TileMultiplier {
     for (const AttentionForm::Product& product : f_.products) {
       WarpgroupProduct scores{f_.sizes.dtype, Block::side};
       for (int feature = 0; feature < product.of_row.width; feature += MatrixUnits::side) {
+        const int block = position + (feature / Block::side * Block::vectors);
         const auto operand = [&](const Register& start) {
-          return WarpgroupOperand::in_shared(
-              builder_, array_, start + (position + (feature / Block::side * Block::vectors)),
-              feature % Block::side, true);
+          return WarpgroupOperand::in_shared(builder_, array_, start + block, feature % Block::side,
+                                             true);
         };
-        scores.steps.push_back({operand(builder_.index(0)), operand(stage_of(first))});
+        scores.steps.emplace_back(operand(builder_.index(0)), operand(stage_of(first)));
       }
       products.push_back(scores.start(builder_, {}));
       position += size_of(product.of_row);
@@ -82,9 +82,9 @@ class WarpgroupMultiplier : public TileMultiplier {
       WarpgroupOperand left;
       for (int i = column / 2; i < (column / 2) + 8; i += 2)
         left.registers.push_back(builder_.pack_halves(squares[i], squares[i + 1], f_.sizes.dtype));
-      mixing.steps.push_back(
-          {left, WarpgroupOperand::in_shared(builder_, array_, stage_of(first) + position, column,
-                                             false)});
+      mixing.steps.emplace_back(
+          left,
+          WarpgroupOperand::in_shared(builder_, array_, stage_of(first) + position, column, false));
     }
     return by_rows(await_products(mixing.start(builder_, by_squares(sums))));
   }

@@ -8,6 +8,7 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int side = MatrixUnits::side;
+constexpr int square_width = side / 4;  // in vectors of sums
 
 /// Writes the eight `sums` that each thread of a warp has of a square. `corner` is a position.
 void spill_square(GpuBuilder& builder, const TileMemory& memory, std::span<const Register> sums,
@@ -47,8 +48,8 @@ class WarpgroupTile : public TileProduct {
       const auto operand = [&](const SlabLayout& layout, const Register& start) {
         return WarpgroupOperand::in_shared(builder_, array, start, step, layout.along_depth);
       };
-      product.steps.push_back({operand(left, stage + warpgroup_ * SwizzledBlock::vectors),
-                               operand(right, stage + left.vectors())});
+      product.steps.emplace_back(operand(left, stage + warpgroup_ * SwizzledBlock::vectors),
+                                 operand(right, stage + left.vectors()));
     }
     return await_products(product.start(builder_, sums), 1);
   }
@@ -62,7 +63,7 @@ class WarpgroupTile : public TileProduct {
     const Register rows = (builder_.thread() >> 5) * (side * TileMemory::panel_pitch);
     for (int square = 0; square < squares; ++square) {
       spill_square(builder_, memory_, std::span(sums).subspan(8 * ((panel * squares) + square), 8),
-                   rows + (start + (square * side / 4)));
+                   rows + (start + (square * square_width)));
     }
   }
 
@@ -117,9 +118,10 @@ class WarpTile : public TileProduct {
     const Register corner = first_row() * TileMemory::panel_pitch + (first_column() >> 2);
     for (int i = 0; i < down_; ++i) {
       for (int j = 0; j < squares; ++j) {
-        spill_square(builder_, memory_,
-                     std::span(sums).subspan(8 * ((i * across_) + (panel * squares) + j), 8),
-                     corner + (start + (i * side * TileMemory::panel_pitch) + (2 * j * side / 4)));
+        spill_square(
+            builder_, memory_,
+            std::span(sums).subspan(8 * ((i * across_) + (panel * squares) + j), 8),
+            corner + (start + (i * side * TileMemory::panel_pitch) + (2 * j * square_width)));
       }
     }
   }

@@ -33,7 +33,7 @@ class SlabReader {
   /// A point for each of the thread's vectors, at its first element.
   std::vector<std::pair<Register, Point>> vectors_of(const Register& slab);
   Point point_at(const Register& slab, const Register& place, const Register& step,
-                 int lanes) const;
+                 int count) const;
   Pointer pointer_to(const Register& address) const;
   Register read_elements(const Point& point);
 

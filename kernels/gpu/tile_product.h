@@ -25,7 +25,8 @@ struct SlabLayout {
   /// The vector with row or column `place` at `step` of the depth, in padded lines.
   template <typename Place>
   Place position(const Place& place, int step) const {
-    if (along_depth) return (place * pitch()) + (step / lanes);
+    const int vector = step / lanes;
+    if (along_depth) return (place * pitch()) + vector;
     return (place >> 3) + (step * pitch());
   }
 };

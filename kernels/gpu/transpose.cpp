@@ -94,8 +94,9 @@ class Transposer {
     const auto write = [&](int first, int count) {
       std::vector<Evaluator> points;
       for (int i = first; i < first + count; ++i) {
+        const int apart = i / side * patch;
         points.emplace_back(*builder_, formula_,
-                            at(top + (i % side), left + own.at("across") + (i / side * patch)));
+                            at(top + (i % side), left + own.at("across") + apart));
       }
       emit_stores(points, formula_.stores);
       return Registers{};

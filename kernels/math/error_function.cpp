@@ -74,7 +74,7 @@ Register gelu_for_halves(const Register& x) {
   if (!x.builder->has_rough_exp2()) return gelu(x);
   // The lower tail of the normal distribution, times 2^8 so that it outlasts the result.
   const auto logarithm = [](long double z) {
-    return std::log2(std::erfc(z / std::sqrt(2.0L))) + 7;
+    return std::log2(std::erfc(z / std::numbers::sqrt2_v<long double>)) + 7;
   };
   constexpr double vanishes = 14;
   const Register z = x.builder->math("absf", {x});
