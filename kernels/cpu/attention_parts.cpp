@@ -95,13 +95,24 @@ class KeyParts {
     const Register weights = running::power(logits, top);
     builder_.store(state_of(row, 0), top);
     builder_.store(state_of(row, 1), fma(builder_.load(state_of(row, 1), lanes_), fade, weights));
-    for (int v = 0; v < vectors_in(f_.mixed.width); ++v) {
-      Registers sums(2, filled(0));
-      for (int i = 0; i < lanes_; ++i)
-        sums[i % 2] = fma(extract(weights, i), read(f_.mixed, column_at(i), v), sums[i % 2]);
-      builder_.store(state_of(row, 2 + v),
-                     fma(builder_.load(state_of(row, 2 + v), lanes_), fade, sums[0] + sums[1]));
-    }
+    // A hidden key's value may be infinite, and a weight of 0 would make that NaN.
+    const Register is_hidden = equal(logits, -INFINITY);
+    const auto mix = [&](bool hides) {
+      for (int v = 0; v < vectors_in(f_.mixed.width); ++v) {
+        Registers sums(2, filled(0));
+        for (int i = 0; i < lanes_; ++i) {
+          const Register values = read(f_.mixed, column_at(i), v);
+          sums[i % 2] =
+              fma(extract(weights, i),
+                  hides ? select(extract(is_hidden, i), filled(0), values) : values, sums[i % 2]);
+        }
+        builder_.store(state_of(row, 2 + v),
+                       fma(builder_.load(state_of(row, 2 + v), lanes_), fade, sums[0] + sums[1]));
+      }
+      return Registers{};
+    };
+    builder_.if_else(
+        fold_lanes(is_hidden, maximum), [&] { return mix(true); }, [&] { return mix(false); });
   }
 
   void write(const Register& row, const Register& part) {

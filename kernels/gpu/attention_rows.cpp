@@ -110,7 +110,10 @@ class AttentionRows {
     for (int i = 0; i < keys_; ++i) {
       const Register weight = running::power(logits[i], top);
       state[1] = state[1] + weight;
-      for (int j = 0; j < run; ++j) state[2 + j] = fma(weight, values[i][j], state[2 + j]);
+      // A hidden key's value may be infinite, and a weight of 0 would make that NaN.
+      const Register is_hidden = equal(logits[i], -INFINITY);
+      for (int j = 0; j < run; ++j)
+        state[2 + j] = select(is_hidden, state[2 + j], fma(weight, values[i][j], state[2 + j]));
     }
     return state;
   }

@@ -65,7 +65,8 @@ bool add_shared_scatter(const Request& request, const Formula& formula, Routine&
       builder->if_then(0 < bits, [&] {
         builder->for_each(builder->index(0), builder->index(stretch), 1, [&](const Register& i) {
           builder->if_then(0 < ((bits >> convert(i, DType::i32)) & like(bits, 1)), [&] {
-            Evaluator(*builder, formula, row.at(updates, first + i)).store(formula.stores[0]);
+            Evaluator update(*builder, formula, row.at(updates, first + i));
+            emit_stores({&update, 1}, formula.stores);
           });
         });
       });

@@ -227,6 +227,7 @@ std::vector<Case> complex_cases() {
       const Value z = b.in({b.n, b.m}, complex64);
       return Values{b.apply(subtract, {z, b.reduce(add, z, {1})}), b.reduce(multiply, b.in({min(b.k, 4), 2, 3}, complex128), {0, 2})};
     }},
+    {"complex_scatter_of_many", [](B& b) { return Values{b.scatter(b.in({200, 3}, complex64), b.in({b.n + 512, 3}, complex64), {b.indices({b.n + 512}, 200)}, 0, multiply)}; }},
     {"complex_scatter", [](B& b) { return Values{b.scatter(b.in({5, b.m}, complex64), b.in({b.n, b.m}, complex64), {b.indices({b.n}, 5)}, 0, add)}; }},
     {"through_complex_values", [](B& b) {
       const Value z = b.matmul(b.apply(complex, {b.in({b.n, 3}, f64), b.in({b.n, 3}, f64)}), b.cast(b.in({3, 4}, f64), complex128));

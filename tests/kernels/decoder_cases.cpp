@@ -114,6 +114,12 @@ std::vector<Case> decoder_cases() {
                      return Values{
                          b.graph().add(attention_node(b, {.width = 64, .value_width = 32}, 1))};
                    }});
+  cases.push_back({"attention_to_an_infinite_value", [](B& b) {
+                     b.m = 1;
+                     Node node = attention_node(b, {.width = 8, .value_width = 8}, 1);
+                     node.inputs[2] = b.apply(multiply, node.inputs[2], INFINITY);
+                     return Values{b.graph().add(node)};
+                   }});
   cases.push_back({"attention_spelled", [](B& b) { return spelled(b, 3 * b.k, b.m, false); }});
   cases.push_back({"attention_spelled_long", [](B& b) { return spelled(b, 1, 40 * b.m, false); }});
   cases.push_back({"attention_spelled_safe", [](B& b) { return spelled(b, b.k, b.m, true); }});
