@@ -117,6 +117,8 @@ std::vector<Case> differentiable_cases() {
            !tested.name.ends_with("f64") &&
            // That one selects NaN away, and 0 * NaN flows back.
            tested.name != "attention_spelled_safe" &&
+           // No result of that one is finite, so it has no differences.
+           tested.name != "attention_to_an_infinite_value" &&
            (!tested.name.starts_with("blocks") || tested.name.ends_with("q4_k")) &&
            (!tested.name.starts_with("attention_gradients") || tested.name.ends_with("window"));
   });
