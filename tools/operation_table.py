@@ -1,4 +1,4 @@
-"""Writes docs/support.md: every public operation, by backend and element type.
+"""Writes docs/reference/support.md: every public operation, by backend and element type.
 
 Each operation is traced with each type, and planned for targets that need not be present.
 """
@@ -11,7 +11,7 @@ from typing import Any
 
 import turnout as tn
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "support.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "reference" / "support.md"
 TARGETS = {"CPU": "cpu", "Vulkan": "vulkan", "CUDA": "cuda:sm_90"}
 MODULES = ("", "nn", "random", "fft", "signal", "linalg")
 
@@ -108,18 +108,21 @@ OTHERS = """
 INTRODUCTION = """\
 # Operations by backend and type
 
-    PYTHONPATH=build/python .venv/bin/python -m tools.operation_table
+<!-- not run: writes this page, which tests/tools/test_operation_table.py checks -->
+```sh
+python -m tools.operation_table
+```
 
 That command writes this page. It traces each function with each element type, and asks the planner
 for a route on `cpu`, `vulkan` and `cuda:sm_90`. A type is listed if the function takes it, perhaps
-by [promoting](tensors.md#types) it. *Placed* means that the planner copies the operands to the CPU
-for a part of the work, and the result back.
+by [promoting](../numerics.md#promotion) it. *Placed* means that the planner copies the operands to
+the CPU for a part of the work, and the result back.
 
 | Word | Types |
 |---|---|
 {families}
 
-[Quantized weights](quantized.md) have their own page.
+[Quantized weights](language-models.md#quantized-weights) have their own table.
 `linalg.reverse_cuthill_mckee` runs on the host.
 
 | Functions | {targets} |

@@ -46,7 +46,7 @@ def test_each_operator_is_tested():
 
 
 def test_each_operator_is_documented():
-    page = (ROOT / "docs" / "onnx-operators.md").read_text()
+    page = (ROOT / "docs" / "reference" / "onnx-operators.md").read_text()
     tables = page[page.index("## The default domain") : page.index("## Element types")]
     documented = {
         full_name(domain, name.split()[-1])

@@ -93,7 +93,7 @@ def test_a_far_miss_gets_none():
 
 
 def test_each_command_has_examples():
-    table = (ROOT / "docs" / "command-line.md").read_text().splitlines()
+    table = (ROOT / "docs" / "reference" / "command-line.md").read_text().splitlines()
     commands = [line.split()[2].strip("`") for line in table if line.startswith("| `turnout ")]
     assert len(commands) >= 11
     for command in commands:
