@@ -44,7 +44,10 @@ const Api& api() {
 }
 
 void check_status(Status status) {
-  if (status != 0) fail(ErrorCode::device_failure, "cuBLASLt fails with status {}", status);
+  constexpr Status out_of_memory = 3;
+  if (status != 0)
+    fail(status == out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failure,
+         "cuBLASLt fails with status {}", status);
 }
 
 class Matmul : public LibraryCall {
@@ -121,7 +124,7 @@ class Matmul : public LibraryCall {
   void describe(Owned& layout, int type, int64_t rows, int64_t columns) const {
     constexpr int batch_count = 5;
     constexpr int batch_stride = 6;
-    const auto batches = static_cast<int32_t>(arguments_[4]);
+    const int32_t batches = narrowed(arguments_[4], "cuBLASLt");
     const int64_t stride = &layout == &right_ && option(14) != 0 ? 0 : rows * columns;
     check_status(api().create_layout(layout.receive(), type, columns, rows, columns));
     check_status(api().set_layout(layout, batch_count, &batches, sizeof batches));

@@ -33,6 +33,13 @@ constexpr unsigned non_blocking_stream = 1;
 
 void enter(Handle context) { check(driver().set_context(context), "use the device"); }
 
+/// The driver's handle for the device of this number.
+int device_at(int index) {
+  int device = 0;
+  check(driver().device_at(&device, index), "query the device");
+  return device;
+}
+
 struct CudaMemory : Memory {
   explicit CudaMemory(Handle context) : context(context) {}
   ~CudaMemory() override {
@@ -75,7 +82,7 @@ class CudaRecording : public Recording {
     check(driver().begin_capture(stream_, this_thread_only), "record a graph");
     try {
       capture(commands);
-    } catch (const Error&) {
+    } catch (...) {
       driver().end_capture(stream_, graph.receive());
       throw;
     }
@@ -241,7 +248,7 @@ class CudaSequence : public Recording {
 
 class CudaDevice : public Device {
  public:
-  CudaDevice(int index, DeviceInfo info) : index_(index) {
+  CudaDevice(int index, DeviceInfo info) : handle_(device_at(index)) {
     constexpr int multiprocessors = 16;
     constexpr int major = 75;
     constexpr int minor = 76;
@@ -251,10 +258,10 @@ class CudaDevice : public Device {
       if (library.is_installed()) target_.features.emplace(library.feature);
     }
     if (has_cusolver()) target_.features.emplace("cusolver");
-    check(driver().retain_context(&context_, index), "open the device");
+    check(driver().retain_context(&context_, handle_), "open the device");
   }
 
-  ~CudaDevice() override { driver().release_context(index_); }
+  ~CudaDevice() override { driver().release_context(handle_); }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
     copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()), source.size());
@@ -316,11 +323,11 @@ class CudaDevice : public Device {
 
   int attribute(int which) const {
     int value = 0;
-    check(driver().device_attribute(&value, which, index_), "query the device");
+    check(driver().device_attribute(&value, which, handle_), "query the device");
     return value;
   }
 
-  int index_;
+  int handle_;
   Handle context_ = nullptr;
 };
 
@@ -349,7 +356,7 @@ std::vector<DeviceInfo> list() {
   std::vector<DeviceInfo> devices;
   for (int i = 0; i < count; ++i) {
     std::array<char, 256> name{};
-    check(driver().device_name(name.data(), name.size(), i), "query the device");
+    check(driver().device_name(name.data(), name.size(), device_at(i)), "query the device");
     devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version});
   }
   return devices;

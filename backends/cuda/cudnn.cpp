@@ -51,7 +51,7 @@ const Api& api() {
 }
 
 void check_status(Status status) {
-  if (status != 0) fail(ErrorCode::device_failure, "cuDNN fails: {}", api().error_string(status));
+  if (status != 0) fail(cudnn_error_code(status), "cuDNN fails: {}", api().error_string(status));
 }
 
 class Conv : public LibraryCall {
@@ -62,7 +62,7 @@ class Conv : public LibraryCall {
     constexpr int channels_last = 1;
     constexpr int cross_correlation = 1;
     constexpr int without_tf32 = 3;
-    const auto at = [&](int i) { return static_cast<int>(arguments_.at(i)); };
+    const auto at = [&](int i) { return narrowed(arguments_.at(i), "cuDNN"); };
     check_status(api().create_tensor(input_.receive()));
     check_status(api().set_tensor(input_, channels_last, f32, at(3), at(6), at(4), at(5)));
     check_status(api().create_tensor(output_.receive()));

@@ -20,7 +20,7 @@ const Api& api() {
 }
 
 void check_status(Status status) {
-  if (status != 0) fail(ErrorCode::device_failure, "cuDNN fails: {}", api().error_string(status));
+  if (status != 0) fail(cudnn_error_code(status), "cuDNN fails: {}", api().error_string(status));
 }
 
 namespace kind {

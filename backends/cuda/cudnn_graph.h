@@ -9,6 +9,13 @@
 
 namespace turnout::cuda {
 
+inline ErrorCode cudnn_error_code(Status status) {
+  constexpr Status out_of_host_memory = 4003;
+  constexpr Status out_of_device_memory = 4004;
+  return status == out_of_host_memory || status == out_of_device_memory ? ErrorCode::out_of_memory
+                                                                        : ErrorCode::device_failure;
+}
+
 class CudnnGraph {
  public:
   // cuDNN's numbers.

@@ -26,7 +26,10 @@ const Api& api() {
 }
 
 void check_status(Status status, std::string_view function) {
-  if (status != 0) fail(ErrorCode::device_failure, "{} fails with status {}", function, status);
+  const Status out_of_memory = function.starts_with("cublas") ? 3 : 2;
+  if (status != 0)
+    fail(status == out_of_memory ? ErrorCode::out_of_memory : ErrorCode::device_failure,
+         "{} fails with status {}", function, status);
 }
 
 /// The libraries' handles and working memory, which are too costly for each recording to have its

@@ -35,6 +35,7 @@ struct Driver {
   Status (*error_string)(Status, const char**) = library["cuGetErrorString"];
   Status (*version)(int*) = library["cuDriverGetVersion"];
   Status (*device_count)(int*) = library["cuDeviceGetCount"];
+  Status (*device_at)(int*, int) = library["cuDeviceGet"];
   Status (*device_name)(char*, int, int) = library["cuDeviceGetName"];
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];

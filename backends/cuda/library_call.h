@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "backends/cuda/driver.h"
 #include "backends/device.h"
 
@@ -54,6 +56,15 @@ bool has_cufft();
 template <typename T = void>
 T* as_pointer(int64_t address) {
   return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): a device address
+}
+
+/// For a size that `library` takes in 32 bits.
+inline int32_t narrowed(int64_t size, std::string_view library) {
+  if (!std::in_range<int32_t>(size)) {
+    fail(ErrorCode::unsupported, "{} takes sizes below 2^31, found {}; compile with --driver-only",
+         library, size);
+  }
+  return static_cast<int32_t>(size);
 }
 
 /// Whether constructing `Api` finds its library.
