@@ -74,9 +74,10 @@ DLDataType to_dlpack(DType dtype) {
 }
 
 Array import_tensor(const DLTensor& tensor) {
-  if (tensor.device.device_type != kDLCPU && tensor.device.device_type != kDLCUDAHost) {
+  const DLDeviceType place = tensor.device.device_type;
+  if (place != kDLCPU && place != kDLCUDAHost && place != kDLROCMHost) {
     fail(ErrorCode::unsupported, "expected host memory, found DLPack device type {}",
-         static_cast<int>(tensor.device.device_type));
+         static_cast<int>(place));
   }
   const DType dtype = from_dlpack(tensor.dtype);
   const Extents extents = extents_of(tensor);
@@ -98,7 +99,7 @@ ManagedTensor export_tensor(const Array& array) {
   auto* owner = new Exported{array.bytes(), array.extents(),
                              evaluate(dense_strides(to_shape(array.extents())))};
   owner->tensor = {
-      .dl_tensor = {.data = owner->bytes.data(),
+      .dl_tensor = {.data = array.size() == 0 ? nullptr : owner->bytes.data(),
                     .device = {kDLCPU, 0},
                     .ndim = static_cast<int>(owner->shape.size()),
                     .dtype = dtype,

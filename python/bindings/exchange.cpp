@@ -12,6 +12,29 @@ namespace {
 
 using Foreign = nb::ndarray<nb::ro>;
 
+/// The start of DLPack's DLManagedTensorVersioned, which every major version keeps.
+struct Versioned {
+  static constexpr uint64_t is_copied = 2;
+
+  /// Null for any other object, such as a capsule from before DLPack 1.0.
+  static Versioned* in(nb::handle capsule) {
+    constexpr const char* name = "dltensor_versioned";
+    if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
+    return static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), name));
+  }
+
+  uint32_t major, minor;
+  void* manager;
+  void (*deleter)(Versioned*);
+  uint64_t flags;
+};
+
+/// The array API's error for what DLPack cannot carry.
+template <typename... Values>
+[[noreturn]] void refuse(fmt::format_string<Values...> format, Values&&... values) {
+  throw nb::buffer_error(fmt::format(format, std::forward<Values>(values)...).c_str());
+}
+
 std::optional<nb::dlpack::dtype> to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
   const auto coded = [&](Code code) {
@@ -35,8 +58,8 @@ DType from_dlpack(nb::dlpack::dtype dtype) {
   for (const DTypeInfo& entry : all_dtypes()) {
     if (to_dlpack(entry.dtype) == dtype) return entry.dtype;
   }
-  fail(ErrorCode::unsupported, "asarray: no element type has DLPack code {} and {} bits",
-       dtype.code, dtype.bits);
+  fail(ErrorCode::unsupported, "asarray: no element type has DLPack code {}, {} bits and {} lanes",
+       dtype.code, dtype.bits, dtype.lanes);
 }
 
 /// Returning memory to Python needs the GIL. A thread without it may hold a lock that the GIL's
@@ -73,16 +96,25 @@ bool is_dense(const Foreign& source) {
   return true;
 }
 
+bool is_in_host_memory(const Foreign& source) {
+  const int place = source.device_type();
+  return place == nb::device::cpu::value || place == nb::device::cuda_host::value ||
+         place == nb::device::rocm_host::value;
+}
+
 /// Without `copy`, shares the memory where its layout allows.
 Tensor import_array(const Foreign& source, std::optional<bool> copy) {
-  if (source.device_type() != nb::device::cpu::value) {
-    throw nb::buffer_error("only arrays in host memory can be imported");
+  if (!is_in_host_memory(source)) {
+    refuse("only arrays in host memory can be imported, found DLPack device type {}",
+           source.device_type());
   }
   const DType dtype = from_dlpack(source.dtype());
   const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
   if (source.size() == 0) return Tensor(Array(dtype, extents));
 
   auto* data = static_cast<std::byte*>(const_cast<void*>(source.data()));
+  if (data == nullptr)
+    refuse("the DLPack tensor has {} elements, but its data is null", source.size());
   if (copy != true && is_dense(source)) {
     const std::shared_ptr<Foreign> owner(new Foreign(source), give_back);
     return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
@@ -107,6 +139,40 @@ Tensor import_array(const Foreign& source, std::optional<bool> copy) {
       Bytes::borrow(data - (before * width), count * width, std::make_shared<Foreign>(source));
   copy_strided(dense.bytes().data(), Array(dtype, {count}, span), extents, strides, before);
   return Tensor(dense);
+}
+
+/// nanobind would ask for the deprecated kind of capsule first, and hide the producer's errors.
+nb::object capsule_of(nb::handle source) {
+  const nb::object ask = source.attr("__dlpack__");
+  try {
+    return ask("max_version"_a =
+                   nb::make_tuple(nb::dlpack::major_version, nb::dlpack::minor_version));
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return ask();  // a producer from before DLPack 1.0 lacks the keyword
+}
+
+Tensor import_object(nb::handle source, std::optional<bool> copy) {
+  Foreign array;
+  nb::object capsule;
+  try {
+    capsule = capsule_of(source);
+  } catch (const nb::python_error& error) {
+    // NumPy before 2.1 offers a read-only array only as a buffer.
+    if (!error.matches(PyExc_BufferError) || PyObject_CheckBuffer(source.ptr()) == 0 ||
+        !nb::try_cast(source, array))
+      throw;
+    return import_array(array, copy);
+  }
+  if (const Versioned* found = Versioned::in(capsule);
+      found && found->major != nb::dlpack::major_version)
+    refuse("expected DLPack version {}, found {}.{}", nb::dlpack::major_version, found->major,
+           found->minor);
+  if (!PyCapsule_CheckExact(capsule.ptr()) || !nb::try_cast(capsule, array)) {
+    refuse("expected an unused DLPack capsule from {}.__dlpack__", nb::inst_name(source).c_str());
+  }
+  return import_array(array, copy);
 }
 
 template <typename... Traits>
@@ -153,16 +219,31 @@ std::complex<double> to_complex(const Tensor& x) {
 
 nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version,
                       nb::handle dl_device, std::optional<bool> copy) {
-  if (copy == false && x.device() != "cpu") {
-    throw nb::buffer_error("copy=False, but the tensor is not in host memory");
+  // -1 asks for no synchronization, which suits any device.
+  if (!stream.is_none() && !stream.equal(nb::int_(-1))) {
+    throw nb::value_error(fmt::format("host memory has no streams: expected stream=None, found {}",
+                                      nb::repr(stream).c_str())
+                              .c_str());
   }
+  if (!to_dlpack(x.dtype())) refuse("DLPack has no type for {}", python_name(x.dtype()));
+  // The capsule from before DLPack 1.0 cannot say that memory is read-only, as a mapped file is.
+  const bool is_versioned = !max_version.is_none() && max_version[0] >= nb::int_(1);
+  const bool is_downloaded = x.device() != "cpu";
+  if (copy == false && is_downloaded) refuse("copy=False, but the tensor is not in host memory");
+  if (copy == false && !is_versioned)
+    refuse("copy=False, but sharing a read-only tensor needs max_version=(1, 0) or later");
+
   const Array array = read(x);
+  const bool copies = copy == true || !is_versioned;
   const nb::object exported =
-      copy == true ? export_array<nb::array_api>(Array(array.dtype(), array.extents(),
-                                                       Bytes::copy_of(array.bytes().text())))
-                   : export_array<nb::array_api, nb::ro>(array);
-  return exported.attr("__dlpack__")("stream"_a = stream, "max_version"_a = max_version,
-                                     "dl_device"_a = dl_device);
+      copies ? export_array<nb::array_api>(
+                   Array(array.dtype(), array.extents(), Bytes::copy_of(array.bytes().text())))
+             : export_array<nb::array_api, nb::ro>(array);
+  nb::object capsule =
+      exported.attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
+  if (Versioned* made = Versioned::in(capsule); made && (copies || is_downloaded))
+    made->flags |= Versioned::is_copied;
+  return capsule;
 }
 
 std::optional<Tensor> convert(nb::handle object) {
@@ -197,7 +278,7 @@ Array read(const Tensor& x) {
 }
 
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
-  module.def("_import_array", &import_array, "source"_a, "copy"_a.none());
+  module.def("_import_array", &import_object, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
   tensor.def("numpy", &to_numpy, "Computes the value, and returns a read-only view of it.")

@@ -1,6 +1,7 @@
 """Values going in and out: NumPy, DLPack, Python's types, devices and files."""
 
 import ast
+import ctypes
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -81,6 +82,112 @@ def test_sharing():
     for value, dtype in [(GRID.T, None), ([1], None), (GRID, tn.int8)]:
         with pytest.raises(ValueError, match="copy=False"):
             tn.asarray(value, dtype=dtype, copy=False)
+
+
+class Managed(ctypes.Structure):
+    """DLManagedTensorVersioned, as far as the element type."""
+
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("owner", ctypes.c_void_p * 2),
+        ("flags", ctypes.c_uint64),
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("ndim", ctypes.c_int32),
+        ("code_and_bits", ctypes.c_uint16),
+        ("lanes", ctypes.c_uint16),
+    )
+
+    @classmethod
+    def inside(cls, capsule):
+        signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        pointer = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+        return cls.from_address(pointer(capsule, b"dltensor_versioned"))
+
+
+class Producer:
+    """Offers `array` in a versioned capsule, with these fields changed."""
+
+    def __init__(self, array, **changes):
+        self.capsule = array.__dlpack__(max_version=(1, 0))
+        for name, value in changes.items():
+            setattr(Managed.inside(self.capsule), name, value)
+
+    def __dlpack__(self, *, max_version):
+        assert max_version[0] == 1
+        return self.capsule
+
+
+class OldProducer:
+    """Knows no keyword of DLPack 1.0."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, *, stream=None):
+        return self.array.__dlpack__(stream=stream)
+
+
+def test_a_capsule_says_whether_it_is_read_only_or_a_copy(device):
+    read_only, copied = 1, 2
+    x = tn.asarray(GRID, device=device) + 1
+    for copy, flags in [(None, read_only | copied * (device != "cpu")), (True, copied)]:
+        capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
+        assert (Managed.inside(capsule).major, Managed.inside(capsule).flags) == (1, flags)
+
+
+def test_a_capsule_without_flags_holds_a_copy():
+    x = tn.from_dlpack(OldProducer(GRID))
+    assert np.shares_memory(x.numpy(), GRID)
+    back = np.from_dlpack(OldProducer(x))
+    assert_array_equal(back, GRID)
+    assert not np.shares_memory(back, GRID)
+    with pytest.raises(BufferError, match="needs max_version"):
+        x.__dlpack__(copy=False)
+
+
+def test_what_cannot_be_exported():
+    x = tn.asarray(GRID)
+    with pytest.raises(ValueError, match="expected stream=None, found 1"):
+        x.__dlpack__(stream=1)
+    with pytest.raises(BufferError, match="dl_device"):
+        x.__dlpack__(dl_device=(2, 0))
+    pairs = tn.asarray(np.zeros(2, [("real", "i1"), ("imag", "i1")]))
+    with pytest.raises(BufferError, match=f"DLPack has no type for {pairs.dtype.name}"):
+        pairs.__dlpack__()
+
+
+@pytest.mark.parametrize("changes", [{"minor": 99}, {"device_type": 3}, {"device_type": 11}])
+def test_later_minor_versions_and_pinned_memory_are_taken_once(changes):
+    producer = Producer(GRID, **changes)
+    assert_array_equal(tn.from_dlpack(producer), GRID)
+    with pytest.raises(BufferError, match="expected an unused DLPack capsule"):
+        tn.from_dlpack(producer)
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind", "message"),
+    [
+        ({"major": 2, "minor": 0}, BufferError, r"expected DLPack version 1, found 2\.0"),
+        ({"device_type": 2}, BufferError, "found DLPack device type 2"),
+        ({"data": None}, BufferError, "24 elements, but its data is null"),
+        ({"lanes": 4}, tn.Error, "32 bits and 4 lanes"),
+    ],
+)
+def test_a_refused_capsule_is_released(changes, kind, message):
+    array = GRID.copy()
+    alive = weakref.ref(array)
+    with pytest.raises(kind, match=message):
+        tn.from_dlpack(Producer(array, **changes))
+    del array
+    assert alive() is None
+
+
+def test_the_error_of_a_producer_comes_through():
+    with pytest.raises(BufferError, match="byte order"):
+        tn.from_dlpack(GRID.astype(">f4"))
 
 
 def test_borrowed_memory_lives_until_the_result_is_computed():
