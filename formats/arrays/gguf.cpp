@@ -17,6 +17,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr int64_t default_alignment = 32;
 constexpr uint32_t most_axes = 8;
 constexpr int deepest_list = 8;
+constexpr uint32_t last_value_type = 12;
 
 struct TypeCode {
   uint32_t code;
@@ -55,7 +56,9 @@ constexpr auto type_codes = std::to_array<TypeCode>({{0, "F32", DType::f32},
                                                      {30, "BF16", DType::bf16},
                                                      {34, "TQ1_0"},
                                                      {35, "TQ2_0"},
-                                                     {39, "MXFP4"}});
+                                                     {39, "MXFP4"},
+                                                     {40, "NVFP4"},
+                                                     {41, "Q1_0"}});
 
 DType dtype_of(uint32_t code) {
   const auto* type = std::ranges::find(type_codes, code, &TypeCode::code);
@@ -152,7 +155,11 @@ class Reader {
       case 4: return int64_t{next<uint32_t>()};
       case 5: return int64_t{next<int32_t>()};
       case 6: return double{next<float>()};
-      case 7: return next<uint8_t>() != 0;
+      case 7: {
+        const auto flag = next<uint8_t>();
+        if (flag > 1) fail(ErrorCode::invalid_file, "expected 0 or 1 as a bool, found {}", flag);
+        return flag == 1;
+      }
       case 8: return text();
       case 9: return list(depth);
       case 10: {
@@ -170,6 +177,8 @@ class Reader {
     if (depth == deepest_list)
       fail(ErrorCode::invalid_file, "its lists are nested more than {} deep", deepest_list);
     const auto type = next<uint32_t>();
+    if (type > last_value_type)
+      fail(ErrorCode::invalid_file, "its list has the unknown type {}", type);
     const auto count = next<uint64_t>();
     file_.slice(position_, count);  // each takes a byte at least
     std::vector<MetadataValue> values;
@@ -201,6 +210,11 @@ class Reader {
         found == metadata.end() ? &default_alignment : std::get_if<int64_t>(&found->second);
     if (!given || *given <= 0 || *given > UINT32_MAX)
       fail(ErrorCode::invalid_file, "general.alignment is not a positive 32-bit integer");
+    // The specification asks for the first, and ggml for the second.
+    if (*given % 8 != 0 && !std::has_single_bit(static_cast<uint64_t>(*given))) {
+      fail(ErrorCode::invalid_file,
+           "general.alignment is {}; expected a multiple of 8 or a power of two", *given);
+    }
     return *given;
   }
 

@@ -159,6 +159,40 @@ def test_a_damaged_entry_is_refused(tmp_path, fields, message):
         tn.load_weights(path)
 
 
+def handmade(folder, key, kind, value, data=b""):
+    """One key, and with `data` a tensor of four bytes at the start of it."""
+
+    def text(content):
+        return struct.pack("<Q", len(content)) + content
+
+    header = b"GGUF" + struct.pack("<IQQ", 3, bool(data), 1)
+    header += text(key) + struct.pack("<I", kind) + value
+    if data:
+        header += text(b"w") + struct.pack("<IQIQ", 1, 4, gguf.GGMLQuantizationType.I8, 0)
+        header += bytes(-len(header) % int.from_bytes(value, "little"))
+    (folder / "made.gguf").write_bytes(header + data)
+    return folder / "made.gguf"
+
+
+@pytest.mark.parametrize("alignment", [1, 4, 24, 4096])
+def test_alignments_of_the_specification_and_of_ggml(tmp_path, alignment):
+    path = handmade(tmp_path, b"general.alignment", 4, struct.pack("<I", alignment), b"\1\2\3\4")
+    assert tn.load_weights(path)["w"].numpy().tolist() == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("key", "kind", "value", "message"),
+    [
+        (b"general.alignment", 4, struct.pack("<I", 12), "is 12; expected a multiple of 8"),
+        (b"flag", 7, b"\2", "key 'flag': expected 0 or 1 as a bool, found 2"),
+        (b"list", 9, struct.pack("<IQ", 13, 0), "key 'list': its list has the unknown type 13"),
+    ],
+)
+def test_an_invalid_value_is_refused(tmp_path, key, kind, value, message):
+    with pytest.raises(tn.Error, match=message):
+        tn.load_weights(handmade(tmp_path, key, kind, value))
+
+
 def test_it_is_not_written(tmp_path):
     with pytest.raises(tn.Error, match="GGUF is only read"):
         tn.save_weights(tmp_path / "out.gguf", {"x": np.zeros(2)})
