@@ -4,23 +4,30 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/log.h"
+
 namespace turnout::vulkan {
 namespace {
 
 /// Makes the two calls by which Vulkan returns a list.
 template <typename T, typename Call>
-std::vector<T> enumerate(Call call) {
+std::vector<T> enumerate(std::string_view what, Call call) {
   uint32_t count = 0;
-  call(&count, nullptr);
+  const auto ask = [&](T* items) {
+    if (const VkResult result = call(&count, items); result < 0)
+      fail(ErrorCode::device_unavailable, "Vulkan cannot list {}: error {}", what, int{result});
+  };
+  ask(nullptr);
   std::vector<T> items(count);
-  call(&count, items.data());
+  if (count > 0) ask(items.data());
   items.resize(count);
   return items;
 }
 
 std::vector<VkQueueFamilyProperties> queue_families(VkPhysicalDevice device) {
-  return enumerate<VkQueueFamilyProperties>([&](uint32_t* count, auto items) {
+  return enumerate<VkQueueFamilyProperties>("the queues", [&](uint32_t* count, auto items) {
     api().vkGetPhysicalDeviceQueueFamilyProperties(device, count, items);
+    return VK_SUCCESS;
   });
 }
 
@@ -37,23 +44,38 @@ std::optional<uint32_t> compute_family(VkPhysicalDevice device) {
 }
 
 std::vector<VkExtensionProperties> extensions_of(VkPhysicalDevice device) {
-  return enumerate<VkExtensionProperties>([&](uint32_t* count, auto items) {
-    api().vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
+  return enumerate<VkExtensionProperties>("the extensions", [&](uint32_t* count, auto items) {
+    return api().vkEnumerateDeviceExtensionProperties(device, nullptr, count, items);
   });
+}
+
+/// The properties that an extension adds, where the device has it.
+template <typename Properties>
+std::optional<Properties> properties_of(VkPhysicalDevice device, std::string_view name,
+                                        VkStructureType type) {
+  for (const VkExtensionProperties& extension : extensions_of(device)) {
+    if (extension.extensionName != name) continue;
+    Properties added{type};
+    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &added};
+    api().vkGetPhysicalDeviceProperties2(device, &all);
+    return added;
+  }
+  return std::nullopt;
 }
 
 /// Core Vulkan does not tell; where no extension does, the target keeps its default.
 Target sized_target(VkPhysicalDevice device) {
-  for (const VkExtensionProperties& extension : extensions_of(device)) {
-    if (std::string_view(extension.extensionName) != VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME)
-      continue;
-    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV units{
-        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV};
-    VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &units};
-    api().vkGetPhysicalDeviceProperties2(device, &properties);
-    return vulkan_target(static_cast<int>(units.shaderSMCount));
-  }
-  return vulkan_target();
+  const auto units = properties_of<VkPhysicalDeviceShaderSMBuiltinsPropertiesNV>(
+      device, VK_NV_SHADER_SM_BUILTINS_EXTENSION_NAME,
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_SM_BUILTINS_PROPERTIES_NV);
+  return units ? vulkan_target(static_cast<int>(units->shaderSMCount)) : vulkan_target();
+}
+
+uint64_t max_buffer_bytes(VkPhysicalDevice device) {
+  const auto buffers = properties_of<VkPhysicalDeviceMaintenance4PropertiesKHR>(
+      device, VK_KHR_MAINTENANCE_4_EXTENSION_NAME,
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MAINTENANCE_4_PROPERTIES_KHR);
+  return buffers ? buffers->maxBufferSize : UINT64_MAX;
 }
 
 std::optional<Adapter> examine(VkPhysicalDevice device) {
@@ -81,7 +103,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   Target target = software ? vulkan_target(1) : sized_target(device);
   target.limits.max_groups = all.properties.limits.maxComputeWorkGroupCount[0];
   target.limits.max_block_bytes = static_cast<int64_t>(
-      std::min<uint64_t>(sizes.maxMemoryAllocationSize, target.limits.max_block_bytes));
+      std::min<uint64_t>({sizes.maxMemoryAllocationSize, max_buffer_bytes(device),
+                          static_cast<uint64_t>(target.limits.max_block_bytes)}));
   if (floats.driverID == VK_DRIVER_ID_MESA_LLVMPIPE) target.limits.max_loop_passes = 65535;
   target.features.clear();
   const auto offer = [&](const char* feature, bool present) {
@@ -111,7 +134,9 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
                   fmt::format("{} {}", floats.driverName, floats.driverInfo)},
                  target,
                  all.properties.limits.timestampPeriod,
-                 queue_families(device)[*family].timestampValidBits};
+                 queue_families(device)[*family].timestampValidBits,
+                 limits.maxMemoryAllocationCount,
+                 limits.maxComputeWorkGroupCount[1]};
 }
 
 }  // namespace
@@ -139,11 +164,18 @@ Instance::Instance() {
       .messageType = VK_DEBUG_UTILS_MESSAGE_TYPE_VALIDATION_BIT_EXT,
       .pfnUserCallback = on_message,
       .pUserData = this};
-  reinterpret_cast<PFN_vkCreateDebugUtilsMessengerEXT>(api().vkGetInstanceProcAddr(
-      handle_, "vkCreateDebugUtilsMessengerEXT"))(handle_, &listen, nullptr, &messenger_);
+  const auto create_messenger = reinterpret_cast<PFN_vkCreateDebugUtilsMessengerEXT>(
+      api().vkGetInstanceProcAddr(handle_, "vkCreateDebugUtilsMessengerEXT"));
+  if (const VkResult result = create_messenger(handle_, &listen, nullptr, &messenger_);
+      result < 0) {
+    api().vkDestroyInstance(handle_, nullptr);
+    fail(ErrorCode::device_unavailable, "Vulkan cannot report its errors (error {})", int{result});
+  }
 }
 
 Instance::~Instance() {
+  // No check follows the destruction of the last objects.
+  if (!validation_error_.empty()) log(LogLevel::warning, "Vulkan reports: {}", validation_error_);
   reinterpret_cast<PFN_vkDestroyDebugUtilsMessengerEXT>(api().vkGetInstanceProcAddr(
       handle_, "vkDestroyDebugUtilsMessengerEXT"))(handle_, messenger_, nullptr);
   api().vkDestroyInstance(handle_, nullptr);
@@ -154,7 +186,10 @@ VkBool32 Instance::on_message(VkDebugUtilsMessageSeverityFlagBitsEXT /*severity*
                               const VkDebugUtilsMessengerCallbackDataEXT* data, void* self) {
   auto& instance = *static_cast<Instance*>(self);
   const std::scoped_lock lock(instance.mutex_);
-  if (instance.validation_error_.empty()) instance.validation_error_ = data->pMessage;
+  if (instance.validation_error_.empty()) {
+    instance.validation_error_ = data->pMessage;
+    std::ranges::replace(instance.validation_error_, '\n', ' ');
+  }
   return VK_FALSE;
 }
 
@@ -162,9 +197,10 @@ void Instance::check(VkResult result, std::string_view action) const {
   if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY) {
     fail(ErrorCode::out_of_memory, "Vulkan has too little memory to {}", action);
   }
+  if (result == VK_ERROR_TOO_MANY_OBJECTS)
+    fail(ErrorCode::out_of_memory, "Vulkan has too many objects to {}", action);
   const std::scoped_lock lock(mutex_);
   if (!validation_error_.empty()) {
-    std::ranges::replace(validation_error_, '\n', ' ');
     fail(ErrorCode::device_failure, "Vulkan cannot {}: {}", action,
          std::exchange(validation_error_, {}));
   }
@@ -174,9 +210,10 @@ void Instance::check(VkResult result, std::string_view action) const {
 
 std::vector<Adapter> Instance::adapters() const {
   std::vector<Adapter> usable;
-  for (VkPhysicalDevice device : enumerate<VkPhysicalDevice>([&](uint32_t* count, auto items) {
-         api().vkEnumeratePhysicalDevices(handle_, count, items);
-       })) {
+  const auto devices = enumerate<VkPhysicalDevice>("the devices", [&](uint32_t* count, auto items) {
+    return api().vkEnumeratePhysicalDevices(handle_, count, items);
+  });
+  for (VkPhysicalDevice device : devices) {
     std::optional<Adapter> adapter = examine(device);
     if (!adapter) continue;
     MatrixFeatures::offer(handle_, device, extensions_of(device), adapter->target);

@@ -25,7 +25,7 @@ namespace turnout::vulkan {
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceProperties2) \
   X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkMapMemory) X(vkQueueSubmit) X(vkResetFences) \
   X(vkWaitForFences) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkCreateQueryPool)           \
-  X(vkDestroyQueryPool) X(vkGetQueryPoolResults)
+  X(vkDestroyQueryPool) X(vkGetQueryPoolResults) X(vkQueueWaitIdle)
 // clang-format on
 
 struct Api {
@@ -45,6 +45,8 @@ struct Adapter {
   Target target;
   double nanoseconds_a_tick;
   uint32_t timestamp_bits;  // 0 where the queue has no timer
+  uint32_t max_blocks;      // that are allocated at once
+  uint32_t max_grid_height;
 };
 
 class Instance {

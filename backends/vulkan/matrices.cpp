@@ -7,6 +7,7 @@ namespace {
 
 constexpr const char* matrix_extension = "VK_KHR_cooperative_matrix";
 constexpr const char* bfloat16_extension = "VK_KHR_shader_bfloat16";
+constexpr const char* subgroup_extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
 
 struct Offer {
   uint32_t type = 1000506001;
@@ -27,6 +28,7 @@ std::vector<MatrixShape> shapes_for(VkInstance instance, VkPhysicalDevice device
   if (!list || list(device, &count, nullptr) < 0) return {};
   std::vector<Offer> offers(count);
   if (list(device, &count, offers.data()) < 0) return {};
+  offers.resize(count);
   constexpr uint32_t f32 = 1;
   constexpr uint32_t subgroup = 3;
   const auto suits = [](uint32_t side) { return side == 8 || side == 16; };
@@ -48,7 +50,8 @@ std::vector<MatrixShape> shapes_for(VkInstance instance, VkPhysicalDevice device
 MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) {
   if (target.has(matrix_feature(DType::f16, target.limits.matrices))) {
     matrices_.next = std::exchange(chain_, &matrices_);
-    extensions_.push_back(matrix_extension);
+    subgroups_.pNext = std::exchange(chain_, &subgroups_);
+    extensions_ = {matrix_extension, subgroup_extension};
   }
   if (target.has(matrix_feature(DType::bf16, target.limits.matrices))) {
     bfloat16_.next = std::exchange(chain_, &bfloat16_);
@@ -63,12 +66,16 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
       return extension.extensionName == name;
     });
   };
-  if (!has(matrix_extension) || !target.has("f16") || !target.has("medium_groups")) return;
+  if (!has(matrix_extension) || !has(subgroup_extension) || !target.has("f16") ||
+      !target.has("medium_groups"))
+    return;
   BFloat16 bfloat16{.has_matrices = VK_FALSE};
   Matrices matrices{.next = has(bfloat16_extension) ? &bfloat16 : nullptr,
                     .has_matrices = VK_FALSE};
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT, &matrices};
   VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                       &matrices};
+                                       &control};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v12};
   api().vkGetPhysicalDeviceFeatures2(device, &features);
   VkPhysicalDeviceSubgroupProperties subgroups{
@@ -78,7 +85,7 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
 
   constexpr uint32_t f16 = 0;
   constexpr uint32_t bf16 = 1000141000;
-  if (!matrices.has_matrices || !v12.vulkanMemoryModel) return;
+  if (!matrices.has_matrices || !v12.vulkanMemoryModel || !control.computeFullSubgroups) return;
   std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, subgroups.subgroupSize);
   // The kernels for the usual shape count on more shared memory than Vulkan promises.
   if (all.properties.limits.maxComputeSharedMemorySize < (48 << 10))
@@ -92,6 +99,18 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
   if (bfloat16.has_matrices &&
       std::ranges::count(shapes_for(instance, device, bf16, subgroups.subgroupSize), largest) != 0)
     target.features.insert(matrix_feature(DType::bf16, largest));
+}
+
+VkPipelineShaderStageCreateFlags MatrixFeatures::stage_flags(std::span<const uint32_t> module) {
+  constexpr std::size_t header_words = 5;
+  constexpr uint32_t op_capability = (2U << 16) | 17;  // its length and its code
+  constexpr uint32_t cooperative_matrix = 6022;
+  // A module lists its capabilities first.
+  for (std::size_t i = header_words; i + 1 < module.size() && module[i] == op_capability; i += 2) {
+    if (module[i + 1] == cooperative_matrix)
+      return VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+  }
+  return 0;
 }
 
 }  // namespace turnout::vulkan

@@ -23,6 +23,10 @@ class MatrixFeatures {
   static void offer(VkInstance instance, VkPhysicalDevice device,
                     std::span<const VkExtensionProperties> extensions, Target& target);
 
+  /// What the pipeline of a SPIR-V module needs. Before SPIR-V 1.6, one with matrices must ask for
+  /// full subgroups.
+  static VkPipelineShaderStageCreateFlags stage_flags(std::span<const uint32_t> module);
+
  private:
   struct Matrices {
     uint32_t type = 1000506000;
@@ -40,6 +44,9 @@ class MatrixFeatures {
 
   Matrices matrices_;
   BFloat16 bfloat16_;
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups_{
+      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,
+      .computeFullSubgroups = VK_TRUE};
   void* chain_;
   std::vector<const char*> extensions_;
 };

@@ -22,16 +22,48 @@ struct Owned {
   Owned(VkDevice device, Destroy destroy) : device(device), destroy(destroy) {}
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
-  ~Owned() { destroy(device, handle, nullptr); }
+  ~Owned() {
+    if (handle != VK_NULL_HANDLE) destroy(device, handle, nullptr);
+  }
+
+  /// A call that fails leaves its output undefined, so that is not kept.
+  template <typename Create, typename Settings>
+  VkResult create(Create make, const Settings& settings) {
+    const VkResult result = make(device, &settings, nullptr, &handle);
+    if (result < 0) handle = VK_NULL_HANDLE;
+    return result;
+  }
 
   VkDevice device;
   Destroy destroy;
   Handle handle = VK_NULL_HANDLE;
 };
 
+struct OwnedDevice {
+  OwnedDevice() = default;
+  OwnedDevice(const OwnedDevice&) = delete;
+  OwnedDevice& operator=(const OwnedDevice&) = delete;
+  ~OwnedDevice() { api().vkDestroyDevice(handle, nullptr); }
+  operator VkDevice() const { return handle; }
+
+  VkDevice handle = VK_NULL_HANDLE;
+};
+
+/// Adds one to a count for as long as it lives.
+struct Counted {
+  explicit Counted(std::atomic<int64_t>& count) : count(count), number(++count) {}
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --count; }
+
+  std::atomic<int64_t>& count;
+  int64_t number;
+};
+
 struct VulkanMemory : Memory {
-  explicit VulkanMemory(VkDevice device)
-      : block(device, api().vkFreeMemory), buffer(device, api().vkDestroyBuffer) {}
+  VulkanMemory(VkDevice device, std::atomic<int64_t>& blocks)
+      : counted(blocks), block(device, api().vkFreeMemory), buffer(device, api().vkDestroyBuffer) {}
+  Counted counted;
   Owned<VkDeviceMemory> block;
   Owned<VkBuffer> buffer;
 };
@@ -52,19 +84,15 @@ class VulkanDevice : public Device {
     adapter_ = adapters[index];
     info_ = adapter_.info;
     target_ = adapter_.target;
+    api().vkGetPhysicalDeviceMemoryProperties(adapter_.handle, &memory_);
     create_device();
     api().vkGetDeviceQueue(handle_, adapter_.queue_family, 0, &queue_);
     const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
     const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                             .pushConstantRangeCount = 1,
                                             .pPushConstantRanges = &range};
-    check(api().vkCreatePipelineLayout(handle_, &layout, nullptr, &layout_), "create a layout");
-  }
-
-  ~VulkanDevice() override {
-    staging_.reset();
-    api().vkDestroyPipelineLayout(handle_, layout_, nullptr);
-    api().vkDestroyDevice(handle_, nullptr);
+    layout_.device = handle_;
+    check(layout_.create(api().vkCreatePipelineLayout, layout), "create a layout");
   }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
@@ -76,21 +104,26 @@ class VulkanDevice : public Device {
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
+    if (!code.text().starts_with("\x03\x02\x23\x07") || code.size() % sizeof(uint32_t) != 0) {
+      fail(ErrorCode::invalid_file, "expected a SPIR-V module as a kernel, found {} other bytes",
+           code.size());
+    }
     std::vector<uint32_t> words(code.size() / sizeof(uint32_t));
     std::memcpy(words.data(), code.data(), words.size() * sizeof(uint32_t));
     const VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                           .codeSize = words.size() * sizeof(uint32_t),
                                           .pCode = words.data()};
     Owned<VkShaderModule> shader(handle_, api().vkDestroyShaderModule);
-    check(api().vkCreateShaderModule(handle_, &source, nullptr, &shader.handle), "load a kernel");
+    check(shader.create(api().vkCreateShaderModule, source), "load a kernel");
     const VkComputePipelineCreateInfo pipeline{
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
+                  .flags = MatrixFeatures::stage_flags(words),
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = shader.handle,
                   .pName = abi::entry_point},
-        .layout = layout_};
+        .layout = layout_.handle};
     auto module = std::make_unique<VulkanModule>(handle_);
     check(api().vkCreateComputePipelines(handle_, VK_NULL_HANDLE, 1, &pipeline, nullptr,
                                          &module->pipeline.handle),
@@ -105,20 +138,28 @@ class VulkanDevice : public Device {
     const std::string action = fmt::format("allocate {} bytes in one block", bytes);
     if (bytes > adapter_.target.limits.max_block_bytes)
       check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
-    auto memory = std::make_unique<VulkanMemory>(handle_);
+    auto memory = std::make_unique<VulkanMemory>(handle_, blocks_);
+    if (memory->counted.number > adapter_.max_blocks) {
+      fail(ErrorCode::out_of_memory, "Vulkan cannot {}: {} allows only {} blocks at once", action,
+           info_.name, adapter_.max_blocks);
+    }
     const VkBufferCreateInfo buffer{
         .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
         .size = static_cast<VkDeviceSize>(bytes),
         .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
                  VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    check(api().vkCreateBuffer(handle_, &buffer, nullptr, &memory->buffer.handle), action);
+    check(memory->buffer.create(api().vkCreateBuffer, buffer), action);
     VkMemoryRequirements needs;
     api().vkGetBufferMemoryRequirements(handle_, memory->buffer.handle, &needs);
     const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                           .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
+    const uint32_t type = memory_type(needs.memoryTypeBits, access);
+    // A driver need not refuse a block that is larger than its heap.
+    if (needs.size > memory_.memoryHeaps[memory_.memoryTypes[type].heapIndex].size)
+      check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
     const VkMemoryAllocateInfo block{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
-                                     memory_type(needs.memoryTypeBits, access)};
-    check(api().vkAllocateMemory(handle_, &block, nullptr, &memory->block.handle), action);
+                                     type};
+    check(memory->block.create(api().vkAllocateMemory, block), action);
     check(api().vkBindBufferMemory(handle_, memory->buffer.handle, memory->block.handle, 0),
           action);
     const VkBufferDeviceAddressInfo query{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
@@ -183,12 +224,13 @@ class VulkanDevice : public Device {
         .pQueueCreateInfos = &queue,
         .enabledExtensionCount = static_cast<uint32_t>(matrices.extensions().size()),
         .ppEnabledExtensionNames = matrices.extensions().data()};
-    check(api().vkCreateDevice(adapter_.handle, &device, nullptr, &handle_), "open the device");
+    VkDevice opened = VK_NULL_HANDLE;
+    const VkResult result = api().vkCreateDevice(adapter_.handle, &device, nullptr, &opened);
+    if (result >= 0) handle_.handle = opened;
+    check(result, "open the device");
   }
 
   uint32_t memory_type(uint32_t allowed, Access access) const {
-    VkPhysicalDeviceMemoryProperties memory;
-    api().vkGetPhysicalDeviceMemoryProperties(adapter_.handle, &memory);
     constexpr VkFlags mapped =
         VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     // The host reads results slowly from memory that it does not cache.
@@ -197,8 +239,8 @@ class VulkanDevice : public Device {
             ? std::array<VkFlags, 2>{mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped}
             : std::array<VkFlags, 2>{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0};
     for (const VkFlags wanted : choices) {
-      for (uint32_t i = 0; i < memory.memoryTypeCount; ++i) {
-        if ((allowed >> i & 1U) != 0 && (memory.memoryTypes[i].propertyFlags & wanted) == wanted)
+      for (uint32_t i = 0; i < memory_.memoryTypeCount; ++i) {
+        if ((allowed >> i & 1U) != 0 && (memory_.memoryTypes[i].propertyFlags & wanted) == wanted)
           return i;
       }
     }
@@ -207,9 +249,11 @@ class VulkanDevice : public Device {
 
   Instance instance_;
   Adapter adapter_;
-  VkDevice handle_ = VK_NULL_HANDLE;
+  VkPhysicalDeviceMemoryProperties memory_;
+  OwnedDevice handle_;
   VkQueue queue_ = VK_NULL_HANDLE;  // one only: kernels on several take turns, at a loss
-  VkPipelineLayout layout_ = VK_NULL_HANDLE;
+  Owned<VkPipelineLayout> layout_{VK_NULL_HANDLE, api().vkDestroyPipelineLayout};
+  std::atomic<int64_t> blocks_ = 0;
   std::mutex queue_mutex_;
   std::mutex staging_mutex_;
   std::unique_ptr<Memory> staging_;
@@ -225,10 +269,10 @@ class VulkanRecording : public Recording {
         timers_(device.handle_, api().vkDestroyQueryPool) {
     constexpr std::string_view action = "record commands";
     const VkFenceCreateInfo fence{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    device.check(api().vkCreateFence(device.handle_, &fence, nullptr, &fence_.handle), action);
+    device.check(fence_.create(api().vkCreateFence, fence), action);
     const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
                                        .queueFamilyIndex = device.adapter_.queue_family};
-    device.check(api().vkCreateCommandPool(device.handle_, &pool, nullptr, &pool_.handle), action);
+    device.check(pool_.create(api().vkCreateCommandPool, pool), action);
     if (!commands.empty() && commands[0].is_timed) create_timers(commands.size() + 1);
 
     // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
@@ -266,15 +310,13 @@ class VulkanRecording : public Recording {
 
   void start() override {
     const std::scoped_lock lock(device_.queue_mutex_);
-
-    for (const VkCommandBuffer& buffer : buffers_) {
-      const VkSubmitInfo submit{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
-                                .commandBufferCount = 1,
-                                .pCommandBuffers = &buffer};
-      device_.check(
-          api().vkQueueSubmit(device_.queue_, 1, &submit,
-                              &buffer == &buffers_.back() ? fence_.handle : VK_NULL_HANDLE),
-          "run commands");
+    try {
+      for (const VkCommandBuffer& buffer : buffers_) submit(buffer);
+    } catch (...) {
+      // Nobody waits for a run that fails to start, yet some of it may be using its memory.
+      api().vkQueueWaitIdle(device_.queue_);
+      api().vkResetFences(fence_.device, 1, &fence_.handle);
+      throw;
     }
   }
 
@@ -287,9 +329,11 @@ class VulkanRecording : public Recording {
       if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
       if (clock.milliseconds() > 10) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
-    device_.check(api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX),
-                  action);
-    device_.check(api().vkResetFences(fence_.device, 1, &fence_.handle), action);
+    VkResult result = VK_TIMEOUT;  // a driver may shorten the longest wait
+    while (result == VK_TIMEOUT)
+      result = api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX);
+    if (result == VK_SUCCESS) result = api().vkResetFences(fence_.device, 1, &fence_.handle);
+    device_.check(result, action);
   }
 
   std::vector<double> stamps() override {
@@ -320,14 +364,22 @@ class VulkanRecording : public Recording {
     return command.kind == CommandKind::copy ? transfers : kernels;
   }
 
+  void submit(const VkCommandBuffer& buffer) const {
+    const VkSubmitInfo batch{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                             .commandBufferCount = 1,
+                             .pCommandBuffers = &buffer};
+    device_.check(api().vkQueueSubmit(device_.queue_, 1, &batch,
+                                      &buffer == &buffers_.back() ? fence_.handle : VK_NULL_HANDLE),
+                  "run commands");
+  }
+
   void create_timers(uint32_t count) {
     if (device_.adapter_.timestamp_bits == 0)
       fail(ErrorCode::unsupported, "{} has no timer", device_.info().name);
     const VkQueryPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_QUERY_POOL_CREATE_INFO,
                                      .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                      .queryCount = count};
-    device_.check(api().vkCreateQueryPool(timers_.device, &pool, nullptr, &timers_.handle),
-                  "create timers");
+    device_.check(timers_.create(api().vkCreateQueryPool, pool), "create timers");
     timer_count_ = count;
   }
 
@@ -364,6 +416,7 @@ class VulkanRecording : public Recording {
       return static_cast<VkDeviceSize>(command.arguments[i].value);
     };
     const VkBufferCopy region{number(0), number(1), number(2)};
+    if (region.size == 0) return;  // which Vulkan forbids
     api().vkCmdCopyBuffer(buffers_.back(), buffer_of(0), buffer_of(1), 1, &region);
   }
 
@@ -384,9 +437,14 @@ class VulkanRecording : public Recording {
     }
     api().vkCmdBindPipeline(buffers_.back(), VK_PIPELINE_BIND_POINT_COMPUTE,
                             static_cast<const VulkanModule*>(command.module)->pipeline.handle);
-    api().vkCmdPushConstants(buffers_.back(), device_.layout_, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                             sizeof pushed, pushed.data());
+    api().vkCmdPushConstants(buffers_.back(), device_.layout_.handle, VK_SHADER_STAGE_COMPUTE_BIT,
+                             0, sizeof pushed, pushed.data());
     const abi::Grid grid = abi::fold_grid(command.tasks, device_.target().limits.max_groups);
+    if (grid.height > device_.adapter_.max_grid_height) {
+      fail(ErrorCode::unsupported, "a kernel needs {} groups, but {} launches at most {} by {}",
+           command.tasks, device_.info().name, device_.target().limits.max_groups,
+           device_.adapter_.max_grid_height);
+    }
     if (grid.height > 1) {
       api().vkCmdDispatchBase(buffers_.back(), 0, piece.first, 0, grid.width, piece.count, 1);
     } else {

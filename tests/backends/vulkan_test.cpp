@@ -1,0 +1,97 @@
+// What the Vulkan device does at the edges of the specification.
+#include <cstdlib>
+
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using testing::HasSubstr;
+
+Command copy_of(const Memory& source, const Memory& destination, int64_t bytes) {
+  return {.kind = CommandKind::copy, .arguments = {{&source}, {&destination}, {nullptr, bytes}}};
+}
+
+/// Each test has a device of its own, since it changes limits and provokes errors.
+class Vulkan : public DeviceTest {
+ protected:
+  void SetUp() override {
+    open({"vulkan", "vulkan"});
+    if (IsSkipped()) return;
+    device_ = open_device("vulkan");
+    for (std::unique_ptr<Memory>& block : blocks_) {
+      block = device_->allocate(256, Access::device_only);
+      device_->upload(*block, 0, Bytes::copy_of(&block == blocks_.data() ? "full" : "none"));
+    }
+  }
+
+  std::string content_of(int block) const {
+    const Bytes bytes = Bytes::allocate(4);
+    device_->download(*blocks_.at(block), bytes);
+    return std::string(bytes.text());
+  }
+
+  /// The second copy reads what the first writes.
+  std::vector<Command> relay(bool with_barrier) const {
+    std::vector commands = {copy_of(*blocks_[0], *blocks_[1], 4),
+                            copy_of(*blocks_[1], *blocks_[2], 4)};
+    commands[1].waits = with_barrier;
+    for (Command& command : commands) command.nanoseconds = 1000;
+    return commands;
+  }
+
+  std::array<std::unique_ptr<Memory>, 3> blocks_;
+};
+
+TEST_F(Vulkan, CopiesNothingWithoutAnError) {
+  device_->record({copy_of(*blocks_[0], *blocks_[1], 0)})->run();
+  EXPECT_EQ(content_of(1), "none");
+}
+
+TEST_F(Vulkan, RefusesAKernelThatIsNotSpirv) {
+  for (const std::string_view code : {"", "text", "\x03\x02\x23\x07+"}) {
+    EXPECT_EQ(
+        error_of([&] { device_->load(Bytes::copy_of(code)); }),
+        fmt::format("expected a SPIR-V module as a kernel, found {} other bytes", code.size()));
+  }
+}
+
+TEST_F(Vulkan, RefusesAGridThatIsTooHigh) {
+  const Graph graph = graph_of("%x = input() : f32[n]   %y = multiply(%x, %x)   output %y");
+  const std::unique_ptr<Program> program = load(graph);
+  const std::unique_ptr<Module> module = device_->load(program->plan().code.at(0).bytes);
+  device_->target().limits.max_groups = 1;
+  EXPECT_THAT(error_of([&] { device_->record({{.module = module.get(), .tasks = UINT32_MAX}}); }),
+              HasSubstr("a kernel needs 4294967295 groups, but vulkan:0 launches at most 1 by"));
+}
+
+/// These fail if the layer is asked to validate synchronization and does not.
+class VulkanSynchronization : public Vulkan {
+ protected:
+  void SetUp() override {
+    const char* checks = std::getenv("VK_LAYER_ENABLES");
+    if (!checks || !std::string_view(checks).ends_with("QUEUE_SUBMIT"))
+      GTEST_SKIP() << "synchronization validation is off; ./dev test turns it on";
+    Vulkan::SetUp();
+  }
+};
+
+TEST_F(VulkanSynchronization, AMissingBarrierIsReported) {
+  EXPECT_THAT(error_of([&] { device_->record(relay(false)); }),
+              testing::ContainsRegex("READ.AFTER.WRITE"));
+  device_->record(relay(true))->run();
+  EXPECT_EQ(content_of(2), "full");
+}
+
+TEST_F(VulkanSynchronization, ARunThatFailsBetweenSubmissionsLeavesTheDeviceUsable) {
+  device_->target().limits.max_submission_nanoseconds = 1000;
+  std::unique_ptr<Recording> recording = device_->record(relay(false));
+  for (int attempt = 0; attempt < 2; ++attempt)
+    EXPECT_THAT(error_of([&] { recording->run(); }), testing::ContainsRegex("READ.AFTER.WRITE"));
+  recording.reset();
+  device_->record(relay(true))->run();
+  EXPECT_EQ(content_of(2), "full");
+}
+
+}  // namespace
+}  // namespace turnout::test
