@@ -4,9 +4,11 @@
 #include <array>
 #include <charconv>
 #include <cstring>
+#include <set>
 
 #include "base/error.h"
 #include "formats/arrays/protobuf.h"
+#include "formats/arrays/quoting.h"
 
 namespace turnout::onnx {
 namespace {
@@ -30,6 +32,42 @@ constexpr auto element_types = std::to_array<std::pair<int64_t, DType>>({
     {17, DType::f8e4m3},
     {19, DType::f8e5m2},
 });
+
+/// The field that holds elements of this type as numbers. Any type may use raw_data instead.
+std::string_view field_for(DType dtype) {
+  switch (dtype) {
+    case DType::f32:
+    case DType::complex64: return "float_data";
+    case DType::f64:
+    case DType::complex128: return "double_data";
+    case DType::i64: return "int64_data";
+    case DType::u32:
+    case DType::u64: return "uint64_data";
+    default: return "int32_data";
+  }
+}
+
+bool is_narrow(int64_t element_type) {
+  return element_type >= static_cast<int64_t>(Narrow::float8e4m3fnuz) &&
+         element_type <= static_cast<int64_t>(Narrow::int2);
+}
+
+/// Numbers in another type's field would be taken for the bits of this one.
+void check_fields(const TensorProto& tensor, const std::set<std::string_view>& filled) {
+  if (filled.size() > 1) {
+    malformed(fmt::format("tensor {} has its elements in {}; expected one field",
+                          in_quotes(std::string(tensor.name)), fmt::join(filled, " and ")));
+  }
+  const auto* known =
+      std::ranges::find(element_types, tensor.element_type, &std::pair<int64_t, DType>::first);
+  // An unsupported type is refused only if the tensor is used.
+  if (filled.empty() || (known == element_types.end() && !is_narrow(tensor.element_type))) return;
+  const std::string_view expected = field_for(to_element_type(tensor.element_type).dtype);
+  if (!filled.contains(expected) && !filled.contains("raw_data")) {
+    malformed(fmt::format("tensor {} has its elements in {}; expected {} or raw_data",
+                          in_quotes(std::string(tensor.name)), *filled.begin(), expected));
+  }
+}
 
 int bits_of(Narrow narrow) {
   if (narrow == Narrow::int2 || narrow == Narrow::uint2) return 2;
@@ -70,17 +108,28 @@ std::size_t external_number(const TensorProto& tensor, std::string_view key, std
 
 TensorProto parse_tensor(std::string_view message) {
   TensorProto tensor;
+  std::string_view raw;  // the last of several counts
+  std::set<std::string_view> filled;
+  const auto add_chunk = [&](std::string_view name, std::string_view bytes) {
+    if (!bytes.empty()) filled.insert(name);
+    tensor.chunks.push_back(bytes);
+  };
+  const auto add_integers = [&](std::string_view name, Fields& field) {
+    const std::size_t before = tensor.integers.size();
+    field.append_integers(tensor.integers);
+    if (tensor.integers.size() > before) filled.insert(name);
+  };
   for (Fields field(message); field.next();) {
     switch (field.number()) {
       case 1: field.append_integers(tensor.extents); break;
       case 2: tensor.element_type = field.integer(); break;
-      case 4: tensor.chunks.push_back(field.fixed(sizeof(float))); break;
-      case 5:
-      case 7:
-      case 11: field.append_integers(tensor.integers); break;
+      case 4: add_chunk("float_data", field.fixed(sizeof(float))); break;
+      case 5: add_integers("int32_data", field); break;
+      case 7: add_integers("int64_data", field); break;
       case 8: tensor.name = field.bytes(); break;
-      case 9: tensor.chunks.push_back(field.bytes()); break;
-      case 10: tensor.chunks.push_back(field.fixed(sizeof(double))); break;
+      case 9: raw = field.bytes(); break;
+      case 10: add_chunk("double_data", field.fixed(sizeof(double))); break;
+      case 11: add_integers("uint64_data", field); break;
       case 13: {
         const std::string_view entry = field.bytes();
         tensor.external[find_bytes(entry, 1).value_or("")] = find_bytes(entry, 2).value_or("");
@@ -90,6 +139,8 @@ TensorProto parse_tensor(std::string_view message) {
       default: field.skip();
     }
   }
+  if (!raw.empty()) add_chunk("raw_data", raw);
+  check_fields(tensor, filled);
   return tensor;
 }
 
@@ -97,8 +148,7 @@ ElementType to_element_type(int64_t number) {
   for (const auto& [known, dtype] : element_types) {
     if (known == number) return {dtype};
   }
-  if (number < static_cast<int64_t>(Narrow::float8e4m3fnuz) ||
-      number > static_cast<int64_t>(Narrow::int2)) {
+  if (!is_narrow(number)) {
     fail(ErrorCode::unsupported, "ONNX element type {} is not supported: expected bool or a number",
          number);
   }

@@ -1,15 +1,20 @@
 #include "formats/onnx/model.h"
 
+#include <algorithm>
 #include <cstring>
 #include <set>
+#include <tuple>
 
-#include <algorithm>
 #include "base/error.h"
+#include "base/log.h"
 #include "formats/arrays/protobuf.h"
+#include "formats/arrays/quoting.h"
 #include "formats/onnx/order.h"
 
 namespace turnout::onnx {
 namespace {
+
+constexpr int64_t newest_opset = 29;
 
 std::string_view normalize_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
@@ -57,9 +62,13 @@ AttributeProto parse_attribute(std::string_view message, int depth) {
   AttributeProto attribute;
   int64_t declared = 0;
   int64_t implied = 0;  // the first IR version declares no type
+  std::set<int64_t> held;
   for (Fields field(message); field.next();) {
     // The field that holds a value of type N has the number N + 1.
-    if (field.number() >= 2 && field.number() <= 9) implied = field.number() - 1;
+    if (field.number() >= 2 && field.number() <= 9) {
+      implied = field.number() - 1;
+      held.insert(implied);
+    }
     switch (field.number()) {
       case 1: attribute.name = field.bytes(); break;
       case 2: attribute.real = field.real(); break;
@@ -80,6 +89,11 @@ AttributeProto parse_attribute(std::string_view message, int depth) {
       default: field.skip();
     }
   }
+  // It would otherwise read as zero, or as empty.
+  if (declared >= 1 && declared <= 8 && !held.empty() && !held.contains(declared)) {
+    malformed(fmt::format("attribute {} declares type {}, but holds a value of type {}",
+                          in_quotes(std::string(attribute.name)), declared, implied));
+  }
   attribute.kind = attribute_kind(declared != 0 ? declared : implied);
   return attribute;
 }
@@ -96,6 +110,13 @@ NodeProto parse_node(std::string_view message, int depth) {
       case 7: node.domain = normalize_domain(field.bytes()); break;
       case 8: node.overload = field.bytes(); break;
       default: field.skip();
+    }
+  }
+  std::set<std::string_view> names;
+  for (const AttributeProto& attribute : node.attributes) {
+    if (!names.insert(attribute.name).second) {
+      malformed(fmt::format("node {} has attribute {} twice", in_quotes(std::string(node.label())),
+                            in_quotes(std::string(attribute.name))));
     }
   }
   return node;
@@ -196,7 +217,7 @@ void parse_opset(std::string_view message, Opsets& opsets) {
       default: field.skip();
     }
   }
-  opsets[domain] = version;
+  opsets[domain] = std::max(opsets[domain], version);  // of several, the highest counts
 }
 
 FunctionProto parse_function(std::string_view message) {
@@ -216,6 +237,14 @@ FunctionProto parse_function(std::string_view message) {
   }
   finish(function.body);
   return function;
+}
+
+void expect_distinct(const std::vector<FunctionProto>& functions) {
+  std::set<std::tuple<std::string_view, std::string_view, std::string_view>> known;
+  for (const FunctionProto& function : functions) {
+    if (!known.emplace(function.domain, function.name, function.overload).second)
+      malformed(fmt::format("function {} is defined twice", in_quotes(std::string(function.name))));
+  }
 }
 
 }  // namespace
@@ -241,9 +270,11 @@ ModelProto parse_model(std::string_view file) {
   if (file.empty()) malformed("the file is empty");
   if (file.starts_with("version https://git-lfs")) malformed("the file is a Git LFS pointer");
   ModelProto model;
+  int64_t ir_version = 0;
   parsing([&] {
     for (Fields field(file); field.next();) {
       switch (field.number()) {
+        case 1: ir_version = field.integer(); break;
         case 7: add_fields(field.bytes(), 0, model.graph); break;
         case 8: parse_opset(field.bytes(), model.opsets); break;
         case 25: model.functions.push_back(parse_function(field.bytes())); break;
@@ -253,7 +284,17 @@ ModelProto parse_model(std::string_view file) {
   });
   finish(model.graph);
   if (model.graph.outputs.empty()) malformed("it has no graph with outputs, and may be truncated");
+  // Models name their opsets since IR version 3.
+  if (ir_version == 1 || ir_version == 2) model.opsets.emplace("", 1);
   if (model.opsets.empty()) malformed("it names no opset, and may be truncated");
+  expect_distinct(model.functions);
+  if (const auto own = model.opsets.find("");
+      own != model.opsets.end() && own->second > newest_opset) {
+    log(LogLevel::warning,
+        "the model has ai.onnx opset {}; its operators get the meaning of opset {}, the newest "
+        "known",
+        own->second, newest_opset);
+  }
   return model;
 }
 

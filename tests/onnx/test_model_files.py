@@ -97,6 +97,70 @@ def test_numbers_that_are_not_packed(reference):
     assert_same(reference.run(model, X), {"y": WEIGHTS * X["x"]})
 
 
+@pytest.mark.parametrize(
+    ("element_type", "fields", "cause"),
+    [
+        ("FLOAT", {"int32_data": [1]}, "int32_data; expected float_data or raw_data"),
+        ("INT32", {"float_data": [1]}, "float_data; expected int32_data or raw_data"),
+        ("INT64", {"double_data": [1]}, "double_data; expected int64_data or raw_data"),
+        ("COMPLEX128", {"int64_data": [1]}, "int64_data; expected double_data or raw_data"),
+        ("INT4", {"uint64_data": [1]}, "uint64_data; expected int32_data or raw_data"),
+        ("INT8", {"int32_data": [1], "raw_data": b"2"}, "int32_data and raw_data; expected one"),
+    ],
+)
+def test_elements_in_the_wrong_field(reference, element_type, fields, cause):
+    model = parse("() => (w) {}")
+    number = onnx.TensorProto.DataType.Value(element_type)
+    model.graph.initializer.add(name="w", data_type=number, dims=[1], **fields)
+    assert f"tensor 'w' has its elements in {cause}" in reference.refusal(model, {})
+
+
+def test_the_last_raw_data_counts(reference):
+    path = reference.folder / "x.pb"
+    again = onnx.TensorProto(raw_data=WEIGHTS.tobytes()).SerializeToString()
+    path.write_bytes(onnx.numpy_helper.from_array(WEIGHTS + 1).SerializeToString() + again)
+    model = parse("(float[2, 3] x) => (y) { y = Neg(x) }")
+    assert_same(reference.run(model, {}, "--input", f"x={path}"), {"y": -WEIGHTS})
+
+
+def test_the_highest_of_several_opsets_counts(reference):
+    # Before opset 13, Softmax flattens all axes but the first.
+    model = parse("(float[1,2,4] x) => (y) { y = Softmax(x) }", opset=13)
+    model.opset_import.add(domain="ai.onnx", version=11)
+    x = np.zeros((1, 2, 4), np.float32)
+    assert_same(reference.run(model, {"x": x}), {"y": x + 0.25})
+
+
+def test_a_model_from_before_opsets(reference):
+    model = parse("(float[2,3] x) => (y) { y = Transpose(x) }")
+    model.ClearField("opset_import")
+    assert "names no opset" in reference.refusal(model, {"x": WEIGHTS})
+    model.ir_version = 2
+    assert_same(reference.run(model, {"x": WEIGHTS}), {"y": WEIGHTS.T})
+
+
+@pytest.mark.parametrize(("opset", "warnings"), [(29, 0), (30, 1)])
+def test_an_unknown_opset_runs_with_a_warning(reference, opset, warnings):
+    result = reference.attempt(parse("(float[3] x) => (y) { y = Neg(x) }", opset=opset), X)
+    assert (result.returncode, result.stderr.count("the meaning of opset 29")) == (0, warnings)
+
+
+def test_ambiguous_attributes_and_functions(reference):
+    def leaky():
+        return parse("(float[3] x) => (y) { y = LeakyRelu<alpha = 2.0>(x) }")
+
+    model = leaky()
+    model.graph.node[0].attribute.add(name="alpha", type="FLOAT", f=3)
+    assert "node 'y' has attribute 'alpha' twice" in reference.refusal(model, X)
+    model = leaky()
+    model.graph.node[0].attribute[0].CopyFrom(onnx.AttributeProto(name="alpha", type="FLOAT", i=2))
+    assert "'alpha' declares type 1, but holds a value of type 2" in reference.refusal(model, X)
+    model = leaky()
+    for _ in range(2):
+        model.functions.add(domain="local", name="Same")
+    assert "function 'Same' is defined twice" in reference.refusal(model, X)
+
+
 def test_initializer_listed_as_an_input_is_a_constant(reference):
     model = model_with(onnx.numpy_helper.from_array(WEIGHTS, "w"))
     model.ir_version = 3
