@@ -9,6 +9,7 @@ cmake_dependent_option(TURNOUT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LE
 option(TURNOUT_BUILD_PYTHON "Build the Python package" OFF)
 option(TURNOUT_INSTALL "Make rules to install and to pack" ${PROJECT_IS_TOP_LEVEL})
 option(TURNOUT_WERROR "Treat warnings as errors" OFF)
+set(TURNOUT_SANITIZE "" CACHE STRING "Clang's sanitizers to build with, as for -fsanitize=")
 if(TURNOUT_BUILD_PYTHON AND NOT TURNOUT_BUILD_COMPILER)
   message(FATAL_ERROR "TURNOUT_BUILD_PYTHON needs TURNOUT_BUILD_COMPILER")
 endif()
@@ -52,7 +53,8 @@ if(TURNOUT_BUILD_COMPILER)
   target_include_directories(turnout PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_features(turnout PUBLIC cxx_std_20)
-  target_link_options(turnout PRIVATE LINKER:--no-undefined)
+  # Or a program's own copies of inline functions, however they were compiled, would replace ours.
+  target_link_options(turnout PRIVATE ${no_undefined} LINKER:-Bsymbolic-functions)
 endif()
 
 if(TURNOUT_BUILD_TOOLS)

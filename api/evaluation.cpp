@@ -2,12 +2,13 @@
 #include <mutex>
 
 #include "api/lazy/plan_cache.h"
+#include "base/cancellation.h"
 
 namespace turnout {
 namespace {
 
 struct Evaluator {
-  std::mutex mutex;
+  std::timed_mutex mutex;
   lazy::PlanCache plans;
   Statistics statistics;
 };
@@ -16,6 +17,13 @@ struct Evaluator {
 Evaluator& evaluator() {
   static auto* const only = new Evaluator;
   return *only;
+}
+
+/// Another thread's evaluation may never end, or may wait for an interpreter that this one holds.
+std::unique_lock<std::timed_mutex> take_turn() {
+  std::unique_lock lock(evaluator().mutex, std::try_to_lock);
+  while (!lock && !lock.try_lock_for(std::chrono::milliseconds(10))) stop_if_cancelled();
+  return lock;
 }
 
 /// What an evaluation lets go of. It dies after the lock is released, since freeing borrowed memory
@@ -56,7 +64,7 @@ std::vector<DeviceArray> run(const lazy::Collected& found, Allocator& place) {
   for (const std::size_t i : dying) options.donated[inputs.sources[i].first] = true;
   try {
     return program->run(inputs.arrays, options);
-  } catch (const Error&) {
+  } catch (...) {
     for (const std::size_t i : dying) {
       if (may_fail) found.leaves[i].state()->value.reset();
     }
@@ -95,7 +103,7 @@ void eval(const Tensors& tensors) {
   }
   static Allocator& host = lazy::place_of("cpu");
   Released released;
-  const std::scoped_lock lock(evaluator().mutex);
+  const std::unique_lock lock = take_turn();
   for (const Tensor& first : tensors) {
     if (!first.state()->call) continue;
     Tensors alike;
@@ -107,7 +115,7 @@ void eval(const Tensors& tensors) {
 }
 
 Statistics statistics() {
-  const std::scoped_lock lock(evaluator().mutex);
+  const std::unique_lock lock = take_turn();
   evaluator().statistics.compilations = evaluator().plans.compilations();
   return evaluator().statistics;
 }
@@ -122,7 +130,7 @@ void set_memory_limit(std::string_view device, int64_t bytes) {
 }
 
 void release_memory() {
-  const std::scoped_lock lock(evaluator().mutex);
+  const std::unique_lock lock = take_turn();
   evaluator().plans.clear();
   for (Allocator* place : lazy::open_places()) place->release_cached();
 }

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cstdlib>
 #include <cstring>
+#include <random>
 #include <system_error>
 
 #include "base/error.h"
@@ -114,12 +114,20 @@ void write_file(const std::filesystem::path& path, std::span<const std::string_v
     if (!File(path, O_WRONLY).write_all(parts)) fail_on_file("write", path);
     return;
   }
-  static std::atomic<int> counter;
-  const std::string temporary = fmt::format("{}.{}.{}.tmp", path.string(), getpid(), counter++);
-  const File file(temporary, O_WRONLY | O_CREAT | O_TRUNC);
+  // A link keeps leading to the file, and the file keeps who may read it.
+  std::filesystem::path target = std::filesystem::canonical(path, ignored);
+  if (target.empty()) target = path;
+  struct stat old = {};
+  const bool replaces = stat(target.c_str(), &old) == 0;
+  // Not by process ID, which containers that share a folder have in common.
+  std::random_device random;
+  const std::filesystem::path temporary =
+      target.parent_path() / fmt::format(".turnout-{:08x}{:08x}.tmp", random(), random());
+  const File file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  if (replaces && file.descriptor() >= 0) fchmod(file.descriptor(), old.st_mode & ACCESSPERMS);
   if (!file.write_all(parts) ||
       (durability == Durability::synced && fdatasync(file.descriptor()) != 0) ||
-      rename(temporary.c_str(), path.c_str()) != 0) {
+      rename(temporary.c_str(), target.c_str()) != 0) {
     const int cause = errno;
     unlink(temporary.c_str());
     errno = cause;

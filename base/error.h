@@ -22,6 +22,7 @@ enum class ErrorCode : std::uint8_t {
   io = 9,
   internal = 10,
   needs_inputs = 11,  // the model can only be compiled once its inputs are known
+  cancelled = 12,
 };
 
 /// The only exception that Turnout throws. Its message is one line.

@@ -12,11 +12,21 @@ namespace {
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_word(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
+constexpr std::string_view no_break_space = "\xC2\xA0";  // comes with pasted text
+
+/// A name may have letters of any script.
+bool continues_name(std::string_view rest) {
+  return !rest.empty() && !rest.starts_with(no_break_space) &&
+         (is_word(rest[0]) || static_cast<unsigned char>(rest[0]) >= 0x80);
+}
+
 }  // namespace
 
 Scanner::Scanner(std::string_view text) : text_(text) {
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   if (text_.starts_with(byte_order_mark)) position_ = byte_order_mark.size();
+  if (text_.starts_with("\xFF\xFE") || text_.starts_with("\xFE\xFF"))
+    fail(ErrorCode::invalid_file, "it is UTF-16: save it as UTF-8");
 }
 
 bool Scanner::at_end() {
@@ -26,8 +36,8 @@ bool Scanner::at_end() {
       position_ = std::min(text_.find_first_of("\r\n", position_), text_.size());
     } else if (std::isspace(static_cast<unsigned char>(text_[position_])) != 0) {
       ++position_;
-    } else if (text_.substr(position_).starts_with("\xC2\xA0")) {  // pasted no-break space
-      position_ += 2;
+    } else if (text_.substr(position_).starts_with(no_break_space)) {
+      position_ += no_break_space.size();
     } else {
       break;
     }
@@ -41,7 +51,7 @@ char Scanner::peek() { return at_end() ? '\0' : text_[position_]; }
 bool Scanner::accept(std::string_view token) {
   if (at_end() || !text_.substr(position_).starts_with(token)) return false;
   const std::size_t end = position_ + token.size();
-  if (is_word(token.back()) && end < text_.size() && is_word(text_[end])) return false;
+  if (is_word(token.back()) && continues_name(text_.substr(end))) return false;
   position_ = end;
   return true;
 }
@@ -53,7 +63,7 @@ void Scanner::expect(std::string_view token) {
 std::string Scanner::name() {
   if (peek() == '"') return quoted();
   const std::size_t start = position_;
-  while (position_ < text_.size() && is_word(text_[position_])) ++position_;
+  while (continues_name(text_.substr(position_))) ++position_;
   if (position_ == start) expected("a name");
   return std::string(text_.substr(start, position_ - start));
 }

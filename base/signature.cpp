@@ -73,7 +73,8 @@ std::vector<Array> order_inputs(std::span<const Port> ports, const NamedArrays& 
     }
   }
   for (const auto& entry : arrays) {
-    if (std::ranges::find(ports, entry.first, &Port::name) == ports.end()) {
+    if (ordered.size() < arrays.size() &&
+        std::ranges::find(ports, entry.first, &Port::name) == ports.end()) {
       fail(ErrorCode::invalid_argument, "the model has no input '{}'; its inputs are [{}]{}",
            entry.first, names.empty() ? "" : fmt::format("'{}'", fmt::join(names, "', '")),
            did_you_mean(entry.first, names));

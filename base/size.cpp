@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 
 namespace turnout {
@@ -270,6 +271,9 @@ Size operator*(const Size& a, const Size& b) {
   for (const Term& x : a.terms()) {
     terms.push_back({checked_multiply(x.coefficient, b.offset_), x.factors});
     for (const Term& y : b.terms()) {
+      if (std::ssize(terms) > limits::size_terms ||
+          std::ssize(x.factors) + std::ssize(y.factors) > limits::size_factors)
+        fail(ErrorCode::unsupported, "a size expression grows too large");
       Term product{checked_multiply(x.coefficient, y.coefficient), {}};
       std::ranges::merge(x.factors, y.factors, std::back_inserter(product.factors), atom_before);
       terms.push_back(std::move(product));

@@ -12,6 +12,15 @@ target_link_options(turnout_settings INTERFACE LINKER:--build-id LINKER:--gc-sec
 # With base/fmt_functions.cpp, nothing is left for fmt's library to give.
 target_link_options(turnout_settings INTERFACE LINKER:--as-needed)
 
+if(TURNOUT_SANITIZE)
+  target_compile_options(turnout_settings INTERFACE
+    -fsanitize=${TURNOUT_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  target_link_options(turnout_settings INTERFACE -fsanitize=${TURNOUT_SANITIZE})
+else()
+  # A sanitizer's functions are left for the program to give.
+  set(no_undefined LINKER:--no-undefined)
+endif()
+
 # Parsing the standard library is most of the time that a small file takes to compile.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cpp CONTENT "")
 add_library(turnout_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cpp)

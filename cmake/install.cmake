@@ -1,4 +1,4 @@
-# The rules behind `cmake --install`, the CPack archive and the wheel. See docs/install.md.
+# The rules behind `cmake --install`, the CPack archive and the wheel. See docs/reference/install.md.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 

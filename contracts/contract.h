@@ -35,7 +35,7 @@ struct Condition {
   Size slack;  // holds where this is not negative
 };
 
-/// A kernel that a contract brings with it, and how to launch it. See docs/user-kernels.md.
+/// A kernel that a contract brings with it, and how to launch it. See docs/contracts.md.
 struct UserKernel {
   struct Argument {
     enum class Kind : std::uint8_t { input, output, scratch, formula };

@@ -1,5 +1,7 @@
 #include "executor/block.h"
 
+#include "base/cancellation.h"
+
 namespace turnout {
 namespace {
 
@@ -92,6 +94,7 @@ void Block::Region::run(const Frame& frame) {
     return flag.memory->host[flag.value] != std::byte{0};
   };
   const auto pass = [&] {
+    stop_if_cancelled();
     if (!body) body = std::make_unique<Block>(enter(*head, frame), frame);
     body->run(frame);
   };

@@ -38,9 +38,11 @@ ArenaLayout lay_out_arenas(const Plan& plan, const SymbolValues& symbols,
                      std::vector<int64_t>(plan.devices.size())};
   std::vector<int64_t> ends(plan.buffers.size());
   for (const auto& [buffer, above] : plan.placements) {
-    if (!used.empty() && !used[buffer]) continue;
     int64_t& offset = layout.offsets[buffer];
     for (const int below : above) offset = std::max(offset, ends[below]);
+    // It takes no room, but those above it count on it to clear those below.
+    ends[buffer] = offset;
+    if (!used.empty() && !used[buffer]) continue;
     const int64_t bytes = std::max<int64_t>(plan.buffers[buffer].bytes.evaluate(symbols), 1);
     if (!block_bytes.empty()) {
       const int64_t block = block_bytes[plan.buffers[buffer].device];

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "backends/abi.h"
+#include "base/limits.h"
 #include "executor/plan.h"
 
 namespace turnout {
@@ -70,7 +71,6 @@ void check_step(const Plan& plan, const Plan::Step& step) {
 }
 
 void check_nesting(const Plan& plan) {
-  constexpr std::size_t deepest = 64;
   std::vector<int64_t> ends = {std::ssize(plan.steps)};
   for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
     while (ends.back() == i) ends.pop_back();
@@ -81,7 +81,7 @@ void check_nesting(const Plan& plan) {
     expect(!is_route || (step.tasks.is_constant() && plan.donations.empty()),
            "a route is malformed");
     if (!step.governs()) continue;
-    expect(step.span >= 0 && i + step.span < ends.back() && ends.size() <= deepest,
+    expect(step.span >= 0 && i + step.span < ends.back() && ends.size() <= limits::lowered_nesting,
            "branches and loops do not nest");
     ends.push_back(i + 1 + step.span);
     const bool binds = step.kind == Plan::Kind::bind;
@@ -96,75 +96,99 @@ void check_nesting(const Plan& plan) {
 }
 
 /// The steps that read a donated input must not come after the first that writes its heir.
-void check_donation(const Plan& plan, const Plan::Donation& donation) {
-  expect(within(donation.input, plan.inputs) && within(donation.output, plan.outputs) &&
-             plan.inputs[donation.input].type.bytes() == plan.outputs[donation.output].type.bytes(),
-         "an output does not fit the input that it takes over");
-  const auto touches = [&](const Plan::Step& step, Storage storage, int source) {
-    return std::ranges::any_of(step.arguments, [&](const Plan::Argument& argument) {
-      return argument.buffer >= 0 && plan.buffers[argument.buffer].storage == storage &&
-             plan.buffers[argument.buffer].source == source;
-    });
-  };
-  bool overwritten = false;
-  for (const Plan::Step& step : plan.steps) {
-    expect(!overwritten || !touches(step, Storage::input, donation.input),
+void check_donations(const Plan& plan) {
+  std::vector<int64_t> last_read(plan.inputs.size(), -1);
+  std::vector<int64_t> first_written(plan.outputs.size(), INT64_MAX);
+  for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
+    for (const Plan::Argument& argument : plan.steps[i].arguments) {
+      if (argument.buffer < 0) continue;
+      const Plan::Buffer& buffer = plan.buffers[argument.buffer];
+      if (buffer.storage == Storage::input) last_read[buffer.source] = i;
+      if (buffer.storage == Storage::output)
+        first_written[buffer.source] = std::min(first_written[buffer.source], i);
+    }
+  }
+  for (const auto [input, output] : plan.donations) {
+    expect(within(input, plan.inputs) && within(output, plan.outputs) &&
+               plan.inputs[input].type.bytes() == plan.outputs[output].type.bytes(),
+           "an output does not fit the input that it takes over");
+    expect(last_read[input] <= first_written[output],
            "a donated input is read after it is overwritten");
-    overwritten = overwritten || touches(step, Storage::output, donation.output);
   }
 }
 
-/// Walks the steps, and asks of each arena buffer as it comes to life that the placements hold it
-/// apart from every buffer that is live on its device.
-void check_arenas(const Plan& plan) {
-  std::vector<bool> placed(plan.buffers.size());
-  std::set<std::pair<int, int>> apart;
-  for (const auto& [buffer, above] : plan.placements) {
-    expect(within(buffer, placed) && !placed[buffer], "a buffer is unknown or placed twice");
-    for (const int below : above) {
-      expect(within(below, placed) && placed[below], "a buffer lies above one not yet placed");
-      apart.insert(std::minmax(buffer, below));
+/// The arena buffers that are live, in the order of their placements. If each that comes is held
+/// apart from its two neighbours in that order, all are held apart from each other.
+class LiveBuffers {
+ public:
+  explicit LiveBuffers(const Plan& plan) : plan_(plan), ranks_(plan.buffers.size(), -1) {
+    for (int rank = 0; rank < std::ssize(plan.placements); ++rank) {
+      const auto& [buffer, above] = plan.placements[rank];
+      expect(within(buffer, ranks_) && ranks_[buffer] < 0, "a buffer is unknown or placed twice");
+      for (const int below : above) {
+        expect(within(below, ranks_) && ranks_[below] >= 0,
+               "a buffer lies above one not yet placed");
+        apart_.emplace(below, buffer);
+      }
+      ranks_[buffer] = rank;
     }
-    placed[buffer] = true;
   }
 
+  void add(int buffer) {
+    expect(ranks_[buffer] >= 0, "a buffer has no place in its arena");
+    const auto [here, is_new] = live_.emplace(key_of(buffer), buffer);
+    if (!is_new) return;
+    if (here != live_.begin()) expect_apart(std::prev(here)->second, buffer);
+    if (std::next(here) != live_.end()) expect_apart(buffer, std::next(here)->second);
+  }
+
+  void remove(int buffer) { live_.erase(key_of(buffer)); }
+
+ private:
+  std::pair<int, int> key_of(int buffer) const {
+    return {plan_.buffers[buffer].device, ranks_[buffer]};
+  }
+
+  void expect_apart(int lower, int upper) const {
+    if (plan_.buffers[lower].device == plan_.buffers[upper].device &&
+        !apart_.contains({lower, upper}))
+      expect(false, fmt::format("buffers {} and {} may overlap while both are live",
+                                std::min(lower, upper), std::max(lower, upper)));
+  }
+
+  const Plan& plan_;
+  std::vector<int> ranks_;
+  std::set<std::pair<int, int>> apart_;
+  std::map<std::pair<int, int>, int> live_;
+};
+
+void check_arenas(const Plan& plan) {
   const auto in_arena = [&](const Plan::Argument& argument) {
     return argument.buffer >= 0 && plan.buffers[argument.buffer].storage == Storage::arena;
   };
-  std::vector<int> uses_left(plan.buffers.size());
-  for (const Plan::Step& step : plan.steps) {
+  // A buffer lives to its last use, or to the end of a loop around that use which found it live.
+  std::vector<int64_t> births(plan.buffers.size(), INT64_MAX);
+  std::vector<int64_t> deaths(plan.buffers.size(), -1);
+  std::vector<int64_t> loops;
+  for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
+    const Plan::Step& step = plan.steps[i];
+    while (!loops.empty() && loops.back() + plan.steps[loops.back()].span < i) loops.pop_back();
+    if (step.kind == Plan::Kind::repeat || step.kind == Plan::Kind::loop) loops.push_back(i);
     for (const Plan::Argument& argument : step.arguments) {
-      if (in_arena(argument)) ++uses_left[argument.buffer];
+      if (!in_arena(argument)) continue;
+      births[argument.buffer] = std::min(births[argument.buffer], i);
+      const auto loop = std::ranges::lower_bound(loops, births[argument.buffer]);
+      deaths[argument.buffer] = loop == loops.end() ? i : *loop + plan.steps[*loop].span;
     }
   }
-  std::set<int> live;
-  std::multimap<const Plan::Step*, int> kept_until;  // what a loop finds live, each pass needs
-  const auto release = [&](int buffer) {
-    if (--uses_left[buffer] == 0) live.erase(buffer);
-  };
-  for (const Plan::Step& step : plan.steps) {
-    for (const Plan::Argument& argument : step.arguments) {
-      if (!in_arena(argument) || live.contains(argument.buffer)) continue;
-      expect(placed[argument.buffer], "a buffer has no place in its arena");
-      for (const int other : live) {
-        if (plan.buffers[other].device == plan.buffers[argument.buffer].device &&
-            !apart.contains(std::minmax(argument.buffer, other))) {
-          expect(false, fmt::format("buffers {} and {} may overlap while both are live", other,
-                                    argument.buffer));
-        }
-      }
-      live.insert(argument.buffer);
+  std::multimap<int64_t, int> dying;
+  for (int buffer = 0; buffer < std::ssize(deaths); ++buffer) dying.emplace(deaths[buffer], buffer);
+  LiveBuffers live(plan);
+  for (int64_t i = 0; i < std::ssize(plan.steps); ++i) {
+    for (const Plan::Argument& argument : plan.steps[i].arguments) {
+      if (in_arena(argument)) live.add(argument.buffer);
     }
-    if (step.kind == Plan::Kind::repeat || step.kind == Plan::Kind::loop) {
-      for (const int buffer : live) {
-        ++uses_left[buffer];
-        kept_until.emplace(&step + step.span, buffer);
-      }
-    }
-    for (const Plan::Argument& argument : step.arguments) {
-      if (in_arena(argument)) release(argument.buffer);
-    }
-    while (const auto kept = kept_until.extract(&step)) release(kept.mapped());
+    while (const auto dead = dying.extract(i)) live.remove(dead.mapped());
   }
 }
 
@@ -187,7 +211,7 @@ void validate(const Plan& plan) {
   for (const Plan::Buffer& buffer : plan.buffers) check_buffer(plan, buffer);
   for (const Plan::Step& step : plan.steps) check_step(plan, step);
   check_nesting(plan);
-  for (const Plan::Donation& donation : plan.donations) check_donation(plan, donation);
+  check_donations(plan);
   check_arenas(plan);
 }
 

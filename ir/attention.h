@@ -4,8 +4,8 @@
 
 namespace turnout {
 
-/// An `attention` or `attention_gradient` node by the names of its parts. docs/attention.md gives
-/// their meaning.
+/// An `attention` or `attention_gradient` node by the names of its parts.
+/// docs/reference/language-models.md gives their meaning.
 struct Attention {
   /// The operands in their order. Only a gradient has the last three.
   enum Operand : std::uint8_t {

@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/infer.h"
 
 namespace turnout {
@@ -48,6 +49,8 @@ const Graph& Attributes::graph(std::string_view name) const {
 }
 
 Value Graph::add(Node node) {
+  if (std::ssize(nodes_) == limits::nodes)
+    fail(ErrorCode::unsupported, "the graph has more than {} nodes", limits::nodes);
   std::vector<Requirement> needs;
   try {
     for (const Value input : node.inputs) check_exists(input);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "ir/attention.h"
 #include "ir/matrices.h"
 #include "ir/opaque.h"
@@ -57,8 +58,10 @@ class Inference {
     if (node_.op == Op::while_loop) return while_loop();
     if (node_.op == Op::for_loop) return for_loop();
     TensorType type = is_scalar(node_.op) ? scalar() : single_result();
-    expect(type.rank() <= max_rank, "rank {} is above the limit of {}", type.rank(), max_rank);
+    expect(type.rank() <= limits::rank, "rank {} is above the limit of {}", type.rank(),
+           limits::rank);
     for (Size& size : type.shape) size = size.at_least(0);
+    if (is_static(type.shape)) type.bytes();  // throws if it overflows
     return {std::move(type)};
   }
 

@@ -6,7 +6,7 @@
 
 namespace turnout {
 
-/// docs/ir.md gives the meaning and the attributes of each operation.
+/// docs/reference/ir.md gives the meaning and the attributes of each operation.
 // clang-format off
 enum class Op : std::uint8_t {
   input, constant, sizes, iota, bind,

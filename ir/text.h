@@ -8,8 +8,8 @@ namespace turnout {
 
 constexpr int64_t text_format_version = 1;
 
-/// The text form that docs/ir.md describes. Large constants follow the graph; without them the text
-/// is shorter to read, but does not parse.
+/// The text form that docs/reference/ir.md describes. Large constants follow the graph; without
+/// them the text is shorter to read, but does not parse.
 std::string print_graph(const Graph& graph, bool with_large_constants = true);
 
 /// Equal for graphs that differ at most in their names and requirements.

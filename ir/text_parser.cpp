@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
@@ -16,7 +17,7 @@ template <typename... Args>
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text), text_size_(text.size()) {}
+  explicit Parser(std::string_view text) : in_(text), bytes_left_(8 * std::ssize(text)) {}
 
   Graph parse() {
     Graph result;
@@ -90,10 +91,11 @@ class Parser {
 
   Array array(DType dtype) {
     const Shape shape = sizes();
-    if (TensorType{dtype, shape}.bytes().value() > static_cast<int64_t>(8 * text_size_)) {
+    if (TensorType{dtype, shape}.bytes().value() > bytes_left_) {
       refuse("the data of a constant of {} is missing", to_string(TensorType{dtype, shape}));
     }
     Array result(dtype, evaluate(shape));
+    bytes_left_ -= static_cast<int64_t>(result.bytes().size());
     if (in_.accept("@")) {
       // Copies of an Array share its bytes, so they can be filled in when the data comes.
       if (!unfilled_.emplace(in_.integer(), result.bytes()).second)
@@ -198,8 +200,8 @@ class Parser {
   }
 
   Graph graph() {
-    constexpr int deepest = 32;
-    if (++nesting_ > deepest) refuse("graphs nest more than {} deep", deepest);
+    if (++nesting_ > limits::lowered_nesting)
+      refuse("graphs nest more than {} deep", limits::lowered_nesting);
     Graph result;
     Names names;
     in_.expect("{");
@@ -227,7 +229,7 @@ class Parser {
   }
 
   Scanner in_;
-  std::size_t text_size_;
+  int64_t bytes_left_;  // that the text could spell, at 8 to a digit
   std::map<std::string, Size> symbols_;
   std::map<int64_t, Bytes> unfilled_;
   int nesting_ = 0;

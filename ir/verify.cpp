@@ -1,6 +1,7 @@
 #include "ir/verify.h"
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/scanner.h"
 
 namespace turnout {
@@ -23,7 +24,9 @@ void expect_defined(const Size& size, const Defined& defined, std::string_view u
   });
 }
 
-void check_sizes(const Graph& graph, Defined defined) {
+void check_sizes(const Graph& graph, Defined defined, int depth) {
+  if (depth > limits::lowered_nesting)
+    fail(ErrorCode::unsupported, "graphs nest more than {} deep", limits::lowered_nesting);
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::bind) define(node.attributes.sizes("symbols"), defined);
     for_each_size(node, [&](const Size& size) {
@@ -31,7 +34,7 @@ void check_sizes(const Graph& graph, Defined defined) {
     });
     for (const auto& attribute : node.attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second))
-        check_sizes(**subgraph, defined);
+        check_sizes(**subgraph, defined, depth + 1);
     }
   }
   for (const Requirement& requirement : graph.requirements()) {
@@ -78,7 +81,7 @@ void for_each_size(const Node& node, const std::function<void(const Size&)>& vis
 void verify(const Graph& graph) {
   Defined defined;
   for (const Value input : graph.inputs()) define(graph.type(input).shape, defined);
-  check_sizes(graph, std::move(defined));
+  check_sizes(graph, std::move(defined), 1);
   check_unique(graph.input_ports(), "inputs");
   check_unique(graph.output_ports(), "outputs");
   check_donations(graph);

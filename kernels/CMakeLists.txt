@@ -7,6 +7,10 @@ find_library(ZSTD_LIBRARY zstd REQUIRED)
 
 turnout_folder(kernels)
 set_source_files_properties(lower.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+if(TURNOUT_SANITIZE)
+  # LLVM's headers lay out and poison memory differently under a sanitizer than its archives do.
+  set_source_files_properties(lower.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+endif()
 target_include_directories(turnout_kernels SYSTEM PRIVATE ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 
 # Static and hidden, so that it can share a process with another LLVM, such as a Vulkan driver's.

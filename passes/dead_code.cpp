@@ -1,9 +1,11 @@
+#include <algorithm>
+
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
 namespace turnout {
 
-Graph eliminate_dead_code(const Graph& graph) {
+Graph eliminate_dead_code(Graph graph) {
   std::vector<bool> live(graph.nodes().size());
   for (const Output& output : graph.outputs()) live[output.value.node] = true;
   for (std::size_t i = live.size(); i-- > 0;) {
@@ -13,6 +15,7 @@ Graph eliminate_dead_code(const Graph& graph) {
     if (!live[i]) continue;
     for (const Value input : node.inputs) live[input.node] = true;
   }
+  if (std::find(live.begin(), live.end(), false) == live.end()) return graph;
   return rewrite(graph, [&](GraphBuilder&, const Node&, int position) {
     return live[position] ? std::nullopt : std::optional(Values{});
   });

@@ -22,28 +22,79 @@ int64_t most_elements(const Graph& graph, const Node& node) {
 
 /// A small rearranged constant is laid out anew, so that its kernel reads it in order. Large ones
 /// stay views until the planner packs them, which saves a copy.
-bool is_worth_laying_out(const Graph& graph, Value view) {
+bool is_worth_laying_out(const Graph& graph, Value view, int64_t most) {
   const Op op = graph.node(view).op;
   if (op == Op::broadcast || op == Op::window || !is_constant(graph, view)) return false;
   const int64_t count = element_count(graph.type(view).shape).value();
-  return count <= modest &&
+  return count <= most &&
          count <= element_count(graph.type(view_base(graph, view)).shape).value() &&
          is_real(graph.type(view).dtype);
 }
 
+/// What one run of the pass may still make, in elements. Past that, the plan computes the rest.
+class Allowance {
+ public:
+  explicit Allowance(const Graph& graph) : graph_(graph), use_counts_(graph.use_counts()) {
+    int64_t stored = 0;
+    for (const Node& node : graph.nodes())
+      stored += node.op == Op::constant ? node.attributes.array("value").size() : 0;
+    growth_ = stored + free_growth;
+    work_ = most_remakings * growth_;
+  }
+
+  /// The largest result that the node at `position` may have.
+  int64_t most(int position) const { return std::min(work_, growth_ + replaced_by(position)); }
+
+  void charge(int position) {
+    const int64_t made = element_count(graph_.type({position}).shape).value();
+    work_ -= made;
+    growth_ -= std::max<int64_t>(made - replaced_by(position), 0);
+  }
+
+ private:
+  static constexpr int64_t free_growth = 1 << 22;
+  static constexpr int64_t most_remakings = 16;
+
+  /// The elements of the largest operand that nothing else reads.
+  int64_t replaced_by(int position) const {
+    int64_t largest = 0;
+    for (Value input : graph_.nodes()[position].inputs) {
+      while (use_counts_[input.node] == 1 && is_view(graph_.node(input).op))
+        input = graph_.node(input).inputs[0];
+      if (const Shape& shape = graph_.type(input).shape;
+          use_counts_[input.node] == 1 && is_static(shape))
+        largest = std::max(largest, element_count(shape).value());
+    }
+    return std::min(largest, work_);
+  }
+
+  const Graph& graph_;
+  std::vector<int> use_counts_;
+  int64_t growth_;  // beyond what results replace
+  int64_t work_;    // in all, since a replaced constant stays until the pass ends
+};
+
 }  // namespace
 
 Graph fold_constants(const Graph& graph) {
-  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+  Allowance allowance(graph);
+  const auto rule = [&](GraphBuilder& builder, const Node& node,
+                        int position) -> std::optional<Values> {
     Graph& result = builder.graph();
-    if (std::optional<Node> folded = fold(result, node, most_elements(result, node))) {
+    // Shapes are folded whatever else has been.
+    const int64_t most = std::max(allowance.most(position), small_constant);
+    if (std::optional<Node> folded =
+            fold(result, node, std::min(most_elements(result, node), most))) {
+      allowance.charge(position);
       return Values{result.add(std::move(*folded))};
     }
     if (!is_view(node.op)) return std::nullopt;
     const Value view = result.add(node);
-    return Values{is_worth_laying_out(result, view) ? builder.constant(constant_array(result, view))
-                                                    : view};
-  });
+    if (!is_worth_laying_out(result, view, std::min(modest, most))) return Values{view};
+    allowance.charge(position);
+    return Values{builder.constant(constant_array(result, view))};
+  };
+  return rewrite(graph, rule);
 }
 
 }  // namespace turnout

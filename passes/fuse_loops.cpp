@@ -11,6 +11,16 @@ namespace {
 
 constexpr std::size_t most_nodes = 2000;
 
+/// A kernel cannot be cancelled, so a count that nothing keeps within reason stays with the host.
+bool is_modest(const Size& count, const std::set<std::string>& extents) {
+  constexpr int64_t most_passes = 1 << 24;
+  bool follows_extents = true;
+  count.for_each_symbol(
+      [&](const Symbol& symbol) { follows_extents &= extents.contains(symbol.name); });
+  return count.bounds().high <= most_passes ||
+         (follows_extents && typical_value(count) <= most_passes);
+}
+
 bool has_no_axis(const TensorType& type) { return type.rank() == 0; }
 
 /// Whether a thread can compute any element of it by itself.
@@ -48,11 +58,17 @@ Graph fuse_loops(const Graph& graph) {
   std::set<Value> used;
   for (const Node& node : graph.nodes()) used.insert(node.inputs.begin(), node.inputs.end());
   for (const Output& output : graph.outputs()) used.insert(output.value);
+  std::set<std::string> extents;
+  for (const Value input : graph.inputs()) {
+    for (const Size& size : graph.type(input).shape)
+      size.for_each_symbol([&](const Symbol& symbol) { extents.insert(symbol.name); });
+  }
 
   return rewrite(
       graph, [&](GraphBuilder& builder, Node loop, int position) -> std::optional<Values> {
         if (loop.op != Op::while_loop || !loop.attributes.contains("count") ||
-            loop.attributes.sizes("count")[0] == 1)
+            loop.attributes.sizes("count")[0] == 1 ||
+            !is_modest(loop.attributes.sizes("count")[0], extents))
           return std::nullopt;
         std::vector<int32_t> wanted;
         for (int32_t i = 0; i < std::ssize(loop.types); ++i) {

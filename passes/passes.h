@@ -9,6 +9,8 @@ namespace turnout {
 
 /// Removes what an earlier compilation added, so that a dump of any stage compiles again.
 Graph unplan(const Graph& graph);
+/// Cuts a very long chain of views with a Contiguize, since each reader of a view walks its chain.
+Graph shorten_views(const Graph& graph);
 /// Spells each `for` as a counted `while` that reads and writes rows in place.
 Graph lower_loops(const Graph& graph);
 
@@ -19,7 +21,7 @@ Graph enter_subgraphs(const Graph& graph);
 /// Computes what depends only on constants and sizes.
 Graph fold_constants(const Graph& graph);
 Graph eliminate_common_subexpressions(const Graph& graph);
-Graph eliminate_dead_code(const Graph& graph);
+Graph eliminate_dead_code(Graph graph);
 /// Finds layer norm, softmax and GELU where an exporter spelled them in primitives.
 Graph recognise_composites(const Graph& graph);
 /// Finds attention in the same way.

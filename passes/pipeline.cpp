@@ -42,6 +42,7 @@ std::size_t count_through(std::string_view name) {
 std::span<const Pass> pipeline() {
   static constexpr auto passes = std::to_array<Pass>({
       {"unplan", unplan},
+      {"shorten-views", shorten_views},
       {"lower-loops", lower_loops},
       {"enter", enter_subgraphs},
       {"fold", fold_constants},

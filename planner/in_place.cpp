@@ -28,24 +28,14 @@ Graph mark_in_place(const Graph& routed, const BindingTable& bindings) {
       });
 }
 
-std::optional<Value> resident_donor(const Graph& graph, std::size_t output) {
+std::vector<std::optional<Value>> resident_donors(const Graph& graph) {
+  std::vector<std::optional<Value>> donors(graph.outputs().size());
   for (const Value input : graph.inputs()) {
     const Attributes& attributes = graph.node(input).attributes;
-    if (attributes.contains("device") && attributes.contains("donated_to") &&
-        attributes.integer("donated_to") == static_cast<int64_t>(output))
-      return input;
+    if (attributes.contains("device") && attributes.contains("donated_to"))
+      donors.at(attributes.integer("donated_to")) = input;
   }
-  return std::nullopt;
-}
-
-Value first_tenant(const Graph& routed, Value value) {
-  for (;;) {
-    value = view_base(routed, value);
-    const Node& node = routed.node(value);
-    if (node.op != Op::while_loop && !node.attributes.contains("in_place")) return value;
-    value =
-        node.inputs[node.op == Op::while_loop ? value.result : node.attributes.integer("in_place")];
-  }
+  return donors;
 }
 
 Lifetimes::Lifetimes(const Graph& routed, const BindingTable& bindings)
@@ -54,9 +44,19 @@ Lifetimes::Lifetimes(const Graph& routed, const BindingTable& bindings)
     const Node& node = routed.nodes()[position];
     if (is_view(node.op)) continue;
     for (const Value input : node.inputs) last_use_[view_base(routed, input)] = position;
+    if (node.attributes.contains("in_place"))
+      first_tenants_[{position}] = first_tenant(node.inputs[node.attributes.integer("in_place")]);
+    for (int32_t i = 0; node.op == Op::while_loop && i < std::ssize(node.types); ++i)
+      first_tenants_[{position, i}] = first_tenant(node.inputs[i]);
   }
   for (const Output& output : routed.outputs())
     last_use_[view_base(routed, output.value)] = INT32_MAX;
+}
+
+Value Lifetimes::first_tenant(Value value) const {
+  value = view_base(graph_, value);
+  const auto found = first_tenants_.find(value);
+  return found == first_tenants_.end() ? value : found->second;
 }
 
 Values Lifetimes::overwritable(Value result) const {
@@ -71,7 +71,7 @@ Values Lifetimes::overwritable(Value result) const {
 }
 
 bool Lifetimes::may_replace(Value input, Value output) const {
-  const Value first = first_tenant(graph_, output);
+  const Value first = first_tenant(output);
   const auto last = last_use_.find(input);
   return last == last_use_.end() || last->second < first.node ||
          std::ranges::count(overwritable(first), input) != 0;

@@ -11,16 +11,15 @@ namespace turnout {
 /// where nothing reads that afterwards.
 Graph mark_in_place(const Graph& routed, const BindingTable& bindings);
 
-/// The input on a device whose buffer output number `output` takes over, and so stays there.
-std::optional<Value> resident_donor(const Graph& graph, std::size_t output);
-
-/// The first value that the buffer of `value` holds.
-Value first_tenant(const Graph& routed, Value value);
+/// By output, the input on a device whose buffer it takes over, and so stays there.
+std::vector<std::optional<Value>> resident_donors(const Graph& graph);
 
 class Lifetimes {
  public:
   Lifetimes(const Graph& routed, const BindingTable& bindings);
 
+  /// The first value that the buffer of `value` holds.
+  Value first_tenant(Value value) const;
   /// The operands that the node of `result` may overwrite with it.
   Values overwritable(Value result) const;
   /// Whether the buffer of the graph's `input` may be the buffer of `output` too.
@@ -30,6 +29,7 @@ class Lifetimes {
   const Graph& graph_;
   const BindingTable& bindings_;
   std::map<Value, int32_t> last_use_;
+  std::map<Value, Value> first_tenants_;  // of those that are not their own
 };
 
 }  // namespace turnout

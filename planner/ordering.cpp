@@ -13,16 +13,22 @@ using Positions = std::vector<std::size_t>;
 constexpr std::size_t fewest_members = 4;
 constexpr int64_t most_temporary_bytes = 256 << 20;  // the members' buffers are all live together
 
-/// For each step, those that must come before it.
-std::vector<Positions> find_dependencies(const Plan& plan, Steps steps) {
+/// By the buffer of an output, those of the inputs that it may take over.
+using Donors = std::multimap<int, int>;
+
+Donors find_donors(const Plan& plan) {
   std::map<std::pair<Plan::Storage, int>, int> ports;
   for (int i = 0; i < std::ssize(plan.buffers); ++i)
     ports[{plan.buffers[i].storage, plan.buffers[i].source}] = i;
-  std::multimap<int, int> donors;
+  Donors donors;
   for (const auto [input, output] : plan.donations)
     donors.emplace(ports.at({Plan::Storage::output, output}),
                    ports.at({Plan::Storage::input, input}));
+  return donors;
+}
 
+/// For each step, those that must come before it.
+std::vector<Positions> find_dependencies(const Donors& donors, Steps steps) {
   std::vector<Positions> before(steps.size());
   std::map<int, std::size_t> writer;
   std::map<int, Positions> readers;
@@ -96,9 +102,9 @@ Plan::Step join(Steps steps, const Positions& members, int code) {
 /// Stays with a device while it has work. There it keeps the order, except that a batch waits for
 /// all that its members need, and that whatever needs no recent result of another device goes
 /// first.
-void add_batched(const Plan& plan, Steps steps, const BatchedCode& batched_code,
-                 std::vector<Plan::Step>& result) {
-  const std::vector<Positions> before = find_dependencies(plan, steps);
+void add_batched(const Plan& plan, const Donors& donors, Steps steps,
+                 const BatchedCode& batched_code, std::vector<Plan::Step>& result) {
+  const std::vector<Positions> before = find_dependencies(donors, steps);
   const Positions leaders = find_leaders(plan, steps, before);
   std::vector<Positions> members(steps.size());
   std::vector<Positions> after(steps.size());
@@ -139,15 +145,16 @@ void add_batched(const Plan& plan, Steps steps, const BatchedCode& batched_code,
   }
 }
 
-void add_nested(const Plan& plan, Steps steps, const BatchedCode& batched_code,
-                std::vector<Plan::Step>& result) {
+void add_nested(const Plan& plan, const Donors& donors, Steps steps,
+                const BatchedCode& batched_code, std::vector<Plan::Step>& result) {
   while (!steps.empty()) {
     const auto head = std::ranges::find_if(steps, &Plan::Step::governs);
-    if (head != steps.begin()) add_batched(plan, {steps.begin(), head}, batched_code, result);
+    if (head != steps.begin())
+      add_batched(plan, donors, {steps.begin(), head}, batched_code, result);
     if (head == steps.end()) return;
     const std::size_t position = result.size();
     result.push_back(*head);
-    add_nested(plan, {head + 1, head + 1 + head->span}, batched_code, result);
+    add_nested(plan, donors, {head + 1, head + 1 + head->span}, batched_code, result);
     result[position].span = static_cast<int>(result.size() - position - 1);
     steps = {head + 1 + head->span, steps.end()};
   }
@@ -157,7 +164,7 @@ void add_nested(const Plan& plan, Steps steps, const BatchedCode& batched_code,
 
 std::vector<Plan::Step> order_steps(const Plan& plan, const BatchedCode& batched_code) {
   std::vector<Plan::Step> result;
-  add_nested(plan, plan.steps, batched_code, result);
+  add_nested(plan, find_donors(plan), plan.steps, batched_code, result);
   return result;
 }
 

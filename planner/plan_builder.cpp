@@ -39,8 +39,8 @@ class PlanBuilder {
     }
     const int of_outputs =
         options_.resident_outputs ? device_named(machine_[machine_.last()].name) : 0;
-    for (int i = 0; i < std::ssize(plan_.outputs); ++i) {
-      const std::optional<Value> donor = resident_donor(graph, i);
+    for (const std::optional<Value>& donor : resident_donors(graph)) {
+      const int i = static_cast<int>(outputs.size());
       outputs.push_back(
           add_buffer({Storage::output, donor ? home_of(graph.node(*donor)) : of_outputs,
                       plan_.outputs[i].type.bytes(), i}));
@@ -75,6 +75,7 @@ class PlanBuilder {
   /// The graph or subgraph whose steps are being added.
   struct Scope {
     const Graph& graph;
+    Lifetimes lifetimes;
     std::map<Value, int> buffers;
     std::vector<Requirement> requirements;
     std::set<std::string> required;
@@ -146,7 +147,7 @@ class PlanBuilder {
   /// The buffer that holds `value`, or its base, for a `reader` on that device. It is made when
   /// first asked for.
   int buffer_of(Scope& scope, Value value, int reader) {
-    value = first_tenant(scope.graph, value);
+    value = scope.lifetimes.first_tenant(value);
     if (const auto found = scope.buffers.find(value); found != scope.buffers.end())
       return found->second;
     const Node& node = scope.graph.node(value);
@@ -165,12 +166,12 @@ class PlanBuilder {
   /// Adds the steps that compute `graph` from and into these buffers. Returns what they require.
   std::vector<Requirement> add_graph(const Graph& graph, const Buffers& inputs,
                                      const Buffers& outputs) {
-    Scope scope{graph};
+    Scope scope{graph, Lifetimes(graph, options_.bindings)};
     ++depth_;
     for (const Requirement& requirement : graph.requirements()) scope.require(requirement);
     for (std::size_t i = 0; i < inputs.size(); ++i) scope.buffers[graph.inputs()[i]] = inputs[i];
     for (std::size_t i = 0; i < outputs.size(); ++i)
-      scope.buffers[first_tenant(graph, graph.outputs()[i].value)] = outputs[i];
+      scope.buffers[scope.lifetimes.first_tenant(graph.outputs()[i].value)] = outputs[i];
     for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i)
       with_context(describe(graph.nodes()[i]), [&] { add_node(scope, {i}); });
     --depth_;
@@ -337,6 +338,7 @@ class PlanBuilder {
   /// Those that the graph asks for, then for resident outputs all that a kernel could overwrite.
   void add_donations(const Graph& graph, const Buffers& inputs, const Buffers& outputs) {
     const Lifetimes lifetimes(graph, options_.bindings);
+    const std::vector<std::optional<Value>> donors = resident_donors(graph);
     std::map<Value, int> positions;
     const auto add = [&](int input, int output) {
       if (plan_.buffers[inputs[input]].device == plan_.buffers[outputs[output]].device)
@@ -349,7 +351,7 @@ class PlanBuilder {
       const auto output = static_cast<int>(graph.node(input).attributes.integer("donated_to"));
       if (lifetimes.may_replace(input, graph.outputs()[output].value)) {
         add(i, output);
-      } else if (resident_donor(graph, output)) {
+      } else if (donors[output]) {
         fail(ErrorCode::invalid_graph,
              "the state '{}' cannot be updated in place: its old value is read after '{}' begins "
              "to replace it",
@@ -358,7 +360,7 @@ class PlanBuilder {
     }
     for (int i = 0; options_.resident_outputs && i < std::ssize(outputs); ++i) {
       for (const Value operand :
-           lifetimes.overwritable(first_tenant(graph, graph.outputs()[i].value))) {
+           lifetimes.overwritable(lifetimes.first_tenant(graph.outputs()[i].value))) {
         if (positions.contains(operand)) add(positions.at(operand), i);
       }
     }

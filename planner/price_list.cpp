@@ -34,8 +34,11 @@ Size price_subgraphs(const Node& node, const Destination& device, const CompileO
     for (Size::Term& term : halves) term.coefficient = (term.coefficient + 1) / 2;
     return {pass.offset() / 2, std::move(halves)};
   }
-  return pass *
-         (node.attributes.contains("count") ? node.attributes.sizes("count")[0] : guessed_passes);
+  if (!node.attributes.contains("count")) return pass * guessed_passes;
+  // A count that stands for "no end" would overflow, and many passes rank devices as well.
+  constexpr int64_t many_passes = 1 << 24;
+  const Size& count = node.attributes.sizes("count")[0];
+  return pass * (count.is_constant() ? min(count, many_passes) : count);
 }
 
 Size weights_of(const Graph& graph, const Node& node) {
@@ -101,8 +104,9 @@ PriceList::PriceList(const Graph& graph, const Machine& machine, const CompileOp
     for (const Value input : node.inputs) read(input, static_cast<int>(entries_.size()));
     entries_.push_back(with_context(describe(node), [&] { return price(graph, node, options); }));
   }
+  const std::vector<std::optional<Value>> donors = resident_donors(graph);
   for (std::size_t i = 0; i < graph.outputs().size(); ++i) {
-    const std::optional<Value> donor = resident_donor(graph, i);
+    const std::optional<Value>& donor = donors[i];
     read(graph.outputs()[i].value, donor ? donor->node : static_cast<int>(entries_.size()));
   }
   entries_.push_back(fixed_on(options.resident_outputs ? machine.last() : 0));

@@ -48,9 +48,10 @@ class Router {
     const auto named = [&](GraphBuilder& builder, const Node& node, int position) {
       return with_context(describe(node), [&] { return rule(builder, node, position); });
     };
+    const std::vector<std::optional<Value>> donors = resident_donors(graph);
     std::size_t position = 0;
     const auto deliver = [&](GraphBuilder& builder, Value output) {
-      const std::optional<Value> donor = resident_donor(graph, position++);
+      const std::optional<Value> donor = donors[position++];
       return fetch(
           builder, output,
           donor ? machine_.index_of(graph.node(*donor).attributes.text("device")) : of_outputs);

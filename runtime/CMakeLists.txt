@@ -16,6 +16,6 @@ target_include_directories(turnout_runtime INTERFACE
 # It is never unloaded, since its threads and its outputs' deleters may outlast a dlclose.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(turnout_runtime PRIVATE
-  LINKER:--version-script=${exports} LINKER:--no-undefined LINKER:-z,nodelete)
+  LINKER:--version-script=${exports} ${no_undefined} LINKER:-z,nodelete)
 set_target_properties(turnout_runtime PROPERTIES
   EXPORT_NAME runtime SOVERSION 1 LINK_DEPENDS ${exports})

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "executor/kept_state.h"
 #include "executor/open_plan.h"
@@ -31,6 +32,7 @@ struct turnout_program {
   std::unique_ptr<const Program> program;
   Ports inputs;
   Ports outputs;
+  mutable Canceller canceller;
 };
 
 struct turnout_session {
@@ -54,6 +56,7 @@ turnout_status status_of(ErrorCode code) {
     case ErrorCode::out_of_range: return TURNOUT_OUT_OF_RANGE;
     case ErrorCode::out_of_memory: return TURNOUT_OUT_OF_MEMORY;
     case ErrorCode::io: return TURNOUT_IO;
+    case ErrorCode::cancelled: return TURNOUT_CANCELLED;
     case ErrorCode::needs_inputs:  // only the compiler throws it
     case ErrorCode::internal: break;
   }
@@ -198,11 +201,16 @@ turnout_status turnout_program_run(const turnout_program* program, const DLTenso
     for (const std::optional<Array>& array :
          begin_run(program, {inputs, input_count}, {outputs, output_count}, false))
       arrays.push_back(array.value_or(Array()));
+    const Canceller::Watch watch(program->canceller);
     std::vector<ManagedTensor> results;
     for (const Array& array : program->program->run(arrays))
       results.push_back(export_tensor(array));
     for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
   });
+}
+
+void turnout_program_cancel(const turnout_program* program) {
+  if (program != nullptr) program->canceller.cancel();
 }
 
 turnout_status turnout_session_create(const turnout_program* program, turnout_session** session) {
@@ -226,6 +234,7 @@ turnout_status turnout_session_run(turnout_session* session, const DLTensor* con
         session->state.set(arrays.size(), *array);
       arrays.push_back({array.value_or(Array())});
     }
+    const Canceller::Watch watch(program->canceller);
     std::vector<ManagedTensor> results;
     for (const DeviceArray& result : session->state.run(std::move(arrays)))
       results.push_back(program->outputs.at(results.size()).is_state != 0

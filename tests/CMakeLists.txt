@@ -3,12 +3,21 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/fuzz/main.cpp$")
 add_executable(turnout-tests ${sources})
 target_link_libraries(turnout-tests PRIVATE
   turnout turnout_runtime turnout_settings GTest::gmock GTest::gtest_main PkgConfig::ZIP)
 # The time goes into the library, so the tests themselves are built quickly.
 target_compile_options(turnout-tests PRIVATE -O0)
 target_precompile_headers(turnout-tests PRIVATE <gmock/gmock.h> <filesystem> <fmt/format.h>)
+target_compile_definitions(turnout-tests PRIVATE TURNOUT_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
+
+# The tests of load alone, so that a sanitizer's build need not make the rest.
+add_executable(turnout-load EXCLUDE_FROM_ALL load/load_test.cpp support/support.cpp)
+target_link_libraries(turnout-load PRIVATE turnout turnout_settings GTest::gmock GTest::gtest_main)
+
+add_executable(turnout-fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/readers.cpp)
+target_link_libraries(turnout-fuzz PRIVATE turnout turnout_settings -fsanitize=fuzzer)
 
 add_library(test-kernels MODULE planner/user_kernels.c planner/lying_kernels.c)
 target_link_libraries(test-kernels PRIVATE m)

@@ -1,4 +1,4 @@
-// Small tables, worked out on the host in f64. docs/numerical.md has the formulas.
+// Small tables, worked out on the host in f64. docs/reference/scientific.md has the formulas.
 #include <cmath>
 #include <numbers>
 

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "formats/arrays/npy_format.h"
 #include "formats/arrays/quoting.h"
 
@@ -56,6 +57,7 @@ NamedArrays decode_npz(const Bytes& file) {
   if (file.size() == 0) fail(ErrorCode::invalid_file, "not an npz file: it is empty");
   const Archive archive = open_archive(buffer_source(file.text()), ZIP_RDONLY);
   NamedArrays arrays;
+  uint64_t bytes_left = file.size() * limits::npz_expansion;
   for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t entry;
     if (zip_stat_index(archive.get(), i, 0, &entry) != 0) {
@@ -63,6 +65,14 @@ NamedArrays decode_npz(const Bytes& file) {
     }
     std::string name = entry.name;
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+    if (entry.size > bytes_left) {
+      fail(ErrorCode::invalid_file,
+           "with array {}, of {} bytes, it would expand more than {} times", in_quotes(name),
+           entry.size, limits::npz_expansion);
+    }
+    bytes_left -= entry.size;
+    if (arrays.contains(name))
+      fail(ErrorCode::invalid_file, "two arrays are named {}", in_quotes(name));
     arrays[name] = with_context("array " + in_quotes(name),
                                 [&] { return decode_npy(read_member(archive.get(), entry)); });
   }

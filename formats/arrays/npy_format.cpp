@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/limits.h"
 
 namespace turnout {
 namespace {
@@ -100,6 +101,8 @@ class HeaderParser {
       const auto [end, error] = std::from_chars(text_.data(), text_.data() + text_.size(), extent);
       if (error != std::errc() || extent < 0) damaged();
       text_.remove_prefix(end - text_.data());
+      if (std::ssize(extents) == limits::rank)
+        fail(ErrorCode::unsupported, "the array has more than {} axes", limits::rank);
       extents.push_back(extent);
       accept("L");  // Python 2 marks long integers
       accept(",");
@@ -144,6 +147,9 @@ Array decode_npy(const Bytes& file) {
   const Bytes length_field = file.slice(magic.size() + 2, version == 1 ? 2 : 4);
   std::size_t length = 0;
   std::memcpy(&length, length_field.data(), length_field.size());
+  if (length > limits::npy_header_bytes)
+    fail(ErrorCode::invalid_file, "its header of {} bytes is above the limit of {}", length,
+         limits::npy_header_bytes);
   const std::size_t start = magic.size() + 2 + length_field.size();
   const Header header = HeaderParser(file.slice(start, length).text()).parse();
 

@@ -81,7 +81,10 @@ void with_program(Variants& variants, const NamedValues& values,
   });
 }
 
-NamedTensors run_on(Variants& variants, const NamedValues& values) {
+/// `since` is the canceller's count when the run was asked for.
+NamedTensors run_on(Variants& variants, const NamedValues& values, int64_t since) {
+  const Canceller::Watch watch(*variants.canceller(), since);
+  stop_if_cancelled();
   NamedTensors named;
   with_program(variants, values,
                [&](const Program& program, const std::vector<DeviceArray>& inputs) {
@@ -101,8 +104,11 @@ std::shared_ptr<const Program> compiled(const Variants& variants) {
 
 }  // namespace
 
-Session::Session(std::shared_ptr<const Program> program, const NamedTensors& state)
-    : program_(std::move(program)), state_(std::make_unique<KeptState>(*program_)) {
+Session::Session(std::shared_ptr<const Program> program, const NamedTensors& state,
+                 std::shared_ptr<const Canceller> canceller)
+    : program_(std::move(program)),
+      canceller_(std::move(canceller)),
+      state_(std::make_unique<KeptState>(*program_)) {
   NamedArrays given = arrays_of(state);
   const std::vector<Port>& inputs = program_->plan().inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -122,6 +128,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 NamedTensors Session::run(const NamedTensors& arguments) {
+  const Canceller::Watch watch(*canceller_);
   NamedValues values;
   for (const auto& [name, tensor] : evaluated(ports_, arguments))
     values.emplace(name, lazy::value_of(tensor));
@@ -147,30 +154,38 @@ NamedTensors Session::state() const {
   return named;
 }
 
-Session Model::session(const NamedTensors& state) const { return {compiled(*variants_), state}; }
+Session Model::session(const NamedTensors& state) const {
+  return {compiled(*variants_), state, variants_->canceller()};
+}
+
+void Model::cancel() const { variants_->canceller()->cancel(); }
 
 std::vector<Port> Model::inputs() const { return variants_->interface().inputs; }
 std::vector<Port> Model::outputs() const { return variants_->interface().outputs; }
 std::string Model::device() const { return compiled(*variants_)->main_route().name; }
 
 NamedTensors Model::run(const NamedTensors& arguments) const {
-  return run_on(*variants_, values_of(*variants_, arguments));
+  const int64_t since = variants_->canceller()->count();
+  return run_on(*variants_, values_of(*variants_, arguments), since);
 }
 
 std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
+  const int64_t since = variants_->canceller()->count();
   NamedValues values = values_of(*variants_, arguments);
   with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
   });  // refuses wrong inputs at once
   if (!variants_->first())
-    return std::async(std::launch::async,
-                      [variants = variants_, values] { return run_on(*variants, values); });
+    return std::async(std::launch::async, [variants = variants_, values, since] {
+      return run_on(*variants, values, since);
+    });
   return variants_->first()->submit(
-      [variants = variants_.get(), values = std::move(values)]() mutable {
-        return run_on(*variants, std::exchange(values, {}));
+      [variants = variants_.get(), values = std::move(values), since]() mutable {
+        return run_on(*variants, std::exchange(values, {}), since);
       });
 }
 
 void Model::warm_up(const NamedTensors& arguments) const {
+  const Canceller::Watch watch(*variants_->canceller());
   with_program(*variants_, values_of(*variants_, arguments),
                [](const Program& program, const std::vector<DeviceArray>& inputs) {
                  program.warm_up(inputs);

@@ -3,9 +3,17 @@
 #include "base/log.h"
 
 namespace turnout {
+namespace {
+
+std::filesystem::file_time_type written_at(const std::filesystem::path& path) {
+  std::error_code reported_by_the_import;
+  return std::filesystem::last_write_time(path, reported_by_the_import);
+}
+
+}  // namespace
 
 Variants::Variants(std::filesystem::path path, LoadOptions options)
-    : path_(std::move(path)), options_(std::move(options)) {
+    : path_(std::move(path)), written_(written_at(path_)), options_(std::move(options)) {
   if (!names_onnx(path_)) {
     first_ = load_model(path_, options_).program;
     variants_.push_back({"", first_});
@@ -34,18 +42,17 @@ Interface Variants::interface() const {
 
 void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   const std::shared_ptr<const Program> tried = current();
-  std::optional<Imported> imported;
   try {
     if (tried) return use(*tried);
   } catch (const Error& error) {
     const bool is_refusal =
         error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::invalid_graph;
-    std::error_code unreadable;
-    if (!is_refusal || !names_onnx(path_) || !std::filesystem::exists(path_, unreadable)) throw;
-    imported = import_onnx(path_, {options_.dims, inputs()});
+    if (!is_refusal || !names_onnx(path_) || written_at(path_) != written_) throw;
   }
-  use(*program_for(imported ? std::move(*imported)
-                            : import_onnx(path_, {options_.dims, inputs()})));
+  // A program of the new file would answer for the old one.
+  if (written_at(path_) != written_)
+    fail(ErrorCode::io, "'{}' has changed since it was loaded: load it again", path_.string());
+  use(*program_for(import_onnx(path_, {options_.dims, inputs()})));
 }
 
 std::shared_ptr<const Program> Variants::program_for(Imported imported) {

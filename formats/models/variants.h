@@ -21,6 +21,8 @@ class Variants {
   /// Of the current program, or else as the model declares it.
   Interface interface() const;
 
+  const std::shared_ptr<Canceller>& canceller() const { return canceller_; }
+
   using Use = std::function<void(const Program&)>;
   /// Calls `use` with one program after another, until it does not refuse its inputs.
   void use(const std::function<NamedArrays()>& inputs, const Use& use);
@@ -34,7 +36,9 @@ class Variants {
   std::shared_ptr<const Program> program_for(Imported imported);
 
   std::filesystem::path path_;
+  std::filesystem::file_time_type written_;  // when the model's file was, as it was loaded
   LoadOptions options_;
+  std::shared_ptr<Canceller> canceller_ = std::make_shared<Canceller>();
   mutable std::mutex mutex_;
   std::list<Variant> variants_;  // the most recently used first
   std::shared_ptr<const Program> first_;

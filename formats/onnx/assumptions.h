@@ -14,7 +14,6 @@ class Assumptions {
 
   /// Throws `needs_inputs`, which says that `what` needs them, if there are none.
   const NamedArrays& examples(std::string_view what) const;
-  bool has_examples() const { return examples_.has_value(); }
 
   /// The elements of a small integer or boolean value.
   Extents settle(GraphBuilder& builder, Value value, std::string_view what);

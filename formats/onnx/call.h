@@ -16,6 +16,7 @@ class Call {
 
   /// Of the node's own domain.
   int64_t opset() const { return opset_; }
+  const Context& context() const { return scope_.context(); }
 
   std::size_t input_count() const { return inputs_.size(); }
   bool has_input(std::size_t index) const {

@@ -1,6 +1,7 @@
 #include "formats/onnx/import.h"
 
 #include <algorithm>
+#include "formats/onnx/expansion.h"
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"
 #include "formats/onnx/typical.h"
@@ -131,7 +132,10 @@ Imported import_graph(const ModelProto& model, TensorLoader& tensors, const Impo
   Graph graph;
   GraphBuilder builder(graph);
   Assumptions assumptions(graph, options.examples);
-  Scope scope({model, tensors, assumptions, model.opsets}, builder, model.graph);
+  constexpr int64_t most_imports_each = 64;
+  constexpr int64_t further_imports = 100'000;
+  int64_t operators_left = (most_imports_each * count_operators(model)) + further_imports;
+  Scope scope({model, tensors, assumptions, operators_left, model.opsets}, builder, model.graph);
   add_inputs(scope, options, typical);
   const Items outputs = scope.run();
   std::set<std::string_view> listed;

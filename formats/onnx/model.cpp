@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/log.h"
 #include "formats/arrays/protobuf.h"
 #include "formats/arrays/quoting.h"
@@ -186,8 +187,8 @@ void finish(GraphProto& graph) {
 
 /// A message that comes again adds to the first.
 void add_fields(std::string_view message, int depth, GraphProto& graph) {
-  if (depth > deepest_nesting)
-    fail(ErrorCode::unsupported, "subgraphs nest deeper than {}", deepest_nesting);
+  if (depth > limits::nesting)
+    fail(ErrorCode::unsupported, "subgraphs nest deeper than {}", limits::nesting);
   for (Fields field(message); field.next();) {
     switch (field.number()) {
       case 1: graph.nodes.push_back(parse_node(field.bytes(), depth)); break;

@@ -99,9 +99,6 @@ struct ModelProto {
   const FunctionProto* function_for(const NodeProto& node) const;
 };
 
-/// How deep subgraphs, and calls of functions, may nest.
-constexpr int deepest_nesting = 48;
-
 ModelProto parse_model(std::string_view file);
 
 }  // namespace turnout::onnx

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include <algorithm>
+#include "base/limits.h"
 #include "formats/onnx/operators.h"
 #include "ir/views.h"
 
@@ -28,8 +29,8 @@ Value make_again(Graph& inner, const Graph& outer, Value value) {
 }
 
 Context nested(Context context) {
-  if (++context.depth > deepest_nesting)
-    fail(ErrorCode::unsupported, "functions and subgraphs nest deeper than {}", deepest_nesting);
+  if (++context.depth > limits::nesting)
+    fail(ErrorCode::unsupported, "functions and subgraphs nest deeper than {}", limits::nesting);
   return context;
 }
 
@@ -38,6 +39,10 @@ Context nested(Context context) {
 Array to_dense(TensorLoader& tensors, const SparseTensorProto& sparse) {
   const Array values = tensors.load(sparse.values);
   const Array indices = tensors.load(sparse.indices);
+  if (element_count(sparse.extents) > limits::sparse_elements) {
+    fail(ErrorCode::unsupported, "a sparse tensor of {} has more than {} elements",
+         to_string(to_shape(sparse.extents)), limits::sparse_elements);
+  }
   Array dense(values.dtype(), sparse.extents);
   std::memset(dense.bytes().data(), 0, dense.bytes().size());
   // An index is a position in the whole, or one for each axis.
@@ -118,6 +123,8 @@ NodeProto Scope::resolved(NodeProto node) const {
 }
 
 void Scope::add_node(const NodeProto& node) {
+  if (--context_.operators_left < 0)
+    fail(ErrorCode::unsupported, "its loops and branches nest too deeply to settle their sizes");
   Items inputs;
   for (const std::string_view name : node.inputs) inputs.push_back(find(name));
   Items outputs;

@@ -14,6 +14,7 @@ struct Context {
   const ModelProto& model;
   TensorLoader& tensors;
   Assumptions& assumptions;
+  int64_t& operators_left;  // a loop's body is imported several times, and one within it more often
   Opsets opsets;
   /// Within a function, the attributes of its call.
   std::vector<AttributeProto> attributes;

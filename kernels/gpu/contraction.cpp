@@ -210,7 +210,9 @@ class GpuContraction {
     const Registers sums =
         builder_->loop(first, end, 1, zeros, [&](const Register& slab, const Registers& so_far) {
           const std::vector<Fetched> next = fetch_slab(minimum(slab + 1, last), thread);
-          Registers updated = multiply_slab(slab, so_far);
+          // Each slab is summed by itself, since one long chain loses too much.
+          Registers updated = multiply_slab(slab, zeros);
+          for (std::size_t i = 0; i < updated.size(); ++i) updated[i] = updated[i] + so_far[i];
           publish(next, slab + 1);
           return updated;
         });

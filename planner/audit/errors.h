@@ -1,4 +1,4 @@
-// What `precision.ulps` means, as docs/audit.md states it.
+// What `precision.ulps` means, as docs/numerics.md states it.
 #pragma once
 
 #include "planner/audit/cases.h"

@@ -12,7 +12,7 @@ bool has_exact_function(Op op);
 long double exact_function(Op op, long double x, long double y = 0);
 
 /// The magnitude in whose last place the error of a function counts: that of the result `exact`,
-/// unless docs/kernels.md states a larger one.
+/// unless docs/numerics.md states a larger one.
 long double error_scale(Op op, long double x, long double exact);
 /// How many such units count as one.
 long double error_growth(Op op, long double x, long double exact);

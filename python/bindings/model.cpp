@@ -122,17 +122,32 @@ class Future {
   Future& operator=(const Future&) = delete;
   ~Future() {
     const nb::gil_scoped_release released;
-    outputs_.wait();
+    try {
+      wait();
+    } catch (const std::exception&) {
+      // Nothing else could end the request. The interrupt is raised again once this has returned.
+      model_.cancel();
+      outputs_.wait();
+      PyErr_SetInterrupt();
+    }
   }
 
   bool done() const {
     return outputs_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
   }
   nb::dict result() const {
-    return in_order(model_, [&] { return outputs_.get(); });
+    return in_order(model_, [&] {
+      wait();
+      return outputs_.get();
+    });
   }
 
  private:
+  void wait() const {
+    while (outputs_.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready)
+      stop_if_cancelled();
+  }
+
   Model model_;
   NamedTensors arguments_;
   std::shared_future<NamedTensors> outputs_;
@@ -243,6 +258,8 @@ void bind_model(nb::module_& module) {
           },
           "state"_a = nb::none(),
           "Its state begins as a copy of `state`, and as zeros where that has no entry.")
+      .def("cancel", &Model::cancel,
+           "Ends the runs and requests that have begun, at their next pass through a loop.")
       .def("telemetry", &telemetry)
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)

@@ -6,10 +6,11 @@ namespace turnout::python {
 namespace {
 
 /// In the order of ErrorCode, which counts from 1.
-constexpr auto error_names = std::to_array<const char*>(
-    {"invalid_argument", "invalid_graph", "invalid_file", "unsupported", "device_unavailable",
-     "device_failure", "out_of_range", "out_of_memory", "io", "internal", "needs_inputs"});
-static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::needs_inputs));
+constexpr auto error_names =
+    std::to_array<const char*>({"invalid_argument", "invalid_graph", "invalid_file", "unsupported",
+                                "device_unavailable", "device_failure", "out_of_range",
+                                "out_of_memory", "io", "internal", "needs_inputs", "cancelled"});
+static_assert(error_names.size() == static_cast<std::size_t>(ErrorCode::cancelled));
 
 PyObject* add_error(nb::module_& module, const char* name, nb::handle bases) {
   PyObject* type =
@@ -41,6 +42,24 @@ void bind_error(nb::module_& module) {
       raised.attr("code") = error_names.at(static_cast<std::size_t>(error.code()) - 1);
       PyErr_SetObject(python_type.ptr(), raised.ptr());
     }
+  });
+}
+
+/// Lets Ctrl-C stop a loop. Python runs signal handlers only on its main thread, with the GIL.
+void watch_signals() {
+  static const auto main_thread = nb::cast<unsigned long>(
+      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  set_interrupt_check([] {
+    using Clock = std::chrono::steady_clock;
+    thread_local Clock::time_point due;
+    if (Clock::now() < due) return;
+    due = Clock::now() + std::chrono::milliseconds(50);
+    if (PyGILState_Check() != 0) {
+      const nb::gil_scoped_release released;  // the main thread may be here too, and waiting
+    }
+    if (PyThread_get_thread_ident() != main_thread) return;
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
   });
 }
 
@@ -98,4 +117,5 @@ NB_MODULE(_core, module) {
   bind_optimizers(module);
   bind_model(module);
   bind_runtime(module);
+  watch_signals();
 }

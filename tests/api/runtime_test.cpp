@@ -91,6 +91,21 @@ class Runtime : public DeviceTest {
   DLTensor x_ = tensor_of(values_.data(), shape_);
 };
 
+TEST_F(Runtime, AnotherThreadCancelsAnEndlessLoop) {
+  start(R"(%x = input() : f32[] "x"
+           %y = while(%x) {count = [1000000000000000], body = graph {
+             %s = input() : f32[]  %next = sin(%s)  output %next }}
+           output %y)");
+  const std::jthread canceller([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) turnout_program_cancel(program_);
+  });
+  float x = 1;
+  Extents shape;
+  const DLTensor input = tensor_of(&x, shape);
+  Output output;
+  expect_refusal(try_run(&input, output), ErrorCode::cancelled, "cancelled");
+}
+
 TEST_F(Runtime, DescribesItsPorts) {
   EXPECT_THAT(turnout_version(), testing::MatchesRegex("[0-9]+\\.[0-9]+\\.[0-9]+"));
   EXPECT_EQ(turnout_program_input_count(program_), 1);
@@ -160,7 +175,16 @@ TEST_F(Runtime, TakesUnalignedAndEmptyTensors) {
   x_.byte_offset = 1;
   EXPECT_THAT(elements_of(run(x_)), ElementsAre(1, 4, 9, 16, 25, 36));
   shape_[0] = 0;
-  EXPECT_EQ(run(tensor_of(nullptr, shape_))->dl_tensor.shape[0], 0);
+  const Output empty = run(tensor_of(nullptr, shape_));
+  EXPECT_EQ(empty->dl_tensor.shape[0], 0);
+  EXPECT_EQ(empty->dl_tensor.data, nullptr);
+}
+
+TEST_F(Runtime, TakesPinnedHostMemory) {
+  for (const DLDeviceType place : {kDLCUDAHost, kDLROCMHost}) {
+    x_.device.device_type = place;
+    EXPECT_THAT(elements_of(run(x_)), ElementsAre(1, 4, 9, 16, 25, 36));
+  }
 }
 
 TEST_F(Runtime, ExchangesEachTypeThatDLPackHas) {

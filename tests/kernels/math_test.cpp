@@ -17,7 +17,7 @@ struct Function {
   double bound;  // in units in the last place
 };
 
-// The table of docs/kernels.md.
+// The table of docs/numerics.md.
 constexpr auto functions = std::to_array<Function>({
     {Op::exp, 2},    {Op::log, 2},   {Op::sqrt, 2},    {Op::tanh, 4}, {Op::sigmoid, 4},
     {Op::erf, 4},    {Op::gelu, 8},  {Op::trunc, 0},   {Op::exp2, 2}, {Op::expm1, 3},
@@ -252,7 +252,7 @@ TEST_P(Math, PowFollowsC) {
     std::tuple<double, double, double> worst;
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
       const long double exact = std::pow(static_cast<long double>(x.real(i)), y.real(i));
-      // The error grows with the logarithm of the result, as docs/kernels.md states.
+      // The error grows with the logarithm of the result, as docs/numerics.md states.
       const double allowance =
           std::isnormal(exact) ? 1 + (std::abs(static_cast<double>(std::log(std::abs(exact)))) / 64)
                                : 1;

@@ -1,7 +1,7 @@
 // The names and defaults of the array API's linalg extension, then of NumPy and SciPy. Matrices are
 // the last two axes. Integers and half types are factored in f32. A singular, indefinite or
-// non-finite matrix is an error when the result is computed; docs/linalg.md says for which
-// function.
+// non-finite matrix is an error when the result is computed; docs/reference/scientific.md says for
+// which function.
 #pragma once
 
 #include "turnout/operations.h"

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/cancellation.h"
 #include "base/metadata.h"
 #include "base/signature.h"
 #include "base/telemetry.h"
@@ -42,7 +43,7 @@ struct LoadOptions {
   std::vector<std::filesystem::path> contracts;
   /// First times the leading routes and tile shapes, for this and all later compilations.
   bool tune = false;
-  /// Leaves out cuBLASLt and cuDNN, so that CUDA needs its driver alone.
+  /// Leaves out the vendor libraries, so that CUDA needs its driver alone.
   bool driver_only = false;
   /// Inputs like those that an ONNX model will get. They settle only what cannot stay open, such as
   /// axes that are an input. Without them, `load` leaves such a model to its first run.
@@ -58,7 +59,8 @@ struct LoadOptions {
 /// One sequence of runs, such as a conversation. It owns its state, which nothing else can reach.
 class Session {
  public:
-  Session(std::shared_ptr<const Program> program, const NamedTensors& state);
+  Session(std::shared_ptr<const Program> program, const NamedTensors& state,
+          std::shared_ptr<const Canceller> canceller = std::make_shared<Canceller>());
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;
   ~Session();
@@ -71,6 +73,7 @@ class Session {
 
  private:
   std::shared_ptr<const Program> program_;
+  std::shared_ptr<const Canceller> canceller_;
   std::unique_ptr<KeptState> state_;
   std::vector<Port> ports_;  // the other inputs
 };
@@ -93,6 +96,10 @@ class Model {
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
   /// Its state begins as a copy of `state`, and as zeros where that has no entry.
   Session session(const NamedTensors& state = {}) const;
+
+  /// Ends the runs and requests that have begun, its sessions' too, at their next pass through a
+  /// loop. They throw `ErrorCode::cancelled`. Later ones are not affected.
+  void cancel() const;
 
   /// Runs until the route for inputs like these is chosen and recorded.
   void warm_up(const NamedTensors& arguments) const;

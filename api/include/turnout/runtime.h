@@ -34,7 +34,8 @@ enum {
   TURNOUT_OUT_OF_RANGE = 7,
   TURNOUT_OUT_OF_MEMORY = 8,
   TURNOUT_IO = 9,
-  TURNOUT_INTERNAL = 10
+  TURNOUT_INTERNAL = 10,
+  TURNOUT_CANCELLED = 12
 };
 
 /* The release of the library, as in "0.1.0". */
@@ -102,6 +103,10 @@ turnout_status turnout_program_find_output(const turnout_program* program, const
 turnout_status turnout_program_run(const turnout_program* program, const DLTensor* const* inputs,
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count);
+
+/* Ends the runs in progress, its sessions' too, at their next pass through a loop, with
+ * TURNOUT_CANCELLED. Any thread or signal handler may call it. Accepts null. */
+void turnout_program_cancel(const turnout_program* program);
 
 /* One sequence of runs of a program that was compiled with a state, such as a KV cache. The state
  * stays on its device, and begins as zeros. The program must outlive its sessions. */

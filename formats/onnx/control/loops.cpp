@@ -46,6 +46,7 @@ Value loop(GraphBuilder& builder, Call& call) {
   try {
     results = add_loop(builder, operands);
   } catch (const Error& error) {
+    if (call.context().operators_left < 0) throw;
     log(LogLevel::info, "'{}' is unrolled: {}", builder.name(), error.what());
     results = unroll(builder, call, operands, error);
   }
