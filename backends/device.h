@@ -2,11 +2,11 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
-#include <optional>
 #include "backends/target.h"
 #include "base/bytes.h"
 

@@ -158,7 +158,10 @@ int Scanner::line() const {
 void Scanner::expected(std::string_view what) {
   if (at_end()) fail(ErrorCode::invalid_file, "expected {}, found the end of the text", what);
   token_end_ = position_;
-  const std::string_view next = text_.substr(position_, 16);
+  std::size_t end = position_ + 16;
+  const auto is_within_a_letter = [](char c) { return (c & 0xC0) == 0x80; };
+  while (end < std::min(text_.size(), position_ + 19) && is_within_a_letter(text_[end])) ++end;
+  const std::string_view next = text_.substr(position_, end - position_);
   fail(ErrorCode::invalid_file, "expected {}, found {}", what,
        quote(next.substr(0, next.find_first_of("\r\n"))));
 }

@@ -1,9 +1,9 @@
 #include "base/signature.h"
 
 #include <algorithm>
-
 #include <mutex>
 #include <set>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/scanner.h"

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <list>
 #include <span>
 #include <variant>
 
-#include <list>
 #include "executor/segment.h"
 
 namespace turnout {

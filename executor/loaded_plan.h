@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+
 #include "executor/device_array.h"
 #include "executor/recorder.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <mutex>
 
-#include <cmath>
 #include "executor/loaded_plan.h"
 
 namespace turnout {

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <array>
 #include <set>
 #include <string>
 #include <vector>
 
-#include <array>
 #include "backends/device.h"
 #include "base/signature.h"
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <future>
 #include <mutex>
 #include <span>
 
-#include <algorithm>
 #include "executor/device_array.h"
 #include "executor/picker.h"
 #include "executor/workers.h"

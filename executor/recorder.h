@@ -3,8 +3,8 @@
 #include <array>
 #include <atomic>
 #include <mutex>
-
 #include <optional>
+
 #include "base/stopwatch.h"
 #include "base/telemetry.h"
 #include "executor/route.h"

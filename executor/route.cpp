@@ -1,6 +1,7 @@
 #include "executor/route.h"
 
 #include <fmt/ranges.h>
+
 #include <map>
 
 namespace turnout {

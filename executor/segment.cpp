@@ -1,8 +1,9 @@
 #include "executor/segment.h"
 
+#include <tbb/parallel_for.h>
+
 #include <cstring>
 
-#include <tbb/parallel_for.h>
 #include "backends/abi.h"
 #include "base/complaint.h"
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <array>
-
 #include <vector>
+
 #include "base/error.h"
 #include "base/suggest.h"
 

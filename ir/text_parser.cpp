@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/scanner.h"
+#include "ir/attributes.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/verify.h"
@@ -177,7 +178,8 @@ class Parser {
       list("}", [&] {
         std::string key = in_.name();
         in_.expect("=");
-        made.attributes[std::move(key)] = attribute();
+        if (!made.attributes.emplace(key, attribute()).second)
+          refuse("the attribute '{}' is given twice", key);
       });
     }
     if (in_.accept(":")) {
@@ -187,6 +189,7 @@ class Parser {
       } while (in_.accept(","));
     }
     made.name = optional_name(made.op == Op::input && nesting_ == 1 ? results.at(0) : "");
+    check_attribute_names(made);
     const std::vector<TensorType> stated = made.types;
     const Values values = add_node(target, std::move(made));
     const Node& added = target.node(values[0]);

@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <ranges>
 
-#include <algorithm>
 #include "ir/constants.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"

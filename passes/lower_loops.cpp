@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <set>
 
-#include <algorithm>
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"

@@ -1,6 +1,6 @@
+#include <algorithm>
 #include <array>
 
-#include <algorithm>
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"

@@ -1,6 +1,6 @@
 #include <algorithm>
-
 #include <bit>
+
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 

@@ -1,8 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 
-#include <algorithm>
 #include "executor/devices.h"
 #include "planner/options.h"
 

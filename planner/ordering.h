@@ -1,8 +1,8 @@
 #pragma once
 
 #include <functional>
-
 #include <optional>
+
 #include "executor/plan.h"
 
 namespace turnout {

@@ -2,7 +2,6 @@
 
 #include "backends/abi.h"
 #include "ir/views.h"
-
 #include "planner/binder.h"
 #include "planner/cost.h"
 #include "planner/in_place.h"

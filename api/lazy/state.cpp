@@ -1,6 +1,7 @@
 #include "api/lazy/state.h"
 
 #include <mutex>
+
 #include "api/lazy/renewal.h"
 #include "executor/devices.h"
 

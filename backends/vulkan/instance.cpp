@@ -1,9 +1,9 @@
 #include "backends/vulkan/instance.h"
-#include "backends/vulkan/matrices.h"
 
 #include <algorithm>
 #include <optional>
 
+#include "backends/vulkan/matrices.h"
 #include "base/log.h"
 
 namespace turnout::vulkan {

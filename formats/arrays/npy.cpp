@@ -136,11 +136,6 @@ NamedArrays read_npz(const std::filesystem::path& path) {
   return with_context(in_quotes(path), [&] { return decode_npz(file); });
 }
 
-void write_npy(const std::filesystem::path& path, const Array& array) {
-  const std::string header = with_context(in_quotes(path), [&] { return npy_header(array); });
-  write_file(path, std::array<std::string_view, 2>{header, array.bytes().text()});
-}
-
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays) {
   write_file(path, with_context(in_quotes(path), [&] { return encode_npz(arrays); }).text());
 }

@@ -11,8 +11,7 @@ Array read_npy(const std::filesystem::path& path);
 /// Stored or compressed. The names lose their `.npy`.
 NamedArrays read_npz(const std::filesystem::path& path);
 
-// On failure, an older file at `path` stays whole.
-void write_npy(const std::filesystem::path& path, const Array& array);
+/// On failure, an older file at `path` stays whole.
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays);
 
 }  // namespace turnout

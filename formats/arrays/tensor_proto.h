@@ -2,9 +2,9 @@
 
 #include <filesystem>
 #include <map>
-
 #include <string_view>
 #include <vector>
+
 #include "base/array.h"
 
 namespace turnout::onnx {

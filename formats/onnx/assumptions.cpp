@@ -1,6 +1,7 @@
 #include "formats/onnx/assumptions.h"
 
 #include <algorithm>
+
 #include "base/error.h"
 #include "ir/constants.h"
 #include "ir/reference.h"

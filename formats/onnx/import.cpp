@@ -1,6 +1,7 @@
 #include "formats/onnx/import.h"
 
 #include <algorithm>
+
 #include "formats/onnx/expansion.h"
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"

@@ -1,6 +1,7 @@
 #include "formats/onnx/inputs.h"
 
 #include <algorithm>
+
 #include "base/suggest.h"
 #include "formats/onnx/call.h"
 

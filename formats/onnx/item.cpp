@@ -1,6 +1,7 @@
 #include "formats/onnx/item.h"
 
 #include <algorithm>
+
 #include "base/error.h"
 #include "ir/control.h"
 

@@ -1,9 +1,9 @@
 #include "formats/onnx/scope.h"
 
+#include <algorithm>
 #include <cstring>
 #include <ranges>
 
-#include <algorithm>
 #include "base/limits.h"
 #include "formats/onnx/operators.h"
 #include "ir/views.h"

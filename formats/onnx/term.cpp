@@ -204,6 +204,8 @@ std::optional<Term> optional_term(GraphBuilder& builder, Call& call, std::size_t
 int64_t positive_integer(Call& call, std::string_view name) {
   const int64_t value = call.integer(name);
   expect(value > 0, "{} is {}, expected 1 or more", name, value);
+  // So that sums and products of two such numbers need no check.
+  expect(value <= INT32_MAX, "{} is {}, expected less than 2^31", name, value);
   return value;
 }
 

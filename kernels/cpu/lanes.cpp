@@ -1,6 +1,7 @@
 #include "kernels/cpu/lanes.h"
 
 #include <numeric>
+
 #include "kernels/arithmetic.h"
 
 namespace turnout::kernels {

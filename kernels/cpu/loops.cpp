@@ -1,8 +1,8 @@
 // Vectors run along one axis. If that axis is reduced, a task is one row and its lanes are combined
 // at the end. Otherwise each lane is a row of its own, and a task is a stretch of that axis.
 #include <algorithm>
-
 #include <utility>
+
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"

@@ -1,6 +1,6 @@
 #include <cmath>
-
 #include <numbers>
+
 #include "kernels/arithmetic.h"
 #include "kernels/math/functions.h"
 #include "kernels/math/parts.h"

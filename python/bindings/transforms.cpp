@@ -1,8 +1,8 @@
 // The transforms on flat lists of tensors. The package adds nesting.
 #include <nanobind/stl/function.h>
-
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {

@@ -1,6 +1,7 @@
 // Plans that span a CPU and a GPU. Rates are set by hand, so that no outcome depends on a timing.
 
 #include <cmath>
+
 #include "backends/vulkan/submissions.h"
 #include "executor/open_plan.h"
 #include "executor/plan_file.h"

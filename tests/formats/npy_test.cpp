@@ -48,13 +48,6 @@ NamedArrays samples() {
           {"half", Array::of_reals(DType::f16, {1, 1, 2}, {-1.5, 2})}};
 }
 
-TEST_F(ArrayFiles, NpyRoundTrips) {
-  for (const auto& [name, array] : samples()) {
-    write_npy(path(), array);
-    EXPECT_TRUE(read_npy(path()) == array) << name;
-  }
-}
-
 TEST_F(ArrayFiles, NpzRoundTrips) {
   for (const NamedArrays& arrays : {samples(), NamedArrays{}}) {
     write_npz(path(), arrays);
@@ -92,7 +85,6 @@ TEST_F(ArrayFiles, NoticesADamagedElement) {
 TEST_F(ArrayFiles, AFailedWriteKeepsTheOlderFile) {
   write_file(path(), "older");
   const Array array = Array::of_reals(DType::bf16, {}, {1});
-  expect_refusal([&](const auto& to) { write_npy(to, array); }, "bf16");
   expect_refusal([&](const auto& to) { write_npz(to, {{"x", array}}); }, "bf16");
   EXPECT_EQ(content(), "older");
 }

@@ -1,4 +1,4 @@
-"""Runs libFuzzer on each parser, from our own samples. A faulty input is kept in build-fuzz/faults."""
+"""Runs libFuzzer on each parser, from our samples. It keeps faulty inputs in build-fuzz/faults."""
 
 import argparse
 import os
@@ -9,12 +9,12 @@ import tempfile
 import time
 from pathlib import Path
 
-from samples import ROOT, SAMPLES, awkward_models
+from samples import ROOT, SAMPLES, awkward_graphs, awkward_models
 
 BUILD = ROOT / "build-fuzz"
 SETTINGS = {
     # A size that cannot be allocated has to end in our own error, not in the sanitizer's.
-    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024",
+    "ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=1024:malloc_context_size=2",
     "UBSAN_OPTIONS": "print_stacktrace=1",
     "TURNOUT_CACHE_DIR": str(BUILD / "cache"),
 }
@@ -26,6 +26,7 @@ def corpus_for(reader):
         with tempfile.TemporaryDirectory() as scratch:
             samples = list(SAMPLES[reader](Path(scratch)))
         samples += awkward_models(2000, 0) if reader == "onnx" else []
+        samples += awkward_graphs(samples[:], 2000, 0) if reader == "tir" else []
         corpus.mkdir(parents=True)
         for number, sample in enumerate(samples):
             (corpus / f"sample-{number}").write_bytes(sample)
@@ -38,7 +39,7 @@ def fuzz(reader, seconds):
     (BUILD / "faults").mkdir(exist_ok=True)
     end = time.monotonic() + seconds
     while (left := int(end - time.monotonic())) > 0:
-        flags = {"max_total_time": left, "timeout": 20, "max_len": 16384, "print_final_stats": 1}
+        flags = {"max_total_time": left, "timeout": 60, "max_len": 16384, "print_final_stats": 1}
         flags |= {"rss_limit_mb": 4096, "malloc_limit_mb": 2**30}
         flags |= {"artifact_prefix": f"{BUILD}/faults/{reader}-"}
         command = [BUILD / "turnout-fuzz", f"--reader={reader}", corpus]

@@ -128,6 +128,36 @@ def text_graphs(folder):
     yield from converted(folder, "tir", 11, "dump", "--after", "route", "--target", "cpu")
 
 
+# Within each kind, a word is replaced by another from the samples.
+WORDS = [
+    r"\w+(?=\(%|\(\))",
+    r"\b(?:[fiu]\d+|bf16|bool|complex\d+|q\d_\w)(?=\[)",
+    r"%\w+",
+    r"\[[^\]]*\]",
+]
+INFERRED = (
+    r"(?m)^(\s*%\S+ = (?!input|sizes|iota|cast|bitcast|reshape|broadcast|slice)\w+\(.*) : [^\"\n]+"
+)
+
+
+def awkward_graphs(graphs, count, seed):
+    """Without the types that are inferred, which would give away most changes."""
+    graphs = [re.sub(INFERRED, r"\1 ", graph.decode()) for graph in graphs]
+    pick = random.Random(seed).choice
+    choices = {kind: sorted({*re.findall(kind, "".join(graphs))}) for kind in WORDS}
+    choices[r"(?<![\w%.])-?\d+(?![\w.])"] = AWKWARD
+    for _ in range(count):
+        graph = pick(graphs)
+        for _ in range(pick([1, 1, 2])):
+            kind, words = pick(list(choices.items()))
+            if kind == r"%\w+":
+                words = re.findall(kind, graph)
+            if places := list(re.finditer(kind, graph)):
+                start, end = pick(places).span()
+                graph = f"{graph[:start]}{pick(words)}{graph[end:]}"
+        yield graph.encode()
+
+
 def plans(folder):
     """Whole, and as the blocks that readers.cpp puts together again."""
     for plan in converted(folder, "plan", 23, "compile", "--target", "cpu"):

@@ -1,6 +1,8 @@
 #include "ir/text.h"
 
 #include "ir/builder.h"
+#include "passes/passes.h"
+#include "tests/kernels/cases.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -26,6 +28,15 @@ data @0 x00ff7e
 )";
 
 TEST(Text, PrintsWhatItParsed) { EXPECT_EQ(print_graph(parse_graph(version_1)), version_1); }
+
+TEST(Text, ParsesEachCaseBeforeAndAfterThePasses) {
+  for (const Case& tested : all_cases()) {
+    for (const Graph& graph : {tested.symbolic_graph(), run_pipeline(tested.symbolic_graph())}) {
+      const std::string text = print_graph(graph);
+      EXPECT_EQ(parse_graph(text).nodes().size(), graph.nodes().size()) << tested.name;
+    }
+  }
+}
 
 TEST(Text, IgnoresCommentsAndHowAnEditorSavedIt) {
   std::string saved = "\xEF\xBB\xBF# a comment\r\n";
@@ -59,6 +70,10 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
            {"%x = input() : f32[2] %y = slice(%x) {starts = [1], steps = [1]} : f32[2]",
             "index 2 is out of range for size 2"},
            {"%x = input() : f32[2] %y = permute(%x)", "expected an attribute 'axes'"},
+           {"%x = input() : complex64[2] %y = fft(%x) {invers = [1]}",
+            "fft has no attribute 'invers'; did you mean 'inverse'?"},
+           {"%x = input() : f32[2] %y = permute(%x) {axes = [0], axes = [0]}", "given twice"},
+           {"ザザザザザザザ", "found \"ザザザザザザ\""},
            {"%x = input() : f32[2*n]", "no input determines the size n"},
            {"%x = input() {donated_to = [0]} : f32[2] %y = cast(%x) : f64[2] output %y",
             "output 0 cannot take over its buffer"},

@@ -1,7 +1,8 @@
 #include "tests/kernels/cases.h"
-#include "planner/audit/values.h"
 
 #include <random>
+
+#include "planner/audit/values.h"
 
 namespace turnout::test {
 namespace {

@@ -1,10 +1,11 @@
 // Random graphs reach combinations of views, reductions and fusion that nobody would write down.
 // In i32 any difference from the reference is a fault. In f64, rounding stays far below what a
 // wrong rewrite does, and the graphs also tempt the passes with NaN, casts and near-patterns.
+#include <gtest/gtest-spi.h>
+
 #include <numeric>
 #include <random>
 
-#include <gtest/gtest-spi.h>
 #include "ir/reference.h"
 #include "ir/text.h"
 #include "ir/verify.h"

@@ -65,3 +65,12 @@ def test_window_functions_check_the_dimensions():
 def test_a_log_probability_is_never_positive():
     logits = np.stack([np.linspace(20, 21, 1000), np.zeros(1000)], 1).astype(np.float32)
     assert tn.max(tn.nn.log_softmax(logits)).item() <= 0
+
+
+@pytest.mark.parametrize("device", ["vulkan"], indirect=True)
+def test_a_gpus_tiles_sum_their_depth_in_blocks(device):
+    a, b = (random.uniform(0.5, 1, shape).astype(np.float32) for shape in ((131, 256), (256, 515)))
+    found = (tn.asarray(a, device=device) @ tn.asarray(b, device=device)).numpy()
+    exact = a.astype(np.float64) @ b
+    # One chain of these positive terms is off by about 12.
+    assert (abs(found - exact) / np.spacing(found)).max() < 5

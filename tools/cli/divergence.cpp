@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/progress.h"
 #include "ir/reference.h"
-
-#include <utility>
 #include "ir/views.h"
 
 namespace turnout::tools {

@@ -1,14 +1,15 @@
 #include "tools/common/run_flags.h"
 
+#include <unistd.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
-
-#include <unistd.h>
-#include <charconv>
 #include <random>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/progress.h"

@@ -3,8 +3,8 @@
 #pragma once
 
 #include <functional>
-
 #include <map>
+
 #include "turnout/tensor.h"
 
 namespace turnout {

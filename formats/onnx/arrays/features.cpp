@@ -4,6 +4,7 @@
 #include <bit>
 #include <map>
 
+#include "base/limits.h"
 #include "formats/onnx/term.h"
 
 namespace turnout::onnx {
@@ -100,9 +101,13 @@ Array column_weights(Call& call, const Extents& columns) {
   const std::vector<double> given = call.reals("weights");
   expect(given.size() == columns.size(), "expected {} weights, found {}", columns.size(),
          given.size());
-  std::vector<double> weights(std::ranges::max(columns) + 1);
-  for (std::size_t i = 0; i < given.size(); ++i) weights[columns[i]] = given[i];
-  return Array::of_reals(DType::f32, {std::ssize(weights)}, weights);
+  const int64_t last = std::ranges::max(columns);
+  expect(last < limits::sparse_elements, "column {} is above the limit of {}", last,
+         limits::sparse_elements);
+  Array weights(DType::f32, {last + 1});
+  std::fill_n(weights.bytes().data(), weights.bytes().size(), std::byte{0});
+  for (std::size_t i = 0; i < given.size(); ++i) weights.set_real(columns[i], given[i]);
+  return weights;
 }
 
 Value term_frequencies(GraphBuilder& builder, Call& call) {

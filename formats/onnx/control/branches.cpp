@@ -1,5 +1,6 @@
 // If. The IR wants the same types from both branches, and ONNX does not.
 #include <algorithm>
+
 #include "formats/onnx/control/trial.h"
 #include "formats/onnx/operators.h"
 #include "ir/constants.h"

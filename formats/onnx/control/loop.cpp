@@ -3,6 +3,7 @@
 #include "formats/onnx/control/loop.h"
 
 #include <algorithm>
+
 #include "base/log.h"
 #include "formats/onnx/control/trial.h"
 #include "formats/onnx/operators.h"

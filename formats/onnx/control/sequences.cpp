@@ -2,6 +2,8 @@
 #include "formats/onnx/control/sequences.h"
 
 #include <algorithm>
+
+#include "base/limits.h"
 #include "formats/onnx/operators.h"
 #include "ir/constants.h"
 
@@ -18,7 +20,9 @@ void expect_readable(const Item& sequence) {
 
 /// `last` is the highest position that is allowed.
 int64_t fixed_position(Call& call, Value position, int64_t length, int64_t last) {
-  const int64_t given = call.constants(position, "the position").at(0);
+  const Extents list = call.constants(position, "the position");
+  expect(list.size() == 1, "the position needs one element, found {}", list.size());
+  const int64_t given = list[0];
   if (given < -length || given > last)
     fail(ErrorCode::out_of_range, "position {} is out of range for a sequence of {}", given,
          length);
@@ -28,7 +32,7 @@ int64_t fixed_position(Call& call, Value position, int64_t length, int64_t last)
 /// The same for a stack.
 Size open_position(GraphBuilder& builder, Call& call, Value position, const Size& length,
                    const Size& last) {
-  const Size given = builder.read_sizes(position).at(0);
+  const Size given = builder.read_sizes(builder.reshape(position, {}))[0];
   call.require(max(given - last, 0) + max(-given - length, 0),
                "position {} is out of range for a sequence of {}", {given, length});
   return min(max(given + length * is_positive(-given), 0), length);
@@ -131,6 +135,8 @@ Value split_to_sequence(GraphBuilder& builder, Call& call) {
     expect(each > 0, "split is {}, expected 1 or more", each);
     const int64_t count =
         call.constants(size_value(builder, ceil_divide(total, each)), "the number of parts")[0];
+    expect(count <= limits::operators, "{} parts are above the limit of {}", count,
+           limits::operators);
     lengths.assign(count, each);
     if (count > 0) lengths.back() = total - each * (count - 1);
   }

@@ -1,4 +1,5 @@
 #include "formats/onnx/control/trial.h"
+
 #include <algorithm>
 
 namespace turnout::onnx {
