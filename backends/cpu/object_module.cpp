@@ -5,6 +5,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "backends/cpu/library_kernel.h"
 
@@ -94,6 +95,8 @@ ObjectModule::ObjectModule(const Bytes& object) {
   };
   const auto address_of = [&](const Elf64_Sym& symbol) {
     expect(offsets.contains(symbol.st_shndx), fmt::format("it calls '{}'", name_of(symbol)));
+    expect(symbol.st_value <= sections[symbol.st_shndx].sh_size,
+           "a symbol lies outside its section");
     return image_.get() + offsets[symbol.st_shndx] + symbol.st_value;
   };
 
@@ -101,6 +104,7 @@ ObjectModule::ObjectModule(const Bytes& object) {
     if (section.sh_type != SHT_RELA || !offsets.contains(section.sh_info)) continue;
     for (const auto& entry : read_table<Elf64_Rela>(object, section.sh_offset, section.sh_size)) {
       expect(ELF64_R_SYM(entry.r_info) < symbols.size() && entry.r_offset < size &&
+                 std::in_range<int32_t>(entry.r_addend) &&
                  entry.r_offset + sizeof(uint32_t) <= sections[section.sh_info].sh_size,
              "a relocation is damaged");
       relocate(ELF64_R_TYPE(entry.r_info), image_.get() + offsets[section.sh_info] + entry.r_offset,

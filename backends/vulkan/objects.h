@@ -1,0 +1,84 @@
+// The Vulkan objects that a device and its recordings share, each with its owner.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "backends/abi.h"
+#include "backends/vulkan/instance.h"
+
+namespace turnout::vulkan {
+
+using PushConstants = std::array<int64_t, abi::pushed_arguments + 1>;
+
+/// Owns an object of a device.
+template <typename Handle>
+struct Owned {
+  using Destroy = void (*)(VkDevice, Handle, const VkAllocationCallbacks*);
+  Owned(VkDevice device, Destroy destroy) : device(device), destroy(destroy) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() {
+    if (handle != VK_NULL_HANDLE) destroy(device, handle, nullptr);
+  }
+
+  /// A call that fails leaves its output undefined, so that is not kept.
+  template <typename Create, typename Settings>
+  VkResult create(Create make, const Settings& settings) {
+    const VkResult result = make(device, &settings, nullptr, &handle);
+    if (result < 0) handle = VK_NULL_HANDLE;
+    return result;
+  }
+
+  VkDevice device;
+  Destroy destroy;
+  Handle handle = VK_NULL_HANDLE;
+};
+
+struct OwnedDevice {
+  OwnedDevice() = default;
+  OwnedDevice(const OwnedDevice&) = delete;
+  OwnedDevice& operator=(const OwnedDevice&) = delete;
+  ~OwnedDevice() { api().vkDestroyDevice(handle, nullptr); }
+  operator VkDevice() const { return handle; }
+
+  VkDevice handle = VK_NULL_HANDLE;
+};
+
+/// Adds one to a count for as long as it lives.
+struct Counted {
+  explicit Counted(std::atomic<int64_t>& count) : count(count), number(++count) {}
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+  ~Counted() { --count; }
+
+  std::atomic<int64_t>& count;
+  int64_t number;
+};
+
+struct VulkanMemory : Memory {
+  VulkanMemory(VkDevice device, std::atomic<int64_t>& blocks)
+      : counted(blocks), block(device, api().vkFreeMemory), buffer(device, api().vkDestroyBuffer) {}
+  Counted counted;
+  Owned<VkDeviceMemory> block;
+  Owned<VkBuffer> buffer;
+};
+
+struct VulkanModule : Module {
+  explicit VulkanModule(VkDevice device) : pipeline(device, api().vkDestroyPipeline) {}
+  Owned<VkPipeline> pipeline;
+};
+
+/// An open device.
+struct Connection {
+  void check(VkResult result, std::string_view action) const { instance.check(result, action); }
+
+  Instance instance;
+  Adapter adapter;
+  OwnedDevice handle;
+  VkQueue queue = VK_NULL_HANDLE;  // one only: kernels on several take turns, at a loss
+  std::mutex queue_mutex;
+  Owned<VkPipelineLayout> layout{VK_NULL_HANDLE, api().vkDestroyPipelineLayout};
+};
+
+}  // namespace turnout::vulkan
