@@ -74,6 +74,12 @@ def branches(b: Builder, nodes: int) -> list[str]:
     return level
 
 
+def joined(b: Builder, nodes: int) -> list[str]:
+    """The same branches, as the operands of one Concat."""
+    x = b.input()
+    return [b.add("Concat", *[b.layer(x) for _ in range(nodes // 3)], axis=0)]
+
+
 def outputs(b: Builder, nodes: int) -> list[str]:
     """Independent branches, each from an input to an output."""
     return [b.add("Softmax", b.layer(b.input())) for _ in range(nodes // 4)]
@@ -123,7 +129,7 @@ def conditions(b: Builder, nodes: int) -> list[str]:
 
 SHAPES: dict[str, Callable[[Builder, int], list[str]]] = {
     shape.__name__: shape
-    for shape in (chain, layers, branches, outputs, skips, views, updates, conditions)
+    for shape in (chain, layers, branches, joined, outputs, skips, views, updates, conditions)
 }
 
 
