@@ -1,5 +1,7 @@
 #include "ir/graph.h"
 
+#include <utility>
+
 #include "base/error.h"
 #include "base/limits.h"
 #include "ir/infer.h"
@@ -49,7 +51,7 @@ const Graph& Attributes::graph(std::string_view name) const {
 }
 
 Value Graph::add(Node node) {
-  if (std::ssize(nodes_) == limits::nodes)
+  if (std::ssize(nodes()) == limits::nodes)
     fail(ErrorCode::unsupported, "the graph has more than {} nodes", limits::nodes);
   std::vector<Requirement> needs;
   try {
@@ -64,9 +66,10 @@ Value Graph::add(Node node) {
     }
     require(std::move(need));
   }
-  const Value value{static_cast<int32_t>(nodes_.size())};
+  copy_shared_nodes();
+  const Value value{static_cast<int32_t>(own_.size())};
   if (node.op == Op::input) inputs_.push_back(value);
-  nodes_.push_back(std::move(node));
+  own_.push_back(std::move(node));
   return value;
 }
 
@@ -96,16 +99,44 @@ std::vector<Port> Graph::output_ports() const {
 }
 
 std::vector<int> Graph::use_counts() const {
-  std::vector<int> counts(nodes_.size());
-  for (const Node& user : nodes_) {
+  std::vector<int> counts(nodes().size());
+  for (const Node& user : nodes()) {
     for (const Value input : user.inputs) ++counts[input.node];
   }
   for (const Output& output : outputs_) ++counts[output.value.node];
   return counts;
 }
 
+void Graph::share_nodes() {
+  if (is_sharing() && shared_count_ == shared_->size()) return;
+  copy_shared_nodes();  // or the constants of the nodes that were left out would stay in memory
+  shared_count_ = own_.size();
+  shared_ = std::make_shared<const std::vector<Node>>(std::exchange(own_, {}));
+}
+
+bool Graph::is_start_of(const Graph& source, std::size_t count) const {
+  return source.is_sharing() && own_.empty() && nodes().size() == count &&
+         (count == 0 || shared_ == source.shared_);
+}
+
+void Graph::follow(const Graph& source) {
+  const Value next{static_cast<int32_t>(nodes().size())};
+  if (shared_ != source.shared_) shared_ = source.shared_;
+  shared_count_ = next.node + 1;
+  if (node(next).op == Op::input) inputs_.push_back(next);
+}
+
+bool Graph::is_unchanged_from(const Graph& source) const {
+  return is_start_of(source, source.nodes().size()) && outputs_ == source.outputs_ &&
+         required_ == source.required_;
+}
+
+void Graph::copy_shared_nodes() {
+  if (is_sharing()) own_ = std::vector(nodes().begin(), nodes().end());
+}
+
 void Graph::check_exists(Value value) const {
-  if (value.node < 0 || value.node >= std::ssize(nodes_) || value.result < 0 ||
+  if (value.node < 0 || value.node >= std::ssize(nodes()) || value.result < 0 ||
       value.result >= std::ssize(node(value).types)) {
     fail(ErrorCode::invalid_graph, "it uses a value that the graph does not have");
   }

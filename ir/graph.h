@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -55,6 +56,7 @@ struct Node {
 struct Output {
   std::string name;
   Value value;
+  bool operator==(const Output&) const = default;
 };
 
 /// An append-only DAG. A node follows its operands, so a plain loop is a topological walk, and
@@ -67,8 +69,10 @@ class Graph {
   /// Throws at once if the requirement cannot hold, and drops it if it always does.
   void require(Requirement requirement);
 
-  const std::vector<Node>& nodes() const { return nodes_; }
-  const Node& node(Value value) const { return nodes_[value.node]; }
+  std::span<const Node> nodes() const {
+    return is_sharing() ? std::span(*shared_).first(shared_count_) : std::span(own_);
+  }
+  const Node& node(Value value) const { return nodes()[value.node]; }
   const TensorType& type(Value value) const { return node(value).types[value.result]; }
   const Values& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
@@ -79,10 +83,25 @@ class Graph {
   /// For each node, how many operands and outputs read it.
   std::vector<int> use_counts() const;
 
+  /// Lets other graphs hold these nodes without a copy. Most passes change nothing in a given
+  /// graph, and copying it for each of them would take half of a compilation.
+  void share_nodes();
+  /// Whether this graph's nodes are the first `count` that `source` shares.
+  bool is_start_of(const Graph& source, std::size_t count) const;
+  /// Takes on the next node of `source`, of which this graph must be the start.
+  void follow(const Graph& source);
+  /// Whether this is `source` again, with shared nodes. An equal copy does not count.
+  bool is_unchanged_from(const Graph& source) const;
+
  private:
   void check_exists(Value value) const;
+  bool is_sharing() const { return shared_ && own_.empty(); }
+  void copy_shared_nodes();
 
-  std::vector<Node> nodes_;
+  // Adding a node copies the shared ones, which stay, since a caller may hold one of their types.
+  std::shared_ptr<const std::vector<Node>> shared_;
+  std::size_t shared_count_ = 0;
+  std::vector<Node> own_;
   Values inputs_;
   std::vector<Output> outputs_;
   std::vector<Requirement> requirements_;

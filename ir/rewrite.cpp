@@ -5,16 +5,32 @@ namespace {
 
 Values copy_nodes(GraphBuilder& builder, const Graph& source, const RewriteRule& rule) {
   for (const Requirement& requirement : source.requirements()) builder.graph().require(requirement);
-  std::vector<Values> replaced;
+  Graph& graph = builder.graph();
+  int followed = 0;  // the nodes before the first change are shared, and keep their places
+  std::vector<Values> replaced;  // for each of the others
   const auto find = [&](Value old) {
-    const Values& results = replaced[old.node];
+    if (old.node < followed) return old;
+    const Values& results = replaced[old.node - followed];
     return results.empty() ? Value{} : results[old.result];  // a rule may drop an unused node
   };
-  for (Node node : source.nodes()) {
+  for (int position = 0; position < std::ssize(source.nodes()); ++position) {
+    const Node& old = source.nodes()[position];
+    builder.set_name(old.name);
+    if (replaced.empty() && graph.is_start_of(source, position)) {
+      if (std::optional<Values> results = rule(builder, old, position)) {
+        replaced.push_back(std::move(*results));
+      } else if (graph.is_start_of(source, position)) {
+        graph.follow(source);
+        ++followed;
+      } else {
+        replaced.push_back(add_node(graph, old));
+      }
+      continue;
+    }
+    Node node = old;
     for (Value& input : node.inputs) input = find(input);
-    builder.set_name(node.name);
-    std::optional<Values> results = rule(builder, node, static_cast<int>(replaced.size()));
-    replaced.push_back(results ? std::move(*results) : add_node(builder.graph(), std::move(node)));
+    std::optional<Values> results = rule(builder, node, position);
+    replaced.push_back(results ? std::move(*results) : add_node(graph, std::move(node)));
   }
   Values outputs;
   for (const Output& output : source.outputs()) outputs.push_back(find(output.value));
@@ -33,15 +49,19 @@ Graph rewrite(const Graph& source, const RewriteRule& rule,
     builder.set_name(name);
     graph.add_output(name, finish_output ? finish_output(builder, outputs[i]) : outputs[i]);
   }
+  graph.share_nodes();
   return graph;
 }
 
-Values add_node(Graph& graph, Node node) {
-  Values results = {graph.add(std::move(node))};
-  for (int32_t i = 1; i < std::ssize(graph.node(results[0]).types); ++i) {
-    results.push_back({results[0].node, i});
-  }
+Values results_of(const Graph& graph, int32_t position) {
+  Values results;
+  for (int32_t i = 0; i < std::ssize(graph.nodes()[position].types); ++i)
+    results.push_back({position, i});
   return results;
+}
+
+Values add_node(Graph& graph, Node node) {
+  return results_of(graph, graph.add(std::move(node)).node);
 }
 
 Values inline_graph(Graph& graph, const Graph& callee, const Values& arguments) {

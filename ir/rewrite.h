@@ -12,9 +12,12 @@ using RewriteRule =
     std::function<std::optional<Values>(GraphBuilder& builder, const Node& node, int position)>;
 
 /// Builds a new graph from `source`, node by node. New nodes take the name of the one they replace.
+/// Nothing is copied until a node changes, so a rule should not add again a node that it keeps.
 /// `finish_output`, if given, may replace the value of each output.
 Graph rewrite(const Graph& source, const RewriteRule& rule,
               const std::function<Value(GraphBuilder&, Value)>& finish_output = {});
+
+Values results_of(const Graph& graph, int32_t position);
 
 /// Adds `node`, and returns all its results.
 Values add_node(Graph& graph, Node node);

@@ -22,14 +22,16 @@ std::string fingerprint(const Node& node) {
 }  // namespace
 
 Graph eliminate_common_subexpressions(const Graph& graph) {
-  std::unordered_map<std::string, std::vector<Values>> seen;
+  std::unordered_map<std::string, std::vector<int32_t>> seen;
   return rewrite(graph, [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
     if (node.op == Op::input) return std::nullopt;
-    std::vector<Values>& alike = seen[fingerprint(node)];
-    for (const Values& earlier : alike) {
-      if (builder.graph().node(earlier[0]).attributes == node.attributes) return earlier;
+    const std::span<const Node> kept = builder.graph().nodes();
+    std::vector<int32_t>& alike = seen[fingerprint(node)];
+    for (const int32_t earlier : alike) {
+      if (kept[earlier].attributes == node.attributes) return results_of(builder.graph(), earlier);
     }
-    return alike.emplace_back(add_node(builder.graph(), node));
+    alike.push_back(static_cast<int32_t>(kept.size()));
+    return std::nullopt;
   });
 }
 

@@ -88,7 +88,8 @@ Graph fold_constants(const Graph& graph) {
       allowance.charge(position);
       return Values{result.add(std::move(*folded))};
     }
-    if (!is_view(node.op)) return std::nullopt;
+    if (!is_view(node.op) || result.node(view_base(result, node.inputs[0])).op != Op::constant)
+      return std::nullopt;
     const Value view = result.add(node);
     if (!is_worth_laying_out(result, view, std::min(modest, most))) return Values{view};
     allowance.charge(position);

@@ -19,9 +19,14 @@ Graph run_throughout(const Pass& pass, const Graph& source) {
   if (std::ranges::none_of(graph.nodes(), is_control)) return graph;
   return rewrite(graph, [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
     if (!is_control(node)) return std::nullopt;
-    return add_node(builder.graph(), with_subgraphs(node, [&](const Graph& inner) {
-                      return run_throughout(pass, inner);
-                    }));
+    bool is_unchanged = true;
+    Node changed = with_subgraphs(node, [&](const Graph& inner) {
+      Graph result = run_throughout(pass, inner);
+      is_unchanged &= result.is_unchanged_from(inner);
+      return result;
+    });
+    if (is_unchanged) return std::nullopt;
+    return add_node(builder.graph(), std::move(changed));
   });
 }
 
@@ -68,7 +73,7 @@ std::span<const Pass> pipeline() {
 Graph run_pass(const Pass& pass, const Graph& graph) {
   const Stopwatch clock;
   Graph result = run_throughout(pass, graph);
-  verify(result);
+  if (!result.is_unchanged_from(graph)) verify(result);
   log(LogLevel::debug, "{}: {} nodes, {:.1f} ms", pass.name, result.nodes().size(),
       clock.milliseconds());
   return result;

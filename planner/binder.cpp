@@ -23,7 +23,7 @@ bool is_core(const Node& node) { return node.attributes.contains("core"); }
 
 /// The piece that stands for a detour: its first core, or else its last piece.
 int main_piece(const Detour& detour) {
-  const std::vector<Node>& nodes = detour.graph.nodes();
+  const std::span<const Node> nodes = detour.graph.nodes();
   const auto core = std::ranges::find_if(nodes, is_core);
   return core == nodes.end() ? detour.graph.outputs()[0].value.node
                              : static_cast<int>(core - nodes.begin());

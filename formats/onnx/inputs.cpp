@@ -1,6 +1,6 @@
 #include "formats/onnx/inputs.h"
 
-#include <algorithm>
+#include <set>
 
 #include "base/suggest.h"
 #include "formats/onnx/call.h"
@@ -8,11 +8,12 @@
 namespace turnout::onnx {
 namespace {
 
-bool is_initializer(const GraphProto& graph, std::string_view name) {
-  return std::ranges::count(graph.initializers, name, &TensorProto::name) != 0 ||
-         std::ranges::any_of(graph.sparse_initializers, [&](const SparseTensorProto& tensor) {
-           return tensor.values.name == name;
-         });
+std::set<std::string_view> initializer_names(const GraphProto& graph) {
+  std::set<std::string_view> names;
+  for (const TensorProto& tensor : graph.initializers) names.insert(tensor.name);
+  for (const SparseTensorProto& tensor : graph.sparse_initializers)
+    names.insert(tensor.values.name);
+  return names;
 }
 
 std::string element_name(std::string_view sequence, std::size_t position) {
@@ -33,8 +34,9 @@ class Inputs {
       for (const Dimension& dimension : input.shape.value_or(std::vector<Dimension>()))
         taken_.emplace(dimension.name);
     }
+    const std::set<std::string_view> initializers = initializer_names(graph);
     for (const ValueInfoProto& input : graph.inputs) {
-      if (is_initializer(graph, input.name)) {
+      if (initializers.contains(input.name)) {
         if (!example(input.name)) continue;
         assumptions_.note(fmt::format("{} is given", input.name));
       }
@@ -143,10 +145,11 @@ void add_output(Graph& graph, std::string_view name, const Item& item) {
 
 std::vector<Port> declared_ports(const GraphProto& graph,
                                  const std::vector<ValueInfoProto>& values) {
+  const std::set<std::string_view> initializers = initializer_names(graph);
   std::vector<Port> ports;
   for (const ValueInfoProto& value : values) {
     if (value.element_type == 0 || value.is_sequence || !value.shape ||
-        is_initializer(graph, value.name))
+        initializers.contains(value.name))
       continue;
     Shape& shape = ports
                        .emplace_back(Port{std::string(value.name),

@@ -49,7 +49,7 @@ Difference difference(const Node& node, const Array& found_whole, const Array& e
 /// The last thing that each of the user's nodes computes. The steps within one are ours, and a
 /// fully masked row or an unused lane may rightly be anything there.
 Values user_values(const Graph& graph) {
-  const std::vector<Node>& nodes = graph.nodes();
+  const std::span<const Node> nodes = graph.nodes();
   std::vector<bool> is_result(nodes.size());
   for (const Node& user : nodes) {
     for (const Value input : user.inputs) {
