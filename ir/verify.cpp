@@ -15,11 +15,12 @@ void define(const Shape& sizes, Defined& defined) {
   }
 }
 
-void expect_defined(const Size& size, const Defined& defined, std::string_view user) {
+/// `user` is null for a requirement.
+void expect_defined(const Size& size, const Defined& defined, const Node* user) {
   size.for_each_symbol([&](const Symbol& symbol) {
     if (!defined.contains(symbol.name)) {
-      fail(ErrorCode::invalid_graph, "{}: no input determines the size {}", user,
-           quote_name(symbol.name));
+      fail(ErrorCode::invalid_graph, "{}: no input determines the size {}",
+           user ? describe(*user) : "a requirement", quote_name(symbol.name));
     }
   });
 }
@@ -30,7 +31,7 @@ void check_sizes(const Graph& graph, Defined defined, int depth) {
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::bind) define(node.attributes.sizes("symbols"), defined);
     for_each_size(node, [&](const Size& size) {
-      if (!size.is_constant()) expect_defined(size, defined, describe(node));
+      if (!size.is_constant()) expect_defined(size, defined, &node);
     });
     for (const auto& attribute : node.attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second))
@@ -38,7 +39,7 @@ void check_sizes(const Graph& graph, Defined defined, int depth) {
     }
   }
   for (const Requirement& requirement : graph.requirements()) {
-    expect_defined(requirement.zero, defined, "a requirement");
+    expect_defined(requirement.zero, defined, nullptr);
   }
 }
 

@@ -92,6 +92,7 @@ Graph fold_batch_norm(const Graph& graph) {
     const Channels& scale = entry.second.scale;
     return std::ranges::adjacent_find(scale, std::not_equal_to<>()) == scale.end();
   });
+  if (chains.empty()) return graph;
   std::map<int, Value> contractions;
   return rewrite(
       graph, [&](GraphBuilder& builder, const Node& node, int position) -> std::optional<Values> {

@@ -35,19 +35,24 @@ class Simplifier {
  public:
   Simplifier(Graph& graph, std::string name) : graph_(graph), name_(std::move(name)) {}
 
-  /// `node` has its types.
-  Value add(const Node& node) {
-    if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return graph_.add(node);
+  /// What replaces `node`, which has its types.
+  Match simplified(const Node& node) {
+    if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return std::nullopt;
     if (does_nothing(node)) return node.inputs[0];
     for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
                             &Simplifier::contraction, &Simplifier::sink_broadcast,
                             &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
-      if (const Match simpler = (this->*rule)(node)) return *simpler;
+      if (const Match simpler = (this->*rule)(node)) return simpler;
     }
-    return graph_.add(node);
+    return std::nullopt;
   }
 
  private:
+  Value add(const Node& node) {
+    const Match simpler = simplified(node);
+    return simpler ? *simpler : graph_.add(node);
+  }
+
   // Copies, since adding a node invalidates references.
   Node at(Value value) const { return graph_.node(value); }
   Op op_of(Value value) const { return graph_.node(value).op; }
@@ -263,7 +268,8 @@ class Simplifier {
 Graph simplify(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
     if (node.types.size() != 1) return std::nullopt;
-    return Values{Simplifier(builder.graph(), node.name).add(node)};
+    const Match simpler = Simplifier(builder.graph(), node.name).simplified(node);
+    return simpler ? std::optional(Values{*simpler}) : std::nullopt;
   });
 }
 
