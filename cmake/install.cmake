@@ -41,6 +41,7 @@ if(TURNOUT_BUILD_TOOLS)
   list(APPEND bundled_for EXECUTABLES $<TARGET_FILE:turnout-run>)
   if(TURNOUT_BUILD_COMPILER)
     turnout_install_binary(turnout_cli commands $ORIGIN/${to_libraries})
+    list(APPEND bundled_for $<TARGET_FILE:turnout_cli>)
   endif()
 endif()
 

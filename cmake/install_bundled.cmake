@@ -31,7 +31,7 @@ endfunction()
 # Copies each library that `binaries` load, under its SONAME alone: a wheel cannot hold links.
 function(turnout_bundle_libraries folder notices from_system binaries)
   file(GET_RUNTIME_DEPENDENCIES RESOLVED_DEPENDENCIES_VAR libraries ${binaries}
-    PRE_EXCLUDE_REGEXES "^(${from_system})[.]so")
+    PRE_EXCLUDE_REGEXES "^(${from_system}|libturnout)[.]so")
   foreach(library IN LISTS libraries)
     cmake_path(GET library FILENAME name)
     turnout_install_file(${library} ${folder} ${name})

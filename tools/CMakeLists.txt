@@ -21,6 +21,11 @@ add_executable(turnout_cli ${sources})
 set_target_properties(turnout_cli PROPERTIES OUTPUT_NAME turnout)
 target_link_libraries(turnout_cli PRIVATE turnout turnout_run_flags)
 target_compile_options(turnout_cli PRIVATE -O0)
+if(NOT TURNOUT_SANITIZE)  # a sanitizer brings its own allocator
+  add_library(turnout_allocator OBJECT common/allocator.cpp)
+  target_link_libraries(turnout_allocator PUBLIC turnout_settings TBB::tbbmalloc)
+  target_link_libraries(turnout_cli PRIVATE turnout_allocator)
+endif()
 add_subdirectory(inspect)
 
 add_executable(turnout-bench-arrays bench/arrays.cpp)

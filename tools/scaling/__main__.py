@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 import onnx
 
@@ -29,11 +30,12 @@ def compile_cost(model: Path, target: str) -> tuple[float, float]:
     return user + system, kibibytes / 1024
 
 
-def cost_of(shape: str, nodes: int, target: str) -> tuple[float, float]:
+def cost_of(shape: str, nodes: int, target: str, runs: int) -> tuple[float, float]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.onnx")
         onnx.save(make_model(shape, nodes), model)
-        return compile_cost(model, target)
+        seconds, peaks = zip(*(compile_cost(model, target) for _ in range(runs)), strict=True)
+    return median(seconds), median(peaks)
 
 
 def main() -> int:
@@ -45,11 +47,12 @@ def main() -> int:
     print("| Graph | Seconds | Ratio | Peak MiB | Ratio |\n|---|---|---|---|---|")
     worst = 0.0
     for shape in options.shapes:
-        seconds, peak = cost_of(shape, options.nodes, options.target)
-        more_seconds, more_peak = cost_of(shape, GROWTH * options.nodes, options.target)
+        # A short run is the noisier one.
+        seconds, peak = cost_of(shape, options.nodes, options.target, runs=5)
+        more_seconds, more_peak = cost_of(shape, GROWTH * options.nodes, options.target, runs=1)
         worst = max(worst, more_seconds / seconds, more_peak / peak)
         print(
-            f"| `{shape}` | {seconds:.1f}, {more_seconds:.1f} | {more_seconds / seconds:.1f} "
+            f"| `{shape}` | {seconds:.2f}, {more_seconds:.1f} | {more_seconds / seconds:.1f} "
             f"| {peak:.0f}, {more_peak:.0f} | {more_peak / peak:.1f} |",
             flush=True,
         )
