@@ -15,7 +15,7 @@ Graph eliminate_dead_code(Graph graph) {
     if (!live[i]) continue;
     for (const Value input : node.inputs) live[input.node] = true;
   }
-  if (std::find(live.begin(), live.end(), false) == live.end()) return graph;
+  if (std::ranges::all_of(live, std::identity())) return graph;
   return rewrite(graph, [&](GraphBuilder&, const Node&, int position) {
     return live[position] ? std::nullopt : std::optional(Values{});
   });

@@ -25,8 +25,10 @@ Array counting(int64_t rows, int64_t first) {
 /// Whether row i holds `factor` times `first` + i.
 bool holds_multiples(const Array& found, int64_t rows, int64_t first, int64_t factor) {
   bool is_right = found.extents().at(0) == rows;
-  for (int64_t i = 0, count = found.size(); i < count; i += 7)
-    is_right &= found.real(i) == static_cast<double>(factor * (first + (i / (count / rows))));
+  for (int64_t i = 0, count = found.size(); i < count; i += 7) {
+    const int64_t row = i / (count / rows);
+    is_right &= found.real(i) == static_cast<double>(factor * (first + row));
+  }
   return is_right;
 }
 
