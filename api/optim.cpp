@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "api/lazy/function.h"
-#include "api/lazy/state.h"
+#include "api/lazy/batch.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {
@@ -126,13 +125,79 @@ void expect_like(const Tensor& parameter, std::size_t i, const Tensor& other, DT
        to_string(TensorType{dtype, to_shape(parameter.shape())}));
 }
 
-/// The elements of an evaluated tensor in another shape, without a copy.
-Tensor viewed_as(const Tensor& x, const Extents& shape) {
-  return lazy::holding(lazy::value_of(x).viewed_as(x.dtype(), shape), x.state()->pin);
-}
-
 /// Vectors of any length get the same kernels, which then run as one batch.
-Tensor flat(const Tensor& x) { return viewed_as(x, {x.size()}); }
+DeviceArray flat(const Tensor& x) { return lazy::value_of(x).viewed_as(x.dtype(), {x.size()}); }
+
+/// The updates of all parameters, as one batch for each device.
+class Updates {
+ public:
+  explicit Updates(Function update) : update_(std::move(update)) {}
+
+  /// `own` is a parameter, its gradient and its slots, all evaluated.
+  void add(const Tensors& own) {
+    Extents signature = {static_cast<int64_t>(own[0].dtype()), own[0].size()};
+    for (const Tensor& x : own) signature.push_back(reinterpret_cast<int64_t>(x.state()->pin));
+    auto kind = kinds_.find(signature);
+    if (kind == kinds_.end()) kind = kinds_.emplace(signature, kind_of(own)).first;
+    const auto& [traced, pin] = kind->second;
+    lazy::Batch& batch = batches_[pin];
+    members_.push_back({pin, batch.arguments.size()});
+    for (const Tensor& x : own) batch.arguments.push_back(flat(x));
+    batch.call(traced, own.size());
+  }
+
+  /// For each of `parameters`, its new slots and then its new value.
+  std::vector<Tensors> run(const Tensors& parameters, std::size_t slots) {
+    std::map<Allocator*, std::vector<DeviceArray>> results;
+    // With a second device, a failure there must find the first one's state whole.
+    for (auto& [pin, batch] : batches_)
+      results[pin] = batch.run(pin ? *pin : lazy::place_of("cpu"), batches_.size() == 1);
+    std::vector<Tensors> updated(members_.size());
+    for (std::size_t i = 0; i < members_.size(); ++i) {
+      const auto [pin, first] = members_[i];
+      const std::span own =
+          std::span(results[pin]).subspan(first / (slots + 2) * (slots + 1), slots + 1);
+      for (const DeviceArray& value : own)
+        updated[i].push_back(
+            lazy::holding(value.viewed_as(value.array.dtype(), parameters[i].shape()), pin));
+    }
+    return updated;
+  }
+
+  /// One of the values that `add` was given for the parameter with this number.
+  DeviceArray given(std::size_t number, std::size_t position, const Extents& shape) const {
+    const auto [pin, first] = members_[number];
+    const DeviceArray& value = batches_.at(pin).arguments[first + position];
+    return value.viewed_as(value.array.dtype(), shape);
+  }
+
+ private:
+  /// Parameters of one kind share a trace.
+  struct Kind {
+    lazy::Traced traced;
+    Allocator* pin;
+  };
+  struct Member {
+    Allocator* pin;
+    std::size_t first_argument;
+  };
+
+  Kind kind_of(const Tensors& own) const {
+    Tensors vectors;
+    for (const Tensor& x : own) vectors.push_back(lazy::holding(flat(x), x.state()->pin));
+    lazy::Traced traced = lazy::trace(update_, vectors);
+    Allocator* const pin =
+        lazy::record_one(traced.recipe, lazy::joined(vectors, traced.hidden_operands()))
+            .state()
+            ->pin;
+    return {std::move(traced), pin};
+  }
+
+  Function update_;
+  std::map<Extents, Kind> kinds_;
+  std::map<Allocator*, lazy::Batch> batches_;
+  std::vector<Member> members_;
+};
 
 }  // namespace
 
@@ -182,59 +247,43 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   for (const Tensors& own : slots) operands.insert(operands.end(), own.begin(), own.end());
   eval(std::exchange(operands, {}));
 
-  // Parameters of one kind share a trace, since recording each operation for each of them takes
-  // longer than a GPU does to update them.
-  std::map<std::tuple<DType, int64_t, const Allocator*>, lazy::Traced> traces;
-  const Function update_one = [&](const Tensors& own) {
+  Updates updates([&](const Tensors& own) {
     const DType wide = compute_type(own[0].dtype());
     Tensors next(own.begin() + 2, own.end());
     const Tensor moved = update(astype(own[0], wide), astype(own[1], wide), next, steps_ + 1);
     return lazy::joined(std::move(next), {astype(moved, own[0].dtype())});
-  };
-
-  Tensors results;
-  // The pending update alone keeps these alive, so it may overwrite them.
-  std::vector<std::weak_ptr<lazy::State>> previous;
-  std::vector<std::weak_ptr<lazy::State>> donors;
+  });
+  std::vector<Allocator*> pins;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    for (Tensor& kept : slots[i]) previous.push_back((kept = flat(kept)).state());
-    const Tensors own = lazy::joined({flat(parameters[i]), flat(gradients[i])}, slots[i]);
-    donors.push_back(own[0].state());
-    const auto kind = std::tuple(own[0].dtype(), own[0].size(), own[0].state()->pin);
-    if (!traces.contains(kind)) traces.emplace(kind, lazy::trace(update_one, own));
-    const lazy::Traced& traced = traces.at(kind);
-    slots[i] = lazy::record(traced.recipe, lazy::joined(own, traced.hidden_operands()));
-    results.push_back(slots[i].back());
-    slots[i].pop_back();
+    updates.add(lazy::joined({parameters[i], gradients[i]}, slots[i]));
+    for (const Tensor& kept : std::exchange(slots[i], {})) pins.push_back(kept.state()->pin);
   }
+
+  // What the updates alone hold from here on, they may overwrite.
+  const bool had_state = !std::exchange(slots_, {}).empty();
   for (const Tensor& parameter : parameters) {
     if (donate && parameter.state()->readers == 0) parameter.state()->value.reset();
   }
-  const auto keep = [&] {
-    for (std::size_t i = 0; i < slots.size(); ++i) {
-      for (Tensor& kept : slots[i]) kept = viewed_as(kept, parameters[i].shape());
-    }
-    if (!slot_names_.empty()) slots_ = slots;
-  };
-  const bool had_state = !std::exchange(slots_, {}).empty();
   try {
-    eval(results);  // the new state is held, so it is computed too
+    slots = updates.run(parameters, slot_names_.size());
   } catch (const Error&) {
-    auto next = previous.begin();
-    for (Tensors& own : slots) {
-      for (Tensor& kept : own) kept = Tensor((next++)->lock());
+    auto pin = pins.begin();
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      const Extents& shape = parameters[i].shape();
+      if (donate) parameters[i].state()->value = updates.given(i, 0, shape);
+      for (std::size_t slot = 0; slot < slot_names_.size(); ++slot)
+        slots[i].push_back(lazy::holding(updates.given(i, 2 + slot, shape), *pin++));
     }
-    if (had_state) keep();
-    for (std::size_t i = 0; donate && i < parameters.size(); ++i) {
-      parameters[i].state()->value =
-          lazy::value_of(viewed_as(Tensor(donors[i].lock()), parameters[i].shape()));
-    }
+    if (had_state) slots_ = std::move(slots);
     throw;
   }
-  keep();
+  Tensors results;
+  for (Tensors& own : slots) {
+    results.push_back(own.back());
+    own.pop_back();
+  }
+  if (!slot_names_.empty()) slots_ = std::move(slots);
   ++steps_;
-  for (std::size_t i = 0; i < results.size(); ++i)
-    results[i] = viewed_as(results[i], parameters[i].shape());
   return results;
 }
 

@@ -21,7 +21,7 @@ void bind(const Symbol& symbol, int64_t value, SymbolValues& values) {
     fail(ErrorCode::invalid_argument, "{} is {}, not a multiple of {}", quote_name(symbol.name),
          value, symbol.multiple);
   }
-  values.emplace(symbol.name, value);
+  values.try_emplace(symbol.name, value);
 }
 
 [[noreturn]] void mismatch(const Port& port, const Array& array, std::string_view detail = {}) {

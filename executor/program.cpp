@@ -17,6 +17,7 @@ std::size_t requests_at_once(const Plan& plan) {
 
 std::vector<Array> arrays_of(std::span<const DeviceArray> values) {
   std::vector<Array> arrays;
+  arrays.reserve(values.size());
   for (const DeviceArray& value : values) arrays.push_back(value.array);
   return arrays;
 }
@@ -36,8 +37,22 @@ Program::Program(Plan plan, std::vector<std::shared_ptr<Device>> devices)
 
 Program::~Program() = default;
 
+SymbolValues Program::symbols_of(std::span<const DeviceArray> inputs) const {
+  Extents types;
+  types.reserve(4 * inputs.size());
+  for (const DeviceArray& input : inputs) {
+    types.push_back(static_cast<int64_t>(input.array.dtype()));
+    types.push_back(std::ssize(input.array.extents()));
+    for (const int64_t extent : input.array.extents()) types.push_back(extent);
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!last_symbols_ || last_symbols_->first != types)
+    last_symbols_ = {std::move(types), bind_inputs(plan().inputs, arrays_of(inputs))};
+  return last_symbols_->second;
+}
+
 Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs) const {
-  Picker::Situation situation{bind_inputs(plan().inputs, arrays_of(inputs))};
+  Picker::Situation situation{symbols_of(inputs)};
   for (const auto& [input, symbols] : plan().value_bindings)
     bind_elements(symbols, inputs[input].download(), situation.symbols);
   for (const DeviceArray& input : inputs) situation.residence.push_back(input.device);

@@ -67,6 +67,8 @@ class Program {
   Recorder& recorder() const { return loaded_.recorder; }
 
  private:
+  /// Remembers its last answer, since a plan may have hundreds of inputs.
+  SymbolValues symbols_of(std::span<const DeviceArray> inputs) const;
   Picker::Situation situation_of(std::span<const DeviceArray> inputs) const;
   std::vector<DeviceArray> run_route(const Route& route, const SymbolValues& symbols,
                                      std::span<const DeviceArray> inputs,
@@ -76,6 +78,7 @@ class Program {
   mutable Picker picker_;
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Lane>> idle_lanes_;
+  mutable std::optional<std::pair<Extents, SymbolValues>> last_symbols_;  // after the inputs' types
   mutable Workers workers_;  // last, so that its jobs end before the rest goes
 };
 

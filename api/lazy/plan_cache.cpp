@@ -63,25 +63,32 @@ std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device
 
 }  // namespace
 
-Inputs::Inputs(const Tensors& leaves, const Device* device) : sources(leaves.size()) {
-  const auto add = [&](DeviceArray value, bool may_be_batch, uint64_t symbolic_axes) {
-    const Extents& extents = arrays.emplace_back(std::move(value)).array.extents();
-    for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-      const Guess guess = may_be_batch && axis == 0 ? Guess::may_vary : Guess::fixed;
-      guesses.push_back((symbolic_axes >> axis & 1) != 0 ? Guess::will_vary : guess);
-      sizes.push_back(extents[axis]);
-    }
-  };
+void Inputs::add_array(DeviceArray value, bool may_be_batch, uint64_t symbolic_axes) {
+  const Extents& extents = arrays.emplace_back(std::move(value)).array.extents();
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const Guess guess = may_be_batch && axis == 0 ? Guess::may_vary : Guess::fixed;
+    guesses.push_back((symbolic_axes >> axis & 1) != 0 ? Guess::will_vary : guess);
+    sizes.push_back(extents[axis]);
+  }
+}
+
+void Inputs::add_leaf(DeviceArray value, const Device* device, uint64_t symbolic_axes) {
+  sources.emplace_back(arrays.size(), -1);
+  if (value.device && value.device != device) value = {value.download()};
+  add_array(std::move(value), true, symbolic_axes);
+}
+
+Inputs::Inputs(const Tensors& leaves, const Device* device) {
+  arrays.reserve(leaves.size());
+  sources.reserve(leaves.size());
   std::map<DType, std::vector<std::size_t>> numbers;
-  for (std::size_t i = 0; i < leaves.size(); ++i) {
-    if (leaves[i].state()->number) {
-      numbers[leaves[i].dtype()].push_back(i);
-      continue;
+  for (const Tensor& leaf : leaves) {
+    if (leaf.state()->number) {
+      numbers[leaf.dtype()].push_back(sources.size());
+      sources.emplace_back();
+    } else {
+      add_leaf(value_of(leaf), device, leaf.state()->symbolic_axes);
     }
-    sources[i] = {arrays.size(), -1};
-    DeviceArray value = value_of(leaves[i]);
-    if (value.device && value.device != device) value = {value.download()};
-    add(std::move(value), true, leaves[i].state()->symbolic_axes);
   }
   for (const auto& [dtype, positions] : numbers) {
     Array packed(dtype, {std::ssize(positions)});
@@ -89,7 +96,7 @@ Inputs::Inputs(const Tensors& leaves, const Device* device) : sources(leaves.siz
       write_number(*leaves[positions[element]].state(), packed, element);
       sources[positions[element]] = {arrays.size(), element};
     }
-    add({packed}, false, 0);
+    add_array({packed}, false, 0);
   }
 }
 

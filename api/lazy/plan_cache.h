@@ -13,11 +13,16 @@ namespace turnout::lazy {
 /// type.
 struct Inputs {
   Inputs(const Tensors& leaves, const Device* device);
+  /// A further leaf, after all the others.
+  void add_leaf(DeviceArray value, const Device* device, uint64_t symbolic_axes = 0);
 
   std::vector<DeviceArray> arrays;
   std::vector<std::pair<int, int64_t>> sources;  // by leaf: its array, and its element or -1
   Extents sizes;                                 // of all the arrays in a row
   std::vector<Guess> guesses;                    // for each of them
+
+ private:
+  void add_array(DeviceArray value, bool may_be_batch, uint64_t symbolic_axes);
 };
 
 /// Compiled traces by their structure. The first plan of a trace has symbols for what looks like a

@@ -34,6 +34,7 @@ Collected collect(const Tensors& outputs, const std::function<bool(const State&)
                   const Tensors& first_leaves) {
   Collected found;
   std::unordered_map<const void*, int> slots;  // of each leaf, and of each call's first result
+  slots.reserve(4 * outputs.size());
   const auto slot_of = [&](const Tensor& tensor) {
     const State& state = *tensor.state();
     if (!is_leaf(state)) return slots.at(state.call.get()) + state.result;

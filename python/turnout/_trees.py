@@ -1,5 +1,6 @@
 """Nested lists, tuples and dicts of tensors, as the flat lists that C++ takes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -36,7 +37,18 @@ def _keys(tree: Any) -> tuple[Any, ...] | None:
     return tuple(range(len(tree))) if isinstance(tree, list | tuple) else None
 
 
+def _is_plain_list(tree: Any) -> bool:
+    """A model's parameters are often one long list, which need not be walked entry by entry."""
+    return type(tree) is list and set(map(type, tree)) == {Tensor}
+
+
+def _plain_list(length: int) -> Node:
+    return Node(list, tuple(range(length)), (None,) * length)
+
+
 def _describe(tree: Any, is_leaf: Callable[[Any], bool]) -> Structure:
+    if _is_plain_list(tree):
+        return _plain_list(len(tree))
     keys = _keys(tree)
     if keys is not None:
         return Node(type(tree), keys, tuple([_describe(tree[key], is_leaf) for key in keys]))
@@ -45,6 +57,9 @@ def _describe(tree: Any, is_leaf: Callable[[Any], bool]) -> Structure:
 
 def _collect(structure: Structure, tree: Any, path: str, found: list[Any]) -> None:
     if isinstance(structure, Constant):
+        return
+    if _is_plain_list(tree) and structure == _plain_list(len(tree)):
+        found += tree
         return
     keys = _keys(tree)
     if structure is None:
@@ -68,17 +83,21 @@ def flatten(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Struc
     return found, structure
 
 
+def _as_tensors(leaves: list[Any]) -> list[Tensor]:
+    return [leaf if type(leaf) is Tensor else asarray(leaf) for leaf in leaves]
+
+
 def tensors(tree: Any) -> tuple[list[Tensor], Structure]:
     """Every leaf but None becomes a tensor."""
     found, structure = flatten(tree, lambda value: value is not None)
-    return [asarray(leaf) for leaf in found], structure
+    return _as_tensors(found), structure
 
 
 def tensors_like(structure: Structure, tree: Any, name: str) -> list[Tensor]:
     """Refuses, by `name`, a tree of another structure."""
     found: list[Any] = []
     _collect(structure, tree, name, found)
-    return [asarray(leaf) for leaf in found]
+    return _as_tensors(found)
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -86,6 +105,8 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
         return next(leaves)
     if isinstance(structure, Constant):
         return structure.value
+    if structure.kind is list and not any(structure.children):
+        return list(itertools.islice(leaves, len(structure.children)))
     built = {key: _build(child, leaves) for key, child in _canonical(structure)}
     if issubclass(structure.kind, dict):
         return {key: built[key] for key in structure.keys}

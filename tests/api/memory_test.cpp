@@ -130,7 +130,10 @@ TEST_P(Buffers, OptimizerStateIsUpdatedInPlaceUnlessItIsHeld) {
 
   set_memory_limit(GetParam(), memory_use(GetParam()).in_use);
   EXPECT_THAT(error_of([&] { optimizer.step(parameters, gradients); }), HasSubstr("limit"));
+  const Tensors twice = {own[0], own[0]};  // so that neither result can take over
+  EXPECT_THAT(error_of([&] { plain.step(twice, twice, true); }), HasSubstr("limit"));
   set_memory_limit(GetParam(), INT64_MAX);
+  EXPECT_EQ(own[0][7].item(), 0);
   EXPECT_NEAR(optimizer.state_dict().at("0.exp_avg")[0].item(), 0.271, 1e-6);
 }
 

@@ -83,6 +83,28 @@ def test_state_stays_on_the_device(device):
     assert check_rule("AdamW", device).state_dict()["0.exp_avg"].device == device
 
 
+def test_parameters_on_several_devices_step_as_they_do_apart(device):
+    def parameters():
+        return [tn.asarray(START, device=device), tn.asarray(START * 2), tn.asarray(START[0])]
+
+    grads = [GRADIENTS[0], GRADIENTS[1], GRADIENTS[2, 0]]
+    together, params = tn.optim.Adam(), parameters()
+    for _ in range(3):
+        params = together.step(params, grads, donate=True)
+    for found, alone, gradient in zip(params, parameters(), grads, strict=True):
+        optimizer = tn.optim.Adam()
+        for _ in range(3):
+            alone = optimizer.step(alone, gradient)
+        assert found.device == alone.device
+        np.testing.assert_array_equal(found.numpy(), alone.numpy())
+
+
+def test_a_parameter_that_is_donated_twice_is_read_twice(device):
+    shared = tn.asarray(START, device=device) * 1
+    found = tn.optim.SGD(lr=0.5).step([shared, shared], list(GRADIENTS[:2]), donate=True)
+    np.testing.assert_array_equal([x.numpy() for x in found], START - GRADIENTS[:2] * 0.5)
+
+
 def test_restored_state_continues_exactly_in_any_dict_order(tmp_path):
     grads = {"a": GRADIENTS[0], "b": [GRADIENTS[1]]}
     first, second = tn.optim.Adam(), tn.optim.Adam()

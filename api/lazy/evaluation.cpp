@@ -1,7 +1,8 @@
+#include "api/lazy/evaluation.h"
+
 #include <algorithm>
 #include <mutex>
 
-#include "api/lazy/plan_cache.h"
 #include "base/cancellation.h"
 
 namespace turnout {
@@ -45,19 +46,27 @@ std::vector<std::size_t> find_dying(const lazy::Collected& found) {
   return dying;
 }
 
+std::shared_ptr<const Program> program_to_run(const lazy::Trace& trace, const lazy::Inputs& inputs,
+                                              Allocator& place) {
+  std::shared_ptr<const Program> program = evaluator().plans.program_for(trace, inputs, place);
+  ++evaluator().statistics.runs;
+  evaluator().statistics.launches +=
+      std::ranges::count_if(program->plan().steps, &Plan::Step::launches);
+  return program;
+}
+
+bool may_fail_half_way(const Plan& plan) {
+  return !plan.checks.empty() || std::ranges::any_of(plan.steps, &Plan::Step::governs);
+}
+
 std::vector<DeviceArray> run(const lazy::Collected& found, Allocator& place) {
   std::vector<std::size_t> dying = find_dying(found);
   const lazy::Inputs inputs(found.leaves, place.device().get());
-  const std::shared_ptr<const Program> program =
-      evaluator().plans.program_for(found.trace, inputs, place);
-  const Plan& plan = program->plan();
-  ++evaluator().statistics.runs;
-  evaluator().statistics.launches += std::ranges::count_if(plan.steps, &Plan::Step::launches);
+  const std::shared_ptr<const Program> program = program_to_run(found.trace, inputs, place);
 
   // A run that may fail half-way must leave the trace able to run again, unless the user waived
   // that.
-  const bool may_fail =
-      !plan.checks.empty() || std::ranges::any_of(plan.steps, &Plan::Step::governs);
+  const bool may_fail = may_fail_half_way(program->plan());
   if (may_fail)
     std::erase_if(dying, [&](std::size_t i) { return !found.leaves[i].state()->is_given_up; });
   RunOptions options{&place, std::vector<bool>(dying.empty() ? 0 : inputs.arrays.size())};
@@ -94,6 +103,14 @@ void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
 }
 
 }  // namespace
+
+std::vector<DeviceArray> lazy::run_trace(const Trace& trace, const Inputs& inputs,
+                                         std::vector<bool> donated, Allocator& place) {
+  const std::unique_lock lock = take_turn();
+  const std::shared_ptr<const Program> program = program_to_run(trace, inputs, place);
+  if (may_fail_half_way(program->plan())) donated.clear();
+  return program->run(inputs.arrays, {&place, std::move(donated)});
+}
 
 void eval(const Tensors& tensors) {
   if (std::ranges::any_of(tensors,

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "api/lazy/function.h"
+#include "api/lazy/trace.h"
+
+namespace turnout::lazy {
+
+/// Calls of traced functions that run as one plan. They take and give bare arrays, since making a
+/// tensor of each takes longer than a GPU does to update a model's parameters.
+class Batch {
+ public:
+  /// Adds a call on the last `count` of `arguments`.
+  void call(const Traced& function, std::size_t count);
+  /// The results of all calls in a row. If it `overwrites`, they may take over the arguments that
+  /// nothing else holds. An error leaves those as they were.
+  std::vector<DeviceArray> run(Allocator& place, bool overwrites);
+
+  std::vector<DeviceArray> arguments;
+
+ private:
+  Trace trace_;  // until it runs, an operand from 0 on is an argument
+  Tensors hidden_;
+  std::unordered_map<const State*, int> slots_;  // of the hidden operands
+};
+
+}  // namespace turnout::lazy
