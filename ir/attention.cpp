@@ -69,4 +69,13 @@ bool Attention::is_tiled() const {
   return dtype != DType::f64 && std::max(width, value_width) <= widest_tile;
 }
 
+bool is_companion(const Node& node, const Node& main) {
+  if (!is_attention(node.op) || node.op != main.op || node.inputs != main.inputs) return false;
+  Attributes attributes = node.attributes;
+  if (node.op == Op::attention)
+    return attributes.erase("logsumexp") != 0 && attributes == main.attributes;
+  attributes["of"] = Shape{int64_t{Attention::key}};
+  return node.attributes.integer("of") == Attention::value && attributes == main.attributes;
+}
+
 }  // namespace turnout

@@ -58,4 +58,8 @@ struct Attention {
   bool is_gradient() const { return gives < Result::output; }
 };
 
+/// Whether `node` falls out of the work on `main`: the logsumexp of an output, or the gradient of
+/// the values beside that of the keys.
+bool is_companion(const Node& node, const Node& main);
+
 }  // namespace turnout

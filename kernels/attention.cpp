@@ -30,6 +30,16 @@ Register narrow(const Register& x) {
   return select(equal(high, low >> 31), low, (high >> 31) ^ like(low, INT32_MAX));
 }
 
+Register times(const Register& x, double factor) { return factor == 1 ? x : x * factor; }
+
+/// What to subtract from logits, such that a row that sees nothing gets no NaN.
+Register as_shift(const Register& top) { return select(equal(top, -INFINITY), like(top, 0), top); }
+
+Register exp_in_units(const Register& x, double unit) {
+  return x.builder->has_rough_exp2() ? x.builder->native_exp2(x * (unit * std::numbers::log2e))
+                                     : exp(times(x, unit));
+}
+
 void write(const Store& store, const Point& point, const Register& value) {
   const Formula formula{.terms = {{Kind::product, DType::f32}}};
   Evaluator(*value.builder, formula, point, {{0, value}}).store(store);
@@ -41,10 +51,8 @@ namespace running {
 
 Register larger(const Register& a, const Register& b) { return a.builder->larger(a, b); }
 
-Register power(const Register& logit, const Register& top) {
-  const Register below = logit - select(equal(top, -INFINITY), like(top, 0), top);
-  Builder& builder = *logit.builder;
-  return builder.has_rough_exp2() ? builder.native_exp2(below * std::numbers::log2e) : exp(below);
+Register power(const Register& logit, const Register& top, double unit) {
+  return exp_in_units(logit - as_shift(top), unit);
 }
 
 Register reciprocal(const Register& total) {
@@ -55,7 +63,7 @@ Register logsumexp(const Register& top, const Register& total) { return top + lo
 
 }  // namespace running
 
-Size attention_operations(const Attention& a) {
+Size attention_operations(const Attention& a, bool has_companion) {
   Size seen = a.keys;
   if (a.left >= 0 && a.right >= 0) seen = min(seen, a.left + a.right + 1);
   Size pairs = a.queries * seen;
@@ -63,11 +71,12 @@ Size attention_operations(const Attention& a) {
     pairs = pairs - floor_divide(min(a.queries, a.keys) * min(a.queries, a.keys), 2);
   int64_t width = a.width + (a.gives == Result::logsumexp ? 0 : a.value_width);
   if (a.gives == Result::query_gradient || a.gives == Result::key_gradient) width += a.width;
+  if (has_companion && a.is_gradient()) width += a.value_width;
   return 2 * a.samples * a.heads() * pairs * width;
 }
 
-AttentionForm::AttentionForm(const Request& request)
-    : sizes(request.body, *find_attention(request.body)),
+AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
+    : sizes(request.body, request.body.node(request.body.outputs()[only.value_or(0)].value)),
       batches(sizes.samples * sizes.shared_heads),
       rows(rows_are_queries() ? sizes.queries * sizes.group : sizes.keys),
       columns(rows_are_queries() ? sizes.keys : sizes.queries * sizes.group),
@@ -109,9 +118,19 @@ AttentionForm::AttentionForm(const Request& request)
   } else {
     mixed = vectors(sizes.is_gradient() ? cotangent : value);
   }
-  const Shape& index = !mixes() ? of_sums : (rows_are_queries() ? of_query : of_key);
-  result_ = {static_cast<int>(request.body.inputs().size()), 0,
-             dot(index, dense_strides(node.type().shape)), node.type().dtype};
+  for (int i = 0; i < std::ssize(request.body.outputs()); ++i) {
+    if (only.value_or(i) != i) continue;
+    const auto& [dtype, shape] = request.body.type(request.body.outputs()[i].value);
+    const Shape& index =
+        shape.size() == of_sums.size() ? of_sums : (rows_are_queries() ? of_query : of_key);
+    results_.push_back({static_cast<int>(request.body.inputs().size()) + i, 0,
+                        dot(index, dense_strides(shape)), dtype});
+  }
+}
+
+std::optional<int> AttentionForm::logsumexp_result() const {
+  if (!mixes()) return 0;
+  return has_companion() && !sizes.is_gradient() ? std::optional(1) : std::nullopt;
 }
 
 bool AttentionForm::rows_are_queries() const {
@@ -182,7 +201,16 @@ AttentionForm::Range AttentionForm::share(const Range& range, const Register& pa
   return {begin, minimum(begin + each, range.end)};
 }
 
-AttentionForm::Query AttentionForm::query_at(Builder& builder, const Point& point) const {
+Registers AttentionForm::statistics(Builder& builder, const Point& point) const {
+  if (!sizes.is_gradient()) return {};
+  Registers found = {as_shift(value_at(builder, operands_.at(logsumexp), point))};
+  if (products.size() > 1)
+    found.push_back(value_at(builder, operands_.at(agreement), point) * -sizes.scale);
+  return found;
+}
+
+AttentionForm::Query AttentionForm::query_at(Builder& builder, const Point& point,
+                                             const Registers& given) const {
   const auto read = [&](Attention::Operand operand) {
     return value_at(builder, operands_.at(operand), point);
   };
@@ -191,8 +219,7 @@ AttentionForm::Query AttentionForm::query_at(Builder& builder, const Point& poin
     found.position = read(offsets) + value_at(builder, query_number_, point);
     found.slope = read(slopes);
   }
-  if (sizes.is_gradient()) found.logsumexp = read(logsumexp);
-  if (products.size() > 1) found.agreement = read(agreement);
+  found.statistics = given.empty() ? statistics(builder, point) : given;
   return found;
 }
 
@@ -200,17 +227,32 @@ AttentionForm::Row AttentionForm::describe(Builder& builder, const Point& point)
   return {point, visible(builder, point), rows_are_queries() ? query_at(builder, point) : Query{}};
 }
 
-Register AttentionForm::score(const Row& own, const Point& point, const Registers& sums,
-                              const std::optional<Register>& is_visible) const {
+bool AttentionForm::has_bias() const {
+  const Element& added = operands_.at(bias);
+  return added.formula.terms[added.term].dtype != DType::boolean || !added.is_always(1);
+}
+
+double AttentionForm::natural_unit() const {
+  const Element& added = operands_.at(bias);
+  const bool is_only_scaled = sizes.softcap == 0 && operands_.at(slopes).is_always(0) &&
+                              added.formula.terms[added.term].dtype == DType::boolean;
+  // Beyond these, the difference of two products could overflow where that of the logits does not.
+  const bool is_ordinary = sizes.scale >= 0x1p-16 && sizes.scale <= 1;
+  return is_only_scaled && is_ordinary && !sizes.is_gradient() ? sizes.scale : 1;
+}
+
+Registers AttentionForm::scores(const Row& own, const Point& point, const Registers& sums,
+                                const std::optional<Register>& is_visible, double unit,
+                                const Registers& given) const {
   Builder& builder = *sums[0].builder;
-  const Query asking = rows_are_queries() ? own.query : query_at(builder, point);
+  const Query asking = rows_are_queries() ? own.query : query_at(builder, point, given);
   const Register hidden = like(sums[0], -INFINITY);
-  Register logit = sums[0] * sizes.scale;
-  Register steepness = like(logit, sizes.scale);
+  Register logit = times(sums[0], sizes.scale / unit);
+  std::optional<Register> steepness;
   if (sizes.softcap > 0) {
     const Register share = tanh(logit * (1 / sizes.softcap));
     logit = share * sizes.softcap;
-    steepness = (1 - share * share) * sizes.scale;
+    steepness = 1 - share * share;
   }
   if (!operands_.at(slopes).is_always(0)) {
     const Register ahead = value_at(builder, key_number_, point) - asking.position;
@@ -223,11 +265,14 @@ Register AttentionForm::score(const Row& own, const Point& point, const Register
     logit = logit + value_at(builder, added, point);
   }
   if (is_visible) logit = select(*is_visible, logit, hidden);
-  if (!sizes.is_gradient()) return logit;
-  Register weight = running::power(logit, asking.logsumexp);
-  if (products.size() == 1) return weight;
-  return select(equal(logit, hidden), like(logit, 0),
-                weight * (sums[1] - asking.agreement) * steepness);
+  if (!sizes.is_gradient()) return {logit};
+  const Register weight = exp_in_units(logit - asking.statistics[0], 1);
+  if (products.size() == 1) return {weight};
+  Register change = weight * fma(sums[1], like(sums[1], sizes.scale), asking.statistics[1]);
+  if (steepness) change = change * *steepness;
+  // A hidden key's value may be anything.
+  if (is_visible || has_bias()) change = select(equal(logit, hidden), like(logit, 0), change);
+  return has_companion() ? Registers{change, weight} : Registers{change};
 }
 
 Register AttentionForm::blind_result(Builder& builder) const {
@@ -240,8 +285,8 @@ Register AttentionForm::normalizer(const Register& total) const {
   return select(equal(total, 0), blind_result(*total.builder), like(total, 1) / total);
 }
 
-void AttentionForm::store(const Point& point, const Register& value) const {
-  write(result_, point, value);
+void AttentionForm::store(const Point& point, const Register& value, int result) const {
+  write(results_[result], point, value);
 }
 
 Size AttentionForm::part_address(const Size& part, const Size& parts, bool is_logsumexp) const {
@@ -316,7 +361,7 @@ Formula AttentionForm::join_parts(const Size& parts) const {
   const int total =
       scalar(Op::maximum, {over_parts(Op::add, weight), scalar(Op::cast, {least_total})});
   const int weighted = over_parts(Op::add, scalar(Op::multiply, {weight, load(false)}));
-  formula.stores = {result_};
+  formula.stores = {results_[0]};
   formula.stores[0].term = scalar(Op::divide, {weighted, total});
   return formula;
 }

@@ -15,7 +15,8 @@ namespace turnout::kernels {
 /// Queries are the rows, except for the gradients of keys and values, where they are the columns.
 class AttentionForm {
  public:
-  explicit AttentionForm(const Request& request);
+  /// For the first output with its companion, or for the one that `only` numbers.
+  explicit AttentionForm(const Request& request, std::optional<int> only = {});
 
   /// One for each row, or for each column, with an element for each `feature`.
   struct Vectors {
@@ -32,7 +33,8 @@ class AttentionForm {
   };
   /// What a query's weights depend on.
   struct Query {
-    Register position, slope, logsumexp, agreement;
+    Register position, slope;
+    Registers statistics;
   };
   /// What is the same along a row, or in each lane along another.
   struct Row {
@@ -55,10 +57,21 @@ class AttentionForm {
   /// The `part`th of `parts` shares of `range`, which are whole multiples of `step` long.
   static Range share(const Range& range, const Register& part, const Register& parts, int step);
 
+  /// What a gradient needs of the query at `point`, one number for each product.
+  Registers statistics(Builder& builder, const Point& point) const;
   /// The logit, or for a gradient the weight, that `sums` of the products give at `point`. Where
   /// `is_visible` fails, that is -infinity or 0.
   Register score(const Row& own, const Point& point, const Registers& sums,
-                 const std::optional<Register>& is_visible) const;
+                 const std::optional<Register>& is_visible) const {
+    return scores(own, point, sums, is_visible, 1, {})[0];
+  }
+  /// The same, and then the companion's weight. A logit counts in `unit`s. The column's
+  /// `statistics` are read unless they are `given`.
+  Registers scores(const Row& own, const Point& point, const Registers& sums,
+                   const std::optional<Register>& is_visible, double unit,
+                   const Registers& given) const;
+  /// The unit in which the products are the logits as they stand, or else 1.
+  double natural_unit() const;
 
   /// What a query gives that sees nothing.
   Register blind_result(Builder& builder) const;
@@ -66,7 +79,7 @@ class AttentionForm {
   Register normalizer(const Register& total) const;
 
   /// Writes one of the row's results. A logsumexp has only one.
-  void store(const Point& point, const Register& value) const;
+  void store(const Point& point, const Register& value, int result = 0) const;
   using Write = std::function<void(const Point&, const Register&)>;
   /// With the columns in several `parts`, each writes the result for its own and their logsumexp,
   /// and `join_parts` weighs those. With one part, `results` is given `store` itself.
@@ -78,6 +91,12 @@ class AttentionForm {
   }
 
   bool mixes() const { return sizes.gives != Attention::Result::logsumexp; }
+  bool has_companion() const { return results_.size() > 1; }
+  /// The number of the result that is a logsumexp.
+  std::optional<int> logsumexp_result() const;
+  /// How many results are sums of vectors, and of which.
+  int mixtures() const { return sizes.is_gradient() && has_companion() ? 2 : int{mixes()}; }
+  const Vectors& mixed_for(int result) const { return result == 0 ? mixed : products[1].of_column; }
   bool rows_are_queries() const;
   /// What a block of columns needs: those of each product, then the mixed ones if they are others.
   std::vector<const Vectors*> by_column() const;
@@ -89,18 +108,19 @@ class AttentionForm {
   Vectors mixed;
 
  private:
-  Query query_at(Builder& builder, const Point& point) const;
+  Query query_at(Builder& builder, const Point& point, const Registers& given = {}) const;
+  bool has_bias() const;
   Range visible(Builder& builder, const Point& point) const;
   Register existing_keys(Builder& builder, const Point& point) const;
   Size part_address(const Size& part, const Size& parts, bool is_logsumexp) const;
 
   std::map<Attention::Operand, Element> operands_;
   Element query_number_, key_number_;
-  Store result_;
+  std::vector<Store> results_;
 };
 
 /// Of the products and the mixing, over the pairs that the window may leave.
-Size attention_operations(const Attention& attention);
+Size attention_operations(const Attention& attention, bool has_companion = false);
 
 /// A softmax that sees its logits a few at a time. It keeps their largest, and the sum of their
 /// powers relative to that. A row that sees nothing keeps -infinity and 0.
@@ -108,8 +128,8 @@ namespace running {
 
 /// A NaN may get lost here, as it still reaches the sum.
 Register larger(const Register& a, const Register& b);
-/// e^(logit - top).
-Register power(const Register& logit, const Register& top);
+/// e^(logit - top), where both count in `unit`s.
+Register power(const Register& logit, const Register& top, double unit = 1);
 /// 1 / total, or 0 where nothing was seen.
 Register reciprocal(const Register& total);
 Register logsumexp(const Register& top, const Register& total);

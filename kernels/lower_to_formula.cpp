@@ -19,7 +19,10 @@ class Lowering {
     const Value root = body_.outputs().front().value;
     Shape index;
     for (const Size& extent : body_.type(root).shape) index.push_back(add_axis(extent, false));
-    element(root, index, {});
+    // Only the root and the reductions beside it lead to no other output.
+    for (const Output& output : body_.outputs()) {
+      if (!asked_.contains(output.value.node)) element(output.value, index, {});
+    }
     // Fusion admits a further output only if each point computes a different element of it.
     int buffer = static_cast<int>(body_.inputs().size());
     for (const auto& [name, value] : body_.outputs()) {

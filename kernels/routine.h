@@ -88,7 +88,7 @@ inline int panel_interleave(DType dtype) { return dtype == DType::i8 ? 2 : 1; }
 /// The rows up to which a GPU multiplies by each column on its own, instead of in tiles.
 constexpr int64_t few_rows = 4;
 
-/// The attention that `body` ends in, or null.
+/// The attention that `body` ends in, or null. A second output is its companion.
 const Node* find_attention(const Graph& body);
 /// Whether that is a forward pass of fixed lengths, with no option but a causal mask and shared
 /// heads, on operands that a library can read where they lie.

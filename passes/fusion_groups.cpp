@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/attention.h"
+#include "passes/sibling_reductions.h"
+
 namespace turnout {
 namespace {
 
@@ -174,21 +177,49 @@ class Grouper {
     } else if (is_view(node.op) || (!in_memory && (is_free_to_repeat(graph_, node) ||
                                                    is_cheaper_to_repeat(position, uses)))) {
       for (const Use& use : uses) take(position, use);
+    } else if (accompanies_next(position)) {
+      add_output(position, static_cast<int>(groups_.size()) - 1);
     } else if (const Use* first = joinable_use(position, uses)) {
       if (uses.size() > 1) groups_[first->group].outputs.push_back(position);
       take(position, *first);
+    } else if (const int group = group_of_sibling(position, uses); group != outside) {
+      add_output(position, group);
     } else {
       start_group(position);
     }
   }
 
+  bool accompanies_next(int position) const {
+    return !groups_.empty() && groups_.back().root == position + 1 &&
+           is_companion(graph_.nodes()[position], graph_.nodes()[position + 1]);
+  }
+
+  /// A recent group that comes before all `uses`, and whose pass over memory serves this node too.
+  int group_of_sibling(int position, const std::vector<Use>& uses) const {
+    constexpr int farthest = 16;
+    const int first_use = std::ranges::min_element(uses, {}, &Use::when)->when;
+    const int last = static_cast<int>(groups_.size()) - 1;
+    for (int i = last; i >= 0 && i > last - farthest && groups_[i].root < first_use; --i) {
+      if (groups_[i].members.size() < most_members / 2 &&
+          are_sibling_reductions(graph_, graph_.nodes()[position], graph_.nodes()[groups_[i].root]))
+        return i;
+    }
+    return outside;
+  }
+
   void start_group(int position) {
+    groups_.push_back({.root = position});
+    nests_.push_back({graph_.nodes()[position].type().shape});
+    add_output(position, static_cast<int>(groups_.size()) - 1);
+  }
+
+  /// Has `group` store the node, which nothing in it reads.
+  void add_output(int position, int group) {
     const Shape& shape = graph_.nodes()[position].type().shape;
-    Use use{static_cast<int>(groups_.size()), position};
+    Use use{group, groups_[group].root};
     for (int axis = 0; axis < std::ssize(shape); ++axis)
       use.axes.push_back(shape[axis] == 1 ? no_axis : axis);
-    groups_.push_back({.root = position, .outputs = {position}});
-    nests_.push_back({shape});
+    groups_[group].outputs.push_back(position);
     take(position, use);
   }
 

@@ -41,6 +41,8 @@ Graph split_reductions(const Graph& graph);
 /// express on its way into a contraction, on an output that has no buffer of its own, and
 /// on the first state of a loop, which the loop overwrites.
 Graph materialize_views(const Graph& graph);
+/// Puts a result of attention right after its companion, so that one kernel computes both.
+Graph pair_attention(const Graph& graph);
 /// Gathers all computation into `fused` nodes, each of which becomes one routine.
 Graph fuse(const Graph& graph);
 

@@ -65,6 +65,7 @@ std::span<const Pass> pipeline() {
       {"enter-views", enter_subgraphs},
       {"materialize", materialize_views},
       {"fuse-loops", fuse_loops},
+      {"pair-attention", pair_attention},
       {"fuse", fuse},
   });
   return passes;

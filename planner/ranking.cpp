@@ -145,7 +145,8 @@ Problem::Problem(const Graph& body, const Target& target)
     const Attention attention(body, *node);
     operation = info(Op::attention).name;
     types = {attention.dtype};
-    facts.insert({{"attention_operations", kernels::attention_operations(attention)},
+    facts.insert({{"attention_operations",
+                   kernels::attention_operations(attention, body.outputs().size() > 1)},
                   {"is_plain_attention", kernels::is_plain_attention(body)},
                   {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
   }

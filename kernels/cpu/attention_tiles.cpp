@@ -115,10 +115,12 @@ class RowTiles {
                             return emit_block(
                                 first, minimum(seen.end - first, number(block_columns)), so_far);
                           });
-    if (f_.mixes()) return write(state);
+    if (f_.mixes()) write(state);
+    const std::optional<int> result = f_.logsumexp_result();
+    if (!result) return;
     for (int v = 0; v < vectors_; ++v) {
       const Register sums = running::logsumexp(state[v], state[vectors_ + v]);
-      f_.store(rows_[v].point, f_.rows == 1 ? extract(sums, 0) : sums);
+      f_.store(rows_[v].point, f_.rows == 1 ? extract(sums, 0) : sums, *result);
     }
   }
 
@@ -263,11 +265,17 @@ Routine cpu_attention(const Request& request) {
   const AttentionForm form(request);
   Routine routine;
   const auto in_tiles = [&] {
-    routine.launches.push_back(RowTiles(request.target, form).generate());
+    if (form.mixtures() < 2) {
+      routine.launches.push_back(RowTiles(request.target, form).generate());
+    } else {
+      for (const int only : {0, 1})
+        routine.launches.push_back(
+            RowTiles(request.target, AttentionForm(request, only)).generate());
+    }
     routine.requirements.push_back(
         {max(form.columns, INT32_MAX) - INT32_MAX, "a sequence of {} is too long", {form.columns}});
   };
-  if (form.sizes.gives != Attention::Result::output) {
+  if (form.sizes.gives != Attention::Result::output || form.has_companion()) {
     in_tiles();
   } else {
     add_by_size(

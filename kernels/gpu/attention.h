@@ -29,8 +29,9 @@ class TileMultiplier {
                      const AttentionForm::Range& seen);
   /// Each of the form's products for the columns from `first` on. `mix` must follow.
   virtual std::vector<Registers> multiply(const Register& first) = 0;
-  /// Adds the mixed vectors of the same columns to `sums`.
-  virtual Registers mix(const Register& first, const Registers& weights, Registers sums) = 0;
+  /// Adds the mixed vectors of the same columns to the `sums` of a result. The results go in order.
+  virtual Registers mix(const Register& first, int result, const Registers& weights,
+                        Registers sums) = 0;
 
   /// With zeros up to a multiple of 16.
   static int padded(int64_t width) { return static_cast<int>(round_up(width, 16).value()); }

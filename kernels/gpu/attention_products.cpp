@@ -19,7 +19,8 @@ class PlainMultiplier : public TileMultiplier {
         side_(side),
         own_columns_(side / team),
         pitch_((side / lanes) + 1),
-        mixed_vectors_(padded(form.mixed.width) / lanes),
+        mixed_vectors_(
+            padded(std::max(form.mixed.width, form.mixed_for(form.mixtures() / 2).width)) / lanes),
         slabs_(builder.allocate_shared(
             {DType::f32, lanes}, std::max((rows + side_) * pitch_, mixed_lines * mixed_vectors_))),
         weights_(builder.allocate_shared({DType::f32, lanes}, rows * pitch_)) {}
@@ -57,8 +58,10 @@ class PlainMultiplier : public TileMultiplier {
     return products;
   }
 
-  Registers mix(const Register& first, const Registers& weights, Registers sums) override {
+  Registers mix(const Register& first, int result, const Registers& weights,
+                Registers sums) override {
     if (!f_.mixes()) return sums;
+    const Vectors& mixed = f_.mixed_for(result);
     for (int i = 0; i < 2 * own_columns_; i += lanes) {
       const int stretch = i % own_columns_ / lanes;
       builder_.store_shared(weights_, own_row(i / own_columns_) * pitch_ + own(stretch, 1),
@@ -67,11 +70,12 @@ class PlainMultiplier : public TileMultiplier {
     return builder_.loop(
         builder_.index(0), builder_.index(side_ / mixed_lines), 1, sums,
         [&](const Register& part, const Registers& so_far) {
-          for_each_vector(
-              mixed_lines, mixed_vectors_, [&](const Register& line, const Register& vector) {
-                stage(f_.mixed, in_column(first + part * mixed_lines + line, vector * lanes),
-                      f_.mixed.width % 16 != 0, line * mixed_vectors_ + vector);
-              });
+          for_each_vector(mixed_lines, padded(mixed.width) / lanes,
+                          [&](const Register& line, const Register& vector) {
+                            stage(mixed,
+                                  in_column(first + part * mixed_lines + line, vector * lanes),
+                                  mixed.width % 16 != 0, line * mixed_vectors_ + vector);
+                          });
           builder_.barrier();
           Registers next = builder_.loop(builder_.index(0), builder_.index(team), 1, so_far,
                                          [&](const Register& member, const Registers& partial) {
@@ -197,7 +201,8 @@ class MatrixMultiplier : public TileMultiplier {
     return products;
   }
 
-  Registers mix(const Register& /*first*/, const Registers& weights, Registers sums) override {
+  Registers mix(const Register& /*first*/, int result, const Registers& weights,
+                Registers sums) override {
     const bool has_own_tile = f_.mixes() && f_.products.size() == 1;
     publish(second_);
     if (!runs_ahead_ && (has_own_tile || !f_.mixes())) builder_.barrier();
@@ -205,15 +210,15 @@ class MatrixMultiplier : public TileMultiplier {
     std::vector<Matrix> left;
     for (int block = 0; block < columns_ / side; ++block)
       left.push_back(units_->as_left(block_of(weights, block)));
-    for (int block = 0; block < padded(f_.mixed.width) / side; ++block) {
+    for (int block = 0; block < padded(f_.mixed_for(result).width) / side; ++block) {
       std::vector<Matrix> right;
       for (int i = 0; i < std::ssize(left); ++i)
-        right.push_back(load(builder_.index((has_own_tile ? columns_ : 0) + (i * side)),
+        right.push_back(load(builder_.index(((has_own_tile ? 1 : result) * columns_) + (i * side)),
                              block * side, MatrixUnits::Use::right));
       set_block(sums, block, units_->multiply(left, right, block_of(sums, block)));
     }
     // With a tile of its own, the next block's first barrier comes soon enough.
-    if (!runs_ahead_ && !has_own_tile) builder_.barrier();
+    if (!runs_ahead_ && !has_own_tile && result + 1 == f_.mixtures()) builder_.barrier();
     return sums;
   }
 

@@ -19,14 +19,14 @@ class AttentionTiles {
         builder_(make_gpu_builder(request, routine)),
         multiplier_(on_matrix_units ? best_matrix_multiplier()
                                     : make_plain_multiplier(*builder_, form, target_)),
-        features_(form.mixes() ? TileMultiplier::padded(form.mixed.width) / TileMultiplier::team
-                               : 0) {}
+        unit_(form.natural_unit()) {}
 
   void generate() {
     const Size tiles = ceil_divide(f_.rows, TileMultiplier::rows);
     const std::vector<Axis> axes = {{"tile", tiles}, {"batch", f_.batches}};
     routine_.launches.push_back(builder_->finish(
-        tiles * f_.batches, TileMultiplier::threads, attention_operations(f_.sizes),
+        tiles * f_.batches, TileMultiplier::threads,
+        attention_operations(f_.sizes, f_.has_companion()),
         [&](const Register& task, const Register&) {
           const Variables at = Point{}.at(axes, task).variables;
           // Under a causal mask the last queries take longest, so they start first.
@@ -35,24 +35,41 @@ class AttentionTiles {
           emit_task(at.at("batch"), tile * TileMultiplier::rows);
         }));
     const int64_t passes = 16 + f_.sizes.width + f_.sizes.value_width;
-    limit_loop_passes(target_, ceil_divide(f_.columns, multiplier_->columns()) * (passes / 2),
-                      routine_);
+    limit_loop_passes(
+        target_,
+        ceil_divide(f_.columns, multiplier_->columns()) * (passes * std::max(f_.mixtures(), 1) / 2),
+        routine_);
   }
 
  private:
-  /// For each of the thread's two rows.
+  /// What a thread carries from block to block.
   struct State {
-    Registers tops, totals, sums;
+    Registers tops, totals;         // for each of its two rows
+    Registers statistics;           // of one column of the coming block
+    std::array<Registers, 2> sums;  // by result
 
     Registers joined() const {
-      Registers all = {tops[0], tops[1], totals[0], totals[1]};
-      all.insert(all.end(), sums.begin(), sums.end());
+      Registers all;
+      for (const Registers& part : {tops, totals, statistics, sums[0], sums[1]})
+        all.insert(all.end(), part.begin(), part.end());
       return all;
     }
-    static State of(const Registers& all) {
-      return {{all[0], all[1]}, {all[2], all[3]}, {all.begin() + 4, all.end()}};
+    /// Undoes `joined` for a state of the same form.
+    State with(const Registers& all) const {
+      State state = *this;
+      auto next = all.begin();
+      for (Registers* part : {&state.tops, &state.totals, &state.statistics, &state.sums.front(),
+                              &state.sums.back()}) {
+        for (Register& value : *part) value = *next++;
+      }
+      return state;
     }
   };
+
+  /// Of a thread, for each row.
+  int features(int result) const {
+    return TileMultiplier::padded(f_.mixed_for(result).width) / TileMultiplier::team;
+  }
 
   std::unique_ptr<TileMultiplier> best_matrix_multiplier() {
     std::unique_ptr<TileMultiplier> fastest =
@@ -77,80 +94,134 @@ class AttentionTiles {
     multiplier_->start(batch, first_row, seen_);
 
     const Register zero = builder_->real(DType::f32, 0);
-    const State nothing{Registers(2, like(zero, -INFINITY)), Registers(2, zero),
-                        Registers(2 * features_, zero)};
-    write(State::of(builder_->loop(seen_.begin, seen_.end, multiplier_->columns(), nothing.joined(),
-                                   [&](const Register& first, const Registers& so_far) {
-                                     return emit_block(first, State::of(so_far)).joined();
-                                   })));
+    State nothing{Registers(2, like(zero, -INFINITY)), Registers(2, zero)};
+    if (!f_.rows_are_queries()) {
+      statistics_ = builder_->allocate_shared({DType::f32, static_cast<int>(f_.products.size())},
+                                              2 * multiplier_->columns());
+      nothing.statistics = read_statistics(seen_.begin);
+    }
+    for (int result = 0; result < f_.mixtures(); ++result)
+      nothing.sums[result].assign(2 * features(result), zero);
+    write(nothing.with(builder_->loop(seen_.begin, seen_.end, multiplier_->columns(),
+                                      nothing.joined(),
+                                      [&](const Register& first, const Registers& so_far) {
+                                        return emit_block(first, nothing.with(so_far)).joined();
+                                      })));
   }
 
-  /// Most blocks are visible throughout, and are spared the comparisons.
-  Registers score(const Register& first) {
+  /// They lie far apart, so one thread reads each column's, a block ahead, and shares them.
+  Registers read_statistics(const Register& first) {
+    const Register column = first + builder_->thread();
+    return builder_->if_else(
+        (builder_->thread() < multiplier_->columns()) & (column < seen_.end),
+        [&] { return f_.statistics(*builder_, f_.at_column(rows_[0].point, column)); },
+        [&] { return Registers(f_.products.size(), builder_->real(DType::f32, 0)); });
+  }
+
+  /// Blocks take turns at two stretches, so the barrier of the products is enough.
+  Register place_of_statistics(const Register& first, const Register& within) const {
+    return (first & like(first, multiplier_->columns())) + within;
+  }
+
+  Registers statistics_of(const Register& first, const Register& within) {
+    if (f_.rows_are_queries()) return {};
+    const Register both = builder_->load_shared(statistics_, place_of_statistics(first, within));
+    return both.lanes() == 1 ? Registers{both} : Registers{extract(both, 0), extract(both, 1)};
+  }
+
+  /// By result. Most blocks are visible throughout, and are spared the comparisons.
+  std::array<Registers, 2> score(const Register& first) {
     const std::vector<Registers> products = multiplier_->multiply(first);
     const int each = multiplier_->columns() / TileMultiplier::team;
     const auto scores = [&](bool compares) {
-      Registers found;
-      for (int i = 0; i < 2 * each; ++i) {
-        const AttentionForm::Row& row = rows_[i / each];
-        const Register column = first + multiplier_->own(i % each, multiplier_->column_stretch());
-        Registers sums;
-        for (const Registers& product : products) sums.push_back(product[i]);
-        found.push_back(f_.score(
-            row, f_.at_column(row.point, compares ? minimum(column, seen_.end - 1) : column), sums,
-            compares ? std::optional(row.visible.holds(column)) : std::nullopt));
+      Registers found(2 * each * std::max(f_.mixtures(), 1));
+      for (int own = 0; own < each; ++own) {
+        const Register within = multiplier_->own(own, multiplier_->column_stretch());
+        const Register column = first + within;
+        const Registers statistics = statistics_of(first, within);
+        for (const int i : {own, own + each}) {
+          const AttentionForm::Row& row = rows_[i / each];
+          Registers sums;
+          for (const Registers& product : products) sums.push_back(product[i]);
+          const Registers by_result = f_.scores(
+              row, f_.at_column(row.point, compares ? minimum(column, seen_.end - 1) : column),
+              sums, compares ? std::optional(row.visible.holds(column)) : std::nullopt, unit_,
+              statistics);
+          for (int result = 0; result < std::ssize(by_result); ++result)
+            found[(2 * each * result) + i] = by_result[result];
+        }
       }
       return found;
     };
-    return builder_->if_else(
+    const Registers all = builder_->if_else(
         (seen_by_all_.begin <= first) & (first + multiplier_->columns() <= seen_by_all_.end),
         [&] { return scores(false); }, [&] { return scores(true); });
+    const auto second = all.begin() + (2 * each);
+    return {Registers(all.begin(), second), Registers(second, all.end())};
+  }
+
+  /// Turns logits into weights, and fades what came before to match.
+  void advance_softmax(Registers& weights, State& state) {
+    const std::size_t each = weights.size() / 2;
+    const std::size_t features = state.sums[0].size() / 2;
+    Registers tops = state.tops;
+    for (std::size_t i = 0; i < weights.size(); ++i)
+      tops[i / each] = running::larger(tops[i / each], weights[i]);
+    tops = across_team(running::larger, tops);
+    for (const int row : {0, 1}) {
+      const Register fade = running::power(state.tops[row], tops[row], unit_);
+      Register total = like(fade, 0);
+      for (Register& weight : std::span(weights).subspan(row * each, each)) {
+        weight = running::power(weight, tops[row], unit_);
+        total = total + weight;
+      }
+      state.totals[row] = fma(state.totals[row], fade, total);
+      for (Register& sum : std::span(state.sums[0]).subspan(row * features, features))
+        sum = sum * fade;
+    }
+    state.tops = tops;
   }
 
   State emit_block(const Register& first, State state) {
-    Registers weights = score(first);
-    if (!f_.sizes.is_gradient()) {
-      const std::size_t each = weights.size() / 2;
-      Registers tops = state.tops;
-      for (std::size_t i = 0; i < weights.size(); ++i)
-        tops[i / each] = running::larger(tops[i / each], weights[i]);
-      tops = across_team(running::larger, tops);
-      for (const int row : {0, 1}) {
-        const Register fade = running::power(state.tops[row], tops[row]);
-        Register total = like(fade, 0);
-        for (Register& weight : std::span(weights).subspan(row * each, each)) {
-          weight = running::power(weight, tops[row]);
-          total = total + weight;
-        }
-        state.totals[row] = fma(state.totals[row], fade, total);
-        for (Register& sum : std::span(state.sums).subspan(row * features_, features_))
-          sum = sum * fade;
-      }
-      state.tops = tops;
+    if (!f_.rows_are_queries()) {
+      builder_->if_then(builder_->thread() < multiplier_->columns(), [&] {
+        builder_->store_shared(statistics_, place_of_statistics(first, builder_->thread()),
+                               assemble(state.statistics));
+      });
+      state.statistics = read_statistics(first + multiplier_->columns());
     }
-    state.sums = multiplier_->mix(first, weights, state.sums);
+    std::array<Registers, 2> weights = score(first);
+    if (!f_.sizes.is_gradient()) advance_softmax(weights[0], state);
+    for (int result = 0; result < std::max(f_.mixtures(), 1); ++result)
+      state.sums[result] = multiplier_->mix(first, result, weights[result], state.sums[result]);
     return state;
   }
 
   void write(const State& state) {
     const Registers totals = f_.sizes.is_gradient() ? Registers{} : across_team(add, state.totals);
-    const int stretch = multiplier_->feature_stretch();
-    const int lanes = f_.mixed.width % stretch == 0 ? stretch : 1;
     for (const int row : {0, 1}) {
-      if (!f_.mixes()) f_.store(rows_[row].point, running::logsumexp(state.tops[row], totals[row]));
-      for (int i = 0; i < features_; i += lanes) {
-        const auto own = state.sums.begin() + (row * features_) + i;
-        const Register sums = assemble({own, own + lanes});
-        const Register feature = multiplier_->own(i, stretch);
-        const Point point{f_.at_feature(rows_[row].point, feature).variables, name_of(f_.feature),
-                          lanes};
-        const auto store = [&] {
-          f_.store(point, totals.empty() ? sums : sums * f_.normalizer(totals[row]));
-        };
-        f_.mixed.width % 16 == 0
-            ? store()
-            : builder_->if_then(feature < builder_->size(f_.mixed.width), store);
+      if (const std::optional<int> result = f_.logsumexp_result())
+        f_.store(rows_[row].point, running::logsumexp(state.tops[row] * unit_, totals[row]),
+                 *result);
+      for (int result = 0; result < f_.mixtures(); ++result) {
+        write_row(rows_[row].point, result,
+                  std::span(state.sums[result]).subspan(row * features(result), features(result)),
+                  totals.empty() ? std::nullopt : std::optional(f_.normalizer(totals[row])));
       }
+    }
+  }
+
+  void write_row(const Point& row, int result, std::span<const Register> own,
+                 const std::optional<Register>& factor) {
+    const int64_t width = f_.mixed_for(result).width;
+    const int stretch = multiplier_->feature_stretch();
+    const int lanes = width % stretch == 0 ? stretch : 1;
+    for (int i = 0; i < std::ssize(own); i += lanes) {
+      const Register sums = assemble({own.begin() + i, own.begin() + i + lanes});
+      const Register feature = multiplier_->own(i, stretch);
+      const Point point{f_.at_feature(row, feature).variables, name_of(f_.feature), lanes};
+      const auto store = [&] { f_.store(point, factor ? sums * *factor : sums, result); };
+      width % 16 == 0 ? store() : builder_->if_then(feature < builder_->size(width), store);
     }
   }
 
@@ -159,27 +230,32 @@ class AttentionTiles {
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   std::unique_ptr<TileMultiplier> multiplier_;
-  int features_;  // of a thread, for each row
+  double unit_;  // of the logits
 
   // Of the task that is being written.
   AttentionForm::Range seen_, seen_by_all_;
   std::vector<AttentionForm::Row> rows_;
+  SharedArray statistics_{};
 };
 
 Routine attend(const Request& request, bool on_matrix_units) {
   constexpr int64_t most_single_rows = 16;
   const AttentionForm form(request);
+  const int64_t most_features =  // whose sums the registers hold
+      on_matrix_units && request.target.has(warpgroup_feature) ? 256 : 128;
   Routine routine;
-  const auto in_tiles = [&] {
-    AttentionTiles(request, form, on_matrix_units, routine).generate();
+  const auto in_tiles = [&](const AttentionForm& tiled) {
+    AttentionTiles(request, tiled, on_matrix_units, routine).generate();
     if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
   };
-  if (form.sizes.gives != Attention::Result::output) {
-    in_tiles();
+  if (form.mixtures() == 2 && form.sizes.width + form.sizes.value_width > most_features) {
+    for (const int only : {0, 1}) in_tiles(AttentionForm(request, only));
+  } else if (form.sizes.gives != Attention::Result::output || form.has_companion()) {
+    in_tiles(form);
   } else {
     add_by_size(
         routine, form.rows, most_single_rows, [&] { attend_by_rows(request, form, routine); },
-        in_tiles);
+        [&] { in_tiles(form); });
   }
   return routine;
 }

@@ -73,11 +73,13 @@ class WarpgroupMultiplier : public TileMultiplier {
     return products;
   }
 
-  Registers mix(const Register& first, const Registers& weights, Registers sums) override {
+  Registers mix(const Register& first, int result, const Registers& weights,
+                Registers sums) override {
     if (!f_.mixes()) return sums;
-    const int position = f_.products.size() == 1 ? size_of(f_.products[0].of_column) : 0;
+    const int position =
+        f_.products.size() == 1 || result == 1 ? size_of(f_.products[0].of_column) : 0;
     const Registers squares = by_squares(weights);
-    WarpgroupProduct mixing{f_.sizes.dtype, static_cast<int>(f_.mixed.width)};
+    WarpgroupProduct mixing{f_.sizes.dtype, static_cast<int>(f_.mixed_for(result).width)};
     for (int column = 0; column < Block::side; column += MatrixUnits::side) {
       WarpgroupOperand left;
       for (int i = column / 2; i < (column / 2) + 8; i += 2)

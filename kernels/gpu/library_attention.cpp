@@ -41,8 +41,8 @@ bool is_plain_attention(const Graph& body) {
   const auto is_always = [&](Attention::Operand operand, double number) {
     return any_element(body, node.inputs[operand]).is_always(number);
   };
-  return a.gives == Attention::Result::output && a.softcap == 0 && a.scale > 0 && a.left < 0 &&
-         a.right <= 0 && is_static({a.queries, a.keys}) &&
+  return a.gives == Attention::Result::output && body.outputs().size() == 1 && a.softcap == 0 &&
+         a.scale > 0 && a.left < 0 && a.right <= 0 && is_static({a.queries, a.keys}) &&
          std::min(a.queries.value(), a.keys.value()) > 1 && a.width == a.value_width &&
          a.width % alignment == 0 && a.width <= 128 &&
          body.type(node.inputs[Attention::bias]).dtype == DType::boolean &&

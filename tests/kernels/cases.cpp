@@ -138,6 +138,7 @@ std::vector<Case> movement_cases() {
     {"concat_columns", [](B& b) { return Values{relu(b, b.concat({b.in({b.n, b.m}), b.in({b.n, b.k})}, 1))}; }},
     {"concat_many", [](B& b) { Values parts; for (int i = 0; i < 40; ++i) parts.push_back(b.in({b.n, 1 + (i % 3)})); return Values{b.concat(parts, 1)}; }},
     {"sum_of_many", [](B& b) { Value x = b.in({b.m}); for (int i = 0; i < 20; ++i) x = plus(b, x, b.in({b.m})); return Values{x}; }},
+    {"sibling_reductions", [](B& b) { const Value x = b.in({b.n, b.m}); const Value squares = b.apply(multiply, {x, x}); return Values{b.reduce(add, x, {0}), b.reduce(add, squares, {0}), b.reduce(add, squares, {1}), b.reduce(maximum, b.apply(less, x, -1), {1}), squares}; }},
     {"long_chain", [](B& b) { Value x = b.in({b.m}, i32); for (int i = 0; i < 300; ++i) x = b.apply(i % 2 == 0 ? subtract : multiply, x, 3); return Values{x}; }},
     {"gather_rows", [](B& b) { return Values{b.gather(b.in({11, b.m}), {b.indices({b.n, 2}, 11)}, 0)}; }},
     {"gather_columns", [](B& b) { return Values{b.gather(b.in({b.n, 11}), {b.indices({b.m}, 11)}, 1)}; }},

@@ -106,7 +106,9 @@ TEST(Cases, CompileForCooperativeMatrices) {
          compile(tested.graph(8, 128, 132), {&destination, 1}, {}).plan.code)
       count += code.bytes.text().find("SPV_KHR_cooperative_matrix") != std::string::npos ? 1 : 0;
   }
-  EXPECT_EQ(count, 15);  // for each setting the output, its logsumexp and three gradients
+  // For each setting the output, the same with its logsumexp, and two for the gradients, or three
+  // where they are wide.
+  EXPECT_EQ(count, 13);
 }
 
 TEST(Cases, CompileForNeon) {

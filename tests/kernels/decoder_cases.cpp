@@ -41,17 +41,20 @@ Node attention_node(B& b, const Setting& s, const Size& queries) {
 
 Values forward(B& b, const Setting& s) { return {b.graph().add(attention_node(b, s, b.k))}; }
 
-Values backward(B& b, const Setting& s) {
+/// Unless they are kept `apart`, two pairs of the results share a kernel each.
+Values backward(B& b, const Setting& s, bool apart = false) {
   Node node = attention_node(b, s, b.k);
   Node sums = node;
   sums.attributes["logsumexp"] = Shape{1};
   Values results = {b.graph().add(sums)};
+  if (!apart) results.push_back(b.graph().add(node));
   const Shape by_query = b.shape(results[0]);
   node.op = attention_gradient;
   node.inputs.insert(node.inputs.end(), {b.in({2, b.k, by_query[2], s.value_width}, s.dtype),
                                          results[0], b.in(by_query)});
   for (const int operand : {0, 1, 2}) {
     node.attributes["of"] = Shape{operand};
+    if (apart) node.inputs.back() = b.in(by_query);
     results.push_back(b.graph().add(node));
   }
   return results;
@@ -108,6 +111,10 @@ std::vector<Case> decoder_cases() {
     if (name != "library")
       cases.push_back(
           {"attention_gradients_" + name, [s = setting](B& b) { return backward(b, s); }});
+  }
+  for (const char* name : {"window", "bf16"}) {
+    cases.push_back({fmt::format("attention_gradients_{}_apart", name),
+                     [s = settings.at(name)](B& b) { return backward(b, s, true); }});
   }
   cases.push_back({"attention_over_a_long_cache", [](B& b) {
                      b.m = 9 * b.m + 600;

@@ -200,6 +200,31 @@ TEST(Passes, FuseRowProgramsAndSeveralOutputs) {
             "(exp tanh)");
 }
 
+TEST(Passes, ReductionsOfOneValueShareAPass) {
+  const auto extremes = [](B& b, Value x, Value y, int64_t axis) {
+    const Value least = b.reduce(minimum, x, {1});
+    return Values{least, b.reduce(maximum, b.apply(exp, {y}), {axis})};
+  };
+  const auto of_one = [&](B& b, int64_t axis) {
+    const Value x = b.in({b.n, b.m});
+    return extremes(b, x, x, axis);
+  };
+  EXPECT_EQ(after("fuse", [&](B& b) { return of_one(b, 1); }), "(reduce exp reduce)");
+  EXPECT_EQ(after("fuse", [&](B& b) { return of_one(b, 0); }), "(reduce) (exp reduce)");
+  EXPECT_EQ(after("fuse", [&](B& b) { return extremes(b, b.in({b.n, b.m}), b.in({b.n, b.m}), 1); }),
+            "(reduce) (exp reduce)");
+}
+
+TEST(Passes, AReductionDoesNotWaitForASiblingThatNeedsIt) {
+  EXPECT_EQ(after("fuse",
+                  [](B& b) {
+                    const Value x = b.in({6, b.m});
+                    const Value running = b.scan(add, b.reduce(add, x, {1}), 0);
+                    return Values{b.reduce(add, b.apply(subtract, {x, running}), {1})};
+                  }),
+            "(reduce) (scan) (subtract reduce)");
+}
+
 TEST(Passes, FusionDoesNotRepeatWork) {
   EXPECT_EQ(after("fuse",
                   [](B& b) {
