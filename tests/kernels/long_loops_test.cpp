@@ -1,0 +1,82 @@
+// The schedules that only sizes beyond those of the case table reach.
+#include "ir/reference.h"
+#include "planner/measure/probe.h"
+#include "tests/kernels/cases.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using enum Op;
+using enum DType;
+using B = CaseBuilder;
+
+class LongLoops : public OnEachDevice {
+ protected:
+  /// As for a device of one multiprocessor, which modest sizes fill many times over.
+  void check_case(const std::function<Values(B&)>& build) const {
+    Target target = device_->target();
+    target.limits.units = 1;
+    const Graph graph = Case{"", build}.graph(1, 1, 1);
+    const Probe probe(graph, {device_->info().name, target, {}, device_}, options_,
+                      Probe::Side::host, Probe::Side::host);
+    const std::vector<Array> inputs = random_inputs(graph);
+    expect_all_close(probe.program().run(inputs), evaluate_graph(graph, inputs));
+  }
+};
+
+Value costly(B& b, Value x) { return b.apply(tanh, {b.apply(sin, {x})}); }
+
+/// Without a sum, whose rounding would hide an element that is lost or counted twice.
+Value below_largest(B& b, Value x) { return b.apply(subtract, {x, b.reduce(maximum, x, {1})}); }
+
+TEST_P(LongLoops, CostlyMapsAreRightUpToTheirLastElement) {
+  for (const int64_t length : {70000, 70001, 70003}) {
+    check_case([&](B& b) { return Values{costly(b, b.in({length}))}; });
+  }
+  check_case([](B& b) { return Values{costly(b, b.apply(add, {b.in({259, 260}), b.in({260})}))}; });
+  check_case([](B& b) {
+    return Values{costly(b, b.pad(b.in({40, 2000}, f16), {1, 8}, {2, 4}, identity_of(add, f16)))};
+  });
+}
+
+TEST_P(LongLoops, CostlyReductionsAreRightAlongEachAxis) {
+  for (const int64_t axis : {0, 1}) {
+    check_case([&](B& b) {
+      const Value x = costly(b, b.in({301, 4100}));
+      const Value is_large = b.apply(less, {b.scalar(f32, 0.25), b.in({301, 4100})});
+      return Values{
+          b.reduce(maximum, x, {axis}), x,
+          b.reduce(add, b.cast(b.apply(logical_and, {is_large, b.apply(equal, {x, x})}), i32),
+                   {axis})};
+    });
+  }
+}
+
+TEST_P(LongLoops, RowsThatAreSweptAgainAreRight) {
+  for (const int64_t length : {16388, 20001, 32767, 32768}) {
+    SCOPED_TRACE(length);
+    check_case([&](B& b) {
+      const Value counted = b.in({3, length}, i64);
+      return Values{b.softmax(b.in({3, length}), {1}), below_largest(b, b.in({2, length}, bf16)),
+                    below_largest(b, b.in({2, length}, f64)),
+                    b.apply(subtract, {counted, b.reduce(add, counted, {1})})};
+    });
+  }
+}
+
+TEST_P(LongLoops, RowsBeyondAllRegistersAreRight) {
+  if (device_->info().software) GTEST_SKIP() << "a software driver takes too long";
+  check_case([](B& b) {
+    const Value x = b.in({257, 65537}, i32);
+    return Values{b.apply(subtract, {x, b.reduce(add, x, {1})})};
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(, LongLoops,
+                         testing::Values(Configuration{"vulkan", "vulkan"},
+                                         Configuration{"cuda", "cuda"}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace turnout::test
