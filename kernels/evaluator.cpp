@@ -176,9 +176,7 @@ Point Point::at(const std::vector<Axis>& axes, const Register& flat) const {
 }
 
 Evaluator::Evaluator(Builder& builder, const Formula& formula, Point point, Known known)
-    : builder_(builder), formula_(formula), point_(std::move(point)), known_(std::move(known)) {
-  known_.merge(point_.loaded);
-}
+    : builder_(builder), formula_(formula), point_(std::move(point)), known_(std::move(known)) {}
 
 Register Evaluator::value(int term) {
   if (const auto found = known_.find(term); found != known_.end()) return found->second;
@@ -379,10 +377,6 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
                         const Register last = minimum(first + builder.index(stride * block), end);
                         return merge(so_far, builder.loop(first, last, stride, identity, body));
                       });
-}
-
-int count_reducing_sweeps(const Formula& formula) {
-  return static_cast<int>(reductions_by_sweep(formula).size());
 }
 
 int emit_row(Builder& builder, const Formula& formula, const Point& row,

@@ -10,8 +10,7 @@ struct Point {
   Variables variables;  // of the first lane
   std::string lane;
   int lanes = 1;
-  std::optional<Register> mask;    // which lanes exist, if not all
-  std::map<int, Register> loaded;  // by term, what was read for this place ahead of time
+  std::optional<Register> mask;  // which lanes exist, if not all
 
   Point with(const std::string& variable, const Register& value) const;
   /// Sets the variables of `axes` to the element at row-major position `flat`.
@@ -73,9 +72,6 @@ struct RowSchedule {
   /// Turns a partial result into the row's.
   std::function<Register(Op, const Register&)> finish;
 };
-
-/// How many sweeps of a row its reductions take, as some need the results of others.
-int count_reducing_sweeps(const Formula& formula);
 
 /// Writes all of `formula` for the row at `row`. Returns the number of sweeps that it takes.
 int emit_row(Builder& builder, const Formula& formula, const Point& row,

@@ -6,7 +6,6 @@
 #include "kernels/arithmetic.h"
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/read_ahead.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/scalar.h"
 
@@ -29,7 +28,6 @@ class GpuLoops {
     const int most = std::min(team_ == 64 ? 512 : 256, most_threads(target_));
     group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, most), team_);
     if (!formula.sequential) builder_->keep_loads();
-    if (suits_cluster()) share_among_cluster();
   }
 
   void generate() {
@@ -41,11 +39,8 @@ class GpuLoops {
                                           ? std::vector<Axis>{{"team", teams}, {"member", team_}}
                                           : std::vector<Axis>{{"member", team_}, {"team", teams}};
       const Variables place = Point{}.at(split, thread).variables;
-      const Variables among =
-          Point{}.at({{"row", ceil_divide(rows, teams)}, {"group", cluster_}}, task).variables;
-      const Register row = among.at("row") * teams + place.at("team");
+      const Register row = task * teams + place.at("team");
       member_ = place.at("member");
-      first_step_ = cluster_ == 1 ? member_ : among.at("group") * team_ + member_;
       team_number_ = place.at("team");
       if (team_ == 1) {
         builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
@@ -54,8 +49,8 @@ class GpuLoops {
         sweeps = emit(minimum(row, builder_->size(rows - 1)));
       }
     };
-    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams) * cluster_, group_size_,
-                                                 formula_.operations, body));
+    routine_.launches.push_back(
+        builder_->finish(ceil_divide(rows, teams), group_size_, formula_.operations, body));
     routine_.checks = formula_.checks;
     const Size passes = ceil_divide(steps(), team_);
     limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
@@ -111,35 +106,8 @@ class GpuLoops {
     return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
   }
 
-  /// One group that holds so long a row has a multiprocessor to itself, whose loads, arithmetic and
-  /// stores then take turns.
-  bool suits_cluster() const {
-    return target_.has(cluster_feature) && !formula_.sequential && lane_.reduced &&
-           !is_read_once() && steps().is_constant() && steps().value() > 4096;
-  }
-
-  void share_among_cluster() {
-    constexpr int64_t most_groups = 8;
-    const int each = 8;
-    const auto groups = [&] { return ceil_divide(steps(), each * team_).value(); };
-    for (team_ = 256; team_ < 1024 && groups() > most_groups;) team_ *= 2;
-    group_size_ = team_;
-    cluster_ = static_cast<int>(std::min(groups(), most_groups));
-    builder_->form_clusters(cluster_);
-    // A folded grid would cut clusters apart.
-    const Size rows = element_count(extents_of(outer_));
-    const int64_t most_rows = target_.limits.max_groups / cluster_;
-    if (!provably_at_most(rows, most_rows)) {
-      routine_.requirements.push_back(
-          {max(rows, most_rows) - most_rows, "{} long rows are too many for one grid", {rows}});
-    }
-  }
-
-  /// The threads that share a row.
-  int stride() const { return team_ * cluster_; }
-
   bool is_read_once() const {
-    return count_reducing_sweeps(formula_) == 1 &&
+    return std::ranges::count(formula_.terms, Term::Kind::reduce, &Term::kind) == 1 &&
            std::ranges::none_of(formula_.stores, [&](const Store& store) {
              return formula_.is_reduced(store.address);
            });
@@ -161,24 +129,12 @@ class GpuLoops {
     const auto sweep = [&](const Fold& fold) {
       // In straight-line code all the loads are in flight together, and later sweeps need none.
       const bool is_held = !is_read_once() && team_ > 1;
-      const int64_t most = (is_held ? 8 : 16) * int64_t{stride()};
-      if (const ReadAhead ahead = read_ahead(); reads_ahead(ahead)) {
-        const auto place = [&](const Register& step) {
-          return point_at(row, reduced_, step, true);
-        };
-        return ahead.loop(
-            first_step_, builder_->size(steps()), stride(), fold.identity, place,
-            [&](const Register& step, const ReadAhead::Loaded& loaded, const Registers& so_far) {
-              Point point = place(step);
-              point.loaded = loaded;
-              return fold.step(point, so_far);
-            });
-      }
+      const int64_t most = (is_held ? 8 : 16) * int64_t{team_};
       if (steps().is_constant() && steps().value() <= most)
         return unroll_sweep(row, fold, steps().value());
       const auto loop_from = [&](int64_t first) {
-        return fold.loop(first_step_ + builder_->index(first), builder_->size(steps()), stride(),
-                         ceil_divide(steps(), stride()),
+        return fold.loop(member_ + builder_->index(first), builder_->size(steps()), team_,
+                         ceil_divide(steps(), team_),
                          [&](const Register& step, const Registers& so_far) {
                            return fold.step(point_at(row, reduced_, step, true), so_far);
                          });
@@ -195,30 +151,18 @@ class GpuLoops {
       };
       if (!lane_.reduced) return across_team(op, partial);
       const Register own = fold_lanes(partial, combine);
-      return builder_->across_cluster(
-          combine, own.dtype() == DType::f32 && target_.has("shuffles")
-                       ? builder_->across_team(combine, {own}, team_, group_size_)[0]
-                       : across_team(op, own));
+      return own.dtype() == DType::f32 && target_.has("shuffles")
+                 ? builder_->across_team(combine, {own}, team_, group_size_)[0]
+                 : across_team(op, own);
     };
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
   }
 
-  ReadAhead read_ahead() const {
-    return {formula_, [&](const Term& load) { return formula_.is_reduced(load.size); }};
-  }
-
-  /// A longer loop has to sum in blocks.
-  bool reads_ahead(const ReadAhead& ahead) const {
-    return is_read_once() && !formula_.sequential && ahead.pays() &&
-           provably_at_most(4 * stride(), steps()) && provably_at_most(steps(), 256 * stride());
-  }
-
   Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
     Registers so_far = fold.identity;
-    for (int64_t step = 0; step < count; step += stride()) {
-      const Register number =
-          team_ == 1 ? builder_->index(step) : first_step_ + builder_->index(step);
-      if (step + stride() <= count) {
+    for (int64_t step = 0; step < count; step += team_) {
+      const Register number = team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
+      if (step + team_ <= count) {
         so_far = fold.step(point_at(row, reduced_, number, true), so_far);
         continue;
       }
@@ -273,8 +217,7 @@ class GpuLoops {
   std::vector<Axis> outer_, reduced_;
   int team_;
   int group_size_;
-  int cluster_ = 1;  // the groups that share a row
-  Register member_, team_number_, first_step_;
+  Register member_, team_number_;
   std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
   int rounds_ = 0;
 };

@@ -4,7 +4,6 @@
 #include "kernels/arithmetic.h"
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/read_ahead.h"
 #include "kernels/gpu/schedules.h"
 
 namespace turnout::kernels {
@@ -42,10 +41,10 @@ void add_map(const Request& request, const Formula& formula, Routine& routine) {
     emit_stores({&evaluator, 1}, formula.stores);
     return Registers{};
   };
-  const auto one_vector = [&](const Register& number, const ReadAhead::Loaded& loaded) {
+  const auto one_vector = [&](const Register& number) {
     Point point = Point{}.at(axes, number);
     const Register first = point.variables.at(lane.variable) * lanes;
-    const Point whole{point.with(lane.variable, first).variables, lane.variable, lanes, {}, loaded};
+    const Point whole{point.with(lane.variable, first).variables, lane.variable, lanes};
     if (lane.extent.divisible_by(lanes)) {
       write(whole);
       return;
@@ -59,29 +58,11 @@ void add_map(const Request& request, const Formula& formula, Routine& routine) {
           return Registers{};
         });
   };
-  // Of a last vector that is not whole, nothing is read ahead.
-  const auto nearest_whole = [&](const Register& number) {
-    const Point point = Point{}.at(axes, number);
-    Register along = point.variables.at(lane.variable);
-    if (!lane.extent.divisible_by(lanes))
-      along = minimum(along, builder->size(max(floor_divide(lane.extent, lanes) - 1, 0)));
-    return Point{point.with(lane.variable, along * lanes).variables, lane.variable, lanes};
-  };
-  const ReadAhead ahead(formula, [](const Term&) { return true; });
   const auto body = [&](const Register& task, const Register& thread) {
     const Register first = task * (passes * group_size) + thread;
     const Register end = builder->size(vectors);
-    if (passes == 1) return builder->if_then(first < end, [&] { one_vector(first, {}); });
-    const Register last = minimum(first + (passes * group_size), end);
-    if (!ahead.pays()) {
-      return builder->for_each(first, last, group_size,
-                               [&](const Register& number) { one_vector(number, {}); });
-    }
-    ahead.loop(first, last, group_size, {}, nearest_whole,
-               [&](const Register& number, const ReadAhead::Loaded& loaded, const Registers&) {
-                 one_vector(number, loaded);
-                 return Registers{};
-               });
+    if (passes == 1) return builder->if_then(first < end, [&] { one_vector(first); });
+    builder->for_each(first, minimum(first + (passes * group_size), end), group_size, one_vector);
   };
   routine.launches.push_back(builder->finish(ceil_divide(vectors, passes * group_size), group_size,
                                              formula.operations, body));
