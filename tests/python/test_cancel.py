@@ -30,6 +30,14 @@ COUNTED = """turnout 1 graph {
 }"""
 
 
+@pytest.fixture(autouse=True)
+def _heed_ctrl_c():
+    """A shell's background job starts with SIGINT ignored, and these loops would never end."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def load(folder, text, device="cpu"):
     (folder / "loop.tir").write_text(text)
     return tn.load(folder / "loop.tir", device)
