@@ -25,7 +25,7 @@ namespace turnout::vulkan {
   X(vkGetPhysicalDeviceMemoryProperties) X(vkGetPhysicalDeviceProperties2) \
   X(vkGetPhysicalDeviceQueueFamilyProperties) X(vkMapMemory) X(vkQueueSubmit) X(vkResetFences) \
   X(vkWaitForFences) X(vkCmdResetQueryPool) X(vkCmdWriteTimestamp) X(vkCreateQueryPool)           \
-  X(vkDestroyQueryPool) X(vkGetQueryPoolResults) X(vkQueueWaitIdle)
+  X(vkDestroyQueryPool) X(vkGetQueryPoolResults) X(vkQueueWaitIdle) X(vkResetCommandPool)
 // clang-format on
 
 struct Api {

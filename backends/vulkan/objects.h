@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <list>
 #include <mutex>
 
 #include "backends/abi.h"
@@ -45,28 +46,18 @@ struct OwnedDevice {
   VkDevice handle = VK_NULL_HANDLE;
 };
 
-/// Adds one to a count for as long as it lives.
-struct Counted {
-  explicit Counted(std::atomic<int64_t>& count) : count(count), number(++count) {}
-  Counted(const Counted&) = delete;
-  Counted& operator=(const Counted&) = delete;
-  ~Counted() { --count; }
-
-  std::atomic<int64_t>& count;
-  int64_t number;
-};
-
-struct VulkanMemory : Memory {
-  VulkanMemory(VkDevice device, std::atomic<int64_t>& blocks)
-      : counted(blocks), block(device, api().vkFreeMemory), buffer(device, api().vkDestroyBuffer) {}
-  Counted counted;
-  Owned<VkDeviceMemory> block;
-  Owned<VkBuffer> buffer;
-};
-
 struct VulkanModule : Module {
   explicit VulkanModule(VkDevice device) : pipeline(device, api().vkDestroyPipeline) {}
   Owned<VkPipeline> pipeline;
+};
+
+/// What one recording needs for itself.
+struct CommandPool {
+  explicit CommandPool(VkDevice device)
+      : pool(device, api().vkDestroyCommandPool), fence(device, api().vkDestroyFence) {}
+  Owned<VkCommandPool> pool;
+  Owned<VkFence> fence;
+  std::vector<VkCommandBuffer> buffers;
 };
 
 /// An open device.
@@ -79,6 +70,9 @@ struct Connection {
   VkQueue queue = VK_NULL_HANDLE;  // one only: kernels on several take turns, at a loss
   std::mutex queue_mutex;
   Owned<VkPipelineLayout> layout{VK_NULL_HANDLE, api().vkDestroyPipelineLayout};
+  /// Making a pool takes far longer than the transfer that it may be for.
+  std::list<CommandPool> spare_pools;
+  std::mutex pools_mutex;
 };
 
 }  // namespace turnout::vulkan

@@ -2,11 +2,60 @@
 
 #include <thread>
 
+#include "backends/vulkan/memory.h"
 #include "backends/vulkan/submissions.h"
 #include "base/stopwatch.h"
 
 namespace turnout::vulkan {
 namespace {
+
+/// A pool with nothing recorded, which becomes a spare one afterwards.
+class BorrowedPool {
+ public:
+  explicit BorrowedPool(Connection& connection) : connection_(connection) {
+    constexpr std::string_view action = "prepare to record commands";
+    if (const std::scoped_lock lock(connection.pools_mutex); !connection.spare_pools.empty())
+      own_.splice(own_.end(), connection.spare_pools, connection.spare_pools.begin());
+    if (!own_.empty()) {
+      connection.check(api().vkResetCommandPool(connection.handle, own_.front().pool.handle, 0),
+                       action);
+      connection.check(api().vkResetFences(connection.handle, 1, &fence()), action);
+      return;
+    }
+    CommandPool& made = own_.emplace_back(connection.handle);
+    const VkFenceCreateInfo fence{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
+    connection.check(made.fence.create(api().vkCreateFence, fence), action);
+    const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                       .queueFamilyIndex = connection.adapter.queue_family};
+    connection.check(made.pool.create(api().vkCreateCommandPool, pool), action);
+  }
+  BorrowedPool(const BorrowedPool&) = delete;
+  BorrowedPool& operator=(const BorrowedPool&) = delete;
+  ~BorrowedPool() {
+    constexpr std::size_t most_spares = 32;
+    const std::scoped_lock lock(connection_.pools_mutex);
+    if (connection_.spare_pools.size() < most_spares)
+      connection_.spare_pools.splice(connection_.spare_pools.begin(), own_);
+  }
+
+  const VkFence& fence() const { return own_.front().fence.handle; }
+
+  /// Buffers are asked for in the order of their numbers.
+  VkCommandBuffer buffer(std::size_t number) {
+    CommandPool& own = own_.front();
+    if (number < own.buffers.size()) return own.buffers[number];
+    const VkCommandBufferAllocateInfo one{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO, nullptr,
+                                          own.pool.handle, VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
+    VkCommandBuffer made = VK_NULL_HANDLE;
+    connection_.check(api().vkAllocateCommandBuffers(connection_.handle, &one, &made),
+                      "allocate a command buffer");
+    return own.buffers.emplace_back(made);
+  }
+
+ private:
+  Connection& connection_;
+  std::list<CommandPool> own_;  // one, in a list so that giving it back cannot fail
+};
 
 /// Command buffers that are submitted in turn on each run.
 class VulkanRecording : public Recording {
@@ -14,27 +63,16 @@ class VulkanRecording : public Recording {
   VulkanRecording(Device& device, Connection& connection, std::span<const Command> commands)
       : device_(device),
         connection_(connection),
-        pool_(connection_.handle, api().vkDestroyCommandPool),
-        fence_(connection_.handle, api().vkDestroyFence),
+        pool_(connection),
         timers_(connection_.handle, api().vkDestroyQueryPool) {
     constexpr std::string_view action = "record commands";
-    const VkFenceCreateInfo fence{VK_STRUCTURE_TYPE_FENCE_CREATE_INFO};
-    connection_.check(fence_.create(api().vkCreateFence, fence), action);
-    const VkCommandPoolCreateInfo pool{.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
-                                       .queueFamilyIndex = connection_.adapter.queue_family};
-    connection_.check(pool_.create(api().vkCreateCommandPool, pool), action);
     if (!commands.empty() && commands[0].is_timed) create_timers(commands.size() + 1);
 
     // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
     VkPipelineStageFlags unfinished = kernels | transfers;
     for (const Submission& submission : split_into_submissions(commands, device.target().limits)) {
       if (!buffers_.empty()) connection_.check(api().vkEndCommandBuffer(buffers_.back()), action);
-      const VkCommandBufferAllocateInfo buffer{VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
-                                               nullptr, pool_.handle,
-                                               VK_COMMAND_BUFFER_LEVEL_PRIMARY, 1};
-      connection_.check(
-          api().vkAllocateCommandBuffers(connection_.handle, &buffer, &buffers_.emplace_back()),
-          action);
+      buffers_.push_back(pool_.buffer(buffers_.size()));
       const VkCommandBufferBeginInfo begin{VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO};
       connection_.check(api().vkBeginCommandBuffer(buffers_.back(), &begin), action);
       for (const Piece& piece : submission) {
@@ -65,7 +103,7 @@ class VulkanRecording : public Recording {
     } catch (...) {
       // Nobody waits for a run that fails to start, yet some of it may be using its memory.
       api().vkQueueWaitIdle(connection_.queue);
-      api().vkResetFences(fence_.device, 1, &fence_.handle);
+      api().vkResetFences(connection_.handle, 1, &pool_.fence());
       throw;
     }
   }
@@ -76,13 +114,13 @@ class VulkanRecording : public Recording {
     // 15 ms. So it polls, with naps once those no longer count.
     const double polling_ms = device_.info().software ? 0 : 1000;
     for (const Stopwatch clock; clock.milliseconds() < polling_ms;) {
-      if (api().vkGetFenceStatus(fence_.device, fence_.handle) != VK_NOT_READY) break;
+      if (api().vkGetFenceStatus(connection_.handle, pool_.fence()) != VK_NOT_READY) break;
       if (clock.milliseconds() > 10) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
     VkResult result = VK_TIMEOUT;  // a driver may shorten the longest wait
     while (result == VK_TIMEOUT)
-      result = api().vkWaitForFences(fence_.device, 1, &fence_.handle, VK_TRUE, UINT64_MAX);
-    if (result == VK_SUCCESS) result = api().vkResetFences(fence_.device, 1, &fence_.handle);
+      result = api().vkWaitForFences(connection_.handle, 1, &pool_.fence(), VK_TRUE, UINT64_MAX);
+    if (result == VK_SUCCESS) result = api().vkResetFences(connection_.handle, 1, &pool_.fence());
     connection_.check(result, action);
   }
 
@@ -120,7 +158,7 @@ class VulkanRecording : public Recording {
                              .pCommandBuffers = &buffer};
     connection_.check(
         api().vkQueueSubmit(connection_.queue, 1, &batch,
-                            &buffer == &buffers_.back() ? fence_.handle : VK_NULL_HANDLE),
+                            &buffer == &buffers_.back() ? pool_.fence() : VK_NULL_HANDLE),
         "run commands");
   }
 
@@ -160,15 +198,15 @@ class VulkanRecording : public Recording {
   }
 
   void copy(const Command& command) const {
-    const auto buffer_of = [&](int i) {
-      return static_cast<const VulkanMemory*>(command.arguments[i].memory)->buffer.handle;
+    const auto& source = static_cast<const VulkanMemory&>(*command.arguments[0].memory);
+    const auto& destination = static_cast<const VulkanMemory&>(*command.arguments[1].memory);
+    const auto number = [&](int i, int64_t base) {
+      return static_cast<VkDeviceSize>(base + command.arguments[i].value);
     };
-    const auto number = [&](int i) {
-      return static_cast<VkDeviceSize>(command.arguments[i].value);
-    };
-    const VkBufferCopy region{number(0), number(1), number(2)};
+    const VkBufferCopy region{number(0, source.offset), number(1, destination.offset),
+                              number(2, 0)};
     if (region.size == 0) return;  // which Vulkan forbids
-    api().vkCmdCopyBuffer(buffers_.back(), buffer_of(0), buffer_of(1), 1, &region);
+    api().vkCmdCopyBuffer(buffers_.back(), source.buffer, destination.buffer, 1, &region);
   }
 
   void dispatch(const Piece& piece) {
@@ -206,8 +244,7 @@ class VulkanRecording : public Recording {
   Device& device_;
   Connection& connection_;
   std::vector<std::unique_ptr<Memory>> tables_;
-  Owned<VkCommandPool> pool_;
-  Owned<VkFence> fence_;
+  BorrowedPool pool_;
   Owned<VkQueryPool> timers_;
   uint32_t timer_count_ = 0;
   std::vector<VkCommandBuffer> buffers_;

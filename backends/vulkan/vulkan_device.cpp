@@ -1,9 +1,9 @@
 #include "backends/vulkan/vulkan_device.h"
 
-#include <array>
 #include <cstring>
 
 #include "backends/vulkan/matrices.h"
+#include "backends/vulkan/memory.h"
 #include "backends/vulkan/recording.h"
 
 namespace turnout::vulkan {
@@ -20,8 +20,8 @@ class VulkanDevice : public Device {
     connection_.adapter = adapters[index];
     info_ = connection_.adapter.info;
     target_ = connection_.adapter.target;
-    api().vkGetPhysicalDeviceMemoryProperties(connection_.adapter.handle, &memory_);
     create_device();
+    memory_ = std::make_unique<MemorySource>(connection_);
     api().vkGetDeviceQueue(connection_.handle, connection_.adapter.queue_family, 0,
                            &connection_.queue);
     const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
@@ -74,46 +74,7 @@ class VulkanDevice : public Device {
 
  protected:
   std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
-    const std::string action = fmt::format("allocate {} bytes in one block", bytes);
-    if (bytes > connection_.adapter.target.limits.max_block_bytes)
-      check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
-    auto memory = std::make_unique<VulkanMemory>(connection_.handle, blocks_);
-    if (memory->counted.number > connection_.adapter.max_blocks) {
-      fail(ErrorCode::out_of_memory, "Vulkan cannot {}: {} allows only {} blocks at once", action,
-           info_.name, connection_.adapter.max_blocks);
-    }
-    const VkBufferCreateInfo buffer{
-        .sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,
-        .size = static_cast<VkDeviceSize>(bytes),
-        .usage = VK_BUFFER_USAGE_STORAGE_BUFFER_BIT | VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT |
-                 VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT};
-    check(memory->buffer.create(api().vkCreateBuffer, buffer), action);
-    VkMemoryRequirements needs;
-    api().vkGetBufferMemoryRequirements(connection_.handle, memory->buffer.handle, &needs);
-    const VkMemoryAllocateFlagsInfo flags{.sType = VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
-                                          .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
-    const uint32_t type = memory_type(needs.memoryTypeBits, access);
-    // A driver need not refuse a block that is larger than its heap.
-    if (needs.size > memory_.memoryHeaps[memory_.memoryTypes[type].heapIndex].size)
-      check(VK_ERROR_OUT_OF_DEVICE_MEMORY, action);
-    const VkMemoryAllocateInfo block{VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_INFO, &flags, needs.size,
-                                     type};
-    check(memory->block.create(api().vkAllocateMemory, block), action);
-    check(api().vkBindBufferMemory(connection_.handle, memory->buffer.handle, memory->block.handle,
-                                   0),
-          action);
-    const VkBufferDeviceAddressInfo query{VK_STRUCTURE_TYPE_BUFFER_DEVICE_ADDRESS_INFO, nullptr,
-                                          memory->buffer.handle};
-    memory->address =
-        static_cast<int64_t>(api().vkGetBufferDeviceAddress(connection_.handle, &query));
-    if (access == Access::host_too) {
-      void* mapped = nullptr;
-      check(
-          api().vkMapMemory(connection_.handle, memory->block.handle, 0, VK_WHOLE_SIZE, 0, &mapped),
-          action);
-      memory->host = static_cast<std::byte*>(mapped);
-    }
-    return memory;
+    return memory_->allocate(bytes, access);
   }
 
  private:
@@ -172,26 +133,8 @@ class VulkanDevice : public Device {
     check(result, "open the device");
   }
 
-  uint32_t memory_type(uint32_t allowed, Access access) const {
-    constexpr VkFlags mapped =
-        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
-    // The host reads results slowly from memory that it does not cache.
-    const auto choices =
-        access == Access::host_too
-            ? std::array<VkFlags, 2>{mapped | VK_MEMORY_PROPERTY_HOST_CACHED_BIT, mapped}
-            : std::array<VkFlags, 2>{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0};
-    for (const VkFlags wanted : choices) {
-      for (uint32_t i = 0; i < memory_.memoryTypeCount; ++i) {
-        if ((allowed >> i & 1U) != 0 && (memory_.memoryTypes[i].propertyFlags & wanted) == wanted)
-          return i;
-      }
-    }
-    fail(ErrorCode::device_failure, "Vulkan offers no suitable kind of memory");
-  }
-
   Connection connection_;
-  VkPhysicalDeviceMemoryProperties memory_;
-  std::atomic<int64_t> blocks_ = 0;
+  std::unique_ptr<MemorySource> memory_;
   std::mutex staging_mutex_;
   std::unique_ptr<Memory> staging_;
 };

@@ -1,6 +1,7 @@
 // What the Vulkan device does at the edges of the specification.
 #include <cstdlib>
 
+#include "backends/abi.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -46,6 +47,39 @@ class Vulkan : public DeviceTest {
 TEST_F(Vulkan, CopiesNothingWithoutAnError) {
   device_->record({copy_of(*blocks_[0], *blocks_[1], 0)})->run();
   EXPECT_EQ(content_of(1), "none");
+}
+
+TEST_F(Vulkan, SmallBlocksThatComeAndGoNeverOverlap) {
+  std::vector<std::unique_ptr<Memory>> blocks(6000);  // more than some drivers allow allocations
+  const auto bytes_of = [](std::size_t i) { return int64_t{1} << (2 + (i % 10)); };
+  for (const std::size_t every : {1, 3, 2}) {
+    for (std::size_t i = 0; i < blocks.size(); i += every) blocks[i].reset();
+    for (std::size_t i = 0; i < blocks.size(); i += every) {
+      blocks[i] = device_->allocate(bytes_of(i), Access::host_too);
+      std::fill_n(blocks[i]->host, bytes_of(i), static_cast<std::byte>(i % 251));
+    }
+  }
+  std::map<int64_t, int64_t> ends;
+  for (std::size_t i = 0; i < blocks.size(); ++i) {
+    ASSERT_EQ(
+        std::count(blocks[i]->host, blocks[i]->host + bytes_of(i), static_cast<std::byte>(i % 251)),
+        bytes_of(i));
+    ends[blocks[i]->address] = blocks[i]->address + blocks[i]->size;
+  }
+  ASSERT_EQ(ends.size(), blocks.size());
+  for (int64_t taken = 0; const auto& [start, end] : ends) {
+    ASSERT_EQ(start % abi::buffer_alignment, 0);
+    ASSERT_GE(start, std::exchange(taken, end));
+  }
+}
+
+TEST_F(Vulkan, ARecordingThatFailsLeavesNothingToTheNext) {
+  std::vector<Command> commands = relay(true);
+  commands.push_back({.kind = CommandKind::library, .function = "none"});
+  EXPECT_EQ(error_of([&] { device_->record(commands); }), "Vulkan has no library function 'none'");
+  device_->record({copy_of(*blocks_[0], *blocks_[2], 4)})->run();
+  EXPECT_EQ(content_of(1), "none");
+  EXPECT_EQ(content_of(2), "full");
 }
 
 TEST_F(Vulkan, RefusesAKernelThatIsNotSpirv) {
