@@ -125,75 +125,77 @@ void expect_like(const Tensor& parameter, std::size_t i, const Tensor& other, DT
        to_string(TensorType{dtype, to_shape(parameter.shape())}));
 }
 
-/// Vectors of any length get the same kernels, which then run as one batch.
-DeviceArray flat(const Tensor& x) { return lazy::value_of(x).viewed_as(x.dtype(), {x.size()}); }
-
-/// The updates of all parameters, as one batch for each device.
+/// The updates of all parameters, as one batch for each device. They work on vectors, since those
+/// of any length get the same kernels.
 class Updates {
  public:
   explicit Updates(Function update) : update_(std::move(update)) {}
 
   /// `own` is a parameter, its gradient and its slots, all evaluated.
   void add(const Tensors& own) {
-    Extents signature = {static_cast<int64_t>(own[0].dtype()), own[0].size()};
-    for (const Tensor& x : own) signature.push_back(reinterpret_cast<int64_t>(x.state()->pin));
-    auto kind = kinds_.find(signature);
-    if (kind == kinds_.end()) kind = kinds_.emplace(signature, kind_of(own)).first;
-    const auto& [traced, pin] = kind->second;
+    signature_.assign({static_cast<int64_t>(own[0].dtype()), own[0].size()});
+    for (const Tensor& x : own) signature_.push_back(reinterpret_cast<int64_t>(x.state()->pin));
+    auto kind = kinds_.find(signature_);
+    if (kind == kinds_.end()) kind = kinds_.emplace(signature_, kind_of(own)).first;
+    const auto& [function, pin] = kind->second;
     lazy::Batch& batch = batches_[pin];
-    members_.push_back({pin, batch.arguments.size()});
-    for (const Tensor& x : own) batch.arguments.push_back(flat(x));
-    batch.call(traced, own.size());
+    members_.push_back(
+        {pin, batch.arguments.size(), own[0].state()->type, own.back().state()->type});
+    for (const Tensor& x : own) batch.arguments.push_back(lazy::flat_value_of(x));
+    batch.call(function, own.size());
   }
 
-  /// For each of `parameters`, its new slots and then its new value.
-  std::vector<Tensors> run(const Tensors& parameters, std::size_t slots) {
+  /// For each parameter, its new slots and then its new value.
+  std::vector<Tensors> run(std::size_t slots) {
     std::map<Allocator*, std::vector<DeviceArray>> results;
     // With a second device, a failure there must find the first one's state whole.
     for (auto& [pin, batch] : batches_)
       results[pin] = batch.run(pin ? *pin : lazy::place_of("cpu"), batches_.size() == 1);
     std::vector<Tensors> updated(members_.size());
     for (std::size_t i = 0; i < members_.size(); ++i) {
-      const auto [pin, first] = members_[i];
+      const auto& [pin, first, type, slot_type] = members_[i];
       const std::span own =
           std::span(results[pin]).subspan(first / (slots + 2) * (slots + 1), slots + 1);
+      updated[i].reserve(own.size());
       for (const DeviceArray& value : own)
-        updated[i].push_back(
-            lazy::holding(value.viewed_as(value.array.dtype(), parameters[i].shape()), pin));
+        updated[i].push_back(lazy::holding(value, pin, &value == &own.back() ? type : slot_type));
     }
     return updated;
   }
 
   /// One of the values that `add` was given for the parameter with this number.
   DeviceArray given(std::size_t number, std::size_t position, const Extents& shape) const {
-    const auto [pin, first] = members_[number];
-    const DeviceArray& value = batches_.at(pin).arguments[first + position];
+    const Member& member = members_[number];
+    const DeviceArray& value = batches_.at(member.pin).arguments[member.first_argument + position];
     return value.viewed_as(value.array.dtype(), shape);
   }
 
  private:
   /// Parameters of one kind share a trace.
   struct Kind {
-    lazy::Traced traced;
+    lazy::Batch::Function function;
     Allocator* pin;
   };
   struct Member {
     Allocator* pin;
     std::size_t first_argument;
+    lazy::Type type, slot_type;
   };
 
-  Kind kind_of(const Tensors& own) const {
+  Kind kind_of(const Tensors& own) {
     Tensors vectors;
-    for (const Tensor& x : own) vectors.push_back(lazy::holding(flat(x), x.state()->pin));
+    for (const Tensor& x : own)
+      vectors.push_back(lazy::holding(lazy::flat_value_of(x), x.state()->pin));
     lazy::Traced traced = lazy::trace(update_, vectors);
     Allocator* const pin =
         lazy::record_one(traced.recipe, lazy::joined(vectors, traced.hidden_operands()))
             .state()
             ->pin;
-    return {std::move(traced), pin};
+    return {batches_[pin].define(std::move(traced)), pin};
   }
 
   Function update_;
+  Extents signature_;  // of the last parameter; it keeps its memory for the next
   std::map<Extents, Kind> kinds_;
   std::map<Allocator*, lazy::Batch> batches_;
   std::vector<Member> members_;
@@ -231,7 +233,7 @@ std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters,
     for (std::size_t slot = 0; slot < slot_names_.size(); ++slot) {
       Tensor& kept = slots[i][slot];
       expect_like(parameter, i, kept, wide, slot_names_[slot]);
-      if (parameter.is_pinned() || kept.is_pinned()) kept = kept.to(parameter.device());
+      if (parameter.state()->pin != kept.state()->pin) kept = kept.to(parameter.device());
     }
   }
   return slots;
@@ -251,12 +253,26 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
     const DType wide = compute_type(own[0].dtype());
     Tensors next(own.begin() + 2, own.end());
     const Tensor moved = update(astype(own[0], wide), astype(own[1], wide), next, steps_ + 1);
+    const auto fits = [&](const Tensor& x) {
+      return x.size() == own[0].size() && x.dtype() == wide;
+    };
+    if (moved.size() != own[0].size() || next.size() + 2 != own.size() ||
+        !std::ranges::all_of(next, fits)) {
+      fail(ErrorCode::invalid_argument,
+           "an update must keep the size of the parameter, and the sizes and types of its state");
+    }
     return lazy::joined(std::move(next), {astype(moved, own[0].dtype())});
   });
   std::vector<Allocator*> pins;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    updates.add(lazy::joined({parameters[i], gradients[i]}, slots[i]));
-    for (const Tensor& kept : std::exchange(slots[i], {})) pins.push_back(kept.state()->pin);
+    operands.push_back(parameters[i]);
+    operands.push_back(gradients[i]);
+    for (Tensor& kept : std::exchange(slots[i], {})) {
+      pins.push_back(kept.state()->pin);
+      operands.push_back(std::move(kept));
+    }
+    updates.add(operands);
+    operands.clear();
   }
 
   // What the updates alone hold from here on, they may overwrite.
@@ -265,7 +281,7 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
     if (donate && parameter.state()->readers == 0) parameter.state()->value.reset();
   }
   try {
-    slots = updates.run(parameters, slot_names_.size());
+    slots = updates.run(slot_names_.size());
   } catch (const Error&) {
     auto pin = pins.begin();
     for (std::size_t i = 0; i < parameters.size(); ++i) {

@@ -69,16 +69,15 @@ int64_t saturate(double value, DType dtype) {
 }
 
 std::size_t storage_size(DType dtype, const Extents& extents) {
-  const TensorType type{dtype, to_shape(extents)};
+  const auto text = [&] { return to_string(TensorType{dtype, to_shape(extents)}); };
   if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 0; })) {
-    fail(ErrorCode::invalid_argument, "{} has a negative size", to_string(type));
+    fail(ErrorCode::invalid_argument, "{} has a negative size", text());
   }
   if (const int block = info(dtype).block_elements;
       block > 1 && (extents.empty() || extents.back() % block != 0)) {
-    fail(ErrorCode::invalid_argument, "the rows of {} are not whole blocks of {}", to_string(type),
-         block);
+    fail(ErrorCode::invalid_argument, "the rows of {} are not whole blocks of {}", text(), block);
   }
-  return type.bytes().value();
+  return byte_count(dtype, extents);
 }
 
 template <std::size_t width>
@@ -103,12 +102,7 @@ Array::Array(DType dtype, Extents extents, Bytes bytes)
   }
 }
 
-Array Array::absent(DType dtype, Extents extents) {
-  Array array;
-  array.dtype_ = dtype;
-  array.extents_ = std::move(extents);
-  return array;
-}
+Array Array::absent(DType dtype, Extents extents) { return {dtype, std::move(extents), nullptr}; }
 
 Array Array::of_reals(DType dtype, Extents extents, const std::vector<double>& values) {
   Array array(dtype, std::move(extents), Bytes::allocate(values.size() * byte_width(dtype)));

@@ -46,6 +46,9 @@ class Array {
   bool operator==(const Array& other) const;
 
  private:
+  Array(DType dtype, Extents extents, std::nullptr_t /*bytes*/)
+      : dtype_(dtype), extents_(std::move(extents)) {}
+
   DType dtype_ = DType::f32;
   Extents extents_{0};
   Bytes bytes_;

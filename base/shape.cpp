@@ -31,12 +31,23 @@ Size element_count(std::span<const Size> shape) {
   return count;
 }
 
-int64_t element_count(const Extents& extents) { return element_count(to_shape(extents)).value(); }
+int64_t element_count(const Extents& extents) {
+  int64_t count = 1;
+  for (const int64_t extent : extents) count = checked_multiply(count, extent);
+  return count;
+}
+
+int64_t byte_count(DType dtype, const Extents& extents) {
+  const int64_t count = element_count(extents);
+  const int block = info(dtype).block_elements;
+  return checked_multiply((count / block) + (count % block > 0 ? 1 : 0), byte_width(dtype));
+}
 
 Shape to_shape(const Extents& extents) { return {extents.begin(), extents.end()}; }
 
 Extents evaluate(const Shape& shape, const SymbolValues& values) {
   Extents extents;
+  extents.reserve(shape.size());
   for (const Size& size : shape) extents.push_back(size.evaluate(values));
   return extents;
 }

@@ -35,6 +35,8 @@ struct Requirement {
 
 Size element_count(std::span<const Size> shape);
 int64_t element_count(const Extents& extents);
+/// As `TensorType::bytes`, without the cost of building one.
+int64_t byte_count(DType dtype, const Extents& extents);
 Shape to_shape(const Extents& extents);
 Extents evaluate(const Shape& shape, const SymbolValues& values = {});
 bool is_static(const Shape& shape);

@@ -21,14 +21,6 @@ int64_t checked_add(int64_t a, int64_t b) {
   return sum;
 }
 
-int64_t checked_multiply(int64_t a, int64_t b) {
-  int64_t product = 0;
-  if (__builtin_mul_overflow(a, b, &product)) {
-    fail(ErrorCode::out_of_range, "the size {} * {} overflows 64 bits", a, b);
-  }
-  return product;
-}
-
 bool is_unbounded(int64_t bound) {
   return bound == Interval::unbounded || bound == Interval::unbounded_below;
 }
@@ -76,6 +68,14 @@ bool atom_depends_on(const Size::Atom& atom, std::string_view symbol) {
 }
 
 }  // namespace
+
+int64_t checked_multiply(int64_t a, int64_t b) {
+  int64_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product)) {
+    fail(ErrorCode::out_of_range, "the size {} * {} overflows 64 bits", a, b);
+  }
+  return product;
+}
 
 Size::Size(const Symbol& symbol)
     : Size(std::make_shared<const Atom>(

@@ -102,6 +102,9 @@ struct Size::Atom {
   std::string text;  // identifies and orders atoms
 };
 
+/// Throws where the product overflows.
+int64_t checked_multiply(int64_t a, int64_t b);
+
 /// Rounds toward negative infinity. Division by zero gives zero.
 Size floor_divide(const Size& a, const Size& b);
 Size ceil_divide(const Size& a, const Size& b);

@@ -10,7 +10,8 @@ namespace {
 /// Eight sizes to each doubling, so that similar arrays can use each other's blocks.
 int64_t block_size(int64_t bytes) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
-  return round_up(std::max<int64_t>(bytes, 1), std::max(step, abi::buffer_alignment)).value();
+  const int64_t unit = std::max(step, abi::buffer_alignment);
+  return checked_multiply(((std::max<int64_t>(bytes, 1) - 1) / unit) + 1, unit);
 }
 
 }  // namespace
@@ -22,13 +23,13 @@ Array DeviceArray::download() const {
   return copy;
 }
 
-DeviceArray DeviceArray::viewed_as(DType dtype, const Extents& extents) const {
-  return {device ? Array::absent(dtype, extents) : Array(dtype, extents, array.bytes()), memory,
-          device};
+DeviceArray DeviceArray::viewed_as(DType dtype, Extents extents) const {
+  if (device) return {Array::absent(dtype, std::move(extents)), memory, device};
+  return {Array(dtype, std::move(extents), array.bytes()), memory};
 }
 
-DeviceArray Allocator::allocate(DType dtype, const Extents& extents) {
-  const int64_t bytes = TensorType{dtype, to_shape(extents)}.bytes().value();
+DeviceArray Allocator::allocate(DType dtype, Extents extents) {
+  const int64_t bytes = byte_count(dtype, extents);
   std::shared_ptr<Memory> memory(
       take(block_size(bytes)).release(), [self = shared_from_this()](Memory* block) {
         const std::scoped_lock lock(self->mutex_);
@@ -37,8 +38,8 @@ DeviceArray Allocator::allocate(DType dtype, const Extents& extents) {
         self->cached_.emplace(std::pair(block->size, block->address), block);
       });
   if (device_->target().backend == Backend::cpu)
-    return {Array(dtype, extents, Bytes::borrow(memory->host, bytes, memory)), memory};
-  return {Array::absent(dtype, extents), std::move(memory), device_.get()};
+    return {Array(dtype, std::move(extents), Bytes::borrow(memory->host, bytes, memory)), memory};
+  return {Array::absent(dtype, std::move(extents)), std::move(memory), device_.get()};
 }
 
 DeviceArray Allocator::upload(const Array& array) {

@@ -18,7 +18,7 @@ struct DeviceArray {
   /// Whether an Allocator made the elements, and nothing else refers to them.
   bool is_sole_owner() const { return memory.use_count() == (device ? 1 : 2); }
   /// The same bytes as another tensor of their size.
-  DeviceArray viewed_as(DType dtype, const Extents& extents) const;
+  DeviceArray viewed_as(DType dtype, Extents extents) const;
 };
 
 /// Keeps the blocks of arrays that have died for the next ones, since a driver takes far longer to
@@ -29,7 +29,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
 
   const std::shared_ptr<Device>& device() const { return device_; }
   /// Uninitialized.
-  DeviceArray allocate(DType dtype, const Extents& extents);
+  DeviceArray allocate(DType dtype, Extents extents);
   DeviceArray upload(const Array& array);
 
   /// Caps the bytes in use and cached together.

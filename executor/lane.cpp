@@ -78,9 +78,13 @@ void Lane::choose_donors(const std::vector<bool>& donated) {
 
 std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbols,
                                    std::span<const DeviceArray> inputs, const RunOptions& options) {
-  if (std::ranges::none_of(instances_,
-                           [&](const Instance& known) { return known.frame.symbols == symbols; })) {
-    for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
+  if (checked_symbols_ != symbols) {
+    if (std::ranges::none_of(
+            instances_, [&](const Instance& known) { return known.frame.symbols == symbols; })) {
+      for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
+    }
+    output_extents_.assign(outputs_.size(), std::nullopt);
+    checked_symbols_ = symbols;
   }
 
   choose_donors(options.donated);
@@ -89,7 +93,7 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   std::vector<DeviceArray> fetched;
   arguments_ = inputs;
   allocator_ = options.allocator;
-  results_.assign(outputs_.size(), {});
+  results_.assign(outputs_.size(), {Array::absent(DType::f32, {})});  // which allocates nothing
   try {
     for (const int buffer : input_buffers_) {
       const int i = plan_.buffers[buffer].source;
@@ -124,14 +128,17 @@ Extents Lane::make_outputs(const Plan::Step* binder, const SymbolValues& symbols
     if (whereabouts_.route->binders[buffer] != binder) continue;
     const int i = plan_.buffers[buffer].source;
     const auto& [dtype, shape] = plan_.outputs[i].type;
-    const Extents extents = evaluate(shape, symbols);
+    std::optional<Extents>& known = output_extents_[i];
+    if (binder || !known) known = evaluate(shape, symbols);
+    Extents extents = *known;
     if (const int donor = whereabouts_.donors[i]; donor >= 0) {
-      results_[i] = arguments_[donor].viewed_as(dtype, extents);
-    } else if (!allocator_ && plan_.buffers[buffer].device != 0) {
+      results_[i] = arguments_[donor].viewed_as(dtype, std::move(extents));
+    } else if (allocator_) {
+      results_[i] = allocator_->allocate(dtype, std::move(extents));
+    } else if (plan_.buffers[buffer].device != 0) {
       results_[i] = stand_in(buffer, dtype, extents);
     } else {
-      results_[i] = allocator_ ? allocator_->allocate(dtype, extents)
-                               : DeviceArray{loaded_.make_result(dtype, extents)};
+      results_[i] = {loaded_.make_result(dtype, extents)};
     }
     attach(outputs_[i], results_[i], plan_.buffers[buffer].device, plan_.outputs[i]);
     serials.push_back(outputs_[i].memory->serial);

@@ -66,6 +66,9 @@ class Lane final : private LateMemory {
   std::vector<int> input_buffers_, output_buffers_;
   std::map<int, DeviceArray> stand_ins_;  // by buffer
   Whereabouts whereabouts_;
+  // Of the last run, since the next most often has the same sizes.
+  std::optional<SymbolValues> checked_symbols_;
+  std::vector<std::optional<Extents>> output_extents_;
   // Of the run in progress.
   std::span<const DeviceArray> arguments_;
   std::vector<DeviceArray> results_;

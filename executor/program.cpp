@@ -55,6 +55,7 @@ Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs) con
   Picker::Situation situation{symbols_of(inputs)};
   for (const auto& [input, symbols] : plan().value_bindings)
     bind_elements(symbols, inputs[input].download(), situation.symbols);
+  situation.residence.reserve(inputs.size());
   for (const DeviceArray& input : inputs) situation.residence.push_back(input.device);
   return situation;
 }

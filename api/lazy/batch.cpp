@@ -4,17 +4,29 @@
 
 namespace turnout::lazy {
 
-void Batch::call(const Traced& function, std::size_t count) {
-  std::vector<int>& operands = trace_.steps.emplace_back(Trace::Step{function.recipe}).operands;
+int Batch::slot_of(const Tensor& hidden) {
+  const auto [entry, is_new] =
+      slots_.try_emplace(hidden.state().get(), ~static_cast<int>(hidden_.size()));
+  if (is_new) hidden_.push_back(hidden);
+  return entry->second;
+}
+
+Batch::Function Batch::define(Traced traced) {
+  std::vector<int> slots;
+  for (const Tensor& operand : traced.captured) slots.push_back(slot_of(operand));
+  return {std::move(traced), std::move(slots)};
+}
+
+void Batch::call(const Function& function, std::size_t count) {
+  const auto& [traced, captured_slots] = function;
+  std::vector<int>& operands = trace_.steps.emplace_back(Trace::Step{traced.recipe}).operands;
+  operands.reserve(count + traced.renewals.size() + captured_slots.size());
   for (std::size_t i = arguments.size() - count; i < arguments.size(); ++i)
     operands.push_back(static_cast<int>(i));
-  for (const Tensor& operand : function.hidden_operands()) {
-    const auto [entry, is_new] =
-        slots_.try_emplace(operand.state().get(), ~static_cast<int>(hidden_.size()));
-    if (is_new) hidden_.push_back(operand);
-    operands.push_back(entry->second);
-  }
-  for (int64_t i = 0; i < function.outputs; ++i)
+  for (const auto& [draw, seeded] : traced.renewals)
+    operands.push_back(slot_of(renewed(draw, seeded)));
+  operands.insert(operands.end(), captured_slots.begin(), captured_slots.end());
+  for (int64_t i = 0; i < traced.outputs; ++i)
     trace_.outputs.push_back(static_cast<int>(trace_.outputs.size()));
 }
 

@@ -95,6 +95,8 @@ Call::~Call() {
 Tensors record(RecipePointer recipe, Tensors operands) {
   const Recorded recorded(std::move(recipe), std::move(operands));
   Tensors results;
+  results.reserve(recorded.types->size());
+  recorded.call->results.reserve(recorded.types->size());
   while (results.size() < recorded.types->size()) results.push_back(recorded.next_result());
   return results;
 }
@@ -137,6 +139,14 @@ Tensor holding(DeviceArray value, Allocator* pin) {
   return Tensor(std::move(state));
 }
 
+Tensor holding(const DeviceArray& value, Allocator* pin, Type type) {
+  auto state = std::make_shared<State>();
+  state->value = value.viewed_as(type->dtype, type->extents);
+  state->type = std::move(type);
+  state->pin = pin;
+  return Tensor(std::move(state));
+}
+
 Tensor take_over(const Tensor& tensor) {
   State& state = *tensor.state();
   if (!state.value || state.readers != 0) return tensor;
@@ -157,6 +167,12 @@ DeviceArray value_of(const Tensor& tensor) {
   Array array(tensor.dtype(), {});
   write_number(*tensor.state(), array, 0);
   return {array};
+}
+
+DeviceArray flat_value_of(const Tensor& tensor) {
+  const std::optional<DeviceArray>& value = tensor.state()->value;
+  return value ? value->viewed_as(tensor.dtype(), {tensor.size()})
+               : value_of(tensor).viewed_as(tensor.dtype(), {1});
 }
 
 }  // namespace turnout::lazy

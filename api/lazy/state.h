@@ -79,6 +79,8 @@ std::vector<Allocator*> open_places();
 
 /// A tensor that has `value`.
 Tensor holding(DeviceArray value, Allocator* pin);
+/// The same bytes, as a tensor of `type`.
+Tensor holding(const DeviceArray& value, Allocator* pin, Type type);
 /// Moves the value of an evaluated tensor to a new one, unless a pending call needs it.
 Tensor take_over(const Tensor& tensor);
 /// A tensor without elements whose first size is `size`. A recipe that reads the size from it, not
@@ -87,6 +89,8 @@ Tensor size_operand(int64_t size);
 
 /// The value of a tensor that is evaluated.
 DeviceArray value_of(const Tensor& tensor);
+/// The same as a vector.
+DeviceArray flat_value_of(const Tensor& tensor);
 void write_number(const State& state, Array& array, int64_t position);
 
 }  // namespace turnout::lazy

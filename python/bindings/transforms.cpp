@@ -27,6 +27,16 @@ class Jit {
   Function jitted_;
 };
 
+/// Equal for lists of the same shapes and types.
+nb::bytes signature_of(const Tensors& tensors) {
+  Extents signature;
+  for (const Tensor& x : tensors) {
+    signature.insert(signature.end(), {static_cast<int64_t>(x.dtype()), x.ndim()});
+    signature.insert(signature.end(), x.shape().begin(), x.shape().end());
+  }
+  return nb::bytes(signature.data(), signature.size() * sizeof(int64_t));
+}
+
 }  // namespace
 
 void bind_transforms(nb::module_& module) {
@@ -42,6 +52,7 @@ void bind_transforms(nb::module_& module) {
   nb::class_<Differentiated>(module, "_Differentiated")
       .def_ro("outputs", &Differentiated::outputs, nb::rv_policy::copy)
       .def_ro("derivatives", &Differentiated::derivatives, nb::rv_policy::copy);
+  module.def("_signature", &signature_of);
   module.def("_value_and_grad", &value_and_grad);
   module.def("_jvp", &jvp);
   module.def("_vjp", &vjp);

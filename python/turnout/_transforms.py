@@ -73,7 +73,7 @@ def jit(
     donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums
 
     @functools.lru_cache(maxsize=_TRACES_KEPT)
-    def trace_for(structure: Structure, *signature: Any) -> _Trace:
+    def trace_for(structure: Structure, signature: bytes) -> _Trace:
         donate = [leaf for position in donated for leaf in _leaves_of(structure, position)]
         axes = {
             leaf: list(own)
@@ -85,9 +85,9 @@ def jit(
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         leaves, structure = _trees.flatten((args, kwargs), _is_traced)
-        inputs = [_core._operand(leaf) for leaf in leaves]
+        inputs = [leaf if type(leaf) is Tensor else _core._operand(leaf) for leaf in leaves]
         # The structure of the result may depend on the shapes.
-        trace = trace_for(structure, *[(x.shape, x.dtype) for x in inputs])
+        trace = trace_for(structure, _core._signature(inputs))
 
         def record(placeholders: list[Tensor]) -> list[Tensor]:
             positional, named = unflatten(structure, placeholders)

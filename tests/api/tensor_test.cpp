@@ -116,6 +116,40 @@ TEST_P(Lazy, TrainingCompilesOnceAndHoldsItsMemory) {
   EXPECT_EQ(optimizer.state_dict().at("0.exp_avg").device(), GetParam());
 }
 
+/// An optimizer of a user's own, with one slot.
+class Custom : public optim::Optimizer {
+ public:
+  using Update = std::function<Tensor(const Tensor& parameter, Tensor& slot)>;
+  explicit Custom(Update update) : Optimizer(1, {"slot"}), update_(std::move(update)) {}
+
+ private:
+  Tensor update(const Tensor& parameter, Tensor /*gradient*/, Tensors& slots,
+                int64_t /*step*/) const override {
+    return update_(parameter, slots[0]);
+  }
+
+  Update update_;
+};
+
+TEST_P(Lazy, LikeParametersGetNoiseOfTheirOwn) {
+  Custom noisy([](const Tensor& p, Tensor&) { return p + random::standard_normal(p.shape()); });
+  const Tensors parameters = {here({0, 0, 0}), here({0, 0, 0})};
+  const Tensors moved = noisy.step(parameters, parameters);
+  EXPECT_NE(values_of(moved[0]), values_of(moved[1]));
+}
+
+TEST_P(Lazy, AnUpdateThatChangesSizesOrTypesIsRefused) {
+  const Tensors parameters = {here({1, 2, 3})};
+  for (const Custom::Update& update : std::initializer_list<Custom::Update>{
+           [](const Tensor& p, Tensor&) { return sum(p); },
+           [](const Tensor& p, Tensor& slot) { return p + (slot = sum(slot)); },
+           [](const Tensor& p, Tensor& slot) { return p + (slot = astype(slot, DType::f16)); }}) {
+    EXPECT_THAT(error_of([&] { Custom(update).step(parameters, parameters, true); }),
+                testing::StartsWith("an update must keep the size of the parameter"));
+    EXPECT_THAT(values_of(parameters[0]), ElementsAre(1, 2, 3));
+  }
+}
+
 TEST_P(Lazy, TransformsNest) {
   const Tensor x = here({1, 2});
   const Function cubes = jit([](const Tensors& a) -> Tensors { return {sum(pow(a[0], 3))}; });
