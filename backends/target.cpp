@@ -67,7 +67,7 @@ Target cuda_target(int capability, int multiprocessors) {
       gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
   target.limits.max_groups = (int64_t{1} << 31) - 1;
   target.features.insert({"shuffles", "large_groups"});
-  if (capability >= 90) target.features.insert("early_launch");
+  if (capability >= 90) target.features.insert({"early_launch", cluster_feature});
   if (capability == 90) target.features.insert(warpgroup_feature);
   if (capability >= 80)
     target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});

@@ -88,6 +88,8 @@ Target vulkan_target(int multiprocessors = 64);
 std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
 /// The feature that stands for PTX's wgmma, which sm_90 alone has.
 constexpr const char* warpgroup_feature = "warpgroup_matrices";
+/// The feature that stands for groups of threads that reach one another's shared memory.
+constexpr const char* cluster_feature = "clusters";
 /// The features that stand for the vendor's libraries.
 constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
 /// `capability` is 90 for sm_90.

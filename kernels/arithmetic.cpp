@@ -99,12 +99,14 @@ Register select(const Register& condition, const Register& a, const Register& b)
 
 Register minimum(const Register& a, const Register& b) {
   if (a.dtype() == DType::boolean) return a & b;
+  if (const auto native = a.builder->native_extreme(false, a, b)) return *native;
   const Register smaller = select(b < a, b, a);
   return is_float(a.dtype()) ? select(is_nan(b), b, smaller) : smaller;
 }
 
 Register maximum(const Register& a, const Register& b) {
   if (a.dtype() == DType::boolean) return a | b;
+  if (const auto native = a.builder->native_extreme(true, a, b)) return *native;
   const Register larger = select(a < b, b, a);
   return is_float(a.dtype()) ? select(is_nan(b), b, larger) : larger;
 }

@@ -103,6 +103,11 @@ class Builder {
   Register before_negation(const Register& x) const;
   /// The larger float. If one is NaN, it may be either.
   virtual Register larger(const Register& a, const Register& b);
+  /// `minimum` or `maximum` of two numbers, where one instruction does that.
+  virtual std::optional<Register> native_extreme(bool /*is_maximum*/, const Register& /*a*/,
+                                                 const Register& /*b*/) {
+    return std::nullopt;
+  }
   virtual Register test_nan(const Register& value);
   /// The float `value`, in a form that a driver which bends IEEE rules cannot see through.
   virtual Register conceal(const Register& value) { return value; }

@@ -379,6 +379,10 @@ Registers Fold::loop(const Register& begin, const Register& end, int64_t stride,
                       });
 }
 
+int count_reducing_sweeps(const Formula& formula) {
+  return static_cast<int>(reductions_by_sweep(formula).size());
+}
+
 int emit_row(Builder& builder, const Formula& formula, const Point& row,
              const RowSchedule& schedule) {
   if (formula.sequential) {

@@ -73,6 +73,9 @@ struct RowSchedule {
   std::function<Register(Op, const Register&)> finish;
 };
 
+/// How many sweeps of a row its reductions take, as some need the results of others.
+int count_reducing_sweeps(const Formula& formula);
+
 /// Writes all of `formula` for the row at `row`. Returns the number of sweeps that it takes.
 int emit_row(Builder& builder, const Formula& formula, const Point& row,
              const RowSchedule& schedule);

@@ -80,6 +80,17 @@ class CudaBuilder : public GpuBuilder {
     return pure(a.type, fmt::format("arith.maxnumf {}, {} : {}", a, b, a.type), {a, b});
   }
 
+  std::optional<Register> native_extreme(bool is_maximum, const Register& a,
+                                         const Register& b) override {
+    if (!is_sm_80_ || a.dtype() != DType::f32) return std::nullopt;
+    const int lanes = std::max(a.lanes(), b.lanes());
+    const Registers both = {splat(a, lanes), splat(b, lanes)};
+    return pure(both[0].type,
+                fmt::format("arith.{}imumf {}, {} : {}", is_maximum ? "max" : "min", both[0],
+                            both[1], both[0].type),
+                both);
+  }
+
   bool has_native_exp2(DType dtype) const override { return dtype == DType::f32; }
   Register native_exp2(const Register& x) override { return special_function("ex2", x); }
 
@@ -109,6 +120,31 @@ class CudaBuilder : public GpuBuilder {
 
   void await_copies(int batches) override {
     ptx(*this, fmt::format("cp.async.wait_group {};", batches));
+  }
+
+  /// Each group writes its value into the shared memory of all, so none has to outlive a reader.
+  Register across_cluster(const Combine& combine, const Register& value) override {
+    if (cluster_ == 1) return value;
+    if (!std::exchange(has_met_cluster_, true))  // only a group that has begun can be written to
+      ptx(*this, "barrier.cluster.arrive; barrier.cluster.wait;");
+    const DType word = byte_width(value.dtype()) == 8 ? DType::u64 : DType::u32;
+    const SharedArray slots = allocate_shared({word}, cluster_);
+    if_then(thread() < cluster_, [&] {
+      const Register rank = ptx(*this, "mov.u32 $0, %cluster_ctarank;", {}, {DType::i32})[0];
+      const Register slot =
+          ptx(*this, "mapa.shared::cluster.u32 $0, $1, $2;",
+              {shared_address(address_in(slots, rank)), coordinate(Coordinate::thread)},
+              {DType::u32})[0];
+      ptx(*this, fmt::format("st.shared::cluster.{} [$0], $1;", word),
+          {slot, bitcast(value, word)});
+    });
+    ptx(*this, "barrier.cluster.arrive; barrier.cluster.wait;");
+    const auto read = [&](int rank) {
+      return bitcast(load_shared(slots, index(rank)), value.dtype());
+    };
+    Register result = read(0);
+    for (int rank = 1; rank < cluster_; ++rank) result = combine(result, read(rank));
+    return result;
   }
 
   std::optional<Register> native_bf16(const Register& x) override {
@@ -167,15 +203,14 @@ class CudaBuilder : public GpuBuilder {
     }
     std::vector<std::string> parameters;
     for (int i = 0; i < count; ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
-    return text + fmt::format(
-                      "llvm.func @{}({}) attributes {{nvvm.kernel, nvvm.reqntid = array<i32: {}, "
-                      "1, 1>{}}} "
-                      "{{\n{}  llvm.return\n}}\n",
-                      abi::entry_point, fmt::join(parameters, ", "), group_size,
-                      resident_groups_ == 0
-                          ? ""
-                          : fmt::format(", nvvm.minctasm = {} : i32", resident_groups_),
-                      body());
+    std::string attributes = fmt::format("nvvm.reqntid = array<i32: {}, 1, 1>", group_size);
+    if (resident_groups_ != 0)
+      attributes += fmt::format(", nvvm.minctasm = {} : i32", resident_groups_);
+    if (cluster_ > 1)
+      attributes += fmt::format(", nvvm.cluster_dim = array<i32: {}, 1, 1>", cluster_);
+    return text +
+           fmt::format("llvm.func @{}({}) attributes {{nvvm.kernel, {}}} {{\n{}  llvm.return\n}}\n",
+                       abi::entry_point, fmt::join(parameters, ", "), attributes, body());
   }
 
  private:
@@ -184,6 +219,7 @@ class CudaBuilder : public GpuBuilder {
 
   bool starts_early_;
   bool is_sm_80_;  // or later
+  bool has_met_cluster_ = false;
 
   /// It is written once, outside all branches, and before the first access. Then the next kernel
   /// may take its place on the device, and get as far as its own wait.

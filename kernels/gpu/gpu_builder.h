@@ -98,6 +98,14 @@ class GpuBuilder : public Builder {
   /// order. `team` is a power of two, and every thread of the group must come here.
   Registers across_team(const Combine& combine, Registers values, int team, int group_size);
 
+  /// On a target with `cluster_feature`, each `groups` neighbouring tasks run at the same time.
+  void form_clusters(int groups) { cluster_ = groups; }
+  /// Gives each thread of such a cluster the combination of its groups' `value`s, in a fixed order.
+  /// Every thread must come here, with the same value as the others of its group.
+  virtual Register across_cluster(const Combine& /*combine*/, const Register& value) {
+    return value;
+  }
+
   /// Two f32 as the halves of a u32, in a half type.
   virtual Register pack_halves(const Register& low, const Register& high, DType dtype);
 
@@ -126,6 +134,7 @@ class GpuBuilder : public Builder {
   Routine& routine_;
   std::vector<SharedArray> shared_;
   int resident_groups_ = 0;
+  int cluster_ = 1;
 
  private:
   Register argument(int position) final;

@@ -7,6 +7,7 @@
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/gpu/streams.h"
 #include "kernels/scalar.h"
 
 namespace turnout::kernels {
@@ -20,14 +21,19 @@ class GpuLoops {
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
         lane_(formula.lane_axis()) {
-    const int wide = lanes_for(formula);
+    const int wide = lanes_for(formula, target_);
     if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
     outer_ = with_lane_last(false);
     reduced_ = with_lane_last(true);
     team_ = formula.sequential ? 1 : std::min(choose_team(), most_threads(target_));
     const int most = std::min(team_ == 64 ? 512 : 256, most_threads(target_));
     group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, most), team_);
+    if ((lane_.reduced || team_ == 1) && !formula.sequential) {
+      group_size_ = enlarged_group(target_, group_size_, element_count(extents_of(outer_)) * team_,
+                                   typical_value(steps()) * lanes_ * stream_bytes(formula) / team_);
+    }
     if (!formula.sequential) builder_->keep_loads();
+    if (suits_cluster()) share_among_cluster();
   }
 
   void generate() {
@@ -39,8 +45,11 @@ class GpuLoops {
                                           ? std::vector<Axis>{{"team", teams}, {"member", team_}}
                                           : std::vector<Axis>{{"member", team_}, {"team", teams}};
       const Variables place = Point{}.at(split, thread).variables;
-      const Register row = task * teams + place.at("team");
+      const Variables among =
+          Point{}.at({{"row", ceil_divide(rows, teams)}, {"group", cluster_}}, task).variables;
+      const Register row = among.at("row") * teams + place.at("team");
       member_ = place.at("member");
+      first_step_ = cluster_ == 1 ? member_ : among.at("group") * team_ + member_;
       team_number_ = place.at("team");
       if (team_ == 1) {
         builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
@@ -49,8 +58,8 @@ class GpuLoops {
         sweeps = emit(minimum(row, builder_->size(rows - 1)));
       }
     };
-    routine_.launches.push_back(
-        builder_->finish(ceil_divide(rows, teams), group_size_, formula_.operations, body));
+    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams) * cluster_, group_size_,
+                                                 formula_.operations, body));
     routine_.checks = formula_.checks;
     const Size passes = ceil_divide(steps(), team_);
     limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
@@ -87,8 +96,10 @@ class GpuLoops {
     }
     // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
     if (length <= 4) return 1;
-    if (length <= 16 && rows >= threads_to_fill && is_read_once())
-      return steps().divisible_by(8) ? 4 : (steps().divisible_by(2) ? 2 : 1);
+    if (length <= 16 && rows >= threads_to_fill && is_read_once()) {
+      if (lanes_ == 1) return length >= 12 ? 2 : 1;
+      return length >= 8 ? 4 : 2;
+    }
     if (!is_read_once() && (steps().is_constant() || length > 4096))
       return team_to_hold(length, rows);
     // The longer each member works, the less it counts that they combine their results.
@@ -106,8 +117,37 @@ class GpuLoops {
     return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
   }
 
+  /// One group would have to read much of so long a row again. On shorter ones, the barriers of a
+  /// cluster cost more than that.
+  bool suits_cluster() const {
+    return target_.has(cluster_feature) && !formula_.sequential && lane_.reduced &&
+           !is_read_once() && steps().is_constant() && steps().value() > 12288;
+  }
+
+  void share_among_cluster() {
+    constexpr int64_t most_groups = 8;
+    // The largest groups have the fewest registers a thread.
+    const auto held = [&] { return team_ == 1024 || count_streams(formula_) > 2 ? 8 : 16; };
+    const auto groups = [&] { return ceil_divide(steps(), held() * team_).value(); };
+    for (team_ = 256; team_ < 1024 && groups() > most_groups;) team_ *= 2;
+    held_ = held();
+    group_size_ = team_;
+    cluster_ = static_cast<int>(std::min(groups(), most_groups));
+    builder_->form_clusters(cluster_);
+    // A folded grid would cut clusters apart.
+    const Size rows = element_count(extents_of(outer_));
+    const int64_t most_rows = target_.limits.max_groups / cluster_;
+    if (!provably_at_most(rows, most_rows)) {
+      routine_.requirements.push_back(
+          {max(rows, most_rows) - most_rows, "{} long rows are too many for one grid", {rows}});
+    }
+  }
+
+  /// The threads that share a row.
+  int stride() const { return team_ * cluster_; }
+
   bool is_read_once() const {
-    return std::ranges::count(formula_.terms, Term::Kind::reduce, &Term::kind) == 1 &&
+    return count_reducing_sweeps(formula_) == 1 &&
            std::ranges::none_of(formula_.stores, [&](const Store& store) {
              return formula_.is_reduced(store.address);
            });
@@ -129,12 +169,12 @@ class GpuLoops {
     const auto sweep = [&](const Fold& fold) {
       // In straight-line code all the loads are in flight together, and later sweeps need none.
       const bool is_held = !is_read_once() && team_ > 1;
-      const int64_t most = (is_held ? 8 : 16) * int64_t{team_};
+      const int64_t most = (is_held ? held_ : 16) * int64_t{stride()};
       if (steps().is_constant() && steps().value() <= most)
         return unroll_sweep(row, fold, steps().value());
       const auto loop_from = [&](int64_t first) {
-        return fold.loop(member_ + builder_->index(first), builder_->size(steps()), team_,
-                         ceil_divide(steps(), team_),
+        return fold.loop(first_step_ + builder_->index(first), builder_->size(steps()), stride(),
+                         ceil_divide(steps(), stride()),
                          [&](const Register& step, const Registers& so_far) {
                            return fold.step(point_at(row, reduced_, step, true), so_far);
                          });
@@ -151,18 +191,20 @@ class GpuLoops {
       };
       if (!lane_.reduced) return across_team(op, partial);
       const Register own = fold_lanes(partial, combine);
-      return own.dtype() == DType::f32 && target_.has("shuffles")
-                 ? builder_->across_team(combine, {own}, team_, group_size_)[0]
-                 : across_team(op, own);
+      return builder_->across_cluster(
+          combine, own.dtype() == DType::f32 && target_.has("shuffles")
+                       ? builder_->across_team(combine, {own}, team_, group_size_)[0]
+                       : across_team(op, own));
     };
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
   }
 
   Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
     Registers so_far = fold.identity;
-    for (int64_t step = 0; step < count; step += team_) {
-      const Register number = team_ == 1 ? builder_->index(step) : member_ + builder_->index(step);
-      if (step + team_ <= count) {
+    for (int64_t step = 0; step < count; step += stride()) {
+      const Register number =
+          team_ == 1 ? builder_->index(step) : first_step_ + builder_->index(step);
+      if (step + stride() <= count) {
         so_far = fold.step(point_at(row, reduced_, number, true), so_far);
         continue;
       }
@@ -217,7 +259,9 @@ class GpuLoops {
   std::vector<Axis> outer_, reduced_;
   int team_;
   int group_size_;
-  Register member_, team_number_;
+  int held_ = 8;     // the vectors of a row that each member keeps in registers
+  int cluster_ = 1;  // the groups that share a row
+  Register member_, team_number_, first_step_;
   std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
   int rounds_ = 0;
 };

@@ -5,36 +5,28 @@
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/gpu/streams.h"
 
 namespace turnout::kernels {
 
-int lanes_for(const Formula& formula) {
-  const bool is_wide = std::ranges::any_of(formula.terms, [](const Term& term) {
-    return term.kind == Term::Kind::load && !term.invariant && byte_width(term.dtype) == 8;
-  });
-  return GpuBuilder::vector_lanes / (is_wide ? 2 : 1);
-}
-
 void add_map(const Request& request, const Formula& formula, Routine& routine) {
-  constexpr int group_size = 128;
   const std::unique_ptr<GpuBuilder> builder = make_gpu_builder(request, routine);
   const Axis lane = formula.lane_axis();
   std::vector<Axis> axes = formula.axes;
   std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane.variable; });
 
   // A second copy of the code for the last few elements only pays on a long axis.
-  const int wide = lanes_for(formula);
+  const int wide = lanes_for(formula, request.target);
   const bool takes_vectors = lane.extent.divisible_by(wide) || typical_value(lane.extent) >= 256;
   const int lanes = takes_vectors && formula.is_regular(lane.variable, wide) ? wide : 1;
   axes.push_back({lane.variable, ceil_divide(lane.extent, lanes)});
   const Size vectors = element_count(extents_of(axes));
   const int64_t waves = typical_value(vectors) / (int64_t{2048} * request.target.limits.units);
-  const auto streams =
-      std::ssize(formula.stores) + std::ranges::count_if(formula.terms, [](const Term& term) {
-        return term.kind == Term::Kind::load && !term.invariant;
-      });
-  const int passes =
-      waves >= 8 && streams * lanes <= 16 ? 4 : 1;  // with more, memory hides that work
+  // With many streams, memory hides that work.
+  const bool is_light = count_streams(formula) * std::min(lanes, GpuBuilder::vector_lanes) <= 16;
+  const int passes = is_light && waves >= 8 ? (waves >= 64 ? 8 : 4) : 1;
+  const int group_size = enlarged_group(request.target, 128, ceil_divide(vectors, passes),
+                                        passes * lanes * stream_bytes(formula));
 
   const auto write = [&](const Point& point) {
     Evaluator evaluator(*builder, formula, point);

@@ -44,8 +44,6 @@ void add_matrix_tiles(const Request& request, Routine& routine);
 /// The same for the launch that ends a contraction whose depth may be split in `parts`.
 void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
                       Routine& routine);
-/// As many as one instruction loads, so that neighbouring threads read neighbouring bytes.
-int lanes_for(const Formula& formula);
 /// The same for a formula whose axes are merged, and that reduces nothing.
 void add_map(const Request& request, const Formula& formula, Routine& routine);
 /// The same, if the formula scatters many updates that may meet. Returns whether it does.

@@ -9,9 +9,18 @@
 namespace turnout::kernels {
 namespace {
 
+constexpr double largest_square = 0.0295;  // of the ratio below
+
+long double tail_over_cube(long double square) {
+  long double sum = 0;
+  for (int n = 31; n >= 3; n -= 2) sum = (sum * square) + (2.0L / n);
+  return sum;
+}
+
 /// log x = exponent * ln 2 + 2 ratio + tail, with ratio = offset / (2 + offset).
 struct Logarithm {
-  Register exponent, offset, ratio, tail;
+  Register exponent, offset, ratio;
+  Register cube, slope;  // the factors of the tail
 
   explicit Logarithm(const Register& x, bool may_be_subnormal = true) {
     const Format& format = format_of(x);
@@ -25,16 +34,20 @@ struct Logarithm {
     exponent = convert(convert(power, DType::i32), x.dtype());
     exponent = if_subnormal(exponent - format.mantissa, exponent);
     ratio = x.builder->divide_roughly(offset, offset + 2);
-    Coefficients series;
-    for (int i = 0; i <= by_width(x, 4, 11); ++i) series.push_back(2.0L / ((2 * i) + 3));
     const Register square = ratio * ratio;
-    tail = ratio * square;
-    tail = tail * horner(square, series);
+    cube = ratio * square;
+    if (x.dtype() == DType::f32) {
+      slope = approximate(square, tail_over_cube, 0, largest_square, 3);
+      return;
+    }
+    Coefficients series;
+    for (int i = 0; i < 12; ++i) series.push_back(2.0L / ((2 * i) + 3));
+    slope = horner(square, series);
   }
 
   /// What the logarithm of the mantissa has beyond `offset`. 2 ratio = offset - offset * ratio,
   /// and this way round the division's error hardly counts.
-  Register curve() const { return fma(-offset, ratio, tail); }
+  Register curve() const { return fma(-offset, ratio, cube * slope); }
 
   Register natural(const Register& beyond_offset) const {
     const Register small = fma(exponent, like(offset, ln2_low), beyond_offset);
@@ -65,7 +78,7 @@ std::pair<Register, Register> precise_log(const Register& x, bool may_be_subnorm
   const Register ratio_low = x.builder->divide_roughly(residue, parts.offset + 2);
   const Register whole = parts.exponent * ln2_high;
   const Register small =
-      fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.tail));
+      fma(parts.exponent, like(x, ln2_low), fma(ratio_low, like(x, 2), parts.cube * parts.slope));
   const Register high = leading_half(whole + ratio_high * 2 + small);
   return {high, whole - high + ratio_high * 2 + small};
 }
@@ -79,9 +92,10 @@ std::pair<Register, Register> times_log(const Register& y, const Register& x,
     const Register ratio_low = x.builder->divide_roughly(residue, parts.offset + 2);
     const Register whole = parts.exponent * ln2_high;
     const Register high = fma(parts.ratio, two, whole);
-    const Register small = fma(parts.exponent, like(x, ln2_low), fma(ratio_low, two, parts.tail));
+    const Register small = fma(parts.exponent, like(x, ln2_low),
+                               fma(ratio_low, two, fma(parts.ratio, two, whole - high)));
     const Register product = y * high;
-    return {product, fma(y, fma(parts.ratio, two, whole - high) + small, fma(y, high, -product))};
+    return {product, fma(y, fma(parts.cube, parts.slope, small), fma(y, high, -product))};
   }
   const auto [high, low] = precise_log(x, may_be_subnormal);
   const Register y_high = leading_half(y);

@@ -53,8 +53,53 @@ TEST_P(LongLoops, CostlyReductionsAreRightAlongEachAxis) {
   }
 }
 
+TEST_P(LongLoops, HalvesAreRightInTheWidestVectors) {
+  for (const DType half : {f16, bf16}) {
+    check_case([&](B& b) {
+      const Value x = b.in({600, 1032}, half);
+      const Value is_picked =
+          b.apply(equal, {b.reshape(b.indices({600}, 1032), {600, 1}), b.iota(1032)});
+      const Value padded = b.pad(x, {0, 8}, {0, 16}, identity_of(add, half));
+      return Values{b.apply(select, {is_picked, x, b.in({600, 1032}, half)}),
+                    b.cast(b.apply(multiply, {b.cast(x, f32), b.in({1032})}), half),
+                    below_largest(b, b.in({40, 24000}, half)),
+                    b.reduce(maximum, b.in({9000, 64}, half), {1}),
+                    b.reduce(minimum, padded, {0}),
+                    padded};
+    });
+  }
+}
+
+TEST_P(LongLoops, ShortRowsAreRightInLargeGroups) {
+  for (const int64_t length : {3, 9, 13, 20, 40, 128}) {
+    SCOPED_TRACE(length);
+    check_case([&](B& b) {
+      return Values{b.reduce(add, b.in({5003, length}, i32), {1}),
+                    b.reduce(maximum, b.in({5004, length}, f64), {1}),
+                    below_largest(b, b.in({2501, length}))};
+    });
+  }
+}
+
+TEST_P(LongLoops, ManyUpdatesThatMeetAreMadeInOrder) {
+  for (const auto& [updates, width] :
+       {std::pair(4099, 1), std::pair(2048, 7), std::pair(2049, 12)}) {
+    check_case([&](B& b) {
+      const Value at = b.indices({updates}, 700);
+      return Values{b.scatter(b.in({700, width}), b.in({updates, width}), {at}, 0),
+                    b.scatter(b.in({700, width}, i32), b.in({updates, width}, i32), {at}, 0, add)};
+    });
+  }
+  // A slice that takes several groups, of which the last is not full.
+  const Case wide{
+      "", [](B& b) {
+        return Values{b.scatter(b.in({50, 131}), b.in({513, 131}), {b.indices({513}, 50)}, 0)};
+      }};
+  check(wide.graph(1, 1, 1));
+}
+
 TEST_P(LongLoops, RowsThatAreSweptAgainAreRight) {
-  for (const int64_t length : {16388, 20001, 32767, 32768}) {
+  for (const int64_t length : {12289, 16388, 20001, 32767, 49156, 65536}) {
     SCOPED_TRACE(length);
     check_case([&](B& b) {
       const Value counted = b.in({3, length}, i64);

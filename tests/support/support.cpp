@@ -154,7 +154,7 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.units = 1000;
     limits.max_block_bytes = 1 << 14;
     // What the device then does is what older or plainer ones do.
-    for (const char* feature : {warpgroup_feature, "shuffles", "large_groups"})
+    for (const char* feature : {warpgroup_feature, cluster_feature, "shuffles", "large_groups"})
       device->target().features.erase(feature);
     if (device->info().backend == Backend::vulkan) {
       // That leaves the least that Vulkan promises, which the kernels for matrix units exceed.
