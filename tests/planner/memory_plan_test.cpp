@@ -11,8 +11,9 @@ struct Life {
   int first, last;
 };
 
-/// Two devices, and buffers whose sizes rank differently at each value of `n`.
-Plan random_plan(std::mt19937& random, std::vector<Life>& lives) {
+/// Two devices, and buffers whose sizes rank differently at each value of `n`. One in three is
+/// `spread` times as large.
+Plan random_plan(std::mt19937& random, std::vector<Life>& lives, int spread = 1) {
   constexpr int steps = 30;
   Plan plan{.devices = {{"cpu"}, {"vulkan", Backend::vulkan}}};
   for (int i = 0; i < steps; ++i)
@@ -21,8 +22,9 @@ Plan random_plan(std::mt19937& random, std::vector<Life>& lives) {
     const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
     const int first = below(steps);
     const int last = first + (2 * below((steps - first + 1) / 2));
+    const Size bytes = (Size(Symbol{"n"}) * below(50)) + 1 + below(2000);
     plan.buffers.push_back(
-        {Plan::Storage::arena, first % 2, (Size(Symbol{"n"}) * below(50)) + 1 + below(2000)});
+        {Plan::Storage::arena, first % 2, bytes * (buffer % 3 == 0 ? spread : 1)});
     for (const int step : {first, last}) plan.steps[step].arguments.push_back({buffer});
     lives.push_back({first, last});
   }
@@ -34,7 +36,7 @@ TEST(MemoryPlan, NoTwoLiveBuffersOverlapAtAnySize) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
   for (int round = 0; round < 100; ++round) {
     std::vector<Life> lives;
-    const Plan plan = random_plan(random, lives);
+    const Plan plan = random_plan(random, lives, round % 2 == 0 ? 1 : 200);
     validate(plan);
     const SymbolValues symbols = {{"n", round * round}};
     std::vector<bool> used;
@@ -51,6 +53,24 @@ TEST(MemoryPlan, NoTwoLiveBuffersOverlapAtAnySize) {
       }
     }
   }
+}
+
+TEST(MemoryPlan, SmallBuffersAreNotReusedAtOnceOnAGpuWithRoom) {
+  // Each step has a buffer to itself.
+  const auto offsets_on = [](const Plan::DeviceNeeds& device) {
+    Plan plan{.devices = {{"cpu"}, device}};
+    for (const int64_t bytes : {1 << 20, 1 << 20, 256, 256}) {
+      plan.steps.push_back({.kind = Plan::Kind::library, .device = 1});
+      plan.steps.back().arguments.push_back({static_cast<int>(plan.buffers.size())});
+      plan.buffers.push_back({Plan::Storage::arena, 1, bytes});
+    }
+    plan.placements = plan_memory(plan);
+    validate(plan);
+    return lay_out_arenas(plan, {}, std::vector(4, true)).offsets;
+  };
+  EXPECT_EQ(offsets_on({"cuda", Backend::cuda}), (Extents{0, 0, 0, 256}));
+  EXPECT_EQ(offsets_on({.name = "cuda", .backend = Backend::cuda, .memory_limit = 1 << 30}),
+            (Extents{0, 0, 0, 0}));
 }
 
 TEST(MemoryPlan, ValidationMissesNoOrderThatIsLeftOut) {
