@@ -35,7 +35,7 @@ struct Places {
   Size count() const { return element_count(extents_of(axes)); }
 
   Point at(const Register& number) const {
-    const Point point = Point{}.at(axes, number);
+    Point point = Point{}.at(axes, number);
     if (lanes == 1) return point;
     const std::string& lane = axes.back().variable;
     return {point.with(lane, point.variables.at(lane) * lanes).variables, lane, lanes};
