@@ -1,8 +1,7 @@
-// Each thread takes a square of 4 by 4 elements, reads it along one axis and writes it along the
-// other. Neighbouring threads cover a patch, so that both use the whole of each cache line.
+// A group passes one patch through shared memory. Neighbouring threads read it along one axis and
+// write it along the other, so both use whole cache lines at any size and alignment.
 
 #include <algorithm>
-#include <array>
 
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
@@ -11,8 +10,7 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr int side = GpuBuilder::vector_lanes;
-constexpr int patch = 16;  // squares along each side
+constexpr int vector_lanes = GpuBuilder::vector_lanes;
 
 bool is_long(const Axis& axis) { return typical_value(axis.extent) >= 32; }
 
@@ -24,163 +22,173 @@ bool is_turned(const Formula& formula, const Term& term, const Axis& written, co
          formula.is_contiguous(term.size, read.variable);
 }
 
+/// One direction of a patch.
+struct Side {
+  Axis axis;
+  int length = 64;
+  int lanes = 1;  // of the accesses that run this way
+};
+
 class Transposer {
  public:
-  Transposer(const Request& request, const Formula& formula, Axis written, Axis read,
-             Routine& routine)
+  Transposer(const Formula& formula, const Target& target, Axis written, Axis read)
       : formula_(formula),
-        written_(std::move(written)),
-        read_(std::move(read)),
-        builder_(make_gpu_builder(request, routine)) {
+        written_{std::move(written)},
+        read_{std::move(read)},
+        group_size_(std::min(most_threads(target), 256)) {
     Formula rest = formula;
-    in_vectors_ = written_.extent.divisible_by(side) && read_.extent.divisible_by(side);
+    bool is_aligned = read_.axis.extent.divisible_by(vector_lanes);
     for (int i = 0; i < std::ssize(formula.terms); ++i) {
-      if (!is_turned(formula, formula.terms[i], written_, read_)) continue;
+      const Term& term = formula.terms[i];
+      if (!is_turned(formula, term, written_.axis, read_.axis)) continue;
       turned_.push_back(i);
-      in_vectors_ &= formula.terms[i].size.substitute(read_.variable, 0).divisible_by(side);
+      element_bytes_ += std::max(byte_width(compute_type(term.dtype)), 4);
+      is_aligned &= term.size.substitute(read_.axis.variable, 0).divisible_by(vector_lanes);
       rest.terms[i].size = 0;
     }
-    in_vectors_ &= rest.is_regular(written_.variable, side);
+    if (is_aligned) read_.lanes = vector_lanes;
+    if (written_.axis.extent.divisible_by(vector_lanes) &&
+        rest.is_regular(written_.axis.variable, vector_lanes))
+      written_.lanes = vector_lanes;
+    // Short reads cost less than short writes.
+    if (!fits()) read_.length /= 2;
+    if (!fits()) written_.length /= 2;
   }
 
-  Launch generate() {
+  /// Whether shared memory holds the patch. A target has at least 128 bytes of it for each thread.
+  bool fits() const { return element_bytes_ * pitch() * written_.length <= 128 * group_size_; }
+
+  Launch generate(const Request& request, Routine& routine) {
+    builder_ = make_gpu_builder(request, routine);
+    for (const int term : turned_) {
+      patches_[term] = builder_->allocate_shared({compute_type(formula_.terms[term].dtype)},
+                                                 int64_t{pitch()} * written_.length);
+    }
     std::vector<Axis> axes = formula_.axes;
-    std::erase_if(axes, [&](const Axis& axis) {
-      return axis.variable == written_.variable || axis.variable == read_.variable;
-    });
-    axes.push_back({read_.variable, ceil_divide(read_.extent, side * patch)});
-    axes.push_back({written_.variable, ceil_divide(written_.extent, side * patch)});
-    return builder_->finish(element_count(extents_of(axes)), patch * patch, formula_.operations,
-                            [&](const Register& task, const Register& thread) {
-                              write_patch(Point{}.at(axes, task), thread);
+    for (const Side& side : {read_, written_}) {
+      std::erase_if(axes, [&](const Axis& axis) { return axis.variable == side.axis.variable; });
+      axes.push_back({side.axis.variable, ceil_divide(side.axis.extent, side.length)});
+    }
+    return builder_->finish(element_count(extents_of(axes)), group_size_, formula_.operations,
+                            [&](const Register& task, const Register& /*thread*/) {
+                              corner_ = Point{}.at(axes, task);
+                              for (const Side& side : {read_, written_})
+                                corner_.variables[side.axis.variable] = start(side) * side.length;
+                              read_patch();
+                              builder_->barrier();
+                              write_patch();
                             });
   }
 
  private:
-  /// For each row, the terms that are read along the columns.
-  using Square = std::array<Evaluator::Known, side>;
+  /// Where an access begins, counted from the patch's corner.
+  struct Place {
+    Register along, across;
+  };
 
-  void write_patch(const Point& task, const Register& thread) {
-    const Variables own = Point{}.at({{"down", patch}, {"across", patch}}, thread).variables;
-    const Register top = (task.variables.at(read_.variable) * patch + own.at("down")) * side;
-    const Register left = task.variables.at(written_.variable) * (patch * side);
-    const auto at = [&](const Register& row, const Register& column) {
-      return task.with(read_.variable, row).with(written_.variable, column);
+  /// Being odd, it spreads both directions over the banks.
+  int pitch() const { return read_.length + 1; }
+  const Register& start(const Side& side) const { return corner_.variables.at(side.axis.variable); }
+
+  /// The accesses that each thread makes along `side`.
+  int passes(const Side& side) const {
+    return read_.length * written_.length / (side.lanes * group_size_);
+  }
+
+  Place place(const Side& side, const Register& pass) const {
+    const int abreast = side.length / side.lanes;
+    const int lines = group_size_ / abreast;
+    const Variables own =
+        Point{}.at({{"line", lines}, {"access", abreast}}, builder_->thread()).variables;
+    return {own.at("access") * side.lanes, own.at("line") + pass * lines};
+  }
+
+  Point line(const Side& side, const Side& other, const Place& first) const {
+    Point point = corner_.with(side.axis.variable, first.along);
+    point.lane = side.axis.variable;
+    point.lanes = side.lanes;
+    return point.with(other.axis.variable, first.across);
+  }
+
+  void read_patch() {
+    // Beyond the edge a thread reads the last elements again, so that no load waits for a branch.
+    const auto inside = [&](const Side& side, const Register& offset, int count) {
+      return minimum(start(side) + offset, builder_->size(side.axis.extent - count));
     };
-    const auto if_inside = [&](const Register& row, const Register& column, const auto& action) {
-      builder_->if_then(
-          (row < builder_->size(read_.extent)) & (column < builder_->size(written_.extent)),
-          action);
-    };
-    if (in_vectors_) {
-      const Register column = left + own.at("across") * side;
-      if (!exchanges()) {
-        if_inside(top, column,
-                  [&] { write_square(at(top, column), read_square(at(top, column))); });
-        return;
-      }
-      // It reads the square of its mirror image in the patch, and so neighbours read whole lines.
-      const Register patch_top = task.variables.at(read_.variable) * (patch * side);
-      const auto inside = [&](const Register& place, const Axis& axis) {
-        return minimum(place, builder_->size(axis.extent - side));
-      };
-      Square square = read_square(at(inside(patch_top + own.at("across") * side, read_),
-                                     inside(left + own.at("down") * side, written_)));
-      exchange(square, own.at("down"), own.at("across"));
-      if_inside(top, column, [&] { write_square(at(top, column), square); });
-      return;
+    std::vector<std::tuple<int, Register, Register>> loaded;
+    for (int pass = 0; pass < passes(read_); ++pass) {
+      const auto [row, column] = place(read_, builder_->index(pass));
+      Evaluator point(
+          *builder_, formula_,
+          line(read_, written_, {inside(read_, row, read_.lanes), inside(written_, column, 1)}));
+      for (const int term : turned_)
+        loaded.emplace_back(term, column * pitch() + row, point.value(term));
     }
-    // Without vectors, a thread's columns lie apart, and its neighbours' between them.
-    const auto write = [&](int first, int count) {
-      std::vector<Evaluator> points;
-      for (int i = first; i < first + count; ++i) {
-        const int apart = i / side * patch;
-        points.emplace_back(*builder_, formula_,
-                            at(top + (i % side), left + own.at("across") + apart));
+    for (const auto& [term, position, value] : loaded) {
+      for (int lane = 0; lane < read_.lanes; ++lane)
+        builder_->store_shared(patches_.at(term), position + lane, extract(value, lane));
+    }
+  }
+
+  Evaluator written_at(const Place& at) {
+    Evaluator::Known known;
+    for (const auto& [term, patch] : patches_) {
+      Registers lanes;
+      for (int lane = 0; lane < written_.lanes; ++lane) {
+        lanes.push_back(
+            builder_->load_shared(patch, at.along * pitch() + at.across + (lane * pitch())));
       }
+      known[term] = assemble(lanes);
+    }
+    return {*builder_, formula_,
+            line(written_, read_, {start(written_) + at.along, start(read_) + at.across}), known};
+  }
+
+  Register exists(const Place& at) const {
+    return (start(written_) + at.along < builder_->size(written_.axis.extent)) &
+           (start(read_) + at.across < builder_->size(read_.axis.extent));
+  }
+
+  void write_patch() {
+    const int count = passes(written_);
+    const auto all_at_once = [&] {
+      std::vector<Evaluator> points;
+      points.reserve(count);
+      for (int pass = 0; pass < count; ++pass)
+        points.push_back(written_at(place(written_, builder_->index(pass))));
       emit_stores(points, formula_.stores);
       return Registers{};
     };
-    const Register right = left + own.at("across") + ((side - 1) * patch);
-    builder_->if_else((top + (side - 1) < builder_->size(read_.extent)) &
-                          (right < builder_->size(written_.extent)),
-                      [&] { return write(0, side * side); },
-                      [&] {
-                        builder_->for_each(
-                            builder_->index(0), builder_->index(side * side), 1,
-                            [&](const Register& i) {
-                              const Register row = top + (i & like(i, side - 1));
-                              const Register column = left + own.at("across") + (i >> 2) * patch;
-                              if_inside(row, column, [&] {
-                                Evaluator point(*builder_, formula_, at(row, column));
-                                emit_stores({&point, 1}, formula_.stores);
-                              });
-                            });
-                        return Registers{};
-                      });
-  }
-
-  static Point line(const Point& corner, const Axis& along, const Axis& across, int i) {
-    return {corner.with(across.variable, corner.variables.at(across.variable) + i).variables,
-            along.variable, side};
-  }
-
-  Square read_square(const Point& corner) {
-    std::map<int, Registers> columns;
-    for (int i = 0; i < side; ++i) {
-      Evaluator column(*builder_, formula_, line(corner, read_, written_, i));
-      for (const int term : turned_) columns[term].push_back(column.value(term));
-    }
-    Square rows;
-    for (int i = 0; i < side; ++i) {
-      for (const auto& [term, vectors] : columns) {
-        Registers elements;
-        for (const Register& vector : vectors) elements.push_back(extract(vector, i));
-        rows[i][term] = assemble(elements);
-      }
-    }
-    return rows;
-  }
-
-  /// Whether 16 KiB of shared memory hold the patch.
-  bool exchanges() const {
-    return turned_.size() == 1 && byte_width(compute_type(formula_.terms[turned_[0]].dtype)) == 4;
-  }
-
-  /// Gives each thread the square of the one whose `down` and `across` are the reverse of its own.
-  void exchange(Square& square, const Register& down, const Register& across) {
-    const int term = turned_[0];
-    const SharedArray array =
-        builder_->allocate_shared(square[0].at(term).type, side * patch * patch);
-    const auto place = [&](const Register& row, int i) {
-      return row * patch + (down ^ across) + (i * patch * patch);  // the xor spreads the banks
+    const auto up_to_the_edge = [&] {
+      builder_->for_each(builder_->index(0), builder_->index(count), 1, [&](const Register& pass) {
+        const Place at = place(written_, pass);
+        builder_->if_then(exists(at), [&] {
+          Evaluator point = written_at(at);
+          emit_stores({&point, 1}, formula_.stores);
+        });
+      });
+      return Registers{};
     };
-    for (int i = 0; i < side; ++i)
-      builder_->store_shared(array, place(across, i), square[i].at(term));
-    builder_->barrier();
-    for (int i = 0; i < side; ++i) square[i][term] = builder_->load_shared(array, place(down, i));
-  }
-
-  void write_square(const Point& corner, const Square& square) {
-    std::vector<Evaluator> rows;
-    for (int i = 0; i < side; ++i)
-      rows.emplace_back(*builder_, formula_, line(corner, written_, read_, i), square[i]);
-    emit_stores(rows, formula_.stores);
+    builder_->if_else(exists(place(written_, builder_->index(count - 1))), all_at_once,
+                      up_to_the_edge);
   }
 
   const Formula& formula_;
-  Axis written_, read_;
-  std::unique_ptr<GpuBuilder> builder_;
+  Side written_, read_;
+  int group_size_;
   std::vector<int> turned_;
-  bool in_vectors_;
+  int64_t element_bytes_ = 0;  // of all turned terms
+  std::unique_ptr<GpuBuilder> builder_;
+  std::map<int, SharedArray> patches_;
+  Point corner_;
 };
 
 }  // namespace
 
 bool add_transposing_map(const Request& request, const Formula& formula, Routine& routine) {
   constexpr int64_t most_terms = 64;  // since it has 16 copies of them
-  if (most_threads(request.target) < patch * patch || formula.stores.empty() ||
-      !formula.positions.empty() || std::ssize(formula.terms) > most_terms)
+  if (formula.stores.empty() || !formula.positions.empty() ||
+      std::ssize(formula.terms) > most_terms)
     return false;
   const auto written = std::ranges::find_if(formula.axes, [&](const Axis& axis) {
     return formula.is_contiguous(formula.stores[0].address, axis.variable);
@@ -192,7 +200,9 @@ bool add_transposing_map(const Request& request, const Formula& formula, Routine
            });
   });
   if (read == formula.axes.end()) return false;
-  routine.launches.push_back(Transposer(request, formula, *written, *read, routine).generate());
+  Transposer transposer(formula, request.target, *written, *read);
+  if (!transposer.fits()) return false;
+  routine.launches.push_back(transposer.generate(request, routine));
   routine.checks = formula.checks;
   return true;
 }

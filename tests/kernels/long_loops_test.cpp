@@ -98,6 +98,15 @@ TEST_P(LongLoops, ManyUpdatesThatMeetAreMadeInOrder) {
   check(wide.graph(1, 1, 1));
 }
 
+TEST_P(LongLoops, EachElementOfALongRowMeetsItsOwnWeight) {
+  for (const int64_t length : {772, 4099, 32768, 65532}) {
+    SCOPED_TRACE(length);
+    check_case([&](B& b) {
+      return Values{b.apply(multiply, {below_largest(b, b.in({3, length})), b.in({length})})};
+    });
+  }
+}
+
 TEST_P(LongLoops, RowsThatAreSweptAgainAreRight) {
   for (const int64_t length : {12289, 16388, 20001, 32767, 49156, 65536}) {
     SCOPED_TRACE(length);
@@ -106,6 +115,33 @@ TEST_P(LongLoops, RowsThatAreSweptAgainAreRight) {
       return Values{b.softmax(b.in({3, length}), {1}), below_largest(b, b.in({2, length}, bf16)),
                     below_largest(b, b.in({2, length}, f64)),
                     b.apply(subtract, {counted, b.reduce(add, counted, {1})})};
+    });
+  }
+}
+
+Value turned(B& b, int64_t rows, int64_t columns, DType dtype = f32) {
+  return b.permute(b.in({rows, columns}, dtype), {1, 0});
+}
+
+TEST_P(LongLoops, TransposesAreRightAtEachAlignment) {
+  for (const int64_t rows : {33, 132}) {
+    for (const int64_t columns : {131, 36}) {
+      check_case([&](B& b) {
+        return Values{turned(b, rows, columns), turned(b, rows, columns, bf16),
+                      turned(b, rows, columns, u8), turned(b, rows, columns, boolean),
+                      turned(b, rows, columns, f64)};
+      });
+    }
+  }
+}
+
+TEST_P(LongLoops, ManyTransposedOperandsShareSmallerPatches) {
+  for (const int operands : {2, 3, 7, 8}) {
+    SCOPED_TRACE(operands);
+    check_case([&](B& b) {
+      Value rest = b.in({100, 67}, i32);
+      for (int i = 0; i < operands; ++i) rest = b.apply(subtract, {turned(b, 67, 100, i32), rest});
+      return Values{rest};
     });
   }
 }
