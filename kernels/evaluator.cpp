@@ -435,16 +435,18 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
     }
   }
 
-  const auto write = [&](const Point& point, const std::vector<Store>& stores) {
-    Evaluator evaluator(builder, formula, point, results);
-    emit_stores({&evaluator, 1}, stores);
+  const auto write = [&](std::span<const Point> points, const std::vector<Store>& stores) {
+    std::vector<Evaluator> evaluators;
+    for (const Point& point : points) evaluators.emplace_back(builder, formula, point, results);
+    emit_stores(evaluators, stores);
     return Registers{};
   };
-  write(row, once);
+  write({&row, 1}, once);
   if (!throughout.empty()) {
     for (const Store& store : throughout) hoist(builder, formula, row, store.term, results);
     schedule.sweep(
-        {{}, [&](const Point& point, const Registers&) { return write(point, throughout); }});
+        {.step = [&](const Point& point, const Registers&) { return write({&point, 1}, throughout); },
+         .steps_together = [&](std::span<const Point> points) { write(points, throughout); }});
   }
   return static_cast<int>(sweeps.size()) + 1;
 }

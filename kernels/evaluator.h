@@ -58,6 +58,8 @@ struct Fold {
   std::function<Registers(const Point&, const Registers& so_far)> step;
   /// Absent where the steps cannot be regrouped, or carry nothing.
   std::function<Registers(const Registers&, const Registers&)> merge;
+  /// Present where the steps only store. It takes several, and makes all their loads first.
+  std::function<void(std::span<const Point>)> steps_together;
 
   /// A loop that starts from the identity. A long one sums in blocks, which keeps its rounding
   /// error from growing with its length.

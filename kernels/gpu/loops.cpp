@@ -199,7 +199,26 @@ class GpuLoops {
     return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
   }
 
+  /// A load cannot pass a store, so a step at a time would wait for each of a norm's weights in
+  /// turn. The batches grow as the row leaves the registers.
+  void unroll_stores(const Point& row, const Fold& fold, int64_t count) {
+    std::vector<Point> points;
+    std::size_t at_once = 2;
+    for (int64_t step = 0; step < count; step += stride()) {
+      Register number = first_step_ + builder_->index(step);
+      if (step + stride() > count) number = minimum(number, builder_->index(count - 1));
+      points.push_back(point_at(row, reduced_, number, true));
+      if (points.size() < at_once && step + stride() < count) continue;
+      fold.steps_together(std::exchange(points, {}));
+      at_once += (at_once + 1) / 2;
+    }
+  }
+
   Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
+    if (fold.steps_together && team_ > 1) {
+      unroll_stores(row, fold, count);
+      return {};
+    }
     Registers so_far = fold.identity;
     for (int64_t step = 0; step < count; step += stride()) {
       const Register number =
