@@ -127,7 +127,20 @@ class Simplifier {
     if (op_of(x) == Op::broadcast) return make(Op::broadcast, {permute(source(x), axes)}, result);
     Extents moved = axes;
     std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
-    return std::ranges::is_sorted(moved) ? Match(make(Op::reshape, {x}, result)) : Match();
+    if (std::ranges::is_sorted(moved)) return make(Op::reshape, {x}, result);
+    return undoes_permute(x, axes);
+  }
+
+  /// Two transposes cancel around a reshape too, as where an image's pixels become a sequence.
+  Match undoes_permute(Value x, const Extents& axes) {
+    if (op_of(x) != Op::reshape || op_of(source(x)) != Op::permute) return {};
+    std::optional<StridedView> view = strided_view(graph_, x);
+    if (!view || is_quantized(graph_.type(x).dtype)) return {};
+    const Shape result = reordered(shape(x), axes);
+    view->strides = reordered(view->strides, axes);
+    if (!view->is_dense(result) || element_count(shape(view->base)) != element_count(result))
+      return {};
+    return make(Op::reshape, {view->base}, result);
   }
 
   Match arithmetic(const Node& node) {

@@ -173,6 +173,22 @@ TEST(Passes, FoldBatchNormIntoTheWeights) {
             "conv multiply add");
 }
 
+TEST(Passes, TransposesCancelAroundAReshapeOnlyIfTheyRestoreTheOrder) {
+  const auto transposes = [](const Extents& first, const Extents& second) {
+    const auto build = [=](B& b) {
+      const Value image = b.permute(b.in({b.n, b.m, b.k, 6}), first);
+      const Value pixels = b.permute(b.reshape(image, {b.n, 6, b.m * b.k}), second);
+      return Values{b.apply(exp, {pixels})};
+    };
+    EXPECT_EQ(after("simplify", build), "exp");
+    const Graph simpler = run_pipeline(Case{"", build}.symbolic_graph(), "simplify");
+    return std::ranges::count(simpler.nodes(), permute, &Node::op);
+  };
+  EXPECT_EQ(transposes({0, 3, 1, 2}, {0, 2, 1}), 0);
+  EXPECT_EQ(transposes({0, 3, 2, 1}, {0, 2, 1}), 2);
+  EXPECT_EQ(transposes({0, 3, 1, 2}, {2, 0, 1}), 2);
+}
+
 TEST(Passes, ANetworkStaysChannelsLastAndFusesItsEpilogues) {
   EXPECT_EQ(after("fuse",
                   [](B& b) {
