@@ -445,7 +445,8 @@ int emit_row(Builder& builder, const Formula& formula, const Point& row,
   if (!throughout.empty()) {
     for (const Store& store : throughout) hoist(builder, formula, row, store.term, results);
     schedule.sweep(
-        {.step = [&](const Point& point, const Registers&) { return write({&point, 1}, throughout); },
+        {.step = [&](const Point& point,
+                     const Registers&) { return write({&point, 1}, throughout); },
          .steps_together = [&](std::span<const Point> points) { write(points, throughout); }});
   }
   return static_cast<int>(sweeps.size()) + 1;

@@ -60,10 +60,6 @@ class Transposer {
 
   Launch generate(const Request& request, Routine& routine) {
     builder_ = make_gpu_builder(request, routine);
-    for (const int term : turned_) {
-      patches_[term] = builder_->allocate_shared({compute_type(formula_.terms[term].dtype)},
-                                                 int64_t{pitch()} * written_.length);
-    }
     std::vector<Axis> axes = formula_.axes;
     for (const Side& side : {read_, written_}) {
       std::erase_if(axes, [&](const Axis& axis) { return axis.variable == side.axis.variable; });
@@ -125,6 +121,10 @@ class Transposer {
         loaded.emplace_back(term, column * pitch() + row, point.value(term));
     }
     for (const auto& [term, position, value] : loaded) {
+      if (!patches_.contains(term)) {
+        patches_[term] =
+            builder_->allocate_shared({value.dtype()}, int64_t{pitch()} * written_.length);
+      }
       for (int lane = 0; lane < read_.lanes; ++lane)
         builder_->store_shared(patches_.at(term), position + lane, extract(value, lane));
     }

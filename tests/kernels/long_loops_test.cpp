@@ -135,6 +135,15 @@ TEST_P(LongLoops, TransposesAreRightAtEachAlignment) {
   }
 }
 
+TEST_P(LongLoops, TransposesAreRightInEachType) {
+  for (const DTypeInfo& type : all_dtypes()) {
+    if (is_quantized(type.dtype)) continue;
+    SCOPED_TRACE(type.name);
+    check_case(
+        [&](B& b) { return Values{turned(b, 68, 72, type.dtype), turned(b, 67, 71, type.dtype)}; });
+  }
+}
+
 TEST_P(LongLoops, ManyTransposedOperandsShareSmallerPatches) {
   for (const int operands : {2, 3, 7, 8}) {
     SCOPED_TRACE(operands);
