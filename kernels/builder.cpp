@@ -174,9 +174,18 @@ Register Builder::test_nan(const Register& value) {
               fmt::format("arith.cmpf uno, {0}, {0} : {1}", value, value.type), {value});
 }
 
+Registers Builder::in_this_scope(const std::function<Registers()>& write) {
+  const int before = std::exchange(outermost_, static_cast<int>(scopes_.size()) - 1);
+  Registers results = write();
+  outermost_ = before;
+  return results;
+}
+
 Register Builder::pure(Type type, const std::string& text, const Registers& operands) {
   int depth = 0;
   for (const Register& operand : operands) depth = std::max(depth, operand.depth);
+  while (depth < outermost_ && !operands.empty() && !scopes_.at(depth).known.contains(text))
+    ++depth;
   const auto [entry, is_new] = scopes_.at(depth).known.try_emplace(text);
   if (is_new) {
     entry->second = fresh(type);

@@ -72,6 +72,10 @@ class Builder {
                     const std::function<Registers()>& otherwise);
   void if_then(const Register& condition, const std::function<void()>& then);
 
+  /// Nothing that `write` computes is hoisted out of the present scope. It suits a branch whose
+  /// work the other paths should be spared.
+  Registers in_this_scope(const std::function<Registers()>& write);
+
   virtual Pointer offset(const Pointer& pointer, const Register& elements) = 0;
   /// On a GPU, a vector must be aligned to its size.
   virtual Register load(const Pointer& pointer, int lanes = 1) = 0;
@@ -154,6 +158,7 @@ class Builder {
   std::vector<Argument> arguments_;
   std::map<std::string, Register> negated_;  // by the name of the result
   int next_name_ = 0;
+  int outermost_ = 0;  // the depth to which operations may be hoisted
   bool keeps_loads_ = false;
 };
 

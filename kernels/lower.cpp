@@ -43,6 +43,19 @@
 namespace turnout::kernels {
 namespace {
 
+/// NVIDIA's driver would unroll such a loop eight times and compute both sides of its branches,
+/// which costs it registers and time.
+void keep_shape_around_matrices(mlir::spirv::LoopOp loop) {
+  namespace spirv = mlir::spirv;
+  if (!loop.walk([](spirv::KHRCooperativeMatrixMulAddOp) { return mlir::WalkResult::interrupt(); })
+           .wasInterrupted())
+    return;
+  loop.setLoopControl(spirv::LoopControl::DontUnroll);
+  loop.walk([](spirv::SelectionOp branch) {
+    branch.setSelectionControl(spirv::SelectionControl::DontFlatten);
+  });
+}
+
 class Lowering {
  public:
   explicit Lowering(Backend backend) {
@@ -84,6 +97,7 @@ class Lowering {
         operation->setAttr("no_contraction", mlir::UnitAttr::get(&context_));
       }
     });
+    module->walk(keep_shape_around_matrices);
     return module;
   }
 

@@ -24,6 +24,8 @@ class TileMultiplier {
   virtual int column_stretch() const = 0;
   virtual int feature_stretch() const = 0;
 
+  /// Calls `write` for each version of the task that the kernel holds.
+  virtual void for_each_version(const std::function<void()>& write) { write(); }
   /// Begins a task, which goes through the `seen` columns.
   virtual void start(const Register& batch, const Register& first_row,
                      const AttentionForm::Range& seen);

@@ -146,22 +146,27 @@ class MatrixMultiplier : public TileMultiplier {
         pitch_((padded(std::max(form.sizes.width, form.sizes.value_width)) / halves) + 1),
         // Beyond that, two tiles would not fit shared memory, or the products the registers.
         columns_(pitch_ <= 17 && form.products.size() == 1 ? 64 : 32),
-        runs_ahead_(builder.copies_in_background() &&
-                    std::ranges::all_of(f_.by_column(),
-                                        [&](const Vectors* vectors) {
-                                          return run_of(*vectors).is_stored_as(form.sizes.dtype);
-                                        })),
-        tiles_(builder.allocate_shared({DType::u32, 4}, (runs_ahead_ ? 4 : 2) * columns_ * pitch_)),
+        copies_(builder.copies_in_background() &&
+                std::ranges::all_of(f_.by_column(),
+                                    [&](const Vectors* vectors) {
+                                      return run_of(*vectors).is_stored_as(form.sizes.dtype);
+                                    })),
+        tiles_(builder.allocate_shared({DType::u32, 4}, (copies_ ? 4 : 2) * columns_ * pitch_)),
         stage_(builder.index(0)) {}
 
   int columns() const override { return columns_; }
   int column_stretch() const override { return 2; }
   int feature_stretch() const override { return 2; }
 
+  void for_each_version(const std::function<void()>& write) override {
+    units_->for_each_version(write);
+  }
+
   void start(const Register& batch, const Register& first_row,
              const AttentionForm::Range& seen) override {
     TileMultiplier::start(batch, first_row, seen);
-    if (runs_ahead_) {
+    of_rows_.clear();
+    if (copies_) {
       start_copies(seen.begin);
       stage_ = stage_of(seen.begin + columns_);
     }
@@ -175,16 +180,18 @@ class MatrixMultiplier : public TileMultiplier {
         matrices.push_back(load((builder_.thread() >> 5) * side, feature, MatrixUnits::Use::left));
       builder_.barrier();
     }
+    if (!copies_) builder_.if_then(seen.begin < end_, [&] { publish(fetch_block(seen.begin)); });
   }
 
   std::vector<Registers> multiply(const Register& first) override {
-    if (runs_ahead_) {
+    if (copies_) {
       builder_.await_copies(0);
       builder_.barrier();
       start_copies(first + columns_);
       stage_ = stage_of(first);
     } else {
-      fetch_columns(first);
+      next_ = fetch_block(first + columns_);
+      builder_.barrier();
     }
     std::vector<Registers> products;
     for (const std::vector<Matrix>& left : of_rows_) {
@@ -203,22 +210,11 @@ class MatrixMultiplier : public TileMultiplier {
 
   Registers mix(const Register& /*first*/, int result, const Registers& weights,
                 Registers sums) override {
-    const bool has_own_tile = f_.mixes() && f_.products.size() == 1;
-    publish(second_);
-    if (!runs_ahead_ && (has_own_tile || !f_.mixes())) builder_.barrier();
-    if (!f_.mixes()) return sums;
-    std::vector<Matrix> left;
-    for (int block = 0; block < columns_ / side; ++block)
-      left.push_back(units_->as_left(block_of(weights, block)));
-    for (int block = 0; block < padded(f_.mixed_for(result).width) / side; ++block) {
-      std::vector<Matrix> right;
-      for (int i = 0; i < std::ssize(left); ++i)
-        right.push_back(load(builder_.index(((has_own_tile ? 1 : result) * columns_) + (i * side)),
-                             block * side, MatrixUnits::Use::right));
-      set_block(sums, block, units_->multiply(left, right, block_of(sums, block)));
+    if (f_.mixes()) add_mixed(f_.products.size() == 1 ? 1 : result, result, weights, sums);
+    if (!copies_ && result + 1 >= f_.mixtures()) {
+      builder_.barrier();
+      publish(next_);
     }
-    // With a tile of its own, the next block's first barrier comes soon enough.
-    if (!runs_ahead_ && !has_own_tile && result + 1 == f_.mixtures()) builder_.barrier();
     return sums;
   }
 
@@ -231,6 +227,19 @@ class MatrixMultiplier : public TileMultiplier {
 
   Run run_of(const Vectors& vectors) const {
     return {vectors.element, f_.feature, vectors.width, halves, vectors.width % side != 0};
+  }
+
+  void add_mixed(int tile, int result, const Registers& weights, Registers& sums) {
+    std::vector<Matrix> left;
+    for (int block = 0; block < columns_ / side; ++block)
+      left.push_back(units_->as_left(block_of(weights, block)));
+    for (int block = 0; block < padded(f_.mixed_for(result).width) / side; ++block) {
+      std::vector<Matrix> right;
+      for (int i = 0; i < std::ssize(left); ++i)
+        right.push_back(load(builder_.index((tile * columns_) + (i * side)), block * side,
+                             MatrixUnits::Use::right));
+      set_block(sums, block, units_->multiply(left, right, block_of(sums, block)));
+    }
   }
 
   /// Blocks take turns at two pairs of tiles.
@@ -256,18 +265,18 @@ class MatrixMultiplier : public TileMultiplier {
     builder_.close_copies();
   }
 
-  void fetch_columns(const Register& first) {
-    const auto at = [&](const Register& line, const Register& feature) {
-      return in_column(first + line, feature);
-    };
-    const bool has_two = f_.products.size() == 2;
-    const Fetched of_first = fetch(f_.products[0].of_column, columns_, 0, at);
-    if (has_two || f_.mixes())
-      second_ = fetch(has_two ? f_.products[1].of_column : f_.mixed, columns_, columns_, at);
-    publish(of_first);
-    // The mixed vectors may take until after the softmax to arrive.
-    if (has_two) publish(std::exchange(second_, {}));
-    builder_.barrier();
+  Fetched fetch_block(const Register& first) {
+    Fetched all;
+    int first_line = 0;
+    for (const Vectors* vectors : f_.by_column()) {
+      std::ranges::copy(fetch(*vectors, columns_, first_line,
+                              [&](const Register& line, const Register& feature) {
+                                return in_column(first + line, feature);
+                              }),
+                        std::back_inserter(all));
+      first_line += columns_;
+    }
+    return all;
   }
 
   Fetched fetch(const Vectors& vectors, int lines, int first_line,
@@ -304,11 +313,11 @@ class MatrixMultiplier : public TileMultiplier {
 
   std::unique_ptr<MatrixUnits> units_;
   int pitch_, columns_;
-  bool runs_ahead_;  // whether the next block is copied while this one is multiplied
+  bool copies_;  // whether the next block is copied in the background
   SharedArray tiles_;
   Register stage_;                            // where the tiles in use begin
   std::vector<std::vector<Matrix>> of_rows_;  // by product
-  Fetched second_;
+  Fetched next_;                              // the coming block, where it waits in registers
 };
 
 }  // namespace

@@ -22,6 +22,10 @@ class AttentionTiles {
         unit_(form.natural_unit()) {}
 
   void generate() {
+    if (!f_.rows_are_queries()) {
+      statistics_ = builder_->allocate_shared({DType::f32, static_cast<int>(f_.products.size())},
+                                              2 * multiplier_->columns());
+    }
     const Size tiles = ceil_divide(f_.rows, TileMultiplier::rows);
     const std::vector<Axis> axes = {{"tile", tiles}, {"batch", f_.batches}};
     routine_.launches.push_back(builder_->finish(
@@ -32,7 +36,8 @@ class AttentionTiles {
           // Under a causal mask the last queries take longest, so they start first.
           const Register tile =
               f_.rows_are_queries() ? builder_->size(tiles - 1) - at.at("tile") : at.at("tile");
-          emit_task(at.at("batch"), tile * TileMultiplier::rows);
+          multiplier_->for_each_version(
+              [&] { emit_task(at.at("batch"), tile * TileMultiplier::rows); });
         }));
     const int64_t passes = 16 + f_.sizes.width + f_.sizes.value_width;
     limit_loop_passes(
@@ -88,6 +93,7 @@ class AttentionTiles {
         minimum(first_row + TileMultiplier::rows, builder_->size(f_.rows)) - 1;
     seen_ = f_.seen_by_any(batch, first_row, last_row);
     seen_by_all_ = f_.seen_by_all(batch, first_row, last_row);
+    rows_.clear();
     for (const int which : {0, 1})
       rows_.push_back(f_.describe(
           *builder_, f_.at_row(batch, minimum(first_row + multiplier_->own_row(which), last_row))));
@@ -95,11 +101,7 @@ class AttentionTiles {
 
     const Register zero = builder_->real(DType::f32, 0);
     State nothing{Registers(2, like(zero, -INFINITY)), Registers(2, zero)};
-    if (!f_.rows_are_queries()) {
-      statistics_ = builder_->allocate_shared({DType::f32, static_cast<int>(f_.products.size())},
-                                              2 * multiplier_->columns());
-      nothing.statistics = read_statistics(seen_.begin);
-    }
+    if (!f_.rows_are_queries()) nothing.statistics = read_statistics(seen_.begin);
     for (int result = 0; result < f_.mixtures(); ++result)
       nothing.sums[result].assign(2 * features(result), zero);
     write(nothing.with(builder_->loop(seen_.begin, seen_.end, multiplier_->columns(),
@@ -155,7 +157,8 @@ class AttentionTiles {
     };
     const Registers all = builder_->if_else(
         (seen_by_all_.begin <= first) & (first + multiplier_->columns() <= seen_by_all_.end),
-        [&] { return scores(false); }, [&] { return scores(true); });
+        [&] { return scores(false); },
+        [&] { return builder_->in_this_scope([&] { return scores(true); }); });
     const auto second = all.begin() + (2 * each);
     return {Registers(all.begin(), second), Registers(second, all.end())};
   }
@@ -231,11 +234,11 @@ class AttentionTiles {
   std::unique_ptr<GpuBuilder> builder_;
   std::unique_ptr<TileMultiplier> multiplier_;
   double unit_;  // of the logits
+  SharedArray statistics_{};
 
   // Of the task that is being written.
   AttentionForm::Range seen_, seen_by_all_;
   std::vector<AttentionForm::Row> rows_;
-  SharedArray statistics_{};
 };
 
 Routine attend(const Request& request, bool on_matrix_units) {

@@ -39,6 +39,10 @@ class MatrixUnits {
   MatrixUnits& operator=(const MatrixUnits&) = delete;
   virtual ~MatrixUnits() = default;
 
+  /// Calls `write` for each version of a task that the kernel chooses between as it runs. The
+  /// functions below are for use in there.
+  virtual void for_each_version(const std::function<void()>& write) { write(); }
+
   /// From an array whose elements are eight halves each. Its rows are `pitch` elements apart.
   virtual Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) = 0;
   /// The eight `elements`, rounded, as a left operand.

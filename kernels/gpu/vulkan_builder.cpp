@@ -70,7 +70,7 @@ class VulkanBuilder : public GpuBuilder {
 
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
-    return make_vulkan_matrix_units(*this, dtype, group_size);
+    return make_vulkan_matrix_units(*this, target_, dtype, group_size);
   }
 
   std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
@@ -88,6 +88,11 @@ class VulkanBuilder : public GpuBuilder {
       return to_whole_number(name, x);
     if (name != "roundeven") return GpuBuilder::math(name, operands);
     return pure(x.type, fmt::format("spirv.GL.RoundEven {} : {}", x, x.type), operands);
+  }
+
+  Register larger(const Register& a, const Register& b) override {
+    if (a.type != b.type) return GpuBuilder::larger(a, b);
+    return pure(a.type, fmt::format("spirv.GL.FMax {}, {} : {}", a, b, a.type), {a, b});
   }
 
   bool fuses_multiply_add() const override { return false; }

@@ -98,7 +98,9 @@ TEST(Cases, AssembleForCuda) {
 
 TEST(Cases, CompileForCooperativeMatrices) {
   Destination destination{"absent", vulkan_target()};
-  destination.target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
+  // With shuffles, a kernel holds both ways to get at a matrix's elements.
+  destination.target.features.insert(
+      {matrix_feature(DType::f16), matrix_feature(DType::bf16), "shuffles"});
   int count = 0;
   for (const Case& tested : decoder_cases()) {
     if (!tested.name.ends_with("f16")) continue;
