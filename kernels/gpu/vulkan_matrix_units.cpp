@@ -2,6 +2,7 @@
 // square of shared memory, through which elements pass between a matrix and the threads. A kernel
 // first tries that on known numbers. If each thread gets its own back, it does without the square.
 
+#include "kernels/gpu/cooperative_matrices.h"
 #include "kernels/gpu/matrix_units.h"
 #include "kernels/scalar.h"
 
@@ -15,9 +16,9 @@ class VulkanMatrixUnits : public MatrixUnits {
         dtype_(dtype),
         group_size_(group_size),
         has_shuffles_(target.has("shuffles")),
-        left_type_(matrix_type(dtype, "A")),
-        right_type_(matrix_type(dtype, "B")),
-        sum_type_(matrix_type(DType::f32, "Acc")),
+        left_type_(cooperative::matrix_type(side, side, dtype, "A")),
+        right_type_(cooperative::matrix_type(side, side, dtype, "B")),
+        sum_type_(cooperative::matrix_type(side, side, DType::f32, "Acc")),
         sums_(builder.allocate_shared({DType::f32, 2}, group_size / threads * side * sums_pitch)),
         halves_(builder.allocate_shared({DType::u32}, group_size / threads * side * halves_pitch)) {
   }
@@ -38,7 +39,8 @@ class VulkanMatrixUnits : public MatrixUnits {
   Matrix load(const SharedArray& array, const Register& position, int pitch, Use use) override {
     const bool is_turned = use == Use::left_transposed || use == Use::right_transposed;
     const bool is_left = use == Use::left || use == Use::left_transposed;
-    return {read(array, position, pitch, is_turned, is_left ? left_type_ : right_type_)};
+    return {cooperative::load(builder_, array, position, pitch, !is_turned,
+                              is_left ? left_type_ : right_type_)};
   }
 
   Matrix as_left(const Registers& elements) override {
@@ -61,11 +63,8 @@ class VulkanMatrixUnits : public MatrixUnits {
       for (int i = 0; i < owned; ++i) sums[i] = element_of(total, i, DType::f32, sum_type_);
       return sums;
     }
-    const Register pointer = builder_.address_in(sums_, square(sums_pitch));
-    builder_.statement(fmt::format(
-        "spirv.KHR.CooperativeMatrixStore {}, {}, {}, <RowMajor>, <NonPrivatePointer> : {}, {}, "
-        "i32",
-        pointer, total, builder_.integer(DType::i32, sums_pitch), pointer_type(sums_), sum_type_));
+    cooperative::store(builder_, sums_, builder_.address_in(sums_, square(sums_pitch)), sums_pitch,
+                       total, sum_type_);
     meet();
     for (int pair = 0; pair < owned / 2; ++pair) {
       const Register both = builder_.load_shared(sums_, place_of(pair, sums_pitch));
@@ -84,13 +83,6 @@ class VulkanMatrixUnits : public MatrixUnits {
   /// Where the direct version expects a thread's element `i`: its first row, then its second.
   static int number_of(int i) { return (i / 2 % 2 * 4) + (i / 4 * 2) + (i % 2); }
 
-  static std::string matrix_type(DType dtype, std::string_view use) {
-    return fmt::format("!spirv.coopmatrix<16x16x{}, Subgroup, Matrix{}>", dtype, use);
-  }
-  static std::string pointer_type(const SharedArray& array) {
-    return fmt::format("!spirv.ptr<{}, Workgroup>", array.element);
-  }
-
   /// Whether the driver lays matrices out as MatrixUnits and `number_of` describe. All threads
   /// get the same answer.
   Register holds_own_elements() {
@@ -102,7 +94,8 @@ class VulkanMatrixUnits : public MatrixUnits {
                             assemble({numbers[2 * pair], numbers[(2 * pair) + 1]}));
     }
     const Register left = left_through_square(numbers);
-    const Register sums = read(sums_, square(sums_pitch), sums_pitch, false, sum_type_);
+    const Register sums =
+        cooperative::load(builder_, sums_, square(sums_pitch), sums_pitch, true, sum_type_);
     Register agrees = equal(length_of(left_type_), owned) & equal(length_of(sum_type_), owned);
     for (int i = 0; i < owned; ++i) {
       agrees =
@@ -120,19 +113,10 @@ class VulkanMatrixUnits : public MatrixUnits {
           halves_, place_of(pair, halves_pitch),
           builder_.pack_halves(elements[2 * pair], elements[(2 * pair) + 1], dtype_));
     meet();
-    Register matrix = read(halves_, square(halves_pitch), halves_pitch, false, left_type_);
+    Register matrix =
+        cooperative::load(builder_, halves_, square(halves_pitch), halves_pitch, true, left_type_);
     meet();
     return matrix;
-  }
-
-  Register read(const SharedArray& array, const Register& position, int pitch, bool by_columns,
-                const std::string& type) {
-    const Register pointer = builder_.address_in(array, position);
-    return builder_.effect(
-        {}, fmt::format(
-                "spirv.KHR.CooperativeMatrixLoad {}, {}, <{}>, <NonPrivatePointer> : {}, i32 -> {}",
-                pointer, builder_.integer(DType::i32, pitch),
-                by_columns ? "ColumnMajor" : "RowMajor", pointer_type(array), type));
   }
 
   /// The first of the `elements` stands for any that are missing.

@@ -1,5 +1,6 @@
 // Two subgroups stand side by side, and take turns at the matrices along the columns. Their sums
 // are variables, since a loop cannot carry a cooperative matrix through MLIR's `scf`.
+#include "kernels/gpu/cooperative_matrices.h"
 #include "kernels/gpu/tile_product.h"
 
 namespace turnout::kernels {
@@ -12,9 +13,9 @@ class SubgroupProduct : public TileProduct {
       : builder_(builder),
         memory_(std::move(memory)),
         shape_(shape),
-        left_type_(matrix_type(shape.rows, shape.depth, dtype, "A")),
-        right_type_(matrix_type(shape.depth, shape.columns, dtype, "B")),
-        sum_type_(matrix_type(shape.rows, shape.columns, DType::f32, "Acc")),
+        left_type_(cooperative::matrix_type(shape.rows, shape.depth, dtype, "A")),
+        right_type_(cooperative::matrix_type(shape.depth, shape.columns, dtype, "B")),
+        sum_type_(cooperative::matrix_type(shape.rows, shape.columns, DType::f32, "Acc")),
         down_(memory_.tile.rows / shape.rows / (memory_.tile.threads / shape.threads / abreast)),
         across_(memory_.tile.columns / shape.columns / abreast),
         first_row_(divide_natural(subgroup, like(subgroup, abreast)) * (down_ * shape.rows)),
@@ -68,11 +69,7 @@ class SubgroupProduct : public TileProduct {
         const int within = start + (i * shape_.rows * pitch) + (abreast * j * shape_.columns / 4);
         const Register pointer = builder_.address_in(memory_.array, corner + within);
         const Register sum = get((i * across_) + (panel * count) + j);
-        builder_.statement(fmt::format(
-            "spirv.KHR.CooperativeMatrixStore {}, {}, {}, <RowMajor>, <NonPrivatePointer> : {}, "
-            "{}, "
-            "i32",
-            pointer, sum, builder_.integer(DType::i32, pitch), pointer_type(), sum_type_));
+        cooperative::store(builder_, memory_.array, pointer, pitch, sum, sum_type_);
       }
     }
   }
@@ -80,21 +77,8 @@ class SubgroupProduct : public TileProduct {
  private:
   static constexpr int abreast = 2;
 
-  static std::string matrix_type(int rows, int columns, DType dtype, std::string_view use) {
-    return fmt::format("!spirv.coopmatrix<{}x{}x{}, Subgroup, Matrix{}>", rows, columns, dtype,
-                       use);
-  }
-  std::string pointer_type() const {
-    return fmt::format("!spirv.ptr<{}, Workgroup>", memory_.array.element);
-  }
-
   Register load(const Register& position, int pitch, bool by_rows, const std::string& type) {
-    const Register pointer = builder_.address_in(memory_.array, position);
-    return builder_.effect(
-        {}, fmt::format(
-                "spirv.KHR.CooperativeMatrixLoad {}, {}, <{}>, <NonPrivatePointer> : {}, i32 -> {}",
-                pointer, builder_.integer(DType::i32, pitch), by_rows ? "RowMajor" : "ColumnMajor",
-                pointer_type(), type));
+    return cooperative::load(builder_, memory_.array, position, pitch, by_rows, type);
   }
 
   Register get(int sum) {

@@ -1,0 +1,18 @@
+// How SPIR-V spells the cooperative matrices of a subgroup, and their ways to shared memory.
+#pragma once
+
+#include "kernels/gpu/gpu_builder.h"
+
+namespace turnout::kernels::cooperative {
+
+/// `use` is "A", "B" or "Acc".
+std::string matrix_type(int rows, int columns, DType dtype, std::string_view use);
+
+/// The matrix's rows, or its columns, are `pitch` elements of the array apart.
+Register load(GpuBuilder& builder, const SharedArray& array, const Register& position, int pitch,
+              bool by_rows, const std::string& type);
+/// By rows, at an address in `array`.
+void store(GpuBuilder& builder, const SharedArray& array, const Register& address, int pitch,
+           const Register& matrix, const std::string& type);
+
+}  // namespace turnout::kernels::cooperative
