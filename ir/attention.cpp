@@ -11,7 +11,10 @@ Attention::Attention(const Graph& graph, const Node& node)
       left(node.attributes.integer("left")),
       right(node.attributes.integer("right")),
       gives(node.attributes.contains("logsumexp") ? Result::logsumexp : Result::output),
-      is_strict(node.attributes.contains("strict")) {
+      is_strict(node.attributes.contains("strict")),
+      has_two_terms(node.op == Op::attention_gradient
+                        ? graph.type(node.inputs[logsumexp]).rank() == 4
+                        : gives == Result::logsumexp && node.attributes.integer("logsumexp") == 2) {
   const Shape& of_query = graph.type(node.inputs[query]).shape;
   const Shape& of_value = graph.type(node.inputs[value]).shape;
   if (!is_float(dtype) || of_query.size() != 4 || of_value.size() != 4) {
@@ -48,6 +51,8 @@ Attention::Attention(const Graph& graph, const Node& node)
 }
 
 std::vector<Shape> Attention::operand_shapes() const {
+  Shape of_sums = {samples, queries, heads()};
+  if (has_two_terms) of_sums.emplace_back(2);
   return {{samples, queries, heads(), width},
           {samples, keys, shared_heads, width},
           {samples, keys, shared_heads, value_width},
@@ -56,7 +61,7 @@ std::vector<Shape> Attention::operand_shapes() const {
           {samples},
           {samples},
           {samples, queries, heads(), value_width},
-          {samples, queries, heads()},
+          of_sums,
           {samples, queries, heads()}};
 }
 

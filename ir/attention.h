@@ -17,8 +17,8 @@ struct Attention {
     offsets,    // [samples]: the position of the first query among the keys
     lengths,    // [samples]: how many keys exist
     cotangent,  // of the output
-    logsumexp,  // [samples, queries, heads]
-    agreement,  // the same shape: the products of the output with its cotangent, summed
+    logsumexp,  // [samples, queries, heads], or in two terms with a last axis of 2
+    agreement,  // [samples, queries, heads]: the products of the output with its cotangent, summed
   };
 
   /// The gradients are in the order of their operands.
@@ -53,6 +53,8 @@ struct Attention {
   int64_t left, right;    // how far from its own position a query sees; -1 is no limit
   Result gives;
   bool is_strict;  // whether a query that sees none of the keys gives NaN, as a softmax does
+  /// Whether a logsumexp is the largest logit and the rest, which a large logit would swallow.
+  bool has_two_terms;
 
   Size heads() const { return shared_heads * group; }
   bool is_gradient() const { return gives < Result::output; }

@@ -27,7 +27,7 @@ class Row {
       seen.logit -=
           read(slopes, {sample, index[2]}).real * static_cast<double>(std::abs(j - position));
       const Cell added = read(bias, {sample, index[2], index[1], j});
-      if (has_mask && added.integer == 0) continue;
+      if (has_mask ? added.integer == 0 : added.real == -INFINITY && !a.is_strict) continue;
       if (!has_mask) seen.logit += added.real;
       if (seen.logit != -INFINITY) seen_.push_back(seen);
     }
@@ -49,15 +49,18 @@ class Row {
     if (a_.gives == Result::output && a_.is_strict && has_keys_ && seen_.empty())
       std::fill_n(place(index_), extents[3], NAN);
     if (a_.gives == Result::logsumexp) {
-      *place(index_) = top + std::log(total);
+      *place(index_) = top;
+      place(index_)[a_.has_two_terms ? 1 : 0] += std::log(total);
       return;
     }
     for (const Seen& seen : seen_) {
+      const double weight =
+          a_.is_gradient() ? given_weight(seen.logit) : std::exp(seen.logit - top) / total;
+      if ((a_.dtype == DType::f64 ? weight : static_cast<float>(weight)) == 0) continue;
       if (a_.gives == Result::output) {
-        add(index_, std::exp(seen.logit - top) / total, value, seen.index);
+        add(index_, weight, value, seen.index);
         continue;
       }
-      const double weight = std::exp(seen.logit - read_(logsumexp, index_).real);
       const double change =
           weight * seen.steepness * a_.scale *
           (product(cotangent, value, seen, a_.value_width) - read_(agreement, index_).real);
@@ -77,6 +80,11 @@ class Row {
   double element(Attention::Operand operand, const Extents& vector, int64_t i) const {
     scratch_.assign({vector[0], vector[1], vector[2], i});
     return read_(operand, scratch_).real;
+  }
+
+  double given_weight(double logit) const {
+    if (!a_.has_two_terms) return std::exp(logit - read_(logsumexp, index_).real);
+    return std::exp(logit - element(logsumexp, index_, 0) - element(logsumexp, index_, 1));
   }
 
   double product(Attention::Operand own, Attention::Operand other, const Seen& seen,
@@ -99,7 +107,7 @@ class Row {
 
 std::vector<double> attend(const Attention& attention, bool has_mask, const ReadOperand& read) {
   const Extents extents = evaluate(attention.result_type().shape);
-  const Extents rows = evaluate(attention.operand_shapes()[logsumexp]);
+  const Extents rows = evaluate(attention.operand_shapes()[agreement]);
   std::vector<double> result(element_count(extents));
   if (element_count(rows) == 0) return result;
   Extents index(rows.size());

@@ -40,6 +40,16 @@ Register exp_in_units(const Register& x, double unit) {
                                      : exp(times(x, unit));
 }
 
+/// e^(logit - top - rest). The comparison keeps a driver from fusing the logit's last product into
+/// the subtraction: a large logit cancels only if it is rounded as the top was.
+Register weight_of(const Register& logit, const Register& top, const Register& rest) {
+  Builder& builder = *logit.builder;
+  const Register gap = top + builder.larger(-logit, -top);
+  if (!builder.has_rough_exp2()) return exp(-gap - rest);
+  return builder.native_exp2(
+      fma(gap, like(gap, -std::numbers::log2e), rest * -std::numbers::log2e));
+}
+
 void write(const Store& store, const Point& point, const Register& value) {
   const Formula formula{.terms = {{Kind::product, DType::f32}}};
   Evaluator(*value.builder, formula, point, {{0, value}}).store(store);
@@ -55,13 +65,21 @@ Register power(const Register& logit, const Register& top, double unit) {
   return exp_in_units(logit - as_shift(top), unit);
 }
 
-Register reciprocal(const Register& total) {
-  return select(equal(total, 0), total, like(total, 1) / total);
+Register add_weighted(const Register& sum, const Register& weight, const Register& x) {
+  return select(equal(weight, 0), sum, fma(weight, x, sum));
 }
 
-Register logsumexp(const Register& top, const Register& total) { return top + log(total); }
+Register faded(const Register& sum, const Register& fade) {
+  return select(equal(fade, 0), like(sum, 0), sum * fade);
+}
 
 }  // namespace running
+
+Register has_nan(Registers values) {
+  for (std::size_t i = 0; i + 1 < values.size(); i += 2)
+    values.push_back(values[i] + values[i + 1]);
+  return is_nan(values.back());
+}
 
 Size attention_operations(const Attention& a, bool has_companion) {
   Size seen = a.keys;
@@ -94,9 +112,8 @@ AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
   const Shape of_key = {sample, key_index, outer[1], feature};
   const Shape of_sums = {sample, inner[0], head};
   const std::vector<Shape> indices = {
-      of_query,       of_key,   of_key,   {sample, head, inner[0], key_index},
-      {sample, head}, {sample}, {sample}, of_query,
-      of_sums,        of_sums};
+      of_query, of_key,   of_key,   {sample, head, inner[0], key_index},      {sample, head},
+      {sample}, {sample}, of_query, sizes.has_two_terms ? of_query : of_sums, of_sums};
   const Node& node = *find_attention(request.body);
   for (std::size_t i = 0; i < node.inputs.size(); ++i)
     operands_[static_cast<Attention::Operand>(i)] =
@@ -121,16 +138,12 @@ AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
   for (int i = 0; i < std::ssize(request.body.outputs()); ++i) {
     if (only.value_or(i) != i) continue;
     const auto& [dtype, shape] = request.body.type(request.body.outputs()[i].value);
+    stores_two_terms_ = shape.size() != of_sums.size();
     const Shape& index =
         shape.size() == of_sums.size() ? of_sums : (rows_are_queries() ? of_query : of_key);
     results_.push_back({static_cast<int>(request.body.inputs().size()) + i, 0,
                         dot(index, dense_strides(shape)), dtype});
   }
-}
-
-std::optional<int> AttentionForm::logsumexp_result() const {
-  if (!mixes()) return 0;
-  return has_companion() && !sizes.is_gradient() ? std::optional(1) : std::nullopt;
 }
 
 bool AttentionForm::rows_are_queries() const {
@@ -203,7 +216,11 @@ AttentionForm::Range AttentionForm::share(const Range& range, const Register& pa
 
 Registers AttentionForm::statistics(Builder& builder, const Point& point) const {
   if (!sizes.is_gradient()) return {};
-  Registers found = {as_shift(value_at(builder, operands_.at(logsumexp), point))};
+  const auto term = [&](int which) {
+    return as_shift(
+        value_at(builder, operands_.at(logsumexp), at_feature(point, builder.index(which))));
+  };
+  Registers found = {term(0), sizes.has_two_terms ? term(1) : builder.real(DType::f32, 0)};
   if (products.size() > 1)
     found.push_back(value_at(builder, operands_.at(agreement), point) * -sizes.scale);
   return found;
@@ -262,16 +279,19 @@ Registers AttentionForm::scores(const Row& own, const Point& point, const Regist
   if (added.formula.terms[added.term].dtype == DType::boolean) {
     if (!added.is_always(1)) logit = select(value_at(builder, added, point), logit, hidden);
   } else {
-    logit = logit + value_at(builder, added, point);
+    const Register term = value_at(builder, added, point);
+    logit = sizes.is_strict ? logit + term : select(equal(term, -INFINITY), hidden, logit + term);
   }
   if (is_visible) logit = select(*is_visible, logit, hidden);
   if (!sizes.is_gradient()) return {logit};
-  const Register weight = exp_in_units(logit - asking.statistics[0], 1);
+  const bool may_be_hidden = is_visible || has_bias();
+  Register weight = weight_of(logit, asking.statistics[0], asking.statistics[1]);
+  if (may_be_hidden) weight = select(equal(logit, hidden), like(weight, 0), weight);
   if (products.size() == 1) return {weight};
-  Register change = weight * fma(sums[1], like(sums[1], sizes.scale), asking.statistics[1]);
+  Register change = weight * fma(sums[1], like(sums[1], sizes.scale), asking.statistics[2]);
   if (steepness) change = change * *steepness;
   // A hidden key's value may be anything.
-  if (is_visible || has_bias()) change = select(equal(logit, hidden), like(logit, 0), change);
+  if (may_be_hidden) change = select(equal(weight, 0), weight, change);
   return has_companion() ? Registers{change, weight} : Registers{change};
 }
 
@@ -289,35 +309,47 @@ void AttentionForm::store(const Point& point, const Register& value, int result)
   write(results_[result], point, value);
 }
 
-Size AttentionForm::part_address(const Size& part, const Size& parts, bool is_logsumexp) const {
+void AttentionForm::store_logsumexp(const Point& point, const Register& top,
+                                    const Register& total) const {
+  if (sizes.is_gradient() || (mixes() && !has_companion())) return;
+  const Registers terms = {top, log(total)};
+  if (!stores_two_terms_) return write(results_.back(), point, terms[0] + terms[1]);
+  for (const int i : {0, 1})
+    write(results_.back(), at_feature(point, top.builder->index(i)), terms[i]);
+}
+
+Element AttentionForm::stored() const {
+  return Element::loaded(results_[0].buffer, results_[0].dtype, results_[0].address);
+}
+
+Size AttentionForm::part_address(const Size& part, const Size& parts, PartHolds what) const {
   const Size line = (part * batches + batch) * rows + row;
-  return is_logsumexp ? parts * batches * rows * mixed.width + line : line * mixed.width + feature;
+  if (what == PartHolds::sums) return line * mixed.width + feature;
+  return parts * batches * rows * (mixed.width + (what == PartHolds::total ? 1 : 0)) + line;
 }
 
 void AttentionForm::store_by_parts(const Point& point, const Register& at_part, const Size& parts,
-                                   const Register& sum,
-                                   const std::function<void(const Write&)>& results) const {
+                                   const Register& top, const Register& total,
+                                   const std::function<void(const Write&)>& sums) const {
   const Size part = index_variable("part", parts);
-  const auto store_part = [&](const Point& at, const Register& value, bool is_logsumexp) {
-    write({Argument::scratch, 0, part_address(part, parts, is_logsumexp), DType::f32},
+  const auto store_part = [&](const Point& at, const Register& value, PartHolds what) {
+    write({Argument::scratch, 0, part_address(part, parts, what), DType::f32},
           at.with(name_of(part), at_part), value);
   };
   const auto whole = [&] {
-    results([&](const Point& at, const Register& value) {
-      store(at, sizes.is_strict ? select(equal(sum, -INFINITY), blind_result(*sum.builder), value)
-                                : value);
-    });
+    sums([&](const Point& at, const Register& sum) { store(at, sum * normalizer(total)); });
     return Registers{};
   };
   const auto split = [&] {
-    store_part(point, sum, true);
-    results([&](const Point& at, const Register& value) { store_part(at, value, false); });
+    store_part(point, top, PartHolds::top);
+    store_part(point, total, PartHolds::total);
+    sums([&](const Point& at, const Register& sum) { store_part(at, sum, PartHolds::sums); });
     return Registers{};
   };
   if (parts.is_constant()) {
     parts == 1 ? whole() : split();
   } else {
-    sum.builder->if_else(equal(sum.builder->size(parts), 1), whole, split);
+    top.builder->if_else(equal(top.builder->size(parts), 1), whole, split);
   }
 }
 
@@ -333,17 +365,16 @@ Formula AttentionForm::join_parts(const Size& parts) const {
     formula.terms.push_back(std::move(term));
     return static_cast<int>(formula.terms.size()) - 1;
   };
-  const auto load = [&](bool is_logsumexp) {
+  const auto load = [&](PartHolds what) {
     return add({.kind = Kind::load,
                 .dtype = DType::f32,
-                .size = part_address(part, parts, is_logsumexp),
+                .size = part_address(part, parts, what),
                 .slot = Argument::scratch});
   };
-  const auto at_least = [&](int term, double least) {
-    const int bound = add({.kind = Kind::literal,
-                           .dtype = DType::f32,
-                           .literal = Array::of_reals(DType::f32, {}, {least})});
-    return add({Kind::scalar, DType::f32, Op::maximum, {term, bound}});
+  const auto number = [&](double value) {
+    return add({.kind = Kind::literal,
+                .dtype = DType::f32,
+                .literal = Array::of_reals(DType::f32, {}, {value})});
   };
   const auto scalar = [&](Op op, std::vector<int> operands) {
     return add({Kind::scalar, DType::f32, op, std::move(operands)});
@@ -352,15 +383,20 @@ Formula AttentionForm::join_parts(const Size& parts) const {
     return add({Kind::reduce, DType::f32, op, {term}});
   };
   // The two bounds only matter where no part has seen anything, and give the blind result.
-  const int sums = load(true);
-  const int top = at_least(over_parts(Op::maximum, sums), std::numeric_limits<float>::lowest());
-  const int weight = scalar(Op::exp, {scalar(Op::subtract, {sums, top})});
+  const int tops = load(PartHolds::top);
+  const int top = scalar(
+      Op::maximum, {over_parts(Op::maximum, tops), number(std::numeric_limits<float>::lowest())});
+  const int fade = scalar(Op::exp, {scalar(Op::subtract, {tops, top})});
   const int least_total = add({.kind = Kind::size,
                                .dtype = DType::i64,
                                .size = sizes.is_strict ? 1 - is_positive(sizes.keys) : 1});
-  const int total =
-      scalar(Op::maximum, {over_parts(Op::add, weight), scalar(Op::cast, {least_total})});
-  const int weighted = over_parts(Op::add, scalar(Op::multiply, {weight, load(false)}));
+  const int total = scalar(
+      Op::maximum, {over_parts(Op::add, scalar(Op::multiply, {fade, load(PartHolds::total)})),
+                    scalar(Op::cast, {least_total})});
+  const int is_hidden = add({Kind::scalar, DType::boolean, Op::equal, {fade, number(0)}});
+  const int weighted = over_parts(
+      Op::add,
+      scalar(Op::select, {is_hidden, fade, scalar(Op::multiply, {fade, load(PartHolds::sums)})}));
   formula.stores = {results_[0]};
   formula.stores[0].term = scalar(Op::divide, {weighted, total});
   return formula;

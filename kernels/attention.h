@@ -57,7 +57,8 @@ class AttentionForm {
   /// The `part`th of `parts` shares of `range`, which are whole multiples of `step` long.
   static Range share(const Range& range, const Register& part, const Register& parts, int step);
 
-  /// What a gradient needs of the query at `point`, one number for each product.
+  /// What a gradient needs of the query at `point`: the two terms of its logsumexp, and with a
+  /// second product its agreement.
   Registers statistics(Builder& builder, const Point& point) const;
   /// The logit, or for a gradient the weight, that `sums` of the products give at `point`. Where
   /// `is_visible` fails, that is -infinity or 0.
@@ -78,22 +79,27 @@ class AttentionForm {
   /// 1 / total, or that result where nothing was seen.
   Register normalizer(const Register& total) const;
 
-  /// Writes one of the row's results. A logsumexp has only one.
+  /// Writes one of the row's results.
   void store(const Point& point, const Register& value, int result = 0) const;
+  /// Writes its logsumexp, if that is among the results.
+  void store_logsumexp(const Point& point, const Register& top, const Register& total) const;
+  /// What `store` has written for the first result.
+  Element stored() const;
   using Write = std::function<void(const Point&, const Register&)>;
-  /// With the columns in several `parts`, each writes the result for its own and their logsumexp,
-  /// and `join_parts` weighs those. With one part, `results` is given `store` itself.
+  /// With the columns in several `parts`, each writes its own `top`, `total` and `sums`, and
+  /// `join_parts` weighs those. With one part, the sums become the result at once.
   void store_by_parts(const Point& point, const Register& at_part, const Size& parts,
-                      const Register& sum, const std::function<void(const Write&)>& results) const;
+                      const Register& top, const Register& total,
+                      const std::function<void(const Write&)>& sums) const;
   Formula join_parts(const Size& parts) const;
   Size scratch_bytes(const Size& parts) const {
-    return is_positive(parts - 1) * parts * batches * rows * (mixed.width + 1) * 4;
+    return is_positive(parts - 1) * parts * batches * rows * (mixed.width + 2) * 4;
   }
 
   bool mixes() const { return sizes.gives != Attention::Result::logsumexp; }
   bool has_companion() const { return results_.size() > 1; }
-  /// The number of the result that is a logsumexp.
-  std::optional<int> logsumexp_result() const;
+  /// Whether a mask or a window can hide a column that a tile reads.
+  bool may_hide() const { return has_bias() || sizes.left >= 0 || sizes.right >= 0; }
   /// How many results are sums of vectors, and of which.
   int mixtures() const { return sizes.is_gradient() && has_companion() ? 2 : int{mixes()}; }
   const Vectors& mixed_for(int result) const { return result == 0 ? mixed : products[1].of_column; }
@@ -112,15 +118,20 @@ class AttentionForm {
   bool has_bias() const;
   Range visible(Builder& builder, const Point& point) const;
   Register existing_keys(Builder& builder, const Point& point) const;
-  Size part_address(const Size& part, const Size& parts, bool is_logsumexp) const;
+  enum class PartHolds : std::uint8_t { top, total, sums };
+  Size part_address(const Size& part, const Size& parts, PartHolds what) const;
 
   std::map<Attention::Operand, Element> operands_;
   Element query_number_, key_number_;
   std::vector<Store> results_;
+  bool stores_two_terms_ = false;  // if the last result is a logsumexp
 };
 
 /// Of the products and the mixing, over the pairs that the window may leave.
 Size attention_operations(const Attention& attention, bool has_companion = false);
+
+/// It may also hold where infinities cancel.
+Register has_nan(Registers values);
 
 /// A softmax that sees its logits a few at a time. It keeps their largest, and the sum of their
 /// powers relative to that. A row that sees nothing keeps -infinity and 0.
@@ -130,9 +141,10 @@ namespace running {
 Register larger(const Register& a, const Register& b);
 /// e^(logit - top), where both count in `unit`s.
 Register power(const Register& logit, const Register& top, double unit = 1);
-/// 1 / total, or 0 where nothing was seen.
-Register reciprocal(const Register& total);
-Register logsumexp(const Register& top, const Register& total);
+/// `sum + weight * x`, where a weight of 0 also hides a NaN or an infinity.
+Register add_weighted(const Register& sum, const Register& weight, const Register& x);
+/// `sum * fade`, likewise.
+Register faded(const Register& sum, const Register& fade);
 
 }  // namespace running
 

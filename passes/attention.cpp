@@ -1,6 +1,7 @@
 #include "passes/attention.h"
 
 #include "ir/attention.h"
+#include "ir/constants.h"
 
 namespace turnout {
 namespace {
@@ -13,6 +14,9 @@ class Speller {
  public:
   Speller(GraphBuilder& builder, const Node& node)
       : b_(builder), in_(node.inputs), a_(builder.graph(), node), wide_(compute_type(a_.dtype)) {
+    const Value bias = in_[Attention::bias];
+    const std::optional<Array> uniform = splat(b_.graph(), bias);
+    may_hide_ = a_.left >= 0 || a_.right >= 0 || !uniform || uniform->real(0) != 1;
     const Value keys = b_.iota(a_.keys);
     const Value positions = b_.apply(
         add, {b_.reshape(b_.iota(a_.queries), {a_.queries, 1}), by_sample(Attention::offsets)});
@@ -33,10 +37,15 @@ class Speller {
     distances_ = b_.cast(b_.apply(abs, {ahead}), wide_);
     const Value slopes = b_.reshape(in_[Attention::slopes], {a_.samples, a_.heads(), 1, 1});
     logits = b_.apply(subtract, {logits, b_.apply(multiply, {slopes, distances_})});
-    if (const Value bias = in_[Attention::bias]; b_.dtype(bias) == DType::boolean) {
+    if (may_hide_) {
+      const Value is_sound = b_.reduce(minimum, is_finite(as_given(Attention::key)), {3});
+      logits = b_.apply(select, {b_.move_axis(is_sound, 2, 3), logits, b_.scalar(wide_, NAN)});
+    }
+    if (b_.dtype(bias) == DType::boolean) {
       visible = b_.apply(logical_and, {visible, bias});
     } else {
       logits = b_.apply(add, {logits, b_.cast(bias, wide_)});
+      if (!a_.is_strict) logits = unless(bias, -INFINITY, -INFINITY, logits);
     }
     logits_ = b_.apply(select, {visible, logits, b_.scalar(wide_, -INFINITY)});
   }
@@ -55,7 +64,7 @@ class Speller {
 
   Value logit_gradient() {
     const Value surplus = b_.apply(subtract, {products(Attention::cotangent, Attention::value),
-                                              by_query(Attention::agreement)});
+                                              by_query(in_[Attention::agreement])});
     return b_.apply(multiply, {weights(), surplus});
   }
 
@@ -69,9 +78,10 @@ class Speller {
   Value by_sample(Attention::Operand operand) {
     return b_.reshape(in_[operand], {a_.samples, 1, 1, 1});
   }
-  Value by_query(Attention::Operand operand) {
-    return b_.reshape(swap_axes(in_[operand]), {a_.samples, a_.heads(), a_.queries, 1});
+  Value by_query(Value x) {
+    return b_.reshape(swap_axes(x), {a_.samples, a_.heads(), a_.queries, 1});
   }
+  Value is_finite(Value x) { return b_.apply(less, b_.apply(abs, {x}), INFINITY); }
 
   /// `x`, but `instead` where `tested` is `number`.
   Value unless(Value tested, double number, double instead, Value x) {
@@ -79,7 +89,7 @@ class Speller {
   }
 
   /// [samples, heads, length, width]. Keys that do not exist may hold anything, so they become 0.
-  Value by_head(Attention::Operand operand) {
+  Value as_given(Attention::Operand operand) {
     Value x = swap_axes(b_.cast(in_[operand], wide_));
     if (operand != Attention::key && operand != Attention::value) return x;
     const Value exists =
@@ -89,6 +99,28 @@ class Speller {
                    {a_.samples, a_.shared_heads, 1, a_.keys, width});
     return b_.reshape(b_.broadcast_to(x, {a_.samples, a_.shared_heads, a_.group, a_.keys, width}),
                       {a_.samples, a_.heads(), a_.keys, width});
+  }
+
+  /// A product would carry a hidden NaN or infinity to every query. So they are left out of keys
+  /// and values, and put back for the queries that see them.
+  Value by_head(Attention::Operand operand) {
+    const Value x = as_given(operand);
+    if (!may_hide_ || (operand != Attention::key && operand != Attention::value)) return x;
+    return b_.apply(select, {is_finite(x), x, b_.scalar(wide_, 0)});
+  }
+
+  /// What the values that are not finite add to the output. A NaN counts as both infinities.
+  Value unbounded_part(Value weights) {
+    const Value values = as_given(Attention::value);
+    const Value counts = b_.cast(b_.apply(less, {b_.scalar(wide_, 0), weights}), wide_);
+    const auto towards_infinity = [&](Value x) {
+      const Value beyond = b_.cast(b_.apply(logical_not, {b_.apply(less, x, INFINITY)}), wide_);
+      return unless(b_.matmul(counts, beyond), 0, 0, b_.scalar(wide_, INFINITY));
+    };
+    const Value upwards = towards_infinity(values);
+    const Value both =
+        b_.apply(subtract, {upwards, towards_infinity(b_.apply(negative, {values}))});
+    return b_.cast(swap_axes(both), a_.dtype);
   }
 
   Value products(Attention::Operand of_query, Attention::Operand of_key) {
@@ -113,14 +145,22 @@ class Speller {
     const Value shift = unless(top, -INFINITY, 0, top);
     const Value powers = b_.apply(exp, {b_.apply(subtract, {logits_, shift})});
     const Value total = unless(top, -INFINITY, a_.is_strict ? 0 : 1, b_.reduce(add, powers, {3}));
-    if (a_.gives == Result::output)
-      return to_queries(b_.apply(divide, {powers, total}), Attention::value);
-    const Value logarithm = b_.apply(add, {shift, b_.apply(log, {total})});
-    return swap_axes(b_.squeeze(unless(top, -INFINITY, -INFINITY, logarithm), {3}));
+    if (a_.gives == Result::output) {
+      const Value weights = b_.apply(divide, {powers, total});
+      const Value output = to_queries(weights, Attention::value);
+      return may_hide_ ? b_.apply(add, {output, unbounded_part(weights)}) : output;
+    }
+    const Value rest = unless(top, -INFINITY, -INFINITY, b_.apply(log, {total}));
+    return swap_axes(a_.has_two_terms ? b_.concat({top, rest}, 3)
+                                      : b_.squeeze(b_.apply(add, {top, rest}), {3}));
   }
 
   Value weights() {
-    const Value shifted = b_.apply(subtract, {logits_, by_query(Attention::logsumexp)});
+    const Value sums = in_[Attention::logsumexp];
+    Value shifted = logits_;
+    for (const Value term :
+         a_.has_two_terms ? Values{b_.slice(sums, 3, 0, 1), b_.slice(sums, 3, 1, 1)} : Values{sums})
+      shifted = b_.apply(subtract, {shifted, by_query(term)});
     return b_.apply(exp, {unless(logits_, -INFINITY, -INFINITY, shifted)});
   }
 
@@ -128,6 +168,7 @@ class Speller {
   Values in_;
   Attention a_;
   DType wide_;
+  bool may_hide_;
   Value logits_, share_of_cap_, distances_;
 };
 
@@ -139,7 +180,7 @@ Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, st
                              Value cotangent) {
   const DType wide = compute_type(b.dtype(output));
   Attributes of_sums = node.attributes;
-  of_sums["logsumexp"] = Shape{1};
+  of_sums["logsumexp"] = Shape{2};
   const Value logsumexp = b.add(attention, node.inputs, std::move(of_sums));
   const Value products = b.apply(multiply, {b.cast(output, wide), b.cast(cotangent, wide)});
   Node gradient{attention_gradient, node.inputs, node.attributes};

@@ -96,7 +96,7 @@ class KeyParts {
     builder_.store(state_of(row, 0), top);
     builder_.store(state_of(row, 1), fma(builder_.load(state_of(row, 1), lanes_), fade, weights));
     // A hidden key's value may be infinite, and a weight of 0 would make that NaN.
-    const Register is_hidden = equal(logits, -INFINITY);
+    const Register is_hidden = equal(weights, 0);
     const auto mix = [&](bool hides) {
       for (int v = 0; v < vectors_in(f_.mixed.width); ++v) {
         Registers sums(2, filled(0));
@@ -107,7 +107,8 @@ class KeyParts {
                   hides ? select(extract(is_hidden, i), filled(0), values) : values, sums[i % 2]);
         }
         builder_.store(state_of(row, 2 + v),
-                       fma(builder_.load(state_of(row, 2 + v), lanes_), fade, sums[0] + sums[1]));
+                       running::add_weighted(sums[0] + sums[1], fade,
+                                             builder_.load(state_of(row, 2 + v), lanes_)));
       }
       return Registers{};
     };
@@ -119,14 +120,12 @@ class KeyParts {
     const Point point = f_.at_row(batch_, row);
     const Register total = fold_lanes(builder_.load(state_of(row, 1), lanes_),
                                       [](const Register& a, const Register& b) { return a + b; });
-    Registers results;
-    for (int v = 0; v < vectors_in(f_.mixed.width); ++v)
-      results.push_back(builder_.load(state_of(row, 2 + v), lanes_) * running::reciprocal(total));
-    f_.store_by_parts(point, part, parts_,
-                      running::logsumexp(builder_.load(state_of(row, 0)), total),
+    f_.store_by_parts(point, part, parts_, builder_.load(state_of(row, 0)), total,
                       [&](const AttentionForm::Write& store) {
-                        for (int v = 0; v < std::ssize(results); ++v)
-                          store(features(point, v, f_.mixed.width), results[v]);
+                        for (int v = 0; v < vectors_in(f_.mixed.width); ++v) {
+                          store(features(point, v, f_.mixed.width),
+                                builder_.load(state_of(row, 2 + v), lanes_));
+                        }
                       });
   }
 

@@ -116,12 +116,9 @@ class RowTiles {
                                 first, minimum(seen.end - first, number(block_columns)), so_far);
                           });
     if (f_.mixes()) write(state);
-    const std::optional<int> result = f_.logsumexp_result();
-    if (!result) return;
-    for (int v = 0; v < vectors_; ++v) {
-      const Register sums = running::logsumexp(state[v], state[vectors_ + v]);
-      f_.store(rows_[v].point, f_.rows == 1 ? extract(sums, 0) : sums, *result);
-    }
+    const auto lanes_in_use = [&](const Register& x) { return f_.rows == 1 ? extract(x, 0) : x; };
+    for (int v = 0; v < vectors_; ++v)
+      f_.store_logsumexp(rows_[v].point, lanes_in_use(state[v]), lanes_in_use(state[vectors_ + v]));
   }
 
   Registers emit_block(const Register& first, const Register& count, const Registers& state) {
@@ -214,16 +211,41 @@ class RowTiles {
 
   void mix(const Register& first, const Register& count, const Registers& fades) {
     builder_.for_each(number(0), number(f_.mixed.width), tile_height, [&](const Register& feature) {
-      const Registers sums =
-          sum_products(scores_[0], count, 1, [&](int line, const Register& within) {
-            return element_of(f_.mixed, first + within,
-                              minimum(feature + line, number(f_.mixed.width - 1)));
-          });
-      for (int i = 0; i < std::ssize(sums); ++i) {
-        const Pointer at = place(sums_, feature, i / vectors_, i % vectors_);
-        builder_.store(at, fma(builder_.load(at, lanes_), fades[i % vectors_], sums[i]));
-      }
+      Registers sums = sum_products(scores_[0], count, 1, [&](int line, const Register& within) {
+        return element_of(f_.mixed, first + within,
+                          minimum(feature + line, number(f_.mixed.width - 1)));
+      });
+      const auto at = [&](int i) { return place(sums_, feature, i / vectors_, i % vectors_); };
+      for (int i = 0; i < std::ssize(sums); ++i)
+        sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
+      const auto keep = [&] {
+        for (int i = 0; i < std::ssize(sums); ++i) builder_.store(at(i), sums[i]);
+        return Registers{};
+      };
+      const auto redo = [&] {
+        builder_.for_each(feature, minimum(feature + tile_height, number(f_.mixed.width)), 1,
+                          [&](const Register& one) { mix_visible(first, count, fades, one); });
+        return Registers{};
+      };
+      f_.may_hide() ? builder_.if_else(fold_lanes(has_nan(sums), maximum), redo, keep) : keep();
     });
+  }
+
+  /// One feature, for where a NaN may have come from a column that some rows do not see.
+  void mix_visible(const Register& first, const Register& count, const Registers& fades,
+                   const Register& feature) {
+    Registers sums;
+    for (int v = 0; v < vectors_; ++v)
+      sums.push_back(running::faded(builder_.load(place(sums_, feature, 0, v), lanes_), fades[v]));
+    sums = builder_.loop(number(0), count, 1, sums, [&](const Register& within, Registers so_far) {
+      const Register element = element_of(f_.mixed, first + within, feature);
+      for (int v = 0; v < vectors_; ++v) {
+        so_far[v] = running::add_weighted(
+            so_far[v], builder_.load(place(scores_[0], within, 0, v), lanes_), element);
+      }
+      return so_far;
+    });
+    for (int v = 0; v < vectors_; ++v) builder_.store(place(sums_, feature, 0, v), sums[v]);
   }
 
   void write(const Registers& state) {

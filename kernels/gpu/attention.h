@@ -40,7 +40,8 @@ class TileMultiplier {
   /// The first or the second of the thread's rows, within the tile.
   Register own_row(int which) const;
   /// Number `i` of the thread's columns or features.
-  Register own(int i, int stretch) const;
+  static Register own(GpuBuilder& builder, int i, int stretch);
+  Register own(int i, int stretch) const { return own(builder_, i, stretch); }
 
  protected:
   /// Where a feature of a row of the tile is. Rows beyond the last repeat it, and so do columns.
@@ -72,6 +73,13 @@ std::unique_ptr<TileMultiplier> make_matrix_multiplier(GpuBuilder& builder,
 /// Null unless the operands suit it.
 std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
                                                           const AttentionForm& form);
+
+/// A product of tiles carries a NaN or an infinity to rows that give its column no weight. With
+/// this a thread computes its own features of a row again, one column at a time, and stores them.
+void repair_row(GpuBuilder& builder, const AttentionForm& form, const Point& row, int stretch);
+Size repair_passes(const AttentionForm& form);
+/// Adds a launch that does so after a library's causal attention, whose last query sees every key.
+void repair_causal(const Request& request, Routine& routine);
 
 /// Adds the launches for the output of a few rows, as in a decoding step.
 void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);

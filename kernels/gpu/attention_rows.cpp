@@ -106,14 +106,13 @@ class AttentionRows {
       top = running::larger(top, logits[i]);
     }
     const Register fade = running::power(std::exchange(state[0], top), top);
-    for (Register& sum : std::span(state).subspan(1)) sum = sum * fade;
+    state[1] = state[1] * fade;
+    for (Register& sum : std::span(state).subspan(2)) sum = running::faded(sum, fade);
     for (int i = 0; i < keys_; ++i) {
       const Register weight = running::power(logits[i], top);
       state[1] = state[1] + weight;
-      // A hidden key's value may be infinite, and a weight of 0 would make that NaN.
-      const Register is_hidden = equal(logits[i], -INFINITY);
       for (int j = 0; j < run; ++j)
-        state[2 + j] = select(is_hidden, state[2 + j], fma(weight, values[i][j], state[2 + j]));
+        state[2 + j] = running::add_weighted(state[2 + j], weight, values[i][j]);
     }
     return state;
   }
@@ -126,7 +125,8 @@ class AttentionRows {
     // Each member of a team has its whole total. The extra element keeps the banks apart.
     const SharedArray sums = builder_->allocate_shared({DType::f32}, group_size_ * (run + 1));
     for (int i = 0; i <= run; ++i)
-      builder_->store_shared(sums, thread * (run + 1) + i, state[1 + i] * fade);
+      builder_->store_shared(sums, thread * (run + 1) + i,
+                             i == 0 ? state[1] * fade : running::faded(state[1 + i], fade));
     builder_->barrier();
     builder_->if_then(thread < builder_->size(f_.mixed.width), [&] {
       const Register member = divide_natural(thread, builder_->index(run)) * (run + 1);
@@ -137,10 +137,9 @@ class AttentionRows {
           totals[i] =
               totals[i] + builder_->load_shared(sums, places[i] + (team * team_ * (run + 1)));
       }
-      f_.store_by_parts(row_.point, part, parts_, running::logsumexp(top, totals[0]),
+      f_.store_by_parts(row_.point, part, parts_, top, totals[0],
                         [&](const AttentionForm::Write& store) {
-                          store(f_.at_feature(row_.point, thread),
-                                totals[1] * running::reciprocal(totals[0]));
+                          store(f_.at_feature(row_.point, thread), totals[1]);
                         });
     });
   }

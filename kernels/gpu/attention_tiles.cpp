@@ -23,8 +23,8 @@ class AttentionTiles {
 
   void generate() {
     if (!f_.rows_are_queries()) {
-      statistics_ = builder_->allocate_shared({DType::f32, static_cast<int>(f_.products.size())},
-                                              2 * multiplier_->columns());
+      statistics_ = builder_->allocate_shared(
+          {DType::f32, 2 * static_cast<int>(f_.products.size())}, 2 * multiplier_->columns());
     }
     const Size tiles = ceil_divide(f_.rows, TileMultiplier::rows);
     const std::vector<Axis> axes = {{"tile", tiles}, {"batch", f_.batches}};
@@ -40,10 +40,11 @@ class AttentionTiles {
               [&] { emit_task(at.at("batch"), tile * TileMultiplier::rows); });
         }));
     const int64_t passes = 16 + f_.sizes.width + f_.sizes.value_width;
-    limit_loop_passes(
-        target_,
-        ceil_divide(f_.columns, multiplier_->columns()) * (passes * std::max(f_.mixtures(), 1) / 2),
-        routine_);
+    limit_loop_passes(target_,
+                      ceil_divide(f_.columns, multiplier_->columns()) *
+                              (passes * std::max(f_.mixtures(), 1) / 2) +
+                          (needs_repair() ? 2 * repair_passes(f_) : 0),
+                      routine_);
   }
 
  private:
@@ -70,6 +71,8 @@ class AttentionTiles {
       return state;
     }
   };
+
+  bool needs_repair() const { return f_.mixes() && f_.may_hide(); }
 
   /// Of a thread, for each row.
   int features(int result) const {
@@ -104,11 +107,38 @@ class AttentionTiles {
     if (!f_.rows_are_queries()) nothing.statistics = read_statistics(seen_.begin);
     for (int result = 0; result < f_.mixtures(); ++result)
       nothing.sums[result].assign(2 * features(result), zero);
-    write(nothing.with(builder_->loop(seen_.begin, seen_.end, multiplier_->columns(),
-                                      nothing.joined(),
-                                      [&](const Register& first, const Registers& so_far) {
-                                        return emit_block(first, nothing.with(so_far)).joined();
-                                      })));
+    const State last = nothing.with(
+        builder_->loop(seen_.begin, seen_.end, multiplier_->columns(), nothing.joined(),
+                       [&](const Register& first, const Registers& so_far) {
+                         return emit_block(first, nothing.with(so_far)).joined();
+                       }));
+    write(last);
+    if (needs_repair()) repair(last, batch, first_row, last_row);
+  }
+
+  void repair(const State& state, const Register& batch, const Register& first_row,
+              const Register& last_row) {
+    Registers is_spoiled;
+    for (const int row : {0, 1}) {
+      Registers sums;
+      for (int result = 0; result < f_.mixtures(); ++result) {
+        const auto first = state.sums[result].begin() + (row * features(result));
+        sums.insert(sums.end(), first, first + features(result));
+      }
+      is_spoiled.push_back(has_nan(sums));
+    }
+    builder_->if_then(is_spoiled[0] | is_spoiled[1], [&] {
+      builder_->for_each(builder_->index(0), builder_->index(2), 1, [&](const Register& which) {
+        const auto either = [&](const Register& first, const Register& second) {
+          return select(equal(which, 0), first, second);
+        };
+        builder_->if_then(either(is_spoiled[0], is_spoiled[1]), [&] {
+          const Register row = either(multiplier_->own_row(0), multiplier_->own_row(1));
+          repair_row(*builder_, f_, f_.at_row(batch, minimum(first_row + row, last_row)),
+                     multiplier_->feature_stretch());
+        });
+      });
+    });
   }
 
   /// They lie far apart, so one thread reads each column's, a block ahead, and shares them.
@@ -117,7 +147,7 @@ class AttentionTiles {
     return builder_->if_else(
         (builder_->thread() < multiplier_->columns()) & (column < seen_.end),
         [&] { return f_.statistics(*builder_, f_.at_column(rows_[0].point, column)); },
-        [&] { return Registers(f_.products.size(), builder_->real(DType::f32, 0)); });
+        [&] { return Registers(1 + f_.products.size(), builder_->real(DType::f32, 0)); });
   }
 
   /// Blocks take turns at two stretches, so the barrier of the products is enough.
@@ -127,8 +157,10 @@ class AttentionTiles {
 
   Registers statistics_of(const Register& first, const Register& within) {
     if (f_.rows_are_queries()) return {};
-    const Register both = builder_->load_shared(statistics_, place_of_statistics(first, within));
-    return both.lanes() == 1 ? Registers{both} : Registers{extract(both, 0), extract(both, 1)};
+    const Register all = builder_->load_shared(statistics_, place_of_statistics(first, within));
+    Registers each;
+    for (int i = 0; i <= std::ssize(f_.products); ++i) each.push_back(extract(all, i));
+    return each;
   }
 
   /// By result. Most blocks are visible throughout, and are spared the comparisons.
@@ -188,8 +220,10 @@ class AttentionTiles {
   State emit_block(const Register& first, State state) {
     if (!f_.rows_are_queries()) {
       builder_->if_then(builder_->thread() < multiplier_->columns(), [&] {
+        Registers lanes = state.statistics;
+        lanes.resize(statistics_.element.lanes, state.statistics[0]);
         builder_->store_shared(statistics_, place_of_statistics(first, builder_->thread()),
-                               assemble(state.statistics));
+                               assemble(lanes));
       });
       state.statistics = read_statistics(first + multiplier_->columns());
     }
@@ -203,9 +237,8 @@ class AttentionTiles {
   void write(const State& state) {
     const Registers totals = f_.sizes.is_gradient() ? Registers{} : across_team(add, state.totals);
     for (const int row : {0, 1}) {
-      if (const std::optional<int> result = f_.logsumexp_result())
-        f_.store(rows_[row].point, running::logsumexp(state.tops[row] * unit_, totals[row]),
-                 *result);
+      if (!totals.empty())
+        f_.store_logsumexp(rows_[row].point, state.tops[row] * unit_, totals[row]);
       for (int result = 0; result < f_.mixtures(); ++result) {
         write_row(rows_[row].point, result,
                   std::span(state.sums[result]).subspan(row * features(result), features(result)),
@@ -277,9 +310,9 @@ Register TileMultiplier::own_row(int which) const {
   return (thread >> 5) * 16 + ((thread >> 2) & like(thread, 7)) + (8 * which);
 }
 
-Register TileMultiplier::own(int i, int stretch) const {
+Register TileMultiplier::own(GpuBuilder& builder, int i, int stretch) {
   const int start = (i / stretch * stretch * team) + (i % stretch);
-  return (builder_.thread() & builder_.index(team - 1)) * stretch + start;
+  return (builder.thread() & builder.index(team - 1)) * stretch + start;
 }
 
 Point TileMultiplier::in_row(const Register& within, const Register& feature) const {

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "ir/attention.h"
 #include "ir/views.h"
-#include "kernels/attention.h"
+#include "kernels/gpu/attention.h"
 #include "kernels/gpu/schedules.h"
 
 namespace turnout::kernels {
@@ -43,7 +43,8 @@ bool is_plain_attention(const Graph& body) {
   };
   return a.gives == Attention::Result::output && body.outputs().size() == 1 && a.softcap == 0 &&
          a.scale > 0 && a.left < 0 && a.right <= 0 && is_static({a.queries, a.keys}) &&
-         std::min(a.queries.value(), a.keys.value()) > 1 && a.width == a.value_width &&
+         std::min(a.queries.value(), a.keys.value()) > 1 &&
+         (a.right < 0 || a.queries.value() >= a.keys.value()) && a.width == a.value_width &&
          a.width % alignment == 0 && a.width <= 128 &&
          body.type(node.inputs[Attention::bias]).dtype == DType::boolean &&
          is_always(Attention::bias, 1) && is_always(Attention::slopes, 0) &&
@@ -81,7 +82,9 @@ Routine cudnn_attention(const Request& request) {
   add({static_cast<int>(body.inputs().size())}, node.type().shape, dense_strides(node.type().shape),
       {0, 2, 1, 3});
   for (const Size& number : numbers) call.arguments.push_back({Argument::none, number});
-  return {.launches = {call}, .features = {"cudnn"}};
+  Routine routine{.launches = {call}, .features = {"cudnn"}};
+  if (a.right == 0) repair_causal(request, routine);
+  return routine;
 }
 
 }  // namespace turnout::kernels

@@ -45,10 +45,11 @@ Values forward(B& b, const Setting& s) { return {b.graph().add(attention_node(b,
 Values backward(B& b, const Setting& s, bool apart = false) {
   Node node = attention_node(b, s, b.k);
   Node sums = node;
-  sums.attributes["logsumexp"] = Shape{1};
+  sums.attributes["logsumexp"] = Shape{s.has_slopes ? 1 : 2};
   Values results = {b.graph().add(sums)};
   if (!apart) results.push_back(b.graph().add(node));
-  const Shape by_query = b.shape(results[0]);
+  Shape by_query = b.shape(results[0]);
+  by_query.resize(3);
   node.op = attention_gradient;
   node.inputs.insert(node.inputs.end(), {b.in({2, b.k, by_query[2], s.value_width}, s.dtype),
                                          results[0], b.in(by_query)});
