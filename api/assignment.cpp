@@ -36,6 +36,11 @@ Tensor scatter_elements(std::string_view name, std::optional<Op> combine, const 
                    });
 }
 
+/// As `promote`, except that a number is not rounded to a half type before it is added.
+Tensors addends(const Tensor& x, const Tensor& updates) {
+  return is_weak(updates) ? promote_to_compute_type({x, updates}) : promote({x, updates});
+}
+
 /// Checks the operands of a write along `axis`, and gives the position as an i64.
 Tensor start_of_write(std::string_view name, const Tensor& x, const Tensor& update,
                       const Tensor& position, int64_t axis) {
@@ -116,16 +121,19 @@ Tensor scatter(const Tensor& x, int64_t axis, const Tensor& index, const Tensor&
 }
 
 Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {
-  const Tensors operands = promote({x, source});
-  return scatter_elements("scatter_add", Op::add, operands[0], axis, index, operands[1]);
+  const Tensors operands = addends(x, source);
+  return astype(scatter_elements("scatter_add", Op::add, operands[0], axis, index, operands[1]),
+                result_type({x, source}));
 }
 
 Tensor index_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
-  Tensors operands = promote({x, updates});
+  Tensors operands = addends(x, updates);
   operands.push_back(as_index(indices));
-  return operation("index_add", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
-    return b.scatter(in[0], in[1], {in[2]}, axis, Op::add);
-  });
+  const Tensor sums =
+      operation("index_add", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
+        return b.scatter(in[0], in[1], {in[2]}, axis, Op::add);
+      });
+  return astype(sums, result_type({x, updates}));
 }
 
 Tensor write_slice(const Tensor& x, const Tensor& update, const Tensor& position, int64_t axis) {

@@ -37,8 +37,8 @@ struct Callee {
 /// Records an operation on `arguments`, then the hidden operands of `first` and of `second`.
 template <typename Build>
 Tensors record_pair(std::string_view name, const Tensors& arguments, const Tensors& last,
-                    const Traced& first, const Traced& second, Build build) {
-  Extents key = first.signature();
+                    const Traced& first, const Traced& second, Build build, Extents key = {}) {
+  std::ranges::copy(first.signature(), std::back_inserter(key));
   std::ranges::copy(second.signature(), std::back_inserter(key));
   key.push_back(std::ssize(arguments));
   const Callee one(first, arguments.size(), arguments.size());
@@ -58,14 +58,8 @@ Tensor truth_of(std::string_view name, const Tensors& given) {
   return reshape(astype(given[0], DType::boolean), {});
 }
 
-}  // namespace
-
-Tensors cond(const Tensor& predicate, const Function& if_true, const Function& if_false,
-             const Tensors& operands) {
-  const Tensor truth = truth_of("cond", {predicate});
-  const Traced first = lazy::trace(if_true, operands);
-  const Traced second = lazy::trace(if_false, operands);
-  if (first.outputs == 0 && second.outputs == 0) return {};
+Tensors record_cond(const Tensor& truth, const Traced& first, const Traced& second,
+                    const Tensors& operands) {
   return record_pair(
       "cond", operands, {truth}, first, second,
       [](GraphBuilder& b, const Values& in, const Callee& then, const Callee& otherwise) {
@@ -76,31 +70,61 @@ Tensors cond(const Tensor& predicate, const Function& if_true, const Function& i
       });
 }
 
+/// With `has_begun`, the condition is known to hold before the first pass.
+Tensors record_while(const Traced& condition, const Traced& body, const Tensors& state,
+                     bool has_begun) {
+  const auto build = [=](GraphBuilder& b, const Values& in, const Callee& test,
+                         const Callee& step) {
+    // Only keys need the number of the pass. It goes before the state.
+    const int counters = test.keys + step.keys > 0 ? 1 : 0;
+    const auto call = [&](const Callee& callee, GraphBuilder& inner, const Values& given) {
+      return callee.call(inner, {given.begin() + counters, given.end()}, given[0]);
+    };
+    const Values last = add_while(
+        b, joined({Values(counters, b.sizes({0}, {})), std::span(in).first(step.arguments)}),
+        joined({std::span(in).subspan(step.arguments)}),
+        [&](GraphBuilder& inner, const Values& given) {
+          const Value holds = call(test, inner, given)[0];
+          if (!has_begun || test.keys == 0) return Values{holds};
+          return Values{inner.apply(Op::logical_or, {holds, inner.apply(Op::equal, given[0], 0)})};
+        },
+        [&](GraphBuilder& inner, const Values& given) {
+          const Values next = call(step, inner, given);
+          return counters == 0 ? next : joined({Values{inner.apply(Op::add, given[0], 1)}, next});
+        });
+    return Values(last.begin() + counters, last.end());
+  };
+  return record_pair("while_loop", state, {}, condition, body, build, {has_begun ? 1 : 0});
+}
+
+}  // namespace
+
+Tensors cond(const Tensor& predicate, const Function& if_true, const Function& if_false,
+             const Tensors& operands) {
+  const Tensor truth = truth_of("cond", {predicate});
+  const Traced first = lazy::trace(if_true, operands);
+  const Traced second = lazy::trace(if_false, operands);
+  if (first.outputs == 0 && second.outputs == 0) return {};
+  return record_cond(truth, first, second, operands);
+}
+
 Tensors while_loop(const Function& condition, const Function& body, const Tensors& state) {
   if (state.empty()) fail(ErrorCode::invalid_argument, "while_loop: there is no state");
-  const Traced first = lazy::trace(
+  const Traced test = lazy::trace(
       [&](const Tensors& given) { return Tensors{truth_of("while_loop", condition(given))}; },
       state, {.hoists = true});
-  const Traced second = lazy::trace(body, state, {.hoists = true});
-  return record_pair(
-      "while_loop", state, {}, first, second,
-      [](GraphBuilder& b, const Values& in, const Callee& test, const Callee& step) {
-        // Only keys need the number of the pass. It goes before the state.
-        const int counters = test.keys + step.keys > 0 ? 1 : 0;
-        const auto call = [&](const Callee& callee, GraphBuilder& inner, const Values& given) {
-          return callee.call(inner, {given.begin() + counters, given.end()}, given[0]);
-        };
-        const Values last = add_while(
-            b, joined({Values(counters, b.sizes({0}, {})), std::span(in).first(step.arguments)}),
-            joined({std::span(in).subspan(step.arguments)}),
-            [&](GraphBuilder& inner, const Values& given) { return call(test, inner, given); },
-            [&](GraphBuilder& inner, const Values& given) {
-              const Values next = call(step, inner, given);
-              return counters == 0 ? next
-                                   : joined({Values{inner.apply(Op::add, given[0], 1)}, next});
-            });
-        return Values(last.begin() + counters, last.end());
-      });
+  // What the body has hoisted must not run unless the body does, so a branch guards it.
+  bool is_guarded = false;
+  const Traced loop = lazy::trace(
+      [&](const Tensors& given) {
+        const Traced step = lazy::trace(body, given, {.hoists = true});
+        is_guarded = step.has_hoisted;
+        return record_while(test, step, given, is_guarded);
+      },
+      state);
+  if (!is_guarded) return loop.record(state);
+  return record_cond(test.record(state)[0], loop,
+                     lazy::trace([](const Tensors& given) { return given; }, state), state);
 }
 
 Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
@@ -124,7 +148,7 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
         }
         return lazy::joined(next.carry, next.outputs);
       },
-      arguments, {.first_row = carry.size(), .hoists = true});
+      arguments, {.first_row = carry.size(), .hoists = length > 0});
   if (traced.outputs == 0) return {};
 
   const auto make = [&]() -> Recipe::Build {

@@ -7,9 +7,9 @@ namespace turnout {
 namespace {
 
 Tensor on_floats(Op op, Tensors operands) {
-  return elementwise(op, promote(std::move(operands), true));
+  return promoted_elementwise(op, std::move(operands), true);
 }
-Tensor on_common(Op op, Tensors operands) { return elementwise(op, promote(std::move(operands))); }
+Tensor on_common(Op op, Tensors operands) { return promoted_elementwise(op, std::move(operands)); }
 Tensor truth(const Tensor& x) { return astype(x, DType::boolean); }
 Tensor rounding(Op op, const Tensor& x) {
   return x.dtype() == DType::boolean || is_integer(x.dtype()) ? x : elementwise(op, {x});
@@ -17,9 +17,8 @@ Tensor rounding(Op op, const Tensor& x) {
 
 /// NumPy adds booleans with "or" and multiplies them with "and".
 Tensor arithmetic(Op op, Op on_booleans, const Tensor& x, const Tensor& y) {
-  Tensors operands = promote({x, y});
-  const bool booleans = operands[0].dtype() == DType::boolean;
-  return elementwise(booleans ? on_booleans : op, std::move(operands));
+  return on_common(x.dtype() == DType::boolean && y.dtype() == DType::boolean ? on_booleans : op,
+                   {x, y});
 }
 
 Tensor ordering(Op op, const Tensor& x, const Tensor& y) {
@@ -117,16 +116,20 @@ Tensor hypot(const Tensor& x, const Tensor& y) { return on_floats(Op::hypot, {x,
 Tensor copysign(const Tensor& x, const Tensor& y) { return on_floats(Op::copysign, {x, y}); }
 
 Tensor remainder(const Tensor& x, const Tensor& y) {
+  if (const DType dtype = result_type({x, y}); is_half(dtype))
+    return astype(remainder(astype(x, DType::f32), astype(y, DType::f32)), dtype);
   const Tensor rest = on_common(Op::remainder, {x, y});
   const Tensor moved = where(has_other_sign(rest, y), rest + y, rest);
   return is_float(rest.dtype()) ? where(rest == 0, with_sign_of(moved, y), moved) : moved;
 }
 
 Tensor floor_divide(const Tensor& x, const Tensor& y) {
+  if (const DType dtype = result_type({x, y}); is_half(dtype))
+    return astype(floor_divide(astype(x, DType::f32), astype(y, DType::f32)), dtype);
   const Tensor rest = on_common(Op::remainder, {x, y});
   // Without the rest, a float quotient is next to a whole number, and cannot round across one.
   const Tensor quotient = is_float(rest.dtype())
-                              ? where(isfinite(rest), round((x - rest) / y), x / y)
+                              ? where(isfinite(rest), round((x - rest) / y), floor(x / y))
                               : on_common(Op::divide, {x, y});
   const Tensor lowered = quotient - astype(has_other_sign(rest, y), rest.dtype());
   return is_float(rest.dtype()) ? where(lowered == 0, with_sign_of(lowered, x / y), lowered)

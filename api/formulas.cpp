@@ -39,8 +39,8 @@ Tensor positive(const Tensor& x) { return x; }
 Tensor signbit(const Tensor& x) { return (is_float(x.dtype()) ? copysign(1, x) : x) < 0; }
 
 Tensor affine(const Tensor& x, const Tensor& scale, const Tensor& shift) {
-  const Tensors operands = promote({x, scale, shift});
-  return operands[0] * operands[1] + operands[2];
+  const Tensors operands = promote_to_compute_type({x, scale, shift});
+  return astype(operands[0] * operands[1] + operands[2], result_type({x, scale, shift}));
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
@@ -68,13 +68,13 @@ Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
 }
 
 Tensor logaddexp(const Tensor& x, const Tensor& y) {
-  const Tensors operands = promote({x, y}, true);
+  const Tensors operands = promote_to_compute_type({x, y}, true);
   // Unlike `maximum` and `abs`, a selection keeps every derivative right where the two are equal.
   const Tensor first_is_larger = operands[0] > operands[1];
   const Tensor larger = where(first_is_larger, operands[0], operands[1]);
   const Tensor smaller = where(first_is_larger, operands[1], operands[0]);
   const Tensor gap = where(logical_and(larger == smaller, isinf(larger)), 0, smaller - larger);
-  return larger + log1p(exp(gap));
+  return astype(larger + log1p(exp(gap)), as_float(result_type({x, y})));
 }
 
 Tensor ldexp(const Tensor& x, const Tensor& y) {

@@ -66,7 +66,7 @@ Tensor nanvar(const Tensor& x, const Axes& axes, double correction, bool keepdim
 
 Tensor nanstd(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   const DType dtype = as_float(x.dtype());
-  return astype(sqrt(nanvar(astype(x, compute_type(dtype)), axes, correction, keepdims)),
+  return astype(root_of(nanvar(astype(x, compute_type(dtype)), axes, correction, keepdims)),
                 part_type(dtype));
 }
 

@@ -32,7 +32,11 @@ Tensor nextafter(const Tensor& x, const Tensor& y) {
   const Tensor moved = where(rank(from) == 0, bitwise_or(bitwise_and(to, sign), 1),
                              where(outwards, from + 1, from - 1));
   const Tensor next = where(rank(from) == rank(to), to, moved);
-  return bits_as(where(isnan(start), from, where(isnan(goal), to, next)), dtype);
+  const Tensor result = bits_as(where(isnan(start), from, where(isnan(goal), to, next)), dtype);
+  // Bits have no derivative. This 0 has one, and is left out where arithmetic would spoil the bits.
+  const Tensor zero = bits_as(from, dtype) - start;
+  return where(logical_and(abs(result) >= finfo(dtype).smallest_normal, zero == 0), result - zero,
+               result);
 }
 
 }  // namespace turnout

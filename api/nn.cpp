@@ -5,6 +5,8 @@
 #include <numbers>
 
 #include "api/axes.h"
+#include "api/indexing.h"
+#include "passes/matrices.h"
 
 namespace turnout::nn {
 namespace {
@@ -38,13 +40,26 @@ Tensor by_channel(const Tensor& vector, const Tensor& x) {
   return insert_axes(vector, 1, x.ndim() - 2);
 }
 
-/// Half types are rounded once, at the end of a formula.
-Tensor to_compute_type(const Tensor& x) { return astype(x, compute_type(as_float(x.dtype()))); }
-
 Tensor scaled(const Tensor& x, const std::optional<Tensor>& weight,
               const std::optional<Tensor>& bias) {
   const Tensor product = weight ? x * *weight : x;
   return bias ? product + *bias : product;
+}
+
+/// `standard` is `x` normalized, in its compute type.
+Tensor finish_norm(const Tensor& standard, const Tensor& x, const std::optional<Tensor>& weight,
+                   const std::optional<Tensor>& bias) {
+  const Tensor like = to_float(x);
+  return astype(scaled(standard, weight, bias),
+                result_type({like, weight.value_or(like), bias.value_or(like)}));
+}
+
+/// A run fails if one of `labels` is negative, which as an index would count from the end.
+Tensor natural_labels(const Tensor& labels) {
+  return operation("cross_entropy", {}, {labels}, [](GraphBuilder& b, const Values& in) {
+    return unless_failed(b, in[0], b.apply(Op::maximum, b.apply(Op::negative, in), 0),
+                         "cross_entropy: the label -{} is negative, and is not ignore_index");
+  });
 }
 
 Tensor scaled_by_channel(const Tensor& x, const std::optional<Tensor>& weight,
@@ -95,21 +110,21 @@ Tensor softmax(const Tensor& x, int64_t axis) {
 
 Tensor log_softmax(const Tensor& x, int64_t axis) {
   // Shifted first, so that large logits do not swamp the small result. Rounding stops the gradient.
-  const Tensor shifted = x - ceil(max(to_float(x), Extents{axis}, true));
+  const Tensor wide = to_compute_type(x);
+  const Tensor shifted = wide - ceil(max(wide, Extents{axis}, true));
   const Tensor result = shifted - log(sum(exp(shifted), Extents{axis}, true));
-  return where(result > 0, 0, result);  // rounding may lift a near certainty above 0
+  // Rounding may lift a near certainty above 0.
+  return astype(where(result > 0, 0, result), as_float(x.dtype()));
 }
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps) {
-  return scaled(normalized(x, {-1}, eps), weight, bias);
+  return finish_norm(normalized(to_compute_type(x), {-1}, eps), x, weight, bias);
 }
 
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, double eps) {
-  const DType dtype = as_float(x.dtype());
   const Tensor wide = to_compute_type(x);
-  return scaled(astype(wide * rsqrt(mean(square(wide), Extents{-1}, true) + eps), dtype), weight,
-                {});
+  return finish_norm(wide * rsqrt(mean(square(wide), Extents{-1}, true) + eps), x, weight, {});
 }
 
 BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
@@ -207,23 +222,27 @@ Tensor dropout(const Tensor& x, double p, bool training, const random::Generator
   return astype(where(kept, to_compute_type(x) * (1 / (1 - p)), 0), as_float(x.dtype()));
 }
 
-Tensor cross_entropy(const Tensor& logits, const Tensor& target) {
+Tensor cross_entropy(const Tensor& logits, const Tensor& target, int64_t ignore_index) {
   if (logits.ndim() != 2 || target.shape() != Extents{logits.shape()[0]}) {
     fail(ErrorCode::invalid_argument,
          "cross_entropy: expected [batch, classes] and [batch], found {} and {}",
          shape_text(logits), shape_text(target));
   }
+  const Tensor labels = astype(as_index(target), DType::i64);
+  const Tensor counts = labels != ignore_index;
   // Taking the class numbers checks their range. A mask then has a parallel gradient, which a
   // gather has not.
   const Tensor classes = flatten(positions(logits, 1));
-  const Tensor is_target = expand_dims(take(classes, target), 1) == classes;
+  const Tensor is_target =
+      expand_dims(take(classes, natural_labels(where(counts, labels, 0))), 1) == classes;
   // As in log_softmax, but taken apart, so that the gradient needs no further sum over the classes.
   const Extents row = {1};
-  const Tensor wide = to_compute_type(logits);
+  const Tensor wide = where(expand_dims(counts, 1), to_compute_type(logits), 0);
   const Tensor shift = ceil(max(wide, row, true));
   const Tensor picked = sum(where(is_target, wide, 0), row, true);
-  const Tensor losses = log(sum(exp(wide - shift), row, true)) - (picked - shift);
-  return astype(mean(where(losses < 0, 0, losses)), as_float(logits.dtype()));
+  const Tensor losses = flatten(log(sum(exp(wide - shift), row, true)) - (picked - shift));
+  const Tensor total = sum(where(logical_and(counts, logical_not(losses < 0)), losses, 0));
+  return astype(total / astype(count_nonzero(counts), total.dtype()), as_float(logits.dtype()));
 }
 
 }  // namespace turnout::nn

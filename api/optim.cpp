@@ -1,6 +1,8 @@
 #include "turnout/optim.h"
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "api/lazy/batch.h"
 #include "turnout/operations.h"
@@ -213,14 +215,49 @@ void Optimizer::set_lr(double lr) {
   lr_ = lr;
 }
 
-std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters,
-                                          const Tensors& gradients) const {
+void Optimizer::set_slots(Names slots, double initial) {
+  if (slots.empty()) slots_.clear();
+  for (Tensors& own : slots_) {
+    Tensors kept;
+    for (const std::string& name : slots) {
+      const auto found = std::ranges::find(slot_names_, name);
+      kept.push_back(found == slot_names_.end() ? full_like(own[0], initial)
+                                                : own[found - slot_names_.begin()]);
+    }
+    own = std::move(kept);
+  }
+  slot_names_ = std::move(slots);
+  initial_ = initial;
+}
+
+std::vector<Tensors> Optimizer::slots_named(const Names& names) const {
+  if (slots_.empty() || names_.empty() || names == names_) return slots_;
+  if (names.empty())
+    fail(ErrorCode::invalid_argument, "the state is for named parameters, such as {}", names_[0]);
+  std::map<std::string_view, const Tensors*> by_name;
+  for (std::size_t i = 0; i < names_.size(); ++i) by_name[names_[i]] = &slots_[i];
+  std::vector<Tensors> slots;
+  for (const std::string& name : names) {
+    const auto found = by_name.extract(name);
+    if (!found) fail(ErrorCode::invalid_argument, "there is no state for the parameter {}", name);
+    slots.push_back(*found.mapped());
+  }
+  return slots;
+}
+
+std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters, const Tensors& gradients,
+                                          const Names& names) const {
+  if (!names.empty() && names != names_ &&
+      std::set(names.begin(), names.end()).size() != parameters.size()) {
+    fail(ErrorCode::invalid_argument, "expected a name of its own for each of {} parameters",
+         parameters.size());
+  }
   if (gradients.size() != parameters.size() ||
       (!slots_.empty() && slots_.size() != parameters.size())) {
     fail(ErrorCode::invalid_argument, "there are {} parameters, but {} gradients and state for {}",
          parameters.size(), gradients.size(), slots_.size());
   }
-  std::vector<Tensors> slots = slots_;
+  std::vector<Tensors> slots = slots_named(names);
   slots.resize(parameters.size());
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& parameter = parameters[i];
@@ -239,8 +276,9 @@ std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters,
   return slots;
 }
 
-Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, bool donate) {
-  std::vector<Tensors> slots = slots_for(parameters, gradients);
+Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, bool donate,
+                        const Names& names) {
+  std::vector<Tensors> slots = slots_for(parameters, gradients, names);
   // Whatever can fail half-way runs first, since the update overwrites the state.
   Tensors operands = parameters;
   operands.insert(operands.end(), gradients.begin(), gradients.end());
@@ -277,6 +315,7 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
 
   // What the updates alone hold from here on, they may overwrite.
   const bool had_state = !std::exchange(slots_, {}).empty();
+  if (names_ != names) names_ = names;
   for (const Tensor& parameter : parameters) {
     if (donate && parameter.state()->readers == 0) parameter.state()->value.reset();
   }
@@ -308,7 +347,9 @@ std::map<std::string, Tensor> Optimizer::state_dict() const {
       {"step", Tensor(Array::of_integers(DType::i64, {}, {steps_}))}};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
     for (std::size_t slot = 0; slot < slot_names_.size(); ++slot)
-      state.emplace(fmt::format("{}.{}", i, slot_names_[slot]), slots_[i][slot]);
+      state.emplace(
+          fmt::format("{}.{}", names_.empty() ? std::to_string(i) : names_[i], slot_names_[slot]),
+          slots_[i][slot]);
   }
   return state;
 }
@@ -320,22 +361,48 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& state) {
   };
   const double steps = entry("step").item();
   expect_in("step", steps, 0x1p53);
-  if (slot_names_.empty() && state.size() > 1)
-    fail(ErrorCode::invalid_argument, "this optimizer keeps only 'step'");
+  std::set<std::string> found;
+  for (const auto& [key, value] : state) {
+    if (key == "step") continue;
+    const std::size_t dot = key.rfind('.');
+    if (dot == std::string::npos || std::ranges::count(slot_names_, key.substr(dot + 1)) == 0)
+      fail(ErrorCode::invalid_argument, "this optimizer does not keep '{}'", key);
+    found.insert(key.substr(0, dot));
+  }
+  Names positions;
+  while (positions.size() < found.size()) positions.push_back(std::to_string(positions.size()));
+  Names names(found.begin(), found.end());
+  if (found == std::set(positions.begin(), positions.end())) names.clear();
   std::vector<Tensors> slots;
-  while ((slots.size() * slot_names_.size()) + 1 < state.size()) {
+  for (const std::string& parameter : names.empty() ? positions : names) {
     Tensors& own = slots.emplace_back();
-    for (const std::string& name : slot_names_)
-      own.push_back(entry(fmt::format("{}.{}", slots.size() - 1, name)));
+    for (const std::string& slot : slot_names_)
+      own.push_back(entry(fmt::format("{}.{}", parameter, slot)));
   }
   slots_ = std::move(slots);
+  names_ = std::move(names);
   steps_ = static_cast<int64_t>(steps);
 }
 
 template <typename Options>
-Rule<Options>::Rule(const Options& options)
-    : Optimizer(options.lr, slots_of(options), initial_value(options)), options_(options) {
+Rule<Options>::Rule(const Options& options) : Optimizer(options.lr, {}) {
+  set_options(options);
+}
+
+template <typename Options>
+Options Rule<Options>::options() const {
+  Options present = options_;
+  present.lr = lr();
+  return present;
+}
+
+template <typename Options>
+void Rule<Options>::set_options(const Options& options) {
   expect_in("weight_decay", options.weight_decay);
+  Names slots = slots_of(options);
+  set_lr(options.lr);
+  set_slots(std::move(slots), initial_value(options));
+  options_ = options;
 }
 
 template <typename Options>

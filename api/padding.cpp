@@ -1,6 +1,6 @@
 #include <algorithm>
 #include <array>
-#include <bit>
+#include <cstring>
 
 #include "api/axes.h"
 
@@ -57,21 +57,25 @@ Tensor padded(const Tensor& x, int64_t axis, Mode mode, int64_t before, int64_t 
   });
 }
 
-}  // namespace
-
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after, double value) {
-  Extents parameters = before;
+Tensor filled(const Tensor& x, const Extents& before, const Extents& after, const Tensor& value) {
+  if (value.size() != 1)
+    fail(ErrorCode::invalid_argument, "pad: expected one value, found {}", shape_text(value));
+  const Array element(x.dtype(), {}, astype(value, x.dtype()).array().bytes());
+  Extents parameters(2);  // room for the bits of any element
+  std::memcpy(parameters.data(), element.bytes().data(), element.bytes().size());
+  parameters.insert(parameters.end(), {static_cast<int64_t>(x.dtype()), std::ssize(before)});
+  parameters.insert(parameters.end(), before.begin(), before.end());
   parameters.insert(parameters.end(), after.begin(), after.end());
-  parameters.insert(parameters.end(), {std::ssize(before), std::bit_cast<int64_t>(value)});
   return operation("pad", parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    return b.pad(in[0], to_shape(before), to_shape(after),
-                 Array::of_reals(b.dtype(in[0]), {}, {value}));
+    return b.pad(in[0], to_shape(before), to_shape(after), element);
   });
 }
 
+}  // namespace
+
 Tensor pad(const Tensor& x, const Extents& before, const Extents& after, std::string_view mode,
-           double value) {
-  Tensor result = pad(x, before, after, value);  // which checks the widths
+           const Tensor& value) {
+  Tensor result = filled(x, before, after, value);  // which checks the widths
   if (mode == "constant") return result;
   const auto found = std::ranges::find(mode_names, mode);
   if (found == mode_names.end()) {

@@ -25,6 +25,9 @@ Tensor powers(const Tensor& p) {
 Tensor product_rule(std::string_view name, const Tensor& p, const Tensor& q, int sign) {
   check(name, p, 1);
   check(name, q, 1);
+  const DType dtype = result_type({p, q});
+  if (is_half(dtype))
+    return astype(product_rule(name, to_compute_type(p), to_compute_type(q), sign), dtype);
   const Tensor both = convolve(p * powers(p), q) + sign * convolve(p, q * powers(q));
   return sliced(both, 0, {.stop = -1});
 }
@@ -36,17 +39,19 @@ Tensor polyval(const Tensor& p, const Tensor& x, const std::optional<Tensor>& ce
   if (p.ndim() == 0)
     fail(ErrorCode::invalid_argument, "polyval: expected coefficients, found a scalar");
   return with_context("polyval", [&] {
-    Tensor at = astype(x, result_type({p, x}));
+    Tensor at = promote_to_compute_type({p, x})[1];
     if (center) at = at - *center;
     if (scale) at = at / *scale;
     Tensor value = zeros_like(at);
     for (int64_t i = 0; i < p.shape()[0]; ++i) value = value * at + picked(p, 0, i);
-    return value;
+    const DType dtype = result_type({p, x, center.value_or(x), scale.value_or(x)});
+    return is_half(dtype) ? astype(value, dtype) : value;
   });
 }
 
 Tensor polyder(const Tensor& p, int64_t m) {
   check("polyder", p, 0, m);
+  if (is_half(p.dtype())) return astype(polyder(to_compute_type(p), m), p.dtype());
   Tensor derivative = p;
   for (; m > 0 && derivative.size() > 0; --m)
     derivative = sliced(derivative * powers(derivative), 0, {.stop = -1});
@@ -70,14 +75,14 @@ Tensor polyint(const Tensor& p, int64_t m, const Tensor& k) {
          shape_text(k));
   }
   if (m == 0) return p;
-  const Tensors operands = promote({p, k}, true);
+  const Tensors operands = promote_to_compute_type({p, k}, true);
   const Tensor constants = flatten(operands[1]);
   Tensor integral = operands[0];
   for (int64_t i = 0; i < m; ++i) {
     const Tensor constant = k.size() == 1 ? constants : sliced(constants, 0, {i, i + 1});
     integral = concat({integral / (powers(integral) + 1), constant});
   }
-  return integral;
+  return astype(integral, as_float(result_type({p, k})));
 }
 
 }  // namespace turnout

@@ -1,6 +1,7 @@
 #include "api/promotion.h"
 
 #include <algorithm>
+#include <cmath>
 
 namespace turnout {
 namespace {
@@ -55,6 +56,24 @@ Tensor retyped(lazy::Number number, DType from, DType to) {
   return Tensor(std::move(state));
 }
 
+/// What a half type is compared with: the number in that type, as in NumPy and PyTorch, so that
+/// `x == 0.1` can hold. One beyond its range stays as it is, or it would equal 0 or infinity.
+Tensor as_comparand(const Tensor& number, DType half) {
+  if (const std::optional<lazy::Number>& known = number.state()->number) {
+    const double rounded = Array::of_reals(half, {}, {known->real}).real(0);
+    return astype(rounded == 0 || std::isinf(rounded) ? known->real : rounded, DType::f32);
+  }
+  const Tensor rounded = astype(astype(number, half), DType::f32);
+  return where(logical_or(rounded == 0, isinf(rounded)), astype(number, DType::f32), rounded);
+}
+
+/// NumPy's common type for u64 and a signed type is f64, which would confuse large neighbours.
+Tensor compare_across_signs(Op op, const Tensor& x, const Tensor& y) {
+  const Tensor as_unsigned = elementwise(op, {astype(x, DType::u64), astype(y, DType::u64)});
+  const Tensor is_negative = (is_signed(x.dtype()) ? x : y) < 0;
+  return where(is_negative, op != Op::equal && is_signed(x.dtype()), as_unsigned);
+}
+
 }  // namespace
 
 bool is_weak(const Tensor& x) {
@@ -96,6 +115,30 @@ Tensors promote(Tensors operands, bool floats) {
     if (x.dtype() != dtype) x = astype(x, dtype);
   }
   return operands;
+}
+
+Tensors promote_to_compute_type(Tensors operands, bool floats) {
+  if (!is_half(result_type(operands))) return promote(std::move(operands), floats);
+  for (Tensor& x : operands) x = astype(x, DType::f32);
+  return operands;
+}
+
+Tensor promoted_elementwise(Op op, Tensors operands, bool floats) {
+  const DType dtype = result_type(operands);
+  const bool compares = info(op).compares;
+  if (compares && dtype == DType::f64 && std::ranges::all_of(operands, is_integer, &Tensor::dtype))
+    return compare_across_signs(op, operands[0], operands[1]);
+  if (!is_half(dtype) || std::ranges::none_of(operands, is_weak))
+    return elementwise(op, promote(std::move(operands), floats));
+
+  for (Tensor& x : operands) {
+    if (is_weak(x)) x = compares ? as_comparand(x, dtype) : astype(x, DType::f32);
+  }
+  return lazy::operation(info(op).name, {INT64_MIN, static_cast<int64_t>(dtype)},
+                         std::move(operands), [=](GraphBuilder& b, Values in) {
+                           for (Value& x : in) x = b.widen(x);
+                           return b.narrow(b.apply(op, in), compares ? DType::boolean : dtype);
+                         });
 }
 
 Tensor elementwise(Op op, Tensors operands) {

@@ -47,6 +47,13 @@ Tensor widened(const Tensor& x) {
   return is_signed(x.dtype()) || x.dtype() == DType::boolean ? astype(x, DType::i64) : x;
 }
 
+Tensor root_of(const Tensor& sum, double degree) {
+  if (degree < 0) return pow(sum, 1 / degree);
+  const Tensor is_zero = sum == 0;
+  const Tensor positive = where(is_zero, 1, sum);
+  return where(is_zero, 0, degree == 2 ? sqrt(positive) : pow(positive, 1 / degree));
+}
+
 Tensor first_true(const Tensor& flags, std::optional<int64_t> axis, bool keepdims) {
   if (!axis)
     return insert_axes(first_true(flatten(flags), 0, false), 0, keepdims ? flags.ndim() : 0);
@@ -118,7 +125,8 @@ Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) 
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
-  return sqrt(var(x, axes, correction, keepdims));
+  return astype(root_of(var(to_compute_type(x), axes, correction, keepdims)),
+                part_type(as_float(x.dtype())));
 }
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   return position_of("argmin", Op::minimum, x, axis, keepdims);

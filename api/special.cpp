@@ -9,17 +9,17 @@
 namespace turnout {
 namespace {
 
-Tensor widened(const Tensor& x) { return astype(x, compute_type(as_float(x.dtype()))); }
-
 Tensor upper_tail(const Tensor& x) { return erfc(x * (1 / std::numbers::sqrt2)) * 0.5; }
 
 }  // namespace
 
-Tensor ndtr(const Tensor& x) { return astype(upper_tail(-widened(x)), as_float(x.dtype())); }
+Tensor ndtr(const Tensor& x) {
+  return astype(upper_tail(-to_compute_type(x)), as_float(x.dtype()));
+}
 
 // Each branch gets an argument that suits it, or one that is not taken would spoil the gradient.
 Tensor log_ndtr(const Tensor& x) {
-  const Tensor wide = widened(x);
+  const Tensor wide = to_compute_type(x);
   const Tensor is_far = wide < (wide.dtype() == DType::f64 ? -20 : -8);
   const Tensor is_positive = wide > 0;
   const Tensor tail = upper_tail(where(is_positive, wide, where(is_far, 0, -wide)));

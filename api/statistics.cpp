@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "api/axes.h"
+#include "passes/transforms/derivatives.h"
 #include "turnout/complex.h"
 
 namespace turnout {
@@ -15,6 +16,15 @@ Tensor squared_length(const Tensor& x) {
 /// Part by part, since a complex division by a real 0 or NaN would mix them.
 Tensor over(const Tensor& x, const Tensor& divisor) {
   return is_complex(x.dtype()) ? complex(real(x) / divisor, imag(x) / divisor) : x / divisor;
+}
+
+/// Only rounding takes a correlation beyond 1, so this leaves its derivatives as they are.
+Tensor within_one(const Tensor& x) {
+  const Tensor clipped = clip(x, -1, 1);
+  const Tensor excess =
+      lazy::operation("frozen", {}, {x - clipped},
+                      [](GraphBuilder& b, const Values& in) { return frozen(b, in[0]); });
+  return where(abs(excess) < 1, x - excess, clipped);
 }
 
 /// [variables, observations]
@@ -86,8 +96,8 @@ class Scatter {
     }
     const Tensor spread = sqrt(squares);
     const Tensor ratio = over(over(all, spread), matrix_transpose(spread));
-    if (!is_complex(ratio.dtype())) return finished(clip(ratio, -1, 1));
-    return finished(complex(clip(real(ratio), -1, 1), clip(imag(ratio), -1, 1)));
+    if (!is_complex(ratio.dtype())) return finished(within_one(ratio));
+    return finished(complex(within_one(real(ratio)), within_one(imag(ratio))));
   }
 
  private:
@@ -161,7 +171,9 @@ Moments moments(const Tensor& x, const Axes& axes, double correction, bool keepd
   // As the parts of one complex sum, the two share their loop.
   const Tensor sums = sum(complex(wide - origin, square(wide - origin)), reduced, true);
   const Tensor offset = real(sums) / count;
-  const Tensor squares = maximum(imag(sums) - real(sums) * offset, 0);
+  const Tensor about_mean = imag(sums) - real(sums) * offset;
+  const Tensor squares =
+      where(about_mean < 0, 0, about_mean);  // `maximum` halves a derivative at 0
   const auto finished = [&](const Tensor& kept) {
     return astype(keepdims ? kept : squeeze(kept, reduced), dtype);
   };

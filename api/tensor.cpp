@@ -5,6 +5,7 @@ namespace turnout {
 Tensor::Tensor(const Array& array) : Tensor(lazy::holding({array}, nullptr)) {}
 
 Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
+  if (dtype == DType::i64 && real > 0 && integer < 0) dtype = DType::u64;
   auto state = std::make_shared<lazy::State>();
   state->type = lazy::type_of(dtype, {});
   state->number = {real, integer, true};
@@ -46,13 +47,27 @@ Array Tensor::array() const {
   return lazy::value_of(*this).download();
 }
 
-double Tensor::item() const {
+Array Tensor::only_element() const {
   if (size() != 1)
     fail(ErrorCode::invalid_argument, "item: expected one element, found {}",
          to_string(to_shape(shape())));
   if (is_pair(dtype()))
     fail(ErrorCode::invalid_argument, "item: the element is {}; read its real and imag", dtype());
-  return array().real(0);
+  return array();
+}
+
+double Tensor::item() const {
+  const Array element = only_element();
+  const double real = element.real(0);
+  if (is_integer(dtype()) && Array::of_reals(dtype(), {}, {real}).integer(0) != element.integer(0))
+    fail(ErrorCode::out_of_range, "item: a double cannot hold this integer; use integer_item");
+  return real;
+}
+
+int64_t Tensor::integer_item() const {
+  if (!is_integer(dtype()))
+    fail(ErrorCode::invalid_argument, "integer_item: the element is {}", dtype());
+  return only_element().integer(0);
 }
 
 }  // namespace turnout

@@ -113,8 +113,13 @@ Tensor hessian(const Function& function, const Tensor& x) {
   const Tensor basis = reshape(eye(x.size(), x.size(), 0, x.dtype()), rows);
   Extents twice = x.shape();
   twice.insert(twice.end(), x.shape().begin(), x.shape().end());
-  return reshape(
-      vmap([&](const Tensors& vector) { return hvp(function, {x}, vector); }, {basis})[0], twice);
+  // The keys are drawn out here, or each row would have random numbers of its own.
+  const Traced traced = lazy::trace(function, {x});
+  const Function drawn = [&, hidden = traced.hidden_operands()](const Tensors& arguments) {
+    return lazy::record(traced.recipe, lazy::joined(arguments, hidden));
+  };
+  return reshape(vmap([&](const Tensors& vector) { return hvp(drawn, {x}, vector); }, {basis})[0],
+                 twice);
 }
 
 }  // namespace turnout

@@ -39,10 +39,12 @@ Tensor pool(std::string_view name, Op combine, const Tensor& x, const Extents& s
             const Extents& stride, const Extents& padding) {
   const Geometry geometry(name, x, size, stride.empty() ? size : stride, padding, {1});
   return operation(name, geometry.parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    Value y = b.pool(combine, b.move_axis(in[0], 1, -1), geometry.window, geometry.sliding);
+    const Value images = b.move_axis(in[0], 1, -1);
+    Value y = b.pool(combine, combine == Op::add ? b.widen(images) : images, geometry.window,
+                     geometry.sliding);
     if (combine == Op::add)
       y = b.apply(Op::divide, y, static_cast<double>(element_count(geometry.window).value()));
-    return b.move_axis(y, -1, 1);
+    return b.move_axis(b.narrow(y, b.dtype(images)), -1, 1);
   });
 }
 

@@ -21,6 +21,7 @@ std::vector<std::string> attributes_of(Op op) {
     case Op::constant: return {"value"};
     case Op::sizes: return {"values"};
     case Op::bind: return {"symbols"};
+    case Op::cast: return {"rounding"};
     case Op::reshape:
     case Op::broadcast: return {"stored"};
     case Op::permute:

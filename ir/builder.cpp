@@ -156,6 +156,11 @@ Value GraphBuilder::cast(Value x, DType to) {
   return dtype(x) == to ? x : add(Op::cast, {x}, {}, {{to, shape(x)}});
 }
 
+Value GraphBuilder::narrow(Value x, DType to) {
+  if (dtype(x) != DType::f32 || !is_half(to)) return cast(x, to);
+  return add(Op::cast, {x}, {{"rounding", std::string("deferred")}}, {{to, shape(x)}});
+}
+
 Value GraphBuilder::reshape(Value x, Shape to) {
   return shape(x) == to ? x : add(Op::reshape, {x}, {}, {{dtype(x), std::move(to)}});
 }
@@ -249,7 +254,7 @@ Value GraphBuilder::mean(Value x, const Extents& axes) {
   // Neither a large count nor a large sum fits a half type.
   const DType wide = compute_type(dtype(x));
   const Value sum = reduce(Op::add, cast(x, wide), axes);
-  return cast(apply(Op::divide, {sum, cast(sizes({count}, {}), wide)}), dtype(x));
+  return narrow(apply(Op::divide, {sum, cast(sizes({count}, {}), wide)}), dtype(x));
 }
 
 Value GraphBuilder::squeeze(Value x, Extents axes) {

@@ -48,6 +48,10 @@ class GraphBuilder {
   /// `x op number`.
   Value apply(Op op, Value x, double number);
   Value cast(Value x, DType to);
+  /// `x` in the type that kernels compute it in.
+  Value widen(Value x) { return cast(x, compute_type(dtype(x))); }
+  /// Undoes `widen`. Unlike a cast, it rounds only if the result is stored.
+  Value narrow(Value x, DType to);
 
   Value reshape(Value x, Shape to);
   Value permute(Value x, const Extents& axes);

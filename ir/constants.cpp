@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "base/error.h"
 #include "ir/matrices.h"
 #include "ir/reference.h"
 #include "ir/views.h"
@@ -185,7 +186,13 @@ std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elem
       })) {
     std::vector<Array> operands;
     for (const Value input : node.inputs) operands.push_back(constant_array(graph, input));
-    return constant_node(evaluate_node(node, operands), node);
+    try {
+      return constant_node(evaluate_node(node, operands), node);
+    } catch (const Error& error) {
+      // The node may be in a branch that no run takes.
+      if (error.code() != ErrorCode::out_of_range) throw;
+      return std::nullopt;
+    }
   }
 
   // Narrower types would wrap around, which Sizes do not.

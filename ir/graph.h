@@ -108,6 +108,11 @@ class Graph {
   std::set<std::string> required_;
 };
 
+/// Whether it is a cast to a half type that, like arithmetic in one, is rounded only when stored.
+inline bool defers_rounding(const Node& node) {
+  return node.op == Op::cast && node.attributes.contains("rounding");
+}
+
 /// As in `matmul 'encoder/query'`, for messages.
 std::string describe(const Node& node);
 

@@ -142,6 +142,9 @@ class Inference {
       case Op::scan:
         check_combine();
         axis(in(0).rank());
+        expect(count() == 1 || (count() == 2 && in(1) == in(0) && is_inexact(in(0).dtype) &&
+                                attributes_.text("combine") == info(Op::add).name),
+               "only a running sum of floats takes factors, which have its type");
         return in(0);
       case Op::reduce: return reduce();
       case Op::matmul: return matmul();
@@ -175,6 +178,10 @@ class Inference {
                                     (!is_quantized(in(0).dtype) || result.dtype == DType::f32)),
            "{} cannot be cast to {}: quantized blocks are only read, as f32", in(0).dtype,
            result.dtype);
+    expect(
+        !attributes_.contains("rounding") || (attributes_.text("rounding") == "deferred" &&
+                                              in(0).dtype == DType::f32 && is_half(result.dtype)),
+        "the rounding can only be 'deferred', from f32 to a half type");
     if (node_.op == Op::complex) result.dtype = pair_type(result.dtype);
     if (node_.op == Op::real || node_.op == Op::imag || node_.op == Op::abs)
       result.dtype = part_type(result.dtype);

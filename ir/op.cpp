@@ -95,7 +95,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::gather, "gather", primitive, variadic, any, 1},
     {Op::scatter, "scatter", primitive, variadic, any, 1},
     {Op::reduce, "reduce", primitive, 1, real, 1},
-    {Op::scan, "scan", primitive, 1, real, 1},
+    {Op::scan, "scan", primitive, OpInfo::variadic, real, 1},
     {Op::matmul, "matmul", primitive, 2, numbers},
 
     {Op::conv, "conv", composite, 2, real},

@@ -151,7 +151,8 @@ class NodeEvaluator {
         reference::write(same_bits, 0, first);
         result.cells[i] = reference::read(scratch, 0);
       } else if (node_.op == Op::cast) {
-        result.cells[i] = reference::convert(first, x().dtype, scratch);
+        result.cells[i] =
+            defers_rounding(node_) ? first : reference::convert(first, x().dtype, scratch);
       } else {
         result.cells[i] = reference::apply(node_.op, x().dtype, first, operands_.back()->cells[i]);
       }
@@ -246,8 +247,11 @@ class NodeEvaluator {
     Tensor result = x();
     for_each_index(extents_, [&](const Extents& index) {
       Extents previous = index;
-      if (previous[axis]-- > 0)
-        result[index] = reference::apply(op, dtype(), result[previous], result[index]);
+      if (previous[axis]-- == 0) return;
+      Cell before = result[previous];
+      if (operands_.size() == 2)
+        before = reference::apply(Op::multiply, dtype(), before, (*operands_[1])[index]);
+      result[index] = reference::apply(op, dtype(), before, result[index]);
     });
     return result;
   }

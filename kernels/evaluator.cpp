@@ -144,9 +144,14 @@ void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& 
     Evaluator::Known known;
     if (!parts.empty()) {
       Evaluator operands(builder, formula, point);
-      Registers element;
-      for (const int i : parts) element.push_back(operands.value(formula.terms[i].operands[0]));
-      so_far = advance_scan(formula.terms[parts[0]].op, so_far, element);
+      const auto operand = [&](int which) {
+        Registers found;
+        for (const int i : parts) found.push_back(operands.value(formula.terms[i].operands[which]));
+        return found;
+      };
+      const Term& scan = formula.terms[parts[0]];
+      if (scan.operands.size() == 2) so_far = advance_scan(Op::multiply, so_far, operand(1));
+      so_far = advance_scan(scan.op, so_far, operand(0));
       for (std::size_t i = 0; i < parts.size(); ++i) known[parts[i]] = so_far[i];
     }
     Evaluator evaluator(builder, formula, point, known);
@@ -192,6 +197,7 @@ Register Evaluator::compute(const Term& term) {
     case Kind::load:
       return term.invariant ? invariant(term) : load(term.slot, term.dtype, term.size, term.guards);
     case Kind::position: return position(term);
+    case Kind::narrowed: return value(term.operands[0]);
     case Kind::scalar: {
       Registers operands;
       for (const int operand : term.operands) {

@@ -13,8 +13,9 @@ struct Term {
     load,      // element `size` of buffer `slot`; anything where the guards fail
     position,  // an index, checked against `size` in check `slot`; it defines `variable`
     scalar,    // `op` on the operands
+    narrowed,  // the f32 operand as a half type, which is rounded only if it is stored
     reduce,    // the operand, combined with `op` over the reduced axes
-    scan,      // the same, up to this point of the reduced axis
+    scan,      // the same, up to this point of the reduced axis; a second operand scales the rest
     carried,   // a loop's state: the operand at first, and then what Formula::next_values names
     product,   // an element of the contraction, which the schedule provides
   };

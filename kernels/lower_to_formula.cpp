@@ -2,6 +2,7 @@
 // A view changes the index on the way; a pad or concat adds conditions to it.
 #include <algorithm>
 
+#include "ir/builder.h"
 #include "ir/views.h"
 #include "kernels/formula.h"
 #include "kernels/representation.h"
@@ -40,6 +41,7 @@ class Lowering {
     Shape index;
     for (const Size& extent : shape) index.push_back(add_axis(extent, false));
     const Size pass = add_axis(max(loop.attributes.sizes("count")[0], 0), true);
+    add_guard(has_passes_, loop.attributes.sizes("count")[0] - 1);
     const auto index_of = [&](std::size_t i) {
       return loop.types[i].rank() == 0 ? Shape{} : index;
     };
@@ -178,7 +180,7 @@ class Lowering {
       case Op::conv: formula_.product_index = index; return add({Kind::product, dtype});
       default: break;
     }
-    Term term{Kind::scalar, dtype, node.op};
+    Term term{defers_rounding(node) ? Kind::narrowed : Kind::scalar, dtype, node.op};
     for (const Value input : node.inputs) term.operands.push_back(element(input, index, guards));
     return add(std::move(term));
   }
@@ -259,7 +261,7 @@ class Lowering {
                                              .dtype = DType::i64,
                                              .operands = {chosen},
                                              .size = extent,
-                                             .guards = guards,
+                                             .guards = joined(guards, has_passes_),
                                              .slot = static_cast<int>(formula_.checks.size()),
                                              .variable = symbol.name});
       formula_.checks.push_back(node.attributes.contains("complaint")
@@ -277,9 +279,14 @@ class Lowering {
     formula_.sequential = true;
     for (Axis& axis : formula_.axes)
       axis.reduced = axis.variable == name_of(index[node.attributes.integer("axis")]);
-    const int operand = element(node.inputs[0], index, {});
-    return add(
-        {Kind::scan, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
+    const DType dtype = node.type().dtype;
+    std::vector<int> operands = {element(node.inputs[0], index, {})};
+    if (node.inputs.size() == 2) {  // nothing precedes the first element, so its factor is not used
+      const int factor = element(node.inputs[1], index, {});
+      operands.push_back(choose({index[node.attributes.integer("axis")] - 1}, factor,
+                                literal(identity_of(Op::add, dtype))));
+    }
+    return add({Kind::scan, dtype, parse_op(node.attributes.text("combine")), operands});
   }
 
   /// All reductions of a group run over the same axes: those that the first one's index lacks, or
@@ -310,6 +317,7 @@ class Lowering {
   std::map<std::string, int> known_;
   std::map<Value, int> carried_;
   std::map<int, std::pair<Shape, int>> asked_;  // by node: the index it was asked for, and its term
+  Shape has_passes_;  // an index that is hoisted out of a loop is checked only if the loop runs
   bool has_reduced_ = false;
 };
 

@@ -28,6 +28,9 @@ Graph recognise_composites(const Graph& graph);
 Graph recognise_attention(const Graph& graph);
 /// The same for a graph whose products are about to take a half type.
 Graph recognise_attention_for_halves(const Graph& graph);
+/// Keeps in f32 the sums of half types that would pass through memory: those of a scatter, and a
+/// statistic such as a variance until it is applied.
+Graph widen_sums(const Graph& graph);
 /// Removes operations that do nothing, and moves views past the operations that follow them, where
 /// they cancel. That keeps a convolutional network channels-last from end to end.
 Graph simplify(const Graph& graph);

@@ -54,6 +54,7 @@ std::span<const Pass> pipeline() {
       {"cse", eliminate_common_subexpressions},
       {"recognise", recognise_composites},
       {"attention", recognise_attention},
+      {"widen-sums", widen_sums},
       {"simplify", simplify},
       {"fold-simplified", fold_constants},
       {"batch-norm", fold_batch_norm},

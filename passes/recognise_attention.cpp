@@ -61,11 +61,18 @@ class Reader {
   }
 
   std::optional<Spelling> scaled_product(Value x, Spelling found) const {
+    // A half type meets a number in f32.
+    const bool is_widened = is_private(x, cast) && defers_rounding(graph_.node(x));
+    if (is_widened) x = inputs(x)[0];
     if (const bool divides = is_private(x, divide); divides || is_private(x, multiply)) {
       const int which = divides || std::isnan(number(inputs(x)[0])) ? 1 : 0;
       const double factor = number(inputs(x)[which]);
       found.scale = divides ? 1 / factor : factor;
       x = inputs(x)[1 - which];
+    }
+    if (is_widened) {
+      if (!is_private(x, cast) || !is_half(graph_.type(inputs(x)[0]).dtype)) return std::nullopt;
+      x = inputs(x)[0];
     }
     found.product = x;
     if (!is_private(x, matmul) || !std::isnormal(static_cast<float>(found.scale)))

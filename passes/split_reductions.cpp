@@ -97,7 +97,8 @@ std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
   const Op combine = parse_op(node.attributes.text("combine"));
   const DType dtype = node.type().dtype;
   // A piece's own product may overflow where the running product does not.
-  if (combine == Op::multiply && is_inexact(dtype)) return std::nullopt;
+  if ((combine == Op::multiply && is_inexact(dtype)) || node.inputs.size() == 2)
+    return std::nullopt;
   const Value result = scan_in_pieces(b, combine, b.cast(node.inputs[0], compute_type(dtype)),
                                       node.attributes.integer("axis"), 3);
   return b.graph().node(result).op == Op::scan ? std::nullopt
@@ -184,7 +185,7 @@ Graph split_reductions(const Graph& graph) {
         const Value parts =
             first_stage(b, combine, b.cast(node.inputs[0], compute_type(dtype)), axes);
         if (moments.contains(position)) moments[position] = Moments::beside(b, parts);
-        return Values{b.cast(b.reduce(combine, parts, axes), dtype)};
+        return Values{b.narrow(b.reduce(combine, parts, axes), dtype)};
       });
 }
 

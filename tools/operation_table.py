@@ -67,7 +67,7 @@ CALLS = {
     "0, 1, 4, dtype=t": "linspace",
     "dtype=t": " ".join(
         f"signal.{name}_kernel"
-        for name in "average disk gaussian laplacian log motion prewitt sobel unsharp".split()  # noqa: SIM905
+        for name in "average disk gaussian laplacian log motion prewitt sobel unsharp".split()
     ),
     "size=4, dtype=t": "random.normal random.random random.standard_normal random.uniform",
     "2, size=4, dtype=t": "random.integers",

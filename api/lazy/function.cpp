@@ -1,5 +1,7 @@
 #include "api/lazy/function.h"
 
+#include <algorithm>
+
 #include "api/lazy/trace.h"
 
 namespace turnout::lazy {
@@ -8,6 +10,10 @@ Tensors Traced::hidden_operands() const {
   Tensors keys;
   for (const auto& [draw, seeded] : renewals) keys.push_back(renewed(draw, seeded));
   return joined(std::move(keys), captured);
+}
+
+Tensors Traced::record(const Tensors& arguments) const {
+  return lazy::record(recipe, joined(arguments, hidden_operands()));
 }
 
 Extents Traced::signature() const {
@@ -38,10 +44,14 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
   };
   int weight = 1;
   for (const Trace::Step& step : found.trace.steps) weight += step.recipe->weight;
+  const auto is_hoisted = [&](const Tensor& x) {
+    return x.state()->born >= scope.level && x.state()->depth != 0;
+  };
   return {find_recipe("function", found.trace.key(), make, weight),
           scope.renewals,
           {found.leaves.begin() + std::ssize(placeholders), found.leaves.end()},
-          std::ssize(outputs)};
+          std::ssize(outputs),
+          std::ranges::any_of(found.leaves, is_hoisted)};
 }
 
 Tensors joined(Tensors first, const Tensors& second) {

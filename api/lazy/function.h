@@ -13,9 +13,11 @@ struct Traced {
   std::vector<Scope::Renewal> renewals;
   Tensors captured;
   int64_t outputs;
+  bool has_hoisted = false;  // whether the function's own work is among `captured`
 
   /// New keys, then the captured tensors.
   Tensors hidden_operands() const;
+  Tensors record(const Tensors& arguments) const;
   /// What a recipe that is built around this one depends on.
   Extents signature() const;
 };

@@ -1,5 +1,7 @@
 // Norms and condition numbers.
 #include "api/linalg/operands.h"
+#include "api/reductions.h"
+#include "turnout/type_info.h"
 
 namespace turnout::linalg {
 namespace {
@@ -16,6 +18,14 @@ Tensor extreme(std::string_view name, const Tensor& sizes, const Extents& axes, 
 /// Half types are summed in f32, and then rounded.
 Tensor like_operand(const Tensor& norm, const Tensor& x) {
   return astype(norm, part_type(as_float(x.dtype())));
+}
+
+/// A power of two near the size that dominates a norm of order `ord`, for the powers to stay in
+/// range. It has no derivative.
+Tensor scale_of(std::string_view name, const Tensor& sizes, const Extents& axes, double ord) {
+  const Tensor exponent = ceil(log2(extreme(name, sizes, axes, true, ord > 0)));
+  const int farthest = -std::ilogb(finfo(sizes.dtype()).smallest_normal);
+  return exp2(where(isfinite(exponent), clip(exponent, -farthest, farthest), 0));
 }
 
 bool is_spectral(const Order& ord) { return ord == Order(2.0) || ord == Order(-2.0); }
@@ -65,9 +75,14 @@ Tensor vector_norm(const Tensor& x, const Axes& axes, bool keepdims, double ord)
     if (std::isinf(ord)) return extreme(name, abs(wide), over, keepdims, ord > 0);
     if (ord == 0) return total(wide != 0);
     if (ord == 1) return total(abs(wide));
-    if (ord != 2) return pow(total(pow(abs(wide), ord)), 1 / ord);
-    if (!is_complex(wide.dtype())) return sqrt(total(square(wide)));
-    return sqrt(total(square(real(wide)) + square(imag(wide))));
+    const Tensor sizes = abs(wide);
+    const Tensor scale = wide.size() == 0 ? Tensor(1) : scale_of(name, sizes, over, ord);
+    // Unlike `abs`, the parts have the right second derivative at 0.
+    const auto squared = [&](const Tensor& part) { return square(part * (1 / scale)); };
+    Tensor powers = ord == 2 ? squared(real(wide)) : pow(sizes * (1 / scale), ord);
+    if (ord == 2 && is_complex(wide.dtype())) powers = powers + squared(imag(wide));
+    const Tensor norms = root_of(sum(powers, over, true), ord) * scale;
+    return keepdims ? norms : squeeze(norms, over);
   };
   return like_operand(compute(), x);
 }

@@ -94,9 +94,14 @@ bool covers(const Tensor& x, const Tensor& kernel) {
                     std::less_equal());
 }
 
+bool adds_zeros(std::string_view padding, const Tensor& fill) {
+  const std::optional<lazy::Number>& number = fill.state()->number;
+  return padding == "constant" && number && number->real == 0 && number->imaginary == 0;
+}
+
 Tensor with_boundary(const Tensor& x, const Tensor& kernel, Part part, std::string_view padding,
-                     double fill) {
-  if (padding == "constant" && fill == 0) return convolved(x, kernel, part);
+                     const Tensor& fill) {
+  if (adds_zeros(padding, fill)) return convolved(x, kernel, part);
   Extents before(x.ndim() - kernel.ndim());
   Extents after = before;
   for (const int64_t taps : kernel.shape()) {
@@ -111,7 +116,7 @@ Tensor with_boundary(const Tensor& x, const Tensor& kernel, Part part, std::stri
 
 /// Either operand may be the larger.
 Tensor either_way(std::string_view name, const Tensor& x, const Tensor& y, Part part,
-                  std::string_view padding = "constant", double fill = 0) {
+                  std::string_view padding = "constant", const Tensor& fill = 0) {
   if (part == Part::valid) {
     if (covers(x, y)) return convolved(x, y, part);
     if (covers(y, x)) return convolved(y, x, part);
@@ -119,13 +124,13 @@ Tensor either_way(std::string_view name, const Tensor& x, const Tensor& y, Part 
          "{}: in valid mode one operand must be the larger on every axis, found {} and {}", name,
          shape_text(x), shape_text(y));
   }
-  if (part == Part::full && padding == "constant" && fill == 0 && y.size() > x.size())
+  if (part == Part::full && adds_zeros(padding, fill) && y.size() > x.size())
     return convolved(y, x, part);  // the smaller kernel meets fewer zeros
   return with_boundary(x, y, part, padding, fill);
 }
 
 Tensor in_plane(std::string_view name, const Tensor& x, const Tensor& kernel, Part part,
-                std::string_view boundary, double fill) {
+                std::string_view boundary, const Tensor& fill) {
   check(name, x, kernel, 2);
   return either_way(name, x, kernel, part, padding_for(name, boundary), fill);
 }
@@ -173,13 +178,13 @@ Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode) {
 }
 
 Tensor convolve2d(const Tensor& x, const Tensor& y, std::string_view mode,
-                  std::string_view boundary, double fillvalue) {
+                  std::string_view boundary, const Tensor& fillvalue) {
   constexpr std::string_view name = "convolve2d";
   return in_plane(name, x, y, part_of(name, mode, Part::early), boundary, fillvalue);
 }
 
 Tensor correlate2d(const Tensor& x, const Tensor& y, std::string_view mode,
-                   std::string_view boundary, double fillvalue) {
+                   std::string_view boundary, const Tensor& fillvalue) {
   constexpr std::string_view name = "correlate2d";
   return in_plane(name, x, conj(flip(y)), part_of(name, mode, Part::late), boundary, fillvalue);
 }

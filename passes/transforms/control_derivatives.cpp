@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "base/error.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
@@ -95,6 +97,37 @@ Changes push_through_while(GraphBuilder& b, const Node& node, const Positions& s
   return by_position(state, cut(add_node(b.graph(), std::move(loop)), {own[0].size()})[1]);
 }
 
+/// `body` with its first `carried` inputs and outputs in their compute type, and likewise what
+/// leads from those to these element by element. A cotangent that the carry sums then stays in f32.
+Graph with_wide_carry(const Graph& body, std::size_t carried) {
+  const auto wide = [](GraphBuilder& b, Value x) {
+    return defers_rounding(b.graph().node(x)) ? b.graph().node(x).inputs[0] : b.widen(x);
+  };
+  const auto rule = [&](GraphBuilder& b, Node node, int) -> std::optional<Values> {
+    const auto is_wide = [&](Value x) { return defers_rounding(b.graph().node(x)); };
+    if (node.op == Op::cast && node.type().dtype == DType::f32 && is_wide(node.inputs[0]))
+      return Values{wide(b, node.inputs[0])};
+    const bool is_carried = node.op == Op::input && b.graph().inputs().size() < carried;
+    const bool passes_on = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::bitcast) ||
+                           is_view(node.op) || node.op == Op::concat || node.op == Op::scatter;
+    if (!(is_carried || (passes_on && std::ranges::any_of(node.inputs, is_wide))) ||
+        !is_half(node.type().dtype))
+      return std::nullopt;
+    for (Value& input : node.inputs) input = wide(b, input);
+    const DType half = std::exchange(node.types[0].dtype, DType::f32);
+    return Values{b.narrow(b.graph().add(std::move(node)), half)};
+  };
+  std::size_t outputs = 0;
+  return rewrite(body, rule, [&](GraphBuilder& b, Value output) {
+    return outputs++ < carried && is_half(b.dtype(output)) ? wide(b, output) : output;
+  });
+}
+
+Values widened(GraphBuilder& b, Values values, std::size_t count) {
+  for (Value& x : std::span(values).first(count)) x = is_half(b.dtype(x)) ? b.widen(x) : x;
+  return values;
+}
+
 /// The loop backward over the recorded carries. It carries the cotangents of the carry, and sums
 /// those of the fixed operands.
 Changes pull_through_for(GraphBuilder& b, const Node& node, const Values& results,
@@ -111,20 +144,26 @@ Changes pull_through_for(GraphBuilder& b, const Node& node, const Values& result
   const Values of_carry = or_zeros(b, cotangents, carry, node.types);
   const Values sums = or_zeros(b, {}, fixed, types);
   const Values of_stacked = or_zeros(b, cotangents, stacked, node.types);
-  const ForLoop backward{forward.count, joined({of_carry, sums}),
+  const ForLoop backward{forward.count,
+                         widened(b, joined({of_carry, sums}), carry.size() + fixed.size()),
                          joined({std::span(results).last(carried), forward.sequences, of_stacked}),
                          forward.fixed, !forward.reverse};
-  return by_position(
+  const Graph step = vjp(with_wide_carry(node.attributes.graph("body"), carried), wrt);
+  Changes found = by_position(
       wrt, add_for(b, backward, [&](GraphBuilder& inner, const Values& in) {
         const std::vector<Values> part = cut(
             in, {carry.size(), fixed.size(), carried + forward.sequences.size(), stacked.size()});
-        Values next = cut(inline_graph(inner.graph(), vjp(node.attributes.graph("body"), wrt),
-                                       joined({part[2], part[4], part[0], part[3]})),
-                          {results.size()})[1];
-        for (std::size_t i = 0; i < fixed.size(); ++i)
-          next[carry.size() + i] = inner.apply(Op::add, {part[1][i], next[carry.size() + i]});
+        const Values operands =
+            joined({widened(inner, part[2], carried), part[4], part[0], part[3]});
+        Values next = cut(inline_graph(inner.graph(), step, operands), {results.size()})[1];
+        for (std::size_t i = 0; i < fixed.size(); ++i) {
+          Value& sum = next[carry.size() + i];
+          sum = inner.apply(Op::add, {part[1][i], inner.widen(sum)});
+        }
         return next;
       }));
+  for (auto& [position, cotangent] : found) cotangent = b.narrow(cotangent, types[position].dtype);
+  return found;
 }
 
 }  // namespace

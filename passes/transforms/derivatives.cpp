@@ -7,6 +7,7 @@
 #include "passes/attention.h"
 #include "passes/sorting.h"
 #include "passes/transforms/matrix_derivatives.h"
+#include "passes/transforms/product_derivatives.h"
 
 namespace turnout {
 namespace {
@@ -40,49 +41,13 @@ Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change
   return b.cast(b.apply(divide, {across, deviation}), dtype);
 }
 
-/// A product's factors, with the zeros set apart, since one cannot divide by them.
-struct Factors {
-  Value is_zero, zero_count, nonzero;
-
-  Factors(GraphBuilder& b, Value x)
-      : is_zero(b.apply(equal, x, 0)),
-        zero_count(b.cast(is_zero, DType::i64)),
-        nonzero(where(b, b.apply(logical_not, {is_zero}), x, 1)) {}
-};
-
-/// The partial derivative of a reduction by each element.
+/// The partial derivative of a reduction by each element, in the compute type.
 Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
   const Value x = node.inputs[0];
   const Extents axes = node.attributes.integers("axes");
-  if (combine_of(node) != multiply) {  // a tie shares
-    const Value hits = b.cast(b.apply(equal, {x, y}), compute_type(b.dtype(x)));
-    return b.cast(b.apply(divide, {hits, b.reduce(add, hits, axes)}), b.dtype(x));
-  }
-  const Factors factors(b, x);
-  const Value no_other_zero =
-      b.apply(equal, {b.reduce(add, factors.zero_count, axes), factors.zero_count});
-  return where(b, no_other_zero,
-               b.apply(divide, {b.reduce(multiply, factors.nonzero, axes), factors.nonzero}), 0);
-}
-
-/// `change` through a running product: sum over j of y[j] / x[i], or its transpose.
-Value through_running_product(GraphBuilder& b, const Node& node, Value y, Value change,
-                              bool forward) {
-  const int64_t axis = node.attributes.integer("axis");
-  const Factors factors(b, node.inputs[0]);
-  const Value after_one_zero = b.apply(equal, b.scan(add, factors.zero_count, axis), 1);
-  const Value but_for_the_zero =
-      where(b, after_one_zero, b.scan(multiply, factors.nonzero, axis), 0);
-  const auto through = [&](Value each, Value running) {
-    if (forward)
-      return b.apply(multiply, {running, b.scan(add, b.apply(multiply, {change, each}), axis)});
-    return b.apply(multiply, {each, transpose(b, node, 0, b.apply(multiply, {change, running}))});
-  };
-  const Value one = b.scalar(b.dtype(y), 1);
-  const Value by_nonzero = through(
-      where(b, b.apply(logical_not, {factors.is_zero}), b.apply(divide, {one, factors.nonzero}), 0),
-      y);
-  return b.apply(add, {by_nonzero, through(b.cast(factors.is_zero, b.dtype(y)), but_for_the_zero)});
+  if (combine_of(node) == multiply) return product_of_others(b, b.widen(x), axes);
+  const Value hits = b.cast(b.apply(equal, {x, y}), compute_type(b.dtype(x)));
+  return b.apply(divide, {hits, b.reduce(add, hits, axes)});  // a tie shares
 }
 
 /// A running extreme is a gather, from the latest element that equals it.
@@ -128,16 +93,19 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
     return take_along_rows(b, change, forward ? order : sorted_order(b, order));
   }
   const Op combine = combine_of(node);
+  if (node.op == scan && (combine == multiply || node.inputs.size() == 2))
+    return through_recurrence(b, node, y, i, change, forward);
   if (combine == add) return linear(node);
   if (node.op == reduce) {
-    const Value weighted = b.apply(multiply, {change, reduction_weights(b, node, y)});
-    return forward ? b.reduce(add, weighted, node.attributes.integers("axes")) : weighted;
+    const Value weights = reduction_weights(b, node, y);
+    const Value weighted = b.apply(multiply, {b.widen(change), weights});
+    return b.narrow(forward ? b.reduce(add, weighted, node.attributes.integers("axes")) : weighted,
+                    b.dtype(y));
   }
   if (node.op != scan)
     fail(ErrorCode::unsupported, "{} by {} has no derivative", info(node.op).name,
          info(combine).name);
-  return combine == multiply ? through_running_product(b, node, y, change, forward)
-                             : linear(as_gather(b, node, y));
+  return linear(as_gather(b, node, y));
 }
 
 }  // namespace

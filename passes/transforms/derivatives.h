@@ -24,6 +24,9 @@ Value through_parts(GraphBuilder& b, const Node& node, Value y, std::size_t i, V
 /// A real `x` stays as it is.
 Value conjugate(GraphBuilder& b, Value x);
 
+/// The same values, through which no derivative passes.
+Value frozen(GraphBuilder& b, Value x);
+
 /// The transpose of an operation that is linear in operand `i`.
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent);
 

@@ -25,9 +25,9 @@ Graph prepare(const Graph& function, Direction direction) {
     const std::optional<Value> spelled = node.op == Op::pool ? spell_out(b, node) : std::nullopt;
     return spelled ? std::optional(Values{*spelled}) : std::nullopt;
   };
-  return eliminate_dead_code(rewrite(
-      recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function)))),
-      spell));
+  const Graph recognised =
+      recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function))));
+  return eliminate_dead_code(rewrite(widen_sums(recognised), spell));
 }
 
 class Differentiator {
@@ -35,7 +35,9 @@ class Differentiator {
   Differentiator(const Graph& function, const std::vector<int>& wrt, Direction direction)
       : graph_(prepare(function, direction)),
         b_(graph_),
-        primal_nodes_(static_cast<int32_t>(graph_.nodes().size())) {
+        primal_nodes_(static_cast<int32_t>(graph_.nodes().size())),
+        uses_(direction == Direction::reverse ? graph_.use_counts()
+                                              : std::vector<int>(primal_nodes_)) {
     for (const int position : wrt) {
       if (position < 0 || position >= std::ssize(graph_.inputs()) ||
           std::ranges::count(wrt, position) > 1) {
@@ -86,6 +88,7 @@ class Differentiator {
     }
     const std::vector<bool> active = find_active();
     for (int32_t position = primal_nodes_; position-- > 0;) {
+      finish_sums(position);
       if (is_control(position)) {
         pull_through(position, active);
         continue;
@@ -176,9 +179,18 @@ class Differentiator {
 
   void accumulate(Value value, std::optional<Value> change) {
     if (!change) return;
-    const Value whole = b_.broadcast_to(*change, b_.shape(value));
+    // Rounding a half type after each of many parts would lose the later ones.
+    const Value part = uses_[value.node] > 2 ? b_.widen(*change) : *change;
+    const Value whole = b_.broadcast_to(part, b_.shape(value));
     const auto [entry, is_first] = changes_.try_emplace(value, whole);
     if (!is_first) entry->second = b_.apply(Op::add, {entry->second, whole});
+  }
+
+  void finish_sums(int32_t position) {
+    for (const Value result : results_of(position)) {
+      if (const auto sum = changes_.find(result); sum != changes_.end())
+        sum->second = b_.narrow(sum->second, b_.dtype(result));
+    }
   }
 
   /// Transforming twice would give the same name twice.
@@ -202,6 +214,7 @@ class Differentiator {
   Graph graph_;
   GraphBuilder b_;
   int32_t primal_nodes_;
+  std::vector<int> uses_;  // by node: how many parts its cotangent may have
   Values variables_;
   std::vector<Output> results_;     // the float outputs
   std::map<Value, Value> changes_;  // a tangent or cotangent; none means zero

@@ -1,3 +1,4 @@
+#include <cfloat>
 #include <numbers>
 
 #include "base/error.h"
@@ -29,6 +30,27 @@ Term operator*(const Term& x, double y) { return x * x.number(y); }
 
 Term where(const Term& condition, const Term& x, const Term& y) {
   return {x.b, x.b->apply(Op::select, {condition.value, x.value, y.value})};
+}
+
+Term is_zero(const Term& x) { return x(Op::equal, x.number(0)); }
+
+/// `x / length`, and 0 where the length is. No derivative of it is NaN there either.
+Term over_length(const Term& x, const Term& length) {
+  return where(is_zero(length), x.number(0), x / where(is_zero(length), x.number(1), length));
+}
+
+/// The derivative of x^n by x.
+Term power_slope(const Term& x, const Term& n) {
+  // x^0 is constant. Near 0 the power beside its factor n would overflow, at some order if not now.
+  const Term size = x(Op::abs);
+  const auto is_flat_below = [&](double bound) {
+    return is_zero(n)(Op::logical_and, size(Op::less, size.number(bound)));
+  };
+  const double least = size.b->dtype(size.value) == DType::f64 ? DBL_MIN : FLT_MIN;
+  const Term inverse = x.number(1) / where(is_flat_below(least), x.number(1), x);
+  const Term is_flat = is_flat_below(0x1p-16);
+  return n * where(is_flat, {x.b, frozen(*x.b, inverse.value)},
+                   where(is_flat, x.number(1), x)(Op::pow, n + -1));
 }
 
 /// `d` is the change, `x` the operand that changes, `other` the other one, and `y` the result.
@@ -73,8 +95,9 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case erfc: return d * ((-(x * x))(exp) * (-2 * inv_sqrtpi));
     case lgamma: return d * x(digamma);
     case gamma: return d * (y * x(digamma));
-    case hypot: return d * where(y(equal, zero), zero, x / y);
-    case atan2: return (first ? d : -d) * (other / x(hypot, other) / x(hypot, other));
+    case hypot: return d * over_length(x, y);
+    case atan2:
+      return (first ? d : -d) * over_length(over_length(other, x(hypot, other)), x(hypot, other));
     case copysign:
       return first ? std::optional(d * d.number(1)(copysign, x) * d.number(1)(copysign, y))
                    : std::nullopt;
@@ -84,9 +107,9 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case multiply: return d * other;
     case divide: return first ? d / other : -(d * (y / x));
     case pow:
-      // At an exponent or a base of 0 the formulas give NaN where the limit is 0.
-      if (first) return d * where(other(equal, zero), zero, other * x(pow, other + -1));
-      return d * (y * where(other(equal, zero), d.number(1), other)(log));
+      if (first) return d * power_slope(x, other);
+      // At a base of 0 the formula gives NaN where the limit is 0.
+      return d * (y * where(is_zero(other), d.number(1), other)(log));
     case minimum:
     case maximum:
       return where(x(equal, other), d * 0.5, where(x(equal, y), d, zero));  // a tie shares
@@ -99,6 +122,18 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
 Value conjugate(GraphBuilder& b, Value x) {
   const Term z{&b, x};
   return is_complex(b.dtype(x)) ? z(Op::real)(Op::complex, -z(Op::imag)).value : x;
+}
+
+Value frozen(GraphBuilder& b, Value x) {
+  const DType dtype = b.dtype(x);
+  if (is_complex(dtype)) {
+    const Value real = frozen(b, b.add(Op::real, {x}));
+    return b.add(Op::complex, {real, frozen(b, b.add(Op::imag, {x}))});
+  }
+  if (!is_float(dtype)) return x;
+  const DType bits = is_half(dtype) ? DType::u16 : (dtype == DType::f32 ? DType::u32 : DType::u64);
+  return b.add(Op::bitcast, {b.add(Op::bitcast, {x}, {}, {{bits, b.shape(x)}})}, {},
+               {{dtype, b.shape(x)}});
 }
 
 Value through_parts(GraphBuilder& b, const Node& node, Value y, std::size_t i, Value change,
@@ -115,9 +150,8 @@ Value through_parts(GraphBuilder& b, const Node& node, Value y, std::size_t i, V
   }
   const Term z{&b, node.inputs[0]};
   const Term length{&b, y};
-  const Term divisor = where(length(equal, length.number(0)), length.number(1), length);
-  const Term cosine = z(real) / divisor;
-  const Term sine = z(imag) / divisor;
+  const Term cosine = over_length(z(real), length);
+  const Term sine = over_length(z(imag), length);
   return (forward ? d(real) * cosine + d(imag) * sine : (d * cosine)(complex, -(d * sine))).value;
 }
 
@@ -128,9 +162,13 @@ std::optional<Value> scale_by_partial(GraphBuilder& b, const Node& node, Value y
     return b.apply(Op::select, {node.inputs[0], i == 1 ? change : zero, i == 1 ? zero : change});
   }
   const Value other = i == 0 ? node.inputs.back() : node.inputs.front();
-  const std::optional<Term> scaled =
-      rule(node.op, i == 0, {&b, change}, {&b, node.inputs[i]}, {&b, other}, {&b, y});
-  return scaled ? std::optional(scaled->value) : std::nullopt;
+  // A rule of several steps has constants and intermediate results that a half type may not hold.
+  const bool is_one_step = node.op == Op::add || node.op == Op::subtract ||
+                           node.op == Op::negative || node.op == Op::multiply;
+  const auto term = [&](Value x) { return Term{&b, is_one_step ? x : b.widen(x)}; };
+  const std::array terms = {term(change), term(node.inputs[i]), term(other), term(y)};
+  const std::optional<Term> scaled = rule(node.op, i == 0, terms[0], terms[1], terms[2], terms[3]);
+  return scaled ? std::optional(b.narrow(scaled->value, b.dtype(change))) : std::nullopt;
 }
 
 }  // namespace turnout

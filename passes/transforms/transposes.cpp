@@ -169,10 +169,10 @@ Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangen
   const Attributes& a = node.attributes;
   Value x = cotangent;
   switch (node.op) {
-    case Op::cast: return b.cast(x, b.dtype(node.inputs[0]));
+    case Op::cast: return b.narrow(x, b.dtype(node.inputs[0]));
     case Op::reshape: return b.reshape(x, shape);
     case Op::broadcast: return unbroadcast(b, x, shape);
-    case Op::window: return unwindow(b, node, x);
+    case Op::window: return b.narrow(unwindow(b, node, b.widen(x)), b.dtype(x));
     case Op::reduce: return b.broadcast_to(x, shape);
     case Op::matmul: return transpose_matmul(b, node, i, x);
     case Op::conv: return (i == 0 ? transpose_conv_input : transpose_conv_weights)(b, node, x);

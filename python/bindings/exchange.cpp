@@ -187,13 +187,21 @@ nb::object export_array(const Array& array) {
       .cast();
 }
 
-nb::object to_numpy(const Tensor& x) {
+Array copy_of(const Array& array) {
+  return {array.dtype(), array.extents(), Bytes::copy_of(array.bytes().text())};
+}
+
+/// PyTorch writes to a read-only array too, so what a pending operation or a copy of `x` still
+/// reads is shared only if the caller `insists`.
+nb::object to_numpy(const Tensor& x, bool insists) {
   if (x.dtype() == DType::bf16 || is_float8(x.dtype())) {
     fail(ErrorCode::unsupported, "numpy: NumPy has no {}; use astype(x, float32) first",
          python_name(x.dtype()));
   }
-  if (!is_pair(x.dtype()) || is_complex(x.dtype())) return export_array<nb::numpy, nb::ro>(read(x));
-  const nb::object parts = export_array<nb::numpy, nb::ro>(read(x).parts());
+  Array array = read(x);
+  if (!insists && x.state().use_count() > 1 && x.device() == "cpu") array = copy_of(array);
+  if (!is_pair(x.dtype()) || is_complex(x.dtype())) return export_array<nb::numpy, nb::ro>(array);
+  const nb::object parts = export_array<nb::numpy, nb::ro>(array.parts());
   nb::list fields;
   for (const char* name : {"real", "imag"})
     fields.append(nb::make_tuple(name, parts.attr("dtype")));
@@ -226,7 +234,7 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
                               .c_str());
   }
   if (!to_dlpack(x.dtype())) refuse("DLPack has no type for {}", python_name(x.dtype()));
-  // The capsule from before DLPack 1.0 cannot say that memory is read-only, as a mapped file is.
+  // The capsule from before DLPack 1.0 cannot say that memory is read-only.
   const bool is_versioned = !max_version.is_none() && max_version[0] >= nb::int_(1);
   const bool is_downloaded = x.device() != "cpu";
   if (copy == false && is_downloaded) refuse("copy=False, but the tensor is not in host memory");
@@ -234,14 +242,14 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
     refuse("copy=False, but sharing a read-only tensor needs max_version=(1, 0) or later");
 
   const Array array = read(x);
-  const bool copies = copy == true || !is_versioned;
+  // PyTorch writes to memory that is marked read-only, so it is shared only on request.
+  const bool shares = copy == false;
   const nb::object exported =
-      copies ? export_array<nb::array_api>(
-                   Array(array.dtype(), array.extents(), Bytes::copy_of(array.bytes().text())))
-             : export_array<nb::array_api, nb::ro>(array);
+      shares ? export_array<nb::array_api, nb::ro>(array)
+             : export_array<nb::array_api>(is_downloaded ? array : copy_of(array));
   nb::object capsule =
       exported.attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
-  if (Versioned* made = Versioned::in(capsule); made && (copies || is_downloaded))
+  if (Versioned* made = Versioned::in(capsule); made && !shares)
     made->flags |= Versioned::is_copied;
   return capsule;
 }
@@ -250,7 +258,10 @@ std::optional<Tensor> convert(nb::handle object) {
   PyObject* pointer = object.ptr();
   if (PyFloat_CheckExact(pointer)) return Tensor(PyFloat_AsDouble(pointer));
   if (PyBool_Check(pointer)) return Tensor(pointer == Py_True);
-  if (PyLong_Check(pointer)) return Tensor(nb::cast<int64_t>(object));
+  if (PyLong_Check(pointer)) {
+    if (int64_t number = 0; nb::try_cast(object, number)) return Tensor(number);
+    return Tensor(nb::cast<uint64_t>(object));
+  }
   // Before the subclasses of float, since numpy.float64 is one and is not weak.
   if (nb::hasattr(object, "__array_interface__")) {
     const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
@@ -281,7 +292,10 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_object, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
-  tensor.def("numpy", &to_numpy, "Computes the value, and returns a read-only view of it.")
+  tensor
+      .def(
+          "numpy", [](const Tensor& x) { return to_numpy(x, false); },
+          "Computes the value, and returns it as a read-only array.")
       .def("tobytes", &to_bytes, "Computes the value, and returns its bytes in row-major order.")
       .def("__complex__", &to_complex)
       .def(
@@ -290,15 +304,15 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
             if (copy == false && x.device() != "cpu") {
               throw nb::value_error("copy=False, but the tensor is not in host memory");
             }
-            return nb::module_::import_("numpy").attr("asarray")(to_numpy(x), dtype,
-                                                                 "copy"_a = copy);
+            return nb::module_::import_("numpy").attr("asarray")(to_numpy(x, copy.has_value()),
+                                                                 dtype, "copy"_a = copy);
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", &to_capsule, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__",
            [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
-  // Makes `array + tensor` a tensor.
+  // For masked arrays and pandas, which ask this and not `__array_ufunc__`.
   tensor.attr("__array_priority__") = 100;
 }
 

@@ -64,10 +64,18 @@ Tensor assigned(const Tensor& x, nb::handle key, const Tensor& value) {
                       [&](const std::vector<Index>& indices) { return assign(x, indices, value); });
 }
 
+bool is_temporary(nb::handle object) {
+#if PY_VERSION_HEX >= 0x030E0000
+  // From 3.14 on, a local variable may have a count of 1 as well.
+  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
+#else
+  return Py_REFCNT(object.ptr()) == 1;
+#endif
+}
+
 /// Gives the Python object a new value. Tensors that were made from the old one keep theirs.
 void set_item(nb::handle self, nb::handle key, const Tensor& value) {
-  // From Python 3.14 on, a local variable may have a count of 1 as well.
-  if (PY_VERSION_HEX < 0x030E0000 && Py_REFCNT(self.ptr()) == 1) {
+  if (is_temporary(self)) {
     throw nb::type_error(
         "this assignment to a temporary tensor would be lost; write x[i, j] = v, not x[i][j] = v");
   }

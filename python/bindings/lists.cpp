@@ -35,8 +35,18 @@ Tensor to_tensor(const char* name, nb::handle object) {
 Tensor to_tensor(const char* name, nb::handle object, const Tensor& data) {
   Tensor plain = to_tensor(name, object);
   if (!is_list(object) || holds_tensor(object) || !is_inexact(data.dtype())) return plain;
-  const DType part = part_type(data.dtype());
-  return from_numbers(object, is_complex(plain.dtype()) ? pair_type(compute_type(part)) : part);
+  const DType part = compute_type(part_type(data.dtype()));
+  return from_numbers(object, is_complex(plain.dtype()) ? pair_type(part) : part);
+}
+
+Tensor like_data(const Tensor& result, std::initializer_list<nb::handle> arguments) {
+  if (result.dtype() != DType::f32) return result;
+  Tensors data;
+  for (const nb::handle each : arguments) {
+    if (!each.is_none() && (!is_list(each) || holds_tensor(each)))
+      data.push_back(to_tensor("", each));
+  }
+  return is_half(result_type(data)) ? astype(result, result_type(data)) : result;
 }
 
 std::pair<Tensor, Tensor> to_tensors(const char* name, nb::handle first, nb::handle second) {
@@ -46,6 +56,11 @@ std::pair<Tensor, Tensor> to_tensors(const char* name, nb::handle first, nb::han
   }
   const Tensor data = to_tensor(name, first);
   return {data, to_tensor(name, second, data)};
+}
+
+std::pair<Tensor, Tensor> to_comparands(const char* name, nb::handle first, nb::handle second) {
+  const auto [x, y] = to_tensors(name, first, second);
+  return {like_data(x, {first, second}), like_data(y, {first, second})};
 }
 
 std::optional<Tensor> to_optional(const char* name, nb::handle object, const Tensor& data) {

@@ -72,10 +72,8 @@ void bind_manipulation(nb::module_& module) {
         return roll(x, to_extents(shift), to_axes(axis));
       },
       "x"_a, "shift"_a, "axis"_a = nb::none());
-  module.def(
-      "_pad",
-      nb::overload_cast<const Tensor&, const Extents&, const Extents&, std::string_view, double>(
-          &pad));
+  module.def("_pad", static_cast<Tensor (*)(const Tensor&, const Extents&, const Extents&,
+                                            std::string_view, const Tensor&)>(&pad));
 }
 
 }  // namespace turnout::python

@@ -117,7 +117,8 @@ void bind_nn(nb::module_& module) {
            "key_length"_a = nb::none(), "query_offset"_a = nb::none())
       .def("linear", &nn::linear, "x"_a, "weight"_a, "bias"_a = nb::none())
       .def("embedding", &nn::embedding, "indices"_a, "weight"_a)
-      .def("cross_entropy", &nn::cross_entropy, "logits"_a, "target"_a);
+      .def("cross_entropy", &nn::cross_entropy, "logits"_a, "target"_a, nb::kw_only(),
+           "ignore_index"_a = -100);
   bind_windows(functions);
 }
 

@@ -55,7 +55,7 @@ void bind_polynomials(nb::module_& module) {
       [](nb::handle p, nb::handle x, const std::optional<Tensor>& center,
          const std::optional<Tensor>& scale) {
         const auto [coefficients, at] = to_tensors("polyval", p, x);
-        return polyval(coefficients, at, center, scale);
+        return like_data(polyval(coefficients, at, center, scale), {p, x});
       },
       "p"_a, "x"_a, nb::kw_only(), "center"_a = nb::none(), "scale"_a = nb::none());
   module.def(
@@ -64,7 +64,7 @@ void bind_polynomials(nb::module_& module) {
   module.def(
       "polyder_product",
       [](nb::handle p, nb::handle q) {
-        return std::apply(polyder_product, to_tensors("polyder_product", p, q));
+        return like_data(std::apply(polyder_product, to_tensors("polyder_product", p, q)), {p, q});
       },
       "p"_a, "q"_a);
   module.def(
@@ -72,14 +72,15 @@ void bind_polynomials(nb::module_& module) {
       [](nb::handle p, nb::handle q) {
         const auto [numerator, denominator] =
             std::apply(polyder_quotient, to_tensors("polyder_quotient", p, q));
-        return to_tuple({numerator, denominator});
+        return to_tuple({like_data(numerator, {p, q}), like_data(denominator, {p, q})});
       },
       "p"_a, "q"_a);
   module.def(
       "polyint",
       [](nb::handle p, int64_t m, nb::handle k) {
         const Tensor coefficients = to_tensor("polyint", p);
-        return polyint(coefficients, m, to_optional("polyint", k, coefficients).value_or(0));
+        return like_data(
+            polyint(coefficients, m, to_optional("polyint", k, coefficients).value_or(0)), {p, k});
       },
       "p"_a, "m"_a = 1, "k"_a = nb::none());
 }

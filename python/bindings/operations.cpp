@@ -1,5 +1,6 @@
 #include <nanobind/stl/pair.h>
 
+#include "api/promotion.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -25,6 +26,30 @@ void bind_elementwise(nb::module_& module) {
   module.def("_result_type", &result_type);
 }
 
+/// As in NumPy, a result may be narrowed within its kind, or go to one of a higher number.
+int kind_of(DType dtype) {
+  if (is_inexact(dtype)) return is_complex(dtype) ? 4 : 3;
+  return is_integer(dtype) ? (is_signed(dtype) ? 2 : 1) : 0;
+}
+
+/// Gives the Python object a new value, as `x[...] = x + y` does.
+nb::object update(nb::handle_t<Tensor> self, const Tensor& y, Binary function) {
+  Tensor& x = *nb::inst_ptr<Tensor>(self);
+  const Tensor result = function(x, y);
+  if (is_weak(x)) return nb::cast(result);  // it stands for a Python number, which never changes
+  if (result.shape() != x.shape()) {
+    fail(ErrorCode::invalid_argument, "an operator in place cannot change the shape {} to {}",
+         to_string(to_shape(x.shape())), to_string(to_shape(result.shape())));
+  }
+  if (kind_of(result.dtype()) > kind_of(x.dtype())) {
+    throw nb::type_error(fmt::format("an operator in place cannot write {} into {}",
+                                     python_name(result.dtype()), python_name(x.dtype()))
+                             .c_str());
+  }
+  x = astype(result, x.dtype());
+  return nb::borrow(self);
+}
+
 void bind_operators(nb::class_<Tensor>& tensor) {
   const Table<Binary> arithmetic = {{"add", add},
                                     {"sub", subtract},
@@ -44,6 +69,12 @@ void bind_operators(nb::class_<Tensor>& tensor) {
     tensor.def(
         fmt::format("__r{}__", name).c_str(),
         [forward = function](const Tensor& y, const Tensor& x) { return forward(x, y); },
+        nb::is_operator());
+    tensor.def(
+        fmt::format("__i{}__", name).c_str(),
+        [forward = function](nb::handle_t<Tensor> x, const Tensor& y) {
+          return update(x, y, forward);
+        },
         nb::is_operator());
   }
   const Table<Binary> comparisons = {{"__eq__", equal},   {"__ne__", not_equal},

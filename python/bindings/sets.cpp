@@ -52,7 +52,7 @@ void bind_order(nb::module_& module) {
   module.def(
       "searchsorted",
       [](nb::handle x1, nb::handle x2, std::string_view side, const std::optional<Tensor>& sorter) {
-        const auto [sorted, values] = to_tensors("searchsorted", x1, x2);
+        const auto [sorted, values] = to_comparands("searchsorted", x1, x2);
         return searchsorted(sorted, values, side, sorter);
       },
       "x1"_a, "x2"_a, "side"_a = "left", "sorter"_a = nb::none());
@@ -62,7 +62,7 @@ void bind_order(nb::module_& module) {
 template <typename Function>
 auto on_sets(const char* name, Function function) {
   return [=](nb::handle first, nb::handle second, Length size, const Tensor& fill_value) {
-    const auto [x, y] = to_tensors(name, first, second);
+    const auto [x, y] = to_comparands(name, first, second);
     const nb::gil_scoped_release released;
     return function(x, y, SetOptions{size, fill_value});
   };
@@ -95,14 +95,14 @@ void bind_sets(nb::module_& module) {
   module.def(
       "isin",
       [](nb::handle element, nb::handle test_elements, bool invert) {
-        const auto [x, set] = to_tensors("isin", element, test_elements);
+        const auto [x, set] = to_comparands("isin", element, test_elements);
         return isin(x, set, invert);
       },
       "element"_a, "test_elements"_a, nb::kw_only(), "invert"_a = false);
   module.def(
       "locate",
       [](nb::handle element, nb::handle test_elements) {
-        return std::apply(locate, to_tensors("locate", element, test_elements));
+        return std::apply(locate, to_comparands("locate", element, test_elements));
       },
       "element"_a, "test_elements"_a);
 }

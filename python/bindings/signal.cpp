@@ -8,7 +8,7 @@ using Convolution = Tensor (*)(const Tensor&, const Tensor&, std::string_view);
 auto taking_lists(const char* name, Convolution function) {
   return [=](nb::handle first, nb::handle second, std::string_view mode) {
     const auto [x, y] = to_tensors(name, first, second);
-    return function(x, y, mode);
+    return like_data(function(x, y, mode), {first, second});
   };
 }
 
@@ -42,8 +42,9 @@ nb::object filter(nb::handle b, nb::handle a, nb::handle x, int64_t axis, nb::ha
   const Tensor data = to_tensor(name, x);
   const auto [output, state] = signal::lfilter(to_tensor(name, b, data), to_tensor(name, a, data),
                                                data, axis, to_optional(name, zi, data));
-  if (zi.is_none()) return nb::cast(output);
-  return to_tuple({output, state});
+  const Tensor filtered = like_data(output, {b, a, x, zi});
+  if (zi.is_none()) return nb::cast(filtered);
+  return to_tuple({filtered, astype(state, filtered.dtype())});
 }
 
 }  // namespace
@@ -62,21 +63,22 @@ void bind_signal(nb::module_& module) {
     functions.def(
         row.first,
         [row](nb::handle first, nb::handle second, std::string_view mode, std::string_view boundary,
-              double fillvalue) {
+              const Tensor& fillvalue) {
           const auto [x, y] = to_tensors(row.first, first, second);
-          return row.second(x, y, mode, boundary, fillvalue);
+          return like_data(row.second(x, y, mode, boundary, fillvalue), {first, second});
         },
-        "in1"_a, "in2"_a, "mode"_a = "full", "boundary"_a = "fill", "fillvalue"_a = 0.0);
+        "in1"_a, "in2"_a, "mode"_a = "full", "boundary"_a = "fill", "fillvalue"_a = 0);
   }
   functions.def(
       "imfilter",
-      [](nb::handle first, nb::handle second, const std::string& boundary, double fillvalue,
+      [](nb::handle first, nb::handle second, const std::string& boundary, const Tensor& fillvalue,
          const std::string& mode, bool convolve, const Axis& axes) {
         const auto [image, kernel] = to_tensors("imfilter", first, second);
-        return signal::imfilter(image, kernel,
-                                {boundary, fillvalue, mode, convolve, to_axes(axes)});
+        return like_data(
+            signal::imfilter(image, kernel, {boundary, fillvalue, mode, convolve, to_axes(axes)}),
+            {first, second});
       },
-      "image"_a, "kernel"_a, "boundary"_a = "constant", nb::kw_only(), "fillvalue"_a = 0.0,
+      "image"_a, "kernel"_a, "boundary"_a = "constant", nb::kw_only(), "fillvalue"_a = 0,
       "mode"_a = "same", "convolve"_a = false, "axes"_a = nb::none());
   functions.def("lfilter", &filter, "b"_a, "a"_a, "x"_a, "axis"_a = -1, "zi"_a = nb::none());
   bind_kernels(functions);

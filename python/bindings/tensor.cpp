@@ -1,6 +1,7 @@
 // The attributes of a tensor, and its conversion to Python's own types.
 #include <fmt/ranges.h>
 
+#include "api/lazy/state.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -28,19 +29,32 @@ std::string represent(const Tensor& x) {
   if (is_quantized(x.dtype())) {
     return fmt::format("Tensor(shape={}, dtype={}, device='{}')", x.shape(), x.dtype(), x.device());
   }
-  const Tensor shown = x.dtype() == DType::bf16 || is_float8(x.dtype()) ? astype(x, DType::f32) : x;
+  // print() and debuggers should work inside a transform, and after a donation.
+  const lazy::State& state = *x.state();
   std::string values;
-  try {
-    read(shown);
+  if (state.level != 0 || (x.is_evaluated() && !state.value && !state.number)) {
+    values = fmt::format("<{}>, shape={}", state.level != 0 ? "traced" : "donated", x.shape());
+  } else {
+    const Tensor shown =
+        x.dtype() == DType::bf16 || is_float8(x.dtype()) ? astype(x, DType::f32) : x;
     values = nb::cast<std::string>(nb::module_::import_("numpy").attr("array2string")(
         nb::cast(shown).attr("numpy")(), "separator"_a = ", ", "prefix"_a = "Tensor("));
-  } catch (const Error& error) {
-    // A placeholder has no value, yet print() and debuggers should work inside a transform.
-    if (error.code() != ErrorCode::invalid_argument) throw;
-    values = fmt::format("<{}>, shape={}", error.what(), x.shape());
   }
   return fmt::format("Tensor({}, dtype={}, device='{}')", values, python_name(x.dtype()),
                      x.device());
+}
+
+/// Before a donation, parts each object from its copies, which then keep the value.
+void detach(const nb::list& objects) {
+  for (const nb::handle object : objects) {
+    Tensor& x = nb::cast<Tensor&>(object);
+    if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) continue;
+    if (!x.is_evaluated()) {
+      const nb::gil_scoped_release released;
+      eval({x});
+    }
+    if (x.state()->value) x = lazy::holding(lazy::value_of(x), x.state()->pin);
+  }
 }
 
 }  // namespace
@@ -109,6 +123,10 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
       .def("__copy__", [](const Tensor& x) { return x; })
       .def("__deepcopy__", [](const Tensor& x, nb::handle) { return x; })
       .def("__repr__", &represent);
+  module.def("_detach", &detach);
+  module.def("_rebind", [](Tensor& x, const Tensor& value) {
+    if (x.state() != value.state()) x = value;
+  });
   // == compares elements.
   tensor.attr("__hash__") = nb::none();
   return tensor;

@@ -1,5 +1,6 @@
 """Lazy tensors that compile to fused kernels, with the names of the array API standard."""
 
+from turnout import _arrays, _control, _errors, _inspection, _models, _sets, _transforms, _ufuncs
 from turnout import fft as fft
 from turnout import linalg as linalg
 from turnout import nn as nn
@@ -13,3 +14,10 @@ from turnout._inspection import *  # noqa: F403
 from turnout._models import *  # noqa: F403
 from turnout._sets import *  # noqa: F403
 from turnout._transforms import *  # noqa: F403
+
+Tensor.__array_ufunc__ = _ufuncs.array_ufunc  # type: ignore[attr-defined]  # noqa: F405
+
+for _module in (_arrays, _control, _inspection, _models, _sets, _transforms):
+    for _name in _module.__all__:
+        if isinstance(globals()[_name], type(_errors.public)):
+            globals()[_name] = _errors.public(globals()[_name], _name)

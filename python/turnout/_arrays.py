@@ -62,8 +62,8 @@ def asarray(
 ) -> Tensor:
     """Copies unless `copy` is False, since a tensor may read its input much later."""
     x = _conversion.asarray(obj, dtype=dtype, device=device, copy=copy)
-    # A tensor of its own, so that assigning to it or donating it leaves `obj` alone.
-    return _core.reshape(x, x.shape) if copy and isinstance(obj, Tensor) else x
+    # An object of its own, so that assigning to it or donating it leaves `obj` alone.
+    return +x if copy else x
 
 
 def astype(x: "_Operand", dtype: DType, *, copy: bool = True, device: str | None = None) -> Tensor:
@@ -203,7 +203,7 @@ def pad(
     pad_width: Shape | Sequence[Sequence[int]],
     mode: str = "constant",
     *,
-    constant_values: float = 0,
+    constant_values: "_Operand" = 0,
 ) -> Tensor:
     """As in NumPy, `pad_width` is one width, one (before, after), or one such pair an axis."""
     before, after = np.broadcast_to(pad_width, (x.ndim, 2)).T.tolist()

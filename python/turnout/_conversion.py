@@ -1,5 +1,6 @@
 """Tensors from Python's values and from the arrays of other libraries."""
 
+import collections
 from typing import Any
 
 import numpy as np
@@ -8,19 +9,31 @@ from turnout import _core
 from turnout._core import DType, Tensor
 
 _DEFAULT_TYPES = {"float64": np.float32, "complex128": np.complex64}
+_NUMBERS = {bool, int, float, complex}
 
 
-def _holds_arrays(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return any(map(_holds_arrays, value))
-    return hasattr(value, "dtype")
+def _number_types(value: Any) -> set[type]:
+    """The types at the ends of Python's own sequences."""
+    if not isinstance(value, list | tuple | range | collections.deque):
+        return {type(value)}
+    own = set(map(type, value))
+    return own if own <= _NUMBERS else set().union(*map(_number_types, value))
+
+
+def _is_python_number(kind: type) -> bool:
+    return issubclass(kind, int | float | complex) and not issubclass(kind, np.generic)
 
 
 def _from_python(value: Any, dtype: DType | None) -> Tensor:
     # NumPy converts, since it refuses an integer that does not fit.
     values = np.asarray(value, dtype=getattr(np, dtype.name, None) if dtype is not None else None)
-    if dtype is None and values.dtype.name in _DEFAULT_TYPES and not _holds_arrays(value):
-        values = values.astype(_DEFAULT_TYPES[values.dtype.name])
+    if dtype is None and values.dtype.name in _DEFAULT_TYPES:
+        kinds = _number_types(value)
+        if kinds and all(issubclass(kind, int | np.integer) for kind in kinds):
+            raise OverflowError("asarray: no integer type holds all of these; name a dtype")
+        # Whatever has a type of its own, as a buffer or a table does, keeps it.
+        if all(map(_is_python_number, kinds)):
+            values = values.astype(_DEFAULT_TYPES[values.dtype.name])
     return _from_numpy(values, copy=True)
 
 

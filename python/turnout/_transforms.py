@@ -1,13 +1,14 @@
 """The transforms, for functions of nested lists, tuples and dicts of tensors."""
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
 
-from turnout import _core, _trees
+from turnout import _core, _errors, _objects, _trees
 from turnout._conversion import asarray
 from turnout._core import Tensor
 from turnout._trees import Structure, tensors, tensors_like, unflatten
@@ -41,7 +42,35 @@ class _Trace:
 
 
 def _is_traced(value: Any) -> bool:
-    return isinstance(value, Tensor | float | np.ndarray | np.generic)
+    return isinstance(value, Tensor | float) or _objects.is_array(value)
+
+
+def _flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
+    """The inputs of a jitted function or its results, with those that objects hold."""
+    leaves, structure = _trees.flatten(
+        tree, lambda value: type(value) is Tensor or not _objects.is_constant(value)
+    )
+    if all(type(leaf) is Tensor for leaf in leaves):
+        return leaves, structure
+    if not all(map(_is_traced, leaves)):
+        opened = [leaf if _is_traced(leaf) else _objects.Parts.of(leaf) for leaf in leaves]
+        leaves, structure = _trees.flatten(unflatten(structure, opened), _is_traced)
+    return [
+        _core._operand(leaf) if isinstance(leaf, float | np.generic) else asarray(leaf)
+        for leaf in leaves
+    ], structure
+
+
+@contextlib.contextmanager
+def _kept(arguments: Any) -> Iterator[None]:
+    """A function that assigns to an argument does not change the caller's tensor."""
+    held = _trees.flatten(arguments, lambda value: type(value) is Tensor)[0]
+    before = [+x for x in held]
+    try:
+        yield
+    finally:
+        for x, value in zip(held, before, strict=True):
+            _core._rebind(x, value)
 
 
 def _leaves_of(structure: Structure, position: int) -> range:
@@ -62,8 +91,8 @@ def jit(
 ) -> Callable[Parameters, Result]:
     """Calls `function` once for each set of shapes and types, and replays that call afterwards.
 
-    Tensors, arrays and floats are inputs. Any other argument, such as an int, is a constant:
-    it must be hashable, and each new value calls `function` again.
+    Tensors, arrays and floats are inputs, and so are the tensors and arrays that an object holds.
+    All else, such as an int, is a constant: each new value calls `function` again.
 
     The results may take over the memory of the arguments at `donate_argnums`, which cannot be
     used again. `symbolic` names, for an argument's position, the axes whose sizes will vary.
@@ -71,6 +100,8 @@ def jit(
     to that type.
     """
     donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums
+
+    with_options = _errors.public(_core._Jit, "jit's options")
 
     @functools.lru_cache(maxsize=_TRACES_KEPT)
     def trace_for(structure: Structure, signature: bytes) -> _Trace:
@@ -80,18 +111,19 @@ def jit(
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Trace(_core._Jit(donate, axes, compute))
+        return _Trace(with_options(donate, axes, compute))
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        leaves, structure = _trees.flatten((args, kwargs), _is_traced)
-        inputs = [leaf if type(leaf) is Tensor else _core._operand(leaf) for leaf in leaves]
+        inputs, structure = _flatten_objects((args, kwargs))
+        if donated:
+            _core._detach([inputs[i] for each in donated for i in _leaves_of(structure, each)])
         # The structure of the result may depend on the shapes.
         trace = trace_for(structure, _core._signature(inputs))
 
         def record(placeholders: list[Tensor]) -> list[Tensor]:
             positional, named = unflatten(structure, placeholders)
-            outputs, trace.result = _trees.flatten(function(*positional, **named), _is_traced)
+            outputs, trace.result = _flatten_objects(function(*positional, **named))
             return outputs
 
         outputs = trace.jitted.call(record, inputs)
@@ -138,7 +170,8 @@ def value_and_grad(
 
         inputs, structure = tensors(tuple(args[position] for position in positions))
         flat = _Flat(of_chosen, structure)
-        result = _core._value_and_grad(flat, inputs)
+        with _kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
+            result = _core._value_and_grad(flat, inputs)
         gradients = unflatten(structure, result.derivatives)
         value = unflatten(flat.result, result.outputs)
         return value, gradients[0] if isinstance(argnums, int) else gradients
@@ -235,7 +268,8 @@ def vmap(function: Function, in_axes: int | Sequence[int | None] = 0) -> Functio
             lambda chosen: function(*_replacing(args, positions, chosen), **kwargs),
             _trees.Node(tuple, tuple(positions), tuple(structures)),
         )
-        outputs = _core._vmap(flat, inputs)
+        with _kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
+            outputs = _core._vmap(flat, inputs)
         return unflatten(flat.result, outputs)
 
     return mapped

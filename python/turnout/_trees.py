@@ -118,6 +118,25 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _build(structure, iter(leaves))
 
 
+def _has_dict(structure: Structure) -> bool:
+    return isinstance(structure, Node) and (
+        issubclass(structure.kind, dict) or any(map(_has_dict, filter(None, structure.children)))
+    )
+
+
+def _paths(structure: Structure, path: str) -> Iterator[str]:
+    if structure is None:
+        yield path
+    elif isinstance(structure, Node):
+        for key, child in _canonical(structure):
+            yield from _paths(child, f"{path}[{key!r}]")
+
+
+def names(structure: Structure) -> list[str]:
+    """Of the leaves, as in `['layers'][0]['bias']`. Without a dict they have only positions."""
+    return list(_paths(structure, "")) if _has_dict(structure) else []
+
+
 def children(structure: Structure) -> tuple[Structure, ...]:
     return structure.children if isinstance(structure, Node) else ()
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
-from turnout import _core, _trees
+from turnout import _core, _errors, _trees
+from turnout._conversion import asarray
 from turnout._core import Tensor
 
 __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
@@ -12,10 +13,38 @@ Tree = TypeVar("Tree")
 
 
 class Optimizer:
-    """Keeps its state on the device of the parameters. Use one from one thread at a time."""
+    """Keeps its state on the device of the parameters. Use one from one thread at a time.
 
-    def __init__(self, rule: _core._Optimizer) -> None:
+    Each hyper-parameter is an attribute, and a new value counts from the next step on.
+    """
+
+    __slots__ = ("__weakref__", "_names", "_options", "_rule", "_structure")
+
+    def __init__(self, rule: _core._Optimizer, **options: Any) -> None:
         self._rule = rule
+        self._structure: _trees.Structure = None
+        self._names: list[str] = []
+        self._configure(options)
+
+    def _configure(self, options: dict[str, Any]) -> None:
+        def configure(**named: Any) -> None:
+            self._rule.configure(*named.values())
+
+        if "betas" in options:
+            options["betas"] = tuple(options["betas"])  # a list could change unnoticed
+        _errors.public(configure, type(self).__name__)(**options)
+        self._options = options
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._options:
+            raise AttributeError(f"{type(self).__name__} has no attribute '{name}'")
+        return self._options[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in getattr(self, "_options", ()):
+            self._configure({**self._options, name: value})
+        else:
+            super().__setattr__(name, value)
 
     def step(self, params: Tree, grads: Any, *, donate: bool = False) -> Tree:
         """Computes and returns the new parameters: a tensor, or nested lists and dicts of them.
@@ -24,26 +53,24 @@ class Optimizer:
         """
         parameters, structure = _trees.tensors(params)
         gradients = _trees.tensors_like(structure, grads, "grads")
-        updated = self._rule.step(parameters, gradients, donate)
+        if structure != self._structure:
+            self._structure, self._names = structure, _trees.names(structure)
+        if donate:
+            _core._detach(parameters)
+        updated = self._rule.step(parameters, gradients, bool(donate), self._names)
         return cast(Tree, _trees.unflatten(structure, updated))
-
-    @property
-    def lr(self) -> float:
-        return self._rule.lr
-
-    @lr.setter
-    def lr(self, lr: float) -> None:
-        self._rule.lr = lr
 
     def state_dict(self) -> dict[str, Tensor]:
         """A flat dict, which `save_weights` takes. It holds no hyper-parameters."""
         return self._rule.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self._rule.load_state_dict(dict(state))
+        self._rule.load_state_dict({str(name): asarray(each) for name, each in state.items()})
 
 
 class SGD(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-3,
@@ -52,10 +79,19 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(_core._sgd(lr, momentum, dampening, weight_decay, nesterov))
+        super().__init__(
+            _core._SGD(),
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )
 
 
 class Adam(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-3,
@@ -63,10 +99,12 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(_core._adam(lr, betas, eps, weight_decay))
+        super().__init__(_core._Adam(), lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
 class AdamW(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-3,
@@ -74,10 +112,12 @@ class AdamW(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
     ) -> None:
-        super().__init__(_core._adamw(lr, betas, eps, weight_decay))
+        super().__init__(_core._AdamW(), lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
 class LAMB(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-3,
@@ -85,10 +125,12 @@ class LAMB(Optimizer):
         eps: float = 1e-6,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(_core._lamb(lr, betas, eps, weight_decay))
+        super().__init__(_core._LAMB(), lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
 
 class RMSprop(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-2,
@@ -98,10 +140,20 @@ class RMSprop(Optimizer):
         momentum: float = 0,
         centered: bool = False,
     ) -> None:
-        super().__init__(_core._rmsprop(lr, alpha, eps, weight_decay, momentum, centered))
+        super().__init__(
+            _core._RMSprop(),
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+        )
 
 
 class Adagrad(Optimizer):
+    __slots__ = ()
+
     def __init__(
         self,
         lr: float = 1e-2,
@@ -110,4 +162,11 @@ class Adagrad(Optimizer):
         initial_accumulator_value: float = 0,
         eps: float = 1e-10,
     ) -> None:
-        super().__init__(_core._adagrad(lr, lr_decay, weight_decay, initial_accumulator_value, eps))
+        super().__init__(
+            _core._Adagrad(),
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+        )

@@ -1,9 +1,9 @@
 """Counter-based random numbers, with the names of numpy.random.Generator."""
 
-from turnout import _core
+from turnout import _core, _errors
 
 Generator = _core._Generator
-philox = _core._philox
+philox = _errors.public(_core._philox, "philox")
 
 
 def default_rng(seed: int | Generator | None = None) -> Generator:

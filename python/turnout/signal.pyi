@@ -9,7 +9,7 @@ class _Planar(Protocol):
         in2: _Listed,
         mode: str = "full",
         boundary: str = "fill",
-        fillvalue: float = 0,
+        fillvalue: complex = 0,
     ) -> Tensor: ...
 
 def convolve(in1: _Listed, in2: _Listed, mode: str = "full") -> Tensor: ...
@@ -23,7 +23,7 @@ def imfilter(
     kernel: _Listed,
     boundary: str = "constant",
     *,
-    fillvalue: float = 0,
+    fillvalue: complex = 0,
     mode: str = "same",
     convolve: bool = False,
     axes: _Integers | None = None,

@@ -29,6 +29,10 @@ TEST(Functions, LiteralsFindTheirOverloads) {
   EXPECT_EQ(elements(repeat(x, x)), (Reals{1, 2, 2}));
   EXPECT_EQ(elements(pad(x, {1}, {0}, 0)), (Reals{0, 1, 2}));
   EXPECT_EQ(elements(pad(x, {1}, {0}, "wrap")), (Reals{2, 1, 2}));
+  constexpr int64_t beyond_doubles = (int64_t{1} << 53) + 1;
+  const Tensor padding = pad(astype(x, DType::i64), {1}, {0}, beyond_doubles)[0];
+  EXPECT_EQ(padding.integer_item(), beyond_doubles);
+  EXPECT_THROW(padding.item(), Error);
   EXPECT_EQ(elements(assign(x, {-1}, 7)), (Reals{1, 7}));
   EXPECT_EQ(elements(cumsum(x, 0, {.reverse = true})), (Reals{3, 2}));
   EXPECT_EQ(random::permutation(3).shape(), Extents{3});

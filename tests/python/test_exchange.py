@@ -73,10 +73,10 @@ def test_later_writes_do_not_reach_a_lazy_result():
 
 def test_sharing():
     for x in (tn.from_dlpack(GRID), tn.asarray(GRID, copy=False)):
-        for back in (x.numpy(), np.from_dlpack(x)):
+        for back in (x.numpy(), np.from_dlpack(x, copy=False)):
             assert np.shares_memory(back, GRID)
             assert not back.flags.writeable
-        for back in (np.array(x), np.from_dlpack(x, copy=True)):
+        for back in (np.array(x), np.from_dlpack(x), np.from_dlpack(x, copy=True)):
             assert not np.shares_memory(back, GRID)
             assert back.flags.writeable
     for value, dtype in [(GRID.T, None), ([1], None), (GRID, tn.int8)]:
@@ -133,7 +133,7 @@ class OldProducer:
 def test_a_capsule_says_whether_it_is_read_only_or_a_copy(device):
     read_only, copied = 1, 2
     x = tn.asarray(GRID, device=device) + 1
-    for copy, flags in [(None, read_only | copied * (device != "cpu")), (True, copied)]:
+    for copy, flags in [(None, copied), (True, copied)] + [(False, read_only)] * (device == "cpu"):
         capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
         assert (Managed.inside(capsule).major, Managed.inside(capsule).flags) == (1, flags)
 

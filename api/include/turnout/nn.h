@@ -98,7 +98,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
 Tensor dropout(const Tensor& x, double p = 0.5, bool training = true,
                const random::Generator& generator = random::default_generator());
 
-/// The mean over [batch, classes] logits and [batch] class numbers.
-Tensor cross_entropy(const Tensor& logits, const Tensor& target);
+/// The mean over [batch, classes] logits and [batch] class numbers. Rows whose number is
+/// `ignore_index` do not count, and any other negative number is an error.
+Tensor cross_entropy(const Tensor& logits, const Tensor& target, int64_t ignore_index = -100);
 
 }  // namespace turnout::nn

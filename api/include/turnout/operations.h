@@ -160,11 +160,15 @@ Tensor diag(const Tensor& x, int64_t k = 0);
 Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t axis1 = 0, int64_t axis2 = 1);
 Tensor tril(const Tensor& x, int64_t k = 0);
 Tensor triu(const Tensor& x, int64_t k = 0);
-/// One entry an axis in `before` and `after`.
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after, double value = 0);
-/// `mode` is "constant", "reflect", "symmetric", "edge" or "wrap".
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after, std::string_view mode,
-           double value = 0);
+/// One entry an axis in `before` and `after`. `mode` is "constant", "reflect", "symmetric", "edge"
+/// or "wrap". `value` is one number, which is read at the call.
+Tensor pad(const Tensor& x, const Extents& before, const Extents& after,
+           std::string_view mode = "constant", const Tensor& value = 0);
+template <typename Number>
+  requires std::is_arithmetic_v<Number>
+Tensor pad(const Tensor& x, const Extents& before, const Extents& after, Number value) {
+  return pad(x, before, after, "constant", value);
+}
 
 Tensor take(const Tensor& x, const Tensor& indices, int64_t axis = 0);
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis = -1);

@@ -16,13 +16,15 @@ class Optimizer {
 
   /// Computes and returns the new parameters. The state stays on their device. After an error it is
   /// as it was. With `donate` they overwrite the old ones, which cannot be used again.
-  Tensors step(const Tensors& parameters, const Tensors& gradients, bool donate = false);
+  /// The state follows `names`, which are distinct, or without them the parameters' positions.
+  Tensors step(const Tensors& parameters, const Tensors& gradients, bool donate = false,
+               const std::vector<std::string>& names = {});
 
   double lr() const { return lr_; }
   /// A new rate compiles nothing.
   void set_lr(double lr);
 
-  /// `step`, and each slot of each parameter under a name such as `0.exp_avg`.
+  /// `step`, and each slot of each parameter under its name or position, as in `0.exp_avg`.
   std::map<std::string, Tensor> state_dict() const;
   /// The state moves to the parameters' device at the next step.
   void load_state_dict(const std::map<std::string, Tensor>& state);
@@ -30,6 +32,8 @@ class Optimizer {
  protected:
   /// `slots` names the tensors that are kept for each parameter; they start at `initial`.
   Optimizer(double lr, std::vector<std::string> slots, double initial = 0);
+  /// Slots that keep their names keep their values.
+  void set_slots(std::vector<std::string> slots, double initial);
   /// Returns the new parameter, and replaces its `slots`. `step` counts from 1. It is traced,
   /// so it cannot read their values.
   virtual Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,
@@ -37,12 +41,15 @@ class Optimizer {
 
  private:
   /// Checks the arguments, and gives the state that suits them.
-  std::vector<Tensors> slots_for(const Tensors& parameters, const Tensors& gradients) const;
+  std::vector<Tensors> slots_for(const Tensors& parameters, const Tensors& gradients,
+                                 const std::vector<std::string>& names) const;
+  std::vector<Tensors> slots_named(const std::vector<std::string>& names) const;
 
   double lr_ = 0;
   std::vector<std::string> slot_names_;
   double initial_;
-  std::vector<Tensors> slots_;  // by parameter
+  std::vector<Tensors> slots_;      // by parameter
+  std::vector<std::string> names_;  // of those parameters, if they have any
   int64_t steps_ = 0;
 };
 
@@ -83,6 +90,10 @@ template <typename Options>
 class Rule : public Optimizer {
  public:
   explicit Rule(const Options& options = {});
+
+  Options options() const;
+  /// They count from the next step on.
+  void set_options(const Options& options);
 
  protected:
   Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,

@@ -16,13 +16,13 @@ namespace signal {
 Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode = "full");
 Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode = "full");
 Tensor convolve2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
-                  std::string_view boundary = "fill", double fillvalue = 0);
+                  std::string_view boundary = "fill", const Tensor& fillvalue = 0);
 Tensor correlate2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
-                   std::string_view boundary = "fill", double fillvalue = 0);
+                   std::string_view boundary = "fill", const Tensor& fillvalue = 0);
 
 struct ImageFilterOptions {
   std::string boundary = "constant";
-  double fillvalue = 0;
+  Tensor fillvalue = 0;
   std::string mode = "same";
   bool convolve = false;  // whether the kernel is turned round
   Axes axes;              // of the image, one for each of the kernel's; by default the last ones

@@ -29,7 +29,8 @@ using Tensors = std::vector<Tensor>;
 using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis, Tensor>;
 
 /// An immutable array. An operation checks shapes and types at once, but only records the work.
-/// Reading a value compiles and runs what it needs. Copies share the value.
+/// Reading a value compiles and runs what it needs. Copies are the same tensor, so
+/// donating one gives up all.
 class Tensor {
  public:
   /// A number, which takes its type from the tensors that it meets, as a Python number does.
@@ -64,8 +65,10 @@ class Tensor {
   bool is_evaluated() const;
   /// Computes the value if need be. It also stays on its device. Do not write to the result.
   Array array() const;
-  /// The only element, which must not be complex.
+  /// The only element, which must not be complex, nor an integer that a double would round.
   double item() const;
+  /// The only element of an integer type. Cast the result back for a u64.
+  int64_t integer_item() const;
 
   /// NumPy's indexing. A boolean mask among the indices is computed at once.
   Tensor operator[](const std::vector<Index>& indices) const;
@@ -76,6 +79,7 @@ class Tensor {
  private:
   static Tensor of_number(double real, int64_t integer, DType dtype);
   static Tensor of_complex(double real, double imaginary);
+  Array only_element() const;
 
   std::shared_ptr<lazy::State> state_;
 };
