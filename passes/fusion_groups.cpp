@@ -289,7 +289,8 @@ class Grouper {
     } else if (is_view(node.op)) {
       use = through_view(node, use);
     } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
-      if (use.detour == 0) note_row(node, use);
+      // A widened bias is read as it is at each element, and must not keep a product out.
+      if (use.detour == 0 && !is_free_to_repeat(graph_, node)) note_row(node, use);
     } else if (node.op == Op::scatter && use_counts_[node.inputs[0].node] == 1) {
       // Each update is read once, and cannot depend on what it overwrites.
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
