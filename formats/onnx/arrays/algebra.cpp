@@ -49,12 +49,32 @@ Values with_agreed_sizes(GraphBuilder& builder, std::string equation, Values ope
   return operands;
 }
 
+/// Whether there are two operands, and neither has a letter that is summed within it alone.
+bool is_one_product(std::string_view equation) {
+  const std::size_t comma = equation.find(',');
+  const std::size_t arrow = equation.find("->");
+  if (std::ranges::count(equation, ',') != 1 || comma > arrow) return false;
+  return std::ranges::all_of(equation, [&](char label) {
+    const std::size_t first = equation.find(label);
+    const std::size_t last = equation.rfind(label);
+    const bool is_kept = arrow == std::string_view::npos ? first == last : last > arrow;
+    return std::isalpha(static_cast<unsigned char>(label)) == 0 || is_kept ||
+           (first < comma && last > comma);
+  });
+}
+
 Value einstein_sum(GraphBuilder& builder, Call& call) {
   expect(call.has("equation"), "attribute 'equation' is missing");
   const std::string equation(call.text("equation", ""));
-  return lazy::add_function(
+  Values inputs = call.all_inputs();
+  const DType dtype = builder.dtype(inputs[0]);
+  // One product keeps its half operands, which matrix units take. Anything more has steps between.
+  const bool widens = is_half(dtype) && !is_one_product(equation);
+  for (Value& input : inputs) input = widens ? widen(builder, input) : input;
+  const Value result = lazy::add_function(
       builder, [&](const Tensors& operands) -> Tensors { return {einsum(equation, operands)}; },
-      with_agreed_sizes(builder, equation, call.all_inputs()))[0];
+      with_agreed_sizes(builder, equation, inputs))[0];
+  return widens ? builder.cast(result, dtype) : result;
 }
 
 /// One step of Gaussian elimination with partial pivoting, on matrices [batch, n, n]. Gives the

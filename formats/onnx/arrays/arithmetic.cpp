@@ -4,7 +4,7 @@
 #include <cmath>
 #include <string_view>
 
-#include "formats/onnx/operators.h"
+#include "formats/onnx/term.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
@@ -33,14 +33,19 @@ Value variadic(GraphBuilder& builder, Call& call) {
   return result;
 }
 
-Value mean(GraphBuilder& builder, Call& call) {
+Term wide_sum(GraphBuilder& builder, Call& call) {
   const Values inputs = call.all_inputs();
-  Value sum = widen(builder, inputs[0]);
-  for (std::size_t i = 1; i < inputs.size(); ++i) {
-    sum = builder.apply(Op::add, {sum, widen(builder, inputs[i])});
-  }
-  return builder.cast(builder.apply(Op::divide, sum, static_cast<double>(inputs.size())),
-                      builder.dtype(inputs[0]));
+  Term total = Term(builder, inputs[0]).widened();
+  for (const Value input : std::span(inputs).subspan(1)) total = total + widen(builder, input);
+  return total;
+}
+
+Value sum(GraphBuilder& builder, Call& call) {
+  return wide_sum(builder, call).cast(builder.dtype(call.input(0)));
+}
+
+Value mean(GraphBuilder& builder, Call& call) {
+  return (wide_sum(builder, call) / call.input_count()).cast(builder.dtype(call.input(0)));
 }
 
 Value reciprocal(GraphBuilder& builder, Call& call) {
@@ -134,6 +139,12 @@ Value integer_power(GraphBuilder& builder, Value base, Value exponent) {
   return result;
 }
 
+/// Whether it is one constant that an f32 holds exactly.
+bool is_small(const Term& exponent) {
+  const std::optional<Array> fixed = splat(exponent.builder().graph(), exponent);
+  return fixed && std::abs(fixed->real(0)) <= 0x1p24;
+}
+
 Value pow(GraphBuilder& builder, Call& call) {
   const Value base = call.input(0);
   const Value exponent = call.input(1);
@@ -142,8 +153,20 @@ Value pow(GraphBuilder& builder, Call& call) {
   if (is_integer(dtype) && is_integer(other)) return integer_power(builder, base, exponent);
   DType common = dtype == other ? dtype : compute_type(dtype);
   if (is_integer(dtype) || other == DType::f64) common = DType::f64;
-  return builder.cast(
-      builder.apply(Op::pow, {builder.cast(base, common), builder.cast(exponent, common)}), dtype);
+  const Term x = Term(builder, base).cast(common);
+  const Term y(builder, exponent);
+  if (is_integer(other) && byte_width(other) >= 4 && !is_small(y)) {
+    // As a float, a large exponent would turn even.
+    const Term magnitude = x.map(Op::abs).map(Op::pow, y.cast(common));
+    return choose((y % 2).equals(0), magnitude, magnitude.map(Op::copysign, x)).cast(dtype);
+  }
+  const Term power = x.map(Op::pow, y.cast(common));
+  if (!is_integer(dtype) || byte_width(dtype) < 8) return power.cast(dtype);
+  // An f64 lacks the low bits of a whole power, but tells whether the integers have overflowed.
+  const Term is_whole = y.equals(y.map(Op::floor)) & (y >= 0) & (power.map(Op::abs) < INFINITY);
+  const Term exact = x.like(integer_power(builder, base, y.cast(DType::i64)));
+  const Term agrees = (exact.cast(common) - power).map(Op::abs) <= power.map(Op::abs) * 1e-9;
+  return choose(is_whole & agrees, exact, power.cast(dtype));
 }
 
 Value logical_xor(GraphBuilder& builder, Call& call) {
@@ -217,7 +240,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"Sinh", unary<Op::sinh>},
     {"Sqrt", unary<Op::sqrt>},
     {"Sub", binary<Op::subtract>},
-    {"Sum", variadic<Op::add>},
+    {"Sum", sum},
     {"Tan", unary<Op::tan>},
     {"Tanh", unary<Op::tanh>},
     {"Where", where},

@@ -36,9 +36,40 @@ Value sum_of_squares(GraphBuilder& builder, Value x, const Extents& axes) {
   return sum(wide * wide, axes).cast(builder.dtype(x));
 }
 
+/// The exact root, rounded down, of the sum of the squares of 64-bit integers. `estimate` is it in
+/// f64. What that root leaves of the sum is small, so it survives sums that wrap around.
+Term integer_norm(const Term& x, const Term& estimate, const Extents& axes) {
+  struct Square {
+    Term high, low;  // its bits from 32 to 95, and those below
+  };
+  const auto square_of = [](const Term& word) {
+    const Term high = word >> 32;
+    const Term low = word & UINT32_MAX;
+    return Square{((high * high) << 32) + (high * low * 2) + ((low * low) >> 32),
+                  (low * low) & UINT32_MAX};
+  };
+  const Square each = square_of(x.map(Op::abs).cast(DType::u64));
+  const auto left_by = [&](const Term& root) {
+    const Square own = square_of(root);
+    const Term low = sum(each.low, axes).cast(DType::i64) - own.low.cast(DType::i64);
+    const Term high = (sum(each.high, axes) - own.high).cast(DType::i64) + (low >> 32);
+    return (high.cast(DType::f64) * 0x1p32) + (low & UINT32_MAX).cast(DType::f64);
+  };
+  const Term first = estimate.cast(x.dtype()).cast(DType::u64);
+  const Term step = (left_by(first) / (estimate * 2).at_least(1)).map(Op::round);  // Newton's
+  const Term near = first + step.cast(DType::i64).cast(DType::u64);
+  const Term root = (near - (left_by(near) < 0).cast(DType::u64)).cast(x.dtype());
+  const Term rough = estimate.cast(x.dtype());  // it saturates where the root does not fit
+  return choose((root.cast(DType::f64) - estimate).map(Op::abs) <= (estimate * 1e-9) + 1, root,
+                rough);
+}
+
 Value euclidean_norm(GraphBuilder& builder, Value x, const Extents& axes) {
   const Term wide = as_float(builder, x);
-  return sum(wide * wide, axes).map(Op::sqrt).cast(builder.dtype(x));
+  const Term norm = sum(wide * wide, axes).map(Op::sqrt);
+  const DType dtype = builder.dtype(x);
+  return is_integer(dtype) && byte_width(dtype) == 8 ? integer_norm({builder, x}, norm, axes)
+                                                     : norm.cast(dtype);
 }
 
 Value log_of_sum(GraphBuilder& builder, Value x, const Extents& axes) {
@@ -55,6 +86,14 @@ Term log_of_shifted_powers(const Term& shifted, const Extents& axes) {
 
 Value log_of_sum_of_powers(GraphBuilder& builder, Value x, const Extents& axes) {
   if (axes.empty()) return x;
+  if (const Term whole(builder, x); is_integer(whole.dtype())) {
+    // The largest stays an integer, which may have more bits than an f64.
+    const Term largest = whole.reduce(Op::maximum, axes);
+    const Term gaps = (largest.cast(DType::u64) - whole.cast(DType::u64)).cast(DType::f64);
+    const Term rest = sum((-gaps).map(Op::exp), axes).map(Op::log).at_least(0);
+    const Term floor = largest + rest.cast(whole.dtype());
+    return floor + ((floor < 0) & (rest.map(Op::floor) < rest)).cast(whole.dtype());  // toward 0
+  }
   const Term wide = as_float(builder, x);
   const Term largest = wide.like(builder.reduce(Op::maximum, wide, axes));
   const Term shift = choose(largest.map(Op::abs) < INFINITY, largest, 0);

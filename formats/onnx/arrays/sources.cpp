@@ -53,12 +53,25 @@ Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {
   if (is_integer(builder.dtype(start))) {
     const Size step = call.size(2);
     call.require(1 - is_positive(max(step, -step)), "delta is 0");
-    return ceil_divide(call.size(1) - call.size(0), step);
+    const Size first = call.size(0);
+    const Size limit = call.size(1);
+    if (!is_static(Shape{first, limit, step})) return ceil_divide(limit - first, step);
+    // The distance may need all 64 bits.
+    const bool rises = step.value() > 0;
+    const int64_t low = (rises ? first : limit).value();
+    const int64_t high = (rises ? limit : first).value();
+    if (high <= low) return 0;
+    const uint64_t distance = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+    const uint64_t last = (distance - 1) / std::abs(step.value());
+    return Size(static_cast<int64_t>(std::min<uint64_t>(last, INT64_MAX))) + 1;
   }
-  const Value limit = widen(builder, builder.reshape(call.input(1), {}));
-  const Value steps =
-      builder.apply(Op::divide, {builder.apply(Op::subtract, {limit, start}), delta});
-  return builder.read_sizes(builder.cast(builder.apply(Op::ceil, {steps}), DType::i64))[0];
+  // In f64, as ONNX Runtime counts: 1.1f / 0.1f is above 11, but rounds to it in f32.
+  const auto exact = [&](Value x) { return Term(builder, x).reshape({}).cast(DType::f64); };
+  const Term steps = ((exact(call.input(1)) - exact(start)) / exact(delta)).map(Op::ceil);
+  const Term count = choose(steps.map(Op::abs) < INFINITY, steps.at_least(0), -1).cast(DType::i64);
+  const Size length = builder.read_sizes(count)[0];
+  call.require(min(length, 0), "delta is 0, or the range is not finite");
+  return length;
 }
 
 Value range(GraphBuilder& builder, Call& call) {

@@ -94,16 +94,16 @@ Value deformable_conv(GraphBuilder& builder, Call& call) {
                      {Term::iota(builder, batch, 3), builder.iota(groups)}, axes);
   if (call.has_input(4)) rows = rows * per_tap(4, 1, "the mask");
 
-  const Term weights = x.like(call.input(1));
+  const Term weights = x.like(call.input(1)).widened();
   const Size outputs = weights.extent(0);
   const Value flat = weights.reshape({outputs, weights.extent(1), taps});
-  rows = rows.cast(x.dtype()).reshape({batch * place_count, taps, x.extent(1)});
+  rows = rows.reshape({batch * place_count, taps, x.extent(1)});
   Term y = x.like(builder.conv(rows, group_weights(builder, call, flat), {{1}, {1}, {0}, {0}}));
-  if (call.has_input(3)) y = y + builder.reshape(call.input(3), {outputs});
+  if (call.has_input(3)) y = y + input_term(builder, call, 3).reshape({outputs}).widened();
   Shape shape = places;
   shape.insert(shape.begin(), batch);
   shape.push_back(outputs);
-  return y.reshape(shape).move_axis(-1, 1);
+  return y.cast(x.dtype()).reshape(shape).move_axis(-1, 1);
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -11,30 +11,39 @@ Value matmul(GraphBuilder& builder, Call& call) {
   return builder.matmul(call.input(0), call.input(1));
 }
 
-Value scaled(GraphBuilder& builder, Value x, double factor) {
-  if (factor == 1) return x;
-  if (!is_float(builder.dtype(x)) && factor != std::trunc(factor)) {
+/// Unless the factor is 1, it is in the compute type, which does not round that factor.
+Term scaled(const Term& x, double factor) {
+  if (!is_float(x.dtype()) && factor != std::trunc(factor)) {
     fail(ErrorCode::unsupported, "integers cannot be scaled by {}", factor);
   }
-  return builder.apply(Op::multiply, x, factor);
+  return factor == 1 ? x : x.widened() * factor;
+}
+
+/// Perhaps in the compute type.
+Term general_product(GraphBuilder& builder, Call& call) {
+  const auto operand = [&](std::size_t index, std::string_view transposed, bool any_rank) {
+    const Term x = input_term(builder, call, index);
+    expect(any_rank || x.rank() == 2, "expected a matrix, found {}", to_string(x.shape()));
+    return call.flag(transposed) && x.rank() >= 2 ? x.transposed() : x;
+  };
+  const Term a = operand(0, "transA", call.opset() >= 29);
+  const Term product = scaled(a.matmul(operand(1, "transB", false)), call.real("alpha", 1.0F));
+  const double beta = call.real("beta", 1.0F);
+  if (!call.has_input(2)) return product;
+  const Term addend = input_term(builder, call, 2);
+  if (beta == 0) return product;  // as in BLAS, a NaN in the addend then has no effect
+  const Term term = scaled(addend, beta).broadcast_to(product.shape());
+  return term.dtype() == product.dtype() ? product + term : product.widened() + term.widened();
+}
+
+/// In the type of the first input.
+Term rounded(const Term& y, Call& call) {
+  const DType dtype = y.builder().dtype(call.input(0));
+  return is_half(dtype) ? y.cast(dtype) : y;
 }
 
 Value gemm(GraphBuilder& builder, Call& call) {
-  const auto operand = [&](std::size_t index, std::string_view transposed, bool any_rank) {
-    const Value x = call.input(index);
-    expect(any_rank || builder.rank(x) == 2, "expected a matrix, found {}",
-           to_string(builder.shape(x)));
-    return call.flag(transposed) && builder.rank(x) >= 2 ? builder.move_axis(x, -1, -2) : x;
-  };
-  const Value a = operand(0, "transA", call.opset() >= 29);
-  const Value b = operand(1, "transB", false);
-  const Value product = scaled(builder, builder.matmul(a, b), call.real("alpha", 1.0F));
-  const double beta = call.real("beta", 1.0F);
-  if (!call.has_input(2)) return product;
-  const Value addend = call.input(2);
-  if (beta == 0) return product;  // as in BLAS, a NaN in the addend then has no effect
-  return builder.apply(Op::add, {product, builder.broadcast_to(scaled(builder, addend, beta),
-                                                               builder.shape(product))});
+  return rounded(general_product(builder, call), call);
 }
 
 Value fused_matmul(GraphBuilder& builder, Call& call) {
@@ -46,7 +55,7 @@ Value fused_matmul(GraphBuilder& builder, Call& call) {
     return is_transposed && x.rank() >= 2 ? x.transposed() : x;
   };
   const Term a = operand(0, "A");
-  return scaled(builder, a.matmul(operand(1, "B")), call.real("alpha", 1.0F));
+  return rounded(scaled(a.matmul(operand(1, "B")), call.real("alpha", 1.0F)), call);
 }
 
 /// By the attribute `activation`, with the first of `parameters` that it takes.
@@ -71,15 +80,15 @@ Value fused_gemm(GraphBuilder& builder, Call& call) {
     if (!call.has(name)) break;
     parameters.push_back(call.real(name));
   }
-  return activated({builder, gemm(builder, call)}, call, parameters);
+  return rounded(activated(general_product(builder, call).widened(), call, parameters), call);
 }
 
 Value fused_conv(GraphBuilder& builder, Call& call) {
   Term y(builder, find_converter("", "Conv")(builder, call));
   if (const auto addend = optional_term(builder, call, 3)) y = y + addend->checked(y.shape(), "Z");
-  return activated(
-      y, call,
-      call.has("activation_params") ? call.reals("activation_params") : std::vector<double>{});
+  const std::vector<double> parameters =
+      call.has("activation_params") ? call.reals("activation_params") : std::vector<double>{};
+  return rounded(activated(y.widened(), call, parameters), call);
 }
 
 Value grouped_matmul(GraphBuilder& builder, Call& call) {
@@ -93,17 +102,20 @@ Value grouped_matmul(GraphBuilder& builder, Call& call) {
 
   const auto from_chosen_weights = [&] {
     const Term products = weights.rows(chosen).widened() * x.widened().unsqueeze(1).unsqueeze(3);
-    return products.reduce_away(Op::add, {2}).cast(x.dtype());
+    return products.reduce_away(Op::add, {2});
   };
   const auto from_all_weights = [&] {
     const Term rows = Term::iota(builder, x.extent(0), 1);
-    return x.like(builder.gather(x.matmul(weights), {chosen, rows}, 0));
+    return x.like(
+        builder.gather((call.has_input(3) ? x.widened() : x).matmul(weights), {chosen, rows}, 0));
   };
   // Whichever reads fewer weights.
   const bool are_few = typical_value(chosen.count()) <= typical_value(groups);
   const Term y = are_few ? from_chosen_weights() : from_all_weights();
   const std::optional<Term> bias = optional_term(builder, call, 3);
-  return bias ? y + bias->checked({groups, weights.extent(2)}, "the bias").rows(chosen) : y;
+  return rounded(
+      bias ? y + bias->checked({groups, weights.extent(2)}, "the bias").rows(chosen).widened() : y,
+      call);
 }
 
 constexpr auto operators = std::to_array<Operator>({

@@ -111,7 +111,7 @@ Value layer_normalization(GraphBuilder& builder, Call& call) {
   const DType stash = to_dtype(call.integer("stash_type", 1));
   if (call.wants(1)) call.set_output(1, wide.mean(axes).cast(stash));
   if (call.wants(2)) call.set_output(2, inverse_root(variance_of(wide, axes), epsilon).cast(stash));
-  return layer_normalized(stash == DType::f64 ? wide : x, axes, epsilon, call, 1).cast(x.dtype());
+  return layer_normalized(wide, axes, epsilon, call, 1).cast(x.dtype());
 }
 
 /// `x` over its root mean square, times `scale`, in the type of that.

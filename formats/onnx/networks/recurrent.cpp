@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM. The inputs of all steps are multiplied at once, which leaves only the product
-// with the state in the loop.
+// with the state in the loop. With weights of a half type, the state is f32.
 #include <algorithm>
 #include <array>
 #include <cctype>
@@ -134,7 +134,7 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
   const Term x = input_term(builder, call, 0).of_rank(3, "X").move_axis(batch_axis, 1);
   const auto input_or_zeros = [&](std::size_t index, const Shape& shape, std::string_view what) {
     const std::optional<Term> given = optional_term(builder, call, index);
-    return given ? given->checked(shape, what) : x.like(0).broadcast_to(shape);
+    return (given ? given->checked(shape, what) : x.like(0).broadcast_to(shape)).widened();
   };
   const Size steps = x.extent(0);
   const Size batch = x.extent(1);
@@ -154,7 +154,7 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
         {d, hidden, recurrence.at(0, d), bias.slice(0, 0, width), bias.slice(0, width, width)});
     ForLoop loop{steps,
                  {},
-                 {x.matmul(weights.at(0, d).transposed()) + prepared[0]},
+                 {x.matmul(weights.at(0, d).transposed()).widened() + prepared[0]},
                  {prepared.begin() + 1, prepared.end()},
                  order == "reverse" || d == 1};
     for (std::size_t i = 0; i < layer.states; ++i)
@@ -174,7 +174,8 @@ Value recur(GraphBuilder& builder, Call& call, const Layer& layer) {
 
   // Each output ends in [directions, batch, hidden].
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    const Term output = x.like(directions == 1 ? outputs[i][0] : builder.concat(outputs[i], -3));
+    const Term output =
+        x.like(directions == 1 ? outputs[i][0] : builder.concat(outputs[i], -3)).cast(x.dtype());
     call.set_output(i, batch_axis == 0 ? output.move_axis(-2, 0) : output);
   }
   return {};
@@ -226,7 +227,7 @@ Value lstm(GraphBuilder& builder, Call& call) {
     Terms terms = joint_bias_and_recurrence(direction);
     if (peepholes) {
       const Shape shape = {builder.shape(call.input(1))[0], direction.hidden * 3};
-      terms.push_back(peepholes->checked(shape, "P").at(0, direction.index));
+      terms.push_back(peepholes->checked(shape, "P").at(0, direction.index).widened());
     }
     return terms;
   };
