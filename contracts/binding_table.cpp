@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/bytes.h"
+#include "base/files.h"
 
 namespace turnout {
 
@@ -30,14 +30,15 @@ void BindingTable::add_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::vector<std::filesystem::path> files;
   for (const auto& entry : std::filesystem::directory_iterator(folder, error)) {
-    if (entry.path().extension() == ".toml") files.push_back(entry.path());
+    if (has_extension(entry.path(), ".toml")) files.push_back(entry.path());
   }
   if (files.empty()) {
     fail(ErrorCode::io, "cannot read contracts from '{}': {}", folder.string(),
          error ? error.message() : "it has no .toml file");
   }
   std::ranges::sort(files);
-  for (const auto& file : files) add(parse_contracts(Bytes::map_file(file).text(), file.string()));
+  for (const auto& file : files)
+    add(parse_contracts(read_file(file, FileKind::contracts).text(), file.string()));
 }
 
 const Contract& BindingTable::named(std::string_view name) const {

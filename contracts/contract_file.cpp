@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/scanner.h"
 #include "contracts/contract.h"
 
@@ -227,7 +228,7 @@ void read_user_kernel(const Field& kernel, Contract& contract) {
   UserKernel& user = contract.user_kernel.emplace();
   user.content = kernel["file"].parsed([&](const std::string& file) {
     user.file = std::filesystem::path(contract.source).parent_path() / file;
-    return Bytes::copy_of(Bytes::map_file(user.file).text());
+    return read_file(user.file, FileKind::kernel);
   });
   for (const Field& argument : kernel["arguments"].list())
     user.arguments.push_back(read_argument(argument));
@@ -278,7 +279,7 @@ void read_kernel(const Field& kernel, Contract& contract) {
   contract.repeatable = precision["repeatable"].flag();
 }
 
-std::vector<Contract> read_file(const toml::table& table, const std::string& source) {
+std::vector<Contract> read_contracts(const toml::table& table, const std::string& source) {
   const Field file(table, source, "");
   const int64_t version = file["version"].integer();
   file["version"].expect(version == format_version,
@@ -309,7 +310,7 @@ std::string_view name_of(Layout layout) { return layout_names[static_cast<std::s
 
 std::vector<Contract> parse_contracts(std::string_view text, const std::string& source) {
   try {
-    return read_file(toml::parse(text), source);
+    return read_contracts(toml::parse(text), source);
   } catch (const toml::parse_error& error) {
     refuse("{}:{}: {}", source, error.source().begin.line, error.description());
   }

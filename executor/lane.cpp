@@ -23,6 +23,9 @@ Lane::Lane(const LoadedPlan& loaded)
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
     if (plan_.buffers[i].storage == Plan::Storage::input) input_buffers_.push_back(i);
     if (plan_.buffers[i].storage == Plan::Storage::output) output_buffers_.push_back(i);
+    if (const auto& device = loaded.devices[plan_.buffers[i].device];
+        plan_.buffers[i].storage == Plan::Storage::draws && device)
+      draws_ = device->allocate(plan_.buffers[i].bytes.value(), Access::host_too);
   }
 }
 
@@ -87,6 +90,10 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
     checked_symbols_ = symbols;
   }
 
+  if (draws_) {
+    const Array draws = options.draws.value_or(Draws{}).array();
+    std::memcpy(draws_->host, draws.bytes().data(), draws.bytes().size());
+  }
   choose_donors(options.donated);
   whereabouts_.route = &route;
   whereabouts_.blocks.clear();
@@ -276,6 +283,7 @@ Word Lane::locate(int buffer) const {
     }
     case Plan::Storage::constant: return loaded_.constants[buffer];
     case Plan::Storage::arena: break;
+    case Plan::Storage::draws: return {draws_.get()};
     case Plan::Storage::checks: return {checks_[entry.device].get()};
   }
   fail(ErrorCode::invalid_file, "the plan is invalid: a buffer is of an unknown kind");

@@ -82,7 +82,8 @@ class Lane final : private LateMemory {
   };
   std::map<ArenaBlock, std::shared_ptr<Memory>> arenas_;
   std::vector<std::unique_ptr<Memory>> checks_;  // by device
-  std::list<Instance> instances_;                // the most recently used first
+  std::unique_ptr<Memory> draws_;
+  std::list<Instance> instances_;  // the most recently used first
 };
 
 }  // namespace turnout

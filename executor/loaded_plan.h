@@ -21,7 +21,7 @@ struct LoadedPlan {
   /// the system takes longer to map new ones than a kernel does to fill them.
   Array make_result(DType dtype, const Extents& extents) const;
 
-  Plan plan;
+  Plan plan;  // without the constants that only GPUs read
   std::vector<std::shared_ptr<Device>> devices;
   std::vector<Route> routes;
   mutable Recorder recorder;

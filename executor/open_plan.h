@@ -17,6 +17,7 @@ struct OpenOptions {
   int threads = 0;
   MemoryLimits memory_limits;
   OpenDevice open;  // in place of `open_device`
+  bool mmap = false;
 };
 
 /// Loads the plan in a file that suits the devices best, without its routes that need others.

@@ -23,9 +23,10 @@ struct Plan {
     int64_t memory_limit = INT64_MAX;    // for constants and working memory
   };
 
-  enum class Storage : std::uint8_t { input, output, constant, arena, checks };
+  /// `draws` is the input that executor/draws.h describes.
+  enum class Storage : std::uint8_t { input, output, constant, arena, checks, draws };
   static constexpr auto storage_names =
-      std::to_array<std::string_view>({"input", "output", "constant", "arena", "checks"});
+      std::to_array<std::string_view>({"input", "output", "constant", "arena", "checks", "draws"});
 
   struct Buffer {
     Storage storage = Storage::arena;

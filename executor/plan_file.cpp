@@ -3,6 +3,7 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/scanner.h"
 #include "executor/plan_container.h"
@@ -213,8 +214,8 @@ void save_plans(std::span<const Plan> plans, const std::filesystem::path& path) 
   write_container(path, writer.blocks);
 }
 
-std::vector<Plan> load_plans(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
+std::vector<Plan> load_plans(const std::filesystem::path& path, bool mmap) {
+  const Bytes file = read_file(path, FileKind::plan, mmap);
   return with_context(path.string(), [&] { return parse_plans(read_container(file)); });
 }
 

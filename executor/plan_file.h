@@ -10,7 +10,7 @@ namespace turnout {
 /// whatever kernels and constants are equal. The same plans always give the same bytes.
 void save_plans(std::span<const Plan> plans, const std::filesystem::path& path);
 
-/// Maps the file, and validates all of it. It holds at least one plan.
-std::vector<Plan> load_plans(const std::filesystem::path& path);
+/// Validates all of the file. It holds at least one plan.
+std::vector<Plan> load_plans(const std::filesystem::path& path, bool mmap = false);
 
 }  // namespace turnout

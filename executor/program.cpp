@@ -33,6 +33,8 @@ std::vector<DeviceArray> on_host(std::span<const Array> arrays) {
 Program::Program(Plan plan, std::vector<std::shared_ptr<Device>> devices)
     : loaded_(std::move(plan), std::move(devices)),
       picker_(loaded_),
+      takes_draws_(std::ranges::count(loaded_.plan.buffers, Plan::Storage::draws,
+                                      &Plan::Buffer::storage) != 0),
       workers_(requests_at_once(loaded_.plan)) {}
 
 Program::~Program() = default;
@@ -66,6 +68,8 @@ std::vector<Array> Program::run(std::span<const Array> inputs) const {
 
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
                                       const RunOptions& options) const {
+  if (takes_draws_ && !options.draws)
+    return run(inputs, {options.allocator, options.donated, Draws{(*runs_)++}});
   const Picker::Situation situation = situation_of(inputs);
   if (loaded_.routes.size() == 1)
     return run_route(loaded_.routes[0], situation.symbols, inputs, options);
@@ -113,7 +117,7 @@ std::vector<DeviceArray> Program::run_route(const Route& route, const SymbolValu
 
 void Program::warm_up(std::span<const DeviceArray> inputs) const {
   do {
-    run(inputs, {});
+    run(inputs, {.draws = Draws{}});
   } while (loaded_.routes.size() > 1 && picker_.pick(situation_of(inputs)).is_trial);
 }
 

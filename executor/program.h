@@ -6,6 +6,7 @@
 #include <span>
 
 #include "executor/device_array.h"
+#include "executor/draws.h"
 #include "executor/picker.h"
 #include "executor/workers.h"
 
@@ -18,6 +19,8 @@ struct RunOptions {
   Allocator* allocator = nullptr;
   /// By input, whether it may be overwritten to hold an output. Empty for none.
   std::vector<bool> donated;
+  /// For a plan with random numbers. If absent, the run is the next of the program's own count.
+  std::optional<Draws> draws;
 };
 
 struct StepTime {
@@ -57,7 +60,10 @@ class Program {
     return result;
   }
 
-  /// Runs until the route for these inputs is chosen and recorded.
+  /// Before its first run, makes it share a sequence of random numbers with other programs.
+  void count_runs_with(std::shared_ptr<RunCounter> runs) { runs_ = std::move(runs); }
+
+  /// Runs until the route for these inputs is chosen and recorded. Those runs are not counted.
   void warm_up(std::span<const DeviceArray> inputs) const;
   /// The route that the next run on these inputs would take.
   const Route& route_for(std::span<const Array> inputs) const;
@@ -76,6 +82,8 @@ class Program {
 
   LoadedPlan loaded_;
   mutable Picker picker_;
+  bool takes_draws_;
+  std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();
   mutable std::mutex mutex_;
   mutable std::vector<std::unique_ptr<Lane>> idle_lanes_;
   mutable std::optional<std::pair<Extents, SymbolValues>> last_symbols_;  // after the inputs' types

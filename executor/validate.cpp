@@ -2,6 +2,7 @@
 
 #include "backends/abi.h"
 #include "base/limits.h"
+#include "executor/draws.h"
 #include "executor/plan.h"
 
 namespace turnout {
@@ -33,6 +34,11 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
                  buffer.bytes == static_cast<int64_t>(plan.constants[buffer.source].size()),
              "a buffer does not fit its constant");
       break;
+    case Storage::draws:
+      expect(buffer.bytes == Draws::port().type.bytes() &&
+                 std::ranges::count(plan.buffers, Storage::draws, &Plan::Buffer::storage) == 1,
+             "it does not have one buffer of the right size for its random numbers");
+      break;
     default: break;
   }
 }
@@ -59,7 +65,8 @@ void check_step(const Plan& plan, const Plan::Step& step) {
     expect(buffer.device == step.device || (copies && buffer.device == 0),
            "a step reaches into another device without a copy");
     expect(!argument.written ||
-               (buffer.storage != Storage::input && buffer.storage != Storage::constant),
+               (buffer.storage != Storage::input && buffer.storage != Storage::constant &&
+                buffer.storage != Storage::draws),
            "a step writes to an input or a constant");
     expect(!copies || (argument.value == 0 && buffer.bytes == step.arguments.back().value),
            "a copy's two sides differ in size");

@@ -1,8 +1,13 @@
 #include "planner/packing.h"
 
+#include <oneapi/tbb/parallel_for.h>
+
 #include <cstring>
 
+#include "backends/abi.h"
 #include "base/error.h"
+#include "base/page_claim.h"
+#include "base/progress.h"
 #include "ir/constants.h"
 #include "ir/views.h"
 #include "kernels/blocks.h"
@@ -11,12 +16,16 @@
 namespace turnout {
 namespace {
 
-void copy_in_pieces(const Bytes& source, const Bytes& destination) {
+void copy_in_pieces(Array source, const Bytes& destination) {
   constexpr std::size_t piece_bytes = 2 << 20;
-  for (std::size_t done = 0; done < source.size(); done += piece_bytes) {
-    const Bytes piece = source.slice(done, std::min(piece_bytes, source.size() - done));
-    std::memcpy(destination.data() + done, piece.data(), piece.size());
-    piece.evict();
+  std::vector<Bytes> pieces;
+  for (std::size_t done = 0; done < destination.size(); done += piece_bytes)
+    pieces.push_back(source.bytes().slice(done, std::min(piece_bytes, destination.size() - done)));
+  source = {};
+  std::byte* next = destination.data();
+  for (Bytes& piece : pieces) {
+    next = std::copy_n(piece.data(), piece.size(), next);
+    std::exchange(piece, {}).evict();
   }
 }
 
@@ -106,6 +115,20 @@ void interleave(const Bytes& panels, int64_t panel) {
   }
 }
 
+void pack(Packing packing, const Bytes& destination) {
+  auto& [source, extents, strides, offset, panel, is_dense] = packing;
+  if (panel == 0 && is_dense) return copy_in_pieces(std::move(source), destination);
+  if (panel == 0) {
+    copy_strided(destination.data(), source, extents, strides, offset);
+  } else if (is_quantized(source.dtype())) {
+    pack_blocks(source, extents, strides[1], offset, panel, destination);
+  } else {
+    pack_panels(source, extents, strides, offset, panel, destination.data());
+    if (kernels::panel_interleave(source.dtype()) > 1) interleave(destination, panel);
+  }
+  source.bytes().evict();
+}
+
 }  // namespace
 
 Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel) {
@@ -135,26 +158,34 @@ Size packed_bytes(TensorType type, int64_t panel) {
   return type.bytes();
 }
 
-void pack_constant(const Graph& graph, Value value, int64_t panel, const Bytes& destination) {
+Packing::Packing(const Graph& graph, Value value, int64_t panel) : panel(panel) {
   const Shape& shape = graph.type(value).shape;
-  std::optional<StridedView> view = strided_view(graph, value);
-  const Array source =
-      view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
-  if (!view) view = {{}, dense_strides(shape), 0};
-  if (panel != 0 && is_quantized(source.dtype())) {
-    pack_blocks(source, evaluate(shape), view->strides[1].value(), view->offset.value(), panel,
-                destination);
-  } else if (panel != 0) {
-    pack_panels(source, evaluate(shape), evaluate(view->strides), view->offset.value(), panel,
-                destination.data());
-    if (kernels::panel_interleave(source.dtype()) > 1) interleave(destination, panel);
-  } else if (view->is_dense(shape)) {
-    copy_in_pieces(source.bytes().slice(0, destination.size()), destination);
-  } else {
-    copy_strided(destination.data(), source, evaluate(shape), evaluate(view->strides),
-                 view->offset.value());
+  const std::optional<StridedView> view = strided_view(graph, value);
+  source = view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
+  extents = evaluate(shape);
+  strides = evaluate(view ? view->strides : dense_strides(shape));
+  if (!view) return;
+  offset = view->offset.value();
+  is_dense = view->is_dense(shape);
+}
+
+std::vector<Bytes> pack_constants(std::vector<Packing> packings) {
+  std::vector<int64_t> offsets = {0};
+  std::vector<int64_t> sizes;
+  for (const Packing& each : packings) {
+    sizes.push_back(
+        packed_bytes({each.source.dtype(), to_shape(each.extents)}, each.panel).value());
+    offsets.push_back((offsets.back() + round_up(sizes.back(), abi::buffer_alignment)).value());
   }
-  source.bytes().evict();
+  const Bytes block = PageClaim::allocate(offsets.back());
+  std::vector<Bytes> packed(sizes.size());
+  Progress progress("packing weights", std::ssize(sizes));
+  tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
+    packed[i] = block.slice(offsets[i], sizes[i]);
+    pack(std::move(packings[i]), packed[i]);
+    progress.advance();
+  });
+  return packed;
 }
 
 }  // namespace turnout

@@ -1,6 +1,7 @@
 #include "planner/plan_builder.h"
 
 #include "backends/abi.h"
+#include "executor/draws.h"
 #include "ir/views.h"
 #include "planner/binder.h"
 #include "planner/cost.h"
@@ -28,13 +29,17 @@ class PlanBuilder {
 
   PlanDraft run(std::span<const Graph> routes) {
     const Graph& graph = routes[0];
-    plan_.inputs = graph.input_ports();
+    plan_.inputs = without_draws(graph.input_ports());
     plan_.outputs = graph.output_ports();
     Buffers inputs;
     Buffers outputs;
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
       inputs.push_back(add_buffer({Storage::input, home_of(graph.node(graph.inputs()[i])),
                                    plan_.inputs[i].type.bytes(), i}));
+    }
+    if (inputs.size() < graph.inputs().size()) {
+      inputs.push_back(add_buffer({Storage::draws, home_of(graph.node(graph.inputs().back())),
+                                   Draws::port().type.bytes()}));
     }
     const int of_outputs =
         options_.resident_outputs ? device_named(machine_[machine_.last()].name) : 0;
@@ -343,7 +348,7 @@ class PlanBuilder {
       if (plan_.buffers[inputs[input]].device == plan_.buffers[outputs[output]].device)
         plan_.donations.push_back({input, output});
     };
-    for (int i = 0; i < std::ssize(inputs); ++i) {
+    for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
       const Value input = graph.inputs()[i];
       positions[input] = i;
       if (!graph.node(input).attributes.contains("donated_to")) continue;

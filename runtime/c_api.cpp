@@ -146,6 +146,10 @@ turnout_status turnout_options_set_memory_limit(turnout_options* options, const 
   });
 }
 
+turnout_status turnout_options_set_mmap(turnout_options* options, int32_t mmap) {
+  return guarded([&] { required(options, "options")->mmap = mmap != 0; });
+}
+
 turnout_status turnout_program_load(const char* path, const turnout_options* options,
                                     turnout_program** program) {
   return guarded([&] {

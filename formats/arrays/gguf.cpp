@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "formats/arrays/quoting.h"
 
 namespace turnout {
@@ -223,16 +224,79 @@ class Reader {
   uint64_t tensors_ = 0;
 };
 
+/// The header does not say how long it is, so more of the file is read until it is all there.
+Metadata metadata_of_part(const std::filesystem::path& path) {
+  for (std::size_t size = 1 << 20;; size *= 4) {
+    const Bytes start = read_start(path, FileKind::gguf, size);
+    try {
+      return with_context(in_quotes(path), [&] { return Reader(start).metadata; });
+    } catch (const Error& error) {
+      if (start.size() < size || error.code() != ErrorCode::invalid_file) throw;
+    }
+  }
+}
+
+int64_t split_number(const Metadata& metadata, const char* key, int64_t fallback) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) return fallback;
+  const auto* number = std::get_if<int64_t>(&found->second);
+  if (!number) fail(ErrorCode::invalid_file, "{} is not an integer", key);
+  return *number;
+}
+
+/// The files of the model, as llama.cpp names them.
+std::vector<std::filesystem::path> parts_of(const std::filesystem::path& path,
+                                            const Metadata& metadata) {
+  const int64_t count = split_number(metadata, "split.count", 1);
+  if (count <= 1) return {path};
+  if (count > UINT16_MAX) fail(ErrorCode::invalid_file, "split.count is {}", count);
+  const auto ending = [&](uint64_t part) {
+    return fmt::format("-{:05}-of-{:05}", part + 1, count);
+  };
+  const std::string own = ending(split_number(metadata, "split.no", 0));
+  std::string stem = path.stem();
+  if (!stem.ends_with(own)) {
+    fail(ErrorCode::invalid_file,
+         "it is one of {} parts, and the others are found only if its name ends in {}.gguf", count,
+         own);
+  }
+  stem.resize(stem.size() - own.size());
+  std::vector<std::filesystem::path> parts;
+  for (int64_t part = 0; part < count; ++part)
+    parts.push_back(path.parent_path() / (stem + ending(part) + path.extension().string()));
+  return parts;
+}
+
 }  // namespace
 
-NamedArrays read_gguf(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
-  return with_context(in_quotes(path), [&] { return Reader(file).arrays(); });
+NamedArrays read_gguf(const std::filesystem::path& path, bool mmap) {
+  const Metadata given = metadata_of_part(path);
+  const auto parts = with_context(in_quotes(path), [&] { return parts_of(path, given); });
+  NamedArrays all;
+  for (const std::filesystem::path& part : parts) {
+    const Bytes file = read_file(part, FileKind::gguf, mmap);
+    with_context(in_quotes(part), [&] {
+      Reader reader(file);
+      if (parts_of(part, reader.metadata) != parts)
+        fail(ErrorCode::invalid_file, "it is not a part of {}", in_quotes(path));
+      NamedArrays own = reader.arrays();
+      all.merge(own);
+      if (!own.empty())
+        fail(ErrorCode::invalid_file, "tensor {} is in two parts", in_quotes(own.begin()->first));
+    });
+  }
+  with_context(in_quotes(path), [&] {
+    const int64_t expected = split_number(given, "split.tensors.count", std::ssize(all));
+    if (parts.size() > 1 && expected != std::ssize(all))
+      fail(ErrorCode::invalid_file, "its parts hold {} tensors, expected {}", all.size(), expected);
+  });
+  return all;
 }
 
 Metadata read_gguf_metadata(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
-  return with_context(in_quotes(path), [&] { return Reader(file).metadata; });
+  Metadata given = metadata_of_part(path);
+  const auto parts = with_context(in_quotes(path), [&] { return parts_of(path, given); });
+  return parts[0].filename() == path.filename() ? std::move(given) : metadata_of_part(parts[0]);
 }
 
 }  // namespace turnout

@@ -1,4 +1,4 @@
-// GGUF, versions 2 and 3, little-endian.
+// GGUF, versions 2 and 3, little-endian. Any part of a split model stands for the whole.
 #pragma once
 
 #include <filesystem>
@@ -8,9 +8,8 @@
 
 namespace turnout {
 
-/// The arrays point into the mapped file, so they are read-only. Their shapes are row-major, which
-/// is the reverse of the order in the file.
-NamedArrays read_gguf(const std::filesystem::path& path);
+/// The shapes are row-major, which is the reverse of the order in the file.
+NamedArrays read_gguf(const std::filesystem::path& path, bool mmap = false);
 
 /// It reads no tensor, so their types may be unknown.
 Metadata read_gguf_metadata(const std::filesystem::path& path);

@@ -6,6 +6,7 @@
 #include <deque>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/limits.h"
 #include "formats/arrays/npy_format.h"
 #include "formats/arrays/quoting.h"
@@ -23,8 +24,8 @@ using Member = std::unique_ptr<zip_file_t, Releaser<zip_fclose>>;
 
 constexpr std::string_view suffix = ".npy";
 
-Source buffer_source(std::string_view content) {
-  Source source(zip_source_buffer_create(content.data(), content.size(), 0, nullptr));
+Source empty_buffer() {
+  Source source(zip_source_buffer_create(nullptr, 0, 0, nullptr));
   if (!source) fail(ErrorCode::out_of_memory, "cannot allocate a zip archive");
   return source;
 }
@@ -53,11 +54,15 @@ Bytes read_member(zip_t* archive, const zip_stat_t& entry) {
   return bytes;
 }
 
-NamedArrays decode_npz(const Bytes& file) {
-  if (file.size() == 0) fail(ErrorCode::invalid_file, "not an npz file: it is empty");
-  const Archive archive = open_archive(buffer_source(file.text()), ZIP_RDONLY);
+/// Straight from the file, which is then not in memory beside its arrays.
+NamedArrays decode_npz(const std::filesystem::path& path) {
+  const Source file(zip_source_file_create(path.c_str(), 0, -1, nullptr));
+  zip_stat_t whole;
+  if (!file || zip_source_stat(file.get(), &whole) != 0) fail(ErrorCode::io, "it cannot be read");
+  if (whole.size == 0) fail(ErrorCode::invalid_file, "not an npz file: it is empty");
+  const Archive archive = open_archive(file, ZIP_RDONLY);
   NamedArrays arrays;
-  uint64_t bytes_left = file.size() * limits::npz_expansion;
+  uint64_t bytes_left = whole.size * limits::npz_expansion;
   for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t entry;
     if (zip_stat_index(archive.get(), i, 0, &entry) != 0) {
@@ -102,7 +107,7 @@ Bytes encode_npz(const NamedArrays& arrays) {
     return Bytes::copy_of(end_record);
   }
   std::deque<std::string> headers;
-  const Source buffer = buffer_source({});
+  const Source buffer = empty_buffer();
   Archive archive = open_archive(buffer, ZIP_TRUNCATE);
   for (const auto& [name, array] : arrays) {
     with_context("array " + in_quotes(name), [&] {
@@ -126,14 +131,19 @@ Bytes encode_npz(const NamedArrays& arrays) {
 
 }  // namespace
 
-Array read_npy(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
+Array read_npy(const std::filesystem::path& path, bool mmap) {
+  const Bytes file = read_file(path, FileKind::npy, mmap);
   return with_context(in_quotes(path), [&] { return decode_npy(file); });
 }
 
 NamedArrays read_npz(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
-  return with_context(in_quotes(path), [&] { return decode_npz(file); });
+  read_start(path, FileKind::npz, 0);  // for its checks
+  return with_context(in_quotes(path), [&] { return decode_npz(path); });
+}
+
+void write_npy(const std::filesystem::path& path, const Array& array) {
+  const std::string header = with_context(in_quotes(path), [&] { return npy_header(array); });
+  write_file(path, std::array{std::string_view(header), array.bytes().text()});
 }
 
 void write_npz(const std::filesystem::path& path, const NamedArrays& arrays) {

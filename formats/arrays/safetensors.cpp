@@ -18,6 +18,7 @@
 #include "base/bytes.h"
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/files.h"
 #include "base/shape.h"
 #include "formats/arrays/quoting.h"
 
@@ -198,7 +199,8 @@ void check_coverage(const NamedArrays& arrays, const Bytes& data) {
   }
 }
 
-Safetensors decode(const Bytes& file) {
+/// Where the header ends.
+std::size_t data_offset(const Bytes& file) {
   LengthField field{};
   if (file.text().copy(field.data(), field.size()) != field.size()) {
     fail(ErrorCode::invalid_file, "not a safetensors file: it has only {} bytes", file.size());
@@ -209,8 +211,17 @@ Safetensors decode(const Bytes& file) {
          "not a safetensors file: a header of {} bytes is over the limit of {}", length,
          header_limit);
   }
-  const Json header = parse_header(file.slice(field.size(), length).text());
-  const Bytes data = file.slice(field.size() + length, file.size() - field.size() - length);
+  return field.size() + length;
+}
+
+Json header_of(const Bytes& file) {
+  return parse_header(
+      file.slice(sizeof(LengthField), data_offset(file) - sizeof(LengthField)).text());
+}
+
+Safetensors decode(const Bytes& file) {
+  const Json header = header_of(file);
+  const Bytes data = file.slice(data_offset(file), file.size() - data_offset(file));
   Safetensors content;
   for (const auto& entry : header.items()) {
     with_context(describe(entry.key()), [&] {
@@ -281,9 +292,19 @@ std::string encode_header(const std::vector<StoredTensor>& tensors,
 
 }  // namespace
 
-Safetensors read_safetensors(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
+Safetensors read_safetensors(const std::filesystem::path& path, bool mmap) {
+  const Bytes file = read_file(path, FileKind::safetensors, mmap);
   return with_context(in_quotes(path), [&] { return decode(file); });
+}
+
+SafetensorsMetadata read_safetensors_metadata(const std::filesystem::path& path) {
+  const Bytes field = read_start(path, FileKind::safetensors, sizeof(LengthField));
+  const Bytes start = read_start(path, FileKind::safetensors,
+                                 with_context(in_quotes(path), [&] { return data_offset(field); }));
+  return with_context(in_quotes(path), [&] {
+    const Json entry = header_of(start).value(metadata_key, Json());
+    return with_context(metadata_key, [&] { return decode_metadata(entry); });
+  });
 }
 
 void write_safetensors(const std::filesystem::path& path, const NamedArrays& arrays,

@@ -15,8 +15,9 @@ struct Safetensors {
   SafetensorsMetadata metadata;  // the header's `__metadata__`
 };
 
-/// The arrays point into the mapped file, so they are read-only.
-Safetensors read_safetensors(const std::filesystem::path& path);
+Safetensors read_safetensors(const std::filesystem::path& path, bool mmap = false);
+/// It reads only the header.
+SafetensorsMetadata read_safetensors_metadata(const std::filesystem::path& path);
 
 /// The same arguments give the same bytes. On failure, an older file at `path` stays whole. Arrays
 /// that were read from `path` stay valid, and may be among `arrays`.

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/arrays/onnx_files.h"
 #include "formats/arrays/protobuf.h"
 #include "formats/arrays/quoting.h"
 
@@ -163,12 +164,11 @@ DType to_dtype(int64_t number) {
   return type.dtype;
 }
 
-Array read_tensor_proto(const std::filesystem::path& path) {
-  const Bytes file = Bytes::map_file(path);
+Array read_tensor_proto(const std::filesystem::path& path, bool mmap) {
+  Files files(path, FileKind::tensor_proto, mmap);
+  const Bytes file = files.main();
   return with_context(fmt::format("'{}'", path.string()), [&] {
-    return TensorLoader(file, path.parent_path()).load(parsing([&] {
-      return parse_tensor(file.text());
-    }));
+    return TensorLoader(file, files).load(parsing([&] { return parse_tensor(file.text()); }));
   });
 }
 
@@ -201,15 +201,8 @@ Bytes TensorLoader::external(const TensorProto& tensor, ElementType type) {
   const auto entry = tensor.external.find("location");
   if (entry == tensor.external.end()) fail(ErrorCode::invalid_file, "its data has no location");
   const std::string_view location = entry->second;
-  // The path is judged as it is written, since model caches keep their files behind symbolic links.
-  const std::filesystem::path path(location);
-  if (path.is_absolute() || location.find('\0') != std::string_view::npos ||
-      std::ranges::any_of(path, [](const auto& part) { return part == ".."; })) {
-    fail(ErrorCode::invalid_file, "external data '{}' lies outside the model's folder",
-         location.substr(0, location.find('\0')));
-  }
   if (!external_files_.contains(location)) {
-    external_files_.emplace(location, Bytes::map_file(folder_ / path));
+    external_files_.emplace(location, files_.external(location));
   }
   return with_context(fmt::format("external data '{}'", location), [&] {
     const std::size_t needed = ceil_divide(TensorType{type.dtype, to_shape(tensor.extents)}.bytes(),

@@ -51,14 +51,15 @@ ElementType to_element_type(int64_t number);
 DType to_dtype(int64_t number);
 
 /// Reads a file that holds one TensorProto.
-Array read_tensor_proto(const std::filesystem::path& path);
+Array read_tensor_proto(const std::filesystem::path& path, bool mmap = false);
+
+class Files;
 
 /// Turns a model's tensors into arrays, without a copy where a file holds the elements as they are.
 class TensorLoader {
  public:
-  /// `file` is the model that the tensors point into. External data lies in or below `folder`.
-  TensorLoader(Bytes file, std::filesystem::path folder)
-      : file_(std::move(file)), folder_(std::move(folder)) {}
+  /// `file` is the main one of `files`, which the tensors point into.
+  TensorLoader(Bytes file, Files& files) : file_(std::move(file)), files_(files) {}
 
   Array load(const TensorProto& tensor);
 
@@ -67,7 +68,7 @@ class TensorLoader {
   Bytes external(const TensorProto& tensor, ElementType type);
 
   Bytes file_;
-  std::filesystem::path folder_;
+  Files& files_;
   std::map<std::string_view, Bytes> external_files_;
 };
 

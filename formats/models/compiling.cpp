@@ -1,5 +1,6 @@
 // From a model or a function to a plan file.
 #include "api/lazy/export.h"
+#include "base/files.h"
 #include "executor/plan_file.h"
 #include "formats/models/loading.h"
 #include "formats/models/state.h"
@@ -12,15 +13,19 @@
 namespace turnout {
 namespace {
 
-void write_plan(const Graph& graph, const std::filesystem::path& path,
+void write_plan(Graph graph, const std::filesystem::path& path,
                 const std::vector<std::string>& targets, const LoadOptions& options) {
   CompileOptions settings = compile_options(options, load_bindings(options.contracts));
   settings.outlines = true;
+  SourceGuard::check_output(path);  // before the slow part
   std::vector<Plan> plans;
-  for (std::vector<Destination>& destinations : destinations_for(targets, options)) {
-    const Graph own = with_state(graph, options, destinations);
+  std::vector<std::vector<Destination>> all = destinations_for(targets, options);
+  for (std::vector<Destination>& destinations : all) {
+    // The last takes the graph, so that each weight is freed once it is packed.
+    Graph own = &destinations == &all.back() ? std::exchange(graph, {}) : graph;
+    own = with_state(std::move(own), options, destinations);
     if (options.tune) tune(own, destinations, settings);
-    plans.push_back(compile(own, destinations, settings).plan);
+    plans.push_back(compile(std::move(own), destinations, settings).plan);
   }
   save_plans(plans, path);
 }
@@ -42,19 +47,29 @@ Graph named_graph(const Function& function, const std::vector<Port>& inputs,
   return as_computed(std::move(graph), options);
 }
 
+/// A function's weights were read before the call, from files that are not known here.
+void spare_weights(const std::filesystem::path& plan) {
+  const std::optional<FileKind> kind = kind_of_file(plan);
+  if (kind == FileKind::safetensors || kind == FileKind::gguf || kind == FileKind::npz ||
+      kind == FileKind::npy) {
+    fail(ErrorCode::invalid_argument, "compile: the plan would replace '{}', which is {}",
+         plan.string(), name_of(*kind));
+  }
+}
+
 }  // namespace
 
 void compile(const std::filesystem::path& model, const std::filesystem::path& plan,
              const std::vector<std::string>& targets, const LoadOptions& options) {
-  std::error_code absent;
-  if (std::filesystem::equivalent(model, plan, absent))
-    fail(ErrorCode::invalid_argument, "{}: the plan would replace the model", plan.string());
+  const SourceGuard guard;
   write_plan(read_graph(model, options), plan, targets, options);
 }
 
 void compile(const Function& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets,
              const LoadOptions& options) {
+  const SourceGuard guard;
+  spare_weights(plan);
   const auto numbered = [](std::size_t i) { return fmt::format("output{}", i); };
   write_plan(named_graph(function, inputs, options, numbered), plan, targets, options);
 }
@@ -62,6 +77,8 @@ void compile(const Function& function, const std::vector<Port>& inputs,
 void compile(const NamedFunction& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets,
              const LoadOptions& options) {
+  const SourceGuard guard;
+  spare_weights(plan);
   std::vector<std::string> names;
   const Function by_position = [&](const Tensors& arguments) {
     NamedTensors named;

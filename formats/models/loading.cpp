@@ -1,9 +1,9 @@
 #include "formats/models/loading.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "base/files.h"
 #include "executor/devices.h"
 #include "executor/open_plan.h"
 #include "executor/plan_file.h"
@@ -20,11 +20,6 @@
 
 namespace turnout {
 namespace {
-
-bool has_extension(std::string path, std::string_view extension) {
-  std::ranges::transform(path, path.begin(), [](unsigned char c) { return std::tolower(c); });
-  return path.ends_with(extension);
-}
 
 std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices,
                                          const BindingTable& bindings, const LoadOptions& options) {
@@ -60,13 +55,16 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
       fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
            bounds.high);
   }
-  if (names_onnx(path)) return import_onnx(path, {options.dims, options.examples}).graph;
+  if (names_onnx(path)) {
+    onnx::Files files(path, FileKind::onnx, options.mmap);
+    return import_onnx(files, {options.dims, options.examples}).graph;
+  }
   if (!options.dims.empty()) {
     fail(ErrorCode::invalid_argument, "{}: {} bounds its own sizes, so it takes no dims",
          path.string(), names_plan(path) ? "a plan" : "a text graph");
   }
-  if (names_plan(path)) return routes_in(load_plans(path)[0])[0];
-  const Bytes text = Bytes::map_file(path);
+  if (names_plan(path)) return routes_in(load_plans(path, options.mmap)[0])[0];
+  const Bytes text = read_file(path, FileKind::text_graph, options.mmap);
   return with_context(path.string(), [&] { return parse_graph(text.text()); });
 }
 
@@ -83,7 +81,8 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
 }
 
 Graph as_computed(Graph graph, const LoadOptions& options) {
-  return options.compute ? with_compute_type(std::move(graph), *options.compute) : graph;
+  if (options.compute) return with_compute_type(std::move(graph), *options.compute);
+  return graph;
 }
 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
@@ -115,7 +114,8 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
     if (options.tune)
       fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
     const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
-    return {open_plan(path, {options.device, options.threads, options.memory_limits, open})};
+    return {open_plan(
+        path, {options.device, options.threads, options.memory_limits, open, options.mmap})};
   }
   return load_graph(read_graph(path, options), options);
 }

@@ -81,14 +81,22 @@ void with_program(Variants& variants, const NamedValues& values,
   });
 }
 
-/// `since` is the canceller's count when the run was asked for.
-NamedTensors run_on(Variants& variants, const NamedValues& values, int64_t since) {
-  const Canceller::Watch watch(*variants.canceller(), since);
+/// What is settled when a run is asked for, however much later it begins.
+struct Ticket {
+  explicit Ticket(const Variants& variants)
+      : cancellations(variants.canceller()->count()), draws(variants.next_draws()) {}
+
+  int64_t cancellations;
+  Draws draws;
+};
+
+NamedTensors run_on(Variants& variants, const NamedValues& values, const Ticket& ticket) {
+  const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
   stop_if_cancelled();
   NamedTensors named;
   with_program(variants, values,
                [&](const Program& program, const std::vector<DeviceArray>& inputs) {
-                 for (const DeviceArray& result : program.run(inputs, {}))
+                 for (const DeviceArray& result : program.run(inputs, {.draws = ticket.draws}))
                    named.emplace(program.plan().outputs[named.size()].name, result.array);
                });
   return named;
@@ -165,22 +173,22 @@ std::vector<Port> Model::outputs() const { return variants_->interface().outputs
 std::string Model::device() const { return compiled(*variants_)->main_route().name; }
 
 NamedTensors Model::run(const NamedTensors& arguments) const {
-  const int64_t since = variants_->canceller()->count();
-  return run_on(*variants_, values_of(*variants_, arguments), since);
+  const Ticket ticket(*variants_);
+  return run_on(*variants_, values_of(*variants_, arguments), ticket);
 }
 
 std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
-  const int64_t since = variants_->canceller()->count();
+  const Ticket ticket(*variants_);
   NamedValues values = values_of(*variants_, arguments);
   with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
   });  // refuses wrong inputs at once
   if (!variants_->first())
-    return std::async(std::launch::async, [variants = variants_, values, since] {
-      return run_on(*variants, values, since);
+    return std::async(std::launch::async, [variants = variants_, values, ticket] {
+      return run_on(*variants, values, ticket);
     });
   return variants_->first()->submit(
-      [variants = variants_.get(), values = std::move(values), since]() mutable {
-        return run_on(*variants, std::exchange(values, {}), since);
+      [variants = variants_.get(), values = std::move(values), ticket]() mutable {
+        return run_on(*variants, std::exchange(values, {}), ticket);
       });
 }
 
@@ -203,9 +211,9 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   return Model(std::make_shared<Variants>(path, options));
 }
 
-NamedTensors load_weights(const std::filesystem::path& path) {
+NamedTensors load_weights(const std::filesystem::path& path, bool mmap) {
   NamedTensors weights;
-  for (const auto& [name, array] : read_archive(path)) weights.emplace(name, array);
+  for (const auto& [name, array] : read_archive(path, mmap)) weights.emplace(name, array);
   return weights;
 }
 

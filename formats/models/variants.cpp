@@ -5,28 +5,48 @@
 namespace turnout {
 namespace {
 
-std::filesystem::file_time_type written_at(const std::filesystem::path& path) {
-  std::error_code reported_by_the_import;
-  return std::filesystem::last_write_time(path, reported_by_the_import);
+/// For a program that assumed nothing, whether another could take `inputs`: they must give an
+/// initializer, leave out an optional, or have two sizes where the model has one name. Importing
+/// the model again to find that out would cost each bad request as much as loading.
+bool may_need_another(const std::vector<Port>& ports, const NamedArrays& inputs) {
+  if (ports.size() != inputs.size()) return true;
+  SymbolValues sizes;
+  for (const auto& [name, type] : ports) {
+    const auto given = inputs.find(name);
+    if (given == inputs.end()) return true;
+    const Extents& extents = given->second.extents();
+    for (std::size_t axis = 0; axis < std::min(extents.size(), type.shape.size()); ++axis) {
+      const Symbol* symbol = type.shape[axis].as_symbol();
+      if (symbol && sizes.try_emplace(symbol->name, extents[axis]).first->second != extents[axis])
+        return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
-Variants::Variants(std::filesystem::path path, LoadOptions options)
-    : path_(std::move(path)), written_(written_at(path_)), options_(std::move(options)) {
-  if (!names_onnx(path_)) {
-    first_ = load_model(path_, options_).program;
+Variants::Variants(const std::filesystem::path& path, LoadOptions options)
+    : options_(std::move(options)) {
+  if (!names_onnx(path)) {
+    first_ = adopt(load_model(path, options_));
     variants_.push_back({"", first_});
     return;
   }
+  onnx::Files& files = files_.emplace(path, FileKind::onnx, options_.mmap);
   const std::optional<NamedArrays> examples = std::exchange(options_.examples, {});
   try {
-    first_ = program_for(import_onnx(path_, {options_.dims, examples}));
+    first_ = program_for(import_onnx(files, {options_.dims, examples}));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::needs_inputs || examples) throw;
     log(LogLevel::info, "compiling waits for the first run: {}", error.what());
+    declared_ = declared_interface(files);
   }
-  path_ = std::filesystem::absolute(path_);
+}
+
+std::optional<Variants::Variant> Variants::latest() const {
+  const std::scoped_lock lock(mutex_);
+  return variants_.empty() ? std::nullopt : std::optional(variants_.front());
 }
 
 std::shared_ptr<const Program> Variants::current() const {
@@ -36,23 +56,36 @@ std::shared_ptr<const Program> Variants::current() const {
 
 Interface Variants::interface() const {
   const std::shared_ptr<const Program> program = current();
-  return program ? Interface{program->plan().inputs, program->plan().outputs}
-                 : declared_interface(path_);
+  return program ? Interface{program->plan().inputs, program->plan().outputs} : declared_;
 }
 
 void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
-  const std::shared_ptr<const Program> tried = current();
+  const std::optional<Variant> tried = latest();
+  std::optional<Error> refusal;
   try {
-    if (tried) return use(*tried);
+    if (tried) return use(*tried->program);
   } catch (const Error& error) {
-    const bool is_refusal =
-        error.code() == ErrorCode::invalid_argument || error.code() == ErrorCode::invalid_graph;
-    if (!is_refusal || !names_onnx(path_) || written_at(path_) != written_) throw;
+    if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::invalid_graph)
+      throw;
+    if (!files_ || (tried && tried->assumptions.empty() &&
+                    !may_need_another(tried->program->plan().inputs, inputs())))
+      throw;
+    refusal = error;
   }
-  // A program of the new file would answer for the old one.
-  if (written_at(path_) != written_)
-    fail(ErrorCode::io, "'{}' has changed since it was loaded: load it again", path_.string());
-  use(*program_for(import_onnx(path_, {options_.dims, inputs()})));
+  std::shared_ptr<const Program> program;
+  try {
+    if (files_) program = program_for(import_onnx(*files_, {options_.dims, inputs()}));
+  } catch (const Error& error) {
+    if (!refusal || error.code() != ErrorCode::io) throw;
+    fail(refusal->code(), "{}; no other program can be compiled, since {}", refusal->what(),
+         error.what());
+  }
+  use(*program);
+}
+
+std::shared_ptr<const Program> Variants::adopt(LoadedModel loaded) const {
+  loaded.program->count_runs_with(runs_);
+  return std::move(loaded.program);
 }
 
 std::shared_ptr<const Program> Variants::program_for(Imported imported) {
@@ -61,12 +94,15 @@ std::shared_ptr<const Program> Variants::program_for(Imported imported) {
   if (const auto known = std::ranges::find(variants_, imported.assumptions, &Variant::assumptions);
       known != variants_.end()) {
     variants_.splice(variants_.begin(), variants_, known);
-  } else {
-    variants_.push_front(
-        {imported.assumptions,
-         load_graph(as_computed(std::move(imported.graph), options_), options_).program});
-    if (variants_.size() > most_variants) variants_.pop_back();
+    return variants_.front().program;
   }
+  // With one program the weights are in memory once. With several, each change from one to another
+  // imports the model, which must be quick.
+  if (files_) files_->keep_in_memory(!variants_.empty());
+  variants_.push_front(
+      {imported.assumptions,
+       adopt(load_graph(as_computed(std::move(imported.graph), options_), options_))});
+  if (variants_.size() > most_variants) variants_.pop_back();
   return variants_.front().program;
 }
 

@@ -12,7 +12,7 @@ namespace turnout {
 /// its inputs gets another whenever those that it has refuse a request.
 class Variants {
  public:
-  Variants(std::filesystem::path path, LoadOptions options);
+  Variants(const std::filesystem::path& path, LoadOptions options);
 
   /// The one that ran last. Null until the first run of a model that needs inputs to compile.
   std::shared_ptr<const Program> current() const;
@@ -22,6 +22,9 @@ class Variants {
   Interface interface() const;
 
   const std::shared_ptr<Canceller>& canceller() const { return canceller_; }
+
+  /// The next place in the one sequence of random numbers that its programs share.
+  Draws next_draws() const { return {(*runs_)++}; }
 
   using Use = std::function<void(const Program&)>;
   /// Calls `use` with one program after another, until it does not refuse its inputs.
@@ -33,12 +36,15 @@ class Variants {
     std::shared_ptr<const Program> program;
   };
 
+  std::optional<Variant> latest() const;
+  std::shared_ptr<const Program> adopt(LoadedModel loaded) const;
   std::shared_ptr<const Program> program_for(Imported imported);
 
-  std::filesystem::path path_;
-  std::filesystem::file_time_type written_;  // when the model's file was, as it was loaded
+  std::optional<onnx::Files> files_;  // of an ONNX model
+  Interface declared_;                // by one that waits for its first run
   LoadOptions options_;
   std::shared_ptr<Canceller> canceller_ = std::make_shared<Canceller>();
+  std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();
   mutable std::mutex mutex_;
   std::list<Variant> variants_;  // the most recently used first
   std::shared_ptr<const Program> first_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "executor/draws.h"
 #include "ir/constants.h"
 #include "ir/reference.h"
 #include "ir/views.h"
@@ -64,8 +65,10 @@ Extents Assumptions::settle(GraphBuilder& builder, Value value, std::string_view
   const NamedArrays& arrays = examples(what);
   Graph probe = graph_;
   probe.add_output("", value);
-  const Array found =
-      evaluate_graph(eliminate_dead_code(probe), order_inputs(probe.input_ports(), arrays))[0];
+  const std::vector<Port> ports = probe.input_ports();
+  const Array found = evaluate_graph(
+      eliminate_dead_code(probe),
+      with_draws(ports, order_inputs(without_draws(ports), arrays), {.entropy = 0}))[0];
   const std::string message =
       fmt::format("the model was compiled for another value of {} than {{}}", what);
   const auto require = [&](const Size& size, int64_t number) {

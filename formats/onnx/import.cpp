@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "formats/onnx/arrays/random.h"
 #include "formats/onnx/expansion.h"
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"
@@ -66,6 +67,21 @@ bool is_unchanged_before_oldest_opset(std::string_view type) {
   return std::ranges::find(types, type) != types.end();
 }
 
+/// A later opset may give an operator another meaning. Of a domain that is not listed, no operator
+/// is known.
+void expect_known_opset(std::string_view domain, int64_t opset) {
+  static const Opsets newest = {{"", 29},
+                                {"ai.onnx.ml", 5},
+                                {"ai.onnx.preview", 1},
+                                {"ai.onnx.preview.training", 1},
+                                {"com.microsoft", 1}};
+  const auto known = newest.find(domain);
+  if (known == newest.end() || (opset >= 1 && opset <= known->second)) return;
+  fail(ErrorCode::unsupported,
+       "{} opset {} is not known; the newest is {}, so export the model for that or an older one",
+       domain.empty() ? "ai.onnx" : domain, opset, known->second);
+}
+
 /// Finds every operator without a converter, so that one message names them all.
 class OperatorCheck {
  public:
@@ -81,6 +97,8 @@ class OperatorCheck {
   }
 
   void throw_if_any() const {
+    check_opsets(model_.opsets);
+    for (const FunctionProto* function : called_) check_opsets(function->opsets);
     if (missing_.empty()) return;
     std::vector<std::string> entries;
     for (const auto& entry : missing_) entries.push_back(describe(entry.second));
@@ -91,11 +109,19 @@ class OperatorCheck {
   }
 
  private:
+  void check_opsets(const Opsets& opsets) const {
+    for (const auto& [domain, opset] : opsets) {
+      if (domains_.contains(domain)) expect_known_opset(domain, opset);
+    }
+  }
+
   void visit(const GraphProto& graph) {
     for (const NodeProto& node : graph.nodes) {
       const bool lacks_opset = &graph == &model_.graph && !model_.opsets.contains(node.domain);
       const bool has_changed = is_too_old_ && !is_unchanged_before_oldest_opset(node.type);
-      if (const FunctionProto* function = model_.function_for(node)) {
+      const FunctionProto* function = model_.function_for(node);
+      if (!function) domains_.insert(node.domain);
+      if (function) {
         if (called_.insert(function).second) pending_.push_back(function);
       } else if ((node.domain.empty() && (has_changed || lacks_opset)) ||
                  !find_converter(node.domain, node.type)) {
@@ -123,6 +149,7 @@ class OperatorCheck {
 
   const ModelProto& model_;
   bool is_too_old_;
+  std::set<std::string_view> domains_;  // of the operators that are used
   std::set<const FunctionProto*> called_;
   std::vector<const FunctionProto*> pending_;
   std::map<std::pair<std::string_view, std::string_view>, std::vector<const NodeProto*>> missing_;
@@ -138,6 +165,7 @@ Imported import_graph(const ModelProto& model, TensorLoader& tensors, const Impo
   int64_t operators_left = (most_imports_each * count_operators(model)) + further_imports;
   Scope scope({model, tensors, assumptions, operators_left, model.opsets}, builder, model.graph);
   add_inputs(scope, options, typical);
+  if (may_draw(model, model.graph)) scope.add_draws();
   const Items outputs = scope.run();
   std::set<std::string_view> listed;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -147,14 +175,37 @@ Imported import_graph(const ModelProto& model, TensorLoader& tensors, const Impo
   return {std::move(graph), assumptions.summary()};
 }
 
+void prefetch_external_data(const ModelProto& model, Files& files) {
+  const auto fetch = [&](const TensorProto& tensor) {
+    if (tensor.is_external && tensor.external.contains("location"))
+      files.prefetch(tensor.external.at("location"));
+  };
+  const auto fetch_sparse = [&](const SparseTensorProto& tensor) {
+    fetch(tensor.values);
+    fetch(tensor.indices);
+  };
+  const auto fetch_attribute = [&](const AttributeProto& attribute) {
+    fetch(attribute.tensor);
+    if (attribute.sparse) fetch_sparse(*attribute.sparse);
+  };
+  for (const GraphProto* graph : model.all_graphs()) {
+    std::ranges::for_each(graph->initializers, fetch);
+    std::ranges::for_each(graph->sparse_initializers, fetch_sparse);
+    for (const NodeProto& node : graph->nodes)
+      std::ranges::for_each(node.attributes, fetch_attribute);
+  }
+  for (const FunctionProto& function : model.functions)
+    std::ranges::for_each(function.defaults, fetch_attribute);
+}
+
 template <typename Action>
-auto with_model(const std::filesystem::path& path, Action action) {
-  const Bytes file = Bytes::map_file(path);
+auto with_model(Files& files, Action action) {
+  const Bytes file = files.main();
   try {
     return action(file, parse_model(file.text()));
   } catch (const Error& error) {
     // Names come from the file, and may hold line breaks.
-    std::string message = fmt::format("'{}': {}", path.string(), error.what());
+    std::string message = fmt::format("'{}': {}", files.path().string(), error.what());
     std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
     throw Error(error.code(), message);
   }
@@ -163,10 +214,11 @@ auto with_model(const std::filesystem::path& path, Action action) {
 }  // namespace
 }  // namespace onnx
 
-Imported import_onnx(const std::filesystem::path& path, const ImportOptions& options) {
-  return onnx::with_model(path, [&](const Bytes& file, const onnx::ModelProto& model) {
+Imported import_onnx(onnx::Files& files, const ImportOptions& options) {
+  return onnx::with_model(files, [&](const Bytes& file, const onnx::ModelProto& model) {
     onnx::OperatorCheck(model).throw_if_any();
-    onnx::TensorLoader tensors(file, path.parent_path());
+    onnx::prefetch_external_data(model, files);
+    onnx::TensorLoader tensors(file, files);
     Imported imported = onnx::import_graph(model, tensors, options, {});
     const SymbolValues typical = onnx::find_typical_sizes(imported.graph);
     return typical.empty() ? std::move(imported)
@@ -174,8 +226,8 @@ Imported import_onnx(const std::filesystem::path& path, const ImportOptions& opt
   });
 }
 
-Interface declared_interface(const std::filesystem::path& path) {
-  return onnx::with_model(path, [](const Bytes&, const onnx::ModelProto& model) {
+Interface declared_interface(onnx::Files& files) {
+  return onnx::with_model(files, [](const Bytes&, const onnx::ModelProto& model) {
     return Interface{declared_ports(model.graph, model.graph.inputs),
                      declared_ports(model.graph, model.graph.outputs)};
   });

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <filesystem>
-
+#include "formats/arrays/onnx_files.h"
 #include "ir/graph.h"
 
 namespace turnout {
@@ -20,14 +19,14 @@ struct Imported {
   std::string assumptions;
 };
 
-/// The graph's constants point into the mapped files, and keep them mapped.
-Imported import_onnx(const std::filesystem::path& path, const ImportOptions& options = {});
+/// The graph's constants are slices of the files' contents.
+Imported import_onnx(onnx::Files& files, const ImportOptions& options = {});
 
 struct Interface {
   std::vector<Port> inputs, outputs;
 };
 
 /// The tensors that a model declares, without importing it.
-Interface declared_interface(const std::filesystem::path& path);
+Interface declared_interface(onnx::Files& files);
 
 }  // namespace turnout

@@ -7,15 +7,12 @@
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "base/log.h"
 #include "formats/arrays/protobuf.h"
 #include "formats/arrays/quoting.h"
 #include "formats/onnx/order.h"
 
 namespace turnout::onnx {
 namespace {
-
-constexpr int64_t newest_opset = 29;
 
 std::string_view normalize_domain(std::string_view domain) {
   return domain == "ai.onnx" ? "" : domain;
@@ -267,9 +264,25 @@ const FunctionProto* ModelProto::function_for(const NodeProto& node) const {
   return found == functions.end() ? nullptr : &*found;
 }
 
+std::vector<const GraphProto*> ModelProto::all_graphs() const {
+  std::vector<const GraphProto*> graphs = {&graph};
+  const auto add_subgraphs = [&](const std::vector<AttributeProto>& attributes) {
+    for (const AttributeProto& attribute : attributes) {
+      if (attribute.graph) graphs.push_back(attribute.graph.get());
+    }
+  };
+  for (const FunctionProto& function : functions) {
+    graphs.push_back(&function.body);
+    add_subgraphs(function.defaults);
+  }
+  for (std::size_t done = 0; done < graphs.size();) {
+    for (const NodeProto& node : graphs[done++]->nodes) add_subgraphs(node.attributes);
+  }
+  return graphs;
+}
+
 ModelProto parse_model(std::string_view file) {
   if (file.empty()) malformed("the file is empty");
-  if (file.starts_with("version https://git-lfs")) malformed("the file is a Git LFS pointer");
   ModelProto model;
   int64_t ir_version = 0;
   parsing([&] {
@@ -289,13 +302,6 @@ ModelProto parse_model(std::string_view file) {
   if (ir_version == 1 || ir_version == 2) model.opsets.emplace("", 1);
   if (model.opsets.empty()) malformed("it names no opset, and may be truncated");
   expect_distinct(model.functions);
-  if (const auto own = model.opsets.find("");
-      own != model.opsets.end() && own->second > newest_opset) {
-    log(LogLevel::warning,
-        "the model has ai.onnx opset {}; its operators get the meaning of opset {}, the newest "
-        "known",
-        own->second, newest_opset);
-  }
   return model;
 }
 

@@ -97,6 +97,8 @@ struct ModelProto {
 
   /// The function that `node` calls, or null.
   const FunctionProto* function_for(const NodeProto& node) const;
+  /// The main graph, the bodies of the functions, and every subgraph of those.
+  std::vector<const GraphProto*> all_graphs() const;
 };
 
 ModelProto parse_model(std::string_view file);

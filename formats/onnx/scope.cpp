@@ -5,6 +5,8 @@
 #include <ranges>
 
 #include "base/limits.h"
+#include "executor/draws.h"
+#include "formats/onnx/arrays/random.h"
 #include "formats/onnx/operators.h"
 #include "ir/views.h"
 
@@ -78,6 +80,11 @@ Scope::Scope(Context context, GraphBuilder& builder, const GraphProto& graph)
   read_.erase("");
 }
 
+void Scope::add_draws() {
+  context_.streams =
+      streams_in_run({builder_, builder_.input(Draws::port().name, Draws::port().type)});
+}
+
 void Scope::define_input(std::string_view name, Item item) {
   expect(items_.emplace(name, std::move(item)).second, "'{}' is defined twice", name);
 }
@@ -100,7 +107,9 @@ Item Scope::find(std::string_view name) {
 }
 
 Items Scope::run() {
+  const uint64_t around = context_.place;
   for (const NodeProto& node : graph_.nodes) {
+    context_.place = random_place(around, &node - graph_.nodes.data());
     with_context(fmt::format("node '{}' ({})", node.label(), node.type),
                  [&] { add_node(resolved(node)); });
   }
@@ -163,29 +172,41 @@ Items Scope::call_function(const FunctionProto& function, const NodeProto& node,
   return inner.run();
 }
 
-Closure::Closure(Scope& outer, const GraphProto& graph) : outer_(outer), graph_(graph) {
+Closure::Closure(Scope& outer, const GraphProto& graph)
+    : outer_(outer),
+      graph_(graph),
+      draws_(outer.context().streams && may_draw(outer.context().model, graph)) {
   for (const std::string_view name : graph.captured) captured_.push_back(outer.find(name));
+  if (const std::optional<Value>& streams = outer.context().streams; streams && draws_)
+    captured_.push_back(Item::of(*streams));
   for (const Value value : flatten(captured_)) {
     if (!is_made_from_nothing(outer.builder().graph(), value)) operands_.push_back(value);
   }
 }
 
-Items Closure::call(GraphBuilder& inner, std::span<const Value> passed,
-                    const Items& arguments) const {
+Items Closure::call(GraphBuilder& inner, std::span<const Value> passed, const Items& arguments,
+                    std::optional<Value> pass) const {
   const Graph& outer = outer_.builder().graph();
   Values values = flatten(captured_);
   auto next = passed.begin();
   for (Value& value : values)
     value = is_made_from_nothing(outer, value) ? make_again(inner.graph(), outer, value) : *next++;
   inner.set_name(outer_.builder().name());
-  return run(inner, unflatten(forms_of(outer, captured_), values), arguments);
+  return run(inner, unflatten(forms_of(outer, captured_), values), arguments, pass);
 }
 
-Items Closure::run(GraphBuilder& builder, const Items& captured, const Items& arguments) const {
+Items Closure::run(GraphBuilder& builder, const Items& captured, const Items& arguments,
+                   std::optional<Value> pass) const {
   expect(arguments.size() == graph_.inputs.size(), "its subgraph has {} inputs, expected {}",
          graph_.inputs.size(), arguments.size());
-  Scope scope(nested(outer_.context()), builder, graph_);
-  for (std::size_t i = 0; i < captured.size(); ++i)
+  Context context = nested(outer_.context());
+  context.streams.reset();
+  if (draws_) {
+    const Value streams = captured.back().tensor();
+    context.streams = pass ? streams_in_pass({builder, streams}, *pass) : streams;
+  }
+  Scope scope(std::move(context), builder, graph_);
+  for (std::size_t i = 0; i < graph_.captured.size(); ++i)
     scope.define_input(graph_.captured[i], captured[i]);
   for (std::size_t i = 0; i < arguments.size(); ++i)
     scope.define_input(graph_.inputs[i].name, arguments[i]);

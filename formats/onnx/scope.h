@@ -20,6 +20,10 @@ struct Context {
   std::vector<AttributeProto> attributes;
   std::string prefix;  // for the names of nodes
   int depth = 0;
+  /// In a model with random operators, two words that differ for each run and each pass of the
+  /// loops around: one for the nodes with a seed, and one for those without.
+  std::optional<Value> streams;
+  uint64_t place = 0;  // tells the node that is being added from all others
 };
 
 /// The names of one graph or function body, while its nodes are added to a builder.
@@ -30,6 +34,8 @@ class Scope {
   const Context& context() const { return context_; }
   GraphBuilder& builder() const { return builder_; }
 
+  /// Adds the input that random operators need, after all others.
+  void add_draws();
   /// An input hides an initializer of its name.
   void define_input(std::string_view name, Item item);
   /// An initializer enters the graph when it is first read.
@@ -61,17 +67,24 @@ class Closure {
   /// What a subgraph of the IR must be passed. Constants and sizes are made again inside it.
   const Values& operands() const { return operands_; }
 
-  /// Adds its nodes to another graph, in which `passed` stand for the operands.
-  Items call(GraphBuilder& inner, std::span<const Value> passed, const Items& arguments) const;
+  /// Adds its nodes to another graph, in which `passed` stand for the operands. A body that runs
+  /// several times gets the number of the `pass`, so that each draws other random numbers.
+  Items call(GraphBuilder& inner, std::span<const Value> passed, const Items& arguments,
+             std::optional<Value> pass = {}) const;
   /// Adds its nodes to the graph around it.
-  Items call(const Items& arguments) const { return run(outer_.builder(), captured_, arguments); }
+  Items call(const Items& arguments, std::optional<Value> pass = {}) const {
+    return run(outer_.builder(), captured_, arguments, pass);
+  }
+  bool draws() const { return draws_; }
 
  private:
-  Items run(GraphBuilder& builder, const Items& captured, const Items& arguments) const;
+  Items run(GraphBuilder& builder, const Items& captured, const Items& arguments,
+            std::optional<Value> pass) const;
 
   Scope& outer_;
   const GraphProto& graph_;
-  Items captured_;
+  bool draws_;
+  Items captured_;  // if it draws, the streams come last
   Values operands_;
 };
 

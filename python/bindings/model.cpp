@@ -33,7 +33,7 @@ LoadOptions options_of(const std::string& device, int threads, const std::option
                        const std::string& precision, std::optional<double> max_ulps,
                        const std::vector<std::filesystem::path>& contracts, bool tune,
                        bool driver_only, const std::optional<Inputs>& examples,
-                       const std::optional<Names>& state, const ComputeType& compute) {
+                       const std::optional<Names>& state, const ComputeType& compute, bool mmap) {
   LoadOptions options{.device = device,
                       .threads = threads,
                       .memory_limits = memory_limit.value_or(Limits{}),
@@ -44,7 +44,8 @@ LoadOptions options_of(const std::string& device, int threads, const std::option
                       .tune = tune,
                       .driver_only = driver_only,
                       .state = state.value_or(Names{}),
-                      .compute = dtype_of(compute)};
+                      .compute = dtype_of(compute),
+                      .mmap = mmap};
   if (examples) {
     NamedArrays& arrays = options.examples.emplace();
     for (const auto& [name, tensor] : arguments_of(*examples)) arrays.emplace(name, tensor.array());
@@ -269,14 +270,15 @@ void bind_model(nb::module_& module) {
              "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
              "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
              "tune"_a = false, "driver_only"_a = false, "examples"_a = nb::none(),
-             "state"_a = nb::none(), "compute"_a = nb::none());
+             "state"_a = nb::none(), "compute"_a = nb::none(), "mmap"_a = false);
   module.def("_load", &load, WithoutGil());
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,
                                const Targets&, const LoadOptions&>(&compile),
              WithoutGil());
   module.def("_compile_function", &compile_function, WithoutGil());
-  module.def("load_weights", &load_weights, "path"_a, WithoutGil());
+  module.def("load_weights", &load_weights, "path"_a, nb::kw_only(), "mmap"_a = false,
+             WithoutGil());
   module.def("load_metadata", &metadata_in, "path"_a);
   module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }

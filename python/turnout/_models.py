@@ -26,6 +26,7 @@ class Options(TypedDict, total=False):
     examples: Mapping[str, Any] | None
     state: Mapping[str, str] | None
     compute: DType | str | None
+    mmap: bool
 
 
 def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:

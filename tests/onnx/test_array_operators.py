@@ -105,15 +105,6 @@ def test_random_numbers_follow_their_distributions(turnout):
     np.testing.assert_allclose(shares, [0.6827, 0.3, 0.125, 0.375, 0.5], atol=0.015)
 
 
-def test_a_node_without_a_seed_warns_and_draws_by_its_name(reference):
-    inputs = {"x": f32([0] * 8)}
-    model = build(18, inputs, {}, "a = RandomNormalLike(x)\nb = RandomNormalLike(x)")
-    assert reference.attempt(model, inputs).stderr.count("node 'a' has no seed") == 1
-    first, second = reference.run(model, inputs), reference.run(model, inputs)
-    assert_same(first, second)
-    assert not np.any(first["a"] == first["b"])
-
-
 def test_operators_of_the_machine_learning_domain(reference):
     model = parse("""(float[n, m] x, int64[k] at) => (y, z) {
         y = ai.onnx.ml.ArrayFeatureExtractor(x, at)

@@ -67,6 +67,28 @@ def test_external_data_stays_within_the_folder(reference):
         assert "outside" in reference.refusal(external_model(location=location), X)
 
 
+@pytest.mark.parametrize("location", ["file", "folder/weights", "../model/file"])
+def test_external_data_does_not_leave_through_a_link(reference, location):
+    folder, beside = reference.folder / "model", reference.folder / "model-2"
+    folder.mkdir()
+    beside.mkdir()
+    (beside / "weights").write_bytes(WEIGHTS.tobytes())
+    (folder / "file").symlink_to(beside / "weights")
+    (folder / "folder").symlink_to(beside)
+    (folder / "m.onnx").write_bytes(external_model(location=location).SerializeToString())
+    assert "outside the model's folder" in reference.refusal(folder / "m.onnx", X)
+
+
+def test_external_data_beside_a_link_to_the_model(reference):
+    (reference.folder / "real").mkdir()
+    (reference.folder / "real/m").write_bytes(external_model(location="w").SerializeToString())
+    (reference.folder / "m.onnx").symlink_to("real/m")
+    (reference.folder / "data").write_bytes(WEIGHTS.tobytes())
+    (reference.folder / "w").symlink_to("data")
+    (reference.folder / "again").symlink_to(".")
+    assert_same(reference.run(reference.folder / "again/m.onnx", X), {"y": WEIGHTS * X["x"]})
+
+
 @pytest.mark.parametrize("raw", [False, True], ids=["typed", "raw"])
 def test_every_element_type(reference, raw):
     arrays = {
@@ -139,10 +161,31 @@ def test_a_model_from_before_opsets(reference):
     assert_same(reference.run(model, {"x": WEIGHTS}), {"y": WEIGHTS.T})
 
 
-@pytest.mark.parametrize(("opset", "warnings"), [(29, 0), (30, 1)])
-def test_an_unknown_opset_runs_with_a_warning(reference, opset, warnings):
-    result = reference.attempt(parse("(float[3] x) => (y) { y = Neg(x) }", opset=opset), X)
-    assert (result.returncode, result.stderr.count("the meaning of opset 29")) == (0, warnings)
+@pytest.mark.parametrize(
+    ("domain", "operator", "newest"),
+    [("", "Neg", 29), ("ai.onnx.ml", "Binarizer", 5), ("com.microsoft", "Gelu", 1)],
+)
+@pytest.mark.parametrize("in_function", [False, True])
+def test_an_opset_that_is_not_known(reference, domain, operator, newest, in_function):
+    def model_for(opset):
+        node = onnx.helper.make_node(operator, ["x"], ["y"], domain=domain)
+        model = parse("(float[3] x) => (y) { y = local.Own(x) }")
+        model.ClearField("opset_import")
+        model.opset_import.add(domain="local", version=7)
+        if in_function:
+            owner = model.functions.add(domain="local", name="Own", input=["x"], output=["y"])
+            owner.node.append(node)
+        else:
+            owner = model
+            model.graph.node[0].CopyFrom(node)
+        owner.opset_import.add(domain=domain, version=opset)
+        # No node is of this domain.
+        owner.opset_import.add(domain="ai.onnx.preview", version=9)
+        return model
+
+    assert reference.attempt(model_for(newest), X).stderr == ""
+    message = f"opset {newest + 1} is not known; the newest is {newest}"
+    assert message in reference.refusal(model_for(newest + 1), X)
 
 
 def test_ambiguous_attributes_and_functions(reference):

@@ -149,14 +149,3 @@ def test_models_that_differ_in_one_thing_share_no_result(tmp_path, monkeypatch, 
     for model, weights in loaded:
         found = model.run({"x": x})["y"].numpy()
         assert (found.shape, found.tobytes()) == ((x * weights).shape, (x * weights).tobytes())
-
-
-def test_a_model_is_not_compiled_again_from_a_changed_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("TURNOUT_CACHE_DIR", str(tmp_path / "cache"))
-    text = "(float[2,3] x, int64[1] a) => (float[?] y) { y = ReduceSum<keepdims=0>(x, a) }"
-    onnx.save(parse(text), tmp_path / "m.onnx")
-    os.utime(tmp_path / "m.onnx", (0, 0))
-    model = tn.load(tmp_path / "m.onnx", "cpu")
-    onnx.save(parse(text.replace("Sum", "Max")), tmp_path / "m.onnx")
-    with pytest.raises(tn.Error, match="has changed since it was loaded"):
-        model.run({"x": np.ones((2, 3), np.float32), "a": np.array([0])})

@@ -62,7 +62,7 @@ void print_text(const Comparison& result, const std::string& route, double toler
 
 void run_comparison(const ModelFlags& model, const CompareFlags& flags) {
   const Graph graph = eliminate_dead_code(unplan(model.read_graph()));
-  const std::vector<Array> inputs = flags.inputs.read_or_draw(graph.input_ports());
+  const std::vector<Array> inputs = flags.inputs.read_or_draw(without_draws(graph.input_ports()));
   const LoadedModel loaded = model.load();
   loaded.program->warm_up(on_host(inputs));
   const Route& route = loaded.program->route_for(inputs);
@@ -80,14 +80,22 @@ void run_comparison(const ModelFlags& model, const CompareFlags& flags) {
   else if (!model.device.device.starts_with("cpu:"))
     used.device.device = "cpu";
   const std::vector<Destination> destinations = used.destinations();
+  const Draws draws{.entropy = 0};  // every run, and the reference, gets the same random numbers
+  const auto outputs_of = [&](const Program& program) {
+    std::vector<Array> outputs;
+    for (const DeviceArray& output : program.run(on_host(inputs), {.draws = draws}))
+      outputs.push_back(output.array);
+    return outputs;
+  };
   const auto run = [&](const Graph& part) {
     Plan plan = compile(part, destinations, used.options()).plan;
     const auto open = devices_for(plan, devices);
-    return Program(std::move(plan), open).run(inputs);
+    return outputs_of(Program(std::move(plan), open));
   };
 
   const double tolerance = flags.tolerance >= 0 ? flags.tolerance : default_tolerance(graph);
-  const Comparison result = compare(graph, inputs, loaded.program->run(inputs), run, tolerance);
+  const Comparison result = compare(graph, with_draws(graph.input_ports(), inputs, draws),
+                                    outputs_of(*loaded.program), run, tolerance);
   (flags.json ? print_json : print_text)(result, route.name, tolerance);
   std::fflush(stdout);
   if (result.first_divergence)

@@ -118,8 +118,9 @@ class CommandLine {
     command.callback([this] {
       if (reference_) {
         const Graph graph = model_.given(inputs_).read_graph();
-        outputs_.deliver(graph.output_ports(),
-                         evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
+        const std::vector<Port> ports = graph.input_ports();
+        const std::vector<Array> given = order_inputs(without_draws(ports), inputs_.read());
+        outputs_.deliver(graph.output_ports(), evaluate_graph(graph, with_draws(ports, given)));
         return;
       }
       const LoadedModel loaded = model_.given(inputs_).load();

@@ -59,6 +59,7 @@ void ModelFlags::add_to(CLI::App& command) {
                    "First time the leading routes and tile shapes, and keep the best");
   command.add_flag("--driver-only", driver_only,
                    "No vendor libraries: CUDA then needs its driver alone");
+  add_mmap_flag(command, mmap);
   add_verbose_flag(command);
 }
 
@@ -86,6 +87,7 @@ LoadOptions ModelFlags::load_options() const {
                      .deterministic = deterministic,
                      .precision = precision};
   result.tune = tune;
+  result.mmap = mmap;
   if (!compute.empty()) result.compute = parse_dtype(compute);
   result.examples = examples;
   result.driver_only = driver_only;

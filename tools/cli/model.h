@@ -15,6 +15,7 @@ struct ModelFlags {
   bool deterministic = false;
   bool tune = false;
   bool driver_only = false;
+  bool mmap = false;
   std::string precision = "accurate";
   std::string compute;
   std::optional<NamedArrays> examples;

@@ -5,55 +5,72 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
 
 #include "base/error.h"
+#include "base/files.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/settings.h"
 #include "base/suggest.h"
 #include "formats/arrays/archive.h"
 
 namespace turnout::tools {
 namespace {
 
+using Json = nlohmann::ordered_json;
+
+/// Elements are JSON numbers, which keep every digit of an integer.
 struct Summary {
-  double low = INFINITY, high = -INFINITY, mean = 0;
+  Json low = INFINITY, high = -INFINITY;
+  double mean = 0;
   int64_t nans = 0;
-  std::vector<double> first;
+  std::vector<Json> first;
 
   explicit Summary(const Array& array) {
+    if (is_unsigned(array.dtype())) {
+      add(array, [&](int64_t i) { return static_cast<uint64_t>(array.integer(i)); });
+    } else if (is_signed(array.dtype())) {
+      add(array, [&](int64_t i) { return array.integer(i); });
+    } else {
+      add(array, [&](int64_t i) { return array.real(i); });
+    }
+  }
+
+ private:
+  template <typename Read>
+  void add(const Array& array, Read element) {
+    std::optional<std::pair<decltype(element(0)), decltype(element(0))>> range;
     const int64_t count = array.size();
     for (int64_t i = 0; i < count; ++i) {
-      const double value = array.real(i);
-      if (i < 6) first.push_back(value);
-      nans += std::isnan(value) ? 1 : 0;
-      low = std::fmin(low, value);
-      high = std::fmax(high, value);
-      mean += value / static_cast<double>(count);
+      const auto value = element(i);
+      if (i < 6) first.emplace_back(value);
+      mean += static_cast<double>(value) / static_cast<double>(count);
+      if (std::isnan(value)) {
+        ++nans;
+      } else if (range) {
+        range = {std::min(range->first, value), std::max(range->second, value)};
+      } else {
+        range = {value, value};
+      }
     }
+    if (range) std::tie(low, high) = *range;
   }
 };
 
-/// As in `cuda=512M`. K, M, G and T count in 1024s, with or without a B or iB after them.
+std::string text_of(const Json& number) {
+  return number.is_number_float() ? fmt::format("{:.6g}", number.get<double>()) : number.dump();
+}
+
+/// As in `cuda=512M`.
 std::optional<std::pair<std::string, int64_t>> parse_limit(const std::string& text) {
   const std::size_t equals = text.find('=');
   if (equals == std::string::npos) return std::nullopt;
-  double amount = 0;
-  const auto [rest, error] =
-      std::from_chars(text.data() + equals + 1, text.data() + text.size(), amount);
-  std::string unit = CLI::detail::to_lower(CLI::detail::trim_copy(rest));
-  if (const std::size_t power =
-          unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
-      power != std::string::npos) {
-    amount = std::ldexp(amount, 10 * static_cast<int>(power + 1));
-    unit.erase(0, unit.ends_with("ib") ? 2 : 1);
-  }
-  if (error != std::errc() || !(unit.empty() || unit == "b") || !(amount >= 0 && amount < 0x1p62))
-    return std::nullopt;
-  return std::pair(text.substr(0, equals), static_cast<int64_t>(amount));
+  const std::optional<int64_t> bytes = parse_byte_count(text.substr(equals + 1));
+  if (!bytes) return std::nullopt;
+  return std::pair(text.substr(0, equals), *bytes);
 }
 
 /// The parser's complaint, with the name that the user may have meant.
@@ -156,13 +173,13 @@ std::vector<Array> InputFlags::read_or_draw(std::span<const Port> ports) const {
 
 void OutputFlags::add_to(CLI::App& command) {
   command.add_option("--output", archive, "Where to write the outputs (default: print a summary)")
-      ->type_name("OUT.npz|OUT.safetensors");
+      ->type_name("OUT.npz|OUT.safetensors|OUT.npy");
   command.add_flag("--json", json, "Print the summary as JSON");
 }
 
 void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> arrays) const {
   NamedArrays named;
-  nlohmann::ordered_json summaries = nlohmann::ordered_json::object();
+  Json summaries = Json::object();
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const Array& array = named[ports[i].name] = arrays[i];
     if (!archive.empty() && !json) continue;
@@ -178,15 +195,23 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
     } else if (s.first.empty()) {
       fmt::print("{}: {}\n", ports[i].name, to_string(array.type()));
     } else {
-      fmt::print("{}: {}  min {:.6g}  max {:.6g}  mean {:.6g}{}  [{:.6g}{}]\n", ports[i].name,
-                 to_string(array.type()), s.low, s.high, s.mean,
-                 s.nans == 0 ? "" : fmt::format("  {} NaN", s.nans), fmt::join(s.first, ", "),
+      std::vector<std::string> first;
+      for (const Json& number : s.first) first.push_back(text_of(number));
+      fmt::print("{}: {}  min {}  max {}  mean {:.6g}{}  [{}{}]\n", ports[i].name,
+                 to_string(array.type()), text_of(s.low), text_of(s.high), s.mean,
+                 s.nans == 0 ? "" : fmt::format("  {} NaN", s.nans), fmt::join(first, ", "),
                  array.size() > std::ssize(s.first) ? ", ..." : "");
     }
   }
+  SourceGuard::release_arrays();  // the outputs of one run may become the inputs of the next
   if (!archive.empty()) write_archive(archive, named);
   if (json)
     fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+void add_mmap_flag(CLI::App& command, bool& mmap) {
+  command.add_flag("--mmap", mmap,
+                   "Map the model's files instead of reading them; they must not change meanwhile");
 }
 
 void add_verbose_flag(CLI::App& command) {
@@ -202,6 +227,7 @@ void add_verbose_flag(CLI::App& command) {
 int run_program(const char* name, const char* description, int argc, char** argv,
                 const std::function<void(CLI::App&)>& define) {
   try {
+    const SourceGuard guard;
     CLI::App app(description, name);
     app.set_version_flag("--version", TURNOUT_VERSION);
     define(app);

@@ -40,6 +40,7 @@ struct OutputFlags {
   void deliver(std::span<const Port> ports, std::span<const Array> arrays) const;
 };
 
+void add_mmap_flag(CLI::App& command, bool& mmap);
 void add_verbose_flag(CLI::App& command);
 
 /// Parses the command line, whose callbacks do the work, and returns the exit status: 0 for done,

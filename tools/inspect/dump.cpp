@@ -30,7 +30,9 @@ struct DumpFlags {
   InputFlags inputs;
 
   bool all() const { return after == "all"; }
-  std::string extension() const { return std::filesystem::path(file).extension(); }
+  std::string extension() const {
+    return CLI::detail::to_lower(std::filesystem::path(file).extension());
+  }
   bool wants_binary() const {
     return extension() == ".spv" || extension() == ".o" || extension() == ".bin";
   }

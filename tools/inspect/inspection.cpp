@@ -1,10 +1,9 @@
 #include "tools/inspect/inspection.h"
 
 #include <algorithm>
-#include <cctype>
-#include <filesystem>
 #include <set>
 
+#include "base/files.h"
 #include "executor/plan_file.h"
 #include "executor/route.h"
 #include "formats/onnx/model.h"
@@ -17,15 +16,12 @@ namespace turnout::tools {
 namespace {
 
 /// The importer adds nothing for a node that only passes its operand on, such as Identity.
-Lineage lost_on_import(const std::filesystem::path& path, const Graph& graph) {
+Lineage lost_on_import(const ModelFlags& flags, const Graph& graph) {
   Lineage lineage;
-  std::string extension = path.extension();
-  std::ranges::transform(extension, extension.begin(),
-                         [](unsigned char c) { return std::tolower(c); });
-  if (extension == ".tir") return lineage;
+  if (!names_onnx(flags.path)) return lineage;
   std::set<std::string_view> kept;
   for (const Node& node : graph.nodes()) kept.insert(node.name);
-  const Bytes file = Bytes::map_file(path);
+  const Bytes file = read_file(flags.path, FileKind::onnx, flags.mmap);
   const onnx::ModelProto model = onnx::parse_model(file.text());
   std::map<std::string_view, std::string_view> makers;
   for (const onnx::NodeProto& node : model.graph.nodes) {
@@ -43,7 +39,7 @@ Lineage lost_on_import(const std::filesystem::path& path, const Graph& graph) {
 void run_stages(const ModelFlags& model, std::string_view last, std::vector<Stage>& stages) {
   Graph graph = model.read_graph();
   verify(graph);
-  Lineage lineage = lost_on_import(model.path, graph);
+  Lineage lineage = lost_on_import(model, graph);
   stages.push_back({"import", std::move(graph), lineage});
   for (const Pass& pass : pipeline()) {
     if (stages.back().name == last) break;
@@ -73,7 +69,7 @@ Plan choose_plan(const ModelFlags& model) {
       return target == backend || target == backend + ":" + device.architecture;
     });
   };
-  for (Plan& plan : load_plans(model.path)) {
+  for (Plan& plan : load_plans(model.path, model.mmap)) {
     if (std::ranges::all_of(model.targets, [&](const auto& name) { return serves(plan, name); }))
       return std::move(plan);
   }

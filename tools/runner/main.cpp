@@ -7,6 +7,7 @@
 int main(int argc, char** argv) {
   using namespace turnout;
   std::string path;
+  bool mmap = false;
   tools::DeviceFlags device;
   tools::InputFlags inputs;
   tools::OutputFlags outputs;
@@ -19,10 +20,11 @@ int main(int argc, char** argv) {
         device.add_to(app);
         inputs.add_to(app);
         outputs.add_to(app);
+        tools::add_mmap_flag(app, mmap);
         tools::add_verbose_flag(app);
         app.callback([&] {
           const auto program =
-              open_plan(path, {device.device, device.threads, device.memory_limits()});
+              open_plan(path, {device.device, device.threads, device.memory_limits(), {}, mmap});
           const Plan& plan = program->plan();
           outputs.deliver(plan.outputs, program->run(order_inputs(plan.inputs, inputs.read())));
         });

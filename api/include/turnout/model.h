@@ -54,6 +54,9 @@ struct LoadOptions {
   /// `f16` or `bf16`: the f32 operands of products, convolutions and attention are rounded to it.
   /// Sums, norms, inputs and outputs stay f32.
   std::optional<DType> compute;
+  /// Maps the model's files instead of reading them. They must then not be written to or truncated
+  /// while the model lives.
+  bool mmap = false;
 };
 
 /// One sequence of runs, such as a conversation. It owns its state, which nothing else can reach.
@@ -136,10 +139,12 @@ void compile(const Function& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
              const LoadOptions& options = {});
 
-/// A name that ends in `.safetensors` or `.gguf` selects that format, and every other name selects
-/// npz. GGUF is only read.
-NamedTensors load_weights(const std::filesystem::path& path);
+/// A name that ends in `.safetensors`, `.gguf` or, for a sharded checkpoint, `.index.json` selects
+/// that format, and every other name selects npz. With `mmap` the tensors lie in the mapped file,
+/// which must then not be written to or truncated while they live.
+NamedTensors load_weights(const std::filesystem::path& path, bool mmap = false);
 Metadata load_metadata(const std::filesystem::path& path);
+/// Writes safetensors, npz, or one tensor as `.npy`.
 void save_weights(const std::filesystem::path& path, const NamedTensors& weights);
 
 }  // namespace turnout

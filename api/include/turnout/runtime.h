@@ -57,6 +57,9 @@ turnout_status turnout_options_set_threads(turnout_options* options, int32_t thr
 /* The most bytes of weights and working memory on one device of the plan. */
 turnout_status turnout_options_set_memory_limit(turnout_options* options, const char* device,
                                                 int64_t bytes);
+/* Unless `mmap` is 0, the default, the plan is mapped instead of read. Its file must then not be
+ * written to or truncated while the program lives. */
+turnout_status turnout_options_set_mmap(turnout_options* options, int32_t mmap);
 
 /* A plan on its devices. Any number of threads may use one at once. */
 typedef struct turnout_program turnout_program;

@@ -203,7 +203,7 @@ class LoopBuilder {
     const Size number = grows_ ? b.read_sizes(in[0], 0)[0] : 0;
     Items arguments = {Item::of(in[0]), Item::of(b.scalar(DType::boolean, 1))};
     for (Item& item : cropped(b, in.subspan(1), number)) arguments.push_back(std::move(item));
-    const Items given = loop_.body.call(b, in.last(loop_.body.operands().size()), arguments);
+    const Items given = loop_.body.call(b, in.last(loop_.body.operands().size()), arguments, in[0]);
 
     Pass pass{.goes_on = b.reshape(given[0].tensor(), {})};
     const Forms forms = forms_at(number + 1);

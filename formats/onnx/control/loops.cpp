@@ -22,7 +22,7 @@ Items unroll(GraphBuilder& builder, Call& call, const Loop& loop, const Error& w
            most_passes);
     state.insert(state.begin(), {Item::of(size_value(builder, pass)),
                                  Item::of(builder.scalar(DType::boolean, 1))});
-    const Items given = loop.body.call(state);
+    const Items given = loop.body.call(state, state[0].tensor());
     if (loop.condition) goes_on = builder.reshape(given[0].tensor(), {});
     state.assign(given.begin() + 1, given.end() - std::ssize(rows));
     for (std::size_t i = 0; i < rows.size(); ++i)
@@ -54,18 +54,23 @@ Value loop(GraphBuilder& builder, Call& call) {
   return {};
 }
 
-/// Steps along the first axis of each of `sequences`. `passed` are the body's operands.
+/// Steps along the first axis of each of `sequences`. `passed` are the body's operands. If that
+/// draws random numbers, the last sequence is not its argument, but numbers the passes.
 Values add_scan(GraphBuilder& builder, const Closure& body, const Values& state,
                 const Values& sequences, const Values& passed) {
-  expect(!sequences.empty() && builder.rank(sequences[0]) > 0, "it has no axis to scan");
   return add_for(
       builder, {builder.shape(sequences[0])[0], state, sequences, passed},
       [&](GraphBuilder& b, const Values& in) {
         Items arguments;
         for (const Value value : std::span(in).first(in.size() - passed.size()))
           arguments.push_back(Item::of(value));
+        std::optional<Value> pass;
+        if (body.draws()) {
+          pass = arguments.back().tensor();
+          arguments.pop_back();
+        }
         Values results;
-        for (const Item& result : body.call(b, std::span(in).last(passed.size()), arguments))
+        for (const Item& result : body.call(b, std::span(in).last(passed.size()), arguments, pass))
           results.push_back(result.tensor());
         return results;
       });
@@ -98,8 +103,13 @@ Value scan(GraphBuilder& builder, Call& call) {
     sequence = builder.move_axis(backward[i] != 0 ? builder.flip(sequence, axes[i]) : sequence,
                                  axes[i], time);
   }
+  if (body.draws()) {
+    Shape passes = builder.shape(inputs.back());
+    passes.resize(time + 1);
+    inputs.push_back(builder.reshape(builder.iota(element_count(passes)), passes));
+  }
   const auto one_sequence = [&](GraphBuilder& b, const Values& in) {
-    const auto operands = in.begin() + carried + scanned;
+    const auto operands = in.begin() + std::ssize(inputs);
     return add_scan(b, body, {in.begin(), in.begin() + carried}, {in.begin() + carried, operands},
                     {operands, in.end()});
   };
@@ -131,7 +141,8 @@ Value sequence_map(GraphBuilder& builder, Call& call) {
         argument = Item::of(element_of(builder, call, argument, size_value(builder, i)));
     }
     auto output = outputs.begin();
-    for (const Item& result : body.call(arguments)) (output++)->values.push_back(result.tensor());
+    for (const Item& result : body.call(arguments, size_value(builder, i)))
+      (output++)->values.push_back(result.tensor());
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) call.set_output(i, outputs[i]);
   return {};

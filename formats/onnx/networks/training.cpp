@@ -28,10 +28,10 @@ Value dropout(GraphBuilder& builder, Call& call) {
     if (call.wants(1)) call.set_output(1, builder.full({dtype, x.shape()}, 1));
     return x;
   }
-  const uint64_t key =
-      random_key(builder, call.has("seed") ? std::optional(fmt::to_string(call.integer("seed")))
-                                           : std::nullopt);
-  const Term kept = ratio.cast(DType::f32) <= unit_uniform(builder, key, {DType::f32, x.shape()});
+  const Term key =
+      random_key(builder, call,
+                 call.has("seed") ? std::optional<uint64_t>(call.integer("seed")) : std::nullopt);
+  const Term kept = ratio.cast(DType::f32) <= unit_uniform(key, {DType::f32, x.shape()});
   call.set_output(1, kept);
   return choose(kept, x.widened() / (1 - ratio), 0).cast(x.dtype());
 }
@@ -100,8 +100,9 @@ Value optimize(GraphBuilder& builder, Call& call, std::size_t states,
   const std::size_t count = (call.input_count() - 2) / lists;
   const double decay = call.real("norm_coefficient", 0.0F);
   for (std::size_t i = 0; i < count; ++i) {
+    const DType dtype = builder.dtype(call.input(2 + i));
     const auto of_list = [&](std::size_t list) {
-      return input_term(builder, call, 2 + (list * count) + i);
+      return input_term(builder, call, 2 + (list * count) + i).widened();
     };
     const Term weights = of_list(0);
     const auto scalar = [&](std::size_t index) {
@@ -111,7 +112,7 @@ Value optimize(GraphBuilder& builder, Call& call, std::size_t states,
     for (std::size_t list = 2; list < lists; ++list) trained.state.push_back(of_list(list));
     const std::vector<Term> results = update(trained);
     for (std::size_t list = 0; list < results.size(); ++list)
-      call.set_output((list * count) + i, results[list]);
+      call.set_output((list * count) + i, results[list].cast(dtype));
   }
   return {};
 }
