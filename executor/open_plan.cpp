@@ -90,7 +90,7 @@ Devices open_present(const std::vector<Plan>& plans, const OpenDevice& open,
 }  // namespace
 
 std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const OpenOptions& options) {
-  const std::vector<Plan> plans = load_plans(path);
+  const std::vector<Plan> plans = load_plans(path, options.mmap);
   const OpenDevice open = options.open ? options.open : [&](std::string_view name) {
     return open_device(name, options.threads);
   };

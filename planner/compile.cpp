@@ -2,7 +2,6 @@
 
 #include <oneapi/tbb/parallel_for.h>
 
-#include "backends/abi.h"
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
@@ -35,25 +34,6 @@ int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
   return compiled;
 }
 
-/// All in one block, which huge pages can then cover.
-void pack_constants(PlanDraft& draft) {
-  std::vector<int64_t> offsets = {0};
-  std::vector<int64_t> sizes;
-  for (const auto& [graph, value, panel] : draft.constants) {
-    sizes.push_back(packed_bytes(graph->type(value), panel).value());
-    offsets.push_back((offsets.back() + round_up(sizes.back(), abi::buffer_alignment)).value());
-  }
-  const Bytes block = Bytes::allocate(offsets.back());
-  draft.plan.constants.resize(sizes.size());
-  Progress progress("packing weights", std::ssize(sizes));
-  tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
-    draft.plan.constants[i] = block.slice(offsets[i], sizes[i]);
-    pack_constant(*draft.constants[i].graph, draft.constants[i].value, draft.constants[i].panel,
-                  draft.plan.constants[i]);
-    progress.advance();
-  });
-}
-
 }  // namespace
 
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
@@ -71,18 +51,22 @@ Compilation compile(Graph graph, std::span<const Destination> candidates,
   const auto lap = [&](std::string_view stage) {
     log(LogLevel::info, "{}: {:.1f} ms", stage, std::exchange(clock, {}).milliseconds());
   };
-  const RoutedGraph routed = optimize_and_route(std::move(graph), candidates, options);
+  RoutedGraph routed = optimize_and_route(std::move(graph), candidates, options);
 
   lap("passes and routing");
   PlanDraft draft = draft_plan(routed.routes, routed.machine, options);
   lap("generating kernels");
   const int compiled = compile_kernels(draft, kernels::Cache(options.cache_folder));
   lap(fmt::format("compiling {} of {} kernels", compiled, draft.sources.size()));
-  pack_constants(draft);
-  lap("packing constants");
   for (const Graph& route : routed.routes) {
     if (options.outlines) draft.plan.outlines.push_back(Bytes::copy_of(outline_of(route, draft)));
   }
+  std::vector<Packing> packings;
+  for (const auto& [source, value, panel] : draft.constants)
+    packings.emplace_back(*source, value, panel);
+  routed.routes.clear();  // they hold every weight
+  draft.plan.constants = pack_constants(std::move(packings));
+  lap("packing constants");
   validate(draft.plan);
   return {std::move(draft.plan), compiled};
 }
