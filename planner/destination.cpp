@@ -12,9 +12,10 @@ Destination destination_of(const std::shared_ptr<Device>& device, const BindingT
   destination.target.rates = calibrated_rates(*device, cache_folder);
   const Records records(*device, cache_folder);
   destination.tunings = Tunings::read(records, destination.target.limits.units);
+  const audit::Bars bars(*device, cache_folder);
   for (const Contract& contract : bindings.contracts()) {
     if (contract.backend != destination.target.backend) continue;
-    if (std::optional<std::string> reason = audit::find_bar(records, contract))
+    if (std::optional<std::string> reason = bars.find(contract))
       destination.barred[contract.name] = std::move(*reason);
   }
   return destination;

@@ -79,7 +79,9 @@ class Auditor {
     try {
       action();
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::out_of_memory) throw;  // that is the machine's doing
+      // A device that is full or taken says nothing about the kernel.
+      if (error.code() == ErrorCode::out_of_memory || error.code() == ErrorCode::device_unavailable)
+        throw;
       verdict.findings.push_back({"failure", fmt::format("{}: {}", what, error.what())});
     }
   }

@@ -9,11 +9,28 @@ namespace turnout::audit {
 /// Changes with any claim of the contract, and with the code that it names.
 std::string digest_of(const Contract& contract);
 
-/// A failure bars the binding. A pass lifts the bar, unless it is quick and the failure was not.
-void keep_verdict(const Records& records, const Contract& contract, const Verdict& verdict,
-                  bool quick);
+/// `TURNOUT_STATE_DIR`, else `turnout` in `XDG_STATE_HOME` or `~/.local/state`.
+std::filesystem::path state_folder();
 
-/// Why `contract` is barred, if it is.
-std::optional<std::string> find_bar(const Records& records, const Contract& contract);
+/// The kernels that are barred on a device. They are kept in the state folder, since a cache may be
+/// deleted at any time. Version 0.1 kept them in the cache, where they still count.
+class Bars {
+ public:
+  Bars(const Device& device, const std::filesystem::path& cache_folder);
+
+  /// A failure bars the binding, unless only its cost is off: other work on the device does that to
+  /// a right kernel too. A pass lifts the bar, unless it is quick and the failure was not.
+  void keep(const Contract& contract, const Verdict& verdict, bool quick) const;
+  /// Why `contract` is barred, if it is.
+  std::optional<std::string> find(const Contract& contract) const;
+
+ private:
+  Records cached_, kept_;
+};
+
+/// Whether the record of this name is a bar.
+bool names_bar(std::string_view name);
+/// Copies the bars among `cached` to the state folder. Throws if it cannot.
+void rescue_bars(const Records& cached);
 
 }  // namespace turnout::audit

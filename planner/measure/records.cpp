@@ -6,6 +6,7 @@
 
 #include <fstream>
 
+#include "base/files.h"
 #include "base/hash.h"
 #include "base/log.h"
 
@@ -36,6 +37,14 @@ std::string folder_name(const Device& device) {
                      digest({processor_name(), device.target().architecture, model, info.driver}));
 }
 
+std::vector<std::string> names_in(const std::filesystem::path& folder) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const auto& entry : std::filesystem::directory_iterator(folder, absent))
+    names.push_back(entry.path().filename());
+  return names;
+}
+
 /// Keeps other writers out of a folder, on a file system that has locks.
 class FolderLock {
  public:
@@ -57,15 +66,41 @@ class FolderLock {
 
 }  // namespace
 
-Records::Records(const Device& device, const std::filesystem::path& cache_folder)
-    : folder_(cache_folder / "measured" / folder_name(device)), is_kept_(!cache_folder.empty()) {}
+Records::Records(const std::string& device, const std::filesystem::path& root)
+    : folder_(root / "measured" / device), is_kept_(!root.empty()) {}
+
+Records::Records(const Device& device, const std::filesystem::path& root)
+    : Records(folder_name(device), root) {}
+
+std::vector<Records> Records::all_in(const std::filesystem::path& root) {
+  std::vector<Records> all;
+  if (root.empty()) return all;
+  for (const std::string& name : names_in(root / "measured")) {
+    const std::size_t dash = name.rfind('-');
+    if (dash != std::string::npos && name.size() == dash + 1 + digest_length)
+      all.push_back({name, root});
+  }
+  return all;
+}
+
+Records Records::below(const std::filesystem::path& root) const {
+  return {folder_.filename().string(), root};
+}
+
+std::vector<std::string> Records::names() const {
+  return is_kept_ ? names_in(folder_) : std::vector<std::string>();
+}
+
+bool Records::has(const std::string& name) const {
+  std::error_code absent;
+  return is_kept_ && std::filesystem::exists(folder_ / name, absent);
+}
 
 std::optional<std::string> Records::find(const std::string& name) const {
-  if (std::error_code absent; !is_kept_ || !std::filesystem::exists(folder_ / name, absent))
-    return std::nullopt;
+  if (!has(name)) return std::nullopt;
   try {
     // A record is a line with a checksum of its name and its text, then the text.
-    const Bytes record = Bytes::map_file(folder_ / name);
+    const Bytes record = read_file(folder_ / name, FileKind::cache_entry);
     const std::string_view checksum = record.slice(0, digest_length + 1).text();
     const std::string_view text = record.text().substr(checksum.size());
     if (checksum == digest({name, text}) + '\n') return std::string(text);
@@ -90,8 +125,8 @@ void Records::update(
 }
 
 void Records::erase(const std::string& name) const {
+  if (!has(name)) return;
   std::error_code error;
-  if (!is_kept_ || !std::filesystem::exists(folder_ / name, error)) return;
   if (std::filesystem::remove(folder_ / name, error); error)
     fail(ErrorCode::io, "cannot remove '{}': {}", (folder_ / name).string(), error.message());
 }

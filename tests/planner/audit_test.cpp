@@ -127,13 +127,13 @@ TEST_F(Audit, CoversRowOperations) {
 
 TEST_F(Audit, AFindingBarsThatContractUntilItChangesOrPasses) {
   const TemporaryFolder cache;
-  const Records records(*device_, cache.path());
+  const audit::Bars bars(*device_, cache.path());
   const auto routed = [&] {
     return route_text("%x = input() : f32[4096]  %y = tanh(%x)  output %y",
                       destination_of(device_, options_.bindings, cache.path()), options_);
   };
   const auto keep = [&](const audit::Verdict& verdict, bool quick) {
-    keep_verdict(records, options_.bindings.named("my.tanh"), verdict, quick);
+    bars.keep(options_.bindings.named("my.tanh"), verdict, quick);
   };
   offer("rough_tanh");
   EXPECT_EQ(kernels_in(routed()), "my.tanh");
@@ -148,6 +148,10 @@ TEST_F(Audit, AFindingBarsThatContractUntilItChangesOrPasses) {
   keep({.cases = 0}, false);
   EXPECT_EQ(kernels_in(routed()), "cpu.map");
   keep({.cases = 1}, false);
+  EXPECT_EQ(kernels_in(routed()), "my.tanh");
+
+  // Other work on the device is enough to make a right kernel miss its cost.
+  keep({.cases = 1, .findings = {{"cost", "it is slow"}}}, false);
   EXPECT_EQ(kernels_in(routed()), "my.tanh");
 }
 

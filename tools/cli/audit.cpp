@@ -12,6 +12,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/log.h"
+#include "kernels/cache.h"
 #include "planner/audit/findings.h"
 #include "tools/cli/commands.h"
 
@@ -110,6 +111,8 @@ void print_binding(const Json& binding) {
     fmt::print("    {}: {}\n", finding["check"].get<std::string>(),
                finding["detail"].get<std::string>());
   }
+  if (!binding["findings"].empty() && binding["barred"].is_null())
+    fmt::print("    not barred: its results are right, and a busy device spoils times\n");
   if (binding["findings"].empty() && !binding["barred"].is_null())
     fmt::print("    still barred: {}\n", binding["barred"].get<std::string>());
   for (const auto& [name, errors] : binding["functions"].items()) {
@@ -120,16 +123,15 @@ void print_binding(const Json& binding) {
   std::fflush(stdout);
 }
 
-Json audit_and_keep(const Contract& contract, const Device& device, const Records& records,
+Json audit_and_keep(const Contract& contract, const Device& device, const audit::Bars& bars,
                     const MeasureFlags& flags) {
   const Json found = audit_apart(contract, device, flags);
   Verdict verdict{.cases = found["cases"]};
   for (const Json& finding : found["findings"])
     verdict.findings.push_back({finding["check"], finding["detail"]});
-  with_context("the verdict cannot be kept",
-               [&] { keep_verdict(records, contract, verdict, flags.quick); });
+  with_context("the verdict cannot be kept", [&] { bars.keep(contract, verdict, flags.quick); });
   const char* unless_failed = verdict.cases == 0 ? "skipped" : "passed";
-  const std::optional<std::string> bar = audit::find_bar(records, contract);
+  const std::optional<std::string> bar = bars.find(contract);
   Json binding = {{"kernel", contract.name},
                   {"result", verdict.findings.empty() ? unless_failed : "failed"},
                   {"barred", bar ? Json(*bar) : Json()},
@@ -143,6 +145,7 @@ Json audit_and_keep(const Contract& contract, const Device& device, const Record
 void run_audit(const MeasureFlags& flags) {
   const CompileOptions options = compile_options({}, read_bindings(flags.contract_folders));
   const Contract* only = flags.kernel.empty() ? nullptr : &options.bindings.named(flags.kernel);
+  kernels::Cache::limit();  // a wrong setting must not pass for a kernel's failure
   const std::vector<std::shared_ptr<Device>> devices = devices_to_measure(flags.device);
   if (flags.in_process && only) {
     fmt::print("\n{}",
@@ -155,12 +158,11 @@ void run_audit(const MeasureFlags& flags) {
     const DeviceInfo& info = device->info();
     if (only && only->backend != info.backend) continue;
     if (!flags.json) fmt::print("{}: {}\n", info.name, info.description);
-    const Records records(*device, options.cache_folder);
+    const audit::Bars bars(*device, options.cache_folder);
     Json bindings = Json::array();
     for (const Contract& contract : options.bindings.contracts()) {
       if (contract.backend != info.backend || (only && only != &contract)) continue;
-      const Json& binding =
-          bindings.emplace_back(audit_and_keep(contract, *device, records, flags));
+      const Json& binding = bindings.emplace_back(audit_and_keep(contract, *device, bars, flags));
       if (!binding["findings"].empty()) failures.push_back(contract.name + " on " + info.name);
       if (!flags.json) print_binding(binding);
     }

@@ -33,6 +33,9 @@ void explain(const ModelFlags& model, const InputFlags& inputs);
 
 /// What `--device` names. Here `auto` stands for every device that is present.
 std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags);
+/// Removes the kernels, rates and tuned times, but keeps what audits have found.
+void clear_cache();
+void print_cache(bool json);
 void print_devices(bool json);
 void print_contracts(const BindingTable& table, bool json);
 

@@ -27,6 +27,7 @@ std::map<std::string, std::vector<std::string>> examples() {
       {"compare", {"compare model.onnx --inputs in.npz --device cuda --precision fast"}},
       {"calibrate", {"calibrate --device cuda", "calibrate --check model.onnx"}},
       {"audit", {"audit --quick", "audit --contracts kernels --kernel my.softmax"}},
+      {"cache", {"cache", "cache clear"}},
       {"devices", {"devices --json"}},
       {"contracts", {"contracts --contracts kernels"}},
   };
@@ -56,6 +57,8 @@ class CommandLine {
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
     define_audit(
         measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
+
+    define_cache(*app.add_subcommand("cache", "Shows the cache's place, size and limit"));
 
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
@@ -108,6 +111,17 @@ class CommandLine {
         ->type_name("NAME");
     command.add_flag("--in-process", measure_.in_process)->needs("--kernel")->group("");
     command.callback([this] { run_audit(measure_); });
+  }
+
+  void define_cache(CLI::App& command) {
+    const CLI::Option* action =
+        command.add_option("ACTION", "clear empties it first, and keeps what audits have found")
+            ->check(CLI::IsMember({"clear"}));
+    command.add_flag("--json", json_, "Print JSON");
+    command.callback([this, action] {
+      if (*action) clear_cache();
+      print_cache(json_);
+    });
   }
 
   void define_run(CLI::App& command) {
