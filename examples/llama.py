@@ -31,6 +31,44 @@ NAMES = {
 
 
 @dataclass
+class Scaling:
+    """How a model that was extended to a longer context changes its rotary embeddings."""
+
+    slowdowns: np.ndarray  # by pair of features, what its frequency is divided by
+    gain: float = 1  # of queries and keys
+
+
+def frequencies(base: float, width: int) -> np.ndarray:
+    return np.power(base, -np.arange(0, width, 2) / width)
+
+
+def scaling_of(rope: dict[str, Any], base: float, width: int) -> Scaling | None:
+    """`rope` has the names of transformers."""
+    kind, factor = rope.get("rope_type", rope.get("type", "default")), rope.get("factor", 1.0)
+    if kind == "default":
+        return None
+    if kind == "linear":
+        return Scaling(np.full(width // 2, factor))
+    if kind not in ("llama3", "yarn") or set(rope) & {"mscale", "mscale_all_dim"}:
+        raise ValueError(f"this scaling of rotary embeddings is not supported: {rope}")
+    # Pairs that turn often within the original context keep their frequency. Slow ones are divided
+    # by the factor, and those between get a blend.
+    turns = frequencies(base, width) * rope["original_max_position_embeddings"] / (2 * np.pi)
+    gain = 1.0
+    if kind == "llama3":
+        slowed = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [1, 0])
+    else:
+        limits = np.array([rope.get("beta_fast", 32), rope.get("beta_slow", 1)])
+        first, last = np.log(turns[0] / limits) / np.log(base) * width / 2
+        if rope.get("truncate", True):
+            first, last = np.floor(first), np.ceil(last)
+        first, last = max(first, 0), min(last, width - 1)
+        slowed = np.clip((np.arange(width // 2) - first) / max(last - first, 1e-3), 0, 1)
+        gain = rope.get("attention_factor", 1 + 0.1 * np.log(max(factor, 1)))
+    return Scaling(1 / (1 - slowed + slowed / factor), float(gain))
+
+
+@dataclass
 class Llama:
     weights: dict[str, tn.Tensor]
     layers: int
@@ -40,6 +78,7 @@ class Llama:
     rope_base: float
     interleaved: bool  # GGUF reorders the features of queries and keys
     end_tokens: Sequence[int]
+    scaling: Scaling | None = None
 
     @property
     def head_width(self) -> int:
@@ -50,6 +89,19 @@ class Llama:
 
     def norm(self, x: tn.Tensor, name: str) -> tn.Tensor:
         return tn.nn.rms_norm(x, self.weights[f"{name}.weight"], self.eps)
+
+    def turned(self, x: tn.Tensor, position: tn.Tensor) -> tn.Tensor:
+        """Rotary embeddings of [heads, tokens, features]."""
+        if self.scaling is None:
+            return tn.nn.rope(x, position, base=self.rope_base, interleaved=self.interleaved)
+        speeds = frequencies(self.rope_base, self.head_width) / self.scaling.slowdowns
+        places = tn.cumulative_sum(tn.ones_like(x[0, :, :1]), axis=0) - 1
+        angles = (places + tn.astype(position, tn.float32)) * speeds.astype(np.float32)
+        cos, sin = tn.cos(angles) * self.scaling.gain, tn.sin(angles) * self.scaling.gain
+        half = self.head_width // 2
+        a, b = (x[..., ::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
+        # Queries and keys meet only each other, so the features need not return to their order.
+        return tn.concat([a * cos - b * sin, a * sin + b * cos], axis=-1)
 
     def attend(
         self,
@@ -65,13 +117,9 @@ class Llama:
             features = tn.reshape(self.linear(x, f"{block}.{name}"), (-1, heads, self.head_width))
             return tn.permute_dims(features, (1, 0, 2))
 
-        def turned(features: tn.Tensor) -> tn.Tensor:
-            return tn.nn.rope(features, position, base=self.rope_base, interleaved=self.interleaved)
-
-        query = turned(by_head("attn_q", self.heads))
-        cache[0] = tn.write_slice(
-            cache[0], turned(by_head("attn_k", self.shared_heads)), position, axis=1
-        )
+        query = self.turned(by_head("attn_q", self.heads), position)
+        key = self.turned(by_head("attn_k", self.shared_heads), position)
+        cache[0] = tn.write_slice(cache[0], key, position, axis=1)
         cache[1] = tn.write_slice(cache[1], by_head("attn_v", self.shared_heads), position, axis=1)
         mixed = tn.nn.scaled_dot_product_attention(
             query, cache[0], cache[1], is_causal=True, key_length=length
@@ -130,13 +178,41 @@ def sample(
     return tn.argmax(logits - temperature * tn.log(-tn.log(uniform)))
 
 
-def read_gguf(path: Path) -> Llama:
-    about, weights = tn.load_metadata(path), tn.load_weights(path)
-    if about["general.architecture"] != "llama" or "rope_freqs.weight" in weights:
-        raise ValueError(f"{path} is not a Llama with plain rotary embeddings")
+def gguf_scaling(about: dict[str, Any], model: Llama) -> Scaling | None:
+    """As llama.cpp reads it: a factor without a type is linear, and all of them multiply."""
+    prefix, width = "llama.rope.scaling.", model.head_width
+    given = {key.removeprefix(prefix): value for key, value in about.items() if prefix in key}
+    known = {"type", "factor", "original_context_length", "attn_factor", "finetuned"}
+    unknown = set(given) - known - {"yarn_beta_fast", "yarn_beta_slow"}
+    unknown |= {name for name in model.weights if name.startswith("rope_factors")}
+    if about.get("llama.rope.dimension_count", width) != width:
+        unknown.add("dimension_count")
+    if unknown:
+        raise ValueError(f"rotary embeddings with {', '.join(sorted(unknown))} are not supported")
+    kind = given.get("type", "linear")
+    rope = {
+        "rope_type": "default" if kind == "none" else kind,
+        "factor": given.get("factor", about.get("llama.rope.scale_linear")) or 1.0,
+        "beta_fast": given.get("yarn_beta_fast", 32),
+        "beta_slow": given.get("yarn_beta_slow", 1),
+    }
+    if kind == "yarn":
+        context = given.get("original_context_length") or about["llama.context_length"]
+        rope["original_max_position_embeddings"] = context
+    scaling = scaling_of(rope, model.rope_base, width) or Scaling(np.ones(width // 2))
+    scaling.gain *= given.get("attn_factor", 1)
+    if "rope_freqs.weight" in model.weights:
+        scaling.slowdowns = scaling.slowdowns * model.weights["rope_freqs.weight"].numpy()
+    return None if scaling.gain == 1 and np.all(scaling.slowdowns == 1) else scaling
+
+
+def read_gguf(path: Path, mmap: bool = False) -> Llama:
+    about = tn.load_metadata(path)
+    if about["general.architecture"] != "llama":
+        raise ValueError(f"{path} is not a Llama")
     heads = about["llama.attention.head_count"]
-    return Llama(
-        weights,
+    model = Llama(
+        tn.load_weights(path, mmap=mmap),
         layers=about["llama.block_count"],
         heads=heads,
         shared_heads=about.get("llama.attention.head_count_kv", heads),
@@ -145,34 +221,44 @@ def read_gguf(path: Path) -> Llama:
         interleaved=True,
         end_tokens=[about["tokenizer.ggml.eos_token_id"]],
     )
+    model.scaling = gguf_scaling(about, model)
+    return model
 
 
-def read_folder(folder: Path) -> Llama:
+def read_folder(folder: Path, mmap: bool = False) -> Llama:
     config = json.loads((folder / "config.json").read_text())
-    rope = config.get("rope_parameters") or config.get("rope_scaling") or {"rope_type": "default"}
-    if config["model_type"] != "llama" or rope.get("rope_type") != "default":
-        raise ValueError(f"{folder} is not a Llama with plain rotary embeddings")
+    if config["model_type"] != "llama":
+        raise ValueError(f"{folder} is not a Llama")
+    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    rope = {key: value for key, value in given.items() if value is not None}
+    rope.setdefault("original_max_position_embeddings", config.get("max_position_embeddings"))
+    settings = config | (config.get("rope_parameters") or {}) | rope
+    if settings.get("partial_rotary_factor", 1) != 1:
+        raise ValueError("rotary embeddings with partial_rotary_factor are not supported")
+    index = folder / "model.safetensors.index.json"
     weights = {}
-    for file in sorted(folder.glob("*.safetensors")):
-        for name, weight in tn.load_weights(file).items():
+    for file in [index] if index.exists() else sorted(folder.glob("*.safetensors")):
+        for name, weight in tn.load_weights(file, mmap=mmap).items():
             for theirs, ours in NAMES.items():
                 name = name.replace(theirs, ours)
             weights[name] = weight
     heads = config["num_attention_heads"]
-    return Llama(
+    model = Llama(
         weights,
         layers=config["num_hidden_layers"],
         heads=heads,
         shared_heads=config.get("num_key_value_heads", heads),
         eps=config["rms_norm_eps"],
-        rope_base=(config | rope).get("rope_theta", 10000.0),
+        rope_base=settings.get("rope_theta", 10000.0),
         interleaved=False,
         end_tokens=np.ravel(config["eos_token_id"]).tolist(),
     )
+    model.scaling = scaling_of(rope, model.rope_base, model.head_width)
+    return model
 
 
-def read(path: Path) -> Llama:
-    return read_folder(path) if path.is_dir() else read_gguf(path)
+def read(path: Path, mmap: bool = False) -> Llama:
+    return read_folder(path, mmap) if path.is_dir() else read_gguf(path, mmap)
 
 
 def generate(
@@ -211,7 +297,8 @@ def main() -> None:
     add("--precision", default="accurate", help="fast multiplies quantized weights in integers")
     options = parser.parse_args()
 
-    llama = read(options.model)
+    # Only compiling reads the weights, and it makes a packed copy of them.
+    llama = read(options.model, mmap=True)
     folder = options.model if options.model.is_dir() else options.model.parent
     tokenizer = Tokenizer.from_str((options.tokenizer or folder / "tokenizer.json").read_text())
     with tempfile.TemporaryDirectory() as scratch:

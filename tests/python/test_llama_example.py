@@ -5,6 +5,7 @@ import json
 import subprocess
 from pathlib import Path
 
+import gguf
 import numpy as np
 import pytest
 
@@ -64,11 +65,11 @@ def folder(tmp_path_factory):
     return folder
 
 
-def logits_after(folder, tokens):
+def logits_after(folder, tokens, slowdowns=1, gain=1):
     """In f64, with no cache."""
     w = {name[:-7]: each.numpy().astype(float) for name, each in llama.read(folder).weights.items()}
     count = len(tokens)
-    turns = np.exp(1j * np.arange(count)[:, None] * 100.0 ** (-np.arange(8) / 8))
+    turns = gain * np.exp(1j * np.arange(count)[:, None] * 100.0 ** (-np.arange(8) / 8) / slowdowns)
 
     def norm(x, name):
         return x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 1e-5) * w[name]
@@ -133,6 +134,83 @@ def test_gguf_and_the_c_program_give_the_same_tokens(folder, expected):
         list(map(int, subprocess.run(command, capture_output=True, check=True).stdout.split()))
         == expected
     )
+
+
+def decoded(source, plan):
+    llama.read(source).compile(plan, CONTEXT, device="cpu")
+    return list(itertools.islice(llama.generate(tn.load(plan, "cpu"), PROMPT), 12))
+
+
+def rewritten(folder, path, settings, tensors=()):
+    """The model as GGUF, with further keys under `llama.rope` and further tensors."""
+    write_gguf(folder, path)
+    about, weights = tn.load_metadata(path), tn.load_weights(path)
+    writer = gguf.GGUFWriter(path, about.pop("general.architecture"))
+    for key, value in (about | {f"llama.rope.{key}": settings[key] for key in settings}).items():
+        writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, weight in (weights | dict(tensors)).items():
+        writer.add_tensor(name, np.asarray(weight, np.float32))
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def configured(folder, copy, rope):
+    config = json.loads((folder / "config.json").read_text())
+    (copy / "config.json").write_text(json.dumps(config | {"rope_scaling": rope}))
+    (copy / "model.safetensors").symlink_to(folder / "model.safetensors")
+    return copy
+
+
+# In a context of 64, pair i turns 10.19 / 100^(i/8) times: 10.19, 5.73, 3.22, 1.81, 1.02, ...
+# YaRN blends from the first pair to the sixth, and Llama 3 between 4 turns and 1.
+ORIGINAL = {"original_max_position_embeddings": 64}
+YARN = 1 / np.array([1, 0.85, 0.7, 0.55, 0.4, 0.25, 0.25, 0.25]), 1.138629
+LLAMA3 = 1 / np.array([1, 1, 0.805267, 0.452835, 0.254648, 0.25, 0.25, 0.25]), 1
+
+
+@pytest.mark.parametrize(
+    ("rope", "settings", "scaling"),
+    [
+        ({"type": "linear", "factor": 4.0}, {"scaling.factor": 4.0}, (4, 1)),
+        ({"rope_type": "linear", "factor": 2.0}, {"scale_linear": 2.0}, (2, 1)),
+        (
+            {"rope_type": "yarn", "factor": 4.0, **ORIGINAL},
+            {"scaling.type": "yarn", "scaling.factor": 4.0, "scaling.original_context_length": 64},
+            YARN,
+        ),
+        (
+            {"rope_type": "llama3", "factor": 4.0, "low_freq_factor": 1, "high_freq_factor": 4}
+            | ORIGINAL,
+            {},
+            LLAMA3,
+        ),
+    ],
+    ids=["linear", "older_linear", "yarn", "llama3"],
+)
+def test_scaled_rotary_embeddings(folder, expected, tmp_path, rope, settings, scaling):
+    tokens = list(PROMPT)
+    for _ in range(12):
+        tokens.append(int(np.argmax(logits_after(folder, tokens, *scaling))))
+    assert tokens[len(PROMPT) :] != expected[:12]
+    tensors = {} if settings else {"rope_freqs.weight": scaling[0]}
+    file = rewritten(folder, tmp_path / "model.gguf", settings, tensors)
+    for source in (file, configured(folder, tmp_path, rope)):
+        assert decoded(source, tmp_path / "scaled.plan") == tokens[len(PROMPT) :]
+
+
+def test_a_scaling_that_it_cannot_follow_is_refused(folder, tmp_path):
+    for settings, name in [
+        ({"scaling.type": "longrope"}, "longrope"),
+        ({"scaling.yarn_log_multiplier": 0.1}, "yarn_log_multiplier"),
+        ({"dimension_count": 8}, "dimension_count"),
+    ]:
+        with pytest.raises(ValueError, match=name):
+            llama.read(rewritten(folder, tmp_path / "model.gguf", settings))
+    with pytest.raises(ValueError, match="dynamic"):
+        llama.read(configured(folder, tmp_path, {"type": "dynamic", "factor": 2.0}))
 
 
 def test_sampling_follows_the_softmax(folder):
