@@ -26,6 +26,9 @@ def write_gguf(folder: Path, path: Path) -> None:
     # The benchmarks pass token numbers, so llama.cpp needs no more than their count.
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(config["vocab_size"])
+    if model.scaling is not None:
+        writer.add_rope_scaling_attn_factors(model.scaling.gain)
+        writer.add_tensor("rope_freqs.weight", model.scaling.slowdowns.astype(np.float32))
     for name, weight in model.weights.items():
         values = tn.astype(weight, tn.float32).numpy()
         if name.endswith(("attn_q.weight", "attn_k.weight")):
