@@ -101,6 +101,8 @@ void SourceGuard::note(const Source& source) {
 }
 
 void SourceGuard::release_arrays() {
+  // The shards of a checkpoint are weights, and one run's outputs could not stand in for one.
+  if (std::ranges::count(sources, FileKind::json, &Source::kind) != 0) return;
   std::erase_if(sources, [](const Source& source) {
     return source.kind == FileKind::npy || source.kind == FileKind::npz ||
            source.kind == FileKind::safetensors;

@@ -55,17 +55,19 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     }
   }
   point_to_constants();
-  // What only a GPU reads would otherwise be in memory twice.
-  std::vector<Bytes> on_host(plan.constants.size());
-  for (const std::size_t buffer : constants_on(0))
-    on_host[plan.buffers[buffer].source] = plan.constants[plan.buffers[buffer].source];
-  plan.constants = std::move(on_host);
 
   // A GPU driver compiles each kernel again as it loads it.
   tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
     if (is_used(plan.code[i].device))
       modules[i] = devices[plan.code[i].device]->load(plan.code[i].bytes);
   });
+}
+
+void LoadedPlan::drop_uploaded_constants() {
+  std::vector<Bytes> on_host(plan.constants.size());
+  for (const std::size_t buffer : constants_on(0))
+    on_host[plan.buffers[buffer].source] = plan.constants[plan.buffers[buffer].source];
+  plan.constants = std::move(on_host);
 }
 
 Array LoadedPlan::make_result(DType dtype, const Extents& extents) const {

@@ -14,6 +14,8 @@ struct LoadedPlan {
   /// remain.
   LoadedPlan(Plan plan, std::vector<std::shared_ptr<Device>> devices);
 
+  void drop_uploaded_constants();
+
   /// Memory that counts toward the device's limit.
   std::shared_ptr<Memory> allocate(int device, int64_t bytes) const;
 
@@ -21,7 +23,7 @@ struct LoadedPlan {
   /// the system takes longer to map new ones than a kernel does to fill them.
   Array make_result(DType dtype, const Extents& extents) const;
 
-  Plan plan;  // without the constants that only GPUs read
+  Plan plan;
   std::vector<std::shared_ptr<Device>> devices;
   std::vector<Route> routes;
   mutable Recorder recorder;

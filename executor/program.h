@@ -60,6 +60,8 @@ class Program {
     return result;
   }
 
+  /// Frees the host's copy of the weights that only GPUs read. `plan()` then lacks them.
+  void drop_uploaded_constants() { loaded_.drop_uploaded_constants(); }
   /// Before its first run, makes it share a sequence of random numbers with other programs.
   void count_runs_with(std::shared_ptr<RunCounter> runs) { runs_ = std::move(runs); }
 

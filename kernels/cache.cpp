@@ -55,6 +55,18 @@ bool starts_as_entry(const fs::path& path) {
   return is_digest(start);
 }
 
+/// What a process leaves that is killed while it writes an entry.
+void remove_abandoned_writes(const fs::path& folder) {
+  const auto long_ago = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  std::error_code error;
+  for (fs::directory_iterator next(folder, error), end; next != end; next.increment(error)) {
+    const std::string name = next->path().filename();
+    if (name.starts_with(".turnout-") && name.ends_with(".tmp") &&
+        next->last_write_time(error) < long_ago)
+      fs::remove(*next, error);
+  }
+}
+
 }  // namespace
 
 fs::path Cache::default_folder() {
@@ -115,6 +127,7 @@ Cache::Usage Cache::usage() const {
 }
 
 void Cache::shrink_to(int64_t bytes) const {
+  remove_abandoned_writes(folder_);
   std::vector<Entry> entries = entries_in(folder_);
   std::ranges::sort(entries, std::greater(), &Entry::used);
   for (const Entry& entry : entries) {

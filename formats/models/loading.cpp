@@ -129,8 +129,9 @@ LoadedModel load_graph(Graph graph, const LoadOptions& options) {
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
   std::vector<std::shared_ptr<Device>> devices = devices_for(compilation.plan, candidates);
-  return {std::make_unique<Program>(std::move(compilation.plan), std::move(devices)),
-          compilation.compiled_kernels};
+  auto program = std::make_unique<Program>(std::move(compilation.plan), std::move(devices));
+  program->drop_uploaded_constants();
+  return {std::move(program), compilation.compiled_kernels};
 }
 
 }  // namespace turnout

@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cstring>
+#include <fstream>
 #include <memory>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <thread>
@@ -288,6 +290,19 @@ TEST_F(Runtime, RefusesBadFiles) {
   EXPECT_EQ(program_, nullptr);
   std::filesystem::remove(path_);
   expect_refusal(reload(), ErrorCode::io, "model.plan");
+}
+
+TEST_F(Runtime, MapsAPlanOnlyOnRequest) {
+  const auto is_mapped = [&] {
+    std::ostringstream maps;
+    maps << std::ifstream("/proc/self/maps").rdbuf();
+    return maps.str().find(folder_.path().filename()) != std::string::npos;
+  };
+  EXPECT_FALSE(is_mapped());
+  ASSERT_EQ(turnout_options_set_mmap(settings_, 1), TURNOUT_OK);
+  ASSERT_EQ(reload(), TURNOUT_OK);
+  EXPECT_TRUE(is_mapped());
+  EXPECT_THAT(elements_of(run(x_)), ElementsAre(1, 4, 9, 16, 25, 36));
 }
 
 TEST_F(Runtime, ObeysItsOptions) {

@@ -64,14 +64,15 @@ TEST_F(ArrayFiles, ReadsBigEndianFortranOrderInEveryVersion) {
 }
 
 TEST_F(ArrayFiles, RefusesWhatIsNotAnArrayOfNumbers) {
-  expect_refusal(read_npy, "cannot read");
+  const auto read_one = [](const std::filesystem::path& file) { read_npy(file); };
+  expect_refusal(read_one, "cannot read");
   write_by_hand(1, "{'descr': '|O', 'fortran_order': False, 'shape': ()}", "");
-  expect_refusal(read_npy, "'|O'");
+  expect_refusal(read_one, "'|O'");
   write_by_hand(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (-1,)}", "");
-  expect_refusal(read_npy, "damaged");
+  expect_refusal(read_one, "damaged");
   write_by_hand(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (2,)}", "1234");
-  expect_refusal(read_npy, "truncated");
-  expect_refusal(read_npz, "not an npz file");
+  expect_refusal(read_one, "truncated");
+  expect_refusal(read_npz, "it is an npy file");
 }
 
 TEST_F(ArrayFiles, NoticesADamagedElement) {

@@ -99,7 +99,7 @@ def test_a_pointer_is_not_taken_for_external_data():
     model = onnx.load(MODEL)
     onnx.save(model, "m.onnx", save_as_external_data=True, location="m.data")
     Path("m.data").write_text(POINTER)
-    with pytest.raises(tn.Error, match="m.data': it is a Git LFS pointer"):
+    with pytest.raises(tn.Error, match=r"m\.data': it is a Git LFS pointer"):
         tn.load("m.onnx", "cpu")
 
 
@@ -158,7 +158,7 @@ def test_any_part_of_a_split_gguf_gives_the_whole():
 
 def test_parts_that_do_not_go_together():
     first, second, third = write_parts()
-    with pytest.raises(tn.Error, match="only if its name ends in -00001-of-00003.gguf"):
+    with pytest.raises(tn.Error, match=r"only if its name ends in -00001-of-00003\.gguf"):
         tn.load_weights(shutil.copy(first, "renamed.gguf"))
     third.unlink()
     with pytest.raises(tn.Error, match=f"{third}': No such file"):

@@ -87,6 +87,7 @@ WIDE = {
     "norm": ("ReduceL2(x)", [math.isqrt(2 * ODD**2 + (ODD + 1) ** 2)]),
     "norms": ("ReduceL2(rows, [1])", [[2**63 - 1], [5 * ODD], [2**30 - 1], [0], [1]]),
     "soft": ("ReduceLogSumExp(pair)", [ODD + 2]),
+    "above": (f"ai.onnx.ml.Binarizer<threshold={2**53}.0>(x)", [1, 1, 0]),
     "place": ("ArgMax(x)", [1]),
     "running": ("CumSum(x, 0)", [ODD, 2 * ODD + 1, ODD + 1]),
     "rest": ("Mod(x, 10)", [ODD % 10, (ODD + 1) % 10, -ODD % 10]),

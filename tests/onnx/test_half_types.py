@@ -71,7 +71,8 @@ DEMANDING = {
         Einsum<equation="ij,jk,kl->il">(u, v, w)
         {MS}FusedMatMul<alpha=0.0001>(a, b)
         {MS}FusedGemm<activation="LeakyRelu", activation_alpha=0.0123>(u, v, c)
-        {MS}FusedConv<activation="HardSigmoid", activation_params=[0.123, 0.456]>(image, filters)""",
+        {MS}FusedConv<activation="HardSigmoid", activation_params=[0.123, 0.456]>(image,
+            filters)""",
     ),
     "recurrences": Family(
         14,

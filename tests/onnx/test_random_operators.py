@@ -38,7 +38,8 @@ def scan(body):
 
 
 def branch(body):
-    return f"If(on) <then_branch = t () => (u) {{ u = {body} }}, else_branch = e () => (u) {{ u = {body} }}>"
+    side = f"side () => (u) {{ u = {body} }}"
+    return f"If(on) <then_branch = {side}, else_branch = {side}>"
 
 
 GROWING = f"""last, y = Loop(three, on, x) <body = b (int64 i, bool c, s) => (bool d, t, r)
@@ -119,7 +120,8 @@ def test_nodes_without_a_seed_differ_whatever_their_names():
 
 def test_a_loop_that_ends_by_chance_stacks_the_draws_that_ended_it():
     nodes = """y = Loop(, on) <body = b (int64 i, bool c) => (bool d, r)
-        { r = RandomUniform<shape=[1]>() limit = Constant<value_float=0.8>() d = Less(r, limit) }>"""
+        { r = RandomUniform<shape=[1]>() limit = Constant<value_float=0.8>()
+          d = Less(r, limit) }>"""
     model = tn.load(saved(nodes, False), "cpu")
     for _ in range(20):
         *earlier, last = model.run(INPUTS)["y"].numpy().ravel()

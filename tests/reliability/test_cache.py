@@ -84,6 +84,8 @@ def test_clearing_leaves_other_files_alone():
     others = {CACHE / "notes.txt", CACHE / ("0" * 32)}
     for path in others:
         path.write_text("This is not a kernel, whatever its name may suggest.")
+    (CACHE / ".turnout-1.tmp").touch()
+    os.utime(CACHE / ".turnout-1.tmp", (0, 0))
     assert kernels() > others
     assert "limit   512 MiB" in call("cache", "clear")
     assert {path for path in CACHE.rglob("*") if path.is_file()} == others

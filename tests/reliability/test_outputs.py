@@ -68,6 +68,9 @@ def test_nor_a_plan_or_a_text_graph():
 
 def test_only_arrays_replace_the_inputs():
     refused([TURNOUT, "dump", "m.onnx", "--inputs", "in.npz", "-o", "in.npz"], "in.npz")
+    tn.save_weights("shard.safetensors", tn.load_weights("in.npz"))
+    Path("all.index.json").write_text('{"weight_map": {"x": "shard.safetensors"}}')
+    refused([*RUN[:6], "all.index.json", "--output", "shard.safetensors"], "shard.safetensors")
     subprocess.run([*RUN, "in.npz"], check=True)
     assert np.load("in.npz")["y"].tolist() == [2, 4, 6]
 
@@ -135,6 +138,13 @@ def test_a_failed_write_names_its_cause(path, cause):
     Path("ring.npz").symlink_to("ring.npz")
     with pytest.raises(tn.Error, match=f"cannot write '{path}': {cause}"):
         tn.save_weights(path, {"x": tn.ones(1)})
+
+
+def test_the_commands_take_mmap():
+    subprocess.run([TURNOUT, "compile", "m.onnx", "--mmap", "-o", "m.plan"], check=True)
+    subprocess.run([RUNNER, "m.plan", "--mmap", *RUN[5:], "out.npz"], check=True)
+    assert np.load("out.npz")["y"].tolist() == [2, 4, 6]
+    refused([*RUN, "w", "--mmap"], "w")
 
 
 def test_npy_holds_one_array():

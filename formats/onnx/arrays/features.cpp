@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <map>
 
 #include "base/limits.h"
@@ -24,8 +25,10 @@ Value one_hot(GraphBuilder& builder, Call& call) {
 
 Value binarizer(GraphBuilder& builder, Call& call) {
   const Term x(builder, call.input(0));
-  const Term wide = is_float(x.dtype()) ? x.widened() : x.cast(DType::f32);
-  return (wide > call.real("threshold", 0.0F)).cast(x.dtype());
+  const double threshold = call.real("threshold", 0.0F);
+  if (is_float(x.dtype())) return (x.widened() > threshold).cast(x.dtype());
+  // An integer may round down to the threshold in f32, and the threshold may be below all integers.
+  return ((x > std::floor(threshold)) | (x.cast(DType::f32) > threshold)).cast(x.dtype());
 }
 
 Value feature_extractor(GraphBuilder& builder, Call& call) {
