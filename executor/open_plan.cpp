@@ -123,7 +123,9 @@ std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const Open
   }
   set_memory_limits(plan, options.memory_limits);
   if (!match.devices[0]) match.devices[0] = open("cpu");
-  return std::make_unique<Program>(std::move(plan), std::move(match.devices));
+  auto program = std::make_unique<Program>(std::move(plan), std::move(match.devices));
+  program->drop_uploaded_constants();
+  return program;
 }
 
 }  // namespace turnout
