@@ -33,7 +33,10 @@ struct PageClaim::Region {
 };
 
 Bytes PageClaim::allocate(std::size_t size) {
-  if (size < page_bytes) return Bytes::allocate(size);
+  if (size < page_bytes) {
+    const Bytes block = Bytes::allocate(size + alignment);
+    return block.slice(-reinterpret_cast<std::uintptr_t>(block.data()) % alignment, size);
+  }
   const auto region = std::make_shared<Region>((size + page_bytes - 1) / page_bytes);
   return PageClaim(region, 0, 0).part(region->start, size);
 }

@@ -10,7 +10,9 @@ namespace turnout {
 /// The deleter of such Bytes.
 class PageClaim {
  public:
-  /// As `Bytes::allocate`, which also serves a size of less than a page.
+  static constexpr std::size_t alignment = 256;  // that of the blocks in a plan file
+
+  /// Uninitialized. A size of less than a page is freed only as a whole.
   static Bytes allocate(std::size_t size);
   /// A range within the claimed one, with a claim of its own.
   Bytes part(std::byte* data, std::size_t size) const;

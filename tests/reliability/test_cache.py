@@ -9,20 +9,6 @@ from pathlib import Path
 import pytest
 from capped import TURNOUT
 
-CONTRACT = """version = 1
-backend = "cpu"
-[[kernel]]
-name = "my.tanh"
-operation = "tanh"
-file = "test-kernels.so"
-entry = "rough_tanh"
-arguments = ["input0", "output", "elements"]
-tasks = "1"
-types = ["f32"]
-layouts = ["contiguous"]
-cost = { operations = "0", bytes = "0", efficiency = 1, launches = 0 }
-precision = { ulps = 2, repeatable = true }
-"""
 OWN = ("--device", "cpu", "--contracts", "kernels")
 
 
@@ -97,17 +83,21 @@ def test_a_wrong_limit_is_named(monkeypatch):
 
 
 def is_chosen():
-    return 'kernel = "my.tanh"' in call("dump", graph_of("tanh"), *OWN)
+    text = "turnout 1 graph { %x = input() : f32[64, 50] %y = softmax(%x) {axes = [1]} output %y }"
+    Path("m.tir").write_text(text)
+    return 'kernel = "example.softmax"' in call("dump", "m.tir", *OWN)
 
 
 @pytest.fixture
 def finding():
-    """The file that bars a kernel."""
-    Path("kernels").mkdir()
-    shutil.copy(Path(TURNOUT).with_name("test-kernels.so"), "kernels")
-    Path("kernels/mine.toml").write_text(CONTRACT)
+    """The file that bars a kernel, which is cheap and claims more accuracy than it has."""
+    contract = (
+        shutil.copytree(Path(TURNOUT).with_name("example-kernels"), Path("kernels")) / "cpu.toml"
+    )
+    cheap = contract.read_text().replace("efficiency = 0.03", "efficiency = 100\ncost.launches = 0")
+    contract.write_text(cheap.replace("ulps = 1", "ulps = 0.1"))
     assert is_chosen()
-    call("audit", "--quick", "--kernel", "my.tanh", *OWN, status=1)
+    call("audit", "--quick", "--kernel", "example.softmax", *OWN, status=1)
     (path,) = STATE.rglob("finding-*")
     return path
 
