@@ -63,6 +63,13 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
   });
 }
 
+void LoadedPlan::drop_uploaded_constants() {
+  std::vector<Bytes> on_host(plan.constants.size());
+  for (const std::size_t buffer : constants_on(0))
+    on_host[plan.buffers[buffer].source] = plan.constants[plan.buffers[buffer].source];
+  plan.constants = std::move(on_host);
+}
+
 Array LoadedPlan::make_result(DType dtype, const Extents& extents) const {
   constexpr int64_t many_elements = 1 << 13;
   if (element_count(extents) < many_elements) return {dtype, extents};

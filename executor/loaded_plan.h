@@ -14,6 +14,8 @@ struct LoadedPlan {
   /// remain.
   LoadedPlan(Plan plan, std::vector<std::shared_ptr<Device>> devices);
 
+  void drop_uploaded_constants();
+
   /// Memory that counts toward the device's limit.
   std::shared_ptr<Memory> allocate(int device, int64_t bytes) const;
 

@@ -90,7 +90,7 @@ Devices open_present(const std::vector<Plan>& plans, const OpenDevice& open,
 }  // namespace
 
 std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const OpenOptions& options) {
-  const std::vector<Plan> plans = load_plans(path);
+  const std::vector<Plan> plans = load_plans(path, options.mmap);
   const OpenDevice open = options.open ? options.open : [&](std::string_view name) {
     return open_device(name, options.threads);
   };
@@ -123,7 +123,9 @@ std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const Open
   }
   set_memory_limits(plan, options.memory_limits);
   if (!match.devices[0]) match.devices[0] = open("cpu");
-  return std::make_unique<Program>(std::move(plan), std::move(match.devices));
+  auto program = std::make_unique<Program>(std::move(plan), std::move(match.devices));
+  program->drop_uploaded_constants();
+  return program;
 }
 
 }  // namespace turnout

@@ -1,15 +1,13 @@
 #include "formats/models/loading.h"
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
-#include <set>
 
-#include "api/lazy/state.h"
-#include "base/log.h"
+#include "base/files.h"
 #include "executor/devices.h"
 #include "executor/open_plan.h"
 #include "executor/plan_file.h"
+#include "formats/models/candidates.h"
 #include "formats/models/state.h"
 #include "formats/onnx/import.h"
 #include "ir/text.h"
@@ -22,46 +20,6 @@
 
 namespace turnout {
 namespace {
-
-bool has_extension(std::string path, std::string_view extension) {
-  std::ranges::transform(path, path.begin(), [](unsigned char c) { return std::tolower(c); });
-  return path.ends_with(extension);
-}
-
-/// The CPU, and each real GPU through one backend.
-std::vector<std::string> automatic_candidates() {
-  std::vector<std::string> names = {"cpu"};
-  std::set<std::string> served;
-  for (const Backend backend : {Backend::cuda, Backend::vulkan}) {
-    try {
-      for (const DeviceInfo& device : list_devices(backend)) {
-        if (!device.software && served.insert(device.description).second)
-          names.push_back(device.name);
-      }
-    } catch (const Error& error) {
-      log(LogLevel::info, "no {} device: {}", name_of(backend), error.what());
-    }
-  }
-  return names;
-}
-
-/// Tensors and models share a GPU, so that a model can read a tensor where it is.
-std::shared_ptr<Device> open_shared(std::string_view name, int threads) {
-  if (name.starts_with("cuda") || name.starts_with("vulkan")) return lazy::place_of(name).device();
-  return open_device(name, threads);
-}
-
-std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options) {
-  std::vector<std::string> names =
-      options.device == "auto" ? automatic_candidates() : split_at_commas(options.device);
-  // A state ties the work to one device, and a GPU is the best guess.
-  if (options.device == "auto" && !options.state.empty() && names.size() > 1) names = {names[1]};
-  std::vector<std::shared_ptr<Device>> devices;
-  for (const std::string& name : names) {
-    devices.push_back(open_shared(name, options.threads));
-  }
-  return devices;
-}
 
 std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Device>>& devices,
                                          const BindingTable& bindings, const LoadOptions& options) {
@@ -97,13 +55,16 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
       fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
            bounds.high);
   }
-  if (names_onnx(path)) return import_onnx(path, {options.dims, options.examples}).graph;
+  if (names_onnx(path)) {
+    onnx::Files files(path, FileKind::onnx, options.mmap);
+    return import_onnx(files, {options.dims, options.examples}).graph;
+  }
   if (!options.dims.empty()) {
     fail(ErrorCode::invalid_argument, "{}: {} bounds its own sizes, so it takes no dims",
          path.string(), names_plan(path) ? "a plan" : "a text graph");
   }
-  if (names_plan(path)) return routes_in(load_plans(path)[0])[0];
-  const Bytes text = Bytes::map_file(path);
+  if (names_plan(path)) return routes_in(load_plans(path, options.mmap)[0])[0];
+  const Bytes text = read_file(path, FileKind::text_graph, options.mmap);
   return with_context(path.string(), [&] { return parse_graph(text.text()); });
 }
 
@@ -120,7 +81,8 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options) 
 }
 
 Graph as_computed(Graph graph, const LoadOptions& options) {
-  return options.compute ? with_compute_type(std::move(graph), *options.compute) : graph;
+  if (options.compute) return with_compute_type(std::move(graph), *options.compute);
+  return graph;
 }
 
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
@@ -152,7 +114,8 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
     if (options.tune)
       fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
     const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
-    return {open_plan(path, {options.device, options.threads, options.memory_limits, open})};
+    return {open_plan(
+        path, {options.device, options.threads, options.memory_limits, open, options.mmap})};
   }
   return load_graph(read_graph(path, options), options);
 }
@@ -166,8 +129,9 @@ LoadedModel load_graph(Graph graph, const LoadOptions& options) {
   Compilation compilation =
       compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
   std::vector<std::shared_ptr<Device>> devices = devices_for(compilation.plan, candidates);
-  return {std::make_unique<Program>(std::move(compilation.plan), std::move(devices)),
-          compilation.compiled_kernels};
+  auto program = std::make_unique<Program>(std::move(compilation.plan), std::move(devices));
+  program->drop_uploaded_constants();
+  return {std::move(program), compilation.compiled_kernels};
 }
 
 }  // namespace turnout

@@ -27,6 +27,7 @@ std::map<std::string, std::vector<std::string>> examples() {
       {"compare", {"compare model.onnx --inputs in.npz --device cuda --precision fast"}},
       {"calibrate", {"calibrate --device cuda", "calibrate --check model.onnx"}},
       {"audit", {"audit --quick", "audit --contracts kernels --kernel my.softmax"}},
+      {"cache", {"cache", "cache clear"}},
       {"devices", {"devices --json"}},
       {"contracts", {"contracts --contracts kernels"}},
   };
@@ -56,6 +57,8 @@ class CommandLine {
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
     define_audit(
         measuring(app, "audit", "Checks each kernel's contract, and bars those that fail"));
+
+    define_cache(*app.add_subcommand("cache", "Shows the cache's place, size and limit"));
 
     CLI::App& devices = *app.add_subcommand("devices", "Lists the hardware");
     devices.add_flag("--json", json_, "Print JSON");
@@ -110,6 +113,17 @@ class CommandLine {
     command.callback([this] { run_audit(measure_); });
   }
 
+  void define_cache(CLI::App& command) {
+    const CLI::Option* action =
+        command.add_option("ACTION", "clear empties it first, and keeps what audits have found")
+            ->check(CLI::IsMember({"clear"}));
+    command.add_flag("--json", json_, "Print JSON");
+    command.callback([this, action] {
+      if (*action) clear_cache();
+      print_cache(json_);
+    });
+  }
+
   void define_run(CLI::App& command) {
     inputs_.add_to(command);
     outputs_.add_to(command);
@@ -118,8 +132,9 @@ class CommandLine {
     command.callback([this] {
       if (reference_) {
         const Graph graph = model_.given(inputs_).read_graph();
-        outputs_.deliver(graph.output_ports(),
-                         evaluate_graph(graph, order_inputs(graph.input_ports(), inputs_.read())));
+        const std::vector<Port> ports = graph.input_ports();
+        const std::vector<Array> given = order_inputs(without_draws(ports), inputs_.read());
+        outputs_.deliver(graph.output_ports(), evaluate_graph(graph, with_draws(ports, given)));
         return;
       }
       const LoadedModel loaded = model_.given(inputs_).load();
