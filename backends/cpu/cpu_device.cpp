@@ -9,24 +9,14 @@
 
 #include "backends/cpu/lapack.h"
 #include "backends/cpu/object_module.h"
+#include "backends/cpu/processor.h"
 #include "backends/cpu/quota.h"
 #include "base/stopwatch.h"
 
 namespace turnout::cpu {
 namespace {
 
-std::string_view host_architecture() {
-#ifdef __x86_64__
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-    return __builtin_cpu_supports("avx512vnni") ? "x86-64-v4+vnni" : "x86-64-v4";
-  }
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return "x86-64-v3";
-#elif defined(__aarch64__)
-  return "armv8-a";
-#endif
-  fail(ErrorCode::device_unavailable, "this processor has neither AVX2 nor NEON");
-}
+std::string_view host_architecture() { return architecture_with(instruction_sets()); }
 
 struct OwnedMemory : Memory {
   explicit OwnedMemory(int64_t size) : bytes(Bytes::allocate(size)) { point_to(bytes); }

@@ -52,6 +52,29 @@ const SharedLibrary& openblas() {
   return library;
 }
 
+/// OpenBLAS has one count of threads for the whole process, which others in it may have chosen.
+class BorrowedThreads {
+ public:
+  explicit BorrowedThreads(int count) { change(count); }
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+  ~BorrowedThreads() { change(before_); }
+
+ private:
+  static int current() {
+    static int (*const get)() = openblas()["openblas_get_num_threads"];
+    return get();
+  }
+  static void change(int count) {
+    static void (*const set)(int) = openblas()["openblas_set_num_threads"];
+    set(count);
+  }
+
+  static inline std::mutex mutex;
+  std::scoped_lock<std::mutex> lock_{mutex};
+  int before_ = current();
+};
+
 /// A Fortran routine, which takes every argument by address, and then the length of each string.
 class Fortran {
  public:
@@ -311,7 +334,6 @@ class Solver {
 
 void call_lapack(std::span<const int64_t> arguments, int threads) {
   const MatrixCall call(arguments);
-  static void (*const set_threads)(int) = openblas()["openblas_set_num_threads"];
 
   // Whole matrices divide better among threads than the work within one does.
   constexpr int64_t small = int64_t{96} * 96;
@@ -320,9 +342,7 @@ void call_lapack(std::span<const int64_t> arguments, int threads) {
   const bool by_matrix = is_small || call.batches >= 2 * threads || call.batches % threads == 0;
   const int64_t grain = 1 + ((1 << 15) / (256 + (call.elements() * call.least())));
 
-  static std::mutex mutex;  // OpenBLAS has one count of threads for the whole process
-  const std::scoped_lock lock(mutex);
-  set_threads(by_matrix ? 1 : threads);
+  const BorrowedThreads borrowed(by_matrix ? 1 : threads);
   call.with_element([&]<typename T>(T /*element*/) {
     const auto run = [&](const tbb::blocked_range<int64_t>& members) {
       Solver<T> solver(call);

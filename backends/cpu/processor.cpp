@@ -1,0 +1,61 @@
+#include "backends/cpu/processor.h"
+
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace turnout::cpu {
+
+InstructionSets instruction_sets() {
+  InstructionSets present;
+#ifdef __x86_64__
+  const auto note = [&](const char* name, bool is_present) {
+    if (is_present) present.insert(name);
+  };
+  // The builtin also asks whether the system saves the registers.
+  note("avx2", __builtin_cpu_supports("avx2"));
+  note("fma", __builtin_cpu_supports("fma"));
+  note("bmi1", __builtin_cpu_supports("bmi"));
+  note("bmi2", __builtin_cpu_supports("bmi2"));
+  note("avx512f", __builtin_cpu_supports("avx512f"));
+  note("avx512bw", __builtin_cpu_supports("avx512bw"));
+  note("avx512cd", __builtin_cpu_supports("avx512cd"));
+  note("avx512dq", __builtin_cpu_supports("avx512dq"));
+  note("avx512vl", __builtin_cpu_supports("avx512vl"));
+  note("avx512_vnni", __builtin_cpu_supports("avx512vnni"));
+  // Older compilers have no name for the others.
+  const auto flags_of = [](unsigned leaf) {
+    unsigned ignored = 0;
+    unsigned flags = 0;
+    return __get_cpuid(leaf, &ignored, &ignored, &flags, &ignored) != 0 ? flags : 0;
+  };
+  static const unsigned basic = flags_of(1);  // a virtual machine takes long to answer
+  static const unsigned extended = flags_of(0x80000001);
+  note("f16c", (basic & bit_F16C) != 0);
+  note("movbe", (basic & bit_MOVBE) != 0);
+  note("abm", (extended & bit_LZCNT) != 0);
+#elif defined(__aarch64__)
+  present.insert("asimd");
+#endif
+  return present;
+}
+
+std::string_view architecture_with(const InstructionSets& present) {
+  if (present.contains("asimd")) return "armv8-a";
+  // LLVM uses all of x86-64-v3, and a virtual machine may hide any part.
+  for (const char* name : {"avx2", "fma", "f16c", "bmi1", "bmi2", "movbe", "abm"}) {
+    if (!present.contains(name)) {
+      fail(ErrorCode::device_unavailable,
+           "this processor lacks {}, and Turnout needs x86-64-v3 or NEON", name);
+    }
+  }
+  const InstructionSets v4 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"};
+  if (!std::ranges::includes(present, v4)) return "x86-64-v3";
+  return present.contains("avx512_vnni") ? "x86-64-v4+vnni" : "x86-64-v4";
+}
+
+}  // namespace turnout::cpu

@@ -1,0 +1,18 @@
+// Which of the CPU architectures a processor can run.
+#pragma once
+
+#include <set>
+#include <string_view>
+
+namespace turnout::cpu {
+
+/// Named as in /proc/cpuinfo.
+using InstructionSets = std::set<std::string_view>;
+
+/// Those of this processor that a kernel may use.
+InstructionSets instruction_sets();
+
+/// The best architecture that needs no others. Throws if there is none.
+std::string_view architecture_with(const InstructionSets& present);
+
+}  // namespace turnout::cpu
