@@ -18,6 +18,7 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int64_t slab_bytes = 32 << 10;
+constexpr int shortest_slab = 32;
 constexpr int unrolled_steps = 4;
 constexpr int few_channels = 16;
 constexpr int64_t part_steps = 2048, most_parts = 64, small_result = int64_t{128} * 128;
@@ -78,6 +79,12 @@ class CpuContraction {
     slab_steps_ = slab_bytes / (panel_ * byte_width(packs_ ? sum_type_ : c_.right_dtype)) /
                   (unrolled_steps * together_) * (unrolled_steps * together_);
     if (packs_left_) slab_steps_ = std::min<int64_t>(slab_steps_, 128);
+    // The weights of a block often share their sign, so that a running sum grows and its roundings
+    // with it. Two slabs halve that, and only a short depth has fewer anyway.
+    if (is_quantized(c_.right_dtype)) {
+      const int64_t half = std::max<int64_t>(c_.depth.bounds().low / 2, shortest_slab);
+      slab_steps_ = std::min(slab_steps_, round_up(half, lanes_).value());
+    }
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
       slab_steps_ = round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)),
