@@ -103,6 +103,7 @@ struct DeviceInfo {
   Backend backend = Backend::cpu;
   bool software = false;  // a GPU interface that runs on the CPU
   std::string driver;     // its version; empty for a CPU
+  std::string uuid;       // the same through every backend; empty where the driver gives none
 };
 
 /// A device knows memory and launches, and no operation. Its methods may be called from several
@@ -122,6 +123,13 @@ class Device {
   /// How often `allocate` has been called, and for how many bytes in all.
   int64_t allocations() const { return allocations_; }
   int64_t allocated_bytes() const { return allocated_bytes_; }
+
+  /// Loads the vendor library that a `feature` of the target stands for, if any. The target has the
+  /// feature once the library is installed, but only the library knows whether it serves here.
+  /// Returns why it does not.
+  virtual std::optional<std::string> load_library(std::string_view /*feature*/) const {
+    return std::nullopt;
+  }
 
   virtual void upload(const Memory& destination, int64_t offset, const Bytes& source) = 0;
   /// Fills `destination` from the start of `source`.

@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <initializer_list>
-
 #include "base/error.h"
 
 namespace turnout {
@@ -12,13 +10,13 @@ namespace turnout {
 /// stays loaded: these libraries run threads of their own.
 class SharedLibrary {
  public:
-  /// Opens the first of `names` that is installed.
-  SharedLibrary(std::initializer_list<const char*> names) {
-    for (const char* name : names) {
-      handle_ = dlopen(name, RTLD_NOW | RTLD_LOCAL);
-      if (handle_) return;
-    }
-    fail(ErrorCode::device_unavailable, "{} is not installed", *names.begin());
+  /// By its path, or by a name that the system's loader looks for.
+  explicit SharedLibrary(const char* name) : handle_(dlopen(name, RTLD_NOW | RTLD_LOCAL)) {
+    if (handle_) return;
+    const std::string_view reason = dlerror();
+    if (reason.starts_with(fmt::format("{}: cannot open shared object file", name)))
+      fail(ErrorCode::device_unavailable, "{} is not installed", name);
+    fail(ErrorCode::device_unavailable, "{} does not load: {}", name, reason);
   }
 
   /// Converts to a pointer to any function.
@@ -37,7 +35,7 @@ class SharedLibrary {
   }
 
  private:
-  void* handle_ = nullptr;
+  void* handle_;
 };
 
 }  // namespace turnout

@@ -1,5 +1,7 @@
 #include "backends/target.h"
 
+#include <charconv>
+
 namespace turnout {
 namespace {
 
@@ -72,6 +74,13 @@ Target cuda_target(int capability, int multiprocessors) {
   if (capability >= 80)
     target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
   return target;
+}
+
+int capability_of(std::string_view architecture) {
+  int number = 0;
+  if (architecture.starts_with("sm_"))
+    std::from_chars(architecture.begin() + 3, architecture.end(), number);
+  return number;
 }
 
 }  // namespace turnout

@@ -90,9 +90,15 @@ std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
 constexpr const char* warpgroup_feature = "warpgroup_matrices";
 /// The feature that stands for groups of threads that reach one another's shared memory.
 constexpr const char* cluster_feature = "clusters";
+/// The feature of a Vulkan driver that is known to fuse a multiply-add, and to divide f64 as IEEE
+/// 754 says. Vulkan promises neither.
+constexpr const char* fused_feature = "fused_multiply_add";
 /// The features that stand for the vendor's libraries.
 constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
+constexpr int oldest_capability = 50;
 /// `capability` is 90 for sm_90.
 Target cuda_target(int capability, int multiprocessors = 108);
+/// 90 for sm_90, and 0 for an architecture of another backend.
+int capability_of(std::string_view architecture);
 
 }  // namespace turnout

@@ -1,18 +1,13 @@
 #include "executor/devices.h"
 
-#include <charconv>
+#include <cstdlib>
+
+#include "base/log.h"
 
 namespace turnout {
 namespace {
 
 using Devices = std::vector<std::shared_ptr<Device>>;
-
-int capability(std::string_view architecture) {
-  int number = 0;
-  if (architecture.starts_with("sm_"))
-    std::from_chars(architecture.begin() + 3, architecture.end(), number);
-  return number;
-}
 
 }  // namespace
 
@@ -48,7 +43,7 @@ void set_memory_limits(Plan& plan, const MemoryLimits& limits) {
 std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& device) {
   const Target& target = device.target();
   if (target.backend != needs.backend ||
-      capability(target.architecture) < capability(needs.architecture)) {
+      capability_of(target.architecture) < capability_of(needs.architecture)) {
     return fmt::format("the plan is for {} {}, but device '{}' is {}", name_of(needs.backend),
                        needs.architecture, device.info().name, target.architecture);
   }
@@ -56,7 +51,43 @@ std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& 
     if (!target.has(feature))
       return fmt::format("the plan needs {}, which device '{}' lacks", feature, device.info().name);
   }
+  for (const std::string& feature : needs.features) {
+    if (const std::optional<std::string> fault = device.load_library(feature))
+      return fmt::format("the plan needs {} on device '{}': {}", feature, device.info().name,
+                         *fault);
+  }
   return std::nullopt;
+}
+
+bool is_same_gpu(const DeviceInfo& a, const DeviceInfo& b) {
+  // One driver lists a GPU once, though it may give identical ones, or the parts of one, one UUID.
+  const bool has_uuid = a.uuid.find_first_not_of('\0') != std::string::npos;
+  return has_uuid && a.uuid == b.uuid && (a.backend != b.backend || a.driver != b.driver);
+}
+
+bool is_device_fault(const Error& error) {
+  return error.code() == ErrorCode::device_unavailable ||
+         error.code() == ErrorCode::device_failure || error.code() == ErrorCode::out_of_memory;
+}
+
+std::vector<DeviceInfo> visible_gpus() {
+  const auto list = [](Backend backend) -> std::vector<DeviceInfo> {
+    try {
+      return list_devices(backend);
+    } catch (const Error& error) {
+      log(error.code() == ErrorCode::device_unavailable ? LogLevel::info : LogLevel::warning,
+          "no {} device: {}", name_of(backend), error.what());
+      return {};
+    }
+  };
+  std::vector<DeviceInfo> gpus = list(Backend::cuda);
+  const bool is_restricted = !gpus.empty() && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr;
+  for (const DeviceInfo& gpu : list(Backend::vulkan)) {
+    const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(gpu, other); };
+    if (!is_restricted || !gpu.driver.starts_with("NVIDIA") || std::ranges::any_of(gpus, is_twin))
+      gpus.push_back(gpu);
+  }
+  return gpus;
 }
 
 Devices devices_for(const Plan& plan, std::span<const std::shared_ptr<Device>> open) {

@@ -23,6 +23,16 @@ void set_memory_limits(Plan& plan, const MemoryLimits& limits);
 /// Why `device` cannot run the kernels that were compiled for `needs`.
 std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& device);
 
+/// What `auto` chooses from: CUDA's devices, then Vulkan's. Vulkan is no way to a GPU that
+/// CUDA_VISIBLE_DEVICES hides beside others.
+std::vector<DeviceInfo> visible_gpus();
+
+/// Whether `error` tells that a device is absent, busy or full, so that another may serve.
+bool is_device_fault(const Error& error);
+
+/// Whether two names lead to one GPU, through different backends or drivers.
+bool is_same_gpu(const DeviceInfo& a, const DeviceInfo& b);
+
 /// Those of `open` that a plan which was compiled for them uses, after a host if they have none.
 std::vector<std::shared_ptr<Device>> devices_for(const Plan& plan,
                                                  std::span<const std::shared_ptr<Device>> open);

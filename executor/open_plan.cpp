@@ -61,30 +61,113 @@ std::set<std::string> names_in(const std::vector<Plan>& plans, Backend backend) 
   return names;
 }
 
-/// A software driver, and a second way to a GPU, serve only where nothing else does.
-Devices open_present(const std::vector<Plan>& plans, const OpenDevice& open,
-                     std::vector<std::string>& absences) {
-  Devices present;
-  Devices spare;
-  for (const Backend backend : {Backend::cpu, Backend::cuda, Backend::vulkan}) {
-    for (const std::string& name : names_in(plans, backend)) {
-      try {
-        std::shared_ptr<Device> device = open(name);
-        const bool is_served = std::ranges::any_of(present, [&](const auto& other) {
-          return other->info().backend != backend &&
-                 other->info().description == device->info().description &&
-                 best_match(plans, {other}).misfits.empty();
-        });
-        (is_served || device->info().software ? spare : present).push_back(std::move(device));
-      } catch (const Error& error) {
-        if (error.code() != ErrorCode::device_unavailable) throw;
-        absences.emplace_back(error.what());
+/// Opens what `auto` stands for.
+class Search {
+ public:
+  Search(const std::vector<Plan>& plans, const OpenDevice& open) : plans_(plans), open_(open) {}
+
+  /// A software driver, and a second way to a GPU, serve only where nothing else does.
+  Devices open_present() {
+    absences.clear();
+    Devices present;
+    Devices spare;
+    for (const Backend backend : {Backend::cpu, Backend::cuda, Backend::vulkan}) {
+      std::set<std::string> taken;
+      for (const std::string& name : names_in(plans_, backend))
+        taken.insert(full_device_name(name));
+      for (const std::string& name : names_in(plans_, backend)) {
+        std::shared_ptr<Device> device = try_to_open(name);
+        if (!device && faults.contains(full_device_name(name))) device = stand_in(backend, taken);
+        if (device) (is_spare(device->info(), present) ? spare : present).push_back(device);
       }
     }
+    if (!spare.empty() && !best_match(plans_, present).runs())
+      present.insert(present.end(), spare.begin(), spare.end());
+    return present;
   }
-  if (!spare.empty() && !best_match(plans, present).runs())
-    present.insert(present.end(), spare.begin(), spare.end());
-  return present;
+
+  std::vector<std::string> absences;
+  /// By name, the devices that are there but busy or full. They are not tried again.
+  std::map<std::string, Error> faults;
+
+ private:
+  std::shared_ptr<Device> try_to_open(const std::string& name) {
+    try {
+      if (!faults.contains(full_device_name(name))) return open_(name);
+    } catch (const Error& error) {
+      if (!is_device_fault(error)) throw;
+      if (error.code() == ErrorCode::device_unavailable) {
+        absences.emplace_back(error.what());
+      } else {
+        faults.emplace(full_device_name(name), error);
+      }
+    }
+    return nullptr;
+  }
+
+  std::shared_ptr<Device> stand_in(Backend backend, std::set<std::string>& taken) {
+    for (const DeviceInfo& gpu : gpus()) {
+      if (gpu.backend != backend || gpu.software || !taken.insert(gpu.name).second) continue;
+      const std::shared_ptr<Device> device = try_to_open(gpu.name);
+      if (device && best_match(plans_, {device}).misfits.empty()) return device;
+    }
+    return nullptr;
+  }
+
+  bool is_spare(const DeviceInfo& info, const Devices& present) {
+    if (info.software) return true;
+    if (info.backend != Backend::vulkan) return false;
+    const bool is_served = std::ranges::any_of(present, [&](const auto& other) {
+      return is_same_gpu(other->info(), info) && best_match(plans_, {other}).misfits.empty();
+    });
+    const bool has_cuda = std::ranges::any_of(
+        present, [](const auto& other) { return other->info().backend == Backend::cuda; });
+    if (is_served || (!has_cuda && faults.empty())) return is_served;
+    return std::ranges::count(gpus(), info.name, &DeviceInfo::name) == 0 ||
+           std::ranges::any_of(gpus(), [&](const DeviceInfo& other) {
+             return faults.contains(other.name) && is_same_gpu(other, info);
+           });
+  }
+
+  /// Listing them starts every driver, so it waits until there is a need.
+  const std::vector<DeviceInfo>& gpus() {
+    if (!gpus_) gpus_ = visible_gpus();
+    return *gpus_;
+  }
+
+  const std::vector<Plan>& plans_;
+  const OpenDevice& open_;
+  std::optional<std::vector<DeviceInfo>> gpus_;
+};
+
+std::unique_ptr<Program> open_match(Match match, const Search& search, const OpenDevice& open,
+                                    const OpenOptions& options) {
+  Plan& plan = match.plan;
+  std::vector<std::string> reasons = match.misfits;
+  for (const auto& fault : search.faults) reasons.emplace_back(fault.second.what());
+  const std::size_t unexpected = reasons.size();
+  reasons.insert(reasons.end(), search.absences.begin(), search.absences.end());
+  if (!reasons.empty() && !(options.device == "auto" && match.runs())) {
+    fail(search.faults.empty() ? ErrorCode::device_unavailable
+                               : search.faults.begin()->second.code(),
+         "{}", fmt::join(reasons, "; "));
+  }
+  const std::vector<Route> routes = routes_of(plan);
+  if (!match.runs()) {
+    const Plan::DeviceNeeds& needs = plan.devices[*routes[0].devices.rbegin()];
+    fail(ErrorCode::device_unavailable, "the plan is for {} {}, and has no route on '{}'",
+         name_of(needs.backend), needs.architecture, options.device);
+  }
+  // A plan for several targets expects some to be absent, but not that one is there and unfit.
+  for (std::size_t i = 0; i < reasons.size(); ++i)
+    log(i < unexpected ? LogLevel::warning : LogLevel::info, "a part of the plan is left out: {}",
+        reasons[i]);
+  for (const Route& route : routes) {
+    if (!match.serves(route)) plan.steps[route.steps.data() - plan.steps.data() - 1].tasks = 0;
+  }
+  set_memory_limits(plan, options.memory_limits);
+  if (!match.devices[0]) match.devices[0] = open("cpu");
+  return std::make_unique<Program>(std::move(plan), std::move(match.devices));
 }
 
 }  // namespace
@@ -94,36 +177,27 @@ std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const Open
   const OpenDevice open = options.open ? options.open : [&](std::string_view name) {
     return open_device(name, options.threads);
   };
-  const bool is_automatic = options.device == "auto";
-  std::vector<std::string> reasons;
-  Devices present;
-  if (is_automatic) {
-    present = open_present(plans, open, reasons);
-  } else {
-    for (const std::string& name : split_at_commas(options.device)) present.push_back(open(name));
+  Search search(plans, open);
+  if (options.device != "auto") {
+    Devices named;
+    for (const std::string& name : split_at_commas(options.device)) named.push_back(open(name));
+    return open_match(best_match(plans, named), search, open, options);
   }
-
-  Match match = best_match(plans, present);
-  Plan& plan = match.plan;
-  reasons.insert(reasons.begin(), match.misfits.begin(), match.misfits.end());
-  if (!reasons.empty() && !(is_automatic && match.runs()))
-    fail(ErrorCode::device_unavailable, "{}", fmt::join(reasons, "; "));
-  const std::vector<Route> routes = routes_of(plan);
-  if (!match.runs()) {
-    const Plan::DeviceNeeds& needs = plan.devices[*routes[0].devices.rbegin()];
-    fail(ErrorCode::device_unavailable, "the plan is for {} {}, and has no route on '{}'",
-         name_of(needs.backend), needs.architecture, options.device);
+  for (;;) {
+    const Match match = best_match(plans, search.open_present());
+    try {
+      return open_match(match, search, open, options);
+    } catch (const Error& error) {
+      // A program leaves out a full GPU by itself, unless every route needs it.
+      const auto gpu = std::ranges::find_if(match.devices, [](const auto& device) {
+        return device && device->info().backend != Backend::cpu;
+      });
+      if (error.code() != ErrorCode::out_of_memory || gpu == match.devices.end() || !match.runs() ||
+          !search.faults.emplace((*gpu)->info().name, error).second) {
+        throw;
+      }
+    }
   }
-  // A plan for several targets expects some to be absent, but not that one is there and unfit.
-  for (std::size_t i = 0; i < reasons.size(); ++i)
-    log(i < match.misfits.size() ? LogLevel::warning : LogLevel::info,
-        "a part of the plan is left out: {}", reasons[i]);
-  for (const Route& route : routes) {
-    if (!match.serves(route)) plan.steps[route.steps.data() - plan.steps.data() - 1].tasks = 0;
-  }
-  set_memory_limits(plan, options.memory_limits);
-  if (!match.devices[0]) match.devices[0] = open("cpu");
-  return std::make_unique<Program>(std::move(plan), std::move(match.devices));
 }
 
 }  // namespace turnout

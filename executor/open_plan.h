@@ -11,8 +11,8 @@ namespace turnout {
 using OpenDevice = std::function<std::shared_ptr<Device>(std::string_view name)>;
 
 struct OpenOptions {
-  /// `auto`, for those of the plan's devices that are present and fit, or a comma list in which
-  /// each stands for one of its backend.
+  /// `auto`, for those of the plan's devices that are present, free and fit, or a comma list in
+  /// which each stands for one of its backend.
   std::string device = "auto";
   int threads = 0;
   MemoryLimits memory_limits;

@@ -54,11 +54,6 @@ bool may_round(const Node& node) {
   return computes && is_inexact(node.type().dtype);
 }
 
-int64_t capability_of(const Target& target) {
-  if (target.backend != Backend::cuda) return 0;
-  return std::stoi(target.architecture.substr(target.architecture.find('_') + 1));
-}
-
 void describe_rows(const Node& node, Problem& problem) {
   const Shape& shape = node.type().shape;
   const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
@@ -109,6 +104,19 @@ std::vector<const Contract*> contenders(const Problem& problem, const BindingTab
   return found;
 }
 
+/// Loads the vendor libraries that `contract` requires. Returns why one does not serve.
+std::optional<std::string> load_libraries(const Contract& contract, const Problem& problem,
+                                          const Destination& destination) {
+  if (!destination.device || contract.backend != Backend::cuda) return std::nullopt;
+  for (const char* library : cuda_libraries) {
+    auto without = problem.facts;
+    without[fmt::format("has_{}", library)] = 0;
+    if (!contract.unmet_condition(without)) continue;
+    if (auto fault = destination.device->load_library(library)) return fault;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Problem::Problem(const Graph& body, const Target& target)
@@ -128,7 +136,7 @@ Problem::Problem(const Graph& body, const Target& target)
            {"missing_types", std::ranges::count_if(all_types, is_missing)},
            {"elements", element_count(body.type(body.outputs()[0].value).shape)},
            {"element_bytes", byte_width(types[0])},
-           {"capability", capability_of(target)},
+           {"capability", capability_of(target.architecture)},
            {"has_cublaslt", target.has("cublaslt")},
            {"has_cudnn", target.has("cudnn")},
            {"has_cufft", target.has("cufft")},
@@ -224,7 +232,17 @@ Choice try_rank(const Problem& problem, const Destination& destination,
     }
   }
   const auto time_of = [](const Choice& entry) { return typical_value(entry.nanoseconds); };
-  Choice best = priced.empty() ? Choice{} : *std::ranges::min_element(priced, {}, time_of);
+  Choice best;
+  // Only the winner's library is loaded, and may then turn out not to suit the device.
+  while (!priced.empty() && !best.contract) {
+    const auto cheapest = std::ranges::min_element(priced, {}, time_of);
+    if (const auto fault = load_libraries(*cheapest->contract, problem, destination)) {
+      rejected.push_back({cheapest->contract->name, *fault});
+      priced.erase(cheapest);
+    } else {
+      best = *cheapest;
+    }
+  }
   best.rejected = std::move(rejected);
   for (const Choice& other : priced) {
     if (other.contract != best.contract)

@@ -15,7 +15,7 @@ struct Heuristic {
 };
 
 struct Api {
-  SharedLibrary library{"libcublasLt.so.13", "libcublasLt.so.12"};
+  SharedLibrary library = loaded_library("cublaslt");
   Status (*create)(Handle*) = library["cublasLtCreate"];
   Status (*destroy)(Handle) = library["cublasLtDestroy"];
   Status (*create_product)(Handle*, int, int) = library["cublasLtMatmulDescCreate"];
@@ -156,6 +156,6 @@ class CublasLt : public Library {
 
 std::unique_ptr<Library> open_cublaslt() { return std::make_unique<CublasLt>(); }
 
-bool has_cublaslt() { return is_installed<Api>(); }
+void bind_cublaslt() { api(); }
 
 }  // namespace turnout::cuda

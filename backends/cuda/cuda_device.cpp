@@ -12,6 +12,8 @@
 #include "backends/abi.h"
 #include "backends/cuda/cusolver.h"
 #include "backends/cuda/library_call.h"
+#include "backends/cuda/narrow_stores.h"
+#include "base/log.h"
 
 namespace turnout::cuda {
 namespace {
@@ -19,15 +21,23 @@ namespace {
 struct LibraryEntry {
   std::string_view name;  // of the function in a command
   std::string_view feature;
-  bool (*is_installed)();
-  std::unique_ptr<Library> (*open)();
+  void (*bind)();
+  std::unique_ptr<Library> (*open)();  // null where no graph can hold the call
 };
 
 constexpr std::array libraries = {
-    LibraryEntry{"cublaslt", "cublaslt", has_cublaslt, open_cublaslt},
-    LibraryEntry{"cudnn", "cudnn", has_cudnn, open_cudnn},
-    LibraryEntry{"cudnn_attention", "cudnn", has_cudnn, open_cudnn_attention},
-    LibraryEntry{"cufft", "cufft", has_cufft, open_cufft}};
+    LibraryEntry{"cublaslt", "cublaslt", bind_cublaslt, open_cublaslt},
+    LibraryEntry{"cudnn", "cudnn", bind_cudnn, open_cudnn},
+    LibraryEntry{"cudnn_attention", "cudnn", bind_cudnn, open_cudnn_attention},
+    LibraryEntry{"cufft", "cufft", bind_cufft, open_cufft},
+    LibraryEntry{"cusolver", "cusolver", bind_cusolver, nullptr}};
+
+const LibraryEntry& entry_for(const Command& command) {
+  const auto* entry = std::ranges::find(libraries, command.function, &LibraryEntry::name);
+  if (entry == libraries.end())
+    fail(ErrorCode::unsupported, "CUDA has no library function '{}'", command.function);
+  return *entry;
+}
 
 constexpr unsigned non_blocking_stream = 1;
 
@@ -38,6 +48,12 @@ int device_at(int index) {
   int device = 0;
   check(driver().device_at(&device, index), "query the device");
   return device;
+}
+
+int interface_version() {
+  int version = 0;
+  check(driver().version(&version), "query the driver");
+  return version;
 }
 
 struct CudaMemory : Memory {
@@ -123,12 +139,9 @@ class CudaRecording : public Recording {
   void prepare(const Command& command) {
     calls_.emplace_back();
     if (command.kind != CommandKind::library) return;
-    const auto* entry = std::ranges::find(libraries, command.function, &LibraryEntry::name);
-    if (entry == libraries.end()) {
-      fail(ErrorCode::unsupported, "CUDA has no library function '{}'", command.function);
-    }
-    std::unique_ptr<Library>& library = libraries_[entry->name];
-    if (!library) library = entry->open();
+    const LibraryEntry& entry = entry_for(command);
+    std::unique_ptr<Library>& library = libraries_[entry.name];
+    if (!library) library = entry.open();
     if (!workspace_) workspace_ = device_.allocate(Library::workspace_bytes, Access::device_only);
     calls_.back() = library->prepare(words_of(command));
   }
@@ -253,15 +266,36 @@ class CudaDevice : public Device {
     constexpr int major = 75;
     constexpr int minor = 76;
     info_ = std::move(info);
-    target_ = cuda_target((10 * attribute(major)) + attribute(minor), attribute(multiprocessors));
-    for (const LibraryEntry& library : libraries) {
-      if (library.is_installed()) target_.features.emplace(library.feature);
+    card_ = {interface_version(), (10 * attribute(major)) + attribute(minor)};
+    if (card_.capability < oldest_capability) {
+      fail(ErrorCode::device_unavailable, "it is sm_{}, and Turnout needs sm_{} or later",
+           card_.capability, oldest_capability);
     }
-    if (has_cusolver()) target_.features.emplace("cusolver");
+    target_ = cuda_target(card_.capability, attribute(multiprocessors));
+    for (const char* library : cuda_libraries) {
+      if (has_library_file(library, card_)) target_.features.emplace(library);
+    }
     check(driver().retain_context(&context_, handle_), "open the device");
   }
 
   ~CudaDevice() override { driver().release_context(handle_); }
+
+  std::optional<std::string> load_library(std::string_view feature) const override {
+    const auto* entry = std::ranges::find(libraries, feature, &LibraryEntry::feature);
+    if (entry == libraries.end()) return std::nullopt;
+    const auto lock = lock_driver();
+    const auto [known, is_new] = library_faults_.try_emplace(entry->feature);
+    try {
+      if (is_new) {
+        load_library_file(feature, card_);
+        entry->bind();
+      }
+    } catch (const Error& error) {
+      known->second = error.what();
+      log(LogLevel::warning, "{} does without {}: {}", info_.name, feature, error.what());
+    }
+    return known->second;
+  }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
     copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()), source.size());
@@ -275,7 +309,7 @@ class CudaDevice : public Device {
     auto loaded = std::make_unique<CudaModule>(context_);
     const DriverLock lock(true);
     enter(context_);
-    const std::string terminated(code.text());
+    const std::string terminated = guard_narrow_stores(code.text());
     check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
     check(driver().find_function(&loaded->function, loaded->module, abi::entry_point),
           "load a kernel");
@@ -293,6 +327,11 @@ class CudaDevice : public Device {
   }
 
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+    for (const Command& command : commands) {
+      if (command.kind != CommandKind::library) continue;
+      if (const std::optional<std::string> fault = load_library(entry_for(command).feature))
+        throw Error(ErrorCode::device_unavailable, *fault);
+    }
     if (std::ranges::any_of(commands, CudaSequence::stands_alone))
       return std::make_unique<CudaSequence>(*this, context_, std::move(commands));
     return std::make_unique<CudaRecording>(*this, context_, commands);
@@ -328,13 +367,15 @@ class CudaDevice : public Device {
   }
 
   int handle_;
+  Card card_{};
   Handle context_ = nullptr;
+  /// By feature, of those that have been loaded. The driver's lock guards it.
+  mutable std::map<std::string_view, std::optional<std::string>> library_faults_;
 };
 
 /// The interface tells only its own version. The release is in the name of the library's file.
 std::string driver_version() {
-  int version = 0;
-  check(driver().version(&version), "query the driver");
+  const int version = interface_version();
   Dl_info library{};
   std::error_code unknown;
   const std::filesystem::path file = dladdr(reinterpret_cast<void*>(driver().init), &library) != 0
@@ -349,6 +390,9 @@ std::string driver_version() {
 std::vector<DeviceInfo> list() {
   int count = 0;
   const Status status = driver().init(0);
+  constexpr Status out_of_memory = 2;
+  constexpr Status busy = 46;
+  if (status == out_of_memory || status == busy) check(status, "start");
   if (status != 0 || driver().device_count(&count) != 0 || count == 0) {
     fail(ErrorCode::device_unavailable, "the CUDA driver finds no GPU (status {})", status);
   }
@@ -357,7 +401,10 @@ std::vector<DeviceInfo> list() {
   for (int i = 0; i < count; ++i) {
     std::array<char, 256> name{};
     check(driver().device_name(name.data(), name.size(), device_at(i)), "query the device");
-    devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version});
+    std::string uuid(16, '\0');
+    check(driver().device_uuid(uuid.data(), device_at(i)), "query the device");
+    devices.push_back(
+        {fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version, uuid});
   }
   return devices;
 }

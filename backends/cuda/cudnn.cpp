@@ -20,7 +20,7 @@ struct Candidate {
 };
 
 struct Api {
-  SharedLibrary library{"libcudnn.so.9"};
+  SharedLibrary library = loaded_library("cudnn");
   const char* (*error_string)(Status) = library["cudnnGetErrorString"];
   Status (*create)(Handle*) = library["cudnnCreate"];
   Status (*destroy)(Handle) = library["cudnnDestroy"];
@@ -189,6 +189,6 @@ class Cudnn : public Library {
 std::unique_ptr<Library> open_cudnn() { return std::make_unique<Cudnn<Conv>>(); }
 std::unique_ptr<Library> open_cudnn_attention() { return std::make_unique<Cudnn<Attention>>(); }
 
-bool has_cudnn() { return is_installed<Api>(); }
+void bind_cudnn() { api(); }
 
 }  // namespace turnout::cuda

@@ -1,10 +1,12 @@
 #include "backends/cuda/cudnn_graph.h"
 
+#include "backends/cuda/library_files.h"
+
 namespace turnout::cuda {
 namespace {
 
 struct Api {
-  SharedLibrary library{"libcudnn.so.9"};
+  SharedLibrary library = loaded_library("cudnn");
   const char* (*error_string)(Status) = library["cudnnGetErrorString"];
   Status (*create)(int, Handle*) = library["cudnnBackendCreateDescriptor"];
   Status (*destroy)(Handle) = library["cudnnBackendDestroyDescriptor"];

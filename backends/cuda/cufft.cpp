@@ -4,7 +4,7 @@ namespace turnout::cuda {
 namespace {
 
 struct Api {
-  SharedLibrary library{"libcufft.so.12", "libcufft.so.11"};
+  SharedLibrary library = loaded_library("cufft");
   Status (*create)(int*) = library["cufftCreate"];
   Status (*destroy)(int) = library["cufftDestroy"];
   Status (*plan)(int, int, int64_t*, int64_t*, int64_t, int64_t, int64_t*, int64_t, int64_t, int,
@@ -69,6 +69,6 @@ struct Cufft : Library {
 
 std::unique_ptr<Library> open_cufft() { return std::make_unique<Cufft>(); }
 
-bool has_cufft() { return is_installed<Api>(); }
+void bind_cufft() { api(); }
 
 }  // namespace turnout::cuda

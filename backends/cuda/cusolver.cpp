@@ -10,8 +10,8 @@ namespace turnout::cuda {
 namespace {
 
 struct Api {
-  SharedLibrary blas{"libcublas.so.13", "libcublas.so.12"};
-  SharedLibrary solver{"libcusolver.so.12", "libcusolver.so.11"};
+  SharedLibrary blas = loaded_library("cublas");
+  SharedLibrary solver = loaded_library("cusolver");
   Status (*create_blas)(Handle*) = blas["cublasCreate_v2"];
   Status (*destroy_blas)(Handle) = blas["cublasDestroy_v2"];
   Status (*set_blas_stream)(Handle, Handle) = blas["cublasSetStream_v2"];
@@ -346,6 +346,6 @@ std::unique_ptr<Recording> record_cusolver(Handle context, const Command& comman
   return std::make_unique<SolverRecording>(context, MatrixCall(words));
 }
 
-bool has_cusolver() { return is_installed<Api>(); }
+void bind_cusolver() { api(); }
 
 }  // namespace turnout::cuda

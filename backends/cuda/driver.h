@@ -37,6 +37,7 @@ struct Driver {
   Status (*device_count)(int*) = library["cuDeviceGetCount"];
   Status (*device_at)(int*, int) = library["cuDeviceGet"];
   Status (*device_name)(char*, int, int) = library["cuDeviceGetName"];
+  Status (*device_uuid)(char*, int) = library["cuDeviceGetUuid"];
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
   Status (*release_context)(int) = library["cuDevicePrimaryCtxRelease_v2"];

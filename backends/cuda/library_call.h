@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "backends/cuda/driver.h"
+#include "backends/cuda/library_files.h"
 #include "backends/device.h"
 
 namespace turnout::cuda {
@@ -30,18 +31,20 @@ struct Library {
   virtual std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) = 0;
 };
 
+// Each `bind_` function looks up the functions of a loaded library, and throws if it lacks one.
+
 /// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth, and
 /// optionally: 1 to multiply in TF32, the rank of the algorithm among those that the library
 /// suggests, 1 for bf16, and 1 if the C of a half type is f32. Then 1 each if A and B are stored
 /// transposed, and 1 if all batches share one B.
 std::unique_ptr<Library> open_cublaslt();
-bool has_cublaslt();
+void bind_cublaslt();
 
 /// A channels-last 2D f32 convolution. Arguments: input, weights, output, batch, height, width,
 /// input channels, output height, output width, output channels, then two each of window,
 /// padding, stride and dilation. Optionally the rank of the algorithm follows.
 std::unique_ptr<Library> open_cudnn();
-bool has_cudnn();
+void bind_cudnn();
 
 /// Attention in a half type. Arguments: queries, keys, values, output, 1 for bf16, 1 if it is
 /// causal, and the bits of its f32 scale. Then for each of the four its sizes and its strides, in
@@ -51,7 +54,7 @@ std::unique_ptr<Library> open_cudnn_attention();
 /// An unscaled complex FFT of each row. Arguments: input, output, bytes an element, rows, length,
 /// and 1 for the inverse.
 std::unique_ptr<Library> open_cufft();
-bool has_cufft();
+void bind_cufft();
 
 template <typename T = void>
 T* as_pointer(int64_t address) {
@@ -65,17 +68,6 @@ inline int32_t narrowed(int64_t size, std::string_view library) {
          library, size);
   }
   return static_cast<int32_t>(size);
-}
-
-/// Whether constructing `Api` finds its library.
-template <typename Api>
-bool is_installed() {
-  try {
-    const Api api;
-    return true;
-  } catch (const Error&) {
-    return false;
-  }
 }
 
 }  // namespace turnout::cuda

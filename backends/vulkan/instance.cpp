@@ -78,6 +78,37 @@ uint64_t max_buffer_bytes(VkPhysicalDevice device) {
   return buffers ? buffers->maxBufferSize : UINT64_MAX;
 }
 
+Subgroups subgroups_of(VkPhysicalDevice device, uint32_t size) {
+  const auto sizes = properties_of<VkPhysicalDeviceSubgroupSizeControlPropertiesEXT>(
+      device, VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME,
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_PROPERTIES_EXT);
+  if (!sizes || size < sizes->minSubgroupSize || size > sizes->maxSubgroupSize) return {size};
+  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT};
+  VkPhysicalDeviceFeatures2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &control};
+  api().vkGetPhysicalDeviceFeatures2(device, &all);
+  const bool can_be_fixed = control.subgroupSizeControl &&
+                            sizes->minSubgroupSize < sizes->maxSubgroupSize &&
+                            (sizes->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0;
+  return {size, control.computeFullSubgroups != VK_FALSE,
+          can_be_fixed ? sizes->maxComputeWorkgroupSubgroups : 0};
+}
+
+/// Empty if f16 cannot be rounded to nearest, by itself or with the widths that are tied to it.
+std::optional<std::vector<uint32_t>> widths_to_round_with_halves(
+    const VkPhysicalDeviceVulkan12Properties& floats, bool has_f64) {
+  if (!floats.shaderRoundingModeRTEFloat16) return std::nullopt;
+  std::vector<uint32_t> widths;
+  if (floats.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_ALL) return widths;
+  if (floats.roundingModeIndependence == VK_SHADER_FLOAT_CONTROLS_INDEPENDENCE_NONE) {
+    if (!floats.shaderRoundingModeRTEFloat32) return std::nullopt;
+    widths.push_back(32);
+  }
+  if (has_f64 && !floats.shaderRoundingModeRTEFloat64) return std::nullopt;
+  if (floats.shaderRoundingModeRTEFloat64) widths.push_back(64);
+  return widths;
+}
+
 std::optional<Adapter> examine(VkPhysicalDevice device) {
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   api().vkGetPhysicalDeviceProperties2(device, &all);
@@ -113,7 +144,10 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   // NVIDIA's driver 580 gets many kernels wrong that count and compare in 64 bits. The same SPIR-V
   // is right on lavapipe, and the same schedules through CUDA.
   offer("wide_index", floats.driverID != VK_DRIVER_ID_NVIDIA_PROPRIETARY);
-  offer("shuffles", sizes.subgroupSize >= 32 &&
+  offer(fused_feature, floats.driverID == VK_DRIVER_ID_NVIDIA_PROPRIETARY);
+  // Full subgroups must divide the smallest group that shuffles.
+  const Subgroups subgroups = subgroups_of(device, sizes.subgroupSize);
+  offer("shuffles", subgroups.can_be_full && subgroups.size >= 32 && subgroups.size <= 128 &&
                         (sizes.subgroupSupportedStages & VK_SHADER_STAGE_COMPUTE_BIT) != 0 &&
                         (sizes.subgroupSupportedOperations & VK_SUBGROUP_FEATURE_SHUFFLE_BIT) != 0);
   const VkPhysicalDeviceLimits& limits = all.properties.limits;
@@ -123,20 +157,24 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("large_groups", threads >= 1024 && target.has("medium_groups"));
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
+  const auto tied = widths_to_round_with_halves(floats, v10.features.shaderFloat64 != VK_FALSE);
   // A kernel that only moves f16 does so as integers.
   offer("f16", v12.shaderFloat16 && v10.features.shaderInt16 && v11.storageBuffer16BitAccess &&
-                   floats.shaderSignedZeroInfNanPreserveFloat16 &&
-                   floats.shaderRoundingModeRTEFloat16);
+                   floats.shaderSignedZeroInfNanPreserveFloat16 && tied);
   offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);
   return Adapter{device,
                  *family,
                  {"", all.properties.deviceName, Backend::vulkan, software,
-                  fmt::format("{} {}", floats.driverName, floats.driverInfo)},
+                  fmt::format("{} {}", floats.driverName, floats.driverInfo),
+                  std::string(std::begin(sizes.deviceUUID), std::end(sizes.deviceUUID))},
                  target,
                  all.properties.limits.timestampPeriod,
                  queue_families(device)[*family].timestampValidBits,
                  limits.maxMemoryAllocationCount,
-                 limits.maxComputeWorkGroupCount[1]};
+                 limits.maxComputeWorkGroupCount[1],
+                 limits.maxComputeSharedMemorySize,
+                 subgroups,
+                 tied.value_or(std::vector<uint32_t>{})};
 }
 
 }  // namespace
@@ -216,7 +254,7 @@ std::vector<Adapter> Instance::adapters() const {
   for (VkPhysicalDevice device : devices) {
     std::optional<Adapter> adapter = examine(device);
     if (!adapter) continue;
-    MatrixFeatures::offer(handle_, device, extensions_of(device), adapter->target);
+    MatrixFeatures::offer(handle_, extensions_of(device), *adapter);
     const auto first_software =
         std::ranges::find_if(usable, [](const Adapter& found) { return found.info.software; });
     usable.insert(adapter->info.software ? usable.end() : first_software, std::move(*adapter));

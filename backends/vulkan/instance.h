@@ -37,6 +37,14 @@ struct Api {
 
 const Api& api();
 
+/// A driver may report subgroups of 32 threads and fill only 8 of them, unless a pipeline asks.
+struct Subgroups {
+  uint32_t size = 0;
+  bool can_be_full = false;
+  /// Where the size varies and a pipeline can fix it, the most subgroups in such a group.
+  uint32_t most_of_fixed_size = 0;
+};
+
 /// A physical device that has what the kernels need.
 struct Adapter {
   VkPhysicalDevice handle;
@@ -47,6 +55,10 @@ struct Adapter {
   uint32_t timestamp_bits;  // 0 where the queue has no timer
   uint32_t max_blocks;      // that are allocated at once
   uint32_t max_grid_height;
+  uint32_t max_shared_bytes;
+  Subgroups subgroups;
+  /// The widths of the floats whose rounding a kernel must set along with that of f16.
+  std::vector<uint32_t> round_with_halves;
 };
 
 class Instance {

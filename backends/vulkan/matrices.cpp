@@ -7,7 +7,6 @@ namespace {
 
 constexpr const char* matrix_extension = "VK_KHR_cooperative_matrix";
 constexpr const char* bfloat16_extension = "VK_KHR_shader_bfloat16";
-constexpr const char* subgroup_extension = VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME;
 
 struct Offer {
   uint32_t type = 1000506001;
@@ -50,8 +49,7 @@ std::vector<MatrixShape> shapes_for(VkInstance instance, VkPhysicalDevice device
 MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) {
   if (target.has(matrix_feature(DType::f16, target.limits.matrices))) {
     matrices_.next = std::exchange(chain_, &matrices_);
-    subgroups_.pNext = std::exchange(chain_, &subgroups_);
-    extensions_ = {matrix_extension, subgroup_extension};
+    extensions_ = {matrix_extension};
   }
   if (target.has(matrix_feature(DType::bf16, target.limits.matrices))) {
     bfloat16_.next = std::exchange(chain_, &bfloat16_);
@@ -59,37 +57,32 @@ MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) 
   }
 }
 
-void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
-                           std::span<const VkExtensionProperties> extensions, Target& target) {
+void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionProperties> extensions,
+                           Adapter& adapter) {
+  VkPhysicalDevice device = adapter.handle;
+  Target& target = adapter.target;
   const auto has = [&](std::string_view name) {
     return std::ranges::any_of(extensions, [&](const VkExtensionProperties& extension) {
       return extension.extensionName == name;
     });
   };
-  if (!has(matrix_extension) || !has(subgroup_extension) || !target.has("f16") ||
+  if (!has(matrix_extension) || !adapter.subgroups.can_be_full || !target.has("f16") ||
       !target.has("medium_groups"))
     return;
   BFloat16 bfloat16{.has_matrices = VK_FALSE};
   Matrices matrices{.next = has(bfloat16_extension) ? &bfloat16 : nullptr,
                     .has_matrices = VK_FALSE};
-  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT, &matrices};
   VkPhysicalDeviceVulkan12Features v12{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
-                                       &control};
+                                       &matrices};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v12};
   api().vkGetPhysicalDeviceFeatures2(device, &features);
-  VkPhysicalDeviceSubgroupProperties subgroups{
-      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_PROPERTIES};
-  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &subgroups};
-  api().vkGetPhysicalDeviceProperties2(device, &all);
 
   constexpr uint32_t f16 = 0;
   constexpr uint32_t bf16 = 1000141000;
-  if (!matrices.has_matrices || !v12.vulkanMemoryModel || !control.computeFullSubgroups) return;
-  std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, subgroups.subgroupSize);
+  if (!matrices.has_matrices || !v12.vulkanMemoryModel) return;
+  std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, adapter.subgroups.size);
   // The kernels for the usual shape count on more shared memory than Vulkan promises.
-  if (all.properties.limits.maxComputeSharedMemorySize < (48 << 10))
-    std::erase(shapes, MatrixShape{});
+  if (adapter.max_shared_bytes < (48 << 10)) std::erase(shapes, MatrixShape{});
   if (shapes.empty()) return;
   const MatrixShape largest = std::ranges::max(shapes, {}, [](const MatrixShape& shape) {
     return shape.rows * shape.columns * shape.depth;
@@ -97,20 +90,8 @@ void MatrixFeatures::offer(VkInstance instance, VkPhysicalDevice device,
   target.limits.matrices = largest;
   target.features.insert(matrix_feature(DType::f16, largest));
   if (bfloat16.has_matrices &&
-      std::ranges::count(shapes_for(instance, device, bf16, subgroups.subgroupSize), largest) != 0)
+      std::ranges::count(shapes_for(instance, device, bf16, adapter.subgroups.size), largest) != 0)
     target.features.insert(matrix_feature(DType::bf16, largest));
-}
-
-VkPipelineShaderStageCreateFlags MatrixFeatures::stage_flags(std::span<const uint32_t> module) {
-  constexpr std::size_t header_words = 5;
-  constexpr uint32_t op_capability = (2U << 16) | 17;  // its length and its code
-  constexpr uint32_t cooperative_matrix = 6022;
-  // A module lists its capabilities first.
-  for (std::size_t i = header_words; i + 1 < module.size() && module[i] == op_capability; i += 2) {
-    if (module[i + 1] == cooperative_matrix)
-      return VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
-  }
-  return 0;
 }
 
 }  // namespace turnout::vulkan

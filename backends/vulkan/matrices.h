@@ -19,13 +19,9 @@ class MatrixFeatures {
   void* chain() const { return chain_; }
   const std::vector<const char*>& extensions() const { return extensions_; }
 
-  /// Adds to `target` the matrix features that the device has.
-  static void offer(VkInstance instance, VkPhysicalDevice device,
-                    std::span<const VkExtensionProperties> extensions, Target& target);
-
-  /// What the pipeline of a SPIR-V module needs. Before SPIR-V 1.6, one with matrices must ask for
-  /// full subgroups.
-  static VkPipelineShaderStageCreateFlags stage_flags(std::span<const uint32_t> module);
+  /// Adds to the adapter's target the matrix features that it has.
+  static void offer(VkInstance instance, std::span<const VkExtensionProperties> extensions,
+                    Adapter& adapter);
 
  private:
   struct Matrices {
@@ -44,9 +40,6 @@ class MatrixFeatures {
 
   Matrices matrices_;
   BFloat16 bfloat16_;
-  VkPhysicalDeviceSubgroupSizeControlFeaturesEXT subgroups_{
-      .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,
-      .computeFullSubgroups = VK_TRUE};
   void* chain_;
   std::vector<const char*> extensions_;
 };

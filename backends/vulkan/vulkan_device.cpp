@@ -5,6 +5,7 @@
 #include "backends/vulkan/matrices.h"
 #include "backends/vulkan/memory.h"
 #include "backends/vulkan/recording.h"
+#include "backends/vulkan/spirv.h"
 
 namespace turnout::vulkan {
 namespace {
@@ -41,26 +42,37 @@ class VulkanDevice : public Device {
   }
 
   std::unique_ptr<Module> load(const Bytes& code) override {
-    if (!code.text().starts_with("\x03\x02\x23\x07") || code.size() % sizeof(uint32_t) != 0) {
-      fail(ErrorCode::invalid_file, "expected a SPIR-V module as a kernel, found {} other bytes",
-           code.size());
+    const Adapter& adapter = connection_.adapter;
+    SpirvModule spirv(code);
+    // A software driver has no such memory, and gives a group what it asks for.
+    if (!info_.software && spirv.shared_bytes() > adapter.max_shared_bytes) {
+      fail(ErrorCode::unsupported, "a kernel needs {} bytes of shared memory, and {} has {}",
+           spirv.shared_bytes(), info_.name, adapter.max_shared_bytes);
     }
-    std::vector<uint32_t> words(code.size() / sizeof(uint32_t));
-    std::memcpy(words.data(), code.data(), words.size() * sizeof(uint32_t));
+    spirv.round_like_halves(adapter.round_with_halves);
     const VkShaderModuleCreateInfo source{.sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                          .codeSize = words.size() * sizeof(uint32_t),
-                                          .pCode = words.data()};
+                                          .codeSize = spirv.words().size_bytes(),
+                                          .pCode = spirv.words().data()};
     Owned<VkShaderModule> shader(connection_.handle, api().vkDestroyShaderModule);
     check(shader.create(api().vkCreateShaderModule, source), "load a kernel");
-    const VkComputePipelineCreateInfo pipeline{
+    VkComputePipelineCreateInfo pipeline{
         .sType = VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
         .flags = VK_PIPELINE_CREATE_DISPATCH_BASE_BIT,
         .stage = {.sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
-                  .flags = MatrixFeatures::stage_flags(words),
                   .stage = VK_SHADER_STAGE_COMPUTE_BIT,
                   .module = shader.handle,
                   .pName = abi::entry_point},
         .layout = connection_.layout.handle};
+    const Subgroups& subgroups = adapter.subgroups;
+    const VkPipelineShaderStageRequiredSubgroupSizeCreateInfoEXT fixed_size{
+        VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO_EXT, nullptr,
+        subgroups.size};
+    if (subgroups.can_be_full && spirv.uses_subgroups() &&
+        spirv.group_width() % subgroups.size == 0) {
+      pipeline.stage.flags = VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT_EXT;
+      if (spirv.group_width() / subgroups.size <= subgroups.most_of_fixed_size)
+        pipeline.stage.pNext = &fixed_size;
+    }
     auto module = std::make_unique<VulkanModule>(connection_.handle);
     check(api().vkCreateComputePipelines(connection_.handle, VK_NULL_HANDLE, 1, &pipeline, nullptr,
                                          &module->pipeline.handle),
@@ -114,6 +126,14 @@ class VulkanDevice : public Device {
     v10.features.shaderInt16 = target_.has("i16");
     v10.features.shaderFloat64 = target_.has("f64");
     const MatrixFeatures matrices(target_, &v10);
+    std::vector<const char*> extensions = matrices.extensions();
+    const Subgroups& subgroups = connection_.adapter.subgroups;
+    VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,
+        .pNext = matrices.chain(),
+        .subgroupSizeControl = subgroups.most_of_fixed_size != 0,
+        .computeFullSubgroups = VK_TRUE};
+    if (subgroups.can_be_full) extensions.push_back(VK_EXT_SUBGROUP_SIZE_CONTROL_EXTENSION_NAME);
     const float priority = 1;
     const VkDeviceQueueCreateInfo queue{.sType = VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
                                         .queueFamilyIndex = connection_.adapter.queue_family,
@@ -121,11 +141,11 @@ class VulkanDevice : public Device {
                                         .pQueuePriorities = &priority};
     const VkDeviceCreateInfo device{
         .sType = VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-        .pNext = matrices.chain(),
+        .pNext = subgroups.can_be_full ? &control : matrices.chain(),
         .queueCreateInfoCount = 1,
         .pQueueCreateInfos = &queue,
-        .enabledExtensionCount = static_cast<uint32_t>(matrices.extensions().size()),
-        .ppEnabledExtensionNames = matrices.extensions().data()};
+        .enabledExtensionCount = static_cast<uint32_t>(extensions.size()),
+        .ppEnabledExtensionNames = extensions.data()};
     VkDevice opened = VK_NULL_HANDLE;
     const VkResult result =
         api().vkCreateDevice(connection_.adapter.handle, &device, nullptr, &opened);

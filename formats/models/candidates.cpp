@@ -1,6 +1,6 @@
 #include "formats/models/candidates.h"
 
-#include <set>
+#include <algorithm>
 
 #include "api/lazy/state.h"
 #include "base/log.h"
@@ -9,21 +9,47 @@
 namespace turnout {
 namespace {
 
-/// The CPU, and each real GPU through one backend.
-std::vector<std::string> automatic_candidates() {
-  std::vector<std::string> names = {"cpu"};
-  std::set<std::string> served;
-  for (const Backend backend : {Backend::cuda, Backend::vulkan}) {
-    try {
-      for (const DeviceInfo& device : list_devices(backend)) {
-        if (!device.software && served.insert(device.description).second)
-          names.push_back(device.name);
-      }
-    } catch (const Error& error) {
-      log(LogLevel::info, "no {} device: {}", name_of(backend), error.what());
-    }
+/// Throws unless `device` can hold the weights and the inputs of `graph` now.
+void expect_room(Device& device, const Graph& graph) {
+  constexpr int64_t block_bytes = 256 << 20;
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes()) {
+    if (node.op == Op::constant || node.op == Op::input) bytes += node.type().bytes().bounds().low;
   }
-  return names;
+  std::vector<std::unique_ptr<Memory>> blocks;
+  for (; bytes > 0; bytes -= block_bytes)
+    blocks.push_back(device.allocate(std::min(bytes, block_bytes), Access::device_only));
+}
+
+/// The CPU, and each real GPU that opens, through one backend.
+std::vector<std::shared_ptr<Device>> open_automatically(const LoadOptions& options,
+                                                        const Graph* graph) {
+  std::vector<std::shared_ptr<Device>> devices = {open_shared("cpu", options.threads)};
+  std::vector<DeviceInfo> served;
+  for (const DeviceInfo& info : visible_gpus()) {
+    const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(info, other); };
+    if (info.software || std::ranges::any_of(served, is_twin)) continue;
+    try {
+      const std::shared_ptr<Device> device = open_shared(info.name, options.threads);
+      // A state ties the work to one device, with no other route to fall back on. A GPU is the best
+      // guess.
+      if (!options.state.empty()) {
+        const bool may_stream = std::ranges::any_of(options.memory_limits, [&](const auto& limit) {
+          return full_device_name(limit.first) == info.name;
+        });
+        if (graph && !may_stream) expect_room(*device, *graph);
+        return {device};
+      }
+      devices.push_back(device);
+    } catch (const Error& error) {
+      if (!is_device_fault(error)) throw;
+      log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
+      // Another backend may support what this one does not, but finds the GPU just as busy.
+      if (error.code() == ErrorCode::device_unavailable) continue;
+    }
+    served.push_back(info);
+  }
+  return devices;
 }
 
 }  // namespace
@@ -33,15 +59,12 @@ std::shared_ptr<Device> open_shared(std::string_view name, int threads) {
   return open_device(name, threads);
 }
 
-std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options) {
-  std::vector<std::string> names =
-      options.device == "auto" ? automatic_candidates() : split_at_commas(options.device);
-  // A state ties the work to one device, and a GPU is the best guess.
-  if (options.device == "auto" && !options.state.empty() && names.size() > 1) names = {names[1]};
+std::vector<std::shared_ptr<Device>> open_candidates(const LoadOptions& options,
+                                                     const Graph* graph) {
+  if (options.device == "auto") return open_automatically(options, graph);
   std::vector<std::shared_ptr<Device>> devices;
-  for (const std::string& name : names) {
+  for (const std::string& name : split_at_commas(options.device))
     devices.push_back(open_shared(name, options.threads));
-  }
   return devices;
 }
 

@@ -12,11 +12,10 @@ namespace {
 Destination parse_target(std::string_view name, const LoadOptions& options) {
   if (name == "vulkan") return {"vulkan", vulkan_target()};
   if (constexpr std::string_view cuda = "cuda:sm_"; name.starts_with(cuda)) {
-    constexpr int oldest = 50;
     int capability = 0;
     const char* end = std::from_chars(name.begin() + cuda.size(), name.end(), capability).ptr;
     const bool is_exact = name == "cuda:sm_90a";
-    if ((end == name.end() || is_exact) && capability >= oldest && capability < 1000) {
+    if ((end == name.end() || is_exact) && capability >= oldest_capability && capability < 1000) {
       Destination destination{"cuda", cuda_target(capability)};
       if (!is_exact) destination.target.features.erase(warpgroup_feature);  // later GPUs lack it
       if (!options.driver_only)

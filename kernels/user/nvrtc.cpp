@@ -1,17 +1,21 @@
 #include "kernels/user/nvrtc.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <sstream>
 
 #include "backends/abi.h"
-#include "backends/shared_library.h"
+#include "backends/cuda/driver.h"
+#include "backends/cuda/library_files.h"
 
 namespace turnout::kernels {
 namespace {
 
 struct Api {
-  SharedLibrary library{"libnvrtc.so.13", "libnvrtc.so.12"};
+  SharedLibrary library = cuda::loaded_library("nvrtc");
+  int (*count_architectures)(int*) = library["nvrtcGetNumSupportedArchs"];
+  int (*architectures)(int*) = library["nvrtcGetSupportedArchs"];
   int (*create)(void**, const char*, const char*, int, const char* const*,
                 const char* const*) = library["nvrtcCreateProgram"];
   int (*destroy)(void**) = library["nvrtcDestroyProgram"];
@@ -29,6 +33,28 @@ const Api& api() {
 
 void check(int status) {
   if (status != 0) fail(ErrorCode::internal, "NVRTC fails with status {}", status);
+}
+
+/// A driver takes no PTX from a later release than its own. Without one, any release will do.
+void load_for(int capability) {
+  int version = 13000;
+  try {
+    cuda::driver().version(&version);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::device_unavailable) throw;
+  }
+  const auto lock = cuda::lock_driver();
+  cuda::load_library_file("nvrtc", {version, capability});
+}
+
+/// A GPU also runs the PTX of earlier ones, so it may be newer than NVRTC.
+int nearest_known(int capability) {
+  int count = 0;
+  check(api().count_architectures(&count));
+  std::vector<int> known(count);
+  check(api().architectures(known.data()));
+  std::erase_if(known, [&](int other) { return other > capability; });
+  return known.empty() ? capability : std::ranges::max(known);
 }
 
 std::string fetch(void* program, int (*measure)(void*, std::size_t*), int (*copy)(void*, char*)) {
@@ -75,11 +101,13 @@ void check_signature(const std::string& ptx, int arguments) {
 std::string compile_cuda(const std::string& source, const std::string& file, int arguments,
                          const Target& target) {
   return with_context(fmt::format("cannot compile {}", file), [&] {
+    const int capability = capability_of(target.architecture);
+    load_for(capability);
     void* program = nullptr;
     check(api().create(&program, source.c_str(), file.c_str(), 0, nullptr, nullptr));
     const std::unique_ptr<void*, int (*)(void**)> owner(&program, api().destroy);
     const std::string architecture =
-        "--gpu-architecture=compute" + target.architecture.substr(target.architecture.find('_'));
+        fmt::format("--gpu-architecture=compute_{}", nearest_known(capability));
     // The cache would not notice that a header beside the source has changed.
     const std::array options = {architecture.c_str(), "--std=c++17", "--no-source-include"};
     if (api().compile(program, options.size(), options.data()) != 0)
