@@ -2,10 +2,15 @@
 #include "kernels/lower.h"
 
 #include <llvm-c/Disassembler.h>
+#include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/IR/DiagnosticPrinter.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
+#include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Object/ObjectFile.h>
+#include <llvm/Support/ErrorHandling.h>
+#include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <mlir/Conversion/ArithToLLVM/ArithToLLVM.h>
@@ -56,6 +61,74 @@ void keep_shape_around_matrices(mlir::spirv::LoopOp loop) {
   });
 }
 
+/// LLVM would end the process on it.
+struct FatalError : Error {
+  using Error::Error;
+};
+
+void start_llvm() {
+  // This LLVM is linked in and hidden, so the handlers concern no other in the process.
+  llvm::install_fatal_error_handler([](void*, const char* reason, bool) {
+    const std::string_view text = reason;
+    throw FatalError(ErrorCode::internal,
+                     fmt::format("a kernel does not compile: {}", text.substr(0, text.find('\n'))));
+  });
+  llvm::install_bad_alloc_error_handler([](void*, const char*, bool) {
+    throw FatalError(ErrorCode::out_of_memory, "there is too little memory to compile a kernel");
+  });
+  LLVMInitializeX86TargetInfo();
+  LLVMInitializeX86Target();
+  LLVMInitializeX86TargetMC();
+  LLVMInitializeX86AsmPrinter();
+  LLVMInitializeX86Disassembler();
+  LLVMInitializeAArch64TargetInfo();
+  LLVMInitializeAArch64Target();
+  LLVMInitializeAArch64TargetMC();
+  LLVMInitializeAArch64AsmPrinter();
+  LLVMInitializeAArch64Disassembler();
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+}
+
+/// A GPU also runs the PTX of earlier ones. One that LLVM does not know gets that of the first of
+/// its generation, or of an earlier generation.
+std::string known_gpu(const llvm::Target& compiler, const llvm::Triple& triple, int capability) {
+  const std::unique_ptr<llvm::MCSubtargetInfo> known(
+      compiler.createMCSubtargetInfo(triple, "", ""));
+  while (capability > oldest_capability &&
+         !known->isCPUStringValid(fmt::format("sm_{}", capability)))
+    capability = (capability - 1) / 10 * 10;
+  return fmt::format("sm_{}", capability);
+}
+
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
+                                                  std::string_view source = {}) {
+  const bool arm = target.has("neon");
+  llvm::Triple triple(arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu");
+  if (target.backend == Backend::cuda) triple = llvm::Triple("nvptx64-nvidia-cuda");
+  std::string problem;
+  const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, problem);
+  if (!found) fail(ErrorCode::internal, "{}", problem);
+  llvm::TargetOptions options;
+  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
+  std::string processor =
+      arm ? "generic" : target.architecture.substr(0, target.architecture.find('+'));
+  std::string features = target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "";
+  if (target.backend == Backend::cuda) {
+    const int capability = capability_of(target.architecture);
+    processor = known_gpu(*found, triple, capability);
+    // LLVM writes the oldest PTX that knows the GPU, which for these has no `shfl.sync`.
+    if (capability < 70) features = "+ptx60";
+    // Only the kernels that need it are tied to that one architecture.
+    if (source.find("wgmma") != std::string_view::npos) processor += 'a';
+  }
+  return std::unique_ptr<llvm::TargetMachine>(
+      found->createTargetMachine(triple, processor, features, options, llvm::Reloc::PIC_));
+}
+
+/// It owns all that LLVM and MLIR work on, so that this can be abandoned at once.
 class Lowering {
  public:
   explicit Lowering(Backend backend) {
@@ -75,11 +148,12 @@ class Lowering {
     context_.getDiagEngine().registerHandler([this](mlir::Diagnostic& diagnostic) {
       if (diagnostics_.empty()) diagnostics_ = diagnostic.str();
     });
+    llvm_context_.setDiagnosticHandlerCallBack(note_error, this);
   }
 
-  mlir::OwningOpRef<mlir::ModuleOp> to_spirv_dialect(const std::string& source) {
-    auto module = parse(source);
-    const auto environment = mlir::spirv::lookupTargetEnv(*module);
+  mlir::ModuleOp to_spirv_dialect(const std::string& source) {
+    mlir::ModuleOp module = parse(source);
+    const auto environment = mlir::spirv::lookupTargetEnv(module);
     const mlir::SPIRVTypeConverter types(environment);
     mlir::ScfToSPIRVContext loops;
     mlir::RewritePatternSet patterns(&context_);
@@ -87,26 +161,26 @@ class Lowering {
     mlir::populateMathToSPIRVPatterns(types, patterns);
     mlir::populateVectorToSPIRVPatterns(types, patterns);
     mlir::populateSCFToSPIRVPatterns(types, loops, patterns);
-    convert(*module, *mlir::SPIRVConversionTarget::get(environment), std::move(patterns));
+    convert(module, *mlir::SPIRVConversionTarget::get(environment), std::move(patterns));
 
     // Without this a driver may reassociate, which undoes the math functions' exact steps.
-    module->walk([&](mlir::Operation* operation) {
+    module.walk([&](mlir::Operation* operation) {
       namespace spirv = mlir::spirv;
       if (mlir::isa<spirv::FAddOp, spirv::FSubOp, spirv::FMulOp, spirv::FDivOp, spirv::FConvertOp>(
               operation)) {
         operation->setAttr("no_contraction", mlir::UnitAttr::get(&context_));
       }
     });
-    module->walk(keep_shape_around_matrices);
+    module.walk(keep_shape_around_matrices);
     return module;
   }
 
   std::string to_spirv(const std::string& source) {
-    auto module = to_spirv_dialect(source);
+    mlir::ModuleOp module = to_spirv_dialect(source);
     llvm::SmallVector<uint32_t, 0> words;
     mlir::spirv::SerializationOptions options;
     options.emitSymbolName = false;
-    check(mlir::spirv::serialize(*module->getOps<mlir::spirv::ModuleOp>().begin(), words, options)
+    check(mlir::spirv::serialize(*module.getOps<mlir::spirv::ModuleOp>().begin(), words, options)
               .succeeded());
     return {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(uint32_t)};
   }
@@ -130,9 +204,10 @@ class Lowering {
 
   /// The schedules write vectorized, unrolled code, so LLVM's optimizer is left out. That makes
   /// compiling several times faster.
-  std::string to_machine_code(const std::string& source, llvm::TargetMachine& machine,
+  std::string to_machine_code(const std::string& source, const Target& wanted,
                               llvm::CodeGenFileType kind) {
-    auto module = parse(source);
+    machine_ = make_machine(wanted, source);
+    mlir::ModuleOp module = parse(source);
     const mlir::LLVMTypeConverter types(&context_);
     mlir::RewritePatternSet patterns(&context_);
     mlir::populateSCFToControlFlowConversionPatterns(patterns);
@@ -142,34 +217,43 @@ class Lowering {
     mlir::populateVectorToLLVMConversionPatterns(types, patterns);
     mlir::LLVMConversionTarget target(context_);
     target.addLegalDialect<mlir::NVVM::NVVMDialect>();
-    convert(*module, target, std::move(patterns));
+    convert(module, target, std::move(patterns));
 
-    llvm::LLVMContext llvm_context;
-    const auto translated = mlir::translateModuleToLLVMIR(*module, llvm_context);
-    check(translated != nullptr);
-    translated->setTargetTriple(machine.getTargetTriple());
-    translated->setDataLayout(machine.createDataLayout());
-    for (llvm::Function& function : *translated) function.addFnAttr(llvm::Attribute::NoUnwind);
-    llvm::SmallString<0> code;
-    llvm::raw_svector_ostream stream(code);
-    llvm::legacy::PassManager passes;
-    check(!machine.addPassesToEmitFile(passes, stream, nullptr, kind));
-    passes.run(*translated);
-    return std::string(code);
+    translated_ = mlir::translateModuleToLLVMIR(module, llvm_context_);
+    check(translated_ != nullptr);
+    translated_->setTargetTriple(machine_->getTargetTriple());
+    translated_->setDataLayout(machine_->createDataLayout());
+    for (llvm::Function& function : *translated_) function.addFnAttr(llvm::Attribute::NoUnwind);
+    check(!machine_->addPassesToEmitFile(passes_, stream_, nullptr, kind));
+    passes_.run(*translated_);
+    check(!has_llvm_error_);
+    return std::string(code_);
   }
 
  private:
+  /// Without a handler, LLVM prints an error and exits.
+  static void note_error(const llvm::DiagnosticInfo* diagnostic, void* self) {
+    auto& lowering = *static_cast<Lowering*>(self);
+    if (diagnostic->getSeverity() != llvm::DS_Error ||
+        std::exchange(lowering.has_llvm_error_, true))
+      return;
+    std::string text;
+    llvm::raw_string_ostream stream(text);
+    llvm::DiagnosticPrinterRawOStream printer(stream);
+    diagnostic->print(printer);
+    lowering.diagnostics_ = text.substr(0, text.find('\n'));
+  }
+
   void check(bool succeeded) {
     if (!succeeded)
       fail(ErrorCode::internal, "a kernel does not compile: {}", std::exchange(diagnostics_, {}));
   }
 
   /// A mix of SPIR-V and other dialects does not verify, so that waits until after the conversion.
-  mlir::OwningOpRef<mlir::ModuleOp> parse(const std::string& source) {
-    auto module =
-        mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&context_, false));
-    check(static_cast<bool>(module));
-    return module;
+  mlir::ModuleOp parse(const std::string& source) {
+    module_ = mlir::parseSourceString<mlir::ModuleOp>(source, mlir::ParserConfig(&context_, false));
+    check(static_cast<bool>(module_));
+    return *module_;
   }
 
   void convert(mlir::ModuleOp module, mlir::ConversionTarget& target,
@@ -182,45 +266,31 @@ class Lowering {
   }
 
   mlir::MLIRContext context_{mlir::MLIRContext::Threading::DISABLED};
+  mlir::OwningOpRef<mlir::ModuleOp> module_;
+  std::unique_ptr<llvm::TargetMachine> machine_;
+  llvm::LLVMContext llvm_context_;
+  std::unique_ptr<llvm::Module> translated_;
+  llvm::SmallString<0> code_;
+  llvm::raw_svector_ostream stream_{code_};
+  llvm::legacy::PassManager passes_;
   std::string diagnostics_;
+  bool has_llvm_error_ = false;
 };
 
-void register_targets() {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  LLVMInitializeX86Disassembler();
-  LLVMInitializeAArch64TargetInfo();
-  LLVMInitializeAArch64Target();
-  LLVMInitializeAArch64TargetMC();
-  LLVMInitializeAArch64AsmPrinter();
-  LLVMInitializeAArch64Disassembler();
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
-}
-
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
-                                                  std::string_view source = {}) {
-  static std::once_flag registered;
-  std::call_once(registered, register_targets);
-  const bool arm = target.has("neon");
-  llvm::Triple triple(arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu");
-  if (target.backend == Backend::cuda) triple = llvm::Triple("nvptx64-nvidia-cuda");
-  std::string problem;
-  const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, problem);
-  if (!found) fail(ErrorCode::internal, "{}", problem);
-  llvm::TargetOptions options;
-  options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  std::string processor =
-      arm ? "generic" : target.architecture.substr(0, target.architecture.find('+'));
-  // Only the kernels that need it are tied to that one architecture.
-  if (source.find("wgmma") != std::string_view::npos) processor += 'a';
-  return std::unique_ptr<llvm::TargetMachine>(found->createTargetMachine(
-      triple, processor, target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "", options,
-      llvm::Reloc::PIC_));
+template <typename Action>
+std::string with_lowering(const Target& target, Action action) {
+  static std::once_flag started;
+  std::call_once(started, start_llvm);
+  const void* const trace = llvm::SavePrettyStackState();
+  auto lowering = std::make_unique<Lowering>(target.backend);
+  try {
+    return action(*lowering);
+  } catch (const FatalError& error) {
+    // LLVM is built without exceptions. It has left its work half done, and unfit to destroy.
+    std::ignore = lowering.release();
+    llvm::RestorePrettyStackState(trace);
+    throw Error(error.code(), error.what());
+  }
 }
 
 std::string list_instructions(llvm::StringRef section, const llvm::TargetMachine& machine) {
@@ -250,32 +320,35 @@ T from_object(llvm::Expected<T> value) {
 }  // namespace
 
 std::string lower(const std::string& source, const Target& target) {
-  Lowering lowering(target.backend);
-  if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
-  return lowering.to_machine_code(source, *make_machine(target, source),
-                                  target.backend == Backend::cuda
-                                      ? llvm::CodeGenFileType::AssemblyFile
-                                      : llvm::CodeGenFileType::ObjectFile);
+  return with_lowering(target, [&](Lowering& lowering) {
+    if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
+    return lowering.to_machine_code(source, target,
+                                    target.backend == Backend::cuda
+                                        ? llvm::CodeGenFileType::AssemblyFile
+                                        : llvm::CodeGenFileType::ObjectFile);
+  });
 }
 
 std::string lower_to_text(const std::string& source, const Target& target) {
-  Lowering lowering(target.backend);
-  if (target.backend == Backend::vulkan)
-    return Lowering::text_of(*lowering.to_spirv_dialect(source));
-  return lowering.to_machine_code(source, *make_machine(target, source),
-                                  llvm::CodeGenFileType::AssemblyFile);
+  return with_lowering(target, [&](Lowering& lowering) {
+    if (target.backend == Backend::vulkan)
+      return Lowering::text_of(lowering.to_spirv_dialect(source));
+    return lowering.to_machine_code(source, target, llvm::CodeGenFileType::AssemblyFile);
+  });
 }
 
 std::string disassemble(std::string_view code, const Target& target) {
   if (target.backend == Backend::cuda) return std::string(code.substr(0, code.find('\0')));
-  if (target.backend == Backend::vulkan) return Lowering(target.backend).read_spirv(code);
-  const auto object = from_object(llvm::object::ObjectFile::createObjectFile({code, "kernel"}));
-  std::string text;
-  for (const llvm::object::SectionRef& section : object->sections()) {
-    if (section.isText())
-      text += list_instructions(from_object(section.getContents()), *make_machine(target));
-  }
-  return text;
+  return with_lowering(target, [&](Lowering& lowering) {
+    if (target.backend == Backend::vulkan) return lowering.read_spirv(code);
+    const auto object = from_object(llvm::object::ObjectFile::createObjectFile({code, "kernel"}));
+    std::string text;
+    for (const llvm::object::SectionRef& section : object->sections()) {
+      if (section.isText())
+        text += list_instructions(from_object(section.getContents()), *make_machine(target));
+    }
+    return text;
+  });
 }
 
 }  // namespace turnout::kernels

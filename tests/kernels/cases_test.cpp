@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "backends/cuda/narrow_stores.h"
 #include "ir/matrices.h"
 #include "ir/reference.h"
 #include "ir/text.h"
@@ -83,18 +84,26 @@ bool succeeds(const std::string& command) {
   return std::system(command.c_str()) == 0;  // NOLINT(bugprone-command-processor): a fixed command
 }
 
-TEST(Cases, AssembleForCuda) {
-  if (!succeeds("ptxas --version >/dev/null 2>&1")) GTEST_SKIP() << "ptxas is not installed";
+class Capabilities : public testing::TestWithParam<int> {};
+
+TEST_P(Capabilities, CompileAndAssembleEveryCase) {
   const TemporaryFolder folder;
   int count = 0;
-  for (const Plan::Code& code : code_of_all_cases(cuda_target(90))) {
-    write_file(folder.path() / fmt::format("{}.ptx", count++), code.bytes.text());
+  for (const Plan::Code& code : code_of_all_cases(cuda_target(GetParam()))) {
+    write_file(folder.path() / fmt::format("{}.ptx", count++),
+               cuda::guard_narrow_stores(code.bytes.text()));
   }
   EXPECT_GT(count, std::ssize(all_cases()));
+  if (!succeeds("ptxas --version >/dev/null 2>&1"))
+    GTEST_SKIP() << "all compile, but ptxas is not installed to assemble them";
+  // It still holds older PTX to the instructions of its own target.
   EXPECT_TRUE(succeeds(
       fmt::format("cd '{}' && ls *.ptx | xargs -P 4 -I % ptxas -O0 -arch sm_90a % -o %.cubin",
                   folder.path().string())));
 }
+
+INSTANTIATE_TEST_SUITE_P(, Capabilities, testing::Values(oldest_capability, 90),
+                         testing::PrintToStringParamName());
 
 TEST(Cases, CompileForCooperativeMatrices) {
   Destination destination{"absent", vulkan_target()};
