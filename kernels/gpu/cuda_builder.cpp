@@ -4,6 +4,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/ptx.h"
 #include "kernels/gpu/tile_product.h"
+#include "kernels/math/division.h"
 
 namespace turnout::kernels {
 namespace {
@@ -64,15 +65,10 @@ class CudaBuilder : public GpuBuilder {
     return a * special_function("rcp", b);
   }
 
-  /// Where many elements share the divisor, its reciprocal and one correction give the same
-  /// quotient.
+  /// Where many elements share the divisor, its reciprocal and one correction cost less.
   Register divide(const Register& a, const Register& b) override {
-    if (a.dtype() != DType::f32 || (b.depth >= a.depth && b.lanes() >= a.lanes())) return a / b;
-    const Register reciprocal = like(b, 1) / b;
-    const Register quotient = a * reciprocal;
-    const Register rest = fma(-quotient, b, a);
-    // A zero keeps its sign, and an infinity, whose rest is NaN, stays one.
-    return select(0 < math("absf", {rest}), fma(rest, reciprocal, quotient), quotient);
+    if (a.dtype() != DType::f32 || !is_shared_divisor(a, b)) return a / b;
+    return divide_by_reciprocal(a, b, [](const Register& x) { return like(x, 1) / x; });
   }
 
   Register larger(const Register& a, const Register& b) override {
@@ -125,10 +121,13 @@ class CudaBuilder : public GpuBuilder {
   /// Each group writes its value into the shared memory of all, so none has to outlive a reader.
   Register across_cluster(const Combine& combine, const Register& value) override {
     if (cluster_ == 1) return value;
-    if (!std::exchange(has_met_cluster_, true))  // only a group that has begun can be written to
+    if (cluster_rounds_ == 0)  // only a group that has begun can be written to
       ptx(*this, "barrier.cluster.arrive; barrier.cluster.wait;");
     const DType word = byte_width(value.dtype()) == 8 ? DType::u64 : DType::u32;
-    const SharedArray slots = allocate_shared({word}, cluster_);
+    // Two arrays take turns, so the one barrier below keeps readers and writers apart.
+    const auto [entry, is_new] = cluster_slots_.try_emplace({word, cluster_rounds_++ % 2});
+    if (is_new) entry->second = allocate_shared({word}, cluster_);
+    const SharedArray& slots = entry->second;
     if_then(thread() < cluster_, [&] {
       const Register rank = ptx(*this, "mov.u32 $0, %cluster_ctarank;", {}, {DType::i32})[0];
       const Register slot =
@@ -155,6 +154,7 @@ class CudaBuilder : public GpuBuilder {
   }
 
   Register pack_halves(const Register& low, const Register& high, DType dtype) override {
+    if (!is_sm_80_) return GpuBuilder::pack_halves(low, high, dtype);
     return pure(
         {DType::u32},
         fmt::format(
@@ -190,16 +190,26 @@ class CudaBuilder : public GpuBuilder {
                 fmt::format("nvvm.read.ptx.sreg.{} : i32", names[static_cast<int>(which)]), {});
   }
 
+  /// A plan also runs on later GPUs, some of which give a group less than the target does.
+  Allowance allowance() const override {
+    constexpr int parameters = 4096 / sizeof(int64_t);
+    const auto given = std::ranges::find_if(shared_, comes_with_launch);
+    if (given == shared_.end() || !is_sm_80_) return {most_shared_bytes(target_), parameters};
+    const int64_t most = (body().find("wgmma") != std::string::npos ? 227 : 99) << 10;
+    return {std::min(most, given->bytes() + most_shared_bytes(target_) - 1), parameters};
+  }
+
   std::string frame(int count, int group_size) const override {
     std::string text;
     for (const SharedArray& array : shared_) {
       // Swizzled tiles take whole blocks of 8 KiB, and their pattern repeats every 1024 bytes.
+      const bool may_swizzle = array.element == Type{DType::u32, 4} && array.bytes() % 8192 == 0;
       const bool is_given = comes_with_launch(array);
       text += fmt::format(
           "llvm.mlir.global {} @{}() {{addr_space = 3 : i32, alignment = {}}} : "
           "!llvm.array<{} x {}>\n",
-          is_given ? "external" : "internal", symbol_of(array),
-          array.bytes() % 8192 == 0 ? 1024 : 32, is_given ? 0 : array.count, array.element);
+          is_given ? "external" : "internal", symbol_of(array), may_swizzle ? 1024 : 32,
+          is_given ? 0 : array.count, array.element);
     }
     std::vector<std::string> parameters;
     for (int i = 0; i < count; ++i) parameters.push_back(fmt::format("%argument{}: i64", i));
@@ -219,7 +229,8 @@ class CudaBuilder : public GpuBuilder {
 
   bool starts_early_;
   bool is_sm_80_;  // or later
-  bool has_met_cluster_ = false;
+  int cluster_rounds_ = 0;
+  std::map<std::pair<DType, int>, SharedArray> cluster_slots_;
 
   /// It is written once, outside all branches, and before the first access. Then the next kernel
   /// may take its place on the device, and get as far as its own wait.

@@ -39,18 +39,28 @@ Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
   Register task = group_number();
   if (member_) task = task - member_->first_task;
   if_then(task < size(tasks), [&] { body(task, thread()); });
-  int64_t shared_bytes = 0;
-  for (const SharedArray& array : shared_) shared_bytes += array.bytes();
-  if (group_size > 128 || shared_bytes > (16 << 10)) {
-    const char* feature = group_size > 256 ? "large_groups" : "medium_groups";
-    if (!target_.has(feature)) {
-      fail(ErrorCode::unsupported, "the device has no groups of {} threads that share {} bytes",
-           group_size, shared_bytes);
-    }
-    if (target_.backend == Backend::vulkan) routine_.features.insert(feature);
-  }
   const int parameters = member_ ? 2 : static_cast<int>(arguments().size());
+  check_limits(group_size, parameters);
   return {CommandKind::kernel, frame(parameters, group_size), arguments(), tasks, group_size, work};
+}
+
+void GpuBuilder::check_limits(int group_size, int parameters) {
+  const auto expect = [](int64_t needed, int64_t limit, std::string_view what) {
+    if (needed > limit)
+      fail(ErrorCode::unsupported, "its kernel needs {} {}, and the device has {}", needed, what,
+           limit);
+  };
+  expect(group_size, most_threads(target_), "threads in a group");
+  expect(shared_bytes(), allowance().shared_bytes, "bytes of shared memory");
+  expect(parameters, allowance().parameters, "parameters");
+  if (target_.backend == Backend::vulkan && (group_size > 128 || shared_bytes() > (16 << 10)))
+    routine_.features.insert(group_size > 256 ? "large_groups" : "medium_groups");
+}
+
+int64_t GpuBuilder::shared_bytes() const {
+  int64_t bytes = 0;
+  for (const SharedArray& array : shared_) bytes += round_up(array.bytes(), 32).value();
+  return bytes;
 }
 
 Register GpuBuilder::group_number() {

@@ -13,7 +13,11 @@ struct SharedArray {
   Type element;
   int64_t count;
 
-  int64_t bytes() const { return count * element.lanes * byte_width(element.element); }
+  /// Vulkan counts four bytes for a boolean.
+  int64_t bytes() const {
+    const int width = element.element == DType::boolean ? 4 : byte_width(element.element);
+    return count * element.lanes * width;
+  }
 };
 
 /// Vulkan promises groups of 128 threads with 16 KiB of shared memory. The feature `medium_groups`
@@ -21,6 +25,12 @@ struct SharedArray {
 inline int most_threads(const Target& target) {
   if (target.has("large_groups")) return 1024;
   return target.has("medium_groups") ? 256 : 128;
+}
+
+/// What any kernel may declare. One for the matrix units may get more.
+inline int64_t most_shared_bytes(const Target& target) {
+  if (target.backend == Backend::cuda) return 48 << 10;
+  return target.has("medium_groups") ? 32 << 10 : 16 << 10;
 }
 
 /// Products of 16 by 16 matrices of a half type, which each 32 neighbouring threads compute
@@ -68,11 +78,14 @@ class GpuBuilder : public Builder {
   /// Makes the kernel take its arguments from a table. It must come before all else.
   void find_member_of_batch();
 
-  /// Writes the kernel, which calls `body` with the number of its task and of its thread.
+  /// Writes the kernel, which calls `body` with the number of its task and of its thread. Throws if
+  /// the kernel exceeds a limit of the target.
   Launch finish(const Size& tasks, int group_size, const Size& work,
                 const std::function<void(const Register& task, const Register& thread)>& body);
 
   SharedArray allocate_shared(Type element, int64_t count);
+  /// Of the arrays so far, with the room that aligning them may take.
+  int64_t shared_bytes() const;
   virtual Register load_shared(const SharedArray& array, const Register& position) = 0;
   virtual void store_shared(const SharedArray& array, const Register& position,
                             const Register& value) = 0;
@@ -134,6 +147,13 @@ class GpuBuilder : public Builder {
   virtual Register parameter(int position) = 0;
   virtual std::string frame(int parameters, int group_size) const = 0;
 
+  /// What the finished kernel may take on every device that has the features of its routine.
+  struct Allowance {
+    int64_t shared_bytes;
+    int parameters;
+  };
+  virtual Allowance allowance() const = 0;
+
   const Target& target_;
   Routine& routine_;
   std::vector<SharedArray> shared_;
@@ -143,6 +163,7 @@ class GpuBuilder : public Builder {
  private:
   Register argument(int position) final;
   Register group_number();
+  void check_limits(int group_size, int parameters);
 
   struct Member {
     Register first_task;

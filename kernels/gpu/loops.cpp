@@ -242,17 +242,70 @@ class GpuLoops {
   Register across_team(Op op, Register value) {
     for (int count = team_; count > 1;) {
       const int remaining = count <= 16 ? 1 : count / 16;
-      const SharedArray array = scratch(value.type);
-      builder_->store_shared(array, slot_of(member_), value);
-      builder_->barrier();
       const Register first = slot_of(member_ & like(member_, remaining - 1));
-      for (int i = 0; i < count; i += remaining) {
-        const Register other = builder_->load_shared(array, first + (i * member_stride()));
-        value = i == 0 ? other : apply_scalar(op, {value, other});
-      }
+      Registers slots;
+      for (int i = 0; i < count; i += remaining) slots.push_back(first + (i * member_stride()));
+      const Registers others = trade(value, slots);
+      value = others[0];
+      for (const Register& other : std::span(others).subspan(1))
+        value = apply_scalar(op, {value, other});
       count = remaining;
     }
     return value;
+  }
+
+  /// Puts `value` in this member's slot, and gives what the others have put in `slots`. Rounds
+  /// alternate between two arrays, so one barrier a round keeps readers and writers apart.
+  Registers trade(const Register& value, const Registers& slots) {
+    const auto key = std::tuple(value.dtype(), value.lanes(), rounds_++ % 2);
+    if (!scratch_.contains(key)) {
+      if (!has_room_for(value.type)) return trade_by_words(value, slots);
+      scratch_.emplace(key, builder_->allocate_shared(value.type, group_size_));
+    }
+    return pass_through(scratch_.at(key), value, slots);
+  }
+
+  Registers pass_through(const SharedArray& array, const Register& value, const Registers& slots) {
+    builder_->store_shared(array, slot_of(member_), value);
+    builder_->barrier();
+    Registers others;
+    for (const Register& slot : slots) others.push_back(builder_->load_shared(array, slot));
+    return others;
+  }
+
+  /// Some must be left: a word a thread each for `trade_by_words` and for the builder's own teams,
+  /// and the slots of a cluster.
+  bool has_room_for(Type type) const {
+    const int64_t reserve = (8 * group_size_) + 256;
+    return builder_->shared_bytes() + SharedArray{"", type, group_size_}.bytes() + reserve <=
+           most_shared_bytes(target_);
+  }
+
+  /// It takes two barriers for each 32 bits, but one small array serves every type.
+  Registers trade_by_words(const Register& value, const Registers& slots) {
+    if (!words_) words_ = builder_->allocate_shared({DType::u32}, group_size_);
+    const auto pass = [&](const Register& word) {
+      Registers others = pass_through(*words_, convert(word, DType::u32), slots);
+      builder_->barrier();
+      return others;
+    };
+    const DType dtype = value.dtype();
+    const bool is_wide = byte_width(dtype) == 8;
+    std::vector<Registers> lanes(slots.size());
+    for (int lane = 0; lane < value.lanes(); ++lane) {
+      Register bits = extract(value, lane);
+      if (is_wide || is_float(dtype)) bits = bitcast(bits, is_wide ? DType::u64 : DType::u32);
+      const Registers low = pass(bits);
+      const Registers high = is_wide ? pass(bits >> 32) : Registers{};
+      for (std::size_t i = 0; i < slots.size(); ++i) {
+        Register other = convert(low[i], bits.dtype());
+        if (is_wide) other = other | (convert(high[i], DType::u64) << 32);
+        lanes[i].push_back(bits.dtype() == dtype ? other : bitcast(other, dtype));
+      }
+    }
+    Registers others;
+    for (const Registers& other : lanes) others.push_back(assemble(other));
+    return others;
   }
 
   /// Slots are in the order of the threads, so that neighbours meet in no bank of shared memory.
@@ -260,14 +313,6 @@ class GpuLoops {
     return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride();
   }
   int member_stride() const { return lane_.reduced ? 1 : group_size_ / team_; }
-
-  /// Rounds alternate between two arrays, so one barrier a round keeps readers and writers apart.
-  SharedArray scratch(Type type) {
-    const auto key = std::tuple(type.element, type.lanes, rounds_++ % 2);
-    if (!scratch_.contains(key))
-      scratch_.emplace(key, builder_->allocate_shared(type, group_size_));
-    return scratch_.at(key);
-  }
 
   const Target& target_;
   const Formula& formula_;
@@ -282,6 +327,7 @@ class GpuLoops {
   int cluster_ = 1;  // the groups that share a row
   Register member_, team_number_, first_step_;
   std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
+  std::optional<SharedArray> words_;
   int rounds_ = 0;
 };
 

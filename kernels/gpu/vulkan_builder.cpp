@@ -1,11 +1,13 @@
 // Memory is reached through buffer addresses in push constants, which needs no descriptor sets and
 // has no limit on the size of a binding.
 #include <array>
+#include <climits>
 #include <set>
 
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
 #include "kernels/gpu/tile_product.h"
+#include "kernels/math/division.h"
 #include "kernels/math/parts.h"
 
 namespace turnout::kernels {
@@ -102,12 +104,13 @@ class VulkanBuilder : public GpuBuilder {
     return pure(x.type, fmt::format("spirv.GL.Exp2 {} : {}", x, x.type), {x});
   }
 
-  /// Vulkan leaves a quotient undefined where the divisor's reciprocal is subnormal.
+  /// Vulkan's own quotient may be 2.5 units in the last place off.
   Register divide(const Register& a, const Register& b) override {
-    const double huge = a.dtype() == DType::f64 ? 0x1p1020 : 0x1p124;
-    const Register scale = select(huge < math("absf", {b}), like(b, 0x1p-4), like(b, 1));
-    // lavapipe gives garbage for a divisor that it knows to be 0.
-    return (a * scale) / conceal(b * scale);
+    if (!target_.has(fused_feature)) return correct_quotient(a, b, rough_quotient(a, b));
+    routine_.features.insert(fused_feature);
+    if (a.dtype() == DType::f64) return rough_quotient(a, b);
+    return divide_by_reciprocal(
+        a, b, [](const Register& x) { return refine_reciprocal(x, like(x, 1) / x); });
   }
 
   /// Joins it with a zero that is only known at run time.
@@ -158,6 +161,12 @@ class VulkanBuilder : public GpuBuilder {
     const Type type{DType::u32, 3};
     return extract(pure(type, fmt::format("spirv.Load \"Input\" {} : {}", address, type), {}),
                    which == Coordinate::group_y ? 1 : 0);
+  }
+
+  /// Matrix units of the usual shape are only offered along with 48 KiB.
+  Allowance allowance() const override {
+    const bool has_more = matrices_ && target_.limits.matrices == MatrixShape{};
+    return {has_more ? 48 << 10 : most_shared_bytes(target_), INT_MAX};
   }
 
   std::string frame(int /*parameters*/, int group_size) const override {
@@ -221,6 +230,14 @@ class VulkanBuilder : public GpuBuilder {
   }
 
  private:
+  /// Vulkan leaves a quotient undefined where the divisor's reciprocal is subnormal.
+  Register rough_quotient(const Register& a, const Register& b) {
+    const double huge = a.dtype() == DType::f64 ? 0x1p1020 : 0x1p124;
+    const Register scale = select(huge < math("absf", {b}), like(b, 0x1p-4), like(b, 1));
+    // lavapipe gives garbage for a divisor that it knows to be 0.
+    return (a * scale) / conceal(b * scale);
+  }
+
   /// Without AVX-512, lavapipe takes any f64 beyond 2^24 for a whole number already.
   Register to_whole_number(std::string_view direction, const Register& x) {
     constexpr double whole = 0x1p52;

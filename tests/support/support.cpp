@@ -130,6 +130,7 @@ const std::vector<Configuration>& all_configurations() {
       {"cuda", "cuda"},
       {"cuda_cramped", "cuda", true},
       {"cuda_libraries", "cuda", false, true},
+      {"cuda_oldest", "cuda"},
   };
   return configurations;
 }
@@ -147,6 +148,9 @@ void DeviceTest::open(const Configuration& configuration) {
     GTEST_SKIP() << error.what();
   }
   device_ = device;
+  // Any GPU runs the PTX of an earlier one.
+  if (configuration.name == "cuda_oldest")
+    device->target() = cuda_target(oldest_capability, device->target().limits.units);
   if (configuration.cramped) {
     Limits& limits = device->target().limits;
     limits.max_groups = 7;
@@ -154,7 +158,8 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.units = 1000;
     limits.max_block_bytes = 1 << 14;
     // What the device then does is what older or plainer ones do.
-    for (const char* feature : {warpgroup_feature, cluster_feature, "shuffles", "large_groups"})
+    for (const char* feature :
+         {warpgroup_feature, cluster_feature, fused_feature, "shuffles", "large_groups"})
       device->target().features.erase(feature);
     if (device->info().backend == Backend::vulkan) {
       // That leaves the least that Vulkan promises, which the kernels for matrix units exceed.
