@@ -3,7 +3,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(ZIP REQUIRED IMPORTED_TARGET libzip)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/fuzz/main.cpp$")
+list(FILTER sources EXCLUDE REGEX "/fuzz/main.cpp$|/stand_ins/")
 add_executable(turnout-tests ${sources})
 target_link_libraries(turnout-tests PRIVATE
   turnout turnout_runtime turnout_settings GTest::gmock GTest::gtest_main PkgConfig::ZIP)
@@ -23,5 +23,21 @@ add_library(test-kernels MODULE planner/user_kernels.c planner/lying_kernels.c)
 target_link_libraries(test-kernels PRIVATE m)
 set_target_properties(test-kernels PROPERTIES PREFIX "")
 add_dependencies(turnout-tests test-kernels example-kernels)
+
+# Drivers for hardware that is not there. Each takes the name of the real one's file.
+function(stand_in source name version folder)
+  add_library(stand-in-${name} SHARED backends/stand_ins/${source})
+  target_link_libraries(stand-in-${name} PRIVATE turnout_settings ${CMAKE_DL_LIBS})
+  target_compile_options(stand-in-${name} PRIVATE -O0)
+  set_target_properties(stand-in-${name} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand-ins/${folder})
+endfunction()
+stand_in(cuda.cpp cuda 1 drivers)
+stand_in(vulkan.cpp vulkan 1 drivers)
+stand_in(library.cpp cublasLt 13 libraries)
+stand_in(library.cpp cudnn 9 libraries)
+find_library(VULKAN_LOADER NAMES libvulkan.so.1)
+target_compile_definitions(stand-in-vulkan PRIVATE REAL_LOADER="${VULKAN_LOADER}")
+target_include_directories(stand-in-vulkan SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
 
 add_test(NAME turnout-tests COMMAND turnout-tests)
