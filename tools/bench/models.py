@@ -1,10 +1,23 @@
 """The workloads' PyTorch modules. Weights are seeded, so every process builds the same ones."""
 
 from collections.abc import Callable
+from types import ModuleType
 
 import torch
 
+from .errors import BenchError
+
 OUTPUT_NAME = "output"
+
+
+def drop_mask(modeling: ModuleType) -> None:
+    """While a model is traced, `transformers` makes it a mask that hides nothing.
+
+    That would keep PyTorch from its fastest attention, and end up in the ONNX file.
+    """
+    if not hasattr(modeling, "create_bidirectional_mask"):
+        raise BenchError(f"{modeling.__name__} makes its mask in a way that cannot be removed")
+    vars(modeling)["create_bidirectional_mask"] = lambda **_: None
 
 
 class Encoder(torch.nn.Module):  # type: ignore[misc]
@@ -12,8 +25,10 @@ class Encoder(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, **sizes: int) -> None:
         from transformers import BertConfig, BertModel
+        from transformers.models.bert import modeling_bert
 
         super().__init__()
+        drop_mask(modeling_bert)
         self.bert = BertModel(BertConfig(**sizes), add_pooling_layer=False)
 
     def forward(self, input_ids: torch.Tensor) -> torch.Tensor:
@@ -28,9 +43,7 @@ class VisionTransformer(torch.nn.Module):  # type: ignore[misc]
         from transformers.models.vit import modeling_vit
 
         super().__init__()
-        # While it is traced, the library makes a mask that hides nothing, which would keep
-        # PyTorch from its fastest attention.
-        modeling_vit.create_bidirectional_mask = lambda **_: None
+        drop_mask(modeling_vit)
         self.vit = ViTModel(ViTConfig(**sizes), add_pooling_layer=False)
 
     def forward(self, image: torch.Tensor) -> torch.Tensor:
