@@ -1,5 +1,6 @@
 #include <array>
 
+#include "backends/cuda/library_files.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -63,6 +64,16 @@ void watch_signals() {
   });
 }
 
+/// pip puts NVIDIA's libraries among the packages.
+void name_package_folders() {
+  std::vector<std::filesystem::path> folders;
+  const nb::object encode = nb::module_::import_("os").attr("fsencode");
+  for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
+    if (nb::isinstance<nb::str>(folder)) folders.emplace_back(nb::bytes(encode(folder)).c_str());
+  }
+  cuda::set_package_folders(std::move(folders));
+}
+
 void bind_runtime(nb::module_& module) {
   nb::class_<Statistics>(module, "Statistics")
       .def_ro("compilations", &Statistics::compilations)
@@ -118,4 +129,5 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_runtime(module);
   watch_signals();
+  name_package_folders();
 }
