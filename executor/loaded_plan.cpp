@@ -40,10 +40,18 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     if (const auto reason = misfit(plan.devices[device], *devices[device]))
       throw Error(ErrorCode::device_unavailable, *reason);
   }
+  // A GPU driver compiles each kernel again as it loads it.
+  const auto load_kernels = [&](int device) {
+    tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
+      if (plan.code[i].device == device && is_used(device))
+        modules[i] = devices[device]->load(plan.code[i].bytes);
+    });
+  };
   for (int device = 1; device < std::ssize(devices); ++device) {
     const std::size_t blocks_before = blocks.size();
     try {
       upload_constants(device);
+      load_kernels(device);
     } catch (const Error& error) {
       for (Route& route : routes)
         route.is_allowed = route.is_allowed && !route.devices.contains(device);
@@ -55,12 +63,7 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     }
   }
   point_to_constants();
-
-  // A GPU driver compiles each kernel again as it loads it.
-  tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
-    if (is_used(plan.code[i].device))
-      modules[i] = devices[plan.code[i].device]->load(plan.code[i].bytes);
-  });
+  load_kernels(0);
 }
 
 Array LoadedPlan::make_result(DType dtype, const Extents& extents) const {

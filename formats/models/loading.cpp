@@ -122,7 +122,7 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
 
 LoadedModel load_graph(Graph graph, const LoadOptions& options) {
   BindingTable bindings = load_bindings(options.contracts);
-  const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options);
+  const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options, &graph);
   std::vector<Destination> destinations = destinations_of(candidates, bindings, options);
   graph = with_state(std::move(graph), options, destinations);
   if (options.tune) tune(graph, destinations, compile_options(options, bindings));

@@ -124,8 +124,13 @@ std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags
   }
   for (const Backend backend : all_backends) {
     try {
-      for (const DeviceInfo& info : list_devices(backend))
-        devices.push_back(open_device(info.name, flags.threads));
+      for (const DeviceInfo& info : list_devices(backend)) {
+        try {
+          devices.push_back(open_device(info.name, flags.threads));
+        } catch (const Error& error) {
+          log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
+        }
+      }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::device_unavailable) throw;
       log(LogLevel::info, "no {} device: {}", name_of(backend), error.what());
