@@ -170,4 +170,4 @@ void* function_called(const char* name) {
 #define EXPORT(name)                                                \
   extern "C" void* find_##name() { return function_called(#name); } \
   extern "C" [[gnu::ifunc("find_" #name)]] void name();
-TURNOUT_VULKAN_FUNCTIONS(EXPORT)
+TURNOUT_VULKAN_FUNCTIONS(EXPORT)  // NOLINT(readability-identifier-naming): Vulkan's names
