@@ -25,4 +25,8 @@ struct Destination {
 Destination destination_of(const std::shared_ptr<Device>& device, const BindingTable& bindings,
                            const std::filesystem::path& cache_folder);
 
+/// The kernels that have failed their audit on `device`, with the reasons.
+std::map<std::string, std::string> barred_on(const Device& device, const BindingTable& bindings,
+                                             const std::filesystem::path& cache_folder);
+
 }  // namespace turnout

@@ -4,6 +4,7 @@
 
 #include "base/suggest.h"
 #include "formats/models/loading.h"
+#include "kernels/cache.h"
 #include "planner/user_contracts.h"
 
 namespace turnout {
@@ -23,8 +24,14 @@ Destination parse_target(std::string_view name, const LoadOptions& options) {
       return destination;
     }
   }
-  const Target host = open_device("cpu", options.threads)->target();
-  if (name == "cpu") return {"cpu", host};
+  const std::shared_ptr<Device> cpu = open_device("cpu", options.threads);
+  const Target& host = cpu->target();
+  if (name == "cpu") {
+    return {.name = "cpu",
+            .target = host,
+            .barred = barred_on(*cpu, load_bindings(options.contracts),
+                                kernels::Cache::default_folder())};
+  }
   if (name.starts_with("cpu:"))
     return {"cpu",
             cpu_target(name.substr(4), options.threads > 0 ? options.threads : host.limits.units)};

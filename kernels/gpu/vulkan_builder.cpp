@@ -72,6 +72,7 @@ class VulkanBuilder : public GpuBuilder {
 
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
+    has_matrix_units_ = true;
     return make_vulkan_matrix_units(*this, target_, dtype, group_size);
   }
 
@@ -156,8 +157,9 @@ class VulkanBuilder : public GpuBuilder {
   }
 
   Register coordinate(Coordinate which) override {
-    constexpr std::array variables = {"thread", "group", "group", "grid"};
-    const Register address = address_of(variables[static_cast<int>(which)], builtin_type);
+    if (which == Coordinate::thread) return {this, "%thread", {DType::u32}};  // see `thread_number`
+    const Register address =
+        address_of(which == Coordinate::grid_width ? "grid" : "group", builtin_type);
     const Type type{DType::u32, 3};
     return extract(pure(type, fmt::format("spirv.Load \"Input\" {} : {}", address, type), {}),
                    which == Coordinate::group_y ? 1 : 0);
@@ -202,11 +204,15 @@ class VulkanBuilder : public GpuBuilder {
       add_mode("SignedZeroInfNanPreserve", 64);
     }
     if (uses("Shuffle")) capabilities.insert({"GroupNonUniform", "GroupNonUniformShuffle"});
-    if (uses("@subgroup")) {
+    const std::string whole = thread_number() + body();
+    for (const auto& [name, builtin] : {std::pair{"@subgroup", "SubgroupId"},
+                                        {"@lanes", "SubgroupSize"},
+                                        {"@own_lane", "SubgroupLocalInvocationId"}}) {
+      if (whole.find(name) == std::string::npos) continue;
       capabilities.insert("GroupNonUniform");
-      variables += fmt::format("spirv.GlobalVariable @subgroup built_in(\"SubgroupId\") : {}\n",
+      variables += fmt::format("spirv.GlobalVariable {} built_in(\"{}\") : {}\n", name, builtin,
                                number_type);
-      interface += ", @subgroup";
+      interface += fmt::format(", {}", name);
     }
     std::string extensions = "SPV_KHR_physical_storage_buffer";
     if (matrices_) {
@@ -225,11 +231,30 @@ class VulkanBuilder : public GpuBuilder {
         "spirv.module PhysicalStorageBuffer64 {7} requires #spirv.vce<v1.5, [{0}], [{6}]> {{\n"
         "{1}spirv.func @{2}() \"None\" {{\n{3}  spirv.Return\n}}\n"
         "spirv.EntryPoint \"GLCompute\" @{2}, {4}\n{5}}}\n}}\n",
-        fmt::join(capabilities, ", "), variables, abi::entry_point, body(), interface, modes,
+        fmt::join(capabilities, ", "), variables, abi::entry_point, whole, interface, modes,
         extensions, matrices_ ? "Vulkan" : "GLSL450", matrices_ ? 6 : 5);
   }
 
  private:
+  /// Defines `%thread`. Vulkan does not say which invocations form a subgroup, so a kernel in which
+  /// neighbours work together numbers its threads by subgroup.
+  std::string thread_number() const {
+    const auto load = [](std::string_view name, std::string_view pointer, std::string_view type) {
+      return fmt::format(
+          "  %{0}_address = spirv.mlir.addressof @{0} : {1}\n"
+          "  %{0}_value = spirv.Load \"Input\" %{0}_address : {2}\n",
+          name, pointer, type);
+    };
+    if (!uses("Shuffle") && !has_matrix_units_) {
+      return load("thread", builtin_type, "vector<3xi32>") +
+             "  %thread = spirv.CompositeExtract %thread_value[0 : i32] : vector<3xi32>\n";
+    }
+    return load("subgroup", number_type, "i32") + load("lanes", number_type, "i32") +
+           load("own_lane", number_type, "i32") +
+           "  %first_lane = spirv.IMul %subgroup_value, %lanes_value : i32\n"
+           "  %thread = spirv.IAdd %first_lane, %own_lane_value : i32\n";
+  }
+
   /// Vulkan leaves a quotient undefined where the divisor's reciprocal is subnormal.
   Register rough_quotient(const Register& a, const Register& b) {
     const double huge = a.dtype() == DType::f64 ? 0x1p1020 : 0x1p124;
@@ -294,6 +319,7 @@ class VulkanBuilder : public GpuBuilder {
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
 
+  bool has_matrix_units_ = false;
   std::optional<DType> matrices_;  // their type, if the kernel has any
 };
 

@@ -132,6 +132,8 @@ CASES = {
     for name, family in families.items()
     if name not in LEFT_OUT
 }
+# Their products take halves and store halves, so that matrix units serve.
+TWO_STEPS = ("Attention", "ConvTranspose", "GroupQueryAttention", "MultiHeadAttention")
 # By operator, the inputs that are f32 whatever the type of the data.
 ALWAYS_F32 = {
     "BitCast": range(1),
@@ -199,15 +201,14 @@ def test_each_operator_rounds_once(reference, monkeypatch, name, half):
     found = tn.load(reference.folder / "half.onnx", "cpu").run(
         {key: tn.astype(tn.asarray(array), half) for key, array in inputs.items()}
     )
-    # These attend to the keys in their cache, which are rounded there once they are rotated.
-    through_a_cache = {
-        node.output[0] for node in model.graph.node if "do_rotary" in str(node.attribute)
+    rounded_twice = {
+        output for node in model.graph.node if node.op_type in TWO_STEPS for output in node.output
     }
     errors = {}
     for output, exact in expected.items():
         assert found[output].shape == exact.shape, output
         if found[output].dtype == half:
-            noise = tn.finfo(half).eps if output in through_a_cache else 4e-6
+            noise = tn.finfo(half).eps if output in rounded_twice else 4e-6
             values = tn.astype(found[output], tn.float32).numpy()
             errors[output] = excess(values, exact, half, noise)
         else:

@@ -137,11 +137,9 @@ Value conv_transpose(GraphBuilder& builder, Call& call) {
     inner.after.push_back(max(ceil_divide(cut + crop.sizes[axis], stride) - space[axis], 0));
     starts.push_back(cut - first_place * stride);
   }
-  // The sums are stored before the phases are interleaved, and so before they get their bias.
-  const auto operand = [&](const Term& term) { return call.has_input(2) ? term.widened() : term; };
-  Term y = x.like(builder.conv(operand(x.move_axis(1, -1)), operand(weights), inner));
+  Term y = x.like(builder.conv(x.move_axis(1, -1), weights, inner));
   if (call.has_input(2)) {
-    const Term bias = x.like(call.input(2)).widened().reshape({groups, 1, outputs});
+    const Term bias = x.like(call.input(2)).reshape({groups, 1, outputs});
     y = y + bias.broadcast_to({groups, element_count(sliding.strides), outputs}).flattened();
   }
   y = interleave_phases(y, sliding.strides, groups, outputs);
@@ -149,7 +147,7 @@ Value conv_transpose(GraphBuilder& builder, Call& call) {
     if (y.extent(1 + axis) != crop.sizes[axis])
       y = y.slice(1 + axis, starts[axis], crop.sizes[axis]);
   }
-  return y.cast(x.dtype()).move_axis(-1, 1);
+  return y.move_axis(-1, 1);
 }
 
 Value columns_to_image(GraphBuilder& builder, Call& call) {

@@ -82,7 +82,7 @@ Value attention(GraphBuilder& builder, Call& call) {
     call.set_output(3, stages[stage].cast(query.dtype()));
   }
 
-  Term y = head_product(probabilities.cast(compute_type(value.dtype())), value).cast(query.dtype());
+  Term y = head_product(probabilities.cast(value.dtype()), value).cast(query.dtype());
   // A causal mask alone leaves each query the first key.
   if (call.has_input(3) || call.has_input(6) || call.has("left_window_size"))
     y = mask.without_blind_rows(y);

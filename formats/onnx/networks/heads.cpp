@@ -26,8 +26,10 @@ Term head_product(const Term& left, const Term& right) {
 }
 
 Term attention_scores(Call& call, const Term& query, const Term& key) {
-  const Term wide = query.widened();
-  return head_product(wide, key.transposed()) * attention_scale(call, wide, query.extent(3));
+  const Term scale = attention_scale(call, query.widened(), query.extent(3));
+  if (scale.dtype() == query.dtype()) return head_product(query, key.transposed()) * scale;
+  // The unscaled products might not fit a half type.
+  return head_product((query.widened() * scale).cast(query.dtype()), key.transposed()).widened();
 }
 
 Term capped(Call& call, const Term& scores) {

@@ -12,8 +12,7 @@ Term merge_heads(const Term& x);
 /// The attribute `scale` unless it is 0, or else one over the root of `width`, in the type of
 /// `like`.
 Term attention_scale(Call& call, const Term& like, const Size& width);
-/// The matrix product, where adjacent heads of `left` may share one of `right`. That may be of a
-/// half type beside f32.
+/// The matrix product, where adjacent heads of `left` may share one of `right`.
 Term head_product(const Term& left, const Term& right);
 /// The scaled products of the queries and keys, in f32 or f64.
 Term attention_scores(Call& call, const Term& query, const Term& key);

@@ -29,7 +29,7 @@ Term kept_keys(const Term& padding, const Term& scores, const Term& keys) {
   return (keys < half(0)) & (half(batch) <= keys);
 }
 
-/// In the compute type. The first `past` keys and values come from earlier runs.
+/// The first `past` keys and values come from earlier runs.
 Term attend(Call& call, const Heads& heads, const Size& past, const std::optional<Term>& padding,
             const std::optional<Term>& bias) {
   const Term scores = attention_scores(call, heads.query, heads.key);
@@ -45,14 +45,13 @@ Term attend(Call& call, const Heads& heads, const Size& past, const std::optiona
   const Term penalty = scores.like(call.real("mask_filter_value", -10000.0F));
   if (padding) mask.add(choose(kept_keys(*padding, scores, mask.keys()), 0, penalty));
   if (bias) mask.add(*bias);
-  const Term probabilities = probabilities_of(mask.masked_scores());
+  const Term probabilities = probabilities_of(mask.masked_scores()).cast(heads.value.dtype());
   return merge_heads(head_product(probabilities, heads.value));
 }
 
 /// `projected` holds the queries, keys and values side by side, and the cache both of the latter.
-Term attend_to_self(Call& call, DType dtype, const Term& projected,
-                    const std::optional<Term>& padding, const std::optional<Term>& cache,
-                    const std::optional<Term>& bias) {
+Term attend_to_self(Call& call, const Term& projected, const std::optional<Term>& padding,
+                    const std::optional<Term>& cache, const std::optional<Term>& bias) {
   if (call.flag("do_rotary") || call.flag("past_present_share_buffer"))
     fail(ErrorCode::unsupported, "do_rotary and past_present_share_buffer are not supported");
   const Size total = projected.of_rank(3, "the input").extent(2);
@@ -66,22 +65,18 @@ Term attend_to_self(Call& call, DType dtype, const Term& projected,
   };
   Heads heads{part(0, widths[0]), part(widths[0], widths[1]), part(total - widths[2], widths[2])};
   if (cache) {
-    heads.key = cache->at(0, 0).widened().append(heads.key, 2);
-    heads.value = cache->at(0, 1).widened().append(heads.value, 2);
+    heads.key = cache->at(0, 0).append(heads.key, 2);
+    heads.value = cache->at(0, 1).append(heads.value, 2);
   }
-  if (call.wants(1))
-    call.set_output(1, heads.key.unsqueeze(0).append(heads.value.unsqueeze(0), 0).cast(dtype));
-  return attend(call, heads, cache ? cache->extent(3) : 0, padding, bias).cast(dtype);
+  if (call.wants(1)) call.set_output(1, heads.key.unsqueeze(0).append(heads.value.unsqueeze(0), 0));
+  return attend(call, heads, cache ? cache->extent(3) : 0, padding, bias);
 }
 
 Value attention(GraphBuilder& builder, Call& call) {
-  const Term x = input_term(builder, call, 0);
-  // Without a bias to add in f32, a product of halves would be stored as halves.
-  Term projected =
-      (call.has_input(2) ? x : x.widened()).matmul(input_term(builder, call, 1)).widened();
+  Term projected = input_term(builder, call, 0).matmul(input_term(builder, call, 1));
   if (const auto bias = optional_term(builder, call, 2))
-    projected = projected + bias->checked({projected.extent(-1)}, "the bias").widened();
-  return attend_to_self(call, x.dtype(), projected, optional_term(builder, call, 3),
+    projected = projected + bias->checked({projected.extent(-1)}, "the bias");
+  return attend_to_self(call, projected, optional_term(builder, call, 3),
                         optional_term(builder, call, 4), optional_term(builder, call, 5));
 }
 
@@ -90,10 +85,10 @@ Value quantized_attention(GraphBuilder& builder, Call& call) {
   const auto optional = [&](std::size_t index) { return optional_term(builder, call, index); };
   const Term product =
       scaled_product({input(0), optional(6)}, input(3), {input(1), optional(7)}, input(4));
-  return attend_to_self(
-      call, input(2).dtype(),
-      product.widened() + input(2).checked({product.extent(-1)}, "the bias").widened(), optional(5),
-      optional(8), std::nullopt);
+  const Term projected =
+      product.widened() + input(2).checked({product.extent(-1)}, "the bias").widened();
+  return attend_to_self(call, projected.cast(input(2).dtype()), optional(5), optional(8),
+                        std::nullopt);
 }
 
 Value multi_head_attention(GraphBuilder& builder, Call& call) {
@@ -104,21 +99,19 @@ Value multi_head_attention(GraphBuilder& builder, Call& call) {
   const auto read = [&](int64_t index) {
     const Term x = input_term(builder, call, index);
     if (x.rank() == 4) return x;  // from an earlier run, and so with its bias
-    return split_heads(
-        biases ? x.widened() + biases->slice(0, width * index, x.extent(-1)).widened() : x, count);
+    return split_heads(biases ? x + biases->slice(0, width * index, x.extent(-1)) : x, count);
   };
   Heads heads{read(0), read(1), read(2)};
   Size past = 0;
   if (const auto past_key = optional_term(builder, call, 6)) {
     past = past_key->extent(2);
-    heads.key = past_key->cast(heads.key.dtype()).append(heads.key, 2);
-    heads.value = input_term(builder, call, 7).cast(heads.value.dtype()).append(heads.value, 2);
+    heads.key = past_key->append(heads.key, 2);
+    heads.value = input_term(builder, call, 7).append(heads.value, 2);
   }
-  const DType dtype = builder.dtype(call.input(0));
-  call.set_output(1, heads.key.cast(dtype));
-  call.set_output(2, heads.value.cast(dtype));
-  return attend(call, heads, past, optional_term(builder, call, 4), optional_term(builder, call, 5))
-      .cast(dtype);
+  call.set_output(1, heads.key);
+  call.set_output(2, heads.value);
+  return attend(call, heads, past, optional_term(builder, call, 4),
+                optional_term(builder, call, 5));
 }
 
 Heads read_grouped_heads(GraphBuilder& builder, Call& call) {
@@ -160,7 +153,7 @@ Value group_query_attention(GraphBuilder& builder, Call& call) {
   if (call.flag("do_rotary")) {
     const Term cosines = input_term(builder, call, 7).rows(angles);
     const Term sines = input_term(builder, call, 8).rows(angles);
-    heads.query = rotated(heads.query.widened(), cosines, sines, interleaved);
+    heads.query = rotated(heads.query, cosines, sines, interleaved);
     heads.key = rotated(heads.key, cosines, sines, interleaved);
   } else {
     call.item(7);
@@ -192,7 +185,7 @@ Value group_query_attention(GraphBuilder& builder, Call& call) {
   if (const auto bias = optional_term(builder, call, 10)) mask.add(*bias);
   call.ignore("qk_output");  // only bears on the fourth output, which is refused
   const Term probabilities = probabilities_with_sink(mask.masked_scores(), call);
-  const Term y = head_product(probabilities, value.slice(2, 0, total)).cast(value.dtype());
+  const Term y = head_product(probabilities.cast(value.dtype()), value.slice(2, 0, total));
   return merge_heads(window > 0 ? mask.without_blind_rows(y) : y);
 }
 
