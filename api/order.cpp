@@ -201,6 +201,12 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
     fail(ErrorCode::invalid_argument, "searchsorted: expected a sorter of {} integers, found {}{}",
          sorted.size(), sorter->dtype(), shape_text(*sorter));
   }
+  if (mixes_signs(sorted, values)) {
+    const bool is_above = is_signed(sorted.dtype());  // a value that the other type cannot hold
+    const Tensor alike = astype(values, is_above ? DType::i64 : DType::u64);
+    return where(astype(values, DType::i64) < 0, is_above ? extent_of(sorted, 0) : Tensor(0),
+                 searchsorted(sorted, alike, side, sorter));
+  }
   const Tensors both = promote({sorter ? take(sorted, *sorter) : sorted, values});
   const Tensor last = extent_of(sorted, 0) - 1;
 

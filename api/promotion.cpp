@@ -67,7 +67,6 @@ Tensor as_comparand(const Tensor& number, DType half) {
   return where(logical_or(rounded == 0, isinf(rounded)), astype(number, DType::f32), rounded);
 }
 
-/// NumPy's common type for u64 and a signed type is f64, which would confuse large neighbours.
 Tensor compare_across_signs(Op op, const Tensor& x, const Tensor& y) {
   const Tensor as_unsigned = elementwise(op, {astype(x, DType::u64), astype(y, DType::u64)});
   const Tensor is_negative = (is_signed(x.dtype()) ? x : y) < 0;
@@ -126,7 +125,7 @@ Tensors promote_to_compute_type(Tensors operands, bool floats) {
 Tensor promoted_elementwise(Op op, Tensors operands, bool floats) {
   const DType dtype = result_type(operands);
   const bool compares = info(op).compares;
-  if (compares && dtype == DType::f64 && std::ranges::all_of(operands, is_integer, &Tensor::dtype))
+  if (compares && mixes_signs(operands[0], operands[1]))
     return compare_across_signs(op, operands[0], operands[1]);
   if (!is_half(dtype) || std::ranges::none_of(operands, is_weak))
     return elementwise(op, promote(std::move(operands), floats));

@@ -18,6 +18,12 @@ inline Tensor to_compute_type(const Tensor& x) {
 /// Whether `x` takes its type from what it meets, as a Python number does.
 bool is_weak(const Tensor& x);
 
+/// Whether they are u64 and a signed type. Their common type is f64, which confuses large
+/// neighbours.
+inline bool mixes_signs(const Tensor& x, const Tensor& y) {
+  return is_integer(x.dtype()) && is_integer(y.dtype()) && result_type({x, y}) == DType::f64;
+}
+
 /// The operands in their common type, or in the float type for it.
 Tensors promote(Tensors operands, bool floats = false);
 

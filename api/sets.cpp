@@ -114,6 +114,10 @@ Intersection intersect1d(const Tensor& x, const Tensor& y, const SetOptions& opt
 }
 
 Tensor locate(const Tensor& x, const Tensor& set) {
+  if (mixes_signs(x, set)) {
+    const Tensor alike = astype(x, is_signed(set.dtype()) ? DType::i64 : DType::u64);
+    return where(astype(x, DType::i64) < 0, -1, locate(alike, set));
+  }
   const Tensors both = promote({x, set});
   if (set.size() == 0) return full_like(astype(x, DType::i64), -1);
   const Tensor members = flatten(both[1]);

@@ -1,4 +1,5 @@
-// `write_file`: where an output really goes, and how it replaces an older file.
+#include "base/writing.h"
+
 #include <poll.h>
 #include <sys/stat.h>
 

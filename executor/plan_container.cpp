@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/writing.h"
 
 namespace turnout {
 namespace {

@@ -14,6 +14,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/writing.h"
 
 namespace turnout::kernels {
 namespace {

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/limits.h"
+#include "base/writing.h"
 #include "formats/arrays/npy_format.h"
 #include "formats/arrays/quoting.h"
 

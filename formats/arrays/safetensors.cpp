@@ -20,6 +20,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/shape.h"
+#include "base/writing.h"
 #include "formats/arrays/quoting.h"
 
 namespace turnout {

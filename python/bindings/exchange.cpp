@@ -312,8 +312,6 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__",
            [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
-  // For masked arrays and pandas, which ask this and not `__array_ufunc__`.
-  tensor.attr("__array_priority__") = 100;
 }
 
 }  // namespace turnout::python

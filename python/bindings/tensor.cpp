@@ -125,7 +125,9 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
       .def("__repr__", &represent);
   module.def("_detach", &detach);
   module.def("_rebind", [](Tensor& x, const Tensor& value) {
-    if (x.state() != value.state()) x = value;
+    const bool differs = x.state() != value.state();
+    if (differs) x = value;
+    return differs;
   });
   // == compares elements.
   tensor.attr("__hash__") = nb::none();

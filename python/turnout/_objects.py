@@ -3,11 +3,12 @@
 The snapshot is part of the key of a trace, so a change to the object is never missed.
 """
 
+import contextlib
 import enum
 import io
 import pickle
 import types
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -95,3 +96,20 @@ class Parts(tuple[Any, ...]):
     def _make(parts: Iterable[Any]) -> Any:
         snapshot, *arrays = parts
         return _Reader(snapshot, arrays).load() if arrays else snapshot.original
+
+
+@contextlib.contextmanager
+def unchanged(objects: list[Any]) -> Iterator[None]:
+    """The traced function gets a copy of an object with arrays, so a change to it would be lost."""
+    before = [(each, Parts.of(each)) for each in objects]
+    held = [[+x for x in parts[1:]] for _, parts in before]
+    yield
+    for (each, parts), tensors in zip(before, held, strict=True):
+        if not tensors:
+            continue
+        now = Parts.of(each)
+        if now[0] != parts[0] or any(map(_core._rebind, now[1:], tensors)):
+            raise TypeError(
+                f"jit: the function changes the {type(each).__name__} that it was given; "
+                "return the new values instead"
+            )

@@ -45,6 +45,10 @@ def _is_traced(value: Any) -> bool:
     return isinstance(value, Tensor | float) or _objects.is_array(value)
 
 
+def _is_object(value: Any) -> bool:
+    return not _is_traced(value) and not _objects.is_constant(value)
+
+
 def _flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
     """The inputs of a jitted function or its results, with those that objects hold."""
     leaves, structure = _trees.flatten(
@@ -123,7 +127,8 @@ def jit(
 
         def record(placeholders: list[Tensor]) -> list[Tensor]:
             positional, named = unflatten(structure, placeholders)
-            outputs, trace.result = _flatten_objects(function(*positional, **named))
+            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
+                outputs, trace.result = _flatten_objects(function(*positional, **named))
             return outputs
 
         outputs = trace.jitted.call(record, inputs)

@@ -26,7 +26,11 @@ def _read(value: Any) -> Any:
 def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
     """`array += tensor` names an `out`, so NumPy computes it and writes into the array."""
     is_operator = method == "__call__" and not options and ufunc in _OPERATORS
-    if is_operator and isinstance(inputs[0], np.ndarray | np.generic):
+    if (
+        is_operator
+        and isinstance(inputs[0], np.ndarray | np.generic)
+        and inputs[0].dtype.kind not in "OSU"
+    ):
         return _OPERATORS[ufunc](*inputs)
     written = inputs[:1] if method == "at" else options.get("out", ())
     if any(isinstance(each, Tensor) for each in written):

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/writing.h"
 #include "executor/plan_file.h"
 #include "tests/support/support.h"
 

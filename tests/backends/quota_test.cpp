@@ -2,6 +2,7 @@
 
 #include <climits>
 
+#include "base/writing.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "base/writing.h"
 #include "executor/open_plan.h"
 #include "executor/plan_container.h"
 #include "ir/control.h"

@@ -1,5 +1,6 @@
 #include <turnout/turnout.h>
 
+#include "base/writing.h"
 #include "executor/plan_file.h"
 #include "formats/models/loading.h"
 #include "tests/support/support.h"

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/writing.h"
 
 namespace turnout {
 namespace {

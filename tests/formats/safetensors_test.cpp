@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/writing.h"
 #include "formats/arrays/archive.h"
 #include "formats/arrays/npy.h"
 

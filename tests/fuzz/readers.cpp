@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/cancellation.h"
+#include "base/writing.h"
 #include "executor/plan_container.h"
 #include "executor/plan_file.h"
 #include "formats/arrays/archive.h"

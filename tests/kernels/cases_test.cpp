@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/narrow_stores.h"
+#include "base/writing.h"
 #include "ir/matrices.h"
 #include "ir/reference.h"
 #include "ir/text.h"

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/stopwatch.h"
+#include "base/writing.h"
 #include "tests/api/lazy_test.h"
 
 namespace turnout::test {

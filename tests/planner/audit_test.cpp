@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/writing.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/findings.h"
 #include "planner/user_contracts.h"

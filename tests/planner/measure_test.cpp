@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "base/writing.h"
 #include "ir/reference.h"
 #include "kernels/routine.h"
 #include "passes/passes.h"

@@ -1,3 +1,4 @@
+#include "base/writing.h"
 #include "executor/plan_file.h"
 #include "ir/reference.h"
 #include "ir/text.h"

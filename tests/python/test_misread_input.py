@@ -1,6 +1,7 @@
 """Input that could be taken for something else is read rightly, or refused."""
 
 import array
+import bisect
 import copy
 import ctypes
 import dataclasses
@@ -74,6 +75,12 @@ def test_jit_notices_a_changed_setting_and_returns_objects():
     assert scaled(box, tn.ones(())).held.item() == 2
     box.held = 3
     assert [scaled(box, tn.full((), x)).held.item() for x in (1.0, 2.0)] == [3, 6]
+
+
+@pytest.mark.parametrize("change", ["x.weight -= 1", "x.weight = x.weight * 2", "x.factor = 3"])
+def test_jit_refuses_a_change_that_would_be_lost(change):
+    with pytest.raises(TypeError, match="changes the Layer"):
+        tn.jit(lambda x: exec(change))(Layer())
 
 
 class Foreign:
@@ -197,6 +204,10 @@ def test_signed_and_unsigned_integers_compare_exactly(device):
             np.testing.assert_array_equal(
                 found, eval(f"x {sign} y", {"x": x.astype(object), "y": y.astype(object)})
             )
+        known, sought = np.sort(x), y.tolist()
+        places = [bisect.bisect_left(known.tolist(), each) for each in sought]
+        assert tn.searchsorted(known, y).numpy().tolist() == places
+        assert tn.isin(y, x).numpy().tolist() == [each in x.tolist() for each in sought]
     with pytest.raises(OverflowError):
         tn.asarray([2**63 + 1, -1])
     with pytest.raises(tn.Error, match="does not fit"):

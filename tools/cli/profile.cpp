@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/scanner.h"
+#include "base/writing.h"
 
 namespace turnout::tools {
 namespace {

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 #include <filesystem>
 
+#include "base/writing.h"
 #include "executor/route.h"
 #include "tools/inspect/description.h"
 #include "tools/inspect/escape.h"
