@@ -13,8 +13,8 @@ POOLS = [[0], [0.5], [2], [0, 0, 1, -1, 0.5], [0, 1, 2, 2], [0.25, 0.5, 0.5], [1
 EXTREMES = [[1e-30, -1e-30, 1], [1e-30], [1e-12, 2], [-90, 90, 1], [1e18, -1e18, 1], [1e30, 0.5]]
 
 # These say that they have no derivative, or no second one.
-WITHOUT = """linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.lstsq linalg.lu
-    linalg.pinv linalg.qr linalg.svd linalg.svdvals polyfit""".split()
+WITHOUT = """linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.lstsq
+    linalg.lu linalg.pinv linalg.qr linalg.svd linalg.svdvals polyfit""".split()
 WITHOUT_SECOND = ["factorial", "gamma", "lgamma"]
 # At a tie or a zero these have a kink or a jump that no single line shows.
 BY_ORDER = "clip copysign intersect1d median nanmedian nextafter sort_by_magnitude".split()
