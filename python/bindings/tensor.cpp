@@ -47,7 +47,7 @@ std::string represent(const Tensor& x) {
 /// Before a donation, parts each object from its copies, which then keep the value.
 void detach(const nb::list& objects) {
   for (const nb::handle object : objects) {
-    Tensor& x = nb::cast<Tensor&>(object);
+    auto& x = nb::cast<Tensor&>(object);
     if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) continue;
     if (!x.is_evaluated()) {
       const nb::gil_scoped_release released;

@@ -215,3 +215,33 @@ def test_each_operator_rounds_once(reference, monkeypatch, name, half):
             np.testing.assert_allclose(found[output], exact, rtol=1e-5, atol=1e-5, err_msg=output)
     wrong = [f"{output} by {error:.2g}" for output, error in errors.items() if error > 1]
     assert not wrong, ", ".join(wrong)
+
+
+@pytest.mark.parametrize(
+    "variance",
+    [
+        "squares = Pow(centred, two)  variance = ReduceMean<axes = [1]>(squares)",
+        "squares = Mul(centred, centred)  variance = ReduceMean<axes = [1]>(squares)",
+        "total = ReduceSumSquare<axes = [1]>(centred)  variance = Div(total, count)",
+    ],
+)
+def test_a_layer_norm_in_primitives_keeps_its_variance_in_f32(tmp_path, variance):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": 13]>
+        norm (float16[rows, 96] x, float16 epsilon, float16 count) => (float16[rows, 96] y)
+            <int64 two = {{2}}> {{
+            mean = ReduceMean<axes = [1]>(x)
+            centred = Sub(x, mean)
+            {variance}
+            padded = Add(variance, epsilon)
+            deviation = Sqrt(padded)
+            y = Div(centred, deviation)
+        }}""")
+    onnx.save(model, tmp_path / "norm.onnx")
+    x = normal(3, 96).astype(np.float16)
+    x[1, 5] = 30_000
+    found = tn.load(tmp_path / "norm.onnx").run(
+        {"x": x, "epsilon": np.float16(0), "count": np.float16(96)}
+    )["y"]
+    centred = x - x.mean(1, float, keepdims=True)
+    np.testing.assert_allclose(found, centred / centred.std(1, keepdims=True), rtol=2e-3, atol=1e-3)

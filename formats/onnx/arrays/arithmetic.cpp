@@ -158,10 +158,11 @@ Value pow(GraphBuilder& builder, Call& call) {
   if (is_integer(other) && byte_width(other) >= 4 && !is_small(y)) {
     // As a float, a large exponent would turn even.
     const Term magnitude = x.map(Op::abs).map(Op::pow, y.cast(common));
-    return choose((y % 2).equals(0), magnitude, magnitude.map(Op::copysign, x)).cast(dtype);
+    return builder.narrow(choose((y % 2).equals(0), magnitude, magnitude.map(Op::copysign, x)),
+                          dtype);
   }
   const Term power = x.map(Op::pow, y.cast(common));
-  if (!is_integer(dtype) || byte_width(dtype) < 8) return power.cast(dtype);
+  if (!is_integer(dtype) || byte_width(dtype) < 8) return builder.narrow(power, dtype);
   // An f64 lacks the low bits of a whole power, but tells whether the integers have overflowed.
   const Term is_whole = y.equals(y.map(Op::floor)) & (y >= 0) & (power.map(Op::abs) < INFINITY);
   const Term exact = x.like(integer_power(builder, base, y.cast(DType::i64)));

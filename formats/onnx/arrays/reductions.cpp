@@ -33,7 +33,7 @@ Value sum_of_magnitudes(GraphBuilder& builder, Value x, const Extents& axes) {
 
 Value sum_of_squares(GraphBuilder& builder, Value x, const Extents& axes) {
   const Term wide = Term(builder, x).widened();
-  return sum(wide * wide, axes).cast(builder.dtype(x));
+  return builder.narrow(sum(wide * wide, axes), builder.dtype(x));
 }
 
 /// The exact root, rounded down, of the sum of the squares of 64-bit integers. `estimate` is it in
