@@ -106,6 +106,8 @@ void bind_runtime(nb::module_& module) {
 
 NB_MODULE(_core, module) {
   using namespace turnout::python;
+  // Other libraries keep frames, and the tensors in them, past the exit. That is harmless.
+  nb::set_leak_warnings(false);
   bind_error(module);
   bind_dtypes(module);
   auto tensor = bind_tensor(module);

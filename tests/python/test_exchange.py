@@ -2,6 +2,9 @@
 
 import ast
 import ctypes
+import os
+import subprocess
+import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -280,3 +283,13 @@ def test_the_stub_names_what_is_bound(module, stub):
         elif isinstance(node, ast.AnnAssign):
             declared.add(node.target.id)
     assert {name for name in declared ^ set(dir(module)) if not name.startswith("_")} == set()
+
+
+def test_a_tensor_that_another_library_keeps_past_the_exit_prints_nothing():
+    program = (
+        "import ctypes, turnout; ctypes.pythonapi.Py_IncRef(ctypes.py_object(turnout.ones(2)))"
+    )
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, env=settings, capture_output=True, timeout=90, check=True)
+    assert done.stderr == b""
