@@ -1,8 +1,11 @@
 #include "api/signal/convolution.h"
 
+#include <limits>
+
 #include "api/axes.h"
 #include "turnout/complex.h"
 #include "turnout/signals.h"
+#include "turnout/transforms.h"
 
 namespace turnout {
 namespace signal {
@@ -62,6 +65,46 @@ Tensor convolved_reals(const Tensor& x, const Tensor& kernel, Part part) {
                              return slide_floats(b, in[0], in[1], sliding);
                            return slide_integers(b, in[0], in[1], sliding);
                          });
+}
+
+/// As in NumPy, an infinite or NaN tap counts only where it meets the signal, not the padding.
+Tensor convolved_within(const Tensor& x, const Tensor& kernel, Part part) {
+  if (!is_float(x.dtype()) || part == Part::valid) return convolved_reals(x, kernel, part);
+  const auto plain = [=](const Tensors& in) {
+    return Tensors{convolved_reals(in[0], in[1], part)};
+  };
+  const auto by_signs = [=](const Tensors& in) {
+    const Tensor finite = isfinite(in[1]);
+    const Tensor signs = where(isinf(in[1]), sign(in[1]), 0);
+    const Tensor others = astype(logical_not(finite), in[0].dtype());
+    const Tensor met = convolved_reals(ones_like(in[0]), others, part);
+    // Infinite products sum to an infinity only if all have one sign.
+    const Tensor balance = convolved_reals(sign(in[0]), signs, part);
+    const Tensor sum = where(abs(balance) == met, balance * std::numeric_limits<double>::infinity(),
+                             std::numeric_limits<double>::quiet_NaN());
+    const Tensor rest = convolved_reals(in[0], where(finite, in[1], signs), part);
+    // The plain sums stay where they are right, and keep the signal's gradient from being finite.
+    const Tensor direct = plain(in)[0];
+    return Tensors{where(isnan(direct), where(met > 0, sum + rest, rest), direct)};
+  };
+  return cond(all(isfinite(kernel)), plain, by_signs, {x, kernel})[0];
+}
+
+/// Applies `reals` to the real and imaginary parts, in the type that they are computed in.
+Tensor by_parts(decltype(convolved_reals) reals, const Tensor& x, const Tensor& kernel, Part part) {
+  if (kernel.ndim() == 0) return x * kernel;
+  const DType dtype = result_type({x, kernel});
+  if (info(dtype).kind == DTypeKind::storage)
+    fail(ErrorCode::unsupported, "convolve: expected a type to compute with, found {}", dtype);
+  const DType wide = dtype == DType::boolean ? DType::i32 : compute_type(part_type(dtype));
+  const auto of = [&](const Tensor& signal, const Tensor& taps) {
+    return reals(astype(signal, wide), astype(taps, wide), part);
+  };
+  if (!is_complex(dtype)) return astype(of(x, kernel), dtype);
+  if (!is_complex(kernel.dtype())) return complex(of(real(x), kernel), of(imag(x), kernel));
+  if (!is_complex(x.dtype())) return complex(of(x, real(kernel)), of(x, imag(kernel)));
+  return complex(of(real(x), real(kernel)) - of(imag(x), imag(kernel)),
+                 of(real(x), imag(kernel)) + of(imag(x), real(kernel)));
 }
 
 Part part_of(std::string_view name, std::string_view mode, Part same) {
@@ -138,7 +181,10 @@ Tensor in_plane(std::string_view name, const Tensor& x, const Tensor& kernel, Pa
 Tensor in_any_rank(std::string_view name, const Tensor& x, const Tensor& kernel,
                    std::string_view mode) {
   check(name, x, kernel, x.ndim());
-  return either_way(name, x, kernel, part_of(name, mode, Part::early));
+  const Part part = part_of(name, mode, Part::early);
+  if (x.ndim() != 1) return either_way(name, x, kernel, part);
+  const bool swaps = part != Part::early && kernel.size() > x.size();
+  return by_parts(convolved_within, swaps ? kernel : x, swaps ? x : kernel, part);
 }
 
 /// NumPy slides the shorter vector along the longer. `swapped` is its "same" if that is `x`.
@@ -147,26 +193,15 @@ Tensor along_longer(std::string_view name, const Tensor& x, const Tensor& y, std
   const Tensor first = x.ndim() == 0 ? flatten(x) : x;
   const Tensor second = y.ndim() == 0 ? flatten(y) : y;
   check(name, first, second, 1);
-  if (x.size() < y.size()) return convolved(second, first, part_of(name, mode, swapped));
-  return convolved(first, second, part_of(name, mode, Part::early));
+  if (x.size() < y.size())
+    return by_parts(convolved_within, second, first, part_of(name, mode, swapped));
+  return by_parts(convolved_within, first, second, part_of(name, mode, Part::early));
 }
 
 }  // namespace
 
 Tensor convolved(const Tensor& x, const Tensor& kernel, Part part) {
-  if (kernel.ndim() == 0) return x * kernel;
-  const DType dtype = result_type({x, kernel});
-  if (info(dtype).kind == DTypeKind::storage)
-    fail(ErrorCode::unsupported, "convolve: expected a type to compute with, found {}", dtype);
-  const DType wide = dtype == DType::boolean ? DType::i32 : compute_type(part_type(dtype));
-  const auto of = [&](const Tensor& signal, const Tensor& taps) {
-    return convolved_reals(astype(signal, wide), astype(taps, wide), part);
-  };
-  if (!is_complex(dtype)) return astype(of(x, kernel), dtype);
-  if (!is_complex(kernel.dtype())) return complex(of(real(x), kernel), of(imag(x), kernel));
-  if (!is_complex(x.dtype())) return complex(of(x, real(kernel)), of(x, imag(kernel)));
-  return complex(of(real(x), real(kernel)) - of(imag(x), imag(kernel)),
-                 of(real(x), imag(kernel)) + of(imag(x), real(kernel)));
+  return by_parts(convolved_reals, x, kernel, part);
 }
 
 Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode) {

@@ -121,3 +121,18 @@ def test_image_filter_modes():
     for mode in ("full", "valid"):
         expected = scipy.signal.correlate2d(image, taps, mode, "wrap")
         assert_allclose(tn.signal.imfilter(image, taps, "circular", mode=mode), expected)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("name", ["convolve", "correlate"])
+def test_an_infinity_or_a_nan_in_a_vector_reaches_only_the_sums_that_hold_it(name, mode, device):
+    random = np.random.default_rng(1)
+    values = np.array([1, -2, 3, 4, 5, 6, 0, np.inf, -np.inf, np.nan], np.float32)
+    for sizes in [(9, 4), (4, 9)] * 40:
+        x, y = (random.choice(values, size) for size in sizes)
+        tensors = [tn.asarray(each, device=device) for each in (x, y)]
+        assert_array_equal(getattr(tn, name)(*tensors, mode).numpy(), getattr(np, name)(x, y, mode))
+        full = getattr(np, name)(x, y, "full")
+        start, count = {"full": (0, 12), "same": ((len(y) - 1) // 2, len(x)), "valid": (3, 6)}[mode]
+        found = getattr(tn.signal, name)(*tensors, mode).numpy()
+        assert_array_equal(found, full[start : start + count])
