@@ -222,7 +222,7 @@ UserKernel::Argument read_argument(const Field& argument) {
 void read_user_kernel(const Field& kernel, Contract& contract) {
   kernel.allow_keys({"name", "operation", "file", "entry", "arguments", "tasks", "group_size",
                      "scratch_bytes", "types", "requires", "layouts", "cost", "precision"});
-  // The IR's operations are not known here. planner/user_contracts.cpp checks the name.
+  // The IR's operations are not known here. planner/selection/user_contracts.cpp checks the name.
   contract.operation = kernel["operation"].text();
   contract.fuses_epilogue = false;
   UserKernel& user = contract.user_kernel.emplace();

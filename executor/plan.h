@@ -129,7 +129,7 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Placement> placements;
   std::vector<Step> steps;
-  /// By route, the graph that it was made from, for the tools alone. See planner/outline.h.
+  /// By route, the graph that it was made from, for the tools alone. See planner/plan/outline.h.
   std::vector<Bytes> outlines;
   bool deterministic = false;  // whether the choice of a route must not depend on timings
 };

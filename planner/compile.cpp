@@ -7,11 +7,11 @@
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
 #include "kernels/user/user_kernel.h"
-#include "planner/composites.h"
-#include "planner/outline.h"
-#include "planner/packing.h"
-#include "planner/plan_builder.h"
-#include "planner/routes.h"
+#include "planner/memory/packing.h"
+#include "planner/placement/routes.h"
+#include "planner/plan/outline.h"
+#include "planner/plan/plan_builder.h"
+#include "planner/selection/composites.h"
 
 namespace turnout {
 namespace {

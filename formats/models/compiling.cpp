@@ -8,7 +8,7 @@
 #include "ir/rewrite.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
-#include "planner/user_contracts.h"
+#include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {

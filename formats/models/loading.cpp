@@ -15,8 +15,8 @@
 #include "passes/transforms/compute.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
-#include "planner/outline.h"
-#include "planner/user_contracts.h"
+#include "planner/plan/outline.h"
+#include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {

@@ -5,7 +5,7 @@
 #include "base/suggest.h"
 #include "formats/models/loading.h"
 #include "kernels/cache.h"
-#include "planner/user_contracts.h"
+#include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {

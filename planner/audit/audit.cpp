@@ -14,10 +14,10 @@
 #include "planner/audit/guards.h"
 #include "planner/audit/values.h"
 #include "planner/compile.h"
-#include "planner/cost.h"
 #include "planner/measure/calibration.h"
-#include "planner/ranking.h"
-#include "planner/routines.h"
+#include "planner/plan/routines.h"
+#include "planner/selection/cost.h"
+#include "planner/selection/ranking.h"
 
 namespace turnout::audit {
 namespace {

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "ir/builder.h"
-#include "planner/cost.h"
 #include "planner/measure/probe.h"
+#include "planner/selection/cost.h"
 
 namespace turnout {
 namespace {

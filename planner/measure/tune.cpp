@@ -10,11 +10,11 @@
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "kernels/routine.h"
-#include "planner/composites.h"
-#include "planner/cost.h"
 #include "planner/measure/probe.h"
 #include "planner/measure/records.h"
-#include "planner/ranking.h"
+#include "planner/selection/composites.h"
+#include "planner/selection/cost.h"
+#include "planner/selection/ranking.h"
 
 namespace turnout {
 namespace {

@@ -14,8 +14,8 @@
 #include "ir/text.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
-#include "planner/outline.h"
-#include "planner/user_contracts.h"
+#include "planner/plan/outline.h"
+#include "planner/selection/user_contracts.h"
 
 namespace turnout::test {
 namespace {

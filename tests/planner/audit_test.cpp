@@ -5,7 +5,7 @@
 #include "base/writing.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/findings.h"
-#include "planner/user_contracts.h"
+#include "planner/selection/user_contracts.h"
 #include "tests/planner/choices.h"
 
 namespace turnout::test {

@@ -1,4 +1,4 @@
-#include "planner/cost.h"
+#include "planner/selection/cost.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {

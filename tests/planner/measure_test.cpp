@@ -5,10 +5,10 @@
 #include "kernels/routine.h"
 #include "passes/passes.h"
 #include "planner/compile.h"
-#include "planner/cost.h"
 #include "planner/measure/probe.h"
 #include "planner/measure/records.h"
 #include "planner/measure/tune.h"
+#include "planner/selection/cost.h"
 #include "tests/planner/choices.h"
 
 namespace turnout::test {

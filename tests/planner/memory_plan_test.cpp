@@ -1,4 +1,4 @@
-#include "planner/memory_plan.h"
+#include "planner/memory/memory_plan.h"
 
 #include <random>
 

@@ -1,4 +1,4 @@
-#include "planner/placement.h"
+#include "planner/placement/placement.h"
 
 #include <random>
 

@@ -4,7 +4,7 @@
 #include "ir/text.h"
 #include "kernels/user/nvrtc.h"
 #include "planner/compile.h"
-#include "planner/user_contracts.h"
+#include "planner/selection/user_contracts.h"
 #include "tests/kernels/cases.h"
 #include "tests/planner/choices.h"
 

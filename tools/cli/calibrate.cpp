@@ -4,12 +4,12 @@
 
 #include "base/log.h"
 #include "kernels/cache.h"
-#include "planner/binder.h"
 #include "planner/compile.h"
-#include "planner/cost.h"
 #include "planner/measure/calibration.h"
 #include "planner/measure/probe.h"
-#include "planner/routines.h"
+#include "planner/plan/routines.h"
+#include "planner/selection/binder.h"
+#include "planner/selection/cost.h"
 #include "tools/cli/commands.h"
 
 namespace turnout::tools {

@@ -5,7 +5,7 @@
 
 #include "formats/models/targets.h"
 #include "planner/measure/tune.h"
-#include "planner/user_contracts.h"
+#include "planner/selection/user_contracts.h"
 
 namespace turnout::tools {
 namespace {

@@ -5,7 +5,7 @@
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
-#include "planner/routing.h"
+#include "planner/placement/routing.h"
 #include "tools/inspect/escape.h"
 #include "tools/inspect/flat_graph.h"
 

@@ -9,8 +9,8 @@
 #include "formats/onnx/model.h"
 #include "ir/verify.h"
 #include "planner/compile.h"
-#include "planner/outline.h"
-#include "planner/plan_builder.h"
+#include "planner/plan/outline.h"
+#include "planner/plan/plan_builder.h"
 
 namespace turnout::tools {
 namespace {

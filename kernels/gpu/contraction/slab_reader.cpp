@@ -1,0 +1,160 @@
+#include "kernels/gpu/contraction/slab_reader.h"
+
+#include <algorithm>
+
+#include "ir/views.h"
+
+namespace turnout::kernels {
+namespace {
+
+constexpr int lanes = SlabLayout::lanes;
+
+}  // namespace
+
+SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
+                       const MatrixTile& tile, bool swizzled)
+    : builder_(builder),
+      c_(c),
+      buffer_(operand == 0 ? c.left_buffer : c.right_buffer),
+      threads_(tile.threads),
+      place_(operand == 0 ? c.row : c.column),
+      extent_(operand == 0 ? c.rows : c.columns),
+      slabs_(tile.slabs(c)),
+      slab_(index_variable("slab", slabs_)),
+      step_(index_variable("in_slab", tile.depth)),
+      address_(operand == 0 ? c.left_address : c.right_address),
+      guards_(operand == 0 ? c.left_guards : Shape{}),
+      layout_{operand == 0 ? tile.rows : tile.columns, tile.depth, true, swizzled} {
+  const auto runs_along = [&](const Size& variable) {
+    return c.epilogue.is_contiguous(address_, name_of(variable));
+  };
+  layout_.along_depth = runs_along(c.step) || !runs_along(place_);
+  const Size& fastest = layout_.along_depth ? c.step : place_;
+  const std::string name = name_of(fastest);
+  in_vectors_ =
+      runs_along(fastest) && (layout_.along_depth ? c.depth : extent_).divisible_by(lanes) &&
+      address_.substitute(name, 0).divisible_by(lanes) &&
+      std::ranges::none_of(guards_, [&](const Size& guard) { return guard.depends_on(name); });
+
+  // In terms of the slab, most of an address is the same on every pass, or for every thread.
+  const Size along = slab_ * tile.depth + step_;
+  Shape index = unravel(along, Shape{c.taps, c.depth});
+  if (c.depth.divisible_by(tile.depth)) {
+    index = unravel(slab_, Shape{c.taps, floor_divide(c.depth, tile.depth)});
+    index[1] = index[1] * tile.depth + step_;
+  }
+  const auto in_slabs = [&](const Symbol& symbol) {
+    if (symbol.name == name_of(c.tap)) return index[0];
+    return symbol.name == name_of(c.step) ? index[1] : Size(symbol);
+  };
+  address_ = address_.substitute(in_slabs);
+  for (Size& guard : guards_) guard = guard.substitute(in_slabs);
+  if (const Size total = c.taps * c.depth; !total.divisible_by(tile.depth))
+    guards_.push_back(total - 1 - along);
+}
+
+void SlabReader::aim(const Register& batch, const Register& first) {
+  batch_ = batch;
+  first_ = first;
+}
+
+/// `count` elements from there on must exist.
+Point SlabReader::point_at(const Register& slab, const Register& place, const Register& step,
+                           int count) const {
+  const Register inside =
+      extent_.divisible_by(layout_.extent) ? place : minimum(place, builder_.size(extent_ - count));
+  return Point{}
+      .with(name_of(c_.batch), batch_)
+      .with(name_of(place_), inside)
+      .with(name_of(slab_), slab)
+      .with(name_of(step_), step);
+}
+
+std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& slab) {
+  const int lines_at_once = threads_ / layout_.width();
+  const Variables own =
+      Point{}
+          .at({{"line", lines_at_once}, {"vector", layout_.width()}}, builder_.thread())
+          .variables;
+  const Register& line = own.at("line");
+  const Register& vector = own.at("vector");
+  const Register position =
+      line * layout_.pitch() + (layout_.swizzled ? vector ^ (line & like(line, 7)) : vector);
+  std::vector<std::pair<Register, Point>> vectors;
+  for (int first = 0; first < layout_.lines(); first += lines_at_once) {
+    const int block = first / layout_.depth * layout_.width() * lanes;
+    vectors.emplace_back(position + (first * layout_.pitch()),
+                         layout_.along_depth
+                             ? point_at(slab, first_ + line + first, vector * lanes, 1)
+                             : point_at(slab, first_ + vector * lanes + block,
+                                        line + (first % layout_.depth), in_vectors_ ? lanes : 1));
+  }
+  return vectors;
+}
+
+Pointer SlabReader::pointer_to(const Register& address) const {
+  return {builder_.offset(builder_.buffer(buffer_, DType::u16), address).address, DType::u32};
+}
+
+Register SlabReader::read_elements(const Point& point) {
+  const auto half = [&](int lane) {
+    const Register& place = point.variables.at(name_of(place_));
+    const Register& step = point.variables.at(name_of(step_));
+    const Point moved = layout_.along_depth
+                            ? point.with(name_of(step_), step + lane)
+                            : point_at(point.variables.at(name_of(slab_)), place + lane, step, 1);
+    return convert(
+        Evaluator(builder_, c_.epilogue, moved).load(buffer_, DType::u16, address_, guards_),
+        DType::u32);
+  };
+  Registers words;
+  for (int lane = 0; lane < lanes; lane += 2) {
+    const Register low = half(lane);
+    words.push_back(low | (half(lane + 1) << 16));
+  }
+  return assemble(words);
+}
+
+std::vector<SlabReader::Fetched> SlabReader::fetch(const Register& slab) {
+  std::vector<Fetched> fetched;
+  for (const auto& [position, point] : vectors_of(slab)) {
+    if (!in_vectors_) {
+      fetched.push_back({position, read_elements(point)});
+      continue;
+    }
+    const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
+    Register address = builder_.size(address_, point.variables);
+    if (valid) address = select(*valid, address, like(address, 0));
+    fetched.push_back({position, builder_.load(pointer_to(address), 4), valid});
+  }
+  return fetched;
+}
+
+void SlabReader::start_copies(const Register& slab, const SharedArray& array,
+                              const Register& start) {
+  for (const auto& [position, point] : vectors_of(slab)) {
+    const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
+    builder_.start_copy(array, start + position,
+                        pointer_to(builder_.size(address_, point.variables)), valid);
+  }
+}
+
+void SlabReader::prefetch(const Register& first_slab, int count) {
+  if (!in_vectors_ || !guards_.empty()) return;
+  // One hint covers 128 bytes.
+  constexpr int run = 64;
+  const int places = layout_.along_depth ? layout_.extent : layout_.extent / run;
+  const int steps = layout_.along_depth ? std::max(layout_.depth / run, 1) : layout_.depth;
+  const std::vector<Axis> axes = {{"slab", count}, {"place", places}, {"step", steps}};
+  const int hints = count * places * steps;
+  for (int first = 0; first < hints; first += threads_) {
+    const Variables at =
+        Point{}.at(axes, minimum(builder_.thread() + first, builder_.index(hints - 1))).variables;
+    const Point point = point_at(minimum(first_slab + at.at("slab"), builder_.size(slabs_ - 1)),
+                                 first_ + at.at("place") * (layout_.along_depth ? 1 : run),
+                                 at.at("step") * (layout_.along_depth ? run : 1), 1);
+    builder_.prefetch(pointer_to(builder_.size(address_, point.variables)));
+  }
+}
+
+}  // namespace turnout::kernels

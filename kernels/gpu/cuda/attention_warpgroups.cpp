@@ -1,0 +1,163 @@
+// A tile of attention is just the rows and threads of one wgmma. Its operands are copied in the
+// background, and the weights go from one product to the next in registers.
+
+#include <algorithm>
+
+#include "kernels/gpu/attention/attention.h"
+#include "kernels/gpu/cuda/warpgroup.h"
+#include "kernels/gpu/runs.h"
+
+namespace turnout::kernels {
+namespace {
+
+using Vectors = AttentionForm::Vectors;
+using Block = SwizzledBlock;
+
+Run run_of(const AttentionForm& form, const Vectors& vectors) {
+  return {vectors.element, form.feature, vectors.width, 8, false};
+}
+
+/// Shared memory has the rows of each product, then two stages that the columns take in turn.
+class WarpgroupMultiplier : public TileMultiplier {
+ public:
+  WarpgroupMultiplier(GpuBuilder& builder, const AttentionForm& form)
+      : TileMultiplier(builder, form) {
+    for (const AttentionForm::Product& product : form.products)
+      rows_size_ += size_of(product.of_row);
+    for (const Vectors* vectors : form.by_column()) stage_size_ += size_of(*vectors);
+    array_ = builder.allocate_shared({DType::u32, 4}, rows_size_ + (2 * stage_size_));
+    // One group's softmax overlaps with the products of the others.
+    if (std::max(form.sizes.width, form.sizes.value_width) == Block::side)
+      builder.expect_resident_groups(form.products.size() == 1 ? 4 : 3);
+  }
+
+  int columns() const override { return Block::side; }
+  int column_stretch() const override { return 2; }
+  int feature_stretch() const override { return 2; }
+
+  void start(const Register& batch, const Register& first_row,
+             const AttentionForm::Range& seen) override {
+    TileMultiplier::start(batch, first_row, seen);
+    builder_.if_then(seen.begin < end_, [&] {
+      int position = 0;
+      for (const AttentionForm::Product& product : f_.products) {
+        copy(product.of_row, builder_.index(position),
+             std::bind_front(&WarpgroupMultiplier::in_row, this));
+        position += size_of(product.of_row);
+      }
+    });
+    copy_columns(seen.begin);
+  }
+
+  std::vector<Registers> multiply(const Register& first) override {
+    builder_.await_copies(0);
+    release_to_warpgroups(builder_);
+    builder_.barrier();
+    std::vector<Registers> products;
+    int position = 0;  // the same among the rows and in a stage
+    for (const AttentionForm::Product& product : f_.products) {
+      WarpgroupProduct scores{f_.sizes.dtype, Block::side};
+      for (int feature = 0; feature < product.of_row.width; feature += MatrixUnits::side) {
+        const int block = position + (feature / Block::side * Block::vectors);
+        const auto operand = [&](const Register& start) {
+          return WarpgroupOperand::in_shared(builder_, array_, start + block, feature % Block::side,
+                                             true);
+        };
+        scores.steps.emplace_back(operand(builder_.index(0)), operand(stage_of(first)));
+      }
+      products.push_back(scores.start(builder_, {}));
+      position += size_of(product.of_row);
+    }
+    copy_columns(first + Block::side);
+    for (Registers& sums : products) sums = by_rows(await_products(sums));
+    return products;
+  }
+
+  Registers mix(const Register& first, int result, const Registers& weights,
+                Registers sums) override {
+    if (!f_.mixes()) return sums;
+    const int position =
+        f_.products.size() == 1 || result == 1 ? size_of(f_.products[0].of_column) : 0;
+    const Registers squares = by_squares(weights);
+    WarpgroupProduct mixing{f_.sizes.dtype, static_cast<int>(f_.mixed_for(result).width)};
+    for (int column = 0; column < Block::side; column += MatrixUnits::side) {
+      WarpgroupOperand left;
+      for (int i = column / 2; i < (column / 2) + 8; i += 2)
+        left.registers.push_back(builder_.pack_halves(squares[i], squares[i + 1], f_.sizes.dtype));
+      mixing.steps.emplace_back(
+          left,
+          WarpgroupOperand::in_shared(builder_, array_, stage_of(first) + position, column, false));
+    }
+    return by_rows(await_products(mixing.start(builder_, by_squares(sums))));
+  }
+
+ private:
+  static int size_of(const Vectors& vectors) {
+    return static_cast<int>(vectors.width) / Block::side * Block::vectors;
+  }
+
+  Register stage_of(const Register& first) const {
+    return (divide_natural(first, like(first, Block::side)) & like(first, 1)) * stage_size_ +
+           rows_size_;
+  }
+
+  void copy(const Vectors& vectors, const Register& start,
+            const std::function<Point(const Register& line, const Register& feature)>& point_at) {
+    constexpr int lines_at_once = threads / Block::width;
+    const Register line = builder_.thread() >> 3;
+    const Register vector = builder_.thread() & builder_.index(Block::width - 1);
+    for (int block = 0; block < vectors.width / Block::side; ++block) {
+      for (int below = 0; below < Block::side; below += lines_at_once) {
+        const Point point = point_at(line + below, vector * 8 + (block * Block::side));
+        const int within = (block * Block::vectors) + (below * Block::width);
+        builder_.start_copy(array_, start + Block::position(line, vector) + within,
+                            run_of(f_, vectors).address(builder_, point), std::nullopt);
+      }
+    }
+  }
+
+  void copy_columns(const Register& first) {
+    builder_.if_then(first < end_, [&] {
+      int position = 0;
+      for (const Vectors* vectors : f_.by_column()) {
+        copy(*vectors, stage_of(first) + position,
+             [&](const Register& line, const Register& feature) {
+               return in_column(first + line, feature);
+             });
+        position += size_of(*vectors);
+      }
+    });
+    builder_.close_copies();
+  }
+
+  static Registers by_squares(const Registers& all) {
+    Registers squares;
+    for (int i = 0; i < std::ssize(all); ++i)
+      squares.push_back(all[place(all.size(), i / 8, i % 8)]);
+    return squares;
+  }
+
+  static Registers by_rows(const Registers& squares) {
+    Registers all(squares.size());
+    for (int i = 0; i < std::ssize(all); ++i) all[place(all.size(), i / 8, i % 8)] = squares[i];
+    return all;
+  }
+
+  int rows_size_ = 0, stage_size_ = 0;  // in vectors
+  SharedArray array_{};
+};
+
+}  // namespace
+
+std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
+                                                          const AttentionForm& form) {
+  std::vector<const Vectors*> operands = form.by_column();
+  for (const AttentionForm::Product& product : form.products) operands.push_back(&product.of_row);
+  const bool suits = std::ranges::all_of(operands, [&](const Vectors* vectors) {
+    return (vectors->width == 64 || vectors->width == 128) &&
+           run_of(form, *vectors).is_stored_as(form.sizes.dtype);
+  });
+  return suits ? std::make_unique<WarpgroupMultiplier>(builder, form) : nullptr;
+}
+
+}  // namespace turnout::kernels

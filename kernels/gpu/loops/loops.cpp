@@ -1,0 +1,362 @@
+// A team of threads takes each row, and a group holds several teams. Neighbouring threads move
+// along the lane axis, so that their accesses coalesce: within a team if that axis is reduced, and
+// from team to team if it is not.
+#include <bit>
+
+#include "kernels/arithmetic.h"
+#include "kernels/evaluator.h"
+#include "kernels/gpu/gpu_builder.h"
+#include "kernels/gpu/loops/streams.h"
+#include "kernels/gpu/schedules.h"
+#include "kernels/scalar.h"
+
+namespace turnout::kernels {
+namespace {
+
+class GpuLoops {
+ public:
+  GpuLoops(const Request& request, const Formula& formula, Routine& routine)
+      : target_(request.target),
+        formula_(formula),
+        routine_(routine),
+        builder_(make_gpu_builder(request, routine)),
+        lane_(formula.lane_axis()) {
+    const int wide = lanes_for(formula, target_);
+    if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
+    outer_ = with_lane_last(false);
+    reduced_ = with_lane_last(true);
+    team_ = formula.sequential ? 1 : std::min(choose_team(), most_threads(target_));
+    const int most = std::min(team_ == 64 ? 512 : 256, most_threads(target_));
+    group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, most), team_);
+    if ((lane_.reduced || team_ == 1) && !formula.sequential) {
+      group_size_ = enlarged_group(target_, group_size_, element_count(extents_of(outer_)) * team_,
+                                   typical_value(steps()) * lanes_ * stream_bytes(formula) / team_);
+    }
+    if (!formula.sequential) builder_->keep_loads();
+    if (suits_cluster()) share_among_cluster();
+  }
+
+  void generate() {
+    const int teams = group_size_ / team_;
+    const Size rows = element_count(extents_of(outer_));
+    int sweeps = 0;
+    const auto body = [&](const Register& task, const Register& thread) {
+      const std::vector<Axis> split = lane_.reduced
+                                          ? std::vector<Axis>{{"team", teams}, {"member", team_}}
+                                          : std::vector<Axis>{{"member", team_}, {"team", teams}};
+      const Variables place = Point{}.at(split, thread).variables;
+      const Variables among =
+          Point{}.at({{"row", ceil_divide(rows, teams)}, {"group", cluster_}}, task).variables;
+      const Register row = among.at("row") * teams + place.at("team");
+      member_ = place.at("member");
+      first_step_ = cluster_ == 1 ? member_ : among.at("group") * team_ + member_;
+      team_number_ = place.at("team");
+      if (team_ == 1) {
+        builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
+      } else {
+        // Every thread must reach the barriers, so a team beyond the last row repeats it.
+        sweeps = emit(minimum(row, builder_->size(rows - 1)));
+      }
+    };
+    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams) * cluster_, group_size_,
+                                                 formula_.operations, body));
+    routine_.checks = formula_.checks;
+    const Size passes = ceil_divide(steps(), team_);
+    limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
+  }
+
+ private:
+  /// The lane axis goes last, and counts whole vectors.
+  std::vector<Axis> with_lane_last(bool reduced) const {
+    std::vector<Axis> axes = formula_.axes_of(reduced);
+    if (std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane_.variable; }) !=
+        0) {
+      axes.push_back({lane_.variable, floor_divide(lane_.extent, lanes_), reduced});
+    }
+    return axes;
+  }
+
+  Size steps() const { return element_count(extents_of(reduced_)); }
+
+  int choose_team() const {
+    // A length that is not known may turn out long.
+    const int64_t length = steps().is_constant()
+                               ? steps().value()
+                               : std::min<int64_t>(steps().bounds().high,
+                                                   std::max<int64_t>(typical_value(steps()), 64));
+    const int64_t rows = typical_value(element_count(extents_of(outer_)));
+    const int64_t threads_to_fill = int64_t{1024} * target_.limits.units;
+    int team =
+        static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
+    if (!lane_.reduced) {
+      if (length <= 32 || (rows >= threads_to_fill && length <= 1024)) return 1;
+      if (rows <= target_.limits.units && length > 256) return 128;
+      const bool is_sparse = length >= 512 && 16 * rows < threads_to_fill;
+      return is_sparse && target_.has("large_groups") ? 64 : std::min(team / 4, 32);
+    }
+    // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
+    if (length <= 4) return 1;
+    if (length <= 16 && rows >= threads_to_fill && is_read_once()) {
+      if (lanes_ == 1) return length >= 12 ? 2 : 1;
+      return length >= 8 ? 4 : 2;
+    }
+    if (!is_read_once() && (steps().is_constant() || length > 4096))
+      return team_to_hold(length, rows);
+    // The longer each member works, the less it counts that they combine their results.
+    while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
+      team /= 2;
+    return team;
+  }
+
+  /// A row that is swept several times stays in the registers of its team, if it fits.
+  int team_to_hold(int64_t length, int64_t rows) const {
+    const int64_t each = rows * length >= int64_t{2048} * target_.limits.units ? 4 : 1;
+    const auto wanted =
+        static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((length + each - 1) / each)));
+    const int most = length > 1024 ? 1024 : 256;
+    return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
+  }
+
+  /// One group would have to read much of so long a row again. On shorter ones, the barriers of a
+  /// cluster cost more than that.
+  bool suits_cluster() const {
+    return target_.has(cluster_feature) && !formula_.sequential && lane_.reduced &&
+           !is_read_once() && steps().is_constant() && steps().value() > 12288;
+  }
+
+  void share_among_cluster() {
+    constexpr int64_t most_groups = 8;
+    // The largest groups have the fewest registers a thread.
+    const auto held = [&] { return team_ == 1024 || count_streams(formula_) > 2 ? 8 : 16; };
+    const auto groups = [&] { return ceil_divide(steps(), held() * team_).value(); };
+    for (team_ = 256; team_ < 1024 && groups() > most_groups;) team_ *= 2;
+    held_ = held();
+    group_size_ = team_;
+    cluster_ = static_cast<int>(std::min(groups(), most_groups));
+    builder_->form_clusters(cluster_);
+    // A folded grid would cut clusters apart.
+    const Size rows = element_count(extents_of(outer_));
+    const int64_t most_rows = target_.limits.max_groups / cluster_;
+    if (!provably_at_most(rows, most_rows)) {
+      routine_.requirements.push_back(
+          {max(rows, most_rows) - most_rows, "{} long rows are too many for one grid", {rows}});
+    }
+  }
+
+  /// The threads that share a row.
+  int stride() const { return team_ * cluster_; }
+
+  bool is_read_once() const {
+    return count_reducing_sweeps(formula_) == 1 &&
+           std::ranges::none_of(formula_.stores, [&](const Store& store) {
+             return formula_.is_reduced(store.address);
+           });
+  }
+
+  Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat,
+                 bool reduced) const {
+    Point point = outer.at(axes, flat);
+    if (lane_.reduced == reduced && lanes_ > 1) {
+      point = point.with(lane_.variable, point.variables.at(lane_.variable) * lanes_);
+      point.lane = lane_.variable;
+      point.lanes = lanes_;
+    }
+    return point;
+  }
+
+  int emit(const Register& row_number) {
+    const Point row = point_at({}, outer_, row_number, false);
+    const auto sweep = [&](const Fold& fold) {
+      // In straight-line code all the loads are in flight together, and later sweeps need none.
+      const bool is_held = !is_read_once() && team_ > 1;
+      const int64_t most = (is_held ? held_ : 16) * int64_t{stride()};
+      if (steps().is_constant() && steps().value() <= most)
+        return unroll_sweep(row, fold, steps().value());
+      const auto loop_from = [&](int64_t first) {
+        return fold.loop(first_step_ + builder_->index(first), builder_->size(steps()), stride(),
+                         ceil_divide(steps(), stride()),
+                         [&](const Register& step, const Registers& so_far) {
+                           return fold.step(point_at(row, reduced_, step, true), so_far);
+                         });
+      };
+      if (!steps().is_constant() || !is_held || !lane_.reduced) return loop_from(0);
+      // With its start in registers, the rest of a long row has the cache to itself.
+      const Registers start = unroll_sweep(row, fold, most);
+      const Registers rest = loop_from(most);
+      return start.empty() ? start : fold.merge(start, rest);
+    };
+    const auto finish = [&](Op op, const Register& partial) {
+      const auto combine = [&](const Register& a, const Register& b) {
+        return apply_scalar(op, {a, b});
+      };
+      if (!lane_.reduced) return across_team(op, partial);
+      const Register own = fold_lanes(partial, combine);
+      return builder_->across_cluster(
+          combine, own.dtype() == DType::f32 && target_.has("shuffles")
+                       ? builder_->across_team(combine, {own}, team_, group_size_)[0]
+                       : across_team(op, own));
+    };
+    return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
+  }
+
+  /// A load cannot pass a store, so a step at a time would wait for each of a norm's weights in
+  /// turn. The batches grow as the row leaves the registers.
+  void unroll_stores(const Point& row, const Fold& fold, int64_t count) {
+    std::vector<Point> points;
+    std::size_t at_once = 2;
+    for (int64_t step = 0; step < count; step += stride()) {
+      Register number = first_step_ + builder_->index(step);
+      if (step + stride() > count) number = minimum(number, builder_->index(count - 1));
+      points.push_back(point_at(row, reduced_, number, true));
+      if (points.size() < at_once && step + stride() < count) continue;
+      fold.steps_together(std::exchange(points, {}));
+      at_once += (at_once + 1) / 2;
+    }
+  }
+
+  Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
+    if (fold.steps_together && team_ > 1) {
+      unroll_stores(row, fold, count);
+      return {};
+    }
+    Registers so_far = fold.identity;
+    for (int64_t step = 0; step < count; step += stride()) {
+      const Register number =
+          team_ == 1 ? builder_->index(step) : first_step_ + builder_->index(step);
+      if (step + stride() <= count) {
+        so_far = fold.step(point_at(row, reduced_, number, true), so_far);
+        continue;
+      }
+      // Members beyond the end repeat the last step, and drop what it adds.
+      const Register last = builder_->index(count - 1);
+      const Registers next =
+          fold.step(point_at(row, reduced_, minimum(number, last), true), so_far);
+      for (std::size_t i = 0; i < next.size(); ++i)
+        so_far[i] = select(number <= last, next[i], so_far[i]);
+    }
+    return so_far;
+  }
+
+  /// Combines the members' values through shared memory, in rounds of a fixed order. Each member
+  /// gets the result.
+  Register across_team(Op op, Register value) {
+    for (int count = team_; count > 1;) {
+      const int remaining = count <= 16 ? 1 : count / 16;
+      const Register first = slot_of(member_ & like(member_, remaining - 1));
+      Registers slots;
+      for (int i = 0; i < count; i += remaining) slots.push_back(first + (i * member_stride()));
+      const Registers others = trade(value, slots);
+      value = others[0];
+      for (const Register& other : std::span(others).subspan(1))
+        value = apply_scalar(op, {value, other});
+      count = remaining;
+    }
+    return value;
+  }
+
+  /// Puts `value` in this member's slot, and gives what the others have put in `slots`. Rounds
+  /// alternate between two arrays, so one barrier a round keeps readers and writers apart.
+  Registers trade(const Register& value, const Registers& slots) {
+    const auto key = std::tuple(value.dtype(), value.lanes(), rounds_++ % 2);
+    if (!scratch_.contains(key)) {
+      if (!has_room_for(value.type)) return trade_by_words(value, slots);
+      scratch_.emplace(key, builder_->allocate_shared(value.type, group_size_));
+    }
+    return pass_through(scratch_.at(key), value, slots);
+  }
+
+  Registers pass_through(const SharedArray& array, const Register& value, const Registers& slots) {
+    builder_->store_shared(array, slot_of(member_), value);
+    builder_->barrier();
+    Registers others;
+    for (const Register& slot : slots) others.push_back(builder_->load_shared(array, slot));
+    return others;
+  }
+
+  /// Some must be left: a word a thread each for `trade_by_words` and for the builder's own teams,
+  /// and the slots of a cluster.
+  bool has_room_for(Type type) const {
+    const int64_t reserve = (8 * group_size_) + 256;
+    return builder_->shared_bytes() + SharedArray{"", type, group_size_}.bytes() + reserve <=
+           most_shared_bytes(target_);
+  }
+
+  /// It takes two barriers for each 32 bits, but one small array serves every type.
+  Registers trade_by_words(const Register& value, const Registers& slots) {
+    if (!words_) words_ = builder_->allocate_shared({DType::u32}, group_size_);
+    const auto pass = [&](const Register& word) {
+      Registers others = pass_through(*words_, convert(word, DType::u32), slots);
+      builder_->barrier();
+      return others;
+    };
+    const DType dtype = value.dtype();
+    const bool is_wide = byte_width(dtype) == 8;
+    std::vector<Registers> lanes(slots.size());
+    for (int lane = 0; lane < value.lanes(); ++lane) {
+      Register bits = extract(value, lane);
+      if (is_wide || is_float(dtype)) bits = bitcast(bits, is_wide ? DType::u64 : DType::u32);
+      const Registers low = pass(bits);
+      const Registers high = is_wide ? pass(bits >> 32) : Registers{};
+      for (std::size_t i = 0; i < slots.size(); ++i) {
+        Register other = convert(low[i], bits.dtype());
+        if (is_wide) other = other | (convert(high[i], DType::u64) << 32);
+        lanes[i].push_back(bits.dtype() == dtype ? other : bitcast(other, dtype));
+      }
+    }
+    Registers others;
+    for (const Registers& other : lanes) others.push_back(assemble(other));
+    return others;
+  }
+
+  /// Slots are in the order of the threads, so that neighbours meet in no bank of shared memory.
+  Register slot_of(const Register& member) const {
+    return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride();
+  }
+  int member_stride() const { return lane_.reduced ? 1 : group_size_ / team_; }
+
+  const Target& target_;
+  const Formula& formula_;
+  Routine& routine_;
+  std::unique_ptr<GpuBuilder> builder_;
+  Axis lane_;
+  int lanes_ = 1;
+  std::vector<Axis> outer_, reduced_;
+  int team_;
+  int group_size_;
+  int held_ = 8;     // the vectors of a row that each member keeps in registers
+  int cluster_ = 1;  // the groups that share a row
+  Register member_, team_number_, first_step_;
+  std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
+  std::optional<SharedArray> words_;
+  int rounds_ = 0;
+};
+
+}  // namespace
+
+void add_loops(const Request& request, Formula formula, Routine& routine) {
+  if (request.has_far_addresses) {
+    formula.split_axes(request.target.limits.max_narrow_index);
+    formula.merge_axes(request.target.limits.max_narrow_index);
+  } else {
+    formula.merge_axes();
+  }
+  if (formula.sequential && add_shared_scatter(request, formula, routine)) return;
+  const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
+                       std::ranges::any_of(formula.terms, [](const Term& term) {
+                         return term.kind == Term::Kind::reduce || term.kind == Term::Kind::scan;
+                       });
+  if (!reduces && add_transposing_map(request, formula, routine)) return;
+  if (!reduces) return add_map(request, formula, routine);
+  GpuLoops(request, formula, routine).generate();
+}
+
+Routine gpu_loops(const Request& request) {
+  Request suited = request;
+  suited.has_far_addresses = !request.target.has("wide_index") && exceeds_narrow_indices(request);
+  Routine routine;
+  for (const Formula& formula : lower_to_formulas(request.body))
+    add_loops(suited, formula, routine);
+  return routine;
+}
+
+}  // namespace turnout::kernels

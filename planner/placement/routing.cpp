@@ -1,0 +1,159 @@
+#include "planner/placement/routing.h"
+
+#include <ranges>
+
+#include "ir/control.h"
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "planner/memory/in_place.h"
+#include "planner/selection/binder.h"
+#include "planner/selection/cost.h"
+
+namespace turnout {
+namespace {
+
+constexpr int host = 0;
+
+/// Routes one graph or subgraph.
+class Router {
+ public:
+  Router(const Machine& machine, const CompileOptions& options)
+      : machine_(machine), options_(options) {
+    for (int device = 0; device < machine.size(); ++device)
+      binders_.emplace_back(machine[device], options);
+  }
+
+  Graph route_whole(const Graph& graph, const Arrangement& arrangement, const PriceList& prices) {
+    const auto rule = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+      if (node.op == Op::bind) return bind_symbols(builder, std::move(node));
+      if (node.op == Op::constant && !arrangement.streamed.contains(position)) return std::nullopt;
+      const int device = arrangement.placement[position];
+      if (is_placed(node)) node.attributes["elsewhere"] = prices.alternatives(position, device);
+      return add(builder, std::move(node), device);
+    };
+    return finish(graph, rule, arrangement.placement.back());
+  }
+
+ private:
+  /// A subgraph's inputs are on its one device already.
+  Graph route_part(const Graph& graph, int device, int of_outputs) {
+    const auto rule = [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+      if (node.op == Op::bind) return bind_symbols(builder, node);
+      return node.op == Op::constant ? std::nullopt : std::optional(add(builder, node, device));
+    };
+    return finish(graph, rule, of_outputs);
+  }
+
+  Graph finish(const Graph& graph, const RewriteRule& rule, int of_outputs) {
+    const auto named = [&](GraphBuilder& builder, const Node& node, int position) {
+      return with_context(describe(node), [&] { return rule(builder, node, position); });
+    };
+    const std::vector<std::optional<Value>> donors = resident_donors(graph);
+    std::size_t position = 0;
+    const auto deliver = [&](GraphBuilder& builder, Value output) {
+      const std::optional<Value> donor = donors[position++];
+      return fetch(
+          builder, output,
+          donor ? machine_.index_of(graph.node(*donor).attributes.text("device")) : of_outputs);
+    };
+    return mark_in_place(rewrite(graph, named, deliver), options_.bindings);
+  }
+
+  Values add(GraphBuilder& builder, Node node, int device) {
+    if (is_view(node.op)) return add_node(builder.graph(), std::move(node));
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      // The host decides a branch.
+      node.inputs[i] =
+          fetch(builder, node.inputs[i], node.op == Op::if_else && i == 0 ? host : device);
+    }
+    if (info(node.op).op_class == OpClass::control) route_subgraphs(node, device);
+    Values results = node.op == Op::fused ? binders_[device].bind(builder, std::move(node))
+                                          : add_node(builder.graph(), std::move(node));
+    for (const Value result : results) homes_[view_base(builder.graph(), result)] = device;
+    return results;
+  }
+
+  /// `value` as `device` can read it. Its base is copied once, and its views are made again there.
+  Value fetch(GraphBuilder& builder, Value value, int device) {
+    Graph& graph = builder.graph();
+    const Value base = view_base(graph, value);
+    const auto home = homes_.find(base);
+    if (home == homes_.end() || home->second == device) return value;  // a constant is everywhere
+    if (const auto found = fetched_.find({value, device}); found != fetched_.end())
+      return found->second;
+    if (value != base) {
+      Node view = graph.node(value);
+      view.inputs[0] = fetch(builder, view.inputs[0], device);
+      return fetched_[{value, device}] = graph.add(std::move(view));
+    }
+    const Destination& mover = machine_[device == host ? home->second : device];
+    const Value source = device == host ? base : fetch(builder, base, host);
+    const Size nanoseconds =
+        price_transfer(graph.type(base).bytes(), mover,
+                       device == host ? Direction::to_host : Direction::to_device);
+    return fetched_[{value, device}] = graph.add({Op::copy,
+                                                  {source},
+                                                  {{"to", machine_[device].name},
+                                                   {"device", mover.name},
+                                                   {"nanoseconds", Shape{nanoseconds}}},
+                                                  {},
+                                                  graph.node(base).name});
+  }
+
+  void route_subgraphs(Node& node, int device) const {
+    node.attributes["device"] = machine_[device].name;
+    for (auto& [name, attribute] : node.attributes) {
+      auto* subgraph = std::get_if<Subgraph>(&attribute);
+      if (!subgraph) continue;
+      Graph routed = Router(machine_, options_)
+                         .route_part(**subgraph, device, name == "condition" ? host : device);
+      *subgraph = std::make_shared<const Graph>(name == "body" ? return_to_state(routed, device)
+                                                               : std::move(routed));
+    }
+  }
+
+  /// The next state of a loop lies where the last one did. What cannot be computed there, because
+  /// that is still being read, is copied there at the end.
+  Graph return_to_state(const Graph& body, int device) const {
+    const Lifetimes lifetimes(body, options_.bindings);
+    std::size_t position = 0;
+    return rewrite(
+        body, [](GraphBuilder&, const Node&, int) { return std::nullopt; },
+        [&](GraphBuilder& builder, Value next) {
+          const std::size_t i = position++;
+          if (lifetimes.may_replace(body.inputs()[i], body.outputs()[i].value)) return next;
+          return Binder(machine_[device], options_).contiguize(builder, next, 0);
+        });
+  }
+
+  /// Sizes are settled on the host.
+  Values bind_symbols(GraphBuilder& builder, Node node) {
+    const Value result = node.inputs[0];
+    node.inputs[0] = fetch(builder, result, host);
+    builder.graph().add(std::move(node));
+    return {result};
+  }
+
+  const Machine& machine_;
+  const CompileOptions& options_;
+  std::vector<Binder> binders_;
+  std::map<Value, int> homes_;
+  std::map<std::pair<Value, int>, Value> fetched_;
+};
+
+}  // namespace
+
+Graph route(const Graph& graph, const Arrangement& arrangement, const PriceList& prices,
+            const Machine& machine, const CompileOptions& options) {
+  return Router(machine, options).route_whole(graph, arrangement, prices);
+}
+
+Graph without_reasons(const Graph& routed) {
+  return rewrite(routed, [](GraphBuilder& builder, Node node, int) {
+    for (const char* name : {"nanoseconds", "rejected", "elsewhere"}) node.attributes.erase(name);
+    return std::optional(add_node(
+        builder.graph(), node.op == Op::fused ? node : with_subgraphs(node, without_reasons)));
+  });
+}
+
+}  // namespace turnout

@@ -1,0 +1,93 @@
+#include "planner/plan/outline.h"
+
+#include <cstring>
+
+#include "ir/control.h"
+#include "ir/rewrite.h"
+#include "ir/text.h"
+#include "ir/views.h"
+#include "kernels/routine.h"
+#include "passes/passes.h"
+#include "planner/memory/packing.h"
+#include "planner/selection/binder.h"
+
+namespace turnout {
+namespace {
+
+bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
+
+Array zeros(DType dtype, const Extents& extents) {
+  Array array(dtype, extents);
+  std::memset(array.bytes().data(), 0, array.bytes().size());
+  return array;
+}
+
+/// Blocks cannot be had one element at a time. Packed ones are a transposed matrix.
+Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, int64_t panel) {
+  const Attributes stored = {{"stored", Shape{source, panel}}};
+  if (!is_quantized(type.dtype))
+    return b.add(Op::broadcast, {b.constant(zeros(type.dtype, Extents(type.shape.size(), 1)))},
+                 stored, type);
+  const int64_t block = info(type.dtype).block_elements;
+  if (panel != 0) std::ranges::reverse(type.shape);
+  const Value repeated = b.broadcast_to(b.constant(zeros(type.dtype, {block})),
+                                        {floor_divide(element_count(type.shape), block), block});
+  const Value rows = b.add(Op::reshape, {repeated}, stored, type);
+  return panel == 0 ? rows : b.permute(rows, {1, 0});
+}
+
+/// A weight becomes a zero that is broadcast to its shape, and says where the real one is stored.
+Graph without_weights(const Graph& graph, const PlanDraft& draft) {
+  const auto rule = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+    if (is_control(node)) {
+      return add_node(builder.graph(), with_subgraphs(node, [&](const Graph& inner) {
+                        return without_weights(inner, draft);
+                      }));
+    }
+    const auto stored = draft.stored.find(&graph.nodes()[position]);
+    if (stored == draft.stored.end()) return std::nullopt;
+
+    const Value source =
+        node.op == Op::constant ? Value{position} : graph.nodes()[position].inputs[0];
+    builder.set_name(graph.node(view_base(graph, source)).name);
+    const Value stand_in =
+        stand_in_for(builder, node.type(), stored->second, panel_of(graph, {position}));
+    if (node.op == Op::constant) return Values{stand_in};
+    node.inputs = {stand_in};
+    return add_node(builder.graph(), std::move(node));
+  };
+  return eliminate_dead_code(rewrite(graph, rule));
+}
+
+Graph with_weights(const Graph& graph, const Plan& plan) {
+  const auto rule = [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
+    if (is_control(node)) {
+      return add_node(builder.graph(), with_subgraphs(node, [&](const Graph& inner) {
+                        return with_weights(inner, plan);
+                      }));
+    }
+    if (!node.attributes.contains("stored")) return std::nullopt;
+    const Extents stored = node.attributes.integers("stored");
+    if (stored.size() != 2 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
+      fail(ErrorCode::invalid_file, "{}: the plan lacks this weight", describe(node));
+    return Values{builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,
+                                                   evaluate(node.type().shape), stored[1]))};
+  };
+  return eliminate_dead_code(rewrite(graph, rule));
+}
+
+}  // namespace
+
+std::string outline_of(const Graph& route, const PlanDraft& draft) {
+  return print_graph(without_weights(route, draft));
+}
+
+std::vector<Graph> routes_in(const Plan& plan) {
+  if (plan.outlines.empty()) fail(ErrorCode::invalid_argument, "the plan holds no graph");
+  std::vector<Graph> routes;
+  for (const Bytes& outline : plan.outlines)
+    routes.push_back(with_weights(parse_graph(outline.text()), plan));
+  return routes;
+}
+
+}  // namespace turnout

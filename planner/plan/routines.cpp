@@ -1,0 +1,81 @@
+#include "planner/plan/routines.h"
+
+#include "ir/text.h"
+#include "ir/views.h"
+#include "kernels/user/user_kernel.h"
+#include "planner/selection/binder.h"
+
+namespace turnout {
+namespace {
+
+kernels::OperandLayout layout_of(const Graph& graph, Value operand) {
+  const Size extent = element_count(graph.type(view_base(graph, operand)).shape);
+  if (const int64_t panel = panel_of(graph, operand)) return {.extent = extent, .panel = panel};
+  const std::optional<StridedView> view = strided_view(graph, operand);
+  if (!view) fail(ErrorCode::internal, "an operand is not strided");
+  return {view->strides, view->offset, extent};
+}
+
+}  // namespace
+
+Subgraph body_of(const Graph& graph, Value value) {
+  const Node& node = graph.node(value);
+  if (node.op == Op::fused) return std::get<Subgraph>(node.attributes.at("body"));
+  return std::make_shared<const Graph>(
+      contiguize_body(graph, node.inputs[0], panel_of(graph, value)));
+}
+
+const Routines::Generated& Routines::generate(const Graph& graph, Value value,
+                                              const Contract& contract, const Target& target,
+                                              int device) {
+  const Subgraph body = body_of(graph, value);
+  kernels::Request request{*body, {}, target};
+  if (const Attributes& attributes = graph.node(value).attributes; attributes.contains("tile"))
+    request.tile = static_cast<int>(attributes.integer("tile"));
+  std::string key =
+      fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
+  for (int i = 0; kernels::find_contraction(*body) && i < 2; ++i) {
+    const auto& [strides, offset, extent, panel] =
+        request.layouts.emplace_back(layout_of(graph, graph.node(value).inputs[i]));
+    key += fmt::format("{} {} {} {}", to_string(strides), offset, extent, panel);
+  }
+  if (const auto found = by_structure_.find(key); found != by_structure_.end())
+    return *found->second;
+
+  Generated& made = generated_.emplace_back();
+  made.routine = with_context(fmt::format("contract '{}'", contract.name), [&] {
+    if (!contract.user_kernel) return kernels::generate(contract.entry, request);
+    return kernels::user_routine(contract, Problem(*body, target).facts,
+                                 static_cast<int>(body->inputs().size()));
+  });
+  const std::string generator = contract.user_kernel ? "" : contract.entry;
+  for (const kernels::Launch& launch : made.routine.launches) {
+    const Origin origin{body, request.layouts, &target, generator, made.code.size(), request.tile};
+    made.code.push_back(launch.kind == CommandKind::kernel ? number({launch.source, device}, origin)
+                                                           : 0);
+  }
+  if (made.routine.checks.empty())
+    by_structure_.emplace(key, &made);  // a check carries its node's name
+  return made;
+}
+
+std::optional<int> Routines::batched(int code) {
+  const Origin origin = origins_[code];
+  if (origin.target->backend == Backend::cpu) return code;
+  if (origin.entry.empty()) return std::nullopt;
+  const kernels::Routine routine = kernels::generate(
+      origin.entry, {*origin.body, origin.layouts, *origin.target, true, origin.tile});
+  return number({routine.launches[origin.launch].source, sources_[code].device}, origin);
+}
+
+int Routines::number(Source source, Origin origin) {
+  const auto [entry, is_new] =
+      numbers_.try_emplace({source.device, source.text}, static_cast<int>(sources_.size()));
+  if (is_new) {
+    sources_.push_back(std::move(source));
+    origins_.push_back(std::move(origin));
+  }
+  return entry->second;
+}
+
+}  // namespace turnout

@@ -1,0 +1,264 @@
+#include "planner/selection/binder.h"
+
+#include <ranges>
+
+#include "base/log.h"
+#include "ir/constants.h"
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "kernels/routine.h"
+#include "planner/selection/cost.h"
+
+namespace turnout {
+namespace {
+
+/// Only a contraction's operands, and those of a user's kernel, can be views. A loop nest has its
+/// views inside.
+int laid_out_operands(const Node& node, const Contract& contract) {
+  if (contract.user_kernel) return static_cast<int>(node.inputs.size());
+  return kernels::find_contraction(node.attributes.graph("body")) ? 2 : 0;
+}
+
+bool is_core(const Node& node) { return node.attributes.contains("core"); }
+
+/// The piece that stands for a detour: its first core, or else its last piece.
+int main_piece(const Detour& detour) {
+  const std::span<const Node> nodes = detour.graph.nodes();
+  const auto core = std::ranges::find_if(nodes, is_core);
+  return core == nodes.end() ? detour.graph.outputs()[0].value.node
+                             : static_cast<int>(core - nodes.begin());
+}
+
+}  // namespace
+
+/// The panel width (0 for none) of the Contiguize that `operand` needs to be in `layout`.
+std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layout layout) const {
+  const TensorType& type = graph.type(operand);
+  const std::optional<StridedView> view = strided_view(graph, operand);
+  const int block = info(type.dtype).block_elements;
+  const bool has_whole_columns =
+      view && type.rank() == 2 && view->strides[0] == 1 && view->strides[1].divisible_by(block) &&
+      view->offset.divisible_by(block) && type.shape[0].divisible_by(block);
+  if (block > 1 && layout > Layout::strided && !has_whole_columns)
+    fail(ErrorCode::unsupported, "its blocks must run along the depth");
+  if (block > 1 && layout == Layout::panels && !is_constant(graph, operand))
+    fail(ErrorCode::unsupported, "only constant blocks can be packed");
+  if (layout == Layout::panels) return kernels::panel_width(destination_.target, type);
+  if (layout == Layout::columns)
+    return has_whole_columns ? std::nullopt : std::optional<int64_t>(1);
+  const bool fits = view && (layout <= Layout::strided || view->is_dense(type.shape) ||
+                             (layout == Layout::matrices && view->is_dense_transposed(type.shape)));
+  if (block > 1 && !fits) fail(ErrorCode::unsupported, "its blocks cannot be laid out anew");
+  return fits ? std::nullopt : std::optional<int64_t>(0);
+}
+
+Choice Binder::rank_contiguize(const Graph& graph, Value operand, int64_t panel) const {
+  return rank(Problem(contiguize_body(graph, operand, panel), destination_.target), destination_,
+              options_);
+}
+
+void Binder::annotate(Attributes& attributes, const Choice& choice, const Size& nanoseconds) const {
+  attributes.erase("core");
+  attributes.erase("passed_over");
+  attributes["kernel"] = choice.contract->name;
+  attributes["device"] = destination_.name;
+  attributes["nanoseconds"] = Shape{nanoseconds};
+  attributes["rejected"] = to_text(choice.rejected);
+}
+
+Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
+  if (const auto found = made_.find({operand, panel}); found != made_.end()) return found->second;
+  Attributes attributes = {{"device", destination_.name}};
+  if (panel != 0) attributes["panel"] = Shape{panel};
+  // A constant is laid out while compiling, and needs no kernel.
+  if (!is_constant(builder.graph(), operand)) {
+    const Choice choice = rank_contiguize(builder.graph(), operand, panel);
+    annotate(attributes, choice, choice.nanoseconds);
+  }
+  return made_[{operand, panel}] = builder.add(Op::contiguize, {operand}, std::move(attributes));
+}
+
+Size Binder::price_layouts(const Graph& graph, const Node& node, const Contract& contract) const {
+  Size nanoseconds;
+  for (int i = 0; i < laid_out_operands(node, contract); ++i) {
+    const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
+    if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel}))
+      continue;
+    nanoseconds += rank_contiguize(graph, node.inputs[i], *panel).nanoseconds;
+  }
+  return nanoseconds;
+}
+
+Choice Binder::rank_kernels(const Graph& graph, const Node& node, const Problem& problem) const {
+  const auto rank_by = [&](const Binder& binder) {
+    return try_rank(problem, binder.destination_, options_, [&](const Contract& contract) {
+      return binder.price_layouts(graph, node, contract);
+    });
+  };
+  if (!options_.deterministic || destination_.target.backend != Backend::cpu ||
+      !kernels::find_contraction(node.attributes.graph("body"))) {
+    return rank_by(*this);
+  }
+  // These kernels sum in different orders, so the same bits need the same one at any thread count.
+  const Destination nominal{destination_.name, cpu_target(destination_.target.architecture, 4),
+                            destination_.barred};
+  Binder steady(nominal, options_);
+  steady.made_ = made_;
+  Choice choice = rank_by(steady);
+  if (!choice.contract) return choice;
+  choice.for_layouts = price_layouts(graph, node, *choice.contract);
+  choice.nanoseconds =
+      price_kernel(*choice.contract, problem.facts, destination_) + choice.for_layouts;
+  return choice;
+}
+
+/// Where a piece has no kernel, the choice has no contract, and that piece's rejections.
+Choice Binder::price(const Detour& detour) const {
+  const Binder fresh(destination_, options_);  // what `made_` holds belongs to another graph
+  const Node* main = &detour.graph.nodes()[main_piece(detour)];
+  Choice whole;
+  for (const Node& piece : detour.graph.nodes()) {
+    if (piece.op != Op::fused) continue;
+    const Choice choice = fresh.find_route(detour.graph, piece, &detour).choice;
+    if (!choice.contract) return {.rejected = choice.rejected};
+    whole.nanoseconds += choice.nanoseconds;
+    if (&piece == main) whole.contract = choice.contract;
+  }
+  return whole;
+}
+
+Binder::Route Binder::find_route(const Graph& graph, const Node& node, const Detour* within) const {
+  Problem problem(node.attributes.graph("body"), destination_.target);
+  if (!destination_.tunings.empty()) problem.tuning_key = Tunings::key_of(graph, node);
+  if (within && is_core(node)) {
+    problem.users_only = within->users_only;
+    problem.max_ulps = within->max_ulps;
+    return {rank_kernels(graph, node, problem)};
+  }
+  Route best{rank_kernels(graph, node, problem)};
+  std::vector<Rejection> rejected = std::move(best.choice.rejected);
+  const auto reject = [&](const Route& route, const std::string& kernel,
+                          const std::string& reason) {
+    rejected.push_back(
+        {kernel, route.detour ? fmt::format("{}, {}", route.detour->manner, reason) : reason});
+  };
+  for (Detour& detour :
+       find_detours(graph, node, destination_.target.backend, options_,
+                    within ? within->signature : Signature{}, best.choice.contract == nullptr)) {
+    Route other{price(detour)};
+    other.detour = std::move(detour);
+    for (const auto& [kernel, reason] : other.choice.rejected) reject(other, kernel, reason);
+    if (!other.choice.contract) continue;
+    if (!best.choice.contract ||
+        typical_value(other.choice.nanoseconds) < typical_value(best.choice.nanoseconds)) {
+      std::swap(best, other);
+    }
+    if (other.choice.contract)
+      reject(other, other.choice.contract->name, too_slow(other.choice.nanoseconds));
+  }
+  if (!best.choice.contract && !within) refuse(problem, destination_.target.backend, rejected);
+  if (node.attributes.contains("passed_over")) {
+    for (const Rejection& rejection : parse_rejections(node.attributes.text("passed_over"))) {
+      if (options_.bindings.named(rejection.kernel).backend == destination_.target.backend)
+        rejected.push_back(rejection);
+    }
+  }
+  best.choice.rejected = std::move(rejected);
+  return best;
+}
+
+Choice Binder::choose(const Graph& graph, const Node& node) const {
+  return find_route(graph, node, nullptr).choice;
+}
+
+Values Binder::bind(GraphBuilder& builder, Node node) {
+  const Route route = find_route(builder.graph(), node, nullptr);
+  return follow(builder, std::move(node), route);
+}
+
+Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
+  const Choice& choice = route.choice;
+  if (route.detour) return follow_detour(builder, node, *route.detour, choice);
+  if (!choice.contract) fail(ErrorCode::internal, "a piece of a detour has lost its kernel");
+  log(LogLevel::debug, "'{}' on {}: {}, {} ns", node.name, destination_.name, choice.contract->name,
+      typical_value(choice.nanoseconds));
+  for (const auto& [kernel, reason] : choice.rejected)
+    log(LogLevel::debug, "  not {}: {}", kernel, reason);
+  if (const int tile = destination_.tunings.tile_for(builder.graph(), node, *choice.contract))
+    node.attributes["tile"] = Shape{tile};
+  for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
+    if (const std::optional<int64_t> panel =
+            relayout(builder.graph(), node.inputs[i], choice.contract->layout(i))) {
+      node.inputs[i] = contiguize(builder, node.inputs[i], *panel);
+    }
+  }
+  annotate(node.attributes, choice, choice.nanoseconds - choice.for_layouts);
+  return add_node(builder.graph(), std::move(node));
+}
+
+Values Binder::follow_detour(GraphBuilder& builder, const Node& node, const Detour& detour,
+                             const Choice& choice) {
+  std::vector<Values> added;
+  const int main = main_piece(detour);
+  for (Node piece : detour.graph.nodes()) {
+    for (Value& input : piece.inputs) input = added[input.node][input.result];
+    if (piece.attributes.contains("operand")) {
+      added.push_back({detour.operands[piece.attributes.integer("operand")]});
+    } else if (piece.op == Op::fused) {
+      Route route = find_route(builder.graph(), piece, &detour);
+      if (std::ssize(added) == main) {
+        std::ranges::copy(choice.rejected, std::back_inserter(route.choice.rejected));
+        piece.attributes.insert(node.attributes.begin(), node.attributes.end());  // keeps its body
+      }
+      added.push_back(follow(builder, std::move(piece), route));
+    } else {
+      added.push_back(add_node(builder.graph(), std::move(piece)));
+    }
+  }
+  Values results;
+  for (const auto& [name, value] : detour.graph.outputs())
+    results.push_back(added[value.node][value.result]);
+  return results;
+}
+
+Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
+  Values views;
+  for (; is_view(graph.node(operand).op); operand = graph.node(operand).inputs[0])
+    views.push_back(operand);
+  Graph body;
+  GraphBuilder builder(body);
+  Value value = builder.input("", graph.type(operand));
+  for (const Value view : std::views::reverse(views)) {
+    Node node = graph.node(view);
+    node.inputs = {value};
+    value = body.add(std::move(node));
+  }
+  if (panel != 0) {
+    Shape shape = builder.shape(value);
+    const Size panels = ceil_divide(shape.back(), panel);
+    Shape after(shape.size(), 0);
+    if (!shape.back().divisible_by(panel)) after.back() = panels * panel - shape.back();
+    value = builder.pad(value, Shape(shape.size(), 0), after,
+                        identity_of(Op::add, builder.dtype(value)));
+    shape.back() = panels;
+    shape.emplace_back(panel);
+    value = builder.move_axis(builder.reshape(value, shape), -2, 0);
+    if (const int together = kernels::panel_interleave(builder.dtype(value)); together > 1) {
+      shape = builder.shape(value);
+      shape.end()[-2] = floor_divide(shape.end()[-2], together);
+      shape.insert(shape.end() - 1, together);
+      value = builder.move_axis(builder.reshape(value, shape), -2, -1);
+    }
+  }
+  body.add_output("", builder.add(Op::contiguize, {value}));
+  return body;
+}
+
+int64_t panel_of(const Graph& graph, Value value) {
+  const Node& node = graph.node(value);
+  return node.op == Op::contiguize && node.attributes.contains("panel")
+             ? node.attributes.integer("panel")
+             : 0;
+}
+
+}  // namespace turnout

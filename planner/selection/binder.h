@@ -1,0 +1,54 @@
+#pragma once
+
+#include "ir/builder.h"
+#include "planner/selection/detours.h"
+#include "planner/selection/ranking.h"
+
+namespace turnout {
+
+/// Binds the nodes of one graph to the kernels of one device. Each node that it adds has the
+/// attribute `device`, and if it runs also `kernel`, `nanoseconds` and `rejected`.
+class Binder {
+ public:
+  Binder(const Destination& destination, const CompileOptions& options)
+      : destination_(destination), options_(options) {}
+
+  /// The best way to compute a `fused` node here, with all that it needs. Throws `unsupported` if
+  /// there is none.
+  Choice choose(const Graph& graph, const Node& node) const;
+  /// Adds the nodes that carry out that choice, given operands that are on the device: the node
+  /// itself or the pieces of a detour, and the changes of layout that they need.
+  Values bind(GraphBuilder& builder, Node node);
+  /// `operand` in a buffer of its own, in panels of that width or, with 0, dense.
+  Value contiguize(GraphBuilder& builder, Value operand, int64_t panel);
+
+ private:
+  struct Route {
+    Choice choice;  // for a detour: the main kernel, and the price of all pieces
+    std::optional<Detour> detour;
+  };
+
+  /// `within` is the detour that `node` is a piece of, if any.
+  Route find_route(const Graph& graph, const Node& node, const Detour* within) const;
+  Size price_layouts(const Graph& graph, const Node& node, const Contract& contract) const;
+  Choice rank_kernels(const Graph& graph, const Node& node, const Problem& problem) const;
+  Choice price(const Detour& detour) const;
+  Values follow(GraphBuilder& builder, Node node, const Route& route);
+  Values follow_detour(GraphBuilder& builder, const Node& node, const Detour& detour,
+                       const Choice& choice);
+  std::optional<int64_t> relayout(const Graph& graph, Value operand, Layout layout) const;
+  Choice rank_contiguize(const Graph& graph, Value operand, int64_t panel) const;
+  void annotate(Attributes& attributes, const Choice& choice, const Size& nanoseconds) const;
+
+  const Destination& destination_;
+  const CompileOptions& options_;
+  std::map<std::pair<Value, int64_t>, Value> made_;
+};
+
+/// The group that carries out a `contiguize` node. Its one input is the base of the operand.
+Graph contiguize_body(const Graph& graph, Value operand, int64_t panel);
+
+/// The width of the panels that `value` is packed in, or 0.
+int64_t panel_of(const Graph& graph, Value value);
+
+}  // namespace turnout

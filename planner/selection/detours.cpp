@@ -1,0 +1,139 @@
+#include "planner/selection/detours.h"
+
+#include <algorithm>
+#include <cmath>
+#include <ranges>
+
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "passes/isolate.h"
+#include "passes/passes.h"
+#include "planner/selection/user_contracts.h"
+
+namespace turnout {
+namespace {
+
+int fraction_bits(DType dtype) {
+  switch (dtype) {
+    case DType::bf16: return 7;
+    case DType::f16: return 10;
+    case DType::f32: return 23;
+    default: return 52;
+  }
+}
+
+/// The body of `node` as a graph of its own. The views on its operands come along, so that fusion
+/// can take them in, and so do constants, whose change of layout is free.
+Detour unpack(const Graph& graph, const Node& node) {
+  Detour detour;
+  std::map<Value, Value> copies;
+  Values arguments;
+  for (const Value operand : node.inputs) {
+    Values chain = {operand};
+    while (is_view(graph.node(chain.back()).op))
+      chain.push_back(graph.node(chain.back()).inputs[0]);
+    for (const Value link : std::views::reverse(chain)) {
+      if (copies.contains(link)) continue;
+      Node copy = graph.node(link);
+      if (is_view(copy.op)) {
+        copy.inputs = {copies.at(copy.inputs[0])};
+      } else {
+        if (copy.op != Op::constant || element_count(copy.type().shape) == 1)
+          copy = {.op = Op::input, .types = {graph.type(link)}};
+        copy.attributes["operand"] = Shape{std::ssize(detour.operands)};
+        detour.operands.push_back(link);
+      }
+      copies[link] = detour.graph.add(std::move(copy));
+    }
+    arguments.push_back(copies.at(operand));
+  }
+  for (const Value output : inline_graph(detour.graph, node.attributes.graph("body"), arguments))
+    detour.graph.add_output("", output);
+  return detour;
+}
+
+Detour decomposition(const Graph& graph, const Node& node) {
+  Detour detour = unpack(graph, node);
+  detour.manner = "on the decomposition";
+  detour.graph = fuse(eliminate_dead_code(split_reductions(decompose(detour.graph))));
+  return detour;
+}
+
+Detour split(const Graph& graph, const Node& node, const Signature& signature,
+             const StandIn& stand_in) {
+  const bool casts = stand_in.types != signature.second;
+  const DType dtype = stand_in.types[0];
+  const auto rule = [&](GraphBuilder& builder, Node member, int) -> std::optional<Values> {
+    if (member.op != signature.first || contract_types(builder.graph(), member) != signature.second)
+      return std::nullopt;
+    const DType result = member.type().dtype;
+    if (casts) {
+      for (Value& input : member.inputs) input = builder.cast(input, dtype);
+      member.types[0].dtype = dtype;
+    }
+    return Values{builder.cast(isolate(builder, std::move(member), {{"core", Shape{}}}), result)};
+  };
+  Detour detour = unpack(graph, node);
+  detour.manner = casts ? fmt::format("between casts to {}", dtype) : "apart from its neighbours";
+  detour.graph = fuse(eliminate_dead_code(rewrite(detour.graph, rule)));
+  detour.signature = signature;
+  detour.users_only = !casts || !is_contraction(signature.first);
+  detour.max_ulps = stand_in.max_ulps;
+  return detour;
+}
+
+}  // namespace
+
+std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_ulps) {
+  const std::vector<DType> own = contract_types(graph, node);
+  std::vector<StandIn> found = {{own, max_ulps}};
+  const DType dtype = node.type().dtype;
+  if (!is_float(dtype) || node.op == Op::cast ||
+      std::ranges::any_of(node.inputs, [&](Value x) { return graph.type(x).dtype != dtype; })) {
+    return found;
+  }
+  const auto add = [&](DType other, double ulps) {
+    if (ulps >= 0) found.push_back({std::vector(own.size(), other), ulps});
+  };
+  const auto in_ulps_of = [&](DType other, double ulps) {
+    return std::ldexp(ulps, fraction_bits(other) - fraction_bits(dtype));
+  };
+  // The cast back takes half an ulp of the bound.
+  if (const DType wider = byte_width(dtype) == 2 ? DType::f32 : DType::f64; wider != dtype)
+    add(wider, in_ulps_of(wider, max_ulps - 0.5));
+  // A narrower operand has a bounded effect only on a product, and only if it cannot overflow.
+  if (dtype == DType::f32 && is_contraction(node.op))
+    add(DType::bf16, in_ulps_of(DType::bf16, max_ulps) - 2);
+  return found;
+}
+
+std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend backend,
+                                 const CompileOptions& options, const Signature& after,
+                                 bool is_stranded) {
+  const Graph& body = node.attributes.graph("body");
+  const Node* lone = lone_operation(body);
+  std::vector<Detour> detours;
+  if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));
+
+  std::set<Signature> seen;
+  for (const Node& member : body.nodes()) {
+    if (!may_be_supplied(member.op) && !is_contraction(member.op)) continue;
+    const Signature signature{member.op, contract_types(body, member)};
+    if (signature <= after || !seen.insert(signature).second) continue;
+    for (const StandIn& stand_in : stand_ins(body, member, options.max_ulps)) {
+      const auto gains = [&](const Contract* contract) {
+        if (stand_in.types == signature.second) return contract->user_kernel && !lone;
+        return is_stranded || byte_width(stand_in.types[0]) < byte_width(signature.second[0]) ||
+               std::ranges::count(contract->types, signature.second) == 0;
+      };
+      if (std::ranges::any_of(
+              options.bindings.alternatives(info(member.op).name, stand_in.types, backend),
+              gains)) {
+        detours.push_back(split(graph, node, signature, stand_in));
+      }
+    }
+  }
+  return detours;
+}
+
+}  // namespace turnout

@@ -1,0 +1,99 @@
+#include "planner/selection/user_contracts.h"
+
+#include <algorithm>
+
+#include "backends/abi.h"
+#include "kernels/user/binaries.h"
+
+namespace turnout {
+namespace {
+
+void expect(bool condition, std::string_view complaint) {
+  if (!condition) fail(ErrorCode::invalid_file, "{}", complaint);
+}
+
+bool is_known(std::string_view fact, Op op) {
+  if (fact == "scalar_operations") return !is_row_composite(op);
+  if (fact == "rows" || fact == "columns") return !is_scalar(op);
+  if (fact == "batches" || fact == "depth" || fact == "odd_depth") return op == Op::matmul;
+  if (fact.starts_with("epsilon")) return op == Op::layer_norm;
+  return fact != "groups" && fact != "spatial_rank" && fact != "uneven_padding";
+}
+
+void check_formulas(const Contract& contract, const UserKernel& kernel, Op op) {
+  const auto check = [&](std::string_view field, const Size& formula) {
+    formula.for_each_symbol([&](const Symbol& fact) {
+      expect(is_known(fact.name, op),
+             fmt::format("{}: '{}' is not known for {}", contract.place_of(field), fact.name,
+                         info(op).name));
+    });
+  };
+  for (const Condition& condition : contract.conditions) check("requires", condition.slack);
+  for (const UserKernel::Argument& argument : kernel.arguments) check("arguments", argument.value);
+  check("tasks", kernel.tasks);
+  check("scratch_bytes", kernel.scratch_bytes);
+  check("cost.operations", contract.operations);
+  check("cost.bytes", contract.bytes);
+}
+
+void check_arguments(const UserKernel& kernel, Op op) {
+  using Kind = UserKernel::Argument::Kind;
+  std::set<int64_t> inputs;
+  for (const auto& [kind, value] : kernel.arguments) {
+    if (kind == Kind::input) inputs.insert(value.value());
+  }
+  const int arity = info(op).arity;
+  expect(inputs.empty() || *inputs.rbegin() < arity,
+         fmt::format("the last operand of {} is input{}", info(op).name, arity - 1));
+  for (int i = 0; i < arity; ++i) expect(inputs.contains(i), fmt::format("it lacks input{}", i));
+  expect(std::ranges::count(kernel.arguments, Kind::output, &UserKernel::Argument::kind) != 0,
+         "it lacks output");
+}
+
+void check_user_kernel(const Contract& contract, const UserKernel& kernel) {
+  const auto check = [&](std::string_view field, const auto& action) {
+    return with_context(contract.place_of(field), action);
+  };
+  const Op op = check("operation", [&] {
+    const auto found = std::ranges::find(all_ops(), contract.operation, &OpInfo::name);
+    expect(found != all_ops().end() && may_be_supplied(found->op),
+           fmt::format("'{}' is none of softmax, layer_norm, matmul and the scalar operations",
+                       contract.operation));
+    return found->op;
+  });
+  check("arguments", [&] { check_arguments(kernel, op); });
+  check_formulas(contract, kernel, op);
+  if (contract.backend == Backend::cpu) {
+    const bool exported =
+        check("file", [&] { return kernels::exports_function(kernel.content, contract.entry); });
+    return expect(exported,
+                  fmt::format("{}: {} exports no function '{}'", contract.place_of("entry"),
+                              kernel.file.string(), contract.entry));
+  }
+  expect(contract.entry == abi::entry_point,
+         fmt::format("{}: on a GPU it must be {}", contract.place_of("entry"), abi::entry_point));
+  if (contract.backend == Backend::vulkan)
+    check("file", [&] { kernels::check_spirv(kernel.content, kernel.group_size); });
+}
+
+}  // namespace
+
+bool may_be_supplied(Op op) { return is_scalar(op) || is_row_composite(op) || op == Op::matmul; }
+
+std::vector<DType> contract_types(const Graph& graph, const Node& node) {
+  const DType last = graph.type(node.inputs.back()).dtype;
+  if (is_contraction(node.op)) return {graph.type(node.inputs[0]).dtype, last};
+  if (node.op == Op::cast) return {last, node.type().dtype};
+  return {last};
+}
+
+BindingTable load_bindings(std::span<const std::filesystem::path> folders) {
+  BindingTable table = BindingTable::built_in();
+  for (const std::filesystem::path& folder : folders) table.add_folder(folder);
+  for (const Contract& contract : table.contracts()) {
+    if (contract.user_kernel) check_user_kernel(contract, *contract.user_kernel);
+  }
+  return table;
+}
+
+}  // namespace turnout
