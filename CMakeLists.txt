@@ -49,7 +49,7 @@ if(TURNOUT_BUILD_COMPILER)
   add_library(turnout::turnout ALIAS turnout)
   target_link_libraries(turnout PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE
     ${runtime_folders} turnout_contracts turnout_ir turnout_passes turnout_kernels turnout_planner
-    turnout_api turnout_arrays turnout_onnx turnout_models turnout_mlir)
+    turnout_api turnout_arrays turnout_onnx turnout_mlir)
   target_include_directories(turnout PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_features(turnout PUBLIC cxx_std_20)

@@ -1,4 +1,4 @@
-#include "formats/models/coverage.h"
+#include "api/models/coverage.h"
 
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/set.h>

@@ -1,8 +1,8 @@
 #include <turnout/turnout.h>
 
+#include "api/models/loading.h"
 #include "base/writing.h"
 #include "executor/plan_file.h"
-#include "formats/models/loading.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {

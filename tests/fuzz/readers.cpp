@@ -5,12 +5,12 @@
 #include <array>
 #include <cstring>
 
+#include "api/models/loading.h"
 #include "base/cancellation.h"
 #include "base/writing.h"
 #include "executor/plan_container.h"
 #include "executor/plan_file.h"
 #include "formats/arrays/archive.h"
-#include "formats/models/loading.h"
 #include "ir/text.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"

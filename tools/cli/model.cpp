@@ -3,7 +3,7 @@
 #include <CLI/App.hpp>
 #include <charconv>
 
-#include "formats/models/targets.h"
+#include "api/models/targets.h"
 #include "planner/measure/tune.h"
 #include "planner/selection/user_contracts.h"
 

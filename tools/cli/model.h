@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/models/loading.h"
+#include "api/models/loading.h"
 #include "tools/common/run_flags.h"
 
 namespace turnout::tools {

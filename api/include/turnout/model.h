@@ -1,4 +1,4 @@
-// Models and weights in files. The definitions are in formats/models/.
+// Models and weights in files. The definitions are in api/models/.
 #pragma once
 
 #include <filesystem>

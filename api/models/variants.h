@@ -3,7 +3,7 @@
 #include <list>
 #include <mutex>
 
-#include "formats/models/loading.h"
+#include "api/models/loading.h"
 #include "formats/onnx/import.h"
 
 namespace turnout {

@@ -1,8 +1,8 @@
-#include "formats/models/coverage.h"
+#include "api/models/coverage.h"
 
 #include "api/lazy/function.h"
-#include "formats/models/loading.h"
-#include "formats/models/targets.h"
+#include "api/models/loading.h"
+#include "api/models/targets.h"
 #include "planner/compile.h"
 
 namespace turnout {

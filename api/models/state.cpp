@@ -1,4 +1,4 @@
-#include "formats/models/state.h"
+#include "api/models/state.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
-#include "formats/models/targets.h"
+#include "api/models/targets.h"
 
 #include <charconv>
 
+#include "api/models/loading.h"
 #include "base/suggest.h"
-#include "formats/models/loading.h"
 #include "kernels/cache.h"
 #include "planner/selection/user_contracts.h"
 

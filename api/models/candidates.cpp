@@ -1,4 +1,4 @@
-#include "formats/models/candidates.h"
+#include "api/models/candidates.h"
 
 #include <algorithm>
 

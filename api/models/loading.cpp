@@ -1,14 +1,14 @@
-#include "formats/models/loading.h"
+#include "api/models/loading.h"
 
 #include <algorithm>
 #include <cmath>
 
+#include "api/models/candidates.h"
+#include "api/models/state.h"
 #include "base/files.h"
 #include "executor/devices.h"
 #include "executor/open_plan.h"
 #include "executor/plan_file.h"
-#include "formats/models/candidates.h"
-#include "formats/models/state.h"
 #include "formats/onnx/import.h"
 #include "ir/text.h"
 #include "kernels/cache.h"

@@ -1,4 +1,4 @@
-#include "formats/models/variants.h"
+#include "api/models/variants.h"
 
 #include "base/log.h"
 

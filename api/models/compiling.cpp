@@ -1,10 +1,10 @@
 // From a model or a function to a plan file.
 #include "api/lazy/export.h"
+#include "api/models/loading.h"
+#include "api/models/state.h"
+#include "api/models/targets.h"
 #include "base/files.h"
 #include "executor/plan_file.h"
-#include "formats/models/loading.h"
-#include "formats/models/state.h"
-#include "formats/models/targets.h"
 #include "ir/rewrite.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
