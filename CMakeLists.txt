@@ -40,16 +40,18 @@ if(TURNOUT_BUILD_COMPILER)
   add_subdirectory(passes)
   add_subdirectory(kernels)
   add_subdirectory(planner)
-  add_subdirectory(api)
+  add_subdirectory(lazy)
+  add_subdirectory(ops)
 endif()
 add_subdirectory(formats)
 
 if(TURNOUT_BUILD_COMPILER)
+  add_subdirectory(api)
   add_library(turnout SHARED)
   add_library(turnout::turnout ALIAS turnout)
   target_link_libraries(turnout PUBLIC $<BUILD_INTERFACE:fmt::fmt> PRIVATE
     ${runtime_folders} turnout_contracts turnout_ir turnout_passes turnout_kernels turnout_planner
-    turnout_api turnout_arrays turnout_onnx turnout_mlir)
+    turnout_lazy turnout_ops turnout_arrays turnout_onnx turnout_api turnout_mlir)
   target_include_directories(turnout PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/include> $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
   target_compile_features(turnout PUBLIC cxx_std_20)

@@ -1,11 +1,11 @@
 #include <map>
 #include <mutex>
 
-#include "api/lazy/function.h"
-#include "api/lazy/state.h"
-#include "api/promotion.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
+#include "lazy/function.h"
+#include "lazy/state.h"
+#include "ops/elementwise/promotion.h"
 #include "passes/transforms/compute.h"
 
 namespace turnout {

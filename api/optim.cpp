@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "api/lazy/batch.h"
+#include "lazy/batch.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {

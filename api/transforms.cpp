@@ -2,10 +2,10 @@
 
 #include <numeric>
 
-#include "api/lazy/function.h"
-#include "api/lazy/state.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
+#include "lazy/function.h"
+#include "lazy/state.h"
 #include "passes/transforms/transforms.h"
 #include "turnout/operations.h"
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "api/lazy/state.h"
 #include "base/log.h"
 #include "executor/devices.h"
+#include "lazy/state.h"
 
 namespace turnout {
 namespace {

@@ -1,11 +1,11 @@
 // From a model or a function to a plan file.
-#include "api/lazy/export.h"
 #include "api/models/loading.h"
 #include "api/models/state.h"
 #include "api/models/targets.h"
 #include "base/files.h"
 #include "executor/plan_file.h"
 #include "ir/rewrite.h"
+#include "lazy/export.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
 #include "planner/selection/user_contracts.h"

@@ -1,8 +1,8 @@
 #include "api/models/coverage.h"
 
-#include "api/lazy/function.h"
 #include "api/models/loading.h"
 #include "api/models/targets.h"
+#include "lazy/function.h"
 #include "planner/compile.h"
 
 namespace turnout {

@@ -1,9 +1,9 @@
 #include "turnout/model.h"
 
-#include "api/lazy/state.h"
 #include "api/models/variants.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
+#include "lazy/state.h"
 #include "turnout/operations.h"
 
 namespace turnout {

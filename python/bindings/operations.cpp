@@ -1,6 +1,6 @@
 #include <nanobind/stl/pair.h>
 
-#include "api/promotion.h"
+#include "ops/elementwise/promotion.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {

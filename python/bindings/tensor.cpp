@@ -1,7 +1,7 @@
 // The attributes of a tensor, and its conversion to Python's own types.
 #include <fmt/ranges.h>
 
-#include "api/lazy/state.h"
+#include "lazy/state.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {

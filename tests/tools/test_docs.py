@@ -26,7 +26,7 @@ PAGES = [
 ]
 SOURCE_FOLDERS = [
     *("api", "backends", "base", "cmake", "contracts", "examples", "executor", "formats"),
-    *("ir", "kernels", "passes", "planner", "python", "runtime", "tests", "tools"),
+    *("ir", "kernels", "lazy", "ops", "passes", "planner", "python", "runtime", "tests", "tools"),
 ]
 # Copies, so that an example that writes a file cannot change the checkout.
 COPIED_FOLDERS = ["api/include", "base", "examples", "ir", "passes"]

@@ -16,12 +16,20 @@ FOLDERS = (
     "passes",
     "kernels",
     "planner",
-    "api",
+    "lazy",
+    "ops",
     "formats",
+    "api",
     "tools",
 )
 # Headers and prefixes that stand for a folder of another name.
-ALIASES = {"turnout/runtime.h": "runtime", "turnout": "api"}
+ALIASES = {
+    "turnout/runtime.h": "runtime",
+    "turnout/model.h": "api",
+    "turnout/optim.h": "api",
+    "turnout/turnout.h": "api",
+    "turnout": "lazy",
+}
 COMPILER_PREFIXES = {"mlir", "mlir-c", "llvm", "llvm-c"}
 SUFFIXES = {".h", ".cpp", ".cu", ".inc"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
@@ -53,8 +61,7 @@ def violations(root):
     return [
         f"{path} includes {header}"
         for folder, path, header in includes_under(root)
-        # The ONNX importer calls api/, and api/models/ calls the importer.
-        if not is_allowed("formats" if path.startswith("api/models/") else folder, header)
+        if not is_allowed(folder, header)
     ]
 
 

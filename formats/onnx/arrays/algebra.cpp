@@ -2,9 +2,9 @@
 #include <array>
 #include <map>
 
-#include "api/lazy/export.h"
 #include "formats/onnx/term.h"
 #include "ir/control.h"
+#include "lazy/export.h"
 #include "turnout/operations.h"
 
 namespace turnout::onnx {

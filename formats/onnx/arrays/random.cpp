@@ -7,7 +7,7 @@
 #include <numbers>
 #include <set>
 
-#include "api/random_words.h"
+#include "ops/random/random_words.h"
 #include "turnout/type_info.h"
 
 namespace turnout::onnx {

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <list>
+#include <map>
+
+#include "executor/program.h"
+#include "lazy/pattern.h"
+#include "lazy/trace.h"
+
+namespace turnout::lazy {
+
+/// The leaves of a trace as a plan takes them: the tensors, then one host array of numbers for each
+/// type.
+struct Inputs {
+  Inputs(const Tensors& leaves, const Device* device);
+  /// A further leaf, after all the others.
+  void add_leaf(DeviceArray value, const Device* device, uint64_t symbolic_axes = 0);
+
+  std::vector<DeviceArray> arrays;
+  std::vector<std::pair<int, int64_t>> sources;  // by leaf: its array, and its element or -1
+  Extents sizes;                                 // of all the arrays in a row
+  std::vector<Guess> guesses;                    // for each of them
+
+ private:
+  void add_array(DeviceArray value, bool may_be_batch, uint64_t symbolic_axes);
+};
+
+/// Compiled traces by their structure. The first plan of a trace has symbols for what looks like a
+/// batch. When the trace comes with other sizes changed, those become symbols too.
+class PlanCache {
+ public:
+  /// Its outputs stay on the device of `place`.
+  std::shared_ptr<const Program> program_for(const Trace& trace, const Inputs& inputs,
+                                             Allocator& place);
+
+  void clear() { entries_.clear(); }
+  int64_t compilations() const { return compilations_; }
+
+ private:
+  struct Variant {
+    Pattern pattern;
+    std::shared_ptr<const Program> program;
+    Extents last_sizes;
+
+    bool accepts(const Inputs& inputs);
+  };
+
+  struct Entry {
+    std::list<Variant> variants;  // the newest first
+    uint64_t last_use = 0;
+  };
+
+  Entry& entry_for(Extents key);
+
+  std::map<Extents, Entry> entries_;
+  uint64_t clock_ = 0;
+  int64_t compilations_ = 0;
+};
+
+}  // namespace turnout::lazy

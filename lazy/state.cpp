@@ -1,0 +1,178 @@
+#include "lazy/state.h"
+
+#include <mutex>
+
+#include "executor/devices.h"
+#include "lazy/scope.h"
+
+namespace turnout::lazy {
+namespace {
+
+/// A longer chain is evaluated as it is recorded, which bounds memory and compile time.
+constexpr int deepest = 1000;
+
+struct Places {
+  std::mutex mutex;
+  std::map<std::string, std::shared_ptr<Allocator>, std::less<>> by_name;
+};
+
+/// Never destroyed: tensors may outlive `main`, and drivers shut down in their own order.
+Places& places() {
+  static auto* const all = new Places;
+  return *all;
+}
+
+void expect_value(const State& state) {
+  if (!state.value && !state.number)
+    fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
+}
+
+struct Recorded {
+  std::shared_ptr<Call> call;
+  std::shared_ptr<const std::vector<Type>> types;
+  Allocator* pin = nullptr;
+  uint64_t level = 0;
+  int depth = 1;
+
+  Recorded(RecipePointer recipe, Tensors operands) {
+    std::vector<Type> operand_types;
+    operand_types.reserve(operands.size());
+    for (const Tensor& operand : operands) {
+      const State& state = *operand.state();
+      if (pin && state.pin && pin != state.pin) {
+        fail(ErrorCode::invalid_argument,
+             "{}: one operand is on {} and another on {}; move one of them", recipe->name,
+             pin->device()->info().name, state.pin->device()->info().name);
+      }
+      if (state.pin) pin = state.pin;
+      if (state.depth == 0 && state.level == 0) expect_value(state);
+      if (state.depth >= deepest && state.level == 0) eval({operand});
+      level = std::max(level, state.level);
+      depth = std::max(depth, state.depth + recipe->weight);
+      operand_types.push_back(state.type);
+    }
+    types = result_types(*recipe, operand_types);
+    call = std::make_shared<Call>(std::move(recipe), std::move(operands));
+  }
+
+  Tensor next_result() const {
+    auto state = std::make_shared<State>();
+    state->result = static_cast<int>(call->results.size());
+    state->type = (*types)[state->result];
+    state->pin = pin;
+    state->level = level;
+    state->born = now();
+    state->depth.store(depth, std::memory_order_relaxed);
+    state->call = call;
+    call->results.push_back(state);
+    return Tensor(std::move(state));
+  }
+};
+
+}  // namespace
+
+Call::Call(RecipePointer recipe, Tensors operands)
+    : recipe(std::move(recipe)), operands(std::move(operands)) {
+  for (const Tensor& operand : this->operands) ++operand.state()->readers;
+}
+
+Call::~Call() {
+  for (const Tensor& operand : operands) --operand.state()->readers;
+  thread_local std::vector<Tensors>* doomed = nullptr;
+  if (doomed) {
+    doomed->push_back(std::move(operands));
+    return;
+  }
+  std::vector<Tensors> pending;
+  doomed = &pending;
+  for (operands.clear(); !pending.empty(); operands.clear()) {
+    operands = std::move(pending.back());
+    pending.pop_back();
+  }
+  doomed = nullptr;
+}
+
+Tensors record(RecipePointer recipe, Tensors operands) {
+  const Recorded recorded(std::move(recipe), std::move(operands));
+  Tensors results;
+  results.reserve(recorded.types->size());
+  recorded.call->results.reserve(recorded.types->size());
+  while (results.size() < recorded.types->size()) results.push_back(recorded.next_result());
+  return results;
+}
+
+Tensor record_one(RecipePointer recipe, Tensors operands) {
+  return Recorded(std::move(recipe), std::move(operands)).next_result();
+}
+
+Allocator& place_of(std::string_view name) {
+  Places& all = places();
+  const std::scoped_lock lock(all.mutex);
+  const std::string full = name.starts_with("cpu") ? std::string(name) : full_device_name(name);
+  if (!all.by_name.contains(full))
+    all.by_name.emplace(full, std::make_shared<Allocator>(open_device(full)));
+  return *all.by_name.at(full);
+}
+
+std::vector<Allocator*> open_places() {
+  const std::scoped_lock lock(places().mutex);
+  std::vector<Allocator*> open;
+  for (const auto& entry : places().by_name) open.push_back(entry.second.get());
+  return open;
+}
+
+void write_number(const State& state, Array& array, int64_t position) {
+  const Number number = state.number.value_or(Number{});
+  if (is_inexact(array.dtype()) || is_float8(array.dtype())) {
+    array.set_real(position, number.real);
+  } else {
+    array.set_integer(position, number.integer);
+  }
+  if (is_pair(array.dtype())) array.parts().set_real((2 * position) + 1, number.imaginary);
+}
+
+Tensor holding(DeviceArray value, Allocator* pin) {
+  auto state = std::make_shared<State>();
+  state->type = type_of(value.array.dtype(), value.array.extents());
+  state->value = std::move(value);
+  state->pin = pin;
+  return Tensor(std::move(state));
+}
+
+Tensor holding(const DeviceArray& value, Allocator* pin, Type type) {
+  auto state = std::make_shared<State>();
+  state->value = value.viewed_as(type->dtype, type->extents);
+  state->type = std::move(type);
+  state->pin = pin;
+  return Tensor(std::move(state));
+}
+
+Tensor take_over(const Tensor& tensor) {
+  State& state = *tensor.state();
+  if (!state.value || state.readers != 0) return tensor;
+  Tensor heir = holding(std::move(*state.value), state.pin);
+  state.value.reset();
+  heir.state()->symbolic_axes = state.symbolic_axes.load();
+  heir.state()->is_given_up = true;
+  return heir;
+}
+
+Tensor size_operand(int64_t size) {
+  return holding({Array::absent(DType::u8, {size, 0})}, nullptr);
+}
+
+DeviceArray value_of(const Tensor& tensor) {
+  expect_value(*tensor.state());
+  if (const std::optional<DeviceArray>& value = tensor.state()->value) return *value;
+  Array array(tensor.dtype(), {});
+  write_number(*tensor.state(), array, 0);
+  return {array};
+}
+
+DeviceArray flat_value_of(const Tensor& tensor) {
+  const std::optional<DeviceArray>& value = tensor.state()->value;
+  return value ? value->viewed_as(tensor.dtype(), {tensor.size()})
+               : value_of(tensor).viewed_as(tensor.dtype(), {1});
+}
+
+}  // namespace turnout::lazy

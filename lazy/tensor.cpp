@@ -1,0 +1,73 @@
+#include "lazy/state.h"
+
+namespace turnout {
+
+Tensor::Tensor(const Array& array) : Tensor(lazy::holding({array}, nullptr)) {}
+
+Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
+  if (dtype == DType::i64 && real > 0 && integer < 0) dtype = DType::u64;
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(dtype, {});
+  state->number = {real, integer, true};
+  return Tensor(std::move(state));
+}
+
+Tensor Tensor::of_complex(double real, double imaginary) {
+  auto state = std::make_shared<lazy::State>();
+  state->type = lazy::type_of(DType::complex64, {});
+  state->number = {real, 0, true, imaginary};
+  return Tensor(std::move(state));
+}
+
+DType Tensor::dtype() const { return state_->type->dtype; }
+
+const Extents& Tensor::shape() const { return state_->type->extents; }
+
+std::string Tensor::device() const {
+  if (state_->pin) return state_->pin->device()->info().name;
+  const Device* holder = is_evaluated() ? lazy::value_of(*this).device : nullptr;
+  return holder ? holder->info().name : "cpu";
+}
+
+bool Tensor::is_pinned() const { return state_->pin != nullptr; }
+
+Tensor Tensor::to(std::string_view device) const {
+  Allocator& place = lazy::place_of(device);
+  if (state_->pin == &place) return *this;
+  eval({*this});
+  const DeviceArray value = lazy::value_of(*this);
+  return lazy::holding(
+      value.device == place.device().get() ? value : place.upload(value.download()), &place);
+}
+
+bool Tensor::is_evaluated() const { return state_->depth == 0 && state_->level == 0; }
+
+Array Tensor::array() const {
+  if (!is_evaluated()) eval({*this});
+  return lazy::value_of(*this).download();
+}
+
+Array Tensor::only_element() const {
+  if (size() != 1)
+    fail(ErrorCode::invalid_argument, "item: expected one element, found {}",
+         to_string(to_shape(shape())));
+  if (is_pair(dtype()))
+    fail(ErrorCode::invalid_argument, "item: the element is {}; read its real and imag", dtype());
+  return array();
+}
+
+double Tensor::item() const {
+  const Array element = only_element();
+  const double real = element.real(0);
+  if (is_integer(dtype()) && Array::of_reals(dtype(), {}, {real}).integer(0) != element.integer(0))
+    fail(ErrorCode::out_of_range, "item: a double cannot hold this integer; use integer_item");
+  return real;
+}
+
+int64_t Tensor::integer_item() const {
+  if (!is_integer(dtype()))
+    fail(ErrorCode::invalid_argument, "integer_item: the element is {}", dtype());
+  return only_element().integer(0);
+}
+
+}  // namespace turnout

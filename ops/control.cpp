@@ -1,0 +1,178 @@
+#include "ir/control.h"
+
+#include "lazy/function.h"
+#include "lazy/state.h"
+#include "turnout/operations.h"
+
+namespace turnout {
+namespace {
+
+using lazy::Recipe;
+using lazy::Traced;
+
+/// Where the operands of a traced function lie among those of the operation that holds it.
+struct Callee {
+  lazy::RecipePointer recipe;
+  std::size_t arguments, first_hidden, keys, hidden;
+
+  Callee(const Traced& traced, std::size_t arguments, std::size_t first_hidden)
+      : recipe(traced.recipe),
+        arguments(arguments),
+        first_hidden(first_hidden),
+        keys(traced.renewals.size()),
+        hidden(keys + traced.captured.size()) {}
+
+  /// With the number of a `pass`, each pass has keys of its own.
+  Values call(GraphBuilder& b, const Values& in, std::optional<Value> pass = {}) const {
+    Values operands =
+        joined({std::span(in).first(arguments), std::span(in).subspan(first_hidden, hidden)});
+    if (pass) {
+      for (Value& key : std::span(operands).subspan(arguments, keys))
+        key = lazy::derive_keys(b, key, *pass);
+    }
+    return recipe->build(b, operands);
+  }
+};
+
+/// Records an operation on `arguments`, then the hidden operands of `first` and of `second`.
+template <typename Build>
+Tensors record_pair(std::string_view name, const Tensors& arguments, const Tensors& last,
+                    const Traced& first, const Traced& second, Build build, Extents key = {}) {
+  std::ranges::copy(first.signature(), std::back_inserter(key));
+  std::ranges::copy(second.signature(), std::back_inserter(key));
+  key.push_back(std::ssize(arguments));
+  const Callee one(first, arguments.size(), arguments.size());
+  const Callee other(second, arguments.size(), arguments.size() + one.hidden);
+  const auto make = [&]() -> Recipe::Build {
+    return [=](GraphBuilder& b, const Values& in) { return build(b, in, one, other); };
+  };
+  const Tensors own = lazy::joined(arguments, first.hidden_operands());
+  return lazy::record(
+      lazy::find_recipe(name, key, make, first.recipe->weight + second.recipe->weight),
+      lazy::joined(lazy::joined(own, second.hidden_operands()), last));
+}
+
+Tensor truth_of(std::string_view name, const Tensors& given) {
+  if (given.size() != 1 || given[0].size() != 1)
+    fail(ErrorCode::invalid_argument, "{}: the condition must be one element", name);
+  return reshape(astype(given[0], DType::boolean), {});
+}
+
+Tensors record_cond(const Tensor& truth, const Traced& first, const Traced& second,
+                    const Tensors& operands) {
+  return record_pair(
+      "cond", operands, {truth}, first, second,
+      [](GraphBuilder& b, const Values& in, const Callee& then, const Callee& otherwise) {
+        return add_if(
+            b, in.back(), {in.begin(), in.end() - 1},
+            [&](GraphBuilder& inner, const Values& given) { return then.call(inner, given); },
+            [&](GraphBuilder& inner, const Values& given) { return otherwise.call(inner, given); });
+      });
+}
+
+/// With `has_begun`, the condition is known to hold before the first pass.
+Tensors record_while(const Traced& condition, const Traced& body, const Tensors& state,
+                     bool has_begun) {
+  const auto build = [=](GraphBuilder& b, const Values& in, const Callee& test,
+                         const Callee& step) {
+    // Only keys need the number of the pass. It goes before the state.
+    const int counters = test.keys + step.keys > 0 ? 1 : 0;
+    const auto call = [&](const Callee& callee, GraphBuilder& inner, const Values& given) {
+      return callee.call(inner, {given.begin() + counters, given.end()}, given[0]);
+    };
+    const Values last = add_while(
+        b, joined({Values(counters, b.sizes({0}, {})), std::span(in).first(step.arguments)}),
+        joined({std::span(in).subspan(step.arguments)}),
+        [&](GraphBuilder& inner, const Values& given) {
+          const Value holds = call(test, inner, given)[0];
+          if (!has_begun || test.keys == 0) return Values{holds};
+          return Values{inner.apply(Op::logical_or, {holds, inner.apply(Op::equal, given[0], 0)})};
+        },
+        [&](GraphBuilder& inner, const Values& given) {
+          const Values next = call(step, inner, given);
+          return counters == 0 ? next : joined({Values{inner.apply(Op::add, given[0], 1)}, next});
+        });
+    return Values(last.begin() + counters, last.end());
+  };
+  return record_pair("while_loop", state, {}, condition, body, build, {has_begun ? 1 : 0});
+}
+
+}  // namespace
+
+Tensors cond(const Tensor& predicate, const Function& if_true, const Function& if_false,
+             const Tensors& operands) {
+  const Tensor truth = truth_of("cond", {predicate});
+  const Traced first = lazy::trace(if_true, operands);
+  const Traced second = lazy::trace(if_false, operands);
+  if (first.outputs == 0 && second.outputs == 0) return {};
+  return record_cond(truth, first, second, operands);
+}
+
+Tensors while_loop(const Function& condition, const Function& body, const Tensors& state) {
+  if (state.empty()) fail(ErrorCode::invalid_argument, "while_loop: there is no state");
+  const Traced test = lazy::trace(
+      [&](const Tensors& given) { return Tensors{truth_of("while_loop", condition(given))}; },
+      state, {.hoists = true});
+  // What the body has hoisted must not run unless the body does, so a branch guards it.
+  bool is_guarded = false;
+  const Traced loop = lazy::trace(
+      [&](const Tensors& given) {
+        const Traced step = lazy::trace(body, given, {.hoists = true});
+        is_guarded = step.has_hoisted;
+        return record_while(test, step, given, is_guarded);
+      },
+      state);
+  if (!is_guarded) return loop.record(state);
+  return record_cond(test.record(state)[0], loop,
+                     lazy::trace([](const Tensors& given) { return given; }, state), state);
+}
+
+Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
+             const Tensors& carry, const Tensors& sequences, const ScanOptions& options) {
+  if (std::ranges::count(sequences, 0, &Tensor::ndim) != 0)
+    fail(ErrorCode::invalid_argument, "scan: a sequence needs an axis to step along");
+  if (sequences.empty() && !options.length)
+    fail(ErrorCode::invalid_argument, "scan: without a sequence it needs a length");
+  const int64_t length = options.length ? *options.length : sequences[0].shape()[0];
+  if (length < 0) fail(ErrorCode::invalid_argument, "scan: the length is negative: {}", length);
+
+  const std::ptrdiff_t carried = std::ssize(carry);
+  const Tensors arguments = lazy::joined(carry, sequences);
+  const Traced traced = lazy::trace(
+      [&](const Tensors& given) {
+        const Scanned next =
+            step({given.begin(), given.begin() + carried}, {given.begin() + carried, given.end()});
+        if (next.carry.size() != carry.size()) {
+          fail(ErrorCode::invalid_argument, "scan: the carry has {} tensors, but the step gives {}",
+               carried, next.carry.size());
+        }
+        return lazy::joined(next.carry, next.outputs);
+      },
+      arguments, {.first_row = carry.size(), .hoists = length > 0});
+  if (traced.outputs == 0) return {};
+
+  const auto make = [&]() -> Recipe::Build {
+    return [=, callee = Callee(traced, arguments.size(), arguments.size()),
+            reverse = options.reverse](GraphBuilder& b, const Values& in) {
+      const auto hidden = in.begin() + static_cast<std::ptrdiff_t>(callee.arguments);
+      ForLoop loop{b.shape(in.back())[0],
+                   {in.begin(), in.begin() + carried},
+                   {in.begin() + carried, hidden},
+                   {hidden, in.end() - 1},
+                   reverse};
+      const auto keys = loop.fixed.begin() + static_cast<std::ptrdiff_t>(callee.keys);
+      for (auto key = loop.fixed.begin(); key != keys; ++key)
+        loop.sequences.push_back(lazy::derive_keys(b, *key, b.iota(loop.count)));
+      loop.fixed.erase(loop.fixed.begin(), keys);
+      return add_for(b, loop, callee.recipe->build);
+    };
+  };
+  Extents key = traced.signature();
+  key.insert(key.end(), {carried, std::ssize(sequences), options.reverse ? 1 : 0});
+  const Tensors all = lazy::record(lazy::find_recipe("scan", key, make, traced.recipe->weight),
+                                   lazy::joined(lazy::joined(arguments, traced.hidden_operands()),
+                                                {lazy::size_operand(length)}));
+  return {{all.begin(), all.begin() + carried}, {all.begin() + carried, all.end()}};
+}
+
+}  // namespace turnout

@@ -1,0 +1,118 @@
+// Elementwise functions that are spelled in others.
+#include <cmath>
+
+#include "ops/arrays/axes.h"
+#include "turnout/complex.h"
+#include "turnout/type_info.h"
+
+namespace turnout {
+namespace {
+
+/// 0!, 1!, ... `last`! in `dtype`. Integers wrap around.
+Array factorials(DType dtype, int64_t last) {
+  Array table(dtype, {last + 1});
+  long double real = 1;
+  uint64_t integer = 1;
+  for (int64_t n = 0; n <= last; ++n) {
+    if (is_float(dtype)) {
+      table.set_real(n, static_cast<double>(real));
+    } else {
+      table.set_integer(n, static_cast<int64_t>(integer));
+    }
+    real *= static_cast<long double>(n + 1);
+    integer *= n + 1;
+  }
+  return table;
+}
+
+Tensor look_up_factorial(const Tensor& index, DType dtype, int64_t last) {
+  return lazy::operation("factorial", {static_cast<int64_t>(dtype), last}, {index},
+                         [=](GraphBuilder& b, const Values& in) {
+                           return b.gather(b.constant(factorials(dtype, last)), {in[0]}, 0);
+                         });
+}
+
+}  // namespace
+
+Tensor positive(const Tensor& x) { return x; }
+
+Tensor signbit(const Tensor& x) { return (is_float(x.dtype()) ? copysign(1, x) : x) < 0; }
+
+Tensor affine(const Tensor& x, const Tensor& scale, const Tensor& shift) {
+  const Tensors operands = promote_to_compute_type({x, scale, shift});
+  return astype(operands[0] * operands[1] + operands[2], result_type({x, scale, shift}));
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
+  if (mask.dtype() != DType::boolean || !broadcasts_to(mask, x.shape())) {
+    fail(ErrorCode::invalid_argument, "masked_fill: expected a bool mask for {}, found {}{}",
+         shape_text(x), mask.dtype(), shape_text(mask));
+  }
+  return where(mask, astype(value, x.dtype()), x);
+}
+
+Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
+                  std::optional<double> neginf) {
+  if (is_integer(x.dtype()) || x.dtype() == DType::boolean) return x;
+  if (is_complex(x.dtype())) {
+    return complex(nan_to_num(real(x), nan, posinf, neginf),
+                   nan_to_num(imag(x), nan, posinf, neginf));
+  }
+  if (!is_float(x.dtype()))
+    fail(ErrorCode::unsupported, "nan_to_num: expected a type to compute with, found {}",
+         x.dtype());
+  const FloatInfo limits = finfo(x.dtype());
+  const Tensor bounded = where(x == INFINITY, posinf.value_or(limits.max),
+                               where(x == -INFINITY, neginf.value_or(limits.min), x));
+  return where(isnan(x), nan, bounded);
+}
+
+Tensor logaddexp(const Tensor& x, const Tensor& y) {
+  const Tensors operands = promote_to_compute_type({x, y}, true);
+  // Unlike `maximum` and `abs`, a selection keeps every derivative right where the two are equal.
+  const Tensor first_is_larger = operands[0] > operands[1];
+  const Tensor larger = where(first_is_larger, operands[0], operands[1]);
+  const Tensor smaller = where(first_is_larger, operands[1], operands[0]);
+  const Tensor gap = where(logical_and(larger == smaller, isinf(larger)), 0, smaller - larger);
+  return astype(larger + log1p(exp(gap)), as_float(result_type({x, y})));
+}
+
+Tensor ldexp(const Tensor& x, const Tensor& y) {
+  if (!is_integer(y.dtype()))
+    fail(ErrorCode::invalid_argument, "ldexp: expected integer exponents, found {}", y.dtype());
+  const DType dtype = as_float(x.dtype());
+  const FloatInfo limits = finfo(compute_type(dtype));
+  const int highest = std::ilogb(limits.max);
+  const int lowest = std::ilogb(limits.smallest_normal);
+  // The power itself may not fit, so it comes in three factors. The first two stop a mantissa short
+  // of the subnormal numbers, so that only the last product rounds.
+  const int step_down = lowest - std::ilogb(limits.eps) + 1;
+  Tensor scaled = astype(x, limits.dtype);
+  Tensor rest = astype(y, limits.dtype);
+  for (int i = 0; i < 2; ++i) {
+    const Tensor part =
+        where(rest > highest, highest, where(rest < lowest, step_down, zeros({}, limits.dtype)));
+    scaled = scaled * exp2(part);
+    rest = rest - part;
+  }
+  return astype(scaled * exp2(clip(rest, lowest, highest)), dtype);
+}
+
+Tensor factorial(const Tensor& x) {
+  if (is_integer(x.dtype()) || x.dtype() == DType::boolean) {
+    constexpr int64_t first_zero = 66;  // 2^64 divides 66!
+    const DType dtype = is_unsigned(x.dtype()) ? DType::u64 : DType::i64;
+    const Tensor index = astype(clip(x, 0, first_zero), DType::i32);
+    return where(x < 0, 0, look_up_factorial(index, dtype, first_zero));
+  }
+  const Tensor wide = astype(x, compute_type(x.dtype()));
+  const int64_t last_finite = wide.dtype() == DType::f64 ? 170 : 34;
+  const Tensor index = clip(astype(wide, DType::i32), 0, last_finite);
+  const Tensor whole = astype(index, wide.dtype());
+  // The second term is 0 where the table is used, and gives it the derivative of gamma.
+  const Tensor listed = look_up_factorial(index, wide.dtype(), last_finite) *
+                        (1 + (wide - whole) * elementwise(Op::digamma, {whole + 1}));
+  return astype(where(wide == whole, listed, gamma(wide + 1)), x.dtype());
+}
+
+}  // namespace turnout

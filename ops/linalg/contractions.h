@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ops/arrays/axes.h"
+
+namespace turnout {
+
+/// [batch..., left..., summed...] times [batch..., summed..., right...] is
+/// [batch..., left..., right...]. `batch` and `summed` count axes.
+Tensor contract(const Tensor& x, const Tensor& y, int64_t batch, int64_t summed);
+
+}  // namespace turnout

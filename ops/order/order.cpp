@@ -1,0 +1,224 @@
+#include "turnout/order.h"
+
+#include <bit>
+#include <cmath>
+
+#include "ops/arrays/axes.h"
+#include "ops/arrays/indexing.h"
+#include "turnout/sorting.h"
+#include "turnout/transforms.h"
+
+namespace turnout {
+namespace {
+
+/// Sorts `order` by one more key, which then counts most.
+Tensor refined(const Tensor& order, const Tensor& key, int64_t axis, bool descending = false) {
+  return take_along_axis(order, argsort(take_along_axis(key, order, axis), axis, descending), axis);
+}
+
+/// The last key counts most.
+Tensor order_by(const Tensors& keys, const std::vector<bool>& descending, int64_t axis) {
+  Tensor order = argsort(keys[0], axis, descending[0]);
+  for (std::size_t i = 1; i < keys.size(); ++i)
+    order = refined(order, keys[i], axis, descending[i]);
+  return order;
+}
+
+/// Whether `x` sorts before `y`.
+Tensor precedes(const Tensor& x, const Tensor& y) {
+  if (is_float(x.dtype())) return logical_or(x < y, logical_and(isnan(y), logical_not(isnan(x))));
+  if (!is_complex(x.dtype())) return x < y;
+  const auto nans = [](const Tensor& z) {
+    return 2 * astype(isnan(real(z)), DType::i32) + astype(isnan(imag(z)), DType::i32);
+  };
+  const Tensor by_parts =
+      logical_or(real(x) < real(y), logical_and(logical_not(real(y) < real(x)), imag(x) < imag(y)));
+  return where(nans(x) == nans(y), by_parts, nans(x) < nans(y));
+}
+
+/// `index` + 2^`power`, where the step is a constant of the kernel, not one more input.
+Tensor stepped(const Tensor& index, int64_t power) {
+  return lazy::operation("searchsorted_step", {power}, {index},
+                         [=](GraphBuilder& b, const Values& in) {
+                           return b.apply(Op::add, {in[0], b.sizes({int64_t{1} << power}, {})});
+                         });
+}
+
+/// The places of the `k` extremes along the last axis. They lie in the `k` blocks with the best
+/// extremes, or after the last whole block, so a long axis is never sorted.
+Tensor best_places(const Tensor& x, int64_t k, bool largest) {
+  constexpr int64_t block = 32;
+  const int64_t last = x.ndim() - 1;
+  if (x.size() == 0 || k == 0 || x.shape()[last] / (4 * block) < std::max<int64_t>(k, 8) ||
+      is_complex(x.dtype()))
+    return sliced(argsort(x, last, largest), last, {.stop = k});
+
+  const Tensor blocks =
+      lazy::operation("topk_blocks", {}, {x}, [](GraphBuilder& b, const Values& in) {
+        Shape shape = b.shape(in[0]);
+        const Size count = floor_divide(shape.back(), block);
+        shape.back() = count;
+        shape.emplace_back(int64_t{block});
+        return b.reshape(b.slice(in[0], -1, 0, count * block), shape);
+      });
+  const Tensor extremes = largest ? max(blocks, Extents{-1}) : nanmin(blocks, Extents{-1});
+  // In ascending order, so that equal elements keep theirs.
+  const Tensor chosen = expand_dims(sort(best_places(extremes, k, largest)), -1);
+  const Tensor within = merge_axes(chosen * block + positions(blocks, -1), last, 2);
+  const Tensor candidates =
+      lazy::operation("topk_tail", {}, {within, x}, [](GraphBuilder& b, const Values& in) {
+        Shape shape = b.shape(in[1]);
+        const Size whole = floor_divide(shape.back(), block) * block;
+        shape.back() = modulo(shape.back(), block);
+        const Value tail = b.apply(Op::add, {b.iota(shape.back()), b.sizes({whole}, {})});
+        return b.concat({in[0], b.broadcast_to(tail, shape)}, -1);
+      });
+  const Tensor order = argsort(take_along_axis(x, candidates), last, largest);
+  return take_along_axis(candidates, sliced(order, last, {.stop = k}));
+}
+
+Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool keepdims,
+              bool omit_nan) {
+  const Extents reduced = axes_of(name, x, axes);
+  const int64_t count = std::ssize(reduced);
+  const int64_t last = x.ndim() - count;
+  const Tensor lines = merge_axes(moveaxis(x, reduced, axis_range(last, x.ndim())), last, count);
+  const DType dtype = as_float(x.dtype());
+
+  Tensor result = mean(lines, Extents{last});  // NaN, if there is nothing to sort
+  if (lines.size() > 0) {
+    const Tensor sorted = sort(lines);
+    const Tensor numbers = count_nonzero(logical_not(isnan(lines)), Extents{last}, true);
+    const auto at_half = [&](const Tensor& twice) {
+      const Tensor found = take_along_axis(sorted, bitwise_right_shift(maximum(twice, 0), 1));
+      return astype(found, compute_type(dtype));
+    };
+    const Tensor low = at_half(numbers - 1);
+    const Tensor high = at_half(numbers);
+    const Tensor halfway = where(isfinite(low + high), (low + high) / 2, low / 2 + high / 2);
+    result = where(bitwise_and(numbers, 1), low, halfway);
+    if (!omit_nan) result = where(numbers < extent_of(lines, last), NAN, result);
+    result = astype(squeeze(result, {last}), dtype);
+  }
+  if (keepdims) {
+    for (const int64_t axis : reduced) result = expand_dims(result, axis);
+  }
+  return result;
+}
+
+}  // namespace
+
+Ordered topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
+  axis = axis_of("topk", x, axis);
+  if (k < 0 || k > x.shape()[axis]) {
+    fail(ErrorCode::invalid_argument, "topk: cannot take {} of {} elements", k, x.shape()[axis]);
+  }
+  const Tensor indices = moveaxis(best_places(moveaxis(x, axis, -1), k, largest), -1, axis);
+  return {take_along_axis(x, indices, axis), indices};
+}
+
+Ordered sort_by_magnitude(const Tensor& x, int64_t axis, bool descending) {
+  axis = axis_of("sort_by_magnitude", x, axis);
+  Tensors keys = {x};
+  if (is_complex(x.dtype())) {
+    // An imaginary part of -0 would put a negative number at -pi.
+    keys = {atan2(where(imag(x) == 0, 0, imag(x)), where(x == 0, 0, real(x))), abs(x)};
+  } else if (is_signed(x.dtype())) {
+    keys = {x < 0, astype(abs(astype(x, DType::i64)), DType::u64)};  // which holds the lowest too
+  } else if (is_float(x.dtype())) {
+    keys = {x < 0, abs(x)};
+  }
+  const Tensor indices = order_by(keys, std::vector(keys.size(), descending), axis);
+  return {take_along_axis(x, indices, axis), indices};
+}
+
+Ordered sort_rows(const Tensor& x, const Axes& columns, const std::vector<bool>& descending) {
+  if (x.ndim() != 2)
+    fail(ErrorCode::invalid_argument, "sort_rows: expected a matrix, found {}", shape_text(x));
+  const Extents chosen = columns.value_or(axis_range(0, x.shape()[1]));
+  if (descending.size() != 1 && descending.size() != chosen.size()) {
+    fail(ErrorCode::invalid_argument, "sort_rows: {} directions do not suit {} columns",
+         descending.size(), chosen.size());
+  }
+  Tensor indices = flatten(positions(x, 0));
+  if (!columns && descending == std::vector{false} && !chosen.empty()) {
+    indices = lexsort(flip(matrix_transpose(x), Extents{0}));
+  } else if (!chosen.empty()) {
+    Tensors keys;
+    std::vector<bool> directions;
+    for (std::size_t i = chosen.size(); i-- > 0;) {
+      keys.push_back(with_context("sort_rows", [&] { return picked(x, 1, chosen[i]); }));
+      directions.push_back(descending[i % descending.size()]);
+    }
+    indices = order_by(keys, directions, 0);
+  }
+  return {take(x, indices), indices};
+}
+
+Tensor lexsort(const Tensors& keys, int64_t axis) {
+  if (keys.empty()) fail(ErrorCode::invalid_argument, "lexsort: there is no key");
+  for (const Tensor& key : keys) {
+    if (key.shape() == keys[0].shape()) continue;
+    fail(ErrorCode::invalid_argument, "lexsort: the keys' shapes differ: {} and {}",
+         shape_text(keys[0]), shape_text(key));
+  }
+  return order_by(keys, std::vector(keys.size(), false), axis_of("lexsort", keys[0], axis));
+}
+
+Tensor lexsort(const Tensor& keys, int64_t axis) {
+  if (keys.ndim() < 2 || keys.shape()[0] == 0) {
+    fail(ErrorCode::invalid_argument, "lexsort: expected keys along the first axis, found {}",
+         shape_text(keys));
+  }
+  constexpr int64_t few = 4;
+  if (keys.shape()[0] <= few) return lexsort(unstack(keys), axis);
+  // A loop compiles one sort for any number of keys.
+  const Tensor first = picked(keys, 0, 0);
+  axis = axis_of("lexsort", first, axis);
+  const auto step = [&](const Tensors& order, const Tensors& key) -> Scanned {
+    return {{refined(order[0], key[0], axis)}};
+  };
+  return scan(step, {broadcast_like(positions(first, axis), first)}, {keys}).carry[0];
+}
+
+Tensor median(const Tensor& x, const Axes& axes, bool keepdims) {
+  return middle("median", x, axes, keepdims, false);
+}
+
+Tensor nanmedian(const Tensor& x, const Axes& axes, bool keepdims) {
+  return middle("nanmedian", x, axes, keepdims, true);
+}
+
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view side,
+                    const std::optional<Tensor>& sorter) {
+  if (sorted.ndim() != 1) {
+    fail(ErrorCode::invalid_argument, "searchsorted: expected a sorted vector, found {}",
+         shape_text(sorted));
+  }
+  if (side != "left" && side != "right")
+    fail(ErrorCode::invalid_argument, "searchsorted: the side is left or right, not '{}'", side);
+  if (sorter && (sorter->shape() != sorted.shape() || !is_integer(sorter->dtype()))) {
+    fail(ErrorCode::invalid_argument, "searchsorted: expected a sorter of {} integers, found {}{}",
+         sorted.size(), sorter->dtype(), shape_text(*sorter));
+  }
+  if (mixes_signs(sorted, values)) {
+    const bool is_above = is_signed(sorted.dtype());  // a value that the other type cannot hold
+    const Tensor alike = astype(values, is_above ? DType::i64 : DType::u64);
+    return where(astype(values, DType::i64) < 0, is_above ? extent_of(sorted, 0) : Tensor(0),
+                 searchsorted(sorted, alike, side, sorter));
+  }
+  const Tensors both = promote({sorter ? take(sorted, *sorter) : sorted, values});
+  const Tensor last = extent_of(sorted, 0) - 1;
+
+  // The last element that goes before each value is found bit by bit.
+  Tensor found = broadcast_like(astype(-1, DType::i64), values);
+  for (int64_t bit = std::bit_width(static_cast<uint64_t>(sorted.size())); bit-- > 0;) {
+    const Tensor tried = minimum(stepped(found, bit), last);
+    const Tensor element = take(both[0], tried);
+    found = side == "left" ? where(precedes(element, both[1]), tried, found)
+                           : where(precedes(both[1], element), found, tried);
+  }
+  return found + 1;
+}
+
+}  // namespace turnout

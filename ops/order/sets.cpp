@@ -1,0 +1,135 @@
+#include "turnout/sets.h"
+
+#include "ops/arrays/axes.h"
+#include "ops/arrays/selection.h"
+#include "turnout/order.h"
+#include "turnout/sorting.h"
+
+namespace turnout {
+namespace {
+
+/// Whether each row of `sorted` differs from the one before it.
+Tensor begins_run(const Tensor& sorted, bool equal_nan) {
+  const Tensor earlier = roll(sorted, {1}, Extents{0});
+  Tensor differs = sorted != earlier;
+  if (equal_nan)
+    differs = logical_and(differs, logical_not(logical_and(isnan(sorted), isnan(earlier))));
+  if (sorted.ndim() > 1) differs = any(differs, Extents{1});
+  return logical_or(differs, positions(differs, 0) == 0);
+}
+
+Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOptions& options) {
+  const Tensor keys = rows.ndim() == 1 ? rows : flatten(rows, 1);
+  Tensor order = flatten(positions(keys, 0));
+  if (keys.size() > 0)
+    order = keys.ndim() == 1 ? argsort(keys) : lexsort(flip(matrix_transpose(keys), Extents{0}));
+  // Values and counts of a vector need no indices, and sorting without them is faster.
+  const bool is_plain =
+      rows.ndim() == 1 && !is_complex(rows.dtype()) && options.sorted && !options.last;
+  const Tensor sorted = is_plain ? sort(keys) : take(keys, order);
+  const Tensor begins = begins_run(sorted, options.equal_nan && rows.ndim() == 1);
+
+  // For each sorted row: its run, the ends of that run, and the row that stands for it.
+  const Tensor run = cumulative_sum(begins, 0) - 1;
+  const Tensor beginnings = partitioned(begins);
+  const Tensor is_last = run + 1 == count_nonzero(begins);
+  const Tensor begin = take(beginnings, run);
+  const Tensor end =
+      where(is_last, extent_of(rows, 0), take(beginnings, where(is_last, 0, run + 1)));
+  Tensor chosen = take(order, options.last ? end - 1 : begin);
+  Tensor counts = end - begin;
+
+  Tensor flags = begins;
+  Tensor inverse = moved_to(run, order);
+  if (!options.sorted) {
+    chosen = moved_to(chosen, order);
+    counts = moved_to(counts, order);
+    flags = chosen == positions(chosen, 0);
+    inverse = take(cumulative_sum(flags, 0) - 1, chosen);
+  }
+  const Selection selection(name, flags, {.size = options.size});
+  const Tensor indices = take_or_zero(chosen, selection.places());
+  const Tensor values =
+      is_plain ? take_or_zero(sorted, selection.places()) : take_or_zero(rows, indices);
+  return {selection.filled(values, options.fill_value), selection.filled(indices, -1), inverse,
+          selection.of(counts, 0)};
+}
+
+Unique unique_as(std::string_view name, const Tensor& x, const UniqueOptions& options) {
+  if (options.fill_value.ndim() != 0) {
+    fail(ErrorCode::invalid_argument, "{}: the fill value must be a scalar, found {}", name,
+         shape_text(options.fill_value));
+  }
+  if (!options.axis) {
+    Unique found = unique_rows(name, flatten(x), options);
+    found.inverse_indices = reshape_like(found.inverse_indices, x);
+    return found;
+  }
+  const int64_t axis = axis_of(name, x, *options.axis);
+  Unique found = unique_rows(name, moveaxis(x, axis, 0), options);
+  found.values = moveaxis(found.values, 0, axis);
+  return found;
+}
+
+/// The distinct values of `x` that are in `y`, or those that are not.
+Intersection sifted(std::string_view name, const Tensor& x, const Tensor& y, bool shared,
+                    const SetOptions& options) {
+  const Tensor order = argsort(flatten(x));
+  const Tensor sorted = take(flatten(x), order);
+  const Tensor places = locate(sorted, y);
+  const Selection selection(
+      name, logical_and(begins_run(sorted, true), shared ? places >= 0 : places < 0),
+      {.size = options.size});
+  return {selection.of(sorted, options.fill_value), selection.of(order, -1),
+          selection.of(places, -1)};
+}
+
+}  // namespace
+
+Unique unique(const Tensor& x, const UniqueOptions& options) {
+  return unique_as("unique", x, options);
+}
+
+Unique unique_all(const Tensor& x, const SetOptions& options) {
+  return unique(x, {.equal_nan = false, .size = options.size, .fill_value = options.fill_value});
+}
+
+Tensor unique_values(const Tensor& x, const SetOptions& options) {
+  return unique_all(x, options).values;
+}
+
+Tensor union1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
+  const Tensors both = promote({x, y});
+  return unique_as("union1d", concat({flatten(both[0]), flatten(both[1])}),
+                   {.size = options.size, .fill_value = options.fill_value})
+      .values;
+}
+
+Tensor setdiff1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
+  return sifted("setdiff1d", x, y, false, options).values;
+}
+
+Intersection intersect1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
+  return sifted("intersect1d", astype(x, result_type({x, y})), y, true, options);
+}
+
+Tensor locate(const Tensor& x, const Tensor& set) {
+  if (mixes_signs(x, set)) {
+    const Tensor alike = astype(x, is_signed(set.dtype()) ? DType::i64 : DType::u64);
+    return where(astype(x, DType::i64) < 0, -1, locate(alike, set));
+  }
+  const Tensors both = promote({x, set});
+  if (set.size() == 0) return full_like(astype(x, DType::i64), -1);
+  const Tensor members = flatten(both[1]);
+  const Tensor order = argsort(members);
+  const Tensor sorted = take(members, order);
+  const Tensor place = minimum(searchsorted(sorted, both[0]), extent_of(members, 0) - 1);
+  return where(take(sorted, place) == both[0], take(order, place), -1);
+}
+
+Tensor isin(const Tensor& x, const Tensor& set, bool invert) {
+  const Tensor places = locate(x, set);
+  return invert ? places < 0 : places >= 0;
+}
+
+}  // namespace turnout

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ops/arrays/axes.h"
+
+namespace turnout {
+
+inline Axes one_or_all(std::optional<int64_t> axis) { return axis ? Axes(Extents{*axis}) : Axes(); }
+
+/// Integers and booleans in the 64-bit type that their sums and products have.
+Tensor widened(const Tensor& x);
+
+/// The root of a sum of powers. At 0, where a norm has its kink, it passes a gradient of 0.
+Tensor root_of(const Tensor& sum, double degree = 2);
+
+Tensor without_nan(const Tensor& x, double filler);
+
+/// The position of the first of the `flags` that is set, or INT64_MAX. Without an axis, positions
+/// count through all elements.
+Tensor first_true(const Tensor& flags, std::optional<int64_t> axis, bool keepdims);
+
+}  // namespace turnout

@@ -1,0 +1,180 @@
+#include "turnout/fft.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "lazy/state.h"
+#include "ops/arrays/axes.h"
+#include "ops/arrays/indexing.h"
+#include "ops/elementwise/promotion.h"
+#include "turnout/complex.h"
+#include "turnout/operations.h"
+
+namespace turnout::fft {
+namespace {
+
+DType real_type(const Tensor& x) { return compute_type(as_float(part_type(x.dtype()))); }
+Tensor to_complex(const Tensor& x) { return astype(x, pair_type(real_type(x))); }
+int64_t last_of(const Tensor& x) { return x.ndim() - 1; }
+
+/// With `length` elements along the last axis.
+Tensor fitted(const Tensor& x, int64_t length) {
+  if (x.shape().back() == length) return x;
+  return lazy::operation("fit", {length}, {x}, [=](GraphBuilder& b, const Values& in) {
+    const Shape none(b.rank(in[0]), 0);
+    Shape after = none;
+    after.back() = max(length - b.shape(in[0]).back(), 0);
+    return b.slice(b.pad(in[0], none, after, identity_of(Op::add, b.dtype(in[0]))), -1, 0, length);
+  });
+}
+
+Tensor unscaled(const Tensor& z, bool inverse) {
+  return lazy::operation("fft", {inverse}, {z}, [=](GraphBuilder& b, const Values& in) {
+    return b.add(Op::fft, in, inverse ? Attributes{{"inverse", Shape{1}}} : Attributes{});
+  });
+}
+
+/// A complex product would make NaN of an infinite part.
+Tensor times(const Tensor& z, const Tensor& factor) {
+  return is_complex(z.dtype()) ? complex(real(z) * factor, imag(z) * factor) : z * factor;
+}
+
+/// The spectrum Z of the pairs x[2j] + i x[2j+1] holds that of x, in half the work. With E and O
+/// for the half sum and the half difference of Z[k] and conj(Z[m - k]), it is E - i e^(-i pi k / m)
+/// O. With the opposite `sign`, and doubled, the same formula leads back.
+Tensor untangled(const Tensor& z, const Tensor& mirrored, int64_t half, double sign) {
+  const Tensor angles = astype(positions(z, last_of(z)), real_type(z)) *
+                        (sign * std::numbers::pi / static_cast<double>(half));
+  return (z + conj(mirrored)) +
+         complex(sin(angles) * -sign, cos(angles) * sign) * (z - conj(mirrored));
+}
+
+Tensor reversed(const Tensor& x) { return flip(x, Extents{-1}); }
+
+Tensor of_real(const Tensor& x) {
+  const int64_t half = x.shape().back() / 2;
+  if (x.shape().back() % 2 == 1) return fitted(unscaled(to_complex(x), false), half + 1);
+  const Tensor pairs = unflatten(x, last_of(x), {half, 2});
+  const Tensor z =
+      unscaled(complex(picked(pairs, last_of(pairs), 0), picked(pairs, last_of(pairs), 1)), false);
+  const Tensor closed = concat({z, fitted(z, 1)}, -1);
+  const Tensor spectrum = times(untangled(closed, reversed(closed), half, -1), 0.5);
+  return complex(real(spectrum),
+                 where(remainder(positions(spectrum, last_of(z)), half) == 0, 0, imag(spectrum)));
+}
+
+Tensor to_real(const Tensor& spectrum, int64_t length) {
+  const int64_t half = length / 2;
+  const int64_t last = last_of(spectrum);
+  Tensor z = fitted(spectrum, half + 1);
+  if (length % 2 == 1)
+    return real(unscaled(concat({z, conj(reversed(sliced(z, last, {1})))}, -1), true));
+  // A real signal has no imaginary part at either end.
+  z = complex(real(z), where(remainder(positions(z, last), half) == 0, 0, imag(z)));
+  const Tensor pairs =
+      unscaled(untangled(fitted(z, half), fitted(reversed(z), half), half, 1), true);
+  return merge_axes(stack({real(pairs), imag(pairs)}, -1), last, 2);
+}
+
+enum class Domain : std::uint8_t { complex, real_signal, real_result };
+
+Tensor along_axis(std::string_view name, const Tensor& x, std::optional<int64_t> n, int64_t axis,
+                  std::string_view norm, Domain domain, bool inverse) {
+  if (norm != "backward" && norm != "ortho" && norm != "forward")
+    fail(ErrorCode::invalid_argument, "{}: norm is 'backward', 'ortho' or 'forward', not '{}'",
+         name, norm);
+  if (domain == Domain::real_signal && is_complex(x.dtype()))
+    fail(ErrorCode::invalid_argument, "{}: expected a real signal, found {}", name, x.dtype());
+  axis = axis_of(name, x, axis);
+  const int64_t length =
+      n.value_or(domain == Domain::real_result ? 2 * (x.shape()[axis] - 1) : x.shape()[axis]);
+  if (length < 1) fail(ErrorCode::invalid_argument, "{}: cannot transform {} points", name, length);
+  Tensor y = moveaxis(x, axis, -1);
+  if (domain == Domain::complex) y = unscaled(fitted(to_complex(y), length), inverse);
+  if (domain == Domain::real_result)
+    y = to_real(inverse ? to_complex(y) : conj(to_complex(y)), length);
+  if (domain == Domain::real_signal) {
+    y = of_real(fitted(astype(y, real_type(y)), length));
+    if (inverse) y = conj(y);
+  }
+  if (norm == "ortho") y = times(y, 1 / std::sqrt(static_cast<double>(length)));
+  if (norm == (inverse ? "backward" : "forward")) y = times(y, 1 / static_cast<double>(length));
+  return moveaxis(y, -1, axis);
+}
+
+/// The last of the axes has the `domain`.
+Tensor along_axes(std::string_view name, Tensor x, const std::optional<Extents>& sizes,
+                  const std::optional<Extents>& given, std::string_view norm, Domain domain,
+                  bool inverse) {
+  const Extents axes = given.value_or(axis_range(sizes ? -std::ssize(*sizes) : -x.ndim(), 0));
+  if (sizes && sizes->size() != axes.size())
+    fail(ErrorCode::invalid_argument, "{}: there are {} sizes for {} axes", name, sizes->size(),
+         axes.size());
+  if (axes.empty() && domain != Domain::complex)
+    fail(ErrorCode::invalid_argument, "{}: there is no axis to transform", name);
+  const std::size_t count = axes.size();
+  for (std::size_t step = 0; step < count; ++step) {
+    const std::size_t i = domain == Domain::real_result ? step : count - 1 - step;
+    std::optional<int64_t> n;
+    if (sizes) n = (*sizes)[i] == -1 ? x.shape()[axis_of(name, x, axes[i])] : (*sizes)[i];
+    x = along_axis(name, x, n, axes[i], norm, i + 1 == count ? domain : Domain::complex, inverse);
+  }
+  return axes.empty() ? to_complex(x) : x;
+}
+
+Tensor frequencies(std::string_view name, const Tensor& bins, int64_t n, double d, DType dtype) {
+  if (n < 1 || d == 0 || !is_float(dtype))
+    fail(ErrorCode::invalid_argument, "{}: cannot make {} from {} points that are {} apart", name,
+         dtype, n, d);
+  return astype(astype(bins, compute_type(dtype)) / (static_cast<double>(n) * d), dtype);
+}
+
+Tensor shifted(std::string_view name, Tensor x, const std::optional<Extents>& axes,
+               int64_t direction) {
+  for (const int64_t axis : axes.value_or(axis_range(0, x.ndim())))
+    x = roll(x, {direction * (x.shape()[axis_of(name, x, axis)] / 2)}, Extents{axis});
+  return x;
+}
+
+}  // namespace
+
+#define TURNOUT_DEFINE(name, domain, inverse)                                                   \
+  Tensor name(const Tensor& x, std::optional<int64_t> n, int64_t axis, std::string_view norm) { \
+    return along_axis(#name, x, n, axis, norm, Domain::domain, inverse);                        \
+  }
+TURNOUT_DEFINE(fft, complex, false)
+TURNOUT_DEFINE(ifft, complex, true)
+TURNOUT_DEFINE(rfft, real_signal, false)
+TURNOUT_DEFINE(irfft, real_result, true)
+TURNOUT_DEFINE(hfft, real_result, false)
+TURNOUT_DEFINE(ihfft, real_signal, true)
+#undef TURNOUT_DEFINE
+
+#define TURNOUT_DEFINE(name, domain, inverse)                              \
+  Tensor name(const Tensor& x, const std::optional<Extents>& s,            \
+              const std::optional<Extents>& axes, std::string_view norm) { \
+    return along_axes(#name, x, s, axes, norm, Domain::domain, inverse);   \
+  }
+TURNOUT_DEFINE(fftn, complex, false)
+TURNOUT_DEFINE(ifftn, complex, true)
+TURNOUT_DEFINE(rfftn, real_signal, false)
+TURNOUT_DEFINE(irfftn, real_result, true)
+#undef TURNOUT_DEFINE
+
+Tensor fftfreq(int64_t n, double d, DType dtype) {
+  const Tensor bins = arange(0, n);
+  return frequencies("fftfreq", where(bins * 2 < n, bins, bins - n), n, d, dtype);
+}
+
+Tensor rfftfreq(int64_t n, double d, DType dtype) {
+  return frequencies("rfftfreq", arange(0, (n / 2) + 1), n, d, dtype);
+}
+
+Tensor fftshift(const Tensor& x, const std::optional<Extents>& axes) {
+  return shifted("fftshift", x, axes, 1);
+}
+Tensor ifftshift(const Tensor& x, const std::optional<Extents>& axes) {
+  return shifted("ifftshift", x, axes, -1);
+}
+
+}  // namespace turnout::fft
