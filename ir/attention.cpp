@@ -5,16 +5,12 @@
 namespace turnout {
 
 Attention::Attention(const Graph& graph, const Node& node)
-    : dtype(graph.type(node.inputs[query]).dtype),
-      scale(node.attributes.real("scale")),
-      softcap(node.attributes.real("softcap")),
-      left(node.attributes.integer("left")),
-      right(node.attributes.integer("right")),
-      gives(node.attributes.contains("logsumexp") ? Result::logsumexp : Result::output),
-      is_strict(node.attributes.contains("strict")),
+    : op::Attention(node.as<op::Attention>()),
+      dtype(graph.type(node.inputs[query]).dtype),
+      gives(op::Attention::logsumexp ? Result::logsumexp : Result::output),
       has_two_terms(node.op == Op::attention_gradient
                         ? graph.type(node.inputs[logsumexp]).rank() == 4
-                        : gives == Result::logsumexp && node.attributes.integer("logsumexp") == 2) {
+                        : op::Attention::logsumexp == 2) {
   const Shape& of_query = graph.type(node.inputs[query]).shape;
   const Shape& of_value = graph.type(node.inputs[value]).shape;
   if (!is_float(dtype) || of_query.size() != 4 || of_value.size() != 4) {
@@ -44,9 +40,9 @@ Attention::Attention(const Graph& graph, const Node& node)
   width = of_query[3].value();
   value_width = of_value[3].value();
   if (node.op != Op::attention_gradient) return;
-  const int64_t operand = node.attributes.integer("of");
+  const int64_t operand = of.value_or(-1);
   if (operand < query || operand > value)
-    fail(ErrorCode::invalid_graph, "'of' is 0, 1 or 2, not {}", operand);
+    fail(ErrorCode::invalid_graph, "expected an attribute 'of' that is 0, 1 or 2");
   gives = static_cast<Result>(operand);
 }
 
@@ -76,11 +72,11 @@ bool Attention::is_tiled() const {
 
 bool is_companion(const Node& node, const Node& main) {
   if (!is_attention(node.op) || node.op != main.op || node.inputs != main.inputs) return false;
-  Attributes attributes = node.attributes;
-  if (node.op == Op::attention)
-    return attributes.erase("logsumexp") != 0 && attributes == main.attributes;
-  attributes["of"] = Shape{int64_t{Attention::key}};
-  return node.attributes.integer("of") == Attention::value && attributes == main.attributes;
+  op::Attention own = node.as<op::Attention>();
+  const bool follows = node.op == Op::attention
+                           ? std::exchange(own.logsumexp, {}).has_value()
+                           : std::exchange(own.of, Attention::key) == Attention::value;
+  return follows && main.attributes == own;
 }
 
 }  // namespace turnout

@@ -6,7 +6,7 @@ namespace turnout {
 
 /// An `attention` or `attention_gradient` node by the names of its parts.
 /// docs/reference/language-models.md gives their meaning.
-struct Attention {
+struct Attention : op::Attention {
   /// The operands in their order. Only a gradient has the last three.
   enum Operand : std::uint8_t {
     query,      // [samples, queries, heads, width]
@@ -49,10 +49,7 @@ struct Attention {
   Size samples, queries, keys, shared_heads;
   int64_t group;  // the heads of queries for each shared one
   int64_t width, value_width;
-  double scale, softcap;  // a cap of 0 is none
-  int64_t left, right;    // how far from its own position a query sees; -1 is no limit
   Result gives;
-  bool is_strict;  // whether a query that sees none of the keys gives NaN, as a softmax does
   /// Whether a logsumexp is the largest logit and the rest, which a large logit would swallow.
   bool has_two_terms;
 

@@ -19,13 +19,6 @@ bool is_short_list(const TensorType& type) {
   return is_static(type.shape) && element_count(type.shape).value() <= small_constant;
 }
 
-Attributes attributes_of(const Sliding& sliding) {
-  return {{"strides", sliding.strides},
-          {"dilations", sliding.dilations},
-          {"before", sliding.before},
-          {"after", sliding.after}};
-}
-
 }  // namespace
 
 int64_t normalize_axis(int64_t axis, int64_t rank) {
@@ -80,7 +73,7 @@ Value GraphBuilder::input(std::string name, TensorType type) {
 }
 
 Value GraphBuilder::constant(Array array) {
-  return add(Op::constant, {}, {{"value", std::move(array)}});
+  return add(Op::constant, {}, op::Constant{std::move(array)});
 }
 
 Value GraphBuilder::scalar(DType dtype, double value) {
@@ -88,7 +81,7 @@ Value GraphBuilder::scalar(DType dtype, double value) {
 }
 
 Value GraphBuilder::sizes(Shape values, Shape shape) {
-  return add(Op::sizes, {}, {{"values", std::move(values)}}, {{DType::i64, std::move(shape)}});
+  return add(Op::sizes, {}, op::Sizes{std::move(values)}, {{DType::i64, std::move(shape)}});
 }
 
 Value GraphBuilder::iota(const Size& count) {
@@ -126,15 +119,15 @@ Value GraphBuilder::as_sizes(Value x, int64_t least, int depth) {
   const auto earlier = std::ranges::find_if(
       graph_.nodes().begin() + x.node, graph_.nodes().end(),
       [&](const Node& other) { return other.op == Op::bind && other.inputs[0] == x; });
-  Shape symbols = earlier == graph_.nodes().end() ? Shape{} : earlier->attributes.sizes("symbols");
+  Shape symbols = earlier == graph_.nodes().end() ? Shape{} : earlier->as<op::Bind>().symbols;
   if (earlier == graph_.nodes().end()) {
     const Interval bounds = node.type().dtype == DType::boolean ? Interval{0, 1} : Interval{least};
     for (int64_t i = 0; i < element_count(type.shape).value(); ++i)
       symbols.emplace_back(
           Symbol{fmt::format("{}[{}]@{}", node.name, i, graph_.nodes().size()), bounds});
-    add(Op::bind, {x}, {{"symbols", symbols}});
+    add(Op::bind, {x}, op::Bind{symbols});
   }
-  return add(Op::sizes, {}, {{"values", std::move(symbols)}}, type);
+  return add(Op::sizes, {}, op::Sizes{std::move(symbols)}, type);
 }
 
 Values GraphBuilder::broadcast_together(Values operands) {
@@ -158,7 +151,7 @@ Value GraphBuilder::cast(Value x, DType to) {
 
 Value GraphBuilder::narrow(Value x, DType to) {
   if (dtype(x) != DType::f32 || !is_half(to)) return cast(x, to);
-  return add(Op::cast, {x}, {{"rounding", std::string("deferred")}}, {{to, shape(x)}});
+  return add(Op::cast, {x}, op::Cast{op::Rounding::deferred}, {{to, shape(x)}});
 }
 
 Value GraphBuilder::reshape(Value x, Shape to) {
@@ -166,9 +159,9 @@ Value GraphBuilder::reshape(Value x, Shape to) {
 }
 
 Value GraphBuilder::permute(Value x, const Extents& axes) {
-  Shape resolved;
+  Extents resolved;
   for (const int64_t axis : axes) resolved.emplace_back(normalize_axis(axis, rank(x)));
-  return add(Op::permute, {x}, {{"axes", resolved}});
+  return add(Op::permute, {x}, op::Permute{std::move(resolved)});
 }
 
 Value GraphBuilder::move_axis(Value x, int64_t from, int64_t to) {
@@ -194,24 +187,22 @@ Value GraphBuilder::slice(Value x, int64_t axis, const Size& start, const Size& 
   starts[axis] = start;
   steps[axis] = step;
   counts[axis] = count;
-  return add(Op::slice, {x}, {{"starts", starts}, {"steps", steps}}, {{dtype(x), counts}});
+  return add(Op::slice, {x}, op::Slice{starts, steps}, {{dtype(x), counts}});
 }
 
 Value GraphBuilder::pad(Value x, Shape before, Shape after, Array value) {
-  return add(
-      Op::pad, {x},
-      {{"before", std::move(before)}, {"after", std::move(after)}, {"value", std::move(value)}});
+  return add(Op::pad, {x}, op::Pad{std::move(before), std::move(after), std::move(value)});
 }
 
 Value GraphBuilder::concat(Values parts, int64_t axis) {
   if (!parts.empty()) axis = normalize_axis(axis, rank(parts.front()));
-  return add(Op::concat, std::move(parts), {{"axis", Shape{axis}}});
+  return add(Op::concat, std::move(parts), op::Concat{axis});
 }
 
 Value GraphBuilder::gather(Value x, Values indices, int64_t axis) {
   Values operands = broadcast_together(std::move(indices));
   operands.insert(operands.begin(), x);
-  return add(Op::gather, std::move(operands), {{"axis", Shape{normalize_axis(axis, rank(x))}}});
+  return add(Op::gather, std::move(operands), op::Indexing{normalize_axis(axis, rank(x))});
 }
 
 Value GraphBuilder::scatter(Value x, Value updates, Values indices, int64_t axis,
@@ -219,9 +210,8 @@ Value GraphBuilder::scatter(Value x, Value updates, Values indices, int64_t axis
   Values operands = broadcast_together(std::move(indices));
   const Shape picked = shape(gather(x, operands, axis));
   operands.insert(operands.begin(), {x, broadcast_to(updates, picked)});
-  Attributes attributes = {{"axis", Shape{normalize_axis(axis, rank(x))}}};
-  if (combine) attributes["combine"] = std::string(info(*combine).name);
-  return add(Op::scatter, std::move(operands), std::move(attributes));
+  return add(Op::scatter, std::move(operands),
+             op::Indexing{normalize_axis(axis, rank(x)), combine});
 }
 
 Value GraphBuilder::flip(Value x, int64_t axis) {
@@ -235,15 +225,11 @@ Value GraphBuilder::full(const TensorType& type, double value) {
 }
 
 Value GraphBuilder::scan(Op combine, Value x, int64_t axis) {
-  return add(Op::scan, {x},
-             {{"combine", std::string(info(combine).name)},
-              {"axis", Shape{normalize_axis(axis, rank(x))}}});
+  return add(Op::scan, {x}, op::Scan{combine, normalize_axis(axis, rank(x))});
 }
 
 Value GraphBuilder::reduce(Op combine, Value x, Extents axes) {
-  return add(Op::reduce, {x},
-             {{"combine", std::string(info(combine).name)},
-              {"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}});
+  return add(Op::reduce, {x}, op::Reduce{combine, normalize_axes(std::move(axes), rank(x))});
 }
 
 Value GraphBuilder::mean(Value x, const Extents& axes) {
@@ -294,7 +280,7 @@ Value GraphBuilder::matmul(Value a, Value b) {
 }
 
 Value GraphBuilder::conv(Value x, Value weights, const Sliding& sliding) {
-  return add(Op::conv, {x, weights}, attributes_of(sliding));
+  return add(Op::conv, {x, weights}, op::Conv{sliding});
 }
 
 Value GraphBuilder::made_even(Value x, int64_t axis) {
@@ -330,19 +316,15 @@ Value GraphBuilder::integer_conv(Value x, Value weights, const Sliding& sliding)
 }
 
 Value GraphBuilder::pool(Op combine, Value x, Shape window, const Sliding& sliding) {
-  Attributes attributes = attributes_of(sliding);
-  attributes["combine"] = std::string(info(combine).name);
-  attributes["window"] = std::move(window);
-  return add(Op::pool, {x}, std::move(attributes));
+  return add(Op::pool, {x}, op::Pool{combine, std::move(window), sliding});
 }
 
 Value GraphBuilder::softmax(Value x, Extents axes) {
-  return add(Op::softmax, {x}, {{"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}});
+  return add(Op::softmax, {x}, op::Softmax{normalize_axes(std::move(axes), rank(x))});
 }
 
 Value GraphBuilder::layer_norm(Value x, Extents axes, double epsilon) {
-  return add(Op::layer_norm, {x},
-             {{"axes", to_shape(normalize_axes(std::move(axes), rank(x)))}, {"epsilon", epsilon}});
+  return add(Op::layer_norm, {x}, op::LayerNorm{normalize_axes(std::move(axes), rank(x)), epsilon});
 }
 
 }  // namespace turnout

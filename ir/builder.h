@@ -6,11 +6,6 @@
 
 namespace turnout {
 
-/// How a window moves over the spatial axes. Each list has one entry an axis.
-struct Sliding {
-  Shape strides, dilations, before, after;
-};
-
 /// Adds operations to a graph with NumPy's conventions: operands broadcast, and an axis may count
 /// from the end. Arithmetic on small integer constants and sizes is folded at once, so that
 /// `known_sizes` can read a shape that a model computes.

@@ -17,10 +17,9 @@ bool fits(const TensorType& type, int64_t most_elements) {
 }
 
 bool has_static_attributes(const Node& node) {
-  return std::ranges::all_of(node.attributes, [](const auto& entry) {
-    const Shape* sizes = std::get_if<Shape>(&entry.second);
-    return !sizes || is_static(*sizes);
-  });
+  bool all = true;
+  node.attributes.for_each_size([&](const Size& size) { all &= size.is_constant(); });
+  return all;
 }
 
 /// Whether the chain of views that ends in `value` involves no symbol.
@@ -117,7 +116,7 @@ std::optional<Shape> fold_sizes(const Graph& graph, const Node& node) {
     return result;
   }
   if (node.op == Op::reduce && element_count(node.type().shape) == 1 &&
-      node.attributes.text("combine") == info(Op::multiply).name) {
+      node.combine() == Op::multiply) {
     return Shape{element_count(operands[0])};
   }
   if (node.op != Op::concat && node.op != Op::gather) return std::nullopt;
@@ -135,7 +134,7 @@ std::optional<Shape> fold_sizes(const Graph& graph, const Node& node) {
 }
 
 Node constant_node(Array value, const Node& replaced) {
-  return {Op::constant, {}, {{"value", std::move(value)}}, {}, replaced.name};
+  return {Op::constant, {}, op::Constant{std::move(value)}, {}, replaced.name};
 }
 
 }  // namespace
@@ -145,13 +144,13 @@ bool is_constant(const Graph& graph, Value value) {
 }
 
 Array constant_array(const Graph& graph, Value value) {
-  return apply_views(graph, value, graph.node(view_base(graph, value)).attributes.array("value"));
+  return apply_views(graph, value, graph.node(view_base(graph, value)).as<op::Constant>().value);
 }
 
 std::optional<Array> splat(const Graph& graph, Value value) {
   const Node& base = graph.node(view_base(graph, value));
   if (base.op != Op::constant) return std::nullopt;
-  const Array& array = base.attributes.array("value");
+  const Array& array = base.as<op::Constant>().value;
   if (array.size() != 1) return std::nullopt;
   return Array(array.dtype(), {}, array.bytes());
 }
@@ -169,8 +168,7 @@ std::optional<Shape> known_sizes(const Graph& graph, Value value) {
   }
   const Node& base = graph.node(view_base(graph, value));
   if (base.op != Op::sizes || !is_static_view(graph, value)) return std::nullopt;
-  return pick(base.attributes.sizes("values"),
-              apply_views(graph, value, positions(base.type(), 0)));
+  return pick(base.as<op::Sizes>().values, apply_views(graph, value, positions(base.type(), 0)));
 }
 
 std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elements) {
@@ -207,7 +205,7 @@ std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elem
     return constant_node(Array::of_integers(dtype, evaluate(node.type().shape), evaluate(*sizes)),
                          node);
   }
-  return Node{Op::sizes, {}, {{"values", *sizes}}, node.types, node.name};
+  return Node{Op::sizes, {}, op::Sizes{*sizes}, node.types, node.name};
 }
 
 }  // namespace turnout

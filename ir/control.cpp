@@ -48,10 +48,8 @@ Subgraph make_subgraph(const std::vector<TensorType>& inputs, const BuildBody& b
 }
 
 Node with_subgraphs(Node node, const std::function<Graph(const Graph&)>& change) {
-  for (auto& attribute : node.attributes) {
-    if (auto* subgraph = std::get_if<Subgraph>(&attribute.second))
-      *subgraph = std::make_shared<const Graph>(change(**subgraph));
-  }
+  node.attributes.change_subgraphs(
+      [&](Subgraph& graph) { graph = std::make_shared<const Graph>(change(*graph)); });
   return node;
 }
 
@@ -82,7 +80,7 @@ Values add_if(GraphBuilder& builder, Value condition, const Values& operands, co
       builder.graph(),
       {Op::if_else,
        joined({{&condition, 1}, operands}),
-       {{"then", first}, {"else", giving(types, otherwise, results, "the second branch")}},
+       op::If{.else_ = giving(types, otherwise, results, "the second branch"), .then = first},
        {},
        builder.name()});
 }
@@ -91,24 +89,21 @@ Values add_while(GraphBuilder& builder, const Values& state, const Values& fixed
                  const BuildBody& condition, const BuildBody& body) {
   const Values operands = joined({state, fixed});
   const std::vector<TensorType> types = types_of(builder.graph(), operands);
-  return add_node(
-      builder.graph(),
-      {Op::while_loop,
-       operands,
-       {{"condition", giving(types, condition, {{DType::boolean, {}}}, "the condition")},
-        {"body", giving(types, body, types_of(builder.graph(), state), "the next state")}},
-       {},
-       builder.name()});
+  const Subgraph goes_on = giving(types, condition, {{DType::boolean, {}}}, "the condition");
+  const Subgraph next = giving(types, body, types_of(builder.graph(), state), "the next state");
+  return add_node(builder.graph(),
+                  {Op::while_loop, operands, op::While{next, goes_on}, {}, builder.name()});
 }
 
 ForLoop ForLoop::of(const Node& node) {
-  const auto sequences = node.inputs.begin() + node.attributes.integer("carried");
-  const auto fixed = sequences + node.attributes.integer("sliced");
-  return {node.attributes.sizes("count")[0],
+  const auto& loop = node.as<op::For>();
+  const auto sequences = node.inputs.begin() + loop.carried;
+  const auto fixed = sequences + loop.sliced;
+  return {loop.count,
           {node.inputs.begin(), sequences},
           {sequences, fixed},
           {fixed, node.inputs.end()},
-          node.attributes.contains("reverse")};
+          loop.reverse};
 }
 
 Values add_for(GraphBuilder& builder, const ForLoop& loop, const BuildBody& body) {
@@ -120,11 +115,8 @@ Values add_for(GraphBuilder& builder, const ForLoop& loop, const BuildBody& body
   const auto checked = [&](GraphBuilder& b, const Values& in) {
     return conform(b, body(b, in), std::span(types).first(loop.carry.size()), "the next carry");
   };
-  Attributes attributes = {{"count", Shape{loop.count}},
-                           {"carried", Shape{std::ssize(loop.carry)}},
-                           {"sliced", Shape{std::ssize(loop.sequences)}},
-                           {"body", make_subgraph(types, checked)}};
-  if (loop.reverse) attributes["reverse"] = Shape{1};
+  op::For attributes{make_subgraph(types, checked), loop.count, std::ssize(loop.carry),
+                     std::ssize(loop.sequences), loop.reverse};
   return add_node(builder.graph(),
                   {Op::for_loop, operands, std::move(attributes), {}, builder.name()});
 }

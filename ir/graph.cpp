@@ -5,54 +5,29 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "ir/infer.h"
+#include "ir/planning.h"
 
 namespace turnout {
-namespace {
 
-template <typename T>
-const T& get(const Attributes& attributes, std::string_view name, std::string_view kind) {
-  const auto found = attributes.find(name);
-  const T* value = found == attributes.end() ? nullptr : std::get_if<T>(&found->second);
-  if (!value) fail(ErrorCode::invalid_graph, "expected an attribute '{}' that is {}", name, kind);
-  return *value;
+const Planning& Node::planning() const {
+  static const auto* const nothing = new Planning;
+  return planned ? *planned : *nothing;
 }
 
-}  // namespace
-
-const Shape& Attributes::sizes(std::string_view name) const {
-  return get<Shape>(*this, name, "a list of sizes");
-}
-
-Extents Attributes::integers(std::string_view name) const {
-  Extents numbers;
-  for (const Size& size : sizes(name)) numbers.push_back(size.value());
-  return numbers;
-}
-
-int64_t Attributes::integer(std::string_view name) const {
-  if (sizes(name).size() != 1) fail(ErrorCode::invalid_graph, "'{}' must be one integer", name);
-  return sizes(name).front().value();
-}
-
-double Attributes::real(std::string_view name) const {
-  return get<double>(*this, name, "a number");
-}
-
-const std::string& Attributes::text(std::string_view name) const {
-  return get<std::string>(*this, name, "a string");
-}
-
-const Array& Attributes::array(std::string_view name) const {
-  return get<Array>(*this, name, "an array");
-}
-
-const Graph& Attributes::graph(std::string_view name) const {
-  return *get<Subgraph>(*this, name, "a graph");
+Planning& Node::plan() {
+  const auto own = std::make_shared<Planning>(planning());
+  planned = own;
+  return *own;
 }
 
 Value Graph::add(Node node) {
   if (std::ssize(nodes()) == limits::nodes)
     fail(ErrorCode::unsupported, "the graph has more than {} nodes", limits::nodes);
+  const Attributes& defaults = Attributes::defaults_of(node.op);
+  if (node.attributes.any.index() != defaults.any.index()) {
+    if (!std::holds_alternative<op::None>(node.attributes.any)) node.lacks_attribute();
+    node.attributes = defaults;
+  }
   std::vector<Requirement> needs;
   try {
     for (const Value input : node.inputs) check_exists(input);

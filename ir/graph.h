@@ -5,17 +5,15 @@
 #include <set>
 #include <span>
 #include <string>
-#include <variant>
+#include <utility>
 #include <vector>
 
-#include "base/array.h"
 #include "base/signature.h"
-#include "ir/op.h"
+#include "ir/attributes.h"
 
 namespace turnout {
 
-class Graph;
-using Subgraph = std::shared_ptr<const Graph>;
+struct Planning;
 
 /// One result of a node.
 struct Value {
@@ -24,21 +22,6 @@ struct Value {
   auto operator<=>(const Value&) const = default;
 };
 using Values = std::vector<Value>;
-
-/// Integers, alone or in lists, are held as a Shape, so that any of them may be symbolic.
-using Attribute = std::variant<Shape, double, std::string, Array, Subgraph>;
-
-/// Each getter throws if the attribute is missing or of another kind.
-struct Attributes : std::map<std::string, Attribute, std::less<>> {
-  using map::map;
-  const Shape& sizes(std::string_view name) const;
-  Extents integers(std::string_view name) const;
-  int64_t integer(std::string_view name) const;
-  double real(std::string_view name) const;
-  const std::string& text(std::string_view name) const;
-  const Array& array(std::string_view name) const;
-  const Graph& graph(std::string_view name) const;
-};
 
 struct Node {
   Op op;
@@ -50,7 +33,35 @@ struct Node {
   /// The user's name, for messages and dumps.
   std::string name;
 
+  /// Null until the planner has a word on it. Copies of the node share it.
+  std::shared_ptr<const Planning> planned;
+
   const TensorType& type() const { return types.front(); }
+
+  /// Its attributes, as in `node.as<op::Slice>().starts`. Throws if they are another struct.
+  template <HasFields T>
+  const T& as() const {
+    const T* own = std::get_if<T>(&attributes.any);
+    if (!own) lacks_attribute();
+    return *own;
+  }
+  template <HasFields T>
+  T& as() {
+    return const_cast<T&>(std::as_const(*this).as<T>());
+  }
+  // Fields that several operations have. The first four throw for any other operation.
+  int64_t axis() const;
+  const Extents& axes() const;
+  const Sliding& sliding() const;
+  const Graph& body() const;
+  std::optional<Op> combine() const;
+  /// Each with the name of its field.
+  std::vector<std::pair<std::string_view, const Graph&>> subgraphs() const;
+  [[noreturn]] void lacks_attribute() const;
+
+  const Planning& planning() const;
+  /// Its planning, to be changed. The reference lasts until the next call or copy.
+  Planning& plan();
 };
 
 struct Output {
@@ -110,7 +121,7 @@ class Graph {
 
 /// Whether it is a cast to a half type that, like arithmetic in one, is rounded only when stored.
 inline bool defers_rounding(const Node& node) {
-  return node.op == Op::cast && node.attributes.contains("rounding");
+  return node.op == Op::cast && node.as<op::Cast>().rounding;
 }
 
 /// As in `matmul 'encoder/query'`, for messages.

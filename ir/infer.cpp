@@ -33,7 +33,7 @@ std::string_view unmet(const OpInfo& op, DType dtype) {
 class Inference {
  public:
   Inference(const Graph& graph, const Node& node, std::vector<Requirement>& needs)
-      : graph_(graph), node_(node), attributes_(node.attributes), needs_(needs) {}
+      : graph_(graph), node_(node), needs_(needs) {}
 
   std::vector<TensorType> run() {
     const OpInfo& op = info(node_.op);
@@ -95,14 +95,15 @@ class Inference {
     return node_.type();
   }
 
-  const Shape& per_axis(std::string_view name, int64_t axes) const {
-    const Shape& list = attributes_.sizes(name);
+  template <typename List>
+  static const List& per_axis(std::string_view name, const List& list, int64_t axes) {
     expect(std::ssize(list) == axes, "'{}' needs {} entries, found {}", name, axes, list.size());
     return list;
   }
 
-  Extents distinct_axes(std::string_view name, int64_t rank) const {
-    const Extents axes = attributes_.integers(name);
+  /// They must be distinct axes of the first operand.
+  Extents checked(Extents axes) const {
+    const int64_t rank = in(0).rank();
     for (const int64_t axis : axes) {
       expect(axis >= 0 && axis < rank, "axis {} is out of range for rank {}", axis, rank);
       expect(std::ranges::count(axes, axis) == 1, "axis {} is repeated", axis);
@@ -110,17 +111,14 @@ class Inference {
     return axes;
   }
 
-  int64_t axis(int64_t rank) const {
-    distinct_axes("axis", rank);
-    return attributes_.integer("axis");
-  }
+  int64_t axis() const { return checked({node_.axis()})[0]; }
 
   TensorType single_result() {
     switch (node_.op) {
       case Op::input: return declared();
-      case Op::constant: return attributes_.array("value").type();
+      case Op::constant: return node_.as<op::Constant>().value.type();
       case Op::sizes:
-        expect(element_count(declared().shape) == std::ssize(attributes_.sizes("values")) &&
+        expect(element_count(declared().shape) == std::ssize(node_.as<op::Sizes>().values) &&
                    is_integer(declared().dtype),
                "the values do not fill an integer array of type {}", to_string(declared()));
         return declared();
@@ -141,9 +139,9 @@ class Inference {
       case Op::scatter: return scatter();
       case Op::scan:
         check_combine();
-        axis(in(0).rank());
+        axis();
         expect(count() == 1 || (count() == 2 && in(1) == in(0) && is_inexact(in(0).dtype) &&
-                                attributes_.text("combine") == info(Op::add).name),
+                                node_.combine() == Op::add),
                "only a running sum of floats takes factors, which have its type");
         return in(0);
       case Op::reduce: return reduce();
@@ -152,8 +150,8 @@ class Inference {
       case Op::pool: return pool();
       case Op::attention:
       case Op::attention_gradient: return attention();
-      case Op::layer_norm: attributes_.real("epsilon"); [[fallthrough]];
-      case Op::softmax: distinct_axes("axes", in(0).rank()); return in(0);
+      case Op::layer_norm:
+      case Op::softmax: checked(node_.axes()); return in(0);
       default: return in(0);
     }
   }
@@ -178,10 +176,8 @@ class Inference {
                                     (!is_quantized(in(0).dtype) || result.dtype == DType::f32)),
            "{} cannot be cast to {}: quantized blocks are only read, as f32", in(0).dtype,
            result.dtype);
-    expect(
-        !attributes_.contains("rounding") || (attributes_.text("rounding") == "deferred" &&
-                                              in(0).dtype == DType::f32 && is_half(result.dtype)),
-        "the rounding can only be 'deferred', from f32 to a half type");
+    expect(!defers_rounding(node_) || (in(0).dtype == DType::f32 && is_half(result.dtype)),
+           "the rounding can only be 'deferred', from f32 to a half type");
     if (node_.op == Op::complex) result.dtype = pair_type(result.dtype);
     if (node_.op == Op::real || node_.op == Op::imag || node_.op == Op::abs)
       result.dtype = part_type(result.dtype);
@@ -189,7 +185,7 @@ class Inference {
   }
 
   TensorType bind() {
-    const Shape& symbols = attributes_.sizes("symbols");
+    const Shape& symbols = node_.as<op::Bind>().symbols;
     expect(element_count(in(0).shape) == std::ssize(symbols) &&
                std::ranges::all_of(symbols, [](const Size& s) { return s.as_symbol() != nullptr; }),
            "expected one symbol for each element of {}", to_string(in(0)));
@@ -197,9 +193,9 @@ class Inference {
   }
 
   TensorType permute() {
-    per_axis("axes", in(0).rank());
+    per_axis("axes", node_.axes(), in(0).rank());
     TensorType result{in(0).dtype, {}};
-    for (const int64_t axis : distinct_axes("axes", in(0).rank())) {
+    for (const int64_t axis : checked(node_.axes())) {
       result.shape.push_back(in(0).shape[axis]);
     }
     return result;
@@ -220,8 +216,8 @@ class Inference {
   }
 
   TensorType slice() {
-    const Shape& starts = per_axis("starts", in(0).rank());
-    const Shape& steps = per_axis("steps", in(0).rank());
+    const Shape& starts = per_axis("starts", node_.as<op::Slice>().starts, in(0).rank());
+    const Shape& steps = per_axis("steps", node_.as<op::Slice>().steps, in(0).rank());
     const Shape& counts = declared().shape;
     expect(counts.size() == starts.size(), "the result's rank differs from the operand's");
     for (std::size_t axis = 0; axis < counts.size(); ++axis) {
@@ -237,9 +233,10 @@ class Inference {
   }
 
   /// How many windows of `size` fit on the `i`th of `axes` windowed axes.
-  Size window_count(const Size& extent, const Size& size, int64_t i, int64_t axes) {
-    const Size& stride = per_axis("strides", axes)[i];
-    const Size& dilation = per_axis("dilations", axes)[i];
+  Size window_count(const auto& moves, const Size& extent, const Size& size, int64_t i,
+                    int64_t axes) {
+    const Size& stride = per_axis("strides", moves.strides, axes)[i];
+    const Size& dilation = per_axis("dilations", moves.dilations, axes)[i];
     expect(stride.value() > 0 && dilation.value() > 0, "strides and dilations must be positive");
     need(min(size - 1, 0), "a window has size {}", {size});
     const Size reach = (size - 1) * dilation + 1;
@@ -247,20 +244,22 @@ class Inference {
     return (floor_divide(extent - reach, stride) + 1).at_least(1);
   }
 
-  Size padded(const Size& extent, int64_t i, int64_t axes) {
-    const Size& before = per_axis("before", axes)[i];
-    const Size& after = per_axis("after", axes)[i];
+  Size padded(const auto& padding, const Size& extent, int64_t i, int64_t axes) {
+    const Size& before = per_axis("before", padding.before, axes)[i];
+    const Size& after = per_axis("after", padding.after, axes)[i];
     need_natural(before, "a padding");
     need_natural(after, "a padding");
     return before + extent + after;
   }
 
   TensorType window() {
-    const Extents axes = distinct_axes("axes", in(0).rank());
-    const Shape& sizes = per_axis("window", std::ssize(axes));
+    const Extents axes = checked(node_.axes());
+    const auto& own = node_.as<op::Window>();
+    const Shape& sizes = per_axis("window", own.window, std::ssize(axes));
     TensorType result = in(0);
     for (int64_t i = 0; i < std::ssize(axes); ++i) {
-      result.shape[axes[i]] = window_count(in(0).shape[axes[i]], sizes[i], i, std::ssize(axes));
+      result.shape[axes[i]] =
+          window_count(own, in(0).shape[axes[i]], sizes[i], i, std::ssize(axes));
       result.shape.push_back(sizes[i]);
     }
     return result;
@@ -268,17 +267,17 @@ class Inference {
 
   TensorType pad() {
     TensorType result = in(0);
-    expect(attributes_.array("value").type() == TensorType{result.dtype, {}},
+    expect(node_.as<op::Pad>().value.type() == TensorType{result.dtype, {}},
            "the padding value must be one {}", result.dtype);
     for (int64_t i = 0; i < result.rank(); ++i) {
-      result.shape[i] = padded(result.shape[i], i, result.rank());
+      result.shape[i] = padded(node_.as<op::Pad>(), result.shape[i], i, result.rank());
     }
     return result;
   }
 
   TensorType concat() {
     TensorType result = in(0);
-    const int64_t joined = axis(result.rank());
+    const int64_t joined = axis();
     for (int64_t i = 1; i < count(); ++i) {
       expect_same_dtype(in(i), result);
       expect(in(i).rank() == result.rank(), "the ranks differ: {} and {}", result.rank(),
@@ -295,7 +294,7 @@ class Inference {
   TensorType gathered(int64_t first_index) {
     const Shape& source = in(0).shape;
     const Shape& picks = in(first_index).shape;
-    const int64_t first = axis(in(0).rank());
+    const int64_t first = axis();
     const int64_t rest = first + count() - first_index;
     expect(rest <= in(0).rank(), "too many indices for rank {}", in(0).rank());
     for (int64_t i = first_index; i < count(); ++i) {
@@ -309,7 +308,7 @@ class Inference {
   }
 
   TensorType scatter() {
-    if (attributes_.contains("combine")) check_combine();
+    if (node_.combine()) check_combine();
     const TensorType updates = gathered(2);
     expect(in(1) == updates, "expected updates of {}, found {}", to_string(updates),
            to_string(in(1)));
@@ -317,7 +316,7 @@ class Inference {
   }
 
   void check_combine() const {
-    const Op combine = parse_op(attributes_.text("combine"));
+    const Op combine = *node_.combine();
     const bool orders = combine == Op::minimum || combine == Op::maximum;
     expect((orders || combine == Op::add || combine == Op::multiply) &&
                unmet(info(combine), in(0).dtype).empty(),
@@ -327,7 +326,7 @@ class Inference {
   TensorType reduce() {
     check_combine();
     TensorType result = in(0);
-    for (const int64_t axis : distinct_axes("axes", result.rank())) result.shape[axis] = 1;
+    for (const int64_t axis : checked(node_.axes())) result.shape[axis] = 1;
     return result;
   }
 
@@ -365,7 +364,9 @@ class Inference {
     expect(axes >= 1 && result.rank() == axes + 2, "a window of rank {} does not suit {}", axes,
            to_string(result));
     for (int64_t i = 0; i < axes; ++i) {
-      result.shape[i + 1] = window_count(padded(result.shape[i + 1], i, axes), window[i], i, axes);
+      result.shape[i + 1] =
+          window_count(node_.sliding(), padded(node_.sliding(), result.shape[i + 1], i, axes),
+                       window[i], i, axes);
     }
     return result;
   }
@@ -384,9 +385,9 @@ class Inference {
   }
 
   TensorType pool() {
-    const Op combine = parse_op(attributes_.text("combine"));
+    const Op combine = *node_.combine();
     expect(combine == Op::add || combine == Op::maximum, "cannot pool with {}", info(combine).name);
-    return slide(attributes_.sizes("window"));
+    return slide(node_.as<op::Pool>().window);
   }
 
   TensorType attention() {
@@ -415,9 +416,14 @@ class Inference {
     return types;
   }
 
+  static const Graph& given(std::string_view name, const Subgraph& graph) {
+    expect(graph != nullptr, "expected an attribute '{}' that is a graph", name);
+    return *graph;
+  }
+
   /// The result types of the subgraph `name`, called on the operands from `first` on.
-  std::vector<TensorType> call(std::string_view name, int64_t first) {
-    const Graph& callee = attributes_.graph(name);
+  std::vector<TensorType> call(std::string_view name, const Subgraph& graph, int64_t first) {
+    const Graph& callee = given(name, graph);
     std::vector<TensorType> arguments;
     for (int64_t i = first; i < count(); ++i) arguments.push_back(in(i));
     expect(types_of(callee.input_ports()) == arguments,
@@ -427,14 +433,17 @@ class Inference {
   }
 
   std::vector<TensorType> fused() {
-    std::ranges::copy(attributes_.graph("body").requirements(), std::back_inserter(needs_));
-    return call("body", 0);
+    const Subgraph& body = node_.as<op::Fused>().body;
+    std::ranges::copy(given("body", body).requirements(), std::back_inserter(needs_));
+    return call("body", body, 0);
   }
 
   std::vector<TensorType> if_else() {
     expect(in(0) == TensorType{DType::boolean, {}}, "the condition must be one bool");
-    expect(call("then", 1) == call("else", 1), "the branches' results differ in type");
-    return call("then", 1);
+    const auto& [otherwise, then] = node_.as<op::If>();
+    expect(call("then", then, 1) == call("else", otherwise, 1),
+           "the branches' results differ in type");
+    return call("then", then, 1);
   }
 
   void expect_kept(std::span<const TensorType> state) const {
@@ -444,21 +453,16 @@ class Inference {
   }
 
   std::vector<TensorType> while_loop() {
-    if (attributes_.contains("count")) {
-      per_axis("count", 1);
-    } else {
-      expect(call("condition", 0) == std::vector{TensorType{DType::boolean, {}}},
-             "the condition must give one bool");
-    }
-    expect_kept(call("body", 0));
-    return call("body", 0);
+    const auto& [body, condition, passes] = node_.as<op::While>();
+    expect(passes || call("condition", condition, 0) == std::vector{TensorType{DType::boolean, {}}},
+           "the condition must give one bool");
+    expect_kept(call("body", body, 0));
+    return call("body", body, 0);
   }
 
   std::vector<TensorType> for_loop() {
-    const Size& passes = per_axis("count", 1)[0];
-    const int64_t carried = attributes_.integer("carried");
-    const int64_t sliced = attributes_.integer("sliced");
-    const Graph& body = attributes_.graph("body");
+    const auto& [subgraph, passes, carried, sliced, reverse] = node_.as<op::For>();
+    const Graph& body = given("body", subgraph);
     std::vector<TensorType> results = types_of(body.output_ports());
     expect(!results.empty() && carried >= 0 && carried <= std::ssize(results) && sliced >= 0 &&
                sliced <= count() - carried,
@@ -482,7 +486,6 @@ class Inference {
 
   const Graph& graph_;
   const Node& node_;
-  const Attributes& attributes_;
   std::vector<Requirement>& needs_;
 };
 

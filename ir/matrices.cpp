@@ -7,6 +7,7 @@ namespace turnout {
 std::vector<TensorType> infer_matrices(const Node& node, const std::vector<TensorType>& operands,
                                        std::vector<Requirement>& needs) {
   const TensorType& a = operands[0];
+  const auto& own = node.as<op::Matrix>();
   for (const TensorType& operand : operands) {
     if (operand.rank() < 2 || operand.rank() != a.rank() || operand.dtype != a.dtype ||
         is_half(a.dtype))
@@ -23,7 +24,7 @@ std::vector<TensorType> infer_matrices(const Node& node, const std::vector<Tenso
     return type;
   };
   const auto vectors = [&](const Size& some, const Size& all) {
-    const int64_t level = node.attributes.integer("vectors");
+    const int64_t level = own.vectors.value_or(-1);
     if (level < 0 || level > 2) fail(ErrorCode::invalid_graph, "'vectors' must be 0, 1 or 2");
     return Shape{0, some, all}[level];
   };
@@ -39,7 +40,7 @@ std::vector<TensorType> infer_matrices(const Node& node, const std::vector<Tenso
     case Op::lu: return {a, each(DType::i32, {m}), each(DType::i32, {m}), status};
     case Op::qr:
       return {a, each(a.dtype, {vectors(min(m, n), m), m}),
-              each(DType::i32, {node.attributes.contains("pivoted") ? n : 0})};
+              each(DType::i32, {own.pivoted ? n : 0})};
     case Op::eigh: return {each(real, {n}), each(a.dtype, {vectors(n, n), n}), status};
     case Op::eig:
       return {each(pair_type(real), {n}), each(pair_type(real), {vectors(n, n), n}),
@@ -47,12 +48,9 @@ std::vector<TensorType> infer_matrices(const Node& node, const std::vector<Tenso
     case Op::svd:
       return {each(real, {n}), each(a.dtype, {vectors(n, m), m}), each(a.dtype, {vectors(n, n), n}),
               status};
-    case Op::determinant: {
-      const std::string& form = node.attributes.text("form");
-      if (form != "value" && form != "sign" && form != "log")
-        fail(ErrorCode::invalid_graph, "'form' must be value, sign or log");
-      return {each(form == "log" ? real : a.dtype, {})};
-    }
+    case Op::determinant:
+      if (!own.form) fail(ErrorCode::invalid_graph, "'form' must be value, sign or log");
+      return {each(own.form == op::Form::log ? real : a.dtype, {})};
     default:
       for (int64_t axis = 0; axis + 1 < a.rank(); ++axis) {
         const Size& found = operands[1].shape[axis];

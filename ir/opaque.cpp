@@ -72,7 +72,7 @@ std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorT
 std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& operands) {
   if (is_matrix_operation(node.op)) return evaluate_matrices(node, operands);
   return {node.op == Op::sort ? sorted(operands[0])
-                              : transformed(operands[0], node.attributes.contains("inverse"))};
+                              : transformed(operands[0], node.as<op::Fourier>().inverse)};
 }
 
 }  // namespace turnout

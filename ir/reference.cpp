@@ -95,8 +95,9 @@ class NodeEvaluator {
   Tensor run() const {
     if (is_scalar(node_.op)) return scalar();
     switch (node_.op) {
-      case Op::constant: return Tensor(node_.attributes.array("value"));
-      case Op::sizes: return Tensor(Array::of_integers(dtype(), extents_, list("values")));
+      case Op::constant: return Tensor(node_.as<op::Constant>().value);
+      case Op::sizes:
+        return Tensor(Array::of_integers(dtype(), extents_, list(node_.as<op::Sizes>().values)));
       case Op::iota: return generate([](const Extents& i) { return Cell{.integer = i[0]}; });
       case Op::broadcast: return generate([&](const Extents& i) { return x()[i]; });
       case Op::permute: return permute();
@@ -107,7 +108,7 @@ class NodeEvaluator {
       case Op::gather: return generate([&](const Extents& i) { return x()[picked(i, 1)]; });
       case Op::scatter: return scatter();
       case Op::scan: return scan();
-      case Op::reduce: return reduce(combine(), x(), list("axes"));
+      case Op::reduce: return reduce(combine(), x(), node_.axes());
       case Op::matmul: return matmul();
       case Op::conv: return conv();
       case Op::pool: return pool();
@@ -126,10 +127,8 @@ class NodeEvaluator {
  private:
   const Tensor& x() const { return *operands_[0]; }
   DType dtype() const { return node_.type().dtype; }
-  Op combine() const { return parse_op(node_.attributes.text("combine")); }
-  Extents list(std::string_view name) const {
-    return evaluate(node_.attributes.sizes(name), symbols_);
-  }
+  Op combine() const { return *node_.combine(); }
+  Extents list(const Shape& sizes) const { return evaluate(sizes, symbols_); }
 
   template <typename Element>
   Tensor generate(Element element) const {
@@ -161,7 +160,7 @@ class NodeEvaluator {
   }
 
   Tensor permute() const {
-    const Extents axes = list("axes");
+    const Extents axes = node_.axes();
     Extents source(axes.size());
     return generate([&](const Extents& index) {
       for (std::size_t i = 0; i < axes.size(); ++i) source[axes[i]] = index[i];
@@ -170,8 +169,8 @@ class NodeEvaluator {
   }
 
   Tensor slice() const {
-    const Extents starts = list("starts");
-    const Extents steps = list("steps");
+    const Extents starts = list(node_.as<op::Slice>().starts);
+    const Extents steps = list(node_.as<op::Slice>().steps);
     return generate([&](Extents index) {
       for (std::size_t i = 0; i < index.size(); ++i) index[i] = starts[i] + (index[i] * steps[i]);
       return x()[index];
@@ -179,9 +178,9 @@ class NodeEvaluator {
   }
 
   Tensor window() const {
-    const Extents axes = list("axes");
-    const Extents strides = list("strides");
-    const Extents dilations = list("dilations");
+    const Extents axes = node_.axes();
+    const Extents strides = list(node_.as<op::Window>().strides);
+    const Extents dilations = list(node_.as<op::Window>().dilations);
     return generate([&](Extents index) {
       for (std::size_t i = 0; i < axes.size(); ++i) {
         index[axes[i]] =
@@ -192,8 +191,8 @@ class NodeEvaluator {
   }
 
   Tensor pad() const {
-    const Extents before = list("before");
-    const Cell fill = reference::read(node_.attributes.array("value"), 0);
+    const Extents before = list(node_.as<op::Pad>().before);
+    const Cell fill = reference::read(node_.as<op::Pad>().value, 0);
     return generate([&](Extents index) {
       for (std::size_t i = 0; i < index.size(); ++i) index[i] -= before[i];
       return x().contains(index) ? x()[index] : fill;
@@ -201,7 +200,7 @@ class NodeEvaluator {
   }
 
   Tensor concat() const {
-    const int64_t axis = list("axis")[0];
+    const int64_t axis = node_.axis();
     return generate([&](Extents index) {
       auto part = operands_.begin();
       for (; index[axis] >= (*part)->extents[axis]; ++part) index[axis] -= (*part)->extents[axis];
@@ -211,7 +210,7 @@ class NodeEvaluator {
 
   /// The element of the first operand that those from `first_index` on pick at `index`.
   Extents picked(const Extents& index, std::size_t first_index) const {
-    const auto picks = index.begin() + node_.attributes.integer("axis");
+    const auto picks = index.begin() + node_.axis();
     const auto rest = picks + std::ssize(operands_[first_index]->extents);
     const Extents pick(picks, rest);
     Extents source(index.begin(), picks);
@@ -219,8 +218,8 @@ class NodeEvaluator {
       const int64_t chosen = (*operands_[i])[pick].integer;
       const int64_t extent = x().extents[source.size()];
       if (chosen < -extent || chosen >= extent) {
-        if (node_.attributes.contains("complaint"))
-          complain(node_.attributes.text("complaint"), chosen);
+        const std::string& complaint = node_.as<op::Indexing>().complaint;
+        if (!complaint.empty()) complain(complaint, chosen);
         fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", describe(node_),
              chosen, extent);
       }
@@ -232,7 +231,7 @@ class NodeEvaluator {
 
   Tensor scatter() const {
     const Tensor& updates = *operands_[1];
-    const bool combines = node_.attributes.contains("combine");
+    const bool combines = node_.combine().has_value();
     Tensor result = x();
     for_each_index(updates.extents, [&](const Extents& index) {
       Cell& cell = result[picked(index, 2)];
@@ -242,7 +241,7 @@ class NodeEvaluator {
   }
 
   Tensor scan() const {
-    const int64_t axis = list("axis")[0];
+    const int64_t axis = node_.axis();
     const Op op = combine();
     Tensor result = x();
     for_each_index(extents_, [&](const Extents& index) {
@@ -289,9 +288,9 @@ class NodeEvaluator {
   /// The channel of both indices is 0.
   template <typename Visit>
   void slide(const Extents& window, Visit visit) const {
-    const Extents strides = list("strides");
-    const Extents dilations = list("dilations");
-    const Extents before = list("before");
+    const Extents strides = list(node_.sliding().strides);
+    const Extents dilations = list(node_.sliding().dilations);
+    const Extents before = list(node_.sliding().before);
     Extents places = extents_;
     places.back() = std::min<int64_t>(places.back(), 1);
     for_each_index(places, [&](const Extents& index) {
@@ -328,26 +327,27 @@ class NodeEvaluator {
   Tensor pool() const {
     const Op op = combine();
     Tensor result(dtype(), extents_, reference::read(identity_of(op, dtype()), 0));
-    slide(list("window"), [&](const Extents& index, const Extents& source, const Extents&) {
-      if (!x().contains(source)) return;
-      Cell* cells = &result[index];
-      const Cell* pixel = &x().cells[x().position(source)];
-      for (int64_t i = 0; i < extents_.back(); ++i)
-        cells[i] = reference::apply(op, dtype(), cells[i], pixel[i]);
-    });
+    slide(list(node_.as<op::Pool>().window),
+          [&](const Extents& index, const Extents& source, const Extents&) {
+            if (!x().contains(source)) return;
+            Cell* cells = &result[index];
+            const Cell* pixel = &x().cells[x().position(source)];
+            for (int64_t i = 0; i < extents_.back(); ++i)
+              cells[i] = reference::apply(op, dtype(), cells[i], pixel[i]);
+          });
     return result;
   }
 
   Tensor softmax() const {
-    const Extents axes = list("axes");
+    const Extents axes = node_.axes();
     const Tensor powers = with_rows(x(), reduce(Op::maximum, x(), axes),
                                     [](double value, double top) { return std::exp(value - top); });
     return with_rows(powers, reduce(Op::add, powers, axes), std::divides<>());
   }
 
   Tensor layer_norm() const {
-    const Extents axes = list("axes");
-    const double epsilon = node_.attributes.real("epsilon");
+    const Extents axes = node_.axes();
+    const double epsilon = node_.as<op::LayerNorm>().epsilon;
     double count = 1;
     for (const int64_t axis : axes) count *= static_cast<double>(extents_[axis]);
     const Tensor centred =
@@ -392,23 +392,22 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
             const Observers& observers = {});
 
 Tensors run_for_loop(const Node& node, const Tensors& operands, const SymbolValues& symbols) {
-  const Attributes& attributes = node.attributes;
-  const int64_t count = attributes.sizes("count")[0].evaluate(symbols);
-  const int64_t carried = attributes.integer("carried");
+  const auto& [body, passes, carried, sliced, reverse] = node.as<op::For>();
+  const int64_t count = passes.evaluate(symbols);
   Tensors results(operands.begin(), operands.begin() + carried);
   for (const auto& [dtype, shape] : std::span(node.types).subspan(carried))
     results.emplace_back(dtype, evaluate(shape, symbols));
   Tensors arguments = operands;
   for (int64_t pass = 0; pass < count; ++pass) {
-    const int64_t row = attributes.contains("reverse") ? count - 1 - pass : pass;
+    const int64_t row = reverse ? count - 1 - pass : pass;
     std::copy_n(results.begin(), carried, arguments.begin());
-    for (int64_t i = carried; i < carried + attributes.integer("sliced"); ++i) {
+    for (int64_t i = carried; i < carried + sliced; ++i) {
       const Tensor& whole = operands[i];
       arguments[i] = Tensor(whole.dtype, {whole.extents.begin() + 1, whole.extents.end()});
       const int64_t length = std::ssize(arguments[i].cells);
       std::copy_n(whole.cells.begin() + (row * length), length, arguments[i].cells.begin());
     }
-    const Tensors given = run(attributes.graph("body"), arguments, symbols);
+    const Tensors given = run(*body, arguments, symbols);
     for (int64_t i = 0; i < std::ssize(given); ++i) {
       std::ranges::copy(given[i].cells, results[i].cells.begin() +
                                             (i < carried ? 0 : row * std::ssize(given[i].cells)));
@@ -434,22 +433,20 @@ Tensors run_opaque(const Node& node, const std::vector<const Tensor*>& operands)
 }
 
 Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbols) {
-  const auto call = [&](std::string_view name) {
-    return run(node.attributes.graph(name), state, symbols);
-  };
-  if (node.op == Op::fused) return call("body");
+  const auto call = [&](const Graph& graph) { return run(graph, state, symbols); };
+  if (node.op == Op::fused) return call(node.body());
   if (node.op == Op::if_else) {
     const bool taken = state[0].cells[0].integer != 0;
     state.erase(state.begin());
-    return call(taken ? "then" : "else");
+    return call(taken ? *node.as<op::If>().then : *node.as<op::If>().else_);
   }
   if (node.op == Op::for_loop) return run_for_loop(node, state, symbols);
   const auto goes_on = [&](int64_t pass) {
-    if (node.attributes.contains("count"))
-      return pass < node.attributes.sizes("count")[0].evaluate(symbols);
-    return call("condition")[0].cells[0].integer != 0;
+    const auto& loop = node.as<op::While>();
+    return loop.count ? pass < loop.count->evaluate(symbols)
+                      : call(*loop.condition)[0].cells[0].integer != 0;
   };
-  for (int64_t pass = 0; goes_on(pass); ++pass) std::ranges::copy(call("body"), state.begin());
+  for (int64_t pass = 0; goes_on(pass); ++pass) std::ranges::copy(call(node.body()), state.begin());
   return {state.begin(), state.begin() + std::ssize(node.types)};
 }
 
@@ -463,7 +460,7 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
     std::vector<const Tensor*> operands;
     for (const Value input : node.inputs) operands.push_back(&results[input.node][input.result]);
     if (node.op == Op::bind) {
-      bind_elements(node.attributes.sizes("symbols"), operands[0]->to_array(), symbols);
+      bind_elements(node.as<op::Bind>().symbols, operands[0]->to_array(), symbols);
       check_what_is_known(graph, symbols);
     }
     if (node.op == Op::input) {

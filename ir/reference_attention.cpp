@@ -27,7 +27,7 @@ class Row {
       seen.logit -=
           read(slopes, {sample, index[2]}).real * static_cast<double>(std::abs(j - position));
       const Cell added = read(bias, {sample, index[2], index[1], j});
-      if (has_mask ? added.integer == 0 : added.real == -INFINITY && !a.is_strict) continue;
+      if (has_mask ? added.integer == 0 : added.real == -INFINITY && !a.strict) continue;
       if (!has_mask) seen.logit += added.real;
       if (seen.logit != -INFINITY) seen_.push_back(seen);
     }
@@ -46,7 +46,7 @@ class Row {
     double total = 0;
     for (const Seen& seen : seen_) top = std::max(top, seen.logit);
     for (const Seen& seen : seen_) total += std::exp(seen.logit - top);
-    if (a_.gives == Result::output && a_.is_strict && has_keys_ && seen_.empty())
+    if (a_.gives == Result::output && a_.strict && has_keys_ && seen_.empty())
       std::fill_n(place(index_), extents[3], NAN);
     if (a_.gives == Result::logsumexp) {
       *place(index_) = top;

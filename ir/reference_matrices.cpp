@@ -81,16 +81,16 @@ Matrix substitute(Matrix a, Matrix x, bool upper, bool unit) {
 
 Matrix solve(const Node& node, Matrix a, Matrix b) {
   Elimination lu(std::move(a));
+  const std::string& complaint = node.as<op::Matrix>().complaint;
   Matrix ordered = b;
   for (int64_t i = 0; i < b.rows; ++i) {
-    if (lu.a(i, i) == 0.0 && node.attributes.contains("complaint"))
-      complain(node.attributes.text("complaint"), i + 1);
+    if (lu.a(i, i) == 0.0 && !complaint.empty()) complain(complaint, i + 1);
     for (int64_t j = 0; j < b.columns; ++j) ordered(i, j) = b(lu.order[i], j);
   }
   return substitute(lu.a, substitute(lu.a, ordered, false, true), true, false);
 }
 
-Number determinant(Matrix a, std::string_view form) {
+Number determinant(Matrix a, op::Form form) {
   Elimination lu(std::move(a));
   Number sign = lu.exchanges % 2 == 0 ? 1 : -1;
   double logarithm = 0;
@@ -98,17 +98,17 @@ Number determinant(Matrix a, std::string_view form) {
     sign *= lu.a(i, i) == 0.0 ? 0 : lu.a(i, i) / std::abs(lu.a(i, i));
     logarithm += std::log(std::abs(lu.a(i, i)));
   }
-  if (form == "log") return logarithm;
-  return form == "sign" ? sign : sign * std::exp(logarithm);
+  if (form == op::Form::log) return logarithm;
+  return form == op::Form::sign ? sign : sign * std::exp(logarithm);
 }
 
 /// The elements of each result for one member of the batch.
 std::vector<std::vector<Number>> evaluate_member(const Node& node,
                                                  const std::vector<Array>& operands,
                                                  int64_t member) {
-  const auto has = [&](std::string_view flag) { return node.attributes.contains(flag); };
+  const auto& own = node.as<op::Matrix>();
   Matrix a = member_of(operands[0], member);
-  if (has("transposed") || node.op == Op::lu) a = a.transposed();
+  if (own.transposed || node.op == Op::lu) a = a.transposed();
   switch (node.op) {
     case Op::cholesky: {
       const Number status = static_cast<double>(cholesky(a));
@@ -125,11 +125,10 @@ std::vector<std::vector<Number>> evaluate_member(const Node& node,
       return {lu.a.transposed().elements, order, places, {static_cast<double>(lu.exchanges)}};
     }
     case Op::triangular_solve:
-      return {substitute(a, member_of(operands[1], member), has("upper") != has("transposed"),
-                         has("unit"))
+      return {substitute(a, member_of(operands[1], member), own.upper != own.transposed, own.unit)
                   .elements};
     case Op::solve: return {solve(node, a, member_of(operands[1], member)).elements};
-    case Op::determinant: return {{determinant(a, node.attributes.text("form"))}};
+    case Op::determinant: return {{determinant(a, *own.form)}};
     default:
       fail(ErrorCode::unsupported, "the reference interpreter has no {}", info(node.op).name);
   }

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/scanner.h"
-#include "ir/attributes.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
+#include "ir/text_attributes.h"
 #include "ir/verify.h"
 
 namespace turnout {
@@ -143,7 +143,7 @@ class Parser {
     }
   }
 
-  Attribute attribute() {
+  TextAttribute attribute() {
     if (in_.peek() == '[') return sizes();
     if (in_.peek() == '"') return in_.name();
     if (in_.accept("graph")) return std::make_shared<const Graph>(graph());
@@ -174,11 +174,12 @@ class Parser {
     Node made{parse_op(in_.name())};
     in_.expect("(");
     list(")", [&] { made.inputs.push_back(value(names)); });
+    TextAttributes attributes;
     if (in_.accept("{")) {
       list("}", [&] {
         std::string key = in_.name();
         in_.expect("=");
-        if (!made.attributes.emplace(key, attribute()).second)
+        if (!attributes.emplace(key, attribute()).second)
           refuse("the attribute '{}' is given twice", key);
       });
     }
@@ -189,7 +190,7 @@ class Parser {
       } while (in_.accept(","));
     }
     made.name = optional_name(made.op == Op::input && nesting_ == 1 ? results.at(0) : "");
-    check_attribute_names(made);
+    read_attributes(std::move(attributes), made);
     const std::vector<TensorType> stated = made.types;
     const Values values = add_node(target, std::move(made));
     const Node& added = target.node(values[0]);

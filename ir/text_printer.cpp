@@ -3,6 +3,7 @@
 
 #include "base/scanner.h"
 #include "ir/text.h"
+#include "ir/text_attributes.h"
 #include "ir/verify.h"
 
 namespace turnout {
@@ -65,7 +66,7 @@ class Printer {
     return fmt::format("{} @{}", to_string(array.type()), large_.size() - 1);
   }
 
-  std::string text_of(const Attribute& attribute, int indent) {
+  std::string text_of(const TextAttribute& attribute, int indent) {
     if (const auto* sizes = std::get_if<Shape>(&attribute)) return to_string(*sizes);
     if (const auto* number = std::get_if<double>(&attribute)) return fmt::to_string(*number);
     if (const auto* text = std::get_if<std::string>(&attribute)) return quote(*text);
@@ -89,7 +90,7 @@ class Printer {
       types.push_back(to_string(node.types[i]));
     }
     for (const Value input : node.inputs) inputs.push_back(text_of(input));
-    for (const auto& [name, attribute] : node.attributes) {
+    for (const auto& [name, attribute] : write_attributes(node)) {
       attributes.push_back(fmt::format("{} = {}", name, text_of(attribute, indent)));
     }
     return fmt::format(

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/limits.h"
 #include "base/scanner.h"
+#include "ir/planning.h"
 
 namespace turnout {
 namespace {
@@ -29,14 +30,11 @@ void check_sizes(const Graph& graph, Defined defined, int depth) {
   if (depth > limits::lowered_nesting)
     fail(ErrorCode::unsupported, "graphs nest more than {} deep", limits::lowered_nesting);
   for (const Node& node : graph.nodes()) {
-    if (node.op == Op::bind) define(node.attributes.sizes("symbols"), defined);
+    if (node.op == Op::bind) define(node.as<op::Bind>().symbols, defined);
     for_each_size(node, [&](const Size& size) {
       if (!size.is_constant()) expect_defined(size, defined, &node);
     });
-    for (const auto& attribute : node.attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second))
-        check_sizes(**subgraph, defined, depth + 1);
-    }
+    for (const auto& [role, inner] : node.subgraphs()) check_sizes(inner, defined, depth + 1);
   }
   for (const Requirement& requirement : graph.requirements()) {
     expect_defined(requirement.zero, defined, nullptr);
@@ -56,8 +54,9 @@ void check_donations(const Graph& graph) {
   std::set<int64_t> taken;
   for (const Value input : graph.inputs()) {
     const Node& node = graph.node(input);
-    if (!node.attributes.contains("donated_to")) continue;
-    const int64_t output = node.attributes.integer("donated_to");
+    const std::optional<int64_t> donated_to = node.as<op::Input>().donated_to;
+    if (!donated_to) continue;
+    const int64_t output = *donated_to;
     if (output < 0 || output >= std::ssize(graph.outputs()) || !taken.insert(output).second ||
         graph.type(graph.outputs()[output].value) != node.type()) {
       fail(ErrorCode::invalid_graph, "{}: output {} cannot take over its buffer", describe(node),
@@ -72,11 +71,8 @@ void for_each_size(const Node& node, const std::function<void(const Size&)>& vis
   for (const TensorType& type : node.types) {
     for (const Size& size : type.shape) visit(size);
   }
-  for (const auto& attribute : node.attributes) {
-    if (const Shape* sizes = std::get_if<Shape>(&attribute.second)) {
-      for (const Size& size : *sizes) visit(size);
-    }
-  }
+  node.attributes.for_each_size(visit);
+  if (const std::optional<Size>& price = node.planning().nanoseconds) visit(*price);
 }
 
 void verify(const Graph& graph) {

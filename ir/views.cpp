@@ -57,23 +57,22 @@ bool depends_on_index(const Size& size) {
 Shape source_index(const Graph& graph, const Node& node, const Shape& index) {
   const Shape& from = graph.type(node.inputs[0]).shape;
   const Shape& to = node.type().shape;
-  const Attributes& attributes = node.attributes;
   if (node.op == Op::reshape) return reshaped_index(from, to, index);
 
   Shape result(index.begin(), index.begin() + std::ssize(from));
   for (std::size_t i = 0; i < from.size(); ++i) {
     if (node.op == Op::permute) {
-      result[attributes.sizes("axes")[i].value()] = index[i];
+      result[node.axes()[i]] = index[i];
     } else if (node.op == Op::slice) {
-      result[i] = attributes.sizes("starts")[i] + index[i] * attributes.sizes("steps")[i];
+      result[i] = node.as<op::Slice>().starts[i] + index[i] * node.as<op::Slice>().steps[i];
     } else if (node.op == Op::broadcast && from[i] != to[i]) {
       result[i] *= is_positive(from[i] - 1);
     }
   }
   for (std::size_t i = 0; node.op == Op::window && i < to.size() - from.size(); ++i) {
-    Size& coordinate = result[attributes.sizes("axes")[i].value()];
-    coordinate = coordinate * attributes.sizes("strides")[i] +
-                 index[from.size() + i] * attributes.sizes("dilations")[i];
+    const auto& window = node.as<op::Window>();
+    Size& coordinate = result[window.axes[i]];
+    coordinate = coordinate * window.strides[i] + index[from.size() + i] * window.dilations[i];
   }
   return result;
 }

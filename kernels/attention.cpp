@@ -280,7 +280,7 @@ Registers AttentionForm::scores(const Row& own, const Point& point, const Regist
     if (!added.is_always(1)) logit = select(value_at(builder, added, point), logit, hidden);
   } else {
     const Register term = value_at(builder, added, point);
-    logit = sizes.is_strict ? logit + term : select(equal(term, -INFINITY), hidden, logit + term);
+    logit = sizes.strict ? logit + term : select(equal(term, -INFINITY), hidden, logit + term);
   }
   if (is_visible) logit = select(*is_visible, logit, hidden);
   if (!sizes.is_gradient()) return {logit};
@@ -297,7 +297,7 @@ Registers AttentionForm::scores(const Row& own, const Point& point, const Regist
 
 Register AttentionForm::blind_result(Builder& builder) const {
   Register zero = builder.real(DType::f32, 0);
-  if (!sizes.is_strict) return zero;
+  if (!sizes.strict) return zero;
   return select(equal(builder.size(sizes.keys), 0), zero, like(zero, NAN));
 }
 
@@ -389,7 +389,7 @@ Formula AttentionForm::join_parts(const Size& parts) const {
   const int fade = scalar(Op::exp, {scalar(Op::subtract, {tops, top})});
   const int least_total = add({.kind = Kind::size,
                                .dtype = DType::i64,
-                               .size = sizes.is_strict ? 1 - is_positive(sizes.keys) : 1});
+                               .size = sizes.strict ? 1 - is_positive(sizes.keys) : 1});
   const int total = scalar(
       Op::maximum, {over_parts(Op::add, scalar(Op::multiply, {fade, load(PartHolds::total)})),
                     scalar(Op::cast, {least_total})});

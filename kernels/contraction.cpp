@@ -64,11 +64,11 @@ Contraction::Contraction(const Request& request)
     left_index.back() += batch * depth;
     right_index = unravel(tap, window_of(right));
     for (std::size_t i = 0; i < right_index.size(); ++i) {
-      const auto entry = [&](std::string_view name) { return node.attributes.sizes(name)[i]; };
+      const auto& [strides, dilations, before, after] = node.sliding();
       Size& place = left_index[i + 1];
-      place = place * entry("strides") + right_index[i] * entry("dilations") - entry("before");
-      if (entry("before") != 0) left_guards.push_back(place);
-      if (entry("after") != 0) left_guards.push_back(left[i + 1] - 1 - place);
+      place = place * strides[i] + right_index[i] * dilations[i] - before[i];
+      if (before[i] != 0) left_guards.push_back(place);
+      if (after[i] != 0) left_guards.push_back(left[i + 1] - 1 - place);
     }
     right_index.insert(right_index.begin(), batch);
   }

@@ -101,7 +101,7 @@ std::vector<FourierPass> plan_fourier(const Request& request, int widest, Routin
                    length,
                    1,
                    1,
-                   node.attributes.contains("inverse"),
+                   node.as<op::Fourier>().inverse,
                    0,
                    0};
   for (const int radix : radices) {

@@ -40,8 +40,8 @@ class Lowering {
     const Shape& shape = group.type(group.outputs()[0].value).shape;
     Shape index;
     for (const Size& extent : shape) index.push_back(add_axis(extent, false));
-    const Size pass = add_axis(max(loop.attributes.sizes("count")[0], 0), true);
-    add_guard(has_passes_, loop.attributes.sizes("count")[0] - 1);
+    const Size pass = add_axis(max(*loop.as<op::While>().count, 0), true);
+    add_guard(has_passes_, *loop.as<op::While>().count - 1);
     const auto index_of = [&](std::size_t i) {
       return loop.types[i].rank() == 0 ? Shape{} : index;
     };
@@ -76,11 +76,11 @@ class Lowering {
 
   /// Writes the updates into an output that already holds the first operand.
   Formula run_scatter(const Node& node) {
-    const int64_t first = node.attributes.integer("axis");
+    const int64_t first = node.axis();
     const int64_t rest = first + body_.type(node.inputs[2]).rank();
     const auto& [dtype, shape] = body_.type(node.inputs[1]);
     // Updates that may meet are made in order.
-    formula_.sequential = !node.attributes.contains("unique");
+    formula_.sequential = !node.as<op::Indexing>().unique;
     Shape index;
     for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
       index.push_back(add_axis(shape[axis], formula_.sequential && axis >= first && axis < rest));
@@ -89,10 +89,10 @@ class Lowering {
     const Size address = dot(picked(node, 2, index, valid), dense_strides(node.type().shape));
     const int output = static_cast<int>(body_.inputs().size());
     int term = element(node.inputs[1], index, {});
-    if (node.attributes.contains("combine")) {
+    if (node.combine()) {
       const int old = add(
           {.kind = Kind::load, .dtype = dtype, .size = address, .guards = valid, .slot = output});
-      term = add({Kind::scalar, dtype, parse_op(node.attributes.text("combine")), {old, term}});
+      term = add({Kind::scalar, dtype, *node.combine(), {old, term}});
     }
     formula_.stores = {{output, term, address, dtype, valid}};
     formula_.operations = element_count(shape);
@@ -166,7 +166,7 @@ class Lowering {
                     .slot = static_cast<int>(slot),
                     .invariant = exists && !is_quantized(dtype)});
       }
-      case Op::constant: return literal(node.attributes.array("value"));
+      case Op::constant: return literal(node.as<op::Constant>().value);
       case Op::iota: return add({.kind = Kind::size, .dtype = dtype, .size = index[0]});
       case Op::sizes: return sizes(node, index);
       case Op::scatter:  // `run_scatter` does the rest
@@ -190,7 +190,7 @@ class Lowering {
   }
 
   int sizes(const Node& node, const Shape& index) {
-    const Shape& values = node.attributes.sizes("values");
+    const Shape& values = node.as<op::Sizes>().values;
     const Size flat = dot(index, dense_strides(node.type().shape));
     const auto entry = [&](const Size& size) {
       return add({.kind = Kind::size, .dtype = node.type().dtype, .size = size});
@@ -202,8 +202,8 @@ class Lowering {
   }
 
   int pad(const Node& node, Shape index, const Shape& guards) {
-    const Shape& before = node.attributes.sizes("before");
-    const Shape& after = node.attributes.sizes("after");
+    const Shape& before = node.as<op::Pad>().before;
+    const Shape& after = node.as<op::Pad>().after;
     const Shape& extents = body_.type(node.inputs[0]).shape;
     Shape own;
     for (std::size_t axis = 0; axis < index.size(); ++axis) {
@@ -212,11 +212,11 @@ class Lowering {
       if (after[axis] != 0) add_guard(own, extents[axis] - 1 - index[axis]);
     }
     const int inside = element(node.inputs[0], within(node.inputs[0], index), joined(guards, own));
-    return choose(own, inside, literal(node.attributes.array("value")));
+    return choose(own, inside, literal(node.as<op::Pad>().value));
   }
 
   int concat(const Node& node, Shape index, const Shape& guards) {
-    const int64_t axis = node.attributes.integer("axis");
+    const int64_t axis = node.axis();
     int term = -1;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Size& extent = body_.type(node.inputs[i]).shape[axis];
@@ -247,7 +247,7 @@ class Lowering {
   Shape picked(const Node& node, std::size_t first_index, const Shape& index, Shape& valid) {
     const Shape guards = valid;
     const Shape& extents = body_.type(node.inputs[0]).shape;
-    const auto picks = index.begin() + node.attributes.integer("axis");
+    const auto picks = index.begin() + node.axis();
     const auto rest = picks + body_.type(node.inputs[first_index]).rank();
     Shape source(index.begin(), picks);
     for (std::size_t i = first_index; i < node.inputs.size(); ++i) {
@@ -264,9 +264,9 @@ class Lowering {
                                              .guards = joined(guards, has_passes_),
                                              .slot = static_cast<int>(formula_.checks.size()),
                                              .variable = symbol.name});
-      formula_.checks.push_back(node.attributes.contains("complaint")
-                                    ? IndexCheck{node.attributes.text("complaint"), -1}
-                                    : IndexCheck{describe(node), extent});
+      const std::string& complaint = node.as<op::Indexing>().complaint;
+      formula_.checks.push_back(!complaint.empty() ? IndexCheck{complaint, -1}
+                                                   : IndexCheck{describe(node), extent});
       source.emplace_back(symbol);
       valid.emplace_back(symbol);
     }
@@ -277,16 +277,15 @@ class Lowering {
   /// A scan is always the root of its group, so `index` is the axes' own variables.
   int scan(const Node& node, const Shape& index) {
     formula_.sequential = true;
-    for (Axis& axis : formula_.axes)
-      axis.reduced = axis.variable == name_of(index[node.attributes.integer("axis")]);
+    for (Axis& axis : formula_.axes) axis.reduced = axis.variable == name_of(index[node.axis()]);
     const DType dtype = node.type().dtype;
     std::vector<int> operands = {element(node.inputs[0], index, {})};
     if (node.inputs.size() == 2) {  // nothing precedes the first element, so its factor is not used
       const int factor = element(node.inputs[1], index, {});
-      operands.push_back(choose({index[node.attributes.integer("axis")] - 1}, factor,
-                                literal(identity_of(Op::add, dtype))));
+      operands.push_back(
+          choose({index[node.axis()] - 1}, factor, literal(identity_of(Op::add, dtype))));
     }
-    return add({Kind::scan, dtype, parse_op(node.attributes.text("combine")), operands});
+    return add({Kind::scan, dtype, *node.combine(), operands});
   }
 
   /// All reductions of a group run over the same axes: those that the first one's index lacks, or
@@ -307,8 +306,7 @@ class Lowering {
           shared.empty() ? add_axis(extents[axis], true) : variables_.at(next++->variable);
     }
     const int operand = element(node.inputs[0], index, {});
-    return add(
-        {Kind::reduce, node.type().dtype, parse_op(node.attributes.text("combine")), {operand}});
+    return add({Kind::reduce, node.type().dtype, *node.combine(), {operand}});
   }
 
   const Graph& body_;
@@ -325,8 +323,7 @@ class Lowering {
 
 Formula lower_to_formula(const Graph& body) {
   const Node& root = body.node(body.outputs().front().value);
-  if (root.op == Op::while_loop)
-    return Lowering(root.attributes.graph("body")).run_loop(body, root);
+  if (root.op == Op::while_loop) return Lowering(root.body()).run_loop(body, root);
   return Lowering(body).run();
 }
 

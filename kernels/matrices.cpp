@@ -20,12 +20,10 @@ Routine matrix_library(const Request& request) {
   const bool by_rows = node.op == Op::triangular_solve;
   const Size& rows = shape.end()[by_rows ? -2 : -1];
   const Size& columns = shape.end()[by_rows ? -1 : -2];
-  int flags = 0;
-  for (const auto& [name, flag] : {std::pair("upper", MatrixCall::upper),
-                                   {"unit", MatrixCall::unit},
-                                   {"transposed", MatrixCall::transposed},
-                                   {"pivoted", MatrixCall::pivoted}})
-    flags |= node.attributes.contains(name) ? flag : 0;
+  const auto& own = node.as<op::Matrix>();
+  const int flags = (own.upper ? MatrixCall::upper : 0) | (own.unit ? MatrixCall::unit : 0) |
+                    (own.transposed ? MatrixCall::transposed : 0) |
+                    (own.pivoted ? MatrixCall::pivoted : 0);
 
   const bool on_cpu = request.target.backend == Backend::cpu;
   Launch call{.kind = CommandKind::library,
@@ -34,8 +32,7 @@ Routine matrix_library(const Request& request) {
               .work = batches * rows * columns * (by_rows ? rows : min(rows, columns))};
   for (const Size& number :
        Shape{static_cast<int>(node.op) - static_cast<int>(Op::cholesky), static_cast<int>(dtype),
-             batches, rows, columns,
-             node.attributes.contains("vectors") ? node.attributes.integer("vectors") : 0, flags})
+             batches, rows, columns, own.vectors.value_or(0), flags})
     call.arguments.push_back({Argument::none, number});
   for (int i = 0; i < std::ssize(node.inputs) + std::ssize(node.types); ++i)
     call.arguments.push_back({i});

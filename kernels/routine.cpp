@@ -106,7 +106,7 @@ std::vector<const Node*> members_of(const Graph& body) {
   for (const Node& node : body.nodes()) {
     members.push_back(&node);
     if (node.op == Op::while_loop)
-      std::ranges::copy(members_of(node.attributes.graph("body")), std::back_inserter(members));
+      std::ranges::copy(members_of(node.body()), std::back_inserter(members));
   }
   return members;
 }
@@ -120,8 +120,7 @@ Size scalar_operations(const Graph& body) {
   Size operations;
   for (const Node& node : body.nodes()) {
     if (node.op == Op::while_loop)
-      operations += max(node.attributes.sizes("count")[0], 0) *
-                    scalar_operations(node.attributes.graph("body"));
+      operations += max(*node.as<op::While>().count, 0) * scalar_operations(node.body());
     const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();
     int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
     if (is_complex(domain.dtype)) cost *= 4;

@@ -25,9 +25,7 @@ class Unifier {
       if (is_contraction(node.op)) {
         for (const std::size_t i : positions_in(node.type().shape.back())) columns_.push_back(i);
       }
-      for (const auto& attribute : node.attributes) {
-        if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second)) learn_from(**subgraph);
-      }
+      for (const auto& [role, inner] : node.subgraphs()) learn_from(inner);
     }
   }
 

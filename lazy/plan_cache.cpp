@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "ir/matrices.h"
+#include "ir/planning.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
 
@@ -22,7 +23,7 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
               .types = {input.array.type()},
               .name = fmt::format("input{}", graph.inputs().size())};
     for (Size& size : node.types[0].shape) size = size_for(*next++, size.value());
-    if (input.device) node.attributes["device"] = input.device->info().name;
+    if (input.device) node.plan().device = input.device->info().name;
     graph.add(std::move(node));
   }
   Values leaves;
@@ -40,10 +41,8 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
 bool may_need_host(const Graph& graph) {
   return std::ranges::any_of(graph.nodes(), [](const Node& node) {
     return is_matrix_operation(node.op) ||
-           std::ranges::any_of(node.attributes, [](const auto& entry) {
-             const auto* inner = std::get_if<Subgraph>(&entry.second);
-             return inner && may_need_host(**inner);
-           });
+           std::ranges::any_of(node.subgraphs(),
+                               [](const auto& inner) { return may_need_host(inner.second); });
   });
 }
 

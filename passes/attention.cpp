@@ -45,7 +45,7 @@ class Speller {
       visible = b_.apply(logical_and, {visible, bias});
     } else {
       logits = b_.apply(add, {logits, b_.cast(bias, wide_)});
-      if (!a_.is_strict) logits = unless(bias, -INFINITY, -INFINITY, logits);
+      if (!a_.strict) logits = unless(bias, -INFINITY, -INFINITY, logits);
     }
     logits_ = b_.apply(select, {visible, logits, b_.scalar(wide_, -INFINITY)});
   }
@@ -144,7 +144,7 @@ class Speller {
     const Value top = b_.reduce(maximum, logits_, {3});
     const Value shift = unless(top, -INFINITY, 0, top);
     const Value powers = b_.apply(exp, {b_.apply(subtract, {logits_, shift})});
-    const Value total = unless(top, -INFINITY, a_.is_strict ? 0 : 1, b_.reduce(add, powers, {3}));
+    const Value total = unless(top, -INFINITY, a_.strict ? 0 : 1, b_.reduce(add, powers, {3}));
     if (a_.gives == Result::output) {
       const Value weights = b_.apply(divide, {powers, total});
       const Value output = to_queries(weights, Attention::value);
@@ -179,14 +179,14 @@ Value spell_attention(GraphBuilder& b, const Node& node) { return Speller(b, nod
 Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, std::size_t i,
                              Value cotangent) {
   const DType wide = compute_type(b.dtype(output));
-  Attributes of_sums = node.attributes;
-  of_sums["logsumexp"] = Shape{2};
-  const Value logsumexp = b.add(attention, node.inputs, std::move(of_sums));
+  op::Attention of_sums = node.as<op::Attention>();
+  of_sums.logsumexp = 2;
+  const Value logsumexp = b.add(attention, node.inputs, of_sums);
   const Value products = b.apply(multiply, {b.cast(output, wide), b.cast(cotangent, wide)});
   Node gradient{attention_gradient, node.inputs, node.attributes};
   gradient.inputs.insert(gradient.inputs.end(),
                          {cotangent, logsumexp, b.squeeze(b.reduce(add, products, {3}), {3})});
-  gradient.attributes["of"] = Shape{i <= Attention::value ? static_cast<int64_t>(i) : 0};
+  gradient.as<op::Attention>().of = i <= Attention::value ? static_cast<int64_t>(i) : 0;
   if (i == Attention::bias)
     return b.cast(Speller(b, gradient).logit_gradient(), b.dtype(node.inputs[i]));
   if (i == Attention::slopes) return Speller(b, gradient).slope_gradient();

@@ -8,14 +8,9 @@ namespace {
 
 /// Equal for equal nodes, and seldom for others.
 std::string fingerprint(const Node& node) {
-  std::string key = fmt::format("{} {}", info(node.op).name, to_string(node.type()));
+  std::string key =
+      fmt::format("{} {} {}", info(node.op).name, to_string(node.type()), node.attributes.hash());
   for (const Value input : node.inputs) key += fmt::format(" {}.{}", input.node, input.result);
-  for (const auto& attribute : node.attributes) {
-    if (const auto* sizes = std::get_if<Shape>(&attribute.second)) key += to_string(*sizes);
-    // Only the start of a constant: reading all the weights would take longer than compiling.
-    if (const auto* array = std::get_if<Array>(&attribute.second))
-      key += array->bytes().text().substr(0, 64);
-  }
   return key;
 }
 

@@ -40,19 +40,17 @@ Value layer_norm(GraphBuilder& b, Value x, const Extents& axes, double epsilon) 
 
 /// [batch, places..., window..., channels]
 Value windows(GraphBuilder& b, const Node& node, const Shape& window, Op combine) {
-  const auto on_all_axes = [&](std::string_view side) {
-    Shape padding = node.attributes.sizes(side);
+  const auto& [strides, dilations, before, after] = node.sliding();
+  const auto on_all_axes = [](Shape padding) {
     padding.insert(padding.begin(), 0);
     padding.emplace_back(0);
     return padding;
   };
-  const Value padded = b.pad(node.inputs[0], on_all_axes("before"), on_all_axes("after"),
+  const Value padded = b.pad(node.inputs[0], on_all_axes(before), on_all_axes(after),
                              identity_of(combine, node.type().dtype));
-  const Value view = b.add(Op::window, {padded},
-                           {{"axes", to_shape(axis_range(1, std::ssize(window)))},
-                            {"window", window},
-                            {"strides", node.attributes.sizes("strides")},
-                            {"dilations", node.attributes.sizes("dilations")}});
+  const Value view =
+      b.add(Op::window, {padded},
+            op::Window{axis_range(1, std::ssize(window)), window, strides, dilations});
   return b.move_axis(view, node.type().rank() - 1, -1);
 }
 
@@ -62,9 +60,8 @@ Value reduce_windows(GraphBuilder& b, const Node& node, Op combine, Value elemen
 }
 
 Value pool(GraphBuilder& b, const Node& node) {
-  const Op combine = parse_op(node.attributes.text("combine"));
-  return reduce_windows(b, node, combine,
-                        windows(b, node, node.attributes.sizes("window"), combine));
+  const Op combine = *node.combine();
+  return reduce_windows(b, node, combine, windows(b, node, node.as<op::Pool>().window, combine));
 }
 
 /// With one channel a group there is no matrix to tile, and vectors do better across the channels.
@@ -131,12 +128,10 @@ Value complex_product(GraphBuilder& b, Value x, const Extents& axes) {
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   const DType dtype = node.type().dtype;
   const auto wide = [&] { return b.cast(node.inputs[0], compute_type(dtype)); };
-  const Attributes& attributes = node.attributes;
   switch (node.op) {
-    case Op::softmax: return b.cast(softmax(b, wide(), attributes.integers("axes")), dtype);
+    case Op::softmax: return b.cast(softmax(b, wide(), node.axes()), dtype);
     case Op::layer_norm:
-      return b.cast(layer_norm(b, wide(), attributes.integers("axes"), attributes.real("epsilon")),
-                    dtype);
+      return b.cast(layer_norm(b, wide(), node.axes(), node.as<op::LayerNorm>().epsilon), dtype);
     case Op::attention:
     case Op::attention_gradient:
       if (Attention(b.graph(), node).is_tiled()) return std::nullopt;
@@ -149,14 +144,13 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::determinant: return spell_determinant(b, node);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
-    case Op::concat: return concat_in_stages(b, node.inputs, attributes.integer("axis"));
+    case Op::concat: return concat_in_stages(b, node.inputs, node.axis());
     case Op::matmul:
       if (!is_complex(dtype)) return std::nullopt;
       return complex_matmul(b, node.inputs[0], node.inputs[1]);
     case Op::reduce:
-      if (!is_complex(dtype) || attributes.text("combine") != info(Op::multiply).name)
-        return std::nullopt;
-      return complex_product(b, node.inputs[0], attributes.integers("axes"));
+      if (!is_complex(dtype) || node.combine() != Op::multiply) return std::nullopt;
+      return complex_product(b, node.inputs[0], node.axes());
     default: return std::nullopt;
   }
 }

@@ -59,9 +59,9 @@ Graph enter_subgraphs(const Graph& graph) {
       return add_node(result, enter(result, node, 0, std::ssize(node.types)));
     if (node.op != Op::if_else) return std::nullopt;
     if (const std::optional<Array> known = splat(result, node.inputs[0])) {
-      return inline_graph(
-          result, enter_subgraphs(node.attributes.graph(known->integer(0) != 0 ? "then" : "else")),
-          {node.inputs.begin() + 1, node.inputs.end()});
+      const auto& [otherwise, then] = node.as<op::If>();
+      return inline_graph(result, enter_subgraphs(known->integer(0) != 0 ? *then : *otherwise),
+                          {node.inputs.begin() + 1, node.inputs.end()});
     }
     return add_node(result, enter(result, node, 1, 1));
   });

@@ -27,7 +27,7 @@ std::optional<Channels> per_channel(const Graph& graph, Value value) {
   Channels numbers;
   for (int64_t i = 0; i < shape.back().value(); ++i) {
     numbers.push_back(
-        base.attributes.array("value").real((view->offset + view->strides.back() * i).value()));
+        base.as<op::Constant>().value.real((view->offset + view->strides.back() * i).value()));
     if (!std::isfinite(numbers.back())) return std::nullopt;
   }
   return numbers;

@@ -37,7 +37,7 @@ class Allowance {
   explicit Allowance(const Graph& graph) : graph_(graph), use_counts_(graph.use_counts()) {
     int64_t stored = 0;
     for (const Node& node : graph.nodes())
-      stored += node.op == Op::constant ? node.attributes.array("value").size() : 0;
+      stored += node.op == Op::constant ? node.as<op::Constant>().value.size() : 0;
     growth_ = stored + free_growth;
     work_ = most_remakings * growth_;
   }

@@ -32,7 +32,7 @@ std::optional<Value> fft_as_convolution(GraphBuilder& b, const Node& node) {
   const DType dtype = node.type().dtype;
   const int64_t length = node.type().shape.back().value();
   if (is_smooth(length)) return std::nullopt;
-  const double sign = node.attributes.contains("inverse") ? 1 : -1;
+  const double sign = node.as<op::Fourier>().inverse ? 1 : -1;
   const auto power = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * length)));
   const int64_t padded = power / 4 * 3 >= 2 * length ? power / 4 * 3 : power;
 
@@ -52,7 +52,7 @@ std::optional<Value> fft_as_convolution(GraphBuilder& b, const Node& node) {
 
   const Value spectrum = b.apply(multiply, {b.add(fft, {signal}), b.add(fft, {filter})});
   const Value convolved = b.add(fft, {b.apply(multiply, spectrum, 1 / static_cast<double>(padded))},
-                                {{"inverse", Shape{1}}});
+                                op::Fourier{.inverse = true});
   return b.apply(multiply, {b.slice(convolved, -1, 0, length), own});
 }
 

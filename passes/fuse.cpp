@@ -13,7 +13,7 @@ namespace {
 /// Whether `node` is a folded iota, which is cheaper to compute than to read.
 bool counts_up(const Node& node) {
   if (node.op != Op::constant || node.type().dtype != DType::i64) return false;
-  const Array& numbers = node.attributes.array("value");
+  const Array& numbers = node.as<op::Constant>().value;
   for (int64_t i = 0; i < numbers.size(); ++i) {
     if (numbers.integer(i) != i) return false;
   }
@@ -72,7 +72,7 @@ class Fuser {
       input = body->add({.op = Op::input, .types = {graph_.type(input)}});
     }
     for (const Value result : add_node(*body, std::move(node))) body->add_output("", result);
-    fused.attributes["body"] = Subgraph(std::move(body));
+    fused.attributes = op::Fused{std::move(body)};
     for (const Value value : add_node(result_, std::move(fused)))
       moved_[{position, value.result}] = value;
   }
@@ -114,7 +114,7 @@ class Fuser {
     }
     for (const int position : group.outputs) body->add_output("", inside.at({position}));
 
-    fused.attributes["body"] = Subgraph(std::move(body));
+    fused.attributes = op::Fused{std::move(body)};
     for (const Value value : add_node(result_, std::move(fused)))
       moved_[{group.outputs[value.result]}] = value;
   }

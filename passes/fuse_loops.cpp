@@ -34,7 +34,7 @@ bool needs_no_other_thread(const Node& node) {
 
 /// The state is arrays of one shape, and scalars, such as a counter, that do not depend on those.
 bool is_elementwise(const Node& loop, const Shape& shape) {
-  const Graph& body = loop.attributes.graph("body");
+  const Graph& body = loop.body();
   if (body.nodes().size() > most_nodes || !body.requirements().empty()) return false;
   std::vector<bool> from_arrays(body.nodes().size());
   for (std::size_t i = 0; i < loop.types.size(); ++i) {
@@ -66,10 +66,9 @@ Graph fuse_loops(const Graph& graph) {
 
   return rewrite(
       graph, [&](GraphBuilder& builder, Node loop, int position) -> std::optional<Values> {
-        if (loop.op != Op::while_loop || !loop.attributes.contains("count") ||
-            loop.attributes.sizes("count")[0] == 1 ||
-            !is_modest(loop.attributes.sizes("count")[0], extents))
-          return std::nullopt;
+        if (loop.op != Op::while_loop) return std::nullopt;
+        const std::optional<Size> count = loop.as<op::While>().count;
+        if (!count || *count == 1 || !is_modest(*count, extents)) return std::nullopt;
         std::vector<int32_t> wanted;
         for (int32_t i = 0; i < std::ssize(loop.types); ++i) {
           if (used.contains({position, i})) wanted.push_back(i);
@@ -95,7 +94,7 @@ Graph fuse_loops(const Graph& graph) {
         Values results(loop.types.size());
         const Values last = add_node(*body, std::move(loop));
         for (const int32_t i : wanted) body->add_output("", last[i]);
-        fused.attributes["body"] = Subgraph(std::move(body));
+        fused.attributes = op::Fused{std::move(body)};
         for (const Value result : add_node(builder.graph(), std::move(fused)))
           results[wanted[result.result]] = result;
         return results;

@@ -352,7 +352,7 @@ class Grouper {
     auto next = use.axes.begin();
     for (std::size_t axis = 0; axis < from.size(); ++axis) {
       if (node.op == Op::permute) {
-        inner.axes[node.attributes.sizes("axes")[axis].value()] = use.axes[axis];
+        inner.axes[node.axes()[axis]] = use.axes[axis];
       } else if (from[axis] != 1 && node.op == Op::broadcast) {
         inner.axes[axis] = use.axes[axis];
       } else if (from[axis] != 1) {

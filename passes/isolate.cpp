@@ -4,14 +4,13 @@
 
 namespace turnout {
 
-Value isolate(GraphBuilder& builder, Node node, Attributes attributes) {
+Value isolate(GraphBuilder& builder, Node node) {
   auto body = std::make_shared<Graph>();
   Values operands = std::exchange(node.inputs, {});
   for (const Value operand : operands)
     node.inputs.push_back(body->add({.op = Op::input, .types = {builder.graph().type(operand)}}));
   body->add_output("", body->add(std::move(node)));
-  attributes["body"] = Subgraph(std::move(body));
-  return builder.add(Op::fused, std::move(operands), std::move(attributes));
+  return builder.add(Op::fused, std::move(operands), op::Fused{std::move(body)});
 }
 
 const Node* lone_operation(const Graph& body) {

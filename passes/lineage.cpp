@@ -24,10 +24,7 @@ using Bearers = std::map<std::string_view, Bearer>;
 void find_bearers(const Graph& graph, Bearers& bearers) {
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
-    for (const auto& attribute : node.attributes) {
-      if (const auto* inner = std::get_if<Subgraph>(&attribute.second))
-        find_bearers(**inner, bearers);
-    }
+    for (const auto& [role, inner] : node.subgraphs()) find_bearers(inner, bearers);
     if (node.name.empty()) continue;
     Bearer& bearer = bearers[node.name];
     bearer = {&graph, {i}, bearer.works || !is_known(graph, {i})};
@@ -55,7 +52,7 @@ void add_members(const Graph& body, std::vector<std::string>& names) {
   for (int32_t i = 0; i < std::ssize(body.nodes()); ++i) {
     const Node& member = body.nodes()[i];
     if (member.op == Op::input || is_known(body, {i})) continue;
-    if (member.attributes.contains("body")) add_members(member.attributes.graph("body"), names);
+    for (const auto& [role, inner] : member.subgraphs()) add_members(inner, names);
     names.push_back(member.name);
   }
 }
@@ -117,7 +114,7 @@ const Fate* Lineage::fate_of(const std::string& name) const {
 
 std::vector<std::string> Lineage::origins_of(const Node& node) const {
   std::vector<std::string> pending;
-  if (node.op == Op::fused) add_members(node.attributes.graph("body"), pending);
+  if (node.op == Op::fused) add_members(node.body(), pending);
   if (std::ranges::count(pending, node.name) == 0) pending.push_back(node.name);
   // These only move a value, and have the name of the node that made or needs it.
   const bool inherits = node.op != Op::copy && node.op != Op::contiguize;

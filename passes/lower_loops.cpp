@@ -22,8 +22,7 @@ Values lower(GraphBuilder& outer, const Node& node, const std::vector<std::size_
     Values rest(in.begin() + std::ssize(state), in.end());
     for (Value& sequence : std::span(rest).first(loop.sequences.size()))
       sequence = b.gather(sequence, {row}, 0);
-    const Values given =
-        inline_graph(b.graph(), node.attributes.graph("body"), joined({carry, rest}));
+    const Values given = inline_graph(b.graph(), node.body(), joined({carry, rest}));
     Values next(given.begin(), given.begin() + std::ssize(carry));
     for (const std::size_t result : stacked)
       next.push_back(b.scatter(in[next.size()], given[result], {row}, 0));
@@ -31,13 +30,13 @@ Values lower(GraphBuilder& outer, const Node& node, const std::vector<std::size_
     return next;
   };
   const Values operands = joined({state, loop.sequences, loop.fixed});
-  const Values last =
-      add_node(outer.graph(), {Op::while_loop,
-                               operands,
-                               {{"count", Shape{loop.count}},
-                                {"body", make_subgraph(types_of(outer.graph(), operands), body)}},
-                               {},
-                               node.name});
+  const Values last = add_node(
+      outer.graph(), {Op::while_loop,
+                      operands,
+                      op::While{.body = make_subgraph(types_of(outer.graph(), operands), body),
+                                .count = loop.count},
+                      {},
+                      node.name});
 
   Values results(last.begin(), last.begin() + std::ssize(loop.carry));
   results.resize(node.types.size());
@@ -60,7 +59,7 @@ Graph lower_loops(const Graph& graph) {
       graph, [&](GraphBuilder& builder, const Node& node, int position) -> std::optional<Values> {
         if (node.op != Op::for_loop) return std::nullopt;
         std::vector<std::size_t> stacked;
-        for (auto result = static_cast<int32_t>(node.attributes.integer("carried"));
+        for (auto result = static_cast<int32_t>(node.as<op::For>().carried);
              result < std::ssize(node.types); ++result) {
           if (used.contains({position, result})) stacked.push_back(result);
         }

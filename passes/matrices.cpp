@@ -76,14 +76,14 @@ Value first_flagged(GraphBuilder& b, Value flags) {
 Value unless_failed(GraphBuilder& b, Value x, Value status, std::string complaint) {
   const Value table = b.constant(Array::of_integers(DType::i32, {1, 2}, {1, 0}));
   const Value rows =
-      b.add(gather, {table, status}, {{"axis", Shape{0}}, {"complaint", std::move(complaint)}});
+      b.add(gather, {table, status}, op::Indexing{.complaint = std::move(complaint)});
   Shape shape = b.shape(status);
   shape.resize(b.rank(x), 1);
   const Value is_sound = b.apply(equal, b.reshape(b.slice(rows, -1, 0, 1), shape), 1);
   return b.apply(select, {is_sound, x, b.scalar(b.dtype(x), NAN)});
 }
 
-Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const Attributes& attributes) {
+Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const op::Matrix& attributes) {
   if (b.rank(right) > b.rank(a)) {
     const Value beside = b.move_axis(right, 0, -1);
     Shape shape = b.shape(beside);
@@ -112,31 +112,31 @@ Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const Attributes& 
 Value spell_solve(GraphBuilder& b, const Node& node) {
   const Factors factors(b, node.inputs[0]);
   const Value both = factors.by_columns;
+  const auto& own = node.as<op::Matrix>();
   Value x = node.inputs[1];
   // The factors lie by columns, so L is above the diagonal and each is transposed already.
-  const Attribute yes = Shape{1};
-  if (node.attributes.contains("transposed")) {
+  if (own.transposed) {
     x = b.add(triangular_solve, {both, x});
-    x = b.add(triangular_solve, {both, x}, {{"upper", yes}, {"unit", yes}});
+    x = b.add(triangular_solve, {both, x}, op::Matrix{.upper = true, .unit = true});
     x = take_rows(b, x, factors.places);
   } else {
     x = b.add(triangular_solve, {both, take_rows(b, x, factors.order)},
-              {{"upper", yes}, {"unit", yes}, {"transposed", yes}});
-    x = b.add(triangular_solve, {both, x}, {{"transposed", yes}});
+              op::Matrix{.upper = true, .unit = true, .transposed = true});
+    x = b.add(triangular_solve, {both, x}, op::Matrix{.transposed = true});
   }
-  if (!node.attributes.contains("complaint")) return x;
+  if (own.complaint.empty()) return x;
   return unless_failed(b, x, first_flagged(b, b.apply(equal, diagonal_of(b, both), 0)),
-                       node.attributes.text("complaint"));
+                       own.complaint);
 }
 
 Value spell_determinant(GraphBuilder& b, const Node& node) {
   const Factors factors(b, node.inputs[0]);
-  const std::string& form = node.attributes.text("form");
+  const op::Form form = *node.as<op::Matrix>().form;
   const Value pivots = diagonal_of(b, factors.by_columns);
   const DType dtype = b.dtype(pivots);
   const Value sizes = b.add(abs, {pivots});
   const Value logarithm = reduce_rows(b, add, b.add(log, {sizes}));
-  if (form == "log") return logarithm;
+  if (form == op::Form::log) return logarithm;
 
   const auto signed_product = [&](Value terms) {
     const Value product = reduce_rows(b, multiply, terms);
@@ -147,7 +147,7 @@ Value spell_determinant(GraphBuilder& b, const Node& node) {
                                              : b.apply(copysign, {b.scalar(dtype, 1), pivots});
   const Value sign = signed_product(
       b.apply(select, {b.apply(less, {b.scalar(b.dtype(sizes), 0), sizes}), directions, pivots}));
-  if (form == "sign") return sign;
+  if (form == op::Form::sign) return sign;
 
   // The plain product is the more exact, unless a part of it may leave the range of the type.
   const Value reach = reduce_rows(b, add, b.add(abs, {b.add(log, {sizes})}));

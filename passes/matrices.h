@@ -25,7 +25,7 @@ Value unless_failed(GraphBuilder& b, Value x, Value status, std::string complain
 
 /// A `solve` or `triangular_solve` whose batches broadcast. Right sides that share a matrix become
 /// its columns, so that it is factored once.
-Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const Attributes& attributes);
+Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const op::Matrix& attributes);
 
 /// Both go through `lu`, which equal matrices then share.
 Value spell_solve(GraphBuilder& b, const Node& node);

@@ -36,8 +36,7 @@ class Reader {
       weights = in[2];
     }
     if (!is_private(weights, softmax, found.zeroes_nans ? 3 : 1) ||
-        graph_.node(weights).attributes.integers("axes") !=
-            Extents{graph_.type(weights).rank() - 1})
+        graph_.node(weights).axes() != Extents{graph_.type(weights).rank() - 1})
       return std::nullopt;
     const Value logits = inputs(weights)[0];
     if (!is_private(logits, add)) return scaled_product(logits, found);
@@ -119,16 +118,13 @@ Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
   const Value value = by_head(operands[2]);
   Shape logits = b.shape(query);
   logits[3] = b.shape(value)[2];
-  Attributes attributes = {
-      {"scale", spelling.scale}, {"softcap", 0.0}, {"left", Shape{-1}}, {"right", Shape{-1}}};
-  if (!spelling.zeroes_nans) attributes["strict"] = Shape{1};
   Value y = b.add(
       attention,
       {b.move_axis(query, 1, 2), b.move_axis(by_head(operands[1]), 3, 1), b.move_axis(value, 1, 2),
        operands.size() > 3 ? by_head(operands[3]) : b.full({DType::boolean, logits}, 1),
        b.full({DType::f32, {logits[0], logits[1]}}, 0), b.full({DType::i64, {logits[0]}}, 0),
        b.broadcast_to(b.sizes({logits[3]}, {}), {logits[0]})},
-      std::move(attributes));
+      op::Attention{.scale = spelling.scale, .strict = !spelling.zeroes_nans});
   if (spelling.zeroes_nans) {
     // Weights of 0 give 0, unless a value is not finite. Only then is a NaN not the weights' own.
     const Value unweighted = b.reduce(add, b.apply(multiply, b.move_axis(value, 1, 2), 0), {1});

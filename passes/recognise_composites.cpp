@@ -59,10 +59,9 @@ class Recogniser {
 
   Match reduced(Match value, Op combine, Extents& axes) const {
     if (!value || !operand(value, Op::reduce)) return {};
-    const Attributes& attributes = graph_.node(*value).attributes;
-    if (axes.empty()) axes = attributes.integers("axes");
-    const bool fits =
-        attributes.text("combine") == info(combine).name && attributes.integers("axes") == axes;
+    const Node& node = graph_.node(*value);
+    if (axes.empty()) axes = node.axes();
+    const bool fits = node.combine() == combine && node.axes() == axes;
     return fits && !axes.empty() ? operand(value, Op::reduce) : Match();
   }
 

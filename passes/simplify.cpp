@@ -64,15 +64,15 @@ class Simplifier {
     return add({op, std::move(inputs), std::move(attributes), {{dtype, std::move(result)}}, name_});
   }
   Value permute(Value x, const Extents& axes) {
-    return make(Op::permute, {x}, reordered(shape(x), axes), {{"axes", to_shape(axes)}});
+    return make(Op::permute, {x}, reordered(shape(x), axes), op::Permute{axes});
   }
   Value fill(const Array& element, const Shape& result) {
-    const Value one =
-        graph_.add({Op::constant,
-                    {},
-                    {{"value", Array(element.dtype(), Extents(result.size(), 1), element.bytes())}},
-                    {},
-                    name_});
+    const Value one = graph_.add(
+        {Op::constant,
+         {},
+         op::Constant{Array(element.dtype(), Extents(result.size(), 1), element.bytes())},
+         {},
+         name_});
     return shape(one) == result
                ? one
                : graph_.add({Op::broadcast, {one}, {}, {{element.dtype(), result}}, name_});
@@ -93,10 +93,9 @@ class Simplifier {
       case Op::concat:
       case Op::pad:
       case Op::reduce: return true;
-      case Op::permute: return std::ranges::is_sorted(node.attributes.integers("axes"));
+      case Op::permute: return std::ranges::is_sorted(node.axes());
       case Op::slice:
-        return all_are(node.attributes.sizes("starts"), 0) &&
-               all_are(node.attributes.sizes("steps"), 1);
+        return all_are(node.as<op::Slice>().starts, 0) && all_are(node.as<op::Slice>().steps, 1);
       default: return false;
     }
   }
@@ -107,8 +106,7 @@ class Simplifier {
     if (is_quantized(dtype) || node.op == Op::bind) return {};
     if (element_count(result) == 0) return fill(identity_of(Op::add, dtype), result);
     if (element_count(shape(node.inputs[0])) != 0) return {};
-    if (node.op == Op::reduce)
-      return fill(identity_of(parse_op(node.attributes.text("combine")), dtype), result);
+    if (node.op == Op::reduce) return fill(identity_of(*node.combine(), dtype), result);
     return node.op == Op::matmul ? Match(fill(identity_of(Op::add, dtype), result)) : Match();
   }
 
@@ -121,9 +119,8 @@ class Simplifier {
       return make(node.op, {source(x)}, result);
     }
     if (node.op != Op::permute) return {};
-    const Extents axes = node.attributes.integers("axes");
-    if (op_of(x) == Op::permute)
-      return permute(source(x), reordered(at(x).attributes.integers("axes"), axes));
+    const Extents axes = node.axes();
+    if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).axes(), axes));
     if (op_of(x) == Op::broadcast) return make(Op::broadcast, {permute(source(x), axes)}, result);
     Extents moved = axes;
     std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
@@ -193,12 +190,13 @@ class Simplifier {
     }
     if (node.op != Op::conv || op_of(node.inputs[0]) != Op::pad) return {};
     const Node pad = at(node.inputs[0]);
-    if (pad.attributes.array("value").real(0) != 0) return {};
+    const auto& [before, after, value] = pad.as<op::Pad>();
+    if (value.real(0) != 0) return {};
     Node conv = node;
-    for (const char* side : {"before", "after"}) {
-      const Shape& extra = pad.attributes.sizes(side);
+    Sliding& sliding = conv.as<op::Conv>().sliding;
+    for (const auto& [own, extra] :
+         {std::tie(sliding.before, before), std::tie(sliding.after, after)}) {
       if (extra.front() != 0 || extra.back() != 0) return {};
-      auto& own = std::get<Shape>(conv.attributes.at(side));
       for (std::size_t i = 0; i < own.size(); ++i) own[i] += extra[i + 1];
     }
     return remake(conv, {pad.inputs[0], node.inputs[1]}, node.type().shape);
@@ -234,22 +232,23 @@ class Simplifier {
     const Match leader = commutes ? leading_view(node, Op::permute) : Match();
     // Windows overlap, so their order says nothing of how memory is laid out.
     if (!leader || op_of(source(*leader)) == Op::window) return {};
-    const Extents axes = at(*leader).attributes.integers("axes");
+    const Extents axes = at(*leader).axes();
     if (!std::ranges::all_of(node.inputs, [&](Value input) {
           return op_of(input) == Op::broadcast || is_constant(graph_, input) ||
-                 (op_of(input) == Op::permute && at(input).attributes.integers("axes") == axes);
+                 (op_of(input) == Op::permute && at(input).axes() == axes);
         })) {
       return {};
     }
     const Extents back = inverse(axes);
     Node inner = node;
-    for (auto& [name, attribute] : inner.attributes) {
-      Shape* list = std::get_if<Shape>(&attribute);
-      if (list && (name == "axes" || name == "axis")) {
-        *list = to_shape(normalize_axes(reordered(axes, evaluate(*list)), std::ssize(axes)));
-      } else if (list) {
-        *list = reordered(*list, back);  // one entry an axis
-      }
+    inner.attributes.change_axes([&](int64_t& axis) { axis = axes[axis]; });
+    if (node.op == Op::reduce) std::ranges::sort(inner.as<op::Reduce>().axes);
+    if (node.op == Op::slice) {
+      const auto& [starts, steps] = node.as<op::Slice>();
+      inner.attributes = op::Slice{reordered(starts, back), reordered(steps, back)};
+    } else if (node.op == Op::pad) {
+      const auto& [before, after, value] = node.as<op::Pad>();
+      inner.attributes = op::Pad{reordered(before, back), reordered(after, back), value};
     }
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(permute(input, back));

@@ -94,13 +94,13 @@ Value scan_in_pieces(GraphBuilder& b, Op combine, Value x, int64_t axis, int sta
 }
 
 std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
-  const Op combine = parse_op(node.attributes.text("combine"));
+  const Op combine = *node.combine();
   const DType dtype = node.type().dtype;
   // A piece's own product may overflow where the running product does not.
   if ((combine == Op::multiply && is_inexact(dtype)) || node.inputs.size() == 2)
     return std::nullopt;
-  const Value result = scan_in_pieces(b, combine, b.cast(node.inputs[0], compute_type(dtype)),
-                                      node.attributes.integer("axis"), 3);
+  const Value result =
+      scan_in_pieces(b, combine, b.cast(node.inputs[0], compute_type(dtype)), node.axis(), 3);
   return b.graph().node(result).op == Op::scan ? std::nullopt
                                                : std::optional(Values{b.cast(result, dtype)});
 }
@@ -108,7 +108,7 @@ std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
 /// If `node` sums (x - mean)^2, the sum of x that the mean comes from.
 std::optional<int> sum_behind_variance(const Graph& graph, const Node& node) {
   const auto is_sum = [](const Node& one) {
-    return one.op == Op::reduce && one.attributes.text("combine") == info(Op::add).name;
+    return one.op == Op::reduce && one.combine() == Op::add;
   };
   const auto operand = [&](const Node& one, int i) -> const Node& {
     return graph.node(one.inputs[i]);
@@ -136,7 +136,7 @@ struct Moments {
   static std::optional<Moments> beside(GraphBuilder& b, Value sums) {
     const Node stage = b.graph().node(sums);
     if (stage.op != Op::reduce) return std::nullopt;
-    const Extents axes = stage.attributes.integers("axes");
+    const Extents axes = stage.axes();
     const Value x = stage.inputs[0];
     Size length = 1;
     for (const int64_t axis : axes) length *= b.shape(x)[axis];
@@ -169,14 +169,14 @@ Graph split_reductions(const Graph& graph) {
       graph, [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
         if (node.op == Op::scan) return split_scan(b, node);
         if (node.op != Op::reduce) return std::nullopt;
-        const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
+        const Extents axes = normalize_axes(node.axes(), node.type().rank());
         Size length = 1;
         for (const int64_t axis : axes) length *= b.shape(node.inputs[0])[axis];
         if (!is_worth_splitting(element_count(node.type().shape), length,
                                 runs_down_columns(b.shape(node.inputs[0]), axes)))
           return std::nullopt;
 
-        const Op combine = parse_op(node.attributes.text("combine"));
+        const Op combine = *node.combine();
         const DType dtype = node.type().dtype;
         if (const std::optional<int> sum = sum_behind_variance(graph, graph.nodes()[position])) {
           if (const std::optional<Moments>& known = moments[*sum])

@@ -6,7 +6,7 @@ namespace turnout {
 Graph unplan(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
     if (node.op == Op::fused) {
-      return inline_graph(builder.graph(), unplan(node.attributes.graph("body")), node.inputs);
+      return inline_graph(builder.graph(), unplan(node.body()), node.inputs);
     }
     if (info(node.op).op_class == OpClass::planned) return node.inputs;
     return std::nullopt;

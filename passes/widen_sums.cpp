@@ -7,9 +7,7 @@ namespace turnout {
 namespace {
 
 bool accumulates(const Node& node) {
-  if (!node.attributes.contains("combine")) return false;
-  const Op combine = parse_op(node.attributes.text("combine"));
-  return combine == Op::add || combine == Op::multiply;
+  return node.combine() == Op::add || node.combine() == Op::multiply;
 }
 
 bool is_sum(const Node& node) { return node.op == Op::reduce && accumulates(node); }
@@ -93,7 +91,7 @@ class Widener {
   /// Updates that meet pass through memory, which would round after each.
   static std::optional<Values> scatter(GraphBuilder& b, Node node) {
     const DType dtype = node.type().dtype;
-    if (!is_half(dtype) || !accumulates(node) || node.attributes.contains("unique") ||
+    if (!is_half(dtype) || !accumulates(node) || node.as<op::Indexing>().unique ||
         element_count(b.shape(node.inputs[2])) == 1)
       return std::nullopt;
     for (Value& data : std::span(node.inputs).first(2)) data = b.widen(data);

@@ -15,7 +15,7 @@ struct CompileOptions {
   BindingTable bindings = BindingTable::built_in();
   /// Admits only kernels whose results repeat bit for bit.
   bool deterministic = false;
-  /// Leaves the outputs on the device. An input that has a `device` attribute is already there.
+  /// Leaves the outputs on the device. An input whose planning has a `device` is already there.
   bool resident_outputs = false;
   /// By device, the most bytes of constants and working memory.
   std::map<std::string, int64_t> memory_limits;

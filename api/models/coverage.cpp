@@ -2,6 +2,7 @@
 
 #include "api/models/loading.h"
 #include "api/models/targets.h"
+#include "ir/planning.h"
 #include "lazy/function.h"
 #include "planner/compile.h"
 
@@ -15,8 +16,8 @@ std::optional<std::set<std::string>> devices_used(const Graph& graph,
     const RoutedGraph routed = optimize_and_route(graph, destinations_for(targets, {})[0], options);
     std::set<std::string> devices;
     for (const Node& node : routed.routes[0].nodes()) {
-      if (node.op != Op::copy && node.attributes.contains("device"))
-        devices.emplace(node.attributes.text("device"));
+      if (node.op != Op::copy && !node.planning().device.empty())
+        devices.emplace(node.planning().device);
     }
     return devices;
   } catch (const Error& error) {

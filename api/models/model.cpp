@@ -3,6 +3,7 @@
 #include "api/models/variants.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
+#include "ir/planning.h"
 #include "lazy/state.h"
 #include "turnout/operations.h"
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/suggest.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 
 namespace turnout {
@@ -43,9 +44,8 @@ Graph with_state(Graph graph, const LoadOptions& options,
   }
   return rewrite(graph, [&](GraphBuilder& builder, Node node, int) -> std::optional<Values> {
     if (node.op != Op::input || !options.state.contains(node.name)) return std::nullopt;
-    node.attributes["donated_to"] =
-        Shape{position_of(outputs, "output", options.state.at(node.name))};
-    node.attributes["device"] = destinations[0].name;
+    node.attributes = op::Input{position_of(outputs, "output", options.state.at(node.name))};
+    node.plan().device = destinations[0].name;
     return add_node(builder.graph(), std::move(node));
   });
 }

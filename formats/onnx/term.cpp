@@ -172,7 +172,7 @@ Term scatter_unique(const Term& x, Value updates, Values indices, int64_t axis) 
   const Value ordered = builder.scatter(x, updates, std::move(indices), axis);
   Node node = builder.graph().node(ordered);
   if (node.op != Op::scatter) return x.like(ordered);  // folded
-  node.attributes["unique"] = Shape{1};
+  node.as<op::Indexing>().unique = true;
   return x.like(builder.graph().add(std::move(node)));
 }
 

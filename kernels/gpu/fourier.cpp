@@ -58,7 +58,7 @@ Routine cufft(const Request& request) {
               .tasks = is_positive(rows),
               .work = 64 * rows * shape.back()};
   for (const Size& number :
-       Shape{byte_width(dtype), rows, shape.back(), node.attributes.contains("inverse")})
+       Shape{byte_width(dtype), rows, shape.back(), node.as<op::Fourier>().inverse})
     call.arguments.push_back({Argument::none, number});
   return {.launches = {call}, .features = {"cufft"}};
 }

@@ -23,8 +23,7 @@ Shape index_ranges(const Request& request) {
     const Node& node = *member;
     if (node.op == Op::reduce) {
       Size& row = ranges.emplace_back(1);
-      for (const int64_t axis : node.attributes.integers("axes"))
-        row *= body.type(node.inputs[0]).shape[axis];
+      for (const int64_t axis : node.axes()) row *= body.type(node.inputs[0]).shape[axis];
     } else if (!is_scalar(node.op) && (!is_view(node.op) || node.op == Op::reshape)) {
       ranges.push_back(parts_of(node.type()));
     }

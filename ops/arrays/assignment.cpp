@@ -13,7 +13,7 @@ Value scatter_unique(GraphBuilder& b, Value x, Value updates, const Values& indi
   const Value ordered = b.scatter(x, updates, indices, axis);
   Node node = b.graph().node(ordered);
   if (node.op != Op::scatter) return ordered;  // folded
-  node.attributes["unique"] = Shape{1};
+  node.as<op::Indexing>().unique = true;
   return b.graph().add(std::move(node));
 }
 

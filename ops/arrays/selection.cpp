@@ -10,7 +10,7 @@ Tensor moved_to(const Tensor& values, const Tensor& places) {
     const Value ordered = b.scatter(blank, in[0], {in[1]}, 0);
     Node node = b.graph().node(ordered);
     if (node.op != Op::scatter) return ordered;  // folded
-    node.attributes["unique"] = Shape{1};
+    node.as<op::Indexing>().unique = true;
     return b.graph().add(std::move(node));
   });
 }

@@ -5,7 +5,7 @@
 namespace turnout::linalg {
 namespace {
 
-Values factor(GraphBuilder& b, Op op, Value x, Attributes attributes = {}) {
+Values factor(GraphBuilder& b, Op op, Value x, op::Matrix attributes = {}) {
   return add_node(b.graph(), {op, {x}, std::move(attributes), {}, b.name()});
 }
 
@@ -25,9 +25,7 @@ Tensors iterate(std::string_view name, Op op, const Tensor& x, int vectors, bool
     const Value is_spoiled = b.cast(b.add(Op::logical_not, {is_sound}), DType::i32);
     a = b.apply(Op::select, {is_sound, a, b.scalar(b.dtype(a), 0)});
 
-    Attributes attributes = {{"vectors", Shape{vectors}}};
-    if (upper) attributes["upper"] = Shape{1};
-    Values results = factor(b, op, transposed(b, a), std::move(attributes));
+    Values results = factor(b, op, transposed(b, a), {.vectors = vectors, .upper = upper});
     const Value status = unless_failed(b, results.back(), b.squeeze(is_spoiled, {-2, -1}),
                                        name + ": the matrix has an infinity or a NaN");
     results.pop_back();
@@ -110,9 +108,8 @@ QrResult qr(const Tensor& x, std::string_view mode, bool pivoting) {
          mode);
   const int vectors = mode == "r" ? 0 : 1 + int{is_complete};
   const auto build = [=](GraphBuilder& b, const Values& in) -> Values {
-    Attributes attributes = {{"vectors", Shape{vectors}}};
-    if (pivoting) attributes["pivoted"] = Shape{1};
-    const Values results = factor(b, Op::qr, transposed(b, in[0]), std::move(attributes));
+    const Values results =
+        factor(b, Op::qr, transposed(b, in[0]), {.vectors = vectors, .pivoted = pivoting});
     const Shape shape = b.shape(in[0]);
     Value r = transposed(b, results[0]);
     if (!is_complete) r = b.slice(r, -2, 0, min(shape.end()[-2], shape.back()));

@@ -15,14 +15,10 @@ struct System {
 
 Tensor solve_system(std::string_view name, const System& system, const Tensor& a, const Tensor& b) {
   const auto build = [system, name = std::string(name)](GraphBuilder& g, const Values& in) {
-    Attributes attributes;
-    for (const auto& [flag, is_set] : {std::pair("transposed", system.transposed),
-                                       {"upper", system.upper},
-                                       {"unit", system.unit}}) {
-      if (is_set) attributes[flag] = Shape{1};
-    }
+    op::Matrix attributes{
+        .upper = system.upper, .unit = system.unit, .transposed = system.transposed};
     const std::string complaint = name + ": the matrix is singular: pivot {} is zero";
-    if (system.complains && system.op == Op::solve) attributes["complaint"] = complaint;
+    if (system.complains && system.op == Op::solve) attributes.complaint = complaint;
     const Value x = add_solve(g, system.op, in[0], in[1], attributes);
     if (!system.complains || system.op == Op::solve || system.unit) return x;
     Shape batch = g.shape(x);
@@ -71,11 +67,10 @@ Tensor mirrored(const Tensor& a, bool lower, bool conjugates) {
 
 Tensor determinant(std::string_view name, const Tensor& x, int form) {
   expect_squares(name, x);
-  return lazy::operation(name, {form}, {as_inexact(name, x)},
-                         [=](GraphBuilder& b, const Values& in) {
-                           const std::string text = std::array{"value", "sign", "log"}.at(form);
-                           return b.add(Op::determinant, in, {{"form", text}});
-                         });
+  return lazy::operation(
+      name, {form}, {as_inexact(name, x)}, [=](GraphBuilder& b, const Values& in) {
+        return b.add(Op::determinant, in, op::Matrix{.form = static_cast<op::Form>(form)});
+      });
 }
 
 }  // namespace

@@ -126,10 +126,7 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
       1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.shape().back(), 1))));
   const int64_t left = reach(options.left_window);
   const int64_t right = options.is_causal ? 0 : reach(options.right_window);
-  const Attributes attributes = {{"scale", scale},
-                                 {"softcap", options.softcap},
-                                 {"left", Shape{left}},
-                                 {"right", Shape{right}}};
+  const op::Attention attributes{scale, options.softcap, left, right};
   const Tensor result = lazy::operation(
       name,
       {given.mask, given.slopes, given.offset, given.length, left, right,

@@ -42,11 +42,9 @@ Value slide_integers(GraphBuilder& b, Value x, Value taps, Sliding sliding) {
   sliding.before.insert(sliding.before.begin(), batch, 0);
   sliding.after.insert(sliding.after.begin(), batch, 0);
   const Value padded = b.pad(x, sliding.before, sliding.after, identity_of(Op::add, b.dtype(x)));
-  const Value windows = b.add(Op::window, {padded},
-                              {{"axes", to_shape(axis_range(batch, rank))},
-                               {"window", b.shape(taps)},
-                               {"strides", sliding.strides},
-                               {"dilations", sliding.dilations}});
+  const Value windows =
+      b.add(Op::window, {padded},
+            op::Window{axis_range(batch, rank), b.shape(taps), sliding.strides, sliding.dilations});
   const Extents within = axis_range(rank, rank + b.rank(taps));
   return b.squeeze(b.reduce(Op::add, b.apply(Op::multiply, {windows, taps}), within), within);
 }

@@ -30,7 +30,7 @@ Tensor fitted(const Tensor& x, int64_t length) {
 
 Tensor unscaled(const Tensor& z, bool inverse) {
   return lazy::operation("fft", {inverse}, {z}, [=](GraphBuilder& b, const Values& in) {
-    return b.add(Op::fft, in, inverse ? Attributes{{"inverse", Shape{1}}} : Attributes{});
+    return b.add(Op::fft, in, op::Fourier{inverse});
   });
 }
 

@@ -30,7 +30,7 @@ std::vector<int> rounded_operands(const Graph& graph, const Node& node) {
 /// Whether rounding the operands of `node` rounds its result.
 bool only_moves(const Node& node) {
   return is_view(node.op) || node.op == Op::pad || node.op == Op::concat ||
-         (node.op == Op::pool && parse_op(node.attributes.text("combine")) == Op::maximum);
+         (node.op == Op::pool && node.combine() == Op::maximum);
 }
 
 /// `x` without a constant factor, which joins `scale`.
@@ -53,10 +53,9 @@ Value unscaled(GraphBuilder& b, Value x, double& scale) {
 Graph absorb_attention_scales(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, Node node, int) -> std::optional<Values> {
     if (node.op != Op::attention || node.type().dtype != DType::f32) return std::nullopt;
-    double scale = node.attributes.real("scale");
+    double& scale = node.as<op::Attention>().scale;
     for (const int operand : {Attention::query, Attention::key})
       node.inputs[operand] = unscaled(b, node.inputs[operand], scale);
-    node.attributes["scale"] = scale;
     return Values{b.graph().add(std::move(node))};
   });
 }
@@ -109,7 +108,7 @@ class Rounder {
     const Node& node = b.graph().node(x);
     if (node.op != Op::constant) return halves_[x] = b.cast(x, half_);
     const Array weights = with_context(
-        describe(node), [&] { return round_to_half(node.attributes.array("value"), half_); });
+        describe(node), [&] { return round_to_half(node.as<op::Constant>().value, half_); });
     return halves_[x] = b.constant(weights);
   }
 
@@ -136,9 +135,10 @@ class Rounder {
     if (is_wanted_[position] && only_moves(node)) {
       for (Value& input : node.inputs) input = rounded(b, input);
       node.types[0].dtype = half_;
-      if (node.op == Op::pad)
-        node.attributes["value"] =
-            Array::of_reals(half_, {}, {node.attributes.array("value").real(0)});
+      if (node.op == Op::pad) {
+        Array& value = node.as<op::Pad>().value;
+        value = Array::of_reals(half_, {}, {value.real(0)});
+      }
       halves_[exact] = b.graph().add(std::move(node));
     }
     return Values{is_exact_[position] ? exact : widened(b, rounded(b, exact))};

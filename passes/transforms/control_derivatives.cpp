@@ -62,14 +62,14 @@ Values derive_branches(GraphBuilder& b, const Node& node,
                        Graph (*transform)(const Graph&, const Positions&), Positions operands,
                        const Values& changes) {
   for (int& position : operands) --position;  // past the condition
-  const auto branch = [&](std::string_view name) -> BuildBody {
-    return [&, name](GraphBuilder& inner, const Values& in) {
-      return cut(inline_graph(inner.graph(), transform(node.attributes.graph(name), operands), in),
+  const auto branch = [&](const Subgraph& graph) -> BuildBody {
+    return [&, graph](GraphBuilder& inner, const Values& in) {
+      return cut(inline_graph(inner.graph(), transform(*graph, operands), in),
                  {node.types.size()})[1];
     };
   };
   return add_if(b, node.inputs[0], joined({std::span(node.inputs).subspan(1), changes}),
-                branch("then"), branch("else"));
+                branch(node.as<op::If>().then), branch(node.as<op::If>().else_));
 }
 
 Changes push_through_while(GraphBuilder& b, const Node& node, const Positions& state,
@@ -81,16 +81,16 @@ Changes push_through_while(GraphBuilder& b, const Node& node, const Positions& s
   Node loop = node;
   loop.inputs = joined({own[0], of_state, own[1], of_fixed});
   const std::vector<TensorType> types = types_of(b.graph(), loop.inputs);
-  loop.attributes["body"] = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
+  auto& attributes = loop.as<op::While>();
+  attributes.body = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
     const std::vector<Values> part = parts(in);
-    return inline_graph(inner.graph(),
-                        jvp(node.attributes.graph("body"), followed_by(state, fixed)),
+    return inline_graph(inner.graph(), jvp(node.body(), followed_by(state, fixed)),
                         joined({part[0], part[2], part[1], part[3]}));
   });
-  if (node.attributes.contains("condition")) {
-    loop.attributes["condition"] = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
+  if (attributes.condition) {
+    attributes.condition = make_subgraph(types, [&](GraphBuilder& inner, const Values& in) {
       const std::vector<Values> part = parts(in);
-      return inline_graph(inner.graph(), node.attributes.graph("condition"),
+      return inline_graph(inner.graph(), *node.as<op::While>().condition,
                           joined({part[0], part[2]}));
     });
   }
@@ -148,7 +148,7 @@ Changes pull_through_for(GraphBuilder& b, const Node& node, const Values& result
                          widened(b, joined({of_carry, sums}), carry.size() + fixed.size()),
                          joined({std::span(results).last(carried), forward.sequences, of_stacked}),
                          forward.fixed, !forward.reverse};
-  const Graph step = vjp(with_wide_carry(node.attributes.graph("body"), carried), wrt);
+  const Graph step = vjp(with_wide_carry(node.body(), carried), wrt);
   Changes found = by_position(
       wrt, add_for(b, backward, [&](GraphBuilder& inner, const Values& in) {
         const std::vector<Values> part = cut(
@@ -194,8 +194,7 @@ Changes push_through_control(GraphBuilder& b, const Node& node, const Changes& t
   const Values all = add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
     const std::vector<Values> part = cut(in, {own.carry.size(), carry.size(), own.sequences.size(),
                                               sequences.size(), own.fixed.size()});
-    const Graph body =
-        jvp(node.attributes.graph("body"), followed_by(followed_by(carry, sequences), fixed));
+    const Graph body = jvp(node.body(), followed_by(followed_by(carry, sequences), fixed));
     const std::vector<Values> given_back =
         cut(inline_graph(inner.graph(), body,
                          joined({part[0], part[2], part[4], part[1], part[3], part[5]})),
@@ -210,8 +209,8 @@ Graph record_carries(const Graph& graph) {
     if (node.op != Op::for_loop) return std::nullopt;
     const ForLoop loop = ForLoop::of(node);
     return add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
-      return joined({inline_graph(inner.graph(), node.attributes.graph("body"), in),
-                     std::span(in).first(loop.carry.size())});
+      return joined(
+          {inline_graph(inner.graph(), node.body(), in), std::span(in).first(loop.carry.size())});
     });
   });
 }

@@ -101,17 +101,18 @@ Values map_if(GraphBuilder& b, const Node& node, std::vector<int> mapped, const 
   const Value condition = node.inputs[0];
   const Values operands(node.inputs.begin() + 1, node.inputs.end());
   if (members_differ) {
-    const Values then = map_branch(b, node.attributes.graph("then"), condition, operands, mapped);
+    const Values then = map_branch(b, *node.as<op::If>().then, condition, operands, mapped);
     return choose(b, condition, then,
-                  map_branch(b, node.attributes.graph("else"),
-                             b.apply(Op::logical_not, {condition}), operands, mapped));
+                  map_branch(b, *node.as<op::If>().else_, b.apply(Op::logical_not, {condition}),
+                             operands, mapped));
   }
-  const auto branch = [&](std::string_view name) -> BuildBody {
-    return [&, name](GraphBuilder& inner, const Values& in) {
-      return inline_graph(inner.graph(), vmap(node.attributes.graph(name), mapped, batch), in);
+  const auto branch = [&](const Subgraph& graph) -> BuildBody {
+    return [&, graph](GraphBuilder& inner, const Values& in) {
+      return inline_graph(inner.graph(), vmap(*graph, mapped, batch), in);
     };
   };
-  return add_if(b, condition, operands, branch("then"), branch("else"));
+  return add_if(b, condition, operands, branch(node.as<op::If>().then),
+                branch(node.as<op::If>().else_));
 }
 
 /// Runs until no member's condition holds. A member that has finished keeps its state.
@@ -119,22 +120,21 @@ Values map_while(GraphBuilder& b, const Node& node, const std::vector<int>& mapp
                  const Size& batch) {
   const auto batched = [&](const Graph& subgraph) { return vmap(subgraph, mapped, batch); };
   const Node loop = with_subgraphs(node, batched);
-  if (node.attributes.contains("count")) return add_node(b.graph(), loop);
-  const auto call = [&](std::string_view name, GraphBuilder& inner, const Values& in) {
-    return inline_graph(inner.graph(), loop.attributes.graph(name), in);
-  };
-  std::vector<int> decisive = decisive_inputs(node.attributes.graph("body"));
+  const auto& [body, condition, count] = loop.as<op::While>();
+  if (count) return add_node(b.graph(), loop);
+  std::vector<int> decisive = decisive_inputs(node.body());
   std::erase_if(decisive, [&](int i) { return std::ranges::count(mapped, i) == 0; });
   const auto fixed = node.inputs.begin() + std::ssize(node.types);
   return add_while(
       b, {node.inputs.begin(), fixed}, {fixed, node.inputs.end()},
       [&](GraphBuilder& inner, const Values& in) {
-        return Values{any(inner, call("condition", inner, in)[0])};
+        return Values{any(inner, inline_graph(inner.graph(), *condition, in)[0])};
       },
       [&](GraphBuilder& inner, const Values& in) {
-        const Value goes_on = call("condition", inner, in)[0];
-        return choose(inner, goes_on,
-                      call("body", inner, with_stand_ins(inner, goes_on, in, decisive)), in);
+        const Value goes_on = inline_graph(inner.graph(), *condition, in)[0];
+        return choose(
+            inner, goes_on,
+            inline_graph(inner.graph(), *body, with_stand_ins(inner, goes_on, in, decisive)), in);
       });
 }
 
@@ -146,7 +146,7 @@ Values map_for(GraphBuilder& b, const Node& node, const std::vector<int>& mapped
       loop.sequences[i] = b.move_axis(loop.sequences[i], 0, 1);
   }
   Values results = add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
-    return inline_graph(inner.graph(), vmap(node.attributes.graph("body"), mapped, batch), in);
+    return inline_graph(inner.graph(), vmap(node.body(), mapped, batch), in);
   });
   for (Value& stacked : std::span(results).subspan(loop.carry.size()))
     stacked = b.move_axis(stacked, 1, 0);
@@ -162,7 +162,7 @@ Values map_control(GraphBuilder& b, const Node& node, const std::vector<int>& ma
   Node loop = node;
   std::vector<int> all = mapped;
   const int64_t state =
-      node.op == Op::for_loop ? node.attributes.integer("carried") : std::ssize(node.types);
+      node.op == Op::for_loop ? node.as<op::For>().carried : std::ssize(node.types);
   for (int i = 0; i < state; ++i) {
     if (std::ranges::count(mapped, i) != 0) continue;
     loop.inputs[i] = with_batch(b, node.inputs[i], batch);

@@ -14,9 +14,7 @@ namespace {
 
 using enum Op;
 
-Op combine_of(const Node& node) {
-  return node.attributes.contains("combine") ? parse_op(node.attributes.text("combine")) : add;
-}
+Op combine_of(const Node& node) { return node.combine().value_or(add); }
 
 Value where(GraphBuilder& b, Value condition, Value x, double otherwise) {
   return b.apply(select, {condition, x, b.scalar(b.dtype(x), otherwise)});
@@ -24,7 +22,7 @@ Value where(GraphBuilder& b, Value condition, Value x, double otherwise) {
 
 /// The Jacobians of softmax and layer norm are symmetric, so this serves both directions.
 Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change) {
-  const Extents axes = node.attributes.integers("axes");
+  const Extents axes = node.axes();
   const DType dtype = b.dtype(output);
   const Value y = b.cast(output, compute_type(dtype));
   const Value d = b.cast(change, compute_type(dtype));
@@ -35,7 +33,7 @@ Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change
   const Value x = b.cast(node.inputs[0], compute_type(dtype));
   const Value centred = b.apply(subtract, {x, b.mean(x, axes)});
   const Value variance = b.mean(b.apply(multiply, {centred, centred}), axes);
-  const Value deviation = b.apply(sqrt, {b.apply(add, variance, node.attributes.real("epsilon"))});
+  const Value deviation = b.apply(sqrt, {b.apply(add, variance, node.as<op::LayerNorm>().epsilon)});
   const Value level = b.apply(subtract, {d, b.mean(d, axes)});
   const Value across = b.apply(subtract, {level, b.apply(multiply, {y, b.mean(along, axes)})});
   return b.cast(b.apply(divide, {across, deviation}), dtype);
@@ -44,7 +42,7 @@ Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change
 /// The partial derivative of a reduction by each element, in the compute type.
 Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
   const Value x = node.inputs[0];
-  const Extents axes = node.attributes.integers("axes");
+  const Extents axes = node.axes();
   if (combine_of(node) == multiply) return product_of_others(b, b.widen(x), axes);
   const Value hits = b.cast(b.apply(equal, {x, y}), compute_type(b.dtype(x)));
   return b.apply(divide, {hits, b.reduce(add, hits, axes)});  // a tie shares
@@ -53,7 +51,7 @@ Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
 /// A running extreme is a gather, from the latest element that equals it.
 Node as_gather(GraphBuilder& b, const Node& node, Value y) {
   const Shape shape = b.shape(y);
-  const int64_t axis = node.attributes.integer("axis");
+  const int64_t axis = node.axis();
   Values indices;
   for (std::size_t i = 0; i < shape.size(); ++i) {
     Shape line(shape.size(), 1);
@@ -70,7 +68,7 @@ Value apply_linear(GraphBuilder& b, Node node, std::size_t i, Value tangent) {
   const std::size_t summed = node.op == concat ? node.inputs.size() : (node.op == scatter ? 2 : 0);
   for (std::size_t other = 0; other < summed; ++other)
     node.inputs[other] = b.full(b.graph().type(node.inputs[other]), 0);
-  if (node.op == pad) node.attributes["value"] = identity_of(add, node.type().dtype);
+  if (node.op == pad) node.as<op::Pad>().value = identity_of(add, node.type().dtype);
   node.inputs[i] = tangent;
   return b.graph().add(std::move(node));
 }
@@ -99,8 +97,7 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (node.op == reduce) {
     const Value weights = reduction_weights(b, node, y);
     const Value weighted = b.apply(multiply, {b.widen(change), weights});
-    return b.narrow(forward ? b.reduce(add, weighted, node.attributes.integers("axes")) : weighted,
-                    b.dtype(y));
+    return b.narrow(forward ? b.reduce(add, weighted, node.axes()) : weighted, b.dtype(y));
   }
   if (node.op != scan)
     fail(ErrorCode::unsupported, "{} by {} has no derivative", info(node.op).name,

@@ -20,7 +20,7 @@ enum class Direction : std::uint8_t { forward, reverse };
 Graph prepare(const Graph& function, Direction direction) {
   const auto spell = [&](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
     const bool has_rule = direction == Direction::reverse && node.op == Op::attention &&
-                          !node.attributes.contains("logsumexp");
+                          !node.as<op::Attention>().logsumexp;
     if (is_attention(node.op) && !has_rule) return Values{spell_attention(b, node)};
     const std::optional<Value> spelled = node.op == Op::pool ? spell_out(b, node) : std::nullopt;
     return spelled ? std::optional(Values{*spelled}) : std::nullopt;

@@ -13,18 +13,18 @@ using enum Op;
 Value through_solve(GraphBuilder& b, const Node& node, Value x, std::size_t i, Value change,
                     bool forward) {
   const Value a = node.inputs[0];
-  Attributes attributes = node.attributes;
-  const bool is_transposed = attributes.contains("transposed");
+  op::Matrix attributes = node.as<op::Matrix>();
+  const bool is_transposed = attributes.transposed;
   const auto turned = [&](Value matrix) { return is_transposed ? transposed(b, matrix) : matrix; };
   const auto part_read = [&](Value matrix) {
     if (node.op == solve) return matrix;
-    return triangle_of(b, matrix, attributes.contains("upper"), attributes.contains("unit"));
+    return triangle_of(b, matrix, attributes.upper, attributes.unit);
   };
   if (forward) {
     if (i == 0) change = b.add(negative, {b.matmul(turned(part_read(change)), x)});
     return b.add(node.op, {a, change}, attributes);
   }
-  if (attributes.erase("transposed") == 0) attributes["transposed"] = Shape{1};
+  attributes.transposed = !is_transposed;
   const Value by_right = b.add(node.op, {a, change}, attributes);
   if (i == 1) return by_right;
   return part_read(turned(b.add(negative, {b.matmul(by_right, transposed(b, x))})));
@@ -39,13 +39,13 @@ Value through_cholesky(GraphBuilder& b, Value y, Value change, bool forward) {
                    {column_is(b, equal, x), b.apply(multiply, x, 0.5), triangle_of(b, x, false)});
   };
   const auto hermitian = [&](Value x) { return b.apply(add, {x, adjoint(b, x)}); };
-  const auto on_both_sides = [&](Value x, const Attributes& attributes) {
+  const auto on_both_sides = [&](Value x, const op::Matrix& attributes) {
     const Value once = b.add(triangular_solve, {factor, x}, attributes);
     return b.add(triangular_solve, {factor, adjoint(b, once)}, attributes);
   };
   if (forward) return b.matmul(factor, half(on_both_sides(hermitian(half(change)), {})));
   const Value inner = half(b.matmul(transposed(b, factor), triangle_of(b, change, false)));
-  return half(on_both_sides(hermitian(inner), {{"transposed", Shape{1}}}));
+  return half(on_both_sides(hermitian(inner), {.transposed = true}));
 }
 
 /// The complex logarithm of the determinant changes by the trace of A^-1 dA.
@@ -53,25 +53,25 @@ std::optional<Value> through_determinant(GraphBuilder& b, const Node& node, Valu
                                          bool forward) {
   const Value a = node.inputs[0];
   const DType dtype = b.dtype(a);
-  const std::string& form = node.attributes.text("form");
-  if (form == "sign" && !is_complex(dtype)) return std::nullopt;
+  const op::Form form = *node.as<op::Matrix>().form;
+  if (form == op::Form::sign && !is_complex(dtype)) return std::nullopt;
   const Value partials =
       b.add(solve, {a, identity_like(b, a)},
-            {{"transposed", Shape{1}},
-             {"complaint",
-              "the derivative of a determinant needs the inverse, but the matrix is "
-              "singular: pivot {} is zero"}});
+            op::Matrix{.transposed = true,
+                       .complaint =
+                           "the derivative of a determinant needs the inverse, but the matrix is "
+                           "singular: pivot {} is zero"});
   const auto imaginary_part = [&](Value z) {
     return b.apply(complex, {b.scalar(part_type(dtype), 0), b.add(imag, {z})});
   };
   if (forward) {
     const Value trace =
         b.squeeze(b.reduce(add, b.apply(multiply, {partials, change}), {-2, -1}), {-2, -1});
-    if (form == "log") return is_complex(dtype) ? b.add(real, {trace}) : trace;
-    return b.apply(multiply, {y, form == "sign" ? imaginary_part(trace) : trace});
+    if (form == op::Form::log) return is_complex(dtype) ? b.add(real, {trace}) : trace;
+    return b.apply(multiply, {y, form == op::Form::sign ? imaginary_part(trace) : trace});
   }
-  Value weight = form == "log" ? b.cast(change, dtype) : b.apply(multiply, {y, change});
-  if (form == "sign") weight = imaginary_part(weight);
+  Value weight = form == op::Form::log ? b.cast(change, dtype) : b.apply(multiply, {y, change});
+  if (form == op::Form::sign) weight = imaginary_part(weight);
   Shape shape = b.shape(weight);
   shape.resize(b.rank(a), 1);
   return b.apply(multiply, {b.reshape(weight, shape), partials});

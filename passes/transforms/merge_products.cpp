@@ -27,7 +27,7 @@ std::optional<Array> bias_in(const Graph& graph, Value value) {
                   [](const Size& stride) { return stride != 0; })) {
     return std::nullopt;
   }
-  return Array(DType::f32, {1, columns.value()}, base.attributes.array("value").bytes());
+  return Array(DType::f32, {1, columns.value()}, base.as<op::Constant>().value.bytes());
 }
 
 Array side_by_side(const std::vector<Array>& matrices) {

@@ -52,11 +52,10 @@ Value product_of_others(GraphBuilder& b, Value x, const Extents& axes) {
 
 Value through_recurrence(GraphBuilder& b, const Node& node, Value y, std::size_t i, Value change,
                          bool forward) {
-  const int64_t axis = node.attributes.integer("axis");
+  const int64_t axis = node.axis();
   const Value factors = b.widen(node.inputs.back());
   const auto running = [&](Value terms, Value scales) {
-    return b.add(scan, {terms, scales},
-                 {{"combine", std::string(info(add).name)}, {"axis", Shape{axis}}});
+    return b.add(scan, {terms, scales}, op::Scan{add, axis});
   };
   // A factor meets the result before it, which at first is the empty product or sum.
   const auto scaled = [&](Value x) {

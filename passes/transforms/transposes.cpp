@@ -63,14 +63,13 @@ Value unbroadcast(GraphBuilder& b, Value x, const Shape& shape) {
 }
 
 Value unwindow(GraphBuilder& b, const Node& node, Value x) {
-  const Extents axes = node.attributes.integers("axes");
+  const auto& [axes, window, strides, dilations] = node.as<op::Window>();
   const Shape shape = b.shape(node.inputs[0]);
   for (std::size_t i = axes.size(); i-- > 0;) {
     Value sum;
-    for (int64_t tap = 0; tap < node.attributes.integers("window")[i]; ++tap) {
-      const Value part =
-          unslice(b, b.squeeze(b.slice(x, -1, tap, 1), {-1}), axes[i], shape[axes[i]],
-                  node.attributes.sizes("dilations")[i] * tap, node.attributes.sizes("strides")[i]);
+    for (int64_t tap = 0; tap < window[i].value(); ++tap) {
+      const Value part = unslice(b, b.squeeze(b.slice(x, -1, tap, 1), {-1}), axes[i],
+                                 shape[axes[i]], dilations[i] * tap, strides[i]);
       sum = tap == 0 ? part : b.apply(Op::add, {sum, part});
     }
     x = sum;
@@ -95,13 +94,13 @@ Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x
 Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
   const Shape shape = b.shape(node.inputs[0]);
   Value weights = swap_last_two(b, node.inputs[1]);
-  Sliding sliding{.dilations = node.attributes.sizes("dilations")};
+  Sliding sliding{.dilations = node.sliding().dilations};
   Shape skipped;
   for (int64_t i = 0; i + 2 < std::ssize(shape); ++i) {
     const Size reach = (b.shape(weights)[i + 1] - 1) * sliding.dilations[i];
-    const Size before = reach - node.attributes.sizes("before")[i];
+    const Size before = reach - node.sliding().before[i];
     weights = b.flip(weights, i + 1);
-    x = dilate(b, x, i + 1, node.attributes.integers("strides")[i]);
+    x = dilate(b, x, i + 1, node.sliding().strides[i].value());
     sliding.strides.emplace_back(1);
     sliding.before.push_back(max(before, 0));
     sliding.after.push_back(max(max(shape[i + 1], 1) + reach - before - b.shape(x)[i + 1], 0));
@@ -132,10 +131,9 @@ Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent)
   joined.back() *= b.shape(images).back();
   images = b.reshape(images, joined);
 
-  const Attributes& a = node.attributes;
-  Value result =
-      b.conv(images, swap_first(by_group(cotangent, weights.back()), -2),
-             {a.sizes("dilations"), a.sizes("strides"), a.sizes("before"), a.sizes("after")});
+  const auto& [strides, dilations, before, after] = node.sliding();
+  Value result = b.conv(images, swap_first(by_group(cotangent, weights.back()), -2),
+                        {dilations, strides, before, after});
   for (int64_t axis = 1; axis + 2 < std::ssize(weights); ++axis)
     result = b.slice(result, axis, 0, weights[axis]);
   return swap_first(by_group(result, weights.back()), -2);
@@ -143,12 +141,12 @@ Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent)
 
 Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value x) {
   const Values indices(node.inputs.begin() + 2, node.inputs.end());
-  const int64_t axis = node.attributes.integer("axis");
+  const int64_t axis = node.axis();
   const Value zero = b.scalar(b.dtype(x), 0);
-  const bool adds = node.attributes.contains("combine");
+  const bool adds = node.combine().has_value();
   if (i == 0) return adds ? x : b.scatter(x, zero, indices, axis);
   const Value picked = b.gather(x, indices, axis);
-  if (adds || node.attributes.contains("unique")) return picked;
+  if (adds || node.as<op::Indexing>().unique) return picked;
 
   // Of several updates to one element, only the last one counts.
   const Shape shape = b.shape(x);
@@ -166,7 +164,6 @@ Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value 
 
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent) {
   const Shape shape = b.shape(node.inputs[i]);
-  const Attributes& a = node.attributes;
   Value x = cotangent;
   switch (node.op) {
     case Op::cast: return b.narrow(x, b.dtype(node.inputs[0]));
@@ -177,28 +174,26 @@ Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangen
     case Op::matmul: return transpose_matmul(b, node, i, x);
     case Op::conv: return (i == 0 ? transpose_conv_input : transpose_conv_weights)(b, node, x);
     case Op::scatter: return transpose_scatter(b, node, i, x);
-    case Op::scan:
-      return b.flip(b.scan(Op::add, b.flip(x, a.integer("axis")), a.integer("axis")),
-                    a.integer("axis"));
+    case Op::scan: return b.flip(b.scan(Op::add, b.flip(x, node.axis()), node.axis()), node.axis());
     case Op::gather:
       return b.scatter(b.full({b.dtype(x), shape}, 0), x,
-                       {node.inputs.begin() + 1, node.inputs.end()}, a.integer("axis"), Op::add);
+                       {node.inputs.begin() + 1, node.inputs.end()}, node.axis(), Op::add);
     case Op::permute: {
       Extents back(shape.size());
-      for (int64_t axis = 0; axis < std::ssize(back); ++axis) back[a.integers("axes")[axis]] = axis;
+      for (int64_t axis = 0; axis < std::ssize(back); ++axis) back[node.axes()[axis]] = axis;
       return b.permute(x, back);
     }
     case Op::slice:
       for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-        x = unslice(b, x, axis, shape[axis], a.sizes("starts")[axis], a.sizes("steps")[axis]);
+        x = unslice(b, x, axis, shape[axis], node.as<op::Slice>().starts[axis],
+                    node.as<op::Slice>().steps[axis]);
       }
       return x;
     case Op::pad:
-      return b.add(Op::slice, {x},
-                   {{"starts", a.sizes("before")}, {"steps", Shape(shape.size(), 1)}},
+      return b.add(Op::slice, {x}, op::Slice{node.as<op::Pad>().before, Shape(shape.size(), 1)},
                    {{b.dtype(x), shape}});
     case Op::concat: {
-      const int64_t axis = a.integer("axis");
+      const int64_t axis = node.axis();
       Size start;
       for (std::size_t part = 0; part < i; ++part) start += b.shape(node.inputs[part])[axis];
       return b.slice(x, axis, start, shape[axis]);

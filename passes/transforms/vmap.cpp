@@ -50,14 +50,16 @@ class Batcher {
   /// The same operation one axis further on, with its first `count` operands batched.
   Value shifted(GraphBuilder& b, Node node, std::size_t count) const {
     for (std::size_t i = 0; i < count; ++i) node.inputs[i] = with_batch(b, node.inputs[i]);
-    for (auto& [name, attribute] : node.attributes) {
-      Shape* list = std::get_if<Shape>(&attribute);
-      if (!list) continue;
-      if (name == "axes" || name == "axis") {
-        for (Size& axis : *list) axis += 1;
-      }
-      if (node.op == Op::permute || node.op == Op::slice || node.op == Op::pad)
-        *list = prepend(name == "steps" ? 1 : 0, *list);
+    node.attributes.change_axes([](int64_t& axis) { ++axis; });
+    if (node.op == Op::permute) {
+      Extents& axes = node.as<op::Permute>().axes;
+      axes.insert(axes.begin(), 0);
+    } else if (node.op == Op::slice) {
+      const auto& [starts, steps] = node.as<op::Slice>();
+      node.attributes = op::Slice{prepend(0, starts), prepend(1, steps)};
+    } else if (node.op == Op::pad) {
+      const auto& [before, after, value] = node.as<op::Pad>();
+      node.attributes = op::Pad{prepend(0, before), prepend(0, after), value};
     }
     node.types[0].shape = prepend(batch_, node.type().shape);
     return b.graph().add(std::move(node));
@@ -102,7 +104,7 @@ class Batcher {
     const auto indices = node.inputs.begin() + first_index;
     if (std::none_of(indices, node.inputs.end(), [&](Value x) { return is_batched(x); }))
       return shifted(b, node, first_index);
-    const int64_t axis = node.attributes.integer("axis");
+    const int64_t axis = node.axis();
     for (Value& input : node.inputs) input = with_batch(b, input);
     for (Value& data : std::span(node.inputs).first(first_index)) data = b.move_axis(data, 0, axis);
     const Shape picks = b.shape(*indices);
@@ -143,8 +145,8 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     if (std::ranges::none_of(node.inputs, [&](Value x) { return batcher.is_batched(x); }))
       return std::nullopt;
     if (node.op == Op::solve || node.op == Op::triangular_solve)
-      return Values{
-          batcher.mark(add_solve(b, node.op, node.inputs[0], node.inputs[1], node.attributes))};
+      return Values{batcher.mark(
+          add_solve(b, node.op, node.inputs[0], node.inputs[1], node.as<op::Matrix>()))};
     if (is_opaque(node.op) || node.op == Op::determinant) {
       Node batched = node;
       for (Value& input : batched.inputs) input = batcher.with_batch(b, input);

@@ -11,8 +11,7 @@ Value widen_channels(GraphBuilder& b, Node node) {
   Value x = node.inputs[0];
   Value weights = node.inputs[1];
   const Size channels = b.shape(x).back();
-  Sliding sliding{node.attributes.sizes("strides"), node.attributes.sizes("dilations"),
-                  node.attributes.sizes("before"), node.attributes.sizes("after")};
+  Sliding sliding = node.sliding();
   if (!is_static(b.shape(weights)) || b.shape(weights)[0] != 1 || channels.divisible_by(vector) ||
       sliding.strides.empty() || !sliding.strides.back().is_constant()) {
     return b.graph().add(std::move(node));

@@ -9,6 +9,7 @@
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "ir/matrices.h"
+#include "ir/planning.h"
 #include "planner/audit/errors.h"
 #include "planner/audit/exact.h"
 #include "planner/audit/guards.h"
@@ -166,9 +167,8 @@ class Auditor {
     const Graph routed = optimize_and_route(c.graph(), {&destination_, 1}, options_).routes[0];
     Size nanoseconds = price_submission(calibrated);
     for (int32_t i = 0; i < std::ssize(routed.nodes()); ++i) {
-      const Attributes& attributes = routed.nodes()[i].attributes;
-      if (!attributes.contains("kernel")) continue;
-      const std::string& name = attributes.text("kernel");
+      const std::string& name = routed.nodes()[i].planning().kernel;
+      if (name.empty()) continue;
       nanoseconds +=
           price_kernel(name == contract_.name ? contract_ : options_.bindings.named(name),
                        Problem(*body_of(routed, {i}), calibrated.target).facts, calibrated);

@@ -130,11 +130,7 @@ Case attention_case(DType dtype, int64_t queries, int64_t keys, int64_t width) {
     x.insert(x.end(), {b.full({DType::boolean, {1, 4, queries, keys}}, 1),
                        b.full({compute_type(b.dtype(x[0])), {1, 4}}, 0),
                        b.full({DType::i64, {1}}, 0), b.sizes({keys}, {1})});
-    return b.add(Op::attention, x,
-                 {{"scale", attention_scale(width)},
-                  {"softcap", 0.0},
-                  {"left", Shape{-1}},
-                  {"right", Shape{-1}}});
+    return b.add(Op::attention, x, op::Attention{attention_scale(width)});
   };
   const TensorType of_keys{dtype, {1, keys, 2, width}};
   return {Op::attention, Op::add,     dtype, {{dtype, {1, queries, 4, width}}, of_keys, of_keys},

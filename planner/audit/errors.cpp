@@ -46,7 +46,7 @@ Array reference(const Case& c, Arrays operands, Array (*convert)(const Array&) =
 /// Both subtract a value of the row from each element, and magnify the rounding of that.
 Array row_scales(const Case& c, const Array& operand, const Array& exact) {
   const Graph source = c.graph();
-  const Extents axes = source.node(source.outputs()[0].value).attributes.integers("axes");
+  const Extents axes = source.node(source.outputs()[0].value).axes();
   Graph graph;
   GraphBuilder b(graph);
   const Arrays inputs = {widened(operand), magnitudes(exact)};

@@ -30,8 +30,8 @@ Value through_eig(GraphBuilder& b, Value a, Value values, Value vectors) {
 }
 
 Value factored_and_multiplied(GraphBuilder& b, Op op, Value a) {
-  Attributes attributes;
-  if (op != cholesky && op != lu) attributes["vectors"] = Shape{1};
+  op::Matrix attributes{};
+  if (op != cholesky && op != lu) attributes.vectors = 1;
   const Values parts =
       add_node(b.graph(), {op, {op == cholesky ? a : transposed(b, a)}, attributes, {}, b.name()});
   const auto matrix = [&](int i) { return transposed(b, parts[i]); };

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/stopwatch.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "planner/compile.h"
 
@@ -14,7 +15,7 @@ namespace {
 Graph with_inputs_on(const Graph& graph, const std::string& device) {
   return rewrite(graph, [&](GraphBuilder& builder, Node node, int) -> std::optional<Values> {
     if (node.op != Op::input) return std::nullopt;
-    node.attributes["device"] = device;
+    node.plan().device = device;
     return Values{builder.graph().add(std::move(node))};
   });
 }

@@ -54,7 +54,7 @@ std::string Tunings::key_of(const Graph& graph, const Node& node) {
     operands +=
         fmt::format("{} {};", is_constant(graph, input), view ? to_string(view->strides) : "");
   }
-  return digest({structure_of(node.attributes.graph("body")), operands});
+  return digest({structure_of(node.body()), operands});
 }
 
 std::optional<Tuning> Tunings::find(const std::string& key, const Contract& contract) const {
@@ -68,7 +68,7 @@ void Tunings::add(const std::string& key, const Contract& contract, Tuning tunin
 }
 
 int Tunings::tile_for(const Graph& graph, const Node& node, const Contract& contract) const {
-  if (!kernels::find_contraction(node.attributes.graph("body"))) return 0;
+  if (!kernels::find_contraction(node.body())) return 0;
   const std::optional<Tuning> tuning = empty() ? std::nullopt : find(key_of(graph, node), contract);
   return tuning ? tuning->tile : default_tile;
 }

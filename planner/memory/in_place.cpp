@@ -1,5 +1,6 @@
 #include "planner/memory/in_place.h"
 
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
@@ -8,32 +9,30 @@ namespace turnout {
 
 Graph mark_in_place(const Graph& routed, const BindingTable& bindings) {
   const Lifetimes lifetimes(routed, bindings);
-  return rewrite(
-      routed, [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
-        const std::optional<int> copied = node.op == Op::fused
-                                              ? kernels::copied_input(node.attributes.graph("body"))
-                                              : std::nullopt;
-        if (!copied) return std::nullopt;
-        const Value source = routed.nodes()[position].inputs[*copied];
-        const Op origin = routed.node(source).op;
-        // An input that is on the device already stands in for its copy, which must then stay
-        // whole.
-        if (origin == Op::input || origin == Op::copy || origin == Op::constant ||
-            origin == Op::bind ||
-            std::ranges::count(lifetimes.overwritable({position}), source) == 0) {
-          return std::nullopt;
-        }
-        node.attributes["in_place"] = Shape{*copied};
-        return add_node(builder.graph(), std::move(node));
-      });
+  return rewrite(routed,
+                 [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+                   const std::optional<int> copied =
+                       node.op == Op::fused ? kernels::copied_input(node.body()) : std::nullopt;
+                   if (!copied) return std::nullopt;
+                   const Value source = routed.nodes()[position].inputs[*copied];
+                   const Op origin = routed.node(source).op;
+                   // An input that is on the device already stands in for its copy, which must then
+                   // stay whole.
+                   if (origin == Op::input || origin == Op::copy || origin == Op::constant ||
+                       origin == Op::bind ||
+                       std::ranges::count(lifetimes.overwritable({position}), source) == 0) {
+                     return std::nullopt;
+                   }
+                   node.plan().in_place = *copied;
+                   return add_node(builder.graph(), std::move(node));
+                 });
 }
 
 std::vector<std::optional<Value>> resident_donors(const Graph& graph) {
   std::vector<std::optional<Value>> donors(graph.outputs().size());
   for (const Value input : graph.inputs()) {
-    const Attributes& attributes = graph.node(input).attributes;
-    if (attributes.contains("device") && attributes.contains("donated_to"))
-      donors.at(attributes.integer("donated_to")) = input;
+    const std::optional<int64_t> output = graph.node(input).as<op::Input>().donated_to;
+    if (output && !graph.node(input).planning().device.empty()) donors.at(*output) = input;
   }
   return donors;
 }
@@ -44,8 +43,8 @@ Lifetimes::Lifetimes(const Graph& routed, const BindingTable& bindings)
     const Node& node = routed.nodes()[position];
     if (is_view(node.op)) continue;
     for (const Value input : node.inputs) last_use_[view_base(routed, input)] = position;
-    if (node.attributes.contains("in_place"))
-      first_tenants_[{position}] = first_tenant(node.inputs[node.attributes.integer("in_place")]);
+    if (const std::optional<int64_t> operand = node.planning().in_place)
+      first_tenants_[{position}] = first_tenant(node.inputs[*operand]);
     for (int32_t i = 0; node.op == Op::while_loop && i < std::ssize(node.types); ++i)
       first_tenants_[{position, i}] = first_tenant(node.inputs[i]);
   }
@@ -61,10 +60,9 @@ Value Lifetimes::first_tenant(Value value) const {
 
 Values Lifetimes::overwritable(Value result) const {
   const Node& node = graph_.node(result);
-  if (node.op != Op::fused || !bindings_.named(node.attributes.text("kernel")).in_place) return {};
+  if (node.op != Op::fused || !bindings_.named(node.planning().kernel).in_place) return {};
   Values operands;
-  for (const int slot :
-       kernels::overwritable_inputs(node.attributes.graph("body"), result.result)) {
+  for (const int slot : kernels::overwritable_inputs(node.body(), result.result)) {
     if (last_use_.at(node.inputs[slot]) == result.node) operands.push_back(node.inputs[slot]);
   }
   return operands;

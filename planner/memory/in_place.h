@@ -7,7 +7,7 @@
 
 namespace turnout {
 
-/// Gives the attribute `in_place = [i]` to each node that would begin by copying its operand i,
+/// Sets `in_place` for each node that would begin by copying an operand,
 /// where nothing reads that afterwards.
 Graph mark_in_place(const Graph& routed, const BindingTable& bindings);
 

@@ -161,7 +161,7 @@ Size packed_bytes(TensorType type, int64_t panel) {
 Packing::Packing(const Graph& graph, Value value, int64_t panel) : panel(panel) {
   const Shape& shape = graph.type(value).shape;
   const std::optional<StridedView> view = strided_view(graph, value);
-  source = view ? graph.node(view->base).attributes.array("value") : constant_array(graph, value);
+  source = view ? graph.node(view->base).as<op::Constant>().value : constant_array(graph, value);
   extents = evaluate(shape);
   strides = evaluate(view ? view->strides : dense_strides(shape));
   if (!view) return;

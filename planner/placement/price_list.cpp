@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/planning.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
 #include "planner/selection/binder.h"
@@ -14,14 +15,13 @@ namespace {
 
 /// A branch or a loop stays on one device.
 Size price_subgraphs(const Node& node, const Destination& device, const CompileOptions& options) {
-  Size pass = node.attributes.contains("count") || device.target.backend == Backend::cpu
-                  ? 0
-                  : price_submission(device);
-  for (const auto& attribute : node.attributes) {
-    const auto* subgraph = std::get_if<Subgraph>(&attribute.second);
-    for (const Node& inner : subgraph ? std::span((*subgraph)->nodes()) : std::span<const Node>()) {
+  const std::optional<Size> count =
+      node.op == Op::while_loop ? node.as<op::While>().count : std::nullopt;
+  Size pass = count || device.target.backend == Backend::cpu ? 0 : price_submission(device);
+  for (const auto& [role, subgraph] : node.subgraphs()) {
+    for (const Node& inner : subgraph.nodes()) {
       if (inner.op == Op::fused) {
-        pass += Binder(device, options).choose(**subgraph, inner).nanoseconds;
+        pass += Binder(device, options).choose(subgraph, inner).nanoseconds;
       } else if (is_placed(inner)) {
         pass += price_subgraphs(inner, device, options);
       }
@@ -34,11 +34,10 @@ Size price_subgraphs(const Node& node, const Destination& device, const CompileO
     for (Size::Term& term : halves) term.coefficient = (term.coefficient + 1) / 2;
     return {pass.offset() / 2, std::move(halves)};
   }
-  if (!node.attributes.contains("count")) return pass * guessed_passes;
+  if (!count) return pass * guessed_passes;
   // A count that stands for "no end" would overflow, and many passes rank devices as well.
   constexpr int64_t many_passes = 1 << 24;
-  const Size& count = node.attributes.sizes("count")[0];
-  return pass * (count.is_constant() ? min(count, many_passes) : count);
+  return pass * (count->is_constant() ? min(*count, many_passes) : *count);
 }
 
 Size weights_of(const Graph& graph, const Node& node) {
@@ -47,11 +46,10 @@ Size weights_of(const Graph& graph, const Node& node) {
     const Node& base = graph.node(view_base(graph, input));
     if (base.op == Op::constant) bytes += base.type().bytes();
   }
-  for (const auto& attribute : node.attributes) {
-    const auto* subgraph = std::get_if<Subgraph>(&attribute.second);
-    if (!subgraph || node.op == Op::fused) continue;
-    for (const Node& inner : (*subgraph)->nodes())
-      bytes += is_placed(inner) ? weights_of(**subgraph, inner) : 0;
+  if (node.op == Op::fused) return bytes;
+  for (const auto& [role, subgraph] : node.subgraphs()) {
+    for (const Node& inner : subgraph.nodes())
+      bytes += is_placed(inner) ? weights_of(subgraph, inner) : 0;
   }
   return bytes;
 }
@@ -96,8 +94,8 @@ PriceList::PriceList(const Graph& graph, const Machine& machine, const CompileOp
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::bind) read(node.inputs[0], static_cast<int>(entries_.size()));
     if (!is_placed(node)) {
-      entries_.push_back(fixed_on(node.op == Op::input && node.attributes.contains("device")
-                                      ? machine.index_of(node.attributes.text("device"))
+      entries_.push_back(fixed_on(node.op == Op::input && !node.planning().device.empty()
+                                      ? machine.index_of(node.planning().device)
                                       : 0));
       continue;
     }
@@ -186,19 +184,19 @@ double PriceList::largest_value(const Probe& probe) const {
   return largest;
 }
 
-std::string PriceList::alternatives(int node, int device) const {
-  std::string lines;
+Rejections PriceList::alternatives(int node, int device) const {
+  Rejections others;
   for (int other = 0; other < machine_.size(); ++other) {
     const auto& [nanoseconds, kernel, refusal] = entries_[node].offers[other];
     if (other == device || !machine_.computes(other)) continue;
-    lines += fmt::format(
-        "{}\t{}\n", kernel,
+    others.emplace_back(
+        kernel,
         nanoseconds
             ? fmt::format("on {} it would take {:.1f} us, before transfers and memory limits",
                           machine_[other].name, Probe{}(*nanoseconds) / 1e3)
             : refusal);
   }
-  return lines;
+  return others;
 }
 
 }  // namespace turnout

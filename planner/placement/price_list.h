@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/graph.h"
+#include "ir/planning.h"
 #include "planner/machine.h"
 #include "planner/placement/placement.h"
 
@@ -24,8 +25,8 @@ class PriceList {
   PlacementProblem problem(const Probe& probe, const std::vector<double>& rents = {}) const;
   /// The bytes of the largest value.
   double largest_value(const Probe& probe) const;
-  /// Why the node is on no other device: a line each, with a tab between the kernel and the reason.
-  std::string alternatives(int node, int device) const;
+  /// Why the node is on no other device.
+  Rejections alternatives(int node, int device) const;
 
  private:
   struct Offer {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "ir/control.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
@@ -28,7 +29,7 @@ class Router {
       if (node.op == Op::bind) return bind_symbols(builder, std::move(node));
       if (node.op == Op::constant && !arrangement.streamed.contains(position)) return std::nullopt;
       const int device = arrangement.placement[position];
-      if (is_placed(node)) node.attributes["elsewhere"] = prices.alternatives(position, device);
+      if (is_placed(node)) node.plan().elsewhere = prices.alternatives(position, device);
       return add(builder, std::move(node), device);
     };
     return finish(graph, rule, arrangement.placement.back());
@@ -52,9 +53,8 @@ class Router {
     std::size_t position = 0;
     const auto deliver = [&](GraphBuilder& builder, Value output) {
       const std::optional<Value> donor = donors[position++];
-      return fetch(
-          builder, output,
-          donor ? machine_.index_of(graph.node(*donor).attributes.text("device")) : of_outputs);
+      return fetch(builder, output,
+                   donor ? machine_.index_of(graph.node(*donor).planning().device) : of_outputs);
     };
     return mark_in_place(rewrite(graph, named, deliver), options_.bindings);
   }
@@ -91,25 +91,21 @@ class Router {
     const Size nanoseconds =
         price_transfer(graph.type(base).bytes(), mover,
                        device == host ? Direction::to_host : Direction::to_device);
-    return fetched_[{value, device}] = graph.add({Op::copy,
-                                                  {source},
-                                                  {{"to", machine_[device].name},
-                                                   {"device", mover.name},
-                                                   {"nanoseconds", Shape{nanoseconds}}},
-                                                  {},
-                                                  graph.node(base).name});
+    Node copy{Op::copy, {source}, op::Copy{machine_[device].name}, {}, graph.node(base).name};
+    copy.plan() = {.device = mover.name, .nanoseconds = nanoseconds};
+    return fetched_[{value, device}] = graph.add(std::move(copy));
   }
 
   void route_subgraphs(Node& node, int device) const {
-    node.attributes["device"] = machine_[device].name;
-    for (auto& [name, attribute] : node.attributes) {
-      auto* subgraph = std::get_if<Subgraph>(&attribute);
-      if (!subgraph) continue;
-      Graph routed = Router(machine_, options_)
-                         .route_part(**subgraph, device, name == "condition" ? host : device);
-      *subgraph = std::make_shared<const Graph>(name == "body" ? return_to_state(routed, device)
-                                                               : std::move(routed));
-    }
+    node.plan().device = machine_[device].name;
+    const Subgraph* condition =
+        node.op == Op::while_loop ? &node.as<op::While>().condition : nullptr;
+    node.attributes.change_subgraphs([&](Subgraph& graph) {
+      const bool decides = &graph == condition;
+      Graph routed = Router(machine_, options_).route_part(*graph, device, decides ? host : device);
+      if (node.op == Op::while_loop && !decides) routed = return_to_state(routed, device);
+      graph = std::make_shared<const Graph>(std::move(routed));
+    });
   }
 
   /// The next state of a loop lies where the last one did. What cannot be computed there, because
@@ -150,7 +146,9 @@ Graph route(const Graph& graph, const Arrangement& arrangement, const PriceList&
 
 Graph without_reasons(const Graph& routed) {
   return rewrite(routed, [](GraphBuilder& builder, Node node, int) {
-    for (const char* name : {"nanoseconds", "rejected", "elsewhere"}) node.attributes.erase(name);
+    Planning& planning = node.plan();
+    planning.nanoseconds.reset();
+    planning.rejected = planning.elsewhere = std::nullopt;
     return std::optional(add_node(
         builder.graph(), node.op == Op::fused ? node : with_subgraphs(node, without_reasons)));
   });

@@ -16,12 +16,12 @@ struct Arrangement {
 };
 
 /// Binds each node to a kernel of its device. Every change of layout is a `contiguize` node and
-/// every transfer a `copy` node; nothing later adds one. Each node that runs has the attribute
-/// `device`.
+/// every transfer a `copy` node; nothing later adds one. Each node that runs has a device in
+/// its planning.
 Graph route(const Graph& graph, const Arrangement& arrangement, const PriceList& prices,
             const Machine& machine, const CompileOptions& options);
 
-/// Without the attributes that only say what each node costs and why it was chosen.
+/// Without the planning that only says what each node costs and why it was chosen.
 Graph without_reasons(const Graph& routed);
 
 }  // namespace turnout

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "ir/control.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/views.h"
@@ -24,15 +25,18 @@ Array zeros(DType dtype, const Extents& extents) {
 
 /// Blocks cannot be had one element at a time. Packed ones are a transposed matrix.
 Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, int64_t panel) {
-  const Attributes stored = {{"stored", Shape{source, panel}}};
+  const auto stored = [&](Op op, Value x) {
+    Node view{op, {x}, {}, {type}, b.name()};
+    view.plan().stored = {source, panel};
+    return b.graph().add(std::move(view));
+  };
   if (!is_quantized(type.dtype))
-    return b.add(Op::broadcast, {b.constant(zeros(type.dtype, Extents(type.shape.size(), 1)))},
-                 stored, type);
+    return stored(Op::broadcast, b.constant(zeros(type.dtype, Extents(type.shape.size(), 1))));
   const int64_t block = info(type.dtype).block_elements;
   if (panel != 0) std::ranges::reverse(type.shape);
   const Value repeated = b.broadcast_to(b.constant(zeros(type.dtype, {block})),
                                         {floor_divide(element_count(type.shape), block), block});
-  const Value rows = b.add(Op::reshape, {repeated}, stored, type);
+  const Value rows = stored(Op::reshape, repeated);
   return panel == 0 ? rows : b.permute(rows, {1, 0});
 }
 
@@ -66,8 +70,8 @@ Graph with_weights(const Graph& graph, const Plan& plan) {
                         return with_weights(inner, plan);
                       }));
     }
-    if (!node.attributes.contains("stored")) return std::nullopt;
-    const Extents stored = node.attributes.integers("stored");
+    if (!node.planning().stored) return std::nullopt;
+    const Extents& stored = *node.planning().stored;
     if (stored.size() != 2 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
       fail(ErrorCode::invalid_file, "{}: the plan lacks this weight", describe(node));
     return Values{builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,

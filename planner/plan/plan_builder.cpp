@@ -2,6 +2,7 @@
 
 #include "backends/abi.h"
 #include "executor/draws.h"
+#include "ir/planning.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
 #include "planner/memory/memory_plan.h"
@@ -112,18 +113,18 @@ class PlanBuilder {
 
   /// Where the results of `node` lie.
   int home_of(const Node& node) {
-    const char* attribute = node.op == Op::copy ? "to" : "device";
-    return node.attributes.contains(attribute) ? device_named(node.attributes.text(attribute)) : 0;
+    const std::string& name = node.op == Op::copy ? node.as<op::Copy>().to : node.planning().device;
+    return name.empty() ? 0 : device_named(name);
   }
 
   /// Routes share a constant that they read in the same layout.
   int constant_buffer(const Graph& graph, Value value, int64_t panel, int device) {
     const std::optional<StridedView> view = strided_view(graph, value);
     const std::string key =
-        view ? fmt::format(
-                   "{} {} {} {} {}",
-                   fmt::ptr(graph.node(view->base).attributes.array("value").bytes().data()),
-                   to_string(graph.type(value)), to_string(view->strides), view->offset, panel)
+        view ? fmt::format("{} {} {} {} {}",
+                           fmt::ptr(graph.node(view->base).as<op::Constant>().value.bytes().data()),
+                           to_string(graph.type(value)), to_string(view->strides), view->offset,
+                           panel)
              : std::to_string(constants_.size());
     const auto [source, is_new] =
         constant_numbers_.try_emplace(key, static_cast<int>(constants_.size()));
@@ -156,8 +157,7 @@ class PlanBuilder {
       return found->second;
     const Node& node = scope.graph.node(value);
     const int64_t panel = panel_of(scope.graph, value);
-    if (node.op == Op::constant ||
-        (node.op == Op::contiguize && !node.attributes.contains("kernel"))) {
+    if (node.op == Op::constant || (node.op == Op::contiguize && node.planning().kernel.empty())) {
       const int buffer = constant_buffer(
           scope.graph, node.op == Op::constant ? value : node.inputs[0], panel, reader);
       stored_[&node] = plan_.buffers[buffer].source;
@@ -196,7 +196,7 @@ class PlanBuilder {
 
   /// The values of the plan's own inputs are read before the run, and all others by a step.
   void add_binding(Scope& scope, const Node& node) {
-    const Shape& symbols = node.attributes.sizes("symbols");
+    const Shape& symbols = node.as<op::Bind>().symbols;
     if (symbols.empty()) return;
     const int buffer = buffer_of(scope, node.inputs[0], 0);
     if (plan_.buffers[buffer].storage == Storage::input && depth_ == 1) {
@@ -218,17 +218,17 @@ class PlanBuilder {
     } else if (node.op == Op::copy) {
       const Size bytes = node.type().bytes();
       plan_.steps.push_back({.kind = Kind::copy,
-                             .device = device_named(node.attributes.text("device")),
+                             .device = device_named(node.planning().device),
                              .node = node.name,
                              .arguments = {{buffer_of(scope, node.inputs[0], 0)},
                                            {buffer_of(scope, value, 0), 0, true},
                                            {-1, bytes}},
                              .tasks = is_positive(bytes),
                              .bytes = bytes,
-                             .nanoseconds = node.attributes.sizes("nanoseconds")[0]});
+                             .nanoseconds = *node.planning().nanoseconds});
     } else if (info(node.op).op_class == OpClass::control) {
       add_control(scope, value);
-    } else if (node.attributes.contains("kernel")) {
+    } else if (!node.planning().kernel.empty()) {
       add_routine(scope, value);
     }
   }
@@ -241,26 +241,27 @@ class PlanBuilder {
       operands.push_back(buffer_of(scope, input, home_of(node)));
     for (int32_t i = 0; i < std::ssize(node.types); ++i)
       results.push_back(buffer_of(scope, {value.node, i}, home_of(node)));
-    const auto call = [&](std::string_view name, const Buffers& outputs) {
-      return add_graph(node.attributes.graph(name), operands, outputs);
+    const auto call = [&](const Graph& graph, const Buffers& outputs) {
+      return add_graph(graph, operands, outputs);
     };
 
     if (node.op == Op::if_else) {
       const int flag = operands[0];
       operands.erase(operands.begin());
       govern({.kind = Kind::when, .node = node.name, .arguments = {{flag}}},
-             [&] { return call("then", results); });
+             [&] { return call(*node.as<op::If>().then, results); });
       govern({.kind = Kind::unless, .node = node.name, .arguments = {{flag}}},
-             [&] { return call("else", results); });
-    } else if (node.attributes.contains("count")) {
-      govern({.kind = Kind::repeat, .node = node.name, .tasks = node.attributes.sizes("count")[0]},
-             [&] { return call("body", results); });
+             [&] { return call(*node.as<op::If>().else_, results); });
+    } else if (const std::optional<Size>& count = node.as<op::While>().count) {
+      govern({.kind = Kind::repeat, .node = node.name, .tasks = *count},
+             [&] { return call(node.body(), results); });
     } else {
       const int flag = add_buffer({Storage::arena, 0, 1});
-      for (const Requirement& requirement : call("condition", {flag})) scope.require(requirement);
+      for (const Requirement& requirement : call(*node.as<op::While>().condition, {flag}))
+        scope.require(requirement);
       govern({.kind = Kind::loop, .node = node.name, .arguments = {{flag}}}, [&] {
-        std::vector<Requirement> requirements = call("body", results);
-        call("condition", {flag});
+        std::vector<Requirement> requirements = call(node.body(), results);
+        call(*node.as<op::While>().condition, {flag});
         return requirements;
       });
     }
@@ -271,7 +272,7 @@ class PlanBuilder {
     if (std::ranges::all_of(node.types,
                             [](const TensorType& type) { return element_count(type.shape) == 0; }))
       return;
-    const Contract& contract = options_.bindings.named(node.attributes.text("kernel"));
+    const Contract& contract = options_.bindings.named(node.planning().kernel);
     const int device = home_of(node);
     const Target& target = *targets_[device];
     std::set<std::string>& needs = plan_.devices[device].features;
@@ -313,13 +314,13 @@ class PlanBuilder {
           return {buffer_of(scope, {value.node, result}, device), 0, true};
       }
     };
-    const std::pair whole(node.attributes.sizes("nanoseconds")[0],
+    const std::pair whole(*node.planning().nanoseconds,
                           evaluate_formula(contract.bytes, Problem(*body, target).facts));
     auto [nanoseconds, bytes] = whole;  // the first step that runs bears it all
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {
       const kernels::Launch& launch = routine.launches[i];
       if (launch.is_alternative) std::tie(nanoseconds, bytes) = whole;
-      if (launch.copies && i == 0 && node.attributes.contains("in_place")) continue;
+      if (launch.copies && i == 0 && node.planning().in_place) continue;
       const bool is_call = launch.kind == CommandKind::library;
       Plan::Step step{.kind = is_call ? Kind::library : Kind::kernel,
                       .device = device,
@@ -351,8 +352,9 @@ class PlanBuilder {
     for (int i = 0; i < std::ssize(plan_.inputs); ++i) {
       const Value input = graph.inputs()[i];
       positions[input] = i;
-      if (!graph.node(input).attributes.contains("donated_to")) continue;
-      const auto output = static_cast<int>(graph.node(input).attributes.integer("donated_to"));
+      const auto output =
+          static_cast<int>(graph.node(input).as<op::Input>().donated_to.value_or(-1));
+      if (output < 0) continue;
       if (lifetimes.may_replace(input, graph.outputs()[output].value)) {
         add(i, output);
       } else if (donors[output]) {

@@ -1,5 +1,6 @@
 #include "planner/plan/routines.h"
 
+#include "ir/planning.h"
 #include "ir/text.h"
 #include "ir/views.h"
 #include "kernels/user/user_kernel.h"
@@ -20,7 +21,7 @@ kernels::OperandLayout layout_of(const Graph& graph, Value operand) {
 
 Subgraph body_of(const Graph& graph, Value value) {
   const Node& node = graph.node(value);
-  if (node.op == Op::fused) return std::get<Subgraph>(node.attributes.at("body"));
+  if (node.op == Op::fused) return node.as<op::Fused>().body;
   return std::make_shared<const Graph>(
       contiguize_body(graph, node.inputs[0], panel_of(graph, value)));
 }
@@ -30,8 +31,7 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
                                               int device) {
   const Subgraph body = body_of(graph, value);
   kernels::Request request{*body, {}, target};
-  if (const Attributes& attributes = graph.node(value).attributes; attributes.contains("tile"))
-    request.tile = static_cast<int>(attributes.integer("tile"));
+  request.tile = static_cast<int>(graph.node(value).planning().tile.value_or(0));
   std::string key =
       fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
   for (int i = 0; kernels::find_contraction(*body) && i < 2; ++i) {

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "ir/constants.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
@@ -16,15 +17,14 @@ namespace {
 /// views inside.
 int laid_out_operands(const Node& node, const Contract& contract) {
   if (contract.user_kernel) return static_cast<int>(node.inputs.size());
-  return kernels::find_contraction(node.attributes.graph("body")) ? 2 : 0;
+  return kernels::find_contraction(node.body()) ? 2 : 0;
 }
-
-bool is_core(const Node& node) { return node.attributes.contains("core"); }
 
 /// The piece that stands for a detour: its first core, or else its last piece.
 int main_piece(const Detour& detour) {
   const std::span<const Node> nodes = detour.graph.nodes();
-  const auto core = std::ranges::find_if(nodes, is_core);
+  const auto core =
+      std::ranges::find_if(nodes, [&](const Node& node) { return detour.is_core(node); });
   return core == nodes.end() ? detour.graph.outputs()[0].value.node
                              : static_cast<int>(core - nodes.begin());
 }
@@ -57,25 +57,26 @@ Choice Binder::rank_contiguize(const Graph& graph, Value operand, int64_t panel)
               options_);
 }
 
-void Binder::annotate(Attributes& attributes, const Choice& choice, const Size& nanoseconds) const {
-  attributes.erase("core");
-  attributes.erase("passed_over");
-  attributes["kernel"] = choice.contract->name;
-  attributes["device"] = destination_.name;
-  attributes["nanoseconds"] = Shape{nanoseconds};
-  attributes["rejected"] = to_text(choice.rejected);
+void Binder::annotate(Node& node, const Choice& choice, const Size& nanoseconds) const {
+  Planning& planning = node.plan();
+  planning.passed_over.reset();
+  planning.kernel = choice.contract->name;
+  planning.device = destination_.name;
+  planning.nanoseconds = nanoseconds;
+  planning.rejected = choice.rejected;
 }
 
 Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
   if (const auto found = made_.find({operand, panel}); found != made_.end()) return found->second;
-  Attributes attributes = {{"device", destination_.name}};
-  if (panel != 0) attributes["panel"] = Shape{panel};
+  Node node{Op::contiguize, {operand}, {}, {}, builder.name()};
+  if (panel != 0) node.attributes = op::Contiguize{panel};
+  node.plan().device = destination_.name;
   // A constant is laid out while compiling, and needs no kernel.
   if (!is_constant(builder.graph(), operand)) {
     const Choice choice = rank_contiguize(builder.graph(), operand, panel);
-    annotate(attributes, choice, choice.nanoseconds);
+    annotate(node, choice, choice.nanoseconds);
   }
-  return made_[{operand, panel}] = builder.add(Op::contiguize, {operand}, std::move(attributes));
+  return made_[{operand, panel}] = builder.graph().add(std::move(node));
 }
 
 Size Binder::price_layouts(const Graph& graph, const Node& node, const Contract& contract) const {
@@ -96,7 +97,7 @@ Choice Binder::rank_kernels(const Graph& graph, const Node& node, const Problem&
     });
   };
   if (!options_.deterministic || destination_.target.backend != Backend::cpu ||
-      !kernels::find_contraction(node.attributes.graph("body"))) {
+      !kernels::find_contraction(node.body())) {
     return rank_by(*this);
   }
   // These kernels sum in different orders, so the same bits need the same one at any thread count.
@@ -128,9 +129,9 @@ Choice Binder::price(const Detour& detour) const {
 }
 
 Binder::Route Binder::find_route(const Graph& graph, const Node& node, const Detour* within) const {
-  Problem problem(node.attributes.graph("body"), destination_.target);
+  Problem problem(node.body(), destination_.target);
   if (!destination_.tunings.empty()) problem.tuning_key = Tunings::key_of(graph, node);
-  if (within && is_core(node)) {
+  if (within && within->is_core(node)) {
     problem.users_only = within->users_only;
     problem.max_ulps = within->max_ulps;
     return {rank_kernels(graph, node, problem)};
@@ -157,11 +158,9 @@ Binder::Route Binder::find_route(const Graph& graph, const Node& node, const Det
       reject(other, other.choice.contract->name, too_slow(other.choice.nanoseconds));
   }
   if (!best.choice.contract && !within) refuse(problem, destination_.target.backend, rejected);
-  if (node.attributes.contains("passed_over")) {
-    for (const Rejection& rejection : parse_rejections(node.attributes.text("passed_over"))) {
-      if (options_.bindings.named(rejection.kernel).backend == destination_.target.backend)
-        rejected.push_back(rejection);
-    }
+  for (const Rejection& rejection : node.planning().passed_over.value_or(Rejections{})) {
+    if (options_.bindings.named(rejection.kernel).backend == destination_.target.backend)
+      rejected.push_back(rejection);
   }
   best.choice.rejected = std::move(rejected);
   return best;
@@ -185,14 +184,14 @@ Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
   for (const auto& [kernel, reason] : choice.rejected)
     log(LogLevel::debug, "  not {}: {}", kernel, reason);
   if (const int tile = destination_.tunings.tile_for(builder.graph(), node, *choice.contract))
-    node.attributes["tile"] = Shape{tile};
+    node.plan().tile = tile;
   for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
     if (const std::optional<int64_t> panel =
             relayout(builder.graph(), node.inputs[i], choice.contract->layout(i))) {
       node.inputs[i] = contiguize(builder, node.inputs[i], *panel);
     }
   }
-  annotate(node.attributes, choice, choice.nanoseconds - choice.for_layouts);
+  annotate(node, choice, choice.nanoseconds - choice.for_layouts);
   return add_node(builder.graph(), std::move(node));
 }
 
@@ -202,13 +201,14 @@ Values Binder::follow_detour(GraphBuilder& builder, const Node& node, const Deto
   const int main = main_piece(detour);
   for (Node piece : detour.graph.nodes()) {
     for (Value& input : piece.inputs) input = added[input.node][input.result];
-    if (piece.attributes.contains("operand")) {
-      added.push_back({detour.operands[piece.attributes.integer("operand")]});
+    if (const std::optional<Value> operand =
+            detour.operand_for(builder.graph(), {static_cast<int32_t>(added.size())})) {
+      added.push_back({*operand});
     } else if (piece.op == Op::fused) {
       Route route = find_route(builder.graph(), piece, &detour);
       if (std::ssize(added) == main) {
         std::ranges::copy(choice.rejected, std::back_inserter(route.choice.rejected));
-        piece.attributes.insert(node.attributes.begin(), node.attributes.end());  // keeps its body
+        piece.planned = node.planned;
       }
       added.push_back(follow(builder, std::move(piece), route));
     } else {
@@ -256,9 +256,7 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
 
 int64_t panel_of(const Graph& graph, Value value) {
   const Node& node = graph.node(value);
-  return node.op == Op::contiguize && node.attributes.contains("panel")
-             ? node.attributes.integer("panel")
-             : 0;
+  return node.op == Op::contiguize ? node.as<op::Contiguize>().panel.value_or(0) : 0;
 }
 
 }  // namespace turnout

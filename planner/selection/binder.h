@@ -6,8 +6,8 @@
 
 namespace turnout {
 
-/// Binds the nodes of one graph to the kernels of one device. Each node that it adds has the
-/// attribute `device`, and if it runs also `kernel`, `nanoseconds` and `rejected`.
+/// Binds the nodes of one graph to the kernels of one device. The planning of each node that it
+/// adds has the device, and if it runs also the kernel, its price and the rejections.
 class Binder {
  public:
   Binder(const Destination& destination, const CompileOptions& options)
@@ -38,7 +38,7 @@ class Binder {
                        const Choice& choice);
   std::optional<int64_t> relayout(const Graph& graph, Value operand, Layout layout) const;
   Choice rank_contiguize(const Graph& graph, Value operand, int64_t panel) const;
-  void annotate(Attributes& attributes, const Choice& choice, const Size& nanoseconds) const;
+  void annotate(Node& node, const Choice& choice, const Size& nanoseconds) const;
 
   const Destination& destination_;
   const CompileOptions& options_;

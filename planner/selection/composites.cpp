@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/views.h"
@@ -24,10 +25,8 @@ bool is_control(const Node& node) { return info(node.op).op_class == OpClass::co
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, Value)>& visit) {
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
     visit(graph, {i});
-    for (const auto& [name, attribute] : graph.nodes()[i].attributes) {
-      const auto* inner = std::get_if<Subgraph>(&attribute);
-      if (inner && is_control(graph.nodes()[i])) for_each_node(**inner, visit);
-    }
+    if (!is_control(graph.nodes()[i])) continue;
+    for (const auto& [role, inner] : graph.nodes()[i].subgraphs()) for_each_node(inner, visit);
   }
 }
 
@@ -79,7 +78,7 @@ class Contest {
     std::set<std::string> whole;
     Graph best = finish(graph, whole);
     double best_time = time_of(best);
-    std::map<std::string, std::string> passed_over;  // by the composite's name
+    std::map<std::string, Rejections> passed_over;  // by the composite's name
     for (auto& [key, family] : families) {
       if (!family.contenders.empty()) {
         whole.insert(key);
@@ -97,7 +96,8 @@ class Contest {
                                    too_slow(own_time))});
         }
       }
-      for (const std::string& name : family.names) passed_over[name] += to_text(family.rejected);
+      for (const std::string& name : family.names)
+        std::ranges::copy(family.rejected, std::back_inserter(passed_over[name]));
     }
     return record(best, passed_over);
   }
@@ -168,18 +168,19 @@ class Contest {
   }
 
   /// The primitives of a composite inherit its name.
-  static Graph record(const Graph& graph, const std::map<std::string, std::string>& passed_over) {
+  static Graph record(const Graph& graph, const std::map<std::string, Rejections>& passed_over) {
     return edit_throughout(
         graph, [&](GraphBuilder& builder, const Graph&, Value, Node node) -> std::optional<Values> {
           if (node.op != Op::fused) return std::nullopt;
           std::set<std::string> names;
-          for (const Node& member : node.attributes.graph("body").nodes()) {
+          for (const Node& member : node.body().nodes()) {
             if (member.op == Op::reduce && passed_over.contains(member.name))
               names.insert(member.name);
           }
-          std::string text;
-          for (const std::string& name : names) text += passed_over.at(name);
-          if (!text.empty()) node.attributes["passed_over"] = text;
+          Rejections all;
+          for (const std::string& name : names)
+            std::ranges::copy(passed_over.at(name), std::back_inserter(all));
+          if (!all.empty()) node.plan().passed_over = std::move(all);
           return add_node(builder.graph(), std::move(node));
         });
   }

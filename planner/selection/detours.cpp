@@ -37,17 +37,17 @@ Detour unpack(const Graph& graph, const Node& node) {
       Node copy = graph.node(link);
       if (is_view(copy.op)) {
         copy.inputs = {copies.at(copy.inputs[0])};
+      } else if (copy.op == Op::constant && element_count(copy.type().shape) != 1) {
+        detour.constants.push_back(link);
       } else {
-        if (copy.op != Op::constant || element_count(copy.type().shape) == 1)
-          copy = {.op = Op::input, .types = {graph.type(link)}};
-        copy.attributes["operand"] = Shape{std::ssize(detour.operands)};
-        detour.operands.push_back(link);
+        copy = {.op = Op::input, .types = {graph.type(link)}};
+        detour.inputs.push_back(link);
       }
       copies[link] = detour.graph.add(std::move(copy));
     }
     arguments.push_back(copies.at(operand));
   }
-  for (const Value output : inline_graph(detour.graph, node.attributes.graph("body"), arguments))
+  for (const Value output : inline_graph(detour.graph, node.body(), arguments))
     detour.graph.add_output("", output);
   return detour;
 }
@@ -63,6 +63,7 @@ Detour split(const Graph& graph, const Node& node, const Signature& signature,
              const StandIn& stand_in) {
   const bool casts = stand_in.types != signature.second;
   const DType dtype = stand_in.types[0];
+  Detour detour = unpack(graph, node);
   const auto rule = [&](GraphBuilder& builder, Node member, int) -> std::optional<Values> {
     if (member.op != signature.first || contract_types(builder.graph(), member) != signature.second)
       return std::nullopt;
@@ -71,9 +72,10 @@ Detour split(const Graph& graph, const Node& node, const Signature& signature,
       for (Value& input : member.inputs) input = builder.cast(input, dtype);
       member.types[0].dtype = dtype;
     }
-    return Values{builder.cast(isolate(builder, std::move(member), {{"core", Shape{}}}), result)};
+    const Value core = isolate(builder, std::move(member));
+    detour.cores.insert(builder.graph().node(core).as<op::Fused>().body);
+    return Values{builder.cast(core, result)};
   };
-  Detour detour = unpack(graph, node);
   detour.manner = casts ? fmt::format("between casts to {}", dtype) : "apart from its neighbours";
   detour.graph = fuse(eliminate_dead_code(rewrite(detour.graph, rule)));
   detour.signature = signature;
@@ -83,6 +85,19 @@ Detour split(const Graph& graph, const Node& node, const Signature& signature,
 }
 
 }  // namespace
+
+std::optional<Value> Detour::operand_for(const Graph& outer, Value piece) const {
+  const Node& node = graph.node(piece);
+  if (node.op == Op::input)
+    return inputs[std::ranges::find(graph.inputs(), piece) - graph.inputs().begin()];
+  if (node.op != Op::constant) return std::nullopt;
+  const auto data = [](const Node& x) { return x.as<op::Constant>().value.bytes().data(); };
+  for (const Value constant : constants) {
+    if (data(outer.node(constant)) == data(node) && outer.type(constant) == node.type())
+      return constant;
+  }
+  return std::nullopt;
+}
 
 std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_ulps) {
   const std::vector<DType> own = contract_types(graph, node);
@@ -110,7 +125,7 @@ std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_
 std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend backend,
                                  const CompileOptions& options, const Signature& after,
                                  bool is_stranded) {
-  const Graph& body = node.attributes.graph("body");
+  const Graph& body = node.body();
   const Node* lone = lone_operation(body);
   std::vector<Detour> detours;
   if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));

@@ -12,14 +12,20 @@ using Signature = std::pair<Op, std::vector<DType>>;
 /// Several `fused` nodes that together replace one.
 struct Detour {
   std::string manner;  // as in `between casts to f32`, for the reason of a rejection
-  /// Each source with the attribute `operand` stands for that entry of `operands`. The nodes that
-  /// the detour is made for have the attribute `core`.
   Graph graph;
-  Values operands;
-  Signature signature;  // of the operation that the cores compute
+  /// In the outer graph: what the inputs stand for, and the constants that came along.
+  Values inputs, constants;
+  std::set<Subgraph> cores;  // the bodies of the nodes that the detour is made for
+  Signature signature;       // of the operation that the cores compute
   /// What the cores ask of their kernels, as in Problem.
   bool users_only = false;
   double max_ulps = 0;
+
+  bool is_core(const Node& piece) const {
+    return piece.op == Op::fused && cores.contains(piece.as<op::Fused>().body);
+  }
+  /// The value of `outer` that a node of `graph` stands for, if any.
+  std::optional<Value> operand_for(const Graph& outer, Value piece) const;
 };
 
 /// A type in which an operation may be computed, and the error that its kernel may then have.

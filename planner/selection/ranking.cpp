@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <sstream>
 
 #include "ir/builder.h"
+#include "ir/matrices.h"
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
 #include "passes/isolate.h"
@@ -49,14 +49,14 @@ Problem separate_epilogue(Problem problem) {
 
 bool may_round(const Node& node) {
   const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
-                        node.attributes.contains("combine") || is_contraction(node.op) ||
-                        is_attention(node.op) || is_opaque(node.op) || is_row_composite(node.op);
+                        node.combine() || is_contraction(node.op) || is_attention(node.op) ||
+                        is_opaque(node.op) || is_row_composite(node.op);
   return computes && is_inexact(node.type().dtype);
 }
 
 void describe_rows(const Node& node, Problem& problem) {
   const Shape& shape = node.type().shape;
-  const Extents axes = normalize_axes(node.attributes.integers("axes"), node.type().rank());
+  const Extents axes = normalize_axes(node.axes(), node.type().rank());
   Size rows = 1;
   Size columns = 1;
   bool row_has_begun = false;
@@ -71,7 +71,7 @@ void describe_rows(const Node& node, Problem& problem) {
   problem.users_only = true;
   problem.facts.insert({{"rows", rows}, {"columns", columns}});
   if (node.op != Op::layer_norm) return;
-  const double epsilon = node.attributes.real("epsilon");
+  const double epsilon = node.as<op::LayerNorm>().epsilon;
   problem.facts.insert({{"epsilon_f32", std::bit_cast<uint32_t>(static_cast<float>(epsilon))},
                         {"epsilon_f64", std::bit_cast<int64_t>(epsilon)}});
 }
@@ -86,7 +86,7 @@ void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
       {{"batches", element_count(std::span(shape).first(leading))},
        {"rows", shape.size() > 1 ? shape[leading] : 1},
        {"columns", shape.back()},
-       {"is_pivoted", node.attributes.contains("pivoted")},
+       {"is_pivoted", is_matrix_operation(node.op) && node.as<op::Matrix>().pivoted},
        {"column_bits", std::bit_width(static_cast<uint64_t>(typical_value(shape.back())))}});
 }
 
@@ -172,10 +172,9 @@ Problem::Problem(const Graph& body, const Target& target)
                 {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
                 {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
-    facts.insert(
-        {{"groups", sizes.batches},
-         {"spatial_rank", node->type().rank() - 2},
-         {"uneven_padding", node->attributes.sizes("before") != node->attributes.sizes("after")}});
+    facts.insert({{"groups", sizes.batches},
+                  {"spatial_rank", node->type().rank() - 2},
+                  {"uneven_padding", node->sliding().before != node->sliding().after}});
   }
 }
 
@@ -268,20 +267,6 @@ void refuse(const Problem& problem, Backend backend, std::span<const Rejection> 
 std::string too_slow(const Size& nanoseconds) {
   return fmt::format("it would take {:.1f} us",
                      static_cast<double>(typical_value(nanoseconds)) / 1e3);
-}
-
-std::string to_text(std::span<const Rejection> rejected) {
-  std::string text;
-  for (const auto& [kernel, reason] : rejected) text += fmt::format("{}\t{}\n", kernel, reason);
-  return text;
-}
-
-std::vector<Rejection> parse_rejections(const std::string& text) {
-  std::vector<Rejection> rejected;
-  std::istringstream lines(text);
-  for (Rejection next; std::getline(lines, next.kernel, '\t') && std::getline(lines, next.reason);)
-    rejected.push_back(next);
-  return rejected;
 }
 
 }  // namespace turnout

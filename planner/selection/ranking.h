@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "ir/graph.h"
+#include "ir/planning.h"
 #include "planner/options.h"
 
 namespace turnout {
@@ -30,11 +30,6 @@ struct Problem {
   std::string tuning_key;
 };
 
-struct Rejection {
-  std::string kernel;
-  std::string reason;
-};
-
 struct Choice {
   const Contract* contract = nullptr;
   Size nanoseconds;
@@ -57,10 +52,6 @@ Choice try_rank(const Problem& problem, const Destination& destination,
                          std::span<const Rejection> rejected);
 /// The reason of a loser, as in `it would take 1.5 us`.
 std::string too_slow(const Size& nanoseconds);
-
-/// As the attribute `rejected` holds them: a line each, with a tab after the kernel.
-std::string to_text(std::span<const Rejection> rejected);
-std::vector<Rejection> parse_rejections(const std::string& text);
 
 /// Chooses the cheapest binding that applies. Throws, with each rejection, if none does.
 Choice rank(const Problem& problem, const Destination& destination, const CompileOptions& options,

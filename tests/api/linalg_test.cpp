@@ -32,12 +32,13 @@ TEST_F(MatrixGraphs, MatchTheReferenceAtAnySizeAfterPrintingAndParsing) {
   const Value x = b.input("x", {DType::f64, {2, n, n}});
   const Value right = b.input("right", {DType::f64, {2, n, 3}});
   const Value a = b.apply(Op::add, {x, b.apply(Op::multiply, identity_like(b, x), 20)});
-  graph.add_output("solution", b.add(Op::solve, {a, right}, {{"complaint", std::string("{}")}}));
-  graph.add_output("turned", b.add(Op::solve, {a, right}, {{"transposed", Shape{1}}}));
-  graph.add_output("back", b.add(Op::triangular_solve, {a, right}, {{"upper", Shape{1}}}));
+  graph.add_output("solution", b.add(Op::solve, {a, right}, op::Matrix{.complaint = "{}"}));
+  graph.add_output("turned", b.add(Op::solve, {a, right}, op::Matrix{.transposed = true}));
+  graph.add_output("back", b.add(Op::triangular_solve, {a, right}, op::Matrix{.upper = true}));
   graph.add_output("factor", triangle_of(b, b.add(Op::cholesky, {a}), false));
-  for (const std::string form : {"value", "sign", "log"})
-    graph.add_output(form, b.add(Op::determinant, {x}, {{"form", form}}));
+  for (const op::Form form : {op::Form::value, op::Form::sign, op::Form::log})
+    graph.add_output(std::to_string(static_cast<int>(form)),
+                     b.add(Op::determinant, {x}, op::Matrix{.form = form}));
   check(parse_graph(print_graph(graph)), {{{"n", 1}}, {{"n", 9}}, {{"n", 0}}});
 }
 

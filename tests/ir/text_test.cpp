@@ -51,7 +51,7 @@ TEST(Text, KeepsEveryBitOfAConstantOfEachType) {
                       std::byte(type.dtype == DType::boolean ? 1 : 0xff));
     Graph graph;
     graph.add_output("y", GraphBuilder(graph).constant(array));
-    EXPECT_EQ(parse_graph(print_graph(graph)).nodes().front().attributes.array("value"), array)
+    EXPECT_EQ(parse_graph(print_graph(graph)).nodes().front().as<op::Constant>().value, array)
         << type.name;
   }
 }

@@ -149,7 +149,7 @@ std::vector<Case> movement_cases() {
     {"scatter_many_rows", [](B& b) { const Value x = b.in({300, 8}); const Value y = b.in({b.n + 512, 8}); const Value at = b.indices({b.n + 512}, 300); return Values{b.scatter(x, y, {at}, 0, add), b.scatter(x, y, {at}, 0)}; }},
     {"scatter_add_points", [](B& b) { return Values{relu(b, b.scatter(b.in({b.n, 4, 3}), b.in({b.k}), {b.indices({b.k}, 4), b.indices({1}, 3)}, 1, add))}; }},
     {"scatter_one", [](B& b) { return Values{b.scatter(b.in({b.n, 6}), b.in({b.n}), {b.indices({}, 6)}, 1)}; }},
-    {"window", [](B& b) { return Values{b.add(window, {b.in({b.n, b.m + 5})}, {{"axes", Shape{1}}, {"window", Shape{3}}, {"strides", Shape{2}}, {"dilations", Shape{2}}})}; }},
+    {"window", [](B& b) { return Values{b.add(window, {b.in({b.n, b.m + 5})}, op::Window{{1}, {3}, {2}, {2}})}; }},
   };
   // clang-format on
 }

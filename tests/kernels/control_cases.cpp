@@ -82,7 +82,7 @@ Values collatz(B& b) {
 
 Values scatters(B& b) {
   const auto write_unique = [&](Value x, Value updates, Value places, int64_t axis) {
-    return b.add(scatter, {x, updates, places}, {{"axis", Shape{axis}}, {"unique", Shape{1}}});
+    return b.add(scatter, {x, updates, places}, op::Indexing{.axis = axis, .unique = true});
   };
   const Value rows =
       write_unique(b.in({b.n + 2, b.m}), b.in({b.n, b.m}), b.apply(add, b.iota(b.n), 1), 0);

@@ -33,10 +33,7 @@ Node attention_node(B& b, const Setting& s, const Size& queries) {
                : b.full({f32, {2, heads}}, 0),
            s.has_lengths ? b.apply(subtract, count(), 5) : b.full({i64, {2}}, 0),
            s.has_lengths ? count() : b.broadcast_to(b.sizes({b.m}, {}), {2})},
-          {{"scale", 0.125},
-           {"softcap", s.softcap},
-           {"left", Shape{s.left}},
-           {"right", Shape{s.right}}}};
+          op::Attention{0.125, s.softcap, s.left, s.right}};
 }
 
 Values forward(B& b, const Setting& s) { return {b.graph().add(attention_node(b, s, b.k))}; }
@@ -45,7 +42,7 @@ Values forward(B& b, const Setting& s) { return {b.graph().add(attention_node(b,
 Values backward(B& b, const Setting& s, bool apart = false) {
   Node node = attention_node(b, s, b.k);
   Node sums = node;
-  sums.attributes["logsumexp"] = Shape{s.has_slopes ? 1 : 2};
+  sums.as<op::Attention>().logsumexp = s.has_slopes ? 1 : 2;
   Values results = {b.graph().add(sums)};
   if (!apart) results.push_back(b.graph().add(node));
   Shape by_query = b.shape(results[0]);
@@ -54,7 +51,7 @@ Values backward(B& b, const Setting& s, bool apart = false) {
   node.inputs.insert(node.inputs.end(), {b.in({2, b.k, by_query[2], s.value_width}, s.dtype),
                                          results[0], b.in(by_query)});
   for (const int operand : {0, 1, 2}) {
-    node.attributes["of"] = Shape{operand};
+    node.as<op::Attention>().of = operand;
     if (apart) node.inputs.back() = b.in(by_query);
     results.push_back(b.graph().add(node));
   }

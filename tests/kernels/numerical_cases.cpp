@@ -34,12 +34,12 @@ std::vector<Case> numerical_cases() {
                      }});
   for (const DType dtype : {complex64, complex128}) {
     cases.push_back({fmt::format("fft_{}", dtype), [dtype](B& b) {
-                       const auto of = [&](int64_t length, Attributes attributes) {
-                         return b.add(fft, {b.in({b.n, length}, dtype)}, std::move(attributes));
+                       const auto of = [&](int64_t length, bool inverse) {
+                         return b.add(fft, {b.in({b.n, length}, dtype)}, op::Fourier{inverse});
                        };
                        return dtype == complex64
-                                  ? Values{of(1, {}), of(105, {}), of(512, {{"inverse", Shape{1}}})}
-                                  : Values{of(22, {{"inverse", Shape{1}}}), of(17, {})};
+                                  ? Values{of(1, false), of(105, false), of(512, true)}
+                                  : Values{of(22, true), of(17, false)};
                      }});
   }
   return cases;

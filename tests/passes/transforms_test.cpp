@@ -23,9 +23,9 @@ Graph widened(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, Node node, int) {
     if (is_float(node.type().dtype) || is_quantized(node.type().dtype))
       node.types[0].dtype = DType::f64;
-    for (auto& attribute : node.attributes) {
-      Array* array = std::get_if<Array>(&attribute.second);
-      if (!array || !is_float(compute_type(array->dtype()))) continue;
+    Array* array = node.op == Op::constant ? &node.as<op::Constant>().value : nullptr;
+    if (node.op == Op::pad) array = &node.as<op::Pad>().value;
+    if (array && is_float(compute_type(array->dtype()))) {
       Array wide(DType::f64, array->extents());
       for (int64_t i = 0, count = wide.size(); i < count; ++i) wide.set_real(i, array->real(i));
       *array = wide;

@@ -1,17 +1,10 @@
 #include "tests/planner/choices.h"
 
+#include "ir/planning.h"
 #include "planner/compile.h"
 
 namespace turnout::test {
 namespace {
-
-std::string join_attributes(const Graph& graph, std::string_view name, std::string_view separator) {
-  std::vector<std::string> texts;
-  for (const Node& node : graph.nodes()) {
-    if (node.attributes.contains(name)) texts.push_back(node.attributes.text(name));
-  }
-  return fmt::format("{}", fmt::join(texts, separator));
-}
 
 /// The contract of a function in user_kernels.c. It is priced as it claims to be: almost free.
 std::string contract_for(std::string_view operation, std::string_view launch,
@@ -61,9 +54,22 @@ Graph route_text(std::string_view text, const Destination& destination,
   return route_graph(graph_of(text), destination, options);
 }
 
-std::string kernels_in(const Graph& routed) { return join_attributes(routed, "kernel", " "); }
+std::string kernels_in(const Graph& routed) {
+  std::vector<std::string> names;
+  for (const Node& node : routed.nodes()) {
+    if (!node.planning().kernel.empty()) names.push_back(node.planning().kernel);
+  }
+  return fmt::format("{}", fmt::join(names, " "));
+}
 
-std::string rejections_in(const Graph& routed) { return join_attributes(routed, "rejected", ""); }
+std::string rejections_in(const Graph& routed) {
+  std::string lines;
+  for (const Node& node : routed.nodes()) {
+    for (const auto& [kernel, reason] : node.planning().rejected.value_or(Rejections{}))
+      lines += fmt::format("{}\t{}\n", kernel, reason);
+  }
+  return lines;
+}
 
 void change(CompileOptions& options, std::string_view contract,
             const std::function<void(Contract&)>& edit) {

@@ -1,5 +1,6 @@
 #include "planner/compile.h"
 
+#include "ir/planning.h"
 #include "ir/text.h"
 #include "tests/support/support.h"
 
@@ -24,7 +25,7 @@ Graph routed(std::string_view text, const Destination& destination,
 std::string kernels_of(const Graph& graph) {
   std::vector<std::string> names;
   for (const Node& node : graph.nodes()) {
-    if (node.attributes.contains("kernel")) names.push_back(node.attributes.text("kernel"));
+    if (!node.planning().kernel.empty()) names.push_back(node.planning().kernel);
   }
   return fmt::format("{}", fmt::join(names, " "));
 }

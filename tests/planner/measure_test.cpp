@@ -1,6 +1,7 @@
 #include <fstream>
 
 #include "base/writing.h"
+#include "ir/planning.h"
 #include "ir/reference.h"
 #include "kernels/routine.h"
 #include "passes/passes.h"
@@ -137,8 +138,8 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
   destination.tunings.add(key, twin, {4, 1'000'000});
   destination.tunings.write(Records(*device, cache.path()), device->target().limits.units);
   const Graph routed = route_graph(graph, fresh(), options);
-  EXPECT_EQ(routed.nodes().back().attributes.text("kernel"), "twin.matmul");
-  EXPECT_EQ(routed.nodes().back().attributes.integer("tile"), 4);
+  EXPECT_EQ(routed.nodes().back().planning().kernel, "twin.matmul");
+  EXPECT_EQ(routed.nodes().back().planning().tile, 4);
   EXPECT_THAT(rejections_in(routed), HasSubstr("cpu.matmul\tit would take 2000.0 us"));
 
   const auto last_kernel = [&](const Destination& where) {

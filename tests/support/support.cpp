@@ -50,7 +50,7 @@ std::string outline(const Graph& graph) {
   std::vector<std::string> names;
   for (const Node& node : graph.nodes()) {
     if (node.op == Op::fused) {
-      names.push_back(fmt::format("({})", outline(node.attributes.graph("body"))));
+      names.push_back(fmt::format("({})", outline(node.body())));
     } else if (!is_view(node.op) && info(node.op).op_class != OpClass::source) {
       names.emplace_back(info(node.op).name);
     }

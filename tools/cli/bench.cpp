@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/stopwatch.h"
+#include "ir/planning.h"
 #include "planner/measure/probe.h"
 #include "tools/cli/commands.h"
 

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/log.h"
+#include "ir/planning.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
 #include "planner/measure/calibration.h"
@@ -84,13 +85,13 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
     if (node.op == Op::copy) {
       predicted += price_transfer(
           node.type().bytes(), destination,
-          node.attributes.text("to") == "cpu" ? Direction::to_host : Direction::to_device);
+          node.as<op::Copy>().to == "cpu" ? Direction::to_host : Direction::to_device);
     }
-    if (!node.attributes.contains("kernel")) continue;
-    const Size own = node.attributes.sizes("nanoseconds")[0];
+    if (node.planning().kernel.empty()) continue;
+    const Size own = *node.planning().nanoseconds;
     predicted += own;
     Json entry = {
-        {"node", node.name}, {"kernel", node.attributes.text("kernel")}, {"us", microseconds(own)}};
+        {"node", node.name}, {"kernel", node.planning().kernel}, {"us", microseconds(own)}};
     for (const auto& [name, value] : Problem(*body_of(routed, {i}), destination.target).facts)
       entry[name] = typical_value(value);
     nodes.push_back(std::move(entry));

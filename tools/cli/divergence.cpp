@@ -72,7 +72,7 @@ Values user_values(const Graph& graph) {
 Graph exposing(const Graph& graph, std::span<const Value> values) {
   Graph exposed;
   for (Node node : graph.nodes()) {
-    node.attributes.erase("donated_to");
+    if (node.op == Op::input) node.attributes = op::Input{};
     exposed.add(std::move(node));
   }
   for (const Requirement& requirement : graph.requirements()) exposed.require(requirement);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/planning.h"
 #include "tools/cli/commands.h"
 #include "tools/inspect/description.h"
 
@@ -10,12 +11,10 @@ namespace {
 void add_nodes(const Graph& graph, const Inspection& inspection, Json& nodes) {
   for (const Node& node : graph.nodes()) {
     const bool is_control = info(node.op).op_class == OpClass::control;
-    if (!is_control && !node.attributes.contains("nanoseconds")) continue;
+    if (!is_control && !node.planning().nanoseconds) continue;
     nodes.push_back(describe_node(node, inspection.stages.back().lineage, inspection.sizes));
-    for (const auto& attribute : node.attributes) {
-      if (const auto* subgraph = std::get_if<Subgraph>(&attribute.second); subgraph && is_control)
-        add_nodes(**subgraph, inspection, nodes);
-    }
+    if (!is_control) continue;
+    for (const auto& [role, inner] : node.subgraphs()) add_nodes(inner, inspection, nodes);
   }
 }
 

@@ -1,9 +1,10 @@
 #include "tools/inspect/description.h"
 
 #include <array>
-#include <sstream>
 
 #include "executor/route.h"
+#include "ir/planning.h"
+#include "ir/text_attributes.h"
 #include "tools/inspect/flat_graph.h"
 #include "tools/inspect/listing.h"
 
@@ -12,13 +13,9 @@ namespace {
 
 Json rejections_of(const Node& node) {
   Json rejected = Json::array();
-  for (const char* attribute : {"rejected", "elsewhere"}) {
-    std::istringstream lines(node.attributes.contains(attribute) ? node.attributes.text(attribute)
-                                                                 : "");
-    for (std::string kernel, reason;
-         std::getline(lines, kernel, '\t') && std::getline(lines, reason);) {
+  for (const auto& list : {node.planning().rejected, node.planning().elsewhere}) {
+    for (const auto& [kernel, reason] : list.value_or(Rejections{}))
       rejected.push_back({{"kernel", kernel}, {"reason", reason}});
-    }
   }
   return rejected;
 }
@@ -44,7 +41,7 @@ Json attributes_of(const Node& node) {
   static const std::set<std::string> apart = {"device", "kernel", "nanoseconds", "rejected",
                                               "elsewhere"};
   Json attributes = Json::object();
-  for (const auto& [name, attribute] : node.attributes) {
+  for (const auto& [name, attribute] : write_attributes(node)) {
     if (apart.contains(name)) continue;
     if (const auto* sizes = std::get_if<Shape>(&attribute)) attributes[name] = to_string(*sizes);
     if (const auto* number = std::get_if<double>(&attribute))
@@ -69,7 +66,7 @@ Json references_to(const Values& values) {
 
 Json body_of(const Node& fused) {
   Json members = Json::array();
-  for (const Node& member : fused.attributes.graph("body").nodes()) {
+  for (const Node& member : fused.body().nodes()) {
     members.push_back({{"name", member.name},
                        {"op", info(member.op).name},
                        {"types", types_of(member)},
@@ -114,22 +111,21 @@ std::map<int, Lifetime> lifetimes_in(const Plan& plan, std::span<const Plan::Ste
 }  // namespace
 
 Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues& sizes) {
-  const Attributes& attributes = node.attributes;
+  const Planning& planning = node.planning();
   const bool is_control = info(node.op).op_class == OpClass::control;
   Json entry = {{"name", node.name}, {"op", operation_of(node)}};
-  if (attributes.contains("device")) entry["device"] = attributes.text("device");
+  if (!planning.device.empty()) entry["device"] = planning.device;
   // A text graph may carry a device and a kernel from an earlier compilation, but no prices.
-  const bool is_priced = attributes.contains("nanoseconds");
-  if (is_priced || (is_control && attributes.contains("device"))) {
-    const int64_t nanoseconds = is_priced ? attributes.sizes("nanoseconds")[0].evaluate(sizes) : 0;
-    entry["kernel"] =
-        attributes.contains("kernel") ? attributes.text("kernel") : std::string(info(node.op).name);
+  const bool is_priced = planning.nanoseconds.has_value();
+  if (is_priced || (is_control && !planning.device.empty())) {
+    const int64_t nanoseconds = planning.nanoseconds.value_or(0).evaluate(sizes);
+    entry["kernel"] = planning.kernel.empty() ? std::string(info(node.op).name) : planning.kernel;
     entry["predicted_us"] = static_cast<double>(nanoseconds) / 1e3;
     entry["rejected"] = rejections_of(node);
   }
   entry["origins"] = lineage.origins_of(node);
   if (node.op == Op::fused) {
-    for (const Node& member : attributes.graph("body").nodes()) {
+    for (const Node& member : node.body().nodes()) {
       if (!is_view(member.op) && !member.inputs.empty())
         entry["computes"].push_back(info(member.op).name);
     }
@@ -137,8 +133,8 @@ Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues&
   if (is_priced && (node.op == Op::copy || node.op == Op::contiguize))
     entry["bytes"] = node.type().bytes().evaluate(sizes);
   if (is_priced && node.op == Op::copy) {
-    entry["from"] = attributes.text("to") == "cpu" ? attributes.text("device") : "cpu";
-    entry["to"] = attributes.text("to");
+    entry["from"] = node.as<op::Copy>().to == "cpu" ? planning.device : "cpu";
+    entry["to"] = node.as<op::Copy>().to;
   }
   return entry;
 }

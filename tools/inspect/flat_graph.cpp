@@ -2,6 +2,8 @@
 
 #include <span>
 
+#include "ir/planning.h"
+
 namespace turnout::tools {
 namespace {
 
@@ -17,17 +19,16 @@ std::vector<Output> add_graph(const Graph& graph, std::span<const Value> operand
       operands = operands.subspan(1);
     }
     const bool rearranges =
-        is_view(node.op) || (node.op == Op::contiguize && !node.attributes.contains("kernel"));
+        is_view(node.op) || (node.op == Op::contiguize && node.planning().kernel.empty());
     flat.is_constant = node.op == Op::constant || node.op == Op::sizes ||
                        (rearranges && nodes[flat.inputs[0].node].is_constant);
 
     const std::size_t first = nodes.size();
-    for (const auto& [role, attribute] : node.attributes) {
-      const auto* inner = std::get_if<Subgraph>(&attribute);
-      if (!inner || node.op == Op::fused) continue;
+    for (const auto& [role, inner] : node.subgraphs()) {
+      if (node.op == Op::fused) continue;
       std::size_t member = nodes.size();
-      const auto passed = std::span(flat.inputs).last((*inner)->inputs().size());
-      for (const Output& output : add_graph(**inner, passed, nodes))
+      const auto passed = std::span(flat.inputs).last(inner.inputs().size());
+      for (const Output& output : add_graph(inner, passed, nodes))
         flat.results.push_back(output.value);
       for (; member < nodes.size(); ++member) {
         if (nodes[member].within < 0) nodes[member].role = role;
@@ -54,7 +55,7 @@ FlatGraph flatten(const Graph& graph) {
 
 std::string_view operation_of(const Node& node) {
   if (node.op != Op::fused) return info(node.op).name;
-  const Graph& body = node.attributes.graph("body");
+  const Graph& body = node.body();
   Op main = body.node(body.outputs()[0].value).op;
   for (const Node& member : body.nodes()) {
     if (is_contraction(member.op) || is_attention(member.op) || is_opaque(member.op) ||

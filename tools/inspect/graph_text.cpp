@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "planner/placement/routing.h"
@@ -15,7 +16,7 @@ namespace {
 Graph with_origins(const Graph& graph, const Lineage& lineage) {
   return rewrite(graph, [&](GraphBuilder& builder, Node node, int) {
     if (node.op == Op::fused) {
-      node.attributes["origins"] = fmt::to_string(fmt::join(lineage.origins_of(node), ", "));
+      node.plan().origins = fmt::to_string(fmt::join(lineage.origins_of(node), ", "));
     } else {
       node = with_subgraphs(node, [&](const Graph& inner) { return with_origins(inner, lineage); });
     }
@@ -39,8 +40,8 @@ std::string label_of(const std::vector<std::string>& lines) {
 }
 
 std::string_view colour_of(const Node& node) {
-  if (!node.attributes.contains("device")) return "#f1f3f5";
-  const std::string& device = node.attributes.text("device");
+  if (node.planning().device.empty()) return "#f1f3f5";
+  const std::string& device = node.planning().device;
   if (device.starts_with("cuda")) return "#d3f0dc";
   return device.starts_with("vulkan") ? "#ffe0cc" : "#d6e6ff";
 }
@@ -57,9 +58,9 @@ std::vector<std::string> lines_for(const FlatNode& flat, const Lineage& lineage)
   std::vector<std::string> lines = {(node.op == Op::fused ? "fused " : "") +
                                     std::string(operation_of(node))};
   if (flat.within >= 0) lines[0] += fmt::format(" (in {})", flat.role);
-  if (node.attributes.contains("kernel")) lines[0] += ": " + node.attributes.text("kernel");
-  if (node.attributes.contains("device")) lines[0] += " on " + node.attributes.text("device");
-  if (node.op == Op::copy) lines[0] = "copy to " + node.attributes.text("to");
+  if (!node.planning().kernel.empty()) lines[0] += ": " + node.planning().kernel;
+  if (!node.planning().device.empty()) lines[0] += " on " + node.planning().device;
+  if (node.op == Op::copy) lines[0] = "copy to " + node.as<op::Copy>().to;
   std::ranges::move(lineage.origins_of(node), std::back_inserter(lines));
   for (const TensorType& type : node.types) lines.push_back(to_string(type));
   return lines;

@@ -5,6 +5,7 @@
 
 #include "base/scanner.h"
 #include "executor/route.h"
+#include "ir/planning.h"
 #include "ir/text.h"
 #include "kernels/lower.h"
 #include "kernels/user/user_kernel.h"
@@ -17,8 +18,7 @@ namespace {
 using KernelsByNode = std::vector<std::pair<const Node*, std::set<int>>>;
 
 std::string structure_of(const Node& node) {
-  return node.op == Op::fused ? structure_of(node.attributes.graph("body"))
-                              : to_string(node.type());
+  return node.op == Op::fused ? structure_of(node.body()) : to_string(node.type());
 }
 
 KernelsByNode match_steps(const Graph& graph, const Route& route) {
@@ -34,15 +34,14 @@ KernelsByNode match_steps(const Graph& graph, const Route& route) {
   std::map<Key, std::set<int>> by_structure;
   for (const FlatNode& flat : flatten(graph).nodes) {
     const Node& node = *flat.node;
-    if (!node.attributes.contains("kernel")) continue;
-    const Key key{node.name, node.attributes.text("kernel")};
+    if (node.planning().kernel.empty()) continue;
+    const Key key{node.name, node.planning().kernel};
     found.emplace_back(&node, by_name[key]);
     if (batches.contains(key)) by_structure[{structure_of(node), key.second}] = batches.at(key);
   }
   // Only the first member of a batch gives it a name.
   for (auto& [node, kernels] : found) {
-    if (kernels.empty())
-      kernels = by_structure[{structure_of(*node), node->attributes.text("kernel")}];
+    if (kernels.empty()) kernels = by_structure[{structure_of(*node), node->planning().kernel}];
   }
   return found;
 }
@@ -75,9 +74,8 @@ std::string heading_of(const Inspection& inspection, const KernelsByNode& matche
             byte < 0x7f ? std::string(1, static_cast<char>(byte)) : fmt::format("\\{:02x}", byte);
       name = ascii;
     }
-    const std::string line =
-        fmt::format("{} {} for {}\n", comment, printable(node->attributes.text("kernel")),
-                    fmt::join(names, ", "));
+    const std::string line = fmt::format(
+        "{} {} for {}\n", comment, printable(node->planning().kernel), fmt::join(names, ", "));
     if (seen.insert(line).second) text += line;
   }
   return text;
@@ -120,7 +118,7 @@ std::set<int> find_kernels(const Inspection& inspection, const std::string& want
     return {number};
   }
   for (const auto& [node, kernels] : kernels_by_node(inspection)) {
-    if (node->attributes.text("kernel") == wanted ||
+    if (node->planning().kernel == wanted ||
         std::ranges::count(inspection.stages.back().lineage.origins_of(*node), wanted) != 0) {
       found.insert(kernels.begin(), kernels.end());
     }

@@ -50,11 +50,9 @@ Term windows_of(const Term& x, const Pooling& pooling, Array filler) {
   const Sliding& sliding = pooling.sliding;
   const Value padded =
       builder.pad(x, on_all_axes(sliding.before), on_all_axes(sliding.after), std::move(filler));
-  return x.like(builder.add(Op::window, {padded},
-                            {{"axes", to_shape(axis_range(2, x.rank()))},
-                             {"window", pooling.window},
-                             {"strides", sliding.strides},
-                             {"dilations", sliding.dilations}}));
+  return x.like(builder.add(
+      Op::window, {padded},
+      op::Window{axis_range(2, x.rank()), pooling.window, sliding.strides, sliding.dilations}));
 }
 
 /// Where in all of `x` the first maximum of each window lies.

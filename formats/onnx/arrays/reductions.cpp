@@ -157,7 +157,7 @@ Value logarithm(GraphBuilder& builder, Call& call) {
   const Graph& graph = builder.graph();
   const Term x(builder, call.input(0));
   const auto reduces = [](const Node& node, Op combine) {
-    return node.op == Op::reduce && node.attributes.text("combine") == info(combine).name;
+    return node.op == Op::reduce && node.combine() == combine;
   };
   const Node total = graph.node(x);
   if (!reduces(total, Op::add) || graph.node(total.inputs[0]).op != Op::exp) return x.map(Op::log);
@@ -166,9 +166,9 @@ Value logarithm(GraphBuilder& builder, Call& call) {
   if (difference.op != Op::subtract || graph.node(difference.inputs[1]).op != Op::broadcast)
     return x.map(Op::log);
   const Node largest = graph.node(graph.node(difference.inputs[1]).inputs[0]);
-  const Extents axes = total.attributes.integers("axes");
+  const Extents axes = total.axes();
   if (!reduces(largest, Op::maximum) || largest.inputs[0] != difference.inputs[0] ||
-      largest.attributes.integers("axes") != axes)
+      largest.axes() != axes)
     return x.map(Op::log);
   return log_of_shifted_powers(shifted.widened(), axes).cast(x.dtype());
 }

@@ -38,7 +38,7 @@ Shape abbreviated(GraphBuilder& builder, const Shape& shape) {
     symbols.emplace_back(
         Symbol{fmt::format("{}[{}]@{}", builder.name(), axis, builder.graph().nodes().size())});
   }
-  builder.add(Op::bind, {builder.sizes(shape, {std::ssize(shape)})}, {{"symbols", symbols}});
+  builder.add(Op::bind, {builder.sizes(shape, {std::ssize(shape)})}, op::Bind{symbols});
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis].is_constant()) symbols[axis] = shape[axis];
   }

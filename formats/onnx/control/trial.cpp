@@ -25,7 +25,7 @@ Trial::Trial(const Graph& outer, const Closure& closure, const Forms& arguments,
 bool Trial::is_local(const Size& size) const {
   return !size.is_constant() && std::ranges::any_of(graph.nodes(), [&](const Node& node) {
     return node.op == Op::bind &&
-           std::ranges::any_of(node.attributes.sizes("symbols"), [&](const Size& symbol) {
+           std::ranges::any_of(node.as<op::Bind>().symbols, [&](const Size& symbol) {
              return size.depends_on(symbol.as_symbol()->name);
            });
   });

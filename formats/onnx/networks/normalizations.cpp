@@ -191,8 +191,7 @@ Value mean_variance_normalization(GraphBuilder& builder, Call& call) {
 Value local_response_normalization(GraphBuilder& builder, Call& call) {
   const Term x = Term(builder, call.input_of_rank(0, 2)).widened();
   const int64_t size = positive_integer(call, "size");
-  const Attributes window = {
-      {"axes", Shape{1}}, {"window", Shape{size}}, {"strides", Shape{1}}, {"dilations", Shape{1}}};
+  const op::Window window{{1}, {size}, {1}, {1}};
   const Term near = x.like(builder.add(Op::window, {x.pad(1, (size - 1) / 2, size / 2)}, window));
   const Term squares = (near * near).reduce_away(Op::add, {-1});
   const double weight = call.real("alpha", 1e-4F) / static_cast<double>(size);

@@ -75,16 +75,16 @@ Routine cudnn_conv(const Request& request) {
   const Contraction c(request);
   const Node& conv = *find_contraction(request.body);
   expect(conv.op == Op::conv && conv.type().rank() == 4 && c.dtype == DType::f32 &&
-             c.batches == 1 && conv.attributes.sizes("before") == conv.attributes.sizes("after") &&
+             c.batches == 1 && conv.sliding().before == conv.sliding().after &&
              is_contiguous(request, 0) && request.layouts[1].panel == 1,
          "cudnn_conv");
   const Shape& result = conv.type().shape;
   const Shape& weights = request.body.type(conv.inputs[1]).shape;
   Shape numbers = request.body.type(conv.inputs[0]).shape;
   numbers.insert(numbers.end(), {result[1], result[2], result[3], weights[1], weights[2]});
-  for (const std::string_view name : {"before", "strides", "dilations"}) {
-    std::ranges::copy(conv.attributes.sizes(name), std::back_inserter(numbers));
-  }
+  for (const Shape& list :
+       {conv.sliding().before, conv.sliding().strides, conv.sliding().dilations})
+    std::ranges::copy(list, std::back_inserter(numbers));
   numbers.emplace_back(request.tile);
   return call_library(request, c, "cudnn", numbers);
 }
