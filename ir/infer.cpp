@@ -17,7 +17,7 @@ void expect(bool condition, fmt::format_string<Args...> format, Args&&... args) 
 }
 
 std::string_view unmet(const OpInfo& op, DType dtype) {
-  if (is_complex(dtype) && op.operands != Operands::any) return takes_complex(op.op) ? "" : "real";
+  if (is_complex(dtype) && op.operands != Operands::any) return op.takes_complex ? "" : "real";
   switch (op.operands) {
     case Operands::any: return {};
     case Operands::real: return is_real(dtype) ? "" : "real";

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
+
+#include "ir/scalar_ops.h"
 
 namespace turnout {
 
@@ -10,13 +13,9 @@ namespace turnout {
 // clang-format off
 enum class Op : std::uint8_t {
   input, constant, sizes, iota, bind,
-  negative, abs, floor, ceil, round, sqrt, exp, log, tanh, erf, sigmoid, gelu, logical_not,
-  trunc, exp2, expm1, log2, log10, log1p, sinh, cosh, asinh, acosh, atanh, erfc,
-  sin, cos, tan, asin, acos, atan, lgamma, gamma, digamma, bitwise_not,
-  add, subtract, multiply, divide, remainder, pow, minimum, maximum, copysign, hypot, atan2,
-  bitwise_and, bitwise_or, bitwise_xor, shift_left, shift_right,
-  equal, less, less_equal, logical_and, logical_or, select, cast, bitcast,
-  real, imag, complex,
+#define TURNOUT_NAME(name, ...) name,
+  TURNOUT_UNARY_MATH(TURNOUT_NAME) TURNOUT_BINARY_MATH(TURNOUT_NAME) TURNOUT_OTHER_SCALARS(TURNOUT_NAME)
+#undef TURNOUT_NAME
   reshape, permute, broadcast, slice, window,
   pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm, attention, attention_gradient,
@@ -49,15 +48,15 @@ struct OpInfo {
   OpClass op_class;
   int arity;
   Operands operands = Operands::any;
-  int cost = 0;  // arithmetic instructions for each element, roughly
+  int cost = 0;                // arithmetic instructions for each element, roughly
+  bool takes_complex = false;  // beside `operands`
   bool compares = false;
+  std::optional<double> ulps;  // the bound on the error of a math function
 };
 
 std::span<const OpInfo> all_ops();
 const OpInfo& info(Op op);
 Op parse_op(std::string_view name);
-/// Whether it takes complex64 and complex128 beside the types of its row.
-bool takes_complex(Op op);
 
 inline bool is_scalar(Op op) { return info(op).op_class == OpClass::scalar; }
 inline bool is_view(Op op) { return info(op).op_class == OpClass::view; }

@@ -9,112 +9,67 @@
 namespace turnout::reference {
 namespace {
 
-double digamma(double x) {
-  constexpr double pi = std::numbers::pi;
+long double digamma(long double x) {
+  constexpr long double pi = std::numbers::pi_v<long double>;
   if (x == 0) return -1 / x;
-  if (x < 0) {
-    const double offset = x - std::nearbyint(x);
-    return offset == 0 || std::isinf(x) ? NAN : digamma(1 - x) - (pi / std::tan(pi * offset));
-  }
+  if (x < 0)
+    return x == std::floor(x) ? NAN : digamma(1 - x) - (pi / std::tan(pi * (x - std::round(x))));
   // The recurrence climbs to where a few terms of the asymptotic series are enough.
-  long double sum = 0;
-  long double z = x;
-  while (z < 100) sum -= 1 / z++;
-  const long double w = 1 / (z * z);
-  return static_cast<double>(sum + std::log(z) - (0.5L / z) - (w / 12) + (w * w / 120) -
-                             (w * w * w / 252));
+  if (x < 32) return digamma(x + 1) - (1 / x);
+  long double series = 0;
+  for (const int divisor : {132, -240, 252, -120, 12})
+    series = (series + (1.0L / divisor)) / (x * x);
+  return std::log(x) - (0.5L / x) - series;
 }
 
-double on_reals(Op op, double a, double b) {
+uint64_t quotient(bool is_signed, uint64_t a, uint64_t b) {
+  if (b == 0) return 0;
+  if (!is_signed) return a / b;
+  return static_cast<int64_t>(b) == -1 ? -a : static_cast<int64_t>(a) / static_cast<int64_t>(b);
+}
+
+uint64_t power(uint64_t a, uint64_t b) {
+  const uint64_t rest = b < 2 ? 1 : power(a * a, b / 2);
+  return b % 2 == 0 ? rest : a * rest;
+}
+
+/// Stands in the table where an operation has no meaning.
+struct Undefined {
+  Op op;
+  template <typename T>
+  explicit operator T() const {
+    fail(ErrorCode::internal, "{} is not defined on this type", info(op).name);
+  }
+};
+
+// NOLINTBEGIN(bugprone-branch-clone): rows may mean the same
+template <typename Real>
+Real on_reals(Op op, Real x, Real y) {
+  const Undefined none{op};
+#define MATH(name, traits, cost, ulps, meaning) \
+  case Op::name: return static_cast<Real>(meaning);
+#define OTHER(name, arity, types, traits, cost, ulps, meaning, ...) MATH(name, , , , meaning)
   switch (op) {
-    case Op::negative: return -a;
-    case Op::abs: return std::abs(a);
-    case Op::floor: return std::floor(a);
-    case Op::ceil: return std::ceil(a);
-    case Op::round: return std::nearbyint(a);
-    case Op::sqrt: return std::sqrt(a);
-    case Op::exp: return std::exp(a);
-    case Op::log: return std::log(a);
-    case Op::tanh: return std::tanh(a);
-    case Op::erf: return std::erf(a);
-    case Op::sigmoid: return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
-    case Op::gelu: return a / 2 * std::erfc(-a / std::numbers::sqrt2);
-    case Op::trunc: return std::trunc(a);
-    case Op::exp2: return std::exp2(a);
-    case Op::expm1: return std::expm1(a);
-    case Op::log2: return std::log2(a);
-    case Op::log10: return std::log10(a);
-    case Op::log1p: return std::log1p(a);
-    case Op::sinh: return std::sinh(a);
-    case Op::cosh: return std::cosh(a);
-    case Op::asinh: return std::asinh(a);
-    case Op::acosh: return std::acosh(a);
-    case Op::atanh: return std::atanh(a);
-    case Op::erfc: return std::erfc(a);
-    case Op::sin: return std::sin(a);
-    case Op::cos: return std::cos(a);
-    case Op::tan: return std::tan(a);
-    case Op::asin: return std::asin(a);
-    case Op::acos: return std::acos(a);
-    case Op::atan: return std::atan(a);
-    case Op::lgamma: return std::lgamma(a);
-    case Op::gamma: return std::tgamma(a);
-    case Op::digamma: return digamma(a);
-    case Op::add: return a + b;
-    case Op::subtract: return a - b;
-    case Op::multiply: return a * b;
-    case Op::divide: return a / b;
-    case Op::remainder: return std::fmod(a, b);
-    case Op::copysign: return std::copysign(a, b);
-    case Op::hypot: return std::hypot(a, b);
-    case Op::atan2: return std::atan2(a, b);
-    case Op::pow: return std::pow(a, b);
-    case Op::minimum: return std::isnan(a) || a < b ? a : b;
-    case Op::maximum: return std::isnan(a) || a > b ? a : b;
-    default: fail(ErrorCode::internal, "{} is not defined on floats", info(op).name);
+    TURNOUT_UNARY_MATH(MATH)
+    TURNOUT_BINARY_MATH(MATH)
+    TURNOUT_OTHER_SCALARS(OTHER)
+    default: return static_cast<Real>(none);
   }
 }
 
-/// In unsigned arithmetic, which wraps around.
 uint64_t on_integers(Op op, bool is_signed, uint64_t a, uint64_t b) {
-  const auto x = static_cast<int64_t>(a);
-  const auto y = static_cast<int64_t>(b);
-  const bool less = is_signed ? x < y : a < b;
+  const Undefined none{op};
+  const auto i = static_cast<int64_t>(a);
+  const auto j = static_cast<int64_t>(b);
+  const bool is_less = is_signed ? i < j : a < b;
+#define INTEGER(name, arity, types, traits, cost, ulps, on_floats, meaning) \
+  case Op::name: return static_cast<uint64_t>(meaning);
   switch (op) {
-    case Op::negative: return -a;
-    case Op::abs: return is_signed && x < 0 ? -a : a;
-    case Op::add: return a + b;
-    case Op::subtract: return a - b;
-    case Op::multiply: return a * b;
-    case Op::divide:
-      if (b == 0) return 0;
-      if (!is_signed) return a / b;
-      return y == -1 ? -a : x / y;
-    case Op::remainder: return b == 0 ? 0 : a - (b * on_integers(Op::divide, is_signed, a, b));
-    case Op::pow: {
-      if (is_signed && y < 0 && x != 1 && x != -1) return 0;
-      const uint64_t rest = b < 2 ? 1 : on_integers(op, false, a * a, b / 2);
-      return b % 2 == 0 ? rest : a * rest;
-    }
-    case Op::minimum: return less ? a : b;
-    case Op::maximum: return less ? b : a;
-    case Op::equal: return a == b ? 1 : 0;
-    case Op::less: return less ? 1 : 0;
-    case Op::less_equal: return less || a == b ? 1 : 0;
-    case Op::logical_not: return a ^ 1U;
-    case Op::bitwise_not: return ~a;
-    case Op::bitwise_xor: return a ^ b;
-    case Op::shift_left: return b < 64 ? a << b : 0;
-    case Op::shift_right:
-      if (is_signed) return x >> (b < 64 ? b : 63);
-      return b < 64 ? a >> b : 0;
-    case Op::bitwise_and:
-    case Op::logical_and: return a & b;
-    case Op::bitwise_or:
-    case Op::logical_or: return a | b;
-    default: fail(ErrorCode::internal, "{} is not defined on integers", info(op).name);
+    TURNOUT_OTHER_SCALARS(INTEGER)
+    default: return static_cast<uint64_t>(none);
   }
 }
+// NOLINTEND(bugprone-branch-clone)
 
 }  // namespace
 
@@ -154,15 +109,16 @@ Cell apply(Op op, DType dtype, Cell a, Cell b) {
   if (op == Op::complex) return Cell::pair(a, b);
   if (is_complex(dtype)) return on_complex(op, a, b);
   if (is_float(dtype)) {
-    if (!info(op).compares) return {.real = on_reals(op, a.real, b.real)};
-    const bool holds = (op != Op::equal && a.real < b.real) || (op != Op::less && a.real == b.real);
-    return {.integer = holds ? 1 : 0};
+    const double result = on_reals(op, a.real, b.real);
+    return info(op).compares ? Cell{.integer = result != 0 ? 1 : 0} : Cell{.real = result};
   }
   const int spare = 64 - (8 * byte_width(dtype));
   const uint64_t high = on_integers(op, is_signed(dtype), a.integer, b.integer) << spare;
   return {.integer = is_signed(dtype) ? static_cast<int64_t>(high) >> spare
                                       : static_cast<int64_t>(high >> spare)};
 }
+
+long double exact_value(Op op, long double x, long double y) { return on_reals(op, x, y); }
 
 Cell convert(Cell cell, DType from, Array& scratch) {
   const DType to = scratch.dtype();

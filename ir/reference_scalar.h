@@ -23,6 +23,8 @@ void write(Array& array, int64_t position, Cell cell);
 
 /// A scalar operation other than select and cast, on operands of type `dtype`.
 Cell apply(Op op, DType dtype, Cell a, Cell b = {});
+/// The same on floats in extended precision, since double is no better than a kernel in f64.
+long double exact_value(Op op, long double x, long double y = 0);
 /// Converts `cell` of type `from` to the type of `scratch`, which has one element.
 Cell convert(Cell cell, DType from, Array& scratch);
 

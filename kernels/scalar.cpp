@@ -62,40 +62,18 @@ Register saturate(const Register& value, DType to) {
 Register apply_scalar(Op op, const Registers& operands) {
   const Register& a = operands.front();
   const Register& b = operands.back();
+#define UNARY(name, ...) \
+  case Op::name: return name(a);
+#define BINARY(name, ...) \
+  case Op::name: return name(a, b);
   switch (op) {
+    TURNOUT_UNARY_MATH(UNARY)
+    TURNOUT_BINARY_MATH(BINARY)
     case Op::negative: return -a;
     case Op::abs: return is_float(a.dtype()) ? abs(a) : select(a < 0, -a, a);
     case Op::floor: return a.builder->math("floor", {a});
     case Op::ceil: return a.builder->math("ceil", {a});
     case Op::round: return round(a);
-    case Op::sqrt: return a.builder->math("sqrt", {a});
-    case Op::exp: return exp(a);
-    case Op::log: return log(a);
-    case Op::tanh: return tanh(a);
-    case Op::erf: return erf(a);
-    case Op::sigmoid: return sigmoid(a);
-    case Op::gelu: return gelu(a);
-    case Op::trunc: return trunc(a);
-    case Op::exp2: return exp2(a);
-    case Op::expm1: return expm1(a);
-    case Op::log2: return log2(a);
-    case Op::log10: return log10(a);
-    case Op::log1p: return log1p(a);
-    case Op::sinh: return sinh(a);
-    case Op::cosh: return cosh(a);
-    case Op::asinh: return asinh(a);
-    case Op::acosh: return acosh(a);
-    case Op::atanh: return atanh(a);
-    case Op::erfc: return erfc(a);
-    case Op::sin: return sin(a);
-    case Op::cos: return cos(a);
-    case Op::tan: return tan(a);
-    case Op::asin: return asin(a);
-    case Op::acos: return acos(a);
-    case Op::atan: return atan(a);
-    case Op::lgamma: return lgamma(a);
-    case Op::gamma: return gamma(a);
-    case Op::digamma: return digamma(a);
     case Op::logical_not:
     case Op::bitwise_not: return ~a;
     case Op::add: return a + b;
@@ -108,9 +86,6 @@ Register apply_scalar(Op op, const Registers& operands) {
     case Op::pow: return is_float(a.dtype()) ? pow(a, b) : integer_power(a, b);
     case Op::minimum: return minimum(a, b);
     case Op::maximum: return maximum(a, b);
-    case Op::copysign: return copysign(a, b);
-    case Op::hypot: return hypot(a, b);
-    case Op::atan2: return atan2(a, b);
     case Op::bitwise_xor: return a ^ b;
     case Op::shift_left:
     case Op::shift_right: return shift(op, a, b);

@@ -39,6 +39,8 @@ Register pow(const Register& x, const Register& y) {
                 [&] { return pow_of_anything(pin(x), pin(y)); });
 }
 
+Register sqrt(const Register& x) { return x.builder->math("sqrt", {x}); }
+
 Register hypot(const Register& x, const Register& y) {
   // A power of two moves the operands to where their squares neither overflow nor vanish.
   const double edge = by_width(x, 0x1p45, 0x1p365);

@@ -11,7 +11,6 @@
 #include "ir/matrices.h"
 #include "ir/planning.h"
 #include "planner/audit/errors.h"
-#include "planner/audit/exact.h"
 #include "planner/audit/guards.h"
 #include "planner/audit/values.h"
 #include "planner/compile.h"
@@ -113,7 +112,7 @@ class Auditor {
           is_quantized(c.operands.back().dtype) && contract_.error_ulps > accurate_ulps;
       if (!rounds_to_integers && !is_matrix_operation(c.op))
         try_values(c, program, Pattern::edges, verdict);
-      if (is_float(c.dtype) && has_exact_function(c.op))
+      if (is_float(c.dtype) && info(c.op).ulps)
         verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});
     });
     return verdict;

@@ -4,7 +4,6 @@
 #include <array>
 
 #include "ir/matrices.h"
-#include "planner/audit/exact.h"
 #include "planner/audit/matrix_cases.h"
 #include "planner/audit/values.h"
 
@@ -342,7 +341,7 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     const bool in_depth = !quick || &types == listed.data();
     const std::vector<Op> ops = operations_of(contract, dtype);
     for (const Op op : ops) {
-      if (!in_depth || !is_float(dtype) || !has_exact_function(op)) continue;
+      if (!in_depth || !is_float(dtype) || !info(op).ulps) continue;
       const Shape sweep = {quick ? 32 : 256, 256};
       cases.push_back(scalar_case(op, types, sweep));
     }
@@ -361,8 +360,7 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     add(valid_cases(contract, ops[0], types, 1, 1), 1);
     add(valid_cases(contract, ops[0], types, 1031, 12), 2);
     for (const Op op : std::span(ops).subspan(1)) {
-      if (!is_float(dtype) || !has_exact_function(op))
-        add(valid_cases(contract, op, types, 37, 53), 1);
+      if (!is_float(dtype) || !info(op).ulps) add(valid_cases(contract, op, types, 37, 53), 1);
     }
   }
   return cases;

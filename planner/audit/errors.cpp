@@ -7,7 +7,7 @@
 
 #include "ir/matrices.h"
 #include "ir/reference.h"
-#include "planner/audit/exact.h"
+#include "ir/reference_scalar.h"
 
 namespace turnout::audit {
 namespace {
@@ -151,7 +151,7 @@ WorstError function_error(Op op, const Arrays& operands, const Array& result) {
   for (int64_t i = 0, count = result.size(); i < count; ++i) {
     const double x = operands[0].real(i);
     const double y = operands.back().real(i);
-    const Real exact = exact_function(op, x, y);
+    const Real exact = reference::exact_value(op, x, y);
     double ulps = ulps_between(result.real(i), exact, error_scale(op, x, exact), result.dtype());
     if (std::isfinite(ulps)) ulps = static_cast<double>(ulps / error_growth(op, x, exact));
     if (ulps <= worst.ulps) continue;
@@ -174,6 +174,21 @@ FloatFormat format_of(DType dtype) {
   return dtype == DType::f32 ? FloatFormat{23, -126} : FloatFormat{52, -1022};
 }
 
+Real error_scale(Op op, Real x, Real exact) {
+  const Real magnitude = std::abs(exact);
+  // Near a zero that is the difference of two terms, an error counts in units of such a term.
+  if (op == Op::lgamma && x < 0) return std::max(magnitude, 1 + std::lgamma(1 - x));
+  if (op == Op::digamma) return std::max(magnitude, x < 0 ? 2 + std::log(1 - x) : 1.0L / 64);
+  return magnitude;
+}
+
+Real error_growth(Op op, Real x, Real exact) {
+  // These two magnify a rounding of their argument.
+  if (op == Op::gelu && x < -1) return x * x;
+  if (op == Op::pow && std::isnormal(exact)) return 1 + (std::abs(std::log(std::abs(exact))) / 64);
+  return 1;
+}
+
 double ulps_between(double found, Real exact, Real scale, DType dtype) {
   if (found == exact || (std::isnan(found) && std::isnan(exact))) return 0;
   if (std::isnan(found) || std::isnan(exact)) return INFINITY;
@@ -192,7 +207,7 @@ double ulps_between(double found, Real exact, Real scale, DType dtype) {
 WorstError worst_error(const Case& c, std::span<const Array> inputs, const Array& result) {
   const Arrays operands = evaluate_graph(c.operand_graph(), inputs);
   if (!is_inexact(result.dtype())) return first_difference(result, reference(c, operands));
-  if (is_float(c.dtype) && has_exact_function(c.op)) return function_error(c.op, operands, result);
+  if (is_float(c.dtype) && info(c.op).ulps) return function_error(c.op, operands, result);
 
   const Array exact = reference(c, operands, widened);
   const Array scale = scales(c, operands, exact);

@@ -25,4 +25,10 @@ struct WorstError {
 /// Compares `result` with the reference. `inputs` are those of `c.graph()`.
 WorstError worst_error(const Case& c, std::span<const Array> inputs, const Array& result);
 
+/// The magnitude in whose last place the error of a math function counts: that of the result
+/// `exact`, unless docs/numerics.md states a larger one.
+long double error_scale(Op op, long double x, long double exact);
+/// How many such units count as one.
+long double error_growth(Op op, long double x, long double exact);
+
 }  // namespace turnout::audit

@@ -6,26 +6,22 @@
 
 #include "ir/builder.h"
 #include "ir/reference.h"
-#include "planner/audit/exact.h"
+#include "ir/reference_scalar.h"
+#include "planner/audit/errors.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
 namespace {
 
-struct Function {
-  Op op;
-  double bound;  // in units in the last place
-};
-
-// The table of docs/numerics.md.
-constexpr auto functions = std::to_array<Function>({
-    {Op::exp, 2},    {Op::log, 2},   {Op::sqrt, 2},    {Op::tanh, 4}, {Op::sigmoid, 4},
-    {Op::erf, 4},    {Op::gelu, 8},  {Op::trunc, 0},   {Op::exp2, 2}, {Op::expm1, 3},
-    {Op::log2, 2},   {Op::log10, 2}, {Op::log1p, 2},   {Op::sinh, 4}, {Op::cosh, 3},
-    {Op::asinh, 3},  {Op::acosh, 3}, {Op::atanh, 3},   {Op::erfc, 4}, {Op::sin, 2},
-    {Op::cos, 2},    {Op::tan, 4},   {Op::asin, 3},    {Op::acos, 2}, {Op::atan, 2},
-    {Op::lgamma, 4}, {Op::gamma, 6}, {Op::digamma, 4},
-});
+/// Those with a bound on their error. That of `pow` grows, and has a test of its own.
+std::vector<OpInfo> functions_of(int arity) {
+  std::vector<OpInfo> found;
+  std::ranges::copy_if(all_ops(), std::back_inserter(found), [&](const OpInfo& op) {
+    return op.ulps && op.arity == arity && op.op != Op::pow;
+  });
+  EXPECT_FALSE(found.empty());
+  return found;
+}
 
 const auto special = std::to_array<double>(
     {0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 1e30, -1e30, INFINITY, -INFINITY, NAN});
@@ -89,12 +85,12 @@ class Math : public OnEachDevice {
     return Array::of_reals(dtype, {std::ssize(numbers)}, numbers);
   }
 
-  void expect_within_bound(const Function& function, const Array& x) const {
+  void expect_within_bound(const OpInfo& function, const Array& x) const {
     const DType dtype = x.dtype();
     const Array y = run(function.op, {x});
     std::pair<double, double> worst;
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
-      const long double exact = audit::exact_function(function.op, x.real(i));
+      const long double exact = reference::exact_value(function.op, x.real(i));
       double error =
           ulps(y.real(i), exact, dtype, audit::error_scale(function.op, x.real(i), exact));
       if (error < INFINITY)
@@ -103,7 +99,7 @@ class Math : public OnEachDevice {
     }
     RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
                    fmt::format("{:.1f}", worst.first));
-    EXPECT_LE(worst.first, function.bound)
+    EXPECT_LE(worst.first, function.ulps.value())
         << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
   }
 };
@@ -111,7 +107,7 @@ class Math : public OnEachDevice {
 TEST_P(Math, FunctionsStayWithinTheirBounds) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Array x = vector_of(dtype, arguments(dtype));
-    for (const Function& function : functions) {
+    for (const OpInfo& function : functions_of(1)) {
       expect_within_bound(function, x);
     }
   }
@@ -125,7 +121,7 @@ TEST_P(Math, AnglesNearMultiplesOfARightAngleKeepTheirPrecision) {
       angles.push_back(static_cast<double>(n * std::numbers::pi_v<long double> / 2));
     }
     if (angles.size() % 2 == 0) angles.push_back(1);  // so that a GPU runs scalar code here
-    for (const Function& function : functions) {
+    for (const OpInfo& function : functions_of(1)) {
       if (function.op == Op::sin || function.op == Op::cos || function.op == Op::tan) {
         expect_within_bound(function, vector_of(dtype, angles));
       }
@@ -134,12 +130,6 @@ TEST_P(Math, AnglesNearMultiplesOfARightAngleKeepTheirPrecision) {
 }
 
 TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
-  constexpr auto binaries = std::to_array<Function>({
-      {Op::copysign, 0},
-      {Op::remainder, 0},
-      {Op::hypot, 2},
-      {Op::atan2, 3},
-  });
   for (const DType dtype : {DType::f32, DType::f64}) {
     std::vector<double> firsts = arguments(dtype);
     std::vector<double> seconds = firsts;
@@ -155,18 +145,18 @@ TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
     pad_for_vectors(seconds);
     const Array x = vector_of(dtype, firsts);
     const Array y = vector_of(dtype, seconds);
-    for (const Function& function : binaries) {
+    for (const OpInfo& function : functions_of(2)) {
       const Array z = run(function.op, {x, y});
       std::tuple<double, double, double> worst;
       for (int64_t i = 0, count = x.size(); i < count; ++i) {
         const double error =
-            ulps(z.real(i), audit::exact_function(function.op, x.real(i), y.real(i)), dtype);
+            ulps(z.real(i), reference::exact_value(function.op, x.real(i), y.real(i)), dtype);
         worst = std::max(worst, {error, x.real(i), y.real(i)});
       }
       const auto [error, first, second] = worst;
       const std::string_view name = info(function.op).name;
       RecordProperty(fmt::format("{}_{}", name, dtype), fmt::format("{:.1f}", error));
-      EXPECT_LE(error, function.bound)
+      EXPECT_LE(error, function.ulps.value())
           << fmt::format("{}({}, {}) in {}", name, first, second, dtype);
     }
   }

@@ -211,7 +211,7 @@ TEST_P(Types, ComplexFunctionsHoldOverTheWholeRange) {
       Values results;
       for (const OpInfo& op : all_ops()) {
         // The error of these grows with their arguments. The next test has them.
-        if (!is_scalar(op.op) || !takes_complex(op.op) || op.op == pow || op.op == exp2) continue;
+        if (!is_scalar(op.op) || !op.takes_complex || op.op == pow || op.op == exp2) continue;
         if (op.op == multiply) continue;  // which may overflow on the way, as NumPy's does
         ops.push_back(op.op);
         results.push_back(b.apply(op.op, {in.begin(), in.begin() + op.arity}));
