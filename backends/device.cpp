@@ -3,9 +3,6 @@
 #include <charconv>
 
 #include "backends/abi.h"
-#include "backends/cpu/cpu_device.h"
-#include "backends/cuda/cuda_device.h"
-#include "backends/vulkan/vulkan_device.h"
 
 namespace turnout {
 
@@ -18,25 +15,24 @@ std::unique_ptr<Memory> Device::allocate(int64_t bytes, Access access) {
   return memory;
 }
 
-std::vector<DeviceInfo> list_devices(Backend backend) {
-  if (backend == Backend::cpu) return {cpu::open({}, 0)->info()};
-  return backend == Backend::vulkan ? vulkan::list() : cuda::list();
-}
+std::vector<DeviceInfo> list_devices(Backend backend) { return descriptor_of(backend).list(); }
 
 std::shared_ptr<Device> open_device(std::string_view name, int threads) {
   return with_context(fmt::format("device '{}'", name), [&] {
     const std::size_t colon = name.find(':');
-    const Backend backend = parse_backend(name.substr(0, colon));
-    const std::string_view detail = colon == std::string_view::npos ? "" : name.substr(colon + 1);
-    if (backend == Backend::cpu) return cpu::open(detail, threads);
-
-    unsigned index = 0;
-    const auto [end, error] = std::from_chars(detail.begin(), detail.end(), index);
-    if (colon != std::string_view::npos && (error != std::errc() || end != detail.end())) {
-      fail(ErrorCode::invalid_argument, "expected a device number after the colon");
-    }
-    return backend == Backend::vulkan ? vulkan::open(index) : cuda::open(index);
+    const auto detail =
+        colon == std::string_view::npos ? std::nullopt : std::optional(name.substr(colon + 1));
+    return descriptor_of(parse_backend(name.substr(0, colon))).open(detail, threads);
   });
+}
+
+unsigned device_number(std::optional<std::string_view> detail) {
+  const std::string_view digits = detail.value_or("0");
+  unsigned number = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), number);
+  if (error != std::errc() || end != digits.end())
+    fail(ErrorCode::invalid_argument, "expected a device number after the colon");
+  return number;
 }
 
 }  // namespace turnout

@@ -156,4 +156,7 @@ std::vector<DeviceInfo> list_devices(Backend backend);
 /// that the process may.
 std::shared_ptr<Device> open_device(std::string_view name, int threads = 0);
 
+/// For a backend that numbers its devices, what follows the colon; 0 without one.
+unsigned device_number(std::optional<std::string_view> detail);
+
 }  // namespace turnout

@@ -3,7 +3,6 @@
 #include <charconv>
 
 namespace turnout {
-namespace {
 
 Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds) {
   Target target{backend, std::move(architecture)};
@@ -17,10 +16,12 @@ Target gpu_target(Backend backend, std::string architecture, int units, double l
   return target;
 }
 
-}  // namespace
+void Target::drop_libraries() {
+  for (const char* library : descriptor().libraries) features.erase(library);
+}
 
 std::string_view Target::feature_for(DType dtype) const {
-  if (backend != Backend::vulkan) return {};
+  if (!descriptor().has_optional_types) return {};
   dtype = is_quantized(dtype) ? DType::f16 : part_type(dtype);  // as the scales of blocks are
   if (dtype == DType::f16 || dtype == DType::f64) return info(dtype).name;
   if (byte_width(dtype) == 1) return "i8";
@@ -52,28 +53,10 @@ Target cpu_target(std::string_view architecture, int threads) {
   return target;
 }
 
-Target vulkan_target(int multiprocessors) {
-  Target target = gpu_target(Backend::vulkan, "spirv-1.5", multiprocessors, 5e-6);
-  target.features.insert({"i8", "i16", "f16", "f64"});
-  return target;
-}
-
 std::string matrix_feature(DType dtype, const MatrixShape& shape) {
   if (shape == MatrixShape{}) return fmt::format("{}_matrices", dtype);
   return fmt::format("{}_matrices_{}x{}x{}_in_{}_threads", dtype, shape.rows, shape.columns,
                      shape.depth, shape.threads);
-}
-
-Target cuda_target(int capability, int multiprocessors) {
-  Target target =
-      gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
-  target.limits.max_groups = (int64_t{1} << 31) - 1;
-  target.features.insert({"shuffles", "large_groups"});
-  if (capability >= 90) target.features.insert({"early_launch", cluster_feature});
-  if (capability == 90) target.features.insert(warpgroup_feature);
-  if (capability >= 80)
-    target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16)});
-  return target;
 }
 
 int capability_of(std::string_view architecture) {

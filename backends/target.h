@@ -4,8 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "base/backend.h"
+#include "backends/backend.h"
 #include "base/dtype.h"
+#include "base/error.h"
 
 namespace turnout {
 
@@ -76,6 +77,9 @@ struct Target {
   Limits limits;
   Rates rates;
 
+  const BackendDescriptor& descriptor() const { return descriptor_of(backend); }
+  /// Takes away the features that stand for vendor libraries.
+  void drop_libraries();
   bool has(std::string_view feature) const { return features.contains(feature); }
   /// The feature that `dtype` needs on this backend; empty if it needs none.
   std::string_view feature_for(DType dtype) const;
@@ -83,7 +87,8 @@ struct Target {
 
 /// `architecture` is x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a.
 Target cpu_target(std::string_view architecture, int threads);
-Target vulkan_target(int multiprocessors = 64);
+/// What the GPU backends start from.
+Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds);
 /// The feature that stands for matrix units of this shape, for a half type with sums in f32.
 std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
 /// The feature that stands for PTX's wgmma, which sm_90 alone has.
@@ -93,11 +98,6 @@ constexpr const char* cluster_feature = "clusters";
 /// The feature of a Vulkan driver that is known to fuse a multiply-add, and to divide f64 as IEEE
 /// 754 says. Vulkan promises neither.
 constexpr const char* fused_feature = "fused_multiply_add";
-/// The features that stand for the vendor's libraries.
-constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
-constexpr int oldest_capability = 50;
-/// `capability` is 90 for sm_90.
-Target cuda_target(int capability, int multiprocessors = 108);
 /// 90 for sm_90, and 0 for an architecture of another backend.
 int capability_of(std::string_view architecture);
 

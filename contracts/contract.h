@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/backend.h"
+#include "backends/backend.h"
 #include "base/bytes.h"
 #include "base/dtype.h"
 #include "base/size.h"

@@ -242,7 +242,7 @@ void read_user_kernel(const Field& kernel, Contract& contract) {
   if (contract.backend == Backend::cpu) {
     return group_size.expect(!group_size, "a CPU kernel has no groups of threads");
   }
-  const int most = contract.backend == Backend::cuda ? 1024 : 256;
+  const int most = descriptor_of(contract.backend).most_user_threads;
   group_size.expect(group_size.integer() >= 1 && group_size.integer() <= most,
                     fmt::format("it must lie in 1..{}", most));
   user.group_size = static_cast<int>(group_size.integer());

@@ -12,8 +12,9 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 }  // namespace
 
 std::string full_device_name(std::string_view name) {
-  if (name.starts_with("cpu:")) return "cpu";
-  return name == "vulkan" || name == "cuda" ? fmt::format("{}:0", name) : std::string(name);
+  const std::optional<Backend> backend = find_backend(name);
+  if (backend == Backend::cpu) return "cpu";
+  return backend && name == name_of(*backend) ? fmt::format("{}:0", name) : std::string(name);
 }
 
 std::vector<std::string> split_at_commas(std::string_view list) {
@@ -80,12 +81,19 @@ std::vector<DeviceInfo> visible_gpus() {
       return {};
     }
   };
-  std::vector<DeviceInfo> gpus = list(Backend::cuda);
-  const bool is_restricted = !gpus.empty() && std::getenv("CUDA_VISIBLE_DEVICES") != nullptr;
-  for (const DeviceInfo& gpu : list(Backend::vulkan)) {
-    const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(gpu, other); };
-    if (!is_restricted || !gpu.driver.starts_with("NVIDIA") || std::ranges::any_of(gpus, is_twin))
-      gpus.push_back(gpu);
+  std::vector<DeviceInfo> gpus;
+  std::vector<std::string_view> restricted;  // drivers, of whose GPUs the user has hidden some
+  for (const Backend backend : gpu_backends()) {
+    const std::vector<DeviceInfo> found = list(backend);
+    for (const DeviceInfo& gpu : found) {
+      const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(gpu, other); };
+      const auto drives = [&](std::string_view prefix) { return gpu.driver.starts_with(prefix); };
+      if (std::ranges::none_of(restricted, drives) || std::ranges::any_of(gpus, is_twin))
+        gpus.push_back(gpu);
+    }
+    const BackendDescriptor& own = descriptor_of(backend);
+    if (!found.empty() && own.visibility_variable && std::getenv(own.visibility_variable))
+      restricted.push_back(own.driver_prefix);
   }
   return gpus;
 }

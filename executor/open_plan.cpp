@@ -71,7 +71,9 @@ class Search {
     absences.clear();
     Devices present;
     Devices spare;
-    for (const Backend backend : {Backend::cpu, Backend::cuda, Backend::vulkan}) {
+    std::vector<Backend> backends = gpu_backends();
+    backends.insert(backends.begin(), Backend::cpu);
+    for (const Backend backend : backends) {
       std::set<std::string> taken;
       for (const std::string& name : names_in(plans_, backend))
         taken.insert(full_device_name(name));
@@ -116,13 +118,14 @@ class Search {
 
   bool is_spare(const DeviceInfo& info, const Devices& present) {
     if (info.software) return true;
-    if (info.backend != Backend::vulkan) return false;
+    using enum BackendDescriptor::Reach;
+    if (descriptor_of(info.backend).reach != portable) return false;
     const bool is_served = std::ranges::any_of(present, [&](const auto& other) {
       return is_same_gpu(other->info(), info) && best_match(plans_, {other}).misfits.empty();
     });
-    const bool has_cuda = std::ranges::any_of(
-        present, [](const auto& other) { return other->info().backend == Backend::cuda; });
-    if (is_served || (!has_cuda && faults.empty())) return is_served;
+    const bool has_vendors = std::ranges::any_of(
+        present, [](const auto& other) { return other->target().descriptor().reach == vendor; });
+    if (is_served || (!has_vendors && faults.empty())) return is_served;
     return std::ranges::count(gpus(), info.name, &DeviceInfo::name) == 0 ||
            std::ranges::any_of(gpus(), [&](const DeviceInfo& other) {
              return faults.contains(other.name) && is_same_gpu(other, info);

@@ -45,6 +45,8 @@
 #include <cstring>
 #include <mutex>
 
+#include "backends/cuda/cuda_device.h"
+
 namespace turnout::kernels {
 namespace {
 
@@ -107,7 +109,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
                                                   std::string_view source = {}) {
   const bool arm = target.has("neon");
   llvm::Triple triple(arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu");
-  if (target.backend == Backend::cuda) triple = llvm::Triple("nvptx64-nvidia-cuda");
+  if (target.descriptor().code == CodeFormat::ptx) triple = llvm::Triple("nvptx64-nvidia-cuda");
   std::string problem;
   const llvm::Target* found = llvm::TargetRegistry::lookupTarget(triple, problem);
   if (!found) fail(ErrorCode::internal, "{}", problem);
@@ -116,7 +118,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
   std::string processor =
       arm ? "generic" : target.architecture.substr(0, target.architecture.find('+'));
   std::string features = target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "";
-  if (target.backend == Backend::cuda) {
+  if (target.descriptor().code == CodeFormat::ptx) {
     const int capability = capability_of(target.architecture);
     processor = known_gpu(*found, triple, capability);
     // LLVM writes the oldest PTX that knows the GPU, which for these has no `shfl.sync`.
@@ -131,17 +133,17 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
 /// It owns all that LLVM and MLIR work on, so that this can be abandoned at once.
 class Lowering {
  public:
-  explicit Lowering(Backend backend) {
+  explicit Lowering(CodeFormat format) {
     context_.loadDialect<mlir::arith::ArithDialect, mlir::math::MathDialect, mlir::scf::SCFDialect,
                          mlir::vector::VectorDialect>();
-    if (backend == Backend::vulkan) {
+    if (format == CodeFormat::spirv) {
       context_.loadDialect<mlir::spirv::SPIRVDialect>();
     } else {
       context_.loadDialect<mlir::LLVM::LLVMDialect, mlir::cf::ControlFlowDialect>();
       mlir::registerBuiltinDialectTranslation(context_);
       mlir::registerLLVMDialectTranslation(context_);
     }
-    if (backend == Backend::cuda) {
+    if (format == CodeFormat::ptx) {
       context_.loadDialect<mlir::NVVM::NVVMDialect>();
       mlir::registerNVVMDialectTranslation(context_);
     }
@@ -282,7 +284,7 @@ std::string with_lowering(const Target& target, Action action) {
   static std::once_flag started;
   std::call_once(started, start_llvm);
   const void* const trace = llvm::SavePrettyStackState();
-  auto lowering = std::make_unique<Lowering>(target.backend);
+  auto lowering = std::make_unique<Lowering>(target.descriptor().code);
   try {
     return action(*lowering);
   } catch (const FatalError& error) {
@@ -321,9 +323,9 @@ T from_object(llvm::Expected<T> value) {
 
 std::string lower(const std::string& source, const Target& target) {
   return with_lowering(target, [&](Lowering& lowering) {
-    if (target.backend == Backend::vulkan) return lowering.to_spirv(source);
+    if (target.descriptor().code == CodeFormat::spirv) return lowering.to_spirv(source);
     return lowering.to_machine_code(source, target,
-                                    target.backend == Backend::cuda
+                                    target.descriptor().code == CodeFormat::ptx
                                         ? llvm::CodeGenFileType::AssemblyFile
                                         : llvm::CodeGenFileType::ObjectFile);
   });
@@ -331,16 +333,17 @@ std::string lower(const std::string& source, const Target& target) {
 
 std::string lower_to_text(const std::string& source, const Target& target) {
   return with_lowering(target, [&](Lowering& lowering) {
-    if (target.backend == Backend::vulkan)
+    if (target.descriptor().code == CodeFormat::spirv)
       return Lowering::text_of(lowering.to_spirv_dialect(source));
     return lowering.to_machine_code(source, target, llvm::CodeGenFileType::AssemblyFile);
   });
 }
 
 std::string disassemble(std::string_view code, const Target& target) {
-  if (target.backend == Backend::cuda) return std::string(code.substr(0, code.find('\0')));
+  if (target.descriptor().code == CodeFormat::ptx)
+    return std::string(code.substr(0, code.find('\0')));
   return with_lowering(target, [&](Lowering& lowering) {
-    if (target.backend == Backend::vulkan) return lowering.read_spirv(code);
+    if (target.descriptor().code == CodeFormat::spirv) return lowering.read_spirv(code);
     const auto object = from_object(llvm::object::ObjectFile::createObjectFile({code, "kernel"}));
     std::string text;
     for (const llvm::object::SectionRef& section : object->sections()) {

@@ -55,7 +55,8 @@ std::vector<std::shared_ptr<Device>> open_automatically(const LoadOptions& optio
 }  // namespace
 
 std::shared_ptr<Device> open_shared(std::string_view name, int threads) {
-  if (name.starts_with("cuda") || name.starts_with("vulkan")) return lazy::place_of(name).device();
+  if (find_backend(name).value_or(Backend::cpu) != Backend::cpu)
+    return lazy::place_of(name).device();
   return open_device(name, threads);
 }
 

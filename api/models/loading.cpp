@@ -29,9 +29,7 @@ std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Devic
         destinations
             .emplace_back(destination_of(device, bindings, kernels::Cache::default_folder()))
             .target;
-    for (const char* library : cuda_libraries) {
-      if (options.driver_only) target.features.erase(library);
-    }
+    if (options.driver_only) target.drop_libraries();
   }
   return destinations;
 }

@@ -1,7 +1,5 @@
 #include "api/models/targets.h"
 
-#include <charconv>
-
 #include "api/models/loading.h"
 #include "base/suggest.h"
 #include "kernels/cache.h"
@@ -11,18 +9,17 @@ namespace turnout {
 namespace {
 
 Destination parse_target(std::string_view name, const LoadOptions& options) {
-  if (name == "vulkan") return {"vulkan", vulkan_target()};
-  if (constexpr std::string_view cuda = "cuda:sm_"; name.starts_with(cuda)) {
-    int capability = 0;
-    const char* end = std::from_chars(name.begin() + cuda.size(), name.end(), capability).ptr;
-    const bool is_exact = name == "cuda:sm_90a";
-    if ((end == name.end() || is_exact) && capability >= oldest_capability && capability < 1000) {
-      Destination destination{"cuda", cuda_target(capability)};
-      if (!is_exact) destination.target.features.erase(warpgroup_feature);  // later GPUs lack it
-      if (!options.driver_only)
-        destination.target.features.insert(cuda_libraries.begin(), cuda_libraries.end());
-      return destination;
+  std::vector<std::string_view> forms = {"cpu", "cpu:ARCHITECTURE"};
+  std::vector<std::string> examples = {"cpu"};
+  for (const Backend backend : all_backends()) {
+    const BackendDescriptor& own = descriptor_of(backend);
+    if (!own.find_target) continue;
+    if (std::optional<Target> target = own.find_target(name)) {
+      if (options.driver_only) target->drop_libraries();
+      return {std::string(own.name), std::move(*target)};
     }
+    forms.push_back(own.target_form);
+    examples.insert(examples.end(), own.target_examples.begin(), own.target_examples.end());
   }
   const std::shared_ptr<Device> cpu = open_device("cpu", options.threads);
   const Target& host = cpu->target();
@@ -35,10 +32,8 @@ Destination parse_target(std::string_view name, const LoadOptions& options) {
   if (name.starts_with("cpu:"))
     return {"cpu",
             cpu_target(name.substr(4), options.threads > 0 ? options.threads : host.limits.units)};
-  fail(ErrorCode::invalid_argument,
-       "'{}' is not a target; expected cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN{}", name,
-       did_you_mean(name,
-                    std::to_array<std::string>({"cpu", "vulkan", "cuda:sm_80", "cuda:sm_90"})));
+  fail(ErrorCode::invalid_argument, "'{}' is not a target; expected {} or {}{}", name,
+       fmt::join(forms.begin(), forms.end() - 1, ", "), forms.back(), did_you_mean(name, examples));
 }
 
 }  // namespace
@@ -60,7 +55,9 @@ std::vector<std::vector<Destination>> destinations_for(const std::vector<std::st
   }
   if (!options.state.empty()) {
     std::vector<std::vector<Destination>> singles;
-    for (const Backend backend : {Backend::cuda, Backend::vulkan, Backend::cpu}) {
+    std::vector<Backend> backends = gpu_backends();
+    backends.push_back(Backend::cpu);
+    for (const Backend backend : backends) {
       for (const auto& entry : named[backend]) singles.push_back({entry.second});
     }
     return singles;

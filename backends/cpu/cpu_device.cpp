@@ -158,4 +158,13 @@ std::shared_ptr<Device> open(std::string_view architecture, int threads) {
                                      threads > 0 ? threads : available);
 }
 
+constinit const BackendDescriptor descriptor = {
+    .name = "cpu",
+    .reach = BackendDescriptor::Reach::host,
+    .code = CodeFormat::object,
+    .list = [] { return std::vector{open({}, 0)->info()}; },
+    .open = [](std::optional<std::string_view> detail,
+               int threads) { return open(detail.value_or(""), threads); },
+};
+
 }  // namespace turnout::cpu

@@ -2,10 +2,15 @@
 
 #include "backends/device.h"
 
-namespace turnout::vulkan {
+namespace turnout {
+
+Target vulkan_target(int multiprocessors = 64);
+
+namespace vulkan {
 
 /// Real GPUs come before software drivers.
 std::vector<DeviceInfo> list();
 std::shared_ptr<Device> open(unsigned index);
 
-}  // namespace turnout::vulkan
+}  // namespace vulkan
+}  // namespace turnout

@@ -52,7 +52,8 @@ void GpuBuilder::check_limits(int group_size, int parameters) {
   expect(group_size, most_threads(target_), "threads in a group");
   expect(shared_bytes(), allowance().shared_bytes, "bytes of shared memory");
   expect(parameters, allowance().parameters, "parameters");
-  if (target_.backend == Backend::vulkan && (group_size > 128 || shared_bytes() > (16 << 10)))
+  const BackendDescriptor& backend = target_.descriptor();
+  if (backend.has_optional_groups && (group_size > 128 || shared_bytes() > backend.shared_bytes))
     routine_.features.insert(group_size > 256 ? "large_groups" : "medium_groups");
 }
 
@@ -157,10 +158,10 @@ std::unique_ptr<GpuBuilder> make_gpu_builder(const Request& request, Routine& ro
          {count}});
   }
   const DType index_type = wide ? DType::i64 : DType::i32;
-  std::unique_ptr<GpuBuilder> builder =
-      request.target.backend == Backend::cuda
-          ? make_cuda_builder(request.target, index_type, routine)
-          : make_vulkan_builder(request.target, index_type, routine);
+#define MAKER(name) make_##name##_builder,
+  constexpr std::array makers = {TURNOUT_GPU_BACKENDS(MAKER)};
+  std::unique_ptr<GpuBuilder> builder = makers.at(static_cast<std::size_t>(request.target.backend) -
+                                                  1)(request.target, index_type, routine);
   if (request.has_far_addresses) builder->widen_addresses(limit);
   if (request.batched) builder->find_member_of_batch();
   return builder;

@@ -29,8 +29,7 @@ inline int most_threads(const Target& target) {
 
 /// What any kernel may declare. One for the matrix units may get more.
 inline int64_t most_shared_bytes(const Target& target) {
-  if (target.backend == Backend::cuda) return 48 << 10;
-  return target.has("medium_groups") ? 32 << 10 : 16 << 10;
+  return std::max(target.descriptor().shared_bytes, target.has("medium_groups") ? 32 << 10 : 0);
 }
 
 /// Products of 16 by 16 matrices of a half type, which each 32 neighbouring threads compute
@@ -173,10 +172,11 @@ class GpuBuilder : public Builder {
   std::vector<SharedArray> team_arrays_;
 };
 
-std::unique_ptr<GpuBuilder> make_cuda_builder(const Target& target, DType index_type,
-                                              Routine& routine);
-std::unique_ptr<GpuBuilder> make_vulkan_builder(const Target& target, DType index_type,
-                                                Routine& routine);
+#define TURNOUT_DECLARE(name)                                                               \
+  std::unique_ptr<GpuBuilder> make_##name##_builder(const Target& target, DType index_type, \
+                                                    Routine& routine);
+TURNOUT_GPU_BACKENDS(TURNOUT_DECLARE)
+#undef TURNOUT_DECLARE
 
 bool exceeds_narrow_indices(const Request& request);
 

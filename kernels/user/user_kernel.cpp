@@ -1,8 +1,8 @@
 #include "kernels/user/user_kernel.h"
 
 #include "backends/cpu/library_kernel.h"
+#include "kernels/gpu/cuda/nvrtc.h"
 #include "kernels/lower.h"
-#include "kernels/user/nvrtc.h"
 
 namespace turnout::kernels {
 namespace {
@@ -46,7 +46,7 @@ Routine user_routine(const Contract& contract, const Facts& facts, int inputs) {
     }
   }
   Routine routine{.launches = {std::move(launch)}, .scratch_bytes = count(kernel.scratch_bytes)};
-  if (contract.backend == Backend::vulkan && kernel.group_size > 128)
+  if (descriptor_of(contract.backend).has_optional_groups && kernel.group_size > 128)
     routine.features.insert("medium_groups");
   return routine;
 }
@@ -57,7 +57,8 @@ std::string build_kernel(const std::string& source, const Target& target) {
   const std::string file = take_line(rest);
   const int arguments = std::stoi(take_line(rest));
   std::string code(rest);
-  return target.backend == Backend::cuda ? compile_cuda(code, file, arguments, target) : code;
+  return target.descriptor().code == CodeFormat::ptx ? compile_cuda(code, file, arguments, target)
+                                                     : code;
 }
 
 std::string listing_of(const std::string& source) {

@@ -107,8 +107,8 @@ std::vector<const Contract*> contenders(const Problem& problem, const BindingTab
 /// Loads the vendor libraries that `contract` requires. Returns why one does not serve.
 std::optional<std::string> load_libraries(const Contract& contract, const Problem& problem,
                                           const Destination& destination) {
-  if (!destination.device || contract.backend != Backend::cuda) return std::nullopt;
-  for (const char* library : cuda_libraries) {
+  if (!destination.device) return std::nullopt;
+  for (const char* library : descriptor_of(contract.backend).libraries) {
     auto without = problem.facts;
     without[fmt::format("has_{}", library)] = 0;
     if (!contract.unmet_condition(without)) continue;
@@ -137,11 +137,11 @@ Problem::Problem(const Graph& body, const Target& target)
            {"elements", element_count(body.type(body.outputs()[0].value).shape)},
            {"element_bytes", byte_width(types[0])},
            {"capability", capability_of(target.architecture)},
-           {"has_cublaslt", target.has("cublaslt")},
-           {"has_cudnn", target.has("cudnn")},
-           {"has_cufft", target.has("cufft")},
-           {"has_cusolver", target.has("cusolver")},
            {"has_byte_products", target.has("avx2")}};
+  for (const Backend backend : all_backends()) {
+    for (const char* library : descriptor_of(backend).libraries)
+      facts[std::string("has_") + library] = target.has(library);
+  }
   if (const Node* lone = lone_operation(body); lone && may_be_supplied(lone->op)) {
     whole = info(lone->op).name;
     whole_types = contract_types(body, *lone);

@@ -72,7 +72,7 @@ void check_user_kernel(const Contract& contract, const UserKernel& kernel) {
   }
   expect(contract.entry == abi::entry_point,
          fmt::format("{}: on a GPU it must be {}", contract.place_of("entry"), abi::entry_point));
-  if (contract.backend == Backend::vulkan)
+  if (descriptor_of(contract.backend).code == CodeFormat::spirv)
     check("file", [&] { kernels::check_spirv(kernel.content, kernel.group_size); });
 }
 

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "api/models/loading.h"
+#include "backends/vulkan/vulkan_device.h"
 #include "base/cancellation.h"
 #include "base/writing.h"
 #include "executor/plan_container.h"

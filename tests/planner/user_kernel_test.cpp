@@ -2,7 +2,7 @@
 #include "executor/plan_file.h"
 #include "ir/reference.h"
 #include "ir/text.h"
-#include "kernels/user/nvrtc.h"
+#include "kernels/gpu/cuda/nvrtc.h"
 #include "planner/compile.h"
 #include "planner/selection/user_contracts.h"
 #include "tests/kernels/cases.h"

@@ -5,6 +5,8 @@
 #include <filesystem>
 #include <functional>
 
+#include "backends/cuda/cuda_device.h"
+#include "backends/vulkan/vulkan_device.h"
 #include "executor/program.h"
 #include "ir/graph.h"
 #include "planner/options.h"

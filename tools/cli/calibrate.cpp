@@ -123,7 +123,7 @@ std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags
     if (devices.empty()) fail(ErrorCode::invalid_argument, "--device names no device");
     return devices;
   }
-  for (const Backend backend : all_backends) {
+  for (const Backend backend : all_backends()) {
     try {
       for (const DeviceInfo& info : list_devices(backend)) {
         try {

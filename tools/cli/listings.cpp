@@ -18,7 +18,7 @@ std::vector<std::string> names_of(const List& list, Name name) {
 
 void print_devices(bool json) {
   Json devices = Json::array();
-  for (const Backend backend : all_backends) {
+  for (const Backend backend : all_backends()) {
     try {
       for (const DeviceInfo& device : list_devices(backend)) {
         devices.push_back({{"name", device.name},

@@ -123,7 +123,8 @@ std::string kernels_of(const Inspection& inspection, const DumpFlags& flags) {
   const int kernel = *kernels.begin();
   const Target& target = inspection.targets[inspection.plan.code[kernel].device];
   if (flags.extension() != ".bin" &&
-      target.backend != (flags.extension() == ".o" ? Backend::cpu : Backend::vulkan)) {
+      target.descriptor().code !=
+          (flags.extension() == ".o" ? CodeFormat::object : CodeFormat::spirv)) {
     fail(ErrorCode::invalid_argument, "kernel {} is for {}, and so makes no {} file", kernel,
          target.architecture, flags.extension());
   }

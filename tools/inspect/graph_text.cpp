@@ -40,10 +40,11 @@ std::string label_of(const std::vector<std::string>& lines) {
 }
 
 std::string_view colour_of(const Node& node) {
-  if (node.planning().device.empty()) return "#f1f3f5";
+  constexpr std::array by_backend = {"#d6e6ff", "#ffe0cc", "#d3f0dc", "#eadcf8", "#fff3bf"};
   const std::string& device = node.planning().device;
-  if (device.starts_with("cuda")) return "#d3f0dc";
-  return device.starts_with("vulkan") ? "#ffe0cc" : "#d6e6ff";
+  if (device.empty()) return "#f1f3f5";
+  return by_backend[static_cast<std::size_t>(find_backend(device).value_or(Backend::cpu)) %
+                    by_backend.size()];
 }
 
 std::string_view shape_of(const Node& node) {

@@ -25,7 +25,7 @@ std::span<const MatrixTile> tiles_for(const Target& target) {
                                                                {64, 128, 64, 1, 128, 3},
                                                                {64, 64, 64, 1, 128, 4}});
   if (target.has(warpgroup_feature)) return warpgroups;
-  if (target.backend == Backend::cuda) return warps;
+  if (target.descriptor().matrices == MatrixAccess::fragments) return warps;
   return std::span(subgroups).last(target.limits.matrices == MatrixShape{} ? subgroups.size() : 1);
 }
 

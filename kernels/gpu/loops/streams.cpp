@@ -18,13 +18,12 @@ std::vector<DType> types_of_streams(const Formula& formula) {
   return types;
 }
 
-/// Twice the lanes leave half the threads, which a sum down columns cannot spare. SPIR-V has no
-/// such vectors.
+/// Twice the lanes leave half the threads, which a sum down columns cannot spare.
 bool suits_eight_lanes(const Formula& formula, const Target& target) {
   const std::vector<DType> streams = types_of_streams(formula);
   const Axis lane = formula.lane_axis();
   const bool runs_along_lanes = lane.reduced || formula.axes_of(true).empty();
-  return target.backend == Backend::cuda && !formula.sequential && runs_along_lanes &&
+  return target.descriptor().most_lanes >= 8 && !formula.sequential && runs_along_lanes &&
          !streams.empty() && std::ranges::all_of(streams, is_half) &&
          typical_value(element_count(extents_of(formula.axes))) >=
              int64_t{8} * 2048 * target.limits.units &&

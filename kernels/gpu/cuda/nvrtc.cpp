@@ -1,4 +1,4 @@
-#include "kernels/user/nvrtc.h"
+#include "kernels/gpu/cuda/nvrtc.h"
 
 #include <algorithm>
 #include <array>
