@@ -27,7 +27,7 @@ std::vector<Backend> all_backends() {
 std::vector<Backend> gpu_backends() {
   std::vector<Backend> gpus = all_backends();
   std::erase(gpus, Backend::cpu);
-  std::ranges::stable_sort(gpus, {}, [](Backend backend) { return descriptor_of(backend).reach; });
+  std::ranges::sort(gpus, {}, [](Backend one) { return std::pair(descriptor_of(one).reach, one); });
   return gpus;
 }
 

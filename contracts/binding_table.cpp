@@ -2,14 +2,15 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/files.h"
+#include "base/suggest.h"
 
 namespace turnout {
 
 const BindingTable& BindingTable::built_in() {
   static const BindingTable table = [] {
     const std::vector<std::pair<std::string, std::string_view>> files = {
-#include "base/suggest.h"
 #include "embedded_contracts.inc"
     };
     BindingTable made;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "backends/cuda/cuda_device.h"
 #include "backends/target.h"
 #include "base/log.h"
 

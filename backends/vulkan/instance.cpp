@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backends/vulkan/matrices.h"
+#include "backends/vulkan/vulkan_device.h"
 #include "base/log.h"
 
 namespace turnout::vulkan {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/error.h"
 #include "ir/matrices.h"
 #include "planner/audit/matrix_cases.h"
 #include "planner/audit/values.h"

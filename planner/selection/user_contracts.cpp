@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/abi.h"
+#include "base/error.h"
 #include "kernels/user/binaries.h"
 
 namespace turnout {
