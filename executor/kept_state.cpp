@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ir/planning.h"
 
 namespace turnout {
 

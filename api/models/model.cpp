@@ -3,7 +3,6 @@
 #include "api/models/variants.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
-#include "ir/planning.h"
 #include "lazy/state.h"
 #include "turnout/operations.h"
 

@@ -3,7 +3,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/stopwatch.h"
-#include "ir/planning.h"
 #include "planner/measure/probe.h"
 #include "tools/cli/commands.h"
 
