@@ -42,7 +42,7 @@ Graph alone(const Graph& graph, const Node& node) {
   };
   Values operands;
   for (const Value input : node.inputs) operands.push_back(bring(input));
-  for (const Value output : inline_graph(result, node.attributes.graph("body"), operands))
+  for (const Value output : inline_graph(result, node.body(), operands))
     result.add_output(fmt::format("y{}", result.outputs().size()), output);
   return result;
 }
@@ -63,9 +63,7 @@ class Tuner {
         progress.advance();
         continue;
       }
-      for (const auto& [name, attribute] : node.attributes) {
-        if (const auto* inner = std::get_if<Subgraph>(&attribute)) tune_nodes(**inner);
-      }
+      for (const auto& [role, inner] : node.subgraphs()) tune_nodes(inner);
     }
   }
 
@@ -150,7 +148,7 @@ class Tuner {
   }
 
   void tune_node(const Graph& graph, const Node& node) {
-    const Graph& body = node.attributes.graph("body");
+    const Graph& body = node.body();
     const std::string key = Tunings::key_of(graph, node);
     if (!seen_.insert(key).second) return;
     const Graph single = alone(graph, node);
