@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "base/required.h"
 #include "ir/attention.h"
 #include "ir/matrices.h"
 #include "ir/opaque.h"
@@ -95,8 +96,9 @@ class Inference {
     return node_.type();
   }
 
-  template <typename List>
-  static const List& per_axis(std::string_view name, const List& list, int64_t axes) {
+  template <typename Entry>
+  static std::span<const Entry> per_axis(std::string_view name, const std::vector<Entry>& list,
+                                         int64_t axes) {
     expect(std::ssize(list) == axes, "'{}' needs {} entries, found {}", name, axes, list.size());
     return list;
   }
@@ -216,8 +218,8 @@ class Inference {
   }
 
   TensorType slice() {
-    const Shape& starts = per_axis("starts", node_.as<op::Slice>().starts, in(0).rank());
-    const Shape& steps = per_axis("steps", node_.as<op::Slice>().steps, in(0).rank());
+    const std::span starts = per_axis("starts", node_.as<op::Slice>().starts, in(0).rank());
+    const std::span steps = per_axis("steps", node_.as<op::Slice>().steps, in(0).rank());
     const Shape& counts = declared().shape;
     expect(counts.size() == starts.size(), "the result's rank differs from the operand's");
     for (std::size_t axis = 0; axis < counts.size(); ++axis) {
@@ -255,7 +257,7 @@ class Inference {
   TensorType window() {
     const Extents axes = checked(node_.axes());
     const auto& own = node_.as<op::Window>();
-    const Shape& sizes = per_axis("window", own.window, std::ssize(axes));
+    const std::span sizes = per_axis("window", own.window, std::ssize(axes));
     TensorType result = in(0);
     for (int64_t i = 0; i < std::ssize(axes); ++i) {
       result.shape[axes[i]] =
@@ -316,7 +318,7 @@ class Inference {
   }
 
   void check_combine() const {
-    const Op combine = *node_.combine();
+    const Op combine = required(node_.combine());
     const bool orders = combine == Op::minimum || combine == Op::maximum;
     expect((orders || combine == Op::add || combine == Op::multiply) &&
                unmet(info(combine), in(0).dtype).empty(),
@@ -385,7 +387,7 @@ class Inference {
   }
 
   TensorType pool() {
-    const Op combine = *node_.combine();
+    const Op combine = required(node_.combine());
     expect(combine == Op::add || combine == Op::maximum, "cannot pool with {}", info(combine).name);
     return slide(node_.as<op::Pool>().window);
   }

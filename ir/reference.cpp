@@ -5,6 +5,7 @@
 
 #include "base/complaint.h"
 #include "base/error.h"
+#include "base/required.h"
 #include "ir/builder.h"
 #include "ir/matrices.h"
 #include "ir/opaque.h"
@@ -127,7 +128,7 @@ class NodeEvaluator {
  private:
   const Tensor& x() const { return *operands_[0]; }
   DType dtype() const { return node_.type().dtype; }
-  Op combine() const { return *node_.combine(); }
+  Op combine() const { return required(node_.combine()); }
   Extents list(const Shape& sizes) const { return evaluate(sizes, symbols_); }
 
   template <typename Element>

@@ -4,6 +4,7 @@
 
 #include "base/complaint.h"
 #include "base/error.h"
+#include "base/required.h"
 #include "ir/matrices.h"
 
 namespace turnout {
@@ -128,7 +129,7 @@ std::vector<std::vector<Number>> evaluate_member(const Node& node,
       return {substitute(a, member_of(operands[1], member), own.upper != own.transposed, own.unit)
                   .elements};
     case Op::solve: return {solve(node, a, member_of(operands[1], member)).elements};
-    case Op::determinant: return {{determinant(a, *own.form)}};
+    case Op::determinant: return {{determinant(a, required(own.form))}};
     default:
       fail(ErrorCode::unsupported, "the reference interpreter has no {}", info(node.op).name);
   }

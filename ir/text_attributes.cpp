@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/required.h"
 #include "base/suggest.h"
 #include "ir/planning.h"
 
@@ -26,7 +27,7 @@ constexpr bool is_optional =
 template <typename T>
 TextAttribute write(const T& field) {
   if constexpr (requires { field.has_value(); }) {
-    return write(*field);
+    return write(required(field));
   } else if constexpr (is_one_of<T, bool, int64_t, Size>) {
     return Shape{Size(field)};
   } else if constexpr (is_one_of<T, Extents>) {

@@ -2,6 +2,7 @@
 // A view changes the index on the way; a pad or concat adds conditions to it.
 #include <algorithm>
 
+#include "base/required.h"
 #include "ir/builder.h"
 #include "ir/views.h"
 #include "kernels/formula.h"
@@ -40,8 +41,8 @@ class Lowering {
     const Shape& shape = group.type(group.outputs()[0].value).shape;
     Shape index;
     for (const Size& extent : shape) index.push_back(add_axis(extent, false));
-    const Size pass = add_axis(max(*loop.as<op::While>().count, 0), true);
-    add_guard(has_passes_, *loop.as<op::While>().count - 1);
+    const Size pass = add_axis(max(required(loop.as<op::While>().count), 0), true);
+    add_guard(has_passes_, required(loop.as<op::While>().count) - 1);
     const auto index_of = [&](std::size_t i) {
       return loop.types[i].rank() == 0 ? Shape{} : index;
     };
@@ -92,7 +93,7 @@ class Lowering {
     if (node.combine()) {
       const int old = add(
           {.kind = Kind::load, .dtype = dtype, .size = address, .guards = valid, .slot = output});
-      term = add({Kind::scalar, dtype, *node.combine(), {old, term}});
+      term = add({Kind::scalar, dtype, required(node.combine()), {old, term}});
     }
     formula_.stores = {{output, term, address, dtype, valid}};
     formula_.operations = element_count(shape);
@@ -285,7 +286,7 @@ class Lowering {
       operands.push_back(
           choose({index[node.axis()] - 1}, factor, literal(identity_of(Op::add, dtype))));
     }
-    return add({Kind::scan, dtype, *node.combine(), operands});
+    return add({Kind::scan, dtype, required(node.combine()), operands});
   }
 
   /// All reductions of a group run over the same axes: those that the first one's index lacks, or
@@ -306,7 +307,7 @@ class Lowering {
           shared.empty() ? add_axis(extents[axis], true) : variables_.at(next++->variable);
     }
     const int operand = element(node.inputs[0], index, {});
-    return add({Kind::reduce, node.type().dtype, *node.combine(), {operand}});
+    return add({Kind::reduce, node.type().dtype, required(node.combine()), {operand}});
   }
 
   const Graph& body_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/required.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/matrices.h"
@@ -120,7 +121,7 @@ Size scalar_operations(const Graph& body) {
   Size operations;
   for (const Node& node : body.nodes()) {
     if (node.op == Op::while_loop)
-      operations += max(*node.as<op::While>().count, 0) * scalar_operations(node.body());
+      operations += max(required(node.as<op::While>().count), 0) * scalar_operations(node.body());
     const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();
     int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
     if (is_complex(domain.dtype)) cost *= 4;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/required.h"
 #include "ir/attention.h"
 #include "ir/rewrite.h"
 #include "passes/attention.h"
@@ -60,7 +61,7 @@ Value reduce_windows(GraphBuilder& b, const Node& node, Op combine, Value elemen
 }
 
 Value pool(GraphBuilder& b, const Node& node) {
-  const Op combine = *node.combine();
+  const Op combine = required(node.combine());
   return reduce_windows(b, node, combine, windows(b, node, node.as<op::Pool>().window, combine));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "base/required.h"
 #include "ir/rewrite.h"
 #include "passes/decompose.h"
 
@@ -131,7 +132,7 @@ Value spell_solve(GraphBuilder& b, const Node& node) {
 
 Value spell_determinant(GraphBuilder& b, const Node& node) {
   const Factors factors(b, node.inputs[0]);
-  const op::Form form = *node.as<op::Matrix>().form;
+  const op::Form form = required(node.as<op::Matrix>().form);
   const Value pivots = diagonal_of(b, factors.by_columns);
   const DType dtype = b.dtype(pivots);
   const Value sizes = b.add(abs, {pivots});

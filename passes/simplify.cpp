@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/required.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
@@ -106,7 +107,7 @@ class Simplifier {
     if (is_quantized(dtype) || node.op == Op::bind) return {};
     if (element_count(result) == 0) return fill(identity_of(Op::add, dtype), result);
     if (element_count(shape(node.inputs[0])) != 0) return {};
-    if (node.op == Op::reduce) return fill(identity_of(*node.combine(), dtype), result);
+    if (node.op == Op::reduce) return fill(identity_of(required(node.combine()), dtype), result);
     return node.op == Op::matmul ? Match(fill(identity_of(Op::add, dtype), result)) : Match();
   }
 
@@ -119,7 +120,7 @@ class Simplifier {
       return make(node.op, {source(x)}, result);
     }
     if (node.op != Op::permute) return {};
-    const Extents axes = node.axes();
+    const Extents& axes = node.axes();
     if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).axes(), axes));
     if (op_of(x) == Op::broadcast) return make(Op::broadcast, {permute(source(x), axes)}, result);
     Extents moved = axes;

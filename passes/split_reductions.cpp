@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/required.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
@@ -94,7 +95,7 @@ Value scan_in_pieces(GraphBuilder& b, Op combine, Value x, int64_t axis, int sta
 }
 
 std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
-  const Op combine = *node.combine();
+  const Op combine = required(node.combine());
   const DType dtype = node.type().dtype;
   // A piece's own product may overflow where the running product does not.
   if ((combine == Op::multiply && is_inexact(dtype)) || node.inputs.size() == 2)
@@ -136,7 +137,7 @@ struct Moments {
   static std::optional<Moments> beside(GraphBuilder& b, Value sums) {
     const Node stage = b.graph().node(sums);
     if (stage.op != Op::reduce) return std::nullopt;
-    const Extents axes = stage.axes();
+    const Extents& axes = stage.axes();
     const Value x = stage.inputs[0];
     Size length = 1;
     for (const int64_t axis : axes) length *= b.shape(x)[axis];
@@ -176,7 +177,7 @@ Graph split_reductions(const Graph& graph) {
                                 runs_down_columns(b.shape(node.inputs[0]), axes)))
           return std::nullopt;
 
-        const Op combine = *node.combine();
+        const Op combine = required(node.combine());
         const DType dtype = node.type().dtype;
         if (const std::optional<int> sum = sum_behind_variance(graph, graph.nodes()[position])) {
           if (const std::optional<Moments>& known = moments[*sum])

@@ -158,6 +158,7 @@ std::shared_ptr<Device> open(std::string_view architecture, int threads) {
                                      threads > 0 ? threads : available);
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit
 constinit const BackendDescriptor descriptor = {
     .name = "cpu",
     .reach = BackendDescriptor::Reach::host,

@@ -35,6 +35,7 @@ Target cuda_target(int capability, int multiprocessors) {
   return target;
 }
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit
 constinit const BackendDescriptor cuda::descriptor = {
     .name = "cuda",
     .reach = BackendDescriptor::Reach::vendor,

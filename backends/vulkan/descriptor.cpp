@@ -10,6 +10,7 @@ Target vulkan_target(int multiprocessors) {
 
 constexpr std::array vulkan_examples = {"vulkan"};
 
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit
 constinit const BackendDescriptor vulkan::descriptor = {
     .name = "vulkan",
     .reach = BackendDescriptor::Reach::portable,

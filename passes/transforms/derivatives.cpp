@@ -22,7 +22,7 @@ Value where(GraphBuilder& b, Value condition, Value x, double otherwise) {
 
 /// The Jacobians of softmax and layer norm are symmetric, so this serves both directions.
 Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change) {
-  const Extents axes = node.axes();
+  const Extents& axes = node.axes();
   const DType dtype = b.dtype(output);
   const Value y = b.cast(output, compute_type(dtype));
   const Value d = b.cast(change, compute_type(dtype));
@@ -42,7 +42,7 @@ Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change
 /// The partial derivative of a reduction by each element, in the compute type.
 Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
   const Value x = node.inputs[0];
-  const Extents axes = node.axes();
+  const Extents& axes = node.axes();
   if (combine_of(node) == multiply) return product_of_others(b, b.widen(x), axes);
   const Value hits = b.cast(b.apply(equal, {x, y}), compute_type(b.dtype(x)));
   return b.apply(divide, {hits, b.reduce(add, hits, axes)});  // a tie shares

@@ -1,6 +1,7 @@
 #include "passes/transforms/matrix_derivatives.h"
 
 #include "base/error.h"
+#include "base/required.h"
 #include "passes/matrices.h"
 #include "passes/transforms/derivatives.h"
 
@@ -53,7 +54,7 @@ std::optional<Value> through_determinant(GraphBuilder& b, const Node& node, Valu
                                          bool forward) {
   const Value a = node.inputs[0];
   const DType dtype = b.dtype(a);
-  const op::Form form = *node.as<op::Matrix>().form;
+  const op::Form form = required(node.as<op::Matrix>().form);
   if (form == op::Form::sign && !is_complex(dtype)) return std::nullopt;
   const Value partials =
       b.add(solve, {a, identity_like(b, a)},

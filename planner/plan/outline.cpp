@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "base/required.h"
 #include "ir/control.h"
 #include "ir/planning.h"
 #include "ir/rewrite.h"
@@ -71,7 +72,7 @@ Graph with_weights(const Graph& graph, const Plan& plan) {
                       }));
     }
     if (!node.planning().stored) return std::nullopt;
-    const Extents& stored = *node.planning().stored;
+    const Extents stored = required(node.planning().stored);
     if (stored.size() != 2 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
       fail(ErrorCode::invalid_file, "{}: the plan lacks this weight", describe(node));
     return Values{builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,

@@ -1,6 +1,7 @@
 #include "planner/plan/plan_builder.h"
 
 #include "backends/abi.h"
+#include "base/required.h"
 #include "executor/draws.h"
 #include "ir/planning.h"
 #include "ir/views.h"
@@ -225,7 +226,7 @@ class PlanBuilder {
                                            {-1, bytes}},
                              .tasks = is_positive(bytes),
                              .bytes = bytes,
-                             .nanoseconds = *node.planning().nanoseconds});
+                             .nanoseconds = required(node.planning().nanoseconds)});
     } else if (info(node.op).op_class == OpClass::control) {
       add_control(scope, value);
     } else if (!node.planning().kernel.empty()) {
@@ -314,7 +315,7 @@ class PlanBuilder {
           return {buffer_of(scope, {value.node, result}, device), 0, true};
       }
     };
-    const std::pair whole(*node.planning().nanoseconds,
+    const std::pair whole(required(node.planning().nanoseconds),
                           evaluate_formula(contract.bytes, Problem(*body, target).facts));
     auto [nanoseconds, bytes] = whole;  // the first step that runs bears it all
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {

@@ -1,6 +1,7 @@
 #include "ir/text.h"
 
 #include "ir/builder.h"
+#include "ir/planning.h"
 #include "passes/passes.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
@@ -72,6 +73,14 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
            {"%x = input() : f32[2] %y = permute(%x)", "expected an attribute 'axes'"},
            {"%x = input() : complex64[2] %y = fft(%x) {invers = [1]}",
             "fft has no attribute 'invers'; did you mean 'inverse'?"},
+           {"%x = input() : f32[2] %y = exp(%x) {kernel = \"cpu.map\"}",
+            "exp has no attribute 'kernel'"},
+           {"%x = input() : f32[2] %y = softmax(%x) {axes = 0}", "'axes' that is a list of sizes"},
+           {"%x = input() : f32[2] %y = concat(%x) {axis = [0, 0]}", "'axis' must be one integer"},
+           {"%x = input() : f32[2] %y = fused(%x)", "expected an attribute 'body' that is a graph"},
+           {"%x = input() : f32[2, 2] %y = determinant(%x) {form = \"size\"}",
+            "'form' must be value or sign or log"},
+           {"%x = input() : f32[2, 2] %y = determinant(%x)", "'form' must be"},
            {"%x = input() : f32[2] %y = permute(%x) {axes = [0], axes = [0]}", "given twice"},
            {"ザザザザザザザ", "found \"ザザザザザザ\""},
            {"%x = input() : f32[2*n]", "no input determines the size n"},
@@ -82,6 +91,35 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
        }) {
     EXPECT_THAT(error_of([&] { graph_of(body); }), HasSubstr(message));
   }
+}
+
+TEST(Text, KeepsThePlanningApartFromTheAttributes) {
+  constexpr std::string_view text = R"(turnout 1
+symbol n
+graph {
+  %0 = input() {device = "cuda:0"} : f32[n, 2] "x"
+  %1 = contiguize(%0) {device = "cuda:0", elsewhere = "", kernel = "cuda.map", nanoseconds = [3*n], panel = [2], rejected = "a\09too slow\0a", tile = [4]} : f32[n, 2]
+  %2 = contiguize(%0) {panel = [2]} : f32[n, 2]
+  %3 = contiguize(%0) : f32[n, 2]
+  output %1 "y"
+}
+)";
+  const Graph graph = parse_graph(text);
+  EXPECT_EQ(print_graph(graph), text);
+  const std::span<const Node> nodes = graph.nodes();
+  EXPECT_EQ(nodes[1].planning().tile, 4);
+  EXPECT_EQ(nodes[1].planning().rejected.value_or(Rejections{}).at(0).reason, "too slow");
+  EXPECT_TRUE(nodes[1].attributes == nodes[2].attributes);
+  EXPECT_EQ(nodes[1].attributes.hash(), nodes[2].attributes.hash());
+  EXPECT_FALSE(nodes[2].attributes == nodes[3].attributes);
+}
+
+TEST(Attributes, ThoseOfAnotherOperationAreRefused) {
+  Graph graph;
+  GraphBuilder b(graph);
+  const Value x = b.input("x", {DType::f32, {2}});
+  EXPECT_THAT(error_of([&] { b.add(Op::softmax, {x}, op::Permute{{0}}); }),
+              HasSubstr("softmax has the attributes of another operation"));
 }
 
 TEST(Text, EveryTruncationIsRefused) {

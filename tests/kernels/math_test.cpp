@@ -99,7 +99,7 @@ class Math : public OnEachDevice {
     }
     RecordProperty(fmt::format("{}_{}", info(function.op).name, dtype),
                    fmt::format("{:.1f}", worst.first));
-    EXPECT_LE(worst.first, function.ulps.value())
+    EXPECT_LE(worst.first, function.ulps.value_or(0))
         << fmt::format("{} of the {} {}", info(function.op).name, dtype, worst.second);
   }
 };
@@ -156,7 +156,7 @@ TEST_P(Math, FunctionsOfTwoArgumentsStayWithinTheirBounds) {
       const auto [error, first, second] = worst;
       const std::string_view name = info(function.op).name;
       RecordProperty(fmt::format("{}_{}", name, dtype), fmt::format("{:.1f}", error));
-      EXPECT_LE(error, function.ulps.value())
+      EXPECT_LE(error, function.ulps.value_or(0))
           << fmt::format("{}({}, {}) in {}", name, first, second, dtype);
     }
   }

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "base/log.h"
+#include "base/required.h"
 #include "ir/planning.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
@@ -88,7 +89,7 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
           node.as<op::Copy>().to == "cpu" ? Direction::to_host : Direction::to_device);
     }
     if (node.planning().kernel.empty()) continue;
-    const Size own = *node.planning().nanoseconds;
+    const Size own = required(node.planning().nanoseconds);
     predicted += own;
     Json entry = {
         {"node", node.name}, {"kernel", node.planning().kernel}, {"us", microseconds(own)}};

@@ -166,7 +166,7 @@ Value logarithm(GraphBuilder& builder, Call& call) {
   if (difference.op != Op::subtract || graph.node(difference.inputs[1]).op != Op::broadcast)
     return x.map(Op::log);
   const Node largest = graph.node(graph.node(difference.inputs[1]).inputs[0]);
-  const Extents axes = total.axes();
+  const Extents& axes = total.axes();
   if (!reduces(largest, Op::maximum) || largest.inputs[0] != difference.inputs[0] ||
       largest.axes() != axes)
     return x.map(Op::log);
