@@ -188,6 +188,9 @@ void Size::for_each_symbol(const std::function<void(const Symbol&)>& visit) cons
 }
 
 Size Size::substitute(const std::function<Size(const Symbol&)>& replace) const {
+  // Each addition sorts the sum anew, so the terms of a long one are put together at the end.
+  const bool is_long = terms().size() > 16;
+  std::vector<Term> collected;
   Size sum = offset_;
   for (const Term& term : terms()) {
     Size product = term.coefficient;
@@ -197,9 +200,10 @@ Size Size::substitute(const std::function<Size(const Symbol&)>& replace) const {
               ? replace(atom->symbol)
               : apply(atom->kind, atom->left.substitute(replace), atom->right.substitute(replace));
     }
-    sum += product;
+    if (is_long) std::ranges::copy(product.terms(), std::back_inserter(collected));
+    sum += is_long ? product.offset_ : product;
   }
-  return sum;
+  return is_long ? Size(sum.offset_, std::move(collected)) : sum;
 }
 
 Size Size::substitute(std::string_view symbol, const Size& replacement) const {

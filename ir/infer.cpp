@@ -287,8 +287,12 @@ class Inference {
       for (int64_t other = 0; other < result.rank(); ++other) {
         if (other != joined) need_equal(result.shape[other], in(i).shape[other], "the sizes");
       }
-      result.shape[joined] += in(i).shape[joined];
     }
+    // In pairs, since a running sum of thousands of symbols takes quadratic time.
+    Shape sums;
+    for (int64_t i = 0; i < count(); ++i) sums.push_back(in(i).shape[joined]);
+    for (std::size_t i = 0; i + 1 < sums.size(); i += 2) sums.push_back(sums[i] + sums[i + 1]);
+    result.shape[joined] = sums.back();
     return result;
   }
 

@@ -54,6 +54,37 @@ bool depends_on_index(const Size& size) {
   return found;
 }
 
+std::vector<std::pair<Size, Size>> split_by_index(const Size& size) {
+  std::vector<Size> products = {1};
+  std::vector<std::vector<Size::Term>> factors(1);
+  for (const Size::Term& term : size.terms()) {
+    Size product = 1;
+    Size::Term factor{term.coefficient};
+    for (const auto& atom : term.factors) {
+      if (depends_on_index(Size(atom))) {
+        product *= Size(atom);
+      } else {
+        factor.factors.push_back(atom);
+      }
+    }
+    const std::size_t place = std::ranges::find(products, product) - products.begin();
+    if (place == products.size()) products.push_back(product);
+    factors.resize(products.size());
+    factors[place].push_back(std::move(factor));
+  }
+  std::vector<std::pair<Size, Size>> parts;
+  for (std::size_t i = 0; i < products.size(); ++i) {
+    int64_t number = i == 0 ? size.offset() : 0;
+    std::erase_if(factors[i], [&](const Size::Term& term) {
+      number += term.factors.empty() ? term.coefficient : 0;
+      return term.factors.empty();
+    });
+    if (Size factor(number, std::move(factors[i])); factor != 0)
+      parts.emplace_back(products[i], std::move(factor));
+  }
+  return parts;
+}
+
 Shape source_index(const Graph& graph, const Node& node, const Shape& index) {
   const Shape& from = graph.type(node.inputs[0]).shape;
   const Shape& to = node.type().shape;

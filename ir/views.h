@@ -10,9 +10,17 @@ namespace turnout {
 Size index_variable(std::string_view name, const Size& extent);
 bool is_index_variable(const Symbol& symbol);
 bool depends_on_index(const Size& size);
+/// `size` as a sum: each product of what depends on index variables, with a factor that does not.
+std::vector<std::pair<Size, Size>> split_by_index(const Size& size);
 
 /// The element of its operand that the view `node` shows at `index`.
 Shape source_index(const Graph& graph, const Node& node, const Shape& index);
+
+/// Whether it is a concat of too many parts for each element to choose among them. Each part is
+/// then copied to its place by a launch of its own.
+inline bool is_wide_concat(const Node& node) {
+  return node.op == Op::concat && node.inputs.size() > 16;
+}
 
 /// The value that the chain of views ending in `value` starts from.
 Value view_base(const Graph& graph, Value value);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/views.h"
 #include "kernels/formula.h"
 
 namespace turnout::kernels {
@@ -9,7 +10,7 @@ std::vector<int> overwritable_inputs(const Graph& body, int result) {
   if (std::ranges::any_of(body.nodes(), [](const Node& node) {
         return node.op == Op::reduce || node.op == Op::scan || is_contraction(node.op) ||
                is_attention(node.op) || info(node.op).op_class == OpClass::control ||
-               is_opaque(node.op);
+               is_opaque(node.op) || is_wide_concat(node);
       })) {
     return {};
   }

@@ -51,6 +51,13 @@ Register Builder::size(const Size& size, const Variables& variables, std::option
     return result;
   };
   Registers terms;
+  // The length of a concat has a symbol for each part, and one argument serves for them all.
+  if (constexpr std::size_t most_terms = 32; size.terms().size() > most_terms) {
+    for (const auto& [product, factor] : split_by_index(size))
+      terms.push_back(this->size(product, variables, as) *
+                      convert(word({Argument::none, factor}), dtype));
+    return combine(std::move(terms), operator+);
+  }
   if (size.offset() != 0 || size.is_constant()) terms.push_back(integer(dtype, size.offset()));
   for (const Size::Term& term : size.terms()) {
     Registers factors;

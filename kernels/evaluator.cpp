@@ -226,9 +226,10 @@ Register Evaluator::compute(const Term& term) {
 
 Register Evaluator::invariant(const Term& term) {
   // The numbers of a trace lie in one array, and like kernels read like stretches of it.
-  int64_t first = term.size.value();
+  int64_t first = term.size.is_constant() ? term.size.value() : 0;
   for (const Term& other : formula_.terms) {
-    if (other.invariant && other.slot == term.slot) first = std::min(first, other.size.value());
+    if (other.invariant && other.slot == term.slot && other.size.is_constant())
+      first = std::min(first, other.size.value());
   }
   Pointer pointer = builder_.buffer(term.slot, storage_type(term.dtype));
   if (first != 0) pointer = builder_.offset(pointer, builder_.passed(first));

@@ -59,6 +59,8 @@ struct Formula {
   Shape product_index;      // the element of the contraction that a point uses
   bool sequential = false;  // whether one thread must take the reduced axes, in order
   Size operations;
+  /// Symbols in the addresses of a concat's part that stand for sums too long to compute with.
+  std::map<std::string, Size> abbreviations;
 
   void substitute(const std::function<Size(const Symbol&)>& replace);
   /// Joins neighbouring axes through which every access runs as through one, up to `longest`.
@@ -101,7 +103,8 @@ struct Element {
 Element lower_element(const Graph& body, Value value, const Shape& index);
 
 Formula lower_to_formula(const Graph& body);
-/// The formulas to run in turn for a group without a contraction. Only a scatter takes two.
+/// The formulas to run in turn for a group without a contraction. A scatter takes two, and a wide
+/// concat one for each part.
 std::vector<Formula> lower_to_formulas(const Graph& body);
 
 /// The name of an index variable; empty where its extent of 1 has made it the number 0.

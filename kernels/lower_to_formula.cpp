@@ -100,6 +100,27 @@ class Lowering {
     return in_register_types(std::move(formula_));
   }
 
+  /// Copies one operand of a concat to its place, which begins at `start` of the joined axis.
+  Formula run_part(const Node& node, Value part, const Size& start) {
+    const auto& [dtype, shape] = body_.type(part);
+    Shape index;
+    for (const Size& extent : shape) index.push_back(add_axis(extent, false));
+    const int term = element(part, index, {});
+    const auto abbreviated = [&](const std::string& name, const Size& sum) {
+      if (sum.terms().size() <= 2) return sum;
+      formula_.abbreviations[name] = sum;
+      return Size(Symbol{name});
+    };
+    const int64_t axis = node.axis();
+    Shape whole = node.type().shape;
+    whole[axis] = abbreviated("length of the concat", whole[axis]);
+    index[axis] += abbreviated("start of the part", start);
+    formula_.stores = {
+        {static_cast<int>(body_.inputs().size()), term, dot(index, dense_strides(whole)), dtype}};
+    formula_.operations = element_count(shape);
+    return in_register_types(std::move(formula_));
+  }
+
  private:
   Size add_axis(const Size& extent, bool reduced) {
     Size variable = index_variable(fmt::format("axis{}", formula_.axes.size()), extent);
@@ -333,8 +354,18 @@ Element lower_element(const Graph& body, Value value, const Shape& index) {
 }
 
 std::vector<Formula> lower_to_formulas(const Graph& body) {
-  std::vector<Formula> formulas = {lower_to_formula(body)};
+  std::vector<Formula> formulas;
   const Node& root = body.node(body.outputs().front().value);
+  if (is_wide_concat(root)) {
+    Size start;
+    for (const Value part : root.inputs) {
+      const Size& extent = body.type(part).shape[root.axis()];
+      if (extent != 0) formulas.push_back(Lowering(body).run_part(root, part, start));
+      start += extent;
+    }
+    return formulas;
+  }
+  formulas.push_back(lower_to_formula(body));
   if (root.op == Op::scatter) formulas.push_back(Lowering(body).run_scatter(root));
   return formulas;
 }

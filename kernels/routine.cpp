@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/required.h"
+#include "ir/views.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/matrices.h"
@@ -100,6 +101,10 @@ const Node* find_attention(const Graph& body) {
 const Node* find_opaque(const Graph& body) {
   const Node& root = body.node(body.outputs().front().value);
   return is_opaque(root.op) ? &root : nullptr;
+}
+
+bool has_independent_launches(const Graph& body) {
+  return is_wide_concat(body.node(body.outputs().front().value));
 }
 
 std::vector<const Node*> members_of(const Graph& body) {

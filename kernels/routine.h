@@ -28,6 +28,8 @@ struct Request {
   int tile = 0;
   /// Asks a GPU without `wide_index` for 64-bit addresses, with all counting still in 32 bits.
   bool has_far_addresses = false;
+  /// Asks a loop nest to take its sizes as arguments, so that many groups share its kernel.
+  bool passes_sizes = false;
 };
 
 /// A buffer of the routine, or where `buffer` is `none` the integer `value`. An input begins
@@ -96,6 +98,9 @@ bool is_plain_attention(const Graph& body);
 
 /// The opaque operation that is all of `body`, or null.
 const Node* find_opaque(const Graph& body);
+
+/// Whether each launch of its routine writes another part of the result, so that none need wait.
+bool has_independent_launches(const Graph& body);
 
 /// Its nodes, with those of a loop in it.
 std::vector<const Node*> members_of(const Graph& body);

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "ir/matrices.h"
 #include "ir/planning.h"
+#include "ir/views.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
 
@@ -13,6 +14,8 @@ namespace {
 
 constexpr std::size_t most_entries = 256;
 constexpr std::size_t most_variants = 8;
+constexpr std::size_t few_inputs = 64;
+constexpr int64_t most_summed_symbols = 8;
 
 Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& pattern) {
   Graph graph;
@@ -37,13 +40,17 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
   return graph;
 }
 
+bool has_node(const Graph& graph, bool (*wanted)(const Node&)) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return wanted(node) || std::ranges::any_of(node.subgraphs(), [&](const auto& inner) {
+             return has_node(inner.second, wanted);
+           });
+  });
+}
+
 /// A GPU has kernels for all else.
 bool may_need_host(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes(), [](const Node& node) {
-    return is_matrix_operation(node.op) ||
-           std::ranges::any_of(node.subgraphs(),
-                               [](const auto& inner) { return may_need_host(inner.second); });
-  });
+  return has_node(graph, [](const Node& node) { return is_matrix_operation(node.op); });
 }
 
 std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device) {
@@ -109,8 +116,26 @@ bool PlanCache::Variant::accepts(const Inputs& inputs) {
   if (std::ranges::any_of(program->plan().requirements,
                           [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
     return false;
+  if (is_outgrown(inputs, symbols)) return false;
   last_sizes = inputs.sizes;
   return true;
+}
+
+/// The effort counts operations and bytes. Each new plan bears 32 times as much as the last, so a
+/// size that keeps growing meets few of them. The user's promise that sizes vary asks for one plan.
+bool PlanCache::Variant::is_outgrown(const Inputs& inputs, const SymbolValues& symbols) {
+  constexpr double most_growth = 32;
+  constexpr double worth_a_compilation = 1 << 27;
+  if (std::ranges::equal(inputs.sizes, largest_sizes, std::less_equal()) ||
+      std::ranges::count(inputs.guesses, Guess::will_vary) != 0)
+    return false;
+  double effort = 0;
+  for (const Plan::Step& step : program->plan().steps)
+    effort += static_cast<double>(step.work.evaluate(symbols)) +
+              static_cast<double>(step.bytes.evaluate(symbols));
+  if (most_effort == 0) most_effort = std::max(most_growth * effort, worth_a_compilation);
+  if (effort <= most_effort) largest_sizes = inputs.sizes;
+  return effort > most_effort;
 }
 
 PlanCache::Entry& PlanCache::entry_for(Extents key) {
@@ -140,8 +165,16 @@ std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, const 
   const auto build = [&](const Pattern& pattern) { return build_graph(trace, inputs, pattern); };
   Variant variant{inputs.sizes};
   try {
-    variant.pattern = variants.empty() ? find_free_sizes(inputs.sizes, inputs.guesses, build)
-                                       : generalize(variants.front().pattern, inputs.sizes);
+    // Each offset in a concat sums the sizes before it, so symbols for all take quadratic time.
+    const bool joins_many =
+        inputs.arrays.size() > few_inputs && has_node(build(inputs.sizes), is_wide_concat);
+    if (!variants.empty()) {
+      variant.pattern = generalize(variants.front().pattern, inputs.sizes);
+    } else if (!joins_many) {
+      variant.pattern = find_free_sizes(inputs.sizes, inputs.guesses, build);
+    }
+    if (joins_many && std::ranges::count(variant.pattern, ~most_summed_symbols) != 0)
+      variant.pattern = inputs.sizes;
     if (variant.pattern != inputs.sizes)
       variant.program = load(build(variant.pattern), place.device());
   } catch (const Error& error) {

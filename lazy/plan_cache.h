@@ -26,7 +26,8 @@ struct Inputs {
 };
 
 /// Compiled traces by their structure. The first plan of a trace has symbols for what looks like a
-/// batch. When the trace comes with other sizes changed, those become symbols too.
+/// batch. When the trace comes with other sizes changed, those become symbols too. A plan
+/// is tuned for the sizes that it was made at, so far larger ones get another.
 class PlanCache {
  public:
   /// Its outputs stay on the device of `place`.
@@ -41,8 +42,11 @@ class PlanCache {
     Pattern pattern;
     std::shared_ptr<const Program> program;
     Extents last_sizes;
+    Extents largest_sizes;   // at which its effort was within bounds
+    double most_effort = 0;  // beyond which it is worth planning again; 0 until its first use
 
     bool accepts(const Inputs& inputs);
+    bool is_outgrown(const Inputs& inputs, const SymbolValues& symbols);
   };
 
   struct Entry {

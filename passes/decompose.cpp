@@ -76,21 +76,6 @@ std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
   return b.reshape(sums, node.type().shape);  // the input may spell its channels as a symbol
 }
 
-/// A kernel reads every part of a concat for each element, and takes few arguments.
-Value concat_in_stages(GraphBuilder& b, Values parts, int64_t axis) {
-  constexpr int64_t most_parts = 16;
-  while (std::ssize(parts) > most_parts) {
-    Values joined;
-    for (auto first = parts.begin(); first != parts.end();) {
-      const auto last = first + std::min(most_parts, parts.end() - first);
-      joined.push_back(b.concat({first, last}, axis));
-      first = last;
-    }
-    parts = std::move(joined);
-  }
-  return b.concat(parts, axis);
-}
-
 /// Four real products. Three would do, at the price of cancellation. An operand that was cast from
 /// a real type needs only two.
 Value complex_matmul(GraphBuilder& b, Value left, Value right) {
@@ -145,7 +130,6 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::determinant: return spell_determinant(b, node);
     case Op::pool: return pool(b, node);
     case Op::conv: return depthwise_conv(b, node);
-    case Op::concat: return concat_in_stages(b, node.inputs, node.axis());
     case Op::matmul:
       if (!is_complex(dtype)) return std::nullopt;
       return complex_matmul(b, node.inputs[0], node.inputs[1]);

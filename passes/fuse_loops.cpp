@@ -28,7 +28,7 @@ bool needs_no_other_thread(const Node& node) {
   const OpClass kind = info(node.op).op_class;
   return is_real(node.type().dtype) && node.op != Op::bind &&
          (kind <= OpClass::view || node.op == Op::contiguize || node.op == Op::gather ||
-          node.op == Op::pad || node.op == Op::concat) &&
+          node.op == Op::pad || (node.op == Op::concat && !is_wide_concat(node))) &&
          (node.op != Op::constant || element_count(node.type().shape) == 1);
 }
 

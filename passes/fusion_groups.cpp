@@ -4,9 +4,11 @@
 #include "passes/fusion_groups.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ir/attention.h"
+#include "ir/views.h"
 #include "passes/sibling_reductions.h"
 
 namespace turnout {
@@ -15,6 +17,7 @@ namespace {
 constexpr int outside = -1;
 constexpr int no_axis = -1;
 constexpr std::size_t most_members = 128;
+constexpr std::size_t most_with_generated = 2048;  // a random draw has about 80 members
 constexpr int too_costly = 8;
 constexpr int most_to_widen_again =
     64;  // since storing it would take twice the bytes of its source
@@ -40,6 +43,7 @@ struct Widening {
 struct LoopNest {
   Shape extents;
   std::vector<int> reduced;
+  std::size_t generated = 0;  // how many members are arithmetic that reads no array
 };
 
 /// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
@@ -64,6 +68,41 @@ double typical_elements(const Shape& shape) {
   return count;
 }
 
+/// `size` where each symbol is large, as far as its bounds allow.
+double when_large(const Size& size) {
+  static constexpr int64_t large = 1 << 16;
+  const auto of_atom = [](const Size::Atom& atom) -> double {
+    using enum Size::Atom::Kind;
+    if (atom.kind == symbol)
+      return static_cast<double>(std::max(atom.symbol.typical, std::min(atom.bounds.high, large)));
+    const double left = when_large(atom.left);
+    const double right = when_large(atom.right);
+    if (atom.kind == floor_divide) return std::floor(left / std::max(right, 1.0));
+    return atom.kind == min ? std::min(left, right) : std::max(left, right);
+  };
+  auto sum = static_cast<double>(size.offset());
+  for (const Size::Term& term : size.terms()) {
+    auto product = static_cast<double>(term.coefficient);
+    for (const auto& atom : term.factors) product *= of_atom(*atom);
+    sum += product;
+  }
+  return sum;
+}
+
+/// Whether most of the elements of a pad or concat come from elsewhere than `operand`. Storing an
+/// operand can take any amount of memory, while padding wastes little on small ones, so open sizes
+/// count as large.
+bool is_mostly_other(const Graph& graph, const Node& node, Value operand) {
+  const Shape& whole = node.type().shape;
+  const Shape& part = graph.type(operand).shape;
+  if (node.op == Op::concat)
+    return is_wide_concat(node) || typical_elements(whole) > 2 * typical_elements(part);
+  double share = 1;
+  for (std::size_t axis = 0; axis < whole.size(); ++axis)
+    share *= when_large(part[axis]) / std::max(when_large(whole[axis]), 1.0);
+  return share < 0.5;
+}
+
 Shape without_ones(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -84,6 +123,7 @@ class Grouper {
       repeat_costs_.push_back(find_repeat_cost(node));
       widenings_.push_back(find_widening(node));
       rows_read_.push_back(find_rows_read(node));
+      is_generated_.push_back(reads_no_array(node));
     }
     for (const Output& output : graph.outputs())
       add_use(output.value, {outside, static_cast<int>(uses_.size())});
@@ -118,6 +158,23 @@ class Grouper {
       if (!rows_read_[input.node].empty()) return rows_read_[input.node];
     }
     return {};
+  }
+
+  /// Whether it follows from positions and single numbers, as a random draw does.
+  bool reads_no_array(const Node& node) const {
+    const auto is_one = [](const Size& size) { return size == 1; };
+    if (node.op == Op::iota ||
+        (node.types.size() == 1 && std::ranges::all_of(node.type().shape, is_one)))
+      return true;
+    return (is_scalar(node.op) || is_view(node.op)) &&
+           std::ranges::all_of(node.inputs, [&](Value x) { return is_generated_[x.node]; });
+  }
+
+  /// The limit keeps down a kernel's arguments and the time to compile it. Cutting a generated
+  /// value in two would store arrays where none are needed, so it has a far higher one.
+  bool is_full(int group) const {
+    const std::size_t members = groups_[group].members.size();
+    return members - nests_[group].generated >= most_members || members >= most_with_generated;
   }
 
   Widening find_widening(const Node& node) const {
@@ -247,7 +304,8 @@ class Grouper {
     const Node& node = graph_.nodes()[position];
     const FusionGroup& group = groups_[use.group];
     const LoopNest& nest = nests_[use.group];
-    if (group.members.size() >= most_members || is_sequential(node.op) || is_attention(node.op))
+    if (is_full(use.group) || is_sequential(node.op) || is_attention(node.op) ||
+        is_wide_concat(node))
       return nullptr;
     // A scatter works in place only if it does not read what it overwrites.
     const Node& root = graph_.nodes()[group.root];
@@ -280,8 +338,13 @@ class Grouper {
     const Node& node = graph_.nodes()[position];
     if (use.group == outside) return add_use(node.inputs[0], use);
     FusionGroup& group = groups_[use.group];
-    if (group.members.empty() || group.members.back() != position)
+    if (group.members.empty() || group.members.back() != position) {
       group.members.push_back(position);
+      // Each of several results would be an argument, and so would each single number.
+      if (is_scalar(node.op) && is_generated_[position] && element_count(node.type().shape) != 1 &&
+          std::ranges::count(group.outputs, position) == 0)
+        ++nests_[use.group].generated;
+    }
 
     if (is_contraction(node.op)) {
       group.contraction = position;
@@ -298,9 +361,8 @@ class Grouper {
       return;
     } else if (node.op == Op::pad || node.op == Op::concat) {
       // Each element of the result computes every operand, whichever it then takes.
-      const auto count = [&](Value value) { return typical_elements(graph_.type(value).shape); };
       for (const Value input : node.inputs)
-        add_use(input, detour(use, count({position}) > 2 * count(input)));
+        add_use(input, detour(use, is_mostly_other(graph_, node, input)));
       return;
     } else {
       use = detour(use, true);
@@ -370,6 +432,7 @@ class Grouper {
   std::vector<int> repeat_costs_;
   std::vector<Widening> widenings_;
   std::vector<Shape> rows_read_;
+  std::vector<bool> is_generated_;
   std::vector<FusionGroup> groups_;
   std::vector<LoopNest> nests_;
   int detours_ = 0;

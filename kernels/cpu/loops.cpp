@@ -8,6 +8,7 @@
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
+#include "kernels/passed_sizes.h"
 #include "kernels/scalar.h"
 
 namespace turnout::kernels {
@@ -122,10 +123,9 @@ void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
 }
 
 Routine cpu_loops(const Request& request) {
-  Routine routine;
-  for (const Formula& formula : lower_to_formulas(request.body))
+  return schedule_formulas(request, [&](const Formula& formula, Routine& routine) {
     add_cpu_loops(request.target, formula, routine);
-  return routine;
+  });
 }
 
 }  // namespace turnout::kernels

@@ -18,10 +18,18 @@ Changes push_through_control(GraphBuilder& b, const Node& node, const Changes& t
 /// Makes each `for` also give the carry that each pass began with, after its own results.
 Graph record_carries(const Graph& graph);
 
-/// The cotangents of the operands at `wanted`. A `for` must have recorded its carries. The
-/// subgraphs run again, so nothing else is kept from the first time.
-Changes pull_through_control(GraphBuilder& b, const Node& node, const Values& results,
-                             const Changes& cotangents, const std::vector<int>& wanted);
+/// The cotangents of the operands at `wanted`. The subgraphs run again, so nothing is kept from the
+/// first time.
+Changes pull_through_branches(GraphBuilder& b, const Node& node, const Changes& cotangents,
+                              const std::vector<int>& wanted);
+/// The same for a loop, which must have recorded its carries. The cotangents of the fixed operands
+/// are instead added to `sums`, as by `vjp_into_sums`.
+Changes pull_through_loop(GraphBuilder& b, const Node& node, const Values& results,
+                          const Changes& cotangents, const std::vector<int>& wanted, Changes& sums);
+
+/// As `vjp`, with a last input for each of `summed`: a sum in its compute type, and conjugated. It
+/// gives those sums with the cotangents added, after the cotangents of `wrt`.
+Graph vjp_into_sums(const Graph& function, std::vector<int> wrt, const std::vector<int>& summed);
 
 /// `node` over a batch. The operands at `mapped` have it as their first axis, and so do all
 /// results.

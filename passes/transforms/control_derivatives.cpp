@@ -128,42 +128,24 @@ Values widened(GraphBuilder& b, Values values, std::size_t count) {
   return values;
 }
 
-/// The loop backward over the recorded carries. It carries the cotangents of the carry, and sums
-/// those of the fixed operands.
-Changes pull_through_for(GraphBuilder& b, const Node& node, const Values& results,
-                         const Changes& cotangents, const Positions& wanted) {
-  const ForLoop forward = ForLoop::of(node);
-  const std::size_t carried = forward.carry.size();
-  const std::vector<TensorType> types = types_of(b.graph(), node.inputs);
-  const Positions carry = floats_of(types, carried);
-  const Positions sequences = within(wanted, carried, forward.sequences.size());
-  const Positions fixed = within(wanted, carried + forward.sequences.size());
-  const Positions stacked = within(floats_of(node.types, results.size()), carried);
-  const Positions wrt = followed_by(followed_by(carry, fixed), sequences);
-
-  const Values of_carry = or_zeros(b, cotangents, carry, node.types);
-  const Values sums = or_zeros(b, {}, fixed, types);
-  const Values of_stacked = or_zeros(b, cotangents, stacked, node.types);
-  const ForLoop backward{forward.count,
-                         widened(b, joined({of_carry, sums}), carry.size() + fixed.size()),
-                         joined({std::span(results).last(carried), forward.sequences, of_stacked}),
-                         forward.fixed, !forward.reverse};
-  const Graph step = vjp(with_wide_carry(node.body(), carried), wrt);
-  Changes found = by_position(
-      wrt, add_for(b, backward, [&](GraphBuilder& inner, const Values& in) {
-        const std::vector<Values> part = cut(
-            in, {carry.size(), fixed.size(), carried + forward.sequences.size(), stacked.size()});
-        const Values operands =
-            joined({widened(inner, part[2], carried), part[4], part[0], part[3]});
-        Values next = cut(inline_graph(inner.graph(), step, operands), {results.size()})[1];
-        for (std::size_t i = 0; i < fixed.size(); ++i) {
-          Value& sum = next[carry.size() + i];
-          sum = inner.apply(Op::add, {part[1][i], inner.widen(sum)});
-        }
-        return next;
-      }));
-  for (auto& [position, cotangent] : found) cotangent = b.narrow(cotangent, types[position].dtype);
-  return found;
+/// The nodes of `body` that only rearrange a fixed operand, each with its copy outside the loop.
+/// As operands they have sums of their own, to which a pass adds just the elements that it read.
+std::map<int, Value> hoist_views(GraphBuilder& b, const Graph& body, const Values& fixed) {
+  std::map<int, Value> outside;
+  for (std::size_t i = 0; i < fixed.size(); ++i)
+    outside[std::span(body.inputs()).last(fixed.size())[i].node] = fixed[i];
+  std::map<int, Value> hoisted;
+  // The sizes of a view after a `bind` may change from pass to pass.
+  for (int i = fixed.empty() ? INT32_MAX : body.inputs().back().node + 1;
+       i < std::ssize(body.nodes()) && body.nodes()[i].op != Op::bind; ++i) {
+    Node node = body.nodes()[i];
+    if ((node.op != Op::reshape && node.op != Op::permute && node.op != Op::slice) ||
+        !is_inexact(node.type().dtype) || !outside.contains(node.inputs[0].node))
+      continue;
+    node.inputs = {outside.at(node.inputs[0].node)};
+    hoisted[i] = outside[i] = b.graph().add(std::move(node));
+  }
+  return hoisted;
 }
 
 }  // namespace
@@ -207,24 +189,67 @@ Changes push_through_control(GraphBuilder& b, const Node& node, const Changes& t
 Graph record_carries(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
     if (node.op != Op::for_loop) return std::nullopt;
-    const ForLoop loop = ForLoop::of(node);
+    ForLoop loop = ForLoop::of(node);
+    const Graph& body = node.body();
+    const std::map<int, Value> hoisted = hoist_views(b, body, loop.fixed);
+    for (const auto& entry : hoisted) loop.fixed.push_back(entry.second);
+    // Each hoisted view becomes an input, and these follow the body's own.
+    const Graph opened = rewrite(body, [&](GraphBuilder& inner, const Node& view, int position) {
+      return hoisted.contains(position) ? std::optional(Values{inner.input("", view.type())})
+                                        : std::nullopt;
+    });
     return add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
       return joined(
-          {inline_graph(inner.graph(), node.body(), in), std::span(in).first(loop.carry.size())});
+          {inline_graph(inner.graph(), opened, in), std::span(in).first(loop.carry.size())});
     });
   });
 }
 
-Changes pull_through_control(GraphBuilder& b, const Node& node, const Values& results,
-                             const Changes& cotangents, const std::vector<int>& wanted) {
-  if (node.op == Op::while_loop) {
-    fail(ErrorCode::unsupported,
-         "a loop with no fixed count has no gradient; use scan, or forward mode");
-  }
-  if (node.op == Op::for_loop) return pull_through_for(b, node, results, cotangents, wanted);
+Changes pull_through_branches(GraphBuilder& b, const Node& node, const Changes& cotangents,
+                              const std::vector<int>& wanted) {
   const Values given =
       or_zeros(b, cotangents, floats_of(node.types, node.types.size()), node.types);
   return by_position(wanted, derive_branches(b, node, vjp, wanted, given));
+}
+
+/// The loop backward over the recorded carries. It carries the cotangents of the carry, and `sums`.
+Changes pull_through_loop(GraphBuilder& b, const Node& node, const Values& results,
+                          const Changes& cotangents, const Positions& wanted, Changes& sums) {
+  const ForLoop forward = ForLoop::of(node);
+  const std::size_t carried = forward.carry.size();
+  const std::vector<TensorType> types = types_of(b.graph(), node.inputs);
+  const Positions carry = floats_of(types, carried);
+  const Positions sequences = within(wanted, carried, forward.sequences.size());
+  const Positions fixed = within(wanted, carried + forward.sequences.size());
+  const Positions stacked = within(floats_of(node.types, results.size()), carried);
+  const Positions wrt = followed_by(carry, sequences);
+
+  const Values of_carry = or_zeros(b, cotangents, carry, node.types);
+  const Values so_far = or_zeros(b, sums, fixed, types);
+  const Values of_stacked = or_zeros(b, cotangents, stacked, node.types);
+  const ForLoop backward{forward.count,
+                         widened(b, joined({of_carry, so_far}), carry.size() + fixed.size()),
+                         joined({std::span(results).last(carried), forward.sequences, of_stacked}),
+                         forward.fixed, !forward.reverse};
+  const Graph step = vjp_into_sums(with_wide_carry(node.body(), carried), wrt, fixed);
+  const std::vector<Values> last = cut(
+      add_for(b, backward,
+              [&](GraphBuilder& inner, const Values& in) {
+                const std::vector<Values> part =
+                    cut(in, {carry.size(), fixed.size(), carried + forward.sequences.size(),
+                             stacked.size()});
+                const Values operands =
+                    joined({widened(inner, part[2], carried), part[4], part[0], part[3], part[1]});
+                const std::vector<Values> next =
+                    cut(inline_graph(inner.graph(), step, operands),
+                        {results.size(), carry.size(), sequences.size()});
+                return joined({next[1], next[3], next[2]});
+              }),
+      {carry.size(), fixed.size()});
+  sums = by_position(fixed, last[1]);
+  Changes found = by_position(wrt, joined({last[0], last[2]}));
+  for (auto& [position, cotangent] : found) cotangent = b.narrow(cotangent, types[position].dtype);
+  return found;
 }
 
 }  // namespace turnout

@@ -65,7 +65,7 @@ Node as_gather(GraphBuilder& b, const Node& node, Value y) {
 
 /// `node` with `tangent` for operand `i`, and zero for all that it merely adds in.
 Value apply_linear(GraphBuilder& b, Node node, std::size_t i, Value tangent) {
-  const std::size_t summed = node.op == concat ? node.inputs.size() : (node.op == scatter ? 2 : 0);
+  const std::size_t summed = node.op == scatter ? 2 : 0;
   for (std::size_t other = 0; other < summed; ++other)
     node.inputs[other] = b.full(b.graph().type(node.inputs[other]), 0);
   if (node.op == pad) node.as<op::Pad>().value = identity_of(add, node.type().dtype);

@@ -29,5 +29,7 @@ Value frozen(GraphBuilder& b, Value x);
 
 /// The transpose of an operation that is linear in operand `i`.
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent);
+/// For a gather or a slice, `sum` plus its transpose. Only the elements that it picks are touched.
+Value add_where_picked(GraphBuilder& b, const Node& node, Value sum, Value cotangent);
 
 }  // namespace turnout

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/attention.h"
 #include "passes/decompose.h"
@@ -29,6 +30,8 @@ Graph prepare(const Graph& function, Direction direction) {
       recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function))));
   return eliminate_dead_code(rewrite(widen_sums(recognised), spell));
 }
+
+bool picks_elements(const Node& node) { return node.op == Op::gather || node.op == Op::slice; }
 
 class Differentiator {
  public:
@@ -62,6 +65,10 @@ class Differentiator {
         push_through(position);
         continue;
       }
+      if (graph_.nodes()[position].op == Op::concat) {
+        join_tangents(position);
+        continue;
+      }
       for_each_float_operand(position, [&](const Node& node, std::size_t i) {
         const auto tangent = changes_.find(node.inputs[i]);
         if (tangent != changes_.end())
@@ -72,7 +79,8 @@ class Differentiator {
     return eliminate_dead_code(graph_);
   }
 
-  Graph backward(bool from_one) {
+  /// The last `summed` of the variables are those of `vjp_into_sums`.
+  Graph backward(bool from_one, std::size_t summed = 0) {
     if (from_one) {
       const std::vector<Port> outputs = graph_.output_ports();
       if (outputs.empty() || !is_float(outputs[0].type.dtype) ||
@@ -86,6 +94,15 @@ class Differentiator {
       for (const auto& [name, value] : results_)
         accumulate(value, conjugate(b_, new_input("cotangent", name, value)));
     }
+    for (const Value input : std::span(variables_).last(summed)) {
+      const std::string name = unused_name("sum", graph_.node(input).name, graph_.input_ports());
+      const DType dtype = is_half(b_.dtype(input)) ? DType::f32 : b_.dtype(input);
+      const Value sum = b_.input(name, {dtype, b_.shape(input)});
+      const auto earlier = changes_.extract(input);  // it may be an output
+      changes_[input] = sum;
+      summed_.insert(input);
+      if (earlier) accumulate(input, earlier.mapped());
+    }
     const std::vector<bool> active = find_active();
     for (int32_t position = primal_nodes_; position-- > 0;) {
       finish_sums(position);
@@ -96,14 +113,26 @@ class Differentiator {
       // Of any result, so that a factorization without a rule is refused and not passed over.
       const auto cotangent = changes_.lower_bound({position});
       if (cotangent == changes_.end() || cotangent->first.node != position) continue;
+      Size start;  // of each part of a concat, which may have thousands
       for_each_float_operand(position, [&](const Node& node, std::size_t i) {
-        if (active[node.inputs[i].node])
-          accumulate(node.inputs[i], pull_back(b_, node, {position}, i, cotangent->second));
+        const Value operand = node.inputs[i];
+        if (node.op == Op::concat) {
+          const int64_t axis = node.axis();
+          const Size length = b_.shape(operand)[axis];
+          if (active[operand.node])
+            accumulate(operand, b_.slice(cotangent->second, axis, start, length));
+          start += length;
+        } else if (summed_.contains(operand) && picks_elements(node)) {
+          changes_[operand] = add_where_picked(b_, node, changes_.at(operand), cotangent->second);
+        } else if (active[operand.node]) {
+          accumulate(operand, pull_back(b_, node, {position}, i, cotangent->second));
+        }
       });
     }
     // The rules transpose without conjugating, so they work on the conjugates of the gradients.
     for (const Value input : variables_) {
-      if (changes_.contains(input)) changes_[input] = conjugate(b_, changes_[input]);
+      if (changes_.contains(input) && !summed_.contains(input))
+        changes_[input] = conjugate(b_, changes_[input]);
     }
     for (const Value input : variables_) add_output("gradient", graph_.node(input).name, input);
     return eliminate_dead_code(graph_);
@@ -129,6 +158,15 @@ class Differentiator {
     return results;
   }
 
+  void join_tangents(int32_t position) {
+    Node node = graph_.nodes()[position];
+    if (changes_of(node.inputs).empty()) return;
+    b_.set_name(node.name);
+    for (Value& part : node.inputs)
+      part = changes_.contains(part) ? changes_.at(part) : b_.full(graph_.type(part), 0);
+    accumulate({position}, graph_.add(std::move(node)));
+  }
+
   void push_through(int32_t position) {
     const Node node = graph_.nodes()[position];
     const Changes tangents = changes_of(node.inputs);
@@ -149,9 +187,27 @@ class Differentiator {
       if (active[node.inputs[i].node]) wanted.push_back(static_cast<int>(i));
     });
     if (cotangents.empty() || wanted.empty()) return;
-    for (const auto& [i, cotangent] :
-         pull_through_control(b_, node, results_of(position), cotangents, wanted))
-      accumulate(node.inputs[i], conjugate(b_, cotangent));
+    if (node.op == Op::while_loop) {
+      fail(ErrorCode::unsupported,
+           "a loop with no fixed count has no gradient; use scan, or forward mode");
+    }
+    // A loop within a loop goes on with the sums of the outer one.
+    Changes sums;
+    for (const int i : wanted) {
+      if (node.op == Op::for_loop && summed_.contains(node.inputs[i]) &&
+          changes_.contains(node.inputs[i]) &&
+          i >= std::ssize(node.inputs) - std::ssize(ForLoop::of(node).fixed))
+        sums[i] = changes_.extract(node.inputs[i]).mapped();
+    }
+    const Changes found =
+        node.op == Op::if_else
+            ? pull_through_branches(b_, node, cotangents, wanted)
+            : pull_through_loop(b_, node, results_of(position), cotangents, wanted, sums);
+    for (const auto& [i, sum] : sums) {
+      const Value operand = node.inputs[i];
+      accumulate(operand, summed_.contains(operand) ? sum : b_.narrow(sum, b_.dtype(operand)));
+    }
+    for (const auto& [i, cotangent] : found) accumulate(node.inputs[i], conjugate(b_, cotangent));
   }
 
   /// Which nodes depend on a variable through floats.
@@ -180,7 +236,8 @@ class Differentiator {
   void accumulate(Value value, std::optional<Value> change) {
     if (!change) return;
     // Rounding a half type after each of many parts would lose the later ones.
-    const Value part = uses_[value.node] > 2 ? b_.widen(*change) : *change;
+    const Value part =
+        uses_[value.node] > 2 || summed_.contains(value) ? b_.widen(*change) : *change;
     const Value whole = b_.broadcast_to(part, b_.shape(value));
     const auto [entry, is_first] = changes_.try_emplace(value, whole);
     if (!is_first) entry->second = b_.apply(Op::add, {entry->second, whole});
@@ -188,7 +245,8 @@ class Differentiator {
 
   void finish_sums(int32_t position) {
     for (const Value result : results_of(position)) {
-      if (const auto sum = changes_.find(result); sum != changes_.end())
+      if (const auto sum = changes_.find(result);
+          sum != changes_.end() && !summed_.contains(result))
         sum->second = b_.narrow(sum->second, b_.dtype(result));
     }
   }
@@ -216,6 +274,7 @@ class Differentiator {
   int32_t primal_nodes_;
   std::vector<int> uses_;  // by node: how many parts its cotangent may have
   Values variables_;
+  std::set<Value> summed_;          // the variables whose cotangents join a sum that is an input
   std::vector<Output> results_;     // the float outputs
   std::map<Value, Value> changes_;  // a tangent or cotangent; none means zero
 };
@@ -228,6 +287,12 @@ Graph jvp(const Graph& function, const std::vector<int>& wrt) {
 
 Graph vjp(const Graph& function, const std::vector<int>& wrt) {
   return Differentiator(record_carries(function), wrt, Direction::reverse).backward(false);
+}
+
+Graph vjp_into_sums(const Graph& function, std::vector<int> wrt, const std::vector<int>& summed) {
+  wrt.insert(wrt.end(), summed.begin(), summed.end());
+  return Differentiator(record_carries(function), wrt, Direction::reverse)
+      .backward(false, summed.size());
 }
 
 Graph grad(const Graph& function, const std::vector<int>& wrt) {

@@ -23,6 +23,12 @@ Value dilate(GraphBuilder& b, Value x, int64_t axis, int64_t step) {
   return b.reshape(pad_axis(b, b.reshape(x, apart), axis + 1, 0, step - 1), joined);
 }
 
+/// Those that a slice reads along one axis.
+Value positions(GraphBuilder& b, const Size& count, const Size& start, const Size& step) {
+  return b.apply(
+      Op::add, {b.apply(Op::multiply, {b.iota(count), b.sizes({step}, {})}), b.sizes({start}, {})});
+}
+
 /// An axis of `extent` zeros, with `x` where a slice from `start` by `step` would read.
 Value unslice(GraphBuilder& b, Value x, int64_t axis, const Size& extent, const Size& start,
               const Size& step) {
@@ -30,10 +36,8 @@ Value unslice(GraphBuilder& b, Value x, int64_t axis, const Size& extent, const 
   if (!step.is_constant() || step == 0) {
     Shape shape = b.shape(x);
     shape[axis] = extent;
-    const Value places = b.apply(
-        Op::add,
-        {b.apply(Op::multiply, {b.iota(count), b.sizes({step}, {})}), b.sizes({start}, {})});
-    return b.scatter(b.full({b.dtype(x), shape}, 0), x, {places}, axis, Op::add);
+    return b.scatter(b.full({b.dtype(x), shape}, 0), x, {positions(b, count, start, step)}, axis,
+                     Op::add);
   }
   if (step.value() < 0)
     return unslice(b, b.flip(x, axis), axis, extent, start + (count - 1) * step, -step);
@@ -162,6 +166,25 @@ Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value 
 
 }  // namespace
 
+Value add_where_picked(GraphBuilder& b, const Node& node, Value sum, Value cotangent) {
+  const Value x = b.cast(cotangent, b.dtype(sum));
+  if (node.op == Op::gather)
+    return b.scatter(sum, x, {node.inputs.begin() + 1, node.inputs.end()}, node.axis(), Op::add);
+  const auto& [starts, steps] = node.as<op::Slice>();
+  // Every axis up to the last that is cut gets an index.
+  const Shape shape = b.shape(x);
+  std::size_t cut = shape.size();
+  while (cut > 0 && shape[cut - 1] == b.shape(sum)[cut - 1] && steps[cut - 1] == 1) --cut;
+  if (cut == 0) return b.apply(Op::add, {sum, x});
+  Values indices;
+  for (std::size_t axis = 0; axis < cut; ++axis) {
+    Shape along(cut, 1);
+    along[axis] = shape[axis];
+    indices.push_back(b.reshape(positions(b, shape[axis], starts[axis], steps[axis]), along));
+  }
+  return b.scatter(sum, x, indices, 0, Op::add);
+}
+
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent) {
   const Shape shape = b.shape(node.inputs[i]);
   Value x = cotangent;
@@ -192,12 +215,6 @@ Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangen
     case Op::pad:
       return b.add(Op::slice, {x}, op::Slice{node.as<op::Pad>().before, Shape(shape.size(), 1)},
                    {{b.dtype(x), shape}});
-    case Op::concat: {
-      const int64_t axis = node.axis();
-      Size start;
-      for (std::size_t part = 0; part < i; ++part) start += b.shape(node.inputs[part])[axis];
-      return b.slice(x, axis, start, shape[axis]);
-    }
     default: fail(ErrorCode::unsupported, "{} has no derivative", info(node.op).name);
   }
 }

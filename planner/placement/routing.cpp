@@ -15,6 +15,9 @@ namespace {
 
 constexpr int host = 0;
 
+/// By output, the input whose buffer it takes over, and the device of that.
+using States = std::map<std::size_t, std::pair<Value, int>>;
+
 /// Routes one graph or subgraph.
 class Router {
  public:
@@ -32,7 +35,9 @@ class Router {
       if (is_placed(node)) node.plan().elsewhere = prices.alternatives(position, device);
       return add(builder, std::move(node), device);
     };
-    return finish(graph, rule, arrangement.placement.back());
+    Graph routed = finish(graph, rule, arrangement.placement.back());
+    const States states = states_written_whole(routed);
+    return return_to_state(std::move(routed), states);
   }
 
  private:
@@ -103,21 +108,41 @@ class Router {
     node.attributes.change_subgraphs([&](Subgraph& graph) {
       const bool decides = &graph == condition;
       Graph routed = Router(machine_, options_).route_part(*graph, device, decides ? host : device);
-      if (node.op == Op::while_loop && !decides) routed = return_to_state(routed, device);
-      graph = std::make_shared<const Graph>(std::move(routed));
+      States states;
+      for (std::size_t i = 0; condition && !decides && i < routed.outputs().size(); ++i)
+        states[i] = {routed.inputs()[i], device};
+      graph = std::make_shared<const Graph>(return_to_state(std::move(routed), states));
     });
   }
 
-  /// The next state of a loop lies where the last one did. What cannot be computed there, because
-  /// that is still being read, is copied there at the end.
-  Graph return_to_state(const Graph& body, int device) const {
-    const Lifetimes lifetimes(body, options_.bindings);
+  /// A copy at most doubles the cost of these. It would make that of a small write into a large
+  /// cache grow with the cache, so there the plan is refused instead.
+  States states_written_whole(const Graph& routed) const {
+    States states;
+    const std::vector<std::optional<Value>> donors = resident_donors(routed);
+    for (std::size_t i = 0; i < donors.size(); ++i) {
+      const std::optional<Value> donor = donors[i];
+      if (!donor) continue;
+      const Node& writer = routed.node(view_base(routed, routed.outputs()[i].value));
+      if (writer.op == Op::fused && writer.body().nodes().back().op == Op::scatter) continue;
+      states[i] = {*donor, machine_.index_of(routed.node(*donor).planning().device)};
+    }
+    return states;
+  }
+
+  /// The next state of a loop or a session lies where the last one did. What cannot be computed
+  /// there, because that is still being read, is copied there at the end.
+  Graph return_to_state(Graph graph, const States& states) const {
+    if (states.empty()) return graph;
+    const Lifetimes lifetimes(graph, options_.bindings);
     std::size_t position = 0;
     return rewrite(
-        body, [](GraphBuilder&, const Node&, int) { return std::nullopt; },
+        graph, [](GraphBuilder&, const Node&, int) { return std::nullopt; },
         [&](GraphBuilder& builder, Value next) {
-          const std::size_t i = position++;
-          if (lifetimes.may_replace(body.inputs()[i], body.outputs()[i].value)) return next;
+          const auto state = states.find(position++);
+          if (state == states.end()) return next;
+          const auto [last, device] = state->second;
+          if (lifetimes.may_replace(last, graph.outputs()[state->first].value)) return next;
           return Binder(machine_[device], options_).contiguize(builder, next, 0);
         });
   }

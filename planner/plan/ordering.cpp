@@ -65,7 +65,8 @@ Positions find_leaders(const Plan& plan, Steps steps, const std::vector<Position
   for (std::size_t i = 0; i < steps.size(); ++i) {
     leaders[i] = i;
     for (const std::size_t earlier : before[i]) level[i] = std::max(level[i], level[earlier] + 1);
-    if (steps[i].kind != Plan::Kind::kernel || steps[i].copies) continue;
+    if (steps[i].kind != Plan::Kind::kernel || steps[i].copies || !steps[i].members.empty())
+      continue;
     int64_t bytes = 0;
     for (const Plan::Argument& argument : steps[i].arguments) {
       if (argument.buffer < 0 || plan.buffers[argument.buffer].storage != Plan::Storage::arena)
@@ -99,6 +100,15 @@ Plan::Step join(Steps steps, const Positions& members, int code) {
   return batch;
 }
 
+void add_together(Steps steps, const Positions& members, const BatchedCode& batched_code,
+                  std::vector<Plan::Step>& result) {
+  if (const auto code = members.size() > 1 ? batched_code(steps[members[0]].code) : std::nullopt) {
+    result.push_back(join(steps, members, *code));
+  } else {
+    for (const std::size_t member : members) result.push_back(steps[member]);
+  }
+}
+
 /// Stays with a device while it has work. There it keeps the order, except that a batch waits for
 /// all that its members need, and that whatever needs no recent result of another device goes
 /// first.
@@ -129,12 +139,7 @@ void add_batched(const Plan& plan, const Donors& donors, Steps steps,
     while (!queue->empty()) {
       const std::size_t leader = queue->top().second;
       queue->pop();
-      const Positions& batch = members[leader];
-      if (const auto code = batch.size() > 1 ? batched_code(steps[leader].code) : std::nullopt) {
-        result.push_back(join(steps, batch, *code));
-      } else {
-        for (const std::size_t member : batch) result.push_back(steps[member]);
-      }
+      add_together(steps, members[leader], batched_code, result);
       for (const std::size_t later : after[leader]) {
         turn_awaited[later] =
             std::max(turn_awaited[later],
@@ -161,6 +166,19 @@ void add_nested(const Plan& plan, const Donors& donors, Steps steps,
 }
 
 }  // namespace
+
+std::vector<Plan::Step> in_batches(Steps steps, const BatchedCode& batched_code) {
+  std::vector<Plan::Step> result;
+  std::map<int, Positions> by_code;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    Positions& members = by_code[steps[i].code];
+    if (members.size() == abi::most_batch_members)
+      add_together(steps, std::exchange(members, {}), batched_code, result);
+    members.push_back(i);
+  }
+  for (const auto& [code, members] : by_code) add_together(steps, members, batched_code, result);
+  return result;
+}
 
 std::vector<Plan::Step> order_steps(const Plan& plan, const BatchedCode& batched_code) {
   std::vector<Plan::Step> result;

@@ -172,6 +172,7 @@ class PlanBuilder {
   std::vector<Requirement> add_graph(const Graph& graph, const Buffers& inputs,
                                      const Buffers& outputs) {
     Scope scope{graph, Lifetimes(graph, options_.bindings)};
+    routines_.survey(graph);
     ++depth_;
     for (const Requirement& requirement : graph.requirements()) scope.require(requirement);
     for (std::size_t i = 0; i < inputs.size(); ++i) scope.buffers[graph.inputs()[i]] = inputs[i];
@@ -318,6 +319,7 @@ class PlanBuilder {
     const std::pair whole(required(node.planning().nanoseconds),
                           evaluate_formula(contract.bytes, Problem(*body, target).facts));
     auto [nanoseconds, bytes] = whole;  // the first step that runs bears it all
+    std::vector<Plan::Step> steps;
     for (std::size_t i = 0; i < routine.launches.size(); ++i) {
       const kernels::Launch& launch = routine.launches[i];
       if (launch.is_alternative) std::tie(nanoseconds, bytes) = whole;
@@ -337,8 +339,13 @@ class PlanBuilder {
                       .copies = launch.copies};
       for (const kernels::Argument& argument : launch.arguments)
         step.arguments.push_back(resolve(argument));
-      plan_.steps.push_back(std::move(step));
+      steps.push_back(std::move(step));
     }
+    if (kernels::has_independent_launches(*body)) {
+      for (Plan::Step& step : steps) step.copies = false;  // each fills only a part
+      steps = in_batches(steps, [&](int code) { return routines_.batched(code); });
+    }
+    std::ranges::move(steps, std::back_inserter(plan_.steps));
   }
 
   /// Those that the graph asks for, then for resident outputs all that a kernel could overwrite.
@@ -360,8 +367,8 @@ class PlanBuilder {
         add(i, output);
       } else if (donors[output]) {
         fail(ErrorCode::invalid_graph,
-             "the state '{}' cannot be updated in place: its old value is read after '{}' begins "
-             "to replace it",
+             "the state '{}' cannot be updated in place: its old value is read after a part of it "
+             "is overwritten for '{}'",
              graph.node(input).name, graph.outputs()[output].name);
       }
     }

@@ -26,11 +26,34 @@ Subgraph body_of(const Graph& graph, Value value) {
       contiguize_body(graph, node.inputs[0], panel_of(graph, value)));
 }
 
+void Routines::survey(const Graph& graph) {
+  constexpr std::size_t most_kernels_of_a_kind = 64;
+  std::map<std::string, std::vector<const Graph*>> kinds;
+  for (const Node& node : graph.nodes()) {
+    if (node.op != Op::fused) continue;
+    const Graph& body = node.body();
+    std::string kind;
+    for (const Node& member : body.nodes()) {
+      if (!is_view(member.op)) kind += static_cast<char>(member.op);
+    }
+    kinds[kind].push_back(&body);
+  }
+  for (const auto& [kind, bodies] : kinds) {
+    if (bodies.size() <= most_kernels_of_a_kind) continue;
+    std::set<std::string> distinct;
+    for (auto body = bodies.begin();
+         body != bodies.end() && distinct.size() <= most_kernels_of_a_kind; ++body)
+      distinct.insert(structure_of(**body));
+    if (distinct.size() > most_kernels_of_a_kind) crowded_.insert(bodies.begin(), bodies.end());
+  }
+}
+
 const Routines::Generated& Routines::generate(const Graph& graph, Value value,
                                               const Contract& contract, const Target& target,
                                               int device) {
   const Subgraph body = body_of(graph, value);
-  kernels::Request request{*body, {}, target};
+  kernels::Request request{
+      .body = *body, .target = target, .passes_sizes = crowded_.contains(body.get())};
   request.tile = static_cast<int>(graph.node(value).planning().tile.value_or(0));
   std::string key =
       fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
@@ -50,7 +73,8 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   });
   const std::string generator = contract.user_kernel ? "" : contract.entry;
   for (const kernels::Launch& launch : made.routine.launches) {
-    const Origin origin{body, request.layouts, &target, generator, made.code.size(), request.tile};
+    const Origin origin{body,         request.layouts,     &target, generator, made.code.size(),
+                        request.tile, request.passes_sizes};
     made.code.push_back(launch.kind == CommandKind::kernel ? number({launch.source, device}, origin)
                                                            : 0);
   }
@@ -63,9 +87,12 @@ std::optional<int> Routines::batched(int code) {
   const Origin origin = origins_[code];
   if (origin.target->backend == Backend::cpu) return code;
   if (origin.entry.empty()) return std::nullopt;
-  const kernels::Routine routine = kernels::generate(
-      origin.entry, {*origin.body, origin.layouts, *origin.target, true, origin.tile});
-  return number({routine.launches[origin.launch].source, sources_[code].device}, origin);
+  if (const auto found = batched_.find(code); found != batched_.end()) return found->second;
+  const kernels::Routine routine =
+      kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true,
+                                       origin.tile, false, origin.passes_sizes});
+  return batched_[code] =
+             number({routine.launches[origin.launch].source, sources_[code].device}, origin);
 }
 
 int Routines::number(Source source, Origin origin) {

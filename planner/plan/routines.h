@@ -21,6 +21,8 @@ class Routines {
     std::vector<int> code;  // by launch
   };
 
+  /// Notes the groups of `graph` that differ only in sizes, before any of them is generated.
+  void survey(const Graph& graph);
   /// For a `fused` node, or a `contiguize` that has a kernel.
   const Generated& generate(const Graph& graph, Value value, const Contract& contract,
                             const Target& target, int device);
@@ -38,12 +40,15 @@ class Routines {
     std::string entry;  // empty for a user's kernel
     std::size_t launch;
     int tile;
+    bool passes_sizes;
   };
 
   int number(Source source, Origin origin);
 
   std::deque<Generated> generated_;
   std::map<std::string, const Generated*> by_structure_;
+  std::set<const Graph*> crowded_;  // the bodies that share kernels by passing their sizes
+  std::map<int, int> batched_;
   std::vector<Source> sources_;
   std::vector<Origin> origins_;
   std::map<std::pair<int, std::string>, int> numbers_;

@@ -72,10 +72,12 @@ TEST_P(State, AFullCacheIsAnErrorAndStaysWhole) {
   EXPECT_EQ(state.run(arguments(0))[1].array.real(0), 3);
 }
 
-TEST_P(State, AnUpdateThatNeedsACopyDoesNotCompile) {
+TEST_P(State, AWriteThatNeedsACopyOfTheRestDoesNotCompile) {
   const Graph graph = graph_of(fmt::format(R"(
       %x = input() {{donated_to = [0], device = "{}"}} : f32[64, 64] "x"
-      %y = matmul(%x, %x)   output %y "y")",
+      %row = input() : f32[64]  %i = input() : i64[]
+      %y = scatter(%x, %row, %i) {{axis = [0]}}  %z = matmul(%x, %y)
+      output %y "y"  output %z "z")",
                                            device_->info().name));
   EXPECT_THAT(error_of([&] { load(graph); }),
               HasSubstr("the state 'x' cannot be updated in place"));

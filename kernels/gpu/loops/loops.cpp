@@ -8,6 +8,7 @@
 #include "kernels/gpu/gpu_builder.h"
 #include "kernels/gpu/loops/streams.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/passed_sizes.h"
 #include "kernels/scalar.h"
 
 namespace turnout::kernels {
@@ -353,10 +354,9 @@ void add_loops(const Request& request, Formula formula, Routine& routine) {
 Routine gpu_loops(const Request& request) {
   Request suited = request;
   suited.has_far_addresses = !request.target.has("wide_index") && exceeds_narrow_indices(request);
-  Routine routine;
-  for (const Formula& formula : lower_to_formulas(request.body))
+  return schedule_formulas(suited, [&](const Formula& formula, Routine& routine) {
     add_loops(suited, formula, routine);
-  return routine;
+  });
 }
 
 }  // namespace turnout::kernels
