@@ -15,7 +15,8 @@ std::string print_graph(const Graph& graph, bool with_large_constants = true);
 /// Equal for graphs that differ at most in their names and requirements.
 std::string structure_of(const Graph& graph);
 
-/// Parses and verifies. An error names the line.
-Graph parse_graph(std::string_view text);
+/// Parses and verifies. An error names the line. `size_of`, if given, says what each declared
+/// symbol stands for.
+Graph parse_graph(std::string_view text, const std::function<Size(const Symbol&)>& size_of = {});
 
 }  // namespace turnout

@@ -18,7 +18,8 @@ template <typename... Args>
 
 class Parser {
  public:
-  explicit Parser(std::string_view text) : in_(text), bytes_left_(8 * std::ssize(text)) {}
+  Parser(std::string_view text, std::function<Size(const Symbol&)> size_of)
+      : in_(text), size_of_(std::move(size_of)), bytes_left_(8 * std::ssize(text)) {}
 
   Graph parse() {
     Graph result;
@@ -62,7 +63,7 @@ class Parser {
     if (declared.bounds.low > declared.bounds.high || declared.multiple < 1) {
       refuse("no value fits the symbol {}", quote_name(declared.name));
     }
-    if (!symbols_.emplace(declared.name, Size(declared)).second) {
+    if (!symbols_.emplace(declared.name, size_of_ ? size_of_(declared) : Size(declared)).second) {
       refuse("the symbol {} is declared twice", quote_name(declared.name));
     }
   }
@@ -233,6 +234,7 @@ class Parser {
   }
 
   Scanner in_;
+  std::function<Size(const Symbol&)> size_of_;
   int64_t bytes_left_;  // that the text could spell, at 8 to a digit
   std::map<std::string, Size> symbols_;
   std::map<int64_t, Bytes> unfilled_;
@@ -241,6 +243,8 @@ class Parser {
 
 }  // namespace
 
-Graph parse_graph(std::string_view text) { return Parser(text).parse(); }
+Graph parse_graph(std::string_view text, const std::function<Size(const Symbol&)>& size_of) {
+  return Parser(text, size_of).parse();
+}
 
 }  // namespace turnout

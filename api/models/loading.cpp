@@ -57,16 +57,25 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
     onnx::Files files(path, FileKind::onnx, options.mmap);
     return import_onnx(files, {options.dims, options.examples}).graph;
   }
-  if (!options.dims.empty()) {
-    fail(ErrorCode::invalid_argument, "{}: {} bounds its own sizes, so it takes no dims",
-         path.string(), names_plan(path) ? "a plan" : "a text graph");
+  if (!names_plan(path)) {
+    onnx::Files file(path, FileKind::text_graph, options.mmap);
+    return read_text_graph(file, options);
   }
-  if (names_plan(path)) return routes_in(load_plans(path, options.mmap)[0])[0];
-  const Bytes text = read_file(path, FileKind::text_graph, options.mmap);
-  return with_context(path.string(), [&] { return parse_graph(text.text()); });
+  if (!options.dims.empty())
+    fail(ErrorCode::invalid_argument, "{}: a plan bounds its own sizes, so it takes no dims",
+         path.string());
+  return routes_in(load_plans(path, options.mmap)[0])[0];
 }
 
 }  // namespace
+
+Graph read_text_graph(onnx::Files& file, const LoadOptions& options) {
+  return with_context(file.path().string(), [&] {
+    if (!options.dims.empty())
+      fail(ErrorCode::invalid_argument, "a text graph bounds its own sizes, so it takes no dims");
+    return parse_graph(file.main().text());
+  });
+}
 
 bool names_plan(const std::filesystem::path& path) { return has_extension(path, ".plan"); }
 

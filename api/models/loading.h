@@ -2,6 +2,7 @@
 #pragma once
 
 #include "executor/program.h"
+#include "formats/arrays/onnx_files.h"
 #include "ir/graph.h"
 #include "planner/options.h"
 #include "turnout/model.h"
@@ -12,6 +13,7 @@ bool names_plan(const std::filesystem::path& path);
 bool names_onnx(const std::filesystem::path& path);
 /// An ONNX model, a text graph, or the graph of the first route in a plan.
 Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
+Graph read_text_graph(onnx::Files& file, const LoadOptions& options);
 /// With the compute type of `options`, which `read_graph` has applied already.
 Graph as_computed(Graph graph, const LoadOptions& options);
 CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);

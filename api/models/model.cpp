@@ -1,5 +1,6 @@
 #include "turnout/model.h"
 
+#include "api/models/function.h"
 #include "api/models/variants.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
@@ -38,11 +39,11 @@ NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments) {
   return arguments;
 }
 
-using NamedValues = std::map<std::string, DeviceArray>;
+using NamedDeviceArrays = std::map<std::string, DeviceArray>;
 
-NamedValues values_of(const Variants& variants, const NamedTensors& arguments) {
+NamedDeviceArrays values_of(const Variants& variants, const NamedTensors& arguments) {
   const std::shared_ptr<const Program> program = variants.current();
-  NamedValues values;
+  NamedDeviceArrays values;
   for (const auto& [name, tensor] : program ? evaluated(program->plan().inputs, arguments)
                                             : evaluated(variants.interface().inputs, arguments))
     values.emplace(name, lazy::value_of(tensor));
@@ -50,7 +51,7 @@ NamedValues values_of(const Variants& variants, const NamedTensors& arguments) {
 }
 
 /// In the order of `ports`, each where it is.
-std::vector<DeviceArray> in_order(const std::vector<Port>& ports, NamedValues values) {
+std::vector<DeviceArray> in_order(const std::vector<Port>& ports, NamedDeviceArrays values) {
   for (const Port& port : ports) {
     const auto found = values.find(port.name);
     if (found != values.end() && found->second.array.dtype() != port.type.dtype)
@@ -65,7 +66,7 @@ std::vector<DeviceArray> in_order(const std::vector<Port>& ports, NamedValues va
 }
 
 /// Calls `use` with a program that takes `values`, and with those in its order.
-void with_program(Variants& variants, const NamedValues& values,
+void with_program(Variants& variants, const NamedDeviceArrays& values,
                   const std::function<void(const Program&, const std::vector<DeviceArray>&)>& use) {
   const auto on_the_host = [&] {
     NamedArrays arrays;
@@ -90,7 +91,7 @@ struct Ticket {
   Draws draws;
 };
 
-NamedTensors run_on(Variants& variants, const NamedValues& values, const Ticket& ticket) {
+NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket) {
   const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
   stop_if_cancelled();
   NamedTensors named;
@@ -137,7 +138,7 @@ Session::~Session() = default;
 
 NamedTensors Session::run(const NamedTensors& arguments) {
   const Canceller::Watch watch(*canceller_);
-  NamedValues values;
+  NamedDeviceArrays values;
   for (const auto& [name, tensor] : evaluated(ports_, arguments))
     values.emplace(name, lazy::value_of(tensor));
   std::vector<DeviceArray> given = in_order(ports_, std::move(values));
@@ -177,9 +178,15 @@ NamedTensors Model::run(const NamedTensors& arguments) const {
   return run_on(*variants_, values_of(*variants_, arguments), ticket);
 }
 
+NamedTensors Model::weights() const { return variants_->function()->weights(); }
+
+NamedTensors Model::operator()(const NamedTensors& inputs, const NamedTensors& weights) const {
+  return variants_->function()->call(inputs, weights);
+}
+
 std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
   const Ticket ticket(*variants_);
-  NamedValues values = values_of(*variants_, arguments);
+  NamedDeviceArrays values = values_of(*variants_, arguments);
   with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
   });  // refuses wrong inputs at once
   if (!variants_->first())

@@ -1,5 +1,6 @@
 #include "api/models/variants.h"
 
+#include "api/models/function.h"
 #include "base/log.h"
 
 namespace turnout {
@@ -27,13 +28,22 @@ bool may_need_another(const std::vector<Port>& ports, const NamedArrays& inputs)
 }  // namespace
 
 Variants::Variants(const std::filesystem::path& path, LoadOptions options)
-    : options_(std::move(options)) {
+    : path_(path), options_(std::move(options)) {
+  if (!names_plan(path))
+    files_ = std::make_shared<onnx::Files>(
+        path, names_onnx(path) ? FileKind::onnx : FileKind::text_graph, options_.mmap);
   if (!names_onnx(path)) {
-    first_ = adopt(load_model(path, options_));
+    if (files_) {
+      Graph graph = as_computed(read_text_graph(*files_, options_), options_);
+      files_->keep_in_memory(false);
+      first_ = adopt(load_graph(std::move(graph), options_));
+    } else {
+      first_ = adopt(load_model(path, options_));
+    }
     variants_.push_back({"", first_});
     return;
   }
-  onnx::Files& files = files_.emplace(path, FileKind::onnx, options_.mmap);
+  onnx::Files& files = *files_;
   const std::optional<NamedArrays> examples = std::exchange(options_.examples, {});
   try {
     first_ = program_for(import_onnx(files, {options_.dims, examples}));
@@ -59,6 +69,18 @@ Interface Variants::interface() const {
   return program ? Interface{program->plan().inputs, program->plan().outputs} : declared_;
 }
 
+std::shared_ptr<ModelFunction> Variants::function() {
+  if (!files_) {
+    fail(ErrorCode::invalid_argument,
+         "{}: a plan keeps neither its graph nor its weights by name, so it can only be run; load "
+         "the model that it was compiled from",
+         path_.string());
+  }
+  const std::scoped_lock lock(mutex_);
+  if (!function_) function_ = std::make_shared<ModelFunction>(files_, options_);
+  return function_;
+}
+
 void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   const std::optional<Variant> tried = latest();
   std::optional<Error> refusal;
@@ -67,14 +89,14 @@ void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::invalid_graph)
       throw;
-    if (!files_ || (tried && tried->assumptions.empty() &&
-                    !may_need_another(tried->program->plan().inputs, inputs())))
+    if (!names_onnx(path_) || (tried && tried->assumptions.empty() &&
+                               !may_need_another(tried->program->plan().inputs, inputs())))
       throw;
     refusal = error;
   }
   std::shared_ptr<const Program> program;
   try {
-    if (files_) program = program_for(import_onnx(*files_, {options_.dims, inputs()}));
+    program = program_for(import_onnx(*files_, {options_.dims, inputs()}));
   } catch (const Error& error) {
     if (!refusal || error.code() != ErrorCode::io) throw;
     fail(refusal->code(), "{}; no other program can be compiled, since {}", refusal->what(),
@@ -98,7 +120,7 @@ std::shared_ptr<const Program> Variants::program_for(Imported imported) {
   }
   // With one program the weights are in memory once. With several, each change from one to another
   // imports the model, which must be quick.
-  if (files_) files_->keep_in_memory(!variants_.empty());
+  files_->keep_in_memory(function_ || !variants_.empty());
   variants_.push_front(
       {imported.assumptions,
        adopt(load_graph(as_computed(std::move(imported.graph), options_), options_))});

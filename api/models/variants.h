@@ -8,6 +8,8 @@
 
 namespace turnout {
 
+class ModelFunction;
+
 /// The programs of one model. Nearly every model has one. An ONNX model whose structure depends on
 /// its inputs gets another whenever those that it has refuse a request.
 class Variants {
@@ -20,6 +22,9 @@ class Variants {
   const Program* first() const { return first_.get(); }
   /// Of the current program, or else as the model declares it.
   Interface interface() const;
+
+  /// Made when it is first asked for, since it keeps the model's files in memory.
+  std::shared_ptr<ModelFunction> function();
 
   const std::shared_ptr<Canceller>& canceller() const { return canceller_; }
 
@@ -40,13 +45,15 @@ class Variants {
   std::shared_ptr<const Program> adopt(LoadedModel loaded) const;
   std::shared_ptr<const Program> program_for(Imported imported);
 
-  std::optional<onnx::Files> files_;  // of an ONNX model
-  Interface declared_;                // by one that waits for its first run
+  std::filesystem::path path_;
+  std::shared_ptr<onnx::Files> files_;  // of all but a plan
+  Interface declared_;                  // by an ONNX model that waits for its first run
   LoadOptions options_;
   std::shared_ptr<Canceller> canceller_ = std::make_shared<Canceller>();
   std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();
   mutable std::mutex mutex_;
   std::list<Variant> variants_;  // the most recently used first
+  std::shared_ptr<ModelFunction> function_;
   std::shared_ptr<const Program> first_;
 };
 

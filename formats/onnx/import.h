@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/arrays/onnx_files.h"
-#include "ir/graph.h"
+#include "ir/builder.h"
 
 namespace turnout {
 
@@ -28,5 +28,20 @@ struct Interface {
 
 /// The tensors that a model declares, without importing it.
 Interface declared_interface(onnx::Files& files);
+
+/// What a caller of a model can give it.
+struct FunctionOutline {
+  std::map<std::string, DType> inputs;
+  /// The float initializers, except those that settle a shape, such as the scales of a Resize.
+  NamedArrays weights;
+  bool draws = false;  // whether it needs the input that `Draws::port` describes
+};
+FunctionOutline outline_onnx(onnx::Files& files);
+
+using NamedValues = std::map<std::string, Value>;
+
+/// Adds the model's nodes to the graph of `builder`, with `given` for its inputs and for any of its
+/// initializers.
+std::vector<Output> add_onnx(GraphBuilder& builder, onnx::Files& files, const NamedValues& given);
 
 }  // namespace turnout

@@ -4,6 +4,7 @@
 
 #include "base/suggest.h"
 #include "formats/onnx/call.h"
+#include "ir/control.h"
 
 namespace turnout::onnx {
 namespace {
@@ -135,12 +136,46 @@ void add_inputs(Scope& scope, const ImportOptions& options, const SymbolValues& 
   Inputs(scope, options, typical).add_all();
 }
 
-void add_output(Graph& graph, std::string_view name, const Item& item) {
-  if (item.kind == Item::Kind::tensor) graph.add_output(std::string(name), item.values[0]);
-  if (item.kind == Item::Kind::stack) graph.add_output(fmt::format("{}[:]", name), item.values[0]);
+void define_given(Scope& scope, NamedValues given) {
+  GraphBuilder& builder = scope.builder();
+  const GraphProto& graph = scope.context().model.graph;
+  const std::set<std::string_view> initializers = initializer_names(graph);
+  for (const ValueInfoProto& input : graph.inputs) {
+    const auto found = given.extract(std::string(input.name));
+    if (!found) {
+      if (initializers.contains(input.name)) continue;
+      if (!input.is_optional)
+        fail(ErrorCode::invalid_argument, "input '{}' is missing", input.name);
+      scope.define_input(input.name, {});
+      continue;
+    }
+    // The operators check what they need of the sizes that have only a name.
+    const Shape shape = builder.shape(found.mapped());
+    TensorType type{to_element_type(input.element_type).dtype, input.shape ? Shape{} : shape};
+    for (const auto& [number, name] : input.shape.value_or(std::vector<Dimension>())) {
+      const Size open = input.shape->size() == shape.size()
+                            ? shape[type.shape.size()]
+                            : Size(Symbol{name.empty() ? "?" : std::string(name)});
+      type.shape.push_back(number >= 0 ? number : open);
+    }
+    Item item = Item::of(
+        turnout::conform(builder, found.mapped(), type, fmt::format("input '{}'", input.name)));
+    item.narrow = to_element_type(input.element_type).narrow;
+    scope.define_input(input.name, item);
+  }
+  for (const std::string_view name : initializers) {
+    if (const auto found = given.extract(std::string(name)))
+      scope.define_input(name, Item::of(found.mapped()));
+  }
+}
+
+void add_output(std::vector<Output>& outputs, std::string_view name, const Item& item) {
+  if (item.kind == Item::Kind::tensor) outputs.push_back({std::string(name), item.values[0]});
+  if (item.kind == Item::Kind::stack)
+    outputs.push_back({fmt::format("{}[:]", name), item.values[0]});
   for (std::size_t i = 0; item.kind == Item::Kind::list && i < item.values.size(); ++i)
-    graph.add_output(element_name(name, i), item.values[i]);
-  if (item.present) graph.add_output(fmt::format("{}?", name), *item.present);
+    outputs.push_back({element_name(name, i), item.values[i]});
+  if (item.present) outputs.push_back({fmt::format("{}?", name), *item.present});
 }
 
 std::vector<Port> declared_ports(const GraphProto& graph,

@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "base/limits.h"
-#include "executor/draws.h"
 #include "formats/onnx/arrays/random.h"
 #include "formats/onnx/operators.h"
 #include "ir/views.h"
@@ -80,10 +79,7 @@ Scope::Scope(Context context, GraphBuilder& builder, const GraphProto& graph)
   read_.erase("");
 }
 
-void Scope::add_draws() {
-  context_.streams =
-      streams_in_run({builder_, builder_.input(Draws::port().name, Draws::port().type)});
-}
+void Scope::add_draws(Value draws) { context_.streams = streams_in_run({builder_, draws}); }
 
 void Scope::define_input(std::string_view name, Item item) {
   expect(items_.emplace(name, std::move(item)).second, "'{}' is defined twice", name);

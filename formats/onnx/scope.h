@@ -34,8 +34,8 @@ class Scope {
   const Context& context() const { return context_; }
   GraphBuilder& builder() const { return builder_; }
 
-  /// Adds the input that random operators need, after all others.
-  void add_draws();
+  /// Gives the random operators the value that `Draws::port` describes.
+  void add_draws(Value draws);
   /// An input hides an initializer of its name.
   void define_input(std::string_view name, Item item);
   /// An initializer enters the graph when it is first read.

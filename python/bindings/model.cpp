@@ -110,6 +110,12 @@ nb::dict run(const Model& model, const Inputs& inputs) {
   return in_order(model, [&, arguments = arguments_of(inputs)] { return model.run(arguments); });
 }
 
+nb::dict call(const Model& model, const Inputs& inputs, const std::optional<Inputs>& weights) {
+  const NamedTensors arguments = arguments_of(inputs);
+  const NamedTensors replaced = arguments_of(weights.value_or(Inputs{}));
+  return in_order(model, [&] { return model(arguments, replaced); });
+}
+
 /// It holds the model and the inputs until the request ends. Freeing them may need the GIL, which a
 /// worker must never wait for.
 class Future {
@@ -264,6 +270,16 @@ void bind_model(nb::module_& module) {
       .def("telemetry", &telemetry)
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
+      .def_prop_ro(
+          "weights",
+          [](const Model& model) {
+            const nb::gil_scoped_release released;
+            return model.weights();
+          },
+          "A new dict of the float initializers, or of a text graph's named constants.")
+      .def("__call__", &call, "inputs"_a, "weights"_a = nb::none(),
+           "The model as a lazy function, from a dict to a dict. `weights` stand in for any of its "
+           "own.")
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   const nb::class_<LoadOptions> options_class(module, "_Options");
   module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,

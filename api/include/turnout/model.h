@@ -97,6 +97,14 @@ class Model {
   /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
   /// order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
+
+  /// The float initializers of an ONNX model, or the named float constants of a text graph. They
+  /// are on the device that `load` was given, if that is one. A plan has none, and throws.
+  NamedTensors weights() const;
+  /// The model as a lazy function, which works under `jit`, `grad` and `vmap`. `weights` stand in
+  /// for any of its own.
+  NamedTensors operator()(const NamedTensors& inputs, const NamedTensors& weights = {}) const;
+
   /// Its state begins as a copy of `state`, and as zeros where that has no entry.
   Session session(const NamedTensors& state = {}) const;
 
