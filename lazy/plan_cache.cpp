@@ -6,7 +6,6 @@
 #include "ir/matrices.h"
 #include "ir/planning.h"
 #include "ir/views.h"
-#include "kernels/cache.h"
 #include "planner/compile.h"
 
 namespace turnout::lazy {
@@ -54,8 +53,8 @@ bool may_need_host(const Graph& graph) {
 }
 
 std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device) {
-  const CompileOptions options{.resident_outputs = true,
-                               .cache_folder = kernels::Cache::default_folder()};
+  CompileOptions options = compile_options({});
+  options.resident_outputs = true;
   std::vector<Destination> candidates = {
       destination_of(device, options.bindings, options.cache_folder)};
   if (device->target().backend != Backend::cpu && may_need_host(graph))

@@ -2,29 +2,24 @@
 
 #include <filesystem>
 
+#include "base/options.h"
 #include "contracts/binding_table.h"
 #include "planner/destination.h"
 
 namespace turnout {
 
-/// The bounds on a kernel's error, in ulps, that `--precision` stands for.
-constexpr double accurate_ulps = 64;
-constexpr double fast_ulps = 131072;
-
-struct CompileOptions {
+/// The user's options, and what a compilation needs beside them.
+struct CompileOptions : Options {
   BindingTable bindings = BindingTable::built_in();
-  /// Admits only kernels whose results repeat bit for bit.
-  bool deterministic = false;
-  /// Leaves the outputs on the device. An input whose planning has a `device` is already there.
+  /// Leaves the outputs on the device. An input that has a `device` attribute is already there.
   bool resident_outputs = false;
-  /// By device, the most bytes of constants and working memory.
-  std::map<std::string, int64_t> memory_limits;
   /// Where compiled kernels are kept; empty for nowhere.
   std::filesystem::path cache_folder;
-  /// Admits only kernels whose contracts state at most this error.
-  double max_ulps = accurate_ulps;
   /// Keeps the routed graphs in the plan.
   bool outlines = false;
 };
+
+/// With the contracts that `options` names, and the user's cache.
+CompileOptions compile_options(const Options& options);
 
 }  // namespace turnout

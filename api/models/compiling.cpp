@@ -8,14 +8,13 @@
 #include "lazy/export.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
-#include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {
 
 void write_plan(Graph graph, const std::filesystem::path& path,
                 const std::vector<std::string>& targets, const LoadOptions& options) {
-  CompileOptions settings = compile_options(options, load_bindings(options.contracts));
+  CompileOptions settings = compile_options(options);
   settings.outlines = true;
   SourceGuard::check_output(path);  // before the slow part
   std::vector<Plan> plans;

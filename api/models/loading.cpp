@@ -1,7 +1,6 @@
 #include "api/models/loading.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "api/models/candidates.h"
 #include "api/models/state.h"
@@ -16,7 +15,6 @@
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
 #include "planner/plan/outline.h"
-#include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {
@@ -32,19 +30,6 @@ std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Devic
     if (options.driver_only) target.drop_libraries();
   }
   return destinations;
-}
-
-double error_bound(const LoadOptions& options) {
-  const bool fast = options.precision == "fast";
-  if (!fast && options.precision != "accurate") {
-    fail(ErrorCode::invalid_argument, "'{}' is not a precision; expected accurate or fast",
-         options.precision);
-  }
-  if (!options.max_ulps) return fast ? fast_ulps : accurate_ulps;
-  if (fast) fail(ErrorCode::invalid_argument, "give a precision or a bound in ulps, not both");
-  if (std::isnan(*options.max_ulps) || *options.max_ulps < 0)
-    fail(ErrorCode::invalid_argument, "a bound in ulps cannot be {}", *options.max_ulps);
-  return *options.max_ulps;
 }
 
 Graph read_as_written(const std::filesystem::path& path, const LoadOptions& options) {
@@ -92,14 +77,6 @@ Graph as_computed(Graph graph, const LoadOptions& options) {
   return graph;
 }
 
-CompileOptions compile_options(const LoadOptions& options, BindingTable bindings) {
-  return {.bindings = std::move(bindings),
-          .deterministic = options.deterministic,
-          .memory_limits = options.memory_limits,
-          .cache_folder = kernels::Cache::default_folder(),
-          .max_ulps = error_bound(options)};
-}
-
 std::vector<Destination> find_destinations(const LoadOptions& options,
                                            const BindingTable& bindings) {
   return destinations_of(open_candidates(options), bindings, options);
@@ -107,19 +84,7 @@ std::vector<Destination> find_destinations(const LoadOptions& options,
 
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options) {
   if (names_plan(path)) {
-    if (!options.dims.empty() || options.deterministic || options.precision != "accurate" ||
-        options.max_ulps || !options.contracts.empty() || options.driver_only || options.compute) {
-      fail(ErrorCode::invalid_argument,
-           "{}: contracts, precision, compute, dims, driver-only and deterministic apply when a "
-           "plan is "
-           "compiled",
-           path.string());
-    }
-    if (!options.state.empty())
-      fail(ErrorCode::invalid_argument, "{}: a plan's state is named when it is compiled",
-           path.string());
-    if (options.tune)
-      fail(ErrorCode::invalid_argument, "{}: a plan is tuned when it is compiled", path.string());
+    expect_none_for_compiling(options, path);
     const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
     return {open_plan(
         path, {options.device, options.threads, options.memory_limits, open, options.mmap})};
@@ -128,13 +93,12 @@ LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& opt
 }
 
 LoadedModel load_graph(Graph graph, const LoadOptions& options) {
-  BindingTable bindings = load_bindings(options.contracts);
+  const CompileOptions settings = compile_options(options);
   const std::vector<std::shared_ptr<Device>> candidates = open_candidates(options, &graph);
-  std::vector<Destination> destinations = destinations_of(candidates, bindings, options);
+  std::vector<Destination> destinations = destinations_of(candidates, settings.bindings, options);
   graph = with_state(std::move(graph), options, destinations);
-  if (options.tune) tune(graph, destinations, compile_options(options, bindings));
-  Compilation compilation =
-      compile(std::move(graph), destinations, compile_options(options, std::move(bindings)));
+  if (options.tune) tune(graph, destinations, settings);
+  Compilation compilation = compile(std::move(graph), destinations, settings);
   std::vector<std::shared_ptr<Device>> devices = devices_for(compilation.plan, candidates);
   auto program = std::make_unique<Program>(std::move(compilation.plan), std::move(devices));
   program->drop_uploaded_constants();

@@ -16,7 +16,6 @@ Graph read_graph(const std::filesystem::path& path, const LoadOptions& options);
 Graph read_text_graph(onnx::Files& file, const LoadOptions& options);
 /// With the compute type of `options`, which `read_graph` has applied already.
 Graph as_computed(Graph graph, const LoadOptions& options);
-CompileOptions compile_options(const LoadOptions& options, BindingTable bindings);
 /// The devices that `options` admits.
 std::vector<Destination> find_destinations(const LoadOptions& options,
                                            const BindingTable& bindings);

@@ -96,7 +96,8 @@ Destination forcing(Destination destination, const Contract& contract,
 }
 
 CompileOptions favouring(const Contract& contract, CompileOptions options) {
-  options.max_ulps = std::max(options.max_ulps, contract.error_ulps);
+  options.max_ulps = std::max(options.error_bound(), contract.error_ulps);
+  options.precision = Options().precision;
   if (!contract.user_kernel) return options;
   Contract favourite = contract;
   favourite.launches = -1e9;

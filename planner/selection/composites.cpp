@@ -111,7 +111,7 @@ class Contest {
 
   void find_offers(const Graph& body, Family& family) const {
     const Node& node = body.nodes().back();
-    for (const StandIn& stand_in : stand_ins(body, node, options_.max_ulps)) {
+    for (const StandIn& stand_in : stand_ins(body, node, options_.error_bound())) {
       Graph typed;
       Node copy = node;
       copy.types[0].dtype = stand_in.types[0];

@@ -135,7 +135,7 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
     if (!may_be_supplied(member.op) && !is_contraction(member.op)) continue;
     const Signature signature{member.op, contract_types(body, member)};
     if (signature <= after || !seen.insert(signature).second) continue;
-    for (const StandIn& stand_in : stand_ins(body, member, options.max_ulps)) {
+    for (const StandIn& stand_in : stand_ins(body, member, options.error_bound())) {
       const auto gains = [&](const Contract* contract) {
         if (stand_in.types == signature.second) return contract->user_kernel && !lone;
         return is_stranded || byte_width(stand_in.types[0]) < byte_width(signature.second[0]) ||

@@ -190,7 +190,7 @@ std::optional<std::string> objection(const Contract& contract, const Problem& pr
   }
   if (options.deterministic && !contract.repeatable)
     return "its results may differ from run to run";
-  const double bound = problem.max_ulps.value_or(options.max_ulps);
+  const double bound = problem.max_ulps.value_or(options.error_bound());
   if (contract.error_ulps > bound && (problem.rounds || contract.user_kernel))
     return fmt::format("its error may reach {} ulps, and the bound is {}", contract.error_ulps,
                        bound);

@@ -5,15 +5,12 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 
+#include "base/suggest.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
 namespace {
 
-using Dims = std::map<std::string, std::variant<int64_t, std::pair<int64_t, int64_t>>>;
-
-using Names = std::map<std::string, std::string>;
-using Limits = std::map<std::string, int64_t>;
 using Inputs = std::map<std::string, nb::object>;
 
 NamedTensors arguments_of(const Inputs& inputs) {
@@ -28,34 +25,60 @@ NamedTensors arguments_of(const Inputs& inputs) {
   return arguments;
 }
 
-LoadOptions options_of(const std::string& device, int threads, const std::optional<Dims>& dims,
-                       const std::optional<Limits>& memory_limit, bool deterministic,
-                       const std::string& precision, std::optional<double> max_ulps,
-                       const std::vector<std::filesystem::path>& contracts, bool tune,
-                       bool driver_only, const std::optional<Inputs>& examples,
-                       const std::optional<Names>& state, const ComputeType& compute, bool mmap) {
-  LoadOptions options{.device = device,
-                      .threads = threads,
-                      .memory_limits = memory_limit.value_or(Limits{}),
-                      .deterministic = deterministic,
-                      .precision = precision,
-                      .max_ulps = max_ulps,
-                      .contracts = contracts,
-                      .tune = tune,
-                      .driver_only = driver_only,
-                      .state = state.value_or(Names{}),
-                      .compute = dtype_of(compute),
-                      .mmap = mmap};
-  if (examples) {
-    NamedArrays& arrays = options.examples.emplace();
-    for (const auto& [name, tensor] : arguments_of(*examples)) arrays.emplace(name, tensor.array());
-  }
-  for (const auto& [name, given] : dims.value_or(Dims{})) {
+template <typename Type>
+void assign(Type& field, nb::handle value) {
+  field = nb::cast<Type>(value);
+}
+
+void assign(std::optional<DType>& field, nb::handle value) {
+  field = dtype_of(nb::cast<ComputeType>(value));
+}
+
+void assign(std::optional<NamedArrays>& field, nb::handle value) {
+  NamedArrays& arrays = field.emplace();
+  for (const auto& [name, tensor] : arguments_of(nb::cast<Inputs>(value)))
+    arrays.emplace(name, tensor.array());
+}
+
+void assign(std::map<std::string, Interval>& field, nb::handle value) {
+  using Bounds = std::variant<int64_t, std::pair<int64_t, int64_t>>;
+  for (const auto& [name, given] : nb::cast<std::map<std::string, Bounds>>(value)) {
     const auto* fixed = std::get_if<int64_t>(&given);
     const auto [low, high] = fixed ? std::pair(*fixed, *fixed) : std::get<1>(given);
-    options.dims[name] = {low, high};
+    field[name] = {low, high};
+  }
+}
+
+/// None stands for an option's default.
+Options options_of(std::string_view caller, const std::map<std::string, nb::object>& keywords) {
+  Options options;
+  std::vector<std::string> known;
+  for_each_option([&](const auto& option) {
+    const auto given = keywords.find(known.emplace_back(option.keyword));
+    try {
+      if (given != keywords.end() && !given->second.is_none())
+        assign(options.*option.field, given->second);
+    } catch (const nb::cast_error&) {
+      throw nb::type_error(fmt::format("{}: the option {} cannot be {}", caller, option.keyword,
+                                       nb::repr(given->second).c_str())
+                               .c_str());
+    }
+  });
+  for (const auto& entry : keywords) {
+    if (std::ranges::count(known, entry.first) == 0)
+      throw nb::type_error(fmt::format("{}: there is no option '{}'{}", caller, entry.first,
+                                       did_you_mean(entry.first, known))
+                               .c_str());
   }
   return options;
+}
+
+std::string describe_options() {
+  std::string text;
+  for_each_option([&](const auto& option) {
+    text += fmt::format("\n    {}: {}", option.keyword, option.help);
+  });
+  return text;
 }
 
 using Targets = std::vector<std::string>;
@@ -282,11 +305,13 @@ void bind_model(nb::module_& module) {
            "own.")
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   const nb::class_<LoadOptions> options_class(module, "_Options");
-  module.def("_options", &options_of, "device"_a = "auto", nb::kw_only(), "threads"_a = 0,
-             "dims"_a = nb::none(), "memory_limit"_a = nb::none(), "deterministic"_a = false,
-             "precision"_a = "accurate", "max_ulps"_a = nb::none(), "contracts"_a = nb::tuple(),
-             "tune"_a = false, "driver_only"_a = false, "examples"_a = nb::none(),
-             "state"_a = nb::none(), "compute"_a = nb::none(), "mmap"_a = false);
+  module.def("_options", [](std::string_view caller, const nb::kwargs& keywords) {
+    std::map<std::string, nb::object> named;
+    for (const auto [key, value] : keywords)
+      named.emplace(nb::cast<std::string>(key), nb::borrow(value));
+    return options_of(caller, named);
+  });
+  module.def("_describe_options", &describe_options);
   module.def("_load", &load, WithoutGil());
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,

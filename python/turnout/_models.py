@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from turnout import _core
 from turnout._conversion import asarray
@@ -13,25 +13,12 @@ __all__ = ["compile", "load"]
 Path = str | os.PathLike[str]
 
 
-class Options(TypedDict, total=False):
-    threads: int
-    dims: Mapping[str, int | tuple[int, int]] | None
-    memory_limit: Mapping[str, int] | None
-    deterministic: bool
-    precision: str
-    max_ulps: float | None
-    contracts: Sequence[Path]
-    tune: bool
-    driver_only: bool
-    examples: Mapping[str, Any] | None
-    state: Mapping[str, str] | None
-    compute: DType | str | None
-    mmap: bool
-
-
-def load(path: Path, device: str = "auto", **options: Unpack[Options]) -> Model:
+def load(path: Path, device: str = "auto", **options: Any) -> Model:
     """Compiles an .onnx or .tir file, or reads a .plan."""
-    return _core._load(path, _core._options(device, **options))
+    return _core._load(path, _core._options("load", device=device, **options))
+
+
+load.__doc__ = f"{load.__doc__} The options are:\n{_core._describe_options()}"
 
 
 def _port(name: str, given: Any) -> tuple[str, DType, Sequence[int | str]]:
@@ -58,7 +45,7 @@ def compile(
     inputs: Mapping[str, Any] | None = None,
     targets: str | Sequence[str] = (),
     device: str = "auto",
-    **options: Unpack[Options],
+    **options: Any,
 ) -> None:
     """Writes the plan of a model file or a function, for `targets` that need not be present.
 
@@ -66,7 +53,7 @@ def compile(
     `(tn.float32, ("batch", 3))` in which a name is a size that may vary.
     """
     names = [targets] if isinstance(targets, str) else list(targets)
-    settings = _core._options(device, **options)
+    settings = _core._options("compile", device=device, **options)
     if not callable(source):
         if inputs is not None:
             raise TypeError("compile: a model file declares its own inputs")

@@ -165,7 +165,7 @@ TEST(Deterministic, ChoosesTheSameKernelsAtAnyThreadCount) {
   for (const int threads : {1, 2, 4, 64}) {
     const Destination destination{"cpu", cpu_target("x86-64-v3", threads)};
     chosen.insert(
-        compile(graph, {&destination, 1}, {.deterministic = true}).plan.steps.back().contract);
+        compile(graph, {&destination, 1}, {{.deterministic = true}}).plan.steps.back().contract);
   }
   EXPECT_EQ(chosen.size(), 1);
 }
@@ -183,7 +183,7 @@ TEST(Deterministic, GivesTheSameBitsOnEveryRunAndAtAnyThreadCount) {
   for (const int threads : {1, 2, 4}) {
     const std::shared_ptr<Device> device = open_device("cpu", threads);
     ASSERT_EQ(device->target().limits.units, threads);
-    const Probe probe(graph, {"cpu", device->target(), {}, device}, {.deterministic = true},
+    const Probe probe(graph, {"cpu", device->target(), {}, device}, {{.deterministic = true}},
                       Probe::Side::host, Probe::Side::host);
     if (first.empty()) first = probe.program().run(inputs);
     for (int run = 0; run < 20; ++run)

@@ -74,10 +74,8 @@ Json audit_apart(const Contract& contract, const Device& device, const MeasureFl
       "turnout", "audit", "--in-process", "--kernel=" + contract.name,
       "--device=" +
           (target.backend == Backend::cpu ? "cpu:" + target.architecture : device.info().name)};
-  if (flags.device.threads != 0)
-    arguments.push_back(fmt::format("--threads={}", flags.device.threads));
-  for (const std::string& folder : flags.contract_folders)
-    arguments.push_back("--contracts=" + folder);
+  if (flags.threads != 0) arguments.push_back(fmt::format("--threads={}", flags.threads));
+  for (const std::string folder : flags.contracts) arguments.push_back("--contracts=" + folder);
   if (flags.quick) arguments.emplace_back("--quick");
   if (logs(LogLevel::info)) arguments.emplace_back(logs(LogLevel::debug) ? "-vv" : "-v");
 
@@ -143,10 +141,10 @@ Json audit_and_keep(const Contract& contract, const Device& device, const audit:
 }  // namespace
 
 void run_audit(const MeasureFlags& flags) {
-  const CompileOptions options = compile_options({}, read_bindings(flags.contract_folders));
+  const CompileOptions options = compile_options({.contracts = flags.contracts});
   const Contract* only = flags.kernel.empty() ? nullptr : &options.bindings.named(flags.kernel);
   kernels::Cache::limit();  // a wrong setting must not pass for a kernel's failure
-  const std::vector<std::shared_ptr<Device>> devices = devices_to_measure(flags.device);
+  const std::vector<std::shared_ptr<Device>> devices = devices_to_measure(flags);
   if (flags.in_process && only) {
     fmt::print("\n{}",
                to_text(to_json(audit::audit_binding(*only, devices[0], options, flags.quick)), -1));

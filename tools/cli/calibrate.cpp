@@ -74,7 +74,8 @@ double microseconds(const Size& nanoseconds) {
 Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
                  const BindingTable& bindings) {
   const Graph graph = read_graph(path, {});
-  const CompileOptions options = compile_options({}, bindings);
+  CompileOptions options = compile_options({});
+  options.bindings = bindings;
   const Destination destination = destination_of(device, bindings, options.cache_folder);
   const Graph routed = optimize_and_route(graph, {&destination, 1}, options).routes[0];
   Json nodes = Json::array();
@@ -116,7 +117,7 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
 
 }  // namespace
 
-std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags) {
+std::vector<std::shared_ptr<Device>> devices_to_measure(const Options& flags) {
   std::vector<std::shared_ptr<Device>> devices;
   if (flags.device != "auto") {
     for (const auto name : std::views::split(flags.device, ','))
@@ -142,9 +143,9 @@ std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags
 }
 
 void run_calibration(const MeasureFlags& flags) {
-  const BindingTable bindings = read_bindings(flags.contract_folders);
+  const BindingTable bindings = compile_options(flags).bindings;
   Json report = Json::array();
-  for (const std::shared_ptr<Device>& device : devices_to_measure(flags.device)) {
+  for (const std::shared_ptr<Device>& device : devices_to_measure(flags)) {
     if (flags.models.empty()) {
       const Rates rates = calibrate(*device, kernels::Cache::default_folder());
       report.push_back(to_json(*device, rates));

@@ -13,9 +13,7 @@ struct BenchFlags {
 };
 
 /// For the commands that measure devices.
-struct MeasureFlags {
-  DeviceFlags device;
-  std::vector<std::string> contract_folders;
+struct MeasureFlags : Options {
   std::vector<std::string> models;
   std::string kernel;
   bool quick = false;
@@ -32,7 +30,7 @@ void bench(const ModelFlags& model, const BenchFlags& flags);
 void explain(const ModelFlags& model, const InputFlags& inputs);
 
 /// What `--device` names. Here `auto` stands for every device that is present.
-std::vector<std::shared_ptr<Device>> devices_to_measure(const DeviceFlags& flags);
+std::vector<std::shared_ptr<Device>> devices_to_measure(const Options& flags);
 /// Removes the kernels, rates and tuned times, but keeps what audits have found.
 void clear_cache();
 void print_cache(bool json);

@@ -73,12 +73,12 @@ void run_comparison(const ModelFlags& model, const CompareFlags& flags) {
   for (const int device : route.devices)
     names.push_back(devices.emplace_back(loaded.program->devices()[device])->info().name);
   ModelFlags used = model;
-  used.device.limits.clear();
+  used.memory_limits.clear();
   used.tune = false;
   if (names.size() > 1 || (names.size() == 1 && names[0] != "cpu"))
-    used.device.device = fmt::format("{}", fmt::join(names, ","));
-  else if (!model.device.device.starts_with("cpu:"))
-    used.device.device = "cpu";
+    used.device = fmt::format("{}", fmt::join(names, ","));
+  else if (!model.device.starts_with("cpu:"))
+    used.device = "cpu";
   const std::vector<Destination> destinations = used.destinations();
   const Draws draws{.entropy = 0};  // every run, and the reference, gets the same random numbers
   const auto outputs_of = [&](const Program& program) {

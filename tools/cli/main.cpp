@@ -66,11 +66,9 @@ class CommandLine {
 
     CLI::App& contracts =
         *app.add_subcommand("contracts", "Lists the kernels that the planner may choose");
-    contracts
-        .add_option("--contracts", model_.contract_folders, "A folder of further contract files")
-        ->type_name("DIR");
+    add_option_flag(contracts, model_, "contracts");
     contracts.add_flag("--json", json_, "Print JSON");
-    contracts.callback([this] { print_contracts(read_bindings(model_.contract_folders), json_); });
+    contracts.callback([this] { print_contracts(model_.options().bindings, json_); });
     for (const auto& [name, lines] : examples())
       (name.empty() ? &app : app.get_subcommand(name))
           ->footer(fmt::format("Examples:\n  turnout {}", fmt::join(lines, "\n  turnout ")));
@@ -85,13 +83,10 @@ class CommandLine {
 
   CLI::App& measuring(CLI::App& app, const std::string& name, const std::string& description) {
     CLI::App& command = *app.add_subcommand(name, description);
-    measure_.device.add_to(command);
+    for (const char* keyword : {"device", "threads", "memory_limit", "contracts"})
+      add_option_flag(command, measure_, keyword);
     command.get_option("--device")
         ->description("A comma list of cpu, vulkan[:N] and cuda[:N] (default: all present)");
-    command
-        .add_option("--contracts", measure_.contract_folders, "A folder of further contract files")
-        ->type_name("DIR")
-        ->allow_extra_args(false);
     command.add_flag("--json", measure_.json, "Print JSON");
     add_verbose_flag(command);
     return command;
@@ -150,9 +145,8 @@ class CommandLine {
         ->required();
     model_.add_targets_to(command);
     inputs_.add_to(command);
-    command.callback([this] {
-      compile(model_.path, plan_path_, model_.targets, model_.given(inputs_).load_options());
-    });
+    command.callback(
+        [this] { compile(model_.path, plan_path_, model_.targets, model_.given(inputs_)); });
   }
 
   void define_bench(CLI::App& command) {

@@ -6,19 +6,9 @@
 namespace turnout::tools {
 
 /// The flags that say which model to compile, and how.
-struct ModelFlags {
+struct ModelFlags : Options {
   std::string path;
-  DeviceFlags device;
-  std::vector<std::string> dims;
-  std::vector<std::string> contract_folders;
   std::vector<std::string> targets;
-  bool deterministic = false;
-  bool tune = false;
-  bool driver_only = false;
-  bool mmap = false;
-  std::string precision = "accurate";
-  std::string compute;
-  std::optional<NamedArrays> examples;
 
   void add_to(CLI::App& command);
   void add_targets_to(CLI::App& command);
@@ -26,14 +16,11 @@ struct ModelFlags {
   ModelFlags given(const InputFlags& inputs) const;
 
   bool is_plan() const;
-  LoadOptions load_options() const;
   Graph read_graph() const;
   CompileOptions options() const;
   /// What `--target` names, which need not be present, or without one what `--device` admits.
   std::vector<Destination> destinations() const;
   LoadedModel load() const;
 };
-
-BindingTable read_bindings(const std::vector<std::string>& folders);
 
 }  // namespace turnout::tools

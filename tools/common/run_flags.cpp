@@ -5,6 +5,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <charconv>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <random>
@@ -64,13 +65,90 @@ std::string text_of(const Json& number) {
   return number.is_number_float() ? fmt::format("{:.6g}", number.get<double>()) : number.dump();
 }
 
-/// As in `cuda=512M`.
-std::optional<std::pair<std::string, int64_t>> parse_limit(const std::string& text) {
+// Each `read_value` puts one value of a flag into its field, or says what it expected. `form` is
+// how the help shows the value.
+using Expected = std::optional<std::string>;
+
+std::optional<int64_t> parse_natural(std::string_view text) {
+  int64_t number = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
+  return error == std::errc() && end == text.end() && number >= 0 ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
+Expected read_value(std::string& field, const std::string& text, const std::string& form) {
+  const std::vector<std::string> choices = CLI::detail::split(form, '|');
+  if (choices.size() > 1 && std::ranges::count(choices, text) == 0)
+    return fmt::format("{}", fmt::join(choices, " or "));
+  field = text;
+  return {};
+}
+
+Expected read_value(int& field, const std::string& text, const std::string& /*form*/) {
+  constexpr int64_t most = 1 << 16;
+  const int64_t count = parse_natural(text).value_or(0);
+  if (count < 1 || count > most) return fmt::format("a number from 1 to {}", most);
+  field = static_cast<int>(count);
+  return {};
+}
+
+Expected read_value(std::optional<DType>& field, const std::string& text, const std::string& form) {
+  std::string name;
+  if (Expected expected = read_value(name, text, form)) return expected;
+  field = parse_dtype(name);
+  return {};
+}
+
+Expected read_value(std::vector<std::filesystem::path>& field, const std::string& text,
+                    const std::string& /*form*/) {
+  field.emplace_back(text);
+  return {};
+}
+
+Expected read_value(std::map<std::string, int64_t>& field, const std::string& text,
+                    const std::string& form) {
   const std::size_t equals = text.find('=');
-  if (equals == std::string::npos) return std::nullopt;
   const std::optional<int64_t> bytes = parse_byte_count(text.substr(equals + 1));
-  if (!bytes) return std::nullopt;
-  return std::pair(text.substr(0, equals), *bytes);
+  if (equals == std::string::npos || !bytes) return form + ", as in cuda=512M";
+  field[text.substr(0, equals)] = *bytes;
+  return {};
+}
+
+Expected read_value(std::map<std::string, Interval>& field, const std::string& text,
+                    const std::string& /*form*/) {
+  const std::size_t equals = text.rfind('=');
+  const std::string range = text.substr(equals + 1);
+  const std::size_t dots = range.find("..");
+  const std::optional<int64_t> low = parse_natural(range.substr(0, dots));
+  const std::optional<int64_t> high =
+      dots == std::string::npos ? low : parse_natural(range.substr(dots + 2));
+  if (equals == std::string::npos || !low || !high || *low > *high)
+    return "NAME=VALUE or NAME=MIN..MAX";
+  field[text.substr(0, equals)] = {*low, *high};
+  return {};
+}
+
+template <typename Type>
+void add_flag(CLI::App& command, Options& options, const Option<Type>& option) {
+  if (option.flag.empty()) return;
+  const std::vector<std::string> words = CLI::detail::split(std::string(option.flag), ' ');
+  Type& field = options.*option.field;
+  if constexpr (std::is_same_v<Type, bool>) {
+    command.add_flag(words[0], field, std::string(option.help));
+  } else if constexpr (requires { read_value(field, words[0], words[1]); }) {
+    const auto read_all = [&field, words](const std::vector<std::string>& values) {
+      for (const std::string& value : values) {
+        if (const Expected expected = read_value(field, value, words[1]))
+          throw CLI::ValidationError(words[0], "expected " + *expected);
+      }
+      return true;
+    };
+    CLI::Option& added =
+        *command.add_option(words[0], read_all, std::string(option.help))->type_name(words[1]);
+    if constexpr (std::ranges::range<Type> && !std::is_same_v<Type, std::string>) added.take_all();
+  } else {
+    fail(ErrorCode::internal, "no value of {} can be read", words[0]);
+  }
 }
 
 /// The parser's complaint, with the name that the user may have meant.
@@ -105,25 +183,16 @@ int report(std::string message, int status) {
 
 }  // namespace
 
-void DeviceFlags::add_to(CLI::App& command) {
-  command.add_option("--device", device,
-                     "auto, cpu, vulkan[:N] or cuda[:N]; a comma list allows several");
-  command.add_option("--threads", threads, "CPU threads (default: all)")
-      ->check(CLI::Range(1, 1 << 16));
-  command.add_option("--memory-limit", limits, "The most weights and working memory on a device")
-      ->type_name("DEVICE=SIZE")
-      ->allow_extra_args(false)
-      ->check([](const std::string& text) {
-        return parse_limit(text) ? "" : "expected DEVICE=SIZE, as in cuda=512M";
-      });
+void add_option_flags(CLI::App& command, Options& options, bool only_for_plans) {
+  for_each_option([&](const auto& option) {
+    if (option.applies_to_plans || !only_for_plans) add_flag(command, options, option);
+  });
 }
 
-std::map<std::string, int64_t> DeviceFlags::memory_limits() const {
-  std::map<std::string, int64_t> bytes;
-  for (const std::string& limit : limits) {
-    if (const auto parsed = parse_limit(limit)) bytes[parsed->first] = parsed->second;
-  }
-  return bytes;
+void add_option_flag(CLI::App& command, Options& options, std::string_view keyword) {
+  for_each_option([&](const auto& option) {
+    if (option.keyword == keyword) add_flag(command, options, option);
+  });
 }
 
 void InputFlags::add_to(CLI::App& command) {
@@ -207,11 +276,6 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
   if (!archive.empty()) write_archive(archive, named);
   if (json)
     fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
-}
-
-void add_mmap_flag(CLI::App& command, bool& mmap) {
-  command.add_flag("--mmap", mmap,
-                   "Map the model's files instead of reading them; they must not change meanwhile");
 }
 
 void add_verbose_flag(CLI::App& command) {

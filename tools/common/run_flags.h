@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/options.h"
 #include "base/signature.h"
 
 namespace CLI {
@@ -13,14 +14,9 @@ class App;
 
 namespace turnout::tools {
 
-struct DeviceFlags {
-  std::string device = "auto";
-  int threads = 0;
-  std::vector<std::string> limits;  // DEVICE=SIZE
-
-  void add_to(CLI::App& command);
-  std::map<std::string, int64_t> memory_limits() const;
-};
+/// Adds the flags of all options, or only of those that apply to plans.
+void add_option_flags(CLI::App& command, Options& options, bool only_for_plans = false);
+void add_option_flag(CLI::App& command, Options& options, std::string_view keyword);
 
 struct InputFlags {
   std::vector<std::string> archives;  // .npz or .safetensors files
@@ -40,7 +36,6 @@ struct OutputFlags {
   void deliver(std::span<const Port> ports, std::span<const Array> arrays) const;
 };
 
-void add_mmap_flag(CLI::App& command, bool& mmap);
 void add_verbose_flag(CLI::App& command);
 
 /// Parses the command line, whose callbacks do the work, and returns the exit status: 0 for done,

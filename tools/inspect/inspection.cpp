@@ -81,14 +81,7 @@ void open_plan(const ModelFlags& model, std::string_view last, Inspection& inspe
   if (last != "route") {
     fail(ErrorCode::invalid_argument, "{}: a plan has kept no stage before route", model.path);
   }
-  if (!model.dims.empty() || !model.contract_folders.empty() || model.deterministic || model.tune ||
-      model.driver_only || model.precision != "accurate") {
-    fail(ErrorCode::invalid_argument,
-         "{}: --dim, --precision, --contracts, --tune, --driver-only and --deterministic apply "
-         "when a plan is "
-         "compiled",
-         model.path);
-  }
+  expect_none_for_compiling(model, model.path);
   inspection.plan = choose_plan(model);
   const Plan& plan = inspection.plan;
   for (const Plan::DeviceNeeds& device : plan.devices) {

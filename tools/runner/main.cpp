@@ -7,8 +7,7 @@
 int main(int argc, char** argv) {
   using namespace turnout;
   std::string path;
-  bool mmap = false;
-  tools::DeviceFlags device;
+  Options options;
   tools::InputFlags inputs;
   tools::OutputFlags outputs;
   return tools::run_program(
@@ -17,14 +16,13 @@ int main(int argc, char** argv) {
             "Examples:\n  turnout-run model.plan --inputs in.npz --output out.npz\n  turnout-run "
             "model.plan --input image=cat.npy --device cuda");
         app.add_option("PLAN", path, "A .plan file")->required();
-        device.add_to(app);
+        tools::add_option_flags(app, options, true);
         inputs.add_to(app);
         outputs.add_to(app);
-        tools::add_mmap_flag(app, mmap);
         tools::add_verbose_flag(app);
         app.callback([&] {
-          const auto program =
-              open_plan(path, {device.device, device.threads, device.memory_limits(), {}, mmap});
+          const auto program = open_plan(
+              path, {options.device, options.threads, options.memory_limits, {}, options.mmap});
           const Plan& plan = program->plan();
           outputs.deliver(plan.outputs, program->run(order_inputs(plan.inputs, inputs.read())));
         });

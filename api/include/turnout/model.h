@@ -11,6 +11,7 @@
 
 #include "base/cancellation.h"
 #include "base/metadata.h"
+#include "base/options.h"
 #include "base/signature.h"
 #include "base/telemetry.h"
 #include "turnout/tensor.h"
@@ -24,40 +25,7 @@ class Variants;
 
 using NamedTensors = std::map<std::string, Tensor>;
 
-struct LoadOptions {
-  /// `cpu`, `vulkan[:N]`, `cuda[:N]`, a comma list of those that it may use, or `auto`.
-  std::string device = "auto";
-  /// For the CPU; 0 is one for each core.
-  int threads = 0;
-  /// Bounds for the named sizes of an ONNX model. Equal bounds fix a size.
-  std::map<std::string, Interval> dims;
-  /// By device, the most bytes of weights and working memory.
-  std::map<std::string, int64_t> memory_limits;
-  /// Admits only kernels whose results repeat bit for bit.
-  bool deterministic = false;
-  /// `accurate`, or `fast`, which also admits kernels as rough as TF32.
-  std::string precision = "accurate";
-  /// In place of `precision`: the most error that a kernel's contract may state, in ulps.
-  std::optional<double> max_ulps;
-  /// Folders of further contract files, which may bring kernels of their own.
-  std::vector<std::filesystem::path> contracts;
-  /// First times the leading routes and tile shapes, for this and all later compilations.
-  bool tune = false;
-  /// Leaves out the vendor libraries, so that CUDA needs its driver alone.
-  bool driver_only = false;
-  /// Inputs like those that an ONNX model will get. They settle only what cannot stay open, such as
-  /// axes that are an input. Without them, `load` leaves such a model to its first run.
-  std::optional<NamedArrays> examples;
-  /// By input, the output that is its next value. A session keeps these on one device, and updates
-  /// them in place.
-  std::map<std::string, std::string> state;
-  /// `f16` or `bf16`: the f32 operands of products, convolutions and attention are rounded to it.
-  /// Sums, norms, inputs and outputs stay f32.
-  std::optional<DType> compute;
-  /// Maps the model's files instead of reading them. They must then not be written to or truncated
-  /// while the model lives.
-  bool mmap = false;
-};
+using LoadOptions = Options;
 
 /// One sequence of runs, such as a conversation. It owns its state, which nothing else can reach.
 class Session {
