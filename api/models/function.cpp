@@ -9,7 +9,6 @@
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
-#include "lazy/state.h"
 #include "passes/transforms/compute.h"
 #include "turnout/operations.h"
 #include "turnout/random.h"

@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "formats/onnx/import.h"
-#include "lazy/recipe.h"
+#include "lazy/state.h"
 #include "turnout/model.h"
 
 namespace turnout {

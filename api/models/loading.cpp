@@ -32,12 +32,16 @@ std::vector<Destination> destinations_of(const std::vector<std::shared_ptr<Devic
   return destinations;
 }
 
-Graph read_as_written(const std::filesystem::path& path, const LoadOptions& options) {
+void check_dims(const LoadOptions& options) {
   for (const auto& [name, bounds] : options.dims) {
     if (bounds.low < 0 || bounds.low > bounds.high)
       fail(ErrorCode::invalid_argument, "no size '{}' lies in {}..{}", name, bounds.low,
            bounds.high);
   }
+}
+
+Graph read_as_written(const std::filesystem::path& path, const LoadOptions& options) {
+  check_dims(options);
   if (names_onnx(path)) {
     onnx::Files files(path, FileKind::onnx, options.mmap);
     return import_onnx(files, {options.dims, options.examples}).graph;
@@ -55,6 +59,7 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
 }  // namespace
 
 Graph read_text_graph(onnx::Files& file, const LoadOptions& options) {
+  check_dims(options);
   return with_context(file.path().string(), [&] {
     if (!options.dims.empty())
       fail(ErrorCode::invalid_argument, "a text graph bounds its own sizes, so it takes no dims");

@@ -5,6 +5,8 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
 
+#include <algorithm>
+
 #include "base/suggest.h"
 #include "python/bindings/bindings.h"
 

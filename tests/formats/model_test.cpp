@@ -40,6 +40,18 @@ TEST_F(Models, RunFromTextAndFromAPlan) {
   EXPECT_THAT(error_of([&] { load(plan, {.deterministic = true}); }), HasSubstr("is compiled"));
 }
 
+TEST_F(Models, AreFunctions) {
+  const std::filesystem::path path = folder_.path() / "scale.tir";
+  write_file(path, R"(turnout 1 graph {
+      %x = input() : f32[2]  %w = constant() {value = f32[2] (2, 3)} "w"
+      %y = multiply(%x, %w)  output %y "y" })");
+  const Model model = load(path, {.device = "cpu"});
+  const Tensor x = full({2}, 5, DType::f32);
+  EXPECT_EQ(sum(model.weights().at("w")).item(), 5);
+  EXPECT_EQ(sum(model({{"x", x}}).at("y")).item(), 25);
+  EXPECT_EQ(sum(model({{"x", x}}, {{"w", x}}).at("y")).item(), 50);
+}
+
 TEST_F(Models, NameWhatIsWrong) {
   const Model model = load(text_, {.device = "cpu"});
   EXPECT_THAT(error_of([&] { model.run({{"z", z_}}); }), HasSubstr("missing input 'scale'"));

@@ -28,11 +28,11 @@ int64_t work_of_a_pass(const Graph& gradient, int64_t rows) {
   for (auto head = plan.steps.begin(); head != plan.steps.end(); ++head) {
     if (head->kind != Plan::Kind::repeat) continue;
     for (const Plan::Step& step : std::span(head + 1, head->span)) {
-      const bool is_skipped =
-          step.copies && std::ranges::all_of(step.arguments, [&](const auto& argument) {
-            return argument.buffer < 0 || argument.buffer == step.arguments[0].buffer;
-          });
-      work += is_skipped ? 0 : step.work.evaluate(sizes);
+      std::set<int> buffers;
+      for (const Plan::Argument& argument : step.arguments) {
+        if (argument.buffer >= 0) buffers.insert(argument.buffer);
+      }
+      work += step.copies && buffers.size() == 1 ? 0 : step.work.evaluate(sizes);
     }
   }
   return work;
