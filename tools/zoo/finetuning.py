@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,14 @@ def minilm(_: Path) -> Task:
     )
 
 
-def resnet18(folder: Path) -> Task:
+def resnet18(precision: type[np.floating], folder: Path) -> Task:
     weights = tn.load_weights(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
     module = torchvision.models.resnet18().eval()
     module.load_state_dict({name: torch.tensor(x.numpy()) for name, x in weights.items()})
-    images = np.random.default_rng(0).standard_normal((4, 3, 224, 224), np.float32)
+    images = (
+        np.random.default_rng(0).standard_normal((4, 3, 224, 224), np.float32).astype(precision)
+    )
+    module.to(torch.from_numpy(images).dtype)
     path = folder / "resnet18.onnx"
     with warnings.catch_warnings(action="ignore"):
         # Folding would merge each norm into its convolution, and so change what is trained.
@@ -81,7 +85,14 @@ def resnet18(folder: Path) -> Task:
     )
 
 
-TASKS = {"minilm": minilm, "resnet18": resnet18}
+TASKS: dict[str, Callable[[Path], Task]] = {
+    "minilm": minilm,
+    "resnet18-f64": partial(resnet18, np.float64),
+    "resnet18-f32": partial(resnet18, np.float32),
+}
+# In f32, rounding turns on or off a ReLU whose input is nearly 0. That changes a gradient by up to
+# 1%, in PyTorch as here, so such a run cannot tell a fault from rounding.
+ONLY_SHOWN = {"resnet18-f32"}
 
 
 def train(task: Task, device: str) -> Iterator[float]:
@@ -139,7 +150,9 @@ def main() -> None:
         for who, seconds in ("Turnout", our_seconds), ("PyTorch", their_seconds):
             print(f"{who}: {seconds[0]:.1f} s to the first step, then {np.median(seconds):.2f} s.")
         # Losses that stood still would agree without any gradient.
-        if not (error <= TOLERANCE and theirs[-1] < 0.9 * theirs[0]):
+        if name in ONLY_SHOWN:
+            print("This run is shown, but not judged.")
+        elif not (error <= TOLERANCE and theirs[-1] < 0.9 * theirs[0]):
             failures.append(name)
     if failures:
         sys.exit(f"error: {', '.join(failures)} did not follow PyTorch")
