@@ -18,7 +18,7 @@ std::function<Size(const Symbol&)> values_from(const std::map<std::string, Size>
 /// A formula with a symbol in place of each extent, stride and offset.
 class OpenFormula {
  public:
-  explicit OpenFormula(const Formula& exact) : formula(exact) {
+  explicit OpenFormula(Formula exact) : formula(std::move(exact)) {
     formula.merge_axes();
     const Axis lane = formula.lane_axis();
     if (lane.extent.divisible_by(vector_lanes) && formula.is_regular(lane.variable, vector_lanes))
@@ -134,7 +134,7 @@ Routine schedule_formulas(const Request& request, const LoopSchedule& schedule) 
       schedule(formula, routine);
       continue;
     }
-    const OpenFormula open(formula);
+    const OpenFormula open(std::move(formula));
     const auto [entry, is_new] = known.try_emplace(open.key, Scheduled{.slots = open.slots});
     Routine& made = entry->second.routine;
     if (is_new) {
