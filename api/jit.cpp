@@ -1,9 +1,8 @@
-#include <map>
-#include <mutex>
+#include "api/jit.h"
 
-#include "ir/control.h"
 #include "ir/rewrite.h"
-#include "lazy/function.h"
+#include "lazy/pattern.h"
+#include "lazy/questions.h"
 #include "lazy/state.h"
 #include "ops/elementwise/promotion.h"
 #include "passes/transforms/compute.h"
@@ -22,7 +21,8 @@ Tensors with_wide_floats(const Tensors& arguments) {
   return all;
 }
 
-lazy::Traced trace_with_numbers(const Function& function, const Tensors& arguments) {
+lazy::Traced trace_with_numbers(const Function& function, const Tensors& arguments,
+                                lazy::Guards* guards) {
   return lazy::trace(
       [&](const Tensors& placeholders) {
         auto wide = placeholders.begin() + std::ssize(arguments);
@@ -33,13 +33,13 @@ lazy::Traced trace_with_numbers(const Function& function, const Tensors& argumen
         }
         return function(own);
       },
-      with_wide_floats(arguments));
+      with_wide_floats(arguments), {.guards = guards});
 }
 
 lazy::RecipePointer computing_in(DType half, const lazy::RecipePointer& recipe) {
   const auto make = [&]() -> lazy::Recipe::Build {
-    return [=](GraphBuilder& b, const Values& operands) {
-      const Subgraph whole = make_subgraph(types_of(b.graph(), operands), recipe->build);
+    return [=](GraphBuilder& b, const Values& operands, lazy::Sizes integers) {
+      const Subgraph whole = make_subgraph(types_of(b.graph(), operands), recipe->with(integers));
       return inline_graph(b.graph(), round_products(*whole, half), operands);
     };
   };
@@ -48,85 +48,152 @@ lazy::RecipePointer computing_in(DType half, const lazy::RecipePointer& recipe) 
                            make, recipe->weight);
 }
 
-class Jitted {
- public:
-  Jitted(Function function, JitOptions options)
-      : function_(std::move(function)), options_(std::move(options)) {}
+const Tensor& argument(const Tensors& arguments, int position) {
+  require(position >= 0 && position < std::ssize(arguments),
+          "jit: there is no argument {} among {}", position, arguments.size());
+  return arguments[position];
+}
 
-  Tensors call(const Tensors& arguments) {
-    const lazy::Traced traced = trace_for(arguments);
-    Tensors operands = lazy::joined(with_wide_floats(arguments), traced.hidden_operands());
-    const auto is_real = [](const Tensor& x) { return x.state()->level == 0; };
-    // Inside another transform the arguments have no buffers, and its own call decides.
-    if ((options_.donate.empty() && options_.symbolic.empty()) ||
-        !std::ranges::all_of(operands, is_real)) {
-      return lazy::record(traced.recipe, std::move(operands));
-    }
+int64_t axis_in(const Tensor& x, int64_t axis) {
+  return with_context("jit", [&] { return normalize_axis(axis, x.ndim()); });
+}
+
+bool is_untraced(const Tensor& x) { return x.state()->level == 0; }
+
+/// Whether a function around this one is being traced for open sizes.
+bool has_open_sizes() { return lazy::Scope::guards() || lazy::Scope::building(); }
+
+}  // namespace
+
+Jitted::Jitted(JitOptions options) : options_(std::move(options)) {
+  if (options_.compute) with_context("jit", [&] { check_compute_type(*options_.compute); });
+}
+
+Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& arguments) {
+  const std::shared_ptr<const Variant> variant = variant_for(function, arguments);
+  const lazy::Traced& traced = variant->traced;
+  Tensors operands = lazy::joined(with_wide_floats(arguments), traced.hidden_operands());
+  // Inside another transform the arguments have no buffers, and its own call decides.
+  if ((!options_.donate.empty() || !options_.symbolic.empty()) &&
+      std::ranges::all_of(operands, is_untraced)) {
     Tensors marked;
     for (const int position : options_.donate) marked.push_back(argument(arguments, position));
     for (const auto& entry : options_.symbolic) marked.push_back(argument(arguments, entry.first));
     eval(marked);
     for (const auto& [position, axes] : options_.symbolic) {
-      for (const int64_t axis : axes) {
-        arguments[position].state()->symbolic_axes |=
-            uint64_t{1} << with_context(
-                "jit", [&] { return normalize_axis(axis, arguments[position].ndim()); });
-      }
+      const Tensor& x = arguments[position];
+      for (const int64_t axis : axes) x.state()->symbolic_axes |= uint64_t{1} << axis_in(x, axis);
     }
-    lazy::record(traced.recipe, operands);  // a call that is refused must take nothing
+    lazy::record(traced.recipe, operands, traced.integers);  // a refused call must take nothing
     for (const int position : options_.donate) {
       if (std::ranges::count(operands, operands[position].state(), &Tensor::state) == 1)
         operands[position] = lazy::take_over(operands[position]);
     }
-    return lazy::record(traced.recipe, std::move(operands));
   }
+  return {lazy::record(traced.recipe, std::move(operands), traced.integers), variant->tag};
+}
 
- private:
-  static const Tensor& argument(const Tensors& arguments, int position) {
-    if (position < 0 || position >= std::ssize(arguments)) {
-      fail(ErrorCode::invalid_argument, "jit: there is no argument {} among {}", position,
-           arguments.size());
+std::vector<Jitted::OpenAxis> Jitted::open_axes(const Tensors& arguments) const {
+  std::vector<OpenAxis> open;
+  if (has_open_sizes()) return open;
+  for (const auto& [position, axes] : options_.symbolic) {
+    const Tensor& x = argument(arguments, position);
+    for (const int64_t given : axes) {
+      const int64_t axis = axis_in(x, given);
+      if (x.shape()[axis] >= lazy::smallest_symbol)
+        open.push_back({position, axis, fmt::format("input{}_axis{}", position, axis)});
     }
-    return arguments[position];
   }
+  return open;
+}
 
-  lazy::Traced trace_for(const Tensors& arguments) {
-    Extents signature;
-    for (const Tensor& x : arguments) {
-      signature.insert(signature.end(),
-                       {static_cast<int64_t>(x.dtype()), reinterpret_cast<int64_t>(x.state()->pin),
-                        is_weak(x) ? -1 : x.ndim()});
-      signature.insert(signature.end(), x.shape().begin(), x.shape().end());
-    }
-    if (const std::scoped_lock lock(mutex_); known_.contains(signature))
-      return known_.at(signature);
-    lazy::Traced traced = trace_with_numbers(function_, arguments);
-    if (options_.compute) traced.recipe = computing_in(*options_.compute, traced.recipe);
-    // A placeholder of a transform around this call means nothing to the next one.
-    if (std::ranges::all_of(traced.captured,
-                            [](const Tensor& x) { return x.state()->level == 0; })) {
-      eval(traced.captured);  // or the first call would have a plan of its own
-      constexpr std::size_t most_signatures = 256;
-      std::map<Extents, lazy::Traced> dropped;
-      const std::scoped_lock lock(mutex_);
-      if (known_.size() >= most_signatures) dropped.swap(known_);
-      known_.emplace(signature, traced);
-    }
-    return traced;
+std::shared_ptr<const Jitted::Variant> Jitted::variant_for(const TaggingFunction& function,
+                                                           const Tensors& arguments) {
+  const std::vector<OpenAxis> open = open_axes(arguments);
+  lazy::Guards guards;
+  Extents signature;
+  Extents starts;
+  for (const Tensor& x : arguments) {
+    signature.insert(signature.end(),
+                     {static_cast<int64_t>(x.dtype()), reinterpret_cast<int64_t>(x.state()->pin),
+                      is_weak(x) ? -1 : x.ndim()});
+    if (!open.empty()) starts.push_back(std::ssize(signature));
+    for (const Size& size : x.shape()) signature.push_back(size.is_constant() ? size.value() : -2);
   }
+  for (const auto& [position, axis, name] : open) {
+    guards.sample[name] = arguments[position].shape()[axis];
+    signature[starts[position] + axis] = -1;
+  }
+  {
+    const auto holds = [&](const Size& zero) { return zero.evaluate(guards.sample) == 0; };
+    const std::scoped_lock lock(mutex_);
+    for (auto [known, end] = known_.equal_range(signature); known != end; ++known) {
+      if (std::ranges::all_of(known->second->guards, holds)) return known->second;
+    }
+  }
+  auto variant = std::make_shared<const Variant>(trace(function, arguments, open, guards));
+  // The placeholders and sizes of a function around this call mean nothing to the next one.
+  const Tensors& captured = variant->traced.captured;
+  if (has_open_sizes() || !std::ranges::all_of(captured, is_untraced)) return variant;
+  eval(captured);  // or the first call would have a plan of its own
+  constexpr std::size_t most_variants = 256;
+  decltype(known_) dropped;
+  const std::scoped_lock lock(mutex_);
+  if (known_.size() >= most_variants) dropped.swap(known_);
+  return known_.emplace(signature, variant)->second;
+}
 
-  Function function_;
-  JitOptions options_;
-  std::mutex mutex_;
-  std::map<Extents, lazy::Traced> known_;
-};
+Jitted::Variant Jitted::trace(const TaggingFunction& function, const Tensors& arguments,
+                              const std::vector<OpenAxis>& open, lazy::Guards guards) const {
+  Tensors like = arguments;
+  for (const auto& [position, axis, name] : open) {
+    Integers shape = like[position].shape();
+    shape[axis] = Size(Symbol{name, {lazy::smallest_symbol}});
+    like[position] = lazy::placeholder(lazy::type_of(like[position].dtype(), shape), 0);
+    like[position].state()->pin = arguments[position].state()->pin;
+  }
+  int64_t tag = 0;
+  const auto untagged = [&](const Tensors& placeholders) {
+    Tagged result = function(placeholders);
+    tag = result.second;
+    return std::move(result.first);
+  };
+  lazy::Traced traced = trace_with_numbers(untagged, like, open.empty() ? nullptr : &guards);
+  if (!open.empty()) bind_sizes(traced, open);
+  if (options_.compute) traced.recipe = computing_in(*options_.compute, traced.recipe);
+  return {std::move(traced), tag, std::move(guards.zeros)};
+}
 
-}  // namespace
+/// Makes the recipe work out its open integers from the shapes of its operands.
+void Jitted::bind_sizes(lazy::Traced& traced, const std::vector<OpenAxis>& open) {
+  Shape formulas(traced.integers.size());
+  for (std::size_t i = 0; i < formulas.size(); ++i) {
+    if (!traced.integers[i].is_constant()) std::swap(formulas[i], traced.integers[i]);
+  }
+  const auto make = [&]() -> lazy::Recipe::Build {
+    return [=, inner = traced.recipe](GraphBuilder& b, const Values& in, lazy::Sizes fixed) {
+      const auto size_of = [&](const Symbol& symbol) {
+        const auto found = std::ranges::find(open, symbol.name, &OpenAxis::name);
+        require(found != open.end(), "the size '{}' belongs to another trace", symbol.name);
+        return b.shape(in[found->argument])[found->axis];
+      };
+      Shape integers;
+      for (std::size_t i = 0; i < fixed.size(); ++i)
+        integers.push_back(formulas[i].substitute(size_of) + fixed[i]);
+      return inner->build(b, in, integers);
+    };
+  };
+  traced.recipe =
+      lazy::find_recipe("function", Extents{-1, static_cast<int64_t>(traced.recipe->id)}, make,
+                        traced.recipe->weight, formulas);
+}
 
 Function jit(Function function, JitOptions options) {
-  if (options.compute) with_context("jit", [&] { check_compute_type(*options.compute); });
-  return [jitted = std::make_shared<Jitted>(std::move(function), std::move(options))](
-             const Tensors& arguments) { return jitted->call(arguments); };
+  return [function = std::move(function),
+          jitted = std::make_shared<Jitted>(std::move(options))](const Tensors& arguments) {
+    const auto tagging = [&](const Tensors& given) { return Jitted::Tagged(function(given), 0); };
+    return jitted->call(tagging, arguments).first;
+  };
 }
 
 }  // namespace turnout

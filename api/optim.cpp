@@ -5,6 +5,7 @@
 #include <set>
 
 #include "lazy/batch.h"
+#include "lazy/questions.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {
@@ -13,8 +14,7 @@ namespace {
 using Names = std::vector<std::string>;
 
 void expect_in(std::string_view name, double value, double below = INFINITY) {
-  if (!(value >= 0 && value < below))
-    fail(ErrorCode::invalid_argument, "{} must be in [0, {}), found {}", name, below, value);
+  require(value >= 0 && value < below, "{} must be in [0, {}), found {}", name, below, value);
 }
 
 template <typename Options>
@@ -27,9 +27,8 @@ Tensor with_decay(const Options& o, const Tensor& parameter, const Tensor& gradi
 Names slots_of(const SGDOptions& o) {
   expect_in("momentum", o.momentum);
   expect_in("dampening", o.dampening);
-  if (o.nesterov && (o.momentum == 0 || o.dampening != 0)) {
-    fail(ErrorCode::invalid_argument, "nesterov needs a momentum, and no dampening");
-  }
+  require(!o.nesterov || (o.momentum != 0 && o.dampening == 0),
+          "nesterov needs a momentum, and no dampening");
   return o.momentum == 0 ? Names{} : Names{"momentum_buffer"};
 }
 
@@ -247,22 +246,18 @@ std::vector<Tensors> Optimizer::slots_named(const Names& names) const {
 
 std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters, const Tensors& gradients,
                                           const Names& names) const {
-  if (!names.empty() && names != names_ &&
-      std::set(names.begin(), names.end()).size() != parameters.size()) {
-    fail(ErrorCode::invalid_argument, "expected a name of its own for each of {} parameters",
-         parameters.size());
-  }
-  if (gradients.size() != parameters.size() ||
-      (!slots_.empty() && slots_.size() != parameters.size())) {
-    fail(ErrorCode::invalid_argument, "there are {} parameters, but {} gradients and state for {}",
-         parameters.size(), gradients.size(), slots_.size());
-  }
+  require(names.empty() || names == names_ ||
+              std::set(names.begin(), names.end()).size() == parameters.size(),
+          "expected a name of its own for each of {} parameters", parameters.size());
+  require(gradients.size() == parameters.size() &&
+              (slots_.empty() || slots_.size() == parameters.size()),
+          "there are {} parameters, but {} gradients and state for {}", parameters.size(),
+          gradients.size(), slots_.size());
   std::vector<Tensors> slots = slots_named(names);
   slots.resize(parameters.size());
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& parameter = parameters[i];
-    if (!is_float(parameter.dtype()))
-      fail(ErrorCode::invalid_argument, "parameter {} is {}, not a float", i, parameter.dtype());
+    require(is_float(parameter.dtype()), "parameter {} is {}, not a float", i, parameter.dtype());
     expect_like(parameter, i, gradients[i], parameter.dtype(), "gradient");
     const DType wide = compute_type(parameter.dtype());  // half types keep f32 state
     while (slots[i].size() < slot_names_.size())
@@ -294,11 +289,9 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
     const auto fits = [&](const Tensor& x) {
       return x.size() == own[0].size() && x.dtype() == wide;
     };
-    if (moved.size() != own[0].size() || next.size() + 2 != own.size() ||
-        !std::ranges::all_of(next, fits)) {
-      fail(ErrorCode::invalid_argument,
-           "an update must keep the size of the parameter, and the sizes and types of its state");
-    }
+    require(moved.size() == own[0].size() && next.size() + 2 == own.size() &&
+                std::ranges::all_of(next, fits),
+            "an update must keep the size of the parameter, and the sizes and types of its state");
     return lazy::joined(std::move(next), {astype(moved, own[0].dtype())});
   });
   std::vector<Allocator*> pins;
@@ -365,8 +358,8 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& state) {
   for (const auto& [key, value] : state) {
     if (key == "step") continue;
     const std::size_t dot = key.rfind('.');
-    if (dot == std::string::npos || std::ranges::count(slot_names_, key.substr(dot + 1)) == 0)
-      fail(ErrorCode::invalid_argument, "this optimizer does not keep '{}'", key);
+    require(dot != std::string::npos && std::ranges::count(slot_names_, key.substr(dot + 1)) != 0,
+            "this optimizer does not keep '{}'", key);
     found.insert(key.substr(0, dot));
   }
   Names positions;

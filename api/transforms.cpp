@@ -5,6 +5,7 @@
 #include "ir/control.h"
 #include "ir/rewrite.h"
 #include "lazy/function.h"
+#include "lazy/questions.h"
 #include "lazy/state.h"
 #include "passes/transforms/transforms.h"
 #include "turnout/operations.h"
@@ -26,7 +27,8 @@ Tensors record_around(const Traced& traced, std::string_view name, const Tensors
   Extents key = traced.signature();
   key.push_back(std::ssize(arguments));
   return lazy::record(lazy::find_recipe(name, key, make, traced.recipe->weight),
-                      lazy::joined(lazy::joined(arguments, traced.hidden_operands()), more));
+                      lazy::joined(lazy::joined(arguments, traced.hidden_operands()), more),
+                      traced.integers);
 }
 
 /// `changes` are the tangents or cotangents that the transformed graph takes after its inputs.
@@ -38,15 +40,13 @@ Differentiated differentiate(std::string_view name,
   const std::size_t count = arguments.size();
   const std::size_t own = count + traced.renewals.size() + traced.captured.size();
   const Tensors all = record_around(traced, name, arguments, changes, [&]() -> Recipe::Build {
-    return [=, inner = traced.recipe](GraphBuilder& b, Values in) {
-      const Graph result =
-          transform(*make_subgraph(types_of(b.graph(), std::span(in).first(own)), inner->build),
-                    first_positions(count));
+    return [=, inner = traced.recipe](GraphBuilder& b, Values in, lazy::Sizes integers) {
+      const Graph result = transform(
+          *make_subgraph(types_of(b.graph(), std::span(in).first(own)), inner->with(integers)),
+          first_positions(count));
       std::vector<TensorType> wanted = types_of(result, result.inputs());
-      if (wanted.size() != in.size()) {
-        fail(ErrorCode::invalid_argument, "expected {} tangents or cotangents, found {}",
-             wanted.size() - own, in.size() - own);
-      }
+      require(wanted.size() == in.size(), "expected {} tangents or cotangents, found {}",
+              wanted.size() - own, in.size() - own);
       for (std::size_t i = own; i < in.size(); ++i)
         in[i] = conform(b, in[i], wanted[i], "a tangent or cotangent");
       return inline_graph(b.graph(), result, in);
@@ -70,17 +70,16 @@ Differentiated vjp(const Function& function, const Tensors& arguments, const Ten
 }
 
 Tensors vmap(const Function& function, const Tensors& arguments) {
-  if (arguments.empty())
-    fail(ErrorCode::invalid_argument, "vmap: there is no argument to map over");
+  require(!arguments.empty(), "vmap: there is no argument to map over");
   for (const Tensor& x : arguments) {
-    if (x.ndim() > 0 && x.shape()[0] == arguments[0].shape()[0]) continue;
-    fail(ErrorCode::invalid_argument, "vmap: the arguments need one first axis, found {} and {}",
-         to_string(to_shape(arguments[0].shape())), to_string(to_shape(x.shape())));
+    require(x.ndim() > 0 ? x.shape()[0] == arguments[0].shape()[0] : Truth(false),
+            "vmap: the arguments need one first axis, found {} and {}", arguments[0].shape(),
+            x.shape());
   }
   const Traced traced = lazy::trace(function, arguments, {.first_row = 0});
   return record_around(traced, "vmap", arguments, {}, [&]() -> Recipe::Build {
     return [count = arguments.size(), keys = traced.renewals.size(), inner = traced.recipe](
-               GraphBuilder& b, Values in) {
+               GraphBuilder& b, Values in, lazy::Sizes integers) {
       const Size batch = b.shape(in[0])[0];
       for (Value& key : std::span(in).subspan(count, keys))
         key = lazy::derive_keys(b, key, b.iota(batch));
@@ -92,7 +91,8 @@ Tensors vmap(const Function& function, const Tensors& arguments) {
       }
       return inline_graph(
           b.graph(),
-          vmap(*make_subgraph(types, inner->build), first_positions(count + keys), batch), in);
+          vmap(*make_subgraph(types, inner->with(integers)), first_positions(count + keys), batch),
+          in);
     };
   });
 }
@@ -108,15 +108,15 @@ Tensors hvp(const Function& function, const Tensors& arguments, const Tensors& v
 }
 
 Tensor hessian(const Function& function, const Tensor& x) {
-  Extents rows = x.shape();
+  Integers rows = x.shape();
   rows.insert(rows.begin(), x.size());
   const Tensor basis = reshape(eye(x.size(), x.size(), 0, x.dtype()), rows);
-  Extents twice = x.shape();
+  Integers twice = x.shape();
   twice.insert(twice.end(), x.shape().begin(), x.shape().end());
   // The keys are drawn out here, or each row would have random numbers of its own.
   const Traced traced = lazy::trace(function, {x});
   const Function drawn = [&, hidden = traced.hidden_operands()](const Tensors& arguments) {
-    return lazy::record(traced.recipe, lazy::joined(arguments, hidden));
+    return lazy::record(traced.recipe, lazy::joined(arguments, hidden), traced.integers);
   };
   return reshape(vmap([&](const Tensors& vector) { return hvp(drawn, {x}, vector); }, {basis})[0],
                  twice);

@@ -19,7 +19,9 @@ Batch::Function Batch::define(Traced traced) {
 
 void Batch::call(const Function& function, std::size_t count) {
   const auto& [traced, captured_slots] = function;
-  std::vector<int>& operands = trace_.steps.emplace_back(Trace::Step{traced.recipe}).operands;
+  std::vector<int>& operands =
+      trace_.steps.emplace_back(Trace::Step{traced.recipe, {}, traced.integers.size()}).operands;
+  std::ranges::copy(traced.integers, std::back_inserter(trace_.integers));
   operands.reserve(count + traced.renewals.size() + captured_slots.size());
   for (std::size_t i = arguments.size() - count; i < arguments.size(); ++i)
     operands.push_back(static_cast<int>(i));
@@ -45,7 +47,7 @@ std::vector<DeviceArray> Batch::run(Allocator& place, bool overwrites) {
       if (operand >= 0) operand = ~(static_cast<int>(hidden_.size()) + operand);
     }
   }
-  return run_trace(trace, inputs, std::move(donated), place);
+  return run_trace(trace, std::move(inputs), std::move(donated), place);
 }
 
 }  // namespace turnout::lazy

@@ -46,7 +46,7 @@ std::vector<std::size_t> find_dying(const lazy::Collected& found) {
   return dying;
 }
 
-std::shared_ptr<const Program> program_to_run(const lazy::Trace& trace, const lazy::Inputs& inputs,
+std::shared_ptr<const Program> program_to_run(const lazy::Trace& trace, lazy::Inputs& inputs,
                                               Allocator& place) {
   std::shared_ptr<const Program> program = evaluator().plans.program_for(trace, inputs, place);
   ++evaluator().statistics.runs;
@@ -61,7 +61,7 @@ bool may_fail_half_way(const Plan& plan) {
 
 std::vector<DeviceArray> run(const lazy::Collected& found, Allocator& place) {
   std::vector<std::size_t> dying = find_dying(found);
-  const lazy::Inputs inputs(found.leaves, place.device().get());
+  lazy::Inputs inputs(found.leaves, place.device().get());
   const std::shared_ptr<const Program> program = program_to_run(found.trace, inputs, place);
 
   // A run that may fail half-way must leave the trace able to run again, unless the user waived
@@ -90,7 +90,8 @@ void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
     const auto& [state, uses] = found.results[slot];
     if (!state || !state->call || state.use_count() <= uses + 1) continue;
     // A view of blocks stays one, since they cannot be laid out anew.
-    if (!is_quantized(state->type->dtype) || std::ranges::count(wanted, state, &Tensor::state) != 0)
+    const bool stays_lazy = state->is_formula || is_quantized(state->type->dtype);
+    if (!stays_lazy || std::ranges::count(wanted, state, &Tensor::state) != 0)
       found.trace.outputs.push_back(slot);
   }
   std::vector<DeviceArray> values = run(found, place);
@@ -104,11 +105,11 @@ void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
 
 }  // namespace
 
-std::vector<DeviceArray> lazy::run_trace(const Trace& trace, const Inputs& inputs,
+std::vector<DeviceArray> lazy::run_trace(const Trace& trace, Inputs inputs,
                                          std::vector<bool> donated, Allocator& place) {
   const std::unique_lock lock = take_turn();
   const std::shared_ptr<const Program> program = program_to_run(trace, inputs, place);
-  if (may_fail_half_way(program->plan())) donated.clear();
+  donated.resize(may_fail_half_way(program->plan()) ? 0 : inputs.arrays.size());
   return program->run(inputs.arrays, {&place, std::move(donated)});
 }
 
@@ -116,7 +117,8 @@ void eval(const Tensors& tensors) {
   if (std::ranges::any_of(tensors,
                           [](const Tensor& tensor) { return tensor.state()->level != 0; })) {
     fail(ErrorCode::invalid_argument,
-         "a tensor that depends on the arguments of jit, grad or vmap has no value to read");
+         "a tensor that depends on the arguments of jit, grad, vmap or compile has no value to "
+         "read");
   }
   static Allocator& host = lazy::place_of("cpu");
   Released released;

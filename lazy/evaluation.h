@@ -6,7 +6,7 @@ namespace turnout::lazy {
 
 /// Runs the cached plan of `trace`. Unless it may fail half-way, its results may take over the
 /// arrays that `donated` marks.
-std::vector<DeviceArray> run_trace(const Trace& trace, const Inputs& inputs,
-                                   std::vector<bool> donated, Allocator& place);
+std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vector<bool> donated,
+                                   Allocator& place);
 
 }  // namespace turnout::lazy

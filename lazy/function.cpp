@@ -13,24 +13,22 @@ Tensors Traced::hidden_operands() const {
 }
 
 Tensors Traced::record(const Tensors& arguments) const {
-  return lazy::record(recipe, joined(arguments, hidden_operands()));
+  return lazy::record(recipe, joined(arguments, hidden_operands()), integers);
 }
 
 Extents Traced::signature() const {
-  return {static_cast<int64_t>(recipe->id), std::ssize(renewals), std::ssize(captured)};
+  return {static_cast<int64_t>(recipe->id), std::ssize(renewals), std::ssize(captured),
+          std::ssize(integers)};
 }
 
 Traced trace(const Function& function, const Tensors& arguments, const TraceOptions& options) {
-  const Scope scope;
+  const Scope scope(options.guards);
   Tensors placeholders;
   for (const Tensor& argument : arguments) {
     const int hidden_axes = placeholders.size() >= options.first_row ? 1 : 0;
-    auto state = std::make_shared<State>();
-    state->type =
-        type_of(argument.dtype(), {argument.shape().begin() + hidden_axes, argument.shape().end()});
-    state->pin = argument.state()->pin;
-    state->level = scope.level;
-    placeholders.emplace_back(std::move(state));
+    const Integers shape(argument.shape().begin() + hidden_axes, argument.shape().end());
+    placeholders.push_back(placeholder(type_of(argument.dtype(), shape), scope.level));
+    placeholders.back().state()->pin = argument.state()->pin;
   }
   const Tensors outputs = function(placeholders);
   placeholders = joined(std::move(placeholders), scope.keys);
@@ -38,10 +36,9 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
     if (state.level == scope.level || is_quantized(state.type->dtype)) return !state.call;
     return options.hoists || state.born < scope.level || state.depth == 0;
   };
-  const Collected found = collect(outputs, is_outside, placeholders);
-  const auto make = [&]() -> Recipe::Build {
-    return [steps = found.trace](GraphBuilder& b, const Values& in) { return steps.build(b, in); };
-  };
+  Collected found = collect(outputs, is_outside, placeholders);
+  Shape integers = std::exchange(found.trace.integers, {});
+  const auto make = [&]() -> Recipe::Build { return std::bind_front(&Trace::build, found.trace); };
   int weight = 1;
   for (const Trace::Step& step : found.trace.steps) weight += step.recipe->weight;
   const auto is_hoisted = [&](const Tensor& x) {
@@ -50,6 +47,7 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
   return {find_recipe("function", found.trace.key(), make, weight),
           scope.renewals,
           {found.leaves.begin() + std::ssize(placeholders), found.leaves.end()},
+          std::move(integers),
           std::ssize(outputs),
           std::ranges::any_of(found.leaves, is_hoisted)};
 }

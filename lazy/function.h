@@ -12,6 +12,7 @@ struct Traced {
   RecipePointer recipe;
   std::vector<Scope::Renewal> renewals;
   Tensors captured;
+  Shape integers;
   int64_t outputs;
   bool has_hoisted = false;  // whether the function's own work is among `captured`
 
@@ -24,8 +25,9 @@ struct Traced {
 
 struct TraceOptions {
   std::size_t first_row =
-      SIZE_MAX;         // the placeholders from here on lack their argument's first axis
-  bool hoists = false;  // leaves outside the work that depends on no argument
+      SIZE_MAX;              // the placeholders from here on lack their argument's first axis
+  bool hoists = false;       // leaves outside the work that depends on no argument
+  Guards* guards = nullptr;  // for arguments with open sizes of their own
 };
 
 /// Calls `function` on placeholders.

@@ -5,8 +5,6 @@
 namespace turnout::lazy {
 namespace {
 
-constexpr int64_t smallest_symbol = 2;  // sizes of 0 and 1 change what an operation means
-
 /// Each candidate starts with a symbol of its own. What the graph then requires of them tells which
 /// are the same, and which cannot change.
 class Unifier {
@@ -123,6 +121,7 @@ Pattern find_free_sizes(const Extents& sizes, const std::vector<Guess>& guesses,
   }
   Pattern pattern = sizes;
   for (std::size_t i = 0; i < sizes.size(); ++i) {
+    if (guesses[i] == Guess::integer_argument) continue;
     if (sizes[i] >= smallest_symbol && (guesses[i] != Guess::fixed || promised.contains(sizes[i])))
       pattern[i] = ~static_cast<int64_t>(i);
   }

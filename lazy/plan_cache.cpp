@@ -28,13 +28,25 @@ Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& patte
     if (input.device) node.plan().device = input.device->info().name;
     graph.add(std::move(node));
   }
+  const auto next_part = [&] {
+    const int64_t entry = *next;
+    const Size raised = size_for(entry, inputs.sizes[next++ - pattern.begin()]);
+    if (entry < 0)
+      builder.input(fmt::format("input{}", graph.inputs().size()), {DType::u8, {0, raised}});
+    return raised - smallest_symbol;
+  };
+  Shape integers;
+  while (next != pattern.end()) {
+    const Size positive = next_part();
+    integers.push_back(positive - next_part());
+  }
   Values leaves;
   for (const auto& [array, element] : inputs.sources) {
     const Value whole = graph.inputs()[array];
     leaves.push_back(element < 0 ? whole
                                  : builder.reshape(builder.slice(whole, 0, element, 1), {}));
   }
-  for (const Value output : trace.build(builder, leaves))
+  for (const Value output : trace.build(builder, leaves, integers))
     graph.add_output(fmt::format("output{}", graph.outputs().size()), output);
   return graph;
 }
@@ -83,6 +95,25 @@ void Inputs::add_leaf(DeviceArray value, const Device* device, uint64_t symbolic
   add_array(std::move(value), true, symbolic_axes);
 }
 
+void Inputs::add_integers(Sizes integers) {
+  first_integer = sizes.size();
+  for (const Size& integer : integers) {
+    const bool is_negative = integer.value() < 0;
+    const int64_t raised = ((is_negative ? -integer : integer) + smallest_symbol).value();
+    sizes.insert(sizes.end(),
+                 {is_negative ? smallest_symbol : raised, is_negative ? raised : smallest_symbol});
+  }
+  guesses.resize(sizes.size(), Guess::integer_argument);
+}
+
+std::vector<DeviceArray> Inputs::integer_arrays(const Pattern& pattern) const {
+  std::vector<DeviceArray> passed;
+  for (std::size_t i = first_integer; i < sizes.size(); ++i) {
+    if (pattern[i] < 0) passed.push_back({Array(DType::u8, {0, sizes[i]})});
+  }
+  return passed;
+}
+
 Inputs::Inputs(const Tensors& leaves, const Device* device) {
   arrays.reserve(leaves.size());
   sources.reserve(leaves.size());
@@ -111,6 +142,7 @@ bool PlanCache::Variant::accepts(const Inputs& inputs) {
   if (!fits(pattern, inputs.sizes)) return false;
   std::vector<Array> arrays;
   for (const DeviceArray& input : inputs.arrays) arrays.push_back(input.array);
+  for (const DeviceArray& input : inputs.integer_arrays(pattern)) arrays.push_back(input.array);
   const SymbolValues symbols = bind_symbols(program->plan(), arrays);
   if (std::ranges::any_of(program->plan().requirements,
                           [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
@@ -147,8 +179,16 @@ PlanCache::Entry& PlanCache::entry_for(Extents key) {
   return entry;
 }
 
-std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, const Inputs& inputs,
+std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, Inputs& inputs,
                                                       Allocator& place) {
+  inputs.add_integers(trace.integers);
+  const Variant& variant = variant_for(trace, inputs, place);
+  std::ranges::move(inputs.integer_arrays(variant.pattern), std::back_inserter(inputs.arrays));
+  return variant.program;
+}
+
+const PlanCache::Variant& PlanCache::variant_for(const Trace& trace, const Inputs& inputs,
+                                                 Allocator& place) {
   Extents key = trace.key();
   key.push_back(reinterpret_cast<int64_t>(&place));
   for (const auto& source : inputs.sources) key.push_back(source.first);
@@ -158,7 +198,7 @@ std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, const 
   }
   std::list<Variant>& variants = entry_for(std::move(key)).variants;
   for (Variant& variant : variants) {
-    if (variant.accepts(inputs)) return variant.program;
+    if (variant.accepts(inputs)) return variant;
   }
 
   const auto build = [&](const Pattern& pattern) { return build_graph(trace, inputs, pattern); };
@@ -183,7 +223,7 @@ std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, const 
     variant = {inputs.sizes, load(build(inputs.sizes), place.device()), inputs.sizes};
   ++compilations_;
   if (variants.size() == most_variants) variants.pop_back();
-  return variants.emplace_front(std::move(variant)).program;
+  return variants.emplace_front(std::move(variant));
 }
 
 }  // namespace turnout::lazy

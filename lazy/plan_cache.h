@@ -15,11 +15,17 @@ struct Inputs {
   Inputs(const Tensors& leaves, const Device* device);
   /// A further leaf, after all the others.
   void add_leaf(DeviceArray value, const Device* device, uint64_t symbolic_axes = 0);
+  /// The integer arguments of the trace, after all leaves. Each gives two sizes, for its positive
+  /// and its negative part, raised so that a symbol covers 0 and 1 too.
+  void add_integers(Sizes integers);
+  /// An empty array for each of those sizes that `pattern` has as a symbol. They follow `arrays`.
+  std::vector<DeviceArray> integer_arrays(const Pattern& pattern) const;
 
   std::vector<DeviceArray> arrays;
   std::vector<std::pair<int, int64_t>> sources;  // by leaf: its array, and its element or -1
   Extents sizes;                                 // of all the arrays in a row
   std::vector<Guess> guesses;                    // for each of them
+  std::size_t first_integer = 0;                 // among the sizes
 
  private:
   void add_array(DeviceArray value, bool may_be_batch, uint64_t symbolic_axes);
@@ -30,9 +36,8 @@ struct Inputs {
 /// is tuned for the sizes that it was made at, so far larger ones get another.
 class PlanCache {
  public:
-  /// Its outputs stay on the device of `place`.
-  std::shared_ptr<const Program> program_for(const Trace& trace, const Inputs& inputs,
-                                             Allocator& place);
+  /// Its outputs stay on the device of `place`. Adds to `inputs` what it takes for the integers.
+  std::shared_ptr<const Program> program_for(const Trace& trace, Inputs& inputs, Allocator& place);
 
   void clear() { entries_.clear(); }
   int64_t compilations() const { return compilations_; }
@@ -55,6 +60,7 @@ class PlanCache {
   };
 
   Entry& entry_for(Extents key);
+  const Variant& variant_for(const Trace& trace, const Inputs& inputs, Allocator& place);
 
   std::map<Extents, Entry> entries_;
   uint64_t clock_ = 0;

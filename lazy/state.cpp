@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "executor/devices.h"
+#include "lazy/building.h"
 #include "lazy/scope.h"
 
 namespace turnout::lazy {
@@ -27,16 +28,25 @@ void expect_value(const State& state) {
     fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
 }
 
+uint64_t level_of(const Tensors& operands, const Shape& integers) {
+  if (!integers.empty() && !is_static(integers)) {
+    if (!Scope::guards() && !Scope::building())
+      fail(ErrorCode::invalid_argument, "an open size is used after its function has been traced");
+    return Scope::innermost()->level;
+  }
+  uint64_t level = 0;
+  for (const Tensor& operand : operands) level = std::max(level, operand.state()->level);
+  return level;
+}
+
 struct Recorded {
   std::shared_ptr<Call> call;
   std::shared_ptr<const std::vector<Type>> types;
   Allocator* pin = nullptr;
-  uint64_t level = 0;
+  uint64_t level;
   int depth = 1;
 
-  Recorded(RecipePointer recipe, Tensors operands) {
-    std::vector<Type> operand_types;
-    operand_types.reserve(operands.size());
+  Recorded(RecipePointer recipe, Tensors operands, Shape integers, uint64_t level) : level(level) {
     for (const Tensor& operand : operands) {
       const State& state = *operand.state();
       if (pin && state.pin && pin != state.pin) {
@@ -47,12 +57,10 @@ struct Recorded {
       if (state.pin) pin = state.pin;
       if (state.depth == 0 && state.level == 0) expect_value(state);
       if (state.depth >= deepest && state.level == 0) eval({operand});
-      level = std::max(level, state.level);
       depth = std::max(depth, state.depth + recipe->weight);
-      operand_types.push_back(state.type);
     }
-    types = result_types(*recipe, operand_types);
-    call = std::make_shared<Call>(std::move(recipe), std::move(operands));
+    types = result_types(*recipe, operands, integers);
+    call = std::make_shared<Call>(std::move(recipe), std::move(operands), std::move(integers));
   }
 
   Tensor next_result() const {
@@ -71,8 +79,8 @@ struct Recorded {
 
 }  // namespace
 
-Call::Call(RecipePointer recipe, Tensors operands)
-    : recipe(std::move(recipe)), operands(std::move(operands)) {
+Call::Call(RecipePointer recipe, Tensors operands, Shape integers)
+    : recipe(std::move(recipe)), operands(std::move(operands)), integers(std::move(integers)) {
   for (const Tensor& operand : this->operands) ++operand.state()->readers;
 }
 
@@ -92,8 +100,11 @@ Call::~Call() {
   doomed = nullptr;
 }
 
-Tensors record(RecipePointer recipe, Tensors operands) {
-  const Recorded recorded(std::move(recipe), std::move(operands));
+Tensors record(RecipePointer recipe, Tensors operands, Shape integers) {
+  const uint64_t level = level_of(operands, integers);
+  if (Building* building = Building::innermost(); building && building->takes(level))
+    return building->add(*recipe, operands, integers);
+  const Recorded recorded(std::move(recipe), std::move(operands), std::move(integers), level);
   Tensors results;
   results.reserve(recorded.types->size());
   recorded.call->results.reserve(recorded.types->size());
@@ -101,8 +112,18 @@ Tensors record(RecipePointer recipe, Tensors operands) {
   return results;
 }
 
-Tensor record_one(RecipePointer recipe, Tensors operands) {
-  return Recorded(std::move(recipe), std::move(operands)).next_result();
+Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers) {
+  if (Building::innermost())
+    return record(std::move(recipe), std::move(operands), std::move(integers))[0];
+  const uint64_t level = level_of(operands, integers);
+  return Recorded(std::move(recipe), std::move(operands), std::move(integers), level).next_result();
+}
+
+Tensor placeholder(Type type, uint64_t level) {
+  auto state = std::make_shared<State>();
+  state->type = std::move(type);
+  state->level = level;
+  return Tensor(std::move(state));
 }
 
 Allocator& place_of(std::string_view name) {
@@ -141,7 +162,7 @@ Tensor holding(DeviceArray value, Allocator* pin) {
 
 Tensor holding(const DeviceArray& value, Allocator* pin, Type type) {
   auto state = std::make_shared<State>();
-  state->value = value.viewed_as(type->dtype, type->extents);
+  state->value = value.viewed_as(type->dtype, type->shape);
   state->type = std::move(type);
   state->pin = pin;
   return Tensor(std::move(state));
@@ -157,8 +178,17 @@ Tensor take_over(const Tensor& tensor) {
   return heir;
 }
 
-Tensor size_operand(int64_t size) {
-  return holding({Array::absent(DType::u8, {size, 0})}, nullptr);
+Tensor size_operand(const Size& size) {
+  if (size.is_constant()) return holding({Array::absent(DType::u8, {size.value(), 0})}, nullptr);
+  return operation("size", {}, {}, {size}, [](GraphBuilder& b, const Values&, Sizes sizes) {
+    return b.full({DType::u8, {sizes[0], 0}}, 0);
+  });
+}
+
+Tensor integer_scalar(const Size& integer) {
+  return operation("integer", {}, {}, {integer}, [](GraphBuilder& b, const Values&, Sizes sizes) {
+    return b.sizes({sizes[0]}, {});
+  });
 }
 
 DeviceArray value_of(const Tensor& tensor) {

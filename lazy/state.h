@@ -10,7 +10,7 @@ namespace turnout::lazy {
 
 /// One recorded operation.
 struct Call {
-  Call(RecipePointer recipe, Tensors operands);
+  Call(RecipePointer recipe, Tensors operands, Shape integers);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
   /// Takes a chain of any length apart without recursing.
@@ -18,6 +18,7 @@ struct Call {
 
   RecipePointer recipe;
   Tensors operands;
+  Shape integers;
   std::vector<std::weak_ptr<State>> results;
 };
 
@@ -31,7 +32,7 @@ struct Number {
 };
 
 /// What a Tensor is. It has a value, a call that will give one, or a number. With none of them it
-/// is a placeholder, or its value was donated.
+/// is a placeholder or a value of a graph, or its value was donated.
 struct State {
   Type type;
   Allocator* pin = nullptr;  // the device that the user chose
@@ -42,6 +43,10 @@ struct State {
   /// The length of the longest chain of calls that are still to be made.
   std::atomic<int> depth = 0;
   std::optional<Number> number;
+  std::optional<Value> in_graph;  // of the Building whose level it has
+  /// Whether it is quicker to compute again than to read, as a range is. It then gets a value only
+  /// if that is asked for.
+  bool is_formula = false;
   /// Whether it stands for a number that was passed to `jit`, and so takes its type as one does.
   bool stands_for_number = false;
   std::optional<Tensor> in_f64;  // the same number, if it is a float
@@ -57,21 +62,30 @@ struct State {
 };
 
 /// Records a call, after checking its operands.
-Tensors record(RecipePointer recipe, Tensors operands);
-Tensor record_one(RecipePointer recipe, Tensors operands);
+Tensors record(RecipePointer recipe, Tensors operands, Shape integers = {});
+Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers = {});
 
 /// Records the operation `name`, which `build` adds to a graph. Whatever `build` captures must be
 /// among the `parameters`.
 template <typename Build>
-Tensor operation(std::string_view name, const Extents& parameters, Tensors operands,
+Tensor operation(std::string_view name, const Extents& parameters, Tensors operands, Shape integers,
                  const Build& build) {
   const auto make = [&]() -> Recipe::Build {
-    return [build](GraphBuilder& builder, const Values& inputs) {
-      return Values{build(builder, inputs)};
+    return [build](GraphBuilder& builder, const Values& inputs, Sizes sizes) {
+      return Values{build(builder, inputs, sizes)};
     };
   };
-  return record_one(find_recipe(name, parameters, make), std::move(operands));
+  return record_one(find_recipe(name, parameters, make), std::move(operands), std::move(integers));
 }
+/// The same without integer arguments.
+template <typename Build>
+Tensor operation(std::string_view name, const Extents& parameters, Tensors operands,
+                 const Build& build) {
+  return operation(name, parameters, std::move(operands), {},
+                   [build](GraphBuilder& b, const Values& in, Sizes) { return build(b, in); });
+}
+
+Tensor placeholder(Type type, uint64_t level);
 
 /// The allocator of the device called `name`, which is opened once and stays open.
 Allocator& place_of(std::string_view name);
@@ -83,9 +97,11 @@ Tensor holding(DeviceArray value, Allocator* pin);
 Tensor holding(const DeviceArray& value, Allocator* pin, Type type);
 /// Moves the value of an evaluated tensor to a new one, unless a pending call needs it.
 Tensor take_over(const Tensor& tensor);
-/// A tensor without elements whose first size is `size`. A recipe that reads the size from it, not
-/// from its parameters, serves any other size too.
-Tensor size_operand(int64_t size);
+/// A tensor without elements whose first size is `size`. Unlike an integer argument, it counts as a
+/// batch, so the first plan already serves any other size.
+Tensor size_operand(const Size& size);
+/// An i64 that a kernel has as a constant, until it is seen to vary.
+Tensor integer_scalar(const Size& integer);
 
 /// The value of a tensor that is evaluated.
 DeviceArray value_of(const Tensor& tensor);

@@ -1,3 +1,4 @@
+#include "lazy/questions.h"
 #include "lazy/state.h"
 
 namespace turnout {
@@ -7,21 +8,37 @@ Tensor::Tensor(const Array& array) : Tensor(lazy::holding({array}, nullptr)) {}
 Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
   if (dtype == DType::i64 && real > 0 && integer < 0) dtype = DType::u64;
   auto state = std::make_shared<lazy::State>();
-  state->type = lazy::type_of(dtype, {});
+  state->type = lazy::type_of(dtype, Extents{});
   state->number = {real, integer, true};
   return Tensor(std::move(state));
 }
 
 Tensor Tensor::of_complex(double real, double imaginary) {
   auto state = std::make_shared<lazy::State>();
-  state->type = lazy::type_of(DType::complex64, {});
+  state->type = lazy::type_of(DType::complex64, Extents{});
   state->number = {real, 0, true, imaginary};
   return Tensor(std::move(state));
 }
 
+Tensor Tensor::of_size(const Size& size) {
+  if (size.is_constant()) return size.value();
+  Tensor number = lazy::integer_scalar(size);
+  number.state()->stands_for_number = true;
+  return number;
+}
+
+Tensor Tensor::of_truth(const Truth& truth) {
+  if (truth.zero().is_constant()) return static_cast<bool>(truth);
+  return lazy::operation("truth", {}, {}, {truth.zero()},
+                         [](GraphBuilder& b, const Values&, lazy::Sizes zero) {
+                           return b.apply(Op::equal, b.sizes({zero[0]}, {}), 0);
+                         });
+}
+
 DType Tensor::dtype() const { return state_->type->dtype; }
 
-const Extents& Tensor::shape() const { return state_->type->extents; }
+const Integers& Tensor::shape() const { return state_->type->shape; }
+const Integer& Tensor::extent(int64_t axis) const { return shape()[normalize_axis(axis, ndim())]; }
 
 std::string Tensor::device() const {
   if (state_->pin) return state_->pin->device()->info().name;
@@ -48,25 +65,22 @@ Array Tensor::array() const {
 }
 
 Array Tensor::only_element() const {
-  if (size() != 1)
-    fail(ErrorCode::invalid_argument, "item: expected one element, found {}",
-         to_string(to_shape(shape())));
-  if (is_pair(dtype()))
-    fail(ErrorCode::invalid_argument, "item: the element is {}; read its real and imag", dtype());
+  require(size() == 1, "item: expected one element, found {}", shape());
+  require(!is_pair(dtype()), "item: the element is {}; read its real and imag", dtype());
   return array();
 }
 
 double Tensor::item() const {
   const Array element = only_element();
   const double real = element.real(0);
-  if (is_integer(dtype()) && Array::of_reals(dtype(), {}, {real}).integer(0) != element.integer(0))
-    fail(ErrorCode::out_of_range, "item: a double cannot hold this integer; use integer_item");
+  require(
+      !is_integer(dtype()) || Array::of_reals(dtype(), {}, {real}).integer(0) == element.integer(0),
+      ErrorCode::out_of_range, "item: a double cannot hold this integer; use integer_item");
   return real;
 }
 
 int64_t Tensor::integer_item() const {
-  if (!is_integer(dtype()))
-    fail(ErrorCode::invalid_argument, "integer_item: the element is {}", dtype());
+  require(is_integer(dtype()), "integer_item: the element is {}", dtype());
   return only_element().integer(0);
 }
 

@@ -2,12 +2,15 @@
 
 #include <unordered_map>
 
+#include "lazy/building.h"
+
 namespace turnout::lazy {
 
 Extents Trace::key() const {
   Extents key = {std::ssize(steps)};
-  for (const auto& [recipe, operands] : steps) {
-    key.insert(key.end(), {static_cast<int64_t>(recipe->id), std::ssize(operands)});
+  for (const auto& [recipe, operands, count] : steps) {
+    key.insert(key.end(), {static_cast<int64_t>(recipe->id), std::ssize(operands),
+                           static_cast<int64_t>(count)});
     key.insert(key.end(), operands.begin(), operands.end());
   }
   key.push_back(std::ssize(outputs));
@@ -15,17 +18,19 @@ Extents Trace::key() const {
   return key;
 }
 
-Values Trace::build(GraphBuilder& builder, const Values& leaves) const {
+Values Trace::build(GraphBuilder& builder, const Values& leaves, Sizes integers) const {
+  const Building* building = Scope::building();
   Values results;
   const auto values_in = [&](const std::vector<int>& slots) {
     Values values;
     for (const int slot : slots) values.push_back(slot < 0 ? leaves[~slot] : results[slot]);
     return values;
   };
-  for (const auto& [recipe, operands] : steps) {
-    builder.set_name(recipe->name);
-    for (const Value result : recipe->build(builder, values_in(operands)))
+  for (const auto& [recipe, operands, count] : steps) {
+    builder.set_name(building ? building->name_for(*recipe) : recipe->name);
+    for (const Value result : recipe->build(builder, values_in(operands), integers.first(count)))
       results.push_back(result);
+    integers = integers.subspan(count);
   }
   return values_in(outputs);
 }
@@ -61,7 +66,9 @@ Collected collect(const Tensors& outputs, const std::function<bool(const State&)
         continue;
       }
       stack.pop_back();
-      Trace::Step& step = found.trace.steps.emplace_back(Trace::Step{call.recipe});
+      Trace::Step& step =
+          found.trace.steps.emplace_back(Trace::Step{call.recipe, {}, call.integers.size()});
+      std::ranges::copy(call.integers, std::back_inserter(found.trace.integers));
       for (const Tensor& operand : call.operands) {
         const int slot = step.operands.emplace_back(slot_of(operand));
         ++(slot >= 0 ? found.results[slot].second : found.leaf_uses[~slot]);

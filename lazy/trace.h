@@ -10,14 +10,16 @@ struct Trace {
   struct Step {
     RecipePointer recipe;
     std::vector<int> operands;
+    std::size_t integers = 0;  // how many
   };
 
   std::vector<Step> steps;
   std::vector<int> outputs;
+  Shape integers;  // of all steps in a row
 
-  /// Equal for traces of the same structure.
+  /// Equal for traces of the same structure, whatever their integers.
   Extents key() const;
-  Values build(GraphBuilder& builder, const Values& leaves) const;
+  Values build(GraphBuilder& builder, const Values& leaves, Sizes integers) const;
 };
 
 struct Collected {

@@ -1,6 +1,7 @@
 #include "ir/control.h"
 
 #include "lazy/function.h"
+#include "lazy/questions.h"
 #include "lazy/state.h"
 #include "turnout/operations.h"
 
@@ -14,6 +15,7 @@ using lazy::Traced;
 struct Callee {
   lazy::RecipePointer recipe;
   std::size_t arguments, first_hidden, keys, hidden;
+  lazy::Sizes integers;  // while it is being built
 
   Callee(const Traced& traced, std::size_t arguments, std::size_t first_hidden)
       : recipe(traced.recipe),
@@ -30,7 +32,7 @@ struct Callee {
       for (Value& key : std::span(operands).subspan(arguments, keys))
         key = lazy::derive_keys(b, key, *pass);
     }
-    return recipe->build(b, operands);
+    return recipe->build(b, operands, integers);
   }
 };
 
@@ -44,17 +46,25 @@ Tensors record_pair(std::string_view name, const Tensors& arguments, const Tenso
   const Callee one(first, arguments.size(), arguments.size());
   const Callee other(second, arguments.size(), arguments.size() + one.hidden);
   const auto make = [&]() -> Recipe::Build {
-    return [=](GraphBuilder& b, const Values& in) { return build(b, in, one, other); };
+    return [=, count = first.integers.size()](GraphBuilder& b, const Values& in,
+                                              lazy::Sizes integers) {
+      std::pair callees(one, other);
+      callees.first.integers = integers.first(count);
+      callees.second.integers = integers.subspan(count);
+      return build(b, in, callees.first, callees.second);
+    };
   };
   const Tensors own = lazy::joined(arguments, first.hidden_operands());
+  Shape integers = first.integers;
+  integers.insert(integers.end(), second.integers.begin(), second.integers.end());
   return lazy::record(
       lazy::find_recipe(name, key, make, first.recipe->weight + second.recipe->weight),
-      lazy::joined(lazy::joined(own, second.hidden_operands()), last));
+      lazy::joined(lazy::joined(own, second.hidden_operands()), last), std::move(integers));
 }
 
 Tensor truth_of(std::string_view name, const Tensors& given) {
-  if (given.size() != 1 || given[0].size() != 1)
-    fail(ErrorCode::invalid_argument, "{}: the condition must be one element", name);
+  require(given.size() == 1 ? given[0].size() == 1 : Truth(false),
+          "{}: the condition must be one element", name);
   return reshape(astype(given[0], DType::boolean), {});
 }
 
@@ -129,12 +139,11 @@ Tensors while_loop(const Function& condition, const Function& body, const Tensor
 
 Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
              const Tensors& carry, const Tensors& sequences, const ScanOptions& options) {
-  if (std::ranges::count(sequences, 0, &Tensor::ndim) != 0)
-    fail(ErrorCode::invalid_argument, "scan: a sequence needs an axis to step along");
-  if (sequences.empty() && !options.length)
-    fail(ErrorCode::invalid_argument, "scan: without a sequence it needs a length");
-  const int64_t length = options.length ? *options.length : sequences[0].shape()[0];
-  if (length < 0) fail(ErrorCode::invalid_argument, "scan: the length is negative: {}", length);
+  require(std::ranges::count(sequences, 0, &Tensor::ndim) == 0,
+          "scan: a sequence needs an axis to step along");
+  require(!sequences.empty() || options.length, "scan: without a sequence it needs a length");
+  const Integer length = options.length ? *options.length : sequences[0].shape()[0];
+  require(length >= 0, "scan: the length is negative: {}", length);
 
   const std::ptrdiff_t carried = std::ssize(carry);
   const Tensors arguments = lazy::joined(carry, sequences);
@@ -142,18 +151,17 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
       [&](const Tensors& given) {
         const Scanned next =
             step({given.begin(), given.begin() + carried}, {given.begin() + carried, given.end()});
-        if (next.carry.size() != carry.size()) {
-          fail(ErrorCode::invalid_argument, "scan: the carry has {} tensors, but the step gives {}",
-               carried, next.carry.size());
-        }
+        require(next.carry.size() == carry.size(),
+                "scan: the carry has {} tensors, but the step gives {}", carried,
+                next.carry.size());
         return lazy::joined(next.carry, next.outputs);
       },
-      arguments, {.first_row = carry.size(), .hoists = length > 0});
+      arguments, {.first_row = carry.size(), .hoists = is_certain(length > 0)});
   if (traced.outputs == 0) return {};
 
   const auto make = [&]() -> Recipe::Build {
     return [=, callee = Callee(traced, arguments.size(), arguments.size()),
-            reverse = options.reverse](GraphBuilder& b, const Values& in) {
+            reverse = options.reverse](GraphBuilder& b, const Values& in, lazy::Sizes integers) {
       const auto hidden = in.begin() + static_cast<std::ptrdiff_t>(callee.arguments);
       ForLoop loop{b.shape(in.back())[0],
                    {in.begin(), in.begin() + carried},
@@ -164,14 +172,15 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
       for (auto key = loop.fixed.begin(); key != keys; ++key)
         loop.sequences.push_back(lazy::derive_keys(b, *key, b.iota(loop.count)));
       loop.fixed.erase(loop.fixed.begin(), keys);
-      return add_for(b, loop, callee.recipe->build);
+      return add_for(b, loop, callee.recipe->with(integers));
     };
   };
   Extents key = traced.signature();
   key.insert(key.end(), {carried, std::ssize(sequences), options.reverse ? 1 : 0});
-  const Tensors all = lazy::record(lazy::find_recipe("scan", key, make, traced.recipe->weight),
-                                   lazy::joined(lazy::joined(arguments, traced.hidden_operands()),
-                                                {lazy::size_operand(length)}));
+  const Tensors all = lazy::record(
+      lazy::find_recipe("scan", key, make, traced.recipe->weight),
+      lazy::joined(lazy::joined(arguments, traced.hidden_operands()), {lazy::size_operand(length)}),
+      traced.integers);
   return {{all.begin(), all.begin() + carried}, {all.begin() + carried, all.end()}};
 }
 

@@ -157,6 +157,10 @@ class Simplifier {
       case Op::real: return op_of(a) == Op::complex ? Match(source(a)) : Match();
       case Op::imag: return op_of(a) == Op::complex ? Match(at(a).inputs[1]) : Match();
       case Op::select:
+        // ReLU is spelled so for its derivative at 0, which has been taken by now.
+        if (op_of(a) == Op::less_equal && at(a).inputs == Values{b, node.inputs[1]} &&
+            number(node.inputs[1]) == 0)
+          return make(Op::maximum, {b, node.inputs[1]}, shape(b));
         if (std::isnan(number(a))) return {};
         return number(a) != 0 ? node.inputs[1] : b;
       case Op::add:

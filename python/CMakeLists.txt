@@ -13,7 +13,7 @@ set_target_properties(turnout_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/turnout")
 
-file(GLOB files CONFIGURE_DEPENDS turnout/*.py turnout/*.pyi turnout/py.typed)
+file(GLOB files CONFIGURE_DEPENDS turnout/*.py turnout/py.typed)
 foreach(file ${files})
   cmake_path(GET file FILENAME name)
   add_custom_command(OUTPUT ${package}/${name} DEPENDS ${file}
@@ -23,10 +23,17 @@ endforeach()
 add_custom_target(turnout_python_files DEPENDS ${copies})
 add_dependencies(turnout_python turnout_python_files)
 
+add_custom_command(OUTPUT ${package}/_core/__init__.pyi
+  DEPENDS write_stubs.py turnout_python ${copies}
+  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${package}/.. PYTHONDONTWRITEBYTECODE=1
+    ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${package}/_core)
+add_custom_target(turnout_python_stubs ALL DEPENDS ${package}/_core/__init__.pyi)
+
 # Only a wheel asks for this component. It has the rest of an installation below turnout/.
 set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
 list(FILTER files EXCLUDE REGEX "/_commands\\.py$")
 install(TARGETS turnout_python LIBRARY DESTINATION turnout ${for_wheel})
 install(FILES ${files} DESTINATION turnout ${for_wheel})
+install(DIRECTORY ${package}/_core DESTINATION turnout ${for_wheel})
 # Outside the package, so that a command starts without importing that and NumPy.
 install(FILES turnout/_commands.py DESTINATION . RENAME _turnout_commands.py ${for_wheel})

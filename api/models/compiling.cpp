@@ -4,8 +4,7 @@
 #include "api/models/targets.h"
 #include "base/files.h"
 #include "executor/plan_file.h"
-#include "ir/rewrite.h"
-#include "lazy/export.h"
+#include "lazy/building.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
 
@@ -36,13 +35,16 @@ Graph named_graph(const Function& function, const std::vector<Port>& inputs,
   if (!options.dims.empty())
     fail(ErrorCode::invalid_argument,
          "compile: the types of a function's inputs bound its sizes, so it takes no dims");
-  const Graph unnamed = with_context("compile", [&] { return lazy::graph_of(function, inputs); });
   Graph graph;
-  Values arguments;
-  for (const auto& [name, type] : inputs)
-    arguments.push_back(GraphBuilder(graph).input(name, type));
-  for (const Value output : inline_graph(graph, unnamed, arguments))
-    graph.add_output(name_of(graph.outputs().size()), output);
+  with_context("compile", [&] {
+    GraphBuilder builder(graph);
+    lazy::Building building(builder, lazy::Building::Author::user);
+    Tensors arguments;
+    for (const auto& [name, type] : inputs)
+      arguments.push_back(building.tensor_of(builder.input(name, type)));
+    for (const Tensor& output : function(arguments))
+      graph.add_output(name_of(graph.outputs().size()), building.value_of(output));
+  });
   return as_computed(std::move(graph), options);
 }
 

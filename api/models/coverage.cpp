@@ -35,9 +35,8 @@ std::vector<std::optional<std::set<std::string>>> planned_devices(
   GraphBuilder builder(graph);
   Values inputs;
   for (const Tensor& x : lazy::joined(examples, traced.hidden_operands()))
-    inputs.push_back(
-        builder.input(fmt::format("x{}", inputs.size()), {x.dtype(), to_shape(x.shape())}));
-  for (const Value output : traced.recipe->build(builder, inputs))
+    inputs.push_back(builder.input(fmt::format("x{}", inputs.size()), {x.dtype(), x.shape()}));
+  for (const Value output : traced.recipe->build(builder, inputs, traced.integers))
     graph.add_output(fmt::format("y{}", graph.outputs().size()), output);
 
   std::vector<std::optional<std::set<std::string>>> found;

@@ -144,7 +144,8 @@ lazy::RecipePointer ModelFunction::recipe_for(const std::vector<std::string>& na
   const std::scoped_lock lock(mutex_);
   lazy::RecipePointer& recipe = recipes_[names];
   const auto make = [&]() -> lazy::Recipe::Build {
-    return [model = weak_from_this(), names](GraphBuilder& builder, const Values& operands) {
+    return [model = weak_from_this(), names](GraphBuilder& builder, const Values& operands,
+                                             lazy::Sizes) {
       return std::shared_ptr(model)->build(builder, names, operands);
     };
   };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "turnout/operations.h"
+
 namespace turnout::onnx {
 
 using Kind = AttributeProto::Kind;
@@ -22,6 +24,7 @@ bool only_moves(std::string_view type) {
 Call::Call(Scope& scope, const NodeProto& node, Items inputs, std::vector<bool> wanted)
     : scope_(scope),
       builder_(scope.builder()),
+      building_(builder_),
       node_(node),
       opset_(scope.context().opsets.contains(node.domain) ? scope.context().opsets.at(node.domain)
                                                           : 1),
@@ -57,11 +60,36 @@ void Call::set_output(std::size_t index, Item item) {
   if (index < outputs_.size()) outputs_[index] = std::move(item);
 }
 
-Value Call::input_of_rank(std::size_t index, int64_t least_rank) {
-  const Value value = input(index);
-  expect(builder_.rank(value) >= least_rank, "'{}' needs rank {} or more, found rank {}",
-         node_.inputs[index], least_rank, builder_.rank(value));
-  return value;
+Tensor Call::tensor(std::size_t index, int64_t rank) {
+  const Tensor x = tensor(index);
+  expect(x.ndim() == rank, "input {} needs rank {}, found {}", index, rank, x.shape());
+  return x;
+}
+
+Tensor Call::tensor_of_least_rank(std::size_t index, int64_t rank) {
+  const Tensor x = tensor(index);
+  expect(x.ndim() >= rank, "'{}' needs rank {} or more, found rank {}", node_.inputs[index], rank,
+         x.ndim());
+  return x;
+}
+
+Tensor Call::tensor_of_fixed_width(std::size_t index, int64_t least_rank) {
+  const Tensor x = tensor_of_least_rank(index, least_rank);
+  Integers shape = x.shape();
+  if (shape.back().is_constant()) return x;
+  shape.back() = constants(builder_.sizes({shape.back()}, {}),
+                           fmt::format("the last size of input {}", index))[0];
+  return reshape(x, shape);
+}
+
+std::optional<Tensor> Call::optional(std::size_t index) {
+  return has_input(index) ? std::optional(tensor(index)) : std::nullopt;
+}
+
+Tensors Call::tensors() {
+  Tensors all;
+  for (const Value value : all_inputs()) all.push_back(building_.tensor_of(value));
+  return all;
 }
 
 Values Call::all_inputs() {
@@ -120,6 +148,22 @@ int64_t Call::integer(std::string_view name, std::optional<int64_t> fallback) {
   return fallback && !has(name) ? *fallback : attribute(name, Kind::integer, "an integer").integer;
 }
 
+int64_t Call::positive_integer(std::string_view name) {
+  const int64_t value = integer(name);
+  expect(value > 0, "{} is {}, expected 1 or more", name, value);
+  // So that sums and products of two such numbers need no check.
+  expect(value <= INT32_MAX, "{} is {}, expected less than 2^31", name, value);
+  return value;
+}
+
+std::string_view Call::choice(std::string_view name,
+                              std::initializer_list<std::string_view> choices) {
+  const std::string_view chosen = text(name, *choices.begin());
+  expect(std::ranges::count(choices, chosen) > 0, "{} is '{}', expected one of '{}'", name, chosen,
+         fmt::join(choices, "', '"));
+  return chosen;
+}
+
 Extents Call::integers(std::string_view name, const std::optional<Extents>& fallback) {
   if (fallback && !has(name)) return *fallback;
   return attribute(name, Kind::integers, "a list of integers").integers;
@@ -141,7 +185,7 @@ std::vector<std::string_view> Call::texts(std::string_view name) {
   return attribute(name, Kind::texts, "a list of strings").texts;
 }
 
-Array Call::tensor(std::string_view name) {
+Array Call::array(std::string_view name) {
   TensorLoader& tensors = scope_.context().tensors;
   if (!name.starts_with("sparse"))
     return tensors.load(attribute(name, Kind::tensor, "a tensor").tensor);

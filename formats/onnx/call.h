@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "formats/onnx/scope.h"
+#include "lazy/building.h"
 
 namespace turnout::onnx {
 
 /// A node as its converter sees it. Each getter checks what it returns and notes that it was read,
-/// so that an input or attribute which no converter knows cannot go unnoticed.
+/// so that an input or attribute which no converter knows cannot go unnoticed. While it lives,
+/// operations on tensors go into the graph.
 class Call {
  public:
   /// `wanted` says for each output whether the model reads it.
@@ -22,16 +24,22 @@ class Call {
   bool has_input(std::size_t index) const {
     return index < inputs_.size() && inputs_[index].kind != Item::Kind::absent;
   }
-  /// A tensor. One of a narrow type is refused, unless `element_type` is asked for it too or the
-  /// operator only moves elements.
+  /// One of a narrow type is refused, unless `element_type` is asked for it too or the operator
+  /// only moves elements.
   Value input(std::size_t index);
+  Tensor tensor(std::size_t index) { return building_.tensor_of(input(index)); }
+  Tensor tensor(std::size_t index, int64_t rank);
+  Tensor tensor_of_least_rank(std::size_t index, int64_t rank);
+  /// One whose last size decides the structure of the result. Unless that size is fixed, the
+  /// example inputs give it.
+  Tensor tensor_of_fixed_width(std::size_t index, int64_t least_rank = 1);
+  std::optional<Tensor> optional(std::size_t index);
   ElementType element_type(std::size_t index);
   /// An input of any kind; absent if it is left out.
   Item item(std::size_t index);
-  /// An input that must have at least this rank.
-  Value input_of_rank(std::size_t index, int64_t least_rank);
   /// At least one.
   Values all_inputs();
+  Tensors tensors();
   /// The elements of an integer input, which may be symbolic and of unknown sign.
   Shape sizes(std::size_t index);
   /// The same for an input of one element.
@@ -49,13 +57,16 @@ class Call {
   bool has(std::string_view name) const;
   // Without a fallback, the attribute is required.
   int64_t integer(std::string_view name, std::optional<int64_t> fallback = {});
+  int64_t positive_integer(std::string_view name);
   Extents integers(std::string_view name, const std::optional<Extents>& fallback = {});
   double real(std::string_view name, std::optional<float> fallback = {});
   std::vector<double> reals(std::string_view name);
   std::string_view text(std::string_view name, std::string_view fallback);
+  /// A string that must be one of `choices`. The first is its default.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices);
   std::vector<std::string_view> texts(std::string_view name);
   /// Dense or sparse.
-  Array tensor(std::string_view name);
+  Array array(std::string_view name);
   ElementType tensor_type(std::string_view name);
   Closure graph(std::string_view name);
   bool flag(std::string_view name, bool fallback = false);
@@ -66,6 +77,9 @@ class Call {
   bool wants(std::size_t index) const { return index < wanted_.size() && wanted_[index]; }
   /// An output that the node lacks is dropped.
   void set_output(std::size_t index, Value value) { set_output(index, Item::of(value)); }
+  void set_output(std::size_t index, const Tensor& x) {
+    if (index < outputs_.size()) set_output(index, building_.value_of(x));
+  }
   void set_output(std::size_t index, Item item);
   /// Says that the first output holds the bytes of this type.
   void set_narrow(Narrow narrow) { narrow_ = narrow; }
@@ -82,6 +96,7 @@ class Call {
 
   Scope& scope_;
   GraphBuilder& builder_;
+  lazy::Building building_;
   const NodeProto& node_;
   int64_t opset_;
   Items inputs_;

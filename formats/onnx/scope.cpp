@@ -79,7 +79,7 @@ Scope::Scope(Context context, GraphBuilder& builder, const GraphProto& graph)
   read_.erase("");
 }
 
-void Scope::add_draws(Value draws) { context_.streams = streams_in_run({builder_, draws}); }
+void Scope::add_draws(Value draws) { context_.streams = streams_in_run(builder_, draws); }
 
 void Scope::define_input(std::string_view name, Item item) {
   expect(items_.emplace(name, std::move(item)).second, "'{}' is defined twice", name);
@@ -140,8 +140,13 @@ void Scope::add_node(const NodeProto& node) {
     for (const std::string_view name : node.outputs) wanted.push_back(read_.contains(name));
     builder_.set_name(context_.prefix + std::string(node.label()));
     Call call(*this, node, std::move(inputs), std::move(wanted));
-    if (const Value first = find_converter(node.domain, node.type)(builder_, call); first.node >= 0)
+    const Converter& converter = *find_converter(node.domain, node.type);
+    if (const auto* formula = std::get_if<Formula>(&converter)) {
+      call.set_output(0, (*formula)(call));
+    } else if (const Value first = std::get<Translation>(converter)(builder_, call);
+               first.node >= 0) {
       call.set_output(0, first);
+    }
     outputs = call.finish();
   }
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -199,7 +204,7 @@ Items Closure::run(GraphBuilder& builder, const Items& captured, const Items& ar
   context.streams.reset();
   if (draws_) {
     const Value streams = captured.back().tensor();
-    context.streams = pass ? streams_in_pass({builder, streams}, *pass) : streams;
+    context.streams = pass ? streams_in_pass(builder, streams, *pass) : streams;
   }
   Scope scope(std::move(context), builder, graph_);
   for (std::size_t i = 0; i < graph_.captured.size(); ++i)

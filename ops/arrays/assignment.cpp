@@ -8,32 +8,31 @@ namespace {
 
 using lazy::operation;
 
-/// A scatter in which no index repeats, so that the order of the writes does not matter.
-Value scatter_unique(GraphBuilder& b, Value x, Value updates, const Values& indices, int64_t axis) {
-  const Value ordered = b.scatter(x, updates, indices, axis);
-  Node node = b.graph().node(ordered);
-  if (node.op != Op::scatter) return ordered;  // folded
-  node.as<op::Indexing>().unique = true;
-  return b.graph().add(std::move(node));
+Tensor scattered(const Tensor& x, const Tensor& updates, const Tensors& indices, int64_t axis,
+                 std::optional<Op> combine, bool is_unique) {
+  Tensors operands = {x, astype(updates, x.dtype())};
+  for (const Tensor& index : indices) operands.push_back(as_index(index));
+  const Extents parameters = {axis, combine ? static_cast<int64_t>(*combine) : -1, is_unique};
+  return operation("scatter", parameters, operands, [=](GraphBuilder& b, const Values& in) {
+    const Value ordered = b.scatter(in[0], in[1], {in.begin() + 2, in.end()}, axis, combine);
+    Node node = b.graph().node(ordered);
+    if (!is_unique || node.op != Op::scatter) return ordered;  // it may be folded
+    node.as<op::Indexing>().unique = true;
+    return b.graph().add(std::move(node));
+  });
 }
 
 Tensor scatter_elements(std::string_view name, std::optional<Op> combine, const Tensor& x,
-                        int64_t axis, const Tensor& index, const Tensor& source) {
+                        int64_t axis, const Tensor& index, Tensor source) {
   axis = axis_of(name, x, axis);
   check_elementwise_index(name, x, axis, index);
-  if (source.ndim() != 0 && !std::ranges::equal(index.shape(), source.shape(), std::less_equal())) {
-    fail(ErrorCode::invalid_argument, "{}: a source of {} does not cover an index of {}", name,
-         shape_text(source), shape_text(index));
+  const Integers shape = source.shape();
+  for (int64_t i = 0; i < source.ndim(); ++i) {
+    require(source.ndim() == index.ndim() ? index.shape()[i] <= shape[i] : Truth(false),
+            "{}: a source of {} does not cover an index of {}", name, shape, index.shape());
+    if (!is_certain(index.shape()[i] == shape[i])) source = narrow(source, i, 0, index.shape()[i]);
   }
-  return operation(name, {axis}, {x, astype(source, x.dtype()), as_index(index)},
-                   [=](GraphBuilder& b, const Values& in) {
-                     const Shape shape = b.shape(in[2]);
-                     Value updates = in[1];
-                     for (int64_t i = 0; i < b.rank(updates); ++i)
-                       updates = b.slice(updates, i, 0, shape[i]);
-                     return b.scatter(in[0], updates, elementwise_indices(b, shape, axis, in[2]), 0,
-                                      combine);
-                   });
+  return scatter_at(x, source, indices_along(index, axis), 0, combine);
 }
 
 /// As `promote`, except that a number is not rounded to a half type before it is added.
@@ -44,44 +43,47 @@ Tensors addends(const Tensor& x, const Tensor& updates) {
 /// Checks the operands of a write along `axis`, and gives the position as an i64.
 Tensor start_of_write(std::string_view name, const Tensor& x, const Tensor& update,
                       const Tensor& position, int64_t axis) {
-  Extents shape = update.shape();
+  Integers shape = update.shape();
   if (update.ndim() == x.ndim()) shape[axis] = x.shape()[axis];
-  if (shape != x.shape()) {
-    fail(ErrorCode::invalid_argument, "{}: an update of {} does not suit {} on axis {}", name,
-         shape_text(update), shape_text(x), axis);
-  }
-  if (position.ndim() != 0 || !is_integer(position.dtype())) {
-    fail(ErrorCode::invalid_argument, "{}: the position must be one integer, found {}{}", name,
-         position.dtype(), shape_text(position));
-  }
+  require(shape == x.shape(), "{}: an update of {} does not suit {} on axis {}", name,
+          update.shape(), x.shape(), axis);
+  require(position.ndim() == 0 && is_integer(position.dtype()),
+          "{}: the position must be one integer, found {}{}", name, position.dtype(),
+          position.shape());
   return astype(as_index(position), DType::i64);
 }
 
-/// Writes as many of the last elements of `update` as the axis holds.
-Tensor written(std::string_view name, const Tensor& x, const Tensor& update, const Tensor& places,
-               int64_t axis) {
-  return operation(name, {axis}, {x, astype(update, x.dtype()), flatten(places)},
-                   [=](GraphBuilder& b, const Values& in) {
-                     const Size length = b.shape(in[1])[axis];
-                     const Size kept = min(length, b.shape(in[0])[axis]);
-                     const Value updates = b.slice(in[1], axis, length - kept, kept);
-                     return scatter_unique(b, in[0], updates,
-                                           {b.slice(in[2], 0, length - kept, kept)}, axis);
-                   });
+/// The last elements of `x` on `axis`, as many as that of `room` has.
+Tensor last_that_fit(const Tensor& x, const Tensor& room, int64_t axis) {
+  return operation("last_that_fit", {axis}, {x, room}, [=](GraphBuilder& b, const Values& in) {
+    const Size length = b.shape(in[0])[axis];
+    const Size kept = min(length, b.shape(in[1])[axis]);
+    return b.slice(in[0], axis, length - kept, kept);
+  });
 }
 
 /// The mask in `x[mask] = value`, if `where` does the same. The mask then need not be read.
 const Tensor* selecting_mask(const Tensor& x, const std::vector<Index>& indices,
                              const Tensor& value) {
   const Tensor* mask = indices.size() == 1 ? std::get_if<Tensor>(&indices.front()) : nullptr;
-  if (!mask || mask->dtype() != DType::boolean) return nullptr;
-  const auto [unmatched, rest] = std::ranges::mismatch(mask->shape(), x.shape());
-  return unmatched == mask->shape().end() && broadcasts_to(value, {rest, x.shape().end()})
-             ? mask
-             : nullptr;
+  if (!mask || mask->dtype() != DType::boolean || mask->ndim() > x.ndim()) return nullptr;
+  const auto rest = x.shape().begin() + mask->ndim();
+  const Truth suits = both(mask->shape() == Integers(x.shape().begin(), rest),
+                           broadcasts_to(value, {rest, x.shape().end()}));
+  return is_certain(suits) ? mask : nullptr;
 }
 
 }  // namespace
+
+Tensor scatter_at(const Tensor& x, const Tensor& updates, const Tensors& indices, int64_t axis,
+                  std::optional<Op> combine) {
+  return scattered(x, updates, indices, axis, combine, false);
+}
+
+Tensor scatter_unique(const Tensor& x, const Tensor& updates, const Tensors& indices,
+                      int64_t axis) {
+  return scattered(x, updates, indices, axis, {}, true);
+}
 
 Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& value) {
   Tensor update = astype(value, x.dtype());
@@ -89,12 +91,11 @@ Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& 
     return where(insert_axes(*mask, mask->ndim(), x.ndim() - mask->ndim()), update, x);
 
   const Tensor target = x[indices];
-  while (update.ndim() > target.ndim() && update.shape()[0] == 1) update = squeeze(update, {0});
-  if (!broadcasts_to(update, target.shape())) {
-    fail(ErrorCode::invalid_argument, "assign: cannot broadcast {} to {}", shape_text(value),
-         shape_text(target));
-  }
-  if (target.size() == 0) return x;
+  while (update.ndim() > target.ndim() && !is_certain(update.shape()[0] != 1))
+    update = squeeze(update, {0});
+  require(broadcasts_to(update, target.shape()), "assign: cannot broadcast {} to {}", value.shape(),
+          target.shape());
+  if (is_certain(target.size() == 0)) return x;
   if (x.ndim() == 0) return reshape_like(update, x);
 
   // An integer becomes an input of the plan, so that a loop over the rows compiles once.
@@ -102,18 +103,14 @@ Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& 
   bool unique = true;
   for (Index& index : general) {
     if (const auto* places = std::get_if<Tensor>(&index))
-      unique = unique && (places->size() == 1 || places->dtype() == DType::boolean);
+      unique = unique && (is_certain(places->size() == 1) || places->dtype() == DType::boolean);
     if (const auto* number = std::get_if<int64_t>(&index)) index = Tensor(*number);
   }
   // Indexing the coordinates of the elements tells where each update goes.
-  Tensors operands = {x, update};
+  Tensors coordinates;
   for (int64_t axis = 0; axis < x.ndim(); ++axis)
-    operands.push_back(broadcast_like(positions(x, axis), x)[general]);
-  return operation("assign", {unique ? 1 : 0}, operands, [=](GraphBuilder& b, const Values& in) {
-    const Values coordinates(in.begin() + 2, in.end());
-    return unique ? scatter_unique(b, in[0], in[1], coordinates, 0)
-                  : b.scatter(in[0], in[1], coordinates, 0);
-  });
+    coordinates.push_back(broadcast_like(positions(x, axis), x)[general]);
+  return scattered(x, update, coordinates, 0, {}, unique);
 }
 
 Tensor scatter(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {
@@ -127,13 +124,9 @@ Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& index, const Ten
 }
 
 Tensor index_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
-  Tensors operands = addends(x, updates);
-  operands.push_back(as_index(indices));
-  const Tensor sums =
-      operation("index_add", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
-        return b.scatter(in[0], in[1], {in[2]}, axis, Op::add);
-      });
-  return astype(sums, result_type({x, updates}));
+  const Tensors operands = addends(x, updates);
+  return astype(scatter_at(operands[0], operands[1], {indices}, axis, Op::add),
+                result_type({x, updates}));
 }
 
 Tensor write_slice(const Tensor& x, const Tensor& update, const Tensor& position, int64_t axis) {
@@ -141,13 +134,12 @@ Tensor write_slice(const Tensor& x, const Tensor& update, const Tensor& position
   axis = axis_of(name, x, axis);
   const Tensor start = start_of_write(name, x, update, position, axis);
   const int64_t known = position.state()->number.value_or(lazy::Number{}).integer;
-  if (known < 0 || known > x.shape()[axis] - update.shape()[axis]) {
-    fail(ErrorCode::out_of_range, "{}: {} elements at position {} do not fit in size {}", name,
-         update.shape()[axis], known, x.shape()[axis]);
-  }
+  require(both(known >= 0, known <= x.shape()[axis] - update.shape()[axis]),
+          ErrorCode::out_of_range, "{}: {} elements at position {} do not fit in size {}", name,
+          update.shape()[axis], known, x.shape()[axis]);
   // A negative index would count from the end, so it is moved out of range.
   const Tensor places = where(start < 0, extent_of(x, axis), start + positions(update, axis));
-  return written(name, x, update, places, axis);
+  return scatter_unique(x, update, {flatten(places)}, axis);
 }
 
 Tensor write_slice_rotating(const Tensor& x, const Tensor& update, const Tensor& position,
@@ -157,7 +149,8 @@ Tensor write_slice_rotating(const Tensor& x, const Tensor& update, const Tensor&
   const Tensor start = start_of_write(name, x, update, position, axis);
   const Tensor extent = extent_of(x, axis);
   const Tensor places = remainder(remainder(start, extent) + positions(update, axis), extent);
-  return written(name, x, update, places, axis);
+  return scatter_unique(x, last_that_fit(update, x, axis),
+                        {flatten(last_that_fit(places, x, axis))}, axis);
 }
 
 }  // namespace turnout

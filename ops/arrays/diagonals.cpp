@@ -1,52 +1,57 @@
+#include "ops/arrays/diagonals.h"
+
 #include <algorithm>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
 
 namespace turnout {
 namespace {
 
-using lazy::operation;
-
-Tensor triangle(std::string_view name, const Tensor& x, int64_t k, bool lower) {
-  if (x.ndim() < 2)
-    fail(ErrorCode::invalid_argument, "{}: expected a matrix, found rank {}", name, x.ndim());
-  return operation(name, {k}, {x}, [=](GraphBuilder& b, const Values& in) {
-    const Shape shape = b.shape(in[0]);
-    const Size& rows = shape[shape.size() - 2];
-    const Value diagonal = b.apply(Op::add, {b.reshape(b.iota(rows), {rows, 1}), b.sizes({k}, {})});
-    const Value column = b.iota(shape.back());
-    const Value kept =
-        b.apply(Op::less_equal, lower ? Values{column, diagonal} : Values{diagonal, column});
-    return b.apply(Op::select, {kept, in[0], b.scalar(b.dtype(in[0]), 0)});
-  });
+/// A diagonal beyond this is as empty, and sums with it do not overflow.
+Size within_reach(const Size& k) {
+  constexpr int64_t farthest = int64_t{1} << 61;
+  return k.is_constant() ? Size(std::clamp(k.value(), -farthest, farthest)) : k;
 }
 
 }  // namespace
 
-Tensor tril(const Tensor& x, int64_t k) { return triangle("tril", x, k, true); }
-Tensor triu(const Tensor& x, int64_t k) { return triangle("triu", x, k, false); }
+Tensor triangle(const Tensor& x, const Tensor& k, bool is_lower) {
+  const std::string_view name = is_lower ? "tril" : "triu";
+  require(x.ndim() >= 2, "{}: expected a matrix, found rank {}", name, x.ndim());
+  return lazy::composite(name, {}, {x, k}, [=](const Tensors& in) {
+    const Tensor own = count_to(in[0].extent(-1)) - count_to(in[0].extent(-2), 1);
+    return where(is_lower ? own <= in[1] : own >= in[1], in[0], astype(0, in[0].dtype()));
+  });
+}
 
-Tensor diagonal(const Tensor& x, int64_t offset, int64_t axis1, int64_t axis2) {
+Tensor tril(const Tensor& x, const Integer& k) {
+  return triangle(x, lazy::integer_scalar(within_reach(k)), true);
+}
+Tensor triu(const Tensor& x, const Integer& k) {
+  return triangle(x, lazy::integer_scalar(within_reach(k)), false);
+}
+
+Tensor diagonal(const Tensor& x, const Integer& offset, int64_t axis1, int64_t axis2) {
   axes_of("diagonal", x, Extents{axis1, axis2});
   const Tensor matrices = moveaxis(x, Extents{axis1, axis2}, Extents{-2, -1});
-  return operation("diagonal", {offset}, {matrices}, [=](GraphBuilder& b, const Values& in) {
-    Shape shape = b.shape(in[0]);
-    const Size columns = shape.back();
-    shape.pop_back();
-    const Size row = max(-Size(offset), 0);
-    const Size column = max(Size(offset), 0);
-    const Size count = max(min(shape.back() - row, columns - column), 0);
-    shape.back() *= columns;
-    return b.slice(b.reshape(in[0], shape), -1, row * columns + column, count, columns + 1);
-  });
+  return lazy::operation("diagonal", {}, {matrices}, {within_reach(offset)},
+                         [](GraphBuilder& b, const Values& in, lazy::Sizes k) {
+                           Shape shape = b.shape(in[0]);
+                           const Size columns = shape.back();
+                           shape.pop_back();
+                           const Size row = max(-k[0], 0);
+                           const Size column = max(k[0], 0);
+                           const Size count = max(min(shape.back() - row, columns - column), 0);
+                           shape.back() *= columns;
+                           return b.slice(b.reshape(in[0], shape), -1, row * columns + column,
+                                          count, columns + 1);
+                         });
 }
 
 Tensor diag(const Tensor& x, int64_t k) {
   if (x.ndim() == 2) return diagonal(x, k);
-  if (x.ndim() != 1) {
-    fail(ErrorCode::invalid_argument, "diag: expected a vector or a matrix, found {}",
-         shape_text(x));
-  }
+  require(x.ndim() == 1, "diag: expected a vector or a matrix, found {}", x.shape());
   const Tensor line = pad(x, {0}, {max(Size(k), -Size(k)).value()});
   const Tensor columns = positions(line, 0);
   return where(expand_dims(columns, 1) + k == columns, k < 0 ? line : expand_dims(line, 1),

@@ -7,45 +7,50 @@ namespace {
 
 using lazy::operation;
 
-Tensor gather_at(const Tensor& x, const Tensors& indices, int64_t axis) {
-  // Blocks are decoded where they are read, so this expands only what is picked.
-  Tensors operands = {is_quantized(x.dtype()) ? astype(x, DType::f32) : x};
-  for (const Tensor& index : indices) operands.push_back(as_index(index));
-  return operation("take", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
-    return b.gather(in[0], {in.begin() + 1, in.end()}, axis);
-  });
+/// No array is this long, and sums of smaller numbers do not overflow.
+constexpr int64_t endless = int64_t{1} << 61;
+
+/// 1 where `position` counts from the end, and else 0.
+Size counts_back(const Size& position) { return -min(max(position, -1), 0); }
+
+/// A position that may count from the end of `extent`, held within `low` and `high`.
+Size clamped(const Size& position, const Size& extent, const Size& low, const Size& high) {
+  if (position.bounds().low >= 0) return min(position, high);
+  const Size wrapped = max(position + extent * counts_back(position), low);
+  return position.bounds().high < 0 ? wrapped : min(wrapped, high);
 }
 
 /// Python's rules: the first element, and how many there are.
 std::pair<Size, Size> resolve(const Slice& slice, const Size& extent) {
-  const bool up = slice.step > 0;
-  const Size lowest = up ? 0 : -1;
-  const Size highest = extent + lowest;
-  const auto clamp = [&](std::optional<int64_t> place, const Size& otherwise) {
-    if (!place) return otherwise;
-    return *place < 0 ? max(extent + *place, lowest) : min(*place, highest);
+  const Size down = 1 - is_positive(slice.step);
+  const Size low = -down;
+  const Size high = extent - down;
+  const auto end = [&](const std::optional<Integer>& position, const Size& is_high) {
+    if (!position) return low + is_high * extent;
+    if (position->bounds().low >= endless) return high;
+    return position->bounds().high <= -endless ? low : clamped(*position, extent, low, high);
   };
-  const Size start = clamp(slice.start, up ? lowest : highest);
-  return {start, max(ceil_divide(clamp(slice.stop, up ? highest : lowest) - start, slice.step), 0)};
+  const Size start = end(slice.start, down);
+  const Size stop = end(slice.stop, 1 - down);
+  const Size count = ceil_divide(stop - start, slice.step);
+  return {start, down == 0 && provably_at_most(start, stop) ? count : max(count, 0)};
 }
 
-/// A loop over the rows of a data set would compile once for each place, so there the place is a
-/// number like any other. Within a transform the place is fixed, and has the cheaper gradient.
-bool is_row_lookup(const Tensor& x, int64_t axis) {
-  constexpr int64_t many_rows = 64;
-  return axis == 0 && x.state()->level == 0 && x.shape()[0] >= many_rows &&
-         !is_quantized(x.dtype());
-}
-
-void check_position(int64_t index, int64_t extent) {
-  if (index < -extent || index >= extent)
-    fail(ErrorCode::out_of_range, "index {} is out of range for size {}", index, extent);
+void check_position(const Integer& index, const Integer& extent) {
+  require(both(index >= -extent, index < extent), ErrorCode::out_of_range,
+          "index {} is out of range for size {}", index, extent);
 }
 
 template <typename Kind>
 int64_t count_of(const std::vector<Index>& indices) {
   return std::ranges::count_if(
       indices, [](const Index& index) { return std::holds_alternative<Kind>(index); });
+}
+
+std::optional<Integer> integer_in(const Index& index) {
+  if (const auto* number = std::get_if<int64_t>(&index)) return *number;
+  const auto* integer = std::get_if<Integer>(&index);
+  return integer ? std::optional(*integer) : std::nullopt;
 }
 
 bool is_mask(const Index& index) {
@@ -60,97 +65,130 @@ int64_t axes_used_by(const Index& index) {
 
 /// The indices that `mask` stands for, on the axes of `x` from `axis` on.
 Tensors mask_indices(const Tensor& x, int64_t axis, const Tensor& mask) {
-  const auto suits = [](int64_t size, int64_t indexed) { return size == indexed || size == 0; };
-  if (!std::equal(mask.shape().begin(), mask.shape().end(), x.shape().begin() + axis, suits)) {
-    fail(ErrorCode::out_of_range, "a mask of {} does not suit {} at axis {}", shape_text(mask),
-         shape_text(x), axis);
+  for (int64_t i = 0; i < mask.ndim(); ++i) {
+    require(either(mask.shape()[i] == x.shape()[axis + i], mask.shape()[i] == 0),
+            ErrorCode::out_of_range, "a mask of {} does not suit {} at axis {}", mask.shape(),
+            x.shape(), axis);
   }
   return with_context("indexing by a mask", [&] { return nonzero(mask); });
 }
 
 /// `index`, which is an error when the plan runs unless it lies in [0, `limit`).
-Tensor checked(std::string_view name, const Tensor& index, int64_t limit) {
+Tensor checked(std::string_view name, const Tensor& index, const Integer& limit) {
   // A negative index would count from the end, so it is moved out of range.
-  const Tensors operands = {positions(zeros({limit}, DType::boolean), 0),
-                            where(index < 0, INT64_MIN, index)};
+  const Tensors operands = {count_to(limit), where(index < 0, INT64_MIN, index)};
   return operation(name, {}, operands,
                    [](GraphBuilder& b, const Values& in) { return b.gather(in[0], {in[1]}, 0); });
 }
 
 /// The number of elements of a `shape` that indices point into.
-int64_t checked_count(std::string_view name, const Extents& shape) {
-  if (shape.empty() || std::ranges::min(shape) < 1) {
-    fail(ErrorCode::invalid_argument, "{}: expected positive sizes, found {}", name,
-         to_string(to_shape(shape)));
-  }
-  return with_context(name, [&] { return element_count(to_shape(shape)).value(); });
+Integer checked_count(std::string_view name, const Integers& shape) {
+  Truth is_positive = !shape.empty();
+  for (const Integer& size : shape) is_positive = both(is_positive, size > 0);
+  require(is_positive, "{}: expected positive sizes, found {}", name, shape);
+  return with_context(name, [&] { return shape.product(); });
 }
 
 }  // namespace
 
 Tensor as_index(const Tensor& indices) {
-  if (!is_integer(indices.dtype()))
-    fail(ErrorCode::invalid_argument, "expected integer indices, found {}", indices.dtype());
+  require(is_integer(indices.dtype()), "expected integer indices, found {}", indices.dtype());
   if (indices.dtype() == DType::u64)
     return astype(minimum(indices, INT64_MAX), DType::i64);  // none may turn negative
   return is_signed(indices.dtype()) ? indices : astype(indices, DType::i64);
 }
 
+Tensor narrow(const Tensor& x, int64_t axis, const Integer& start, const Integer& count) {
+  return operation("narrow", {axis}, {x}, {start, count},
+                   [=](GraphBuilder& b, const Values& in, lazy::Sizes range) {
+                     const bool is_whole =
+                         range[0] == 0 &&
+                         range[1] == b.shape(in[0])[normalize_axis(axis, b.rank(in[0]))];
+                     return is_whole ? in[0] : b.slice(in[0], axis, range[0], range[1]);
+                   });
+}
+
 Tensor sliced(const Tensor& x, int64_t axis, const Slice& slice) {
-  if (slice.step == 0) fail(ErrorCode::invalid_argument, "the step of a slice must not be 0");
-  if (!slice.start && !slice.stop && slice.step == 1) return x;
-  const auto [start, count] = resolve(slice, x.shape()[axis]);
-  if (is_row_lookup(x, axis) && slice.stop && slice.step == 1 &&
-      2 * count.value() <= x.shape()[0]) {
-    return take(x, arange(start.value(), (start + count).value()));
+  require(slice.step != 0, "the step of a slice must not be 0");
+  const bool is_dense = is_certain(slice.step == 1);
+  if (!slice.start && !slice.stop && is_dense) return x;
+  const Integer& extent = x.extent(axis);
+  // A window that moves keeps its length, which its two ends would not show.
+  if (is_dense && slice.start && slice.stop && extent.is_constant() &&
+      is_certain(both(*slice.start >= 0, both(*slice.stop >= 0, *slice.stop < endless)))) {
+    const auto [start, count] = resolve(slice, extent);
+    return narrow(x, axis, start, count);
   }
-  const Extents parameters = {axis,
-                              slice.start ? 1 : 0,
-                              slice.start.value_or(0),
-                              slice.stop ? 1 : 0,
-                              slice.stop.value_or(0),
-                              slice.step};
-  return operation("slice", parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    const auto [first, length] = resolve(slice, b.shape(in[0])[axis]);
-    return b.slice(in[0], axis, first, length, slice.step);
+  // A longer step picks the same elements, and would overflow a stride.
+  const Interval steps = slice.step.bounds();
+  const bool is_short = steps.low >= -INT32_MAX && steps.high <= INT32_MAX;
+  const Size step = is_short ? slice.step : Integer(min(max(slice.step, -extent - 1), extent + 1));
+  const auto given = [](const std::optional<Integer>& end) -> Size {
+    if (!end) return 0;
+    return end->is_constant() ? Size(std::clamp(end->value(), -endless, endless)) : Size(*end);
+  };
+  // A kernel needs the direction of a step as a constant, so a fixed one belongs to the recipe.
+  const int64_t fixed_step = step.is_constant() ? step.value() : 0;
+  const bool has_start = slice.start.has_value();
+  const bool has_stop = slice.stop.has_value();
+  return operation("slice", {axis, has_start, has_stop, fixed_step}, {x},
+                   {given(slice.start), given(slice.stop), step - fixed_step},
+                   [=](GraphBuilder& b, const Values& in, lazy::Sizes numbers) {
+                     Slice own{.step = numbers[2] + fixed_step};
+                     if (has_start) own.start = numbers[0];
+                     if (has_stop) own.stop = numbers[1];
+                     const Size whole = b.shape(in[0])[normalize_axis(axis, b.rank(in[0]))];
+                     const auto [start, count] = resolve(own, whole);
+                     return start == 0 && count == whole && fixed_step == 1
+                                ? in[0]
+                                : b.slice(in[0], axis, start, count, own.step);
+                   });
+}
+
+Tensor picked(const Tensor& x, int64_t axis, const Integer& index) {
+  check_position(index, x.extent(axis));
+  return operation(
+      "index", {axis}, {x}, {index}, [=](GraphBuilder& b, const Values& in, lazy::Sizes at) {
+        const Size extent = b.shape(in[0])[normalize_axis(axis, b.rank(in[0]))];
+        return b.squeeze(b.slice(in[0], axis, at[0] + extent * counts_back(at[0]), 1), {axis});
+      });
+}
+
+Tensor gather_at(const Tensor& x, const Tensors& indices, int64_t axis) {
+  // Blocks are decoded where they are read, so this expands only what is picked.
+  Tensors operands = {is_quantized(x.dtype()) ? astype(x, DType::f32) : x};
+  for (const Tensor& index : indices) operands.push_back(as_index(index));
+  return operation("take", {axis}, operands, [=](GraphBuilder& b, const Values& in) {
+    return b.gather(in[0], {in.begin() + 1, in.end()}, axis);
   });
 }
 
-Tensor picked(const Tensor& x, int64_t axis, int64_t index) {
-  check_position(index, x.shape()[axis]);
-  if (is_row_lookup(x, axis)) return take(x, index);
-  return operation("index", {axis, index}, {x}, [=](GraphBuilder& b, const Values& in) {
-    return b.squeeze(b.slice(in[0], axis, index < 0 ? b.shape(in[0])[axis] + index : index, 1),
-                     {axis});
-  });
+Tensors indices_along(const Tensor& chosen, int64_t axis) {
+  Tensors indices;
+  for (int64_t i = 0; i < chosen.ndim(); ++i)
+    indices.push_back(i == normalize_axis(axis, chosen.ndim()) ? chosen : positions(chosen, i));
+  return indices;
 }
 
 void check_elementwise_index(std::string_view name, const Tensor& x, int64_t axis,
                              const Tensor& index) {
-  bool fits = index.ndim() == x.ndim();
-  for (int64_t i = 0; fits && i < x.ndim(); ++i)
-    fits = i == axis || index.shape()[i] <= x.shape()[i];
-  if (!fits) {
-    fail(ErrorCode::invalid_argument, "{}: an index of {} does not suit {} on axis {}", name,
-         shape_text(index), shape_text(x), axis);
+  Truth fits = index.ndim() == x.ndim();
+  for (int64_t i = 0; i < std::min(x.ndim(), index.ndim()); ++i) {
+    if (i != axis) fits = both(fits, index.shape()[i] <= x.shape()[i]);
   }
+  require(fits, "{}: an index of {} does not suit {} on axis {}", name, index.shape(), x.shape(),
+          axis);
 }
 
-Values elementwise_indices(GraphBuilder& b, const Shape& shape, int64_t axis, Value index) {
-  Values indices;
-  for (int64_t i = 0; i < std::ssize(shape); ++i)
-    indices.push_back(i == axis ? index : positions(b, shape, i));
-  return indices;
-}
+Tensor Tensor::operator[](const Integer& index) const { return (*this)[std::vector<Index>{index}]; }
 
 Tensor Tensor::operator[](int64_t index) const { return (*this)[std::vector<Index>{index}]; }
 
 Tensor Tensor::operator[](const std::vector<Index>& indices) const {
   int64_t used = 0;
   for (const Index& index : indices) used += axes_used_by(index);
-  if (used > ndim() || count_of<Ellipsis>(indices) > 1) {
-    fail(ErrorCode::out_of_range, "too many indices for rank {}", ndim());
-  }
+  require(used <= ndim() && count_of<Ellipsis>(indices) <= 1, ErrorCode::out_of_range,
+          "too many indices for rank {}", ndim());
   // Beside a tensor, an integer is one more index of the same gather.
   const bool gathers = count_of<Tensor>(indices) > 0;
   Tensor x = *this;
@@ -175,7 +213,7 @@ Tensor Tensor::operator[](const std::vector<Index>& indices) const {
       for (const Tensor& places : mask_indices(x, axis, mask)) pick(index, places);
     } else if (const auto* places = std::get_if<Tensor>(&index)) {
       pick(index, *places);
-    } else if (const auto* number = std::get_if<int64_t>(&index)) {
+    } else if (const std::optional<Integer> number = integer_in(index)) {
       if (gathers) {
         check_position(*number, x.shape()[axis]);
         pick(index, *number);
@@ -200,42 +238,36 @@ Tensor take(const Tensor& x, const Tensor& indices, int64_t axis) {
 }
 
 Tensor take_along_axis(const Tensor& x, const Tensor& indices, int64_t axis) {
-  if (indices.ndim() != x.ndim()) {
-    fail(ErrorCode::invalid_argument, "take_along_axis: the ranks differ: {} and {}", x.ndim(),
-         indices.ndim());
-  }
+  require(indices.ndim() == x.ndim(), "take_along_axis: the ranks differ: {} and {}", x.ndim(),
+          indices.ndim());
   axis = axis_of("take_along_axis", x, axis);
   return operation("take_along_axis", {axis}, {x, as_index(indices)},
                    [=](GraphBuilder& b, const Values& in) {
-                     return b.gather(in[0], elementwise_indices(b, b.shape(in[0]), axis, in[1]), 0);
+                     Values all;
+                     for (int64_t i = 0; i < b.rank(in[0]); ++i)
+                       all.push_back(i == axis ? in[1] : positions(b, b.shape(in[0]), i));
+                     return b.gather(in[0], all, 0);
                    });
 }
 
 Tensor index_select(const Tensor& x, int64_t axis, const Tensor& index) {
-  if (index.ndim() > 1) {
-    fail(ErrorCode::invalid_argument, "index_select: expected a vector of indices, found {}",
-         shape_text(index));
-  }
+  require(index.ndim() <= 1, "index_select: expected a vector of indices, found {}", index.shape());
   return take(x, flatten(index), axis_of("index_select", x, axis));
 }
 
 Tensor gather(const Tensor& x, int64_t axis, const Tensor& index) {
   axis = axis_of("gather", x, axis);
   check_elementwise_index("gather", x, axis, index);
-  return operation("gather", {axis}, {x, as_index(index)}, [=](GraphBuilder& b, const Values& in) {
-    return b.gather(in[0], elementwise_indices(b, b.shape(in[1]), axis, in[1]), 0);
-  });
+  return gather_at(x, indices_along(index, axis));
 }
 
-Tensor ravel_multi_index(const Tensors& indices, const Extents& shape, std::string_view mode) {
+Tensor ravel_multi_index(const Tensors& indices, const Integers& shape, std::string_view mode) {
   constexpr std::string_view name = "ravel_multi_index";
   checked_count(name, shape);
-  if (indices.size() != shape.size()) {
-    fail(ErrorCode::invalid_argument, "{}: expected {} indices, found {}", name, shape.size(),
-         indices.size());
-  }
-  if (mode != "raise" && mode != "wrap" && mode != "clip")
-    fail(ErrorCode::invalid_argument, "{}: the mode is raise, wrap or clip, not '{}'", name, mode);
+  require(indices.size() == shape.size(), "{}: expected {} indices, found {}", name, shape.size(),
+          indices.size());
+  require(mode == "raise" || mode == "wrap" || mode == "clip",
+          "{}: the mode is raise, wrap or clip, not '{}'", name, mode);
   Tensor flat = 0;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     Tensor index = astype(as_index(indices[axis]), DType::i64);
@@ -247,13 +279,13 @@ Tensor ravel_multi_index(const Tensors& indices, const Extents& shape, std::stri
   return flat;
 }
 
-Tensors unravel_index(const Tensor& indices, const Extents& shape) {
+Tensors unravel_index(const Tensor& indices, const Integers& shape) {
   constexpr std::string_view name = "unravel_index";
-  int64_t stride = checked_count(name, shape);
+  Integer stride = checked_count(name, shape);
   const Tensor flat = checked(name, astype(as_index(indices), DType::i64), stride);
   Tensors results;
-  for (const int64_t extent : shape) {
-    stride /= extent;
+  for (const Integer& extent : shape) {
+    stride = stride / extent;
     results.push_back(remainder(floor_divide(flat, stride), extent));
   }
   return results;

@@ -1,93 +1,119 @@
+#include "ops/arrays/padding.h"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
 
-#include "ops/arrays/axes.h"
+#include "lazy/building.h"
+#include "ops/arrays/indexing.h"
+#include "ops/elementwise/promotion.h"
 
 namespace turnout {
 namespace {
 
-using lazy::operation;
-
-enum class Mode : std::uint8_t { reflect, symmetric, edge, wrap };
-constexpr auto mode_names =
-    std::to_array<std::string_view>({"reflect", "symmetric", "edge", "wrap"});
+constexpr auto modes = std::to_array<std::string_view>({"reflect", "symmetric", "edge", "wrap"});
 
 /// The border as a view of `x`, whose gradient needs no scatter. Only an edge may be the wider.
-Value narrow_border(GraphBuilder& b, Value x, int64_t axis, Mode mode, int64_t width, bool before) {
-  Shape shape = b.shape(x);
-  const Size extent = shape[axis];
-  if (mode == Mode::wrap) return b.slice(x, axis, before ? extent - width : 0, width);
-  if (mode == Mode::edge) {
-    shape[axis] = width;
-    return b.broadcast_to(b.slice(x, axis, before ? 0 : extent - 1, 1), shape);
+Tensor border(const Tensor& x, int64_t axis, std::string_view mode, const Integer& width,
+              bool before) {
+  const Tensor from_start = before == (mode == "wrap") ? flip(x, Extents{axis}) : x;
+  if (mode == "edge") return repeat(narrow(from_start, axis, 0, 1), width, axis);
+  const Tensor near = narrow(from_start, axis, mode == "reflect" ? 1 : 0, width);
+  return before ? flip(near, Extents{axis}) : near;
+}
+
+Tensor continued(const Tensor& x, int64_t axis, std::string_view mode, const Integer& before,
+                 const Integer& after) {
+  const Truth is_bare = both(before == 0, after == 0);
+  if (is_certain(is_bare)) return x;
+  const Integer& extent = x.shape()[axis];
+  require(either(extent > 0, is_bare), "pad: axis {} has nothing to repeat", axis);
+  const Integer reach = mode == "reflect" ? extent - 1 : extent;
+  if (mode != "edge" && !is_certain(both(before <= reach, after <= reach)))
+    return pad_or_crop(x, axis, before, after, mode);
+  Tensors parts = {x};
+  if (!is_certain(before == 0)) parts.insert(parts.begin(), border(x, axis, mode, before, true));
+  if (!is_certain(after == 0)) parts.push_back(border(x, axis, mode, after, false));
+  return concat(parts, axis);
+}
+
+Tensor filled(const Tensor& x, const Integers& before, const Integers& after, const Tensor& value) {
+  require(value.size() == 1, "pad: expected one value, found {}", value.shape());
+  const Tensor fill = astype(value, x.dtype());
+  const std::optional<Array> element = lazy::known_array(fill);
+  if (!element) {
+    const Tensor is_inside = filled(broadcast_like(true, x), before, after, false);
+    return where(is_inside, filled(x, before, after, 0), reshape(fill, {}));
   }
-  const int64_t skipped = mode == Mode::reflect ? 1 : 0;
-  return b.slice(x, axis, before ? Size(width - 1 + skipped) : extent - 1 - skipped, width, -1);
-}
-
-/// The border as a gather from the periodic extension of `x`.
-Value wide_border(GraphBuilder& b, Value x, int64_t axis, Mode mode, int64_t width, bool before) {
-  const Size extent = b.shape(x)[axis];
-  const Size mirror = extent * 2 - (mode == Mode::reflect ? 2 : 1);  // the sum of twin places
-  Size period = extent;
-  if (mode != Mode::wrap) period = mode == Mode::reflect ? mirror : mirror + 1;
-  const Value places =
-      b.apply(Op::add, {b.iota(width), b.sizes({before ? modulo(-width, period) : extent}, {})});
-  Value index = b.apply(Op::remainder, {places, b.sizes({period}, {})});
-  if (mode != Mode::wrap)
-    index = b.apply(Op::minimum, {index, b.apply(Op::subtract, {b.sizes({mirror}, {}), index})});
-  return b.gather(x, {index}, axis);
-}
-
-Tensor padded(const Tensor& x, int64_t axis, Mode mode, int64_t before, int64_t after) {
-  if (before == 0 && after == 0) return x;
-  const int64_t extent = x.shape()[axis];
-  if (extent == 0) fail(ErrorCode::invalid_argument, "pad: axis {} has nothing to repeat", axis);
-  if (extent == 1) mode = Mode::edge;
-  const int64_t reach = mode == Mode::reflect ? extent - 1 : extent;
-  const bool wide = mode != Mode::edge && std::max(before, after) > reach;
-  const Extents parameters = {axis, static_cast<int64_t>(mode), before, after, wide ? 1 : 0};
-  return operation("pad_by_mode", parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    const auto border = wide ? wide_border : narrow_border;
-    Values parts = {in[0]};
-    if (before > 0) parts.insert(parts.begin(), border(b, in[0], axis, mode, before, true));
-    if (after > 0) parts.push_back(border(b, in[0], axis, mode, after, false));
-    return b.concat(parts, axis);
-  });
-}
-
-Tensor filled(const Tensor& x, const Extents& before, const Extents& after, const Tensor& value) {
-  if (value.size() != 1)
-    fail(ErrorCode::invalid_argument, "pad: expected one value, found {}", shape_text(value));
-  const Array element(x.dtype(), {}, astype(value, x.dtype()).array().bytes());
   Extents parameters(2);  // room for the bits of any element
-  std::memcpy(parameters.data(), element.bytes().data(), element.bytes().size());
+  std::memcpy(parameters.data(), element->bytes().data(), element->bytes().size());
   parameters.insert(parameters.end(), {static_cast<int64_t>(x.dtype()), std::ssize(before)});
-  parameters.insert(parameters.end(), before.begin(), before.end());
-  parameters.insert(parameters.end(), after.begin(), after.end());
-  return operation("pad", parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    return b.pad(in[0], to_shape(before), to_shape(after), element);
-  });
+  Shape widths = before;
+  widths.insert(widths.end(), after.begin(), after.end());
+  return lazy::operation(
+      "pad", parameters, {x}, std::move(widths),
+      [=, count = std::ssize(before)](GraphBuilder& b, const Values& in, lazy::Sizes all) {
+        return b.pad(in[0], {all.begin(), all.begin() + count}, {all.begin() + count, all.end()},
+                     Array(element->dtype(), {}, element->bytes()));
+      });
 }
 
 }  // namespace
 
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after, std::string_view mode,
+Tensor pad(const Tensor& x, const Integers& before, const Integers& after, std::string_view mode,
            const Tensor& value) {
   Tensor result = filled(x, before, after, value);  // which checks the widths
   if (mode == "constant") return result;
-  const auto found = std::ranges::find(mode_names, mode);
-  if (found == mode_names.end()) {
-    fail(ErrorCode::invalid_argument,
-         "pad: the mode is constant, reflect, symmetric, edge or wrap, not '{}'", mode);
-  }
+  require(std::ranges::count(modes, mode) != 0,
+          "pad: the mode is constant, reflect, symmetric, edge or wrap, not '{}'", mode);
   result = x;
-  for (int64_t axis = 0; axis < x.ndim(); ++axis) {
-    result = padded(result, axis, static_cast<Mode>(found - mode_names.begin()), before[axis],
-                    after[axis]);
-  }
+  for (int64_t axis = 0; axis < x.ndim(); ++axis)
+    result = continued(result, axis, mode, before[axis], after[axis]);
   return result;
+}
+
+Tensor pad_or_crop(const Tensor& x, int64_t axis, const Integer& before, const Integer& after,
+                   std::string_view mode, const Tensor& value) {
+  const Integer& extent = x.extent(axis);
+  const Integer length = before + extent + after;
+  require(length >= 0, "the pads leave a size of {}", length);
+  const Tensor places = count_to(max(length, 0));
+  if (mode == "constant") {
+    const Tensor source = places - before;
+    return take(pad_axis(x, axis, 0, 1, value), minimum(where(source >= 0, source, extent), extent),
+                axis);
+  }
+  // What a negative amount removes is not there to be copied.
+  const Integer kept = extent + min(before, 0) + min(after, 0);
+  require(either(kept > 0, length == 0), "no element is left to pad with");
+  const Integer mirror = kept * 2 - (mode == "reflect" ? 2 : 1);  // the sum of twin places
+  const Tensor place = places - max(before, 0);
+  const auto copied = [&] {
+    if (mode == "edge") return clip(place, 0, kept - 1);
+    if (mode == "wrap") return remainder(place, kept);
+    const Tensor phase = remainder(place, max(mirror + int{mode == "symmetric"}, 1));
+    return minimum(phase, mirror - phase);
+  };
+  return take(x, copied() - min(before, 0), axis);
+}
+
+Tensor pad_axis(const Tensor& x, int64_t axis, const Integer& before, const Integer& after,
+                const Tensor& value) {
+  if (is_certain(both(before == 0, after == 0))) return x;
+  Integers low(x.ndim());
+  Integers high(x.ndim());
+  low[normalize_axis(axis, x.ndim())] = before;
+  high[normalize_axis(axis, x.ndim())] = after;
+  return filled(x, low, high, value);
+}
+
+Tensor fitted(const Tensor& x, int64_t axis, const Integer& count, const Integer& before) {
+  const Tensor longer = pad_axis(x, axis, before, max(count - before - x.extent(axis), 0));
+  return is_certain(longer.extent(axis) == count) ? longer : narrow(longer, axis, 0, count);
+}
+
+Tensor never_empty(const Tensor& x, int64_t axis) {
+  return pad_axis(x, axis, 0, 1 - min(x.extent(axis), 1));
 }
 
 }  // namespace turnout

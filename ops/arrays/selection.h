@@ -4,10 +4,9 @@
 
 namespace turnout {
 
-/// A vector of `values`, moved to `places`, which are a permutation.
+/// Each row of `values`, with its elements moved to `places`, which are a permutation.
 Tensor moved_to(const Tensor& values, const Tensor& places);
-
-/// The positions of the `flags` that are set, and then those of the others, each in order.
+/// For each row, the positions of the `flags` that are set, and then those of the others.
 Tensor partitioned(const Tensor& flags);
 
 /// The positions of the flags of a vector that are set. At most their number leaves the device.
@@ -27,8 +26,5 @@ class Selection {
   Tensor places_ = 0;
   std::optional<Tensor> is_used_;
 };
-
-/// `take`, where an empty `x` has one row of zeros for the indices that will be discarded.
-Tensor take_or_zero(const Tensor& x, const Tensor& indices);
 
 }  // namespace turnout

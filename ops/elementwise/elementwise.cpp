@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "lazy/questions.h"
 #include "ops/elementwise/promotion.h"
 #include "turnout/complex.h"
 
@@ -66,30 +67,7 @@ Tensor rsqrt(const Tensor& x) { return 1 / sqrt(x); }
 
 #define TURNOUT_ON_FLOATS(name) \
   Tensor name(const Tensor& x) { return on_floats(Op::name, {x}); }
-TURNOUT_ON_FLOATS(sqrt)
-TURNOUT_ON_FLOATS(exp)
-TURNOUT_ON_FLOATS(log)
-TURNOUT_ON_FLOATS(tanh)
-TURNOUT_ON_FLOATS(erf)
-TURNOUT_ON_FLOATS(exp2)
-TURNOUT_ON_FLOATS(expm1)
-TURNOUT_ON_FLOATS(log2)
-TURNOUT_ON_FLOATS(log10)
-TURNOUT_ON_FLOATS(log1p)
-TURNOUT_ON_FLOATS(sin)
-TURNOUT_ON_FLOATS(cos)
-TURNOUT_ON_FLOATS(tan)
-TURNOUT_ON_FLOATS(asin)
-TURNOUT_ON_FLOATS(acos)
-TURNOUT_ON_FLOATS(atan)
-TURNOUT_ON_FLOATS(sinh)
-TURNOUT_ON_FLOATS(cosh)
-TURNOUT_ON_FLOATS(asinh)
-TURNOUT_ON_FLOATS(acosh)
-TURNOUT_ON_FLOATS(atanh)
-TURNOUT_ON_FLOATS(erfc)
-TURNOUT_ON_FLOATS(gamma)
-TURNOUT_ON_FLOATS(lgamma)
+TURNOUT_FLOAT_FUNCTIONS(TURNOUT_ON_FLOATS)
 #undef TURNOUT_ON_FLOATS
 
 Tensor isnan(const Tensor& x) { return x != x; }  // NOLINT(misc-redundant-expression)
@@ -174,8 +152,8 @@ Tensor pow(const Tensor& x, const Tensor& y) {
                  : on_floats(Op::pow, {x, y});
   }
   if (!exponent || !is_real(dtype)) return on_common(Op::pow, {x, y});
-  if (exponent->real < 0)
-    fail(ErrorCode::unsupported, "pow: an integer has no negative power; make it a float first");
+  require(exponent->real >= 0, ErrorCode::unsupported,
+          "pow: an integer has no negative power; make it a float first");
   return integer_power(astype(x, dtype), exponent->integer);
 }
 

@@ -44,10 +44,9 @@ Tensor affine(const Tensor& x, const Tensor& scale, const Tensor& shift) {
 }
 
 Tensor masked_fill(const Tensor& x, const Tensor& mask, const Tensor& value) {
-  if (mask.dtype() != DType::boolean || !broadcasts_to(mask, x.shape())) {
-    fail(ErrorCode::invalid_argument, "masked_fill: expected a bool mask for {}, found {}{}",
-         shape_text(x), mask.dtype(), shape_text(mask));
-  }
+  require(both(mask.dtype() == DType::boolean, broadcasts_to(mask, x.shape())),
+          "masked_fill: expected a bool mask for {}, found {}{}", x.shape(), mask.dtype(),
+          mask.shape());
   return where(mask, astype(value, x.dtype()), x);
 }
 
@@ -58,9 +57,8 @@ Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
     return complex(nan_to_num(real(x), nan, posinf, neginf),
                    nan_to_num(imag(x), nan, posinf, neginf));
   }
-  if (!is_float(x.dtype()))
-    fail(ErrorCode::unsupported, "nan_to_num: expected a type to compute with, found {}",
-         x.dtype());
+  require(is_float(x.dtype()), ErrorCode::unsupported,
+          "nan_to_num: expected a type to compute with, found {}", x.dtype());
   const FloatInfo limits = finfo(x.dtype());
   const Tensor bounded = where(x == INFINITY, posinf.value_or(limits.max),
                                where(x == -INFINITY, neginf.value_or(limits.min), x));
@@ -78,8 +76,7 @@ Tensor logaddexp(const Tensor& x, const Tensor& y) {
 }
 
 Tensor ldexp(const Tensor& x, const Tensor& y) {
-  if (!is_integer(y.dtype()))
-    fail(ErrorCode::invalid_argument, "ldexp: expected integer exponents, found {}", y.dtype());
+  require(is_integer(y.dtype()), "ldexp: expected integer exponents, found {}", y.dtype());
   const DType dtype = as_float(x.dtype());
   const FloatInfo limits = finfo(compute_type(dtype));
   const int highest = std::ilogb(limits.max);

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lazy/questions.h"
+#include "passes/transforms/derivatives.h"
+
 namespace turnout {
 namespace {
 
@@ -22,8 +25,8 @@ DType narrowest(DTypeKind kind, int bytes) {
 /// NumPy's rule: the narrowest type that holds every value of both, or else f64.
 DType common_type(DType a, DType b) {
   if (a == b) return a;
-  if (info(a).kind == DTypeKind::storage || info(b).kind == DTypeKind::storage)
-    fail(ErrorCode::unsupported, "{} and {} have no common type", a, b);
+  require(info(a).kind != DTypeKind::storage && info(b).kind != DTypeKind::storage,
+          ErrorCode::unsupported, "{} and {} have no common type", a, b);
   if (is_complex(a) || is_complex(b)) return pair_type(common_type(part_type(a), part_type(b)));
   if (info(a).kind > info(b).kind) std::swap(a, b);
   if (a == DType::boolean) return b;
@@ -44,14 +47,14 @@ Tensor retyped(lazy::Number number, DType from, DType to) {
   if (const DType part = part_type(to); part == DType::boolean || is_integer(part)) {
     Array stored(part, {});
     is_inexact(from) ? stored.set_real(0, number.real) : stored.set_integer(0, number.integer);
-    if (number.is_weak && is_integer(from) && is_integer(part) && stored.real(0) != number.real) {
-      fail(ErrorCode::out_of_range, "the number {} does not fit {}", number.real, to);
-    }
+    require(
+        !number.is_weak || !is_integer(from) || !is_integer(part) || stored.real(0) == number.real,
+        ErrorCode::out_of_range, "the number {} does not fit {}", number.real, to);
     number.real = stored.real(0);
     number.integer = stored.integer(0);
   }
   auto state = std::make_shared<lazy::State>();
-  state->type = lazy::type_of(to, {});
+  state->type = lazy::type_of(to, Extents{});
   state->number = {number.real, number.integer, false, is_pair(to) ? number.imaginary : 0};
   return Tensor(std::move(state));
 }
@@ -65,6 +68,13 @@ Tensor as_comparand(const Tensor& number, DType half) {
   }
   const Tensor rounded = astype(astype(number, half), DType::f32);
   return where(logical_or(rounded == 0, isinf(rounded)), astype(number, DType::f32), rounded);
+}
+
+Tensor as_weak(const Tensor& wide) {
+  Tensor result = astype(wide, DType::f32);
+  result.state()->stands_for_number = true;
+  result.state()->in_f64 = wide;
+  return result;
 }
 
 Tensor compare_across_signs(Op op, const Tensor& x, const Tensor& y) {
@@ -108,6 +118,24 @@ Tensor astype(const Tensor& x, DType dtype) {
                          [=](GraphBuilder& b, const Values& in) { return b.cast(in[0], dtype); });
 }
 
+Tensor bitcast(const Tensor& x, DType dtype) {
+  return lazy::operation("bitcast", {static_cast<int64_t>(dtype)}, {x},
+                         [=](GraphBuilder& b, const Values& in) {
+                           return b.add(Op::bitcast, {in[0]}, {}, {{dtype, b.shape(in[0])}});
+                         });
+}
+
+Tensor narrowed(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  return lazy::operation("narrowed", {static_cast<int64_t>(dtype)}, {x},
+                         [=](GraphBuilder& b, const Values& in) { return b.narrow(in[0], dtype); });
+}
+
+Tensor frozen(const Tensor& x) {
+  return lazy::operation("frozen", {}, {x},
+                         [](GraphBuilder& b, const Values& in) { return frozen(b, in[0]); });
+}
+
 Tensors promote(Tensors operands, bool floats) {
   const DType dtype = floats ? as_float(result_type(operands)) : result_type(operands);
   for (Tensor& x : operands) {
@@ -145,8 +173,9 @@ Tensor elementwise(Op op, Tensors operands) {
     std::vector<lazy::RecipePointer> all;
     for (const OpInfo& each : all_ops()) {
       all.push_back(lazy::find_recipe(each.name, std::array{INT64_MIN}, [&] {
-        return
-            [op = each.op](GraphBuilder& b, const Values& in) { return Values{b.apply(op, in)}; };
+        return [op = each.op](GraphBuilder& b, const Values& in, lazy::Sizes) {
+          return Values{b.apply(op, in)};
+        };
       }));
     }
     return all;
@@ -166,11 +195,9 @@ Tensor elementwise(Op op, Tensors operands) {
                      : retyped(state.number.value_or(lazy::Number{}), DType::f32, DType::f64);
   }
   Tensor wide = lazy::record_one(recipe, std::move(operands));
-  if (wide.dtype() != DType::f64) return wide;
-  Tensor result = astype(wide, DType::f32);
-  result.state()->stands_for_number = true;
-  result.state()->in_f64 = wide;
-  return result;
+  return wide.dtype() == DType::f64 ? as_weak(wide) : wide;
 }
+
+Tensor weak_float(const Integer& integer) { return as_weak(astype(integer, DType::f64)); }
 
 }  // namespace turnout

@@ -15,8 +15,18 @@ inline Tensor to_compute_type(const Tensor& x) {
   return astype(x, compute_type(as_float(x.dtype())));
 }
 
+/// The same, but integers stay as they are.
+inline Tensor widen(const Tensor& x) { return astype(x, compute_type(x.dtype())); }
+
+/// Undoes that. Like arithmetic in a half type, and unlike `astype`, it rounds only if the result
+/// is stored.
+Tensor narrowed(const Tensor& x, DType dtype);
+
 /// Whether `x` takes its type from what it meets, as a Python number does.
 bool is_weak(const Tensor& x);
+
+/// As a float that Python would make of it.
+Tensor weak_float(const Integer& integer);
 
 /// Whether they are u64 and a signed type. Their common type is f64, which confuses large
 /// neighbours.
@@ -34,5 +44,16 @@ Tensors promote_to_compute_type(Tensors operands, bool floats = false);
 Tensor elementwise(Op op, Tensors operands);
 /// The same in the operands' common type, or in the float type for it.
 Tensor promoted_elementwise(Op op, Tensors operands, bool floats = false);
+
+/// The quotient that is rounded toward zero for integers, and its remainder, as in C.
+inline Tensor quotient(const Tensor& x, const Tensor& y) {
+  return promoted_elementwise(Op::divide, {x, y});
+}
+inline Tensor fmod(const Tensor& x, const Tensor& y) {
+  return promoted_elementwise(Op::remainder, {x, y});
+}
+Tensor bitcast(const Tensor& x, DType dtype);
+/// `x` without a derivative.
+Tensor frozen(const Tensor& x);
 
 }  // namespace turnout

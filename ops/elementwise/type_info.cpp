@@ -2,6 +2,7 @@
 
 #include <cfloat>
 
+#include "lazy/questions.h"
 #include "turnout/operations.h"
 
 namespace turnout {
@@ -24,8 +25,7 @@ FloatInfo finfo(DType dtype) {
 }
 
 IntegerInfo iinfo(DType dtype) {
-  if (!is_integer(dtype))
-    fail(ErrorCode::invalid_argument, "iinfo: {} is not an integer type", dtype);
+  require(is_integer(dtype), "iinfo: {} is not an integer type", dtype);
   const int bits = 8 * byte_width(dtype);
   const uint64_t max = UINT64_MAX >> (64 - bits + (is_signed(dtype) ? 1 : 0));
   return {dtype, bits, is_signed(dtype) ? -static_cast<int64_t>(max) - 1 : 0, max};

@@ -23,10 +23,8 @@ Tensor blocks_times(const Tensor& blocks, const Tensor& y) {
 Tensor matmul(const Tensor& x, const Tensor& y) {
   if (is_quantized(y.dtype())) {
     const Tensor left = is_quantized(x.dtype()) ? astype(x, DType::f32) : to_float(x);
-    if (compute_type(left.dtype()) != DType::f32) {
-      fail(ErrorCode::unsupported, "matmul: {} blocks multiply f32, f16 or bf16, not {}", y.dtype(),
-           x.dtype());
-    }
+    require(compute_type(left.dtype()) == DType::f32, ErrorCode::unsupported,
+            "matmul: {} blocks multiply f32, f16 or bf16, not {}", y.dtype(), x.dtype());
     return product(left, y);
   }
   if (is_quantized(x.dtype())) return blocks_times(x, y);
@@ -38,6 +36,12 @@ Tensor matmul(const Tensor& x, const Tensor& y) {
   DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
   if (dtype != DType::boolean && !is_integer(dtype)) wide = dtype;
   return astype(product(astype(operands[0], wide), astype(operands[1], wide)), dtype);
+}
+
+Tensor integer_matmul(const Tensor& x, const Tensor& y) {
+  return lazy::operation("integer_matmul", {}, {x, y}, [](GraphBuilder& b, const Values& in) {
+    return b.integer_matmul(in[0], in[1]);
+  });
 }
 
 Tensor contract(const Tensor& x, const Tensor& y, int64_t batch, int64_t summed) {
@@ -66,7 +70,7 @@ Tensor matmul(const Tensor& x, const Tensor& y, DType out_dtype) {
 Tensor tensordot(const Tensor& x, const Tensor& y, int64_t count) {
   if (count < 0 || count > std::min(x.ndim(), y.ndim())) {
     fail(ErrorCode::invalid_argument, "tensordot: cannot contract {} axes of {} and {}", count,
-         shape_text(x), shape_text(y));
+         x.shape(), y.shape());
   }
   return tensordot(x, y, axis_range(-count, 0), axis_range(0, count));
 }
@@ -74,15 +78,13 @@ Tensor tensordot(const Tensor& x, const Tensor& y, int64_t count) {
 Tensor tensordot(const Tensor& x, const Tensor& y, const Extents& x_axes, const Extents& y_axes) {
   const auto sizes = [](const Tensor& operand, const Extents& axes) {
     axes_of("tensordot", operand, axes);
-    Shape found;
+    Integers found;
     for (const int64_t axis : axes)
       found.emplace_back(operand.shape()[axis_of("tensordot", operand, axis)]);
     return found;
   };
-  if (sizes(x, x_axes) != sizes(y, y_axes)) {
-    fail(ErrorCode::invalid_argument, "tensordot: the contracted sizes differ: {} and {}",
-         to_string(sizes(x, x_axes)), to_string(sizes(y, y_axes)));
-  }
+  require(sizes(x, x_axes) == sizes(y, y_axes), "tensordot: the contracted sizes differ: {} and {}",
+          sizes(x, x_axes), sizes(y, y_axes));
   const int64_t count = std::ssize(x_axes);
   const Tensors operands = promote({x, y});
   return contract(moveaxis(operands[0], x_axes, axis_range(-count, 0)),
@@ -97,10 +99,8 @@ Tensor dot(const Tensor& x, const Tensor& y) {
 Tensor vecdot(const Tensor& x, const Tensor& y, int64_t axis) {
   const Tensor left = moveaxis(x, axis_of("vecdot", x, axis), -1);
   const Tensor right = moveaxis(y, axis_of("vecdot", y, axis), -1);
-  if (left.shape().back() != right.shape().back()) {
-    fail(ErrorCode::invalid_argument, "vecdot: the contracted sizes differ: {} and {}",
-         left.shape().back(), right.shape().back());
-  }
+  require(left.extent(-1) == right.extent(-1), "vecdot: the contracted sizes differ: {} and {}",
+          left.extent(-1), right.extent(-1));
   const DType dtype = result_type({x, y});
   const DType wide = compute_type(dtype);
   return astype(sum(conj(astype(left, wide)) * astype(right, wide), Extents{-1}), dtype);
@@ -124,8 +124,7 @@ Tensor kron(const Tensor& x, const Tensor& y) {
 
 Tensor syrk(const Tensor& a, const std::optional<Tensor>& c, double alpha, double beta,
             bool transpose) {
-  if (a.ndim() < 2)
-    fail(ErrorCode::invalid_argument, "syrk: expected a matrix, found {}", shape_text(a));
+  require(a.ndim() >= 2, "syrk: expected a matrix, found {}", a.shape());
   const Tensor turned = matrix_transpose(to_float(a));
   const Tensor product = (transpose ? matmul(turned, a) : matmul(a, turned)) * alpha;
   // As in BLAS, a beta of 0 also drops any NaN of c.

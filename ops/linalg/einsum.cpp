@@ -70,7 +70,7 @@ class Einsum {
 
   Tensor run() {
     for (Term& term : terms_) take_diagonals(term);
-    for (Term& term : terms_) drop_broadcast_axes(term);
+    for (Term& term : terms_) agree_on_sizes(term);
     for (Term& term : terms_) sum_own_axes(term);
     while (terms_.size() > 1) {
       const auto [i, j] = cheapest_pair();
@@ -89,8 +89,8 @@ class Einsum {
       text.remove_prefix(std::min(own.size() + 1, text.size()));
       const Subscripts subscripts(own);
       const int64_t unnamed = x.ndim() - std::ssize(subscripts.letters);
-      if (unnamed < 0 || (unnamed > 0 && !subscripts.ellipsis))
-        fail(ErrorCode::invalid_argument, "'{}' does not suit {}", own, shape_text(x));
+      require(unnamed >= 0 && (unnamed <= 0 || subscripts.ellipsis), "'{}' does not suit {}", own,
+              x.shape());
       unnamed_axes_ = std::max(unnamed_axes_, unnamed);
       terms_.push_back({x, subscripts.labels(unnamed)});
       for (int64_t axis = 0; axis < x.ndim(); ++axis)
@@ -98,15 +98,16 @@ class Einsum {
     }
   }
 
-  void note_size(int64_t label, int64_t size) {
-    int64_t& known = sizes_.try_emplace(label, 1).first->second;
-    if (known == 1) known = size;
-    if (size != 1 && size != known) sizes_differ(label, known, size);
+  void note_size(int64_t label, const Integer& size) {
+    Integer& known = sizes_.try_emplace(label, 1).first->second;
+    require_of_sizes(either(either(size == 1, known == 1), size == known), label, known, size);
+    known = broadcast(known, size);
   }
 
-  [[noreturn]] static void sizes_differ(int64_t label, int64_t a, int64_t b) {
-    fail(ErrorCode::invalid_argument, "the sizes of '{}' differ: {} and {}",
-         label < 0 ? "..." : std::string(1, static_cast<char>(label)), a, b);
+  static void require_of_sizes(const Truth& agree, int64_t label, const Integer& a,
+                               const Integer& b) {
+    require(agree, "the sizes of '{}' differ: {} and {}",
+            label < 0 ? "..." : std::string(1, static_cast<char>(label)), a, b);
   }
 
   /// The ellipsis, then the letters that occur once, in alphabetical order.
@@ -120,8 +121,8 @@ class Einsum {
 
   void read_output(std::string_view text) {
     const Subscripts subscripts(text);
-    if (unnamed_axes_ > 0 && !subscripts.ellipsis)
-      fail(ErrorCode::invalid_argument, "the result needs a '...' for the operands' unnamed axes");
+    require(unnamed_axes_ <= 0 || subscripts.ellipsis,
+            "the result needs a '...' for the operands' unnamed axes");
     for (const int64_t letter : subscripts.letters) {
       if (sizes_.contains(letter) && std::ranges::count(subscripts.letters, letter) == 1) continue;
       fail(ErrorCode::invalid_argument, "the result's '{}' is repeated, or is in no operand",
@@ -136,18 +137,26 @@ class Einsum {
       const int64_t label = labels[axis];
       const int64_t first = place_of(labels, label);
       if (first == axis) continue;
-      if (x.shape()[first] != x.shape()[axis])
-        sizes_differ(label, x.shape()[first], x.shape()[axis]);
+      require_of_sizes(x.shape()[first] == x.shape()[axis], label, x.shape()[first],
+                       x.shape()[axis]);
       x = moveaxis(diagonal(x, 0, first, axis), -1, first);
       labels.erase(labels.begin() + axis--);
     }
   }
 
-  void drop_broadcast_axes(Term& term) const {
-    for (int64_t axis = term.tensor.ndim(); axis-- > 0;) {
-      if (term.tensor.shape()[axis] == sizes_.at(term.labels[axis])) continue;
-      term.tensor = squeeze(term.tensor, {axis});
-      term.labels.erase(term.labels.begin() + axis);
+  /// Drops the axes that are broadcast. An open size may be 1 too, but only a run can tell.
+  void agree_on_sizes(Term& term) const {
+    auto& [x, labels] = term;
+    for (int64_t axis = x.ndim(); axis-- > 0;) {
+      Integers shape = x.shape();
+      shape[axis] = sizes_.at(labels[axis]);
+      if (is_certain(shape == x.shape())) continue;
+      if (is_certain(x.shape()[axis] == 1)) {
+        x = squeeze(x, {axis});
+        labels.erase(labels.begin() + axis);
+      } else {
+        x = broadcast_to(x, shape);
+      }
     }
   }
 
@@ -190,7 +199,8 @@ class Einsum {
 
   double volume(const Labels& labels) const {
     double product = 1;
-    for (const int64_t label : labels) product *= static_cast<double>(sizes_.at(label));
+    for (const int64_t label : labels)
+      product *= static_cast<double>(typical_value(sizes_.at(label)));
     return product;
   }
 
@@ -228,7 +238,7 @@ class Einsum {
 
   std::vector<Term> terms_;
   Labels output_;
-  std::map<int64_t, int64_t> sizes_;  // by label
+  std::map<int64_t, Integer> sizes_;  // by label
   int64_t unnamed_axes_ = 0;
 };
 

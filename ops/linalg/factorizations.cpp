@@ -1,4 +1,6 @@
 #include "ir/rewrite.h"
+#include "ops/arrays/indexing.h"
+#include "ops/arrays/padding.h"
 #include "ops/linalg/operands.h"
 #include "passes/matrices.h"
 
@@ -37,6 +39,15 @@ Tensors iterate(std::string_view name, Op op, const Tensor& x, int vectors, bool
   };
   return operation_on(name, {static_cast<int64_t>(op), vectors, upper}, {as_inexact(name, x)},
                       build);
+}
+
+SvdResult tall_svd(std::string_view name, const Tensor& x, int vectors) {
+  const Tensors results = iterate(name, Op::svd, x, vectors);
+  return {results[1], results[0], results[2]};
+}
+
+SvdResult transposed(const SvdResult& parts) {
+  return {matrix_transpose(parts.vh), parts.s, matrix_transpose(parts.u)};
 }
 
 }  // namespace
@@ -103,9 +114,8 @@ LuResult lu(const Tensor& x, bool p_indices) {
 QrResult qr(const Tensor& x, std::string_view mode, bool pivoting) {
   expect_matrices("qr", x);
   const bool is_complete = mode == "complete" || mode == "full";
-  if (!is_complete && mode != "reduced" && mode != "economic" && mode != "r")
-    fail(ErrorCode::invalid_argument, "qr: '{}' is not a mode; expected reduced, complete or r",
-         mode);
+  require(is_complete || mode == "reduced" || mode == "economic" || mode == "r",
+          "qr: '{}' is not a mode; expected reduced, complete or r", mode);
   const int vectors = mode == "r" ? 0 : 1 + int{is_complete};
   const auto build = [=](GraphBuilder& b, const Values& in) -> Values {
     const Values results =
@@ -144,14 +154,21 @@ Tensor eigvalsh(const Tensor& x, bool upper) {
 
 SvdResult svd_for(std::string_view name, const Tensor& x, int vectors) {
   expect_matrices(name, x);
-  const bool is_wide = rows_of(x) < columns_of(x);
-  const Tensors results = iterate(name, Op::svd, is_wide ? matrix_transpose(x) : x, vectors);
-  if (!is_wide) return {results[1], results[0], results[2]};
-  return {matrix_transpose(results[2]), results[0], matrix_transpose(results[1])};
+  const Truth is_wide = rows_of(x) < columns_of(x);
+  if (is_certain(is_wide)) return transposed(tall_svd(name, matrix_transpose(x), vectors));
+  if (is_certain(!is_wide)) return tall_svd(name, x, vectors);
+  // Rows of zeros make it tall.
+  const auto [u, s, vh] = tall_svd(name, fitted(x, -2, max(rows_of(x), columns_of(x))), vectors);
+  const Integer least = min(rows_of(x), columns_of(x));
+  if (vectors == 0) return {u, narrow(s, -1, 0, least), vh};
+  return {narrow(narrow(u, -2, 0, rows_of(x)), -1, 0, least), narrow(s, -1, 0, least),
+          narrow(vh, -2, 0, least)};
 }
 
 SvdResult svd(const Tensor& x, bool full_matrices) {
-  return svd_for("svd", x, full_matrices ? 2 : 1);
+  expect_matrices("svd", x);
+  if (rows_of(x) >= columns_of(x)) return tall_svd("svd", x, full_matrices ? 2 : 1);
+  return transposed(tall_svd("svd", matrix_transpose(x), full_matrices ? 2 : 1));
 }
 
 Tensor svdvals(const Tensor& x) { return svd_for("svdvals", x, 0).s; }

@@ -7,8 +7,7 @@ namespace {
 
 /// Which of the singular values `s` of `x` count.
 Tensor significant(const Tensor& x, const Tensor& s, const std::optional<Tensor>& rtol) {
-  const double usual =
-      finfo(s.dtype()).eps * static_cast<double>(std::max(rows_of(x), columns_of(x)));
+  const Tensor usual = astype(max(rows_of(x), columns_of(x)), s.dtype()) * finfo(s.dtype()).eps;
   if (rtol && rtol->ndim() > 0)
     return s > s[{Ellipsis{}, Slice{0, 1}}] * expand_dims(astype(*rtol, s.dtype()), -1);
   return s > s[{Ellipsis{}, Slice{0, 1}}] * rtol.value_or(usual);
@@ -33,10 +32,8 @@ Tensor matrix_rank(const Tensor& x, const std::optional<Tensor>& rtol) {
 LstsqResult lstsq_for(std::string_view name, const Tensor& a, const Tensor& b,
                       const std::optional<Tensor>& rtol) {
   expect_matrices(name, a);
-  if (b.ndim() == 0 || (b.ndim() == 1 ? b.size() : rows_of(b)) != rows_of(a)) {
-    fail(ErrorCode::invalid_argument, "{}: a matrix of {} does not fit a right side of {}", name,
-         shape_text(a), shape_text(b));
-  }
+  require(b.ndim() == 0 ? Truth(false) : b.extent(b.ndim() == 1 ? 0 : -2) == rows_of(a),
+          "{}: a matrix of {} does not fit a right side of {}", name, a.shape(), b.shape());
   const Tensors both = promote({a, b});
   const Tensor right = as_inexact(name, b.ndim() == 1 ? expand_dims(both[1], -1) : both[1]);
   const SvdResult parts = svd_for(name, both[0], 1);

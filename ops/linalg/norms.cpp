@@ -1,6 +1,7 @@
 // Norms and condition numbers.
 #include "ops/linalg/operands.h"
 #include "ops/reductions/reductions.h"
+#include "turnout/nn.h"
 #include "turnout/type_info.h"
 
 namespace turnout::linalg {
@@ -9,9 +10,7 @@ namespace {
 /// The greatest of `sizes`, which is 0 where there are none, or else the least.
 Tensor extreme(std::string_view name, const Tensor& sizes, const Extents& axes, bool keepdims,
                bool greatest) {
-  const bool has_none = std::ranges::any_of(axes_of(name, sizes, axes),
-                                            [&](int64_t i) { return sizes.shape()[i] == 0; });
-  if (greatest) return has_none ? sum(sizes, axes, keepdims) : max(sizes, axes, keepdims);
+  if (greatest) return nn::relu(reduce(Op::maximum, sizes, axes, keepdims));
   return with_context(name, [&] { return min(sizes, axes, keepdims); });
 }
 
@@ -22,8 +21,9 @@ Tensor like_operand(const Tensor& norm, const Tensor& x) {
 
 /// A power of two near the size that dominates a norm of order `ord`, for the powers to stay in
 /// range. It has no derivative.
-Tensor scale_of(std::string_view name, const Tensor& sizes, const Extents& axes, double ord) {
-  const Tensor exponent = ceil(log2(extreme(name, sizes, axes, true, ord > 0)));
+Tensor scale_of(const Tensor& sizes, const Extents& axes, double ord) {
+  const Tensor exponent =
+      ceil(log2(reduce(ord > 0 ? Op::maximum : Op::minimum, sizes, axes, true)));
   const int farthest = -std::ilogb(finfo(sizes.dtype()).smallest_normal);
   return exp2(where(isfinite(exponent), clip(exponent, -farthest, farthest), 0));
 }
@@ -48,8 +48,8 @@ Tensor norm_of_matrices(std::string_view name, const Tensor& x, const Order& ord
 
 Tensor condition(std::string_view name, const Tensor& x, const Order& p) {
   expect_matrices(name, x);
-  if (rows_of(x) == 0 || columns_of(x) == 0)
-    fail(ErrorCode::invalid_argument, "{}: an empty matrix has no condition number", name);
+  require(both(rows_of(x) > 0, columns_of(x) > 0), "{}: an empty matrix has no condition number",
+          name);
   if (is_spectral(p)) {
     const Tensor s = svd_for(name, x, 0).s;
     const Tensor largest = s[{Ellipsis{}, int64_t{0}}];
@@ -76,7 +76,7 @@ Tensor vector_norm(const Tensor& x, const Axes& axes, bool keepdims, double ord)
     if (ord == 0) return total(wide != 0);
     if (ord == 1) return total(abs(wide));
     const Tensor sizes = abs(wide);
-    const Tensor scale = wide.size() == 0 ? Tensor(1) : scale_of(name, sizes, over, ord);
+    const Tensor scale = scale_of(sizes, over, ord);
     // Unlike `abs`, the parts have the right second derivative at 0.
     const auto squared = [&](const Tensor& part) { return square(part * (1 / scale)); };
     Tensor powers = ord == 2 ? squared(real(wide)) : pow(sizes * (1 / scale), ord);
@@ -98,10 +98,9 @@ Tensor norm(const Tensor& x, const std::optional<Order>& ord, const Axes& axes, 
   const Order order = ord.value_or(2.0);
   if (sorted.size() == 1 && std::holds_alternative<double>(order))
     return vector_norm(x, axes, keepdims, std::get<double>(order));
-  if (sorted.size() != 2) {
-    fail(ErrorCode::invalid_argument,
-         "norm: expected two axes, or one with an order that is a number, found {}", sorted.size());
-  }
+  require(sorted.size() == 2,
+          "norm: expected two axes, or one with an order that is a number, found {}",
+          sorted.size());
   const Tensor matrices = moveaxis(x, axes.value_or(sorted), Extents{-2, -1});
   const Tensor found = like_operand(norm_of_matrices("norm", matrices, order), x);
   return keepdims ? expand_dims(expand_dims(found, sorted[0]), sorted[1]) : found;

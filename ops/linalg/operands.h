@@ -8,19 +8,17 @@
 
 namespace turnout::linalg {
 
-inline int64_t rows_of(const Tensor& x) { return x.shape().end()[-2]; }
-inline int64_t columns_of(const Tensor& x) { return x.shape().back(); }
+inline const Integer& rows_of(const Tensor& x) { return x.extent(-2); }
+inline const Integer& columns_of(const Tensor& x) { return x.extent(-1); }
 inline Tensor adjoint(const Tensor& x) { return conj(matrix_transpose(x)); }
 
 inline void expect_matrices(std::string_view name, const Tensor& x) {
-  if (x.ndim() < 2)
-    fail(ErrorCode::invalid_argument, "{}: expected a matrix, found {}", name, shape_text(x));
+  require(x.ndim() >= 2, "{}: expected a matrix, found {}", name, x.shape());
 }
 
 inline void expect_squares(std::string_view name, const Tensor& x) {
-  if (x.ndim() < 2 || rows_of(x) != columns_of(x))
-    fail(ErrorCode::invalid_argument, "{}: expected a square matrix, found {}", name,
-         shape_text(x));
+  require(x.ndim() < 2 ? Truth(false) : rows_of(x) == columns_of(x),
+          "{}: expected a square matrix, found {}", name, x.shape());
 }
 
 /// In f32, f64 or a complex type.
@@ -33,15 +31,18 @@ inline Tensor as_inexact(std::string_view name, const Tensor& x) {
 /// Records an operation with several results. Whatever `build` captures, but for the name, must be
 /// among the `parameters`.
 inline Tensors operation_on(std::string_view name, const Extents& parameters, Tensors operands,
-                            const lazy::Recipe::Build& build) {
-  return lazy::record(lazy::find_recipe(name, parameters, [&] { return build; }),
-                      std::move(operands));
+                            const BuildBody& build) {
+  const auto make = [&] {
+    return [build](GraphBuilder& b, const Values& in, lazy::Sizes) { return build(b, in); };
+  };
+  return lazy::record(lazy::find_recipe(name, parameters, make), std::move(operands));
 }
 
 Tensor identity_like(const Tensor& squares);
 
 CholeskyResult cholesky_for(std::string_view name, const Tensor& x, bool upper, bool may_fail);
-/// `vectors` is as in ir/matrices.h.
+/// `vectors` is as in ir/matrices.h. Where only a run can tell whether the matrix is wide, those of
+/// a singular value of 0 may be short.
 SvdResult svd_for(std::string_view name, const Tensor& x, int vectors);
 /// Unless it `complains`, a singular matrix gives infinities and NaNs.
 Tensor inverse_for(std::string_view name, const Tensor& x, bool complains);

@@ -6,13 +6,13 @@ namespace turnout {
 PolyfitResult polyfit(const Tensor& x, const Tensor& y, int64_t degree, std::optional<double> rcond,
                       const std::optional<Tensor>& weights) {
   if (degree < 0) fail(ErrorCode::invalid_argument, "polyfit: the degree {} is negative", degree);
-  if (x.ndim() != 1 || x.size() == 0 || y.ndim() < 1 || y.ndim() > 2 || y.shape()[0] != x.size() ||
-      (weights && weights->shape() != x.shape())) {
-    fail(ErrorCode::invalid_argument,
-         "polyfit: expected a vector of points, with a value or a row and any weight for each, "
-         "found {} and {}{}",
-         shape_text(x), shape_text(y), weights ? " and " + shape_text(*weights) : "");
-  }
+  const bool has_ranks = x.ndim() == 1 && (y.ndim() == 1 || y.ndim() == 2);
+  require(!has_ranks ? Truth(false)
+                     : both(both(x.size() > 0, y.shape()[0] == x.size()),
+                            weights.value_or(x).shape() == x.shape()),
+          "polyfit: expected a vector of points, with a value or a row and any weight for each, "
+          "found {} and {}{}",
+          x.shape(), y.shape(), weights ? fmt::format(" and {}", weights->shape()) : "");
   const Tensors all = promote(weights ? Tensors{x, y, *weights} : Tensors{x, y});
   const Tensor points = linalg::as_inexact("polyfit", all[0]);
   const Tensor powers = expand_dims(points, 1) * ones({degree}, points.dtype());
@@ -25,10 +25,12 @@ PolyfitResult polyfit(const Tensor& x, const Tensor& y, int64_t degree, std::opt
   // Columns of equal length make the problem far better conditioned.
   const Tensor lengths = linalg::vector_norm(basis, Extents{0});
   const Tensor scales = where(lengths == 0, 1, lengths);
-  const double cutoff = rcond.value_or(static_cast<double>(x.size()) * finfo(points.dtype()).eps);
-  const linalg::LstsqResult fit = linalg::lstsq_for("polyfit", basis / scales, values, cutoff);
+  // Where the number of points is open, `lstsq` works out the cutoff, and NaN stands for it here.
+  const std::optional<int64_t> count = as_number(x.size());
+  if (count && !rcond) rcond = static_cast<double>(*count) * finfo(points.dtype()).eps;
+  const linalg::LstsqResult fit = linalg::lstsq_for("polyfit", basis / scales, values, rcond);
   return {fit.solution / insert_axes(scales, 1, y.ndim() - 1), sqrt(fit.residuals), fit.rank,
-          fit.singular_values, cutoff};
+          fit.singular_values, rcond.value_or(NAN)};
 }
 
 }  // namespace turnout

@@ -6,10 +6,9 @@ namespace turnout::linalg {
 Tensor cross(const Tensor& x, const Tensor& y, int64_t axis) {
   const Tensor left = moveaxis(x, axis_of("cross", x, axis), -1);
   const Tensor right = moveaxis(y, axis_of("cross", y, axis), -1);
-  if (columns_of(left) != 3 || columns_of(right) != 3) {
-    fail(ErrorCode::invalid_argument, "cross: expected vectors of 3 elements, found {} and {}",
-         columns_of(left), columns_of(right));
-  }
+  require(both(columns_of(left) == 3, columns_of(right) == 3),
+          "cross: expected vectors of 3 elements, found {} and {}", columns_of(left),
+          columns_of(right));
   const auto term = [&](int64_t i, int64_t j) {
     return left[{Ellipsis{}, i}] * right[{Ellipsis{}, j}] -
            left[{Ellipsis{}, j}] * right[{Ellipsis{}, i}];
@@ -40,10 +39,8 @@ Tensor matrix_power(const Tensor& x, int64_t n) {
 }
 
 Tensor outer(const Tensor& x, const Tensor& y) {
-  if (x.ndim() != 1 || y.ndim() != 1) {
-    fail(ErrorCode::invalid_argument, "outer: expected two vectors, found {} and {}", shape_text(x),
-         shape_text(y));
-  }
+  require(x.ndim() == 1 && y.ndim() == 1, "outer: expected two vectors, found {} and {}", x.shape(),
+          y.shape());
   return turnout::outer(x, y);
 }
 

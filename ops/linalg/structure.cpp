@@ -1,19 +1,15 @@
 #include "turnout/structure.h"
 
 #include "ops/arrays/axes.h"
+#include "ops/linalg/operands.h"
+#include "ops/reductions/reductions.h"
 
 namespace turnout::linalg {
 namespace {
 
-void check_square(std::string_view name, const Tensor& x) {
-  if (x.ndim() < 2 || x.shape().back() != x.shape()[x.ndim() - 2])
-    fail(ErrorCode::invalid_argument, "{}: expected a square matrix, found {}", name,
-         shape_text(x));
-}
-
 Tensor equals_its_mirror(std::string_view name, const Tensor& x, bool conjugate,
                          const SymmetryOptions& options) {
-  check_square(name, x);
+  expect_squares(name, x);
   const auto mirror = [&](const Tensor& matrix) {
     const Tensor turned = matrix_transpose(conjugate ? conj(matrix) : matrix);
     return options.skew ? -turned : turned;
@@ -86,19 +82,17 @@ Tensor ishermitian(const Tensor& x, const SymmetryOptions& options) {
 }
 
 Bandwidth bandwidth(const Tensor& x) {
-  if (x.ndim() < 2)
-    fail(ErrorCode::invalid_argument, "bandwidth: expected a matrix, found {}", shape_text(x));
+  require(x.ndim() >= 2, "bandwidth: expected a matrix, found {}", x.shape());
   const Extents both = {-2, -1};
   const Tensor below = where(x, positions(x, -2) - positions(x, -1), 0);
-  if (x.size() == 0) return {sum(below, both), sum(below, both)};
-  return {maximum(max(below, both), 0), maximum(-min(below, both), 0)};
+  return {maximum(reduce(Op::maximum, below, both), 0),
+          -minimum(reduce(Op::minimum, below, both), 0)};
 }
 
 Tensor reverse_cuthill_mckee(const Tensor& graph, bool symmetric_mode) {
   constexpr std::string_view name = "reverse_cuthill_mckee";
-  if (graph.ndim() != 2)
-    fail(ErrorCode::invalid_argument, "{}: expected one matrix, found {}", name, shape_text(graph));
-  check_square(name, graph);
+  require(graph.ndim() == 2, "{}: expected one matrix, found {}", name, graph.shape());
+  expect_squares(name, graph);
   const Tensor pattern =
       symmetric_mode ? astype(graph, DType::boolean) : logical_or(graph, matrix_transpose(graph));
   Extents order = cuthill_mckee(with_context(name, [&] { return pattern.array(); }));

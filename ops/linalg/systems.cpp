@@ -36,10 +36,8 @@ Tensor solve_system(std::string_view name, const System& system, const Tensor& a
 Tensor in_columns(std::string_view name, const Tensor& a, const Tensor& b, bool left,
                   const std::function<Tensor(const Tensor&, const Tensor&)>& solver) {
   expect_squares(name, a);
-  if (b.ndim() == 0 || (left && b.ndim() > 1 ? rows_of(b) : columns_of(b)) != rows_of(a)) {
-    fail(ErrorCode::invalid_argument, "{}: a matrix of {} does not fit a right side of {}", name,
-         shape_text(a), shape_text(b));
-  }
+  require(b.ndim() == 0 ? Truth(false) : b.extent(left && b.ndim() > 1 ? -2 : -1) == rows_of(a),
+          "{}: a matrix of {} does not fit a right side of {}", name, a.shape(), b.shape());
   const Tensors both = promote({a, b});
   const Tensor matrix = as_inexact(name, both[0]);
   const Tensor right = as_inexact(name, both[1]);
@@ -100,8 +98,8 @@ Tensor solve(const Tensor& a, const Tensor& b, const SolveOptions& options) {
 
 Tensor solve_triangular(const Tensor& a, const Tensor& b, const TriangularOptions& options) {
   constexpr std::string_view name = "solve_triangular";
-  if (options.trans != 'N' && options.trans != 'T' && options.trans != 'C')
-    fail(ErrorCode::invalid_argument, "{}: trans must be N, T or C", name);
+  require(options.trans == 'N' || options.trans == 'T' || options.trans == 'C',
+          "{}: trans must be N, T or C", name);
   const System system{Op::triangular_solve, (options.trans != 'N') == options.left, !options.lower,
                       options.unit_diagonal};
   return in_columns(name, a, b, options.left, [&](const Tensor& matrix, const Tensor& right) {

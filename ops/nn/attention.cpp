@@ -96,14 +96,12 @@ int64_t reach(const std::optional<int64_t>& window) {
 
 Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, const Tensor& value,
                                     const AttentionOptions& options) {
-  if (std::min({query.ndim(), key.ndim(), value.ndim()}) < 2 ||
-      query.shape().back() != key.shape().back() ||
-      key.shape().end()[-2] != value.shape().end()[-2]) {
-    fail(ErrorCode::invalid_argument,
-         "{}: expected [..., queries, width], [..., keys, width] and [..., keys, any], found {}, "
-         "{} and {}",
-         name, shape_text(query), shape_text(key), shape_text(value));
-  }
+  require(std::min({query.ndim(), key.ndim(), value.ndim()}) < 2
+              ? Truth(false)
+              : both(query.extent(-1) == key.extent(-1), key.extent(-2) == value.extent(-2)),
+          "{}: expected [..., queries, width], [..., keys, width] and [..., keys, any], found {}, "
+          "{} and {}",
+          name, query.shape(), key.shape(), value.shape());
   Tensors operands = promote({query, key, value}, true);
   for (Tensor& x : operands) x = x.ndim() == 2 ? expand_dims(x, 0) : x;
   const DType dtype = operands[0].dtype();
@@ -122,8 +120,11 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   }
   const Given given{options.attn_mask.has_value(), options.alibi_slopes.has_value(),
                     options.query_offset.has_value(), options.key_length.has_value()};
-  const double scale = options.scale.value_or(
-      1 / std::sqrt(static_cast<double>(std::max<int64_t>(query.shape().back(), 1))));
+  // The kernels need fixed widths.
+  for (Tensor& x : std::span(operands).first(3))
+    x = x.extent(-1).is_constant() ? x : narrow(x, -1, 0, static_cast<int64_t>(x.extent(-1)));
+  const double scale =
+      options.scale.value_or(1 / std::sqrt(std::max<int64_t>(query.extent(-1), 1)));
   const int64_t left = reach(options.left_window);
   const int64_t right = options.is_causal ? 0 : reach(options.right_window);
   const op::Attention attributes{scale, options.softcap, left, right};

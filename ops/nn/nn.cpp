@@ -4,8 +4,11 @@
 #include <cmath>
 #include <numbers>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
+#include "ops/nn/formulas.h"
+#include "ops/reductions/reductions.h"
 #include "passes/matrices.h"
 
 namespace turnout::nn {
@@ -13,25 +16,14 @@ namespace {
 
 using lazy::operation;
 
-/// Zero mean and unit variance over `axes`.
-Tensor normalized(const Tensor& x, const Extents& axes, double eps) {
-  Extents parameters = axes;
-  parameters.push_back(std::bit_cast<int64_t>(eps));
-  return operation("layer_norm", parameters, {to_float(x)}, [=](GraphBuilder& b, const Values& in) {
-    return b.layer_norm(in[0], axes, eps);
-  });
-}
-
 void check_channels(std::string_view name, const Tensor& x,
                     std::initializer_list<std::optional<Tensor>> vectors) {
-  if (x.ndim() < 2) {
-    fail(ErrorCode::invalid_argument, "{}: expected [batch, channels, ...], found {}", name,
-         shape_text(x));
-  }
+  require(x.ndim() >= 2, "{}: expected [batch, channels, ...], found {}", name, x.shape());
   for (const std::optional<Tensor>& vector : vectors) {
-    if (!vector || vector->shape() == Extents{x.shape()[1]}) continue;
-    fail(ErrorCode::invalid_argument, "{}: expected one value for each of {} channels, found {}",
-         name, x.shape()[1], shape_text(*vector));
+    if (!vector) continue;
+    require(vector->shape() == Integers{x.shape()[1]},
+            "{}: expected one value for each of {} channels, found {}", name, x.shape()[1],
+            vector->shape());
   }
 }
 
@@ -84,10 +76,7 @@ Tensor step(const Tensor& x) { return astype(x > 0, x.dtype()); }
 
 Tensor gelu(const Tensor& x, std::string_view approximate) {
   if (approximate == "none") return elementwise(Op::gelu, {to_float(x)});
-  if (approximate != "tanh") {
-    fail(ErrorCode::invalid_argument, "gelu: approximate is 'none' or 'tanh', not '{}'",
-         approximate);
-  }
+  require(approximate == "tanh", "gelu: approximate is 'none' or 'tanh', not '{}'", approximate);
   // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
   constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   const Tensor wide = to_compute_type(x);
@@ -95,26 +84,51 @@ Tensor gelu(const Tensor& x, std::string_view approximate) {
                 as_float(x.dtype()));
 }
 
+Tensor log_one_plus_exp(const Tensor& x) {
+  // Unlike `maximum` and `abs`, a selection keeps every derivative right at 0.
+  return relu(x) + log1p(exp(where(x > 0, -x, x)));
+}
+
 Tensor softplus(const Tensor& x, double beta, double threshold) {
-  if (beta == 0 || !std::isfinite(beta))
-    fail(ErrorCode::invalid_argument, "softplus: beta must be finite and not 0, found {}", beta);
+  require(beta != 0 && std::isfinite(beta), "softplus: beta must be finite and not 0, found {}",
+          beta);
   const Tensor wide = to_compute_type(x);
   const Tensor steep = wide * beta;
-  return astype(where(steep > threshold, wide, logaddexp(steep, 0) / beta), as_float(x.dtype()));
+  return astype(where(steep > threshold, wide, log_one_plus_exp(steep) / beta),
+                as_float(x.dtype()));
 }
 
-Tensor softmax(const Tensor& x, int64_t axis) {
-  return operation("softmax", {axis}, {to_float(x)},
-                   [=](GraphBuilder& b, const Values& in) { return b.softmax(in[0], {axis}); });
+Tensor softmax_over(const Tensor& x, const Extents& axes) {
+  return operation("softmax", axes, {to_float(x)},
+                   [=](GraphBuilder& b, const Values& in) { return b.softmax(in[0], axes); });
 }
 
-Tensor log_softmax(const Tensor& x, int64_t axis) {
-  // Shifted first, so that large logits do not swamp the small result. Rounding stops the gradient.
-  const Tensor wide = to_compute_type(x);
-  const Tensor shifted = wide - ceil(max(wide, Extents{axis}, true));
-  const Tensor result = shifted - log(sum(exp(shifted), Extents{axis}, true));
-  // Rounding may lift a near certainty above 0.
-  return astype(where(result > 0, 0, result), as_float(x.dtype()));
+Tensor log_softmax_over(const Tensor& x, const Extents& axes) {
+  return lazy::composite("log_softmax", axes, {x}, [=](const Tensors& in) {
+    // Shifted first, so that large logits do not swamp the small result.
+    const Tensor wide = to_compute_type(in[0]);
+    const Tensor shifted = wide - frozen(reduce(Op::maximum, wide, axes, true));
+    return astype(shifted - log_of_shifted_powers(shifted, axes), as_float(in[0].dtype()));
+  });
+}
+
+Tensor softmax(const Tensor& x, int64_t axis) { return softmax_over(x, {axis}); }
+Tensor log_softmax(const Tensor& x, int64_t axis) { return log_softmax_over(x, {axis}); }
+
+Tensor normalized(const Tensor& x, const Extents& axes, double eps) {
+  Extents parameters = axes;
+  parameters.push_back(std::bit_cast<int64_t>(eps));
+  return operation("layer_norm", parameters, {to_float(x)}, [=](GraphBuilder& b, const Values& in) {
+    return b.layer_norm(in[0], axes, eps);
+  });
+}
+
+Tensor normalized_groups(const Tensor& x, const Integer& groups, double eps) {
+  return normalized(split_axis(x, 1, groups), axis_range(2, x.ndim() + 1), eps);
+}
+
+Tensor inverse_rms(const Tensor& x, const Extents& axes, double eps) {
+  return rsqrt(mean(square(x), axes, true) + eps);
 }
 
 Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
@@ -124,7 +138,7 @@ Tensor layer_norm(const Tensor& x, const std::optional<Tensor>& weight,
 
 Tensor rms_norm(const Tensor& x, const std::optional<Tensor>& weight, double eps) {
   const Tensor wide = to_compute_type(x);
-  return finish_norm(wide * rsqrt(mean(square(wide), Extents{-1}, true) + eps), x, weight, {});
+  return finish_norm(wide * inverse_rms(wide, {-1}, eps), x, weight, {});
 }
 
 BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
@@ -137,16 +151,13 @@ BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
     return astype(scaled_by_channel(standard, weight, bias), as_float(x.dtype()));
   };
   if (!training) {
-    if (!running_mean || !running_var)
-      fail(ErrorCode::invalid_argument, "batch_norm: inference needs the running statistics");
+    require(running_mean && running_var, "batch_norm: inference needs the running statistics");
     const Tensor factor = rsqrt(astype(*running_var, wide.dtype()) + eps);
     return {finish((wide - by_channel(*running_mean, x)) * by_channel(factor, x)), running_mean,
             running_var};
   }
-  if (x.size() < 2 * x.shape()[1]) {
-    fail(ErrorCode::invalid_argument,
-         "batch_norm: training needs more than one value a channel, found {}", shape_text(x));
-  }
+  require(x.size() >= 2 * x.shape()[1],
+          "batch_norm: training needs more than one value a channel, found {}", x.shape());
   Extents axes = axis_range(1, x.ndim());
   axes[0] = 0;
   const auto moved = [&](const Tensor& running, const Tensor& now) {
@@ -162,12 +173,9 @@ BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
 Tensor group_norm(const Tensor& x, int64_t num_groups, const std::optional<Tensor>& weight,
                   const std::optional<Tensor>& bias, double eps) {
   check_channels("group_norm", x, {weight, bias});
-  if (num_groups < 1 || x.shape()[1] % num_groups != 0) {
-    fail(ErrorCode::invalid_argument, "group_norm: {} channels do not divide into {} groups",
-         x.shape()[1], num_groups);
-  }
-  const Tensor groups = unflatten(to_compute_type(x), 1, {num_groups, -1});
-  const Tensor standard = reshape_like(normalized(groups, axis_range(2, groups.ndim()), eps), x);
+  require(num_groups < 1 ? Truth(false) : x.shape()[1] % num_groups == 0,
+          "group_norm: {} channels do not divide into {} groups", x.shape()[1], num_groups);
+  const Tensor standard = reshape_like(normalized_groups(to_compute_type(x), num_groups, eps), x);
   return astype(scaled_by_channel(standard, weight, bias), as_float(x.dtype()));
 }
 
@@ -177,45 +185,47 @@ Tensor linear(const Tensor& x, const Tensor& weight, const std::optional<Tensor>
 
 Tensor embedding(const Tensor& indices, const Tensor& weight) { return take(weight, indices); }
 
+Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved) {
+  return lazy::composite("rope", {interleaved}, {x, cosines, sines}, [=](const Tensors& in) {
+    const Integer& count = in[1].extent(-1);
+    const Integer rest = in[0].extent(-1) - count * 2;
+    require(rest >= 0, "cannot rotate {} pairs of {} features", count, in[0].extent(-1));
+    const int64_t within_pair = interleaved ? -1 : -2;
+    const Tensor pairs = unflatten(to_compute_type(narrow(in[0], -1, 0, count * 2)), -1,
+                                   interleaved ? Integers{count, 2} : Integers{2, count});
+    const auto spread = [&](const Tensor& table) {
+      return broadcast_like(expand_dims(astype(table, pairs.dtype()), within_pair), pairs);
+    };
+    const Tensor signs = astype(count_to(2, interleaved ? 0 : 1) * 2 - 1, pairs.dtype());
+    const Tensor partners = flip(pairs, Extents{within_pair}) * signs;
+    const Tensor turned = astype(merge_axes(pairs * spread(in[1]) + partners * spread(in[2]), -2),
+                                 as_float(in[0].dtype()));
+    if (is_certain(rest == 0)) return turned;
+    return reshape_like(concat({turned, narrow(in[0], -1, count * 2, rest)}, -1), in[0]);
+  });
+}
+
 Tensor rope(const Tensor& x, const Tensor& offset, const RopeOptions& options) {
-  if (x.ndim() < 2) {
-    fail(ErrorCode::invalid_argument, "rope: expected [..., sequence, features], found {}",
-         shape_text(x));
-  }
-  const int64_t last = x.ndim() - 1;
-  const int64_t turned = options.dims.value_or(x.shape()[last]);
-  if (turned < 2 || turned % 2 != 0 || turned > x.shape()[last]) {
-    fail(ErrorCode::invalid_argument, "rope: cannot make pairs of {} of the {} features", turned,
-         x.shape()[last]);
-  }
-  if (!broadcasts_to(offset, {x.shape().begin(), x.shape().end() - 2})) {
-    fail(ErrorCode::invalid_argument, "rope: an offset of {} does not suit the leading axes of {}",
-         shape_text(offset), shape_text(x));
-  }
+  require(x.ndim() >= 2, "rope: expected [..., sequence, features], found {}", x.shape());
+  const Integer turned = options.dims ? Integer(*options.dims) : x.extent(-1);
+  require(both(both(turned >= 2, turned % 2 == 0), turned <= x.extent(-1)),
+          "rope: cannot make pairs of {} of the {} features", turned, x.extent(-1));
+  require(broadcasts_to(offset, {x.shape().begin(), x.shape().end() - 2}),
+          "rope: an offset of {} does not suit the leading axes of {}", offset.shape(), x.shape());
   if (!(options.base > 0))
     fail(ErrorCode::invalid_argument, "rope: the base must be positive, found {}", options.base);
-  if (turned < x.shape()[last]) {
-    const Tensors parts = split_at(x, {turned}, last);
-    return concat({rope(parts[0], offset, options), parts[1]}, last);
-  }
-
-  const int64_t within_pair = options.interleaved ? -1 : -2;
-  const Tensor pairs =
-      unflatten(to_compute_type(x), last, options.interleaved ? Extents{-1, 2} : Extents{2, -1});
-  const auto real = [&](const Tensor& number) { return astype(number, pairs.dtype()); };
-  const Tensor exponents =
-      real(positions(pairs, options.interleaved ? -2 : -1) * -2) / real(extent_of(x, last));
-  const Tensor places = real(positions(pairs, -3)) + insert_axes(real(offset), offset.ndim(), 3);
+  const auto real = [&](const Tensor& number) {
+    return astype(number, compute_type(as_float(x.dtype())));
+  };
+  const Tensor width = lazy::integer_scalar(turned);
+  const Tensor exponents = real(positions(narrow(x, -1, 0, turned / 2), -1) * -2) / real(width);
+  const Tensor places = real(positions(x, -2)) + append_axes(real(offset), 2);
   const Tensor angles = places * options.scale * pow(options.base, exponents);
-  const Tensor signs = real(positions(pairs, within_pair) * 2 - 1);
-  const Tensor rotated =
-      pairs * cos(angles) + flip(pairs, Extents{within_pair}) * (sin(angles) * signs);
-  return astype(reshape_like(rotated, x), as_float(x.dtype()));
+  return rotated(x, cos(angles), sin(angles), options.interleaved);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training, const random::Generator& generator) {
-  if (!(p >= 0 && p <= 1))
-    fail(ErrorCode::invalid_argument, "dropout: p must lie in [0, 1], found {}", p);
+  require(p >= 0 && p <= 1, "dropout: p must lie in [0, 1], found {}", p);
   if (!training || p == 0) return x;
   if (p == 1) return zeros_like(to_float(x));
   const Tensor kept = generator.bits_like(x) >= static_cast<uint64_t>(p * 0x1p64);
@@ -223,11 +233,9 @@ Tensor dropout(const Tensor& x, double p, bool training, const random::Generator
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, int64_t ignore_index) {
-  if (logits.ndim() != 2 || target.shape() != Extents{logits.shape()[0]}) {
-    fail(ErrorCode::invalid_argument,
-         "cross_entropy: expected [batch, classes] and [batch], found {} and {}",
-         shape_text(logits), shape_text(target));
-  }
+  require(logits.ndim() != 2 ? Truth(false) : target.shape() == Integers{logits.shape()[0]},
+          "cross_entropy: expected [batch, classes] and [batch], found {} and {}", logits.shape(),
+          target.shape());
   const Tensor labels = astype(as_index(target), DType::i64);
   const Tensor counts = labels != ignore_index;
   // Taking the class numbers checks their range. A mask then has a parallel gradient, which a

@@ -1,8 +1,11 @@
 // Convolution and pooling. The IR has the channels last.
 #include <algorithm>
+#include <ranges>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
-#include "passes/transforms/derivatives.h"
+#include "ops/nn/formulas.h"
+#include "passes/transforms/transposed_convolution.h"
 #include "turnout/nn.h"
 
 namespace turnout::nn {
@@ -10,41 +13,62 @@ namespace {
 
 using lazy::operation;
 
-/// The lists of a convolution or a pooling, with one entry a spatial axis.
-struct Geometry {
-  Extents parameters;
-  Shape window;
-  Sliding sliding;
+/// One entry for each spatial axis.
+Shape per_axis(const Tensor& x, Extents list) {
+  const int64_t axes = x.ndim() - 2;
+  require(axes >= 1, "expected [batch, channels, space...], found rank {}", x.ndim());
+  if (list.size() == 1) list.resize(axes, list[0]);
+  require(std::ssize(list) == axes, "expected 1 or {} entries in {}", axes, list);
+  return to_shape(list);
+}
 
-  Geometry(std::string_view name, const Tensor& x, const Extents& size, const Extents& stride,
-           const Extents& padding, const Extents& dilation) {
-    const int64_t axes = x.ndim() - 2;
-    if (axes < 1)
-      fail(ErrorCode::invalid_argument, "{}: expected [batch, channels, space...], found rank {}",
-           name, x.ndim());
-    const auto expand = [&](Extents list) {
-      if (list.size() == 1) list.resize(axes, list[0]);
-      if (std::ssize(list) != axes)
-        fail(ErrorCode::invalid_argument, "{}: expected 1 or {} entries in {}", name, axes,
-             to_string(to_shape(list)));
-      parameters.insert(parameters.end(), list.begin(), list.end());
-      return to_shape(list);
-    };
-    window = expand(size);
-    sliding = {expand(stride), expand(dilation), expand(padding), expand(padding)};
+Sliding sliding_of(const Tensor& x, const Extents& stride, const Extents& padding,
+                   const Extents& dilation) {
+  return {per_axis(x, stride), per_axis(x, dilation), per_axis(x, padding), per_axis(x, padding)};
+}
+
+/// Records an operation with a window. Kernels are tuned to the `lists`, so those that are numbers
+/// belong to its recipe. `build` gets them back.
+template <typename Build>
+Tensor with_lists(std::string_view name, Extents parameters, Tensors operands,
+                  const std::vector<Shape>& lists, const Build& build) {
+  Shape open;
+  for (const Shape& list : lists) {
+    parameters.push_back(std::ssize(list));
+    for (const Size& size : list) {
+      parameters.push_back(size.is_constant() ? size.value() : INT64_MIN);
+      if (!size.is_constant()) open.push_back(size);
+    }
   }
-};
+  return operation(name, parameters, std::move(operands), std::move(open),
+                   [=](GraphBuilder& b, const Values& in, lazy::Sizes given) {
+                     std::vector<Shape> own = lists;
+                     auto next = given.begin();
+                     for (Size& size : std::views::join(own))
+                       size = size.is_constant() ? size : *next++;
+                     return build(b, in, own);
+                   });
+}
+
+/// The lists of a public function in a row, as the parameters of its recipe.
+Extents joined(std::initializer_list<const Extents*> lists, int64_t groups = 1) {
+  Extents all = {groups};
+  for (const Extents* list : lists) {
+    all.push_back(std::ssize(*list));
+    all.insert(all.end(), list->begin(), list->end());
+  }
+  return all;
+}
 
 Tensor pool(std::string_view name, Op combine, const Tensor& x, const Extents& size,
             const Extents& stride, const Extents& padding) {
-  const Geometry geometry(name, x, size, stride.empty() ? size : stride, padding, {1});
-  return operation(name, geometry.parameters, {x}, [=](GraphBuilder& b, const Values& in) {
-    const Value images = b.move_axis(in[0], 1, -1);
-    Value y = b.pool(combine, combine == Op::add ? b.widen(images) : images, geometry.window,
-                     geometry.sliding);
-    if (combine == Op::add)
-      y = b.apply(Op::divide, y, static_cast<double>(element_count(geometry.window).value()));
-    return b.move_axis(b.narrow(y, b.dtype(images)), -1, 1);
+  return lazy::composite(name, joined({&size, &stride, &padding}), {x}, [=](const Tensors& in) {
+    const Shape window = per_axis(in[0], size);
+    const Sliding sliding = sliding_of(in[0], stride.empty() ? size : stride, padding, {1});
+    if (combine == Op::maximum) return moveaxis(pooled(combine, in[0], window, sliding), -1, 1);
+    const Tensor means =
+        pooled(combine, to_compute_type(in[0]), window, sliding) / element_count(window);
+    return moveaxis(narrowed(means, as_float(in[0].dtype())), -1, 1);
   });
 }
 
@@ -53,85 +77,123 @@ Value grouped(GraphBuilder& b, Value weights, int64_t groups) {
   Shape shape = b.shape(weights);
   shape[0] = floor_divide(shape[0], groups);
   shape.insert(shape.begin(), groups);
-  return b.move_axis(b.move_axis(b.reshape(weights, shape), 2, -1), 1, -1);
+  Extents order = axis_range(3, std::ssize(shape));
+  order.insert(order.begin(), 0);
+  order.insert(order.end(), {2, 1});
+  return b.permute(b.reshape(weights, shape), order);
 }
 
-/// `build` takes the images and the weights in the IR's layouts.
-template <typename Build>
-Tensor convolution(std::string_view name, const Tensor& x, const Tensor& weight,
-                   const std::optional<Tensor>& bias, Extents parameters, int64_t groups,
-                   const Build& build) {
-  if (weight.ndim() != x.ndim() || groups < 1 || weight.shape()[0] % groups != 0) {
-    fail(ErrorCode::invalid_argument, "{}: weights of {} do not suit an input of {} in {} groups",
-         name, shape_text(weight), shape_text(x), groups);
-  }
-  parameters.insert(parameters.end(), {groups, bias ? 1 : 0});
-  Tensors operands = {x, weight};
-  if (bias) operands.push_back(*bias);
-  return operation(name, parameters, promote(operands, true),
-                   [=](GraphBuilder& b, const Values& in) {
-                     const Value weights = grouped(b, in[1], groups);
-                     Value y = build(b, b.move_axis(in[0], 1, -1), weights);
-                     if (in.size() == 3)
-                       y = b.apply(Op::add, {y, b.reshape(in[2], {b.shape(y).back()})});
-                     return b.move_axis(y, -1, 1);
-                   });
+void check_weights(const Tensor& x, const Tensor& weights, int64_t groups) {
+  require(
+      weights.ndim() != x.ndim() || groups < 1 ? Truth(false) : weights.shape()[0] % groups == 0,
+      "weights of {} do not suit an input of {} in {} groups", weights.shape(), x.shape(), groups);
+}
+
+Tensors promoted(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
+  return promote(bias ? Tensors{x, weight, *bias} : Tensors{x, weight}, true);
 }
 
 Tensor with_dimensions(std::string_view name, const Tensor& x, int64_t dimensions) {
-  if (x.ndim() != dimensions + 2) {
-    fail(ErrorCode::invalid_argument, "{}{}d: the input has {} dimensions, not {}", name,
-         dimensions, x.ndim(), dimensions + 2);
-  }
+  require(x.ndim() == dimensions + 2, "{}{}d: the input has {} dimensions, not {}", name,
+          dimensions, x.ndim(), dimensions + 2);
   return x;
 }
 
 }  // namespace
 
+Tensor convolved(const Tensor& images, const Tensor& weights, const Sliding& sliding,
+                 int64_t groups) {
+  check_weights(images, weights, groups);
+  return with_lists("conv", {groups}, {images, weights},
+                    {sliding.strides, sliding.dilations, sliding.before, sliding.after},
+                    [=](GraphBuilder& b, const Values& in, const std::vector<Shape>& lists) {
+                      const Sliding own{lists[0], lists[1], lists[2], lists[3]};
+                      const Value filter = grouped(b, in[1], groups);
+                      const Value x = b.move_axis(in[0], 1, -1);
+                      return is_inexact(b.dtype(x)) ? b.conv(x, filter, own)
+                                                    : b.integer_conv(x, filter, own);
+                    });
+}
+
+Tensor transposed_convolution(const Tensor& images, const Tensor& weights,
+                              const std::optional<Tensor>& bias, const Sliding& sliding,
+                              int64_t groups, const Integers& space) {
+  check_weights(images, weights, groups);
+  require(weights.shape()[0] == images.shape()[1], "weights of {} do not suit {} input channels",
+          weights.shape(), images.shape()[1]);
+  Shape surplus;  // which, unlike the sizes, is the same for any input
+  for (int64_t i = 0; i < std::ssize(space); ++i) {
+    require(images.shape()[2 + i] > 0, "axis {} is empty", 2 + i);
+    require(space[i] > 0, "the padding leaves a size of {}", space[i]);
+    surplus.push_back(space[i] - images.shape()[2 + i] * sliding.strides[i]);
+  }
+  return with_lists("conv_transpose", {groups}, promoted(images, weights, bias),
+                    {sliding.strides, sliding.dilations, sliding.before, surplus},
+                    [=](GraphBuilder& b, const Values& in, std::vector<Shape> lists) {
+                      for (std::size_t i = 0; i < lists[3].size(); ++i)
+                        lists[3][i] += b.shape(in[0])[2 + i] * lists[0][i];
+                      const Value filter = grouped(b, in[1], groups);
+                      return turnout::transposed_convolution(
+                          b, b.move_axis(in[0], 1, -1), filter, {lists[0], lists[1], lists[2]},
+                          lists[3], in.size() == 3 ? std::optional(in[2]) : std::nullopt);
+                    });
+}
+
+Tensor pooled(Op combine, const Tensor& images, const Shape& window, const Sliding& sliding) {
+  return with_lists("pool", {static_cast<int64_t>(combine)}, {images},
+                    {window, sliding.strides, sliding.dilations, sliding.before, sliding.after},
+                    [=](GraphBuilder& b, const Values& in, const std::vector<Shape>& lists) {
+                      return b.pool(combine, b.move_axis(in[0], 1, -1), lists[0],
+                                    {lists[1], lists[2], lists[3], lists[4]});
+                    });
+}
+
+Tensor sliding_windows(const Tensor& x, const Shape& window, const Shape& strides,
+                       const Shape& dilations) {
+  return with_lists("windows", {}, {x}, {window, strides, dilations},
+                    [](GraphBuilder& b, const Values& in, const std::vector<Shape>& lists) {
+                      const int64_t rank = b.rank(in[0]);
+                      return b.add(Op::window, in,
+                                   op::Window{axis_range(rank - std::ssize(lists[0]), rank),
+                                              lists[0], lists[1], lists[2]});
+                    });
+}
+
 Tensor conv(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
             const Extents& stride, const Extents& padding, const Extents& dilation,
             int64_t groups) {
-  const Geometry geometry("conv", x, {1}, stride, padding, dilation);
-  return convolution("conv", x, weight, bias, geometry.parameters, groups,
-                     [=](GraphBuilder& b, Value images, Value weights) {
-                       return b.conv(images, weights, geometry.sliding);
-                     });
+  const Extents parameters = joined({&stride, &padding, &dilation}, groups);
+  return lazy::composite("conv", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
+    const Tensor y = convolved(in[0], in[1], sliding_of(in[0], stride, padding, dilation), groups);
+    return moveaxis(in.size() == 3 ? y + reshape(in[2], {y.extent(-1)}) : y, -1, 1);
+  });
 }
 
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
                       const Extents& stride, const Extents& padding, const Extents& output_padding,
                       int64_t groups, const Extents& dilation) {
-  constexpr std::string_view name = "conv_transpose";
-  const Geometry geometry(name, x, output_padding, stride, padding, dilation);
-  const Shape extra = geometry.window;
-  const Sliding sliding = geometry.sliding;
-  for (std::size_t i = 0; i < extra.size(); ++i) {
-    if (extra[i].value() >= 0 &&
-        extra[i].value() < max(sliding.strides[i], sliding.dilations[i]).value())
-      continue;
-    fail(ErrorCode::invalid_argument,
-         "{}: an output padding of {} must be below the stride or the dilation, and not negative",
-         name, extra[i]);
-  }
-  if (weight.ndim() == x.ndim() && weight.shape()[0] != x.shape()[1]) {
-    fail(ErrorCode::invalid_argument, "{}: weights of {} do not suit {} input channels", name,
-         shape_text(weight), x.shape()[1]);
-  }
-  // This is the transpose of the convolution that takes the result's shape to that of `x`.
-  const auto build = [=](GraphBuilder& b, Value images, Value weights) {
-    const Shape filter = b.shape(weights);
-    Shape shape = b.shape(images);
-    for (std::size_t i = 0; i < extra.size(); ++i) {
-      shape[i + 1] = (shape[i + 1] - 1) * sliding.strides[i] - sliding.before[i] * 2 +
-                     (filter[i + 1] - 1) * sliding.dilations[i] + extra[i] + 1;
-      const Size& size = shape[i + 1];
-      b.graph().require({min(size - 1, 0), "the padding leaves a size of {}", {size}});
-    }
-    shape.back() = filter.front() * filter[filter.size() - 2];
-    const Value forward = b.conv(b.full({b.dtype(images), shape}, 0), weights, sliding);
-    return transpose(b, Node(b.graph().node(forward)), 0, images);
-  };
-  return convolution(name, x, weight, bias, geometry.parameters, groups, build);
+  const Extents parameters = joined({&stride, &padding, &output_padding, &dilation}, groups);
+  return lazy::composite(
+      "conv_transpose", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
+        const Sliding sliding = sliding_of(in[0], stride, padding, dilation);
+        const Integers extra = per_axis(in[0], output_padding);
+        Integers space;
+        for (int64_t i = 0; i < std::min(in[0].ndim(), in[1].ndim()) - 2; ++i) {
+          const Integer step = sliding.strides[i];
+          const Integer spacing = sliding.dilations[i];
+          require(min(min(step, spacing), sliding.before[i] + 1).value() > 0,
+                  "strides and dilations must be positive, and the padding not negative");
+          require(
+              extra[i] >= 0 && extra[i] < max(step, spacing),
+              "an output padding of {} must be below the stride or the dilation, and not negative",
+              extra[i]);
+          space.push_back((in[0].extent(2 + i) - 1) * step - sliding.before[i] * 2 +
+                          (in[1].extent(2 + i) - 1) * spacing + extra[i] + 1);
+        }
+        const auto own_bias = in.size() == 3 ? std::optional(in[2]) : std::nullopt;
+        return moveaxis(transposed_convolution(in[0], in[1], own_bias, sliding, groups, space), -1,
+                        1);
+      });
 }
 
 Tensor max_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride,
@@ -141,7 +203,7 @@ Tensor max_pool(const Tensor& x, const Extents& kernel_size, const Extents& stri
 
 Tensor avg_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride,
                 const Extents& padding) {
-  return pool("avg_pool", Op::add, to_float(x), kernel_size, stride, padding);
+  return pool("avg_pool", Op::add, x, kernel_size, stride, padding);
 }
 
 #define TURNOUT_DEFINE(n)                                                                         \

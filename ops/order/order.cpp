@@ -3,8 +3,12 @@
 #include <bit>
 #include <cmath>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
+#include "ops/arrays/padding.h"
+#include "ops/order/ordinals.h"
+#include "ops/reductions/reductions.h"
 #include "turnout/sorting.h"
 #include "turnout/transforms.h"
 
@@ -36,45 +40,45 @@ Tensor precedes(const Tensor& x, const Tensor& y) {
   return where(nans(x) == nans(y), by_parts, nans(x) < nans(y));
 }
 
-/// `index` + 2^`power`, where the step is a constant of the kernel, not one more input.
-Tensor stepped(const Tensor& index, int64_t power) {
-  return lazy::operation("searchsorted_step", {power}, {index},
-                         [=](GraphBuilder& b, const Values& in) {
-                           return b.apply(Op::add, {in[0], b.sizes({int64_t{1} << power}, {})});
-                         });
+/// The first `k` positions of the order along the last axis.
+Tensor leading_places(const Tensor& x, const Integer& k, bool largest) {
+  constexpr int64_t most_selected = 5;  // beyond that, a reduction for each costs more than sorting
+  if (!is_real(x.dtype()) || byte_width(x.dtype()) == 8 || !k.is_constant() || k == 0 ||
+      k > most_selected)
+    return sliced(argsort(x, -1, largest), -1, {.stop = k});
+  const int64_t count = k;
+  return lazy::composite("topk", {count, largest}, {x}, [=](const Tensors& in) {
+    const Tensor tags = tagged(largest ? ~ordinals(in[0]) : ordinals(in[0]));
+    Tensors found = {reduce(Op::minimum, tags, {-1}, true)};
+    while (std::ssize(found) < count)
+      found.push_back(reduce(Op::minimum, where(tags > found.back(), tags, INT64_MAX), {-1}, true));
+    return position_of_tag(concat(found, -1));
+  });
 }
 
 /// The places of the `k` extremes along the last axis. They lie in the `k` blocks with the best
 /// extremes, or after the last whole block, so a long axis is never sorted.
-Tensor best_places(const Tensor& x, int64_t k, bool largest) {
-  constexpr int64_t block = 32;
+Tensor best_places(const Tensor& x, const Integer& k, bool largest) {
+  static constexpr int64_t block = 32;
   const int64_t last = x.ndim() - 1;
-  if (x.size() == 0 || k == 0 || x.shape()[last] / (4 * block) < std::max<int64_t>(k, 8) ||
-      is_complex(x.dtype()))
-    return sliced(argsort(x, last, largest), last, {.stop = k});
-
-  const Tensor blocks =
-      lazy::operation("topk_blocks", {}, {x}, [](GraphBuilder& b, const Values& in) {
-        Shape shape = b.shape(in[0]);
-        const Size count = floor_divide(shape.back(), block);
-        shape.back() = count;
-        shape.emplace_back(int64_t{block});
-        return b.reshape(b.slice(in[0], -1, 0, count * block), shape);
-      });
+  if (is_complex(x.dtype()) || is_certain(either(x.size() == 0, k <= 1)) ||
+      !is_likely(x.shape()[last] >= max(k, 8) * (4 * block)))
+    return leading_places(x, k, largest);
+  const Tensor blocks = lazy::composite("topk_blocks", {}, {x}, [](const Tensors& in) {
+    const Integer count = in[0].extent(-1) / block;
+    return unflatten(narrow(in[0], -1, 0, count * block), -1, {count, block});
+  });
   const Tensor extremes = largest ? max(blocks, Extents{-1}) : nanmin(blocks, Extents{-1});
   // In ascending order, so that equal elements keep theirs.
-  const Tensor chosen = expand_dims(sort(best_places(extremes, k, largest)), -1);
+  const Tensor chosen =
+      expand_dims(sort(best_places(extremes, min(k, extremes.extent(-1)), largest)), -1);
   const Tensor within = merge_axes(chosen * block + positions(blocks, -1), last, 2);
-  const Tensor candidates =
-      lazy::operation("topk_tail", {}, {within, x}, [](GraphBuilder& b, const Values& in) {
-        Shape shape = b.shape(in[1]);
-        const Size whole = floor_divide(shape.back(), block) * block;
-        shape.back() = modulo(shape.back(), block);
-        const Value tail = b.apply(Op::add, {b.iota(shape.back()), b.sizes({whole}, {})});
-        return b.concat({in[0], b.broadcast_to(tail, shape)}, -1);
-      });
-  const Tensor order = argsort(take_along_axis(x, candidates), last, largest);
-  return take_along_axis(candidates, sliced(order, last, {.stop = k}));
+  const Tensor candidates = lazy::composite("topk_tail", {}, {within, x}, [](const Tensors& in) {
+    const Tensor all = broadcast_like(positions(in[1], -1), in[1]);
+    return concat({in[0], narrow(all, -1, all.extent(-1) / block * block, all.extent(-1) % block)},
+                  -1);
+  });
+  return take_along_axis(candidates, leading_places(take_along_axis(x, candidates), k, largest));
 }
 
 Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool keepdims,
@@ -86,8 +90,8 @@ Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool kee
   const DType dtype = as_float(x.dtype());
 
   Tensor result = mean(lines, Extents{last});  // NaN, if there is nothing to sort
-  if (lines.size() > 0) {
-    const Tensor sorted = sort(lines);
+  if (!is_certain(lines.size() == 0)) {
+    const Tensor sorted = never_empty(sort(lines), last);
     const Tensor numbers = count_nonzero(logical_not(isnan(lines)), Extents{last}, true);
     const auto at_half = [&](const Tensor& twice) {
       const Tensor found = take_along_axis(sorted, bitwise_right_shift(maximum(twice, 0), 1));
@@ -98,6 +102,7 @@ Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool kee
     const Tensor halfway = where(isfinite(low + high), (low + high) / 2, low / 2 + high / 2);
     result = where(bitwise_and(numbers, 1), low, halfway);
     if (!omit_nan) result = where(numbers < extent_of(lines, last), NAN, result);
+    if (!is_certain(lines.extent(last) > 0)) result = where(numbers == 0, NAN, result);
     result = astype(squeeze(result, {last}), dtype);
   }
   if (keepdims) {
@@ -108,11 +113,10 @@ Tensor middle(std::string_view name, const Tensor& x, const Axes& axes, bool kee
 
 }  // namespace
 
-Ordered topk(const Tensor& x, int64_t k, int64_t axis, bool largest) {
+Ordered topk(const Tensor& x, const Integer& k, int64_t axis, bool largest) {
   axis = axis_of("topk", x, axis);
-  if (k < 0 || k > x.shape()[axis]) {
-    fail(ErrorCode::invalid_argument, "topk: cannot take {} of {} elements", k, x.shape()[axis]);
-  }
+  require(both(k >= 0, k <= x.shape()[axis]), "topk: cannot take {} of {} elements", k,
+          x.shape()[axis]);
   const Tensor indices = moveaxis(best_places(moveaxis(x, axis, -1), k, largest), -1, axis);
   return {take_along_axis(x, indices, axis), indices};
 }
@@ -133,17 +137,16 @@ Ordered sort_by_magnitude(const Tensor& x, int64_t axis, bool descending) {
 }
 
 Ordered sort_rows(const Tensor& x, const Axes& columns, const std::vector<bool>& descending) {
-  if (x.ndim() != 2)
-    fail(ErrorCode::invalid_argument, "sort_rows: expected a matrix, found {}", shape_text(x));
-  const Extents chosen = columns.value_or(axis_range(0, x.shape()[1]));
-  if (descending.size() != 1 && descending.size() != chosen.size()) {
-    fail(ErrorCode::invalid_argument, "sort_rows: {} directions do not suit {} columns",
-         descending.size(), chosen.size());
+  require(x.ndim() == 2, "sort_rows: expected a matrix, found {}", x.shape());
+  if (!columns && descending == std::vector{false} && !is_certain(x.shape()[1] == 0)) {
+    const Tensor indices = lexsort(flip(matrix_transpose(x), Extents{0}));
+    return {take(x, indices), indices};
   }
+  const Extents chosen = columns ? *columns : axis_range(0, x.shape()[1]);
+  require(descending.size() == 1 || descending.size() == chosen.size(),
+          "sort_rows: {} directions do not suit {} columns", descending.size(), chosen.size());
   Tensor indices = flatten(positions(x, 0));
-  if (!columns && descending == std::vector{false} && !chosen.empty()) {
-    indices = lexsort(flip(matrix_transpose(x), Extents{0}));
-  } else if (!chosen.empty()) {
+  if (!chosen.empty()) {
     Tensors keys;
     std::vector<bool> directions;
     for (std::size_t i = chosen.size(); i-- > 0;) {
@@ -158,20 +161,17 @@ Ordered sort_rows(const Tensor& x, const Axes& columns, const std::vector<bool>&
 Tensor lexsort(const Tensors& keys, int64_t axis) {
   if (keys.empty()) fail(ErrorCode::invalid_argument, "lexsort: there is no key");
   for (const Tensor& key : keys) {
-    if (key.shape() == keys[0].shape()) continue;
-    fail(ErrorCode::invalid_argument, "lexsort: the keys' shapes differ: {} and {}",
-         shape_text(keys[0]), shape_text(key));
+    require(key.shape() == keys[0].shape(), "lexsort: the keys' shapes differ: {} and {}",
+            keys[0].shape(), key.shape());
   }
   return order_by(keys, std::vector(keys.size(), false), axis_of("lexsort", keys[0], axis));
 }
 
 Tensor lexsort(const Tensor& keys, int64_t axis) {
-  if (keys.ndim() < 2 || keys.shape()[0] == 0) {
-    fail(ErrorCode::invalid_argument, "lexsort: expected keys along the first axis, found {}",
-         shape_text(keys));
-  }
+  require(keys.ndim() < 2 ? Truth(false) : keys.shape()[0] > 0,
+          "lexsort: expected keys along the first axis, found {}", keys.shape());
   constexpr int64_t few = 4;
-  if (keys.shape()[0] <= few) return lexsort(unstack(keys), axis);
+  if (keys.shape()[0].is_constant() && keys.shape()[0] <= few) return lexsort(unstack(keys), axis);
   // A loop compiles one sort for any number of keys.
   const Tensor first = picked(keys, 0, 0);
   axis = axis_of("lexsort", first, axis);
@@ -191,15 +191,13 @@ Tensor nanmedian(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view side,
                     const std::optional<Tensor>& sorter) {
-  if (sorted.ndim() != 1) {
-    fail(ErrorCode::invalid_argument, "searchsorted: expected a sorted vector, found {}",
-         shape_text(sorted));
-  }
-  if (side != "left" && side != "right")
-    fail(ErrorCode::invalid_argument, "searchsorted: the side is left or right, not '{}'", side);
-  if (sorter && (sorter->shape() != sorted.shape() || !is_integer(sorter->dtype()))) {
-    fail(ErrorCode::invalid_argument, "searchsorted: expected a sorter of {} integers, found {}{}",
-         sorted.size(), sorter->dtype(), shape_text(*sorter));
+  require(sorted.ndim() == 1, "searchsorted: expected a sorted vector, found {}", sorted.shape());
+  require(side == "left" || side == "right", "searchsorted: the side is left or right, not '{}'",
+          side);
+  if (sorter) {
+    require(both(sorter->shape() == sorted.shape(), is_integer(sorter->dtype())),
+            "searchsorted: expected a sorter of {} integers, found {}{}", sorted.size(),
+            sorter->dtype(), sorter->shape());
   }
   if (mixes_signs(sorted, values)) {
     const bool is_above = is_signed(sorted.dtype());  // a value that the other type cannot hold
@@ -207,18 +205,24 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
     return where(astype(values, DType::i64) < 0, is_above ? extent_of(sorted, 0) : Tensor(0),
                  searchsorted(sorted, alike, side, sorter));
   }
-  const Tensors both = promote({sorter ? take(sorted, *sorter) : sorted, values});
-  const Tensor last = extent_of(sorted, 0) - 1;
-
+  const Tensors operands = promote({sorter ? take(sorted, *sorter) : sorted, values});
   // The last element that goes before each value is found bit by bit.
-  Tensor found = broadcast_like(astype(-1, DType::i64), values);
-  for (int64_t bit = std::bit_width(static_cast<uint64_t>(sorted.size())); bit-- > 0;) {
-    const Tensor tried = minimum(stepped(found, bit), last);
-    const Tensor element = take(both[0], tried);
-    found = side == "left" ? where(precedes(element, both[1]), tried, found)
-                           : where(precedes(both[1], element), found, tried);
-  }
-  return found + 1;
+  constexpr int64_t longest = (int64_t{1} << 40) - 1;
+  require(sorted.size() <= longest, "searchsorted: cannot search {} elements", sorted.size());
+  const int bits =
+      std::bit_width(static_cast<uint64_t>(std::min(sorted.size().bounds().high, longest)));
+  const bool is_left = side == "left";
+  return lazy::composite("searchsorted", {bits, is_left}, operands, [=](const Tensors& in) {
+    const Tensor elements = never_empty(in[0]);
+    Tensor found = broadcast_like(astype(-1, DType::i64), in[1]);
+    for (int bit = bits; bit-- > 0;) {
+      const Tensor tried = minimum(found + (int64_t{1} << bit), in[0].size() - 1);
+      const Tensor element = take(elements, tried);
+      found = is_left ? where(precedes(element, in[1]), tried, found)
+                      : where(precedes(in[1], element), found, tried);
+    }
+    return found + 1;
+  });
 }
 
 }  // namespace turnout

@@ -1,6 +1,7 @@
 #include "turnout/sets.h"
 
 #include "ops/arrays/axes.h"
+#include "ops/arrays/padding.h"
 #include "ops/arrays/selection.h"
 #include "turnout/order.h"
 #include "turnout/sorting.h"
@@ -21,7 +22,7 @@ Tensor begins_run(const Tensor& sorted, bool equal_nan) {
 Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOptions& options) {
   const Tensor keys = rows.ndim() == 1 ? rows : flatten(rows, 1);
   Tensor order = flatten(positions(keys, 0));
-  if (keys.size() > 0)
+  if (!is_certain(keys.size() == 0))
     order = keys.ndim() == 1 ? argsort(keys) : lexsort(flip(matrix_transpose(keys), Extents{0}));
   // Values and counts of a vector need no indices, and sorting without them is faster.
   const bool is_plain =
@@ -29,37 +30,40 @@ Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOption
   const Tensor sorted = is_plain ? sort(keys) : take(keys, order);
   const Tensor begins = begins_run(sorted, options.equal_nan && rows.ndim() == 1);
 
-  // For each sorted row: its run, the ends of that run, and the row that stands for it.
-  const Tensor run = cumulative_sum(begins, 0) - 1;
+  const Tensor run = cumulative_sum(begins, 0) - 1;  // of each sorted row
   const Tensor beginnings = partitioned(begins);
-  const Tensor is_last = run + 1 == count_nonzero(begins);
-  const Tensor begin = take(beginnings, run);
-  const Tensor end =
-      where(is_last, extent_of(rows, 0), take(beginnings, where(is_last, 0, run + 1)));
-  Tensor chosen = take(order, options.last ? end - 1 : begin);
-  Tensor counts = end - begin;
-
-  Tensor flags = begins;
-  Tensor inverse = moved_to(run, order);
-  if (!options.sorted) {
-    chosen = moved_to(chosen, order);
-    counts = moved_to(counts, order);
-    flags = chosen == positions(chosen, 0);
-    inverse = take(cumulative_sum(flags, 0) - 1, chosen);
+  const auto pick = [&](const Tensor& x, const Tensor& places) {
+    return take(options.size ? never_empty(x) : x, places);
+  };
+  // The row that stands for each of `runs`, and how many rows it has.
+  const auto describe = [&](const Tensor& runs) {
+    const Tensor is_last = runs + 1 >= count_nonzero(begins);
+    const Tensor begin = pick(beginnings, runs);
+    const Tensor end =
+        where(is_last, extent_of(rows, 0), pick(beginnings, where(is_last, 0, runs + 1)));
+    return std::pair(pick(order, options.last ? end - 1 : begin), end - begin);
+  };
+  const auto finish = [&](const Selection& selection, const Tensor& runs,
+                          const Tensor& inverse) -> Unique {
+    const auto [indices, counts] = describe(runs);
+    const Tensor values = is_plain ? pick(sorted, selection.places()) : pick(rows, indices);
+    return {selection.filled(values, options.fill_value), selection.filled(indices, -1), inverse,
+            selection.filled(counts, 0)};
+  };
+  if (options.sorted) {
+    const Selection selection(name, begins, {.size = options.size});
+    return finish(selection, pick(run, selection.places()), moved_to(run, order));
   }
+  const Tensor chosen = moved_to(describe(run).first, order);
+  const Tensor flags = chosen == positions(chosen, 0);
   const Selection selection(name, flags, {.size = options.size});
-  const Tensor indices = take_or_zero(chosen, selection.places());
-  const Tensor values =
-      is_plain ? take_or_zero(sorted, selection.places()) : take_or_zero(rows, indices);
-  return {selection.filled(values, options.fill_value), selection.filled(indices, -1), inverse,
-          selection.of(counts, 0)};
+  return finish(selection, pick(moved_to(run, order), selection.places()),
+                take(cumulative_sum(flags, 0) - 1, chosen));
 }
 
 Unique unique_as(std::string_view name, const Tensor& x, const UniqueOptions& options) {
-  if (options.fill_value.ndim() != 0) {
-    fail(ErrorCode::invalid_argument, "{}: the fill value must be a scalar, found {}", name,
-         shape_text(options.fill_value));
-  }
+  require(options.fill_value.ndim() == 0, "{}: the fill value must be a scalar, found {}", name,
+          options.fill_value.shape());
   if (!options.axis) {
     Unique found = unique_rows(name, flatten(x), options);
     found.inverse_indices = reshape_like(found.inverse_indices, x);
@@ -119,12 +123,13 @@ Tensor locate(const Tensor& x, const Tensor& set) {
     return where(astype(x, DType::i64) < 0, -1, locate(alike, set));
   }
   const Tensors both = promote({x, set});
-  if (set.size() == 0) return full_like(astype(x, DType::i64), -1);
+  if (is_certain(set.size() == 0)) return full_like(astype(x, DType::i64), -1);
   const Tensor members = flatten(both[1]);
   const Tensor order = argsort(members);
   const Tensor sorted = take(members, order);
   const Tensor place = minimum(searchsorted(sorted, both[0]), extent_of(members, 0) - 1);
-  return where(take(sorted, place) == both[0], take(order, place), -1);
+  const Tensor is_found = (place >= 0) & (take(never_empty(sorted), place) == both[0]);
+  return where(is_found, take(never_empty(order), place), -1);
 }
 
 Tensor isin(const Tensor& x, const Tensor& set, bool invert) {

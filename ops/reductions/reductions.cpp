@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "lazy/building.h"
+
 namespace turnout {
 namespace {
 
@@ -18,29 +20,59 @@ Tensor reduction(std::string_view name, const Tensors& operands, const Axes& giv
   });
 }
 
+/// The same for a `formula` of tensors.
+template <typename Formula>
+Tensor composed(std::string_view name, const Tensors& operands, const Axes& axes, bool keepdims,
+                Formula formula) {
+  return reduction(
+      name, operands, axes, keepdims, [=](GraphBuilder& b, const Values& in, const Extents& over) {
+        return lazy::apply(b, in, [&](const Tensors& tensors) { return formula(tensors, over); });
+      });
+}
+
 Tensor by(std::string_view name, Op combine, const Tensor& x, const Axes& axes, bool keepdims) {
   return reduction(name, {x}, axes, keepdims,
                    [=](GraphBuilder& b, const Values& in, const Extents& over) {
-                     return b.reduce(combine, in[0], over);
+                     return over.empty() ? in[0] : b.reduce(combine, in[0], over);
                    });
 }
 
 Tensor extreme(std::string_view name, Op combine, const Tensor& x, const Axes& axes,
                bool keepdims) {
-  for (const int64_t axis : axes_of(name, x, axes)) {
-    if (x.shape()[axis] == 0) fail(ErrorCode::invalid_argument, "{}: axis {} is empty", name, axis);
-  }
+  for (const int64_t axis : axes_of(name, x, axes))
+    require(x.shape()[axis] > 0, "{}: axis {} is empty", name, axis);
   return by(name, combine, x, axes, keepdims);
 }
 
-/// The first of the extremes, or the first NaN.
-Tensor position_of(std::string_view name, Op combine, const Tensor& x, std::optional<int64_t> axis,
-                   bool keepdims) {
-  const Tensor top = extreme(name, combine, x, one_or_all(axis), true);
-  return first_true(logical_or(x == top, isnan(x)), axis, keepdims);
+Tensor position_of(Op combine, const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
+  if (axis) return position_of_extreme(combine, x, *axis, keepdims);
+  return insert_axes(position_of_extreme(combine, flatten(x), 0, false), 0,
+                     keepdims ? x.ndim() : 0);
 }
 
 }  // namespace
+
+Tensor reduce(Op combine, const Tensor& x, const Extents& axes, bool keepdims) {
+  return by(fmt::format("reduce by {}", info(combine).name), combine, x, axes, keepdims);
+}
+
+// The power of 1 is kept apart, since small terms would vanish beside it.
+Tensor log_of_shifted_powers(const Tensor& shifted, const Extents& axes) {
+  const Tensor is_maximum = astype(shifted == 0, shifted.dtype());
+  return log1p(sum(exp(shifted) - is_maximum, axes, true) + (sum(is_maximum, axes, true) - 1));
+}
+
+Tensor position_of_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims, bool last) {
+  Tensor hits =
+      x == extreme(combine == Op::minimum ? "argmin" : "argmax", combine, x, Extents{axis}, true);
+  if (is_inexact(x.dtype())) hits = hits | isnan(x);
+  const Tensor places = where(hits, positions(x, axis), last ? 0 : INT64_MAX);
+  return reduce(last ? Op::maximum : Op::minimum, places, {axis}, keepdims);
+}
+
+Integer largest_size(const Tensor& x) {
+  return lazy::read_sizes(maximum(reduce(Op::maximum, x, axis_range(0, x.ndim())), 0), 0)[0];
+}
 
 Tensor widened(const Tensor& x) {
   if (is_unsigned(x.dtype())) return astype(x, DType::u64);
@@ -83,45 +115,35 @@ Tensor count_nonzero(const Tensor& x, const Axes& axes, bool keepdims) {
 }
 
 Tensor mean(const Tensor& x, const Axes& axes, bool keepdims) {
-  return reduction(
-      "mean", {to_float(x)}, axes, keepdims,
-      [](GraphBuilder& b, const Values& in, const Extents& over) { return b.mean(in[0], over); });
+  return reduction("mean", {to_float(x)}, axes, keepdims,
+                   [](GraphBuilder& b, const Values& in, const Extents& over) {
+                     return over.empty() ? in[0] : b.mean(in[0], over);
+                   });
 }
 
 Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
-  return reduction(
-      "logsumexp", {to_float(x)}, axes, keepdims,
-      [](GraphBuilder& b, const Values& in, const Extents& over) {
-        const Value wide = b.cast(in[0], compute_type(b.dtype(in[0])));
-        // Rounded, the shift has no gradient. It only has to keep the powers in range.
-        const Value top = b.apply(Op::ceil, {b.reduce(Op::maximum, wide, over)});
-        const Value finite = b.apply(Op::less, b.apply(Op::abs, {top}), INFINITY);
-        const Value shift = b.apply(Op::select, {finite, top, b.scalar(b.dtype(wide), 0)});
-        const Value total =
-            b.reduce(Op::add, b.apply(Op::exp, {b.apply(Op::subtract, {wide, shift})}), over);
-        return b.cast(b.apply(Op::add, {b.apply(Op::log, {total}), shift}), b.dtype(in[0]));
-      });
+  return composed("logsumexp", {to_float(x)}, axes, keepdims,
+                  [](const Tensors& in, const Extents& over) {
+                    const Tensor wide = widen(in[0]);
+                    // Rounded, the shift has no gradient. It only has to keep the powers in range.
+                    const Tensor top = ceil(reduce(Op::maximum, wide, over, true));
+                    const Tensor shift = where(isfinite(top), top, 0);
+                    return astype(log(sum(exp(wide - shift), over, true)) + shift, in[0].dtype());
+                  });
 }
 
 Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   if (is_complex(x.dtype()))
     return var(real(x), axes, correction, keepdims) + var(imag(x), axes, correction, keepdims);
   const DType dtype = as_float(x.dtype());
-  const Tensors operands = promote({astype(x, compute_type(dtype)), correction});
-  return astype(
-      reduction("var", operands, axes, keepdims,
-                [](GraphBuilder& b, const Values& in, const Extents& over) {
-                  Size count = 1;
-                  for (const int64_t axis : over) count *= b.shape(in[0])[axis];
-                  const Value centred = b.apply(Op::subtract, {in[0], b.mean(in[0], over)});
-                  const Value freedom =
-                      b.apply(Op::subtract, {b.cast(b.sizes({count}, {}), b.dtype(in[0])), in[1]});
-                  return b.apply(
-                      Op::divide,
-                      {b.reduce(Op::add, b.apply(Op::multiply, {centred, centred}), over),
-                       b.apply(Op::maximum, freedom, 0)});
-                }),
-      dtype);
+  const auto formula = [](const Tensors& in, const Extents& over) {
+    Integer count = 1;
+    for (const int64_t axis : over) count = count * in[0].extent(axis);
+    return sum(square(in[0] - mean(in[0], over, true)), over, true) / maximum(count - in[1], 0);
+  };
+  return astype(composed("var", promote({astype(x, compute_type(dtype)), correction}), axes,
+                         keepdims, formula),
+                dtype);
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
@@ -129,10 +151,10 @@ Tensor stddev(const Tensor& x, const Axes& axes, double correction, bool keepdim
                 part_type(as_float(x.dtype())));
 }
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
-  return position_of("argmin", Op::minimum, x, axis, keepdims);
+  return position_of(Op::minimum, x, axis, keepdims);
 }
 Tensor argmax(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
-  return position_of("argmax", Op::maximum, x, axis, keepdims);
+  return position_of(Op::maximum, x, axis, keepdims);
 }
 
 }  // namespace turnout

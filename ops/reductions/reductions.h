@@ -9,6 +9,17 @@ inline Axes one_or_all(std::optional<int64_t> axis) { return axis ? Axes(Extents
 /// Integers and booleans in the 64-bit type that their sums and products have.
 Tensor widened(const Tensor& x);
 
+/// By `combine` and in the type of `x`. An empty axis gives the identity.
+Tensor reduce(Op combine, const Tensor& x, const Extents& axes, bool keepdims = false);
+/// The same for the running results.
+Tensor accumulate(Op combine, const Tensor& x, int64_t axis, CumulativeOptions options = {});
+/// log(sum(exp(`shifted`))), with the axes kept, where the maximum is 0.
+Tensor log_of_shifted_powers(const Tensor& shifted, const Extents& axes);
+/// The first or `last` of the extremes, or of the NaNs.
+Tensor position_of_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims,
+                           bool last = false);
+/// The largest element of an integer tensor in a graph, and at least 0, as a size.
+Integer largest_size(const Tensor& x);
 /// The root of a sum of powers. At 0, where a norm has its kink, it passes a gradient of 0.
 Tensor root_of(const Tensor& sum, double degree = 2);
 

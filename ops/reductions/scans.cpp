@@ -56,6 +56,10 @@ Tensor as_border(const Tensor& border, const Tensor& x, int64_t axis) {
 
 }  // namespace
 
+Tensor accumulate(Op combine, const Tensor& x, int64_t axis, CumulativeOptions options) {
+  return running("accumulate", combine, x, axis, options);
+}
+
 Tensor cumulative_sum(const Tensor& x, int64_t axis, CumulativeOptions options) {
   return running("cumulative_sum", Op::add, widened(x), axis, options);
 }
@@ -97,7 +101,7 @@ Tensor diff(const Tensor& x, int64_t n, int64_t axis, const std::optional<Tensor
   if (prepend) parts.insert(parts.begin(), as_border(*prepend, x, axis));
   if (append) parts.push_back(as_border(*append, x, axis));
   Tensor y = parts.size() == 1 ? x : with_context("diff", [&] { return concat(parts, axis); });
-  for (; n > 0 && y.shape()[axis] > 0; --n) {
+  for (; n > 0 && !is_certain(y.shape()[axis] == 0); --n) {
     const Tensor later = shortened(y, axis, 1);
     const Tensor earlier = shortened(y, axis, 0);
     y = y.dtype() == DType::boolean ? later != earlier : later - earlier;

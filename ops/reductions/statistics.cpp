@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "ops/arrays/axes.h"
-#include "passes/transforms/derivatives.h"
 #include "turnout/complex.h"
 
 namespace turnout {
@@ -21,18 +20,13 @@ Tensor over(const Tensor& x, const Tensor& divisor) {
 /// Only rounding takes a correlation beyond 1, so this leaves its derivatives as they are.
 Tensor within_one(const Tensor& x) {
   const Tensor clipped = clip(x, -1, 1);
-  const Tensor excess =
-      lazy::operation("frozen", {}, {x - clipped},
-                      [](GraphBuilder& b, const Values& in) { return frozen(b, in[0]); });
+  const Tensor excess = frozen(x - clipped);
   return where(abs(excess) < 1, x - excess, clipped);
 }
 
 /// [variables, observations]
 Tensor as_variables(std::string_view name, const Tensor& x, bool rowvar) {
-  if (x.ndim() > 2) {
-    fail(ErrorCode::invalid_argument, "{}: expected a vector or a matrix, found {}", name,
-         shape_text(x));
-  }
+  require(x.ndim() <= 2, "{}: expected a vector or a matrix, found {}", name, x.shape());
   return x.ndim() < 2 ? insert_axes(x, 0, 2 - x.ndim()) : rowvar ? x : matrix_transpose(x);
 }
 
@@ -45,10 +39,8 @@ class Scatter {
     Tensor data = as_variables(name, x, options.rowvar);
     if (y) {
       const Tensor more = as_variables(name, *y, options.rowvar);
-      if (more.shape()[1] != data.shape()[1]) {
-        fail(ErrorCode::invalid_argument, "{}: the inputs have {} and {} observations", name,
-             data.shape()[1], more.shape()[1]);
-      }
+      require(more.shape()[1] == data.shape()[1], "{}: the inputs have {} and {} observations",
+              name, data.shape()[1], more.shape()[1]);
       data = concat({data, more});
     }
     dtype_ = as_float(data.dtype());
@@ -57,10 +49,9 @@ class Scatter {
     const DType part = part_type(data.dtype());
     const auto checked = [&](const char* kind, const std::optional<Tensor>& given) {
       if (!given) return ones({}, part);
-      if (given->shape() != Extents{data.shape()[1]} || !is_real(given->dtype())) {
-        fail(ErrorCode::invalid_argument, "{}: expected {} real {}, found {}{}", name,
-             data.shape()[1], kind, given->dtype(), shape_text(*given));
-      }
+      require(both(given->shape() == Integers{data.shape()[1]}, is_real(given->dtype())),
+              "{}: expected {} real {}, found {}{}", name, data.shape()[1], kind, given->dtype(),
+              given->shape());
       const Tensor values = astype(*given, part);
       return where(values < 0, NAN, values);
     };
@@ -95,9 +86,9 @@ class Scatter {
       squares = where(for_pairs(astype(weights_ > 0, squares.dtype())) > 1, squares, NAN);
     }
     const Tensor spread = sqrt(squares);
-    const Tensor ratio = over(over(all, spread), matrix_transpose(spread));
-    if (!is_complex(ratio.dtype())) return finished(within_one(ratio));
-    return finished(complex(within_one(real(ratio)), within_one(imag(ratio))));
+    const Tensor scaled = over(over(all, spread), matrix_transpose(spread));
+    if (!is_complex(scaled.dtype())) return finished(within_one(scaled));
+    return finished(complex(within_one(real(scaled)), within_one(imag(scaled))));
   }
 
  private:

@@ -2,7 +2,12 @@
 
 #include <limits>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
+#include "ops/arrays/indexing.h"
+#include "ops/arrays/padding.h"
+#include "ops/nn/formulas.h"
+#include "ops/reductions/reductions.h"
 #include "turnout/complex.h"
 #include "turnout/signals.h"
 #include "turnout/transforms.h"
@@ -19,50 +24,29 @@ std::pair<Size, Size> margins(Part part, const Size& taps) {
   return {taps - 1 - after, after};
 }
 
-/// Of floats, as a `conv`, whose gradient is one kernel however long the window is.
-Value slide_floats(GraphBuilder& b, Value x, Value taps, const Sliding& sliding) {
-  Shape weights = b.shape(taps);
-  Shape shape = b.shape(x);
-  const auto space = shape.end() - std::ssize(weights);
-  Shape images(space, shape.end());
-  shape.erase(space, shape.end());
-  images.insert(images.begin(), element_count(shape));
-  images.emplace_back(1);
-  weights.insert(weights.begin(), 1);
-  weights.insert(weights.end(), 2, 1);
-  const Value sums = b.conv(b.reshape(x, images), b.reshape(taps, weights), sliding);
-  const Shape places = b.shape(sums);
-  shape.insert(shape.end(), places.begin() + 1, places.end() - 1);
-  return b.reshape(sums, shape);
-}
-
-Value slide_integers(GraphBuilder& b, Value x, Value taps, Sliding sliding) {
-  const int64_t rank = b.rank(x);
-  const int64_t batch = rank - b.rank(taps);
-  sliding.before.insert(sliding.before.begin(), batch, 0);
-  sliding.after.insert(sliding.after.begin(), batch, 0);
-  const Value padded = b.pad(x, sliding.before, sliding.after, identity_of(Op::add, b.dtype(x)));
-  const Value windows =
-      b.add(Op::window, {padded},
-            op::Window{axis_range(batch, rank), b.shape(taps), sliding.strides, sliding.dilations});
-  const Extents within = axis_range(rank, rank + b.rank(taps));
-  return b.squeeze(b.reduce(Op::add, b.apply(Op::multiply, {windows, taps}), within), within);
-}
-
 Tensor convolved_reals(const Tensor& x, const Tensor& kernel, Part part) {
-  return lazy::operation("convolve", {static_cast<int64_t>(part)}, {x, flip(kernel)},
-                         [=](GraphBuilder& b, const Values& in) {
-                           const Shape steps(b.rank(in[1]), 1);
-                           Sliding sliding{steps, steps};
-                           for (const Size& taps : b.shape(in[1])) {
-                             const auto [before, after] = margins(part, taps);
-                             sliding.before.push_back(before);
-                             sliding.after.push_back(after);
-                           }
-                           if (is_float(b.dtype(in[0])))
-                             return slide_floats(b, in[0], in[1], sliding);
-                           return slide_integers(b, in[0], in[1], sliding);
-                         });
+  return lazy::composite(
+      "convolve", {static_cast<int64_t>(part)}, {x, flip(kernel)}, [=](const Tensors& in) {
+        const Tensor& taps = in[1];
+        const int64_t leading = in[0].ndim() - taps.ndim();
+        const Shape steps(taps.ndim(), 1);
+        Sliding sliding{steps, steps};
+        Tensor padded = in[0];
+        for (int64_t axis = 0; axis < taps.ndim(); ++axis) {
+          const auto [before, after] = margins(part, taps.extent(axis));
+          sliding.before.push_back(before);
+          sliding.after.push_back(after);
+          padded = pad_axis(padded, leading + axis, before, after);
+        }
+        if (!is_float(taps.dtype()))
+          return reduce(Op::add, nn::sliding_windows(padded, taps.shape(), steps, steps) * taps,
+                        axis_range(-taps.ndim(), 0));
+        // The gradient of a `conv` is one kernel however long the window is.
+        const Tensor images = expand_dims(merge_axes(in[0], 0, leading), 1);
+        const Tensor sums =
+            squeeze(nn::convolved(images, insert_axes(taps, 0, 2), sliding, 1), {-1});
+        return unflatten(sums, 0, {in[0].shape().begin(), in[0].shape().begin() + leading});
+      });
 }
 
 /// As in NumPy, an infinite or NaN tap counts only where it meets the signal, not the padding.
@@ -85,15 +69,17 @@ Tensor convolved_within(const Tensor& x, const Tensor& kernel, Part part) {
     const Tensor direct = plain(in)[0];
     return Tensors{where(isnan(direct), where(met > 0, sum + rest, rest), direct)};
   };
-  return cond(all(isfinite(kernel)), plain, by_signs, {x, kernel})[0];
+  return lazy::composite(
+      "convolve_within", {static_cast<int64_t>(part)}, {x, kernel},
+      [=](const Tensors& in) { return cond(all(isfinite(in[1])), plain, by_signs, in)[0]; });
 }
 
 /// Applies `reals` to the real and imaginary parts, in the type that they are computed in.
 Tensor by_parts(decltype(convolved_reals) reals, const Tensor& x, const Tensor& kernel, Part part) {
   if (kernel.ndim() == 0) return x * kernel;
   const DType dtype = result_type({x, kernel});
-  if (info(dtype).kind == DTypeKind::storage)
-    fail(ErrorCode::unsupported, "convolve: expected a type to compute with, found {}", dtype);
+  require(info(dtype).kind != DTypeKind::storage, ErrorCode::unsupported,
+          "convolve: expected a type to compute with, found {}", dtype);
   const DType wide = dtype == DType::boolean ? DType::i32 : compute_type(part_type(dtype));
   const auto of = [&](const Tensor& signal, const Tensor& taps) {
     return reals(astype(signal, wide), astype(taps, wide), part);
@@ -123,16 +109,16 @@ std::string_view padding_for(std::string_view name, std::string_view boundary) {
 }
 
 void check(std::string_view name, const Tensor& x, const Tensor& y, int64_t rank) {
-  if (x.ndim() != rank || y.ndim() != rank || x.size() == 0 || y.size() == 0) {
-    fail(ErrorCode::invalid_argument,
-         "{}: expected two operands of rank {} that are not empty, found {} and {}", name, rank,
-         shape_text(x), shape_text(y));
-  }
+  require(both(x.ndim() == rank && y.ndim() == rank, both(x.size() > 0, y.size() > 0)),
+          "{}: expected two operands of rank {} that are not empty, found {} and {}", name, rank,
+          x.shape(), y.shape());
 }
 
-bool covers(const Tensor& x, const Tensor& kernel) {
-  return std::equal(kernel.shape().rbegin(), kernel.shape().rend(), x.shape().rbegin(),
-                    std::less_equal());
+Truth covers(const Tensor& x, const Tensor& kernel) {
+  Truth all = true;
+  for (int64_t axis = -kernel.ndim(); axis < 0; ++axis)
+    all = both(all, kernel.extent(axis) <= x.extent(axis));
+  return all;
 }
 
 bool adds_zeros(std::string_view padding, const Tensor& fill) {
@@ -143,12 +129,12 @@ bool adds_zeros(std::string_view padding, const Tensor& fill) {
 Tensor with_boundary(const Tensor& x, const Tensor& kernel, Part part, std::string_view padding,
                      const Tensor& fill) {
   if (adds_zeros(padding, fill)) return convolved(x, kernel, part);
-  Extents before(x.ndim() - kernel.ndim());
-  Extents after = before;
-  for (const int64_t taps : kernel.shape()) {
+  Integers before(x.ndim() - kernel.ndim());
+  Integers after = before;
+  for (const Integer& taps : kernel.shape()) {
     const auto [first, last] = margins(part, taps);
-    before.push_back(first.value());
-    after.push_back(last.value());
+    before.emplace_back(first);
+    after.emplace_back(last);
   }
   const bool widens = !is_inexact(x.dtype());  // so that a float kernel meets the whole fill value
   const Tensor wide = widens ? astype(x, result_type({x, kernel})) : x;
@@ -163,9 +149,9 @@ Tensor either_way(std::string_view name, const Tensor& x, const Tensor& y, Part 
     if (covers(y, x)) return convolved(y, x, part);
     fail(ErrorCode::invalid_argument,
          "{}: in valid mode one operand must be the larger on every axis, found {} and {}", name,
-         shape_text(x), shape_text(y));
+         x.shape(), y.shape());
   }
-  if (part == Part::full && adds_zeros(padding, fill) && y.size() > x.size())
+  if (part == Part::full && adds_zeros(padding, fill) && is_likely(y.size() > x.size()))
     return convolved(y, x, part);  // the smaller kernel meets fewer zeros
   return with_boundary(x, y, part, padding, fill);
 }
@@ -176,24 +162,42 @@ Tensor in_plane(std::string_view name, const Tensor& x, const Tensor& kernel, Pa
   return either_way(name, x, kernel, part, padding_for(name, boundary), fill);
 }
 
+/// Of vectors, of which the shorter slides along the longer. `swapped` is the part if that is `x`.
+Tensor shorter_along_longer(const Tensor& x, const Tensor& y, Part part, Part swapped) {
+  const Truth swaps = x.size() < y.size();
+  if (swaps.zero().is_constant())
+    return swaps ? by_parts(convolved_within, y, x, swapped)
+                 : by_parts(convolved_within, x, y, part);
+  // Either order gives the same full result, of which the others are parts.
+  const Tensor full = is_likely(swaps) ? by_parts(convolved_within, y, x, Part::full)
+                                       : by_parts(convolved_within, x, y, Part::full);
+  const Size taps = min(x.size(), y.size());
+  const Size is_swapped = is_positive(y.size() - x.size());
+  const Size before =
+      margins(part, taps).first * (1 - is_swapped) + margins(swapped, taps).first * is_swapped;
+  const Size longer = max(x.size(), y.size());
+  return part == Part::full
+             ? full
+             : narrow(full, 0, taps - 1 - before, part == Part::valid ? longer - taps + 1 : longer);
+}
+
 Tensor in_any_rank(std::string_view name, const Tensor& x, const Tensor& kernel,
                    std::string_view mode) {
   check(name, x, kernel, x.ndim());
   const Part part = part_of(name, mode, Part::early);
   if (x.ndim() != 1) return either_way(name, x, kernel, part);
-  const bool swaps = part != Part::early && kernel.size() > x.size();
-  return by_parts(convolved_within, swaps ? kernel : x, swaps ? x : kernel, part);
+  return part == Part::early ? by_parts(convolved_within, x, kernel, part)
+                             : shorter_along_longer(x, kernel, part, part);
 }
 
-/// NumPy slides the shorter vector along the longer. `swapped` is its "same" if that is `x`.
+/// `swapped` is NumPy's "same" if `x` is the shorter.
 Tensor along_longer(std::string_view name, const Tensor& x, const Tensor& y, std::string_view mode,
                     Part swapped) {
   const Tensor first = x.ndim() == 0 ? flatten(x) : x;
   const Tensor second = y.ndim() == 0 ? flatten(y) : y;
   check(name, first, second, 1);
-  if (x.size() < y.size())
-    return by_parts(convolved_within, second, first, part_of(name, mode, swapped));
-  return by_parts(convolved_within, first, second, part_of(name, mode, Part::early));
+  return shorter_along_longer(first, second, part_of(name, mode, Part::early),
+                              part_of(name, mode, swapped));
 }
 
 }  // namespace
@@ -228,17 +232,15 @@ Tensor imfilter(const Tensor& image, const Tensor& kernel, const ImageFilterOpti
   const std::string_view padding = padding_for(name, options.boundary);
   const Extents last = axis_range(-kernel.ndim(), 0);
   const Extents axes = options.axes.value_or(last);
-  if (kernel.ndim() > image.ndim() || kernel.size() == 0 ||
-      axes_of(name, image, axes).size() != last.size()) {
-    fail(ErrorCode::invalid_argument, "{}: a kernel of {} does not suit {} axes of {}", name,
-         shape_text(kernel), axes.size(), shape_text(image));
-  }
+  require(kernel.ndim() <= image.ndim() && !is_certain(kernel.size() == 0) &&
+              axes_of(name, image, axes).size() == last.size(),
+          "{}: a kernel of {} does not suit {} axes of {}", name, kernel.shape(), axes.size(),
+          image.shape());
   const Tensor planes = moveaxis(image, axes, last);
-  if (part == Part::valid && !covers(planes, kernel)) {
-    fail(ErrorCode::invalid_argument, "{}: in valid mode a kernel of {} does not fit in {}", name,
-         shape_text(kernel), shape_text(image));
-  }
-  if (image.size() == 0 && options.mode == "same")
+  if (part == Part::valid)
+    require(covers(planes, kernel), "{}: in valid mode a kernel of {} does not fit in {}", name,
+            kernel.shape(), image.shape());
+  if (is_certain(image.size() == 0) && options.mode == "same")
     return astype(image, result_type({image, kernel}));
   const Tensor taps = options.convolve ? kernel : conj(flip(kernel));
   const Tensor filtered = with_context(

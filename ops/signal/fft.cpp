@@ -6,7 +6,9 @@
 #include "lazy/state.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
+#include "ops/arrays/padding.h"
 #include "ops/elementwise/promotion.h"
+#include "ops/signal/matrix_fft.h"
 #include "turnout/complex.h"
 #include "turnout/operations.h"
 
@@ -17,18 +19,10 @@ DType real_type(const Tensor& x) { return compute_type(as_float(part_type(x.dtyp
 Tensor to_complex(const Tensor& x) { return astype(x, pair_type(real_type(x))); }
 int64_t last_of(const Tensor& x) { return x.ndim() - 1; }
 
-/// With `length` elements along the last axis.
-Tensor fitted(const Tensor& x, int64_t length) {
-  if (x.shape().back() == length) return x;
-  return lazy::operation("fit", {length}, {x}, [=](GraphBuilder& b, const Values& in) {
-    const Shape none(b.rank(in[0]), 0);
-    Shape after = none;
-    after.back() = max(length - b.shape(in[0]).back(), 0);
-    return b.slice(b.pad(in[0], none, after, identity_of(Op::add, b.dtype(in[0]))), -1, 0, length);
-  });
-}
+Tensor fitted(const Tensor& x, const Integer& length) { return turnout::fitted(x, -1, length); }
 
 Tensor unscaled(const Tensor& z, bool inverse) {
+  if (!z.extent(-1).is_constant()) return transform_of_open_length(z, inverse);
   return lazy::operation("fft", {inverse}, {z}, [=](GraphBuilder& b, const Values& in) {
     return b.add(Op::fft, in, op::Fourier{inverse});
   });
@@ -52,8 +46,10 @@ Tensor untangled(const Tensor& z, const Tensor& mirrored, int64_t half, double s
 Tensor reversed(const Tensor& x) { return flip(x, Extents{-1}); }
 
 Tensor of_real(const Tensor& x) {
-  const int64_t half = x.shape().back() / 2;
-  if (x.shape().back() % 2 == 1) return fitted(unscaled(to_complex(x), false), half + 1);
+  const Integer& length = x.extent(-1);
+  const Integer half = length / 2;
+  if (!length.is_constant() || length % 2 == 1)
+    return fitted(unscaled(to_complex(x), false), half + 1);
   const Tensor pairs = unflatten(x, last_of(x), {half, 2});
   const Tensor z =
       unscaled(complex(picked(pairs, last_of(pairs), 0), picked(pairs, last_of(pairs), 1)), false);
@@ -63,12 +59,14 @@ Tensor of_real(const Tensor& x) {
                  where(remainder(positions(spectrum, last_of(z)), half) == 0, 0, imag(spectrum)));
 }
 
-Tensor to_real(const Tensor& spectrum, int64_t length) {
-  const int64_t half = length / 2;
+Tensor to_real(const Tensor& spectrum, const Integer& length) {
+  const Integer half = length / 2;
   const int64_t last = last_of(spectrum);
   Tensor z = fitted(spectrum, half + 1);
-  if (length % 2 == 1)
-    return real(unscaled(concat({z, conj(reversed(sliced(z, last, {1})))}, -1), true));
+  if (!length.is_constant() || length % 2 == 1) {
+    const Tensor mirrored = conj(reversed(narrow(z, last, 1, length - half - 1)));
+    return real(unscaled(concat({z, mirrored}, -1), true));
+  }
   // A real signal has no imaginary part at either end.
   z = complex(real(z), where(remainder(positions(z, last), half) == 0, 0, imag(z)));
   const Tensor pairs =
@@ -78,17 +76,18 @@ Tensor to_real(const Tensor& spectrum, int64_t length) {
 
 enum class Domain : std::uint8_t { complex, real_signal, real_result };
 
-Tensor along_axis(std::string_view name, const Tensor& x, std::optional<int64_t> n, int64_t axis,
-                  std::string_view norm, Domain domain, bool inverse) {
-  if (norm != "backward" && norm != "ortho" && norm != "forward")
-    fail(ErrorCode::invalid_argument, "{}: norm is 'backward', 'ortho' or 'forward', not '{}'",
-         name, norm);
-  if (domain == Domain::real_signal && is_complex(x.dtype()))
-    fail(ErrorCode::invalid_argument, "{}: expected a real signal, found {}", name, x.dtype());
+Tensor along_one_axis(std::string_view name, const Tensor& x, std::optional<Integer> n,
+                      int64_t axis, std::string_view norm, Domain domain, bool inverse) {
+  require(norm == "backward" || norm == "ortho" || norm == "forward",
+          "{}: norm is 'backward', 'ortho' or 'forward', not '{}'", name, norm);
+  require(domain != Domain::real_signal || !is_complex(x.dtype()),
+          "{}: expected a real signal, found {}", name, x.dtype());
   axis = axis_of(name, x, axis);
-  const int64_t length =
+  Integer length =
       n.value_or(domain == Domain::real_result ? 2 * (x.shape()[axis] - 1) : x.shape()[axis]);
-  if (length < 1) fail(ErrorCode::invalid_argument, "{}: cannot transform {} points", name, length);
+  require(length >= 1, "{}: cannot transform {} points", name, length);
+  const std::optional<int64_t> fixed = as_number(length);
+  length = fixed ? Size(*fixed) : max(length, 1);
   Tensor y = moveaxis(x, axis, -1);
   if (domain == Domain::complex) y = unscaled(fitted(to_complex(y), length), inverse);
   if (domain == Domain::real_result)
@@ -97,36 +96,40 @@ Tensor along_axis(std::string_view name, const Tensor& x, std::optional<int64_t>
     y = of_real(fitted(astype(y, real_type(y)), length));
     if (inverse) y = conj(y);
   }
-  if (norm == "ortho") y = times(y, 1 / std::sqrt(static_cast<double>(length)));
-  if (norm == (inverse ? "backward" : "forward")) y = times(y, 1 / static_cast<double>(length));
+  if (norm == "ortho")
+    y = times(y, fixed ? Tensor(1 / std::sqrt(*fixed)) : rsqrt(astype(length, real_type(y))));
+  if (norm == (inverse ? "backward" : "forward")) y = times(y, ratio(1, length, real_type(y)));
   return moveaxis(y, -1, axis);
 }
 
 /// The last of the axes has the `domain`.
-Tensor along_axes(std::string_view name, Tensor x, const std::optional<Extents>& sizes,
+Tensor along_axes(std::string_view name, Tensor x, const std::optional<Integers>& sizes,
                   const std::optional<Extents>& given, std::string_view norm, Domain domain,
                   bool inverse) {
   const Extents axes = given.value_or(axis_range(sizes ? -std::ssize(*sizes) : -x.ndim(), 0));
   if (sizes && sizes->size() != axes.size())
     fail(ErrorCode::invalid_argument, "{}: there are {} sizes for {} axes", name, sizes->size(),
          axes.size());
-  if (axes.empty() && domain != Domain::complex)
-    fail(ErrorCode::invalid_argument, "{}: there is no axis to transform", name);
+  require(!axes.empty() || domain == Domain::complex, "{}: there is no axis to transform", name);
   const std::size_t count = axes.size();
   for (std::size_t step = 0; step < count; ++step) {
     const std::size_t i = domain == Domain::real_result ? step : count - 1 - step;
-    std::optional<int64_t> n;
-    if (sizes) n = (*sizes)[i] == -1 ? x.shape()[axis_of(name, x, axes[i])] : (*sizes)[i];
-    x = along_axis(name, x, n, axes[i], norm, i + 1 == count ? domain : Domain::complex, inverse);
+    std::optional<Integer> n;
+    if (sizes)
+      n = is_certain((*sizes)[i] == -1) ? x.shape()[axis_of(name, x, axes[i])] : (*sizes)[i];
+    x = along_one_axis(name, x, n, axes[i], norm, i + 1 == count ? domain : Domain::complex,
+                       inverse);
   }
   return axes.empty() ? to_complex(x) : x;
 }
 
-Tensor frequencies(std::string_view name, const Tensor& bins, int64_t n, double d, DType dtype) {
-  if (n < 1 || d == 0 || !is_float(dtype))
-    fail(ErrorCode::invalid_argument, "{}: cannot make {} from {} points that are {} apart", name,
-         dtype, n, d);
-  return astype(astype(bins, compute_type(dtype)) / (static_cast<double>(n) * d), dtype);
+Tensor frequencies(std::string_view name, const Tensor& bins, const Integer& n, double d,
+                   DType dtype) {
+  require(both(n >= 1, d != 0 && is_float(dtype)),
+          "{}: cannot make {} from {} points that are {} apart", name, dtype, n, d);
+  const Tensor span = n.is_constant() ? Tensor(static_cast<double>(n.value()) * d)
+                                      : astype(n, compute_type(dtype)) * d;
+  return astype(astype(bins, compute_type(dtype)) / span, dtype);
 }
 
 Tensor shifted(std::string_view name, Tensor x, const std::optional<Extents>& axes,
@@ -139,8 +142,8 @@ Tensor shifted(std::string_view name, Tensor x, const std::optional<Extents>& ax
 }  // namespace
 
 #define TURNOUT_DEFINE(name, domain, inverse)                                                   \
-  Tensor name(const Tensor& x, std::optional<int64_t> n, int64_t axis, std::string_view norm) { \
-    return along_axis(#name, x, n, axis, norm, Domain::domain, inverse);                        \
+  Tensor name(const Tensor& x, std::optional<Integer> n, int64_t axis, std::string_view norm) { \
+    return along_one_axis(#name, x, n, axis, norm, Domain::domain, inverse);                    \
   }
 TURNOUT_DEFINE(fft, complex, false)
 TURNOUT_DEFINE(ifft, complex, true)
@@ -151,7 +154,7 @@ TURNOUT_DEFINE(ihfft, real_signal, true)
 #undef TURNOUT_DEFINE
 
 #define TURNOUT_DEFINE(name, domain, inverse)                              \
-  Tensor name(const Tensor& x, const std::optional<Extents>& s,            \
+  Tensor name(const Tensor& x, const std::optional<Integers>& s,           \
               const std::optional<Extents>& axes, std::string_view norm) { \
     return along_axes(#name, x, s, axes, norm, Domain::domain, inverse);   \
   }
@@ -161,12 +164,12 @@ TURNOUT_DEFINE(rfftn, real_signal, false)
 TURNOUT_DEFINE(irfftn, real_result, true)
 #undef TURNOUT_DEFINE
 
-Tensor fftfreq(int64_t n, double d, DType dtype) {
+Tensor fftfreq(const Integer& n, double d, DType dtype) {
   const Tensor bins = arange(0, n);
   return frequencies("fftfreq", where(bins * 2 < n, bins, bins - n), n, d, dtype);
 }
 
-Tensor rfftfreq(int64_t n, double d, DType dtype) {
+Tensor rfftfreq(const Integer& n, double d, DType dtype) {
   return frequencies("rfftfreq", arange(0, (n / 2) + 1), n, d, dtype);
 }
 

@@ -3,8 +3,10 @@
 #include <bit>
 #include <cmath>
 
+#include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
+#include "ops/arrays/padding.h"
 #include "ops/signal/convolution.h"
 #include "turnout/signals.h"
 #include "turnout/transforms.h"
@@ -15,11 +17,7 @@ namespace {
 
 /// One sample of every lane. `feedback` is [order, 1], and `state` is [order, lanes].
 Scanned advanced(const Tensor& feedback, const Tensor& state, const Tensor& input) {
-  const Tensor shifted =
-      lazy::operation("lfilter_shift", {}, {state}, [](GraphBuilder& b, const Values& in) {
-        const Value longer = b.pad(in[0], {0, 0}, {1, 0}, identity_of(Op::add, b.dtype(in[0])));
-        return b.slice(longer, 0, 1, b.shape(in[0])[0]);
-      });
+  const Tensor shifted = pad_axis(sliced(state, 0, {1}), 0, 0, 1);
   const Tensor output = input + picked(state, 0, 0);
   return {{shifted - feedback * output}, {output}};
 }
@@ -50,7 +48,7 @@ struct Transition {
 };
 
 Transition transition_of(const Tensor& feedback, int64_t length, int64_t blocks) {
-  const int64_t order = feedback.shape()[0];
+  const Integer& order = feedback.shape()[0];
   const DType part = part_type(feedback.dtype());
   const Tensors within =
       scan(
@@ -90,19 +88,14 @@ Tensor block_by_block(const Tensor& feedback, const Tensor& inputs, const Tensor
                       int64_t length) {
   // [length, blocks, signals]
   const Tensor blocks =
-      lazy::operation("lfilter_blocks", {length}, {inputs}, [=](GraphBuilder& b, const Values& in) {
-        const Shape shape = b.shape(in[0]);
-        const Size count = ceil_divide(shape[0], length);
-        const Value whole = b.pad(in[0], {0, 0}, {count * length - shape[0], 0},
-                                  identity_of(Op::add, b.dtype(in[0])));
-        return b.move_axis(b.reshape(whole, {count, length, shape[1]}), 1, 0);
+      lazy::composite("lfilter_blocks", {length}, {inputs}, [=](const Tensors& in) {
+        const Integer count = ceil_divide(in[0].extent(0), length);
+        return moveaxis(unflatten(fitted(in[0], 0, count * length), 0, {count, length}), 1, 0);
       });
   const Tensor lanes = merge_axes(blocks, 1, 2);
   const auto by_block = [&](const Tensor& x) {
-    return lazy::operation("lfilter_lanes", {}, {x, blocks}, [](GraphBuilder& b, const Values& in) {
-      Shape shape = b.shape(in[1]);
-      shape[0] = b.shape(in[0])[0];
-      return b.reshape(in[0], shape);
+    return lazy::composite("lfilter_lanes", {}, {x, blocks}, [](const Tensors& in) {
+      return unflatten(in[0], 1, {in[1].extent(1), in[1].extent(2)});
     });
   };
   const auto ends_from = [&](const Tensor& starts) {
@@ -126,12 +119,11 @@ Tensor divided(const Tensor& inputs, const Tensor& feedback) {
   // Long blocks let transients die down, and as many blocks as steps need the fewest launches.
   constexpr int64_t shortest_block = 256;
   constexpr int64_t passes = 4;
-  const int64_t samples = inputs.shape()[0];
-  if (samples <= passes * shortest_block) return sample_by_sample(feedback, inputs);
-  const auto root = std::bit_floor(static_cast<uint64_t>(std::sqrt(samples)));
+  const Integer& samples = inputs.shape()[0];
+  if (is_likely(samples <= passes * shortest_block)) return sample_by_sample(feedback, inputs);
+  const auto root = std::bit_floor(static_cast<uint64_t>(std::sqrt(typical_value(samples))));
   const int64_t length = std::max(shortest_block, static_cast<int64_t>(root));
-
-  const Transition transition = transition_of(feedback, length, samples / length);
+  const Transition transition = transition_of(feedback, length, samples.bounds().high / length);
   return cond(
       transition.is_safe,
       [&](const Tensors& in) { return Tensors{block_by_block(in[0], in[1], in[2], length)}; },
@@ -140,10 +132,8 @@ Tensor divided(const Tensor& inputs, const Tensor& feedback) {
 }
 
 Tensor coefficients(const char* name, const Tensor& given) {
-  if (given.ndim() > 1 || given.size() == 0) {
-    fail(ErrorCode::invalid_argument, "lfilter: {} must be a vector that is not empty, found {}",
-         name, shape_text(given));
-  }
+  require(both(given.ndim() <= 1, given.size() > 0),
+          "lfilter: {} must be a vector that is not empty, found {}", name, given.shape());
   return flatten(given);
 }
 
@@ -159,31 +149,27 @@ Filtered lfilter(const Tensor& b, const Tensor& a, const Tensor& x, int64_t axis
   const Tensor given = coefficients("a", astype(a, narrow));
   const Tensor denominator = given / picked(given, 0, 0);
   const Tensor numerator = coefficients("b", astype(b, narrow)) / picked(given, 0, 0);
-  const int64_t order = std::max(a.size(), b.size()) - 1;
+  const Integer order = max(a.size(), b.size()) - 1;
   const auto lengthened = [&](const Tensor& p) { return pad(p, {0}, {order + 1 - p.size()}); };
 
-  Extents state_shape = x.shape();
+  Integers state_shape = x.shape();
   state_shape[axis] = order;
-  if (zi &&
-      (zi->ndim() != x.ndim() || zi->shape()[axis] != order || !broadcasts_to(*zi, state_shape))) {
-    fail(ErrorCode::invalid_argument, "lfilter: expected a state of {}, found {}",
-         to_string(to_shape(state_shape)), shape_text(*zi));
+  if (zi) {
+    require(zi->ndim() != x.ndim()
+                ? Truth(false)
+                : both(zi->shape()[axis] == order, broadcasts_to(*zi, state_shape)),
+            "lfilter: expected a state of {}, found {}", state_shape, zi->shape());
   }
-  if (x.size() == 0)
+  if (is_certain(x.size() == 0))
     return {astype(x, dtype), broadcast_to(astype(zi.value_or(0), dtype), state_shape)};
 
   // Time is the last axis. What `driven` has beyond the end of the signal belongs to the state.
   Tensor driven = convolved(moveaxis(astype(x, wide), axis, -1), lengthened(numerator), Part::full);
   const int64_t time = x.ndim() - 1;
   if (zi) {
-    const Tensors parts = {moveaxis(astype(*zi, wide), axis, -1), driven};
+    const auto add = [](const Tensors& in) { return in[0] + fitted(in[1], -1, in[0].extent(-1)); };
     driven =
-        driven + lazy::operation("lfilter_state", {}, parts, [](GraphBuilder& g, const Values& in) {
-          const Shape none(g.rank(in[0]), 0);
-          Shape after = none;
-          after.back() = g.shape(in[1]).back() - g.shape(in[0]).back();
-          return g.pad(in[0], none, after, identity_of(Op::add, g.dtype(in[0])));
-        });
+        lazy::composite("lfilter_state", {}, {driven, moveaxis(astype(*zi, wide), axis, -1)}, add);
   }
   const auto finished = [&](const Tensor& y) { return astype(moveaxis(y, -1, axis), dtype); };
   if (order == 0) return {finished(driven), finished(sliced(driven, time, {.stop = 0}))};

@@ -3,15 +3,14 @@
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
 #include "turnout/signals.h"
+#include "turnout/transforms.h"
 
 namespace turnout {
 namespace {
 
 void check(std::string_view name, const Tensor& p, int64_t shortest, int64_t order = 1) {
-  if (p.ndim() != 1 || p.size() < shortest) {
-    fail(ErrorCode::invalid_argument, "{}: expected a vector of coefficients, found {}", name,
-         shape_text(p));
-  }
+  require(both(p.ndim() == 1, p.size() >= shortest),
+          "{}: expected a vector of coefficients, found {}", name, p.shape());
   if (order < 0) fail(ErrorCode::invalid_argument, "{}: the order {} is negative", name, order);
 }
 
@@ -36,14 +35,20 @@ Tensor product_rule(std::string_view name, const Tensor& p, const Tensor& q, int
 
 Tensor polyval(const Tensor& p, const Tensor& x, const std::optional<Tensor>& center,
                const std::optional<Tensor>& scale) {
-  if (p.ndim() == 0)
-    fail(ErrorCode::invalid_argument, "polyval: expected coefficients, found a scalar");
+  require(p.ndim() != 0, "polyval: expected coefficients, found a scalar");
   return with_context("polyval", [&] {
     Tensor at = promote_to_compute_type({p, x})[1];
     if (center) at = at - *center;
     if (scale) at = at / *scale;
     Tensor value = zeros_like(at);
-    for (int64_t i = 0; i < p.shape()[0]; ++i) value = value * at + picked(p, 0, i);
+    if (const std::optional<int64_t> count = as_number(p.shape()[0])) {
+      for (int64_t i = 0; i < *count; ++i) value = value * at + picked(p, 0, i);
+    } else {
+      const auto step = [&](const Tensors& carry, const Tensors& row) -> Scanned {
+        return {{carry[0] * at + row[0]}};
+      };
+      value = scan(step, {zeros_like(value + sum(p, Extents{0}))}, {p}).carry[0];
+    }
     const DType dtype = result_type({p, x, center.value_or(x), scale.value_or(x)});
     return is_half(dtype) ? astype(value, dtype) : value;
   });
@@ -53,7 +58,7 @@ Tensor polyder(const Tensor& p, int64_t m) {
   check("polyder", p, 0, m);
   if (is_half(p.dtype())) return astype(polyder(to_compute_type(p), m), p.dtype());
   Tensor derivative = p;
-  for (; m > 0 && derivative.size() > 0; --m)
+  for (; m > 0 && !is_certain(derivative.size() == 0); --m)
     derivative = sliced(derivative * powers(derivative), 0, {.stop = -1});
   return derivative;
 }
@@ -70,10 +75,8 @@ Quotient polyder_quotient(const Tensor& p, const Tensor& q) {
 
 Tensor polyint(const Tensor& p, int64_t m, const Tensor& k) {
   check("polyint", p, 0, m);
-  if (k.ndim() > 1 || (k.size() != 1 && k.size() < m)) {
-    fail(ErrorCode::invalid_argument, "polyint: expected 1 or {} constants, found {}", m,
-         shape_text(k));
-  }
+  require(both(k.ndim() <= 1, either(k.size() == 1, k.size() >= m)),
+          "polyint: expected 1 or {} constants, found {}", m, k.shape());
   if (m == 0) return p;
   const Tensors operands = promote_to_compute_type({p, k}, true);
   const Tensor constants = flatten(operands[1]);

@@ -1,6 +1,7 @@
 // Each transpose gathers instead of scattering where it can, so that it fuses like any view.
 #include "base/error.h"
 #include "passes/transforms/derivatives.h"
+#include "passes/transforms/transposed_convolution.h"
 
 namespace turnout {
 namespace {
@@ -94,25 +95,10 @@ Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x
   return b.cast(b.matmul(left, as_rows(x)), b.dtype(node.inputs[1]));
 }
 
-/// A convolution of the spread-out cotangent with the weights turned round.
 Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
   const Shape shape = b.shape(node.inputs[0]);
-  Value weights = swap_last_two(b, node.inputs[1]);
-  Sliding sliding{.dilations = node.sliding().dilations};
-  Shape skipped;
-  for (int64_t i = 0; i + 2 < std::ssize(shape); ++i) {
-    const Size reach = (b.shape(weights)[i + 1] - 1) * sliding.dilations[i];
-    const Size before = reach - node.sliding().before[i];
-    weights = b.flip(weights, i + 1);
-    x = dilate(b, x, i + 1, node.sliding().strides[i].value());
-    sliding.strides.emplace_back(1);
-    sliding.before.push_back(max(before, 0));
-    sliding.after.push_back(max(max(shape[i + 1], 1) + reach - before - b.shape(x)[i + 1], 0));
-    skipped.push_back(max(-before, 0));
-  }
-  x = b.conv(x, weights, sliding);
-  for (int64_t i = 0; i < std::ssize(skipped); ++i) x = b.slice(x, i + 1, skipped[i], shape[i + 1]);
-  return x;
+  return transposed_convolution(b, x, node.inputs[1], Sliding(node.sliding()),
+                                {shape.begin() + 1, shape.end() - 1});
 }
 
 /// A convolution that contracts over the batch, with the cotangent as its window.

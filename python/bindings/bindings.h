@@ -17,16 +17,32 @@ using nb::literals::operator""_a;
 /// For every call that may compile or run.
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
-/// A shape or a list of axes, where Python lets one integer stand for a list of one.
-using Integers = std::variant<int64_t, Extents>;
+/// A list of axes or strides, where Python lets one integer stand for a list of one.
+using Numbers = std::variant<int64_t, Extents>;
 
-inline Extents to_extents(const Integers& integers) {
+inline Extents to_extents(const Numbers& integers) {
   if (const auto* one = std::get_if<int64_t>(&integers)) return {*one};
   return std::get<Extents>(integers);
 }
 
+/// The same for a shape, whose sizes may be open.
+using Sizes = std::variant<Integer, Integers>;
+
+inline Integers to_sizes(const Sizes& sizes) {
+  if (const auto* one = std::get_if<Integer>(&sizes)) return {*one};
+  return std::get<Integers>(sizes);
+}
+
+/// An Integer or a Truth that is no plain number, as a Python object.
+struct OpenSize {
+  Integer value;
+};
+struct OpenTruth {
+  Truth value;
+};
+
 /// An `axis` argument, where None means all axes.
-using Axis = std::optional<Integers>;
+using Axis = std::optional<Numbers>;
 
 inline Axes to_axes(const Axis& axis) { return axis ? Axes(to_extents(*axis)) : Axes(); }
 
@@ -48,7 +64,10 @@ inline std::optional<DType> dtype_of(const ComputeType& compute) {
   return name ? parse_dtype(*name) : std::get<DType>(*compute);
 }
 
-inline nb::tuple to_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
+template <typename Element>
+using Tuple = nb::typed<nb::tuple, Element, nb::ellipsis>;
+
+inline Tuple<Tensor> to_tuple(const Tensors& tensors) { return nb::tuple(nb::cast(tensors)); }
 
 /// Functions of one signature, by name.
 template <typename Pointer>
@@ -63,6 +82,7 @@ Array read(const Tensor& x);
 std::string python_name(DType dtype);
 
 void bind_dtypes(nb::module_& module);
+void bind_sizes(nb::module_& module);
 nb::class_<Tensor> bind_tensor(nb::module_& module);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
@@ -85,10 +105,40 @@ void bind_model(nb::module_& module);
 
 }  // namespace turnout::python
 
+template <>
+struct nanobind::detail::type_caster<turnout::Integer> {
+  NB_TYPE_CASTER(turnout::Integer, const_name("int"))
+  using OpenSize = turnout::python::OpenSize;
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+    if (!PyLong_CheckExact(source.ptr()) && isinstance<OpenSize>(source)) {
+      value = inst_ptr<OpenSize>(source)->value;
+      return true;
+    }
+    make_caster<int64_t> number;
+    if (!number.from_python(source, flags, cleanup)) return false;
+    value = number.value;
+    return true;
+  }
+
+  static handle from_cpp(const turnout::Integer& integer, rv_policy, cleanup_list* cleanup) {
+    if (integer.is_constant()) return PyLong_FromLongLong(integer.offset());
+    return make_caster<OpenSize>::from_cpp(OpenSize{integer}, rv_policy::move, cleanup);
+  }
+};
+
+template <>
+struct nanobind::detail::type_caster<turnout::Integers>
+    : list_caster<turnout::Integers, turnout::Integer> {};
+
 /// Lets every Tensor parameter take an operand, without making a Python object for it on the way.
 template <>
 struct nanobind::detail::type_caster<turnout::Tensor> : type_caster_base<turnout::Tensor> {
   using Base = type_caster_base<turnout::Tensor>;
+  // NOLINTNEXTLINE(readability-identifier-naming): nanobind reads it for the type stubs
+  static constexpr auto Name = io_name(
+      "turnout._core.Tensor | builtins.complex | numpy.typing.NDArray[typing.Any] | numpy.generic",
+      "turnout._core.Tensor");
 
   // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): casters are resolved statically
   bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {

@@ -277,6 +277,10 @@ std::optional<Tensor> convert(nb::handle object) {
 
 std::optional<Tensor> to_operand(nb::handle object) noexcept {
   try {
+    if (!PyFloat_CheckExact(object.ptr()) && !PyLong_CheckExact(object.ptr())) {
+      if (nb::isinstance<OpenSize>(object)) return nb::cast<const OpenSize&>(object).value;
+      if (nb::isinstance<OpenTruth>(object)) return nb::cast<const OpenTruth&>(object).value;
+    }
     return convert(object);
   } catch (const std::exception&) {
     return std::nullopt;  // nanobind then raises a TypeError that shows the arguments

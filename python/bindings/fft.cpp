@@ -6,7 +6,6 @@ namespace turnout::python {
 namespace {
 
 using Norm = std::optional<std::string>;
-using Sizes = std::optional<Extents>;
 
 }  // namespace
 
@@ -17,7 +16,7 @@ void bind_fft(nb::module_& module) {
        Table<decltype(&fft::fft)>{TURNOUT_ALONG_ONE_AXIS(TURNOUT_FFT_ROW)}) {
     functions.def(
         name,
-        [transform = function](const Tensor& x, std::optional<int64_t> n, int64_t axis,
+        [transform = function](const Tensor& x, const std::optional<Integer>& n, int64_t axis,
                                const Norm& norm) {
           return transform(x, n, axis, norm.value_or("backward"));
         },
@@ -25,8 +24,8 @@ void bind_fft(nb::module_& module) {
   }
   for (const auto& [name, function] :
        Table<decltype(&fft::fftn)>{TURNOUT_ALONG_AXES(TURNOUT_FFT_ROW)}) {
-    const auto call = [transform = function](const Tensor& x, const Sizes& s, const Sizes& axes,
-                                             const Norm& norm) {
+    const auto call = [transform = function](const Tensor& x, const std::optional<Integers>& s,
+                                             const Axes& axes, const Norm& norm) {
       return transform(x, s, axes, norm.value_or("backward"));
     };
     functions.def(name, call, "x"_a, "s"_a = nb::none(), "axes"_a = nb::none(),
@@ -41,7 +40,7 @@ void bind_fft(nb::module_& module) {
        Table<decltype(&fft::fftfreq)>{{"fftfreq", fft::fftfreq}, {"rfftfreq", fft::rfftfreq}}) {
     functions.def(
         name,
-        [make = function](int64_t n, double d, std::optional<DType> dtype,
+        [make = function](const Integer& n, double d, std::optional<DType> dtype,
                           const std::optional<std::string>& device) {
           const Tensor result = make(n, d, dtype.value_or(DType::f32));
           return device ? result.to(*device) : result;
@@ -53,9 +52,7 @@ void bind_fft(nb::module_& module) {
            {"fftshift", fft::fftshift}, {"ifftshift", fft::ifftshift}}) {
     functions.def(
         name,
-        [shift = function](const Tensor& x, const Axis& axes) {
-          return shift(x, axes ? Sizes(to_extents(*axes)) : Sizes());
-        },
+        [shift = function](const Tensor& x, const Axis& axes) { return shift(x, to_axes(axes)); },
         "x"_a, "axes"_a = nb::none());
   }
 }

@@ -4,7 +4,9 @@ namespace turnout::python {
 namespace {
 
 /// Clamps what lies beyond 64 bits, as Python's sequences do.
-int64_t to_position(nb::handle object) {
+Integer to_position(nb::handle object) {
+  if (!PyLong_CheckExact(object.ptr()) && nb::isinstance<OpenSize>(object))
+    return nb::cast<Integer>(object);
   const int64_t position = PyNumber_AsSsize_t(object.ptr(), nullptr);
   if (position == -1 && PyErr_Occurred()) throw nb::python_error();
   return std::max(position, -std::numeric_limits<int64_t>::max());
@@ -14,7 +16,7 @@ Index to_index(nb::handle key) {
   if (key.is_none()) return NewAxis{};
   if (key.is(nb::ellipsis())) return Ellipsis{};
   if (nb::isinstance<nb::slice>(key)) {
-    const auto part = [&](const char* name) -> std::optional<int64_t> {
+    const auto part = [&](const char* name) -> std::optional<Integer> {
       const nb::object value = key.attr(name);
       if (value.is_none()) return std::nullopt;
       return to_position(value);
@@ -22,11 +24,12 @@ Index to_index(nb::handle key) {
     return Slice{part("start"), part("stop"), part("step").value_or(1)};
   }
   if (nb::isinstance<nb::bool_>(key)) throw nb::type_error("a bool cannot be an index");
-  if (nb::isinstance<nb::int_>(key)) return to_position(key);
+  if (nb::isinstance<nb::int_>(key)) return to_position(key).value();
+  if (nb::isinstance<OpenSize>(key)) return to_position(key);
   if (nb::isinstance<Tensor>(key)) return nb::cast<Tensor>(key);
 
   const nb::module_ numpy = nb::module_::import_("numpy");
-  if (nb::isinstance(key, numpy.attr("integer"))) return to_position(key);
+  if (nb::isinstance(key, numpy.attr("integer"))) return to_position(key).value();
   const bool is_list = nb::isinstance<nb::list>(key) || nb::isinstance<nb::tuple>(key);
   if (is_list && nb::len(key) == 0) return zeros({0}, DType::i64);
   if (is_list || nb::isinstance(key, numpy.attr("ndarray"))) {
@@ -112,19 +115,19 @@ void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor) {
   }
   module.def(
       "_nonzero",
-      [](const Tensor& x, std::optional<int64_t> size, std::optional<int64_t> limit, bool last,
-         int64_t fill_value) { return nonzero(x, {size, limit, last, fill_value}); },
+      [](const Tensor& x, const std::optional<Integer>& size, const std::optional<Integer>& limit,
+         bool last, int64_t fill_value) { return nonzero(x, {size, limit, last, fill_value}); },
       "x"_a, "size"_a.none(), "limit"_a.none(), "last"_a, "fill_value"_a, WithoutGil());
   module.def(
       "ravel_multi_index",
-      [](const Tensors& indices, const Integers& shape, std::string_view mode) {
-        return ravel_multi_index(indices, to_extents(shape), mode);
+      [](const Tensors& indices, const Sizes& shape, std::string_view mode) {
+        return ravel_multi_index(indices, to_sizes(shape), mode);
       },
       "multi_index"_a, "dims"_a, "mode"_a = "raise");
   module.def(
       "unravel_index",
-      [](const Tensor& indices, const Integers& shape) {
-        return to_tuple(unravel_index(indices, to_extents(shape)));
+      [](const Tensor& indices, const Sizes& shape) {
+        return to_tuple(unravel_index(indices, to_sizes(shape)));
       },
       "indices"_a, "shape"_a);
 }

@@ -3,10 +3,10 @@
 namespace turnout::python {
 
 void bind_manipulation(nb::module_& module) {
-  const auto with_list = [&](const char* name, decltype(&reshape) function, const char* list) {
+  const auto with_list = [&](const char* name, decltype(&squeeze) function, const char* list) {
     module.def(
         name,
-        [function](const Tensor& x, const Integers& integers) {
+        [function](const Tensor& x, const Numbers& integers) {
           return function(x, to_extents(integers));
         },
         "x"_a, nb::arg(list));
@@ -14,19 +14,24 @@ void bind_manipulation(nb::module_& module) {
   // Tensors never change, so a view and a copy cannot be told apart.
   module.def(
       "reshape",
-      [](const Tensor& x, const Integers& shape, std::optional<bool>) {
-        return reshape(x, to_extents(shape));
+      [](const Tensor& x, const Sizes& shape, std::optional<bool>) {
+        return reshape(x, to_sizes(shape));
       },
       "x"_a, "shape"_a, nb::kw_only(), "copy"_a = nb::none());
-  with_list("broadcast_to", broadcast_to, "shape");
+  module.def(
+      "broadcast_to",
+      [](const Tensor& x, const Sizes& shape) { return broadcast_to(x, to_sizes(shape)); }, "x"_a,
+      "shape"_a);
   with_list("permute_dims", permute_dims, "axes");
   with_list("squeeze", squeeze, "axis");
-  with_list("tile", tile, "repetitions");
+  module.def(
+      "tile", [](const Tensor& x, const Sizes& times) { return tile(x, to_sizes(times)); }, "x"_a,
+      "repetitions"_a);
   module.def("flatten", &flatten, "x"_a, "start_axis"_a = 0, "end_axis"_a = -1);
   module.def("unflatten", &unflatten, "x"_a, "axis"_a, "sizes"_a);
   module.def(
       "moveaxis",
-      [](const Tensor& x, const Integers& source, const Integers& destination) {
+      [](const Tensor& x, const Numbers& source, const Numbers& destination) {
         return moveaxis(x, to_extents(source), to_extents(destination));
       },
       "x"_a, "source"_a, "destination"_a);
@@ -56,8 +61,14 @@ void bind_manipulation(nb::module_& module) {
   module.def(
       "unstack", [](const Tensor& x, int64_t axis) { return to_tuple(unstack(x, axis)); }, "x"_a,
       "axis"_a = 0);
+  module.def(
+      "repeat",
+      [](const Tensor& x, const OpenSize& count, std::optional<int64_t> axis) {
+        return repeat(x, count.value, axis);
+      },
+      "x"_a, "repeats"_a, "axis"_a = nb::none());
   module.def("repeat",
-             nb::overload_cast<const Tensor&, const Tensor&, std::optional<int64_t>>(&repeat),
+             static_cast<Tensor (*)(const Tensor&, const Tensor&, std::optional<int64_t>)>(&repeat),
              "x"_a, "repeats"_a, "axis"_a = nb::none(), WithoutGil());
   module.def(
       "repeat",
@@ -68,11 +79,11 @@ void bind_manipulation(nb::module_& module) {
       "x"_a, "repeats"_a, "axis"_a = nb::none());
   module.def(
       "roll",
-      [](const Tensor& x, const Integers& shift, const Axis& axis) {
-        return roll(x, to_extents(shift), to_axes(axis));
+      [](const Tensor& x, const Sizes& shift, const Axis& axis) {
+        return roll(x, to_sizes(shift), to_axes(axis));
       },
       "x"_a, "shift"_a, "axis"_a = nb::none());
-  module.def("_pad", static_cast<Tensor (*)(const Tensor&, const Extents&, const Extents&,
+  module.def("_pad", static_cast<Tensor (*)(const Tensor&, const Integers&, const Integers&,
                                             std::string_view, const Tensor&)>(&pad));
 }
 

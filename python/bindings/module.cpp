@@ -27,6 +27,7 @@ void bind_error(nb::module_& module) {
   const auto also = [](PyObject* base) {
     return nb::make_tuple(nb::handle(general), nb::handle(base));
   };
+  nb::handle(general).attr("code") = "internal";
   static PyObject* const argument = add_error(module, "ArgumentError", also(PyExc_ValueError));
   static PyObject* const range = add_error(module, "RangeError", also(PyExc_IndexError));
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
@@ -110,6 +111,7 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   bind_error(module);
   bind_dtypes(module);
+  bind_sizes(module);
   auto tensor = bind_tensor(module);
   bind_exchange(module, tensor);
   bind_operations(module, tensor);

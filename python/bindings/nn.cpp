@@ -10,7 +10,7 @@ void bind_windows(nb::module_& module) {
     module.def(
         name,
         [conv = function](const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-                          const Integers& stride, const Integers& padding, const Integers& dilation,
+                          const Numbers& stride, const Numbers& padding, const Numbers& dilation,
                           int64_t groups) {
           return conv(x, weight, bias, to_extents(stride), to_extents(padding),
                       to_extents(dilation), groups);
@@ -25,9 +25,8 @@ void bind_windows(nb::module_& module) {
     module.def(
         name,
         [conv = function](const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias,
-                          const Integers& stride, const Integers& padding,
-                          const Integers& output_padding, int64_t groups,
-                          const Integers& dilation) {
+                          const Numbers& stride, const Numbers& padding,
+                          const Numbers& output_padding, int64_t groups, const Numbers& dilation) {
           return conv(x, weight, bias, to_extents(stride), to_extents(padding),
                       to_extents(output_padding), groups, to_extents(dilation));
         },
@@ -43,8 +42,8 @@ void bind_windows(nb::module_& module) {
                                       {"avg_pool3d", nn::avg_pool3d}}) {
     module.def(
         name,
-        [pool = function](const Tensor& x, const Integers& kernel_size,
-                          const std::optional<Integers>& stride, const Integers& padding) {
+        [pool = function](const Tensor& x, const Numbers& kernel_size,
+                          const std::optional<Numbers>& stride, const Numbers& padding) {
           return pool(x, to_extents(kernel_size), stride ? to_extents(*stride) : Extents(),
                       to_extents(padding));
         },

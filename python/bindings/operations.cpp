@@ -1,5 +1,6 @@
 #include <nanobind/stl/pair.h>
 
+#include "lazy/questions.h"
 #include "ops/elementwise/promotion.h"
 #include "python/bindings/bindings.h"
 
@@ -37,10 +38,8 @@ nb::object update(nb::handle_t<Tensor> self, const Tensor& y, Binary function) {
   Tensor& x = *nb::inst_ptr<Tensor>(self);
   const Tensor result = function(x, y);
   if (is_weak(x)) return nb::cast(result);  // it stands for a Python number, which never changes
-  if (result.shape() != x.shape()) {
-    fail(ErrorCode::invalid_argument, "an operator in place cannot change the shape {} to {}",
-         to_string(to_shape(x.shape())), to_string(to_shape(result.shape())));
-  }
+  require(result.shape() == x.shape(), "an operator in place cannot change the shape {} to {}",
+          x.shape(), result.shape());
   if (kind_of(result.dtype()) > kind_of(x.dtype())) {
     throw nb::type_error(fmt::format("an operator in place cannot write {} into {}",
                                      python_name(result.dtype()), python_name(x.dtype()))
@@ -91,13 +90,13 @@ void bind_operators(nb::class_<Tensor>& tensor) {
 void bind_creation(nb::module_& module) {
   module.def(
       "_full",
-      [](const Integers& shape, const Tensor& value, std::optional<DType> dtype) {
-        return full(to_extents(shape), value, dtype);
+      [](const Sizes& shape, const Tensor& value, std::optional<DType> dtype) {
+        return full(to_sizes(shape), value, dtype);
       },
       "shape"_a, "value"_a, "dtype"_a.none());
   module.def("_full_like", &full_like);
   module.def("_eye", &eye);
-  module.def("_arange", [](int64_t start, int64_t stop, int64_t step, DType dtype) {
+  module.def("_arange", [](const Integer& start, const Integer& stop, int64_t step, DType dtype) {
     return arange(start, stop, step, dtype);
   });
   module.def("_float_arange", &float_arange);
@@ -113,7 +112,7 @@ void bind_contractions(nb::module_& module) {
              "x"_a, "y"_a, "axes"_a = 2);
   module.def(
       "tensordot",
-      [](const Tensor& x, const Tensor& y, const std::pair<Integers, Integers>& axes) {
+      [](const Tensor& x, const Tensor& y, const std::pair<Numbers, Numbers>& axes) {
         return tensordot(x, y, to_extents(axes.first), to_extents(axes.second));
       },
       "x"_a, "y"_a, "axes"_a);

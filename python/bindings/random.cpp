@@ -4,11 +4,11 @@ namespace turnout::python {
 namespace {
 
 using random::Generator;
-using SizeArgument = std::optional<Integers>;
+using SizeArgument = std::optional<Sizes>;
 using TypeArgument = std::optional<DType>;
 using DeviceArgument = const std::optional<std::string>&;
 
-Extents or_scalar(const SizeArgument& size) { return size ? to_extents(*size) : Extents(); }
+Integers or_scalar(const SizeArgument& size) { return size ? to_sizes(*size) : Integers(); }
 
 }  // namespace
 
@@ -33,7 +33,8 @@ void bind_random(nb::module_& module) {
   const auto with_parameters = [](decltype(&Generator::uniform) draw) {
     return [draw](const Generator& self, const Tensor& first, const Tensor& second,
                   const SizeArgument& size, TypeArgument dtype, DeviceArgument device) {
-      return (self.*draw)(first, second, to_axes(size), {dtype, device});
+      return (self.*draw)(first, second, size ? random::DrawSize(to_sizes(*size)) : std::nullopt,
+                          {dtype, device});
     };
   };
   bind("uniform", with_parameters(&Generator::uniform), "low"_a = 0.0, "high"_a = 1.0,
@@ -42,22 +43,25 @@ void bind_random(nb::module_& module) {
        "size"_a = nb::none());
   generator.def(
       "integers",
-      [](const Generator& self, int64_t low, std::optional<int64_t> high, const SizeArgument& size,
-         TypeArgument dtype, bool endpoint, DeviceArgument device) {
-        return self.integers(high ? low : 0, high.value_or(low), or_scalar(size), {dtype, device},
-                             endpoint);
+      [](const Generator& self, const Integer& low, const std::optional<Integer>& high,
+         const SizeArgument& size, TypeArgument dtype, bool endpoint, DeviceArgument device) {
+        return self.integers(high ? low : Integer(0), high.value_or(low), or_scalar(size),
+                             {dtype, device}, endpoint);
       },
       "low"_a, "high"_a = nb::none(), "size"_a = nb::none(), "dtype"_a = nb::none(),
       "endpoint"_a = false, nb::kw_only(), "device"_a = nb::none());
   generator.def(
       "permutation",
-      [](const Generator& self, int64_t count, TypeArgument dtype, DeviceArgument device) {
+      [](const Generator& self, const Integer& count, TypeArgument dtype, DeviceArgument device) {
         return self.permutation(count, random::DrawOptions{dtype, device});
       },
       "x"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none());
-  generator.def("permutation",
-                nb::overload_cast<const Tensor&, int64_t>(&Generator::permutation, nb::const_),
-                "x"_a, "axis"_a = 0);
+  generator.def(
+      "permutation",
+      [](const Generator& self, const Tensor& x, int64_t axis) {
+        return self.permutation(x, axis);
+      },
+      "x"_a, "axis"_a = 0);
   generator.def("bits_like", &Generator::bits_like, "x"_a);
   module.def("_default_generator", [] { return random::default_generator(); });
   module.def("_philox", &random::philox, "counter"_a, "key"_a);

@@ -4,14 +4,14 @@
 namespace turnout::python {
 namespace {
 
-using Length = std::optional<int64_t>;
+using Length = const std::optional<Integer>&;
 
 nb::tuple to_pair(const Ordered& ordered) { return to_tuple({ordered.values, ordered.indices}); }
 
 void bind_order(nb::module_& module) {
   module.def(
       "topk",
-      [](const Tensor& x, int64_t k, int64_t axis, bool largest) {
+      [](const Tensor& x, const Integer& k, int64_t axis, bool largest) {
         return to_pair(topk(x, k, axis, largest));
       },
       "x"_a, "k"_a, "axis"_a = -1, "largest"_a = true);

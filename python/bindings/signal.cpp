@@ -17,13 +17,13 @@ void bind_kernels(nb::module_& module) {
     module.def(name, function, arguments..., nb::kw_only(), "dtype"_a = DType::f32);
   };
   const auto sized = [](decltype(&signal::log_kernel) function) {
-    return [=](const Integers& size, double sigma, DType dtype) {
+    return [=](const Numbers& size, double sigma, DType dtype) {
       return function(to_extents(size), sigma, dtype);
     };
   };
   bind(
       "average_kernel",
-      [](const Integers& size, DType dtype) {
+      [](const Numbers& size, DType dtype) {
         return signal::average_kernel(to_extents(size), dtype);
       },
       "size"_a = 3);

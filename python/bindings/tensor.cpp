@@ -61,7 +61,9 @@ void detach(const nb::list& objects) {
 
 nb::class_<Tensor> bind_tensor(nb::module_& module) {
   nb::class_<Tensor> tensor(module, "Tensor", "An array, computed when it is read.");
-  tensor.def_prop_ro("shape", [](const Tensor& x) { return nb::tuple(nb::cast(x.shape())); })
+  tensor
+      .def_prop_ro("shape",
+                   [](const Tensor& x) -> Tuple<int> { return nb::tuple(nb::cast(x.shape())); })
       .def_prop_ro("dtype", &Tensor::dtype)
       .def_prop_ro("ndim", &Tensor::ndim)
       .def_prop_ro("size", &Tensor::size)

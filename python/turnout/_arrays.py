@@ -1,18 +1,14 @@
 """The array functions whose Python signatures differ from those in C++."""
 
 import numbers
-import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from turnout import _conversion, _core, _trees
-from turnout._conversion import place
+from turnout._conversion import Operand, place
 from turnout._core import DType, Tensor
-
-if TYPE_CHECKING:
-    from turnout._core import _Operand
 
 __all__ = [
     "arange",
@@ -66,13 +62,13 @@ def asarray(
     return +x if copy else x
 
 
-def astype(x: "_Operand", dtype: DType, *, copy: bool = True, device: str | None = None) -> Tensor:
+def astype(x: Operand, dtype: DType, *, copy: bool = True, device: str | None = None) -> Tensor:
     if not copy and isinstance(x, Tensor) and x.dtype == dtype and device in (None, x.device):
         return x
     return place(_core._astype(x, dtype), device)
 
 
-def clip(x: "_Operand", min: "_Operand | None" = None, max: "_Operand | None" = None) -> Tensor:
+def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     return _core._clip(x, min, max)
 
 
@@ -135,7 +131,8 @@ def eye(
     device: str | None = None,
 ) -> Tensor:
     columns = n_rows if n_cols is None else n_cols
-    k = max(-n_rows, min(k, columns))  # a diagonal beyond 64 bits is as empty as these
+    if type(k) is int:
+        k = max(-(2**62), min(k, 2**62))  # a diagonal beyond 64 bits is as empty as these
     return place(_core._eye(n_rows, columns, k, _or_float32(dtype)), device)
 
 
@@ -150,8 +147,7 @@ def arange(
 ) -> Tensor:
     bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     if all(map(_is_integer, bounds)):
-        first, end, stride = map(operator.index, bounds)
-        x = _core._arange(first, end, stride, _core.int64 if dtype is None else dtype)
+        x = _core._arange(bounds[0], bounds[1], bounds[2], _core.int64 if dtype is None else dtype)
     else:
         x = _core._float_arange(bounds[0], bounds[1], bounds[2], _or_float32(dtype))
     return place(x, device)
@@ -170,16 +166,16 @@ def linspace(
     return place(_core._linspace(start, stop, num, _or_float32(dtype), endpoint), device)
 
 
-def meshgrid(*arrays: "_Operand", indexing: str = "xy") -> list[Tensor]:
+def meshgrid(*arrays: Operand, indexing: str = "xy") -> list[Tensor]:
     return _core._meshgrid(arrays, indexing)
 
 
-def broadcast_arrays(*arrays: "_Operand") -> list[Tensor]:
+def broadcast_arrays(*arrays: Operand) -> list[Tensor]:
     return _core._broadcast_arrays(arrays)
 
 
 def nonzero(
-    x: "_Operand",
+    x: Operand,
     /,
     *,
     size: int | None = None,
@@ -194,7 +190,7 @@ def nonzero(
     return tuple(_core._nonzero(x, size, limit, last, fill_value))
 
 
-def einsum(subscripts: str, /, *operands: "_Operand") -> Tensor:
+def einsum(subscripts: str, /, *operands: Operand) -> Tensor:
     return _core._einsum(subscripts, operands)
 
 
@@ -203,10 +199,18 @@ def pad(
     pad_width: Shape | Sequence[Sequence[int]],
     mode: str = "constant",
     *,
-    constant_values: "_Operand" = 0,
+    constant_values: Operand = 0,
 ) -> Tensor:
     """As in NumPy, `pad_width` is one width, one (before, after), or one such pair an axis."""
-    before, after = np.broadcast_to(pad_width, (x.ndim, 2)).T.tolist()
+    # Not through NumPy, which would turn an open size into a number.
+    pairs: Any = pad_width.tolist() if isinstance(pad_width, np.ndarray) else pad_width
+    pairs = pairs if isinstance(pairs, Sequence) else [pairs]
+    pairs = pairs if all(isinstance(pair, Sequence) for pair in pairs) else [pairs]
+    if len(pairs) not in (1, x.ndim) or any(len(pair) not in (1, 2) for pair in pairs):
+        raise ValueError(f"pad: the widths {pad_width} do not suit {x.ndim} axes")
+    before, after = (
+        [pair[side] for pair in pairs] * (x.ndim // len(pairs) if pairs else 0) for side in (0, -1)
+    )
     return _core._pad(x, before, after, mode, constant_values)
 
 

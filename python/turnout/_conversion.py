@@ -8,6 +8,8 @@ import numpy as np
 from turnout import _core
 from turnout._core import DType, Tensor
 
+Operand = Tensor | complex | np.ndarray[Any, Any] | np.generic
+
 _DEFAULT_TYPES = {"float64": np.float32, "complex128": np.complex64}
 _NUMBERS = {bool, int, float, complex}
 
@@ -74,6 +76,8 @@ def asarray(
     """Copies unless `copy` is False, since a tensor may read its input much later."""
     if isinstance(obj, Tensor):
         x = obj
+    elif isinstance(obj, _core.Size | _core.Condition):
+        x = _core._astype(obj, _core.int64 if isinstance(obj, _core.Size) else _core.bool)
     elif isinstance(obj, np.ndarray):
         x = _from_numpy(obj, copy is not False)
     elif hasattr(obj, "__dlpack__"):

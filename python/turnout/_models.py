@@ -64,6 +64,14 @@ def compile(
     ports = [_port(name, given) for name, given in inputs.items()]
 
     def by_name(arguments: dict[str, Tensor]) -> dict[str, Tensor]:
-        return _named(source(*[arguments[name] for name, _, _ in ports]))
+        _core._take_refusal()
+        try:
+            return _named(source(*[arguments[name] for name, _, _ in ports]))
+        except TypeError as error:
+            if refusal := _core._take_refusal():
+                named = _core.ArgumentError(refusal)
+                named.code = "invalid_argument"
+                raise named from error
+            raise
 
     _core._compile_function(by_name, ports, plan, names, settings)

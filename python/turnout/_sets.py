@@ -3,14 +3,12 @@
 Each reads one count at the call. With a `size` it reads nothing, and so works in a transform.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from turnout import _core
-from turnout._conversion import asarray
+from turnout._conversion import Operand, asarray
 from turnout._core import Tensor
-
-if TYPE_CHECKING:
-    from turnout._core import _Listed, _Operand
 
 __all__ = [
     "intersect1d",
@@ -20,6 +18,8 @@ __all__ = [
     "unique_inverse",
     "unique_values",
 ]
+
+Listed = Operand | Sequence[Any]
 
 
 class UniqueAll(NamedTuple):
@@ -40,7 +40,7 @@ class UniqueInverse(NamedTuple):
 
 
 def unique(
-    ar: "_Listed",
+    ar: Listed,
     return_index: bool = False,
     return_inverse: bool = False,
     return_counts: bool = False,
@@ -50,7 +50,7 @@ def unique(
     sorted: bool = True,
     last: bool = False,
     size: int | None = None,
-    fill_value: "_Operand" = 0,
+    fill_value: Operand = 0,
 ) -> Any:
     """Unless `sorted`, the values come in the order of their first, or `last`, occurrences."""
     values, *others = _core._unique(asarray(ar), axis, sorted, last, equal_nan, size, fill_value)
@@ -59,39 +59,35 @@ def unique(
     return (values, *chosen) if chosen else values
 
 
-def unique_all(
-    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
-) -> UniqueAll:
+def unique_all(x: Operand, /, *, size: int | None = None, fill_value: Operand = 0) -> UniqueAll:
     return UniqueAll(*_core._unique(x, size=size, fill_value=fill_value))
 
 
 def unique_counts(
-    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+    x: Operand, /, *, size: int | None = None, fill_value: Operand = 0
 ) -> UniqueCounts:
     found = unique_all(x, size=size, fill_value=fill_value)
     return UniqueCounts(found.values, found.counts)
 
 
 def unique_inverse(
-    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
+    x: Operand, /, *, size: int | None = None, fill_value: Operand = 0
 ) -> UniqueInverse:
     found = unique_all(x, size=size, fill_value=fill_value)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
-def unique_values(
-    x: "_Operand", /, *, size: int | None = None, fill_value: "_Operand" = 0
-) -> Tensor:
+def unique_values(x: Operand, /, *, size: int | None = None, fill_value: Operand = 0) -> Tensor:
     return unique_all(x, size=size, fill_value=fill_value).values
 
 
 def intersect1d(
-    ar1: "_Listed",
-    ar2: "_Listed",
+    ar1: Listed,
+    ar2: Listed,
     *,
     return_indices: bool = False,
     size: int | None = None,
-    fill_value: "_Operand" = 0,
+    fill_value: Operand = 0,
 ) -> Any:
     found = _core._intersect1d(ar1, ar2, size=size, fill_value=fill_value)
     return tuple(found) if return_indices else found[0]

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -36,9 +36,11 @@ class _Flat:
 
 
 @dataclass
-class _Trace:
+class _Traces:
+    """Those for one structure of arguments. Each is tagged with its result's place in `results`."""
+
     jitted: _core._Jit
-    result: Structure = None
+    results: list[Structure] = field(default_factory=list)
 
 
 def _is_traced(value: Any) -> bool:
@@ -56,6 +58,9 @@ def _flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
     )
     if all(type(leaf) is Tensor for leaf in leaves):
         return leaves, structure
+    if any(isinstance(leaf, _core.Size) for leaf in leaves):
+        plain = [int(leaf) if isinstance(leaf, _core.Size) else leaf for leaf in leaves]
+        return _flatten_objects(unflatten(structure, plain))
     if not all(map(_is_traced, leaves)):
         opened = [leaf if _is_traced(leaf) else _objects.Parts.of(leaf) for leaf in leaves]
         leaves, structure = _trees.flatten(unflatten(structure, opened), _is_traced)
@@ -100,6 +105,7 @@ def jit(
 
     The results may take over the memory of the arguments at `donate_argnums`, which cannot be
     used again. `symbolic` names, for an argument's position, the axes whose sizes will vary.
+    `function` then gets those as open sizes, and one call of it serves them all.
     With `compute` "f16" or "bf16", products, convolutions and attention in f32 round their operands
     to that type.
     """
@@ -108,31 +114,32 @@ def jit(
     with_options = _errors.public(_core._Jit, "jit's options")
 
     @functools.lru_cache(maxsize=_TRACES_KEPT)
-    def trace_for(structure: Structure, signature: bytes) -> _Trace:
+    def traces_for(structure: Structure) -> _Traces:
         donate = [leaf for position in donated for leaf in _leaves_of(structure, position)]
         axes = {
             leaf: list(own)
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Trace(with_options(donate, axes, compute))
+        return _Traces(with_options(donate, axes, compute))
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         inputs, structure = _flatten_objects((args, kwargs))
         if donated:
             _core._detach([inputs[i] for each in donated for i in _leaves_of(structure, each)])
-        # The structure of the result may depend on the shapes.
-        trace = trace_for(structure, _core._signature(inputs))
+        traces = traces_for(structure)
 
-        def record(placeholders: list[Tensor]) -> list[Tensor]:
+        def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
             positional, named = unflatten(structure, placeholders)
             with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
-                outputs, trace.result = _flatten_objects(function(*positional, **named))
-            return outputs
+                outputs, result = _flatten_objects(function(*positional, **named))
+            if result not in traces.results:
+                traces.results.append(result)
+            return outputs, traces.results.index(result)
 
-        outputs = trace.jitted.call(record, inputs)
-        return unflatten(trace.result, outputs)
+        outputs, tag = traces.jitted.call(record, inputs)
+        return unflatten(traces.results[tag], outputs)
 
     return jitted
 

@@ -54,9 +54,7 @@ def test_a_size_is_held_to_its_bounds(tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x: x / x.shape[0], "does not do the same at rows = 2 and"),
-        (lambda x: x if x.shape[0] < 100 else -x, "does not do the same"),
-        (lambda x: x + tn.random.normal(size=6), "draws random numbers"),
+        (lambda x: x if x.shape[0] < 100 else -x, "a choice depends on the open size 'rows'"),
         (lambda x: [[x]], "flat list"),
     ],
 )

@@ -103,8 +103,7 @@ void compile(const std::filesystem::path& model, const std::filesystem::path& pl
 using NamedFunction = std::function<NamedTensors(const NamedTensors&)>;
 
 /// Writes the plan of a function, with the other tensors that it reads as weights. The shapes of
-/// `inputs` may hold symbols. The function is then traced at two sets of sizes, and refused unless
-/// it does the same at both.
+/// `inputs` may hold symbols. The function gets them as open sizes: see integer.h.
 void compile(const NamedFunction& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
              const LoadOptions& options = {});

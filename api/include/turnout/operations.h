@@ -12,24 +12,26 @@ namespace turnout {
 /// No list means all axes.
 using Axes = std::optional<Extents>;
 
-Tensor full(const Extents& shape, const Tensor& value, std::optional<DType> dtype = {});
-Tensor zeros(const Extents& shape, DType dtype = DType::f32);
-Tensor ones(const Extents& shape, DType dtype = DType::f32);
+Tensor full(const Integers& shape, const Tensor& value, std::optional<DType> dtype = {});
+Tensor zeros(const Integers& shape, DType dtype = DType::f32);
+Tensor ones(const Integers& shape, DType dtype = DType::f32);
 Tensor full_like(const Tensor& x, const Tensor& value);
 Tensor zeros_like(const Tensor& x);
 Tensor ones_like(const Tensor& x);
 /// Zeros, since tensors have no memory to leave unwritten.
-inline Tensor empty(const Extents& shape, DType dtype = DType::f32) { return zeros(shape, dtype); }
+inline Tensor empty(const Integers& shape, DType dtype = DType::f32) { return zeros(shape, dtype); }
 inline Tensor empty_like(const Tensor& x) { return zeros_like(x); }
-Tensor eye(int64_t rows, int64_t columns, int64_t k = 0, DType dtype = DType::f32);
-Tensor arange(int64_t start, int64_t stop, int64_t step = 1, DType dtype = DType::i64);
+Tensor eye(const Integer& rows, const Integer& columns, const Integer& k = 0,
+           DType dtype = DType::f32);
+Tensor arange(const Integer& start, const Integer& stop, int64_t step = 1,
+              DType dtype = DType::i64);
 Tensor float_arange(double start, double stop, double step, DType dtype);
 template <typename Start, typename Stop, typename Step = int>
   requires std::floating_point<std::common_type_t<Start, Stop, Step>>
 Tensor arange(Start start, Stop stop, Step step = 1, DType dtype = DType::f32) {
   return float_arange(start, stop, step, dtype);
 }
-Tensor linspace(double start, double stop, int64_t count, DType dtype = DType::f32,
+Tensor linspace(double start, double stop, const Integer& count, DType dtype = DType::f32,
                 bool endpoint = true);
 /// `indexing` is "xy" or "ij".
 Tensors meshgrid(const Tensors& vectors, std::string_view indexing = "xy");
@@ -38,11 +40,13 @@ DType result_type(const Tensors& operands);
 Tensor astype(const Tensor& x, DType dtype);
 
 // clang-format off
-#define TURNOUT_UNARY_FUNCTIONS(X) \
-  X(negative) X(abs) X(sign) X(square) X(reciprocal) X(floor) X(ceil) X(round) X(sqrt) X(rsqrt) \
-  X(exp) X(log) X(tanh) X(erf) X(isnan) X(isinf) X(isfinite) X(logical_not) X(trunc) X(bitwise_invert) \
-  X(exp2) X(expm1) X(log2) X(log10) X(log1p) X(sin) X(cos) X(tan) X(asin) X(acos) \
-  X(atan) X(sinh) X(cosh) X(asinh) X(acosh) X(atanh) X(erfc) X(gamma) X(lgamma) \
+/// Each is the scalar operation of that name in the IR, on floats.
+#define TURNOUT_FLOAT_FUNCTIONS(X) \
+  X(sqrt) X(exp) X(exp2) X(expm1) X(log) X(log2) X(log10) X(log1p) X(erf) X(erfc) X(gamma) X(lgamma) \
+  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
+#define TURNOUT_UNARY_FUNCTIONS(X) TURNOUT_FLOAT_FUNCTIONS(X) \
+  X(negative) X(abs) X(sign) X(square) X(reciprocal) X(floor) X(ceil) X(round) X(trunc) X(rsqrt) \
+  X(isnan) X(isinf) X(isfinite) X(logical_not) X(bitwise_invert) \
   X(real) X(imag) X(conj) X(angle) X(positive) X(signbit) X(factorial)
 #define TURNOUT_BINARY_FUNCTIONS(X) \
   X(add) X(subtract) X(multiply) X(divide) X(pow) X(minimum) X(maximum) \
@@ -74,6 +78,13 @@ inline Tensor operator+(const Tensor& x, const Tensor& y) { return add(x, y); }
 inline Tensor operator-(const Tensor& x, const Tensor& y) { return subtract(x, y); }
 inline Tensor operator*(const Tensor& x, const Tensor& y) { return multiply(x, y); }
 inline Tensor operator/(const Tensor& x, const Tensor& y) { return divide(x, y); }
+inline Tensor operator&(const Tensor& x, const Tensor& y) { return bitwise_and(x, y); }
+inline Tensor operator|(const Tensor& x, const Tensor& y) { return bitwise_or(x, y); }
+inline Tensor operator^(const Tensor& x, const Tensor& y) { return bitwise_xor(x, y); }
+inline Tensor operator<<(const Tensor& x, const Tensor& y) { return bitwise_left_shift(x, y); }
+inline Tensor operator>>(const Tensor& x, const Tensor& y) { return bitwise_right_shift(x, y); }
+inline Tensor operator~(const Tensor& x) { return bitwise_invert(x); }
+inline Tensor operator!(const Tensor& x) { return logical_not(x); }
 inline Tensor operator==(const Tensor& x, const Tensor& y) { return equal(x, y); }
 inline Tensor operator!=(const Tensor& x, const Tensor& y) { return not_equal(x, y); }
 inline Tensor operator<(const Tensor& x, const Tensor& y) { return less(x, y); }
@@ -128,17 +139,17 @@ Tensor diff(const Tensor& x, int64_t n = 1, int64_t axis = -1,
             const std::optional<Tensor>& prepend = {}, const std::optional<Tensor>& append = {});
 
 /// One size may be -1.
-Tensor reshape(const Tensor& x, const Extents& shape);
+Tensor reshape(const Tensor& x, const Integers& shape);
 /// Makes one axis of those from `start_axis` to `end_axis`, both included.
 Tensor flatten(const Tensor& x, int64_t start_axis = 0, int64_t end_axis = -1);
 /// Makes several axes of one. One size may be -1.
-Tensor unflatten(const Tensor& x, int64_t axis, const Extents& sizes);
+Tensor unflatten(const Tensor& x, int64_t axis, const Integers& sizes);
 Tensor permute_dims(const Tensor& x, const Extents& axes);
 Tensor moveaxis(const Tensor& x, int64_t source, int64_t destination);
 Tensor moveaxis(const Tensor& x, const Extents& sources, const Extents& destinations);
 Tensor swapaxes(const Tensor& x, int64_t axis1, int64_t axis2);
 Tensor matrix_transpose(const Tensor& x);
-Tensor broadcast_to(const Tensor& x, const Extents& shape);
+Tensor broadcast_to(const Tensor& x, const Integers& shape);
 Tensors broadcast_arrays(const Tensors& tensors);
 Tensor expand_dims(const Tensor& x, int64_t axis);
 Tensor squeeze(const Tensor& x, const Extents& axes);
@@ -148,25 +159,28 @@ Tensor stack(const Tensors& parts, int64_t axis = 0);
 /// Into `sections` equal parts.
 Tensors split(const Tensor& x, int64_t sections, int64_t axis = 0);
 /// Before each of `indices`.
-Tensors split_at(const Tensor& x, const Extents& indices, int64_t axis = 0);
+Tensors split_at(const Tensor& x, const Integers& indices, int64_t axis = 0);
 Tensors unstack(const Tensor& x, int64_t axis = 0);
-Tensor tile(const Tensor& x, const Extents& repetitions);
+Tensor tile(const Tensor& x, const Integers& repetitions);
 /// `x` is flattened unless there is an axis. A tensor of counts is read at the call.
-Tensor repeat(const Tensor& x, int64_t count, std::optional<int64_t> axis = {});
+Tensor repeat(const Tensor& x, const Integer& count, std::optional<int64_t> axis = {});
+Tensor repeat(const Tensor& x, std::integral auto count, std::optional<int64_t> axis = {}) {
+  return repeat(x, Integer(count), axis);
+}
 Tensor repeat(const Tensor& x, const Tensor& counts, std::optional<int64_t> axis = {});
 /// One shift for each axis, or one for all. Without axes, the flattened elements move.
-Tensor roll(const Tensor& x, const Extents& shifts, const Axes& axes = {});
+Tensor roll(const Tensor& x, const Integers& shifts, const Axes& axes = {});
 Tensor diag(const Tensor& x, int64_t k = 0);
-Tensor diagonal(const Tensor& x, int64_t offset = 0, int64_t axis1 = 0, int64_t axis2 = 1);
-Tensor tril(const Tensor& x, int64_t k = 0);
-Tensor triu(const Tensor& x, int64_t k = 0);
+Tensor diagonal(const Tensor& x, const Integer& offset = 0, int64_t axis1 = 0, int64_t axis2 = 1);
+Tensor tril(const Tensor& x, const Integer& k = 0);
+Tensor triu(const Tensor& x, const Integer& k = 0);
 /// One entry an axis in `before` and `after`. `mode` is "constant", "reflect", "symmetric", "edge"
-/// or "wrap". `value` is one number, which is read at the call.
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after,
+/// or "wrap". `value` has one element.
+Tensor pad(const Tensor& x, const Integers& before, const Integers& after,
            std::string_view mode = "constant", const Tensor& value = 0);
 template <typename Number>
   requires std::is_arithmetic_v<Number>
-Tensor pad(const Tensor& x, const Extents& before, const Extents& after, Number value) {
+Tensor pad(const Tensor& x, const Integers& before, const Integers& after, Number value) {
   return pad(x, before, after, "constant", value);
 }
 
@@ -180,9 +194,9 @@ Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& index, const Ten
 /// The indices of the elements that are not 0, one tensor an axis. `x` is read at the call.
 Tensors nonzero(const Tensor& x);
 /// `mode` says what becomes of an index outside its axis: "raise", "wrap" or "clip".
-Tensor ravel_multi_index(const Tensors& indices, const Extents& shape,
+Tensor ravel_multi_index(const Tensors& indices, const Integers& shape,
                          std::string_view mode = "raise");
-Tensors unravel_index(const Tensor& indices, const Extents& shape);
+Tensors unravel_index(const Tensor& indices, const Integers& shape);
 
 /// What `x` would be after NumPy's `x[indices] = value`.
 Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& value);

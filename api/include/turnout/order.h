@@ -12,7 +12,7 @@ struct Ordered {
 };
 
 /// The `k` largest elements, the largest first, or the same for the smallest.
-Ordered topk(const Tensor& x, int64_t k, int64_t axis = -1, bool largest = true);
+Ordered topk(const Tensor& x, const Integer& k, int64_t axis = -1, bool largest = true);
 /// By absolute value, and then by angle in (-pi, pi].
 Ordered sort_by_magnitude(const Tensor& x, int64_t axis = -1, bool descending = false);
 /// The rows of a matrix, by the first of `columns`, then by the second, and so on. `descending` has

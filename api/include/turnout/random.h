@@ -16,7 +16,7 @@ struct DrawOptions {
 };
 
 /// Without a size, a draw has the broadcast shape of its parameters.
-using DrawSize = std::optional<Extents>;
+using DrawSize = std::optional<Integers>;
 
 /// Gives each draw the next key of a sequence. Copies share the sequence, and threads may too.
 class Generator {
@@ -29,17 +29,20 @@ class Generator {
   /// 64 random bits, as a u64, for each element of `x`.
   Tensor bits_like(const Tensor& x) const;
   /// In [0, 1).
-  Tensor random(const Extents& size = {}, const DrawOptions& options = {}) const;
+  Tensor random(const Integers& size = {}, const DrawOptions& options = {}) const;
   Tensor uniform(const Tensor& low = 0, const Tensor& high = 1, const DrawSize& size = {},
                  const DrawOptions& options = {}) const;
-  Tensor standard_normal(const Extents& size = {}, const DrawOptions& options = {}) const;
+  Tensor standard_normal(const Integers& size = {}, const DrawOptions& options = {}) const;
   Tensor normal(const Tensor& loc = 0, const Tensor& scale = 1, const DrawSize& size = {},
                 const DrawOptions& options = {}) const;
   /// In [low, high), or with `endpoint` in [low, high].
-  Tensor integers(int64_t low, int64_t high, const Extents& size = {},
+  Tensor integers(const Integer& low, const Integer& high, const Integers& size = {},
                   const DrawOptions& options = {}, bool endpoint = false) const;
   /// 0 to `count` - 1, shuffled.
-  Tensor permutation(int64_t count, const DrawOptions& options = {}) const;
+  Tensor permutation(const Integer& count, const DrawOptions& options = {}) const;
+  Tensor permutation(std::integral auto count, const DrawOptions& options = {}) const {
+    return permutation(Integer(count), options);
+  }
   Tensor permutation(const Tensor& x, int64_t axis = 0) const;
 
  private:
@@ -53,26 +56,26 @@ inline Generator default_rng(std::optional<uint64_t> seed = {}) { return Generat
 const Generator& default_generator();
 
 inline void seed(std::optional<uint64_t> seed = {}) { default_generator().seed(seed); }
-inline Tensor random(const Extents& size = {}, const DrawOptions& options = {}) {
+inline Tensor random(const Integers& size = {}, const DrawOptions& options = {}) {
   return default_generator().random(size, options);
 }
 inline Tensor uniform(const Tensor& low = 0, const Tensor& high = 1, const DrawSize& size = {},
                       const DrawOptions& options = {}) {
   return default_generator().uniform(low, high, size, options);
 }
-inline Tensor standard_normal(const Extents& size = {}, const DrawOptions& options = {}) {
+inline Tensor standard_normal(const Integers& size = {}, const DrawOptions& options = {}) {
   return default_generator().standard_normal(size, options);
 }
 inline Tensor normal(const Tensor& loc = 0, const Tensor& scale = 1, const DrawSize& size = {},
                      const DrawOptions& options = {}) {
   return default_generator().normal(loc, scale, size, options);
 }
-inline Tensor integers(int64_t low, int64_t high, const Extents& size = {},
+inline Tensor integers(const Integer& low, const Integer& high, const Integers& size = {},
                        const DrawOptions& options = {}, bool endpoint = false) {
   return default_generator().integers(low, high, size, options, endpoint);
 }
-inline Tensor permutation(int64_t count, const DrawOptions& options = {}) {
-  return default_generator().permutation(count, options);
+Tensor permutation(const IntegerOperand auto& count, const DrawOptions& options = {}) {
+  return default_generator().permutation(Integer(count), options);
 }
 inline Tensor permutation(const Tensor& x, int64_t axis = 0) {
   return default_generator().permutation(x, axis);

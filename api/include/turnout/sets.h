@@ -7,15 +7,15 @@
 namespace turnout {
 
 struct NonzeroOptions {
-  std::optional<int64_t> size;
-  std::optional<int64_t> limit;  // cuts as `size` does, but never fills
+  std::optional<Integer> size;
+  std::optional<Integer> limit;  // cuts as `size` does, but never fills
   bool last = false;             // whether a cut keeps the end
   int64_t fill_value = -1;
 };
 Tensors nonzero(const Tensor& x, const NonzeroOptions& options);
 
 struct SetOptions {
-  std::optional<int64_t> size;
+  std::optional<Integer> size;
   Tensor fill_value = 0;  // for values; indices are filled with -1, and counts with 0
 };
 
@@ -24,7 +24,7 @@ struct UniqueOptions {
   bool sorted = true;           // else in the order of `indices`
   bool last = false;            // whether `indices` are those of the last occurrences
   bool equal_nan = true;        // whether all NaNs are one value. In slices they never are
-  std::optional<int64_t> size;
+  std::optional<Integer> size;
   Tensor fill_value = 0;
 };
 struct Unique {

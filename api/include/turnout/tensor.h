@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "turnout/integer.h"
 
 namespace turnout {
 
@@ -19,14 +20,14 @@ struct State;
 
 /// As in Python: `start:stop:step`, with each part optional.
 struct Slice {
-  std::optional<int64_t> start, stop;
-  int64_t step = 1;
+  std::optional<Integer> start, stop;
+  Integer step = 1;
 };
 struct NewAxis {};
 struct Ellipsis {};
 class Tensor;
 using Tensors = std::vector<Tensor>;
-using Index = std::variant<int64_t, Slice, NewAxis, Ellipsis, Tensor>;
+using Index = std::variant<int64_t, Integer, Slice, NewAxis, Ellipsis, Tensor>;
 
 /// An immutable array. An operation checks shapes and types at once, but only records the work.
 /// Reading a value compiles and runs what it needs. Copies are the same tensor, so
@@ -46,14 +47,21 @@ class Tensor {
   }
   template <std::floating_point Part>
   Tensor(std::complex<Part> number) : Tensor(of_complex(number.real(), number.imag())) {}
+  /// These are numbers too, also where they are open.
+  template <std::derived_from<Size> Number>
+  Tensor(const Number& number) : Tensor(of_size(number)) {}
+  template <std::same_as<Truth> Number>
+  Tensor(const Number& truth) : Tensor(of_truth(truth)) {}
   /// Shares the elements of `array`, which must not change afterwards.
   explicit Tensor(const Array& array);
   explicit Tensor(std::shared_ptr<lazy::State> state) : state_(std::move(state)) {}
 
   DType dtype() const;
-  const Extents& shape() const;
+  const Integers& shape() const;
+  /// The size of `axis`, which may count from the end.
+  const Integer& extent(int64_t axis) const;
   int64_t ndim() const { return std::ssize(shape()); }
-  int64_t size() const { return element_count(shape()); }
+  Integer size() const { return shape().product(); }
 
   /// Where the value is, or will be computed: `cpu`, `cuda:0`, ...
   std::string device() const;
@@ -73,12 +81,15 @@ class Tensor {
   /// NumPy's indexing. A boolean mask among the indices is computed at once.
   Tensor operator[](const std::vector<Index>& indices) const;
   Tensor operator[](int64_t index) const;
+  Tensor operator[](const Integer& index) const;
 
   const std::shared_ptr<lazy::State>& state() const { return state_; }
 
  private:
   static Tensor of_number(double real, int64_t integer, DType dtype);
   static Tensor of_complex(double real, double imaginary);
+  static Tensor of_size(const Size& size);
+  static Tensor of_truth(const Truth& truth);
   Array only_element() const;
 
   std::shared_ptr<lazy::State> state_;

@@ -14,7 +14,8 @@ using Function = std::function<Tensors(const Tensors&)>;
 struct JitOptions {
   /// The positions of arguments whose memory the results may take over. They cannot be used again.
   std::vector<int> donate;
-  /// By position, the axes whose sizes will vary. One compilation then serves them all.
+  /// By position, the axes whose sizes will vary. The function gets them as open sizes, and is
+  /// called again only for sizes that answer one of its questions otherwise, and for 0 and 1.
   std::map<int, Extents> symbolic;
   /// `f16` or `bf16`, for the function's f32 matrix work, as in `LoadOptions`.
   std::optional<DType> compute;
@@ -57,7 +58,7 @@ struct Scanned {
 };
 
 struct ScanOptions {
-  std::optional<int64_t> length;  // needed where there is no sequence
+  std::optional<Integer> length;  // needed where there is no sequence
   bool reverse = false;
 };
 

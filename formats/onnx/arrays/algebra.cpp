@@ -1,53 +1,14 @@
 // Linear algebra beyond the matrix product.
-#include <array>
 #include <map>
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 #include "ir/control.h"
-#include "lazy/export.h"
+#include "lazy/building.h"
 #include "turnout/operations.h"
+#include "turnout/transforms.h"
 
 namespace turnout::onnx {
 namespace {
-
-/// A letter stands for itself, and the axes of an ellipsis are ... -2, -1. Empty if the subscripts
-/// do not suit the rank, which `einsum` then reports.
-Extents labels_of(std::string subscripts, int64_t rank) {
-  const std::size_t ellipsis = subscripts.find('.');
-  std::erase(subscripts, '.');
-  Extents labels(subscripts.begin(), subscripts.end());
-  if (ellipsis != std::string::npos) {
-    const Extents unnamed = axis_range(std::ssize(labels) - rank, 0);
-    labels.insert(labels.begin() + static_cast<int64_t>(ellipsis), unnamed.begin(), unnamed.end());
-  }
-  return std::ssize(labels) == rank ? labels : Extents{};
-}
-
-/// Gives the axes of one label the same Size, since a trace takes two spellings for two sizes.
-Values with_agreed_sizes(GraphBuilder& builder, std::string equation, Values operands) {
-  std::erase(equation, ' ');
-  equation = equation.substr(0, equation.find("->"));
-  std::vector<Extents> labels;
-  std::map<int64_t, Size> agreed;
-  for (const Value operand : operands) {
-    const std::string own = equation.substr(0, equation.find(','));
-    equation.erase(0, own.size() + 1);
-    const Shape shape = builder.shape(operand);
-    labels.push_back(labels_of(own, std::ssize(shape)));
-    for (std::size_t axis = 0; axis < labels.back().size(); ++axis) {
-      Size& size = agreed.try_emplace(labels.back()[axis], 1).first->second;
-      size = broadcast(size, shape[axis]);
-    }
-  }
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    Shape shape = builder.shape(operands[i]);
-    for (std::size_t axis = 0; axis < labels[i].size(); ++axis) {
-      if (shape[axis] != 1) shape[axis] = agreed.at(labels[i][axis]);
-    }
-    operands[i] = builder.broadcast_to(operands[i], shape);
-  }
-  return operands;
-}
 
 /// Whether there are two operands, and neither has a letter that is summed within it alone.
 bool is_one_product(std::string_view equation) {
@@ -63,66 +24,56 @@ bool is_one_product(std::string_view equation) {
   });
 }
 
-Value einstein_sum(GraphBuilder& builder, Call& call) {
+Tensor einstein_sum(Call& call) {
   expect(call.has("equation"), "attribute 'equation' is missing");
-  const std::string equation(call.text("equation", ""));
-  Values inputs = call.all_inputs();
-  const DType dtype = builder.dtype(inputs[0]);
+  const std::string_view equation = call.text("equation", "");
+  Tensors inputs = call.tensors();
+  const DType dtype = inputs[0].dtype();
   // One product keeps its half operands, which matrix units take. Anything more has steps between.
-  const bool widens = is_half(dtype) && !is_one_product(equation);
-  for (Value& input : inputs) input = widens ? widen(builder, input) : input;
-  const Value result = lazy::add_function(
-      builder, [&](const Tensors& operands) -> Tensors { return {einsum(equation, operands)}; },
-      with_agreed_sizes(builder, equation, inputs))[0];
-  return widens ? builder.cast(result, dtype) : result;
+  for (Tensor& input : inputs) input = is_one_product(equation) ? input : widen(input);
+  return astype(einsum(equation, inputs), dtype);
 }
 
 /// One step of Gaussian elimination with partial pivoting, on matrices [batch, n, n]. Gives the
 /// next matrices, and the product of the pivots with the sign of the exchanges.
-Values eliminate_column(const Term& matrices, const Term& product, const Term& step) {
-  GraphBuilder& builder = matrices.builder();
+Tensors eliminate_column(const Tensor& matrices, const Tensor& product, const Tensor& step) {
   const Size order = matrices.extent(1);
-  const Term batch = Term::iota(builder, matrices.extent(0), 1);
-  const Term row = Term::iota(builder, order);
-  const Term magnitude = choose(row >= step, matrices.gather({step}, 2).map(Op::abs), -1);
+  const Tensor batch = count_to(matrices.extent(0), 1);
+  const Tensor row = count_to(order);
+  const Tensor magnitude = where(row >= step, abs(take(matrices, step, 2)), -1);
   // Written so that every row wins against a NaN, which then reaches the product.
-  const Term wins = !(magnitude < magnitude.reduce_away(Op::maximum, {1}).extended());
-  const Term chosen =
-      choose(wins & (row >= step), row, order).reduce_away(Op::minimum, {1}).extended();
-  const Term source = choose(row.equals(step), chosen, choose(row.equals(chosen), step, row));
-  const Term exchanged = matrices.gather({batch, source});
-  const Term pivot_row = matrices.gather({batch, chosen});
-  const Term pivot = pivot_row.gather({step}, 2);
-  const Term factors = choose(pivot.equals(0), 0, exchanged.gather({step}, 2) / pivot);
-  return {choose((row > step).extended(), exchanged - (factors.extended() * pivot_row), exchanged),
-          product * choose(chosen.equals(step), pivot, -pivot)};
+  const Tensor wins = !(magnitude < append_axes(reduce(Op::maximum, magnitude, {1})));
+  const Tensor chosen =
+      append_axes(reduce(Op::minimum, where(wins & (row >= step), row, order), {1}));
+  const Tensor source = where(equal(row, step), chosen, where(equal(row, chosen), step, row));
+  const Tensor exchanged = gather_at(matrices, {batch, source});
+  const Tensor pivot_row = gather_at(matrices, {batch, chosen});
+  const Tensor pivot = take(pivot_row, step, 2);
+  const Tensor factors = where(equal(pivot, 0), 0, take(exchanged, step, 2) / pivot);
+  return {where(append_axes(row > step), exchanged - (append_axes(factors) * pivot_row), exchanged),
+          product * where(equal(chosen, step), pivot, -pivot)};
 }
 
-Value determinant(GraphBuilder& builder, Call& call) {
-  const Term x(builder, call.input_of_rank(0, 2));
+/// `linalg::det` needs LAPACK or cuSOLVER, and a model must also compile for a GPU alone.
+Tensor determinant(Call& call) {
+  const Tensor x = call.tensor_of_least_rank(0, 2);
   expect(is_float(x.dtype()), "expected floats, found {}", x.dtype());
-  const Size order = x.extent(-1);
+  const Integer& order = x.extent(-1);
   call.require(x.extent(-2) - order, "the matrices are {} by {}, not square",
                {x.extent(-2), order});
-  Shape batch = x.shape();
-  batch.resize(batch.size() - 2);
-  const Term matrices = x.widened().reshape({element_count(batch), order, order});
-  const Value ones = builder.full({matrices.dtype(), {element_count(batch), 1}}, 1);
-  const ForLoop loop{order, {matrices, ones}, {builder.iota(order)}, {}};
-  const Values results = add_for(builder, loop, [&](GraphBuilder& b, const Values& in) {
-    b.set_name(builder.name());
-    return eliminate_column({b, in[0]}, {b, in[1]}, {b, in[2]});
-  });
-  return x.like(results[1]).reshape(batch).cast(x.dtype());
+  const Integers batch(x.shape().begin(), x.shape().end() - 2);
+  const Tensor matrices = reshape(widen(x), {batch.product(), order, order});
+  const auto step = [](const Tensors& carry, const Tensors& column) -> Scanned {
+    return {eliminate_column(carry[0], carry[1], column[0])};
+  };
+  const Tensor product =
+      scan(step, {matrices, ones({batch.product(), 1}, matrices.dtype())}, {count_to(order)})
+          .carry[1];
+  return astype(reshape(product, batch), x.dtype());
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Det", determinant},
-    {"Einsum", einstein_sum},
-});
+const Family family{{"Det", determinant}, {"Einsum", einstein_sum}};
 
 }  // namespace
-
-std::span<const Operator> algebra_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,10 +1,9 @@
 // Elementwise arithmetic, comparisons and logic.
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <string_view>
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 #include "ir/constants.h"
 
 namespace turnout::onnx {
@@ -33,70 +32,50 @@ Value variadic(GraphBuilder& builder, Call& call) {
   return result;
 }
 
-Term wide_sum(GraphBuilder& builder, Call& call) {
-  const Values inputs = call.all_inputs();
-  Term total = Term(builder, inputs[0]).widened();
-  for (const Value input : std::span(inputs).subspan(1)) total = total + widen(builder, input);
+Tensor wide_sum(Call& call) {
+  const Tensors inputs = call.tensors();
+  Tensor total = widen(inputs[0]);
+  for (const Tensor& input : std::span(inputs).subspan(1))
+    total = elementwise(Op::add, {total, widen(input)});
   return total;
 }
 
-Value sum(GraphBuilder& builder, Call& call) {
-  return wide_sum(builder, call).cast(builder.dtype(call.input(0)));
+Tensor total(Call& call) { return astype(wide_sum(call), call.tensor(0).dtype()); }
+
+Tensor average(Call& call) {
+  return astype(quotient(wide_sum(call), call.input_count()), call.tensor(0).dtype());
 }
 
-Value mean(GraphBuilder& builder, Call& call) {
-  return (wide_sum(builder, call) / call.input_count()).cast(builder.dtype(call.input(0)));
+template <Tensor (*function)(const Tensor&)>
+Tensor of_input(Call& call) {
+  return function(call.tensor(0));
 }
 
-Value reciprocal(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  return builder.apply(Op::divide, {builder.scalar(builder.dtype(x), 1), x});
-}
+Tensor inverse(const Tensor& x) { return quotient(1, x); }
 
-Value sign(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const DType dtype = builder.dtype(x);
-  // Zero and NaN stay as they are.
-  const Value positive = builder.apply(Op::less, {builder.scalar(dtype, 0), x});
-  const Value rest =
-      builder.apply(Op::select, {builder.apply(Op::less, x, 0), builder.scalar(dtype, -1), x});
-  return builder.apply(Op::select, {positive, builder.scalar(dtype, 1), rest});
-}
-
-bool is_natural(const GraphBuilder& builder, Value x) {
-  if (is_unsigned(builder.dtype(x))) return true;
-  const std::optional<Shape> known = known_sizes(builder.graph(), x);
+/// Whether no element can be negative. Sizes then stay sizes, which a remainder's fix-up would
+/// hide.
+bool is_natural(Value x) {
+  const Graph& graph = lazy::Building::innermost()->builder().graph();
+  const std::optional<Shape> known = known_sizes(graph, x);
   return known && std::ranges::all_of(*known, [](const Size& s) { return s.bounds().low >= 0; });
 }
 
-Value mod(GraphBuilder& builder, Call& call) {
-  const Value a = call.input(0);
-  const Value b = call.input(1);
-  const bool floats = is_float(builder.dtype(a));
-  expect(!floats || call.flag("fmod") || call.opset() >= 28, "floats need fmod = 1");
-  const Value remainder = builder.apply(Op::remainder, {a, b});
-  if (call.flag("fmod") || (is_natural(builder, a) && is_natural(builder, b))) return remainder;
-  // The result takes the sign of the divisor.
-  const Value same_sign = builder.apply(
-      Op::equal, {builder.apply(Op::less, remainder, 0), builder.apply(Op::less, b, 0)});
-  const Value stays =
-      builder.apply(Op::logical_or, {same_sign, builder.apply(Op::equal, remainder, 0)});
-  const Value result =
-      builder.apply(Op::select, {stays, remainder, builder.apply(Op::add, {remainder, b})});
-  return floats ? builder.apply(Op::copysign, {result, b}) : result;  // a zero does so too
+Tensor mod(Call& call) {
+  const Tensor a = call.tensor(0);
+  expect(!is_float(a.dtype()) || call.flag("fmod") || call.opset() >= 28, "floats need fmod = 1");
+  const bool is_plain = call.flag("fmod") || is_unsigned(a.dtype()) ||
+                        (is_natural(call.input(0)) && is_natural(call.input(1)));
+  return is_plain ? elementwise(Op::remainder, {a, call.tensor(1)}) : remainder(a, call.tensor(1));
 }
 
-Value bit_cast(GraphBuilder& builder, Call& call) {
-  Value x = call.input(0);
-  const DType from = builder.dtype(x);
+Tensor bit_cast(Call& call) {
+  const Tensor x = call.tensor(0);
   const DType to = to_dtype(call.integer("to"));
-  expect(byte_width(from) == byte_width(to), "{} and {} differ in width", from, to);
-  if (from == to) return x;
-  const auto read_as = [&](DType dtype) {
-    return builder.add(Op::bitcast, {x}, {}, {{dtype, builder.shape(x)}});
-  };
-  if (from == DType::boolean) x = builder.cast(x, DType::u8);
-  return to == DType::boolean ? builder.cast(read_as(DType::u8), to) : read_as(to);
+  expect(byte_width(x.dtype()) == byte_width(to), "{} and {} differ in width", x.dtype(), to);
+  if (x.dtype() == to) return x;
+  const auto as_number = [](DType dtype) { return dtype == DType::boolean ? DType::u8 : dtype; };
+  return astype(bitcast(astype(x, as_number(x.dtype())), as_number(to)), to);
 }
 
 Value bit_shift(GraphBuilder& builder, Call& call) {
@@ -109,65 +88,50 @@ Value bit_shift(GraphBuilder& builder, Call& call) {
 }
 
 /// By repeated squaring, since floating point would lose the low bits.
-Value integer_power(GraphBuilder& builder, Value base, Value exponent) {
+Tensor integer_power(Tensor base, Tensor exponent) {
   constexpr int64_t overflowing = 64;  // this power of 2 fits no integer type
-  const DType dtype = builder.dtype(base);
-  const Value one = builder.scalar(dtype, 1);
-  Value result =
-      builder.broadcast_to(one, broadcast_shapes(builder.shape(base), builder.shape(exponent)));
-  const std::optional<Array> fixed = splat(builder.graph(), exponent);
-  if (fixed && fixed->integer(0) >= 0) {
-    for (int64_t rest = fixed->integer(0); rest != 0; rest /= 2) {
-      if (rest % 2 != 0) result = builder.apply(Op::multiply, {result, base});
-      if (rest > 1) base = builder.apply(Op::multiply, {base, base});
-    }
-    return result;
-  }
-  exponent = builder.cast(exponent, DType::i64);
-  base = builder.apply(Op::select, {builder.apply(Op::less, exponent, 0),
-                                    builder.apply(Op::divide, {one, base}), base});
+  const std::optional<Array> fixed = lazy::known_array(exponent);
+  if (fixed && fixed->size() == 1 && fixed->integer(0) >= 0)
+    return broadcast_arrays({pow(base, fixed->integer(0)), exponent})[0];
+  exponent = astype(exponent, DType::i64);
+  base = where(exponent < 0, inverse(base), base);
   // Only the powers of -1, 0 and 1 go on fitting, and for those the parity is enough.
-  const Value parity = builder.apply(Op::abs, {builder.apply(Op::remainder, exponent, 2)});
-  Value rest = builder.apply(Op::abs, {builder.apply(Op::maximum, exponent, -overflowing * 2)});
-  rest = builder.apply(Op::minimum, {rest, builder.apply(Op::add, parity, overflowing)});
+  const Tensor rest =
+      minimum(abs(maximum(exponent, -overflowing * 2)), (exponent & 1) + overflowing);
+  Tensor result = astype(1, base.dtype());
   for (int64_t bit = 1; bit <= overflowing; bit *= 2) {
-    const Value even = builder.apply(Op::equal, builder.apply(Op::remainder, rest, 2), 0);
-    result = builder.apply(Op::multiply, {result, builder.apply(Op::select, {even, one, base})});
-    base = builder.apply(Op::multiply, {base, base});
-    rest = builder.apply(Op::divide, rest, 2);
+    result = result * where((rest & bit) == 0, 1, base);
+    base = base * base;
   }
   return result;
 }
 
 /// Whether it is one constant that an f32 holds exactly.
-bool is_small(const Term& exponent) {
-  const std::optional<Array> fixed = splat(exponent.builder().graph(), exponent);
-  return fixed && std::abs(fixed->real(0)) <= 0x1p24;
+bool is_small(const Tensor& exponent) {
+  const std::optional<Array> fixed = lazy::known_array(exponent);
+  return fixed && fixed->size() == 1 && std::abs(fixed->real(0)) <= 0x1p24;
 }
 
-Value pow(GraphBuilder& builder, Call& call) {
-  const Value base = call.input(0);
-  const Value exponent = call.input(1);
-  const DType dtype = builder.dtype(base);
-  const DType other = builder.dtype(exponent);
-  if (is_integer(dtype) && is_integer(other)) return integer_power(builder, base, exponent);
-  DType common = dtype == other ? dtype : compute_type(dtype);
-  if (is_integer(dtype) || other == DType::f64) common = DType::f64;
-  const Term x = Term(builder, base).cast(common);
-  const Term y(builder, exponent);
-  if (is_integer(other) && byte_width(other) >= 4 && !is_small(y)) {
+Tensor power(Call& call) {
+  const Tensor base = call.tensor(0);
+  const Tensor y = call.tensor(1);
+  const DType dtype = base.dtype();
+  if (is_integer(dtype) && is_integer(y.dtype())) return integer_power(base, y);
+  DType common = dtype == y.dtype() ? dtype : compute_type(dtype);
+  if (is_integer(dtype) || y.dtype() == DType::f64) common = DType::f64;
+  const Tensor x = astype(base, common);
+  if (is_integer(y.dtype()) && byte_width(y.dtype()) >= 4 && !is_small(y)) {
     // As a float, a large exponent would turn even.
-    const Term magnitude = x.map(Op::abs).map(Op::pow, y.cast(common));
-    return builder.narrow(choose((y % 2).equals(0), magnitude, magnitude.map(Op::copysign, x)),
-                          dtype);
+    const Tensor magnitude = pow(abs(x), astype(y, common));
+    return narrowed(where((y & 1) == 0, magnitude, copysign(magnitude, x)), dtype);
   }
-  const Term power = x.map(Op::pow, y.cast(common));
-  if (!is_integer(dtype) || byte_width(dtype) < 8) return builder.narrow(power, dtype);
+  const Tensor rough = pow(x, astype(y, common));
+  if (!is_integer(dtype) || byte_width(dtype) < 8) return narrowed(rough, dtype);
   // An f64 lacks the low bits of a whole power, but tells whether the integers have overflowed.
-  const Term is_whole = y.equals(y.map(Op::floor)) & (y >= 0) & (power.map(Op::abs) < INFINITY);
-  const Term exact = x.like(integer_power(builder, base, y.cast(DType::i64)));
-  const Term agrees = (exact.cast(common) - power).map(Op::abs) <= power.map(Op::abs) * 1e-9;
-  return choose(is_whole & agrees, exact, power.cast(dtype));
+  const Tensor is_whole = (y == floor(y)) & (y >= 0) & isfinite(rough);
+  const Tensor exact = integer_power(base, astype(y, DType::i64));
+  const Tensor agrees = abs(astype(exact, common) - rough) <= abs(rough) * 1e-9;
+  return where(is_whole & agrees, exact, astype(rough, dtype));
 }
 
 Value logical_xor(GraphBuilder& builder, Call& call) {
@@ -175,8 +139,6 @@ Value logical_xor(GraphBuilder& builder, Call& call) {
          builder.dtype(call.input(0)));
   return builder.apply(Op::logical_not, {binary<Op::equal>(builder, call)});
 }
-
-Value nan_test(GraphBuilder& builder, Call& call) { return is_nan(builder, call.input(0)); }
 
 Value infinity_test(GraphBuilder& builder, Call& call) {
   const Value x = call.input(0);
@@ -192,7 +154,7 @@ Value where(GraphBuilder& builder, Call& call) {
   return builder.apply(Op::select, {call.input(0), call.input(1), call.input(2)});
 }
 
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"Abs", unary<Op::abs>},
     {"Acos", unary<Op::acos>},
     {"Acosh", unary<Op::acosh>},
@@ -220,36 +182,34 @@ constexpr auto operators = std::to_array<Operator>({
     {"Greater", swapped<Op::less>},
     {"GreaterOrEqual", swapped<Op::less_equal>},
     {"IsInf", infinity_test},
-    {"IsNaN", nan_test},
+    {"IsNaN", of_input<isnan>},
     {"Less", binary<Op::less>},
     {"LessOrEqual", binary<Op::less_equal>},
     {"Log1p", unary<Op::log1p>},
     {"Max", variadic<Op::maximum>},
-    {"Mean", mean},
+    {"Mean", average},
     {"Min", variadic<Op::minimum>},
     {"Mod", mod},
     {"Mul", binary<Op::multiply>},
     {"Neg", unary<Op::negative>},
     {"Not", unary<Op::logical_not>},
     {"Or", binary<Op::logical_or>},
-    {"Pow", pow},
-    {"Reciprocal", reciprocal},
+    {"Pow", power},
+    {"Reciprocal", of_input<inverse>},
     {"Round", unary<Op::round>},
     {"Sigmoid", unary<Op::sigmoid>},
-    {"Sign", sign},
+    {"Sign", of_input<sign>},
     {"Sin", unary<Op::sin>},
     {"Sinh", unary<Op::sinh>},
     {"Sqrt", unary<Op::sqrt>},
     {"Sub", binary<Op::subtract>},
-    {"Sum", sum},
+    {"Sum", total},
     {"Tan", unary<Op::tan>},
     {"Tanh", unary<Op::tanh>},
     {"Where", where},
     {"Xor", logical_xor},
-});
+};
 
 }  // namespace
-
-std::span<const Operator> arithmetic_operators() { return operators; }
 
 }  // namespace turnout::onnx

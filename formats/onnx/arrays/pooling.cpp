@@ -1,7 +1,6 @@
 // Operators that combine the elements of each window.
 #include "formats/onnx/arrays/pooling.h"
 
-#include <array>
 #include <ranges>
 
 #include "formats/onnx/arrays/windows.h"
@@ -41,84 +40,79 @@ Pooling read_pooling(const Shape& shape, Call& call) {
 }
 
 /// [batch, channels, places..., window...]
-Term windows_of(const Term& x, const Pooling& pooling, Array filler) {
-  GraphBuilder& builder = x.builder();
-  const auto on_all_axes = [](Shape padding) {
-    padding.insert(padding.begin(), 2, 0);
-    return padding;
-  };
-  const Sliding& sliding = pooling.sliding;
-  const Value padded =
-      builder.pad(x, on_all_axes(sliding.before), on_all_axes(sliding.after), std::move(filler));
-  return x.like(builder.add(
-      Op::window, {padded},
-      op::Window{axis_range(2, x.rank()), pooling.window, sliding.strides, sliding.dilations}));
+Tensor windows_of(const Tensor& x, const Pooling& pooling, const Array& filler) {
+  auto [strides, dilations, before, after] = pooling.sliding;
+  before.insert(before.begin(), 2, 0);
+  after.insert(after.begin(), 2, 0);
+  return nn::sliding_windows(pad(x, before, after, "constant", Tensor(filler)), pooling.window,
+                             strides, dilations);
 }
 
 /// Where in all of `x` the first maximum of each window lies.
-Term places_of_maxima(const Term& x, const Term& maxima, const Pooling& pooling, bool by_columns) {
-  GraphBuilder& builder = x.builder();
+Tensor places_of_maxima(const Tensor& x, const Tensor& maxima, const Pooling& pooling,
+                        bool by_columns) {
   const int64_t axes = std::ssize(pooling.space);
   const Size volume = element_count(pooling.space);
   Shape plane = pooling.space;
   plane.insert(plane.begin(), 2, 1);
-  const Term places = windows_of(Term::iota(builder, volume).reshape(plane), pooling,
-                                 identity_of(Op::minimum, DType::i64));
-  const Term elements = windows_of(x, pooling, identity_of(Op::maximum, x.dtype()));
-  const Term hit = elements.equals(maxima.extended(axes)) | !elements.equals(elements);
-  Term place =
-      choose(hit, places, volume).reduce_away(Op::minimum, axis_range(x.rank(), places.rank()));
+  const Tensor places =
+      windows_of(reshape(count_to(volume), plane), pooling, identity_of(Op::minimum, DType::i64));
+  const Tensor elements = windows_of(x, pooling, identity_of(Op::maximum, x.dtype()));
+  const Tensor hit = equal(elements, append_axes(maxima, axes)) | !equal(elements, elements);
+  Tensor place =
+      reduce(Op::minimum, where(hit, places, volume), axis_range(x.ndim(), places.ndim()));
   if (by_columns) {
-    Term rest = place;
-    place = place.like(0);
+    Tensor rest = place;
+    place = astype(0, place.dtype());
     for (const Size& extent : std::views::reverse(pooling.space)) {
-      place = (place * extent) + (rest % extent);
-      rest = rest / extent;
+      place = (place * extent) + fmod(rest, extent);
+      rest = quotient(rest, extent);
     }
   }
-  const Term planes = Term::iota(builder, x.extent(0) * x.extent(1));
-  return place + (planes.reshape({x.extent(0), x.extent(1)}).extended(axes) * volume);
+  const Tensor planes = count_to(x.extent(0) * x.extent(1));
+  return place + (append_axes(reshape(planes, {x.extent(0), x.extent(1)}), axes) * volume);
 }
 
-Term pooled(Op combine, const Term& x, const Pooling& pooling) {
-  return x.like(x.builder().pool(combine, x, pooling.window, pooling.sliding));
+/// With the channels last.
+Tensor pooled(Op combine, const Tensor& x, const Pooling& pooling) {
+  return nn::pooled(combine, x, pooling.window, pooling.sliding);
 }
 
-Value max_pool(GraphBuilder& builder, Call& call) {
+Tensor max_pool(Call& call) {
   const bool by_columns = call.flag("storage_order");
-  const Pooling pooling = read_pooling(builder.shape(call.input(0)), call);
-  const Term x(builder, call.input(0));
-  const Term maxima = pooled(Op::maximum, x.move_axis(1, -1), pooling).move_axis(-1, 1);
+  const Pooling pooling = read_pooling(call.tensor(0).shape(), call);
+  const Tensor x = call.tensor(0);
+  const Tensor maxima = moveaxis(pooled(Op::maximum, x, pooling), -1, 1);
   if (call.wants(1)) call.set_output(1, places_of_maxima(x, maxima, pooling, by_columns));
   return maxima;
 }
 
 /// The p-norms of the first input, whose sums `add_up` takes.
-Term norms(GraphBuilder& builder, Call& call, const auto& add_up) {
+Tensor norms(Call& call, const auto& add_up) {
   const int64_t p = call.integer("p", 2);
   expect(p > 0, "p is {}, expected 1 or more", p);
-  const Term x(builder, call.input_of_rank(0, 3));
-  const Term magnitude = x.widened().map(Op::abs);
-  if (p == 1) return add_up(magnitude).cast(x.dtype());
-  if (p == 2) return add_up(magnitude * magnitude).map(Op::sqrt).cast(x.dtype());
-  return add_up(magnitude.map(Op::pow, p)).map(Op::pow, 1 / static_cast<double>(p)).cast(x.dtype());
+  const Tensor x = call.tensor_of_least_rank(0, 3);
+  const Tensor magnitude = abs(widen(x));
+  if (p == 1) return astype(add_up(magnitude), x.dtype());
+  if (p == 2) return astype(sqrt(add_up(magnitude * magnitude)), x.dtype());
+  return astype(pow(add_up(pow(magnitude, p)), 1 / static_cast<double>(p)), x.dtype());
 }
 
-Value norm_pool(GraphBuilder& builder, Call& call) {
-  const Pooling pooling = read_pooling(builder.shape(call.input(0)), call);
-  return norms(builder, call, [&](const Term& powers) {
-    return pooled(Op::add, powers.move_axis(1, -1), pooling).move_axis(-1, 1);
+Tensor norm_pool(Call& call) {
+  const Pooling pooling = read_pooling(call.tensor(0).shape(), call);
+  return norms(call, [&](const Tensor& powers) {
+    return moveaxis(pooled(Op::add, powers, pooling), -1, 1);
   });
 }
 
-Value global_norm_pool(GraphBuilder& builder, Call& call) {
-  return norms(builder, call, [&](const Term& powers) {
-    return powers.like(builder.reduce(Op::add, powers, axis_range(2, powers.rank())));
+Tensor global_norm_pool(Call& call) {
+  return norms(call, [&](const Tensor& powers) {
+    return reduce(Op::add, powers, axis_range(2, powers.ndim()), true);
   });
 }
 
 /// How many elements each window averages.
-Value window_counts(GraphBuilder& builder, Pooling pooling, bool count_padding, DType dtype) {
+Tensor window_counts(Pooling pooling, bool count_padding, DType dtype) {
   auto& [space, window, sliding, overhang] = pooling;
   const Shape none(space.size(), 0);
   if (count_padding) {
@@ -129,35 +123,28 @@ Value window_counts(GraphBuilder& builder, Pooling pooling, bool count_padding, 
     sliding.after = overhang;
   }
   if (sliding.before == none && sliding.after == none) {
-    return builder.scalar(dtype, static_cast<double>(element_count(window).value()));
+    return astype(static_cast<double>(element_count(window).value()), dtype);
   }
-  space.insert(space.begin(), 1);
-  space.emplace_back(1);
-  const Value ones = builder.broadcast_to(builder.scalar(dtype, 1), space);
-  return builder.pool(Op::add, ones, window, sliding);
+  space.insert(space.begin(), 2, 1);
+  return nn::pooled(Op::add, ones(space, dtype), window, sliding);
 }
 
-Value average_pool(GraphBuilder& builder, Call& call) {
-  return window_means(input_term(builder, call, 0), call);
-}
+Tensor average_pool(Call& call) { return window_means(call.tensor(0), call); }
 
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"AveragePool", average_pool},
     {"GlobalLpPool", global_norm_pool},
     {"LpPool", norm_pool},
     {"MaxPool", max_pool},
-});
+};
 
 }  // namespace
 
-Term window_means(const Term& x, Call& call) {
+Tensor window_means(const Tensor& x, Call& call) {
   const Pooling pooling = read_pooling(x.shape(), call);
-  const Term sums = pooled(Op::add, x.move_axis(1, -1).widened(), pooling);
-  const Value counts =
-      window_counts(x.builder(), pooling, call.flag("count_include_pad"), sums.dtype());
-  return (sums / counts).cast(x.dtype()).move_axis(-1, 1);
+  const Tensor sums = pooled(Op::add, widen(x), pooling);
+  const Tensor counts = window_counts(pooling, call.flag("count_include_pad"), sums.dtype());
+  return moveaxis(astype(sums / counts, x.dtype()), -1, 1);
 }
-
-std::span<const Operator> pooling_operators() { return operators; }
 
 }  // namespace turnout::onnx

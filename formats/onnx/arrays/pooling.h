@@ -1,10 +1,10 @@
 #pragma once
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
 
 /// With the attributes of AveragePool. The channels are on the second axis.
-Term window_means(const Term& x, Call& call);
+Tensor window_means(const Tensor& x, Call& call);
 
 }  // namespace turnout::onnx

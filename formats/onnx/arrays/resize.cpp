@@ -2,8 +2,9 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/arrays/resampling.h"
+#include "formats/onnx/operators.h"
 #include "ir/constants.h"
+#include "ops/images/resampling.h"
 
 namespace turnout::onnx {
 namespace {
@@ -11,13 +12,14 @@ namespace {
 using Targets = std::vector<ResizedAxis>;
 
 /// An element of a vector, if it is a constant. Exporters join constant scales and computed ones.
-std::optional<double> constant_element(const Graph& graph, Value vector, int64_t position) {
+std::optional<double> constant_element(Value vector, int64_t position) {
+  const Graph& graph = lazy::Building::innermost()->builder().graph();
   if (is_constant(graph, vector)) return constant_array(graph, vector).real(position);
   if (graph.node(vector).op != Op::concat) return std::nullopt;
   for (const Value part : graph.node(vector).inputs) {
     const Size& length = graph.type(part).shape[0];
     if (!length.is_constant()) break;
-    if (position < length.value()) return constant_element(graph, part, position);
+    if (position < length.value()) return constant_element(part, position);
     position -= length.value();
   }
   return std::nullopt;
@@ -39,22 +41,21 @@ ResizedAxis scaled_by_constant(const Size& extent, double scale) {
   return {floor_divide(extent * up[1], down[1]), up[1], down[1]};
 }
 
-Targets from_scales(const Term& given, const Shape& extents) {
-  GraphBuilder& builder = given.builder();
+Targets from_scales(const Tensor& given, const Shape& extents) {
   expect(given.dtype() == DType::f32, "the scales are {}, not f32", given.dtype());
-  const Term scales = given.checked({std::ssize(extents)}, "the scales");
+  const Tensor scales = with_shape(given, {std::ssize(extents)}, "the scales");
   Shape lengths;
   Targets targets;
   for (int64_t i = 0; i < std::ssize(extents); ++i) {
-    if (const std::optional<double> fixed = constant_element(builder.graph(), scales, i)) {
+    if (const std::optional<double> fixed = constant_element(lazy::graph_value(scales), i)) {
       targets.push_back(scaled_by_constant(extents[i], *fixed));
       continue;
     }
     if (lengths.empty()) {
-      const Term all = scales.like(builder.sizes(extents, scales.shape())).cast(DType::f32);
-      lengths = builder.read_sizes((all * scales).map(Op::floor).cast(DType::i64), 0);
+      const Tensor all = astype(stack(Tensors(extents.begin(), extents.end())), DType::f32);
+      lengths = lazy::read_sizes(astype(floor(all * scales), DType::i64), 0);
     }
-    targets.push_back({lengths[i], 1, 1, scales.at(0, i)});
+    targets.push_back({lengths[i], 1, 1, picked(scales, 0, i)});
   }
   return targets;
 }
@@ -80,23 +81,22 @@ Targets from_sizes(const Shape& sizes, const Shape& extents, std::string_view po
   return targets;
 }
 
-void add_regions(const Term& given, Targets& targets) {
-  const Graph& graph = given.builder().graph();
+void add_regions(const Tensor& given, Targets& targets) {
   const int64_t count = std::ssize(targets);
-  const Term ends = given.checked({2 * count}, "the region of interest");
+  const Tensor ends = with_shape(given, {2 * count}, "the region of interest");
   for (int64_t i = 0; i < count; ++i) {
-    const bool is_whole =
-        constant_element(graph, ends, i) == 0.0 && constant_element(graph, ends, count + i) == 1.0;
+    const bool is_whole = constant_element(lazy::graph_value(ends), i) == 0.0 &&
+                          constant_element(lazy::graph_value(ends), count + i) == 1.0;
     const Size& length = targets[i].length;
     if (is_whole && targets[i].keeps(length)) continue;
-    targets[i].region = ends.widened().reshape({2, count}).at(1, i);
+    targets[i].region = picked(reshape(widen(ends), {2, count}), 1, i);
   }
 }
 
-Term resize_axes(const Term& x, const Extents& axes, const Targets& targets,
-                 const Resampling& how) {
+Tensor resize_axes(const Tensor& x, const Extents& axes, const Targets& targets,
+                   const Resampling& how) {
   std::vector<std::size_t> changed;
-  bool channels_last = x.rank() > 2;  // as the convolutions around it have them
+  bool channels_last = x.ndim() > 2;  // as the convolutions around it have them
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (targets[i].keeps(x.extent(axes[i]))) continue;
     changed.push_back(i);
@@ -105,75 +105,68 @@ Term resize_axes(const Term& x, const Extents& axes, const Targets& targets,
   if (changed.empty()) return x;
   const bool blends = how.mode != "nearest";
   const bool rounds = blends && !is_float(x.dtype());
-  Term y = channels_last ? x.move_axis(1, -1) : x;
+  Tensor y = channels_last ? moveaxis(x, 1, -1) : x;
   if (blends)
-    y = rounds ? y.cast(byte_width(x.dtype()) < 4 ? DType::f32 : DType::f64) : y.widened();
+    y = rounds ? astype(y, byte_width(x.dtype()) < 4 ? DType::f32 : DType::f64) : widen(y);
   for (const std::size_t i : changed)
     y = resample(y, axes[i] - (channels_last ? 1 : 0), targets[i], how);
-  y = (rounds ? y.map(Op::round) : y).cast(x.dtype());
-  return channels_last ? y.move_axis(-1, 1) : y;
+  y = astype(rounds ? round(y) : y, x.dtype());
+  return channels_last ? moveaxis(y, -1, 1) : y;
 }
 
-Value upsample(GraphBuilder& builder, Call& call) {
-  const Term x(builder, call.input(0));
+Tensor upsample(Call& call) {
+  const Tensor x = call.tensor(0);
   const auto from_attribute = [&] {
     const std::vector<double> scales = call.reals("scales");
-    return builder.constant(Array::of_reals(DType::f32, {std::ssize(scales)}, scales));
+    return Tensor(Array::of_reals(DType::f32, {std::ssize(scales)}, scales));
   };
-  const Term scales = x.like(call.opset() < 9 ? from_attribute() : call.input(1));
-  return resize_axes(
-      x, axis_range(0, x.rank()), from_scales(scales, x.shape()),
-      {read_choice(call, "mode", {"nearest", "linear"}), "asymmetric", legacy_rounding});
+  const Tensor scales = call.opset() < 9 ? from_attribute() : call.tensor(1);
+  return resize_axes(x, axis_range(0, x.ndim()), from_scales(scales, x.shape()),
+                     {call.choice("mode", {"nearest", "linear"}), "asymmetric", legacy_rounding});
 }
 
 Resampling read_resampling(Call& call) {
-  return {read_choice(call, "mode", {"nearest", "linear", "cubic"}),
-          read_choice(call, "coordinate_transformation_mode",
+  return {call.choice("mode", {"nearest", "linear", "cubic"}),
+          call.choice("coordinate_transformation_mode",
                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"}),
-          read_choice(call, "nearest_mode",
-                      {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+          call.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
           call.real("cubic_coeff_a", -0.75F),
           call.real("extrapolation_value", 0.0F),
           call.flag("antialias"),
           call.flag("exclude_outside")};
 }
 
-Value resize(GraphBuilder& builder, Call& call) {
-  if (call.opset() < 11) return upsample(builder, call);
-  const Term x(builder, call.input(0));
+Tensor resize(Call& call) {
+  if (call.opset() < 11) return upsample(call);
+  const Tensor x = call.tensor(0);
   const Resampling how = read_resampling(call);
-  Extents axes = call.integers("axes", axis_range(0, x.rank()));
-  normalize_axes(axes, x.rank());  // refuses a repeated axis
+  Extents axes = call.integers("axes", axis_range(0, x.ndim()));
+  normalize_axes(axes, x.ndim());  // refuses a repeated axis
   Shape extents;
   for (int64_t& axis : axes) {
-    axis = normalize_axis(axis, x.rank());
+    axis = normalize_axis(axis, x.ndim());
     extents.push_back(x.extent(axis));
   }
   // An empty input stands for one that is left out.
   const auto is_given = [&](std::size_t index) {
-    return call.has_input(index) && element_count(builder.shape(call.input(index))) != 0;
+    return call.has_input(index) && !is_certain(call.tensor(index).size() == 0);
   };
   const bool has_region = is_given(1);
   expect(is_given(2) != is_given(3), "it needs either scales or sizes");
   const std::string_view policy =
-      read_choice(call, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  Targets targets = is_given(2) ? from_scales(x.like(call.input(2)), extents)
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  Targets targets = is_given(2) ? from_scales(call.tensor(2), extents)
                                 : from_sizes(call.shape(3), extents, policy);
   if (how.coordinates == "tf_crop_and_resize") {
     expect(has_region, "tf_crop_and_resize needs a region of interest");
-    add_regions(x.like(call.input(1)), targets);
+    add_regions(call.tensor(1), targets);
   }
   return resize_axes(x, axes, targets, how);
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Resize", resize},
-    {"Upsample", upsample},
-});
+const Family family{{"Resize", resize}, {"Upsample", upsample}};
 
 }  // namespace
-
-std::span<const Operator> resize_operators() { return operators; }
 
 }  // namespace turnout::onnx

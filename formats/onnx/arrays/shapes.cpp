@@ -1,6 +1,5 @@
 // Operators that rearrange, join or divide whole arrays.
 #include <algorithm>
-#include <array>
 
 #include "formats/onnx/operators.h"
 
@@ -80,13 +79,11 @@ Value reshape(GraphBuilder& builder, Call& call) {
   return builder.reshape(x, abbreviated(builder, to));
 }
 
-Value flatten(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const Shape shape = builder.shape(x);
+Tensor as_matrix(Call& call) {
+  const Tensor x = call.tensor(0);
   int64_t axis = call.integer("axis", 1);
-  if (axis != builder.rank(x)) axis = normalize_axis(axis, builder.rank(x));
-  return builder.reshape(x, {element_count(std::span(shape).first(axis)),
-                             element_count(std::span(shape).subspan(axis))});
+  if (axis != x.ndim()) axis = normalize_axis(axis, x.ndim());
+  return merge_axes(merge_axes(x, axis, x.ndim() - axis), 0, axis);
 }
 
 Value squeeze(GraphBuilder& builder, Call& call) {
@@ -103,15 +100,13 @@ Value squeeze(GraphBuilder& builder, Call& call) {
   return builder.reshape(x, kept);
 }
 
-Value unsqueeze(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
+Tensor unsqueeze(Call& call) {
+  Tensor x = call.tensor(0);
   const std::optional<Extents> axes = call.axes(1, 13);
   if (!axes) fail(ErrorCode::invalid_graph, "the axes are missing");
-  Shape shape = builder.shape(x);
-  for (const int64_t axis : normalize_axes(*axes, builder.rank(x) + std::ssize(*axes))) {
-    shape.insert(shape.begin() + axis, 1);
-  }
-  return builder.reshape(x, shape);
+  for (const int64_t axis : normalize_axes(*axes, x.ndim() + std::ssize(*axes)))
+    x = expand_dims(x, axis);
+  return x;
 }
 
 Value transpose(GraphBuilder& builder, Call& call) {
@@ -133,25 +128,12 @@ Value expand(GraphBuilder& builder, Call& call) {
   return builder.broadcast_to(x, to);
 }
 
-Value tile(GraphBuilder& builder, Call& call) {
-  const Value x = call.input(0);
-  const Shape shape = builder.shape(x);
+Tensor tiled(Call& call) {
+  const Tensor x = call.tensor(0);
   const Shape repeats = call.shape(1);
-  expect(repeats.size() == shape.size(), "expected {} repeats, found {}", shape.size(),
+  expect(std::ssize(repeats) == x.ndim(), "expected {} repeats, found {}", x.ndim(),
          repeats.size());
-  Shape spaced;
-  Shape repeated;
-  Shape result;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    if (repeats[axis] != 1) {
-      spaced.emplace_back(1);
-      repeated.push_back(repeats[axis]);
-    }
-    spaced.push_back(shape[axis]);
-    repeated.push_back(shape[axis]);
-    result.push_back(repeats[axis] * shape[axis]);
-  }
-  return builder.reshape(builder.broadcast_to(builder.reshape(x, spaced), repeated), result);
+  return tile(x, repeats);
 }
 
 Value concat(GraphBuilder& builder, Call& call) {
@@ -188,21 +170,13 @@ Value split(GraphBuilder& builder, Call& call) {
   return parts[0];
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Concat", concat},
-    {"Expand", expand},
-    {"Flatten", flatten},
-    {"Identity", identity},
-    {"Reshape", reshape},
-    {"Split", split},
-    {"Squeeze", squeeze},
-    {"Tile", tile},
-    {"Transpose", transpose},
+const Family family{
+    {"Concat", concat},       {"Expand", expand},   {"Flatten", as_matrix},
+    {"Identity", identity},   {"Reshape", reshape}, {"Split", split},
+    {"Squeeze", squeeze},     {"Tile", tiled},      {"Transpose", transpose},
     {"Unsqueeze", unsqueeze},
-});
+};
 
 }  // namespace
-
-std::span<const Operator> shape_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,8 +1,7 @@
 // Operators that make a value from attributes or sizes alone.
 #include <algorithm>
-#include <array>
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
 namespace {
@@ -18,20 +17,19 @@ Array constant_value(Call& call) {
     const Extents values = call.integers("value_ints");
     return Array::of_integers(DType::i64, {std::ssize(values)}, values);
   }
-  if (call.has("sparse_value")) return call.tensor("sparse_value");
+  if (call.has("sparse_value")) return call.array("sparse_value");
   if (call.has("value_string") || call.has("value_strings"))
     fail(ErrorCode::unsupported, "strings are not supported");
   call.set_narrow(call.tensor_type("value").narrow);
-  return call.tensor("value");
+  return call.array("value");
 }
 
 Value constant(GraphBuilder& builder, Call& call) { return builder.constant(constant_value(call)); }
 
-Value constant_of_shape(GraphBuilder& builder, Call& call) {
+Tensor constant_of_shape(Call& call) {
   if (call.has("value")) call.set_narrow(call.tensor_type("value").narrow);
-  const Value fill =
-      call.has("value") ? builder.constant(call.tensor("value")) : builder.scalar(DType::f32, 0);
-  return builder.broadcast_to(builder.reshape(fill, {}), call.shape(0));
+  const Tensor fill = call.has("value") ? Tensor(call.array("value")) : astype(0, DType::f32);
+  return broadcast_to(reshape(fill, {}), call.shape(0));
 }
 
 Value shape(GraphBuilder& builder, Call& call) {
@@ -49,8 +47,8 @@ Value size(GraphBuilder& builder, Call& call) {
   return size_value(builder, element_count(builder.shape(call.item(0).tensor())));
 }
 
-Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {
-  if (is_integer(builder.dtype(start))) {
+Size range_length(Call& call, const Tensor& start, const Tensor& delta) {
+  if (is_integer(start.dtype())) {
     const Size step = call.size(2);
     call.require(1 - is_positive(max(step, -step)), "delta is 0");
     const Size first = call.size(0);
@@ -66,46 +64,39 @@ Size range_length(GraphBuilder& builder, Call& call, Value start, Value delta) {
     return Size(static_cast<int64_t>(std::min<uint64_t>(last, INT64_MAX))) + 1;
   }
   // In f64, as ONNX Runtime counts: 1.1f / 0.1f is above 11, but rounds to it in f32.
-  const auto exact = [&](Value x) { return Term(builder, x).reshape({}).cast(DType::f64); };
-  const Term steps = ((exact(call.input(1)) - exact(start)) / exact(delta)).map(Op::ceil);
-  const Term count = choose(steps.map(Op::abs) < INFINITY, steps.at_least(0), -1).cast(DType::i64);
-  const Size length = builder.read_sizes(count)[0];
+  const auto exact = [&](const Tensor& x) { return astype(reshape(x, {}), DType::f64); };
+  const Tensor steps = ceil((exact(call.tensor(1)) - exact(start)) / exact(delta));
+  const Tensor count = astype(where(abs(steps) < INFINITY, maximum(steps, 0), -1), DType::i64);
+  const Size length = lazy::read_sizes(count)[0];
   call.require(min(length, 0), "delta is 0, or the range is not finite");
   return length;
 }
 
-Value range(GraphBuilder& builder, Call& call) {
-  const DType dtype = builder.dtype(call.input(0));
+Tensor range(Call& call) {
+  const DType dtype = call.tensor(0).dtype();
   const DType stash = to_dtype(call.integer("stash_type", 1));
   if (compute_type(dtype) != dtype && stash != DType::f32) {
     fail(ErrorCode::unsupported, "stash_type {} is not supported for {}", stash, dtype);
   }
-  const Value start = widen(builder, builder.reshape(call.input(0), {}));
-  const Value delta = widen(builder, builder.reshape(call.input(2), {}));
-  const Size length = max(range_length(builder, call, start, delta), 0);
-  const Value steps = builder.cast(builder.iota(length), builder.dtype(start));
-  return builder.cast(builder.apply(Op::add, {builder.apply(Op::multiply, {steps, delta}), start}),
-                      dtype);
+  const Tensor start = widen(reshape(call.tensor(0), {}));
+  const Tensor delta = widen(reshape(call.tensor(2), {}));
+  const Size length = max(range_length(call, start, delta), 0);
+  const Tensor steps = astype(count_to(length), start.dtype());
+  return astype(steps * delta + start, dtype);
 }
 
-Value eye_like(GraphBuilder& builder, Call& call) {
-  const Term x = input_term(builder, call, 0, 2);
-  const Term diagonal = Term::iota(builder, x.extent(1)) - Term::iota(builder, x.extent(0), 1);
-  return diagonal.equals(call.integer("k", 0))
-      .cast(call.has("dtype") ? to_dtype(call.integer("dtype")) : x.dtype());
+Tensor eye_like(Call& call) {
+  const Tensor x = call.tensor(0, 2);
+  const DType dtype = call.has("dtype") ? to_dtype(call.integer("dtype")) : x.dtype();
+  return eye(x.extent(0), x.extent(1), call.integer("k", 0), dtype);
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Constant", constant},
-    {"ConstantOfShape", constant_of_shape},
-    {"EyeLike", eye_like},
-    {"Range", range},
-    {"Shape", shape},
-    {"Size", size},
-});
+const Family family{
+    {"Constant", constant}, {"ConstantOfShape", constant_of_shape},
+    {"EyeLike", eye_like},  {"Range", range},
+    {"Shape", shape},       {"Size", size},
+};
 
 }  // namespace
-
-std::span<const Operator> source_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,9 +1,11 @@
 // Non-maximum suppression. Each pass of a loop picks one box for every image and class at once.
-#include <array>
 #include <cstdint>
 
-#include "formats/onnx/arrays/ordering.h"
+#include "formats/onnx/operators.h"
 #include "ir/control.h"
+#include "ops/arrays/selection.h"
+#include "ops/order/ordinals.h"
+#include "turnout/transforms.h"
 
 namespace turnout::onnx {
 namespace {
@@ -12,93 +14,85 @@ namespace {
 constexpr int64_t dropped = INT64_MAX;
 
 /// Boxes as [low corner, high corner] along the last axis.
-Term corners_of(const Term& boxes, bool centred) {
-  const Term first = boxes.slice(-1, 0, 2);
-  const Term second = boxes.slice(-1, 2, 2);
-  const Values corners = centred ? Values{first - (second / 2), first + (second / 2)}
-                                 : Values{first.at_most(second), first.at_least(second)};
-  return boxes.like(boxes.builder().concat(corners, -1));
+Tensor corners_of(const Tensor& boxes, bool centred) {
+  const Tensor first = narrow(boxes, -1, 0, 2);
+  const Tensor second = narrow(boxes, -1, 2, 2);
+  const Tensors corners = centred ? Tensors{first - (second / 2), first + (second / 2)}
+                                  : Tensors{minimum(first, second), maximum(first, second)};
+  return concat(corners, -1);
 }
 
 /// Whether the intersection over the union exceeds `threshold`. Corners run along the first axis.
-Term overlap(const Term& a, const Term& b, const Term& threshold) {
-  const auto area = [](const Term& box) {
-    return (box.at(0, 2) - box.at(0, 0)) * (box.at(0, 3) - box.at(0, 1));
+Tensor overlap(const Tensor& a, const Tensor& b, const Tensor& threshold) {
+  const auto area = [](const Tensor& box) {
+    return (picked(box, 0, 2) - picked(box, 0, 0)) * (picked(box, 0, 3) - picked(box, 0, 1));
   };
   const auto shared = [&](int64_t axis) {
-    return (a.at(0, 2 + axis).at_most(b.at(0, 2 + axis)) - a.at(0, axis).at_least(b.at(0, axis)))
-        .at_least(0);
+    return maximum(minimum(picked(a, 0, 2 + axis), picked(b, 0, 2 + axis)) -
+                       maximum(picked(a, 0, axis), picked(b, 0, axis)),
+                   0);
   };
-  const Term common = shared(0) * shared(1);
+  const Tensor common = shared(0) * shared(1);
   return (common > 0) & (common / (area(a) + area(b) - common) > threshold);
 }
 
 /// The positions of the boxes that are picked in each row of `tags`, best first, and then -1.
-Term pick_boxes(const Term& tags, const Term& corners, Value most, Value threshold) {
-  GraphBuilder& builder = tags.builder();
-  const auto goes_on = [&](GraphBuilder& b, const Values& in) -> Values {
-    b.set_name(builder.name());
-    return {(Term(b, in[2]) < in[4]) &
-            (Term(b, in[0]).reduce_away(Op::minimum, {0, 1, 2}) < dropped)};
+Tensor pick_boxes(const Tensor& tags, const Tensor& corners, const Tensor& most,
+                  const Tensor& threshold) {
+  // The state is the tags that are left, the picks, and the number of the pass.
+  const auto goes_on = [&](const Tensors& state) -> Tensors {
+    return {(state[2] < most) & (reduce(Op::minimum, state[0], {0, 1, 2}) < dropped)};
   };
-  const auto pick = [&](GraphBuilder& b, const Values& in) -> Values {
-    b.set_name(builder.name());
-    const Term rest(b, in[0]);
-    const Term pass(b, in[2]);
-    const Term boxes(b, in[3]);
-    const Term best = rest.reduce_away(Op::minimum, {2}).extended();
-    const Term winner = choose(best < dropped, position_of_tag(best), -1);
-    const Term beaten =
-        rest.equals(best) | overlap(boxes, boxes.gather(indices_along(winner, 2), 1), {b, in[5]});
-    return {choose(beaten, dropped, rest),
-            choose(Term::iota(b, rest.extent(2)).equals(pass), winner, in[1]), pass + 1};
+  const auto pick = [&](const Tensors& state) -> Tensors {
+    const Tensor& rest = state[0];
+    const Tensor best = reduce(Op::minimum, rest, {2}, true);
+    const Tensor winner = where(best < dropped, position_of_tag(best), -1);
+    const Tensor beaten =
+        (rest == best) |
+        overlap(corners, gather_at(corners, indices_along(winner, 2), 1), threshold);
+    return {where(beaten, dropped, rest), where(positions(rest, 2) == state[2], winner, state[1]),
+            state[2] + 1};
   };
-  const Values state = {tags, tags.like(-1).broadcast_to(tags.shape()), tags.like(0)};
-  return tags.like(add_while(builder, state, {corners, most, threshold}, goes_on, pick)[1]);
+  return while_loop(goes_on, pick, {tags, full_like(tags, -1), astype(0, DType::i64)})[1];
 }
 
-Value non_maximum_suppression(GraphBuilder& builder, Call& call) {
-  const Term scores = input_term(builder, call, 1, 3);
+Tensor non_maximum_suppression(Call& call) {
+  const Tensor scores = call.tensor(1, 3);
   const Size images = scores.extent(0);
   const Size classes = scores.extent(1);
-  const Term boxes = scores.like(call.input(0)).checked({images, scores.extent(2), 4}, "the boxes");
+  const Tensor boxes = with_shape(call.tensor(0), {images, scores.extent(2), 4}, "the boxes");
   expect(scores.dtype() == DType::f32, "the scores are {}, not f32", scores.dtype());
   const auto is_given = [&](std::size_t index) {
-    return call.has_input(index) && element_count(builder.shape(call.input(index))) != 0;
+    return call.has_input(index) && !is_certain(call.tensor(index).size() == 0);
   };
   const auto number = [&](std::size_t index, DType dtype) {
-    return is_given(index) ? builder.reshape(call.input(index), {}) : builder.scalar(dtype, 0);
+    return is_given(index) ? reshape(call.tensor(index), {}) : astype(0, dtype);
   };
 
   // Few boxes pass the threshold, so the loop sees only as many as the fullest class has.
-  Term candidates = Term::iota(builder, scores.extent(2)).broadcast_to(scores.shape());
+  Tensor candidates = broadcast_to(count_to(scores.extent(2)), scores.shape());
   if (is_given(4)) {
-    const Term passes = scores > number(4, DType::f32);
-    const Size most = largest_size(passes.cast(DType::i64).reduce_away(Op::add, {2}));
-    candidates = partition_order(passes).slice(2, 0, most);
+    const Tensor passes = scores > number(4, DType::f32);
+    const Size most = largest_size(reduce(Op::add, astype(passes, DType::i64), {2}));
+    candidates = narrow(partitioned(passes), 2, 0, most);
   }
-  const Term own_scores = take_along(scores, candidates);
-  Term tags = tagged(ordinals(own_scores).map(Op::bitwise_not));
-  if (is_given(4)) tags = choose(own_scores > number(4, DType::f32), tags, dropped);
-  const Term corners = corners_of(boxes, call.flag("center_point_box"))
-                           .move_axis(2, 0)
-                           .gather({Term::iota(builder, images, 2), candidates}, 1);
-  const Term picks =
-      pick_boxes(tags, corners, number(2, DType::i64), number(3, DType::f32)).flattened();
+  const Tensor own_scores = take_along_axis(scores, candidates);
+  Tensor tags = tagged(bitwise_invert(ordinals(own_scores)));
+  if (is_given(4)) tags = where(own_scores > number(4, DType::f32), tags, dropped);
+  const Tensor corners = gather_at(moveaxis(corners_of(boxes, call.flag("center_point_box")), 2, 0),
+                                   {count_to(images, 2), candidates}, 1);
+  const Tensor picks =
+      flatten(pick_boxes(tags, corners, number(2, DType::i64), number(3, DType::f32)));
 
-  const Term places = true_positions(picks >= 0).extended();
-  const Term row = places / candidates.extent(2);
-  const Term image = row / classes;
-  const Term kind = row % classes;
-  return builder.concat({image, kind, candidates.gather({image, kind, picks.gather({places})})}, 1);
+  const Tensor places = append_axes(nonzero(picks >= 0)[0]);
+  const Tensor row = quotient(places, candidates.extent(2));
+  const Tensor image = quotient(row, classes);
+  const Tensor kind = fmod(row, classes);
+  return concat({image, kind, gather_at(candidates, {image, kind, take(picks, places)})}, 1);
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"NonMaxSuppression", non_maximum_suppression},
-});
+const Family family{{"NonMaxSuppression", non_maximum_suppression}};
 
 }  // namespace
-
-std::span<const Operator> suppression_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,21 +1,10 @@
 // Convolution. ONNX puts the channels first, and the IR puts them last.
 #include "formats/onnx/arrays/windows.h"
 
-#include <array>
-
 namespace turnout::onnx {
 namespace {
 
-Value conv(GraphBuilder& builder, Call& call) {
-  Value y = convolve(builder, call, call.input_of_rank(0, 3), call.input(1));
-  if (call.has_input(2))
-    y = builder.apply(Op::add, {y, builder.reshape(call.input(2), {builder.shape(y).back()})});
-  return builder.move_axis(y, -1, 1);
-}
-
-constexpr auto operators = std::to_array<Operator>({
-    {"Conv", conv},
-});
+const Family family{{"Conv", conv}};
 
 }  // namespace
 
@@ -46,12 +35,11 @@ Shape window_places(const Shape& space, const Shape& window, const Sliding& slid
   return places;
 }
 
-Shape read_window(const GraphBuilder& builder, Call& call, Value x, Value weights) {
-  expect(builder.rank(x) >= 3, "the input needs rank 3 or more, found {}",
-         to_string(builder.shape(x)));
-  expect(builder.rank(weights) == builder.rank(x), "weights {} do not suit the input {}",
-         to_string(builder.shape(weights)), to_string(builder.shape(x)));
-  const Shape window = spatial_sizes(builder.shape(weights));
+Shape read_window(Call& call, const Tensor& x, const Tensor& weights) {
+  expect(x.ndim() >= 3, "the input needs rank 3 or more, found {}", x.shape());
+  expect(weights.ndim() == x.ndim(), "weights {} do not suit the input {}", weights.shape(),
+         x.shape());
+  const Shape window = spatial_sizes(weights.shape());
   if (!is_static(window)) fail(ErrorCode::unsupported, "the window's sizes must be fixed");
   expect(call.integers("kernel_shape", evaluate(window)) == evaluate(window),
          "kernel_shape differs from the weights' {}", to_string(window));
@@ -86,34 +74,17 @@ Sliding read_sliding(Call& call, const Shape& space, const Shape& window) {
   return sliding;
 }
 
-Value split_groups(GraphBuilder& builder, Call& call, Value weights) {
-  const int64_t groups = call.integer("group", 1);
-  expect(groups > 0, "group is {}, expected 1 or more", groups);
-  Shape shape = builder.shape(weights);
-  call.require(modulo(shape[0], groups), "{} channels do not divide into {} groups",
-               {shape[0], groups});
-  shape[0] = floor_divide(shape[0], groups);
-  shape.insert(shape.begin(), groups);
-  return builder.reshape(weights, shape);
+int64_t read_groups(Call& call) { return call.has("group") ? call.positive_integer("group") : 1; }
+
+Tensor convolve(Call& call, const Tensor& x, const Tensor& weights) {
+  const Shape window = read_window(call, x, weights);
+  const Sliding sliding = read_sliding(call, spatial_sizes(x.shape()), window);
+  return nn::convolved(x, weights, sliding, read_groups(call));
 }
 
-Value group_weights(GraphBuilder& builder, Call& call, Value weights) {
-  weights = split_groups(builder, call, weights);
-  Extents order = axis_range(3, builder.rank(weights));
-  order.insert(order.begin(), 0);
-  order.insert(order.end(), {2, 1});
-  return builder.permute(weights, order);
+Tensor conv(Call& call) {
+  const Tensor y = convolve(call, call.tensor_of_least_rank(0, 3), call.tensor(1));
+  return moveaxis(call.has_input(2) ? y + reshape(call.tensor(2), {y.extent(-1)}) : y, -1, 1);
 }
-
-Value convolve(GraphBuilder& builder, Call& call, Value x, Value weights) {
-  const Shape window = read_window(builder, call, x, weights);
-  const Sliding sliding = read_sliding(call, spatial_sizes(builder.shape(x)), window);
-  const Value grouped = group_weights(builder, call, weights);
-  x = builder.move_axis(x, 1, -1);
-  return is_float(builder.dtype(x)) ? builder.conv(x, grouped, sliding)
-                                    : builder.integer_conv(x, grouped, sliding);
-}
-
-std::span<const Operator> window_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -121,10 +121,8 @@ Value if_else(GraphBuilder& builder, Call& call) {
   return {};
 }
 
-constexpr auto operators = std::to_array<Operator>({{"If", if_else}});
+const Family family{{"If", if_else}};
 
 }  // namespace
-
-std::span<const Operator> branch_operators() { return operators; }
 
 }  // namespace turnout::onnx

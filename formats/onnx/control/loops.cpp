@@ -148,14 +148,8 @@ Value sequence_map(GraphBuilder& builder, Call& call) {
   return {};
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Loop", loop},
-    {"Scan", scan},
-    {"SequenceMap", sequence_map},
-});
+const Family family{{"Loop", loop}, {"Scan", scan}, {"SequenceMap", sequence_map}};
 
 }  // namespace
-
-std::span<const Operator> loop_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -119,7 +119,7 @@ Value concat_from_sequence(GraphBuilder& builder, Call& call) {
 }
 
 Value split_to_sequence(GraphBuilder& builder, Call& call) {
-  const Value x = call.input_of_rank(0, 1);
+  const Value x = lazy::graph_value(call.tensor_of_least_rank(0, 1));
   const int64_t axis = normalize_axis(call.integer("axis", 0), builder.rank(x));
   const Size total = builder.shape(x)[axis];
   const bool keeps = call.flag("keepdims", true) || call.has_input(1);
@@ -170,7 +170,7 @@ Value optional_get_element(GraphBuilder& builder, Call& call) {
   return give(call, item);
 }
 
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"ConcatFromSequence", concat_from_sequence},
     {"Optional", optional},
     {"OptionalGetElement", optional_get_element},
@@ -182,7 +182,7 @@ constexpr auto operators = std::to_array<Operator>({
     {"SequenceInsert", sequence_insert},
     {"SequenceLength", sequence_length},
     {"SplitToSequence", split_to_sequence},
-});
+};
 
 }  // namespace
 
@@ -203,7 +203,5 @@ Value element_of(GraphBuilder& builder, Call& call, const Item& sequence, Value 
     return builder.gather(stacked(builder, sequence), {position}, 0);
   return sequence.values[fixed_position(call, position, length.value(), length.value() - 1)];
 }
-
-std::span<const Operator> sequence_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,7 +1,6 @@
 // Activation functions that take several scalar operations.
 #include "formats/onnx/networks/activations.h"
 
-#include <array>
 #include <cmath>
 #include <numbers>
 
@@ -9,91 +8,79 @@ namespace turnout::onnx {
 namespace {
 
 /// An operator that computes `formula` of its first input, and rounds once.
-template <Term (*formula)(const Term& x, Call& call)>
-Value rounded_once(GraphBuilder& builder, Call& call) {
-  const Term x = input_term(builder, call, 0);
-  return formula(x.widened(), call).cast(x.dtype());
+template <Tensor (*formula)(const Tensor& x, Call& call)>
+Tensor rounded_once(Call& call) {
+  const Tensor x = call.tensor(0);
+  return astype(formula(widen(x), call), x.dtype());
 }
 
-Value relu(GraphBuilder& builder, Call& call) {
-  return builder.apply(Op::maximum, call.input(0), 0);
+Tensor relu(Call& call) { return nn::relu(call.tensor(0)); }
+
+Tensor parametric_relu(Call& call) {
+  const Tensor x = call.tensor(0);
+  return leaky_relu_of(x, broadcast_to(call.tensor(1), x.shape()));
 }
 
-Value parametric_relu(GraphBuilder& builder, Call& call) {
-  const Term x = input_term(builder, call, 0);
-  return leaky_relu_of(x, input_term(builder, call, 1).broadcast_to(x.shape()));
+Tensor clipped(Call& call) {
+  const auto bound = [&](std::size_t index, std::string_view name) -> std::optional<Tensor> {
+    if (call.opset() < 11 && call.has(name)) return astype(call.real(name), call.tensor(0).dtype());
+    if (call.opset() >= 11 && call.has_input(index)) return reshape(call.tensor(index), {});
+    return std::nullopt;
+  };
+  return clip(call.tensor(0), bound(1, "min"), bound(2, "max"));
 }
 
-Value clip(GraphBuilder& builder, Call& call) {
-  Value x = call.input(0);
-  if (call.opset() < 11) {
-    if (call.has("min")) x = builder.apply(Op::maximum, x, call.real("min"));
-    if (call.has("max")) x = builder.apply(Op::minimum, x, call.real("max"));
-    return x;
-  }
-  if (call.has_input(1)) x = builder.apply(Op::maximum, {x, builder.reshape(call.input(1), {})});
-  if (call.has_input(2)) x = builder.apply(Op::minimum, {x, builder.reshape(call.input(2), {})});
-  return x;
+Tensor leaky_relu(const Tensor& x, Call& call) {
+  return leaky_relu_of(x, astype(call.real("alpha", 0.01F), x.dtype()));
 }
-
-Term leaky_relu(const Term& x, Call& call) {
-  return leaky_relu_of(x, x.like(call.real("alpha", 0.01F)));
-}
-Term thresholded_relu(const Term& x, Call& call) {
+Tensor thresholded_relu(const Tensor& x, Call& call) {
   return thresholded_relu_of(x, call.real("alpha", 1.0F));
 }
-Term hard_sigmoid(const Term& x, Call& call) {
+Tensor hard_sigmoid(const Tensor& x, Call& call) {
   return hard_sigmoid_of(x, call.real("alpha", 0.2F), call.real("beta", 0.5F));
 }
-Term hard_swish(const Term& x, Call&) { return x * hard_sigmoid_of(x, 1.0 / 6, 0.5); }
-Term elu(const Term& x, Call& call) { return elu_of(x, call.real("alpha", 1.0F)); }
-Term selu(const Term& x, Call& call) {
+Tensor hard_swish(const Tensor& x, Call&) { return x * hard_sigmoid_of(x, 1.0 / 6, 0.5); }
+Tensor elu(const Tensor& x, Call& call) { return elu_of(x, call.real("alpha", 1.0F)); }
+Tensor selu(const Tensor& x, Call& call) {
   return elu_of(x, call.real("alpha", 1.6732632F)) * call.real("gamma", 1.050701F);
 }
-Term celu(const Term& x, Call& call) {
+Tensor celu(const Tensor& x, Call& call) {
   const double alpha = call.real("alpha", 1.0F);
-  return choose(x < 0, (x / alpha).map(Op::expm1) * alpha, x);
+  return where(x < 0, expm1(x / alpha) * alpha, x);
 }
-Term softplus(const Term& x, Call&) { return softplus_of(x); }
-Term softsign(const Term& x, Call&) { return softsign_of(x); }
-Term mish(const Term& x, Call&) { return x * softplus_of(x).map(Op::tanh); }
-Term swish(const Term& x, Call& call) { return swish_of(x, call.real("alpha", 1.0F)); }
-Term quick_gelu(const Term& x, Call& call) { return swish_of(x, call.real("alpha", 1.702F)); }
+Tensor softplus(const Tensor& x, Call&) { return nn::log_one_plus_exp(x); }
+Tensor softsign(const Tensor& x, Call&) { return softsign_of(x); }
+Tensor mish(const Tensor& x, Call&) { return x * tanh(nn::log_one_plus_exp(x)); }
+Tensor swish(const Tensor& x, Call& call) { return swish_of(x, call.real("alpha", 1.0F)); }
+Tensor quick_gelu(const Tensor& x, Call& call) { return swish_of(x, call.real("alpha", 1.702F)); }
 
-Term shrink(const Term& x, Call& call) {
+Tensor shrink(const Tensor& x, Call& call) {
   const double bound = call.real("lambd", 0.5F);
   const double bias = call.real("bias", 0.0F);
-  return choose(x < -bound, x + bias, choose(x > bound, x - bias, 0));
+  return where(x < -bound, x + bias, where(x > bound, x - bias, 0));
 }
 
-Term tanh_gelu(const Term& x) {
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel where u is negative.
-  const double slope = 2 * std::sqrt(2 / std::numbers::pi);
-  return x * (x * ((x * x * (0.044715 * slope)) + slope)).map(Op::sigmoid);
+Tensor gelu(const Tensor& x, Call& call) {
+  return nn::gelu(x, call.choice("approximate", {"none", "tanh"}));
 }
 
-Term gelu(const Term& x, Call& call) {
-  const std::string_view form = read_choice(call, "approximate", {"none", "tanh"});
-  return form == "none" ? x.map(Op::gelu) : tanh_gelu(x);
+Tensor bias_of(const Tensor& x, Call& call) {
+  return widen(with_shape(call.tensor(1), {x.extent(-1)}, "the bias"));
 }
 
-Term bias_of(const Term& x, Call& call) {
-  return x.like(call.input(1)).checked({x.extent(-1)}, "the bias").widened();
+Tensor bias_gelu(const Tensor& x, Call& call) { return nn::gelu(x + bias_of(x, call)); }
+Tensor fast_gelu(const Tensor& x, Call& call) {
+  return nn::gelu(call.has_input(1) ? x + bias_of(x, call) : x, "tanh");
 }
 
-Term bias_gelu(const Term& x, Call& call) { return (x + bias_of(x, call)).map(Op::gelu); }
-Term fast_gelu(const Term& x, Call& call) {
-  return tanh_gelu(call.has_input(1) ? x + bias_of(x, call) : x);
+template <Tensor (*gate)(const Tensor& x, Call& call)>
+Tensor gated(const Tensor& x, Call& call) {
+  return gate(x, call) * widen(with_shape(call.tensor(1), x.shape(), "the second input"));
 }
 
-template <Term (*gate)(const Term& x, Call& call)>
-Term gated(const Term& x, Call& call) {
-  return gate(x, call) * x.like(call.input(1)).checked(x.shape(), "the second input").widened();
-}
-
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"Celu", rounded_once<celu>},
-    {"Clip", clip},
+    {"Clip", clipped},
     {"Elu", rounded_once<elu>},
     {"GeGLU", rounded_once<gated<gelu>>},
     {"Gelu", rounded_once<gelu>},
@@ -114,31 +101,24 @@ constexpr auto operators = std::to_array<Operator>({
     {"com.microsoft.FastGelu", rounded_once<fast_gelu>},
     {"com.microsoft.Gelu", rounded_once<gelu>},
     {"com.microsoft.QuickGelu", rounded_once<quick_gelu>},
-});
+};
 
 }  // namespace
 
-Term leaky_relu_of(const Term& x, const Term& slope) { return choose(x < 0, x * slope, x); }
+Tensor leaky_relu_of(const Tensor& x, const Tensor& slope) { return where(x < 0, x * slope, x); }
 
-Term thresholded_relu_of(const Term& x, double threshold) { return choose(x > threshold, x, 0); }
+Tensor thresholded_relu_of(const Tensor& x, double threshold) { return where(x > threshold, x, 0); }
 
-Term hard_sigmoid_of(const Term& x, double alpha, double beta) {
-  return ((x * alpha) + beta).at_least(0).at_most(1);
+Tensor hard_sigmoid_of(const Tensor& x, double alpha, double beta) {
+  return minimum(maximum((x * alpha) + beta, 0), 1);
 }
 
-Term elu_of(const Term& x, double alpha) { return choose(x < 0, x.map(Op::expm1) * alpha, x); }
+Tensor elu_of(const Tensor& x, double alpha) { return where(x < 0, expm1(x) * alpha, x); }
 
-Term softplus_of(const Term& x) {
-  // In this form the exponential cannot overflow.
-  return x.at_least(0) + (-x.map(Op::abs)).map(Op::exp).map(Op::log1p);
+Tensor softsign_of(const Tensor& x) { return x / (abs(x) + 1); }
+
+Tensor swish_of(const Tensor& x, double alpha) {
+  return x * nn::sigmoid(alpha == 1 ? x : x * alpha);
 }
-
-Term softsign_of(const Term& x) { return x / (x.map(Op::abs) + 1); }
-
-Term swish_of(const Term& x, double alpha) {
-  return x * (alpha == 1 ? x : x * alpha).map(Op::sigmoid);
-}
-
-std::span<const Operator> activation_operators() { return operators; }
 
 }  // namespace turnout::onnx

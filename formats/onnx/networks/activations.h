@@ -1,15 +1,14 @@
 #pragma once
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
 
-Term leaky_relu_of(const Term& x, const Term& slope);
-Term thresholded_relu_of(const Term& x, double threshold);
-Term hard_sigmoid_of(const Term& x, double alpha, double beta);
-Term elu_of(const Term& x, double alpha);
-Term softplus_of(const Term& x);
-Term softsign_of(const Term& x);
-Term swish_of(const Term& x, double alpha);
+Tensor leaky_relu_of(const Tensor& x, const Tensor& slope);
+Tensor thresholded_relu_of(const Tensor& x, double threshold);
+Tensor hard_sigmoid_of(const Tensor& x, double alpha, double beta);
+Tensor elu_of(const Tensor& x, double alpha);
+Tensor softsign_of(const Tensor& x);
+Tensor swish_of(const Tensor& x, double alpha);
 
 }  // namespace turnout::onnx

@@ -1,7 +1,6 @@
 // Changes of element type. The types that the IR lacks are coded and decoded by arithmetic.
 #include "formats/onnx/networks/casts.h"
 
-#include <array>
 #include <cmath>
 
 namespace turnout::onnx {
@@ -32,7 +31,7 @@ struct WideFloat {
   DType integer;
   int fraction_bits, bias;
 
-  static WideFloat of(const Term& x) {
+  static WideFloat of(const Tensor& x) {
     return x.dtype() == DType::f64 ? WideFloat{DType::i64, 52, 1023}
                                    : WideFloat{DType::i32, 23, 127};
   }
@@ -44,80 +43,75 @@ bool is_narrow_integer(Narrow narrow) {
 }
 
 /// f64 stays, so that it is rounded only once.
-Term as_wide_float(const Term& x) { return x.dtype() == DType::f64 ? x : x.cast(DType::f32); }
+Tensor as_wide_float(const Tensor& x) {
+  return x.dtype() == DType::f64 ? x : astype(x, DType::f32);
+}
 
-Term encode(const Term& x, SmallFloat format, bool saturate) {
+Tensor encode(const Tensor& x, SmallFloat format, bool saturate) {
   const WideFloat wide = WideFloat::of(x);
   const int largest = format.sign - 1;
-  const Term magnitude = x.map(Op::abs).at_most(2 * format.value(largest));
-  const Term exponent = ((magnitude.bitcast(wide.integer) >> wide.fraction_bits) - wide.bias)
-                            .at_least(1 - format.bias);
-  const Term steps_in_one =
-      ((wide.bias + format.fraction_bits - exponent) << wide.fraction_bits).bitcast(x.dtype());
+  const Tensor magnitude = minimum(abs(x), 2 * format.value(largest));
+  const Tensor exponent = maximum(
+      (bitcast(magnitude, wide.integer) >> wide.fraction_bits) - wide.bias, 1 - format.bias);
+  const Tensor steps_in_one =
+      bitcast((wide.bias + format.fraction_bits - exponent) << wide.fraction_bits, x.dtype());
   // The leading bit, and a carry out of the fraction, add to the exponent's field.
-  const Term code = ((exponent + (format.bias - 1)) << format.fraction_bits) +
-                    (magnitude * steps_in_one).map(Op::round).cast(wide.integer);
-  Term is_negative = x.bitcast(wide.integer) < 0;
-  Term is_number = x.equals(x);
+  const Tensor code = ((exponent + (format.bias - 1)) << format.fraction_bits) +
+                      astype(round(magnitude * steps_in_one), wide.integer);
+  Tensor is_negative = bitcast(x, wide.integer) < 0;
+  Tensor is_number = equal(x, x);
   if (format.has_nan()) is_negative = is_negative & (code > 0);
   if (format.has_nan() && !saturate) is_number = is_number & (code <= largest);
-  const Term held = code.at_most(largest);
-  return choose(is_number, choose(is_negative, held + format.sign, held), format.sign)
-      .cast(DType::u8);
+  const Tensor held = minimum(code, largest);
+  return astype(where(is_number, where(is_negative, held + format.sign, held), format.sign),
+                DType::u8);
 }
 
 /// float8e8m0 is an exponent alone.
-Term encode_power(const Term& x, std::string_view mode, bool saturate) {
+Tensor encode_power(const Tensor& x, std::string_view mode, bool saturate) {
   constexpr int bias = 127;
   const WideFloat wide = WideFloat::of(x);
-  const double unit = std::ldexp(1, wide.fraction_bits);
-  Term bits = x.map(Op::abs).bitcast(wide.integer);
+  const int64_t unit = int64_t{1} << wide.fraction_bits;
+  Tensor bits = bitcast(abs(x), wide.integer);
   // The least power, 2^-127, is subnormal in f32: shift its leading bit into the exponent's field.
-  if (x.dtype() == DType::f32) bits = choose(bits < unit, (bits * 2) - unit, bits);
-  const auto code_of = [&](double nudge) {
+  if (x.dtype() == DType::f32) bits = where(bits < unit, (bits * 2) - unit, bits);
+  const auto code_of = [&](int64_t nudge) {
     return ((bits + nudge) >> wide.fraction_bits) - (wide.bias - bias);
   };
-  const Term below = code_of(0);
-  Term code = below;
+  const Tensor below = code_of(0);
+  Tensor code = below;
   if (mode != "down") code = code_of(mode == "up" ? unit - 1 : unit / 2);
-  const Term is_number = saturate ? x.equals(x) : x.equals(x) & (below >= 0) & (code <= 254);
-  return choose(is_number, code.at_least(0).at_most(254), 255).cast(DType::u8);
+  const Tensor is_number = saturate ? equal(x, x) : equal(x, x) & (below >= 0) & (code <= 254);
+  return astype(where(is_number, minimum(maximum(code, 0), 254), 255), DType::u8);
 }
 
 /// An integer keeps its low bits. A float out of range, for which ONNX defines nothing, gives 0.
-Term narrowed(const Term& x, ElementType type) {
-  const auto [low, high] = integer_range(type);
-  const Term whole = x.cast(DType::i32);
-  const Term kept = is_float(x.dtype())
-                        ? choose(whole.at_least(low).at_most(high).equals(whole), whole, 0)
-                        : ((whole - low) & (high - low)) + low;
-  return kept.cast(type.dtype);
+Tensor low_bits(const Tensor& x, ElementType type) {
+  const auto [low, high] = std::pair<int, int>(integer_range(type));
+  const Tensor whole = astype(x, DType::i32);
+  const Tensor kept = is_float(x.dtype())
+                          ? where(equal(minimum(maximum(whole, low), high), whole), whole, 0)
+                          : ((whole - low) & (high - low)) + low;
+  return astype(kept, type.dtype);
 }
 
-Value cast_to(GraphBuilder& builder, Call& call, ElementType to) {
+Tensor cast_to(Call& call, ElementType to) {
   const bool saturate = call.flag("saturate", true);
-  const std::string_view mode = read_choice(call, "round_mode", {"up", "down", "nearest"});
+  const std::string_view mode = call.choice("round_mode", {"up", "down", "nearest"});
   const ElementType from = call.element_type(0);
   call.set_narrow(to.narrow);
-  if (from == to) return call.input(0);
-  const Term x = decoded(input_term(builder, call, 0), from);
+  if (from == to) return call.tensor(0);
+  const Tensor x = decoded(call.tensor(0), from);
   if (to.narrow == Narrow::float8e8m0) return encode_power(as_wide_float(x), mode, saturate);
   if (is_small_float(to)) return encoded_float(x, to, saturate);
-  return is_narrow_integer(to.narrow) ? narrowed(x, to) : x.cast(to.dtype);
+  return is_narrow_integer(to.narrow) ? low_bits(x, to) : astype(x, to.dtype);
 }
 
-Value cast(GraphBuilder& builder, Call& call) {
-  return cast_to(builder, call, to_element_type(call.integer("to")));
-}
+Tensor cast(Call& call) { return cast_to(call, to_element_type(call.integer("to"))); }
 
-Value cast_like(GraphBuilder& builder, Call& call) {
-  return cast_to(builder, call, call.element_type(1));
-}
+Tensor cast_like(Call& call) { return cast_to(call, call.element_type(1)); }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"Cast", cast},
-    {"CastLike", cast_like},
-});
+const Family family{{"Cast", cast}, {"CastLike", cast_like}};
 
 }  // namespace
 
@@ -141,17 +135,17 @@ Array values_of_codes(ElementType type) {
   return values;
 }
 
-Term decoded(const Term& x, ElementType type) {
+Tensor decoded(const Tensor& x, ElementType type) {
   if (!is_small_float(type)) return x;
-  if (is_float8(type.dtype)) return x.cast(DType::f32);
-  return x.like(x.builder().constant(values_of_codes(type))).rows(x.cast(DType::i32));
+  if (is_float8(type.dtype)) return astype(x, DType::f32);
+  return take(Tensor(values_of_codes(type)), astype(x, DType::i32));
 }
 
-Term encoded_float(const Term& x, ElementType type, bool saturate) {
-  const Term wide = as_wide_float(x);
+Tensor encoded_float(const Tensor& x, ElementType type, bool saturate) {
+  const Tensor wide = as_wide_float(x);
   if (type.narrow != Narrow::none) return encode(wide, SmallFloat::of(type.narrow), saturate);
   const double largest = type.dtype == DType::f8e4m3 ? 448 : 57344;
-  return (saturate ? wide.at_least(-largest).at_most(largest) : wide).cast(type.dtype);
+  return astype(saturate ? minimum(maximum(wide, -largest), largest) : wide, type.dtype);
 }
 
 std::pair<double, double> integer_range(ElementType type) {
@@ -162,7 +156,5 @@ std::pair<double, double> integer_range(ElementType type) {
   const double low = is_signed(type.dtype) ? -count / 2 : 0;
   return {low, low + count - 1};
 }
-
-std::span<const Operator> cast_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
 
@@ -9,9 +9,9 @@ bool is_small_float(ElementType type);
 /// What each of the 256 values of a byte stands for in a type of one byte, as f32.
 Array values_of_codes(ElementType type);
 /// The numbers that `x` holds, in a type that the IR computes in.
-Term decoded(const Term& x, ElementType type);
+Tensor decoded(const Tensor& x, ElementType type);
 /// `x` as the elements of a small float type other than float8e8m0.
-Term encoded_float(const Term& x, ElementType type, bool saturate);
+Tensor encoded_float(const Tensor& x, ElementType type, bool saturate);
 /// The least and the greatest value of an integer type.
 std::pair<double, double> integer_range(ElementType type);
 

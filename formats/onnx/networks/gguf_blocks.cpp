@@ -3,143 +3,146 @@
 #include <array>
 #include <cmath>
 
-#include "formats/onnx/term.h"
+#include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
 namespace {
 
 /// Reads fields of the blocks. Everything is [blocks, elements], and integers are i32.
 struct Blocks {
-  Term all;
+  Tensor all;
 
-  Term bytes(int64_t offset, int64_t count) const {
-    return all.slice(1, offset, count).cast(DType::i32);
+  Tensor bytes(int64_t offset, int64_t count) const {
+    return astype(narrow(all, 1, offset, count), DType::i32);
   }
-  Term signed_bytes(int64_t offset, int64_t count) const {
-    return bytes(offset, count).cast(DType::i8);
+  Tensor signed_bytes(int64_t offset, int64_t count) const {
+    return astype(bytes(offset, count), DType::i8);
   }
-  Term word(int64_t offset) const { return bytes(offset, 1) | (bytes(offset + 1, 1) << 8); }
-  Term half(int64_t offset) const {
-    return word(offset).cast(DType::u16).bitcast(DType::f16).cast(DType::f32);
+  Tensor word(int64_t offset) const { return bytes(offset, 1) | (bytes(offset + 1, 1) << 8); }
+  Tensor half(int64_t offset) const {
+    return astype(bitcast(astype(word(offset), DType::u16), DType::f16), DType::f32);
   }
-  Term single(int64_t offset) const {
-    return (word(offset) | (word(offset + 2) << 16)).bitcast(DType::f32);
+  Tensor single(int64_t offset) const {
+    return bitcast(word(offset) | (word(offset + 2) << 16), DType::f32);
   }
   /// Each `run` bytes give the lowest `bits` of all of them, then the next `bits`, and so on.
-  Term fields(int64_t offset, int64_t count, int bits, int64_t run) const {
-    const Term shifts = Term::iota(all.builder(), 8 / bits).cast(DType::i32).unsqueeze(1) * bits;
-    const Term runs = bytes(offset, count).split_axis(1, count / run).unsqueeze(2);
-    return ((runs >> shifts) & ((1 << bits) - 1)).merge_axes(1).merge_axes(1);
+  Tensor fields(int64_t offset, int64_t count, int bits, int64_t run) const {
+    const Tensor shifts = expand_dims(astype(count_to(8 / bits), DType::i32), 1) * bits;
+    const Tensor runs = expand_dims(split_axis(bytes(offset, count), 1, count / run), 2);
+    return merge_axes(merge_axes((runs >> shifts) & ((1 << bits) - 1), 1), 1);
   }
-  Term table(const std::vector<double>& values) const {
-    return all.like(
-        all.builder().constant(Array::of_reals(DType::f32, {std::ssize(values)}, values)));
+  Tensor table(const std::vector<double>& values) const {
+    return Tensor(Array::of_reals(DType::f32, {std::ssize(values)}, values));
   }
 };
 
 /// Each element of `few` combines with its share of `many`.
-Term by_parts(Op op, const Term& many, const Term& few) {
-  const Term parts = many.cast(DType::f32).split_axis(1, few.extent(1));
-  return parts.map(op, few.unsqueeze(2)).merge_axes(1);
+Tensor by_parts(Op op, const Tensor& many, const Tensor& few) {
+  const Tensor parts = split_axis(astype(many, DType::f32), 1, few.extent(1));
+  return merge_axes(promoted_elementwise(op, {parts, expand_dims(few, 2)}), 1);
 }
 
-Term times(const Term& codes, const Term& scales) { return by_parts(Op::multiply, codes, scales); }
+Tensor times(const Tensor& codes, const Tensor& scales) {
+  return by_parts(Op::multiply, codes, scales);
+}
 
-Term five_bits(const Blocks& b, int64_t offset) {
+Tensor five_bits(const Blocks& b, int64_t offset) {
   return b.fields(offset + 4, 16, 4, 16) | (b.fields(offset, 4, 1, 1) << 4);
 }
 
-Term nonlinear(const Blocks& b, const Term& codes) {
-  return b.table({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113})
-      .rows(codes);
+Tensor nonlinear(const Blocks& b, const Tensor& codes) {
+  return take(b.table({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}),
+              codes);
 }
 
 /// Twice the values of float4e2m1.
-Term doubled_floats(const Blocks& b, const Term& codes) {
-  return b.table({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}).rows(codes);
+Tensor doubled_floats(const Blocks& b, const Tensor& codes) {
+  return take(b.table({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}), codes);
 }
 
 /// Eight scales and eight minima of six bits lie in twelve bytes.
-Term with_six_bit_scales(const Blocks& b, const Term& codes) {
+Tensor with_six_bit_scales(const Blocks& b, const Tensor& codes) {
   const auto factors = [&](int64_t which) {
-    const Term first = b.bytes(4 + (4 * which), 4);
-    const Term second = b.fields(12, 4, 4, 4).slice(1, 4 * which, 4) | ((first >> 6) << 4);
-    return times((first & 63).append(second, 1), b.half(2 * which));
+    const Tensor first = b.bytes(4 + (4 * which), 4);
+    const Tensor second = narrow(b.fields(12, 4, 4, 4), 1, 4 * which, 4) | ((first >> 6) << 4);
+    return times(concat({first & 63, second}, 1), b.half(2 * which));
   };
   return by_parts(Op::subtract, times(codes, factors(0)), factors(1));
 }
 
-Term q4_0(const Blocks& b) { return times(b.fields(2, 16, 4, 16) - 8, b.half(0)); }
-Term q4_1(const Blocks& b) { return times(b.fields(4, 16, 4, 16), b.half(0)) + b.half(2); }
-Term q5_0(const Blocks& b) { return times(five_bits(b, 2) - 16, b.half(0)); }
-Term q5_1(const Blocks& b) { return times(five_bits(b, 4), b.half(0)) + b.half(2); }
-Term q8_0(const Blocks& b) { return times(b.signed_bytes(2, 32), b.half(0)); }
-Term q8_1(const Blocks& b) { return times(b.signed_bytes(4, 32), b.half(0)); }
-Term q1_0(const Blocks& b) { return times((b.fields(2, 16, 1, 1) * 2) - 1, b.half(0)); }
-Term q2_0(const Blocks& b) { return times(b.fields(2, 16, 2, 1) - 1, b.half(0)); }
-Term q8_k(const Blocks& b) { return times(b.signed_bytes(4, 256), b.single(0)); }
-Term q4_k(const Blocks& b) { return with_six_bit_scales(b, b.fields(16, 128, 4, 32)); }
-Term q5_k(const Blocks& b) {
+Tensor q4_0(const Blocks& b) { return times(b.fields(2, 16, 4, 16) - 8, b.half(0)); }
+Tensor q4_1(const Blocks& b) { return times(b.fields(4, 16, 4, 16), b.half(0)) + b.half(2); }
+Tensor q5_0(const Blocks& b) { return times(five_bits(b, 2) - 16, b.half(0)); }
+Tensor q5_1(const Blocks& b) { return times(five_bits(b, 4), b.half(0)) + b.half(2); }
+Tensor q8_0(const Blocks& b) { return times(b.signed_bytes(2, 32), b.half(0)); }
+Tensor q8_1(const Blocks& b) { return times(b.signed_bytes(4, 32), b.half(0)); }
+Tensor q1_0(const Blocks& b) { return times((b.fields(2, 16, 1, 1) * 2) - 1, b.half(0)); }
+Tensor q2_0(const Blocks& b) { return times(b.fields(2, 16, 2, 1) - 1, b.half(0)); }
+Tensor q8_k(const Blocks& b) { return times(b.signed_bytes(4, 256), b.single(0)); }
+Tensor q4_k(const Blocks& b) { return with_six_bit_scales(b, b.fields(16, 128, 4, 32)); }
+Tensor q5_k(const Blocks& b) {
   return with_six_bit_scales(b, b.fields(48, 128, 4, 32) | (b.fields(16, 32, 1, 32) << 4));
 }
 
-Term q2_k(const Blocks& b) {
-  const Term scaled = times(b.fields(16, 64, 2, 32), times(b.bytes(0, 16) & 15, b.half(80)));
+Tensor q2_k(const Blocks& b) {
+  const Tensor scaled = times(b.fields(16, 64, 2, 32), times(b.bytes(0, 16) & 15, b.half(80)));
   return by_parts(Op::subtract, scaled, times(b.bytes(0, 16) >> 4, b.half(82)));
 }
 
-Term q3_k(const Blocks& b) {
-  const Term codes = b.fields(32, 64, 2, 32) | (b.fields(0, 32, 1, 32) << 2);
-  const Term scales = b.fields(96, 8, 4, 8) | (b.fields(104, 4, 2, 4) << 4);
+Tensor q3_k(const Blocks& b) {
+  const Tensor codes = b.fields(32, 64, 2, 32) | (b.fields(0, 32, 1, 32) << 2);
+  const Tensor scales = b.fields(96, 8, 4, 8) | (b.fields(104, 4, 2, 4) << 4);
   return times(codes - 4, times(scales - 32, b.half(108)));
 }
 
-Term q6_k(const Blocks& b) {
-  const Term codes = b.fields(0, 128, 4, 64) | (b.fields(128, 64, 2, 32) << 4);
+Tensor q6_k(const Blocks& b) {
+  const Tensor codes = b.fields(0, 128, 4, 64) | (b.fields(128, 64, 2, 32) << 4);
   return times(codes - 32, times(b.signed_bytes(192, 16), b.half(208)));
 }
 
-Term iq4_nl(const Blocks& b) { return times(nonlinear(b, b.fields(2, 16, 4, 16)), b.half(0)); }
+Tensor iq4_nl(const Blocks& b) { return times(nonlinear(b, b.fields(2, 16, 4, 16)), b.half(0)); }
 
-Term iq4_xs(const Blocks& b) {
-  const Term scales = b.fields(4, 4, 4, 1) | (b.fields(2, 2, 2, 1) << 4);
+Tensor iq4_xs(const Blocks& b) {
+  const Tensor scales = b.fields(4, 4, 4, 1) | (b.fields(2, 2, 2, 1) << 4);
   return times(nonlinear(b, b.fields(8, 128, 4, 16)), times(scales - 32, b.half(0)));
 }
 
 /// A byte is a fraction of 256, whose first digits in base 3 are the codes.
-Term tq1_0(const Blocks& b) {
+Tensor tq1_0(const Blocks& b) {
   const auto digits = [&](int64_t offset, int64_t count, int64_t places) {
-    const Term powers = b.table({1, 3, 9, 27, 81}).cast(DType::i32).slice(0, 0, places);
-    const Term fractions = (b.bytes(offset, count).unsqueeze(1) * powers.unsqueeze(1)) & 255;
-    return ((fractions * 3) >> 8).merge_axes(1);
+    const Tensor powers = narrow(astype(b.table({1, 3, 9, 27, 81}), DType::i32), 0, 0, places);
+    const Tensor fractions =
+        (expand_dims(b.bytes(offset, count), 1) * expand_dims(powers, 1)) & 255;
+    return merge_axes((fractions * 3) >> 8, 1);
   };
-  const Term codes = digits(0, 32, 5).append(digits(32, 16, 5), 1).append(digits(48, 4, 4), 1);
+  const Tensor codes =
+      concat({concat({digits(0, 32, 5), digits(32, 16, 5)}, 1), digits(48, 4, 4)}, 1);
   return times(codes - 1, b.half(52));
 }
 
-Term tq2_0(const Blocks& b) { return times(b.fields(0, 64, 2, 32) - 1, b.half(64)); }
+Tensor tq2_0(const Blocks& b) { return times(b.fields(0, 64, 2, 32) - 1, b.half(64)); }
 
-Term mxfp4(const Blocks& b) {
+Tensor mxfp4(const Blocks& b) {
   std::vector<double> scales(256);
   for (int code = 0; code < 256; ++code) scales[code] = std::ldexp(1, code - 128);
-  return times(doubled_floats(b, b.fields(1, 16, 4, 16)), b.table(scales).rows(b.bytes(0, 1)));
+  return times(doubled_floats(b, b.fields(1, 16, 4, 16)), take(b.table(scales), b.bytes(0, 1)));
 }
 
 /// A scale is half of an f8e4m3 without a sign, and 0 in place of NaN.
-Term nvfp4(const Blocks& b) {
+Tensor nvfp4(const Blocks& b) {
   std::vector<double> scales(256);
   for (int code = 0; code < 256; ++code) {
     const int exponent = (code / 8) % 16;
     const int steps = (code % 8) + (exponent > 0 ? 8 : 0);
     scales[code] = code == 127 ? 0 : std::ldexp(steps, std::max(exponent, 1) - 11);
   }
-  return times(doubled_floats(b, b.fields(4, 32, 4, 8)), b.table(scales).rows(b.bytes(0, 4)));
+  return times(doubled_floats(b, b.fields(4, 32, 4, 8)), take(b.table(scales), b.bytes(0, 4)));
 }
 
 struct Format {
   std::string_view name;
   int64_t elements, bytes;
-  Term (*decode)(const Blocks&);
+  Tensor (*decode)(const Blocks&);
 };
 
 constexpr auto formats = std::to_array<Format>({
@@ -155,7 +158,7 @@ constexpr auto formats = std::to_array<Format>({
     {"gguf:mxfp4", 32, 17, mxfp4},   {"gguf:nvfp4", 64, 36, nvfp4},
 });
 
-Value dequantize_packed(GraphBuilder& builder, Call& call) {
+Tensor dequantize_packed(Call& call) {
   const std::string_view name = call.text("format", "");
   const auto* const format = std::ranges::find(formats, name, &Format::name);
   if (format == formats.end()) fail(ErrorCode::unsupported, "format '{}' is not supported", name);
@@ -165,19 +168,15 @@ Value dequantize_packed(GraphBuilder& builder, Call& call) {
       "the shape {} does not end in whole blocks of {}", to_string(to_shape(extents)),
       format->elements);
   const Size count = floor_divide(element_count(to_shape(extents)), format->elements);
-  const Term bytes = input_term(builder, call, 0).checked({count * format->bytes}, "the input");
+  const Tensor bytes = with_shape(call.tensor(0), {count * format->bytes}, "the input");
   expect(bytes.dtype() == DType::u8, "expected u8, found {}", bytes.dtype());
-  return format->decode({bytes.reshape({count, format->bytes})})
-      .reshape(to_shape(extents))
-      .cast(to_dtype(call.integer("output_dtype", 1)));
+  return astype(
+      reshape(format->decode({reshape(bytes, {count, format->bytes})}), to_shape(extents)),
+      to_dtype(call.integer("output_dtype", 1)));
 }
 
-constexpr auto operators = std::to_array<Operator>({
-    {"DequantizePacked", dequantize_packed},
-});
+const Family family{{"DequantizePacked", dequantize_packed}};
 
 }  // namespace
-
-std::span<const Operator> gguf_block_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -3,15 +3,16 @@
 #include "formats/onnx/networks/integer_products.h"
 
 #include <algorithm>
-#include <array>
 
+#include "formats/onnx/arrays/windows.h"
 #include "formats/onnx/networks/quantization.h"
+#include "ops/linalg/contractions.h"
 
 namespace turnout::onnx {
 namespace {
 
-Codes read_codes(GraphBuilder& builder, Call& call, std::size_t values, std::size_t zero) {
-  return {input_term(builder, call, values), optional_term(builder, call, zero)};
+Codes read_codes(Call& call, std::size_t values, std::size_t zero) {
+  return {call.tensor(values), call.optional(zero)};
 }
 
 void check_types(const Codes& codes) {
@@ -22,23 +23,23 @@ void check_types(const Codes& codes) {
     expect(codes.zero->dtype() == dtype, "the zero point of {} is {}", dtype, codes.zero->dtype());
 }
 
-Term per_column(const Term& parameter) {
-  return parameter.count() == 1 ? parameter.reshape({}) : parameter;
+Tensor per_column(const Tensor& parameter) {
+  return is_certain(parameter.size() == 1) ? reshape(parameter, {}) : parameter;
 }
 
-Term per_row(const Term& parameter) {
-  return per_column(parameter.rank() == 1 ? parameter.unsqueeze(1) : parameter);
+Tensor per_row(const Tensor& parameter) {
+  return per_column(parameter.ndim() == 1 ? expand_dims(parameter, 1) : parameter);
 }
 
-Term centred(const Codes& codes) {
+Tensor centred(const Codes& codes) {
   check_types(codes);
-  const Term wide = codes.values.cast(DType::i16);
+  const Tensor wide = astype(codes.values, DType::i16);
   if (!codes.zero) return wide;
-  return wide - per_row(*codes.zero).cast(DType::i16).broadcast_to(wide.shape());
+  return wide - broadcast_to(astype(per_row(*codes.zero), DType::i16), wide.shape());
 }
 
-bool is_everywhere(const Term& term, int64_t value) {
-  const std::optional<Array> array = term.constant();
+bool is_everywhere(const Tensor& term, int64_t value) {
+  const std::optional<Array> array = lazy::known_array(term);
   if (!array) return false;
   for (int64_t i = 0, count = array->size(); i < count; ++i) {
     if (array->integer(i) != value) return false;
@@ -47,43 +48,42 @@ bool is_everywhere(const Term& term, int64_t value) {
 }
 
 /// u8 less 128, as i8.
-Term flip_top_bit(const Term& x) {
-  const std::optional<Array> array = x.constant();
-  if (!array) return x.map(Op::bitwise_xor, 128).cast(DType::i8);
+Tensor flip_top_bit(const Tensor& x) {
+  const std::optional<Array> array = lazy::known_array(x);
+  if (!array) return astype(bitwise_xor(x, 128), DType::i8);
   const Array flipped(DType::i8, array->extents());
   std::ranges::transform(std::span(array->bytes().data(), array->bytes().size()),
                          flipped.bytes().data(),
                          [](std::byte code) { return code ^ std::byte{0x80}; });
-  return x.like(x.builder().constant(flipped));
+  return Tensor(flipped);
 }
 
 /// The values as i8, and their zero point as i32 unless it is known to be 0.
 Codes as_signed(const Codes& codes) {
   check_types(codes);
   const int shift = codes.values.dtype() == DType::u8 ? 128 : 0;
-  const Term values = shift == 0 ? codes.values : flip_top_bit(codes.values);
-  const Term zero = codes.zero ? per_column(*codes.zero) : codes.values.like(0);
+  const Tensor values = shift == 0 ? codes.values : flip_top_bit(codes.values);
+  const Tensor zero = codes.zero ? per_column(*codes.zero) : astype(0, codes.values.dtype());
   if (is_everywhere(zero, shift)) return {values, std::nullopt};
-  return {values, zero.cast(DType::i32) - shift};
+  return {values, astype(zero, DType::i32) - shift};
 }
 
-Term integer_product(const Codes& a, const Codes& b) {
-  const Term left = centred(a);
+Tensor integer_product(const Codes& a, const Codes& b) {
+  const Tensor left = centred(a);
   const auto [right, zero] = as_signed(b);
-  const Term sums = left.like(left.builder().integer_matmul(left, right));
+  const Tensor sums = integer_matmul(left, right);
   if (!zero) return sums;
-  Term row_sums = left.cast(DType::i32).reduce(Op::add, {-1});
-  if (right.rank() == 1) row_sums = row_sums.squeeze(-1);
-  return sums - (row_sums * *zero).broadcast_to(sums.shape());
+  Tensor row_sums = reduce(Op::add, astype(left, DType::i32), {-1}, true);
+  if (right.ndim() == 1) row_sums = squeeze(row_sums, {-1});
+  return sums - broadcast_to(row_sums * *zero, sums.shape());
 }
 
 /// With its channels last.
-Term integer_convolution(Call& call, const Codes& x, const Codes& w) {
-  GraphBuilder& builder = x.values.builder();
-  expect(!x.zero || x.zero->count() == 1, "the input's zero point must be a scalar");
-  const Term left = centred(x);
-  const auto with_weights = [&](const Term& input, const Term& weights) {
-    return left.like(convolve(builder, call, input, weights));
+Tensor integer_convolution(Call& call, const Codes& x, const Codes& w) {
+  expect(!x.zero || is_certain(x.zero->size() == 1), "the input's zero point must be a scalar");
+  const Tensor left = centred(x);
+  const auto with_weights = [&](const Tensor& input, const Tensor& weights) {
+    return convolve(call, input, weights);
   };
   const auto [right, zero] = as_signed(w);
   Shape shape = right.shape();
@@ -93,91 +93,86 @@ Term integer_convolution(Call& call, const Codes& x, const Codes& w) {
   constexpr int64_t most_exact_terms = 256;
   if (shape[1] == 1 &&
       provably_at_most(element_count(std::span(shape).subspan(1)), most_exact_terms)) {
-    Term weights = right.cast(DType::i32);
-    if (zero) weights = weights - left.like(along_axis(builder, *zero, 0, right.rank()));
-    return with_weights(left.cast(DType::f32), weights.cast(DType::f32)).cast(DType::i32);
+    Tensor weights = astype(right, DType::i32);
+    if (zero) weights = weights - along_axis(*zero, 0, right.ndim());
+    return astype(with_weights(astype(left, DType::f32), astype(weights, DType::f32)), DType::i32);
   }
 
-  const Term sums = with_weights(left, right);
+  const Tensor sums = with_weights(left, right);
   if (!zero) return sums;
   const int64_t groups = call.integer("group", 1);
   shape[0] = groups;
-  const Term window_sums = with_weights(left, right.like(1).broadcast_to(shape));
-  const Term of_outputs =
-      groups == 1 ? window_sums : window_sums.repeat(-1, floor_divide(right.extent(0), groups));
-  return sums - (of_outputs * *zero).broadcast_to(sums.shape());
+  const Tensor window_sums = with_weights(left, broadcast_to(astype(1, right.dtype()), shape));
+  const Tensor of_outputs =
+      groups == 1 ? window_sums
+                  : repeat(window_sums, Integer(floor_divide(right.extent(0), groups)), -1);
+  return sums - broadcast_to(of_outputs * *zero, sums.shape());
 }
 
-Value matmul_integer(GraphBuilder& builder, Call& call) {
-  return integer_product(read_codes(builder, call, 0, 2), read_codes(builder, call, 1, 3));
+Tensor matmul_integer(Call& call) {
+  return integer_product(read_codes(call, 0, 2), read_codes(call, 1, 3));
 }
 
-Value conv_integer(GraphBuilder& builder, Call& call) {
-  return integer_convolution(call, read_codes(builder, call, 0, 2), read_codes(builder, call, 1, 3))
-      .move_axis(-1, 1);
+Tensor conv_integer(Call& call) {
+  return moveaxis(integer_convolution(call, read_codes(call, 0, 2), read_codes(call, 1, 3)), -1, 1);
 }
 
 /// The last step of QLinearMatMul and QLinearConv, whose inputs have the same order.
-Term requantized(const Term& sums, Call& call) {
-  const auto input = [&](std::size_t index) { return sums.like(call.input(index)).widened(); };
-  const Term factor = per_row(input(1)) * per_column(input(4)) / per_row(input(6));
-  return nearest_code(sums.cast(factor.dtype()) * factor.broadcast_to(sums.shape()),
+Tensor requantized(const Tensor& sums, Call& call) {
+  const auto input = [&](std::size_t index) { return widen(call.tensor(index)); };
+  const Tensor factor = per_row(input(1)) * per_column(input(4)) / per_row(input(6));
+  return nearest_code(astype(sums, factor.dtype()) * broadcast_to(factor, sums.shape()),
                       per_row(input(7)), {input(7).dtype()});
 }
 
-Value quantized_matmul(GraphBuilder& builder, Call& call) {
-  return requantized(
-      integer_product(read_codes(builder, call, 0, 2), read_codes(builder, call, 3, 5)), call);
+Tensor quantized_matmul(Call& call) {
+  return requantized(integer_product(read_codes(call, 0, 2), read_codes(call, 3, 5)), call);
 }
 
-Value quantized_conv(GraphBuilder& builder, Call& call) {
-  Term sums =
-      integer_convolution(call, read_codes(builder, call, 0, 2), read_codes(builder, call, 3, 5));
-  if (const auto bias = optional_term(builder, call, 8))
-    sums = sums + bias->checked({sums.extent(-1)}, "the bias");
-  return requantized(sums, call).move_axis(-1, 1);
+Tensor quantized_conv(Call& call) {
+  Tensor sums = integer_convolution(call, read_codes(call, 0, 2), read_codes(call, 3, 5));
+  if (const auto bias = call.optional(8))
+    sums = sums + with_shape(*bias, {sums.extent(-1)}, "the bias");
+  return moveaxis(requantized(sums, call), -1, 1);
 }
 
 /// Without a scale for the result, it is f32.
-Value quantized_gemm(GraphBuilder& builder, Call& call) {
+Tensor quantized_gemm(Call& call) {
   const auto operand = [&](std::size_t index, std::string_view transposed) -> Codes {
-    const Term matrix = input_term(builder, call, index, 2);
-    return {call.flag(transposed) ? matrix.transposed() : matrix,
-            optional_term(builder, call, index + 2)};
+    const Tensor matrix = call.tensor(index, 2);
+    return {call.flag(transposed) ? matrix_transpose(matrix) : matrix, call.optional(index + 2)};
   };
   const Codes a = operand(0, "transA");
-  Term sums = integer_product(a, operand(3, "transB"));
-  if (const auto bias = optional_term(builder, call, 6))
-    sums = sums + bias->broadcast_to(sums.shape());
-  Term factor = input_term(builder, call, 1).reshape({}) *
-                per_column(input_term(builder, call, 4)) * call.real("alpha", 1.0F);
+  Tensor sums = integer_product(a, operand(3, "transB"));
+  if (const auto bias = call.optional(6)) sums = sums + broadcast_to(*bias, sums.shape());
+  Tensor factor =
+      reshape(call.tensor(1), {}) * per_column(call.tensor(4)) * call.real("alpha", 1.0F);
   const bool is_quantized = call.has_input(7);
-  if (is_quantized) factor = factor / input_term(builder, call, 7).reshape({});
-  const Term y = sums.cast(factor.dtype()) * factor.broadcast_to(sums.shape());
+  if (is_quantized) factor = factor / reshape(call.tensor(7), {});
+  const Tensor y = astype(sums, factor.dtype()) * broadcast_to(factor, sums.shape());
   if (!is_quantized) return y;
-  const Term zero = input_term(builder, call, 8).reshape({});
+  const Tensor zero = reshape(call.tensor(8), {});
   return nearest_code(y, zero, {zero.dtype()});
 }
 
-Term plus_bias(const Term& product, Call& call, std::size_t index) {
+Tensor plus_bias(const Tensor& product, Call& call, std::size_t index) {
   if (!call.has_input(index)) return product;
-  return product + product.like(call.input(index)).checked({product.extent(-1)}, "the bias");
+  return product + with_shape(call.tensor(index), {product.extent(-1)}, "the bias");
 }
 
-Value matmul_integer_to_float(GraphBuilder& builder, Call& call) {
-  return plus_bias(scaled_product(read_codes(builder, call, 0, 4), input_term(builder, call, 2),
-                                  read_codes(builder, call, 1, 5), input_term(builder, call, 3)),
+Tensor matmul_integer_to_float(Call& call) {
+  return plus_bias(scaled_product(read_codes(call, 0, 4), call.tensor(2), read_codes(call, 1, 5),
+                                  call.tensor(3)),
                    call, 6);
 }
 
-Value dynamic_quantize_matmul(GraphBuilder& builder, Call& call) {
-  const Quantized a = quantized_to_fit(input_term(builder, call, 0));
-  return plus_bias(scaled_product({a.codes, a.zero}, a.scale, read_codes(builder, call, 1, 3),
-                                  input_term(builder, call, 2)),
-                   call, 4);
+Tensor dynamic_quantize_matmul(Call& call) {
+  const Quantized a = quantized_to_fit(call.tensor(0));
+  return plus_bias(
+      scaled_product({a.codes, a.zero}, a.scale, read_codes(call, 1, 3), call.tensor(2)), call, 4);
 }
 
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"ConvInteger", conv_integer},
     {"MatMulInteger", matmul_integer},
     {"QLinearConv", quantized_conv},
@@ -185,16 +180,15 @@ constexpr auto operators = std::to_array<Operator>({
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.QGemm", quantized_gemm},
-});
+};
 
 }  // namespace
 
-Term scaled_product(const Codes& a, const Term& a_scale, const Codes& b, const Term& b_scale) {
-  const Term sums = integer_product(a, b);
-  const Term factor = per_row(a_scale).widened() * per_column(b_scale).widened();
-  return (sums.cast(factor.dtype()) * factor.broadcast_to(sums.shape())).cast(a_scale.dtype());
+Tensor scaled_product(const Codes& a, const Tensor& a_scale, const Codes& b,
+                      const Tensor& b_scale) {
+  const Tensor sums = integer_product(a, b);
+  const Tensor factor = widen(per_row(a_scale)) * widen(per_column(b_scale));
+  return astype(astype(sums, factor.dtype()) * broadcast_to(factor, sums.shape()), a_scale.dtype());
 }
-
-std::span<const Operator> integer_product_operators() { return operators; }
 
 }  // namespace turnout::onnx

@@ -1,7 +1,6 @@
 // Between numbers and their linearly quantized codes.
 #include "formats/onnx/networks/quantization.h"
 
-#include <array>
 #include <cstring>
 
 #include "formats/onnx/networks/casts.h"
@@ -10,23 +9,22 @@ namespace turnout::onnx {
 namespace {
 
 /// The scale or the zero point, checked against the shape of the codes.
-Term checked_parameter(const Term& parameter, Shape shape, const Quantization& quantization) {
+Tensor checked_parameter(const Tensor& parameter, Shape shape, const Quantization& quantization) {
   constexpr std::string_view what = "the scale or zero point";
-  if (parameter.count() == 1) return parameter.reshape({});
+  if (is_certain(parameter.size() == 1)) return reshape(parameter, {});
   const int64_t axis = normalize_axis(quantization.axis, std::ssize(shape));
-  if (quantization.block == 0) return parameter.checked({shape[axis]}, what);
+  if (quantization.block == 0) return with_shape(parameter, {shape[axis]}, what);
   shape[axis] = ceil_divide(shape[axis], quantization.block);
-  return parameter.checked(shape, what);
+  return with_shape(parameter, shape, what);
 }
 
 /// The same, ready to broadcast with the codes.
-Term spread(Term parameter, const Shape& shape, const Quantization& quantization) {
+Tensor spread(Tensor parameter, const Shape& shape, const Quantization& quantization) {
   parameter = checked_parameter(parameter, shape, quantization);
-  if (parameter.rank() == 0) return parameter;
+  if (parameter.ndim() == 0) return parameter;
   const int64_t axis = normalize_axis(quantization.axis, std::ssize(shape));
-  if (quantization.block == 0)
-    return parameter.like(along_axis(parameter.builder(), parameter, axis, std::ssize(shape)));
-  return parameter.repeat(axis, quantization.block).slice(axis, 0, shape[axis]);
+  if (quantization.block == 0) return along_axis(parameter, axis, std::ssize(shape));
+  return narrow(repeat(parameter, Integer(quantization.block), axis), axis, 0, shape[axis]);
 }
 
 std::vector<float> floats_of(const Array& array) {
@@ -74,15 +72,15 @@ Array dequantized_array(const Array& codes, ElementType type, const Array& scale
   return result;
 }
 
-Term decoded_input(GraphBuilder& builder, Call& call, std::size_t index) {
-  return decoded(input_term(builder, call, index), call.element_type(index));
+Tensor decoded_input(Call& call, std::size_t index) {
+  return decoded(call.tensor(index), call.element_type(index));
 }
 
-Quantization read_quantization(GraphBuilder& builder, Call& call) {
-  Quantization quantization{decoded_input(builder, call, 1), std::nullopt, call.integer("axis", 1),
+Quantization read_quantization(Call& call) {
+  Quantization quantization{decoded_input(call, 1), std::nullopt, call.integer("axis", 1),
                             call.integer("block_size", 0)};
   expect(quantization.block >= 0, "block_size is {}, expected 0 or more", quantization.block);
-  if (call.has_input(2)) quantization.zero = decoded_input(builder, call, 2);
+  if (call.has_input(2)) quantization.zero = decoded_input(call, 2);
   return quantization;
 }
 
@@ -92,16 +90,16 @@ ElementType type_attribute(Call& call, std::string_view name, ElementType fallba
   return number == 0 ? fallback : to_element_type(number);
 }
 
-Value dequantize_linear(GraphBuilder& builder, Call& call) {
-  const Quantization quantization = read_quantization(builder, call);
+Tensor dequantize_linear(Call& call) {
+  const Quantization quantization = read_quantization(call);
   const DType result = type_attribute(call, "output_dtype", {quantization.scale.dtype()}).dtype;
   expect(is_float(result), "the result must be of a floating-point type, found {}", result);
-  return dequantized(input_term(builder, call, 0), call.element_type(0), quantization, result);
+  return dequantized(call.tensor(0), call.element_type(0), quantization, result);
 }
 
-Value quantize_linear(GraphBuilder& builder, Call& call) {
-  const Term x = input_term(builder, call, 0);
-  const Quantization quantization = read_quantization(builder, call);
+Tensor quantize_linear(Call& call) {
+  const Tensor x = call.tensor(0);
+  const Quantization quantization = read_quantization(call);
   const ElementType implied = call.has_input(2) ? call.element_type(2) : ElementType{DType::u8};
   const ElementType type = type_attribute(call, "output_dtype", implied);
   expect(!call.has_input(2) || type == implied, "output_dtype is not the zero point's type");
@@ -111,75 +109,71 @@ Value quantize_linear(GraphBuilder& builder, Call& call) {
 
   DType precision = type_attribute(call, "precision", {quantization.scale.dtype()}).dtype;
   if (!is_float(precision)) precision = DType::f32;
-  const auto rounded = [&](const Term& term) { return term.cast(precision).widened(); };
-  Term steps = rounded(rounded(x) / spread(rounded(quantization.scale), x.shape(), quantization));
-  std::optional<Term> zero = quantization.zero;
-  if (zero) zero = spread(*zero, x.shape(), quantization).cast(steps.dtype());
+  const auto rounded = [&](const Tensor& term) { return widen(astype(term, precision)); };
+  Tensor steps = rounded(rounded(x) / spread(rounded(quantization.scale), x.shape(), quantization));
+  std::optional<Tensor> zero = quantization.zero;
+  if (zero) zero = astype(spread(*zero, x.shape(), quantization), steps.dtype());
   const bool saturate = call.flag("saturate", true);
   if (!is_small_float(type)) return nearest_code(steps, zero, type);
-  if (zero) steps = choose(zero->equals(0), steps, steps + *zero);  // -0 keeps its sign
+  if (zero) steps = where(equal(*zero, 0), steps, steps + *zero);  // -0 keeps its sign
   return encoded_float(steps, type, saturate);
 }
 
-Value dynamic_quantize_linear(GraphBuilder& builder, Call& call) {
-  const auto [codes, scale, zero] = quantized_to_fit(input_term(builder, call, 0));
+Tensor dynamic_quantize_linear(Call& call) {
+  const auto [codes, scale, zero] = quantized_to_fit(call.tensor(0));
   call.set_output(1, scale);
   call.set_output(2, zero);
   return codes;
 }
 
-constexpr auto operators = std::to_array<Operator>({
+const Family family{
     {"DequantizeLinear", dequantize_linear},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
     {"QuantizeLinear", quantize_linear},
     {"com.microsoft.DequantizeLinear", dequantize_linear},
     {"com.microsoft.QuantizeLinear", quantize_linear},
-});
+};
 
 }  // namespace
 
-Term dequantized(const Term& codes, ElementType type, const Quantization& quantization,
-                 DType result) {
+Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& quantization,
+                   DType result) {
   const Shape shape = codes.shape();
-  const Term scale = checked_parameter(quantization.scale, shape, quantization);
-  std::optional<Term> zero = quantization.zero;
+  const Tensor scale = checked_parameter(quantization.scale, shape, quantization);
+  std::optional<Tensor> zero = quantization.zero;
   if (zero) zero = checked_parameter(*zero, shape, quantization);
 
-  if (byte_width(type.dtype) == 1 && (!zero || zero->shape() == scale.shape())) {
-    const std::optional<Array> known_codes = codes.constant();
-    const std::optional<Array> known_scale = scale.constant();
-    const std::optional<Array> known_zero = zero ? zero->constant() : std::nullopt;
+  if (byte_width(type.dtype) == 1 && (!zero || is_certain(zero->shape() == scale.shape()))) {
+    const std::optional<Array> known_codes = lazy::known_array(codes);
+    const std::optional<Array> known_scale = lazy::known_array(scale);
+    const std::optional<Array> known_zero = zero ? lazy::known_array(*zero) : std::nullopt;
     if (known_codes && known_scale && known_zero.has_value() == zero.has_value()) {
-      return codes.like(codes.builder().constant(
-          dequantized_array(*known_codes, type, *known_scale, known_zero, quantization, result)));
+      return Tensor(
+          dequantized_array(*known_codes, type, *known_scale, known_zero, quantization, result));
     }
   }
   const DType wide = compute_type(result);
-  Term numbers = decoded(codes, type).cast(wide);
-  if (zero) numbers = numbers - spread(*zero, shape, quantization).cast(wide);
-  return (numbers * spread(scale, shape, quantization).cast(wide)).cast(result);
+  Tensor numbers = astype(decoded(codes, type), wide);
+  if (zero) numbers = numbers - astype(spread(*zero, shape, quantization), wide);
+  return astype(numbers * astype(spread(scale, shape, quantization), wide), result);
 }
 
-Term nearest_code(const Term& steps, const std::optional<Term>& zero, ElementType type) {
+Tensor nearest_code(const Tensor& steps, const std::optional<Tensor>& zero, ElementType type) {
   const auto [low, high] = integer_range(type);
-  const Term whole = steps.map(Op::round);
-  return (zero ? whole + zero->cast(whole.dtype()) : whole)
-      .at_least(low)
-      .at_most(high)
-      .cast(type.dtype);
+  const Tensor whole = round(steps);
+  return astype(minimum(maximum(zero ? whole + astype(*zero, whole.dtype()) : whole, low), high),
+                type.dtype);
 }
 
-Quantized quantized_to_fit(const Term& x) {
+Quantized quantized_to_fit(const Tensor& x) {
   const auto extreme = [&](Op op) {
-    return x.reduce(op, axis_range(0, x.rank())).reshape({}).map(op, 0);
+    return promoted_elementwise(op, {reshape(reduce(op, x, axis_range(0, x.ndim()), true), {}), 0});
   };
-  const Term low = extreme(Op::minimum);
-  const Term range = extreme(Op::maximum) - low;
-  const Term scale = choose(range.equals(0), 1, range / 255);
-  const Term zero = nearest_code(-(low / scale), std::nullopt, {DType::u8});
+  const Tensor low = extreme(Op::minimum);
+  const Tensor range = extreme(Op::maximum) - low;
+  const Tensor scale = where(equal(range, 0), 1, range / 255);
+  const Tensor zero = nearest_code(-(low / scale), std::nullopt, {DType::u8});
   return {nearest_code(x / scale, zero, {DType::u8}), scale, zero};
 }
-
-std::span<const Operator> quantization_operators() { return operators; }
 
 }  // namespace turnout::onnx

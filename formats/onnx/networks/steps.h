@@ -1,19 +1,19 @@
 #pragma once
 
-#include <functional>
-
-#include "formats/onnx/term.h"
-#include "ir/control.h"
+#include "formats/onnx/operators.h"
+#include "turnout/transforms.h"
 
 namespace turnout::onnx {
 
-using Terms = std::vector<Term>;
-
-/// Takes the state, a row of each sequence, and what is fixed. Gives the next state, then a row of
-/// each further result.
-using TakeStep = std::function<Terms(const Terms& state, const Terms& rows, const Terms& fixed)>;
-
-/// `add_for`, but a single step needs no loop.
-Terms run_steps(GraphBuilder& builder, const ForLoop& loop, const TakeStep& step);
+/// `scan`, but a single step needs no loop.
+template <typename Step>
+Scanned run_steps(const Step& step, const Tensors& carry, Tensors sequences, bool reverse = false) {
+  if (!is_certain(sequences[0].extent(0) == 1))
+    return scan(step, carry, sequences, {.reverse = reverse});
+  for (Tensor& row : sequences) row = squeeze(row, {0});
+  Scanned results = step(carry, sequences);
+  for (Tensor& row : results.outputs) row = expand_dims(row, 0);
+  return results;
+}
 
 }  // namespace turnout::onnx

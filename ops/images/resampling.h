@@ -3,9 +3,10 @@
 
 #include <optional>
 
-#include "formats/onnx/term.h"
+#include "ops/arrays/indexing.h"
+#include "ops/reductions/reductions.h"
 
-namespace turnout::onnx {
+namespace turnout {
 
 /// The attributes of Resize, as ONNX spells them.
 struct Resampling {
@@ -23,9 +24,9 @@ struct ResizedAxis {
   Size length;
   /// The scale is `numerator / denominator`, unless it is a float that only a run knows.
   Size numerator = 1, denominator = 1;
-  std::optional<Term> scale;
+  std::optional<Tensor> scale;
   /// The ends of the region of interest, as fractions of the axis.
-  std::optional<Term> region;
+  std::optional<Tensor> region;
 
   bool keeps(const Size& extent) const {
     return length == extent && numerator == denominator && !scale && !region;
@@ -33,9 +34,9 @@ struct ResizedAxis {
 };
 
 /// `x` holds floats, unless the mode is `nearest`.
-Term resample(const Term& x, int64_t axis, const ResizedAxis& target, const Resampling& how);
+Tensor resample(const Tensor& x, int64_t axis, const ResizedAxis& target, const Resampling& how);
 
 /// Keys' cubic kernel at a distance that is not negative.
-Term cubic_weight(const Term& distance, double coefficient);
+Tensor cubic_weight(const Tensor& distance, double coefficient);
 
-}  // namespace turnout::onnx
+}  // namespace turnout
