@@ -51,11 +51,7 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   const bool is_column = runs_down_columns(shape, axes);
   const auto enough = static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(typical_value(element_count(shape)) / piece)));
-  // All of a piece is computed, so one that is known to be mostly padding should be short.
-  bool is_seen = false;
-  shape[axis].for_each_symbol([&](const Symbol& symbol) { is_seen |= symbol.typical != 0; });
-  const bool is_short = is_seen && typical_value(shape[axis] * beside) < piece / 2;
-  const int64_t elements = is_column || is_short ? std::clamp<int64_t>(enough, 256, piece) : piece;
+  const int64_t elements = is_column ? std::clamp<int64_t>(enough, 256, piece) : piece;
   const int64_t step = std::max<int64_t>(elements / std::max<int64_t>(typical_value(beside), 1), 1);
   const Size pieces = ceil_divide(shape[axis], step);
   Shape after(shape.size(), 0);

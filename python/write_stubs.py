@@ -28,7 +28,8 @@ import numpy.typing
 import turnout._core
 
 _Operand: TypeAlias = (
-    turnout._core.Tensor | builtins.complex | numpy.typing.NDArray[Any] | numpy.generic
+    turnout._core.Tensor | turnout._core.Size | turnout._core.Condition | builtins.complex
+    | numpy.typing.NDArray[Any] | numpy.generic
 )
 """
 

@@ -10,6 +10,7 @@ from turnout._core import Tensor
 __all__ = ["LAMB", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
 
 Tree = TypeVar("Tree")
+_Rule = _core._SGD | _core._Adam | _core._AdamW | _core._LAMB | _core._RMSprop | _core._Adagrad
 
 
 class Optimizer:
@@ -20,7 +21,7 @@ class Optimizer:
 
     __slots__ = ("__weakref__", "_names", "_options", "_rule", "_structure")
 
-    def __init__(self, rule: _core._Optimizer, **options: Any) -> None:
+    def __init__(self, rule: _Rule, **options: Any) -> None:
         self._rule = rule
         self._structure: _trees.Structure = None
         self._names: list[str] = []
