@@ -158,7 +158,7 @@ class Simplifier {
       case Op::imag: return op_of(a) == Op::complex ? Match(at(a).inputs[1]) : Match();
       case Op::select:
         // ReLU is spelled so for its derivative at 0, which has been taken by now.
-        if (op_of(a) == Op::less_equal && at(a).inputs == Values{b, node.inputs[1]} &&
+        if (op_of(a) == Op::less_equal && at(a).inputs[0] == b && number(at(a).inputs[1]) == 0 &&
             number(node.inputs[1]) == 0)
           return make(Op::maximum, {b, node.inputs[1]}, shape(b));
         if (std::isnan(number(a))) return {};

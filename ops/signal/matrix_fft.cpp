@@ -87,8 +87,8 @@ bool suits_matrices(const Integer& length) {
 }
 
 Tensor transform_by_matrices(const Tensor& x, const Integer& bins) {
-  const int64_t length = x.extent(-1);
-  if (length > longest_matrix)
+  const Integer& length = x.extent(-1);
+  if (length.is_constant() && length > longest_matrix)
     return narrow(factored(x, rows_for(length), length / rows_for(length)), -1, 0, bins);
   const Parts y =
       product(parts_of(x), rotation_matrix(length, bins, length, part_type(x.dtype())), matmul);

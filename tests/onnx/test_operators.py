@@ -24,7 +24,7 @@ def test_family_matches_onnx_runtime(turnout, name, symbolic):
 def supported_operators():
     """The rows of the importer's tables, as in `Add` or `com.microsoft.FastGelu`."""
     sources = "".join(path.read_text() for path in (ROOT / "formats" / "onnx").rglob("*.cpp"))
-    tables = "".join(re.findall(r"to_array<Operator>\(.*?;", sources, re.DOTALL))
+    tables = "".join(re.findall(r"Family family\{.*?;", sources, re.DOTALL))
     return set(re.findall(r'\{"([\w.]+)",', tables))
 
 

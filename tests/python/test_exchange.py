@@ -270,6 +270,8 @@ def test_the_stub_names_what_is_bound(part):
     stub = Path(tn.__file__).parent / "_core" / f"{part}.pyi"
     nodes = ast.parse(stub.read_text()).body
     declared = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    imports = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+    declared |= {alias.asname for node in imports for alias in node.names}
     bound = vars(tn._core if part == "__init__" else getattr(tn._core, part))
     assert {name for name, value in bound.items() if callable(value)} <= declared
 

@@ -28,9 +28,11 @@ Size positive_size(Call& call, const Size& size, std::string_view what) {
 }
 
 /// Along the last axis.
-Tensor spectrum_of(const Tensor& signal, const Size& length, bool one_sided) {
+Tensor spectrum_of(const Tensor& signal, const Size& length, bool one_sided,
+                   bool is_framed = false) {
   expect(!one_sided || !is_complex(signal.dtype()), "a one-sided transform needs a real signal");
-  if (fft::suits_matrices(length))
+  // Frames are short, and share one matrix.
+  if (fft::suits_matrices(length) || (is_framed && !length.is_constant()))
     return fft::transform_by_matrices(fitted(signal, -1, length),
                                       one_sided ? one_side(length) : length);
   return one_sided ? fft::rfft(signal, length) : fft::fft(signal, length);
@@ -92,7 +94,8 @@ Tensor short_time_transform(Call& call) {
   const Tensor places = (count_to(count, 1) * step) + count_to(length);
   Tensor frames = take(joined_parts(x), places, 1);
   if (call.has_input(2)) frames = frames * widen(reshape(call.tensor(2), {length}));
-  return parts_of(spectrum_of(frames, length, call.flag("onesided", true)), x.dtype());
+  const bool is_framed = call.has_input(2) || call.has_input(3);
+  return parts_of(spectrum_of(frames, length, call.flag("onesided", true), is_framed), x.dtype());
 }
 
 /// The sum of `coefficients[k] * cos(k * angle)`.
