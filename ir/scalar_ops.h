@@ -12,6 +12,7 @@
 /// Functions of one float: name, traits, cost, ulps, meaning.
 #define TURNOUT_UNARY_MATH(X) \
   X(sqrt,    also_complex,   6, 2, std::sqrt(x)) \
+  X(cbrt,    real_only,     56, 2, std::cbrt(x)) \
   X(exp,     also_complex,  16, 2, std::exp(x)) \
   X(exp2,    also_complex,  16, 2, std::exp2(x)) \
   X(expm1,   also_complex,  24, 3, std::expm1(x)) \

@@ -41,6 +41,14 @@ Register pow(const Register& x, const Register& y) {
 
 Register sqrt(const Register& x) { return x.builder->math("sqrt", {x}); }
 
+Register cbrt(const Register& x) {
+  // The logarithm magnifies its own error, which one step of Newton's method removes.
+  const Register size = abs(x);
+  const Register rough = exp2(log2(size) * (1.0 / 3));
+  const Register root = fma((size / (rough * rough)) - rough, like(x, 1.0 / 3), rough);
+  return select(equal(size, 0) | equal(size, INFINITY), x, copysign(root, x));
+}
+
 Register hypot(const Register& x, const Register& y) {
   // A power of two moves the operands to where their squares neither overflow nor vanish.
   const double edge = by_width(x, 0x1p45, 0x1p365);

@@ -67,6 +67,7 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case negative: return -d;
     case abs: return where(x(less, zero), -d, where(zero(less, x), d, zero));
     case sqrt: return d * 0.5 / y;
+    case cbrt: return d / (y * y * 3);
     case exp: return d * y;
     case log: return d / x;
     case tanh: return d * ((1 - y) * (y + 1));

@@ -33,7 +33,7 @@ GROUPS = {
         *calls("reciprocal sqrt rsqrt log", "positive"),
         *calls("isnan isinf isfinite round abs", "special"),
         *calls("negative abs sign square", "ints"),
-        *calls("trunc exp2 expm1 sin cos tan atan sinh cosh asinh erfc", "x"),
+        *calls("trunc exp2 expm1 sin cos tan atan sinh cosh asinh erfc cbrt", "x"),
         *calls("log2 log10 log1p gamma lgamma", "positive"),
         *calls("asin acos atanh", "unit"),
         "xp.acosh(positive + 1)",

@@ -43,7 +43,8 @@ Tensor astype(const Tensor& x, DType dtype);
 /// Each is the scalar operation of that name in the IR, on floats.
 #define TURNOUT_FLOAT_FUNCTIONS(X) \
   X(sqrt) X(exp) X(exp2) X(expm1) X(log) X(log2) X(log10) X(log1p) X(erf) X(erfc) X(gamma) X(lgamma) \
-  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh)
+  X(sin) X(cos) X(tan) X(asin) X(acos) X(atan) X(sinh) X(cosh) X(tanh) X(asinh) X(acosh) X(atanh) \
+  X(cbrt)
 #define TURNOUT_UNARY_FUNCTIONS(X) TURNOUT_FLOAT_FUNCTIONS(X) \
   X(negative) X(abs) X(sign) X(square) X(reciprocal) X(floor) X(ceil) X(round) X(trunc) X(rsqrt) \
   X(isnan) X(isinf) X(isfinite) X(logical_not) X(bitwise_invert) \
