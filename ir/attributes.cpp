@@ -119,10 +119,6 @@ void Attributes::for_each_size(const std::function<void(const Size&)>& visit) co
   for_each_part<Size>(*this, [&](auto, const Size& size) { visit(size); });
 }
 
-void Attributes::change_sizes(const std::function<void(Size&)>& change) {
-  for_each_part<Size>(*this, [&](auto, Size& size) { change(size); });
-}
-
 void Attributes::change_subgraphs(const std::function<void(Subgraph&)>& change) {
   for_each_part<Subgraph>(*this, [&](auto, Subgraph& graph) {
     if (graph) change(graph);

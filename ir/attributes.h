@@ -116,7 +116,6 @@ struct Attributes {
 
   /// Those inside subgraphs aside.
   void for_each_size(const std::function<void(const Size&)>& visit) const;
-  void change_sizes(const std::function<void(Size&)>& change);
   void change_subgraphs(const std::function<void(Subgraph&)>& change);
   /// Those of the field `axis` or `axes`.
   void change_axes(const std::function<void(int64_t&)>& change);

@@ -94,7 +94,7 @@ Integer Integers::product() const {
 
 Truth operator==(const Integers& a, const Integers& b) {
   if (a.size() != b.size()) return false;
-  if (std::ranges::equal(a, b, std::equal_to<Size>())) return true;
+  if (std::ranges::equal(a, b, [](const Size& x, const Size& y) { return x == y; })) return true;
   Truth all = true;
   for (std::size_t i = 0; i < a.size(); ++i) all = both(all, a[i] == b[i]);
   return all;

@@ -74,7 +74,7 @@ Tensor Call::tensor_of_least_rank(std::size_t index, int64_t rank) {
 }
 
 Tensor Call::tensor_of_fixed_width(std::size_t index, int64_t least_rank) {
-  const Tensor x = tensor_of_least_rank(index, least_rank);
+  Tensor x = tensor_of_least_rank(index, least_rank);
   Integers shape = x.shape();
   if (shape.back().is_constant()) return x;
   shape.back() = constants(builder_.sizes({shape.back()}, {}),

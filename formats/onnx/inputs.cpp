@@ -152,8 +152,9 @@ void define_given(Scope& scope, NamedValues given) {
     // The operators check what they need of the sizes that have only a name.
     const Shape shape = builder.shape(found.mapped());
     TensorType type{to_element_type(input.element_type).dtype, input.shape ? Shape{} : shape};
-    for (const auto& [number, name] : input.shape.value_or(std::vector<Dimension>())) {
-      const Size open = input.shape->size() == shape.size()
+    const std::vector<Dimension> declared = input.shape.value_or(std::vector<Dimension>());
+    for (const auto& [number, name] : declared) {
+      const Size open = declared.size() == shape.size()
                             ? shape[type.shape.size()]
                             : Size(Symbol{name.empty() ? "?" : std::string(name)});
       type.shape.push_back(number >= 0 ? number : open);

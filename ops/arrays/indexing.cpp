@@ -24,7 +24,7 @@ Size clamped(const Size& position, const Size& extent, const Size& low, const Si
 std::pair<Size, Size> resolve(const Slice& slice, const Size& extent) {
   const Size down = 1 - is_positive(slice.step);
   const Size low = -down;
-  const Size high = extent - down;
+  Size high = extent - down;
   const auto end = [&](const std::optional<Integer>& position, const Size& is_high) {
     if (!position) return low + is_high * extent;
     if (position->bounds().low >= endless) return high;

@@ -79,7 +79,7 @@ Size support_of(const ResizedAxis& target, const Resampling& how) {
 
 Tensor interpolate(const Tensor& x, int64_t axis, const Position& position,
                    const ResizedAxis& target, const Resampling& how) {
-  const Size extent = x.extent(axis);
+  const Size& extent = x.extent(axis);
   const Size support = support_of(target, how);
   const Size taps = support * 2;
   // Indices and weights are [taps, length].
@@ -111,14 +111,14 @@ Tensor interpolate(const Tensor& x, int64_t axis, const Position& position,
 }  // namespace
 
 Tensor resample(const Tensor& x, int64_t axis, const ResizedAxis& target, const Resampling& how) {
-  const Size extent = x.extent(axis);
+  const Size& extent = x.extent(axis);
   const Fraction source = source_positions(extent, target, how.coordinates);
   const Position position = split(source);
   const auto pick = [&] {
     const Tensor nearest = nearest_element(position, scale_of(target), how.rounding);
     return take(x, minimum(maximum(nearest, 0), extent - 1), axis);
   };
-  const Tensor y = how.mode == "nearest" ? pick() : interpolate(x, axis, position, target, how);
+  Tensor y = how.mode == "nearest" ? pick() : interpolate(x, axis, position, target, how);
   if (!target.region) return y;
   const Tensor inside =
       (source.numerator >= 0) & (source.numerator <= source.denominator * (extent - 1));

@@ -151,7 +151,8 @@ BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
     return astype(scaled_by_channel(standard, weight, bias), as_float(x.dtype()));
   };
   if (!training) {
-    require(running_mean && running_var, "batch_norm: inference needs the running statistics");
+    if (!running_mean || !running_var)
+      fail(ErrorCode::invalid_argument, "batch_norm: inference needs the running statistics");
     const Tensor factor = rsqrt(astype(*running_var, wide.dtype()) + eps);
     return {finish((wide - by_channel(*running_mean, x)) * by_channel(factor, x)), running_mean,
             running_var};
@@ -198,8 +199,8 @@ Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool
     };
     const Tensor signs = astype(count_to(2, interleaved ? 0 : 1) * 2 - 1, pairs.dtype());
     const Tensor partners = flip(pairs, Extents{within_pair}) * signs;
-    const Tensor turned = astype(merge_axes(pairs * spread(in[1]) + partners * spread(in[2]), -2),
-                                 as_float(in[0].dtype()));
+    Tensor turned = astype(merge_axes(pairs * spread(in[1]) + partners * spread(in[2]), -2),
+                           as_float(in[0].dtype()));
     if (is_certain(rest == 0)) return turned;
     return reshape_like(concat({turned, narrow(in[0], -1, count * 2, rest)}, -1), in[0]);
   });

@@ -76,7 +76,7 @@ Tensor to_real(const Tensor& spectrum, const Integer& length) {
 
 enum class Domain : std::uint8_t { complex, real_signal, real_result };
 
-Tensor along_one_axis(std::string_view name, const Tensor& x, std::optional<Integer> n,
+Tensor along_one_axis(std::string_view name, const Tensor& x, const std::optional<Integer>& n,
                       int64_t axis, std::string_view norm, Domain domain, bool inverse) {
   require(norm == "backward" || norm == "ortho" || norm == "forward",
           "{}: norm is 'backward', 'ortho' or 'forward', not '{}'", name, norm);
@@ -141,9 +141,10 @@ Tensor shifted(std::string_view name, Tensor x, const std::optional<Extents>& ax
 
 }  // namespace
 
-#define TURNOUT_DEFINE(name, domain, inverse)                                                   \
-  Tensor name(const Tensor& x, std::optional<Integer> n, int64_t axis, std::string_view norm) { \
-    return along_one_axis(#name, x, n, axis, norm, Domain::domain, inverse);                    \
+#define TURNOUT_DEFINE(name, domain, inverse)                                 \
+  Tensor name(const Tensor& x, const std::optional<Integer>& n, int64_t axis, \
+              std::string_view norm) {                                        \
+    return along_one_axis(#name, x, n, axis, norm, Domain::domain, inverse);  \
   }
 TURNOUT_DEFINE(fft, complex, false)
 TURNOUT_DEFINE(ifft, complex, true)

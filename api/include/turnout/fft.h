@@ -7,8 +7,8 @@ namespace turnout::fft {
 
 /// `n` cuts the axis or pads it with zeros. `norm` is "backward", "ortho" or "forward".
 #define TURNOUT_ALONG_ONE_AXIS(X) X(fft) X(ifft) X(rfft) X(irfft) X(hfft) X(ihfft)
-#define TURNOUT_DECLARE(name)                                                    \
-  Tensor name(const Tensor& x, std::optional<Integer> n = {}, int64_t axis = -1, \
+#define TURNOUT_DECLARE(name)                                                           \
+  Tensor name(const Tensor& x, const std::optional<Integer>& n = {}, int64_t axis = -1, \
               std::string_view norm = "backward");
 TURNOUT_ALONG_ONE_AXIS(TURNOUT_DECLARE)
 #undef TURNOUT_DECLARE

@@ -56,13 +56,13 @@ concept IntegerOperands = IntegerOperand<A> && IntegerOperand<B> &&
 /// As C++ divides: toward zero.
 Size truncating_divide(const Size& a, const Size& b);
 
-#define TURNOUT_DEFINE(Result, symbol, formula)           \
-  template <typename A, typename B>                       \
-    requires IntegerOperands<A, B>                        \
-  Result operator symbol(const A& left, const B& right) { \
-    const Size& a = Integer(left);                        \
-    const Size& b = Integer(right);                       \
-    return formula;                                       \
+#define TURNOUT_DEFINE(Result, symbol, formula)         \
+  template <typename A, typename B>                     \
+    requires IntegerOperands<A, B>                      \
+  auto operator symbol(const A& left, const B& right) { \
+    const Size& a = Integer(left);                      \
+    const Size& b = Integer(right);                     \
+    return Result(formula);                             \
   }
 TURNOUT_DEFINE(Integer, +, a + b)
 TURNOUT_DEFINE(Integer, -, a - b)

@@ -37,7 +37,7 @@ Tensor einstein_sum(Call& call) {
 /// One step of Gaussian elimination with partial pivoting, on matrices [batch, n, n]. Gives the
 /// next matrices, and the product of the pivots with the sign of the exchanges.
 Tensors eliminate_column(const Tensor& matrices, const Tensor& product, const Tensor& step) {
-  const Size order = matrices.extent(1);
+  const Size& order = matrices.extent(1);
   const Tensor batch = count_to(matrices.extent(0), 1);
   const Tensor row = count_to(order);
   const Tensor magnitude = where(row >= step, abs(take(matrices, step, 2)), -1);

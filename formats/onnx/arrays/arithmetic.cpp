@@ -70,7 +70,7 @@ Tensor mod(Call& call) {
 }
 
 Tensor bit_cast(Call& call) {
-  const Tensor x = call.tensor(0);
+  Tensor x = call.tensor(0);
   const DType to = to_dtype(call.integer("to"));
   expect(byte_width(x.dtype()) == byte_width(to), "{} and {} differ in width", x.dtype(), to);
   if (x.dtype() == to) return x;

@@ -23,7 +23,7 @@ Tensor cumulative(Call& call) {
 Tensor log_cumulative_sum_of_powers(Call& call) {
   const Tensor x = call.tensor(0);
   const int64_t axis = normalize_axis(call.integer("axis", 0), x.ndim());
-  const Size length = x.extent(axis);
+  const Size& length = x.extent(axis);
   const int64_t later_axes = x.ndim() - 1 - axis;
   constexpr int64_t most_passes = 40;  // no memory holds a longer axis
   Size passes;

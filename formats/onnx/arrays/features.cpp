@@ -73,7 +73,7 @@ Tensor count_grams(const Tensor& counts, const Tensor& tokens, const Grams& gram
     entries.push_back(column);
   }
   const Tensor table = Tensor(Array::of_integers(DType::i64, {total, length + 1}, entries));
-  const Size width = tokens.extent(1);
+  const Size& width = tokens.extent(1);
   const auto place = [&](int64_t i) { return count_to(width) + ((count_to(gaps, 1) + 1) * i); };
   Tensors words;
   for (int64_t i = 0; i < length; ++i)

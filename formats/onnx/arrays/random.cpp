@@ -65,8 +65,8 @@ Tensor multinomial(Call& call) {
   const Tensor logits = widen(call.tensor(0, 2));
   const DType dtype = to_dtype(call.integer("dtype", 6));
   expect(dtype == DType::i32 || dtype == DType::i64, "dtype is {}, expected i32 or i64", dtype);
-  const Size rows = logits.extent(0);
-  const Size classes = logits.extent(1);
+  const Size& rows = logits.extent(0);
+  const Size& classes = logits.extent(1);
   call.require(1 - is_positive(classes), "there are no classes");
   const Tensor bounds = accumulate(Op::add, nn::softmax_over(logits, {1}), 1);
   const Tensor unit =

@@ -21,10 +21,10 @@ bool has_blocks_first(Call& call) { return call.choice("mode", {"DCR", "CRD"}) =
 Tensor depth_to_space(Call& call) {
   const Tensor x = call.tensor(0, 4);
   const Size block = read_block(call);
-  const Size batch = x.extent(0);
+  const Size& batch = x.extent(0);
   const Size depth = divided(call, x.extent(1), block * block);
-  const Size height = x.extent(2);
-  const Size width = x.extent(3);
+  const Size& height = x.extent(2);
+  const Size& width = x.extent(3);
   const Tensor blocks = has_blocks_first(call)
                             ? permute_dims(reshape(x, {batch, block, block, depth, height, width}),
                                            {0, 3, 4, 1, 5, 2})

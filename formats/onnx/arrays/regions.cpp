@@ -30,7 +30,7 @@ Tensor roi_align(Call& call) {
   Tensor count = astype(1, corners.dtype());
   for (int64_t axis = 0; axis < 2; ++axis) {
     expect(bins[axis] > 0, "the output has size {}, expected 1 or more", bins[axis]);
-    const Size extent = x.extent(2 + axis);
+    const Size& extent = x.extent(2 + axis);
     const Tensor start = append_axes(picked(corners, 1, 1 - axis), 4);
     Tensor span = append_axes(picked(corners, 1, 3 - axis), 4) - start;
     if (!centred) span = maximum(span, 1);
@@ -70,7 +70,7 @@ Tensor max_roi_pool(Call& call) {
   Tensors indices = {append_axes(astype(picked(regions, 1, 0), DType::i64), 4)};
   Tensor filled = astype(1, DType::boolean);
   for (int64_t axis = 0; axis < 2; ++axis) {
-    const Size extent = x.extent(2 + axis);
+    const Size& extent = x.extent(2 + axis);
     const Tensor start = append_axes(picked(corners, 1, 2 - axis), 4);
     const Tensor span = maximum(append_axes(picked(corners, 1, 4 - axis), 4) - start + 1, 1);
     const Tensor bin = count_to(bins[axis], 3 - axis);

@@ -50,7 +50,7 @@ Tensor scatter_elements(Call& call) {
 Tensor scatter_nd(Call& call) {
   const Tensor x = call.tensor_of_least_rank(0, 1);
   const Tensor tuples = call.tensor_of_fixed_width(1);
-  const Size length = tuples.extent(-1);
+  const Size& length = tuples.extent(-1);
   expect(length.value() <= x.ndim(), "indices {} do not suit data {}", tuples.shape(), x.shape());
   if (length == 0) {  // each tuple stands for the whole
     Shape shape = tuples.shape();

@@ -58,8 +58,8 @@ Tensor pick_boxes(const Tensor& tags, const Tensor& corners, const Tensor& most,
 
 Tensor non_maximum_suppression(Call& call) {
   const Tensor scores = call.tensor(1, 3);
-  const Size images = scores.extent(0);
-  const Size classes = scores.extent(1);
+  const Size& images = scores.extent(0);
+  const Size& classes = scores.extent(1);
   const Tensor boxes = with_shape(call.tensor(0), {images, scores.extent(2), 4}, "the boxes");
   expect(scores.dtype() == DType::f32, "the scores are {}, not f32", scores.dtype());
   const auto is_given = [&](std::size_t index) {

@@ -20,7 +20,7 @@ Tensor grid_sample(Call& call) {
 
   std::vector<Taps> axes;
   for (int64_t axis = 0; axis < rank; ++axis) {
-    const Size extent = x.extent(2 + axis);
+    const Size& extent = x.extent(2 + axis);
     const Tensor shifted = picked(grid, -1, rank - 1 - axis) + 1;
     const Tensor position = (align_corners ? shifted * (extent - 1) : (shifted * extent) - 1) * 0.5;
     axes.push_back(pad_taps(taps_around(position, mode), extent, padding, align_corners));
@@ -61,7 +61,7 @@ Tensor deformable_conv(Call& call) {
   const Shape places = window_places(space, window, sliding);
   const int64_t groups = call.integer("offset_group", 1);
   expect(groups > 0, "offset_group is {}, expected 1 or more", groups);
-  const Size batch = x.extent(0);
+  const Size& batch = x.extent(0);
   const Size taps = element_count(window);
   const Size place_count = element_count(places);
 
@@ -92,7 +92,7 @@ Tensor deformable_conv(Call& call) {
   if (call.has_input(4)) rows = rows * per_tap(4, 1, "the mask");
 
   const Tensor weights = widen(call.tensor(1));
-  const Size outputs = weights.extent(0);
+  const Size& outputs = weights.extent(0);
   const Tensor flat = reshape(weights, {outputs, weights.extent(1), taps});
   rows = reshape(rows, {batch * place_count, taps, x.extent(1)});
   Tensor y = nn::convolved(matrix_transpose(rows), flat, {{1}, {1}, {0}, {0}}, read_groups(call));

@@ -9,7 +9,7 @@ namespace {
 
 /// A query, key or value of rank 3 or 4.
 Tensor read_heads(Call& call, std::size_t index, std::string_view count) {
-  const Tensor x = call.tensor(index);
+  Tensor x = call.tensor(index);
   if (x.ndim() == 3) return split_heads(x, call.positive_integer(count));
   of_rank(x, 4, "a query, key or value");
   if (const int64_t heads = call.integer(count, 0); heads != 0)
@@ -147,8 +147,8 @@ Tensor tensor_scatter(Call& call) {
   const int64_t axis = normalize_axis(call.integer("axis", -2), cache.ndim());
   expect(axis > 0, "the axis must not be that of the batch");
   const std::string_view mode = call.choice("mode", {"linear", "circular"});
-  const Size room = cache.extent(axis);
-  const Size length = update.extent(axis);
+  const Size& room = cache.extent(axis);
+  const Size& length = update.extent(axis);
   call.require(max(length - room, 0), "an update of {} does not fit a cache of {}", {length, room});
 
   Tensor positions = expand_dims(count_to(length), 0);

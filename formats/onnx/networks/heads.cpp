@@ -16,7 +16,7 @@ Tensor attention_scale(Call& call, const Tensor& like, const Size& width) {
 }
 
 Tensor head_product(const Tensor& left, const Tensor& right) {
-  const Size heads = right.extent(1);
+  const Size& heads = right.extent(1);
   const Tensor matrices =
       with_shape(right, {left.extent(0), heads, left.extent(3), right.extent(3)},
                  "the transposed keys or the values");

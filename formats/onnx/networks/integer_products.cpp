@@ -33,7 +33,7 @@ Tensor per_row(const Tensor& parameter) {
 
 Tensor centred(const Codes& codes) {
   check_types(codes);
-  const Tensor wide = astype(codes.values, DType::i16);
+  Tensor wide = astype(codes.values, DType::i16);
   if (!codes.zero) return wide;
   return wide - broadcast_to(astype(per_row(*codes.zero), DType::i16), wide.shape());
 }
@@ -71,7 +71,7 @@ Codes as_signed(const Codes& codes) {
 Tensor integer_product(const Codes& a, const Codes& b) {
   const Tensor left = centred(a);
   const auto [right, zero] = as_signed(b);
-  const Tensor sums = integer_matmul(left, right);
+  Tensor sums = integer_matmul(left, right);
   if (!zero) return sums;
   Tensor row_sums = reduce(Op::add, astype(left, DType::i32), {-1}, true);
   if (right.ndim() == 1) row_sums = squeeze(row_sums, {-1});
@@ -98,7 +98,7 @@ Tensor integer_convolution(Call& call, const Codes& x, const Codes& w) {
     return astype(with_weights(astype(left, DType::f32), astype(weights, DType::f32)), DType::i32);
   }
 
-  const Tensor sums = with_weights(left, right);
+  Tensor sums = with_weights(left, right);
   if (!zero) return sums;
   const int64_t groups = call.integer("group", 1);
   shape[0] = groups;
@@ -149,7 +149,7 @@ Tensor quantized_gemm(Call& call) {
       reshape(call.tensor(1), {}) * per_column(call.tensor(4)) * call.real("alpha", 1.0F);
   const bool is_quantized = call.has_input(7);
   if (is_quantized) factor = factor / reshape(call.tensor(7), {});
-  const Tensor y = astype(sums, factor.dtype()) * broadcast_to(factor, sums.shape());
+  Tensor y = astype(sums, factor.dtype()) * broadcast_to(factor, sums.shape());
   if (!is_quantized) return y;
   const Tensor zero = reshape(call.tensor(8), {});
   return nearest_code(y, zero, {zero.dtype()});

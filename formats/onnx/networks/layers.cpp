@@ -27,7 +27,7 @@ Tensor general_product(Call& call) {
     return call.flag(transposed) && x.ndim() >= 2 ? matrix_transpose(x) : x;
   };
   const Tensor a = operand(0, "transA", call.opset() >= 29);
-  const Tensor product = scaled(matmul(a, operand(1, "transB", false)), call.real("alpha", 1.0F));
+  Tensor product = scaled(matmul(a, operand(1, "transB", false)), call.real("alpha", 1.0F));
   const double beta = call.real("beta", 1.0F);
   if (!call.has_input(2)) return product;
   const Tensor addend = call.tensor(2);

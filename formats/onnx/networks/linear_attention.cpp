@@ -27,8 +27,8 @@ Tensor linear_attention(Call& call) {
   const int64_t heads = value_heads > 0 ? value_heads : key_heads;
 
   const Tensor given = of_rank(call.tensor(0), 3, "the query");
-  const Size batch = given.extent(0);
-  const Size length = given.extent(1);
+  const Size& batch = given.extent(0);
+  const Size& length = given.extent(1);
   const auto by_step = [&](std::size_t index) {
     const Tensor x = call.tensor(index);
     return moveaxis(
@@ -65,9 +65,9 @@ Tensor linear_attention(Call& call) {
 Tensor causal_conv_with_state(Call& call) {
   const std::string_view activation = call.choice("activation", {"none", "silu", "swish"});
   const int64_t dilation = call.has("dilation") ? call.positive_integer("dilation") : 1;
-  const Tensor x = of_rank(call.tensor(0), 3, "the input");
-  const Size channels = x.extent(1);
-  const Size length = x.extent(2);
+  Tensor x = of_rank(call.tensor(0), 3, "the input");
+  const Size& channels = x.extent(1);
+  const Size& length = x.extent(2);
   const Size taps = call.tensor(1).extent(-1);
   call.require(min(taps - 1, 0), "the kernel is empty");
   const Tensor weights = with_shape(call.tensor(1), {channels, 1, taps}, "the weight");

@@ -12,8 +12,8 @@ struct Heads {
 /// Where a padding mask keeps a key. It gives lengths, ends and then starts, or a flag for each
 /// key.
 Tensor kept_keys(const Tensor& padding, const Tensor& scores, const Tensor& keys) {
-  const Size batch = scores.extent(0);
-  const Size length = scores.extent(3);
+  const Size& batch = scores.extent(0);
+  const Size& length = scores.extent(3);
   if (padding.ndim() == 2)
     return expand_dims(expand_dims(with_shape(padding, {batch, length}, "the mask") > 0, 1), 1);
   if (padding.ndim() == 3)
@@ -34,7 +34,7 @@ Tensor attend(Call& call, const Heads& heads, const Size& past,
   const Tensor scores = attention_scores(call, heads.query, heads.key);
   Tensor offset = astype(past, DType::i64);
   // In ONNX Runtime the last query sees every key, even where there are more new keys than queries.
-  const Size queries = scores.extent(2);
+  const Size& queries = scores.extent(2);
   if (const Size further = max(scores.extent(3) - past - queries, 0); further != 0) {
     const Tensor is_last = equal(count_to(queries, 1), queries - 1);
     offset = where(is_last, offset + further, offset);
@@ -96,7 +96,7 @@ Tensor multi_head_attention(Call& call) {
   const std::optional<Tensor> biases = call.optional(3);
   const Size width = of_rank(call.tensor(0), 3, "the query").extent(2);
   const auto read = [&](int64_t index) {
-    const Tensor x = call.tensor(index);
+    Tensor x = call.tensor(index);
     if (x.ndim() == 4) return x;  // from an earlier run, and so with its bias
     return split_heads(biases ? x + narrow(*biases, 0, width * index, x.extent(-1)) : x, count);
   };
@@ -128,7 +128,7 @@ Heads read_grouped_heads(Call& call) {
 Tensor probabilities_with_sink(const Tensor& scores, Call& call) {
   std::optional<Tensor> sinks = call.optional(11);
   if (call.integer("smooth_softmax", 0) != 1 && !sinks) return probabilities_of(scores);
-  const Size heads = scores.extent(1);
+  const Size& heads = scores.extent(1);
   const Tensor sink =
       sinks ? astype(reshape(*sinks, {heads, 1, 1}), scores.dtype()) : astype(0, scores.dtype());
   const Tensor column = broadcast_to(sink, {scores.extent(0), heads, scores.extent(2), 1});

@@ -120,8 +120,8 @@ Tensor recur(Call& call, const Layer& layer) {
     return widen(given ? with_shape(*given, shape, what)
                        : broadcast_to(astype(0, x.dtype()), shape));
   };
-  const Size steps = x.extent(0);
-  const Size batch = x.extent(1);
+  const Size& steps = x.extent(0);
+  const Size& batch = x.extent(1);
   const Size hidden = call.has("hidden_size") ? Integer(call.positive_integer("hidden_size"))
                                               : call.tensor(2).extent(-1);
   const Size width = hidden * layer.gates;

@@ -1,6 +1,7 @@
 // Dropout, losses and optimizers.
 #include <functional>
 
+#include "base/required.h"
 #include "formats/onnx/arrays/random.h"
 #include "formats/onnx/operators.h"
 #include "ir/constants.h"
@@ -9,7 +10,7 @@ namespace turnout::onnx {
 namespace {
 
 Tensor dropout(Call& call) {
-  const Tensor x = call.tensor(0);
+  Tensor x = call.tensor(0);
   call.ignore("ratio");  // before opset 12, which has no training mode
   call.ignore("seed");   // read only in training
   const auto scalar = [&](std::size_t index, DType dtype, double fallback) {
@@ -107,7 +108,7 @@ Tensor optimize(Call& call, std::size_t states,
     for (std::size_t list = 0; list < results.size(); ++list)
       call.set_output((list * count) + i, astype(results[list], dtype));
   }
-  return *first;
+  return required(first);
 }
 
 Tensor adagrad(Call& call) {
