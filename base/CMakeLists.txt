@@ -1,2 +1,3 @@
 find_package(spdlog REQUIRED)
-turnout_folder(base spdlog::spdlog_header_only)
+find_package(Threads REQUIRED)
+turnout_folder(base spdlog::spdlog_header_only Threads::Threads)

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/process.h"
 
 namespace turnout {
 namespace {
@@ -28,6 +29,9 @@ void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
 void stop_if_cancelled() {
   if (innermost && innermost->is_cancelled()) fail(ErrorCode::cancelled, "the run was cancelled");
+  if (is_stop_wanted()) {
+    const Idle idle;  // which waits here until the fork is over
+  }
   if (void (*const check)() = interrupt_check) check();
 }
 

@@ -3,6 +3,8 @@
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
+#include "base/process.h"
+
 namespace turnout {
 namespace {
 
@@ -28,6 +30,7 @@ void set_log_level(LogLevel level) { logger().set_level(to_spdlog(level)); }
 bool logs(LogLevel level) { return logger().should_log(to_spdlog(level)); }
 
 void write_log(LogLevel level, std::string_view message) {
+  const Busy busy;  // the logger has a lock of its own
   logger().log(to_spdlog(level), spdlog::string_view_t(message.data(), message.size()));
 }
 

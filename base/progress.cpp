@@ -6,13 +6,14 @@
 #include <cstdio>
 #include <mutex>
 
+#include "base/mutex.h"
 #include "base/stopwatch.h"
 
 namespace turnout {
 namespace {
 
 struct Line {
-  std::mutex mutex;
+  Mutex mutex;
   bool is_enabled = false;
   const Progress* owner = nullptr;
   Stopwatch since_drawn;

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/scanner.h"
 #include "base/suggest.h"
 
@@ -51,7 +52,7 @@ Array converted_for(const Port& port, const Array& array) {
                            : std::to_string(static_cast<uint64_t>(array.integer(i))));
     }
   }
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::set<std::string> given;  // once is enough, in a program that serves many requests
   const std::string notice =
       fmt::format("input {} is converted from {} to {}", quote(port.name), from, to);

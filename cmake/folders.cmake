@@ -1,5 +1,4 @@
 find_package(fmt REQUIRED)
-find_package(TBB REQUIRED)
 
 add_library(turnout_settings INTERFACE)
 target_include_directories(turnout_settings INTERFACE ${PROJECT_SOURCE_DIR})

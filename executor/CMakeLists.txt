@@ -1,2 +1,2 @@
 find_package(nlohmann_json REQUIRED)
-turnout_folder(executor TBB::tbb nlohmann_json::nlohmann_json)
+turnout_folder(executor nlohmann_json::nlohmann_json)

@@ -43,6 +43,9 @@ void KeptState::set(std::size_t input, const Array& value) {
 }
 
 const DeviceArray& KeptState::current(std::size_t input) {
+  if (is_running_)
+    fail(ErrorCode::cancelled,
+         "the process forked during a run of this session, so its state is incomplete here");
   std::optional<DeviceArray>& value = values_[input];
   if (value) return *value;
   const auto& [name, type] = program_.plan().inputs[input];
@@ -65,6 +68,9 @@ std::vector<DeviceArray> KeptState::run(std::vector<DeviceArray> inputs) {
   const std::scoped_lock lock(mutex_);
   const std::vector<Plan::Donation>& pairs = program_.plan().donations;
   for (const Plan::Donation& pair : pairs) inputs[pair.input] = current(pair.input);
+  is_running_ = true;
+  const std::unique_ptr<bool, void (*)(bool*)> ends(&is_running_,
+                                                    [](bool* flag) { *flag = false; });
   std::vector<DeviceArray> outputs = program_.run(inputs, options_);
   for (const Plan::Donation& pair : pairs) outputs[pair.output] = {};
   return outputs;

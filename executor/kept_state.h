@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/mutex.h"
 #include "executor/program.h"
 
 namespace turnout {
@@ -34,7 +35,8 @@ class KeptState {
 
   const Program& program_;
   RunOptions options_;
-  std::mutex mutex_;
+  SlowMutex mutex_;
+  bool is_running_ = false;  // under the lock, it is true only in a child that was forked meanwhile
   std::vector<std::optional<DeviceArray>> values_;  // by input
 };
 

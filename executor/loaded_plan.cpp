@@ -1,9 +1,8 @@
 #include "executor/loaded_plan.h"
 
-#include <tbb/parallel_for.h>
-
 #include "backends/abi.h"
 #include "base/log.h"
+#include "base/parallel.h"
 #include "executor/devices.h"
 
 namespace turnout {
@@ -42,7 +41,7 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
   }
   // A GPU driver compiles each kernel again as it loads it.
   const auto load_kernels = [&](int device) {
-    tbb::parallel_for(std::size_t{0}, modules.size(), [&](std::size_t i) {
+    parallel_for(modules.size(), [&](std::size_t i) {
       if (plan.code[i].device == device && is_used(device))
         modules[i] = devices[device]->load(plan.code[i].bytes);
     });

@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/mutex.h"
 #include "executor/loaded_plan.h"
 
 namespace turnout {
@@ -47,7 +48,7 @@ class Picker {
   double predict(const Route& route, const Situation& situation) const;
 
   const LoadedPlan& loaded_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<Situation, Options> known_;  // each list by predicted time
 };
 

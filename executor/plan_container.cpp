@@ -1,13 +1,12 @@
 #include "executor/plan_container.h"
 
-#include <tbb/parallel_for.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/parallel.h"
 #include "base/writing.h"
 
 namespace turnout {
@@ -47,7 +46,7 @@ std::string checksums_of(std::span<const Bytes> blocks) {
       pieces.push_back(block.slice(done, std::min(piece_bytes, block.size() - done)));
   }
   std::string checksums(pieces.size() * digest_length, ' ');
-  tbb::parallel_for(std::size_t{0}, pieces.size(), [&](std::size_t i) {
+  parallel_for(pieces.size(), [&](std::size_t i) {
     std::ranges::copy(digest({pieces[i].text()}), &checksums[i * digest_length]);
     pieces[i].evict();  // a run may never read it, as with most rows of a table
   });

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/mutex.h"
 #include "base/stopwatch.h"
 #include "base/telemetry.h"
 #include "executor/route.h"
@@ -43,7 +44,7 @@ class Recorder {
 
  private:
   const Plan& plan_;
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   Stopwatch clock_;
   std::optional<std::vector<Event>> events_;
   Telemetry totals_;

@@ -1,11 +1,10 @@
 #include "executor/segment.h"
 
-#include <tbb/parallel_for.h>
-
 #include <cstring>
 
 #include "backends/abi.h"
 #include "base/complaint.h"
+#include "base/parallel.h"
 
 namespace turnout {
 namespace {
@@ -13,11 +12,10 @@ namespace {
 /// One thread cannot keep up with a GPU's link.
 void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes) {
   constexpr int64_t piece = 1 << 20;
-  const auto copy = [&](int64_t first) {
+  parallel_for((bytes + piece - 1) / piece, [&](std::size_t i) {
+    const int64_t first = static_cast<int64_t>(i) * piece;
     std::memcpy(destination + first, source + first, std::min(piece, bytes - first));
-  };
-  if (bytes <= piece) return copy(0);
-  tbb::parallel_for(int64_t{0}, bytes, piece, copy);
+  });
 }
 
 /// Whether the two buffers that a copy names are one.

@@ -13,6 +13,7 @@
 #include "base/files.h"
 #include "base/hash.h"
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/settings.h"
 #include "base/writing.h"
 
@@ -142,7 +143,7 @@ void Cache::shrink_to(int64_t bytes) const {
 /// Listing the folder is slow, so a process counts what it adds. It looks again before that fills
 /// the room that it found, and often enough to notice what other processes add.
 void Cache::make_room(int64_t added, int64_t most) const {
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::map<std::pair<fs::path, int64_t>, int64_t> allowances;
   const std::scoped_lock lock(mutex);
   int64_t& allowance = allowances[{folder_, most}];

@@ -46,6 +46,7 @@
 #include <mutex>
 
 #include "backends/cuda/cuda_device.h"
+#include "base/process.h"
 
 namespace turnout::kernels {
 namespace {
@@ -281,6 +282,7 @@ class Lowering {
 
 template <typename Action>
 std::string with_lowering(const Target& target, Action action) {
+  const Busy busy;  // LLVM has locks and globals of its own
   static std::once_flag started;
   std::call_once(started, start_llvm);
   const void* const trace = llvm::SavePrettyStackState();

@@ -4,12 +4,13 @@
 #include <mutex>
 
 #include "base/cancellation.h"
+#include "base/mutex.h"
 
 namespace turnout {
 namespace {
 
 struct Evaluator {
-  std::timed_mutex mutex;
+  SlowMutex mutex;
   lazy::PlanCache plans;
   Statistics statistics;
 };
@@ -20,12 +21,7 @@ Evaluator& evaluator() {
   return *only;
 }
 
-/// Another thread's evaluation may never end, or may wait for an interpreter that this one holds.
-std::unique_lock<std::timed_mutex> take_turn() {
-  std::unique_lock lock(evaluator().mutex, std::try_to_lock);
-  while (!lock && !lock.try_lock_for(std::chrono::milliseconds(10))) stop_if_cancelled();
-  return lock;
-}
+std::unique_lock<SlowMutex> take_turn() { return std::unique_lock(evaluator().mutex); }
 
 /// What an evaluation lets go of. It dies after the lock is released, since freeing borrowed memory
 /// may take another lock, such as Python's.

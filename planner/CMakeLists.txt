@@ -1,3 +1,3 @@
 find_package(Boost REQUIRED CONFIG)
 
-turnout_folder(planner TBB::tbb Boost::headers)
+turnout_folder(planner Boost::headers)

@@ -1,8 +1,7 @@
 #include "planner/compile.h"
 
-#include <oneapi/tbb/parallel_for.h>
-
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
@@ -20,7 +19,7 @@ namespace {
 int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
   std::atomic<int> compiled = 0;
   Progress progress("compiling kernels", std::ssize(draft.sources));
-  tbb::parallel_for(std::size_t{0}, draft.sources.size(), [&](std::size_t i) {
+  parallel_for(draft.sources.size(), [&](std::size_t i) {
     const Target& target = *draft.targets[draft.plan.code[i].device];
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
     if (!code) {

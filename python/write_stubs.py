@@ -26,6 +26,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy.typing
 
 import turnout._core
+import turnout._futures
 
 _Operand: TypeAlias = (
     turnout._core.Tensor | turnout._core.Size | turnout._core.Condition | builtins.complex

@@ -22,6 +22,7 @@ set_target_properties(turnout_cli PROPERTIES OUTPUT_NAME turnout)
 target_link_libraries(turnout_cli PRIVATE turnout turnout_run_flags)
 target_compile_options(turnout_cli PRIVATE -O0)
 if(NOT TURNOUT_SANITIZE)  # a sanitizer brings its own allocator
+  find_package(TBB REQUIRED)
   add_library(turnout_allocator OBJECT common/allocator.cpp)
   target_link_libraries(turnout_allocator PUBLIC turnout_settings TBB::tbbmalloc)
   target_link_libraries(turnout_cli PRIVATE turnout_allocator)

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/mutex.h"
 #include "formats/onnx/import.h"
 #include "lazy/state.h"
 #include "turnout/model.h"
@@ -28,7 +29,7 @@ class ModelFunction : public std::enable_shared_from_this<ModelFunction> {
   FunctionOutline outline_;
   NamedTensors weights_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::vector<std::string>, lazy::RecipePointer> recipes_;  // by their operands' names
   std::vector<std::string> outputs_;                                 // known once one is built
 };

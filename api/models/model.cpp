@@ -92,6 +92,7 @@ struct Ticket {
 };
 
 NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket) {
+  const Busy busy;
   const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
   stop_if_cancelled();
   NamedTensors named;
@@ -137,6 +138,7 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 NamedTensors Session::run(const NamedTensors& arguments) {
+  const Busy busy;
   const Canceller::Watch watch(*canceller_);
   NamedDeviceArrays values;
   for (const auto& [name, tensor] : evaluated(ports_, arguments))
@@ -185,21 +187,39 @@ NamedTensors Model::operator()(const NamedTensors& inputs, const NamedTensors& w
 }
 
 std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
+  struct Promised : Request {
+    void end(NamedTensors outputs, std::exception_ptr error) override {
+      error ? promise.set_exception(std::move(error)) : promise.set_value(std::move(outputs));
+    }
+    std::promise<NamedTensors> promise;
+  };
+  auto request = std::make_shared<Promised>();
+  std::future<NamedTensors> outputs = request->promise.get_future();
+  submit(arguments, std::move(request));
+  return outputs;
+}
+
+void Model::submit(const NamedTensors& arguments, std::shared_ptr<Request> request) const {
   const Ticket ticket(*variants_);
   NamedDeviceArrays values = values_of(*variants_, arguments);
   with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
   });  // refuses wrong inputs at once
-  if (!variants_->first())
-    return std::async(std::launch::async, [variants = variants_, values, ticket] {
-      return run_on(*variants, values, ticket);
-    });
-  return variants_->first()->submit(
-      [variants = variants_.get(), values = std::move(values), ticket]() mutable {
-        return run_on(*variants, std::exchange(values, {}), ticket);
-      });
+  variants_->submit([variants = variants_.get(), values = std::move(values), ticket,
+                     request = std::move(request)]() mutable {
+    NamedTensors outputs;
+    std::exception_ptr error;
+    try {
+      if (!request->begin()) fail(ErrorCode::cancelled, "the request was withdrawn");
+      outputs = run_on(*variants, std::exchange(values, {}), ticket);
+    } catch (...) {
+      error = std::current_exception();
+    }
+    std::exchange(request, {})->end(std::move(outputs), std::move(error));
+  });
 }
 
 void Model::warm_up(const NamedTensors& arguments) const {
+  const Busy busy;
   const Canceller::Watch watch(*variants_->canceller());
   with_program(*variants_, values_of(*variants_, arguments),
                [](const Program& program, const std::vector<DeviceArray>& inputs) {
@@ -215,6 +235,7 @@ Model load(const std::filesystem::path& path, const LoadOptions& options) {
   if (options.threads < 0)
     fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
 
+  const Busy busy;
   return Model(std::make_shared<Variants>(path, options));
 }
 

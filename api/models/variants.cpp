@@ -64,6 +64,11 @@ std::shared_ptr<const Program> Variants::current() const {
   return variants_.empty() ? nullptr : variants_.front().program;
 }
 
+void Variants::submit(std::function<void()> job) {
+  if (!first_) return workers_.add(std::move(job));
+  first_->submit(std::move(job));
+}
+
 Interface Variants::interface() const {
   const std::shared_ptr<const Program> program = current();
   return program ? Interface{program->plan().inputs, program->plan().outputs} : declared_;

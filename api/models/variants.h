@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "api/models/loading.h"
+#include "base/mutex.h"
 #include "formats/onnx/import.h"
 
 namespace turnout {
@@ -18,8 +19,8 @@ class Variants {
 
   /// The one that ran last. Null until the first run of a model that needs inputs to compile.
   std::shared_ptr<const Program> current() const;
-  /// It lives as long as this object, and ends its requests before the rest goes.
-  const Program* first() const { return first_.get(); }
+  /// Runs `job` on another thread. This object's end waits for it.
+  void submit(std::function<void()> job);
   /// Of the current program, or else as the model declares it.
   Interface interface() const;
 
@@ -51,10 +52,12 @@ class Variants {
   LoadOptions options_;
   std::shared_ptr<Canceller> canceller_ = std::make_shared<Canceller>();
   std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();
-  mutable std::mutex mutex_;
+  mutable SlowMutex mutex_;
   std::list<Variant> variants_;  // the most recently used first
   std::shared_ptr<ModelFunction> function_;
+  // Last, so that their jobs end before the rest goes.
   std::shared_ptr<const Program> first_;
+  Workers workers_{3};  // for a model that had no program when it was loaded
 };
 
 }  // namespace turnout

@@ -1,16 +1,12 @@
 #include "backends/cpu/cpu_device.h"
 
-#include <oneapi/tbb/global_control.h>
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include <cstring>
 
 #include "backends/cpu/lapack.h"
 #include "backends/cpu/object_module.h"
 #include "backends/cpu/processor.h"
 #include "backends/cpu/quota.h"
+#include "base/parallel.h"
 #include "base/stopwatch.h"
 
 namespace turnout::cpu {
@@ -25,24 +21,22 @@ struct OwnedMemory : Memory {
 
 class CpuRecording : public Recording {
  public:
-  CpuRecording(tbb::task_arena& arena, std::vector<Command> commands)
-      : arena_(arena), commands_(std::move(commands)), shares_(arena.max_concurrency()) {}
+  CpuRecording(int threads, std::vector<Command> commands)
+      : commands_(std::move(commands)), shares_(threads) {}
 
   void wait() override {}
 
   void start() override {
-    arena_.execute([&] {
-      if (commands_.empty() || !commands_[0].is_timed) {
-        for (const Command& command : commands_) launch(command);
-        return;
-      }
-      stamps_.assign(1, 0);
-      const Stopwatch clock;
-      for (const Command& command : commands_) {
-        launch(command);
-        stamps_.push_back(clock.milliseconds() * 1e3);
-      }
-    });
+    if (commands_.empty() || !commands_[0].is_timed) {
+      for (const Command& command : commands_) launch(command);
+      return;
+    }
+    stamps_.assign(1, 0);
+    const Stopwatch clock;
+    for (const Command& command : commands_) {
+      launch(command);
+      stamps_.push_back(clock.milliseconds() * 1e3);
+    }
   }
 
   std::vector<double> stamps() override { return stamps_; }
@@ -86,7 +80,7 @@ class CpuRecording : public Recording {
       shares_[i].end = command.tasks * (i + 1) / threads;
     }
     const int64_t chunk = std::max<int64_t>(command.tasks / (threads * 16), 1);
-    const auto work = [&](int64_t own) {
+    const auto work = [&](std::size_t own) {
       for (int64_t i = 0; i < threads; ++i) {
         Share& share = shares_[(own + i) % threads];
         for (int64_t first = 0; (first = share.next.fetch_add(chunk)) < share.end;) {
@@ -94,10 +88,9 @@ class CpuRecording : public Recording {
         }
       }
     };
-    tbb::parallel_for(int64_t{0}, threads, work, tbb::static_partitioner());
+    work_together(static_cast<int>(threads), work);
   }
 
-  tbb::task_arena& arena_;
   std::vector<Command> commands_;
   std::vector<Share> shares_;
   std::vector<int64_t> arguments_;
@@ -106,10 +99,7 @@ class CpuRecording : public Recording {
 
 class CpuDevice : public Device {
  public:
-  CpuDevice(std::string_view architecture, int threads) : arena_(threads) {
-    // Unless it is told otherwise, TBB starts no more threads than there are cores.
-    if (threads > tbb::info::default_concurrency())
-      oversubscription_.emplace(tbb::global_control::max_allowed_parallelism, threads);
+  CpuDevice(std::string_view architecture, int threads) : threads_(threads) {
     target_ = cpu_target(architecture, threads);
     if (!std::ranges::includes(cpu_target(host_architecture(), 1).features, target_.features)) {
       fail(ErrorCode::device_unavailable, "this processor is {}", host_architecture());
@@ -135,7 +125,7 @@ class CpuDevice : public Device {
         fail(ErrorCode::unsupported, "the CPU backend runs only kernels and LAPACK");
       }
     }
-    return std::make_unique<CpuRecording>(arena_, std::move(commands));
+    return std::make_unique<CpuRecording>(threads_, std::move(commands));
   }
 
  protected:
@@ -144,16 +134,15 @@ class CpuDevice : public Device {
   }
 
  private:
-  std::optional<tbb::global_control> oversubscription_;
-  tbb::task_arena arena_;
+  int threads_;
 };
 
 }  // namespace
 
 std::shared_ptr<Device> open(std::string_view architecture, int threads) {
-  const int available = std::min(tbb::info::default_concurrency(), processor_quota("/"));
+  const int available = std::min(processor_count(), processor_quota("/"));
   constexpr int most_threads_a_core = 4;
-  threads = std::min(threads, most_threads_a_core * tbb::info::default_concurrency());
+  threads = std::min(threads, most_threads_a_core * processor_count());
   return std::make_shared<CpuDevice>(architecture.empty() ? host_architecture() : architecture,
                                      threads > 0 ? threads : available);
 }

@@ -1,8 +1,5 @@
 #include "backends/cpu/lapack.h"
 
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
@@ -10,6 +7,8 @@
 #include "backends/matrix_call.h"
 #include "backends/shared_library.h"
 #include "base/bytes.h"
+#include "base/mutex.h"
+#include "base/parallel.h"
 
 namespace turnout::cpu {
 namespace {
@@ -47,7 +46,9 @@ const SharedLibrary& openblas() {
     const DefaultSetting core("OPENBLAS_CORETYPE", core_type());
     // Its idle threads would spin for 2^28 cycles, on the cores that the next kernel needs.
     const DefaultSetting patience("OPENBLAS_THREAD_TIMEOUT", "19");
-    return SharedLibrary{"libopenblas.so.0"};
+    SharedLibrary opened{"libopenblas.so.0"};
+    stop_before_other_fork_handlers();  // its own ends its threads, even in the middle of a call
+    return opened;
   });
   return library;
 }
@@ -70,8 +71,8 @@ class BorrowedThreads {
     set(count);
   }
 
-  static inline std::mutex mutex;
-  std::scoped_lock<std::mutex> lock_{mutex};
+  static inline Mutex mutex;
+  std::scoped_lock<Mutex> lock_{mutex};
   int before_ = current();
 };
 
@@ -344,14 +345,18 @@ void call_lapack(std::span<const int64_t> arguments, int threads) {
 
   const BorrowedThreads borrowed(by_matrix ? 1 : threads);
   call.with_element([&]<typename T>(T /*element*/) {
-    const auto run = [&](const tbb::blocked_range<int64_t>& members) {
+    std::atomic<int64_t> next = 0;
+    const auto solve = [&](std::size_t /*thread*/) {
+      if (next >= call.batches) return;
       Solver<T> solver(call);
-      for (int64_t member = members.begin(); member < members.end(); ++member) solver.run(member);
+      for (int64_t first = 0; (first = next.fetch_add(grain)) < call.batches;) {
+        for (int64_t member = first; member < std::min<int64_t>(first + grain, call.batches);
+             ++member)
+          solver.run(member);
+      }
     };
-    const tbb::blocked_range<int64_t> all(0, call.batches, grain);
-    if (!by_matrix || !all.is_divisible()) return run(all);
-    // While it holds the lock, this thread must not pick up another caller's work.
-    tbb::this_task_arena::isolate([&] { tbb::parallel_for(all, run); });
+    const int64_t pieces = (call.batches + grain - 1) / grain;
+    work_together(by_matrix ? static_cast<int>(std::clamp<int64_t>(pieces, 1, threads)) : 1, solve);
   });
 }
 

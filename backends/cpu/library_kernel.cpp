@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
+#include "base/mutex.h"
 
 namespace turnout::cpu {
 namespace {
@@ -51,7 +52,7 @@ abi::CpuKernel load_library_kernel(const Bytes& code) {
   const std::string symbol(rest.substr(0, end));
   const std::string_view library = rest.substr(end + 1);
 
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::map<std::string, void*> handles;
   const std::scoped_lock lock(mutex);
   void*& handle = handles[digest({library})];

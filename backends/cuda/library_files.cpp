@@ -12,6 +12,7 @@
 #include "backends/cuda/cuda_device.h"
 #include "backends/target.h"
 #include "base/log.h"
+#include "base/mutex.h"
 
 namespace turnout::cuda {
 namespace {
@@ -229,7 +230,7 @@ class Libraries {
   std::map<std::string_view, Loaded> loaded_;
 };
 
-std::mutex mutex;
+Mutex mutex;
 
 /// Never destroyed, since a thread may still use it at exit.
 Libraries& libraries() {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/mutex.h"
 
 namespace turnout::onnx {
 
@@ -46,7 +47,7 @@ class Files {
   File main_;
   std::filesystem::path given_folder_, real_folder_;
   std::map<std::string, File, std::less<>> external_;
-  std::mutex mutex_;
+  Mutex mutex_;
 };
 
 }  // namespace turnout::onnx

@@ -4,6 +4,7 @@
 #include <random>
 #include <utility>
 
+#include "base/process.h"
 #include "lazy/scope.h"
 #include "ops/arrays/axes.h"
 #include "ops/random/distributions.h"
@@ -76,10 +77,26 @@ DType integer_type(std::string_view name, const DrawOptions& options, const Inte
 struct Generator::Sequence {
   std::atomic<uint64_t> state;
   std::atomic<uint64_t> seeded;  // when the user gave a seed, or 0
+  std::atomic<uint32_t> generation;
+
+  void start(std::optional<uint64_t> seed) {
+    if (!seed) {
+      std::random_device entropy;
+      seed = std::uniform_int_distribution<uint64_t>()(entropy);
+    }
+    state = splitmix(*seed);
+    generation = process_generation();
+  }
+
+  uint64_t next() {
+    // Or every forked child would draw the same numbers.
+    if (generation != process_generation() && seeded == 0) start(std::nullopt);
+    return splitmix(state += splitmix_step);
+  }
 
   /// A u64 scalar. Under a transform, each call of the function gets a new one.
   static Tensor next_key(const std::shared_ptr<Sequence>& sequence) {
-    const auto draw = [sequence] { return word(splitmix(sequence->state += splitmix_step)); };
+    const auto draw = [sequence] { return word(sequence->next()); };
     return lazy::renewed(draw, sequence->seeded);
   }
 };
@@ -90,11 +107,7 @@ Generator::Generator(std::optional<uint64_t> seed) : sequence_(std::make_shared<
 
 void Generator::seed(std::optional<uint64_t> seed) const {
   sequence_->seeded = seed ? lazy::now() : 0;
-  if (!seed) {
-    std::random_device entropy;
-    seed = std::uniform_int_distribution<uint64_t>()(entropy);
-  }
-  sequence_->state = splitmix(*seed);
+  sequence_->start(seed);
 }
 
 Tensor Generator::bits_like(const Tensor& x) const {

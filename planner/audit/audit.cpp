@@ -1,11 +1,9 @@
 #include "planner/audit/audit.h"
 
-#include <oneapi/tbb/parallel_for.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include <algorithm>
 
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "ir/matrices.h"
@@ -36,8 +34,8 @@ class Auditor {
     const std::vector<Case> cases = cases_for(contract_, quick_);
     std::vector<Verdict> parts(cases.size());
     Progress progress("auditing " + contract_.name, std::ssize(cases));
-    tbb::parallel_for(std::size_t{0}, cases.size(), [&](std::size_t i) {
-      tbb::this_task_arena::isolate([&] { parts[i] = try_case(cases[i]); });
+    parallel_for(cases.size(), [&](std::size_t i) {
+      parts[i] = try_case(cases[i]);
       progress.advance();
     });
     Verdict whole;

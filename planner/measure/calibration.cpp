@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "base/log.h"
+#include "base/mutex.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "planner/measure/rates.h"
@@ -79,7 +80,7 @@ Rates calibrated_rates(const Device& device, const std::filesystem::path& cache_
   if (const std::optional<Rates> stored = find_rates(records, name)) return *stored;
 
   // Two measurements at once would spoil each other, and one a process is enough.
-  static std::mutex mutex;
+  static SlowMutex mutex;
   static std::map<std::filesystem::path, Rates> measured;
   const std::scoped_lock lock(mutex);
   const std::filesystem::path key = records.folder().filename() / name;

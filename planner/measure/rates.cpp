@@ -1,11 +1,9 @@
 #include "planner/measure/rates.h"
 
-#include <oneapi/tbb/parallel_invoke.h>
-#include <oneapi/tbb/task_arena.h>
-
 #include <algorithm>
 #include <map>
 
+#include "base/parallel.h"
 #include "ir/builder.h"
 #include "planner/measure/probe.h"
 #include "planner/selection/cost.h"
@@ -71,22 +69,21 @@ class RateMeter {
       if (feature.empty() || destination_.target.has(feature))
         probe.emplace(product_graph(dtype, rows_, width_), destination_, CompileOptions{});
     };
-    // The caller holds a lock, so this thread must not take up other work while it waits.
-    tbb::this_task_arena::isolate([&] {
-      tbb::parallel_invoke(
-          [&] { product(narrow_, DType::f32); }, [&] { product(wide_, DType::f64); },
-          [&] {
-            tiny_.emplace(stream_graph(tiny_bytes / 4), destination_, CompileOptions{},
-                          Side::device, is_cpu_ ? Side::host : Side::device);
-          },
-          [&] { stream(resident_, Side::device, Side::device); },
-          [&] {
-            if (!is_cpu_) stream(downloading_, Side::device, Side::host);
-          },
-          [&] {
-            if (!is_cpu_) stream(uploading_, Side::host, Side::device);
-          });
-    });
+    const std::vector<std::function<void()>> builders = {
+        [&] { product(narrow_, DType::f32); },
+        [&] { product(wide_, DType::f64); },
+        [&] {
+          tiny_.emplace(stream_graph(tiny_bytes / 4), destination_, CompileOptions{}, Side::device,
+                        is_cpu_ ? Side::host : Side::device);
+        },
+        [&] { stream(resident_, Side::device, Side::device); },
+        [&] {
+          if (!is_cpu_) stream(downloading_, Side::device, Side::host);
+        },
+        [&] {
+          if (!is_cpu_) stream(uploading_, Side::host, Side::device);
+        }};
+    parallel_for(builders.size(), [&](std::size_t i) { builders[i](); });
   }
 
   /// Each call measures again, and answers from the least times so far.

@@ -1,11 +1,10 @@
 #include "planner/measure/tune.h"
 
-#include <oneapi/tbb/parallel_for.h>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/log.h"
+#include "base/parallel.h"
 #include "base/progress.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
@@ -157,8 +156,7 @@ class Tuner {
       return;
     }
     std::vector<Trial> trials = trials_for(body, key);
-    tbb::parallel_for(std::size_t{0}, trials.size(),
-                      [&](std::size_t i) { load(single, trials[i]); });
+    parallel_for(trials.size(), [&](std::size_t i) { load(single, trials[i]); });
     std::erase_if(trials, [](const Trial& trial) { return !trial.probe; });
     if (trials.empty()) return;
     time(single, trials);

@@ -1,12 +1,11 @@
 #include "planner/memory/packing.h"
 
-#include <oneapi/tbb/parallel_for.h>
-
 #include <cstring>
 
 #include "backends/abi.h"
 #include "base/error.h"
 #include "base/page_claim.h"
+#include "base/parallel.h"
 #include "base/progress.h"
 #include "ir/constants.h"
 #include "ir/views.h"
@@ -180,7 +179,7 @@ std::vector<Bytes> pack_constants(std::vector<Packing> packings) {
   const Bytes block = PageClaim::allocate(offsets.back());
   std::vector<Bytes> packed(sizes.size());
   Progress progress("packing weights", std::ssize(sizes));
-  tbb::parallel_for(std::size_t{0}, sizes.size(), [&](std::size_t i) {
+  parallel_for(sizes.size(), [&](std::size_t i) {
     packed[i] = block.slice(offsets[i], sizes[i]);
     pack(std::move(packings[i]), packed[i]);
     progress.advance();

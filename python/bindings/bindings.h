@@ -7,6 +7,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "python/bindings/interpreter.h"
 #include "turnout/turnout.h"
 
 namespace turnout::python {
@@ -15,7 +16,7 @@ namespace nb = nanobind;
 using nb::literals::operator""_a;
 
 /// For every call that may compile or run.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<ReleasedGil>;
 
 /// A list of axes or strides, where Python lets one integer stand for a list of one.
 using Numbers = std::variant<int64_t, Extents>;
@@ -102,6 +103,7 @@ void bind_sorting(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_requests(nb::module_& module);
 
 }  // namespace turnout::python
 

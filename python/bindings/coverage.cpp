@@ -1,6 +1,5 @@
 #include "api/models/coverage.h"
 
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/set.h>
 
 #include "python/bindings/bindings.h"

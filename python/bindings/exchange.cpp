@@ -264,9 +264,9 @@ std::optional<Tensor> convert(nb::handle object) {
   }
   // Before the subclasses of float, since numpy.float64 is one and is not weak.
   if (nb::hasattr(object, "__array_interface__")) {
-    const nb::object array = nb::module_::import_("numpy").attr("asarray")(object);
+    const nb::object array = call_in("numpy", "asarray", object);
     if (Foreign plain; nb::try_cast(array, plain)) return import_array(plain, true);
-    return nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(array));
+    return nb::cast<Tensor>(call_in("turnout", "asarray", array));
   }
   if (PyFloat_Check(pointer)) return Tensor(PyFloat_AsDouble(pointer));
   if (PyComplex_Check(pointer)) return Tensor(nb::cast<std::complex<double>>(object));
@@ -288,7 +288,7 @@ std::optional<Tensor> to_operand(nb::handle object) noexcept {
 }
 
 Array read(const Tensor& x) {
-  const nb::gil_scoped_release released;
+  const ReleasedGil released;
   return x.array();
 }
 
@@ -308,8 +308,8 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
             if (copy == false && x.device() != "cpu") {
               throw nb::value_error("copy=False, but the tensor is not in host memory");
             }
-            return nb::module_::import_("numpy").attr("asarray")(to_numpy(x, copy.has_value()),
-                                                                 dtype, "copy"_a = copy);
+            return call_in("numpy", "asarray", to_numpy(x, copy.has_value()), dtype,
+                           "copy"_a = copy);
           },
           "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", &to_capsule, nb::kw_only(), "stream"_a = nb::none(),

@@ -33,7 +33,7 @@ Index to_index(nb::handle key) {
   const bool is_list = nb::isinstance<nb::list>(key) || nb::isinstance<nb::tuple>(key);
   if (is_list && nb::len(key) == 0) return zeros({0}, DType::i64);
   if (is_list || nb::isinstance(key, numpy.attr("ndarray"))) {
-    if (auto indices = to_operand(numpy.attr("asarray")(key))) return *indices;
+    if (auto indices = to_operand(call_python(numpy.attr("asarray"), key))) return *indices;
   }
   throw nb::type_error(
       "an index is an integer, a slice, None, ... or an array of integers or bools");
@@ -50,7 +50,7 @@ std::vector<Index> to_indices(nb::handle key) {
 template <typename Action>
 Tensor with_indices(nb::handle key, Action action) {
   const std::vector<Index> indices = to_indices(key);
-  std::optional<nb::gil_scoped_release> released;
+  std::optional<ReleasedGil> released;
   for (const Index& index : indices) {
     const auto* tensor = std::get_if<Tensor>(&index);
     if (tensor && tensor->dtype() == DType::boolean && !released) released.emplace();

@@ -15,7 +15,7 @@ bool holds_tensor(nb::handle list) {
 }
 
 Tensor from_numbers(nb::handle list, std::optional<DType> dtype = {}) {
-  return nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(list, "dtype"_a = dtype));
+  return nb::cast<Tensor>(call_in("turnout", "asarray", list, "dtype"_a = dtype));
 }
 
 }  // namespace

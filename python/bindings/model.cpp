@@ -1,6 +1,5 @@
 // Models and weights in files.
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
@@ -9,23 +8,33 @@
 
 #include "base/suggest.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/models.h"
 
 namespace turnout::python {
-namespace {
-
-using Inputs = std::map<std::string, nb::object>;
 
 NamedTensors arguments_of(const Inputs& inputs) {
   NamedTensors arguments;
   for (const auto& [name, value] : inputs) {
     // Not all through asarray, which would give a number a type of its own.
     const std::optional<Tensor> operand = to_operand(value);
-    arguments.emplace(
-        name, operand ? *operand
-                      : nb::cast<Tensor>(nb::module_::import_("turnout").attr("asarray")(value)));
+    arguments.emplace(name,
+                      operand ? *operand : nb::cast<Tensor>(call_in("turnout", "asarray", value)));
   }
   return arguments;
 }
+
+nb::dict in_order(const std::vector<Port>& ports, NamedTensors results) {
+  nb::dict ordered;
+  for (const Port& port : ports) {
+    if (const auto result = results.extract(port.name))
+      ordered[nb::cast(port.name)] = result.mapped();
+  }
+  // Another thread's run may have changed which outputs the model lists.
+  for (const auto& [name, result] : results) ordered[nb::cast(name)] = result;
+  return ordered;
+}
+
+namespace {
 
 template <typename Type>
 void assign(Type& field, nb::handle value) {
@@ -115,75 +124,26 @@ void compile_function(const NamedFunction& function,
 }
 
 /// Computes the outputs with the GIL released, and gives them in the model's order.
-nb::dict in_order(const Model& model, const std::function<NamedTensors()>& compute) {
+nb::dict outputs_of(const Model& model, const std::function<NamedTensors()>& compute) {
   NamedTensors results;
+  std::vector<Port> ports;
   {
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     results = compute();
+    ports = model.outputs();
   }
-  nb::dict ordered;
-  for (const Port& port : model.outputs()) {
-    if (const auto result = results.extract(port.name))
-      ordered[nb::cast(port.name)] = result.mapped();
-  }
-  // Another thread's run may have changed which outputs the model lists.
-  for (const auto& [name, result] : results) ordered[nb::cast(name)] = result;
-  return ordered;
+  return in_order(ports, std::move(results));
 }
 
 nb::dict run(const Model& model, const Inputs& inputs) {
-  return in_order(model, [&, arguments = arguments_of(inputs)] { return model.run(arguments); });
+  return outputs_of(model, [&, arguments = arguments_of(inputs)] { return model.run(arguments); });
 }
 
 nb::dict call(const Model& model, const Inputs& inputs, const std::optional<Inputs>& weights) {
   const NamedTensors arguments = arguments_of(inputs);
   const NamedTensors replaced = arguments_of(weights.value_or(Inputs{}));
-  return in_order(model, [&] { return model(arguments, replaced); });
+  return outputs_of(model, [&] { return model(arguments, replaced); });
 }
-
-/// It holds the model and the inputs until the request ends. Freeing them may need the GIL, which a
-/// worker must never wait for.
-class Future {
- public:
-  Future(Model model, const Inputs& inputs)
-      : model_(std::move(model)), arguments_(arguments_of(inputs)) {
-    const nb::gil_scoped_release released;
-    outputs_ = model_.submit(arguments_);
-  }
-  Future(const Future&) = delete;
-  Future& operator=(const Future&) = delete;
-  ~Future() {
-    const nb::gil_scoped_release released;
-    try {
-      wait();
-    } catch (const std::exception&) {
-      // Nothing else could end the request. The interrupt is raised again once this has returned.
-      model_.cancel();
-      outputs_.wait();
-      PyErr_SetInterrupt();
-    }
-  }
-
-  bool done() const {
-    return outputs_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-  }
-  nb::dict result() const {
-    return in_order(model_, [&] {
-      wait();
-      return outputs_.get();
-    });
-  }
-
- private:
-  void wait() const {
-    while (outputs_.wait_for(std::chrono::milliseconds(10)) != std::future_status::ready)
-      stop_if_cancelled();
-  }
-
-  Model model_;
-  NamedTensors arguments_;
-  std::shared_future<NamedTensors> outputs_;
-};
 
 nb::object to_python(const MetadataValue& value) {
   if (const auto* flag = std::get_if<bool>(&value)) return nb::cast(*flag);
@@ -249,17 +209,12 @@ void bind_model(nb::module_& module) {
         return nb::str("Port(name={!r}, dtype={}, shape={})")
             .format(port.name, python_name(port.type.dtype), shape_of(port));
       });
-  nb::class_<Future>(module, "Future",
-                     "The outputs of a submitted request. Dropping it waits for them.")
-      .def("done", &Future::done)
-      .def("result", &Future::result,
-           "Waits, and gives the outputs or raises the request's error.");
   nb::class_<Session>(module, "Session", "One sequence of runs, with a state of its own.")
       .def(
           "run",
           [](Session& session, const Inputs& inputs) {
             const NamedTensors arguments = arguments_of(inputs);
-            const nb::gil_scoped_release released;
+            const ReleasedGil released;
             return session.run(arguments);
           },
           "inputs"_a, "As `Model.run`, without the inputs and outputs that are the state.")
@@ -271,13 +226,18 @@ void bind_model(nb::module_& module) {
       .def_prop_ro("device", &Model::device)
       .def(
           "submit",
-          [](const Model& model, const Inputs& inputs) { return new Future(model, inputs); },
-          "inputs"_a, nb::rv_policy::take_ownership, "As `run`, but it returns a Future at once.")
+          [](nb::handle model, nb::handle inputs) {
+            return call_in("turnout._futures", "submit", model, inputs);
+          },
+          "inputs"_a,
+          nb::sig("def submit(self, inputs: collections.abc.Mapping[str, object]) -> "
+                  "turnout._futures.Future"),
+          "As `run`, but it returns a `concurrent.futures.Future` at once.")
       .def(
           "warm_up",
           [](const Model& model, const Inputs& inputs) {
             const NamedTensors arguments = arguments_of(inputs);
-            const nb::gil_scoped_release released;
+            const ReleasedGil released;
             model.warm_up(arguments);
           },
           "inputs"_a)
@@ -285,7 +245,7 @@ void bind_model(nb::module_& module) {
           "session",
           [](const Model& model, const std::optional<Inputs>& state) {
             const NamedTensors first = arguments_of(state.value_or(Inputs{}));
-            const nb::gil_scoped_release released;
+            const ReleasedGil released;
             return model.session(first);
           },
           "state"_a = nb::none(),
@@ -298,7 +258,7 @@ void bind_model(nb::module_& module) {
       .def_prop_ro(
           "weights",
           [](const Model& model) {
-            const nb::gil_scoped_release released;
+            const ReleasedGil released;
             return model.weights();
           },
           "A new dict of the float initializers, or of a text graph's named constants.")

@@ -47,24 +47,6 @@ void bind_error(nb::module_& module) {
   });
 }
 
-/// Lets Ctrl-C stop a loop. Python runs signal handlers only on its main thread, with the GIL.
-void watch_signals() {
-  static const auto main_thread = nb::cast<unsigned long>(
-      nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  set_interrupt_check([] {
-    using Clock = std::chrono::steady_clock;
-    thread_local Clock::time_point due;
-    if (Clock::now() < due) return;
-    due = Clock::now() + std::chrono::milliseconds(50);
-    if (PyGILState_Check() != 0) {
-      const nb::gil_scoped_release released;  // the main thread may be here too, and waiting
-    }
-    if (PyThread_get_thread_ident() != main_thread) return;
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
-}
-
 /// pip puts NVIDIA's libraries among the packages.
 void name_package_folders() {
   std::vector<std::filesystem::path> folders;
@@ -131,7 +113,8 @@ NB_MODULE(_core, module) {
   bind_transforms(module);
   bind_optimizers(module);
   bind_model(module);
+  bind_requests(module);
   bind_runtime(module);
-  watch_signals();
+  watch_interpreter();
   name_package_folders();
 }

@@ -63,7 +63,7 @@ template <typename Function>
 auto on_sets(const char* name, Function function) {
   return [=](nb::handle first, nb::handle second, Length size, const Tensor& fill_value) {
     const auto [x, y] = to_comparands(name, first, second);
-    const nb::gil_scoped_release released;
+    const ReleasedGil released;
     return function(x, y, SetOptions{size, fill_value});
   };
 }

@@ -118,7 +118,7 @@ void bind_sizes(nb::module_& module) {
              return nb::int_(to_number(self)).attr(name);
            })
       .def("__array__", [](const OpenSize& self, const nb::args&, const nb::kwargs&) {
-        return nb::module_::import_("numpy").attr("array")(to_number(self));
+        return call_in("numpy", "array", to_number(self));
       });
   for (const std::string_view name : {"lshift", "rshift", "and", "or", "xor", "divmod", "rlshift",
                                       "rrshift", "rand", "ror", "rxor", "rdivmod", "format"}) {

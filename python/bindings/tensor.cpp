@@ -37,8 +37,8 @@ std::string represent(const Tensor& x) {
   } else {
     const Tensor shown =
         x.dtype() == DType::bf16 || is_float8(x.dtype()) ? astype(x, DType::f32) : x;
-    values = nb::cast<std::string>(nb::module_::import_("numpy").attr("array2string")(
-        nb::cast(shown).attr("numpy")(), "separator"_a = ", ", "prefix"_a = "Tensor("));
+    values = nb::cast<std::string>(call_in("numpy", "array2string", nb::cast(shown).attr("numpy")(),
+                                           "separator"_a = ", ", "prefix"_a = "Tensor("));
   }
   return fmt::format("Tensor({}, dtype={}, device='{}')", values, python_name(x.dtype()),
                      x.device());
@@ -50,7 +50,7 @@ void detach(const nb::list& objects) {
     auto& x = nb::cast<Tensor&>(object);
     if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) continue;
     if (!x.is_evaluated()) {
-      const nb::gil_scoped_release released;
+      const ReleasedGil released;
       eval({x});
     }
     if (x.state()->value) x = lazy::holding(lazy::value_of(x), x.state()->pin);

@@ -1,5 +1,4 @@
 // The transforms on flat lists of tensors. The package adds nesting.
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

@@ -10,6 +10,7 @@ from turnout import signal as signal
 from turnout._arrays import *  # noqa: F403
 from turnout._control import *  # noqa: F403
 from turnout._core import *  # noqa: F403
+from turnout._futures import *  # noqa: F403
 from turnout._inspection import *  # noqa: F403
 from turnout._models import *  # noqa: F403
 from turnout._sets import *  # noqa: F403

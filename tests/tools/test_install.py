@@ -75,9 +75,9 @@ def test_the_runtime_has_no_llvm(prefix, runtime):
         assert not [name for name in libraries_of(binary) if re.match("lib(LLVM|MLIR|turn)", name)]
 
 
-def test_the_runtime_needs_only_tbb_and_the_standard_libraries(runtime):
+def test_the_runtime_needs_only_the_standard_libraries(runtime):
     names = {name.split(".")[0] for name in libraries_of(runtime)}
-    assert names == {"libtbb", "libstdc++", "libgcc_s", "libm", "libc"}
+    assert names == {"libstdc++", "libgcc_s", "libm", "libc"}
     assert "[libturnout_runtime.so.1]" in run("readelf", "--dynamic", runtime)
 
 

@@ -49,6 +49,20 @@ class Session {
   std::vector<Port> ports_;  // the other inputs
 };
 
+/// Follows a submitted run. A thread of the model calls these, and they must not throw.
+class Request {
+ public:
+  Request() = default;
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  virtual ~Request() = default;
+
+  /// The run's turn has come. False skips it, and it ends as cancelled.
+  virtual bool begin() { return true; }
+  /// It must not drop the last copy of the model.
+  virtual void end(NamedTensors outputs, std::exception_ptr error) = 0;
+};
+
 /// A compiled model. Copies share it, and several threads may run it at once.
 class Model {
  public:
@@ -65,6 +79,7 @@ class Model {
   /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
   /// order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
+  void submit(const NamedTensors& arguments, std::shared_ptr<Request> request) const;
 
   /// The float initializers of an ONNX model, or the named float constants of a text graph. They
   /// are on the device that `load` was given, if that is one. A plan has none, and throws.
