@@ -20,13 +20,8 @@ constexpr int pushed_arguments = 15;
 /// and the address of its arguments.
 constexpr int most_batch_members = 256;
 
-/// A CUDA kernel that has this instruction before its first access may be launched before those
-/// that it follows have finished.
-constexpr const char* waiting_instruction = "griddepcontrol.wait";
-
-/// A CUDA kernel gets more than 48 KiB of shared memory only from its launch. It asks for that by
-/// declaring an external array with this name, followed by the number of bytes.
-constexpr const char* launch_shared_prefix = "turnout_shared_";
+/// The most shared memory that a launch may give a CUDA kernel, on the GPUs that have most.
+constexpr int most_launch_shared_bytes = 227 << 10;
 
 /// Buffers start at a multiple of this, and on a GPU have at least this many readable bytes.
 constexpr int64_t buffer_alignment = 256;

@@ -26,6 +26,16 @@ std::shared_ptr<Device> open_device(std::string_view name, int threads) {
   });
 }
 
+std::string uuid_text(std::string_view uuid) {
+  if (uuid.find_first_not_of('\0') == std::string_view::npos) return "";
+  std::string text;
+  for (std::size_t i = 0; i < uuid.size(); ++i) {
+    const bool starts_group = i >= 4 && i <= 10 && i % 2 == 0;
+    text += fmt::format("{}{:02x}", starts_group ? "-" : "", static_cast<unsigned char>(uuid[i]));
+  }
+  return text;
+}
+
 unsigned device_number(std::optional<std::string_view> detail) {
   const std::string_view digits = detail.value_or("0");
   unsigned number = 0;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "backends/library_arguments.h"
 #include "backends/target.h"
 #include "base/bytes.h"
 
@@ -33,6 +34,17 @@ struct Memory {
 };
 
 enum class Access : std::uint8_t { device_only, host_too };
+
+/// What a device must know of a kernel besides its code. Only PTX has any of these.
+struct KernelTraits {
+  int shared_bytes = 0;  // that each launch gives it, besides those that it declares
+  /// Whether it waits before its first access, and so may start before those that it follows end.
+  bool waits_by_itself = false;
+  /// The only one that runs it, as `sm_90a`. If empty, its target's and all later ones do.
+  std::string architecture;
+
+  auto operator<=>(const KernelTraits&) const = default;
+};
 
 /// One kernel, ready to launch.
 struct Module {
@@ -74,6 +86,8 @@ struct Command {
   /// Whether the device notes when it starts and ends. It holds for all commands of a recording or
   /// for none, and each of them must wait for all before it.
   bool is_timed = false;
+  /// Of a library, whose `arguments` are then only its buffers.
+  std::shared_ptr<const LibraryArguments> call;
 };
 
 /// Commands that are prepared once and replayed without allocating.
@@ -104,7 +118,14 @@ struct DeviceInfo {
   bool software = false;  // a GPU interface that runs on the CPU
   std::string driver;     // its version; empty for a CPU
   std::string uuid;       // the same through every backend; empty where the driver gives none
+  std::string vendor;
+  int64_t memory_bytes = 0;
+  /// The same after a restart, whatever the device's number: a GPU's UUID, or a CPU's model.
+  std::string identity;
 };
+
+/// As in 01234567-89ab-cdef-0123-456789abcdef. Empty if all its 16 bytes are 0.
+std::string uuid_text(std::string_view uuid);
 
 /// A device knows memory and launches, and no operation. Its methods may be called from several
 /// threads. It must outlive all that it hands out.
@@ -134,7 +155,7 @@ class Device {
   virtual void upload(const Memory& destination, int64_t offset, const Bytes& source) = 0;
   /// Fills `destination` from the start of `source`.
   virtual void download(const Memory& source, const Bytes& destination) = 0;
-  virtual std::unique_ptr<Module> load(const Bytes& code) = 0;
+  virtual std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& traits) = 0;
   /// A CPU reads each Memory's address on every run; a GPU reads it here.
   virtual std::unique_ptr<Recording> record(std::vector<Command> commands) = 0;
 

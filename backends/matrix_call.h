@@ -1,4 +1,4 @@
-// What the compiler and the backends agree on for a call of LAPACK or cuSOLVER.
+// What the calls of LAPACK and of cuSOLVER have in common.
 #pragma once
 
 #include <algorithm>
@@ -6,38 +6,37 @@
 #include <complex>
 #include <span>
 
-#include "base/dtype.h"
+#include "backends/library_arguments.h"
 #include "base/error.h"
 
 namespace turnout {
 
-/// A call's arguments are the numbers below, in order, then the addresses of the operands and the
-/// results of the operation that ir/matrices.h describes.
+/// MatrixArguments in the libraries' 32-bit integers, with the addresses of the buffers.
 struct MatrixCall {
-  enum class Routine : std::uint8_t { cholesky, lu, qr, eigh, eig, svd, triangular_solve };
-  enum Flag : std::uint8_t { upper = 1, unit = 2, transposed = 4, pivoted = 8 };
+  using Routine = MatrixArguments::Routine;
 
-  explicit MatrixCall(std::span<const int64_t> arguments) {
-    constexpr std::size_t numbers = 7;
-    constexpr auto buffer_counts = std::to_array<std::size_t>({3, 5, 4, 4, 5, 5, 3});
-    if (arguments.empty() || static_cast<std::size_t>(arguments[0]) >= buffer_counts.size() ||
-        arguments.size() != numbers + buffer_counts[arguments[0]])
-      fail(ErrorCode::invalid_file, "the plan is invalid: a matrix routine has wrong arguments");
-    if (std::max({arguments[2], arguments[3], arguments[4], arguments[3] * arguments[4]}) >
-        INT32_MAX)
-      fail(ErrorCode::unsupported, "{} matrices of {} by {} exceed the library's 32-bit sizes",
-           arguments[2], arguments[3], arguments[4]);
-    routine = static_cast<Routine>(arguments[0]);
-    dtype = static_cast<DType>(arguments[1]);
-    batches = static_cast<int>(arguments[2]);
-    rows = static_cast<int>(arguments[3]);
-    columns = static_cast<int>(arguments[4]);
-    vectors = static_cast<int>(arguments[5]);
-    flags = static_cast<int>(arguments[6]);
-    std::ranges::copy(arguments.subspan(numbers), buffers.begin());
+  MatrixCall(const LibraryArguments& arguments, std::span<const int64_t> addresses)
+      : MatrixCall(std::get<MatrixArguments>(arguments)) {
+    std::ranges::copy(addresses, buffers.begin());
   }
 
-  bool has(Flag flag) const { return (flags & flag) != 0; }
+  explicit MatrixCall(const MatrixArguments& given)
+      : routine(given.routine),
+        dtype(given.dtype),
+        batches(static_cast<int>(given.batches.value())),
+        rows(static_cast<int>(given.rows.value())),
+        columns(static_cast<int>(given.columns.value())),
+        vectors(given.vectors),
+        upper(given.upper),
+        unit(given.unit),
+        transposed(given.transposed),
+        pivoted(given.pivoted) {
+    if (std::max({given.batches.value(), given.rows.value(), given.columns.value(), elements()}) >
+        INT32_MAX)
+      fail(ErrorCode::unsupported, "{} matrices of {} by {} exceed the library's 32-bit sizes",
+           given.batches, given.rows, given.columns);
+  }
+
   int least() const { return std::min(rows, columns); }
   int64_t elements() const { return int64_t{rows} * columns; }
   /// How many columns Q or U has.
@@ -77,9 +76,9 @@ struct MatrixCall {
   Routine routine;
   DType dtype;
   int batches;
-  int rows, columns;  // of the matrix, or of the right side of a triangular system
+  int rows, columns;
   int vectors;
-  int flags;
+  bool upper, unit, transposed, pivoted;
   std::array<int64_t, 5> buffers{};
 };
 

@@ -28,6 +28,9 @@ class SharedLibrary {
     }
   };
 
+  /// Null if it is not there.
+  Function find(const char* name) const { return {dlsym(handle_, name)}; }
+
   Function operator[](const char* name) const {
     void* address = dlsym(handle_, name);
     if (!address) fail(ErrorCode::device_unavailable, "the installed library lacks {}", name);

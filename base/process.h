@@ -41,9 +41,10 @@ void never_idle();
 /// Whether a fork or an exit is waiting for the `Busy` threads.
 bool is_stop_wanted();
 
-/// To call after loading a library with fork handlers of its own, so that they too run only once
-/// the other threads have stopped.
-void stop_before_other_fork_handlers();
+/// For the one library with a fork handler of its own, once it is loaded. That handler then runs
+/// only after the other threads have stopped. A fork that is waiting already knows nothing of it,
+/// so each fork calls `prepare` too, which may be null.
+void prepare_forks_with(void (*prepare)());
 
 /// Stops the other threads for good, each at its next `Idle` place. For a process that is exiting.
 void halt_other_threads();

@@ -43,7 +43,7 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
   const auto load_kernels = [&](int device) {
     parallel_for(modules.size(), [&](std::size_t i) {
       if (plan.code[i].device == device && is_used(device))
-        modules[i] = devices[device]->load(plan.code[i].bytes);
+        modules[i] = devices[device]->load(plan.code[i].bytes, plan.code[i].traits);
     });
   };
   for (int device = 1; device < std::ssize(devices); ++device) {

@@ -3,6 +3,40 @@
 #include "backends/abi.h"
 
 namespace turnout {
+namespace {
+
+/// A library call's arguments, or one of their fields.
+template <typename T>
+std::string text_of(const T& value) {
+  if constexpr (std::is_same_v<T, Shape>) {
+    return to_string(value);
+  } else if constexpr (std::is_same_v<T, MatrixArguments::Routine>) {
+    return std::string(MatrixArguments::routine_names.at(static_cast<std::size_t>(value)));
+  } else if constexpr (std::is_class_v<T> && !std::is_same_v<T, Size>) {
+    std::string text;
+    T::describe(value, [&](const char* name, const auto& field) {
+      text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", name, text_of(field));
+    });
+    return "{" + text + "}";
+  } else {
+    return fmt::format("{}", value);
+  }
+}
+
+/// What the launch of a step needs, if anything.
+std::string launch_data_of(const Plan& plan, const Plan::Step& step) {
+  if (step.call) {
+    const auto fields = [](const auto& call) { return text_of(call); };
+    return fmt::format("  {} {}", step.function, std::visit(fields, step.call->kinds()));
+  }
+  if (step.kind != Plan::Kind::kernel || plan.code[step.code].traits == KernelTraits{}) return "";
+  const auto& [shared_bytes, waits_by_itself, architecture] = plan.code[step.code].traits;
+  return fmt::format("  {{shared_bytes = {}, waits_by_itself = {}{}{}}}", shared_bytes,
+                     waits_by_itself,
+                     architecture.empty() ? "" : ", architecture = ", architecture);
+}
+
+}  // namespace
 
 SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs) {
   SymbolValues symbols = bind_inputs(plan.inputs, inputs);
@@ -68,8 +102,8 @@ std::string summarize(const Plan& plan) {
   std::string text = fmt::format("{} steps, {} distinct kernels, {} bytes of constants\n",
                                  plan.steps.size(), plan.code.size(), constant_bytes);
   for (const Plan::Step& step : plan.steps) {
-    text += fmt::format("  {:<9} {:<22} {}\n", plan.devices[step.device].name, label_of(step),
-                        step.node);
+    text += fmt::format("  {:<9} {:<22} {}{}\n", plan.devices[step.device].name, label_of(step),
+                        step.node, launch_data_of(plan, step));
   }
   return text;
 }

@@ -57,6 +57,7 @@ struct Plan {
   struct Code {
     int device = 0;
     Bytes bytes;
+    KernelTraits traits;
   };
 
   /// The address `value` bytes into `buffer`, or where that is negative the integer `value`.
@@ -91,7 +92,9 @@ struct Plan {
     std::string node;      // the user's name for what it computes
     std::string contract;  // the binding that was chosen
     int code = 0;
-    std::string function;
+    std::string function;  // of a library
+    /// What that takes besides `arguments`, which are then all buffers.
+    std::shared_ptr<const LibraryArguments> call;
     std::vector<Argument> arguments;
     Size tasks = 1;  // with none, the step is skipped
     int group_size = 1;

@@ -13,7 +13,6 @@ namespace turnout {
 namespace {
 
 constexpr std::string_view magic = "TURNPLAN";
-constexpr uint64_t format_version = 1;
 constexpr std::size_t alignment = 256;
 /// Each piece of the contents has a checksum, so that threads can share the checking.
 constexpr std::size_t piece_bytes = 4 << 20;
@@ -55,11 +54,12 @@ std::string checksums_of(std::span<const Bytes> blocks) {
 
 }  // namespace
 
-void write_container(const std::filesystem::path& path, std::span<const Bytes> blocks) {
+void write_container(const std::filesystem::path& path, const Container& container) {
+  const auto& [blocks, version] = container;
   std::string table(text_of<uint64_t>(blocks.size()));
   for (const Bytes& block : blocks) table += text_of<uint64_t>(block.size());
   table += checksums_of(blocks);
-  Header header{{}, format_version, table.size(), {}};
+  Header header{{}, version, table.size(), {}};
   std::ranges::copy(magic, header.signature.begin());
   std::ranges::copy(digest({table}), header.table_digest.begin());
 
@@ -74,12 +74,14 @@ void write_container(const std::filesystem::path& path, std::span<const Bytes> b
   write_file(path, parts, Durability::synced);
 }
 
-std::vector<Bytes> read_container(const Bytes& file) {
+Container read_container(const Bytes& file) {
   if (!file.text().starts_with(magic)) fail(ErrorCode::invalid_file, "it is not a Turnout plan");
   const auto header = read_at<Header>(file, 0);
-  if (header.version != format_version) {
-    fail(ErrorCode::invalid_file, "it has format version {}; this release reads version {}",
-         header.version, format_version);
+  if (header.version == 0 || header.version > plan_format_version) {
+    fail(ErrorCode::invalid_file,
+         "it has format version {}, and this release reads versions 1 to {}; compile it again, or "
+         "use a later release",
+         header.version, plan_format_version);
   }
   const Bytes table = file.slice(sizeof header, header.table_bytes);
   if (!std::ranges::equal(digest({table.text()}), header.table_digest))
@@ -101,7 +103,7 @@ std::vector<Bytes> read_container(const Bytes& file) {
   if (checksums_of(blocks) != table.text().substr((blocks.size() + 1) * sizeof(uint64_t)))
     fail(ErrorCode::invalid_file,
          "damaged: the checksum of its index, a kernel or a constant is wrong");
-  return blocks;
+  return {std::move(blocks), header.version};
 }
 
 }  // namespace turnout

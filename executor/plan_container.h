@@ -3,16 +3,23 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <vector>
 
 #include "base/bytes.h"
 
 namespace turnout {
 
-void write_container(const std::filesystem::path& path, std::span<const Bytes> blocks);
+/// The one that is written. All from 1 on are read.
+constexpr uint64_t plan_format_version = 2;
+
+struct Container {
+  std::vector<Bytes> blocks;
+  uint64_t version = plan_format_version;
+};
+
+void write_container(const std::filesystem::path& path, const Container& container);
 
 /// Checks every byte of `file`. The blocks are slices of it.
-std::vector<Bytes> read_container(const Bytes& file);
+Container read_container(const Bytes& file);
 
 }  // namespace turnout

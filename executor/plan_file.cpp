@@ -7,6 +7,7 @@
 #include "base/hash.h"
 #include "base/scanner.h"
 #include "executor/plan_container.h"
+#include "executor/plan_version_1.h"
 
 namespace turnout {
 namespace {
@@ -18,6 +19,8 @@ template <typename Enumeration>
 std::span<const std::string_view> names_in() {
   if constexpr (std::is_same_v<Enumeration, Plan::Kind>) {
     return Plan::kind_names;
+  } else if constexpr (std::is_same_v<Enumeration, MatrixArguments::Routine>) {
+    return MatrixArguments::routine_names;
   } else {
     static_assert(std::is_same_v<Enumeration, Plan::Storage>);
     return Plan::storage_names;
@@ -48,18 +51,21 @@ void fields(Archive& archive, T& value) {
   } else if constexpr (std::is_same_v<T, Plan::Check>) {
     FIELD(node); FIELD(extent);
   } else if constexpr (std::is_same_v<T, Plan::Code>) {
-    FIELD(device); FIELD(bytes);
+    FIELD(device); FIELD(bytes); FIELD(traits);
+  } else if constexpr (std::is_same_v<T, KernelTraits>) {
+    FIELD(shared_bytes); FIELD(waits_by_itself); FIELD(architecture);
   } else if constexpr (std::is_same_v<T, Plan::Buffer>) {
     FIELD(storage); FIELD(device); FIELD(bytes); FIELD(source);
   } else if constexpr (std::is_same_v<T, Plan::Placement>) {
     FIELD(buffer); FIELD(above);
   } else if constexpr (std::is_same_v<T, Plan::Argument>) {
     FIELD(buffer); FIELD(value); FIELD(written);
-  } else {
-    static_assert(std::is_same_v<T, Plan::Step>);
-    FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function);
+  } else if constexpr (std::is_same_v<T, Plan::Step>) {
+    FIELD(kind); FIELD(device); FIELD(node); FIELD(contract); FIELD(code); FIELD(function); FIELD(call);
     FIELD(arguments); FIELD(tasks); FIELD(group_size); FIELD(work); FIELD(bytes);
     FIELD(nanoseconds); FIELD(copies); FIELD(members); FIELD(symbols); FIELD(element); FIELD(span); FIELD(requirements);
+  } else {
+    T::describe(value, [&](const char* name, auto& field) { archive.field(name, field); });
   }
   // clang-format on
 }
@@ -68,6 +74,8 @@ void fields(Archive& archive, T& value) {
 template <typename T>
 constexpr bool is_plain = std::is_arithmetic_v<T> || std::is_same_v<T, std::string> ||
                           std::is_same_v<T, std::set<std::string>>;
+
+using Call = std::shared_ptr<const LibraryArguments>;
 
 struct Writer {
   std::vector<Bytes> blocks{1};  // the first is for the index
@@ -103,6 +111,10 @@ struct Writer {
       if (!is_new && blocks[known->second].text() == value.text()) return known->second;
       blocks.push_back(value);
       return blocks.size() - 1;
+    } else if constexpr (std::is_same_v<T, Call>) {
+      Json named;
+      if (value) std::visit([&](auto call) { named[call.name] = write(call); }, value->kinds());
+      return named;
     } else if constexpr (std::ranges::range<T>) {
       Json list = Json::array();
       for (auto& item : value) list.push_back(write(item));
@@ -110,7 +122,8 @@ struct Writer {
     } else {
       Json made = write_fields(value);
       // Most of a step is as it was made, and reading the index is much of the time to start.
-      if constexpr (std::is_same_v<T, Plan::Step> || std::is_same_v<T, Plan::Argument>) {
+      if constexpr (std::is_same_v<T, Plan::Step> || std::is_same_v<T, Plan::Argument> ||
+                    std::is_same_v<T, KernelTraits>) {
         T blank;
         static const Json defaults = write_fields(blank);
         for (const auto& [name, usual] : defaults.items()) {
@@ -154,6 +167,19 @@ struct Reader {
     return parsed[text] = parse_size(text, [&](const auto& name) { return symbol(name); });
   }
 
+  /// Its one entry is named after the kind of call.
+  template <std::size_t Kind = 0>
+  Call read_call(const Json& json) {
+    if constexpr (Kind == std::variant_size_v<LibraryArguments::Kinds>) {
+      fail(ErrorCode::invalid_file, "its index has an unknown kind of library call");
+    } else {
+      std::variant_alternative_t<Kind, LibraryArguments::Kinds> call;
+      if (json.size() != 1 || !json.contains(call.name)) return read_call<Kind + 1>(json);
+      read(json.at(call.name), call);
+      return share(std::move(call));
+    }
+  }
+
   template <typename T>
   void read(const Json& json, T& value) {
     if constexpr (std::is_same_v<T, DType>) {
@@ -176,6 +202,8 @@ struct Reader {
       if (json.get<std::size_t>() >= blocks.size())
         fail(ErrorCode::invalid_file, "its index names a block that it lacks");
       value = blocks[json.get<std::size_t>()];
+    } else if constexpr (std::is_same_v<T, Call>) {
+      value = read_call(json);
     } else if constexpr (std::ranges::range<T>) {
       for (const Json& item : json) read(item, value.emplace_back());
     } else {
@@ -186,7 +214,8 @@ struct Reader {
   }
 };
 
-std::vector<Plan> parse_plans(const std::vector<Bytes>& blocks) {
+std::vector<Plan> parse_plans(const Container& container) {
+  const auto& [blocks, version] = container;
   if (blocks.empty()) fail(ErrorCode::invalid_file, "it has no index");
   std::vector<Plan> plans;
   try {
@@ -196,7 +225,10 @@ std::vector<Plan> parse_plans(const std::vector<Bytes>& blocks) {
     fail(ErrorCode::invalid_file, "its index is malformed: {}", error.what());
   }
   if (plans.empty()) fail(ErrorCode::invalid_file, "it holds no plan");
-  for (const Plan& plan : plans) validate(plan);
+  for (Plan& plan : plans) {
+    if (version == 1) migrate_from_version_1(plan);
+    validate(plan);
+  }
   return plans;
 }
 
@@ -211,7 +243,7 @@ void save_plans(std::span<const Plan> plans, const std::filesystem::path& path) 
   std::string encoded;
   Json::to_cbor(index, encoded);
   writer.blocks[0] = Bytes::copy_of(encoded);
-  write_container(path, writer.blocks);
+  write_container(path, {std::move(writer.blocks)});
 }
 
 std::vector<Plan> load_plans(const std::filesystem::path& path, bool mmap) {

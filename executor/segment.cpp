@@ -58,6 +58,7 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
                   step.group_size,
                   step.work.evaluate(frame.symbols),
                   step.nanoseconds.evaluate(frame.symbols)};
+  if (step.call) command.call = share(evaluate(*step.call, frame.symbols));
   Ranges ranges;
   for (const Plan::Argument& argument : step.arguments) {
     Word word;

@@ -43,6 +43,32 @@ void check_buffer(const Plan& plan, const Plan::Buffer& buffer) {
   }
 }
 
+void check_code(const Plan& plan, const Plan::Code& code) {
+  expect(within(code.device, plan.devices), "a kernel is for an unknown device");
+  const Plan::DeviceNeeds& device = plan.devices[code.device];
+  const KernelTraits& traits = code.traits;
+  expect(descriptor_of(device.backend).code == CodeFormat::ptx || traits == KernelTraits{},
+         "a kernel has traits that its backend does not know");
+  expect(traits.shared_bytes >= 0 && traits.shared_bytes <= abi::most_launch_shared_bytes,
+         "a kernel asks for more shared memory than a GPU has");
+  expect(traits.architecture.empty() || traits.architecture == device.architecture + "a",
+         "a kernel is for another architecture than its device");
+  expect(!traits.waits_by_itself || capability_of(device.architecture) >= 90,
+         "a kernel starts early on a device that cannot do that");
+}
+
+void check_call(const Plan& plan, const Plan::Step& step) {
+  expect((step.kind == Plan::Kind::library) == (step.call != nullptr),
+         "a step has a library's arguments, or a library call lacks them");
+  if (!step.call) return;
+  expect(std::ranges::all_of(step.arguments,
+                             [](const Plan::Argument& argument) { return argument.buffer >= 0; }),
+         "a library call has a number among its buffers");
+  const std::string_view fault = fault_of_call(step.function, plan.devices[step.device].backend,
+                                               *step.call, step.arguments.size());
+  expect(fault.empty(), fault);
+}
+
 void check_step(const Plan& plan, const Plan::Step& step) {
   expect(within(step.device, plan.devices), "a step is on an unknown device");
   expect(step.kind <= Plan::Kind::bind, "a step is of an unknown kind");
@@ -53,6 +79,7 @@ void check_step(const Plan& plan, const Plan::Step& step) {
   expect(std::ranges::all_of(step.symbols,
                              [](const Size& size) { return size.as_symbol() != nullptr; }),
          "a step binds what is not a symbol");
+  check_call(plan, step);
   const bool copies = step.kind == Plan::Kind::copy;
   expect(step.kind != Plan::Kind::kernel ||
              (within(step.code, plan.code) && plan.code[step.code].device == step.device),
@@ -212,9 +239,7 @@ void validate(const Plan& plan) {
   }
   for (const Plan::DeviceNeeds& device : plan.devices)
     expect(device.memory_limit >= 0, "a memory limit is negative");
-  for (const Plan::Code& code : plan.code) {
-    expect(within(code.device, plan.devices), "a kernel is for an unknown device");
-  }
+  for (const Plan::Code& code : plan.code) check_code(plan, code);
   for (const Plan::Buffer& buffer : plan.buffers) check_buffer(plan, buffer);
   for (const Plan::Step& step : plan.steps) check_step(plan, step);
   check_nesting(plan);

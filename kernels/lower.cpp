@@ -106,8 +106,7 @@ std::string known_gpu(const llvm::Target& compiler, const llvm::Triple& triple, 
   return fmt::format("sm_{}", capability);
 }
 
-std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
-                                                  std::string_view source = {}) {
+std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   const bool arm = target.has("neon");
   llvm::Triple triple(arm ? "aarch64-unknown-linux-gnu" : "x86_64-unknown-linux-gnu");
   if (target.descriptor().code == CodeFormat::ptx) triple = llvm::Triple("nvptx64-nvidia-cuda");
@@ -124,8 +123,7 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target,
     processor = known_gpu(*found, triple, capability);
     // LLVM writes the oldest PTX that knows the GPU, which for these has no `shfl.sync`.
     if (capability < 70) features = "+ptx60";
-    // Only the kernels that need it are tied to that one architecture.
-    if (source.find("wgmma") != std::string_view::npos) processor += 'a';
+    if (target.architecture.ends_with('a')) processor += 'a';
   }
   return std::unique_ptr<llvm::TargetMachine>(
       found->createTargetMachine(triple, processor, features, options, llvm::Reloc::PIC_));
@@ -209,7 +207,7 @@ class Lowering {
   /// compiling several times faster.
   std::string to_machine_code(const std::string& source, const Target& wanted,
                               llvm::CodeGenFileType kind) {
-    machine_ = make_machine(wanted, source);
+    machine_ = make_machine(wanted);
     mlir::ModuleOp module = parse(source);
     const mlir::LLVMTypeConverter types(&context_);
     mlir::RewritePatternSet patterns(&context_);

@@ -2,9 +2,15 @@
 
 #include <string>
 
-#include "backends/target.h"
+#include "backends/device.h"
 
 namespace turnout::kernels {
+
+/// What a kernel with these traits is compiled for.
+inline Target target_for(Target target, const KernelTraits& traits) {
+  if (!traits.architecture.empty()) target.architecture = traits.architecture;
+  return target;
+}
 
 /// Compiles a kernel's MLIR to an ELF object, PTX or SPIR-V. Several threads may call it at once.
 std::string lower(const std::string& source, const Target& target);

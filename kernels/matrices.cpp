@@ -1,6 +1,5 @@
 #include "kernels/matrices.h"
 
-#include "backends/matrix_call.h"
 #include "ir/matrices.h"
 
 namespace turnout::kernels {
@@ -12,7 +11,7 @@ const Node* find_matrix_routine(const Graph& body) {
 
 Routine matrix_library(const Request& request) {
   static_assert(static_cast<int>(Op::triangular_solve) - static_cast<int>(Op::cholesky) ==
-                    static_cast<int>(MatrixCall::Routine::triangular_solve),
+                    static_cast<int>(MatrixArguments::Routine::triangular_solve),
                 "the routines follow the order of Op");
   const Node& node = *find_matrix_routine(request.body);
   const auto& [dtype, shape] = request.body.type(node.inputs.back());
@@ -21,19 +20,24 @@ Routine matrix_library(const Request& request) {
   const Size& rows = shape.end()[by_rows ? -2 : -1];
   const Size& columns = shape.end()[by_rows ? -1 : -2];
   const auto& own = node.as<op::Matrix>();
-  const int flags = (own.upper ? MatrixCall::upper : 0) | (own.unit ? MatrixCall::unit : 0) |
-                    (own.transposed ? MatrixCall::transposed : 0) |
-                    (own.pivoted ? MatrixCall::pivoted : 0);
+  const MatrixArguments arguments{.routine = static_cast<MatrixArguments::Routine>(
+                                      static_cast<int>(node.op) - static_cast<int>(Op::cholesky)),
+                                  .dtype = dtype,
+                                  .batches = batches,
+                                  .rows = rows,
+                                  .columns = columns,
+                                  .vectors = static_cast<int>(own.vectors.value_or(0)),
+                                  .upper = own.upper,
+                                  .unit = own.unit,
+                                  .transposed = own.transposed,
+                                  .pivoted = own.pivoted};
 
   const bool on_cpu = request.target.backend == Backend::cpu;
   Launch call{.kind = CommandKind::library,
               .source = on_cpu ? "lapack" : "cusolver",
               .tasks = is_positive(batches),
-              .work = batches * rows * columns * (by_rows ? rows : min(rows, columns))};
-  for (const Size& number :
-       Shape{static_cast<int>(node.op) - static_cast<int>(Op::cholesky), static_cast<int>(dtype),
-             batches, rows, columns, own.vectors.value_or(0), flags})
-    call.arguments.push_back({Argument::none, number});
+              .work = batches * rows * columns * (by_rows ? rows : min(rows, columns)),
+              .call = share(arguments)};
   for (int i = 0; i < std::ssize(node.inputs) + std::ssize(node.types); ++i)
     call.arguments.push_back({i});
   Routine routine{.launches = {call}};

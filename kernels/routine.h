@@ -54,6 +54,8 @@ struct Launch {
   bool copies = false;  // whether it only copies the one buffer that it reads
   /// Whether the launches from here on run instead of the earlier ones, for other sizes.
   bool is_alternative = false;
+  KernelTraits traits;
+  std::shared_ptr<const LibraryArguments> call;  // of a library, whose `arguments` are its buffers
 };
 
 struct IndexCheck {

@@ -5,6 +5,7 @@
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "kernels/cache.h"
+#include "kernels/lower.h"
 #include "kernels/user/user_kernel.h"
 #include "planner/memory/packing.h"
 #include "planner/placement/routes.h"
@@ -20,7 +21,8 @@ int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
   std::atomic<int> compiled = 0;
   Progress progress("compiling kernels", std::ssize(draft.sources));
   parallel_for(draft.sources.size(), [&](std::size_t i) {
-    const Target& target = *draft.targets[draft.plan.code[i].device];
+    const Plan::Code& wanted = draft.plan.code[i];
+    const Target target = kernels::target_for(*draft.targets[wanted.device], wanted.traits);
     std::optional<Bytes> code = cache.find(draft.sources[i], target);
     if (!code) {
       code = Bytes::copy_of(kernels::build_kernel(draft.sources[i], target));

@@ -1,6 +1,9 @@
 #include "backends/cpu/cpu_device.h"
 
+#include <unistd.h>
+
 #include <cstring>
+#include <fstream>
 
 #include "backends/cpu/lapack.h"
 #include "backends/cpu/object_module.h"
@@ -65,7 +68,7 @@ class CpuRecording : public Recording {
     for (const Word& word : command.arguments) arguments_.push_back(word.resolve());
 
     if (command.kind == CommandKind::library)
-      return call_lapack(arguments_, static_cast<int>(shares_.size()));
+      return call_lapack(*command.call, arguments_, static_cast<int>(shares_.size()));
     constexpr int64_t work_worth_a_thread = 1 << 16;
     const int64_t threads =
         std::min({std::ssize(shares_), command.tasks, command.work / work_worth_a_thread});
@@ -115,7 +118,7 @@ class CpuDevice : public Device {
     std::memcpy(destination.data(), source.host, destination.size());
   }
 
-  std::unique_ptr<Module> load(const Bytes& code) override {
+  std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& /*traits*/) override {
     return std::make_unique<ObjectModule>(code);
   }
 
@@ -152,7 +155,14 @@ constinit const BackendDescriptor descriptor = {
     .name = "cpu",
     .reach = BackendDescriptor::Reach::host,
     .code = CodeFormat::object,
-    .list = [] { return std::vector{open({}, 0)->info()}; },
+    .list =
+        [] {
+          DeviceInfo info = open({}, 0)->info();
+          std::ifstream facts("/proc/cpuinfo");
+          std::tie(info.vendor, info.identity) = vendor_and_model(facts);
+          info.memory_bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+          return std::vector{info};
+        },
     .open = [](std::optional<std::string_view> detail,
                int threads) { return open(detail.value_or(""), threads); },
 };

@@ -47,7 +47,8 @@ const SharedLibrary& openblas() {
     // Its idle threads would spin for 2^28 cycles, on the cores that the next kernel needs.
     const DefaultSetting patience("OPENBLAS_THREAD_TIMEOUT", "19");
     SharedLibrary opened{"libopenblas.so.0"};
-    stop_before_other_fork_handlers();  // its own ends its threads, even in the middle of a call
+    // Before a fork it ends its threads, even in the middle of a call.
+    prepare_forks_with(opened.find("blas_thread_shutdown_"));
     return opened;
   });
   return library;
@@ -201,7 +202,7 @@ class Solver {
     T* a = copied_to(buffer(1, m_, n_));
     T* q = buffer(2, m_, c_.basis());
     T* scales = copy_(k_);
-    if (c_.has(MatrixCall::pivoted)) {
+    if (c_.pivoted) {
       int* order = buffer<int>(3, n_);
       for (int i = 0; i < n_; ++i) order[i] = k_ == 0 ? i + 1 : 0;
       const auto factor = [&](T* work, int length) {
@@ -228,7 +229,7 @@ class Solver {
   void eigh() {
     static const Fortran syevd = find(is_complex ? "heevd" : "syevd");
     const char job = c_.vectors != 0 ? 'V' : 'N';
-    const char side = c_.has(MatrixCall::upper) ? 'U' : 'L';
+    const char side = c_.upper ? 'U' : 'L';
     T* a = copied_to(c_.vectors != 0 ? buffer(2, n_, n_) : copy_(c_.elements()));
     Real* values = buffer<Real>(1, n_);
     const int integers = 3 + (5 * n_);
@@ -312,9 +313,9 @@ class Solver {
     static const Fortran trsm = find("trsm");
     static const Fortran trsv = find("trsv");
     if (k_ == 0) return;
-    const char side = c_.has(MatrixCall::upper) ? 'L' : 'U';
-    const char diagonal = c_.has(MatrixCall::unit) ? 'U' : 'N';
-    const bool transposed = c_.has(MatrixCall::transposed);
+    const char side = c_.upper ? 'L' : 'U';
+    const char diagonal = c_.unit ? 'U' : 'N';
+    const bool transposed = c_.transposed;
     const T* a = buffer(0, m_, m_);
     T* x = copied_to(buffer(2, m_, n_), 1);
     if (n_ == 1) return trsv(side, transposed ? 'N' : 'T', diagonal, m_, a, m_, x, 1);
@@ -333,8 +334,8 @@ class Solver {
 
 }  // namespace
 
-void call_lapack(std::span<const int64_t> arguments, int threads) {
-  const MatrixCall call(arguments);
+void call_lapack(const LibraryArguments& arguments, std::span<const int64_t> buffers, int threads) {
+  const MatrixCall call(arguments, buffers);
 
   // Whole matrices divide better among threads than the work within one does.
   constexpr int64_t small = int64_t{96} * 96;

@@ -5,6 +5,8 @@
 #endif
 
 #include <algorithm>
+#include <istream>
+#include <map>
 
 #include "base/error.h"
 
@@ -56,6 +58,25 @@ std::string_view architecture_with(const InstructionSets& present) {
   const InstructionSets v4 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"};
   if (!std::ranges::includes(present, v4)) return "x86-64-v3";
   return present.contains("avx512_vnni") ? "x86-64-v4+vnni" : "x86-64-v4";
+}
+
+std::pair<std::string, std::string> vendor_and_model(std::istream& facts) {
+  std::map<std::string, std::string> first;  // a blank line ends the first processor
+  for (std::string line; std::getline(facts, line) && !line.empty();) {
+    const std::size_t colon = line.find(": ");
+    if (colon != std::string::npos)
+      first.emplace(line.substr(0, line.find_last_not_of("\t :", colon) + 1),
+                    line.substr(colon + 2));
+  }
+  const bool is_arm = first.contains("CPU implementer");
+  const std::string& code = first[is_arm ? "CPU implementer" : "vendor_id"];
+  const std::map<std::string, std::string> names = {
+      {"AuthenticAMD", "AMD"}, {"GenuineIntel", "Intel"}, {"0x41", "Arm"},   {"0x4e", "NVIDIA"},
+      {"0x51", "Qualcomm"},    {"0x61", "Apple"},         {"0xc0", "Ampere"}};
+  const std::string vendor = names.contains(code) ? names.at(code) : code;
+  if (is_arm) return {vendor, fmt::format("{} part {}", vendor, first["CPU part"])};
+  return {vendor, fmt::format("{} (family {}, model {})", first["model name"], first["cpu family"],
+                              first["model"])};
 }
 
 }  // namespace turnout::cpu

@@ -1,7 +1,9 @@
 // Which of the CPU architectures a processor can run.
 #pragma once
 
+#include <iosfwd>
 #include <set>
+#include <string>
 #include <string_view>
 
 namespace turnout::cpu {
@@ -14,5 +16,8 @@ InstructionSets instruction_sets();
 
 /// The best architecture that needs no others. Throws if there is none.
 std::string_view architecture_with(const InstructionSets& present);
+
+/// From the text of /proc/cpuinfo. Arm's cores have numbers there instead of a name.
+std::pair<std::string, std::string> vendor_and_model(std::istream& facts);
 
 }  // namespace turnout::cpu

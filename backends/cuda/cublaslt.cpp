@@ -52,28 +52,27 @@ void check_status(Status status) {
 
 class Matmul : public LibraryCall {
  public:
-  Matmul(Handle library, std::vector<int64_t> arguments)
-      : library_(library), arguments_(std::move(arguments)), wide_(arguments_.at(3) == 8) {
+  Matmul(Handle library, ProductArguments call)
+      : library_(library), call_(std::move(call)), wide_(call_.operands == DType::f64) {
     constexpr int compute_f32 = 68;  // the mode without TF32
     constexpr int compute_f64 = 70;
     constexpr int compute_tf32 = 77;
     constexpr int max_workspace_bytes = 1;
-    const int64_t rows = arguments_.at(5);
-    const int64_t columns = arguments_.at(6);
-    const int64_t depth = arguments_.at(7);
-    const int narrow = option(8) != 0 ? compute_tf32 : compute_f32;
+    const int64_t rows = call_.rows.value();
+    const int64_t columns = call_.columns.value();
+    const int64_t depth = call_.depth.value();
+    const int narrow = call_.tf32 ? compute_tf32 : compute_f32;
     const int sums = wide_ ? f64 : f32;
-    const int half = option(10) != 0 ? bf16 : f16;
-    const int operands = arguments_[3] == 2 ? half : sums;
+    const int operands = type_of(call_.operands);
     check_status(api().create_product(product_.receive(), wide_ ? compute_f64 : narrow, sums));
-    describe_operand(left_, operands, rows, depth, option(12) != 0);
-    describe_operand(right_, operands, depth, columns, option(13) != 0);
-    describe(result_, option(11) != 0 ? sums : operands, rows, columns);
+    describe_operand(left_, operands, rows, depth, call_.left_transposed);
+    describe_operand(right_, operands, depth, columns, call_.right_transposed);
+    describe(result_, type_of(call_.result), rows, columns);
     Owned preference(api().destroy_preference);
     check_status(api().create_preference(preference.receive()));
     check_status(api().set_preference(preference, max_workspace_bytes, &Library::workspace_bytes,
                                       sizeof(int64_t)));
-    if (operands == half) {
+    if (operands != sums) {
       // Parts of a split depth are otherwise added in the type of the result.
       constexpr int ways_to_add_parts = 3;
       constexpr uint32_t in_compute_type = 2;
@@ -81,7 +80,8 @@ class Matmul : public LibraryCall {
                                         sizeof in_compute_type));
     }
     std::array<Heuristic, 8> suggested{};
-    const auto wanted = static_cast<int>(std::clamp<int64_t>(option(9) + 1, 1, suggested.size()));
+    const auto wanted =
+        static_cast<int>(std::clamp<int64_t>(int64_t{call_.algorithm} + 1, 1, suggested.size()));
     int found = 0;
     check_status(api().choose(library_, product_, right_, left_, result_, result_, preference,
                               wanted, suggested.data(), &found));
@@ -89,16 +89,16 @@ class Matmul : public LibraryCall {
     heuristic_ = suggested.at(found - 1);
   }
 
-  void enqueue(Handle stream, const Memory& workspace) override {
+  void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {
     static constexpr std::array<float, 2> narrow = {0, 1};
     static constexpr std::array<double, 2> wide = {0, 1};
     const auto number = [&](int i) {
       return wide_ ? static_cast<const void*>(&wide[i]) : &narrow[i];
     };
     // The library is column-major, so it computes the transpose: B' A'.
-    void* result = as_pointer(arguments_[2]);
-    check_status(api().matmul(library_, product_, number(1), as_pointer(arguments_[1]), right_,
-                              as_pointer(arguments_[0]), left_, number(0), result, result_, result,
+    void* result = as_pointer(buffers[2]);
+    check_status(api().matmul(library_, product_, number(1), as_pointer(buffers[1]), right_,
+                              as_pointer(buffers[0]), left_, number(0), result, result_, result,
                               result_, heuristic_.algorithm.data(), as_pointer(workspace.address),
                               workspace.size, stream));
   }
@@ -106,7 +106,11 @@ class Matmul : public LibraryCall {
  private:
   static constexpr int f32 = 0, f64 = 1, f16 = 2, bf16 = 14;
 
-  int64_t option(std::size_t i) const { return i < arguments_.size() ? arguments_[i] : 0; }
+  static int type_of(DType dtype) {
+    if (dtype == DType::f16) return f16;
+    if (dtype == DType::bf16) return bf16;
+    return dtype == DType::f64 ? f64 : f32;
+  }
 
   void describe_operand(Owned& layout, int type, int64_t rows, int64_t columns,
                         bool is_transposed) {
@@ -124,15 +128,15 @@ class Matmul : public LibraryCall {
   void describe(Owned& layout, int type, int64_t rows, int64_t columns) const {
     constexpr int batch_count = 5;
     constexpr int batch_stride = 6;
-    const int32_t batches = narrowed(arguments_[4], "cuBLASLt");
-    const int64_t stride = &layout == &right_ && option(14) != 0 ? 0 : rows * columns;
+    const int32_t batches = narrowed(call_.batches.value(), "cuBLASLt");
+    const int64_t stride = &layout == &right_ && call_.shares_right ? 0 : rows * columns;
     check_status(api().create_layout(layout.receive(), type, columns, rows, columns));
     check_status(api().set_layout(layout, batch_count, &batches, sizeof batches));
     check_status(api().set_layout(layout, batch_stride, &stride, sizeof stride));
   }
 
   Handle library_;
-  std::vector<int64_t> arguments_;
+  ProductArguments call_;
   bool wide_;
   Owned product_{api().destroy_product};
   Owned left_{api().destroy_layout};
@@ -144,8 +148,8 @@ class Matmul : public LibraryCall {
 class CublasLt : public Library {
  public:
   CublasLt() { check_status(api().create(handle_.receive())); }
-  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
-    return std::make_unique<Matmul>(handle_, std::move(arguments));
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
+    return std::make_unique<Matmul>(handle_, std::get<ProductArguments>(arguments));
   }
 
  private:

@@ -3,8 +3,6 @@
 #include <dlfcn.h>
 
 #include <array>
-#include <charconv>
-#include <cstring>
 #include <deque>
 #include <filesystem>
 #include <map>
@@ -76,8 +74,7 @@ struct CudaModule : Module {
   Handle context;
   Owned module{driver().unload_module};
   Handle function = nullptr;
-  bool waits_by_itself = false;
-  int shared_bytes = 0;  // that a launch must give it
+  KernelTraits traits;
 };
 
 /// A CUDA graph, captured from a stream.
@@ -143,7 +140,7 @@ class CudaRecording : public Recording {
     std::unique_ptr<Library>& library = libraries_[entry.name];
     if (!library) library = entry.open();
     if (!workspace_) workspace_ = device_.allocate(Library::workspace_bytes, Access::device_only);
-    calls_.back() = library->prepare(words_of(command));
+    calls_.back() = library->prepare(*command.call);
   }
 
   void stamp(std::size_t event) const {
@@ -185,7 +182,7 @@ class CudaRecording : public Recording {
   void enqueue(const Command& command, LibraryCall* call, bool follows_kernels) const {
     std::vector<int64_t> words = words_of(command);
     if (call) {
-      call->enqueue(stream_, *workspace_);
+      call->enqueue(stream_, words, *workspace_);
     } else if (command.kind == CommandKind::copy) {
       check(driver().copy(words[1], words[0], words[2], stream_), "copy memory");
     } else {
@@ -196,10 +193,10 @@ class CudaRecording : public Recording {
       const LaunchAttribute early{LaunchAttribute::starts_early, {1}};
       const LaunchSettings settings{{grid.width, grid.height, 1},
                                     {static_cast<unsigned>(command.group_size), 1, 1},
-                                    static_cast<unsigned>(module.shared_bytes),
+                                    static_cast<unsigned>(module.traits.shared_bytes),
                                     stream_,
                                     &early,
-                                    follows_kernels && module.waits_by_itself ? 1U : 0U};
+                                    follows_kernels && module.traits.waits_by_itself ? 1U : 0U};
       check(driver().launch(&settings, module.function, pointers.data(), nullptr),
             "launch a kernel");
     }
@@ -305,7 +302,11 @@ class CudaDevice : public Device {
     copy(reinterpret_cast<int64_t>(destination.data()), source.address, destination.size());
   }
 
-  std::unique_ptr<Module> load(const Bytes& code) override {
+  std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& traits) override {
+    if (!traits.architecture.empty() && capability_of(traits.architecture) != card_.capability) {
+      fail(ErrorCode::device_unavailable, "a kernel runs only on {}, but device '{}' is {}",
+           traits.architecture, info_.name, target_.architecture);
+    }
     auto loaded = std::make_unique<CudaModule>(context_);
     const DriverLock lock(true);
     enter(context_);
@@ -313,15 +314,12 @@ class CudaDevice : public Device {
     check(driver().load_module(loaded->module.receive(), terminated.c_str()), "load a kernel");
     check(driver().find_function(&loaded->function, loaded->module, abi::entry_point),
           "load a kernel");
-    loaded->waits_by_itself = terminated.find(abi::waiting_instruction) != std::string::npos;
-    if (const std::size_t found = terminated.find(abi::launch_shared_prefix);
-        found != std::string::npos) {
-      std::from_chars(&terminated[found + std::strlen(abi::launch_shared_prefix)],
-                      terminated.data() + terminated.size(), loaded->shared_bytes);
+    loaded->traits = traits;
+    if (traits.shared_bytes != 0) {
       constexpr int most_shared_bytes = 8;
-      check(driver().set_function_attribute(loaded->function, most_shared_bytes,
-                                            loaded->shared_bytes),
-            "give a kernel its shared memory");
+      check(
+          driver().set_function_attribute(loaded->function, most_shared_bytes, traits.shared_bytes),
+          "give a kernel its shared memory");
     }
     return loaded;
   }
@@ -403,8 +401,10 @@ std::vector<DeviceInfo> list() {
     check(driver().device_name(name.data(), name.size(), device_at(i)), "query the device");
     std::string uuid(16, '\0');
     check(driver().device_uuid(uuid.data(), device_at(i)), "query the device");
-    devices.push_back(
-        {fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version, uuid});
+    std::size_t bytes = 0;
+    check(driver().device_memory(&bytes, device_at(i)), "query the device");
+    devices.push_back({fmt::format("cuda:{}", i), name.data(), Backend::cuda, false, version, uuid,
+                       "NVIDIA", static_cast<int64_t>(bytes), uuid_text(uuid)});
   }
   return devices;
 }

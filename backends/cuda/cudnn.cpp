@@ -1,7 +1,5 @@
 #include <array>
-#include <bit>
 #include <cmath>
-#include <map>
 
 #include "backends/cuda/cudnn_graph.h"
 #include "backends/cuda/library_call.h"
@@ -56,21 +54,30 @@ void check_status(Status status) {
 
 class Conv : public LibraryCall {
  public:
-  Conv(Handle library, std::vector<int64_t> arguments)
-      : library_(library), arguments_(std::move(arguments)) {
+  using Arguments = ConvolutionArguments;
+
+  Conv(Handle library, const Arguments& call) : library_(library) {
     constexpr int f32 = 0;
     constexpr int channels_last = 1;
     constexpr int cross_correlation = 1;
     constexpr int without_tf32 = 3;
-    const auto at = [&](int i) { return narrowed(arguments_.at(i), "cuDNN"); };
+    const auto narrow = [](const Size& size) { return narrowed(size.value(), "cuDNN"); };
     check_status(api().create_tensor(input_.receive()));
-    check_status(api().set_tensor(input_, channels_last, f32, at(3), at(6), at(4), at(5)));
+    check_status(api().set_tensor(input_, channels_last, f32, narrow(call.samples),
+                                  narrow(call.input_channels), narrow(call.input[0]),
+                                  narrow(call.input[1])));
     check_status(api().create_tensor(output_.receive()));
-    check_status(api().set_tensor(output_, channels_last, f32, at(3), at(9), at(7), at(8)));
+    check_status(api().set_tensor(output_, channels_last, f32, narrow(call.samples),
+                                  narrow(call.output_channels), narrow(call.output[0]),
+                                  narrow(call.output[1])));
     check_status(api().create_filter(filter_.receive()));
-    check_status(api().set_filter(filter_, f32, channels_last, at(9), at(6), at(10), at(11)));
+    check_status(api().set_filter(filter_, f32, channels_last, narrow(call.output_channels),
+                                  narrow(call.input_channels), narrow(call.window[0]),
+                                  narrow(call.window[1])));
     check_status(api().create_conv(conv_.receive()));
-    check_status(api().set_conv(conv_, at(12), at(13), at(14), at(15), at(16), at(17),
+    check_status(api().set_conv(conv_, narrow(call.padding[0]), narrow(call.padding[1]),
+                                narrow(call.strides[0]), narrow(call.strides[1]),
+                                narrow(call.dilations[0]), narrow(call.dilations[1]),
                                 cross_correlation, f32));
     check_status(api().set_math(conv_, without_tf32));
 
@@ -80,7 +87,7 @@ class Conv : public LibraryCall {
                               candidates.data()));
     // The later algorithms, FFT and Winograd, lose more accuracy than the contract allows.
     constexpr int last_direct_algorithm = 3;
-    int rank = arguments_.size() > 18 ? at(18) : 0;
+    int rank = call.algorithm;
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       if (candidate.status == 0 && candidate.algorithm <= last_direct_algorithm &&
           candidate.workspace_bytes <= Library::workspace_bytes) {
@@ -90,19 +97,18 @@ class Conv : public LibraryCall {
     }
   }
 
-  void enqueue(Handle stream, const Memory& workspace) override {
+  void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {
     const float one = 1;
     const float zero = 0;
     check_status(api().set_stream(library_, stream));
-    check_status(api().forward(library_, &one, input_, as_pointer(arguments_[0]), filter_,
-                               as_pointer(arguments_[1]), conv_, algorithm_,
+    check_status(api().forward(library_, &one, input_, as_pointer(buffers[0]), filter_,
+                               as_pointer(buffers[1]), conv_, algorithm_,
                                as_pointer(workspace.address), workspace.size, &zero, output_,
-                               as_pointer(arguments_[2])));
+                               as_pointer(buffers[2])));
   }
 
  private:
   Handle library_;
-  std::vector<int64_t> arguments_;
   Owned input_{api().destroy_tensor};
   Owned output_{api().destroy_tensor};
   Owned filter_{api().destroy_filter};
@@ -112,45 +118,50 @@ class Conv : public LibraryCall {
 
 class Attention : public LibraryCall {
  public:
-  Attention(Handle library, std::vector<int64_t> arguments)
-      : library_(library),
-        arguments_(std::move(arguments)),
-        numbers_{std::bit_cast<float>(static_cast<uint32_t>(arguments_.at(6))), -INFINITY} {
+  using Arguments = AttentionArguments;
+
+  Attention(Handle library, Arguments call)
+      : library_(library), call_(std::move(call)), numbers_{call_.scale, -INFINITY} {
     // Compiling takes long, and each layer of a model and each recording asks for the same.
-    static std::map<Extents, std::weak_ptr<const CudnnGraph>> known;
-    std::erase_if(known, [](const auto& entry) { return entry.second.expired(); });
-    Extents key(arguments_.begin() + 4, arguments_.end());
+    struct Known {
+      Handle context;
+      Arguments call;
+      std::weak_ptr<const CudnnGraph> graph;
+    };
+    static std::vector<Known> known;
+    std::erase_if(known, [](const Known& entry) { return entry.graph.expired(); });
     Handle context = nullptr;
     check(driver().get_context(&context), "use the device");
-    key.push_back(reinterpret_cast<int64_t>(context));
-    graph_ = known[key].lock();
-    if (!graph_) known[key] = graph_ = build();
+    for (const Known& entry : known) {
+      if (!graph_ && entry.context == context && entry.call == call_) graph_ = entry.graph.lock();
+    }
+    if (graph_) return;
+    graph_ = build();
+    known.push_back({context, call_, graph_});
   }
 
-  void enqueue(Handle stream, const Memory& workspace) override {
+  void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {
     std::vector<void*> addresses;
-    for (int i = 0; i < 4; ++i) addresses.push_back(as_pointer(arguments_[i]));
+    for (int i = 0; i < 4; ++i) addresses.push_back(as_pointer(buffers[i]));
     addresses.push_back(numbers_.data());
-    if (is_causal()) addresses.push_back(&numbers_[1]);
+    if (call_.is_causal) addresses.push_back(&numbers_[1]);
     check_status(api().set_stream(library_, stream));
     graph_->enqueue(library_, addresses, as_pointer(workspace.address));
   }
 
  private:
-  bool is_causal() const { return arguments_[5] != 0; }
-
   /// cuDNN knows this very sequence, and replaces it by a tiled kernel.
   std::shared_ptr<const CudnnGraph> build() const {
     using Element = CudnnGraph::Element;
     using enum CudnnGraph::Pointwise;
     const auto graph = std::make_shared<CudnnGraph>();
-    const Element half = arguments_[4] != 0 ? Element::bf16 : Element::f16;
+    const Element half = call_.dtype == DType::bf16 ? Element::bf16 : Element::f16;
     std::vector<CudnnGraph::Tensor> buffers;
-    for (auto next = arguments_.begin() + 7; next != arguments_.end(); next += 8)
-      buffers.push_back(graph->buffer(half, {next, next + 4}, {next + 4, next + 8}));
+    for (const auto* layout : {&call_.queries, &call_.keys, &call_.values, &call_.output})
+      buffers.push_back(graph->buffer(half, evaluate(layout->sizes), evaluate(layout->strides)));
     const CudnnGraph::Tensor products = graph->matmul(buffers.at(0), buffers.at(1));
     CudnnGraph::Tensor logits = graph->apply(multiply, {products, graph->number()});
-    if (is_causal()) {
+    if (call_.is_causal) {
       const CudnnGraph::Tensor rows = graph->apply(position, {logits}, Element::i32, 2);
       const CudnnGraph::Tensor columns = graph->apply(position, {logits}, Element::i32, 3);
       const CudnnGraph::Tensor visible = graph->apply(at_least, {rows, columns}, Element::boolean);
@@ -166,7 +177,7 @@ class Attention : public LibraryCall {
   }
 
   Handle library_;
-  std::vector<int64_t> arguments_;
+  Arguments call_;
   std::array<float, 2> numbers_;  // the scale, and a hidden logit
   std::shared_ptr<const CudnnGraph> graph_;
 };
@@ -176,8 +187,8 @@ class Cudnn : public Library {
  public:
   Cudnn() { check_status(api().create(handle_.receive())); }
 
-  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
-    return std::make_unique<Call>(handle_, std::move(arguments));
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
+    return std::make_unique<Call>(handle_, std::get<typename Call::Arguments>(arguments));
   }
 
  private:

@@ -28,15 +28,17 @@ void check_status(Status status) {
 
 class Transform : public LibraryCall {
  public:
-  explicit Transform(std::vector<int64_t> arguments)
-      : arguments_(std::move(arguments)), is_wide_(arguments_.at(2) == 16) {
+  explicit Transform(const FourierArguments& call)
+      : length_(call.length.value()),
+        is_wide_(call.dtype == DType::complex128),
+        is_inverse_(call.inverse) {
     constexpr int complex64 = 0x29;
     constexpr int complex128 = 0x69;
     check_status(api().create(&plan_));
     std::size_t own_workspace = 0;
     const Status status =
-        api().plan(plan_, 1, &arguments_.at(4), nullptr, 1, 0, nullptr, 1, 0,
-                   is_wide_ ? complex128 : complex64, arguments_[3], &own_workspace);
+        api().plan(plan_, 1, &length_, nullptr, 1, 0, nullptr, 1, 0,
+                   is_wide_ ? complex128 : complex64, call.rows.value(), &own_workspace);
     if (status != 0) api().destroy(plan_);
     check_status(status);
   }
@@ -46,22 +48,23 @@ class Transform : public LibraryCall {
     api().destroy(plan_);
   }
 
-  void enqueue(Handle stream, const Memory& /*workspace*/) override {
+  void enqueue(Handle stream, std::span<const int64_t> buffers,
+               const Memory& /*workspace*/) override {
     check_status(api().set_stream(plan_, stream));
-    check_status((is_wide_ ? api().wide : api().narrow)(plan_, as_pointer(arguments_[0]),
-                                                        as_pointer(arguments_[1]),
-                                                        arguments_.at(5) != 0 ? 1 : -1));
+    check_status((is_wide_ ? api().wide : api().narrow)(
+        plan_, as_pointer(buffers[0]), as_pointer(buffers[1]), is_inverse_ ? 1 : -1));
   }
 
  private:
-  std::vector<int64_t> arguments_;
+  int64_t length_;
   bool is_wide_;
+  bool is_inverse_;
   int plan_ = 0;
 };
 
 struct Cufft : Library {
-  std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) override {
-    return std::make_unique<Transform>(std::move(arguments));
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
+    return std::make_unique<Transform>(std::get<FourierArguments>(arguments));
   }
 };
 

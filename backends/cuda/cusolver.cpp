@@ -230,7 +230,7 @@ class Solver {
   }
 
   void run_qr() {
-    if (c_.has(MatrixCall::pivoted)) fail(ErrorCode::unsupported, "cuSOLVER has no pivoted qr");
+    if (c_.pivoted) fail(ErrorCode::unsupported, "cuSOLVER has no pivoted qr");
     const char* expansion = is_complex ? "ungqr" : "orgqr";
     const int basis = c_.basis();
     T* scales = s_.reserve<T>(Session::small, k_);
@@ -261,7 +261,7 @@ class Solver {
   void run_eigh() {
     const char* name = is_complex ? "heevd" : "syevd";
     const int job = c_.vectors != 0 ? 1 : 0;
-    const int side = c_.has(MatrixCall::upper) ? fill_upper : fill_lower;
+    const int side = c_.upper ? fill_upper : fill_lower;
     T* first = job != 0 ? matrix(2, 0) : s_.reserve<T>(Session::copy, c_.elements());
     const int length = length_for(name, job, side, n_, first, n_, c_.at<Real>(1));
     T* work = s_.reserve<T>(Session::work, length);
@@ -292,9 +292,9 @@ class Solver {
   void run_triangular_solve() {
     constexpr int from_the_right = 1;
     alignas(16) static constexpr T one = 1;
-    const int side = c_.has(MatrixCall::upper) ? fill_lower : fill_upper;
-    const int transposed = c_.has(MatrixCall::transposed) ? 1 : 0;
-    const int unit = c_.has(MatrixCall::unit) ? 1 : 0;
+    const int side = c_.upper ? fill_lower : fill_upper;
+    const int transposed = c_.transposed ? 1 : 0;
+    const int unit = c_.unit ? 1 : 0;
     const int64_t square = int64_t{m_} * m_;
     copy_all(2, 1);
     if (is_batched()) {
@@ -343,7 +343,7 @@ class SolverRecording : public Recording {
 std::unique_ptr<Recording> record_cusolver(Handle context, const Command& command) {
   std::vector<int64_t> words;
   for (const Word& word : command.arguments) words.push_back(word.resolve());
-  return std::make_unique<SolverRecording>(context, MatrixCall(words));
+  return std::make_unique<SolverRecording>(context, MatrixCall(*command.call, words));
 }
 
 void bind_cusolver() { api(); }

@@ -38,6 +38,7 @@ struct Driver {
   Status (*device_at)(int*, int) = library["cuDeviceGet"];
   Status (*device_name)(char*, int, int) = library["cuDeviceGetName"];
   Status (*device_uuid)(char*, int) = library["cuDeviceGetUuid"];
+  Status (*device_memory)(std::size_t*, int) = library["cuDeviceTotalMem_v2"];
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
   Status (*release_context)(int) = library["cuDevicePrimaryCtxRelease_v2"];

@@ -16,7 +16,9 @@ struct LibraryCall {
   LibraryCall& operator=(const LibraryCall&) = delete;
   virtual ~LibraryCall() = default;
 
-  virtual void enqueue(Handle stream, const Memory& workspace) = 0;
+  /// `buffers` are their addresses.
+  virtual void enqueue(Handle stream, std::span<const int64_t> buffers,
+                       const Memory& workspace) = 0;
 };
 
 /// What one recording keeps open of a library.
@@ -28,31 +30,18 @@ struct Library {
   Library& operator=(const Library&) = delete;
   virtual ~Library() = default;
 
-  virtual std::unique_ptr<LibraryCall> prepare(std::vector<int64_t> arguments) = 0;
+  virtual std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) = 0;
 };
 
 // Each `bind_` function looks up the functions of a loaded library, and throws if it lacks one.
 
-/// Row-major C = A B. Arguments: A, B, C, bytes an element, batches, rows, columns, depth, and
-/// optionally: 1 to multiply in TF32, the rank of the algorithm among those that the library
-/// suggests, 1 for bf16, and 1 if the C of a half type is f32. Then 1 each if A and B are stored
-/// transposed, and 1 if all batches share one B.
 std::unique_ptr<Library> open_cublaslt();
 void bind_cublaslt();
 
-/// A channels-last 2D f32 convolution. Arguments: input, weights, output, batch, height, width,
-/// input channels, output height, output width, output channels, then two each of window,
-/// padding, stride and dilation. Optionally the rank of the algorithm follows.
 std::unique_ptr<Library> open_cudnn();
+std::unique_ptr<Library> open_cudnn_attention();
 void bind_cudnn();
 
-/// Attention in a half type. Arguments: queries, keys, values, output, 1 for bf16, 1 if it is
-/// causal, and the bits of its f32 scale. Then for each of the four its sizes and its strides, in
-/// the order of [samples, heads, length, width], except that the keys are transposed.
-std::unique_ptr<Library> open_cudnn_attention();
-
-/// An unscaled complex FFT of each row. Arguments: input, output, bytes an element, rows, length,
-/// and 1 for the inverse.
 std::unique_ptr<Library> open_cufft();
 void bind_cufft();
 

@@ -110,6 +110,33 @@ std::optional<std::vector<uint32_t>> widths_to_round_with_halves(
   return widths;
 }
 
+/// By its PCI number, or by that of Khronos for one without.
+std::string vendor_of(uint32_t number) {
+  switch (number) {
+    case 0x1002: return "AMD";
+    case 0x1010: return "Imagination";
+    case 0x106b: return "Apple";
+    case 0x10de: return "NVIDIA";
+    case 0x13b5: return "Arm";
+    case 0x14e4: return "Broadcom";
+    case 0x5143: return "Qualcomm";
+    case 0x8086: return "Intel";
+    case VK_VENDOR_ID_MESA: return "Mesa";
+    default: return fmt::format("{:#06x}", number);
+  }
+}
+
+/// The largest of its own heaps. A smaller one is mostly a window into that.
+int64_t own_memory_of(VkPhysicalDevice device) {
+  VkPhysicalDeviceMemoryProperties memory{};
+  api().vkGetPhysicalDeviceMemoryProperties(device, &memory);
+  VkDeviceSize most = 0;
+  for (const VkMemoryHeap& heap : std::span(memory.memoryHeaps, memory.memoryHeapCount)) {
+    if ((heap.flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT) != 0) most = std::max(most, heap.size);
+  }
+  return static_cast<int64_t>(most);
+}
+
 std::optional<Adapter> examine(VkPhysicalDevice device) {
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   api().vkGetPhysicalDeviceProperties2(device, &all);
@@ -163,11 +190,12 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("f16", v12.shaderFloat16 && v10.features.shaderInt16 && v11.storageBuffer16BitAccess &&
                    floats.shaderSignedZeroInfNanPreserveFloat16 && tied);
   offer("f64", v10.features.shaderFloat64 && floats.shaderSignedZeroInfNanPreserveFloat64);
+  const std::string uuid(std::begin(sizes.deviceUUID), std::end(sizes.deviceUUID));
   return Adapter{device,
                  *family,
                  {"", all.properties.deviceName, Backend::vulkan, software,
-                  fmt::format("{} {}", floats.driverName, floats.driverInfo),
-                  std::string(std::begin(sizes.deviceUUID), std::end(sizes.deviceUUID))},
+                  fmt::format("{} {}", floats.driverName, floats.driverInfo), uuid,
+                  vendor_of(all.properties.vendorID), own_memory_of(device), uuid_text(uuid)},
                  target,
                  all.properties.limits.timestampPeriod,
                  queue_families(device)[*family].timestampValidBits,

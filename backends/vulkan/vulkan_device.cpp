@@ -41,7 +41,7 @@ class VulkanDevice : public Device {
     transfer({&source}, destination, false);
   }
 
-  std::unique_ptr<Module> load(const Bytes& code) override {
+  std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& /*traits*/) override {
     const Adapter& adapter = connection_.adapter;
     SpirvModule spirv(code);
     // A software driver has no such memory, and gives a group what it asks for.

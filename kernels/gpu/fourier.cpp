@@ -52,14 +52,13 @@ Routine cufft(const Request& request) {
   const Node& node = *find_opaque(request.body);
   const auto& [dtype, shape] = node.type();
   const Size rows = element_count(std::span(shape).first(shape.size() - 1));
-  Launch call{.kind = CommandKind::library,
-              .source = "cufft",
-              .arguments = {{0}, {1}},
-              .tasks = is_positive(rows),
-              .work = 64 * rows * shape.back()};
-  for (const Size& number :
-       Shape{byte_width(dtype), rows, shape.back(), node.as<op::Fourier>().inverse})
-    call.arguments.push_back({Argument::none, number});
+  Launch call{
+      .kind = CommandKind::library,
+      .source = "cufft",
+      .arguments = {{0}, {1}},
+      .tasks = is_positive(rows),
+      .work = 64 * rows * shape.back(),
+      .call = share(FourierArguments{dtype, rows, shape.back(), node.as<op::Fourier>().inverse})};
   return {.launches = {call}, .features = {"cufft"}};
 }
 

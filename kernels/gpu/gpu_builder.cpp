@@ -40,7 +40,12 @@ Launch GpuBuilder::finish(const Size& tasks, int group_size, const Size& work,
   if_then(task < size(tasks), [&] { body(task, thread()); });
   const int parameters = member_ ? 2 : static_cast<int>(arguments().size());
   check_limits(group_size, parameters);
-  return {CommandKind::kernel, frame(parameters, group_size), arguments(), tasks, group_size, work};
+  return {.source = frame(parameters, group_size),
+          .arguments = arguments(),
+          .tasks = tasks,
+          .group_size = group_size,
+          .work = work,
+          .traits = traits()};
 }
 
 void GpuBuilder::check_limits(int group_size, int parameters) {

@@ -132,6 +132,9 @@ class GpuBuilder : public Builder {
 
   Register thread() { return convert(coordinate(Coordinate::thread), index_type()); }
 
+  /// Notes an instruction that later GPUs than the target lack.
+  void tie_to_architecture() { is_tied_ = true; }
+
  protected:
   enum class Coordinate : std::uint8_t { thread, group_x, group_y, grid_width };
   /// The f32 `value` of the thread whose number differs by the bits of `distance`, which is
@@ -145,6 +148,7 @@ class GpuBuilder : public Builder {
   /// The word at `position` of those that the launch passes.
   virtual Register parameter(int position) = 0;
   virtual std::string frame(int parameters, int group_size) const = 0;
+  virtual KernelTraits traits() const { return {}; }
 
   /// What the finished kernel may take on every device that has the features of its routine.
   struct Allowance {
@@ -158,6 +162,7 @@ class GpuBuilder : public Builder {
   std::vector<SharedArray> shared_;
   int resident_groups_ = 0;
   int cluster_ = 1;
+  bool is_tied_ = false;
 
  private:
   Register argument(int position) final;

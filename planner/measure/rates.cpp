@@ -149,7 +149,8 @@ class RateMeter {
     const Plan& plan = program.plan();
     const Plan::Step& step = *std::ranges::find_if(plan.steps, &Plan::Step::launches);
     Device& device = *destination_.device;
-    const std::unique_ptr<Module> module = device.load(plan.code[step.code].bytes);
+    const std::unique_ptr<Module> module =
+        device.load(plan.code[step.code].bytes, plan.code[step.code].traits);
     const std::unique_ptr<Memory> memory = device.allocate(tiny_bytes, Access::device_only);
     device.upload(*memory, 0, on_host(tiny_bytes).bytes());
     Command command{.module = module.get(), .group_size = step.group_size};

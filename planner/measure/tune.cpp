@@ -120,7 +120,9 @@ class Tuner {
     const auto code_of = [](const Trial& one) {
       return std::span(one.probe->program().plan().code);
     };
-    const auto text_of = [](const Plan::Code& code) { return code.bytes.text(); };
+    const auto text_of = [](const Plan::Code& code) {
+      return std::pair(code.bytes.text(), code.traits);
+    };
     const auto is_generated = [](const Trial& one) {
       return one.contract->fuses_epilogue && kernels::tile_shapes(one.contract->entry) > 1;
     };

@@ -331,6 +331,7 @@ class PlanBuilder {
                       .contract = contract.name,
                       .code = generated.code[i],
                       .function = is_call ? launch.source : "",
+                      .call = launch.call,
                       .tasks = launch.tasks,
                       .group_size = launch.group_size,
                       .work = launch.work,
@@ -389,7 +390,7 @@ class PlanBuilder {
       const auto [entry, is_new] = numbers.try_emplace(step.code, static_cast<int>(sources.size()));
       if (is_new) {
         sources.push_back(routines_.sources()[step.code].text);
-        plan_.code.push_back({step.device});
+        plan_.code.push_back({step.device, {}, routines_.sources()[step.code].traits});
       }
       step.code = entry->second;
     }

@@ -75,8 +75,9 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   for (const kernels::Launch& launch : made.routine.launches) {
     const Origin origin{body,         request.layouts,     &target, generator, made.code.size(),
                         request.tile, request.passes_sizes};
-    made.code.push_back(launch.kind == CommandKind::kernel ? number({launch.source, device}, origin)
-                                                           : 0);
+    made.code.push_back(launch.kind == CommandKind::kernel
+                            ? number({launch.source, device, launch.traits}, origin)
+                            : 0);
   }
   if (made.routine.checks.empty())
     by_structure_.emplace(key, &made);  // a check carries its node's name
@@ -91,13 +92,12 @@ std::optional<int> Routines::batched(int code) {
   const kernels::Routine routine =
       kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true,
                                        origin.tile, false, origin.passes_sizes});
-  return batched_[code] =
-             number({routine.launches[origin.launch].source, sources_[code].device}, origin);
+  const kernels::Launch& launch = routine.launches[origin.launch];
+  return batched_[code] = number({launch.source, sources_[code].device, launch.traits}, origin);
 }
 
 int Routines::number(Source source, Origin origin) {
-  const auto [entry, is_new] =
-      numbers_.try_emplace({source.device, source.text}, static_cast<int>(sources_.size()));
+  const auto [entry, is_new] = numbers_.try_emplace(source, static_cast<int>(sources_.size()));
   if (is_new) {
     sources_.push_back(std::move(source));
     origins_.push_back(std::move(origin));

@@ -14,6 +14,9 @@ class Routines {
   struct Source {
     std::string text;  // MLIR, or a user's kernel
     int device;
+    KernelTraits traits;
+
+    auto operator<=>(const Source&) const = default;
   };
 
   struct Generated {
@@ -51,7 +54,7 @@ class Routines {
   std::map<int, int> batched_;
   std::vector<Source> sources_;
   std::vector<Origin> origins_;
-  std::map<std::pair<int, std::string>, int> numbers_;
+  std::map<Source, int> numbers_;
 };
 
 /// The group that a node with a kernel computes.

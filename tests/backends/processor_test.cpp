@@ -1,5 +1,9 @@
 #include "backends/cpu/processor.h"
 
+#include <gmock/gmock.h>
+
+#include <sstream>
+
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -20,6 +24,16 @@ TEST(Processor, NeedsEveryInstructionSetOfItsArchitecture) {
       EXPECT_EQ(cpu::architecture_with(rest), "x86-64-v3");
     }
   }
+}
+
+TEST(Processor, HasAVendorAndAModel) {
+  std::istringstream x86(
+      "processor\t: 0\nvendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\n"
+      "model name\t: AMD EPYC 9B14\n\nprocessor\t: 1\nCPU implementer\t: 0x41\n");
+  EXPECT_THAT(cpu::vendor_and_model(x86),
+              testing::Pair("AMD", "AMD EPYC 9B14 (family 25, model 17)"));
+  std::istringstream arm("processor\t: 0\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c\n");
+  EXPECT_THAT(cpu::vendor_and_model(arm), testing::Pair("Arm", "Arm part 0xd0c"));
 }
 
 }  // namespace

@@ -85,7 +85,7 @@ TEST_F(Vulkan, ARecordingThatFailsLeavesNothingToTheNext) {
 TEST_F(Vulkan, RefusesAKernelThatIsNotSpirv) {
   for (const std::string_view code : {"", "text", "\x03\x02\x23\x07+"}) {
     EXPECT_EQ(
-        error_of([&] { device_->load(Bytes::copy_of(code)); }),
+        error_of([&] { device_->load(Bytes::copy_of(code), {}); }),
         fmt::format("expected a SPIR-V module as a kernel, found {} other bytes", code.size()));
   }
 }
@@ -93,7 +93,7 @@ TEST_F(Vulkan, RefusesAKernelThatIsNotSpirv) {
 TEST_F(Vulkan, RefusesAGridThatIsTooHigh) {
   const Graph graph = graph_of("%x = input() : f32[n]   %y = multiply(%x, %x)   output %y");
   const std::unique_ptr<Program> program = load(graph);
-  const std::unique_ptr<Module> module = device_->load(program->plan().code.at(0).bytes);
+  const std::unique_ptr<Module> module = device_->load(program->plan().code.at(0).bytes, {});
   device_->target().limits.max_groups = 1;
   EXPECT_THAT(error_of([&] { device_->record({{.module = module.get(), .tasks = UINT32_MAX}}); }),
               HasSubstr("a kernel needs 4294967295 groups, but vulkan:0 launches at most 1 by"));

@@ -68,11 +68,65 @@ TEST_F(PlanFile, ARefusalNamesItsCause) {
         std::string(whole).replace(position, 1, 1, static_cast<char>(whole[position] + 1)));
   };
   EXPECT_THAT(changed_at(0), HasSubstr("not a Turnout plan"));
-  EXPECT_THAT(changed_at(8), HasSubstr("format version 2"));
+  EXPECT_THAT(changed_at(8), HasSubstr("format version 3, and this release reads versions 1 to 2"));
   EXPECT_THAT(changed_at(60), HasSubstr("checksum of its table of contents"));
   EXPECT_THAT(changed_at(whole.size() - 1), HasSubstr("a kernel or a constant is wrong"));
   EXPECT_THAT(error_for(whole.substr(0, whole.size() - 1)), HasSubstr("truncated"));
   EXPECT_THAT(error_for(whole + "xy"), HasSubstr("2 bytes follow its end"));
+}
+
+Plan stored_launches() { return load_plans(TURNOUT_TESTS "/tools/stored/launches1.plan").at(0); }
+
+TEST_F(PlanFile, LaunchDataIsWrittenWhole) {
+  const Plan plan = stored_launches();
+  save_plans({&plan, 1}, path_);
+  EXPECT_EQ(summarize(load_plans(path_).at(0)), summarize(plan));
+}
+
+template <typename Call, typename Change>
+std::function<void(Plan&)> in_call(Change change) {
+  return [=](Plan& plan) {
+    for (Plan::Step& step : plan.steps) {
+      if (!step.call || !std::holds_alternative<Call>(*step.call)) continue;
+      Call call = std::get<Call>(*step.call);
+      step.call.reset();
+      change(call, step);
+      if (!step.function.empty()) step.call = share(call);
+    }
+  };
+}
+
+TEST_F(PlanFile, WrongLaunchDataIsRefused) {
+  using Step = Plan::Step;
+  const std::vector<std::pair<std::function<void(Plan&)>, const char*>> faults = {
+      {[](Plan& plan) { plan.code[0].traits.shared_bytes = -1; }, "shared memory"},
+      {[](Plan& plan) { plan.code[0].traits.shared_bytes = 1 << 20; }, "shared memory"},
+      {[](Plan& plan) { plan.code[0].traits.architecture = "sm_100a"; }, "another architecture"},
+      {[](Plan& plan) { plan.devices[1].architecture = "sm_80"; }, "starts early"},
+      {[](Plan& plan) { plan.devices[1].backend = Backend::vulkan; }, "traits"},
+      {in_call<FourierArguments>([](auto&, Step& step) { step.function = ""; }), "lacks them"},
+      {in_call<FourierArguments>([](auto&, Step& step) { step.function = "cudnn"; }), "of another"},
+      {in_call<MatrixArguments>([](auto&, Step& step) { step.function = "lapack"; }),
+       "does not have"},
+      {in_call<ProductArguments>([](auto&, Step& step) { step.arguments[0].buffer = -1; }),
+       "a number among"},
+      {in_call<MatrixArguments>([](auto&, Step& step) { step.arguments.pop_back(); }),
+       "wrong buffers"},
+      {in_call<MatrixArguments>([](auto& call, Step&) { call.vectors = 3; }), "or arguments"},
+      {in_call<FourierArguments>([](auto& call, Step&) { call.dtype = DType::f32; }),
+       "or arguments"},
+      {in_call<ProductArguments>([](auto& call, Step&) { call.result = DType::f16; }),
+       "or arguments"},
+      {in_call<ConvolutionArguments>([](auto& call, Step&) { call.window.clear(); }),
+       "or arguments"},
+      {in_call<AttentionArguments>([](auto& call, Step&) { call.keys.strides.pop_back(); }),
+       "or arguments"}};
+  for (const auto& [damage, message] : faults) {
+    Plan plan = stored_launches();
+    damage(plan);
+    save_plans({&plan, 1}, path_);
+    EXPECT_THAT(error_of([&] { load_plans(path_); }), HasSubstr(message));
+  }
 }
 
 TEST_F(PlanFile, TargetsShareTheWeightsThatTheyPackAlike) {

@@ -31,7 +31,9 @@ class FaultyDevice : public Device {
   void download(const Memory& source, const Bytes& destination) override {
     real_->download(source, destination);
   }
-  std::unique_ptr<Module> load(const Bytes& code) override { return real_->load(code); }
+  std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& traits) override {
+    return real_->load(code, traits);
+  }
   std::unique_ptr<Recording> record(std::vector<Command> commands) override {
     return std::make_unique<Watched>(*this, real_->record(std::move(commands)));
   }

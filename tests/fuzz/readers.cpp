@@ -104,18 +104,24 @@ void read_arrays(const fs::path& path) {
 /// Checksums would stop nearly every change to a file, so anything but a whole plan is taken for
 /// the blocks of one, with this between them.
 constexpr std::string_view between_blocks = "\n=block=\n";
+constexpr std::string_view of_version_1 = "version 1:";
 
 /// It is loaded but not run: a plan holds machine code.
 void read_plan(std::string_view content) {
   const fs::path path = saved("input.plan", content);
   if (!content.starts_with("TURN")) {
-    std::vector<Bytes> blocks;
+    Container container;
+    if (content.starts_with(of_version_1)) {
+      content.remove_prefix(of_version_1.size());
+      container.version = 1;
+    }
+    std::vector<Bytes>& blocks = container.blocks;
     for (std::size_t end = 0; end != std::string_view::npos;) {
       end = content.find(between_blocks);
       blocks.push_back(Bytes::copy_of(content.substr(0, end)));
       if (end != std::string_view::npos) content.remove_prefix(end + between_blocks.size());
     }
-    write_container(path, blocks);
+    write_container(path, container);
   }
   for (const Plan& plan : load_plans(path)) {
     summarize(plan);

@@ -158,17 +158,22 @@ def awkward_graphs(graphs, count, seed):
         yield graph.encode()
 
 
+def blocks_of(plan):
+    """As readers.cpp puts them together again."""
+    _, version, table_bytes, _, count = struct.unpack_from("<8sQQ32sQ", plan)
+    blocks, offset = [], 56 + table_bytes
+    for size in struct.unpack_from(f"<{count}Q", plan, 64):
+        offset += -offset % 256
+        blocks.append(plan[offset : offset + size])
+        offset += size
+    return (b"version 1:" if version == 1 else b"") + b"\n=block=\n".join(blocks)
+
+
 def plans(folder):
-    """Whole, and as the blocks that readers.cpp puts together again."""
-    for plan in converted(folder, "plan", 23, "compile", "--target", "cpu"):
-        _, _, table_bytes, _, count = struct.unpack_from("<8sQQ32sQ", plan)
-        blocks, offset = [], 56 + table_bytes
-        for size in struct.unpack_from(f"<{count}Q", plan, 64):
-            offset += -offset % 256
-            blocks.append(plan[offset : offset + size])
-            offset += size
-        yield b"\n=block=\n".join(blocks)
-    yield (ROOT / "tests" / "tools" / "stored" / "version1.plan").read_bytes()
+    stored = ROOT / "tests" / "tools" / "stored"
+    yield from map(blocks_of, converted(folder, "plan", 23, "compile", "--target", "cpu"))
+    yield blocks_of((stored / "launches1.plan").read_bytes())
+    yield (stored / "version1.plan").read_bytes()
 
 
 def contracts(_):

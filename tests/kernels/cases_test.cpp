@@ -91,6 +91,13 @@ TEST_P(Capabilities, CompileAndAssembleEveryCase) {
   const TemporaryFolder folder;
   int count = 0;
   for (const Plan::Code& code : code_of_all_cases(cuda_target(GetParam()))) {
+    const auto has = [&](std::string_view text) {
+      return code.bytes.text().find(text) != std::string_view::npos;
+    };
+    ASSERT_EQ(code.traits.waits_by_itself, has("griddepcontrol.wait"));
+    ASSERT_EQ(code.traits.shared_bytes != 0, has(".extern .shared"));
+    ASSERT_EQ(code.traits.architecture == "sm_90a", has("wgmma"));
+    ASSERT_EQ(has(".target sm_90a"), has("wgmma"));
     write_file(folder.path() / fmt::format("{}.ptx", count++),
                cuda::guard_narrow_stores(code.bytes.text()));
   }

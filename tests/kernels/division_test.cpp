@@ -128,7 +128,8 @@ void check_on_the_cpu(const std::function<Register(const Register&, const Regist
   const Array found(x.dtype, {rows, columns});
   const std::array arrays = {x.dividends, x.repeated, found};
   std::array<Memory, 3> memories;
-  const auto module = device->load(Bytes::copy_of(kernels::lower(launch.source, device->target())));
+  const auto module =
+      device->load(Bytes::copy_of(kernels::lower(launch.source, device->target())), launch.traits);
   Command command{.module = module.get(), .tasks = rows * columns};
   for (const kernels::Argument& argument : launch.arguments) {
     memories.at(argument.buffer).point_to(arrays.at(argument.buffer).bytes());

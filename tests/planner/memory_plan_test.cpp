@@ -15,9 +15,8 @@ struct Life {
 /// `spread` times as large.
 Plan random_plan(std::mt19937& random, std::vector<Life>& lives, int spread = 1) {
   constexpr int steps = 30;
-  Plan plan{.devices = {{"cpu"}, {"vulkan", Backend::vulkan}}};
-  for (int i = 0; i < steps; ++i)
-    plan.steps.push_back({.kind = Plan::Kind::library, .device = i % 2});
+  Plan plan{.devices = {{"cpu"}, {"vulkan", Backend::vulkan}}, .code = {{0}, {1}}};
+  for (int i = 0; i < steps; ++i) plan.steps.push_back({.device = i % 2, .code = i % 2});
   for (int buffer = 0; buffer < 40; ++buffer) {
     const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
     const int first = below(steps);
@@ -58,9 +57,9 @@ TEST(MemoryPlan, NoTwoLiveBuffersOverlapAtAnySize) {
 TEST(MemoryPlan, SmallBuffersAreNotReusedAtOnceOnAGpuWithRoom) {
   // Each step has a buffer to itself.
   const auto offsets_on = [](const Plan::DeviceNeeds& device) {
-    Plan plan{.devices = {{"cpu"}, device}};
+    Plan plan{.devices = {{"cpu"}, device}, .code = {{1}}};
     for (const int64_t bytes : {1 << 20, 1 << 20, 256, 256}) {
-      plan.steps.push_back({.kind = Plan::Kind::library, .device = 1});
+      plan.steps.push_back({.device = 1});
       plan.steps.back().arguments.push_back({static_cast<int>(plan.buffers.size())});
       plan.buffers.push_back({Plan::Storage::arena, 1, bytes});
     }

@@ -65,7 +65,7 @@ def run(code, folder, **variables):
         start_new_session=True,
     ) as process:
         try:
-            printed, errors = process.communicate(timeout=120)
+            printed, errors = process.communicate(timeout=60)
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)  # its children too
             raise

@@ -24,10 +24,16 @@ void print_devices(bool json) {
         devices.push_back({{"name", device.name},
                            {"backend", name_of(backend)},
                            {"description", device.description},
-                           {"software", device.software}});
-        if (!json)
-          fmt::print("{:<9} {}{}\n", device.name, device.description,
-                     device.software ? " (software)" : "");
+                           {"software", device.software},
+                           {"vendor", device.vendor},
+                           {"memory_bytes", device.memory_bytes},
+                           {"identity", device.identity}});
+        if (json) continue;
+        fmt::print("{:<9} {}{}\n", device.name, device.description,
+                   device.software ? " (software)" : "");
+        fmt::print("{:<9} {}, {:.1f} GiB, {}\n", "", device.vendor,
+                   static_cast<double>(device.memory_bytes) / (1 << 30),
+                   device.identity.empty() ? "no UUID" : device.identity);
       }
     } catch (const Error& error) {
       if (!json) fmt::print("{:<9} none: {}\n", name_of(backend), error.what());

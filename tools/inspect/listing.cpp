@@ -54,8 +54,9 @@ KernelsByNode match_all_routes(const Inspection& inspection) {
   return all;
 }
 
-const Target& target_of(const Inspection& inspection, int kernel) {
-  return inspection.targets[inspection.plan.code[kernel].device];
+Target target_of(const Inspection& inspection, int kernel) {
+  const Plan::Code& code = inspection.plan.code[kernel];
+  return kernels::target_for(inspection.targets[code.device], code.traits);
 }
 
 std::string heading_of(const Inspection& inspection, const KernelsByNode& matches, int kernel,
@@ -165,7 +166,7 @@ std::string assembly_of(const Inspection& inspection, const std::set<int>& kerne
 }
 
 std::string assembly_of(const Inspection& inspection, int kernel) {
-  const Target& target = target_of(inspection, kernel);
+  const Target target = target_of(inspection, kernel);
   if (!inspection.sources.empty()) {
     const std::string& source = inspection.sources[kernel];
     const bool is_generated = kernels::listing_of(source) == source;

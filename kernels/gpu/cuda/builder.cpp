@@ -92,7 +92,7 @@ class CudaBuilder : public GpuBuilder {
 
   Register address_in(const SharedArray& array, const Register& position) override {
     const Register base =
-        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", symbol_of(array), shared), {});
+        pure({}, fmt::format("llvm.mlir.addressof @{} : {}", array.name, shared), {});
     return element_address(shared, base, position, array.element);
   }
 
@@ -195,8 +195,15 @@ class CudaBuilder : public GpuBuilder {
     constexpr int parameters = 4096 / sizeof(int64_t);
     const auto given = std::ranges::find_if(shared_, comes_with_launch);
     if (given == shared_.end() || !is_sm_80_) return {most_shared_bytes(target_), parameters};
-    const int64_t most = (body().find("wgmma") != std::string::npos ? 227 : 99) << 10;
+    const int64_t most = is_tied_ ? abi::most_launch_shared_bytes : 99 << 10;
     return {std::min(most, given->bytes() + most_shared_bytes(target_) - 1), parameters};
+  }
+
+  KernelTraits traits() const override {
+    const auto given = std::ranges::find_if(shared_, comes_with_launch);
+    return {.shared_bytes = given == shared_.end() ? 0 : static_cast<int>(given->bytes()),
+            .waits_by_itself = has_waited_,
+            .architecture = is_tied_ ? target_.architecture + "a" : ""};
   }
 
   std::string frame(int count, int group_size) const override {
@@ -208,7 +215,7 @@ class CudaBuilder : public GpuBuilder {
       text += fmt::format(
           "llvm.mlir.global {} @{}() {{addr_space = 3 : i32, alignment = {}}} : "
           "!llvm.array<{} x {}>\n",
-          is_given ? "external" : "internal", symbol_of(array), may_swizzle ? 1024 : 32,
+          is_given ? "external" : "internal", array.name, may_swizzle ? 1024 : 32,
           is_given ? 0 : array.count, array.element);
     }
     std::vector<std::string> parameters;
@@ -229,6 +236,7 @@ class CudaBuilder : public GpuBuilder {
 
   bool starts_early_;
   bool is_sm_80_;  // or later
+  bool has_waited_ = false;
   int cluster_rounds_ = 0;
   std::map<std::pair<DType, int>, SharedArray> cluster_slots_;
 
@@ -236,11 +244,10 @@ class CudaBuilder : public GpuBuilder {
   /// may take its place on the device, and get as far as its own wait.
   void await_earlier_kernels() {
     if (!starts_early_) return;
+    has_waited_ = true;
     pure(
         {DType::u32},
-        fmt::format(
-            R"(llvm.inline_asm has_side_effects "{}; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{{memory}}" : () -> i32)",
-            abi::waiting_instruction),
+        R"(llvm.inline_asm has_side_effects "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{memory}" : () -> i32)",
         {});
   }
 
@@ -268,11 +275,6 @@ class CudaBuilder : public GpuBuilder {
 
   /// A kernel has room for one such array at most.
   static bool comes_with_launch(const SharedArray& array) { return array.bytes() >= (48 << 10); }
-
-  static std::string symbol_of(const SharedArray& array) {
-    return comes_with_launch(array) ? fmt::format("{}{}", abi::launch_shared_prefix, array.bytes())
-                                    : array.name;
-  }
 
   static std::string load_from(std::string_view space, const Register& address, Type type) {
     return fmt::format("llvm.load {} {{alignment = {}}} : {} -> {}", address, alignment_of(type),

@@ -1,4 +1,3 @@
-// The arguments of these calls are listed in backends/cuda/library_call.h.
 #include "ir/views.h"
 #include "kernels/contraction.h"
 #include "kernels/gpu/schedules.h"
@@ -7,7 +6,7 @@ namespace turnout::kernels {
 namespace {
 
 Routine call_library(const Request& request, const Contraction& c, std::string library,
-                     const Shape& numbers) {
+                     LibraryArguments arguments) {
   Routine routine{.features = {library}};
   const int result = c.has_epilogue() ? Argument::scratch : c.epilogue.stores[0].buffer;
   const Size elements = c.batches * c.rows * c.columns;
@@ -15,8 +14,8 @@ Routine call_library(const Request& request, const Contraction& c, std::string l
               .source = std::move(library),
               .arguments = {{0}, {1}, {result}},
               .tasks = is_positive(elements),
-              .work = c.operations()};
-  for (const Size& number : numbers) call.arguments.push_back({Argument::none, number});
+              .work = c.operations(),
+              .call = share(std::move(arguments))};
   routine.launches.push_back(std::move(call));
   if (c.has_epilogue()) {
     routine.scratch_bytes = elements * byte_width(compute_type(c.dtype));
@@ -42,17 +41,7 @@ bool is_transposed(const Request& request, int operand) {
          StridedView{{}, layout.strides, layout.offset}.is_dense_transposed(shape);
 }
 
-}  // namespace
-
-Routine cublaslt_matmul_tf32(const Request& request) {
-  expect(find_contraction(request.body)->type().dtype == DType::f32, "cublaslt_matmul_tf32");
-  Routine routine = cublaslt_matmul(request);
-  constexpr int tf32_argument = 8;
-  routine.launches[0].arguments[tf32_argument].value = 1;
-  return routine;
-}
-
-Routine cublaslt_matmul(const Request& request) {
+Routine call_cublaslt(const Request& request, bool tf32) {
   const Contraction c(request);
   const auto suits = [&](int operand) {
     return is_contiguous(request, operand) || is_transposed(request, operand);
@@ -66,9 +55,26 @@ Routine cublaslt_matmul(const Request& request) {
   const Shape& result = find_contraction(request.body)->type().shape;
   const Size batches = element_count(std::span(result).first(result.size() - 2));
   return call_library(request, c, "cublaslt",
-                      {byte_width(c.dtype), is_stacked ? batches : c.batches, rows, c.columns,
-                       c.depth, 0, request.tile, c.dtype == DType::bf16, c.has_epilogue(),
-                       is_transposed(request, 0), is_transposed(request, 1), is_stacked});
+                      ProductArguments{.operands = c.dtype,
+                                       .result = c.has_epilogue() ? compute_type(c.dtype) : c.dtype,
+                                       .batches = is_stacked ? batches : c.batches,
+                                       .rows = rows,
+                                       .columns = c.columns,
+                                       .depth = c.depth,
+                                       .left_transposed = is_transposed(request, 0),
+                                       .right_transposed = is_transposed(request, 1),
+                                       .shares_right = is_stacked,
+                                       .tf32 = tf32,
+                                       .algorithm = request.tile});
+}
+
+}  // namespace
+
+Routine cublaslt_matmul(const Request& request) { return call_cublaslt(request, false); }
+
+Routine cublaslt_matmul_tf32(const Request& request) {
+  expect(find_contraction(request.body)->type().dtype == DType::f32, "cublaslt_matmul_tf32");
+  return call_cublaslt(request, true);
 }
 
 Routine cudnn_conv(const Request& request) {
@@ -80,13 +86,18 @@ Routine cudnn_conv(const Request& request) {
          "cudnn_conv");
   const Shape& result = conv.type().shape;
   const Shape& weights = request.body.type(conv.inputs[1]).shape;
-  Shape numbers = request.body.type(conv.inputs[0]).shape;
-  numbers.insert(numbers.end(), {result[1], result[2], result[3], weights[1], weights[2]});
-  for (const Shape& list :
-       {conv.sliding().before, conv.sliding().strides, conv.sliding().dilations})
-    std::ranges::copy(list, std::back_inserter(numbers));
-  numbers.emplace_back(request.tile);
-  return call_library(request, c, "cudnn", numbers);
+  const Shape& input = request.body.type(conv.inputs[0]).shape;
+  return call_library(request, c, "cudnn",
+                      ConvolutionArguments{.samples = input[0],
+                                           .input_channels = input[3],
+                                           .output_channels = result[3],
+                                           .input = {input[1], input[2]},
+                                           .output = {result[1], result[2]},
+                                           .window = {weights[1], weights[2]},
+                                           .padding = conv.sliding().before,
+                                           .strides = conv.sliding().strides,
+                                           .dilations = conv.sliding().dilations,
+                                           .algorithm = request.tile});
 }
 
 }  // namespace turnout::kernels

@@ -1,6 +1,3 @@
-// The arguments of the call are listed in backends/cuda/library_call.h.
-#include <bit>
-
 #include "base/error.h"
 #include "ir/attention.h"
 #include "ir/views.h"
@@ -64,24 +61,30 @@ Routine cudnn_attention(const Request& request) {
               .source = "cudnn_attention",
               .tasks = is_positive(a.samples),
               .work = attention_operations(a)};
-  Shape numbers = {a.dtype == DType::bf16, a.right == 0,
-                   std::bit_cast<uint32_t>(static_cast<float>(a.scale))};
-  const auto add = [&](Argument buffer, const Shape& shape, const Shape& strides,
-                       const std::array<int, 4>& axes) {
-    call.arguments.push_back(std::move(buffer));
-    for (const int axis : axes) numbers.push_back(shape[axis]);
-    for (const int axis : axes) numbers.push_back(shape[axis] == 1 ? a.width : strides[axis]);
+  const auto layout_of = [&](const Shape& shape, const Shape& strides,
+                             const std::array<int, 4>& axes) {
+    AttentionArguments::Layout layout;
+    for (const int axis : axes) {
+      layout.sizes.push_back(shape[axis]);
+      layout.strides.push_back(shape[axis] == 1 ? a.width : strides[axis]);
+    }
+    return layout;
   };
-  for (const int operand : {Attention::query, Attention::key, Attention::value}) {
+  const auto add_operand = [&](int operand, const std::array<int, 4>& axes) {
     const StridedView view = strided_view(body, node.inputs[operand]).value_or(StridedView{});
     const auto slot =
         static_cast<int>(std::ranges::find(body.inputs(), view.base) - body.inputs().begin());
-    add({slot, view.offset * byte_width(a.dtype)}, body.type(node.inputs[operand]).shape,
-        view.strides, operand == Attention::key ? std::array{0, 2, 3, 1} : std::array{0, 2, 1, 3});
-  }
-  add({static_cast<int>(body.inputs().size())}, node.type().shape, dense_strides(node.type().shape),
-      {0, 2, 1, 3});
-  for (const Size& number : numbers) call.arguments.push_back({Argument::none, number});
+    call.arguments.push_back({slot, view.offset * byte_width(a.dtype)});
+    return layout_of(body.type(node.inputs[operand]).shape, view.strides, axes);
+  };
+  constexpr std::array heads_first = {0, 2, 1, 3};
+  AttentionArguments arguments{a.dtype, a.right == 0, static_cast<float>(a.scale)};
+  arguments.queries = add_operand(Attention::query, heads_first);
+  arguments.keys = add_operand(Attention::key, {0, 2, 3, 1});
+  arguments.values = add_operand(Attention::value, heads_first);
+  arguments.output = layout_of(node.type().shape, dense_strides(node.type().shape), heads_first);
+  call.arguments.push_back({static_cast<int>(body.inputs().size())});
+  call.call = share(std::move(arguments));
   Routine routine{.launches = {call}, .features = {"cudnn"}};
   if (a.right == 0) repair_causal(request, routine);
   return routine;

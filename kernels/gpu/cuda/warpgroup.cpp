@@ -28,6 +28,7 @@ WarpgroupOperand WarpgroupOperand::in_shared(GpuBuilder& builder, const SharedAr
 }
 
 Registers WarpgroupProduct::start(GpuBuilder& builder, const Registers& sums) const {
+  builder.tie_to_architecture();
   const std::size_t count = columns / 2;
   std::string text = "wgmma.fence.sync.aligned; ";
   Registers operands;

@@ -57,6 +57,11 @@ int cuDeviceGetUuid(char* uuid, int device) {
   return 0;
 }
 
+int cuDeviceTotalMem_v2(std::size_t* bytes, int device) {
+  *bytes = std::size_t{8} << (30 + device);
+  return 0;
+}
+
 int cuDeviceGetAttribute(int* value, int which, int device) {
   constexpr int multiprocessors = 16;
   constexpr int major = 75;
@@ -111,12 +116,16 @@ int cuModuleLoadData(const void** module, const char* ptx) {
   return 0;
 }
 
+int cuFuncSetAttribute(void* /*function*/, int which, int value) {
+  note("attribute " + std::to_string(which) + " is " + std::to_string(value));
+  return 0;
+}
+
 #define ANSWER(name, status) \
   int name() { return status; }
 ANSWER(cuDevicePrimaryCtxRelease_v2, 0)
 ANSWER(cuModuleGetFunction, 0)
 ANSWER(cuModuleUnload, 0)
-ANSWER(cuFuncSetAttribute, 0)
 ANSWER(cuStreamSynchronize, 0)
 ANSWER(cuCtxGetCurrent, not_supported)
 ANSWER(cuLaunchKernelEx, not_supported)

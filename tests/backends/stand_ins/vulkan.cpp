@@ -65,6 +65,7 @@ void describe(VkPhysicalDevice device, VkPhysicalDeviceProperties2* all) {
   const Gpu& gpu = gpu_of(device);
   REAL(vkGetPhysicalDeviceProperties2)(gpu.lavapipe, all);
   all->properties.deviceType = VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+  all->properties.vendorID = gpu.is("nvidia") ? 0x10de : 0x1234;
   all->properties.limits.maxComputeSharedMemorySize = 32 << 10;
   std::strncpy(all->properties.deviceName, gpu_name, VK_MAX_PHYSICAL_DEVICE_NAME_SIZE);
   if (auto* v11 = find_in<VkPhysicalDeviceVulkan11Properties>(
