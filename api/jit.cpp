@@ -1,11 +1,9 @@
 #include "api/jit.h"
 
-#include "ir/rewrite.h"
 #include "lazy/pattern.h"
 #include "lazy/questions.h"
-#include "lazy/state.h"
+#include "lazy/settings.h"
 #include "ops/elementwise/promotion.h"
-#include "passes/transforms/compute.h"
 
 namespace turnout {
 namespace {
@@ -36,18 +34,6 @@ lazy::Traced trace_with_numbers(const Function& function, const Tensors& argumen
       with_wide_floats(arguments), {.guards = guards});
 }
 
-lazy::RecipePointer computing_in(DType half, const lazy::RecipePointer& recipe) {
-  const auto make = [&]() -> lazy::Recipe::Build {
-    return [=](GraphBuilder& b, const Values& operands, lazy::Sizes integers) {
-      const Subgraph whole = make_subgraph(types_of(b.graph(), operands), recipe->with(integers));
-      return inline_graph(b.graph(), round_products(*whole, half), operands);
-    };
-  };
-  return lazy::find_recipe("compute",
-                           Extents{static_cast<int64_t>(recipe->id), static_cast<int64_t>(half)},
-                           make, recipe->weight);
-}
-
 const Tensor& argument(const Tensors& arguments, int position) {
   require(position >= 0 && position < std::ssize(arguments),
           "jit: there is no argument {} among {}", position, arguments.size());
@@ -66,7 +52,11 @@ bool has_open_sizes() { return lazy::Scope::guards() || lazy::Scope::building();
 }  // namespace
 
 Jitted::Jitted(JitOptions options) : options_(std::move(options)) {
-  if (options_.compute) with_context("jit", [&] { check_compute_type(*options_.compute); });
+  options_.options = [half = options_.compute, others = std::move(options_.options)](Options& all) {
+    if (half) all.compute = half;
+    if (others) others(all);
+  };
+  with_context("jit", [&] { lazy::changed_options(nullptr, options_.options); });
 }
 
 Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& arguments) {
@@ -84,13 +74,15 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
       const Tensor& x = arguments[position];
       for (const int64_t axis : axes) x.state()->symbolic_axes |= uint64_t{1} << axis_in(x, axis);
     }
-    lazy::record(traced.recipe, operands, traced.integers);  // a refused call must take nothing
+    // A refused call must take nothing.
+    lazy::record(traced.recipe, operands, traced.integers, &traced.provenance);
     for (const int position : options_.donate) {
       if (std::ranges::count(operands, operands[position].state(), &Tensor::state) == 1)
         operands[position] = lazy::take_over(operands[position]);
     }
   }
-  return {lazy::record(traced.recipe, std::move(operands), traced.integers), variant->tag};
+  return {lazy::record(traced.recipe, std::move(operands), traced.integers, &traced.provenance),
+          variant->tag};
 }
 
 std::vector<Jitted::OpenAxis> Jitted::open_axes(const Tensors& arguments) const {
@@ -111,7 +103,7 @@ std::shared_ptr<const Jitted::Variant> Jitted::variant_for(const TaggingFunction
                                                            const Tensors& arguments) {
   const std::vector<OpenAxis> open = open_axes(arguments);
   lazy::Guards guards;
-  Extents signature;
+  Extents signature = {reinterpret_cast<int64_t>(lazy::current_settings())};
   Extents starts;
   for (const Tensor& x : arguments) {
     signature.insert(signature.end(),
@@ -158,9 +150,13 @@ Jitted::Variant Jitted::trace(const TaggingFunction& function, const Tensors& ar
     tag = result.second;
     return std::move(result.first);
   };
+  // The compute type is applied to the whole, so that what lies between products is stored once.
+  Options all = lazy::changed_options(lazy::current_settings(), options_.options);
+  const std::optional<DType> half = std::exchange(all.compute, std::nullopt);
+  const OptionsScope scope(with_context("jit", [&] { return lazy::settings_for(all); }));
   lazy::Traced traced = trace_with_numbers(untagged, like, open.empty() ? nullptr : &guards);
   if (!open.empty()) bind_sizes(traced, open);
-  if (options_.compute) traced.recipe = computing_in(*options_.compute, traced.recipe);
+  if (half) traced.recipe = lazy::computing_in(*half, traced.recipe);
   return {std::move(traced), tag, std::move(guards.zeros)};
 }
 

@@ -40,7 +40,7 @@ class Jitted {
   static void bind_sizes(lazy::Traced& traced, const std::vector<OpenAxis>& open);
 
   JitOptions options_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::multimap<Extents, std::shared_ptr<const Variant>> known_;
 };
 

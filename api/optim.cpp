@@ -150,8 +150,7 @@ class Updates {
   std::vector<Tensors> run(std::size_t slots) {
     std::map<Allocator*, std::vector<DeviceArray>> results;
     // With a second device, a failure there must find the first one's state whole.
-    for (auto& [pin, batch] : batches_)
-      results[pin] = batch.run(pin ? *pin : lazy::place_of("cpu"), batches_.size() == 1);
+    for (auto& [pin, batch] : batches_) results[pin] = batch.run(pin, batches_.size() == 1);
     std::vector<Tensors> updated(members_.size());
     for (std::size_t i = 0; i < members_.size(); ++i) {
       const auto& [pin, first, type, slot_type] = members_[i];

@@ -28,7 +28,7 @@ Tensors record_around(const Traced& traced, std::string_view name, const Tensors
   key.push_back(std::ssize(arguments));
   return lazy::record(lazy::find_recipe(name, key, make, traced.recipe->weight),
                       lazy::joined(lazy::joined(arguments, traced.hidden_operands()), more),
-                      traced.integers);
+                      traced.integers, &traced.provenance);
 }
 
 /// `changes` are the tangents or cotangents that the transformed graph takes after its inputs.
@@ -116,7 +116,8 @@ Tensor hessian(const Function& function, const Tensor& x) {
   // The keys are drawn out here, or each row would have random numbers of its own.
   const Traced traced = lazy::trace(function, {x});
   const Function drawn = [&, hidden = traced.hidden_operands()](const Tensors& arguments) {
-    return lazy::record(traced.recipe, lazy::joined(arguments, hidden), traced.integers);
+    return lazy::record(traced.recipe, lazy::joined(arguments, hidden), traced.integers,
+                        &traced.provenance);
   };
   return reshape(vmap([&](const Tensors& vector) { return hvp(drawn, {x}, vector); }, {basis})[0],
                  twice);

@@ -22,7 +22,7 @@ double Options::error_bound() const {
 void expect_none_for_compiling(const Options& options, const std::filesystem::path& path) {
   const Options defaults;
   for_each_option([&](const auto& option) {
-    if (option.applies_to_plans || options.*option.field == defaults.*option.field) return;
+    if (option.applies_to(stored_plans) || options.*option.field == defaults.*option.field) return;
     const std::string_view flag = option.flag.substr(0, option.flag.find(' '));
     fail(ErrorCode::invalid_argument, "{}: the option {}{} applies when a plan is compiled",
          path.string(), option.keyword, flag.empty() ? "" : fmt::format(" ({})", flag));

@@ -52,43 +52,50 @@ struct Options {
   double error_bound() const;
 };
 
+/// What takes an option, besides the compilation of a model.
+enum OptionUse : std::uint8_t { stored_plans = 1, lazy_work = 2 };
+
 template <typename Type>
 struct Option {
   Type Options::* field;
   std::string_view keyword;
   std::string_view flag;  // with its value, if any; empty for an option that no command takes
   std::string_view help;
-  bool applies_to_plans = false;  // the others are settled when a plan is compiled
+  int uses = 0;
+
+  constexpr bool applies_to(OptionUse use) const { return (uses & use) != 0; }
 };
 
 constexpr std::tuple all_options{
     Option{&Options::device, "device", "--device D",
-           "auto, cpu, vulkan[:N] or cuda[:N]; a comma list allows several", true},
-    Option{&Options::threads, "threads", "--threads N", "CPU threads (default: all)", true},
+           "auto, cpu, vulkan[:N] or cuda[:N]; a comma list allows several",
+           stored_plans | lazy_work},
+    Option{&Options::threads, "threads", "--threads N", "CPU threads (default: all)", stored_plans},
     Option{&Options::memory_limits, "memory_limit", "--memory-limit DEVICE=SIZE",
-           "The most weights and working memory on a device", true},
+           "The most weights and working memory on a device", stored_plans},
     Option{&Options::dims, "dims", "--dim NAME=VALUE|MIN..MAX",
            "Fixes or bounds a named size of an ONNX model"},
     Option{&Options::contracts, "contracts", "--contracts DIR",
-           "A folder of further contract files"},
+           "A folder of further contract files", lazy_work},
     Option{&Options::deterministic, "deterministic", "--deterministic",
-           "Only kernels whose results repeat bit for bit"},
+           "Only kernels whose results repeat bit for bit", lazy_work},
     Option{&Options::precision, "precision", "--precision accurate|fast",
-           "fast also admits kernels as rough as TF32"},
+           "fast also admits kernels as rough as TF32", lazy_work},
     Option{&Options::max_ulps, "max_ulps", "",
-           "In place of a precision, the most error that a kernel may have"},
+           "In place of a precision, the most error that a kernel may have", lazy_work},
     Option{&Options::compute, "compute", "--compute f16|bf16",
-           "Does an f32 model's matrix work in this type"},
+           "Does an f32 model's matrix work in this type", lazy_work},
     Option{&Options::tune, "tune", "--tune",
-           "First time the leading routes and tile shapes, and keep the best"},
+           "First time the leading routes and tile shapes, and keep the best", lazy_work},
     Option{&Options::driver_only, "driver_only", "--driver-only",
-           "No vendor libraries: CUDA then needs its driver alone"},
+           "No vendor libraries: CUDA then needs its driver alone", lazy_work},
     Option{&Options::state, "state", "",
            "By input, the output that is its next value in a session"},
     Option{&Options::examples, "examples", "",
-           "Inputs that settle what an ONNX model cannot leave open", true},
+           "Inputs that settle what an ONNX model cannot leave open", stored_plans},
     Option{&Options::mmap, "mmap", "--mmap",
-           "Map the model's files instead of reading them; they must not change meanwhile", true},
+           "Map the model's files instead of reading them; they must not change meanwhile",
+           stored_plans},
 };
 
 template <typename Visit>

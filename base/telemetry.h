@@ -16,6 +16,7 @@ struct Telemetry {
 
   struct Launch {
     std::string node, kernel, device;
+    int64_t nanoseconds = 0;  // when, on the steady clock
   };
 
   int64_t runs = 0;

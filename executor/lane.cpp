@@ -100,6 +100,7 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   std::vector<DeviceArray> fetched;
   arguments_ = inputs;
   allocator_ = options.allocator;
+  options_ = &options;
   results_.assign(outputs_.size(), {Array::absent(DType::f32, {})});  // which allocates nothing
   try {
     for (const int buffer : input_buffers_) {

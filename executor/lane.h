@@ -58,6 +58,9 @@ class Lane final : private LateMemory {
     return make_outputs(&binder, symbols);
   }
   Frame extend(Frame frame, const Plan::Step* binder) override;
+  std::string origin_of(std::size_t check) const override {
+    return options_->origin_of ? options_->origin_of(check) : "";
+  }
 
   const LoadedPlan& loaded_;
   const Plan& plan_;
@@ -73,6 +76,7 @@ class Lane final : private LateMemory {
   std::span<const DeviceArray> arguments_;
   std::vector<DeviceArray> results_;
   Allocator* allocator_ = nullptr;
+  const RunOptions* options_ = nullptr;
   /// An arena takes several where a driver limits their size.
   struct ArenaBlock {
     const Plan::Step* binder;

@@ -1,6 +1,7 @@
 #include "executor/loaded_plan.h"
 
 #include "backends/abi.h"
+#include "base/cancellation.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "executor/devices.h"
@@ -42,6 +43,7 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
   // A GPU driver compiles each kernel again as it loads it.
   const auto load_kernels = [&](int device) {
     parallel_for(modules.size(), [&](std::size_t i) {
+      stop_if_cancelled();
       if (plan.code[i].device == device && is_used(device))
         modules[i] = devices[device]->load(plan.code[i].bytes, plan.code[i].traits);
     });

@@ -69,7 +69,7 @@ std::vector<Array> Program::run(std::span<const Array> inputs) const {
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
                                       const RunOptions& options) const {
   if (takes_draws_ && !options.draws)
-    return run(inputs, {options.allocator, options.donated, Draws{(*runs_)++}});
+    return run(inputs, {options.allocator, options.donated, Draws{(*runs_)++}, options.origin_of});
   const Picker::Situation situation = situation_of(inputs);
   if (loaded_.routes.size() == 1)
     return run_route(loaded_.routes[0], situation.symbols, inputs, options);

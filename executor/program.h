@@ -21,6 +21,8 @@ struct RunOptions {
   std::vector<bool> donated;
   /// For a plan with random numbers. If absent, the run is the next of the program's own count.
   std::optional<Draws> draws;
+  /// By position among the plan's checks, words to add to its error. It may outlive the run.
+  std::function<std::string(std::size_t check)> origin_of;
 };
 
 struct StepTime {

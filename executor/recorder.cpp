@@ -13,11 +13,12 @@ void Recorder::note_run(const Route& route, bool was_recorded) {
 }
 
 void Recorder::note_steps(std::span<const Plan::Step* const> steps) {
+  const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
   const std::scoped_lock lock(mutex_);
   for (const Plan::Step* step : steps) {
     if (!step->launches()) continue;
     ++by_step_[step - plan_.steps.data()].launches;
-    recent_[totals_.launches++ % recent_.size()] = step;
+    recent_[totals_.launches++ % recent_.size()] = {step, now.count()};
   }
 }
 
@@ -64,8 +65,8 @@ Telemetry Recorder::read() const {
     result.peak_bytes[plan_.devices[i].name] = peaks_[i];
   for (int64_t i = std::max<int64_t>(totals_.launches - std::ssize(recent_), 0);
        i < totals_.launches; ++i) {
-    const Plan::Step& step = *recent_[i % recent_.size()];
-    result.recent.push_back({step.node, step.contract, plan_.devices[step.device].name});
+    const auto [step, time] = recent_[i % recent_.size()];
+    result.recent.push_back({step->node, step->contract, plan_.devices[step->device].name, time});
   }
   return result;
 }

@@ -49,8 +49,8 @@ class Recorder {
   std::optional<std::vector<Event>> events_;
   Telemetry totals_;
   std::vector<Telemetry::Kernel> by_step_;
-  std::array<const Plan::Step*, 64> recent_{};  // a ring, by the count of launches
-  std::vector<int64_t> used_, peaks_;           // by device
+  std::array<std::pair<const Plan::Step*, int64_t>, 64> recent_{};  // a ring, with their times
+  std::vector<int64_t> used_, peaks_;                               // by device
 };
 
 }  // namespace turnout

@@ -38,11 +38,14 @@ void Frame::throw_failed_check() const {
       std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
       if (slot.failed == 0) continue;
       // A check without an extent brings its own message.
-      if (plan.checks[i].extent == -1) complain(plan.checks[i].node, slot.index);
-      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}", plan.checks[i].node,
-           slot.index, plan.checks[i].extent.substitute([&](const Symbol& symbol) {
+      if (plan.checks[i].extent == -1)
+        complain(plan.checks[i].node + memory.origin_of(i), slot.index);
+      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}{}",
+           plan.checks[i].node, slot.index,
+           plan.checks[i].extent.substitute([&](const Symbol& symbol) {
              return symbols.contains(symbol.name) ? symbols.at(symbol.name) : Size(symbol);
-           }));
+           }),
+           memory.origin_of(i));
     }
   }
 }

@@ -14,6 +14,8 @@ class LateMemory {
   virtual Extents add_outputs(const Plan::Step& binder, const SymbolValues& symbols) = 0;
   /// `frame` with all of them.
   virtual Frame extend(Frame frame, const Plan::Step* binder) = 0;
+  /// As RunOptions has it for this run.
+  virtual std::string origin_of(std::size_t check) const = 0;
 
  protected:
   ~LateMemory() = default;

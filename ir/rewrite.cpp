@@ -1,5 +1,7 @@
 #include "ir/rewrite.h"
 
+#include "base/cancellation.h"
+
 namespace turnout {
 namespace {
 
@@ -14,6 +16,7 @@ Values copy_nodes(GraphBuilder& builder, const Graph& source, const RewriteRule&
     return results.empty() ? Value{} : results[old.result];  // a rule may drop an unused node
   };
   for (int position = 0; position < std::ssize(source.nodes()); ++position) {
+    if (position % 64 == 63) stop_if_cancelled();
     const Node& old = source.nodes()[position];
     builder.set_name(old.name);
     if (replaced.empty() && graph.is_start_of(source, position)) {

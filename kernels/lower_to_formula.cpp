@@ -2,6 +2,7 @@
 // A view changes the index on the way; a pad or concat adds conditions to it.
 #include <algorithm>
 
+#include "base/complaint.h"
 #include "base/required.h"
 #include "ir/builder.h"
 #include "ir/views.h"
@@ -287,8 +288,9 @@ class Lowering {
                                              .slot = static_cast<int>(formula_.checks.size()),
                                              .variable = symbol.name});
       const std::string& complaint = node.as<op::Indexing>().complaint;
-      formula_.checks.push_back(!complaint.empty() ? IndexCheck{complaint, -1}
-                                                   : IndexCheck{describe(node), extent});
+      formula_.checks.push_back(!complaint.empty()
+                                    ? IndexCheck{complaint + std::string(mark_in(node.name)), -1}
+                                    : IndexCheck{describe(node), extent});
       source.emplace_back(symbol);
       valid.emplace_back(symbol);
     }

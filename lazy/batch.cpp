@@ -1,6 +1,7 @@
 #include "lazy/batch.h"
 
 #include "lazy/evaluation.h"
+#include "lazy/residence.h"
 
 namespace turnout::lazy {
 
@@ -12,6 +13,8 @@ int Batch::slot_of(const Tensor& hidden) {
 }
 
 Batch::Function Batch::define(Traced traced) {
+  const Settings* const own = traced.provenance.settings;
+  settings_ = strictest(settings_.value_or(own), own);
   std::vector<int> slots;
   for (const Tensor& operand : traced.captured) slots.push_back(slot_of(operand));
   return {std::move(traced), std::move(slots)};
@@ -19,10 +22,10 @@ Batch::Function Batch::define(Traced traced) {
 
 void Batch::call(const Function& function, std::size_t count) {
   const auto& [traced, captured_slots] = function;
-  std::vector<int>& operands =
-      trace_.steps.emplace_back(Trace::Step{traced.recipe, {}, traced.integers.size()}).operands;
-  std::ranges::copy(traced.integers, std::back_inserter(trace_.integers));
-  operands.reserve(count + traced.renewals.size() + captured_slots.size());
+  const Origin& origin = traced.provenance.origin;
+  trace_.add_step(traced.recipe, count + traced.renewals.size() + captured_slots.size(),
+                  traced.integers, {.may_fail = origin.inner != nullptr}, origin);
+  std::vector<int>& operands = trace_.operands;
   for (std::size_t i = arguments.size() - count; i < arguments.size(); ++i)
     operands.push_back(static_cast<int>(i));
   for (const auto& [draw, seeded] : traced.renewals)
@@ -32,9 +35,28 @@ void Batch::call(const Function& function, std::size_t count) {
     trace_.outputs.push_back(static_cast<int>(trace_.outputs.size()));
 }
 
-std::vector<DeviceArray> Batch::run(Allocator& place, bool overwrites) {
+/// An update is less work than moving its operands, so it follows the gradients: it leaves the CPU
+/// for the GPU that holds most of them, if that is more than a little.
+Allocator& Batch::unpinned_place() const {
+  const Settings* const settings = settings_.value_or(nullptr);
+  if (!settings || settings->places.empty()) return host();
+  const auto weight_at = [&](const Allocator* place) {
+    constexpr int64_t favour_of_gpus = 4;  // beside a gradient are its parameter and their state
+    int64_t bytes = 0;
+    for (const DeviceArray& argument : arguments) {
+      if (argument.device == holder_of(*place))
+        bytes += byte_count(argument.array.dtype(), argument.array.extents());
+    }
+    return holder_of(*place) ? favour_of_gpus * bytes : bytes;
+  };
+  return **std::ranges::max_element(settings->places, {}, weight_at);
+}
+
+std::vector<DeviceArray> Batch::run(Allocator* pin, bool overwrites) {
   eval(hidden_);
-  Inputs inputs(hidden_, place.device().get());
+  Allocator& place = pin ? *pin : unpinned_place();
+  Inputs inputs;
+  inputs.add_leaves(hidden_, place.device().get());
   std::vector<bool> donated(inputs.arrays.size());
   inputs.arrays.reserve(donated.size() + arguments.size());
   for (const DeviceArray& argument : arguments) {
@@ -42,12 +64,11 @@ std::vector<DeviceArray> Batch::run(Allocator& place, bool overwrites) {
     inputs.add_leaf(argument, place.device().get());
   }
   Trace trace = std::exchange(trace_, {});
-  for (Trace::Step& step : trace.steps) {
-    for (int& operand : step.operands) {
-      if (operand >= 0) operand = ~(static_cast<int>(hidden_.size()) + operand);
-    }
+  for (int& operand : trace.operands) {
+    if (operand >= 0) operand = ~(static_cast<int>(hidden_.size()) + operand);
   }
-  return run_trace(trace, std::move(inputs), std::move(donated), place);
+  return run_trace(trace, std::move(inputs), std::move(donated), place,
+                   settings_.value_or(nullptr));
 }
 
 }  // namespace turnout::lazy

@@ -20,14 +20,16 @@ class Batch {
   /// Adds a call on the last `count` of `arguments`.
   void call(const Function& function, std::size_t count);
   /// The results of all calls in a row. If it `overwrites`, they may take over the arguments that
-  /// nothing else holds. An error leaves those as they were.
-  std::vector<DeviceArray> run(Allocator& place, bool overwrites);
+  /// nothing else holds. An error leaves those as they were. `pin` is null if no operand is pinned.
+  std::vector<DeviceArray> run(Allocator* pin, bool overwrites);
 
   std::vector<DeviceArray> arguments;
 
  private:
   int slot_of(const Tensor& hidden);
+  Allocator& unpinned_place() const;
 
+  std::optional<const Settings*> settings_;
   Trace trace_;  // until it runs, an operand from 0 on is an argument
   Tensors hidden_;
   std::unordered_map<const State*, int> slots_;  // of the hidden operands

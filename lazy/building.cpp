@@ -1,5 +1,6 @@
 #include "lazy/building.h"
 
+#include "base/cancellation.h"
 #include "executor/draws.h"
 #include "ir/constants.h"
 #include "lazy/function.h"
@@ -49,10 +50,12 @@ Value Building::value_of(const Tensor& x) {
 /// Work that was recorded since the graph began becomes part of it. What is older is computed now.
 Value Building::add_from_outside(const Tensor& x) {
   const auto is_leaf = [&](const State& state) {
-    return !state.call || (state.born < scope_.level && !is_quantized(state.type->dtype));
+    return state.born < scope_.level && !is_quantized(state.type->dtype);
   };
-  if (!is_leaf(*x.state())) {
-    const Collected found = collect({x}, is_leaf);
+  Collected found;
+  found.collect({x}, is_leaf);
+  found.release();
+  if (!found.trace.steps.empty()) {
     Values leaves;
     for (const Tensor& leaf : found.leaves) leaves.push_back(value_of(leaf));
     return found.trace.build(builder_, leaves, found.trace.integers)[0];
@@ -62,6 +65,7 @@ Value Building::add_from_outside(const Tensor& x) {
 }
 
 Tensors Building::add(const Recipe& recipe, const Tensors& operands, Sizes integers) {
+  if (builder_.graph().nodes().size() % 16 == 0) stop_if_cancelled();
   Values values;
   for (const Tensor& x : operands) values.push_back(value_of(x));
   builder_.set_name(name_for(recipe));

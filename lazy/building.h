@@ -7,6 +7,7 @@
 #include "lazy/questions.h"
 #include "lazy/scope.h"
 #include "lazy/state.h"
+#include "turnout/options.h"
 
 namespace turnout::lazy {
 
@@ -44,6 +45,7 @@ class Building {
   Author author_;
   std::string name_;
   Scope scope_;
+  OptionsScope options_{static_cast<const Settings*>(nullptr)};  // a graph has options of its own
   std::unordered_map<std::shared_ptr<State>, Value> from_outside_;
   std::optional<Value> draws_;
 };

@@ -3,111 +3,240 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/cancellation.h"
-#include "base/mutex.h"
+#include "base/log.h"
+#include "base/stopwatch.h"
+#include "executor/devices.h"
+#include "kernels/cache.h"
+#include "lazy/backlog.h"
+#include "lazy/donation.h"
+#include "lazy/placement.h"
+#include "lazy/residence.h"
+#include "planner/measure/calibration.h"
 
-namespace turnout {
+namespace turnout::lazy {
 namespace {
 
-struct Evaluator {
-  SlowMutex mutex;
-  lazy::PlanCache plans;
-  Statistics statistics;
-};
+bool is_pending(const Tensor& tensor) { return tensor.state()->depth != 0; }
 
-/// Never destroyed, like the devices that its plans are loaded on.
-Evaluator& evaluator() {
-  static auto* const only = new Evaluator;
-  return *only;
-}
-
-std::unique_lock<SlowMutex> take_turn() { return std::unique_lock(evaluator().mutex); }
-
-/// What an evaluation lets go of. It dies after the lock is released, since freeing borrowed memory
-/// may take another lock, such as Python's.
-struct Released {
-  std::vector<lazy::Collected> traces;
-  std::vector<std::shared_ptr<lazy::Call>> calls;
-};
-
-/// The leaves that nothing can read once the trace has run.
-std::vector<std::size_t> find_dying(const lazy::Collected& found) {
-  std::vector<std::size_t> dying;
-  for (std::size_t i = 0; i < found.leaves.size(); ++i) {
-    const std::shared_ptr<lazy::State>& state = found.leaves[i].state();
-    if (state.use_count() == found.leaf_uses[i] + 1 && state->value &&
-        state->value->is_sole_owner())
-      dying.push_back(i);
-  }
-  return dying;
-}
-
-std::shared_ptr<const Program> program_to_run(const lazy::Trace& trace, lazy::Inputs& inputs,
-                                              Allocator& place) {
-  std::shared_ptr<const Program> program = evaluator().plans.program_for(trace, inputs, place);
-  ++evaluator().statistics.runs;
-  evaluator().statistics.launches +=
-      std::ranges::count_if(program->plan().steps, &Plan::Step::launches);
-  return program;
-}
-
-bool may_fail_half_way(const Plan& plan) {
-  return !plan.checks.empty() || std::ranges::any_of(plan.steps, &Plan::Step::governs);
-}
-
-std::vector<DeviceArray> run(const lazy::Collected& found, Allocator& place) {
-  std::vector<std::size_t> dying = find_dying(found);
-  lazy::Inputs inputs(found.leaves, place.device().get());
-  const std::shared_ptr<const Program> program = program_to_run(found.trace, inputs, place);
-
-  // A run that may fail half-way must leave the trace able to run again, unless the user waived
-  // that.
-  const bool may_fail = may_fail_half_way(program->plan());
-  if (may_fail)
-    std::erase_if(dying, [&](std::size_t i) { return !found.leaves[i].state()->is_given_up; });
-  RunOptions options{&place, std::vector<bool>(dying.empty() ? 0 : inputs.arrays.size())};
-  for (const std::size_t i : dying) options.donated[inputs.sources[i].first] = true;
-  try {
-    return program->run(inputs.arrays, options);
-  } catch (...) {
-    for (const std::size_t i : dying) {
-      if (may_fail) found.leaves[i].state()->value.reset();
+/// Computes tensors, a plan at a time. A thread keeps one, so that its lists keep their memory.
+class Evaluation {
+ public:
+  void evaluate(const Tensors& tensors) {
+    // Each list holds what the one before it needs first.
+    std::vector<Tensors> needed;
+    for (;;) {
+      if (!needed.empty()) std::erase_if(needed.back(), std::not_fn(is_pending));
+      choose_wanted(needed.empty() ? tensors : needed.back());
+      if (!wanted_.empty()) {
+        Tensors first = attempt();
+        if (!first.empty()) needed.push_back(std::move(first));
+        drop_tensors();
+      } else if (needed.empty()) {
+        break;
+      } else {
+        needed.pop_back();
+      }
     }
-    throw;
+    compiled_here_ = nullptr;
+    has_dropped_copies_ = false;
   }
-}
 
-void evaluate_on(Allocator& place, const Tensors& wanted, Released& released) {
-  lazy::Collected& found = released.traces.emplace_back(
-      lazy::collect(wanted, [](const lazy::State& state) { return !state.call; }));
-  // Whatever is held from outside the trace is kept too, or it would be computed again later.
-  found.trace.outputs.clear();
-  for (int slot = 0; slot < std::ssize(found.results); ++slot) {
-    const auto& [state, uses] = found.results[slot];
-    if (!state || !state->call || state.use_count() <= uses + 1) continue;
-    // A view of blocks stays one, since they cannot be laid out anew.
-    const bool stays_lazy = state->is_formula || is_quantized(state->type->dtype);
-    if (!stays_lazy || std::ranges::count(wanted, state, &Tensor::state) != 0)
-      found.trace.outputs.push_back(slot);
+ private:
+  /// The first that is pending, and those that can share its plan.
+  void choose_wanted(const Tensors& tensors) {
+    for (const Tensor& tensor : tensors) {
+      if (!is_pending(tensor)) continue;
+      if (wanted_.empty()) {
+        pin_ = tensor.state()->pin;
+        settings_ = tensor.state()->settings;
+      }
+      if (tensor.state()->pin == pin_ && shares_options(*tensor.state())) wanted_.push_back(tensor);
+    }
   }
-  std::vector<DeviceArray> values = run(found, place);
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    lazy::State& state = *found.results[found.trace.outputs[i]].first;
-    state.value = std::move(values[i]);
-    released.calls.push_back(std::move(state.call));
-    state.depth = 0;
+
+  bool shares_options(const State& state) const {
+    return state.settings == settings_ ||
+           (pin_ && compiled_part(state.settings) == compiled_part(settings_));
   }
-}
+
+  void drop_tensors() {
+    found_.drop_tensors();
+    const Idle idle;  // freeing borrowed memory may wait for an interpreter
+    inputs_.clear();
+    wanted_.clear();
+  }
+
+  /// Computes `wanted_`, or gives what must be computed first. It may also do neither, if it had to
+  /// let go of its claims, and is then called again.
+  Tensors attempt() {
+    const Busy busy;
+    found_.collect(wanted_, [this](const State& state) {
+      return !shares_options(state) && !is_quantized(state.type->dtype);
+    });
+    // Another thread may have been faster.
+    if (std::ranges::any_of(found_.trace.outputs, [](int slot) { return slot < 0; })) return {};
+    Tensors first;
+    std::ranges::copy_if(found_.leaves, std::back_inserter(first), is_pending);
+    if (!first.empty()) return first;
+    donation_.choose_outputs(found_, wanted_);
+
+    const std::span<Allocator* const> places =
+        settings_ ? std::span(settings_->places) : std::span<Allocator* const>();
+    if (pin_ || places.size() < 2)
+      return attempt_at(pin_ ? *pin_ : *(places.empty() ? &host() : places[0]), nullptr, {});
+    const std::shared_ptr<Ledger> ledger = Ledger::of(found_, *settings_, true);
+    const Ledger::Choice choice = ledger->choose(found_.leaves);
+    Allocator& place = *places[choice.device];
+    try {
+      if (!choice.needs_price) return attempt_at(place, ledger, choice);
+      const double seconds = price_at(place);
+      ledger->set_price(choice.device, seconds,
+                        calibrated_rates(*place.device(), kernels::Cache::default_folder()));
+    } catch (const Error& error) {
+      const bool is_local = is_device_fault(error) || error.code() == ErrorCode::unsupported;
+      if (!is_local || !ledger->avoid(choice.device)) throw;
+      log(LogLevel::warning, "the work moves away from {}: {}", place.device()->info().name,
+          error.what());
+    }
+    return {};
+  }
+
+  /// The predicted seconds of a run, with all operands there already.
+  double price_at(Allocator& place) {
+    inputs_.add_leaves(found_.leaves, place.device().get(), [&](const Tensor& leaf) {
+      const Array array = value_of(leaf).array;
+      return DeviceArray{.array = Array::absent(array.dtype(), array.extents()),
+                         .device = holder_of(place)};
+    });
+    const Request request = request_at(place);
+    found_.drop_tensors();
+    return find_or_compile_plan(key_, request)->predicted_seconds(inputs_);
+  }
+
+  Request request_at(Allocator& place) {
+    inputs_.add_integers(found_.trace.integers);
+    const Request request{found_.trace, inputs_, place, settings_};
+    key_.assign(request);
+    return request;
+  }
+
+  Tensors attempt_at(Allocator& place, const std::shared_ptr<Ledger>& ledger,
+                     const Ledger::Choice& choice) {
+    const bool is_placed = settings_ && !settings_->places.empty();
+    try {
+      // The copies come first, so that a result can take one over.
+      for (const Tensor& leaf : is_placed ? std::span(found_.leaves) : std::span<Tensor>()) {
+        if (!lies_at(*leaf.state(), place)) value_for(leaf, place, true);
+      }
+      donation_.find_dying(found_, place);
+      if (Tensors first = donation_.needed_before_writes(found_); !first.empty()) return first;
+      inputs_.add_leaves(found_.leaves, place.device().get(),
+                         [&](const Tensor& leaf) { return value_for(leaf, place, false); });
+      const Request request = request_at(place);
+      CompiledPointer compiled = find_plan(key_, inputs_);
+      if (!compiled && compiled_here_ && key_.words == key_compiled_here_)
+        compiled = compiled_here_;
+      if (!compiled) {
+        found_.drop_tensors();
+        compiled_here_ = find_or_compile_plan(key_, request);  // even if the cache is emptied
+        key_compiled_here_ = key_.words;
+        return {};
+      }
+      const std::optional<Stopwatch> clock = ledger ? std::optional(Stopwatch()) : std::nullopt;
+      std::vector<DeviceArray> values = run(*compiled, place);
+      if (clock) ledger->observe(choice.device, clock->milliseconds() * 1e-3);
+      publish(std::move(values), is_placed, ledger);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || std::exchange(has_dropped_copies_, true) ||
+          !drop_copies())
+        throw;
+    }
+    return {};
+  }
+
+  std::vector<DeviceArray> run(const Compiled& compiled, Allocator& place) {
+    RunOptions options = compiled.begin_run(found_.trace, inputs_, place);
+    // A run that fails half-way must leave computable all that could be computed without the work
+    // that failed, unless the user waived that.
+    std::vector<Donation::Dying>& donors = donation_.dying;
+    const auto state_of = [&](const Donation::Dying& dying) -> State& {
+      return *found_.leaves[dying.leaf].state();
+    };
+    std::erase_if(donors, [&](const Donation::Dying& dying) {
+      if (!compiled.may_overwrite[inputs_.sources[dying.leaf].first]) return true;
+      return compiled.may_stop ? !state_of(dying).is_given_up
+                               : compiled.has_checks && dying.outlives_failure;
+    });
+    if (!donors.empty()) options.donated.resize(inputs_.arrays.size());
+    for (const Donation::Dying& donor : donors) {
+      options.donated[inputs_.sources[donor.leaf].first] = true;
+      if (compiled.may_stop) state_of(donor).value.reset();  // a fork may come within the run
+    }
+    try {
+      return compiled.program->run(inputs_.arrays, options);
+    } catch (const Error& error) {
+      if (!compiled.has_checks || error.code() == ErrorCode::out_of_memory) throw;
+      for (const Donation::Dying& donor : donors) {
+        state_of(donor).value.reset();
+        if (error.code() != ErrorCode::cancelled) state_of(donor).loss = std::current_exception();
+      }
+      throw;
+    }
+  }
+
+  void publish(std::vector<DeviceArray> values, bool is_placed,
+               const std::shared_ptr<Ledger>& ledger) {
+    for (const Tensor& leaf : found_.leaves) {
+      State& state = *leaf.state();
+      if (!is_placed) {
+        note_read(state);
+      } else if (!state.was_used) {
+        state.was_used = true;
+      }
+    }
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const int slot = found_.trace.outputs[i];
+      if (State& state = *found_.results[slot].state; ledger) {
+        const std::scoped_lock lock(state.mutex);
+        state.residence = std::make_shared<Residence>(Residence{.source = ledger});
+      }
+      found_.publish(slot, std::move(values[i]));
+    }
+    found_.release();
+  }
+
+  Tensors wanted_;
+  Allocator* pin_ = nullptr;
+  const Settings* settings_ = nullptr;
+  Collected found_;
+  Donation donation_;
+  Inputs inputs_;
+  PlanKey key_;
+  CompiledPointer compiled_here_;
+  Extents key_compiled_here_;
+  bool has_dropped_copies_ = false;
+};
 
 }  // namespace
 
-std::vector<DeviceArray> lazy::run_trace(const Trace& trace, Inputs inputs,
-                                         std::vector<bool> donated, Allocator& place) {
-  const std::unique_lock lock = take_turn();
-  const std::shared_ptr<const Program> program = program_to_run(trace, inputs, place);
-  donated.resize(may_fail_half_way(program->plan()) ? 0 : inputs.arrays.size());
-  return program->run(inputs.arrays, {&place, std::move(donated)});
+std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vector<bool> donated,
+                                   Allocator& place, const Settings* settings) {
+  const Busy busy;
+  inputs.add_integers(trace.integers);
+  const Request request{trace, inputs, place, settings};
+  PlanKey key;
+  key.assign(request);
+  CompiledPointer compiled = find_plan(key, inputs);
+  if (!compiled) compiled = find_or_compile_plan(key, request);
+  RunOptions options = compiled->begin_run(trace, inputs, place);
+  options.donated = std::move(donated);
+  options.donated.resize(compiled->may_stop || compiled->has_checks ? 0 : inputs.arrays.size());
+  return compiled->program->run(inputs.arrays, options);
 }
+
+}  // namespace turnout::lazy
+
+namespace turnout {
 
 void eval(const Tensors& tensors) {
   if (std::ranges::any_of(tensors,
@@ -116,23 +245,12 @@ void eval(const Tensors& tensors) {
          "a tensor that depends on the arguments of jit, grad, vmap or compile has no value to "
          "read");
   }
-  static Allocator& host = lazy::place_of("cpu");
-  Released released;
-  const std::unique_lock lock = take_turn();
-  for (const Tensor& first : tensors) {
-    if (!first.state()->call) continue;
-    Tensors alike;
-    std::ranges::copy_if(tensors, std::back_inserter(alike), [&](const Tensor& tensor) {
-      return tensor.state()->call && tensor.state()->pin == first.state()->pin;
-    });
-    evaluate_on(first.state()->pin ? *first.state()->pin : host, alike, released);
-  }
-}
-
-Statistics statistics() {
-  const std::unique_lock lock = take_turn();
-  evaluator().statistics.compilations = evaluator().plans.compilations();
-  return evaluator().statistics;
+  if (std::ranges::none_of(tensors, lazy::is_pending)) return;
+  // It is taken out, since an evaluation may lead to another. An error frees it with its claims.
+  thread_local std::unique_ptr<lazy::Evaluation> spare;
+  auto evaluation = spare ? std::move(spare) : std::make_unique<lazy::Evaluation>();
+  evaluation->evaluate(tensors);
+  spare = std::move(evaluation);
 }
 
 MemoryUse memory_use(std::string_view device) {
@@ -141,12 +259,16 @@ MemoryUse memory_use(std::string_view device) {
 }
 
 void set_memory_limit(std::string_view device, int64_t bytes) {
-  lazy::place_of(device).set_limit(bytes);
+  Allocator& place = lazy::place_of(device);
+  place.set_limit(bytes);
+  lazy::note_memory_limit(place, bytes);
 }
 
 void release_memory() {
-  const std::unique_lock lock = take_turn();
-  evaluator().plans.clear();
+  const Busy busy;
+  lazy::forget_plans();
+  lazy::Ledger::forget_all();
+  lazy::drop_copies();
   for (Allocator* place : lazy::open_places()) place->release_cached();
 }
 

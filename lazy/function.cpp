@@ -2,9 +2,22 @@
 
 #include <algorithm>
 
+#include "lazy/settings.h"
 #include "lazy/trace.h"
 
 namespace turnout::lazy {
+namespace {
+
+const Settings* settings_for_all(const Collected& found) {
+  std::optional<const Settings*> all;
+  for (const Collected::Result& result : found.results) {
+    if (!result.state || is_quantized(result.state->type->dtype)) continue;
+    all = strictest(all.value_or(result.state->settings), result.state->settings);
+  }
+  return all.value_or(recorded_part(current_settings()));
+}
+
+}  // namespace
 
 Tensors Traced::hidden_operands() const {
   Tensors keys;
@@ -13,7 +26,7 @@ Tensors Traced::hidden_operands() const {
 }
 
 Tensors Traced::record(const Tensors& arguments) const {
-  return lazy::record(recipe, joined(arguments, hidden_operands()), integers);
+  return lazy::record(recipe, joined(arguments, hidden_operands()), integers, &provenance);
 }
 
 Extents Traced::signature() const {
@@ -33,10 +46,18 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
   const Tensors outputs = function(placeholders);
   placeholders = joined(std::move(placeholders), scope.keys);
   const auto is_outside = [&](const State& state) {
-    if (state.level == scope.level || is_quantized(state.type->dtype)) return !state.call;
-    return options.hoists || state.born < scope.level || state.depth == 0;
+    if (state.level == scope.level || is_quantized(state.type->dtype)) return false;
+    return options.hoists || state.born < scope.level;
   };
-  Collected found = collect(outputs, is_outside, placeholders);
+  Collected found;
+  found.collect(outputs, is_outside, placeholders);
+  found.release();
+  Provenance provenance{.settings = settings_for_all(found)};
+  if (std::vector<Origin>& origins = found.trace.origins; !origins.empty())
+    provenance.origin.inner =
+        std::make_shared<const std::vector<Origin>>(std::exchange(origins, {}));
+  Extents key;
+  found.trace.write_key(key);
   Shape integers = std::exchange(found.trace.integers, {});
   const auto make = [&]() -> Recipe::Build { return std::bind_front(&Trace::build, found.trace); };
   int weight = 1;
@@ -44,12 +65,13 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
   const auto is_hoisted = [&](const Tensor& x) {
     return x.state()->born >= scope.level && x.state()->depth != 0;
   };
-  return {find_recipe("function", found.trace.key(), make, weight),
+  return {find_recipe("function", key, make, weight),
           scope.renewals,
           {found.leaves.begin() + std::ssize(placeholders), found.leaves.end()},
           std::move(integers),
           std::ssize(outputs),
-          std::ranges::any_of(found.leaves, is_hoisted)};
+          std::ranges::any_of(found.leaves, is_hoisted),
+          std::move(provenance)};
 }
 
 Tensors joined(Tensors first, const Tensors& second) {

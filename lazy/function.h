@@ -1,7 +1,7 @@
 #pragma once
 
-#include "lazy/recipe.h"
 #include "lazy/scope.h"
+#include "lazy/state.h"
 #include "turnout/transforms.h"
 
 namespace turnout::lazy {
@@ -15,6 +15,7 @@ struct Traced {
   Shape integers;
   int64_t outputs;
   bool has_hoisted = false;  // whether the function's own work is among `captured`
+  Provenance provenance;
 
   /// New keys, then the captured tensors.
   Tensors hidden_operands() const;

@@ -1,229 +1,234 @@
 #include "lazy/plan_cache.h"
 
 #include <algorithm>
+#include <list>
+#include <mutex>
 
+#include "base/cancellation.h"
 #include "base/log.h"
-#include "ir/matrices.h"
-#include "ir/planning.h"
 #include "ir/views.h"
-#include "planner/compile.h"
+#include "lazy/telemetry.h"
+#include "lazy/thread_number.h"
 
 namespace turnout::lazy {
 namespace {
 
 constexpr std::size_t most_entries = 256;
 constexpr std::size_t most_variants = 8;
+constexpr std::size_t most_shortcuts = 512;
 constexpr std::size_t few_inputs = 64;
 constexpr int64_t most_summed_symbols = 8;
 
-Graph build_graph(const Trace& trace, const Inputs& inputs, const Pattern& pattern) {
-  Graph graph;
-  GraphBuilder builder(graph);
-  auto next = pattern.begin();
-  for (const DeviceArray& input : inputs.arrays) {
-    Node node{.op = Op::input,
-              .types = {input.array.type()},
-              .name = fmt::format("input{}", graph.inputs().size())};
-    for (Size& size : node.types[0].shape) size = size_for(*next++, size.value());
-    if (input.device) node.plan().device = input.device->info().name;
-    graph.add(std::move(node));
-  }
-  const auto next_part = [&] {
-    const int64_t entry = *next;
-    const Size raised = size_for(entry, inputs.sizes[next++ - pattern.begin()]);
-    if (entry < 0)
-      builder.input(fmt::format("input{}", graph.inputs().size()), {DType::u8, {0, raised}});
-    return raised - smallest_symbol;
-  };
-  Shape integers;
-  while (next != pattern.end()) {
-    const Size positive = next_part();
-    integers.push_back(positive - next_part());
-  }
-  Values leaves;
-  for (const auto& [array, element] : inputs.sources) {
-    const Value whole = graph.inputs()[array];
-    leaves.push_back(element < 0 ? whole
-                                 : builder.reshape(builder.slice(whole, 0, element, 1), {}));
-  }
-  for (const Value output : trace.build(builder, leaves, integers))
-    graph.add_output(fmt::format("output{}", graph.outputs().size()), output);
-  return graph;
-}
+struct Variant {
+  CompiledPointer compiled;
+  Extents last_sizes;
+  Extents largest_sizes;   // at which its effort was within bounds
+  double most_effort = 0;  // beyond which it is worth planning again; 0 until its first use
 
-bool has_node(const Graph& graph, bool (*wanted)(const Node&)) {
-  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
-    return wanted(node) || std::ranges::any_of(node.subgraphs(), [&](const auto& inner) {
-             return has_node(inner.second, wanted);
-           });
-  });
-}
-
-/// A GPU has kernels for all else.
-bool may_need_host(const Graph& graph) {
-  return has_node(graph, [](const Node& node) { return is_matrix_operation(node.op); });
-}
-
-std::unique_ptr<Program> load(Graph graph, const std::shared_ptr<Device>& device) {
-  CompileOptions options = compile_options({});
-  options.resident_outputs = true;
-  std::vector<Destination> candidates = {
-      destination_of(device, options.bindings, options.cache_folder)};
-  if (device->target().backend != Backend::cpu && may_need_host(graph))
-    candidates.push_back(
-        destination_of(place_of("cpu").device(), options.bindings, options.cache_folder));
-  Plan plan = compile(std::move(graph), candidates, options).plan;
-  std::vector<std::shared_ptr<Device>> devices =
-      devices_for(plan, std::array{device, place_of("cpu").device()});
-  return std::make_unique<Program>(std::move(plan), std::move(devices));
-}
-
-}  // namespace
-
-void Inputs::add_array(DeviceArray value, bool may_be_batch, uint64_t symbolic_axes) {
-  const Extents& extents = arrays.emplace_back(std::move(value)).array.extents();
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    const Guess guess = may_be_batch && axis == 0 ? Guess::may_vary : Guess::fixed;
-    guesses.push_back((symbolic_axes >> axis & 1) != 0 ? Guess::will_vary : guess);
-    sizes.push_back(extents[axis]);
-  }
-}
-
-void Inputs::add_leaf(DeviceArray value, const Device* device, uint64_t symbolic_axes) {
-  sources.emplace_back(arrays.size(), -1);
-  if (value.device && value.device != device) value = {value.download()};
-  add_array(std::move(value), true, symbolic_axes);
-}
-
-void Inputs::add_integers(Sizes integers) {
-  first_integer = sizes.size();
-  for (const Size& integer : integers) {
-    const bool is_negative = integer.value() < 0;
-    const int64_t raised = ((is_negative ? -integer : integer) + smallest_symbol).value();
-    sizes.insert(sizes.end(),
-                 {is_negative ? smallest_symbol : raised, is_negative ? raised : smallest_symbol});
-  }
-  guesses.resize(sizes.size(), Guess::integer_argument);
-}
-
-std::vector<DeviceArray> Inputs::integer_arrays(const Pattern& pattern) const {
-  std::vector<DeviceArray> passed;
-  for (std::size_t i = first_integer; i < sizes.size(); ++i) {
-    if (pattern[i] < 0) passed.push_back({Array(DType::u8, {0, sizes[i]})});
-  }
-  return passed;
-}
-
-Inputs::Inputs(const Tensors& leaves, const Device* device) {
-  arrays.reserve(leaves.size());
-  sources.reserve(leaves.size());
-  std::map<DType, std::vector<std::size_t>> numbers;
-  for (const Tensor& leaf : leaves) {
-    if (leaf.state()->number) {
-      numbers[leaf.dtype()].push_back(sources.size());
-      sources.emplace_back();
-    } else {
-      add_leaf(value_of(leaf), device, leaf.state()->symbolic_axes);
-    }
-  }
-  for (const auto& [dtype, positions] : numbers) {
-    Array packed(dtype, {std::ssize(positions)});
-    for (int64_t element = 0; element < std::ssize(positions); ++element) {
-      write_number(*leaves[positions[element]].state(), packed, element);
-      sources[positions[element]] = {arrays.size(), element};
-    }
-    add_array({packed}, false, 0);
-  }
-}
-
-/// A symbolic plan may require more than the trace does, such as sizes that fit 32-bit indices.
-bool PlanCache::Variant::accepts(const Inputs& inputs) {
-  if (inputs.sizes == last_sizes) return true;
-  if (!fits(pattern, inputs.sizes)) return false;
-  std::vector<Array> arrays;
-  for (const DeviceArray& input : inputs.arrays) arrays.push_back(input.array);
-  for (const DeviceArray& input : inputs.integer_arrays(pattern)) arrays.push_back(input.array);
-  const SymbolValues symbols = bind_symbols(program->plan(), arrays);
-  if (std::ranges::any_of(program->plan().requirements,
-                          [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
-    return false;
-  if (is_outgrown(inputs, symbols)) return false;
-  last_sizes = inputs.sizes;
-  return true;
-}
-
-/// The effort counts operations and bytes. Each new plan bears 32 times as much as the last, so a
-/// size that keeps growing meets few of them. The user's promise that sizes vary asks for one plan.
-bool PlanCache::Variant::is_outgrown(const Inputs& inputs, const SymbolValues& symbols) {
-  constexpr double most_growth = 32;
-  constexpr double worth_a_compilation = 1 << 27;
-  if (std::ranges::equal(inputs.sizes, largest_sizes, std::less_equal()) ||
-      std::ranges::count(inputs.guesses, Guess::will_vary) != 0)
-    return false;
-  double effort = 0;
-  for (const Plan::Step& step : program->plan().steps)
-    effort += static_cast<double>(step.work.evaluate(symbols)) +
-              static_cast<double>(step.bytes.evaluate(symbols));
-  if (most_effort == 0) most_effort = std::max(most_growth * effort, worth_a_compilation);
-  if (effort <= most_effort) largest_sizes = inputs.sizes;
-  return effort > most_effort;
-}
-
-PlanCache::Entry& PlanCache::entry_for(Extents key) {
-  if (entries_.size() >= most_entries && !entries_.contains(key)) {
-    entries_.erase(std::ranges::min_element(
-        entries_, {}, [](const auto& entry) { return entry.second.last_use; }));
-  }
-  Entry& entry = entries_[std::move(key)];
-  entry.last_use = ++clock_;
-  return entry;
-}
-
-std::shared_ptr<const Program> PlanCache::program_for(const Trace& trace, Inputs& inputs,
-                                                      Allocator& place) {
-  inputs.add_integers(trace.integers);
-  const Variant& variant = variant_for(trace, inputs, place);
-  std::ranges::move(inputs.integer_arrays(variant.pattern), std::back_inserter(inputs.arrays));
-  return variant.program;
-}
-
-const PlanCache::Variant& PlanCache::variant_for(const Trace& trace, const Inputs& inputs,
-                                                 Allocator& place) {
-  Extents key = trace.key();
-  key.push_back(reinterpret_cast<int64_t>(&place));
-  for (const auto& source : inputs.sources) key.push_back(source.first);
-  for (const auto& [array, memory, device] : inputs.arrays) {
-    key.insert(key.end(),
-               {static_cast<int64_t>(array.dtype()), std::ssize(array.extents()), device ? 1 : 0});
-  }
-  std::list<Variant>& variants = entry_for(std::move(key)).variants;
-  for (Variant& variant : variants) {
-    if (variant.accepts(inputs)) return variant;
+  /// A symbolic plan may require more than the trace does, such as sizes that fit 32-bit indices.
+  bool accepts(const Inputs& inputs) {
+    if (inputs.sizes == last_sizes) return true;
+    if (!fits(compiled->pattern, inputs.sizes)) return false;
+    const SymbolValues symbols = compiled->symbols_for(inputs);
+    if (std::ranges::any_of(compiled->program->plan().requirements,
+                            [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
+      return false;
+    if (is_outgrown(inputs, symbols)) return false;
+    last_sizes = inputs.sizes;
+    return true;
   }
 
-  const auto build = [&](const Pattern& pattern) { return build_graph(trace, inputs, pattern); };
-  Variant variant{inputs.sizes};
+  /// The effort counts operations and bytes. Each new plan bears 32 times as much as the last, so a
+  /// size that keeps growing meets few of them. The user's promise that sizes vary asks for one.
+  bool is_outgrown(const Inputs& inputs, const SymbolValues& symbols) {
+    constexpr double most_growth = 32;
+    constexpr double worth_a_compilation = 1 << 27;
+    if (std::ranges::equal(inputs.sizes, largest_sizes, std::less_equal()) ||
+        std::ranges::count(inputs.guesses, Guess::will_vary) != 0)
+      return false;
+    double effort = 0;
+    for (const Plan::Step& step : compiled->program->plan().steps)
+      effort += static_cast<double>(step.work.evaluate(symbols)) +
+                static_cast<double>(step.bytes.evaluate(symbols));
+    if (most_effort == 0) most_effort = std::max(most_growth * effort, worth_a_compilation);
+    if (effort <= most_effort) largest_sizes = inputs.sizes;
+    return effort > most_effort;
+  }
+};
+using Variants = std::list<Variant>;  // the newest first
+
+/// `earlier` is the pattern of the last plan for this structure.
+Variant compile_variant(const Request& request, const std::optional<Pattern>& earlier) {
+  const Inputs& inputs = request.inputs;
+  const auto build = [&](const Pattern& pattern) { return build_graph(request, pattern); };
   try {
     // Each offset in a concat sums the sizes before it, so symbols for all take quadratic time.
     const bool joins_many =
         inputs.arrays.size() > few_inputs && has_node(build(inputs.sizes), is_wide_concat);
-    if (!variants.empty()) {
-      variant.pattern = generalize(variants.front().pattern, inputs.sizes);
-    } else if (!joins_many) {
-      variant.pattern = find_free_sizes(inputs.sizes, inputs.guesses, build);
+    const bool tunes = request.settings && request.settings->options.tune;  // at fixed sizes only
+    Pattern pattern = inputs.sizes;
+    if (earlier) {
+      pattern = generalize(*earlier, inputs.sizes);
+    } else if (!joins_many && !tunes) {
+      pattern = find_free_sizes(inputs.sizes, inputs.guesses, build);
     }
-    if (joins_many && std::ranges::count(variant.pattern, ~most_summed_symbols) != 0)
-      variant.pattern = inputs.sizes;
-    if (variant.pattern != inputs.sizes)
-      variant.program = load(build(variant.pattern), place.device());
+    if (pattern != inputs.sizes &&
+        !(joins_many && std::ranges::count(pattern, ~most_summed_symbols) != 0)) {
+      Variant variant{std::make_shared<const Compiled>(request, std::move(pattern))};
+      if (variant.accepts(inputs)) return variant;
+    }
   } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
     log(LogLevel::info, "a trace needs fixed sizes: {}", error.what());
   }
-  if (!variant.program || !variant.accepts(inputs))
-    variant = {inputs.sizes, load(build(inputs.sizes), place.device()), inputs.sizes};
-  ++compilations_;
-  if (variants.size() == most_variants) variants.pop_back();
-  return variants.emplace_front(std::move(variant));
+  return {std::make_shared<const Compiled>(request, inputs.sizes), inputs.sizes};
 }
+
+class PlanCache {
+ public:
+  /// Never destroyed, like the devices that its plans are loaded on.
+  static PlanCache& get() {
+    static auto* const only = new PlanCache;
+    return *only;
+  }
+
+  CompiledPointer find(const PlanKey& key, const Inputs& inputs) {
+    Shortcuts& own = shortcuts_[thread_stripe()];
+    {
+      const std::scoped_lock lock(own.mutex);
+      if (const auto found = own.plans.find(key.words); found != own.plans.end())
+        return touched(found->second);
+    }
+    const std::scoped_lock lock(mutex_);
+    return find_variant(key, inputs);
+  }
+
+  CompiledPointer find_or_compile(const PlanKey& key, const Request& request) {
+    const Extents structure = structure_in(key);
+    std::optional<Pattern> earlier;
+    for (std::unique_lock lock(mutex_);;) {
+      if (CompiledPointer found = find_variant(key, request.inputs)) return found;
+      if (std::exchange(compiling_[structure], process_generation()) != process_generation()) {
+        if (const auto entry = entries_.find(structure); entry != entries_.end())
+          earlier = entry->second.front().compiled->pattern;
+        break;
+      }
+      has_compiled_.wait_for(lock, std::chrono::milliseconds(10));
+      lock.unlock();
+      stop_if_cancelled();
+      lock.lock();
+    }
+    const auto finish = [&](const Extents* compiled) {
+      const std::scoped_lock lock(mutex_);
+      compiling_.erase(*compiled);
+      has_compiled_.notify_all();
+    };
+    const std::unique_ptr<const Extents, decltype(finish)> claim(&structure, finish);
+    Variant variant = compile_variant(request, earlier);
+    count_compilation();
+    return add(structure, std::move(variant));
+  }
+
+  void clear() {
+    std::map<Extents, Variants> dropped;  // freed after the lock
+    const std::scoped_lock lock(mutex_);
+    dropped.swap(entries_);
+    for (Shortcuts& each : shortcuts_) {
+      const std::scoped_lock own_lock(each.mutex);
+      each.plans.clear();
+    }
+  }
+
+ private:
+  /// The plans that a few threads have used, by whole keys. Each has a reference count of its own,
+  /// so threads that run one plan write to no common memory here.
+  struct alignas(128) Shortcuts {
+    Mutex mutex;
+    std::unordered_map<Extents, CompiledPointer, ExtentsHash> plans;
+  };
+
+  static Extents structure_in(const PlanKey& key) {
+    return {key.words.begin(), key.words.begin() + static_cast<std::ptrdiff_t>(key.structure)};
+  }
+
+  /// The clock moves only with a compilation, so a loop that has its plans only reads here.
+  const CompiledPointer& touched(const CompiledPointer& compiled) const {
+    if (const uint64_t now = clock_; compiled->last_use != now) compiled->last_use = now;
+    return compiled;
+  }
+
+  CompiledPointer find_variant(const PlanKey& key, const Inputs& inputs) {
+    const auto entry = entries_.find(structure_in(key));
+    if (entry == entries_.end()) return nullptr;
+    for (Variant& variant : entry->second) {
+      if (!variant.accepts(inputs)) continue;
+      Shortcuts& own = shortcuts_[thread_stripe()];
+      const std::scoped_lock lock(own.mutex);
+      if (own.plans.size() >= most_shortcuts) own.plans.clear();
+      return touched(own.plans[key.words] = with_own_count(variant.compiled));
+    }
+    return nullptr;
+  }
+
+  CompiledPointer add(const Extents& structure, Variant variant) {
+    Variants dropped;  // freed after the lock
+    const std::scoped_lock lock(mutex_);
+    if (entries_.size() >= most_entries && !entries_.contains(structure)) {
+      const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& entry) {
+        uint64_t last = 0;
+        for (const Variant& each : entry.second)
+          last = std::max<uint64_t>(last, each.compiled->last_use);
+        return last;
+      });
+      dropped = std::move(entries_.extract(oldest).mapped());
+    }
+    Variants& variants = entries_[structure];
+    if (variants.size() == most_variants)
+      dropped.splice(dropped.end(), variants, std::prev(variants.end()));
+    for (const Variant& gone : dropped) {
+      for (Shortcuts& each : shortcuts_) {
+        const std::scoped_lock own_lock(each.mutex);
+        std::erase_if(each.plans, [&](const auto& plan) { return plan.second == gone.compiled; });
+      }
+    }
+    ++clock_;
+    return touched(variants.emplace_front(std::move(variant)).compiled);
+  }
+
+  std::array<Shortcuts, stripe_count> shortcuts_;
+  alignas(128) std::atomic<uint64_t> clock_ = 0;
+  alignas(128) Mutex mutex_;  // for the rest; taken before that of any Shortcuts
+  std::map<Extents, Variants> entries_;
+  std::map<Extents, uint32_t> compiling_;  // with the generation of the process that began it
+  ConditionVariable has_compiled_;
+};
+
+}  // namespace
+
+void PlanKey::assign(const Request& request) {
+  const auto& [trace, inputs, place, settings] = request;
+  words.clear();
+  trace.write_key(words);
+  words.push_back(reinterpret_cast<int64_t>(&place));
+  words.push_back(reinterpret_cast<int64_t>(compiled_part(settings)));
+  words.push_back(std::ssize(inputs.sources));
+  for (const auto& source : inputs.sources) words.push_back(source.first);
+  for (const DeviceArray& input : inputs.arrays) {
+    words.push_back((std::ssize(input.array.extents()) << 16) +
+                    (static_cast<int64_t>(input.array.dtype()) << 1) + (input.device ? 1 : 0));
+  }
+  structure = words.size();
+  words.insert(words.end(), inputs.sizes.begin(), inputs.sizes.end());
+}
+
+CompiledPointer find_plan(const PlanKey& key, const Inputs& inputs) {
+  return PlanCache::get().find(key, inputs);
+}
+
+CompiledPointer find_or_compile_plan(const PlanKey& key, const Request& request) {
+  return PlanCache::get().find_or_compile(key, request);
+}
+
+void forget_plans() { PlanCache::get().clear(); }
 
 }  // namespace turnout::lazy

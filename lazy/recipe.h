@@ -11,10 +11,11 @@
 namespace turnout::lazy {
 
 struct ArrayType {
-  ArrayType(DType dtype, Integers shape) : dtype(dtype), shape(std::move(shape)) {}
+  ArrayType(DType dtype, Integers shape);
 
   DType dtype;
   Integers shape;
+  int64_t bytes = 0;  // roughly, for weighing memory; 0 if a size is open
 };
 /// Equal types are nearly always one object, which makes them cheap to compare.
 using Type = std::shared_ptr<const ArrayType>;
@@ -46,8 +47,44 @@ RecipePointer find_recipe(std::string_view name, std::span<const int64_t> parame
                           const std::function<Recipe::Build()>& make, int weight = 1,
                           Sizes open_parameters = {});
 
+/// The same recipe with the operands of its f32 matrix work rounded to `half`.
+RecipePointer computing_in(DType half, const RecipePointer& recipe);
+
+/// What an evaluation must know of an operation.
+struct Traits {
+  bool may_fail = false;    // on the values of its operands, as with an index out of range
+  bool branches = false;    // or loops
+  bool writes = false;      // it gives its first operand with some elements replaced
+  bool multiplies = false;  // matrices, so that a compute type may change it
+};
+
+/// What a recipe gives for operands of some types.
+struct Outline {
+  std::vector<Type> results;
+  Traits traits;
+  std::vector<Type> operands;  // kept alive, since it is found by their addresses
+};
+
 /// Checks the operands by building the recipe, and remembers the answer.
-std::shared_ptr<const std::vector<Type>> result_types(const Recipe& recipe, const Tensors& operands,
-                                                      Sizes integers);
+std::shared_ptr<const Outline> outline_of(const Recipe& recipe, const Tensors& operands,
+                                          Sizes integers);
+
+/// The same object under a reference count of its own. Threads that each keep such a pointer, and
+/// copy that, do not contend for one count.
+template <typename T>
+std::shared_ptr<T> with_own_count(std::shared_ptr<T> shared) {
+  struct alignas(64) Holder {
+    std::shared_ptr<T> shared;
+  };
+  T* const object = shared.get();
+  return {std::make_shared<Holder>(std::move(shared)), object};
+}
+
+struct ExtentsHash {
+  std::size_t operator()(const Extents& words) const {
+    return std::hash<std::string_view>()(
+        {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(int64_t)});
+  }
+};
 
 }  // namespace turnout::lazy

@@ -3,8 +3,10 @@
 #include <mutex>
 
 #include "executor/devices.h"
+#include "lazy/backlog.h"
 #include "lazy/building.h"
 #include "lazy/scope.h"
+#include "lazy/settings.h"
 
 namespace turnout::lazy {
 namespace {
@@ -12,8 +14,10 @@ namespace {
 /// A longer chain is evaluated as it is recorded, which bounds memory and compile time.
 constexpr int deepest = 1000;
 
+thread_local bool are_indices_in_range = false;
+
 struct Places {
-  std::mutex mutex;
+  Mutex mutex;
   std::map<std::string, std::shared_ptr<Allocator>, std::less<>> by_name;
 };
 
@@ -24,8 +28,9 @@ Places& places() {
 }
 
 void expect_value(const State& state) {
-  if (!state.value && !state.number)
-    fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
+  if (state.value || state.number) return;
+  if (state.loss) std::rethrow_exception(state.loss);
+  fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
 }
 
 uint64_t level_of(const Tensors& operands, const Shape& integers) {
@@ -39,14 +44,34 @@ uint64_t level_of(const Tensors& operands, const Shape& integers) {
   return level;
 }
 
+const Settings* settings_of(const Provenance* provenance) {
+  const Settings* const settings =
+      provenance ? provenance->settings : recorded_part(current_settings());
+  if (settings && Scope::building()) {
+    fail(ErrorCode::invalid_argument,
+         "a compiled function has one set of options, apart from compute; give them to compile");
+  }
+  return settings;
+}
+
+/// The steps of a traced function have their compute type already.
+std::optional<DType> compute_type_of(const Provenance* provenance) {
+  const Settings* const settings = provenance ? nullptr : current_settings();
+  return settings ? settings->options.compute : std::nullopt;
+}
+
 struct Recorded {
   std::shared_ptr<Call> call;
-  std::shared_ptr<const std::vector<Type>> types;
+  std::shared_ptr<const Outline> outline;
   Allocator* pin = nullptr;
+  const Settings* settings;
+  int64_t examined;
   uint64_t level;
   int depth = 1;
 
-  Recorded(RecipePointer recipe, Tensors operands, Shape integers, uint64_t level) : level(level) {
+  Recorded(RecipePointer recipe, Tensors operands, Shape integers, uint64_t level,
+           const Provenance* provenance)
+      : settings(settings_of(provenance)), examined(limit_backlog(operands)), level(level) {
     for (const Tensor& operand : operands) {
       const State& state = *operand.state();
       if (pin && state.pin && pin != state.pin) {
@@ -59,15 +84,24 @@ struct Recorded {
       if (state.depth >= deepest && state.level == 0) eval({operand});
       depth = std::max(depth, state.depth + recipe->weight);
     }
-    types = result_types(*recipe, operands, integers);
+    outline = outline_of(*recipe, operands, integers);
+    if (const std::optional<DType> half = compute_type_of(provenance);
+        half && outline->traits.multiplies)
+      recipe = computing_in(*half, recipe);
     call = std::make_shared<Call>(std::move(recipe), std::move(operands), std::move(integers));
+    call->traits = outline->traits;
+    bool& may_fail = call->traits.may_fail;
+    may_fail = provenance ? provenance->origin.inner != nullptr : may_fail && !are_indices_in_range;
+    if (may_fail) call->origin = provenance ? provenance->origin : origin_here();
   }
 
   Tensor next_result() const {
     auto state = std::make_shared<State>();
     state->result = static_cast<int>(call->results.size());
-    state->type = (*types)[state->result];
+    state->type = outline->results[state->result];
     state->pin = pin;
+    state->settings = settings;
+    state->examined.store(examined, std::memory_order_relaxed);
     state->level = level;
     state->born = now();
     state->depth.store(depth, std::memory_order_relaxed);
@@ -100,15 +134,33 @@ Call::~Call() {
   doomed = nullptr;
 }
 
-Tensors record(RecipePointer recipe, Tensors operands, Shape integers) {
+void State::set_value(DeviceArray computed) {
+  value = std::move(computed);
+  is_uncounted.store(bytes_of(*this) >= least_counted_bytes, std::memory_order_relaxed);
+}
+
+IndicesInRange::IndicesInRange(bool are_known)
+    : outer_(std::exchange(are_indices_in_range, are_known)) {}
+
+IndicesInRange::~IndicesInRange() { are_indices_in_range = outer_; }
+
+Tensors record(RecipePointer recipe, Tensors operands, Shape integers,
+               const Provenance* provenance) {
   const uint64_t level = level_of(operands, integers);
-  if (Building* building = Building::innermost(); building && building->takes(level))
+  if (Building* building = Building::innermost(); building && building->takes(level)) {
+    settings_of(provenance);  // which refuses any
+    const std::optional<DType> half = compute_type_of(provenance);
+    if (half && outline_of(*recipe, operands, integers)->traits.multiplies)
+      recipe = computing_in(*half, recipe);
     return building->add(*recipe, operands, integers);
-  const Recorded recorded(std::move(recipe), std::move(operands), std::move(integers), level);
+  }
+  const Recorded recorded(std::move(recipe), std::move(operands), std::move(integers), level,
+                          provenance);
+  const std::size_t count = recorded.outline->results.size();
   Tensors results;
-  results.reserve(recorded.types->size());
-  recorded.call->results.reserve(recorded.types->size());
-  while (results.size() < recorded.types->size()) results.push_back(recorded.next_result());
+  results.reserve(count);
+  recorded.call->results.reserve(count);
+  while (results.size() < count) results.push_back(recorded.next_result());
   return results;
 }
 
@@ -116,7 +168,8 @@ Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers) {
   if (Building::innermost())
     return record(std::move(recipe), std::move(operands), std::move(integers))[0];
   const uint64_t level = level_of(operands, integers);
-  return Recorded(std::move(recipe), std::move(operands), std::move(integers), level).next_result();
+  return Recorded(std::move(recipe), std::move(operands), std::move(integers), level, nullptr)
+      .next_result();
 }
 
 Tensor placeholder(Type type, uint64_t level) {
@@ -133,6 +186,12 @@ Allocator& place_of(std::string_view name) {
   if (!all.by_name.contains(full))
     all.by_name.emplace(full, std::make_shared<Allocator>(open_device(full)));
   return *all.by_name.at(full);
+}
+
+Allocator& host() {
+  static constinit std::atomic<Allocator*> known = nullptr;
+  if (!known) known = &place_of("cpu");
+  return *known;
 }
 
 std::vector<Allocator*> open_places() {
@@ -155,15 +214,15 @@ void write_number(const State& state, Array& array, int64_t position) {
 Tensor holding(DeviceArray value, Allocator* pin) {
   auto state = std::make_shared<State>();
   state->type = type_of(value.array.dtype(), value.array.extents());
-  state->value = std::move(value);
+  state->set_value(std::move(value));
   state->pin = pin;
   return Tensor(std::move(state));
 }
 
 Tensor holding(const DeviceArray& value, Allocator* pin, Type type) {
   auto state = std::make_shared<State>();
-  state->value = value.viewed_as(type->dtype, type->shape);
   state->type = std::move(type);
+  state->set_value(value.viewed_as(state->type->dtype, state->type->shape));
   state->pin = pin;
   return Tensor(std::move(state));
 }
@@ -173,6 +232,8 @@ Tensor take_over(const Tensor& tensor) {
   if (!state.value || state.readers != 0) return tensor;
   Tensor heir = holding(std::move(*state.value), state.pin);
   state.value.reset();
+  const std::scoped_lock lock(state.mutex);
+  heir.state()->residence = std::move(state.residence);
   heir.state()->symbolic_axes = state.symbolic_axes.load();
   heir.state()->is_given_up = true;
   return heir;

@@ -2,11 +2,16 @@
 
 #include <atomic>
 
+#include "base/mutex.h"
 #include "executor/device_array.h"
+#include "lazy/origin.h"
 #include "lazy/recipe.h"
 #include "turnout/tensor.h"
 
 namespace turnout::lazy {
+
+struct Residence;
+struct Settings;
 
 /// One recorded operation.
 struct Call {
@@ -20,6 +25,11 @@ struct Call {
   Tensors operands;
   Shape integers;
   std::vector<std::weak_ptr<State>> results;
+  Traits traits;
+  Origin origin;  // if it may fail
+
+  std::atomic<uint64_t> claim = 0;  // see Collected
+  int first_slot = 0;               // in the trace of whoever has claimed it
 };
 
 /// A number that was written in the program. It reaches a kernel as an input, so that another value
@@ -34,13 +44,17 @@ struct Number {
 /// What a Tensor is. It has a value, a call that will give one, or a number. With none of them it
 /// is a placeholder or a value of a graph, or its value was donated.
 struct State {
+  void set_value(DeviceArray computed);
+
   Type type;
-  Allocator* pin = nullptr;  // the device that the user chose
+  Allocator* pin = nullptr;            // the device that the user chose
+  const Settings* settings = nullptr;  // under which its call was recorded
   /// If not 0, the innermost transform on whose placeholders it depends. Such a state never
   /// changes.
   uint64_t level = 0;
   uint64_t born = 0;  // the `now()` at which its call was recorded
-  /// The length of the longest chain of calls that are still to be made.
+  /// The length of the longest chain of calls that are still to be made. Once it is 0, `value` may
+  /// be read with no lock.
   std::atomic<int> depth = 0;
   std::optional<Number> number;
   std::optional<Value> in_graph;  // of the Building whose level it has
@@ -52,18 +66,45 @@ struct State {
   std::optional<Tensor> in_f64;  // the same number, if it is a float
   std::atomic<int> readers = 0;  // calls that are still to be made on it
   std::atomic<uint64_t> symbolic_axes =
-      0;                     // a bit for each axis whose size the user says will vary
-  bool is_given_up = false;  // whether its value may be lost if an evaluation fails
+      0;                                   // a bit for each axis whose size the user says will vary
+  bool is_given_up = false;                // whether its value may be lost if an evaluation fails
+  std::atomic<bool> was_used = false;      // by work under the option `device`
+  std::atomic<bool> is_uncounted = false;  // these two are for lazy/backlog.h
+  std::atomic<int64_t> examined = 0;
 
-  // Evaluation changes these, under its lock.
   std::optional<DeviceArray> value;
-  std::shared_ptr<Call> call;
+  std::exception_ptr loss;  // the error of the run that took its value, and then failed
   int result = 0;
+
+  mutable Mutex mutex;  // for these two
+  std::shared_ptr<Call> call;
+  std::shared_ptr<Residence> residence;
+};
+
+inline int64_t bytes_of(const State& state) { return state.type->bytes; }
+
+/// What a call of a traced function takes from its steps, not from where it is recorded.
+struct Provenance {
+  Origin origin;
+  const Settings* settings = nullptr;
 };
 
 /// Records a call, after checking its operands.
-Tensors record(RecipePointer recipe, Tensors operands, Shape integers = {});
+Tensors record(RecipePointer recipe, Tensors operands, Shape integers = {},
+               const Provenance* provenance = nullptr);
 Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers = {});
+
+/// While it lives, the indices in what this thread records are known to be in range.
+class IndicesInRange {
+ public:
+  explicit IndicesInRange(bool are_known);
+  IndicesInRange(const IndicesInRange&) = delete;
+  IndicesInRange& operator=(const IndicesInRange&) = delete;
+  ~IndicesInRange();
+
+ private:
+  bool outer_;
+};
 
 /// Records the operation `name`, which `build` adds to a graph. Whatever `build` captures must be
 /// among the `parameters`.
@@ -89,6 +130,7 @@ Tensor placeholder(Type type, uint64_t level);
 
 /// The allocator of the device called `name`, which is opened once and stays open.
 Allocator& place_of(std::string_view name);
+Allocator& host();
 std::vector<Allocator*> open_places();
 
 /// A tensor that has `value`.

@@ -1,5 +1,6 @@
 #include "lazy/questions.h"
-#include "lazy/state.h"
+#include "lazy/residence.h"
+#include "lazy/settings.h"
 
 namespace turnout {
 
@@ -42,6 +43,10 @@ const Integer& Tensor::extent(int64_t axis) const { return shape()[normalize_axi
 
 std::string Tensor::device() const {
   if (state_->pin) return state_->pin->device()->info().name;
+  if (const lazy::Settings* settings = state_->settings; settings && !is_evaluated()) {
+    if (settings->places.size() == 1) return settings->places[0]->device()->info().name;
+    if (!settings->places.empty() && state_->level == 0 && !is_quantized(dtype())) eval({*this});
+  }
   const Device* holder = is_evaluated() ? lazy::value_of(*this).device : nullptr;
   return holder ? holder->info().name : "cpu";
 }
@@ -52,16 +57,18 @@ Tensor Tensor::to(std::string_view device) const {
   Allocator& place = lazy::place_of(device);
   if (state_->pin == &place) return *this;
   eval({*this});
-  const DeviceArray value = lazy::value_of(*this);
+  if (!lazy::holder_of(place)) lazy::note_read(*state_);
+  const DeviceArray value = lazy::value_for(*this, place, false);
   return lazy::holding(
-      value.device == place.device().get() ? value : place.upload(value.download()), &place);
+      value.device == place.device().get() ? value : lazy::upload(lazy::download(value), place),
+      &place);
 }
 
 bool Tensor::is_evaluated() const { return state_->depth == 0 && state_->level == 0; }
 
 Array Tensor::array() const {
   if (!is_evaluated()) eval({*this});
-  return lazy::value_of(*this).download();
+  return lazy::read_on_host(*this);
 }
 
 Array Tensor::only_element() const {

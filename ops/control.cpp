@@ -2,7 +2,7 @@
 
 #include "lazy/function.h"
 #include "lazy/questions.h"
-#include "lazy/state.h"
+#include "lazy/settings.h"
 #include "turnout/operations.h"
 
 namespace turnout {
@@ -16,6 +16,7 @@ struct Callee {
   lazy::RecipePointer recipe;
   std::size_t arguments, first_hidden, keys, hidden;
   lazy::Sizes integers;  // while it is being built
+  int position = 0;      // in its pair
 
   Callee(const Traced& traced, std::size_t arguments, std::size_t first_hidden)
       : recipe(traced.recipe),
@@ -32,6 +33,7 @@ struct Callee {
       for (Value& key : std::span(operands).subspan(arguments, keys))
         key = lazy::derive_keys(b, key, *pass);
     }
+    const lazy::Within within(position);
     return recipe->build(b, operands, integers);
   }
 };
@@ -51,15 +53,20 @@ Tensors record_pair(std::string_view name, const Tensors& arguments, const Tenso
       std::pair callees(one, other);
       callees.first.integers = integers.first(count);
       callees.second.integers = integers.subspan(count);
+      callees.second.position = 1;
       return build(b, in, callees.first, callees.second);
     };
   };
   const Tensors own = lazy::joined(arguments, first.hidden_operands());
   Shape integers = first.integers;
   integers.insert(integers.end(), second.integers.begin(), second.integers.end());
+  const lazy::Provenance provenance{
+      lazy::origin_of_pair(first.provenance.origin, second.provenance.origin),
+      lazy::strictest(first.provenance.settings, second.provenance.settings)};
   return lazy::record(
       lazy::find_recipe(name, key, make, first.recipe->weight + second.recipe->weight),
-      lazy::joined(lazy::joined(own, second.hidden_operands()), last), std::move(integers));
+      lazy::joined(lazy::joined(own, second.hidden_operands()), last), std::move(integers),
+      &provenance);
 }
 
 Tensor truth_of(std::string_view name, const Tensors& given) {
@@ -180,7 +187,7 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
   const Tensors all = lazy::record(
       lazy::find_recipe("scan", key, make, traced.recipe->weight),
       lazy::joined(lazy::joined(arguments, traced.hidden_operands()), {lazy::size_operand(length)}),
-      traced.integers);
+      traced.integers, &traced.provenance);
   return {{all.begin(), all.begin() + carried}, {all.begin() + carried, all.end()}};
 }
 

@@ -2,6 +2,7 @@
 // are the first two inputs of its body. Their views stay outside, where the planner sees them.
 #include <ranges>
 
+#include "base/cancellation.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "passes/fusion_groups.h"
@@ -29,6 +30,7 @@ class Fuser {
     const std::vector<FusionGroup> groups = find_fusion_groups(graph_);
     auto next = groups.rbegin();
     for (int32_t i = 0; i < std::ssize(graph_.nodes()); ++i) {
+      stop_if_cancelled();
       const Node& node = graph_.nodes()[i];
       if (next != groups.rend() && next->root == i) {
         add_group(*next++);

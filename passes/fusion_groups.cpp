@@ -226,9 +226,23 @@ class Grouper {
     if (std::find(recent, uses.end(), use) == uses.end()) uses.push_back(use);
   }
 
+  /// A scatter works in place only if its group does not read other elements of what it overwrites.
+  bool reads_scatter_target(const Node& node, const Use& use) const {
+    if (use.group == outside) return false;
+    const Node& root = graph_.nodes()[groups_[use.group].root];
+    if (root.op != Op::scatter) return false;
+    const Value target = root.inputs[0];
+    return (node.op == Op::gather && node.inputs[0] == target) ||
+           std::ranges::any_of(node.inputs, [&](Value input) {
+             return input != target && view_base(graph_, input) == target;
+           });
+  }
+
   void visit(int position, const std::vector<Use>& uses) {
     const Node& node = graph_.nodes()[position];
-    const bool in_memory = std::ranges::count(uses, outside, &Use::group) != 0;
+    const bool in_memory = std::ranges::any_of(uses, [&](const Use& use) {
+      return use.group == outside || reads_scatter_target(node, use);
+    });
     if (!is_fusable(node)) {
       for (const Value input : node.inputs) add_use(input, {outside, position});
     } else if (is_view(node.op) || (!in_memory && (is_free_to_repeat(graph_, node) ||
@@ -307,10 +321,7 @@ class Grouper {
     if (is_full(use.group) || is_sequential(node.op) || is_attention(node.op) ||
         is_wide_concat(node))
       return nullptr;
-    // A scatter works in place only if it does not read what it overwrites.
-    const Node& root = graph_.nodes()[group.root];
-    if (root.op == Op::scatter && node.op == Op::gather && node.inputs[0] == root.inputs[0])
-      return nullptr;
+    if (reads_scatter_target(node, use)) return nullptr;
     if (use.detour != 0) {
       const bool simple = uses.size() == 1 && node.op != Op::reduce && !is_contraction(node.op);
       return simple && !use.repeats ? &use : nullptr;

@@ -61,6 +61,12 @@ Graph materialize_views(const Graph& graph) {
       node.inputs[0] = builder.add(Op::contiguize, node.inputs);
       return add_node(builder.graph(), std::move(node));
     }
+    // A scatter can work in place once what it takes from its own target is set aside.
+    if (node.op == Op::scatter && node.inputs[1] != node.inputs[0] &&
+        view_base(builder.graph(), node.inputs[1]) == node.inputs[0]) {
+      node.inputs[1] = builder.add(Op::contiguize, {node.inputs[1]});
+      return add_node(builder.graph(), std::move(node));
+    }
     if (!is_view(node.op) || !feeds[position]) return std::nullopt;
     Graph& result = builder.graph();
     if (const Value view = result.add(node); strided_view(result, view)) return Values{view};

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
@@ -73,6 +74,7 @@ std::span<const Pass> pipeline() {
 }
 
 Graph run_pass(const Pass& pass, const Graph& graph) {
+  stop_if_cancelled();
   const Stopwatch clock;
   Graph result = run_throughout(pass, graph);
   if (!result.is_unchanged_from(graph)) verify(result);

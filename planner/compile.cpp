@@ -1,5 +1,6 @@
 #include "planner/compile.h"
 
+#include "base/abandon.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/progress.h"
@@ -18,21 +19,41 @@ namespace {
 
 /// Returns how many kernels were not in the cache.
 int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
-  std::atomic<int> compiled = 0;
-  Progress progress("compiling kernels", std::ssize(draft.sources));
-  parallel_for(draft.sources.size(), [&](std::size_t i) {
+  struct Kernel {
+    std::size_t position;
+    std::string source;
+    Target target;
+    Bytes code;
+  };
+  std::vector<std::optional<Bytes>> cached(draft.sources.size());
+  const auto target_of = [&](std::size_t i) {
     const Plan::Code& wanted = draft.plan.code[i];
-    const Target target = kernels::target_for(*draft.targets[wanted.device], wanted.traits);
-    std::optional<Bytes> code = cache.find(draft.sources[i], target);
-    if (!code) {
-      code = Bytes::copy_of(kernels::build_kernel(draft.sources[i], target));
-      cache.store(draft.sources[i], target, code->text());
-      ++compiled;
+    return kernels::target_for(*draft.targets[wanted.device], wanted.traits);
+  };
+  parallel_for(cached.size(),
+               [&](std::size_t i) { cached[i] = cache.find(draft.sources[i], target_of(i)); });
+  const auto missing = std::make_shared<std::vector<Kernel>>();
+  for (std::size_t i = 0; i < cached.size(); ++i) {
+    if (const std::optional<Bytes>& code = cached[i]) {
+      draft.plan.code[i].bytes = *code;
+    } else {
+      missing->push_back({i, draft.sources[i], target_of(i)});
     }
-    draft.plan.code[i].bytes = *code;
-    progress.advance();
+  }
+  if (missing->empty()) return 0;
+  // LLVM cannot be interrupted. A kernel that it has begun still reaches the cache.
+  finish_or_abandon([missing, cache](const std::atomic<bool>& is_abandoned) {
+    Progress progress("compiling kernels", std::ssize(*missing));
+    parallel_for(missing->size(), [&](std::size_t i) {
+      if (is_abandoned) return;
+      auto& [position, source, target, code] = (*missing)[i];
+      code = Bytes::copy_of(kernels::build_kernel(source, target));
+      cache.store(source, target, code.text());
+      progress.advance();
+    });
   });
-  return compiled;
+  for (const Kernel& kernel : *missing) draft.plan.code[kernel.position].bytes = kernel.code;
+  return static_cast<int>(missing->size());
 }
 
 }  // namespace

@@ -101,12 +101,17 @@ Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& 
   // An integer becomes an input of the plan, so that a loop over the rows compiles once.
   std::vector<Index> general = indices;
   bool unique = true;
+  bool is_checked = true;  // by making `target`
   for (Index& index : general) {
-    if (const auto* places = std::get_if<Tensor>(&index))
-      unique = unique && (is_certain(places->size() == 1) || places->dtype() == DType::boolean);
+    if (const auto* places = std::get_if<Tensor>(&index);
+        places && places->dtype() != DType::boolean) {
+      unique = unique && is_certain(places->size() == 1);
+      is_checked = false;
+    }
     if (const auto* number = std::get_if<int64_t>(&index)) index = Tensor(*number);
   }
   // Indexing the coordinates of the elements tells where each update goes.
+  const lazy::IndicesInRange in_range(is_checked);
   Tensors coordinates;
   for (int64_t axis = 0; axis < x.ndim(); ++axis)
     coordinates.push_back(broadcast_like(positions(x, axis), x)[general]);
@@ -139,6 +144,7 @@ Tensor write_slice(const Tensor& x, const Tensor& update, const Tensor& position
           update.shape()[axis], known, x.shape()[axis]);
   // A negative index would count from the end, so it is moved out of range.
   const Tensor places = where(start < 0, extent_of(x, axis), start + positions(update, axis));
+  const lazy::IndicesInRange in_range(position.state()->number.has_value());
   return scatter_unique(x, update, {flatten(places)}, axis);
 }
 
@@ -149,6 +155,7 @@ Tensor write_slice_rotating(const Tensor& x, const Tensor& update, const Tensor&
   const Tensor start = start_of_write(name, x, update, position, axis);
   const Tensor extent = extent_of(x, axis);
   const Tensor places = remainder(remainder(start, extent) + positions(update, axis), extent);
+  const lazy::IndicesInRange in_range(true);
   return scatter_unique(x, last_that_fit(update, x, axis),
                         {flatten(last_that_fit(places, x, axis))}, axis);
 }

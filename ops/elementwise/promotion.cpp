@@ -169,7 +169,7 @@ Tensor promoted_elementwise(Op op, Tensors operands, bool floats) {
 }
 
 Tensor elementwise(Op op, Tensors operands) {
-  static const std::vector<lazy::RecipePointer> recipes = [] {
+  thread_local const std::vector<lazy::RecipePointer> recipes = [] {
     std::vector<lazy::RecipePointer> all;
     for (const OpInfo& each : all_ops()) {
       all.push_back(lazy::find_recipe(each.name, std::array{INT64_MIN}, [&] {

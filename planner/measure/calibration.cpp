@@ -6,6 +6,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "base/cancellation.h"
 #include "base/log.h"
 #include "base/mutex.h"
 #include "base/progress.h"
@@ -87,6 +88,7 @@ Rates calibrated_rates(const Device& device, const std::filesystem::path& cache_
   try {
     if (!measured.contains(key)) measured[key] = measure_apart(device, Effort::quick);
   } catch (const Error& error) {
+    stop_if_cancelled();
     log(LogLevel::warning, "{} cannot be calibrated, so its rates are nominal: {}",
         device.info().name, error.what());
     return device.target().rates;

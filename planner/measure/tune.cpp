@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/cancellation.h"
 #include "base/log.h"
 #include "base/parallel.h"
 #include "base/progress.h"
@@ -140,6 +141,7 @@ class Tuner {
     // They take turns, so that a burst of other work does not fall on one alone.
     for (int round = 0; round < 3; ++round) {
       for (Trial& trial : trials) {
+        stop_if_cancelled();
         const Trial& first = first_alike(trials, trial);
         trial.seconds = &first == &trial
                             ? std::min(trial.seconds, trial.probe->seconds(inputs, 0.002))

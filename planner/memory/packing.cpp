@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/abi.h"
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/page_claim.h"
 #include "base/parallel.h"
@@ -180,6 +181,7 @@ std::vector<Bytes> pack_constants(std::vector<Packing> packings) {
   std::vector<Bytes> packed(sizes.size());
   Progress progress("packing weights", std::ssize(sizes));
   parallel_for(sizes.size(), [&](std::size_t i) {
+    stop_if_cancelled();
     packed[i] = block.slice(offsets[i], sizes[i]);
     pack(std::move(packings[i]), packed[i]);
     progress.advance();

@@ -7,6 +7,8 @@
 #include <map>
 #include <set>
 
+#include "base/cancellation.h"
+
 namespace turnout {
 namespace {
 
@@ -132,6 +134,7 @@ Placement place(const PlacementProblem& problem) {
   for (int start = 0; start < devices; ++start) {
     Placement placement = prefer(problem, start);
     for (int target = start + 1, failures = 1; failures <= devices; ++target, ++failures) {
+      stop_if_cancelled();
       Placement moved = expand(problem, placement, target % devices);
       if (cost_of(problem, moved) >= cost_of(problem, placement)) continue;
       placement = std::move(moved);

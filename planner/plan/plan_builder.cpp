@@ -1,6 +1,7 @@
 #include "planner/plan/plan_builder.h"
 
 #include "backends/abi.h"
+#include "base/cancellation.h"
 #include "base/required.h"
 #include "executor/draws.h"
 #include "ir/planning.h"
@@ -214,6 +215,7 @@ class PlanBuilder {
   }
 
   void add_node(Scope& scope, Value value) {
+    stop_if_cancelled();
     const Node& node = scope.graph.node(value);
     if (node.op == Op::bind) {
       add_binding(scope, node);

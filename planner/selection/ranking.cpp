@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/cancellation.h"
 #include "ir/builder.h"
 #include "ir/matrices.h"
 #include "kernels/attention.h"
@@ -199,6 +200,7 @@ std::optional<std::string> objection(const Contract& contract, const Problem& pr
 
 Choice try_rank(const Problem& problem, const Destination& destination,
                 const CompileOptions& options, const LayoutPrice& layout_price) {
+  stop_if_cancelled();
   if (is_quantized(problem.types[0]))
     fail(ErrorCode::unsupported, "{} blocks cannot be laid out anew; cast them to f32 first",
          problem.types[0]);

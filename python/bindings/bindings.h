@@ -65,6 +65,11 @@ inline std::optional<DType> dtype_of(const ComputeType& compute) {
   return name ? parse_dtype(*name) : std::get<DType>(*compute);
 }
 
+/// The keywords of `options` or of `jit`.
+struct Changes {
+  OptionChanges apply;
+};
+
 template <typename Element>
 using Tuple = nb::typed<nb::tuple, Element, nb::ellipsis>;
 
@@ -81,6 +86,9 @@ std::optional<Tensor> to_operand(nb::handle object) noexcept;
 Array read(const Tensor& x);
 /// NumPy's name, where NumPy has the type.
 std::string python_name(DType dtype);
+
+/// Lets a recorded operation know the user's line.
+void watch_lines();
 
 void bind_dtypes(nb::module_& module);
 void bind_sizes(nb::module_& module);

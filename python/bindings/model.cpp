@@ -5,6 +5,7 @@
 #include <nanobind/stl/tuple.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/suggest.h"
 #include "python/bindings/bindings.h"
@@ -84,10 +85,37 @@ Options options_of(std::string_view caller, const std::map<std::string, nb::obje
   return options;
 }
 
-std::string describe_options() {
+std::map<std::string, nb::object> by_name(const nb::kwargs& keywords) {
+  std::map<std::string, nb::object> named;
+  for (const auto [key, value] : keywords)
+    named.emplace(nb::cast<std::string>(key), nb::borrow(value));
+  return named;
+}
+
+/// None leaves an option as the blocks around have it.
+Changes changes_of(std::string_view caller, const nb::kwargs& keywords) {
+  std::map<std::string, nb::object> named = by_name(keywords);
+  for_each_option([&](const auto& option) {
+    if (!option.applies_to(lazy_work) && named.contains(std::string(option.keyword)))
+      fail(ErrorCode::invalid_argument, "{}: the option {} applies to a model, not to lazy work",
+           caller, option.keyword);
+  });
+  std::set<std::string, std::less<>> given;
+  for (const auto& [keyword, value] : named) {
+    if (!value.is_none()) given.insert(keyword);
+  }
+  return {[given, values = options_of(caller, named)](Options& options) {
+    for_each_option([&](const auto& option) {
+      if (given.contains(option.keyword)) options.*option.field = values.*option.field;
+    });
+  }};
+}
+
+std::string describe_options(bool for_lazy_work) {
   std::string text;
   for_each_option([&](const auto& option) {
-    text += fmt::format("\n    {}: {}", option.keyword, option.help);
+    if (!for_lazy_work || option.applies_to(lazy_work))
+      text += fmt::format("\n    {}: {}", option.keyword, option.help);
   });
   return text;
 }
@@ -165,15 +193,14 @@ nb::dict metadata_in(const std::filesystem::path& path) {
   return all;
 }
 
-nb::dict telemetry(const Model& model) {
-  const Telemetry counts = model.telemetry();
+nb::dict to_dict(const Telemetry& counts) {
   nb::dict kernels;
   for (const auto& [name, kernel] : counts.kernels) {
     kernels[nb::cast(name)] = nb::cast(std::map<std::string, std::variant<int64_t, double>>{
         {"launches", kernel.launches}, {"microseconds", kernel.microseconds}});
   }
   std::vector<std::map<std::string, std::string>> recent;
-  for (const auto& [node, kernel, device] : counts.recent)
+  for (const auto& [node, kernel, device, time] : counts.recent)
     recent.push_back({{"node", node}, {"kernel", kernel}, {"device", device}});
   nb::dict all;
   all["runs"] = counts.runs;
@@ -252,7 +279,7 @@ void bind_model(nb::module_& module) {
           "Its state begins as a copy of `state`, and as zeros where that has no entry.")
       .def("cancel", &Model::cancel,
            "Ends the runs and requests that have begun, at their next pass through a loop.")
-      .def("telemetry", &telemetry)
+      .def("telemetry", [](const Model& model) { return to_dict(model.telemetry()); })
       .def("reset_telemetry", &Model::reset_telemetry)
       .def("time_kernels", &Model::time_kernels, "on"_a = true)
       .def_prop_ro(
@@ -268,12 +295,13 @@ void bind_model(nb::module_& module) {
       .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
   const nb::class_<LoadOptions> options_class(module, "_Options");
   module.def("_options", [](std::string_view caller, const nb::kwargs& keywords) {
-    std::map<std::string, nb::object> named;
-    for (const auto [key, value] : keywords)
-      named.emplace(nb::cast<std::string>(key), nb::borrow(value));
-    return options_of(caller, named);
+    return options_of(caller, by_name(keywords));
   });
-  module.def("_describe_options", &describe_options);
+  module.def("_option_changes", &changes_of);
+  module.def("_describe_options", &describe_options, "for_lazy_work"_a = false);
+  module.def("telemetry", [] { return to_dict(telemetry()); }, "As a model's, for all lazy work.");
+  module.def("reset_telemetry", &reset_telemetry);
+  module.def("time_kernels", &time_kernels, "on"_a = true);
   module.def("_load", &load, WithoutGil());
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,

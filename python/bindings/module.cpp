@@ -116,5 +116,6 @@ NB_MODULE(_core, module) {
   bind_requests(module);
   bind_runtime(module);
   watch_interpreter();
+  watch_lines();
   name_package_folders();
 }

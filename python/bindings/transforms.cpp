@@ -8,14 +8,24 @@
 
 namespace turnout::python {
 void bind_transforms(nb::module_& module) {
+  const nb::class_<Changes> changes_class(module, "_OptionChanges");
+  struct Block {
+    std::optional<OptionsScope> scope;
+  };
+  nb::class_<Block>(module, "_OptionsBlock")
+      .def(nb::init<>())
+      .def(
+          "enter", [](Block& block, const Changes& changes) { block.scope.emplace(changes.apply); },
+          WithoutGil())
+      .def("leave", [](Block& block) { block.scope.reset(); });
   nb::class_<Jitted>(module, "_Jit")
       .def(
           "__init__",
           [](Jitted* self, std::vector<int> donate, std::map<int, Extents> symbolic,
-             const ComputeType& compute) {
-            new (self) Jitted({std::move(donate), std::move(symbolic), dtype_of(compute)});
+             const Changes& changes) {
+            new (self) Jitted({std::move(donate), std::move(symbolic), {}, changes.apply});
           },
-          nb::arg(), nb::arg(), nb::arg().none())
+          nb::arg(), nb::arg(), nb::arg())
       .def("call", &Jitted::call, WithoutGil());
   nb::class_<Differentiated>(module, "_Differentiated")
       .def_ro("outputs", &Differentiated::outputs, nb::rv_policy::copy)

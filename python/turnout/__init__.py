@@ -13,6 +13,7 @@ from turnout._core import *  # noqa: F403
 from turnout._futures import *  # noqa: F403
 from turnout._inspection import *  # noqa: F403
 from turnout._models import *  # noqa: F403
+from turnout._options import options as options
 from turnout._sets import *  # noqa: F403
 from turnout._transforms import *  # noqa: F403
 

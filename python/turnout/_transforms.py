@@ -96,7 +96,7 @@ def jit(
     *,
     donate_argnums: int | Sequence[int] = (),
     symbolic: Mapping[int, Sequence[int]] | None = None,
-    compute: _core.DType | str | None = None,
+    **options: Any,
 ) -> Callable[Parameters, Result]:
     """Calls `function` once for each set of shapes and types, and replays that call afterwards.
 
@@ -106,11 +106,11 @@ def jit(
     The results may take over the memory of the arguments at `donate_argnums`, which cannot be
     used again. `symbolic` names, for an argument's position, the axes whose sizes will vary.
     `function` then gets those as open sizes, and one call of it serves them all.
-    With `compute` "f16" or "bf16", products, convolutions and attention in f32 round their operands
-    to that type.
+    It is traced as if in a block of `options` with the other keywords, such as `compute="bf16"`.
     """
     donated = [donate_argnums] if isinstance(donate_argnums, int) else donate_argnums
 
+    changes = _core._option_changes("jit", **options)
     with_options = _errors.public(_core._Jit, "jit's options")
 
     @functools.lru_cache(maxsize=_TRACES_KEPT)
@@ -121,7 +121,7 @@ def jit(
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Traces(with_options(donate, axes, compute))
+        return _Traces(with_options(donate, axes, changes))
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:

@@ -3,6 +3,7 @@
 #include <turnout/turnout.h>
 
 #include <fstream>
+#include <mutex>
 #include <thread>
 
 #include "base/stopwatch.h"
@@ -88,6 +89,44 @@ TEST_P(Load, EightThreadsShareAModelWhileEightTrace) {
   }
   EXPECT_EQ(wrong, 0);
   fmt::print("{} runs\n", runs.load());
+}
+
+TEST_P(Load, EightThreadsEvaluateTracesThatOverlap) {
+  constexpr int64_t rows = 4;
+  const Tensor formula = arange(0, width, 1, DType::f32);  // which stays lazy for all of them
+  const Tensor unpinned(counting(rows, 0));                // of which devices get copies
+  // Each link may take over the memory of the one before it, once no thread holds that.
+  std::mutex mutex;
+  std::pair<Tensor, int64_t> latest(Tensor(counting(rows, 0)).to(GetParam()), 0);
+  const auto next_link = [&] {
+    const std::scoped_lock lock(mutex);
+    if (latest.second == 100'000) latest = {latest.first - latest.second, 0};
+    return latest = {latest.first + 1, latest.second + 1};
+  };
+  const Stopwatch clock;
+  std::atomic<int64_t> wrong = 0;
+  const auto work = [&](int64_t thread) {
+    const OptionsScope scope([&](Options& options) {
+      if (thread % 4 == 1) options.device = GetParam();
+      if (thread % 4 == 2) options.device = "cpu," + GetParam();
+      options.deterministic = thread == 7;
+    });
+    for (int64_t turn = 0; turn < 6 || clock.milliseconds() < (is_full() ? 30'000 : 1000); ++turn) {
+      const auto [link, count] = next_link();
+      const Tensor twice = link * 2 + (formula - formula);
+      const Tensor local = unpinned + (turn % 100);
+      if (turn % 2 == 0) eval({local, twice});
+      wrong += holds_multiples(twice.array(), rows, count, 2) ? 0 : 1;
+      wrong += holds_multiples(local.array(), rows, turn % 100, 1) ? 0 : 1;
+      if (thread == 0 && turn % 50 == 5) telemetry();
+      if (thread == 4 && turn % 2000 == 5) release_memory();
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (int64_t thread = 0; thread < 8; ++thread) threads.emplace_back(work, thread);
+  }
+  EXPECT_EQ(wrong, 0);
 }
 
 /// The bytes that malloc has handed out, and those that are resident. A software Vulkan driver's

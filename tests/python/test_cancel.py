@@ -116,3 +116,59 @@ while True:
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, env=settings, capture_output=True, timeout=90, check=False)
     assert b"KeyboardInterrupt" in done.stderr
+
+
+SLOW_TO_COMPILE = """
+import itertools, os, signal, sys, threading, time, numpy as np, turnout as tn
+
+def slow(x):  # whose kernels all differ
+    for step in range(150):
+        for function in itertools.islice(itertools.cycle([tn.lgamma, tn.erf, tn.tan]), step % 50):
+            x = function(x)
+        x = x - tn.flip(tn.cumulative_sum(x))
+    return x
+
+x, folder = tn.asarray(np.ones(99)), sys.argv[1]
+tn.eval(x + 1)
+with open(f"{folder}/slow.tir", "w") as file:
+    lines = [f"%x{i + 1} = {'tan' if i % 7 else 'erf'}(%x{i})" for i in range(20000)]
+    print("turnout 1 graph { %x0 = input() : f64[99]", *lines, "output %x20000 }", file=file)
+jitted = tn.jit(slow)(x)
+
+def wait_for_another():
+    threading.Thread(target=tn.eval, args=[jitted], daemon=True).start()
+    time.sleep(0.1)
+    tn.eval(jitted)
+
+def has_kernels():
+    return len(os.listdir(os.environ["TURNOUT_CACHE_DIR"])) > cached
+
+def interrupt(is_time):
+    while not is_time():
+        time.sleep(0.01)
+    os.kill(os.getpid(), signal.SIGINT)
+
+for work, is_time in [
+    (lambda: tn.load(f"{folder}/slow.tir", "cpu"), lambda: not time.sleep(0.1)),
+    (lambda: tn.compile(slow, f"{folder}/f.plan", inputs={"x": x}, device="cpu"), has_kernels),
+    (lambda: tn.eval(jitted), has_kernels),
+    (wait_for_another, lambda: not time.sleep(0.2)),
+]:
+    cached = len(os.listdir(os.environ["TURNOUT_CACHE_DIR"]))
+    try:
+        threading.Thread(target=interrupt, args=[is_time]).start()
+        work()
+    except KeyboardInterrupt:
+        print(tn.statistics().compilations, (x + 1)[0].item())
+os._exit(sys.stdout.flush() or 0)
+"""
+
+
+def test_ctrl_c_ends_a_compilation(tmp_path):
+    """An interrupt that waited for the end would find the plan made."""
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    settings["TURNOUT_CACHE_DIR"] = str(tmp_path / "cache")
+    command = [sys.executable, "-c", SLOW_TO_COMPILE, tmp_path]
+    printed = subprocess.check_output(command, env=settings, timeout=120, text=True)
+    assert printed.splitlines() == ["1 2.0", "2 2.0", "2 2.0", "2 2.0"]
+    assert not (tmp_path / "f.plan").exists()

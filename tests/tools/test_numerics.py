@@ -64,3 +64,10 @@ def test_small_workloads_agree_with_pytorch(name, count, capsys):
     workload = getattr(importlib.import_module(f"tools.numerics.{name}"), name)
     assert run_workload(name, workload, ["cpu"], 1, 1e-3)
     assert capsys.readouterr().out.count(" on cpu: ") == count
+
+
+def test_placement_agrees_with_both_devices(capsys):
+    from tools.numerics.placement import placement
+
+    assert run_workload("placement", lambda gpu: placement(gpu, small=True), ["vulkan"], 1, 1e-3)
+    assert capsys.readouterr().out.count("x vulkan") == 9

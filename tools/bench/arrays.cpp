@@ -4,8 +4,10 @@
 
 #include <CLI/App.hpp>
 #include <algorithm>
+#include <barrier>
 #include <nlohmann/json.hpp>
 #include <numbers>
+#include <thread>
 
 #include "base/stopwatch.h"
 #include "tools/common/run_flags.h"
@@ -111,6 +113,47 @@ void measure(const Step& step, double seconds) {
   fmt::print("{}\n", report.dump());
 }
 
+/// Evaluations a second of `count` threads together, each with inputs of its own.
+double rate_of(int count, Step (*workload)(Inputs&), const Inputs& inputs, double seconds) {
+  std::atomic<double> rate = 0;
+  std::barrier start(count);
+  const auto work = [&, own = inputs]() mutable {
+    const Step step = workload(own);
+    for (int i = 0; i < 100; ++i) eval({step()});
+    start.arrive_and_wait();
+    const Stopwatch clock;
+    double done = 0;
+    for (; clock.milliseconds() < seconds * 1e3; ++done) eval({step()});
+    rate += done / clock.milliseconds() * 1e3;
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (int i = 0; i < count; ++i) threads.emplace_back(work);
+  }
+  return rate;
+}
+
+/// The counts take turns, and each has the median of its turns.
+void measure_threads(const std::vector<int>& counts, Step (*workload)(Inputs&),
+                     const Inputs& inputs, double seconds) {
+  constexpr int rounds = 5;
+  Inputs first = inputs;
+  eval({workload(first)()});  // so that any error is this thread's
+  std::map<int, std::vector<double>> rates;
+  for (int round = 0; round < rounds; ++round) {
+    for (const int count : counts)
+      rates[count].push_back(rate_of(count, workload, inputs, seconds / rounds));
+  }
+  nlohmann::ordered_json report;
+  for (auto& [count, own] : rates) {
+    std::ranges::sort(own);
+    report.push_back({{"threads", count},
+                      {"evaluations_a_second", own[own.size() / 2]},
+                      {"ratio", own[own.size() / 2] / rates.begin()->second[rounds / 2]}});
+  }
+  fmt::print("{}\n", report.dump());
+}
+
 }  // namespace
 }  // namespace turnout::tools
 
@@ -124,6 +167,7 @@ int main(int argc, char** argv) {
   std::string name;
   Inputs inputs{"cpu"};
   double seconds = 1;
+  std::vector<int> threads;
   return run_program(
       "turnout-bench-arrays", "Times one array workload, and prints JSON.", argc, argv,
       [&](CLI::App& app) {
@@ -132,7 +176,14 @@ int main(int argc, char** argv) {
         });
         app.add_option("--device", inputs.device);
         app.add_option("--seconds", seconds);
+        app.add_option("--threads", threads, "Compares the rates of so many threads, as in 1,2,4")
+            ->delimiter(',');
         add_verbose_flag(app);
-        app.callback([&] { measure(workloads.at(name)(inputs), seconds); });
+        app.callback([&] {
+          if (threads.empty()) return measure(workloads.at(name)(inputs), seconds);
+          if (std::ranges::min(threads) < 1)
+            turnout::fail(turnout::ErrorCode::invalid_argument, "--threads takes counts from 1");
+          measure_threads(threads, workloads.at(name), inputs, seconds);
+        });
       });
 }

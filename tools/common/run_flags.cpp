@@ -185,7 +185,7 @@ int report(std::string message, int status) {
 
 void add_option_flags(CLI::App& command, Options& options, bool only_for_plans) {
   for_each_option([&](const auto& option) {
-    if (option.applies_to_plans || !only_for_plans) add_flag(command, options, option);
+    if (option.applies_to(stored_plans) || !only_for_plans) add_flag(command, options, option);
   });
 }
 

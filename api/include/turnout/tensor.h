@@ -10,6 +10,7 @@
 
 #include "base/array.h"
 #include "base/error.h"
+#include "base/telemetry.h"
 #include "turnout/integer.h"
 
 namespace turnout {
@@ -63,7 +64,8 @@ class Tensor {
   int64_t ndim() const { return std::ssize(shape()); }
   Integer size() const { return shape().product(); }
 
-  /// Where the value is, or will be computed: `cpu`, `cuda:0`, ...
+  /// Where the value is, or will be computed: `cpu`, `cuda:0`, ... If the options leave a choice,
+  /// this computes it.
   std::string device() const;
   /// Whether the user chose the device, for this tensor or for one that it comes from.
   bool is_pinned() const;
@@ -105,6 +107,12 @@ struct Statistics {
 };
 /// Counted since the process began.
 Statistics statistics();
+
+/// As a model's, for all lazy work. `peak_bytes` is that of the plan that took the most.
+Telemetry telemetry();
+void reset_telemetry();
+/// Adds each kernel's time to the telemetry. Kernels then run one at a time.
+void time_kernels(bool on = true);
 
 struct MemoryUse {
   int64_t in_use = 0;  // bytes of the tensors that Turnout computed or moved there

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 
+#include "turnout/options.h"
 #include "turnout/tensor.h"
 
 namespace turnout {
@@ -17,8 +18,10 @@ struct JitOptions {
   /// By position, the axes whose sizes will vary. The function gets them as open sizes, and is
   /// called again only for sizes that answer one of its questions otherwise, and for 0 and 1.
   std::map<int, Extents> symbolic;
-  /// `f16` or `bf16`, for the function's f32 matrix work, as in `LoadOptions`.
+  /// Short for setting `compute` in `options`.
   std::optional<DType> compute;
+  /// The function is traced as if in an OptionsScope with these.
+  OptionChanges options;
 };
 
 /// Calls `function` once for each set of argument shapes and types, and from then on records the

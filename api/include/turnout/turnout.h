@@ -8,6 +8,7 @@
 #include "turnout/nn.h"
 #include "turnout/operations.h"
 #include "turnout/optim.h"
+#include "turnout/options.h"
 #include "turnout/order.h"
 #include "turnout/polynomials.h"
 #include "turnout/random.h"

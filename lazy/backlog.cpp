@@ -1,0 +1,72 @@
+#include "lazy/backlog.h"
+
+#include <mutex>
+
+#include "lazy/trace.h"
+
+namespace turnout::lazy {
+namespace {
+
+constexpr int64_t usual_budget = 256 << 20;
+
+struct alignas(128) Backlog {
+  std::atomic<int64_t> counted = 0;  // bytes
+  std::atomic<int64_t> budget = usual_budget;
+};
+constinit Backlog backlog;
+
+/// The bytes that only the calls behind `pending` keep alive, less those that their results take.
+int64_t freed_by_evaluating(const Tensor& pending, int64_t counted) {
+  Collected found;
+  found.collect({pending}, [](const State&) { return false; });
+  int64_t bytes = 0;
+  for (std::size_t leaf = 0; leaf < found.leaves.size(); ++leaf) {
+    const State& state = *found.leaves[leaf].state();
+    if (!found.is_leaf_held(leaf) && state.value &&
+        (!state.value->memory || state.value->is_sole_owner()))
+      bytes += bytes_of(state);
+  }
+  for (const Collected::Result& result : found.results) {
+    if (!result.state) continue;
+    result.state->examined.store(counted, std::memory_order_relaxed);
+    if (Collected::is_held(result) && !result.state->is_formula) bytes -= bytes_of(*result.state);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+int64_t limit_backlog(const Tensors& operands) {
+  const int64_t counted = backlog.counted.load(std::memory_order_relaxed);
+  const int64_t budget = backlog.budget.load(std::memory_order_relaxed);
+  int64_t oldest = counted;
+  for (const Tensor& operand : operands) {
+    State& state = *operand.state();
+    if (state.level != 0) continue;
+    if (state.depth != 0) {
+      const int64_t examined = state.examined.load(std::memory_order_relaxed);
+      if (counted - examined <= budget / 4) {
+        oldest = std::min(oldest, examined);
+      } else if (!is_quantized(state.type->dtype) &&
+                 freed_by_evaluating(operand, counted) >= budget) {
+        eval({operand});
+      }
+    }
+    if (state.depth == 0 && state.is_uncounted && state.is_uncounted.exchange(false))
+      backlog.counted += bytes_of(state);
+  }
+  return oldest;
+}
+
+void note_memory_limit(const Allocator& place, int64_t bytes) {
+  static constinit Mutex mutex;
+  static constinit std::map<const Allocator*, int64_t>* limits = nullptr;
+  const std::scoped_lock lock(mutex);
+  if (!limits) limits = new std::map<const Allocator*, int64_t>;
+  (*limits)[&place] = bytes;
+  int64_t budget = usual_budget;
+  for (const auto& limit : *limits) budget = std::min(budget, limit.second / 4);
+  backlog.budget = std::max(budget, least_counted_bytes);
+}
+
+}  // namespace turnout::lazy

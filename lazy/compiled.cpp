@@ -1,0 +1,143 @@
+#include "lazy/compiled.h"
+
+#include <algorithm>
+
+#include "ir/matrices.h"
+#include "ir/planning.h"
+#include "lazy/telemetry.h"
+#include "planner/compile.h"
+#include "planner/measure/tune.h"
+
+namespace turnout::lazy {
+namespace {
+
+/// A GPU has kernels for all else.
+bool may_need_host(const Graph& graph) {
+  return has_node(graph, [](const Node& node) { return is_matrix_operation(node.op); });
+}
+
+Plan plan_for(Graph graph, const std::shared_ptr<Device>& device, const Settings* settings) {
+  CompileOptions options = compile_options(settings ? settings->options : Options{});
+  options.resident_outputs = true;
+  std::vector<Destination> candidates;
+  const auto offer = [&](const std::shared_ptr<Device>& candidate) {
+    candidates.push_back(destination_of(candidate, options.bindings, options.cache_folder));
+    if (options.driver_only) candidates.back().target.drop_libraries();
+  };
+  offer(device);
+  if (device->target().backend != Backend::cpu && may_need_host(graph)) offer(host().device());
+  if (options.tune) tune(graph, candidates, options);
+  return compile(std::move(graph), candidates, options).plan;
+}
+
+/// Gives the path of each check.
+std::vector<Path> remove_all_marks(Plan& plan) {
+  for (Requirement& requirement : plan.requirements) remove_marks(requirement.message);
+  for (Plan::Step& step : plan.steps) {
+    remove_marks(step.node);
+    for (Requirement& requirement : step.requirements) remove_marks(requirement.message);
+  }
+  std::vector<Path> paths;
+  for (Plan::Check& check : plan.checks) paths.push_back(remove_marks(check.node));
+  return paths;
+}
+
+}  // namespace
+
+bool has_node(const Graph& graph, bool (*wanted)(const Node&)) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return wanted(node) || std::ranges::any_of(node.subgraphs(), [&](const auto& inner) {
+             return has_node(inner.second, wanted);
+           });
+  });
+}
+
+Graph build_graph(const Request& request, const Pattern& pattern) {
+  const Inputs& inputs = request.inputs;
+  Graph graph;
+  GraphBuilder builder(graph);
+  auto next = pattern.begin();
+  for (const DeviceArray& input : inputs.arrays) {
+    Node node{.op = Op::input,
+              .types = {input.array.type()},
+              .name = fmt::format("input{}", graph.inputs().size())};
+    for (Size& size : node.types[0].shape) size = size_for(*next++, size.value());
+    if (input.device) node.plan().device = input.device->info().name;
+    graph.add(std::move(node));
+  }
+  const auto next_part = [&] {
+    const int64_t entry = *next;
+    const Size raised = size_for(entry, inputs.sizes[next++ - pattern.begin()]);
+    if (entry < 0)
+      builder.input(fmt::format("input{}", graph.inputs().size()), {DType::u8, {0, raised}});
+    return raised - smallest_symbol;
+  };
+  Shape integers;
+  while (next != pattern.end()) {
+    const Size positive = next_part();
+    integers.push_back(positive - next_part());
+  }
+  Values leaves;
+  for (const auto& [array, element] : inputs.sources) {
+    const Value whole = graph.inputs()[array];
+    leaves.push_back(element < 0 ? whole
+                                 : builder.reshape(builder.slice(whole, 0, element, 1), {}));
+  }
+  const Marking marking;
+  for (const Value output : request.trace.build(builder, leaves, integers))
+    graph.add_output(fmt::format("output{}", graph.outputs().size()), output);
+  return graph;
+}
+
+Compiled::Compiled(const Request& request, Pattern pattern) : pattern(std::move(pattern)) {
+  const std::shared_ptr<Device>& device = request.place.device();
+  Plan plan;
+  try {
+    plan = plan_for(build_graph(request, this->pattern), device, compiled_part(request.settings));
+  } catch (const Error& error) {
+    std::string message = error.what();
+    const Path path = remove_marks(message);
+    throw Error(error.code(),
+                path.empty() ? message : message + describe_origin(request.trace.origins, path));
+  }
+  check_paths_ = std::make_shared<const std::vector<Path>>(remove_all_marks(plan));
+  may_stop = std::ranges::any_of(plan.steps, &Plan::Step::governs);
+  has_checks = !plan.checks.empty();
+  may_overwrite.resize(plan.inputs.size());
+  for (const Plan::Donation& donation : plan.donations) may_overwrite[donation.input] = true;
+  launches_ = std::ranges::count_if(plan.steps, &Plan::Step::launches);
+  std::vector<std::shared_ptr<Device>> devices =
+      devices_for(plan, std::array{device, host().device()});
+  program = std::make_unique<const Program>(std::move(plan), std::move(devices));
+  enroll(*program);
+}
+
+Compiled::~Compiled() { retire(*program); }
+
+SymbolValues Compiled::symbols_for(const Inputs& inputs) const {
+  std::vector<DeviceArray> integers;
+  inputs.add_integer_arrays(pattern, integers);
+  std::vector<Array> arrays;
+  for (const DeviceArray& input : inputs.arrays) arrays.push_back(input.array);
+  for (const DeviceArray& input : integers) arrays.push_back(input.array);
+  return bind_symbols(program->plan(), arrays);
+}
+
+double Compiled::predicted_seconds(const Inputs& inputs) const {
+  return 1e-9 *
+         predict_nanoseconds(program->plan(), program->main_route().steps, symbols_for(inputs));
+}
+
+RunOptions Compiled::begin_run(const Trace& trace, Inputs& inputs, Allocator& place) const {
+  count_run(launches_);
+  inputs.add_integer_arrays(pattern, inputs.arrays);
+  RunOptions options{.allocator = &place};
+  if (has_checks && !trace.origins.empty()) {
+    options.origin_of = [paths = check_paths_, origins = trace.origins](std::size_t check) {
+      return describe_origin(origins, (*paths)[check]);
+    };
+  }
+  return options;
+}
+
+}  // namespace turnout::lazy

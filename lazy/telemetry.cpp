@@ -1,0 +1,112 @@
+#include "lazy/telemetry.h"
+
+#include <algorithm>
+#include <mutex>
+
+#include "base/mutex.h"
+#include "lazy/thread_number.h"
+#include "turnout/tensor.h"
+
+namespace turnout {
+namespace {
+
+struct alignas(128) Counts {
+  std::atomic<int64_t> compilations, runs, launches, to_device, to_host;
+};
+constinit std::array<Counts, lazy::stripe_count> stripes{};
+
+Counts& own_counts() { return stripes[lazy::thread_stripe()]; }
+
+int64_t total(std::atomic<int64_t> Counts::* count) {
+  int64_t sum = 0;
+  for (const Counts& stripe : stripes) sum += stripe.*count;
+  return sum;
+}
+
+struct Programs {
+  Mutex mutex;
+  std::set<const Program*> alive;
+  Telemetry retired;
+  bool times_kernels = false;
+};
+
+/// Never destroyed, like the plan cache.
+Programs& programs() {
+  static auto* const all = new Programs;
+  return *all;
+}
+
+void add(Telemetry& sum, const Telemetry& more) {
+  constexpr std::ptrdiff_t most_recent = 64;
+  for (const auto count : {&Telemetry::runs, &Telemetry::launches, &Telemetry::cache_hits,
+                           &Telemetry::bytes_to_device, &Telemetry::bytes_to_host})
+    sum.*count += more.*count;
+  for (const auto& [route, runs] : more.runs_by_route) sum.runs_by_route[route] += runs;
+  for (const auto& [contract, kernel] : more.kernels) {
+    sum.kernels[contract].launches += kernel.launches;
+    sum.kernels[contract].microseconds += kernel.microseconds;
+  }
+  for (const auto& [device, bytes] : more.peak_bytes)
+    sum.peak_bytes[device] = std::max(sum.peak_bytes[device], bytes);
+  std::vector<Telemetry::Launch> recent;
+  std::ranges::merge(sum.recent, more.recent, std::back_inserter(recent), {},
+                     &Telemetry::Launch::nanoseconds, &Telemetry::Launch::nanoseconds);
+  sum.recent.assign(recent.end() - std::min(std::ssize(recent), most_recent), recent.end());
+}
+
+}  // namespace
+
+void lazy::count_compilation() { ++own_counts().compilations; }
+
+void lazy::count_run(int64_t launches) {
+  Counts& own = own_counts();
+  ++own.runs;
+  own.launches += launches;
+}
+
+void lazy::count_transfers(int64_t to_device, int64_t to_host) {
+  own_counts().to_device += to_device;
+  own_counts().to_host += to_host;
+}
+
+void lazy::enroll(const Program& program) {
+  const std::scoped_lock lock(programs().mutex);
+  programs().alive.insert(&program);
+  program.recorder().times_kernels = programs().times_kernels;
+}
+
+void lazy::retire(const Program& program) {
+  const std::scoped_lock lock(programs().mutex);
+  programs().alive.erase(&program);
+  if (const Telemetry own = program.recorder().read(); own.runs != 0) add(programs().retired, own);
+}
+
+Statistics statistics() {
+  return {total(&Counts::compilations), total(&Counts::runs), total(&Counts::launches)};
+}
+
+Telemetry telemetry() {
+  const std::scoped_lock lock(programs().mutex);
+  Telemetry sum = programs().retired;
+  for (const Program* program : programs().alive) {
+    if (const Telemetry own = program->recorder().read(); own.runs != 0) add(sum, own);
+  }
+  sum.bytes_to_device += total(&Counts::to_device);
+  sum.bytes_to_host += total(&Counts::to_host);
+  return sum;
+}
+
+void reset_telemetry() {
+  const std::scoped_lock lock(programs().mutex);
+  programs().retired = {};
+  for (const Program* program : programs().alive) program->recorder().reset();
+  for (Counts& stripe : stripes) stripe.to_device = stripe.to_host = 0;
+}
+
+void time_kernels(bool on) {
+  const std::scoped_lock lock(programs().mutex);
+  programs().times_kernels = on;
+  for (const Program* program : programs().alive) program->recorder().times_kernels = on;
+}
+
+}  // namespace turnout

@@ -1,0 +1,86 @@
+"""Loops of array code under `device="auto"`, beside the same loops pinned to the CPU and to a GPU.
+
+All sides are Turnout. A ratio of 0.87 or more against both means that `auto` is within 15% of the
+better one.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import turnout as tn
+
+from .contest import Contest, Entry
+
+SIZES = [100, 1000, 10_000, 30_000, 100_000, 300_000, 10**6, 10**7, 10**8]
+WIDTH = 10
+
+# Gives the next carried value from the last one, a long-lived array and a small matrix.
+Pass = Callable[[Any, Any, Any], Any]
+
+
+def chain(x: Any, data: Any, _: Any) -> Any:
+    x = tn.tanh(x * 0.5 + data)
+    tn.eval(x)
+    return x
+
+
+def reduction(level: Any, data: Any, _: Any) -> Any:
+    return float(tn.mean(tn.abs(data - level)))
+
+
+def product(x: Any, data: Any, matrix: Any) -> Any:
+    x = tn.tanh(x @ matrix + data)
+    tn.eval(x)
+    return x
+
+
+class Loop:
+    """Its data come from the host, and are pinned only if `options` are empty."""
+
+    def __init__(self, step: Pass, data: Any, device: str | None, **options: Any) -> None:
+        self.step, self.options = step, options
+        self.passes = min(max(10**7 // data.size, 2), 40)
+        self.data = tn.asarray(data, device=device, copy=None if device else False)
+        self.matrix = tn.asarray(np.eye(WIDTH, k=1, dtype=np.float32) / 2, device=device)
+        self.carried = 0.25 if step is reduction else self.data
+
+    def __call__(self) -> Any:
+        with tn.options(**self.options):
+            for _ in range(self.passes):
+                self.carried = self.step(self.carried, self.data, self.matrix)
+        return self.carried
+
+
+def contest(step: Pass, data: Any, gpu: str) -> Contest:
+    # Plain auto leaves out a GPU that is software.
+    allowed = "auto" if gpu.startswith("cuda") else f"cpu,{gpu}"
+    ours = Loop(step, data, None, device=allowed)
+    peers = {device: Loop(step, data, device) for device in ("cpu", gpu)}
+
+    def error() -> float:
+        results = [loop() for loop in (ours, *peers.values())]
+        samples = [
+            np.asarray(x if step is reduction else x[:: 1 + len(x) // 1000]) for x in results
+        ]
+        return max(float(np.max(np.abs(samples[0] - other))) for other in samples[1:])
+
+    def remark(ms: float) -> str:
+        tn.reset_telemetry()
+        ours()
+        places = " and ".join(tn.telemetry()["runs_by_route"])
+        return f"{1e3 * ms / ours.passes:.4g} us a pass on {places}"
+
+    name = f"{step.__name__} of {data.size:,}"
+    return Contest(name, ours, peers, 1e-4, error=error, remark=remark, peers_on_cpu=False)
+
+
+def placement(device: str, small: bool = False) -> Iterator[Entry]:
+    sizes = SIZES[:3] if small else SIZES
+    values = np.random.default_rng(0).random(sizes[-1], np.float32)
+    for step in (chain, reduction, product):
+        for size in sizes:
+            data = values[:size].reshape(-1, WIDTH)
+            yield f"{step.__name__} of {size:,}", functools.partial(contest, step, data, device)
