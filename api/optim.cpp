@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "executor/allocator.h"
 #include "lazy/batch.h"
 #include "lazy/questions.h"
 #include "turnout/operations.h"

@@ -59,6 +59,10 @@ struct BackendDescriptor {
   const char* visibility_variable = nullptr;
   std::string_view driver_prefix;
 
+  /// DLPack's number for the memory of its devices, if other libraries can use that. Its queues
+  /// are then streams that they know too.
+  int dlpack_device = 0;
+
   /// Whether element types of under four bytes, and f64, are features that a device may lack.
   bool has_optional_types = false;
   /// Whether more than 128 threads or `shared_bytes` in a group are features too.

@@ -8,11 +8,34 @@ namespace turnout {
 
 std::unique_ptr<Memory> Device::allocate(int64_t bytes, Access access) {
   bytes = std::max(bytes, abi::buffer_alignment);
-  std::unique_ptr<Memory> memory = allocate_block(bytes, access);
+  std::unique_ptr<Memory> memory;
+  try {
+    memory = allocate_block(bytes, access);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::out_of_memory || !cache()) throw;
+    cache()->release_cached();
+    memory = allocate_block(bytes, access);
+  }
   memory->size = bytes;
   memory->serial = ++allocations_;
   allocated_bytes_ += bytes;
   return memory;
+}
+
+std::unique_ptr<Recording> Device::record(std::vector<Command> commands) {
+  int64_t nanoseconds = 0;
+  for (const Command& command : commands) nanoseconds += command.nanoseconds;
+  std::unique_ptr<Recording> recording = make_recording(std::move(commands));
+  recording->nanoseconds = nanoseconds;
+  return recording;
+}
+
+void Device::run(Recording& recording) {
+  std::vector<std::shared_ptr<Memory>> lent;
+  const Borrow borrow = [&](int64_t bytes) {
+    return lent.emplace_back(allocate(bytes, Access::device_only));
+  };
+  queue().submit(recording, borrow).wait();
 }
 
 std::vector<DeviceInfo> list_devices(Backend backend) { return descriptor_of(backend).list(); }

@@ -64,21 +64,19 @@ void Block::add(const Plan::Step& step, const Frame& frame) {
 }
 
 void Block::run(const Frame& frame) {
-  Recorder& recorder = frame.loaded.recorder;
   try {
     for (auto& [work, awaited] : parts_) {
       for (const std::size_t earlier : awaited)
-        std::get<Segment>(parts_[earlier].work).finish(recorder);
+        std::get<Segment>(parts_[earlier].work).finish(frame);
       if (auto* segment = std::get_if<Segment>(&work)) {
-        segment->start(recorder);
+        segment->start(frame);
       } else if (auto* region = std::get_if<Region>(&work)) {
         region->run(frame);
       } else {
         std::get<Continuation>(work).run(frame);
       }
     }
-    for (const std::size_t last : unfinished_)
-      std::get<Segment>(parts_[last].work).finish(recorder);
+    for (const std::size_t last : unfinished_) std::get<Segment>(parts_[last].work).finish(frame);
   } catch (...) {
     for (Part& part : parts_) {
       if (auto* segment = std::get_if<Segment>(&part.work)) segment->abandon();
@@ -118,7 +116,8 @@ void Block::Continuation::run(const Frame& frame) {
   with_context(fmt::format("'{}'", head->node),
                [&] { bind_elements(head->symbols, sizes, symbols); });
   for (const Requirement& requirement : head->requirements) requirement.check(symbols);
-  Extents key = frame.memory.add_outputs(*head, symbols);
+  frame.run.add_outputs(*head, symbols);
+  Extents key;
   for (int64_t i = 0; i < count; ++i) key.push_back(sizes.integer(i));
 
   if (const auto found = std::ranges::find(instances, key, &Instance::key);
@@ -130,10 +129,11 @@ void Block::Continuation::run(const Frame& frame) {
     Frame inner = frame;
     inner.symbols = std::move(symbols);
     ++inner.bindings;
-    Frame extended = frame.memory.extend(std::move(inner), head);
+    Frame extended = frame.run.extend(std::move(inner), head);
     auto block = std::make_unique<Block>(rest, extended);
     instances.push_front({std::move(key), std::move(extended), std::move(block)});
   }
+  frame.run.provide(instances.front().frame);
   instances.front().block->run(instances.front().frame);
   instances.front().frame.throw_failed_check();
 }

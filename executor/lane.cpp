@@ -11,154 +11,188 @@ namespace {
 
 constexpr std::size_t kept_instances = 16;
 
+bool has_type_of(const DeviceArray& value, const Array& type) {
+  return value.array.dtype() == type.dtype() && value.array.extents() == type.extents();
+}
+
 }  // namespace
 
 Lane::Lane(const LoadedPlan& loaded)
     : loaded_(loaded),
       plan_(loaded.plan),
-      inputs_(plan_.inputs.size()),
-      outputs_(plan_.outputs.size()),
-
-      checks_(plan_.devices.size()) {
+      stations_(plan_.devices.size()),
+      ports_(loaded),
+      arenas_(loaded) {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
-    if (plan_.buffers[i].storage == Plan::Storage::input) input_buffers_.push_back(i);
-    if (plan_.buffers[i].storage == Plan::Storage::output) output_buffers_.push_back(i);
-    if (const auto& device = loaded.devices[plan_.buffers[i].device];
-        plan_.buffers[i].storage == Plan::Storage::draws && device)
-      draws_ = device->allocate(plan_.buffers[i].bytes.value(), Access::host_too);
+    const Plan::Buffer& buffer = plan_.buffers[i];
+    if (buffer.storage == Plan::Storage::checks) check_buffers_.push_back(i);
+    if (buffer.storage == Plan::Storage::draws && loaded.devices[buffer.device])
+      draws_ = loaded.devices[buffer.device]->allocate(buffer.bytes.value(), Access::host_too);
   }
 }
 
-void Lane::attach(Slot& slot, const DeviceArray& array, int device, const Port& port) {
-  const Device* wanted = device == 0 ? nullptr : loaded_.devices[device].get();
-  if (array.device != wanted) {
-    fail(ErrorCode::invalid_argument, "'{}' must be on {}, but is on {}", port.name,
-         plan_.devices[device].name, array.device ? array.device->info().name : "cpu");
-  }
-  slot.on_host.point_to(array.array.bytes());
-  slot.memory = wanted ? array.memory.get() : &slot.on_host;
-}
-
-const DeviceArray& Lane::stand_in(int buffer, DType dtype, const Extents& extents) {
-  DeviceArray& known = stand_ins_[buffer];
-  if (known.memory && known.array.extents() == extents) return known;
-  const int device = plan_.buffers[buffer].device;
-  const Array type = Array::absent(dtype, extents);
-  known = {};
-  return known = {type, loaded_.allocate(device, std::max<int64_t>(type.type().bytes().value(), 1)),
-                  loaded_.devices[device].get()};
-}
-
-void Lane::attach_input(int buffer, const DeviceArray& array, std::vector<DeviceArray>& fetched) {
-  const int input = plan_.buffers[buffer].source;
-  const int device = plan_.buffers[buffer].device;
-  const Route& route = *whereabouts_.route;
-  const Port& port = plan_.inputs[input];
-  if (device != 0 && !allocator_ && array.device != loaded_.devices[device].get()) {
-    const Array value = array.download();
-    const DeviceArray& moved = stand_in(buffer, value.dtype(), value.extents());
-    moved.device->upload(*moved.memory, 0, value.bytes());
-    loaded_.recorder.note_transfers(static_cast<int64_t>(value.bytes().size()), 0);
-    return attach(inputs_[input], moved, device, port);
-  }
-  if (device != 0 || !array.device) return attach(inputs_[input], array, device, port);
-  if (reads_in_place(loaded_, route, input, array.device))
-    return attach(inputs_[input], array, route.uploads[input]->device, port);
-  attach(inputs_[input], fetched.emplace_back(DeviceArray{array.download()}), 0, port);
-  loaded_.recorder.note_transfers(0, static_cast<int64_t>(fetched.back().array.bytes().size()));
-}
-
-void Lane::choose_donors(const std::vector<bool>& donated) {
-  whereabouts_.donors.assign(outputs_.size(), -1);
-  if (donated.empty()) return;
-  std::vector<bool> free = donated;
-  for (const auto [input, output] : plan_.donations) {
-    if (!free.at(input) || whereabouts_.donors[output] >= 0) continue;
-    whereabouts_.donors[output] = input;
-    free[input] = false;
-  }
+const SymbolValues& Lane::symbols_of(std::span<const DeviceArray> inputs) {
+  if (input_symbols_ && std::ranges::equal(inputs, input_types_, has_type_of))
+    return *input_symbols_;
+  input_symbols_.reset();
+  input_types_.clear();
+  for (const DeviceArray& input : inputs)
+    input_types_.push_back(Array::absent(input.array.dtype(), input.array.extents()));
+  return input_symbols_.emplace(bind_inputs(plan_.inputs, input_types_));
 }
 
 std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbols,
-                                   std::span<const DeviceArray> inputs, const RunOptions& options) {
-  if (checked_symbols_ != symbols) {
+                                   std::span<const DeviceArray> inputs, const RunOptions& options,
+                                   bool waits) {
+  const bool sizes_are_new = checked_symbols_ != symbols;
+  if (sizes_are_new) {
+    checked_symbols_.reset();
     if (std::ranges::none_of(
             instances_, [&](const Instance& known) { return known.frame.symbols == symbols; })) {
       for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
     }
-    output_extents_.assign(outputs_.size(), std::nullopt);
-    checked_symbols_ = symbols;
   }
-
+  options_ = &options;
+  is_queued_ = !waits && route.sole_gpu != 0 && options.allocator &&
+               options.allocator->device() == loaded_.devices[route.sole_gpu] &&
+               !loaded_.recorder.times_kernels && ports_.stay_on_gpu(route, options);
+  if (!options.allocator) std::exchange(last_.event, {}).wait();
+  std::vector<Verdict::Pointer> causes = await(inputs, route);
   if (draws_) {
     const Array draws = options.draws.value_or(Draws{}).array();
     std::memcpy(draws_->host, draws.bytes().data(), draws.bytes().size());
   }
-  choose_donors(options.donated);
-  whereabouts_.route = &route;
-  whereabouts_.blocks.clear();
-  std::vector<DeviceArray> fetched;
-  arguments_ = inputs;
-  allocator_ = options.allocator;
-  options_ = &options;
-  results_.assign(outputs_.size(), {Array::absent(DType::f32, {})});  // which allocates nothing
-  try {
-    for (const int buffer : input_buffers_) {
-      const int i = plan_.buffers[buffer].source;
-      attach_input(buffer, inputs[i], fetched);
-      whereabouts_.blocks.push_back(inputs_[i].memory->serial);
-    }
-    std::ranges::copy(make_outputs(nullptr, symbols), std::back_inserter(whereabouts_.blocks));
-
-    Instance& instance = instance_for(symbols);
-    for (const Memory* slots : instance.frame.checks) std::memset(slots->host, 0, slots->size);
-    instance.block.run(instance.frame);
-    loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
-    instance.frame.throw_failed_check();
-    for (const auto& [buffer, value] : stand_ins_) {
-      const int i = plan_.buffers[buffer].source;
-      if (plan_.buffers[buffer].storage != Plan::Storage::output ||
-          results_[i].memory != value.memory)
-        continue;
-      results_[i] = {value.download()};
-      loaded_.recorder.note_transfers(0, static_cast<int64_t>(results_[i].array.bytes().size()));
-    }
-  } catch (...) {
-    results_.clear();
-    throw;
+  const auto close = [](Lane* lane) {
+    lane->ports_.close();
+    lane->arenas_.give_back();
+  };
+  const std::unique_ptr<Lane, decltype(close)> closing(this, close);
+  ports_.open(route, inputs, options);
+  ports_.make_outputs(nullptr, symbols, sizes_are_new);
+  if (sizes_are_new) checked_symbols_ = symbols;
+  clear_checks(route);
+  Instance& instance = instance_for(symbols);
+  provide(instance.frame);
+  instance.block.run(instance.frame);
+  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
+  if (!is_queued_) throw_failed_check(symbols);
+  std::vector<DeviceArray> results = ports_.take_results();
+  if (is_queued_) {
+    hand_over(results, inputs, std::move(causes), symbols);
+    return results;
   }
-  return std::exchange(results_, {});
+  for (DeviceArray& result : results) {
+    std::exchange(result.ready, {}).wait();
+    result.verdict.reset();
+  }
+  return results;
 }
 
-Extents Lane::make_outputs(const Plan::Step* binder, const SymbolValues& symbols) {
-  Extents serials;
-  for (const int buffer : output_buffers_) {
-    if (whereabouts_.route->binders[buffer] != binder) continue;
-    const int i = plan_.buffers[buffer].source;
-    const auto& [dtype, shape] = plan_.outputs[i].type;
-    std::optional<Extents>& known = output_extents_[i];
-    if (binder || !known) known = evaluate(shape, symbols);
-    Extents extents = *known;
-    if (const int donor = whereabouts_.donors[i]; donor >= 0) {
-      results_[i] = arguments_[donor].viewed_as(dtype, std::move(extents));
-    } else if (allocator_) {
-      results_[i] = allocator_->allocate(dtype, std::move(extents));
-    } else if (plan_.buffers[buffer].device != 0) {
-      results_[i] = stand_in(buffer, dtype, extents);
-    } else {
-      results_[i] = {loaded_.make_result(dtype, extents)};
+/// Waits for the inputs that the run's queue does not order. Returns the verdicts that a queued run
+/// passes on; any other run throws.
+std::vector<Verdict::Pointer> Lane::await(std::span<const DeviceArray> inputs,
+                                          const Route& route) const {
+  const Timeline* own = options_->allocator && route.sole_gpu != 0 &&
+                                options_->allocator->device() == loaded_.devices[route.sole_gpu]
+                            ? &loaded_.devices[route.sole_gpu]->queue()
+                            : nullptr;
+  std::vector<Verdict::Pointer> causes;
+  for (const DeviceArray& input : inputs) {
+    if (input.ready.timeline != own) input.ready.wait();
+    if (!input.verdict || input.verdict->has_passed()) continue;
+    if (!is_queued_) {
+      input.verdict->raise();
+    } else if (std::ranges::count(causes, input.verdict) == 0) {
+      causes.push_back(input.verdict);
     }
-    attach(outputs_[i], results_[i], plan_.buffers[buffer].device, plan_.outputs[i]);
-    serials.push_back(outputs_[i].memory->serial);
   }
-  return serials;
+  for (const std::optional<DeviceArray>& output : options_->outputs) {
+    if (output && output->ready.timeline != own) output->ready.wait();
+  }
+  return causes;
+}
+
+/// Each run has slots of its own, since they may be read long after it.
+void Lane::clear_checks(const Route& route) {
+  for (const int buffer : check_buffers_)
+    stations_[plan_.buffers[buffer].device].check_block.reset();
+  for (const int buffer : check_buffers_) {
+    if (!route.buffers[buffer]) continue;
+    const int device = plan_.buffers[buffer].device;
+    Station& station = stations_[device];
+    if (!station.check_blocks)
+      station.check_blocks = std::make_shared<Allocator>(loaded_.devices[device], Access::host_too);
+    const int64_t bytes = std::ssize(plan_.checks) * int64_t{sizeof(abi::CheckSlot)};
+    const DeviceArray& block = station.check_block.emplace(
+        station.check_blocks->allocate(DType::i64, {bytes / int64_t{sizeof(int64_t)}}));
+    station.checks.point_to(*block.memory);
+    std::memset(station.checks.host, 0, bytes);
+  }
+}
+
+void Lane::throw_failed_check(const SymbolValues& symbols) const {
+  for (const Station& station : stations_) {
+    if (station.check_block)
+      turnout::throw_failed_check(plan_.checks, station.checks, symbols, options_->origin_of);
+  }
+}
+
+void Lane::hand_over(std::vector<DeviceArray>& results, std::span<const DeviceArray> inputs,
+                     std::vector<Verdict::Pointer> causes, const SymbolValues& symbols) {
+  const int gpu = ports_.whereabouts().route->sole_gpu;
+  const Event end = last_.event = queue_on(gpu).last();
+  // Only an allocator's own device memory may be reused while the queue still needs it.
+  const auto keep = [&](const DeviceArray& array) {
+    if (array.is_foreign() || (array.device && array.memory->host))
+      end.then([memory = array.memory] {});
+  };
+  std::ranges::for_each(inputs, keep);
+  std::ranges::for_each(results, keep);
+  Verdict::Evidence evidence{.flags = std::exchange(stations_[gpu].check_block, {})};
+  if (evidence.flags) {
+    evidence.examine = [checks = loaded_.checks, slots = evidence.flags->memory, symbols,
+                        origin_of = options_->origin_of] {
+      turnout::throw_failed_check(*checks, *slots, symbols, origin_of);
+    };
+  }
+  const Verdict::Pointer verdict = Verdict::of(end, std::move(causes), std::move(evidence));
+  stamp(results, end, options_->independent, verdict, nullptr);
+}
+
+Queue& Lane::queue_on(int device) {
+  Device& open = *loaded_.devices[device];
+  if (options_->allocator) return open.queue();
+  std::unique_ptr<Queue>& own = stations_[device].queue;
+  if (!own) own = open.make_queue();
+  return own ? *own : open.queue();
+}
+
+Event Lane::submit(int device, Recording& recording) {
+  return queue_on(device).submit(recording, [this, device](int64_t bytes) {
+    if (Allocator* lender = ports_.allocator_on(device)) return lender->borrow(bytes);
+    std::shared_ptr<Allocator>& own = stations_[device].workspaces;
+    if (!own) own = std::make_shared<Allocator>(loaded_.devices[device]);
+    return own->borrow(bytes);
+  });
+}
+
+void Lane::provide(const Frame& frame) {
+  for (const auto& [slot, bytes] : frame.arenas) {
+    if (slot->block && slot->block->size >= bytes) continue;
+    if (slot->block && !slot->is_borrowed) last_.event.wait();
+    // A plan with a limit of its own keeps count of its memory.
+    const bool borrows = plan_.devices[slot->device].memory_limit == INT64_MAX;
+    arenas_.provide(*slot, bytes, borrows ? ports_.allocator_on(slot->device) : nullptr,
+                    frame.bindings > 0);
+  }
 }
 
 std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& symbols,
                                        std::span<const DeviceArray> inputs) {
-  const auto outputs = run(route, symbols, inputs, {});  // alive, since the steps write to them
+  const auto outputs = run(route, symbols, inputs, {}, true);  // the steps write to them
   std::vector<StepTime> times;
   std::vector<std::unique_ptr<Recording>> recordings;
+  std::vector<Device*> devices;
   std::vector<int> repeats;
   for (const Segment* segment : instances_.front().block.segments()) {
     // On a GPU, one submission takes longer than most kernels do.
@@ -169,6 +203,7 @@ std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& s
       command.follows.reset();
       times.push_back({segment->steps()[i], INFINITY, command.work});
       recordings.push_back(segment->device().record(std::vector(count, command)));
+      devices.push_back(&segment->device());
       repeats.push_back(count);
     }
   }
@@ -177,7 +212,7 @@ std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& s
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const Stopwatch clock;
-      recordings[i]->run();
+      devices[i]->run(*recordings[i]);
       times[i].microseconds =
           std::min(times[i].microseconds, clock.milliseconds() * 1e3 / repeats[i]);
     }
@@ -186,108 +221,42 @@ std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& s
 }
 
 Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
+  const Ports::Whereabouts& whereabouts = ports_.whereabouts();
   const auto found = std::ranges::find_if(instances_, [&](const Instance& known) {
-    return known.frame.symbols == symbols && known.whereabouts == whereabouts_;
+    return known.frame.symbols == symbols && known.whereabouts == whereabouts;
   });
   if (found != instances_.end()) {
     instances_.splice(instances_.begin(), instances_, found);
   } else {
-    const Frame frame = make_frame(symbols);
-    instances_.push_front({whereabouts_, frame, Block(whereabouts_.route->steps, frame)});
+    const Frame frame =
+        extend({loaded_, *this, symbols, std::vector<Word>(plan_.buffers.size())}, nullptr);
+    instances_.push_front({whereabouts, frame, Block(whereabouts.route->steps, frame)});
     if (instances_.size() > kept_instances) instances_.pop_back();
   }
   return instances_.front();
 }
 
-Frame Lane::make_frame(const SymbolValues& symbols) {
-  const Route& route = *whereabouts_.route;
-  Frame frame{loaded_, *this, symbols, std::vector<Word>(plan_.buffers.size())};
-  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
-    const Plan::Buffer& buffer = plan_.buffers[i];
-    if (buffer.storage == Plan::Storage::checks && route.buffers[i]) {
-      std::unique_ptr<Memory>& slots = checks_[buffer.device];
-      if (!slots)
-        slots = loaded_.devices[buffer.device]->allocate(
-            std::ssize(plan_.checks) * int64_t{sizeof(abi::CheckSlot)}, Access::host_too);
-      frame.checks.push_back(slots.get());
-    }
-  }
-  Frame whole = extend(std::move(frame), nullptr);
-  // An input that is on the device already stands in for its copy there.
-  for (std::size_t i = 0; i < inputs_.size(); ++i) {
-    if (route.uploads[i] && inputs_[i].memory != &inputs_[i].on_host)
-      whole.buffers[route.uploads[i]->arguments[1].buffer] = {inputs_[i].memory};
-  }
-  return whole;
-}
-
 Frame Lane::extend(Frame frame, const Plan::Step* binder) {
-  const Route& route = *whereabouts_.route;
-  std::vector<bool> own = route.buffers;
-  for (std::size_t i = 0; i < own.size(); ++i) own[i] = own[i] && route.binders[i] == binder;
-  std::vector<int64_t> block_bytes;
-  for (const auto& device : loaded_.devices) {
-    const int64_t most = (device ? device->target().limits : Limits{}).max_block_bytes;
-    block_bytes.push_back(most - (most % abi::buffer_alignment));
-  }
-  const ArenaLayout layout = lay_out_arenas(plan_, frame.symbols, own, block_bytes);
-  const auto is_placed = [&](int i) {
-    return own[i] && plan_.buffers[i].storage == Plan::Storage::arena;
-  };
-  const auto block_of = [&](int i) {
-    const int device = plan_.buffers[i].device;
-    return ArenaBlock{binder, device, layout.offsets[i] / block_bytes[device]};
-  };
-  const auto offset_of = [&](int i) {
-    return layout.offsets[i] % block_bytes[plan_.buffers[i].device];
-  };
-  std::map<ArenaBlock, int64_t> needed;
-  for (int i = 0; i < std::ssize(own); ++i) {
-    if (!is_placed(i)) continue;
-    const int64_t bytes = std::max<int64_t>(plan_.buffers[i].bytes.evaluate(frame.symbols), 1);
-    int64_t& end = needed[block_of(i)];
-    end = std::max(end, offset_of(i) + round_up(bytes, abi::buffer_alignment).value());
-  }
-  for (auto [block, bytes] : needed) {
-    const int device = block.device;
-    std::shared_ptr<Memory>& arena = arenas_[block];
-    if (!arena || arena->size < bytes) {
-      // Older instances keep the old arena. Those of the whole plan can go at once, and the others
-      // stay few if arenas grow by leaps.
-      if (!binder) instances_.clear();
-      if (binder && arena)
-        bytes = std::max(bytes, std::min(arena->size * 3 / 2, block_bytes[device]));
-      arena.reset();
-      arena = with_context(fmt::format("these sizes need {} bytes of working memory on {}", bytes,
-                                       plan_.devices[device].name),
-                           [&] { return loaded_.allocate(device, bytes); });
-    }
-    frame.arenas.push_back(arena);
-  }
-  for (int i = 0; i < std::ssize(own); ++i) {
+  const Route& route = *ports_.whereabouts().route;
+  std::vector<bool> in_arenas(plan_.buffers.size());
+  for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
+    if (route.binders[i] != binder) continue;
     const Plan::Buffer& buffer = plan_.buffers[i];
-    if (buffer.storage != Plan::Storage::arena && route.binders[i] == binder)
-      frame.buffers[i] = locate(i);
-    if (is_placed(i)) frame.buffers[i] = {arenas_.at(block_of(i)).get(), offset_of(i)};
-  }
-  return frame;
-}
-
-Word Lane::locate(int buffer) const {
-  const Plan::Buffer& entry = plan_.buffers[buffer];
-  switch (entry.storage) {
-    case Plan::Storage::input: return {inputs_[entry.source].memory};
-    case Plan::Storage::output: {
-      // One Memory for both, or their hazards would be missed.
-      const int donor = whereabouts_.donors[entry.source];
-      return {(donor >= 0 ? inputs_[donor] : outputs_[entry.source]).memory};
+    Word& word = frame.buffers[i];
+    if (const Memory* port = ports_.memory_of(i)) {
+      word = {port};
+    } else if (buffer.storage == Plan::Storage::constant) {
+      word = loaded_.constants[i];
+    } else if (buffer.storage == Plan::Storage::draws) {
+      word = {draws_.get()};
+    } else if (buffer.storage == Plan::Storage::checks) {
+      word = {&stations_[buffer.device].checks};
+    } else {
+      in_arenas[i] = route.buffers[i];
     }
-    case Plan::Storage::constant: return loaded_.constants[buffer];
-    case Plan::Storage::arena: break;
-    case Plan::Storage::draws: return {draws_.get()};
-    case Plan::Storage::checks: return {checks_[entry.device].get()};
   }
-  fail(ErrorCode::invalid_file, "the plan is invalid: a buffer is of an unknown kind");
+  arenas_.place(frame, binder, in_arenas);
+  return frame;
 }
 
 }  // namespace turnout

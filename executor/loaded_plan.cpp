@@ -20,6 +20,7 @@ LoadedPlan::LoadedPlan(Plan plan_to_load, std::vector<std::shared_ptr<Device>> o
     : plan(validated(std::move(plan_to_load))),
       devices(std::move(open_devices)),
       routes(routes_of(plan)),
+      checks(std::make_shared<const std::vector<Plan::Check>>(plan.checks)),
       recorder(plan),
       modules(plan.code.size()),
       constants(plan.buffers.size()),

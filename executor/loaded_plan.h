@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "executor/device_array.h"
+#include "executor/allocator.h"
 #include "executor/recorder.h"
 
 namespace turnout {
@@ -26,6 +26,7 @@ struct LoadedPlan {
   Plan plan;
   std::vector<std::shared_ptr<Device>> devices;
   std::vector<Route> routes;
+  std::shared_ptr<const std::vector<Plan::Check>> checks;  // for verdicts, which outlive the plan
   mutable Recorder recorder;
   std::vector<std::unique_ptr<Module>> modules;
   std::vector<std::shared_ptr<Memory>> blocks;

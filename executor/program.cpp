@@ -39,22 +39,28 @@ Program::Program(Plan plan, std::vector<std::shared_ptr<Device>> devices)
 
 Program::~Program() = default;
 
-SymbolValues Program::symbols_of(std::span<const DeviceArray> inputs) const {
-  Extents types;
-  types.reserve(4 * inputs.size());
-  for (const DeviceArray& input : inputs) {
-    types.push_back(static_cast<int64_t>(input.array.dtype()));
-    types.push_back(std::ssize(input.array.extents()));
-    for (const int64_t extent : input.array.extents()) types.push_back(extent);
-  }
-  const std::scoped_lock lock(mutex_);
-  if (!last_symbols_ || last_symbols_->first != types)
-    last_symbols_ = {std::move(types), bind_inputs(plan().inputs, arrays_of(inputs))};
-  return last_symbols_->second;
+/// The thread's own if it has one, whose memory is in its cache.
+std::unique_ptr<Lane> Program::take_lane() const {
+  std::unique_ptr<Lane> lane;
+  const auto take = [&](IdleLanes& idle) {
+    if (lane) return;
+    const std::scoped_lock lock(idle.mutex);
+    if (idle.lanes.empty()) return;
+    lane = std::move(idle.lanes.back());
+    idle.lanes.pop_back();
+  };
+  take(idle_.own());
+  if (!lane) idle_.for_each(take);
+  return lane ? std::move(lane) : std::make_unique<Lane>(loaded_);
 }
 
 Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs) const {
-  Picker::Situation situation{symbols_of(inputs)};
+  Lane lane(loaded_);
+  return situation_of(inputs, lane);
+}
+
+Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs, Lane& lane) const {
+  Picker::Situation situation{lane.symbols_of(inputs)};
   for (const auto& [input, symbols] : plan().value_bindings)
     bind_elements(symbols, inputs[input].download(), situation.symbols);
   situation.residence.reserve(inputs.size());
@@ -68,43 +74,19 @@ std::vector<Array> Program::run(std::span<const Array> inputs) const {
 
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
                                       const RunOptions& options) const {
-  if (takes_draws_ && !options.draws)
-    return run(inputs, {options.allocator, options.donated, Draws{(*runs_)++}, options.origin_of});
-  const Picker::Situation situation = situation_of(inputs);
-  if (loaded_.routes.size() == 1)
-    return run_route(loaded_.routes[0], situation.symbols, inputs, options);
-  for (;;) {
-    const auto [route, is_trial] = picker_.pick(situation);
-    try {
-      if (!is_trial) return run_route(loaded_.routes[route], situation.symbols, inputs, options);
-      const Stopwatch clock;
-      std::vector<DeviceArray> outputs =
-          run_route(loaded_.routes[route], situation.symbols, inputs, options);
-      picker_.observe(situation, route, clock.milliseconds() * 1e6);
-      return outputs;
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::out_of_memory || !picker_.avoid(situation, route)) throw;
-      log(LogLevel::warning, "the work moves away from {}: {}", loaded_.routes[route].name,
-          error.what());
-    }
+  if (takes_draws_ && !options.draws) {
+    RunOptions counted = options;
+    counted.draws = Draws{(*runs_)++};
+    return run(inputs, counted);
   }
-}
-
-std::vector<DeviceArray> Program::run_route(const Route& route, const SymbolValues& symbols,
-                                            std::span<const DeviceArray> inputs,
-                                            const RunOptions& options) const {
-  std::unique_ptr<Lane> lane;
-  if (const std::scoped_lock lock(mutex_); !idle_lanes_.empty()) {
-    lane = std::move(idle_lanes_.back());
-    idle_lanes_.pop_back();
-  }
-  if (!lane) lane = std::make_unique<Lane>(loaded_);
+  std::unique_ptr<Lane> lane = take_lane();
   const auto give_back = [&] {
-    const std::scoped_lock lock(mutex_);
-    idle_lanes_.push_back(std::move(lane));
+    IdleLanes& idle = idle_.own();
+    const std::scoped_lock lock(idle.mutex);
+    idle.lanes.push_back(std::move(lane));
   };
   try {
-    std::vector<DeviceArray> outputs = lane->run(route, symbols, inputs, options);
+    std::vector<DeviceArray> outputs = run_in(lane, inputs, options);
     give_back();
     return outputs;
   } catch (const Error& error) {
@@ -112,6 +94,34 @@ std::vector<DeviceArray> Program::run_route(const Route& route, const SymbolValu
     if (error.code() != ErrorCode::device_failure && error.code() != ErrorCode::out_of_memory)
       give_back();
     throw;
+  }
+}
+
+std::vector<DeviceArray> Program::run_in(std::unique_ptr<Lane>& lane,
+                                         std::span<const DeviceArray> inputs,
+                                         const RunOptions& options) const {
+  const std::vector<Route>& routes = loaded_.routes;
+  if (routes.size() == 1 && plan().value_bindings.empty())
+    return lane->run(routes[0], lane->symbols_of(inputs), inputs, options, options.waits);
+  const Picker::Situation situation = situation_of(inputs, *lane);
+  if (routes.size() == 1)
+    return lane->run(routes[0], situation.symbols, inputs, options, options.waits);
+  for (;;) {
+    const auto [route, is_trial] = picker_.pick(situation);
+    try {
+      if (!is_trial)
+        return lane->run(routes[route], situation.symbols, inputs, options, options.waits);
+      for (const DeviceArray& input : inputs) input.ready.wait();  // that is not the route's time
+      const Stopwatch clock;
+      std::vector<DeviceArray> outputs =
+          lane->run(routes[route], situation.symbols, inputs, options, true);
+      picker_.observe(situation, route, clock.milliseconds() * 1e6);
+      return outputs;
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::out_of_memory || !picker_.avoid(situation, route)) throw;
+      log(LogLevel::warning, "the work moves away from {}: {}", routes[route].name, error.what());
+      lane = std::make_unique<Lane>(loaded_);  // without the memory of that route
+    }
   }
 }
 
@@ -127,10 +137,10 @@ const Route& Program::route_for(std::span<const Array> inputs) const {
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {
   const Route& route = route_for(inputs);
-  {
-    const std::scoped_lock lock(mutex_);
-    idle_lanes_.clear();  // under a memory limit there may be no room for another
-  }
+  idle_.for_each([](IdleLanes& idle) {
+    const std::scoped_lock lock(idle.mutex);
+    idle.lanes.clear();  // under a memory limit there may be no room for another
+  });
   return Lane(loaded_).time_steps(route, situation_of(on_host(inputs)).symbols, on_host(inputs));
 }
 

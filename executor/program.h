@@ -5,25 +5,13 @@
 #include <mutex>
 #include <span>
 
-#include "executor/device_array.h"
-#include "executor/draws.h"
 #include "executor/picker.h"
+#include "executor/run_options.h"
 #include "executor/workers.h"
 
 namespace turnout {
 
 class Lane;
-
-struct RunOptions {
-  /// Gives the outputs their memory. Without one they come to the host, unless they are donated.
-  Allocator* allocator = nullptr;
-  /// By input, whether it may be overwritten to hold an output. Empty for none.
-  std::vector<bool> donated;
-  /// For a plan with random numbers. If absent, the run is the next of the program's own count.
-  std::optional<Draws> draws;
-  /// By position among the plan's checks, words to add to its error. It may outlive the run.
-  std::function<std::string(std::size_t check)> origin_of;
-};
 
 struct StepTime {
   const Plan::Step* step;
@@ -77,20 +65,22 @@ class Program {
   Recorder& recorder() const { return loaded_.recorder; }
 
  private:
-  /// Remembers its last answer, since a plan may have hundreds of inputs.
-  SymbolValues symbols_of(std::span<const DeviceArray> inputs) const;
+  struct IdleLanes {
+    Mutex mutex;
+    std::vector<std::unique_ptr<Lane>> lanes;
+  };
+
+  std::unique_ptr<Lane> take_lane() const;
+  Picker::Situation situation_of(std::span<const DeviceArray> inputs, Lane& lane) const;
   Picker::Situation situation_of(std::span<const DeviceArray> inputs) const;
-  std::vector<DeviceArray> run_route(const Route& route, const SymbolValues& symbols,
-                                     std::span<const DeviceArray> inputs,
-                                     const RunOptions& options) const;
+  std::vector<DeviceArray> run_in(std::unique_ptr<Lane>& lane, std::span<const DeviceArray> inputs,
+                                  const RunOptions& options) const;
 
   LoadedPlan loaded_;
   mutable Picker picker_;
   bool takes_draws_;
   std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();
-  mutable std::mutex mutex_;
-  mutable std::vector<std::unique_ptr<Lane>> idle_lanes_;
-  mutable std::optional<std::pair<Extents, SymbolValues>> last_symbols_;  // after the inputs' types
+  mutable PerThread<IdleLanes> idle_;
   mutable Workers workers_;  // last, so that its jobs end before the rest goes
 };
 

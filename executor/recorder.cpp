@@ -22,16 +22,16 @@ void Recorder::note_steps(std::span<const Plan::Step* const> steps) {
   }
 }
 
-void Recorder::note_times(std::span<const Event> events) {
+void Recorder::note_times(std::span<const TimedStep> events) {
   const std::scoped_lock lock(mutex_);
-  for (const Event& event : events)
+  for (const TimedStep& event : events)
     by_step_[event.step - plan_.steps.data()].microseconds += event.microseconds;
   if (events_) events_->insert(events_->end(), events.begin(), events.end());
 }
 
-std::vector<Event> Recorder::take_events() {
+std::vector<TimedStep> Recorder::take_events() {
   const std::scoped_lock lock(mutex_);
-  return std::exchange(events_, std::vector<Event>()).value_or(std::vector<Event>());
+  return std::exchange(events_, std::vector<TimedStep>()).value_or(std::vector<TimedStep>());
 }
 
 void Recorder::note_transfers(int64_t to_device, int64_t to_host) {

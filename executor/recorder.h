@@ -13,7 +13,7 @@
 namespace turnout {
 
 /// One timed launch or copy.
-struct Event {
+struct TimedStep {
   const Plan::Step* step;
   double start_us;  // since the plan was loaded
   double microseconds;
@@ -28,7 +28,7 @@ class Recorder {
 
   void note_run(const Route& route, bool was_recorded);
   void note_steps(std::span<const Plan::Step* const> steps);
-  void note_times(std::span<const Event> events);
+  void note_times(std::span<const TimedStep> events);
   void note_transfers(int64_t to_device, int64_t to_host);
   /// Counts `bytes` more on `device`, or fewer if negative. Refuses to go beyond its limit.
   void reserve(int device, int64_t bytes);
@@ -37,7 +37,7 @@ class Recorder {
   void reset();
 
   /// The events of timed runs since the last call. Before the first call none are kept.
-  std::vector<Event> take_events();
+  std::vector<TimedStep> take_events();
   double now_us() const { return clock_.milliseconds() * 1e3; }
 
   std::atomic<bool> times_kernels = false;
@@ -46,7 +46,7 @@ class Recorder {
   const Plan& plan_;
   mutable Mutex mutex_;
   Stopwatch clock_;
-  std::optional<std::vector<Event>> events_;
+  std::optional<std::vector<TimedStep>> events_;
   Telemetry totals_;
   std::vector<Telemetry::Kernel> by_step_;
   std::array<std::pair<const Plan::Step*, int64_t>, 64> recent_{};  // a ring, with their times

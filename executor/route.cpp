@@ -36,23 +36,69 @@ std::vector<const Plan::Step*> find_binders(const Plan& plan, std::span<const Pl
   return binders;
 }
 
+/// Finds the ports that are only copied, to or from a buffer that could be the caller's.
+void find_copied_ports(const Plan& plan, Route& route) {
+  std::vector<int> uses(plan.buffers.size());
+  std::vector<int> writes(plan.buffers.size());
+  for (const Plan::Step& step : route.steps) {
+    for (const Plan::Argument& argument : step.arguments) {
+      if (argument.buffer < 0) continue;
+      ++uses[argument.buffer];
+      writes[argument.buffer] += argument.written ? 1 : 0;
+    }
+  }
+  for (const Plan::Step& step : route.steps) {
+    if (step.kind != Kind::copy) continue;
+    const bool is_upload = plan.buffers[step.arguments[0].buffer].device == 0;
+    const Plan::Argument& host = step.arguments[is_upload ? 0 : 1];
+    const Plan::Argument& gpu = step.arguments[is_upload ? 1 : 0];
+    const Plan::Buffer& port = plan.buffers[host.buffer];
+    const Plan::Buffer& copy = plan.buffers[gpu.buffer];
+    if (port.device != 0 || uses[host.buffer] != 1 || copy.storage != Plan::Storage::arena ||
+        copy.bytes != port.bytes || host.value != 0 || gpu.value != 0 ||
+        route.binders[host.buffer] || route.binders[gpu.buffer] ||
+        route.copied_ports[gpu.buffer] != Route::no_port)
+      continue;
+    if (is_upload && port.storage == Plan::Storage::input && writes[gpu.buffer] == 1) {
+      route.uploads[port.source] = &step;
+      route.copied_ports[gpu.buffer] = port.source;
+    } else if (!is_upload && port.storage == Plan::Storage::output) {
+      route.downloads[port.source] = &step;
+      route.copied_ports[gpu.buffer] = ~port.source;
+    }
+  }
+}
+
+int find_sole_gpu(const Plan& plan, const Route& route) {
+  const int gpu = route.devices.size() == 1 ? *route.devices.begin() : 0;
+  for (const Plan::Step& step : route.steps) {
+    if (step.governs() && step.kind != Kind::repeat) return 0;
+    for (const Plan::Argument& argument : step.arguments) {
+      if (argument.buffer < 0) continue;
+      const auto& [storage, device, bytes, source] = plan.buffers[argument.buffer];
+      const bool is_copied = (storage == Plan::Storage::input && route.uploads[source]) ||
+                             (storage == Plan::Storage::output && route.downloads[source]);
+      if (storage == Plan::Storage::draws || (device != gpu && !is_copied)) return 0;
+    }
+  }
+  return gpu;
+}
+
 Route describe(const Plan& plan, std::span<const Plan::Step> steps) {
   Route route{.steps = steps,
               .buffers = std::vector<bool>(plan.buffers.size()),
               .uploads = std::vector<const Plan::Step*>(plan.inputs.size()),
+              .downloads = std::vector<const Plan::Step*>(plan.outputs.size()),
+              .copied_ports = std::vector<int>(plan.buffers.size(), Route::no_port),
               .binders = find_binders(plan, steps)};
   for (const Plan::Step& step : steps) {
     if (!step.governs()) route.devices.insert(step.device);
     for (const Plan::Argument& argument : step.arguments) {
-      if (argument.buffer < 0) continue;
-      const Plan::Buffer& buffer = plan.buffers[argument.buffer];
-      if (buffer.storage == Plan::Storage::input && buffer.device == 0) {
-        route.uploads[buffer.source] =
-            step.kind == Kind::copy && !route.buffers[argument.buffer] ? &step : nullptr;
-      }
-      route.buffers[argument.buffer] = true;
+      if (argument.buffer >= 0) route.buffers[argument.buffer] = true;
     }
   }
+  find_copied_ports(plan, route);
+  route.sole_gpu = find_sole_gpu(plan, route);
   std::vector<std::string> names;
   for (const int device : route.devices) names.push_back(plan.devices[device].name);
   route.name = names.empty() ? "cpu" : fmt::format("{}", fmt::join(names, "+"));

@@ -1,22 +1,7 @@
 #include "executor/segment.h"
 
-#include <cstring>
-
-#include "backends/abi.h"
-#include "base/complaint.h"
-#include "base/parallel.h"
-
 namespace turnout {
 namespace {
-
-/// One thread cannot keep up with a GPU's link.
-void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes) {
-  constexpr int64_t piece = 1 << 20;
-  parallel_for((bytes + piece - 1) / piece, [&](std::size_t i) {
-    const int64_t first = static_cast<int64_t>(i) * piece;
-    std::memcpy(destination + first, source + first, std::min(piece, bytes - first));
-  });
-}
 
 /// Whether the two buffers that a copy names are one.
 bool copies_to_itself(const Plan::Step& step, const Frame& frame) {
@@ -29,26 +14,6 @@ bool copies_to_itself(const Plan::Step& step, const Frame& frame) {
 }
 
 }  // namespace
-
-void Frame::throw_failed_check() const {
-  const Plan& plan = loaded.plan;
-  for (const Memory* slots : checks) {
-    for (std::size_t i = 0; i < plan.checks.size(); ++i) {
-      abi::CheckSlot slot{};
-      std::memcpy(&slot, slots->host + (i * sizeof slot), sizeof slot);
-      if (slot.failed == 0) continue;
-      // A check without an extent brings its own message.
-      if (plan.checks[i].extent == -1)
-        complain(plan.checks[i].node + memory.origin_of(i), slot.index);
-      fail(ErrorCode::out_of_range, "{}: index {} is out of range for size {}{}",
-           plan.checks[i].node, slot.index,
-           plan.checks[i].extent.substitute([&](const Symbol& symbol) {
-             return symbols.contains(symbol.name) ? symbols.at(symbol.name) : Size(symbol);
-           }),
-           memory.origin_of(i));
-    }
-  }
-}
 
 void Segment::add(const Plan::Step& step, const Frame& frame) {
   if ((step.copies || step.kind == Plan::Kind::copy) && copies_to_itself(step, frame)) return;
@@ -100,16 +65,14 @@ void Segment::join_members(Command& command, const Extents& tasks) {
   constexpr int64_t word_bytes = sizeof(int64_t);
   const int64_t members = std::ssize(tasks);
   const int64_t words = std::ssize(command.arguments);
-  const Memory& table = *owned_.emplace_back(
-      device_->allocate(((2 * members) + words) * word_bytes, Access::device_only));
-  Extents entries;
+  Table& table = tables_.emplace_back(Table{{*device_, ((2 * members) + words) * word_bytes}});
+  const Memory* memory = &table.mirror.memory();
   for (int64_t i = 0; i < members; ++i) {
-    entries.push_back(i == 0 ? 0 : command.member_ends[i - 1]);
-    entries.push_back(table.address + (((2 * members) + (i * (words / members))) * word_bytes));
+    table.words.push_back({nullptr, i == 0 ? 0 : command.member_ends[i - 1]});
+    table.words.push_back({memory, ((2 * members) + (i * (words / members))) * word_bytes});
   }
-  for (const Word& word : command.arguments) entries.push_back(word.resolve());
-  device_->upload(table, 0, Array::of_integers(DType::i64, {std::ssize(entries)}, entries).bytes());
-  command.arguments = {{&table}, {nullptr, members}};
+  std::ranges::copy(command.arguments, std::back_inserter(table.words));
+  command.arguments = {{memory}, {nullptr, members}};
 }
 
 bool Segment::delivers_to(const Plan::Step& step, const Frame& frame) const {
@@ -127,14 +90,22 @@ bool Segment::delivers_to(const Plan::Step& step, const Frame& frame) const {
          });
 }
 
-void Segment::start(Recorder& recorder) {
+void Segment::start(const Frame& frame) {
   if (commands_.empty()) return;
+  const Recorder& recorder = frame.loaded.recorder;
+  const int device = steps_[0]->device;
+  for (auto& [mirror, words] : tables_) {
+    Extents entries(words.size());
+    std::ranges::transform(words, entries.begin(), &Word::resolve);
+    mirror.set(frame.run.queue_on(device),
+               Bytes::borrow(entries.data(), entries.size() * sizeof(int64_t), nullptr));
+  }
   for (const auto& [host, staging, bytes, to_device] : staged_) {
     if (to_device) copy_bytes(staging->host, host.memory->host + host.value, bytes);
   }
-  Recording& recording = recording_for(recorder.times_kernels);
+  Recording& recording = recording_for(recorder.times_kernels && !frame.run.is_queued());
   if (&recording == timed_recording_.get()) started_us_ = recorder.now_us();
-  recording.start();
+  last_.event = frame.run.submit(device, recording);
   started_ = &recording;
 }
 
@@ -150,10 +121,11 @@ Recording& Segment::recording_for(bool is_timed) {
   return *(recording = device_->record(std::move(commands)));
 }
 
-void Segment::finish(Recorder& recorder) {
+void Segment::finish(const Frame& frame) {
+  Recorder& recorder = frame.loaded.recorder;
   Recording* const recording = std::exchange(started_, nullptr);
   if (!recording) return;
-  recording->wait();
+  if (!frame.run.is_queued()) last_.event.wait();
   for (const auto& [host, staging, bytes, to_device] : staged_) {
     if (!to_device) copy_bytes(host.memory->host + host.value, staging->host, bytes);
     recorder.note_transfers(to_device ? bytes : 0, to_device ? 0 : bytes);
@@ -161,7 +133,7 @@ void Segment::finish(Recorder& recorder) {
   recorder.note_steps(steps_);
   if (recording != timed_recording_.get()) return;
   const std::vector<double> stamps = recording->stamps();
-  std::vector<Event> events;
+  std::vector<TimedStep> events;
   for (std::size_t i = 0; i + 1 < stamps.size(); ++i)
     events.push_back({steps_[i], started_us_ + stamps[i], stamps[i + 1] - stamps[i],
                       commands_[i].work, bytes_[i], commands_[i].nanoseconds});
@@ -169,10 +141,8 @@ void Segment::finish(Recorder& recorder) {
 }
 
 void Segment::abandon() noexcept {
-  try {
-    if (started_) std::exchange(started_, nullptr)->wait();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): an earlier error is on its way
-  }
+  started_ = nullptr;
+  Awaited::wait_quietly(last_.event);
 }
 
 }  // namespace turnout

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "executor/allocator.h"
 #include "executor/devices.h"
 #include "lazy/backlog.h"
 #include "lazy/building.h"
@@ -183,8 +184,11 @@ Allocator& place_of(std::string_view name) {
   Places& all = places();
   const std::scoped_lock lock(all.mutex);
   const std::string full = name.starts_with("cpu") ? std::string(name) : full_device_name(name);
-  if (!all.by_name.contains(full))
-    all.by_name.emplace(full, std::make_shared<Allocator>(open_device(full)));
+  if (!all.by_name.contains(full)) {
+    const auto place = std::make_shared<Allocator>(open_device(full));
+    place->device()->set_cache(*place);
+    all.by_name.emplace(full, place);
+  }
   return *all.by_name.at(full);
 }
 

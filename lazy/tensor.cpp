@@ -1,3 +1,4 @@
+#include "executor/allocator.h"
 #include "lazy/questions.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "executor/allocator.h"
 #include "executor/devices.h"
 #include "lazy/state.h"
 

@@ -5,6 +5,7 @@
 
 #include "api/models/loading.h"
 #include "base/suggest.h"
+#include "executor/allocator.h"
 #include "executor/draws.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"

@@ -27,9 +27,7 @@ class CpuRecording : public Recording {
   CpuRecording(int threads, std::vector<Command> commands)
       : commands_(std::move(commands)), shares_(threads) {}
 
-  void wait() override {}
-
-  void start() override {
+  void start(Queue& /*queue*/, const Borrow& /*borrow*/) override {
     if (commands_.empty() || !commands_[0].is_timed) {
       for (const Command& command : commands_) launch(command);
       return;
@@ -100,6 +98,21 @@ class CpuRecording : public Recording {
   std::vector<double> stamps_;
 };
 
+/// The thread that submits does the work, so any number may at once, and each event is past.
+/// executor/background.h has the queue for work that the caller does not wait for.
+class CpuQueue final : public Queue {
+ public:
+  using Queue::Queue;
+
+  Event submit(Recording& recording, const Borrow& borrow) override {
+    recording.start(*this, borrow);
+    return {};
+  }
+
+ private:
+  int64_t progress(int64_t wanted, bool /*waits*/) override { return wanted; }
+};
+
 class CpuDevice : public Device {
  public:
   CpuDevice(std::string_view architecture, int threads) : threads_(threads) {
@@ -109,6 +122,8 @@ class CpuDevice : public Device {
     }
     info_ = {"cpu", fmt::format("{}, {} threads", architecture, threads), Backend::cpu};
   }
+
+  Queue& queue() override { return queue_; }
 
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
     std::memcpy(destination.host + offset, source.data(), source.size());
@@ -122,7 +137,8 @@ class CpuDevice : public Device {
     return std::make_unique<ObjectModule>(code);
   }
 
-  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
+ protected:
+  std::unique_ptr<Recording> make_recording(std::vector<Command> commands) override {
     for (const Command& command : commands) {
       if (command.kind != CommandKind::kernel && command.function != "lapack") {
         fail(ErrorCode::unsupported, "the CPU backend runs only kernels and LAPACK");
@@ -131,13 +147,13 @@ class CpuDevice : public Device {
     return std::make_unique<CpuRecording>(threads_, std::move(commands));
   }
 
- protected:
   std::unique_ptr<Memory> allocate_block(int64_t bytes, Access /*access*/) override {
     return std::make_unique<OwnedMemory>(bytes);
   }
 
  private:
   int threads_;
+  CpuQueue queue_{*this};
 };
 
 }  // namespace

@@ -70,8 +70,8 @@ class Matmul : public LibraryCall {
     describe(result_, type_of(call_.result), rows, columns);
     Owned preference(api().destroy_preference);
     check_status(api().create_preference(preference.receive()));
-    check_status(api().set_preference(preference, max_workspace_bytes, &Library::workspace_bytes,
-                                      sizeof(int64_t)));
+    check_status(api().set_preference(preference, max_workspace_bytes,
+                                      &Library::most_workspace_bytes, sizeof(int64_t)));
     if (operands != sums) {
       // Parts of a split depth are otherwise added in the type of the result.
       constexpr int ways_to_add_parts = 3;
@@ -87,6 +87,7 @@ class Matmul : public LibraryCall {
                               wanted, suggested.data(), &found));
     if (found == 0) fail(ErrorCode::device_failure, "cuBLASLt has no algorithm for a matmul");
     heuristic_ = suggested.at(found - 1);
+    workspace_bytes = static_cast<int64_t>(heuristic_.workspace_bytes);
   }
 
   void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {

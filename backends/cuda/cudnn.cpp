@@ -90,8 +90,9 @@ class Conv : public LibraryCall {
     int rank = call.algorithm;
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       if (candidate.status == 0 && candidate.algorithm <= last_direct_algorithm &&
-          candidate.workspace_bytes <= Library::workspace_bytes) {
+          candidate.workspace_bytes <= Library::most_workspace_bytes) {
         algorithm_ = candidate.algorithm;
+        workspace_bytes = static_cast<int64_t>(candidate.workspace_bytes);
         if (rank-- == 0) break;
       }
     }
@@ -135,9 +136,8 @@ class Attention : public LibraryCall {
     for (const Known& entry : known) {
       if (!graph_ && entry.context == context && entry.call == call_) graph_ = entry.graph.lock();
     }
-    if (graph_) return;
-    graph_ = build();
-    known.push_back({context, call_, graph_});
+    if (!graph_) known.push_back({context, call_, graph_ = build()});
+    workspace_bytes = graph_->workspace_bytes();
   }
 
   void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {
@@ -172,7 +172,7 @@ class Attention : public LibraryCall {
     const CudnnGraph::Tensor total = graph->reduce_last_axis(CudnnGraph::Reduction::add, powers);
     graph->apply(add, {top, graph->apply(log, {total})});  // unused, but a part of the pattern
     graph->matmul(graph->apply(divide, {powers, total}, half), buffers.at(2), buffers.at(3));
-    graph->compile(library_, Library::workspace_bytes);
+    graph->compile(library_, Library::most_workspace_bytes);
     return graph;
   }
 

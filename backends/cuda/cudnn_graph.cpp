@@ -152,7 +152,7 @@ CudnnGraph::Tensor CudnnGraph::matmul(const Tensor& a, const Tensor& b,
   return c;
 }
 
-void CudnnGraph::compile(Handle library, int64_t workspace_bytes) {
+void CudnnGraph::compile(Handle library, int64_t most_workspace_bytes) {
   constexpr int by_decision_tree = 3;
   Handle graph = create(kind::graph);
   set(graph, graph_library, library);
@@ -170,9 +170,9 @@ void CudnnGraph::compile(Handle library, int64_t workspace_bytes) {
     set(plan_, plan_library, library);
     set(plan_, plan_configuration, candidate);
     if (api().finalize(plan_) != 0) continue;
-    int64_t needed = 0;
-    check_status(api().get(plan_, plan_workspace.name, plan_workspace.type, 1, nullptr, &needed));
-    if (needed <= workspace_bytes) return;
+    check_status(
+        api().get(plan_, plan_workspace.name, plan_workspace.type, 1, nullptr, &workspace_bytes_));
+    if (workspace_bytes_ <= most_workspace_bytes) return;
   }
   fail(ErrorCode::device_failure,
        "cuDNN has no kernel for this operation; compile with --driver-only");

@@ -50,7 +50,8 @@ class CudnnGraph {
   Tensor matmul(const Tensor& a, const Tensor& b, const std::optional<Tensor>& into = {});
 
   /// Takes the first kernel of cuDNN's ranking that fits the workspace.
-  void compile(Handle library, int64_t workspace_bytes);
+  void compile(Handle library, int64_t most_workspace_bytes);
+  int64_t workspace_bytes() const { return workspace_bytes_; }
 
   void enqueue(Handle library, std::span<void* const> addresses, void* workspace) const;
 
@@ -64,6 +65,7 @@ class CudnnGraph {
   std::vector<Handle> operations_;
   Extents arguments_;  // their identities
   Handle plan_ = nullptr;
+  int64_t workspace_bytes_ = 0;
 };
 
 }  // namespace turnout::cuda

@@ -9,6 +9,8 @@ struct Api {
   Status (*destroy)(int) = library["cufftDestroy"];
   Status (*plan)(int, int, int64_t*, int64_t*, int64_t, int64_t, int64_t*, int64_t, int64_t, int,
                  int64_t, std::size_t*) = library["cufftMakePlanMany64"];
+  Status (*set_allocating)(int, int) = library["cufftSetAutoAllocation"];
+  Status (*set_workspace)(int, void*) = library["cufftSetWorkArea"];
   Status (*set_stream)(int, Handle) = library["cufftSetStream"];
   Status (*narrow)(int, void*, void*, int) = library["cufftExecC2C"];
   Status (*wide)(int, void*, void*, int) = library["cufftExecZ2Z"];
@@ -35,22 +37,25 @@ class Transform : public LibraryCall {
     constexpr int complex64 = 0x29;
     constexpr int complex128 = 0x69;
     check_status(api().create(&plan_));
-    std::size_t own_workspace = 0;
-    const Status status =
-        api().plan(plan_, 1, &length_, nullptr, 1, 0, nullptr, 1, 0,
-                   is_wide_ ? complex128 : complex64, call.rows.value(), &own_workspace);
+    std::size_t needed = 0;
+    Status status = api().set_allocating(plan_, 0);
+    if (status == 0)
+      status = api().plan(plan_, 1, &length_, nullptr, 1, 0, nullptr, 1, 0,
+                          is_wide_ ? complex128 : complex64, call.rows.value(), &needed);
     if (status != 0) api().destroy(plan_);
     check_status(status);
+    workspace_bytes = static_cast<int64_t>(needed);
   }
 
   ~Transform() override {
-    const auto lock = lock_driver();
+    const SynchronizingCall call;
     api().destroy(plan_);
   }
 
-  void enqueue(Handle stream, std::span<const int64_t> buffers,
-               const Memory& /*workspace*/) override {
+  void enqueue(Handle stream, std::span<const int64_t> buffers, const Memory& workspace) override {
     check_status(api().set_stream(plan_, stream));
+    if (workspace_bytes > 0)
+      check_status(api().set_workspace(plan_, as_pointer(workspace.address)));
     check_status((is_wide_ ? api().wide : api().narrow)(
         plan_, as_pointer(buffers[0]), as_pointer(buffers[1]), is_inverse_ ? 1 : -1));
   }

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backends/cuda/library_call.h"
+#include "backends/cuda/queue.h"
 #include "backends/matrix_call.h"
 #include "base/stopwatch.h"
 
@@ -39,8 +40,7 @@ class Session {
   enum Block : std::uint8_t { work, copy, small, statuses, first_table, second_table, blocks };
 
   explicit Session(Handle context) : context_(context) {
-    constexpr unsigned non_blocking = 1;
-    check(driver().create_stream(stream.receive(), non_blocking), "create a stream");
+    create_stream(stream);
     check_status(api().create_blas(blas.receive()), "cublasCreate");
     check_status(api().set_blas_stream(blas, stream), "cublasSetStream");
     check_status(api().create_solver(solver.receive()), "cusolverDnCreate");
@@ -48,18 +48,12 @@ class Session {
   }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session() {
-    const auto lock = lock_driver();
-    driver().set_context(context_);
-    for (const Allocation& block : blocks_) {
-      if (block.address != 0) driver().free(block.address);
-    }
-  }
+  ~Session() { driver().set_context(context_); }
 
   static std::shared_ptr<Session> of(Handle context) {
     static auto* const known = new std::map<Handle, std::weak_ptr<Session>>;
-    const auto lock = lock_driver();
-    check(driver().set_context(context), "use the device");
+    const LibrarySetup lock;
+    enter(context);
     std::shared_ptr<Session> session = (*known)[context].lock();
     if (!session) (*known)[context] = session = std::make_shared<Session>(context);
     return session;
@@ -68,16 +62,30 @@ class Session {
   /// It loses its contents when it grows.
   template <typename T>
   T* reserve(Block which, int64_t count) {
-    Allocation& block = blocks_[which];
-    const std::size_t bytes = std::max<int64_t>(count, 1) * sizeof(T);
-    if (block.bytes < bytes) {
+    std::shared_ptr<Memory>& block = blocks_[which];
+    const int64_t bytes = std::max<int64_t>(count, 1) * int64_t{sizeof(T)};
+    if (!block || block->size < bytes) {
       wait();
-      if (block.address != 0) driver().free(block.address);
-      block = {};
-      check(driver().allocate(&block.address, bytes), fmt::format("allocate {} bytes", bytes));
-      block.bytes = bytes;
+      block.reset();
+      block = (*borrow_)(bytes);
     }
-    return as_pointer<T>(block.address);
+    return as_pointer<T>(block->address);
+  }
+
+  /// Runs `routine` to its end, with no other beside it.
+  void run(const Borrow& borrow, const std::function<void()>& routine) {
+    const SynchronizingCall call;
+    const std::scoped_lock lock(mutex_);
+    borrow_ = &borrow;
+    try {
+      routine();
+      wait();
+    } catch (...) {
+      driver().synchronize(stream);
+      blocks_ = {};
+      throw;
+    }
+    blocks_ = {};
   }
 
   template <typename T>
@@ -95,13 +103,10 @@ class Session {
   Owned solver{api().destroy_solver};
 
  private:
-  struct Allocation {
-    int64_t address = 0;
-    std::size_t bytes = 0;
-  };
-
   Handle context_;
-  std::array<Allocation, blocks> blocks_;
+  Mutex mutex_;
+  const Borrow* borrow_ = nullptr;
+  std::array<std::shared_ptr<Memory>, blocks> blocks_;
 };
 
 /// A function of either library. The arguments of a call must have the types that it declares.
@@ -315,25 +320,26 @@ class Solver {
 
 class SolverRecording : public Recording {
  public:
-  SolverRecording(Handle context, const MatrixCall& call)
-      : context_(context), call_(call), session_(Session::of(context)) {}
+  SolverRecording(Handle context, Command command)
+      : command_(std::move(command)), session_(Session::of(context)) {}
 
-  void start() override {
-    const auto lock = lock_driver();
-    check(driver().set_context(context_), "use the device");
+  void start(Queue& queue, const Borrow& borrow) override {
+    check(driver().synchronize(static_cast<CudaQueue&>(queue).handle()), "run its work");
+    std::vector<int64_t> words;
+    for (const Word& word : command_.arguments) words.push_back(word.resolve());
+    const MatrixCall call(*command_.call, words);
     const Stopwatch clock;
-    if (call_.batches > 0 && call_.least() > 0)
-      call_.with_element([&]<typename T>(T /*element*/) { Solver<T>(call_, *session_).run(); });
-    session_->wait();
+    session_->run(borrow, [&] {
+      if (call.batches > 0 && call.least() > 0)
+        call.with_element([&]<typename T>(T /*element*/) { Solver<T>(call, *session_).run(); });
+    });
     microseconds_ = clock.milliseconds() * 1e3;
   }
 
-  void wait() override {}
   std::vector<double> stamps() override { return {0, microseconds_}; }
 
  private:
-  Handle context_;
-  MatrixCall call_;
+  Command command_;
   std::shared_ptr<Session> session_;
   double microseconds_ = 0;
 };
@@ -341,9 +347,7 @@ class SolverRecording : public Recording {
 }  // namespace
 
 std::unique_ptr<Recording> record_cusolver(Handle context, const Command& command) {
-  std::vector<int64_t> words;
-  for (const Word& word : command.arguments) words.push_back(word.resolve());
-  return std::make_unique<SolverRecording>(context, MatrixCall(*command.call, words));
+  return std::make_unique<SolverRecording>(context, command);
 }
 
 void bind_cusolver() { api(); }

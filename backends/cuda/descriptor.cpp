@@ -48,6 +48,7 @@ constinit const BackendDescriptor cuda::descriptor = {
     .libraries = cuda_libraries,
     .visibility_variable = "CUDA_VISIBLE_DEVICES",
     .driver_prefix = "NVIDIA",
+    .dlpack_device = 2,
     .shared_bytes = 48 << 10,
     .most_user_threads = 1024,
     .most_lanes = 8,

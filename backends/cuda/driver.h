@@ -5,9 +5,11 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <mutex>
 #include <shared_mutex>
 
 #include "backends/shared_library.h"
+#include "base/mutex.h"
 
 namespace turnout::cuda {
 
@@ -27,6 +29,14 @@ struct LaunchSettings {
   Handle stream;
   const LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct KernelNode {
+  Handle function;
+  std::array<unsigned, 3> grid, group;
+  unsigned shared_bytes;
+  void** arguments;
+  void** extra = nullptr;
 };
 
 struct Driver {
@@ -49,6 +59,7 @@ struct Driver {
   Status (*allocate_host)(std::byte**, std::size_t) = library["cuMemAllocHost_v2"];
   Status (*free_host)(std::byte*) = library["cuMemFreeHost"];
   Status (*copy)(int64_t, int64_t, std::size_t, Handle) = library["cuMemcpyAsync"];
+  Status (*upload)(int64_t, const void*, std::size_t, Handle) = library["cuMemcpyHtoDAsync_v2"];
   Status (*load_module)(Handle*, const void*) = library["cuModuleLoadData"];
   Status (*unload_module)(Handle) = library["cuModuleUnload"];
   Status (*find_function)(Handle*, Handle, const char*) = library["cuModuleGetFunction"];
@@ -57,6 +68,10 @@ struct Driver {
   Status (*create_stream)(Handle*, unsigned) = library["cuStreamCreate"];
   Status (*destroy_stream)(Handle) = library["cuStreamDestroy_v2"];
   Status (*synchronize)(Handle) = library["cuStreamSynchronize"];
+  Status (*query_stream)(Handle) = library["cuStreamQuery"];
+  Status (*wait_for_event)(Handle, Handle, unsigned) = library["cuStreamWaitEvent"];
+  Status (*synchronize_context)() = library["cuCtxSynchronize"];
+  Status (*record_context_event)(Handle, Handle) = library.find("cuCtxRecordEvent");  // CUDA 12.5
   Status (*begin_capture)(Handle, int) = library["cuStreamBeginCapture_v2"];
   Status (*end_capture)(Handle, Handle*) = library["cuStreamEndCapture"];
   Status (*capture_info)(Handle, int*, uint64_t*, Handle*, const Handle**,
@@ -67,6 +82,10 @@ struct Driver {
   Status (*destroy_graph)(Handle) = library["cuGraphDestroy"];
   Status (*destroy_executable)(Handle) = library["cuGraphExecDestroy"];
   Status (*launch_graph)(Handle, Handle) = library["cuGraphLaunch"];
+  Status (*update_kernel)(Handle, Handle,
+                          const KernelNode*) = library["cuGraphExecKernelNodeSetParams"];
+  Status (*query_event)(Handle) = library["cuEventQuery"];
+  Status (*synchronize_event)(Handle) = library["cuEventSynchronize"];
   Status (*create_event)(Handle*, unsigned) = library["cuEventCreate"];
   Status (*destroy_event)(Handle) = library["cuEventDestroy_v2"];
   Status (*record_event)(Handle, Handle, unsigned) = library["cuEventRecordWithFlags"];
@@ -79,27 +98,52 @@ inline const Driver& driver() {
 }
 
 /// A call that synchronizes the device, as freeing memory or opening a library may, breaks a graph
-/// that any other thread is capturing. Everything but replaying a graph holds this lock.
-class DriverLock {
+/// that another thread is capturing. Any number of threads may make such calls at once.
+class SynchronizingCall {
  public:
-  /// Several threads may hold a `shared` one, which is for loading kernels. They must not take
-  /// another meanwhile.
-  explicit DriverLock(bool shared) : shared_(shared) {
-    if (depth++ == 0) shared_ ? mutex.lock_shared() : mutex.lock();
+  SynchronizingCall() {
+    if (depth++ == 0) gate.lock_shared();
   }
-  DriverLock(const DriverLock&) = delete;
-  DriverLock& operator=(const DriverLock&) = delete;
-  ~DriverLock() {
-    if (--depth == 0) shared_ ? mutex.unlock_shared() : mutex.unlock();
+  SynchronizingCall(const SynchronizingCall&) = delete;
+  SynchronizingCall& operator=(const SynchronizingCall&) = delete;
+  ~SynchronizingCall() {
+    if (--depth == 0) gate.unlock_shared();
   }
 
  private:
-  static inline std::shared_mutex mutex;
+  friend class Capturing;
+  static inline std::shared_mutex gate;
   static inline thread_local int depth = 0;
-  bool shared_;
+  Busy busy_;
 };
 
-inline DriverLock lock_driver() { return DriverLock(false); }
+/// Keeps those calls out, if none is under way.
+class Capturing {
+ public:
+  Capturing() : holds_(SynchronizingCall::depth == 0 && SynchronizingCall::gate.try_lock()) {
+    if (holds_) ++SynchronizingCall::depth;
+  }
+  Capturing(const Capturing&) = delete;
+  Capturing& operator=(const Capturing&) = delete;
+  ~Capturing() {
+    if (!holds_) return;
+    --SynchronizingCall::depth;
+    SynchronizingCall::gate.unlock();
+  }
+
+  explicit operator bool() const { return holds_; }
+
+ private:
+  Busy busy_;
+  bool holds_;
+};
+
+/// One thread at a time loads a library, or prepares a call into one.
+class LibrarySetup {
+  static inline Mutex mutex;
+  SynchronizingCall call_;
+  std::scoped_lock<Mutex> lock_{mutex};
+};
 
 inline void check(Status status, std::string_view action) {
   if (status == 0) return;
@@ -117,8 +161,9 @@ class Owned {
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() {
-    const auto lock = lock_driver();
-    if (handle_) destroy_(handle_);
+    if (!handle_) return;
+    const SynchronizingCall call;
+    destroy_(handle_);
   }
   Handle* receive() { return &handle_; }
   operator Handle() const { return handle_; }
@@ -127,5 +172,13 @@ class Owned {
   Status (*destroy_)(Handle);
   Handle handle_ = nullptr;
 };
+
+inline void enter(Handle context) { check(driver().set_context(context), "use the device"); }
+
+/// One that does not wait for the legacy default stream.
+inline void create_stream(Owned& stream) {
+  constexpr unsigned non_blocking = 1;
+  check(driver().create_stream(stream.receive(), non_blocking), "create a stream");
+}
 
 }  // namespace turnout::cuda

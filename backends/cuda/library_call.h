@@ -19,11 +19,14 @@ struct LibraryCall {
   /// `buffers` are their addresses.
   virtual void enqueue(Handle stream, std::span<const int64_t> buffers,
                        const Memory& workspace) = 0;
+
+  int64_t workspace_bytes = 0;  // that it needs
 };
 
 /// What one recording keeps open of a library.
 struct Library {
-  static constexpr int64_t workspace_bytes = 32 << 20;
+  /// No algorithm is chosen that needs more.
+  static constexpr int64_t most_workspace_bytes = 32 << 20;
 
   Library() = default;
   Library(const Library&) = delete;

@@ -38,7 +38,7 @@ class MemorySource {
   Connection& connection_;
   VkPhysicalDeviceMemoryProperties properties_;
   std::atomic<int64_t> allocations_ = 0;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::map<std::pair<Access, int64_t>, Shelf> shelves_;
 };
 

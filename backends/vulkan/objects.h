@@ -53,10 +53,8 @@ struct VulkanModule : Module {
 
 /// What one recording needs for itself.
 struct CommandPool {
-  explicit CommandPool(VkDevice device)
-      : pool(device, api().vkDestroyCommandPool), fence(device, api().vkDestroyFence) {}
+  explicit CommandPool(VkDevice device) : pool(device, api().vkDestroyCommandPool) {}
   Owned<VkCommandPool> pool;
-  Owned<VkFence> fence;
   std::vector<VkCommandBuffer> buffers;
 };
 
@@ -67,12 +65,10 @@ struct Connection {
   Instance instance;
   Adapter adapter;
   OwnedDevice handle;
-  VkQueue queue = VK_NULL_HANDLE;  // one only: kernels on several take turns, at a loss
-  std::mutex queue_mutex;
   Owned<VkPipelineLayout> layout{VK_NULL_HANDLE, api().vkDestroyPipelineLayout};
   /// Making a pool takes far longer than the transfer that it may be for.
   std::list<CommandPool> spare_pools;
-  std::mutex pools_mutex;
+  Mutex pools_mutex;
 };
 
 }  // namespace turnout::vulkan

@@ -5,7 +5,7 @@
 namespace turnout::vulkan {
 
 /// `connection` is that of `device`.
-std::unique_ptr<Recording> make_recording(Device& device, Connection& connection,
-                                          std::span<const Command> commands);
+std::unique_ptr<Recording> record(Device& device, Connection& connection,
+                                  std::vector<Command> commands);
 
 }  // namespace turnout::vulkan

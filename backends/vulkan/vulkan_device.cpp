@@ -1,9 +1,8 @@
 #include "backends/vulkan/vulkan_device.h"
 
-#include <cstring>
-
 #include "backends/vulkan/matrices.h"
 #include "backends/vulkan/memory.h"
+#include "backends/vulkan/queue.h"
 #include "backends/vulkan/recording.h"
 #include "backends/vulkan/spirv.h"
 
@@ -23,8 +22,7 @@ class VulkanDevice : public Device {
     target_ = connection_.adapter.target;
     create_device();
     memory_ = std::make_unique<MemorySource>(connection_);
-    api().vkGetDeviceQueue(connection_.handle, connection_.adapter.queue_family, 0,
-                           &connection_.queue);
+    queue_ = std::make_unique<VulkanQueue>(*this, connection_);
     const VkPushConstantRange range{VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(PushConstants)};
     const VkPipelineLayoutCreateInfo layout{.sType = VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                             .pushConstantRangeCount = 1,
@@ -33,12 +31,20 @@ class VulkanDevice : public Device {
     check(connection_.layout.create(api().vkCreatePipelineLayout, layout), "create a layout");
   }
 
+  Queue& queue() override { return *queue_; }
+
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
-    transfer({&destination, offset}, source, true);
+    in_parts(source, [&](int64_t done, const Bytes& part) {
+      queue_->upload({&destination, offset + done}, part).wait();
+    });
   }
 
   void download(const Memory& source, const Bytes& destination) override {
-    transfer({&source}, destination, false);
+    in_parts(destination, [&](int64_t done, const Bytes& part) {
+      const std::shared_ptr<Memory> staging = queue_->stage(std::ssize(part));
+      queue_->copy({staging.get()}, {&source, done}, std::ssize(part)).wait();
+      copy_bytes(part.data(), staging->host, std::ssize(part));
+    });
   }
 
   std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& /*traits*/) override {
@@ -80,11 +86,11 @@ class VulkanDevice : public Device {
     return module;
   }
 
-  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    return make_recording(*this, connection_, commands);
+ protected:
+  std::unique_ptr<Recording> make_recording(std::vector<Command> commands) override {
+    return vulkan::record(*this, connection_, std::move(commands));
   }
 
- protected:
   std::unique_ptr<Memory> allocate_block(int64_t bytes, Access access) override {
     return memory_->allocate(bytes, access);
   }
@@ -92,29 +98,10 @@ class VulkanDevice : public Device {
  private:
   void check(VkResult result, std::string_view action) const { connection_.check(result, action); }
 
-  void transfer(Word on_device, const Bytes& on_host, bool to_device) {
-    constexpr int64_t staging_bytes = 16 << 20;
-    const std::scoped_lock lock(staging_mutex_);
-    if (!staging_) staging_ = allocate_block(staging_bytes, Access::host_too);
-    const auto size = static_cast<int64_t>(on_host.size());
-    for (int64_t done = 0; done < size; done += staging_bytes) {
-      const int64_t part = std::min(size - done, staging_bytes);
-      std::vector<Word> words = {
-          {staging_.get()}, {on_device.memory, on_device.value + done}, {nullptr, part}};
-      if (to_device) {
-        std::memcpy(staging_->host, on_host.data() + done, part);
-      } else {
-        std::swap(words[0], words[1]);
-      }
-      record({{.kind = CommandKind::copy, .arguments = words}})->run();
-      if (!to_device) std::memcpy(on_host.data() + done, staging_->host, part);
-    }
-  }
-
   void create_device() {
     VkPhysicalDeviceVulkan12Features v12{.sType =
                                              VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES};
-    v12.bufferDeviceAddress = VK_TRUE;
+    v12.bufferDeviceAddress = v12.timelineSemaphore = VK_TRUE;
     v12.shaderInt8 = v12.storageBuffer8BitAccess = target_.has("i8");
     v12.shaderFloat16 = target_.has("f16");
     v12.vulkanMemoryModel = target_.has(matrix_feature(DType::f16, target_.limits.matrices));
@@ -155,8 +142,7 @@ class VulkanDevice : public Device {
 
   Connection connection_;
   std::unique_ptr<MemorySource> memory_;
-  std::mutex staging_mutex_;
-  std::unique_ptr<Memory> staging_;
+  std::unique_ptr<VulkanQueue> queue_;
 };
 
 }  // namespace

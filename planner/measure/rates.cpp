@@ -160,7 +160,7 @@ class RateMeter {
     }
     const auto chain = [&](int length) {
       const std::unique_ptr<Recording> recording = device.record(std::vector(length, command));
-      return keep_least(&step, length, least_seconds([&] { recording->run(); }, budget()));
+      return keep_least(&step, length, least_seconds([&] { device.run(*recording); }, budget()));
     };
     constexpr int length = 64;
     const double whole = chain(length);

@@ -45,7 +45,7 @@ class Vulkan : public DeviceTest {
 };
 
 TEST_F(Vulkan, CopiesNothingWithoutAnError) {
-  device_->record({copy_of(*blocks_[0], *blocks_[1], 0)})->run();
+  device_->run(*device_->record({copy_of(*blocks_[0], *blocks_[1], 0)}));
   EXPECT_EQ(content_of(1), "none");
 }
 
@@ -77,7 +77,7 @@ TEST_F(Vulkan, ARecordingThatFailsLeavesNothingToTheNext) {
   std::vector<Command> commands = relay(true);
   commands.push_back({.kind = CommandKind::library, .function = "none"});
   EXPECT_EQ(error_of([&] { device_->record(commands); }), "Vulkan has no library function 'none'");
-  device_->record({copy_of(*blocks_[0], *blocks_[2], 4)})->run();
+  device_->run(*device_->record({copy_of(*blocks_[0], *blocks_[2], 4)}));
   EXPECT_EQ(content_of(1), "none");
   EXPECT_EQ(content_of(2), "full");
 }
@@ -113,7 +113,7 @@ class VulkanSynchronization : public Vulkan {
 TEST_F(VulkanSynchronization, AMissingBarrierIsReported) {
   EXPECT_THAT(error_of([&] { device_->record(relay(false)); }),
               testing::ContainsRegex("READ.AFTER.WRITE"));
-  device_->record(relay(true))->run();
+  device_->run(*device_->record(relay(true)));
   EXPECT_EQ(content_of(2), "full");
 }
 
@@ -121,9 +121,10 @@ TEST_F(VulkanSynchronization, ARunThatFailsBetweenSubmissionsLeavesTheDeviceUsab
   device_->target().limits.max_submission_nanoseconds = 1000;
   std::unique_ptr<Recording> recording = device_->record(relay(false));
   for (int attempt = 0; attempt < 2; ++attempt)
-    EXPECT_THAT(error_of([&] { recording->run(); }), testing::ContainsRegex("READ.AFTER.WRITE"));
+    EXPECT_THAT(error_of([&] { device_->run(*recording); }),
+                testing::ContainsRegex("READ.AFTER.WRITE"));
   recording.reset();
-  device_->record(relay(true))->run();
+  device_->run(*device_->record(relay(true)));
   EXPECT_EQ(content_of(2), "full");
 }
 

@@ -86,12 +86,12 @@ TEST_P(Executor, TimersGiveEachStepItsOwnStretchOfTheRun) {
   recorder.times_kernels = true;
   recorder.take_events();
   EXPECT_EQ(program->run(inputs_of_length(9)), expected);
-  const std::vector<Event> events = recorder.take_events();
+  const std::vector<TimedStep> events = recorder.take_events();
   EXPECT_EQ(
-      std::ranges::count_if(events, [](const Event& event) { return event.step->launches(); }),
+      std::ranges::count_if(events, [](const TimedStep& event) { return event.step->launches(); }),
       launches);
   double end = 0;
-  for (const Event& event : events) {
+  for (const TimedStep& event : events) {
     EXPECT_GE(event.microseconds, 0);
     EXPECT_GE(event.start_us, end - 1e-3);
     end = event.start_us + event.microseconds;

@@ -34,9 +34,7 @@ class FaultyDevice : public Device {
   std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& traits) override {
     return real_->load(code, traits);
   }
-  std::unique_ptr<Recording> record(std::vector<Command> commands) override {
-    return std::make_unique<Watched>(*this, real_->record(std::move(commands)));
-  }
+  Queue& queue() override { return queue_; }
 
   std::atomic<int64_t> largest_block = INT64_MAX;
   std::atomic<bool> is_lost = false;
@@ -47,26 +45,30 @@ class FaultyDevice : public Device {
     if (bytes > largest_block) fail(ErrorCode::out_of_memory, "cannot allocate {} bytes", bytes);
     return real_->allocate(bytes, access);
   }
+  std::unique_ptr<Recording> make_recording(std::vector<Command> commands) override {
+    return real_->record(std::move(commands));
+  }
 
  private:
-  struct Watched : Recording {
-    Watched(FaultyDevice& device, std::unique_ptr<Recording> real)
-        : device(device), real(std::move(real)) {}
-    void start() override {
+  struct Watched : Queue {
+    explicit Watched(FaultyDevice& device) : Queue(device), device(device) {}
+    Event submit(Recording& recording, const Borrow& borrow) override {
       device.on_event("start");
-      real->start();
+      if (!device.real_->queue().submit(recording, borrow).timeline) return {};
+      return {this, ++given_};
     }
-    void wait() override {
-      real->wait();
+    int64_t progress(int64_t wanted, bool /*waits*/) override {
+      device.real_->queue().last().wait();
       device.on_event("wait");
       if (device.is_lost) fail(ErrorCode::device_failure, "the device is lost");
+      return wanted;
     }
 
     FaultyDevice& device;
-    std::unique_ptr<Recording> real;
   };
 
   std::shared_ptr<Device> real_;
+  Watched queue_{*this};
 };
 
 constexpr int64_t width = 64;

@@ -135,7 +135,7 @@ void check_on_the_cpu(const std::function<Register(const Register&, const Regist
     memories.at(argument.buffer).point_to(arrays.at(argument.buffer).bytes());
     command.arguments.push_back({&memories.at(argument.buffer)});
   }
-  device->record({command})->run();
+  device->run(*device->record({command}));
   x.expect_quotients(found, true);
 }
 

@@ -22,7 +22,7 @@ double median(std::vector<double> values) {
 }
 
 /// The least time for the step's arithmetic, or for its bytes at the rate of memory or the link.
-double floor_us(const Event& event, const Rates& rates) {
+double floor_us(const TimedStep& event, const Rates& rates) {
   const bool is_copy = event.step->kind == Plan::Kind::copy;
   return 1e6 * std::max(static_cast<double>(event.operations) / rates.operations_per_second,
                         static_cast<double>(event.bytes) /
@@ -59,21 +59,21 @@ Profile profile_model(const ModelFlags& model, const InputFlags& inputs, double 
   program.run(arrays);  // records the commands with their timers
   recorder.take_events();
   std::map<const Plan::Step*, std::vector<double>> times;
-  std::vector<Event> events;
+  std::vector<TimedStep> events;
   double began_us = 0;
   repeat_for(seconds / 2, [&] {
     began_us = recorder.now_us();
     program.run(arrays);
     events = recorder.take_events();
     std::map<const Plan::Step*, double> sums;
-    for (const Event& event : events) sums[event.step] += event.microseconds;
+    for (const TimedStep& event : events) sums[event.step] += event.microseconds;
     for (const auto& [step, sum] : sums) times[step].push_back(sum);
   });
 
   std::ranges::sort(events, {},
-                    [](const Event& event) { return std::pair(event.start_us, event.step); });
+                    [](const TimedStep& event) { return std::pair(event.start_us, event.step); });
   std::map<const Plan::Step*, std::size_t> positions;
-  for (const Event& event : events) {
+  for (const TimedStep& event : events) {
     const Plan::Step& step = *event.step;
     const ProfiledStep& launch = profile.timeline.emplace_back(
         ProfiledStep{step.node, std::string(label_of(step)), plan.devices[step.device].name, 1,

@@ -43,7 +43,7 @@ void load_for(int capability) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::device_unavailable) throw;
   }
-  const auto lock = cuda::lock_driver();
+  const cuda::LibrarySetup lock;
   cuda::load_library_file("nvrtc", {version, capability});
 }
 
