@@ -1,7 +1,9 @@
 #include "api/jit.h"
 
+#include "lazy/evaluation.h"
 #include "lazy/pattern.h"
 #include "lazy/questions.h"
+#include "lazy/residence.h"
 #include "lazy/settings.h"
 #include "ops/elementwise/promotion.h"
 
@@ -46,6 +48,14 @@ int64_t axis_in(const Tensor& x, int64_t axis) {
 
 bool is_untraced(const Tensor& x) { return x.state()->level == 0; }
 
+bool is_bound_for_a_gpu(const Tensor& x) {
+  const lazy::State& state = *x.state();
+  if (state.level != 0 || lazy::Scope::innermost()) return false;
+  if (state.pin) return lazy::holder_of(*state.pin) != nullptr;
+  return state.settings && state.settings->places.size() == 1 &&
+         lazy::holder_of(*state.settings->places[0]);
+}
+
 /// Whether a function around this one is being traced for open sizes.
 bool has_open_sizes() { return lazy::Scope::guards() || lazy::Scope::building(); }
 
@@ -69,7 +79,7 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
     Tensors marked;
     for (const int position : options_.donate) marked.push_back(argument(arguments, position));
     for (const auto& entry : options_.symbolic) marked.push_back(argument(arguments, entry.first));
-    eval(marked);
+    lazy::evaluate(marked, lazy::Waiting::on_the_cpu);
     for (const auto& [position, axes] : options_.symbolic) {
       const Tensor& x = arguments[position];
       for (const int64_t axis : axes) x.state()->symbolic_axes |= uint64_t{1} << axis_in(x, axis);
@@ -81,8 +91,13 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
         operands[position] = lazy::take_over(operands[position]);
     }
   }
-  return {lazy::record(traced.recipe, std::move(operands), traced.integers, &traced.provenance),
-          variant->tag};
+  Tensors results =
+      lazy::record(traced.recipe, std::move(operands), traced.integers, &traced.provenance);
+  // The host has a part in each branch, so a GPU could not get on with one alone.
+  if (!results.empty() && is_bound_for_a_gpu(results[0]) &&
+      !results[0].state()->call->traits.branches)
+    lazy::evaluate(results, lazy::Waiting::on_the_cpu);
+  return {std::move(results), variant->tag};
 }
 
 std::vector<Jitted::OpenAxis> Jitted::open_axes(const Tensors& arguments) const {

@@ -4,9 +4,12 @@
 #include <cmath>
 #include <set>
 
+#include "api/step_guard.h"
 #include "executor/allocator.h"
 #include "lazy/batch.h"
+#include "lazy/evaluation.h"
 #include "lazy/questions.h"
+#include "lazy/residence.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {
@@ -144,6 +147,7 @@ class Updates {
     members_.push_back(
         {pin, batch.arguments.size(), own[0].state()->type, own.back().state()->type});
     for (const Tensor& x : own) batch.arguments.push_back(lazy::flat_value_of(x));
+    batch.arguments[members_.back().first_argument + 1].verdict.reset();  // `step` has seen to it
     batch.call(function, own.size());
   }
 
@@ -202,12 +206,21 @@ class Updates {
   std::vector<Member> members_;
 };
 
+/// The GPU to which all of `parameters` are pinned, or null.
+Allocator* common_gpu(const Tensors& parameters) {
+  Allocator* const pin = parameters.empty() ? nullptr : parameters[0].state()->pin;
+  const auto is_there = [&](const Tensor& x) { return x.state()->pin == pin; };
+  return pin && lazy::holder_of(*pin) && std::ranges::all_of(parameters, is_there) ? pin : nullptr;
+}
+
 }  // namespace
 
 Optimizer::Optimizer(double lr, std::vector<std::string> slots, double initial)
-    : slot_names_(std::move(slots)), initial_(initial) {
+    : slot_names_(std::move(slots)), initial_(initial), guard_(std::make_unique<StepGuard>()) {
   set_lr(lr);
 }
+
+Optimizer::~Optimizer() = default;
 
 void Optimizer::set_lr(double lr) {
   expect_in("lr", lr);
@@ -277,10 +290,18 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   // Whatever can fail half-way runs first, since the update overwrites the state.
   Tensors operands = parameters;
   operands.insert(operands.end(), gradients.begin(), gradients.end());
-  eval(operands);
+  lazy::evaluate(operands, lazy::Waiting::on_the_cpu);
   operands.clear();
   for (const Tensors& own : slots) operands.insert(operands.end(), own.begin(), own.end());
-  eval(std::exchange(operands, {}));
+  lazy::evaluate(std::exchange(operands, {}), lazy::Waiting::on_the_cpu);
+  raise_unread_failures();
+  steps_ -= guard_->take_skipped_steps(false);
+  Allocator* const gpu = common_gpu(parameters);
+  const std::optional<Tensor> has_failed =
+      gpu ? std::optional(guard_->has_failed(gradients, *gpu)) : std::nullopt;
+  for (const Tensor& gradient : gpu ? std::span<const Tensor>() : gradients) {
+    if (const Verdict::Pointer verdict = lazy::value_of(gradient).verdict) verdict->raise();
+  }
 
   Updates updates([&](const Tensors& own) {
     const DType wide = compute_type(own[0].dtype());
@@ -292,7 +313,10 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
     require(moved.size() == own[0].size() && next.size() + 2 == own.size() &&
                 std::ranges::all_of(next, fits),
             "an update must keep the size of the parameter, and the sizes and types of its state");
-    return lazy::joined(std::move(next), {astype(moved, own[0].dtype())});
+    next.push_back(astype(moved, own[0].dtype()));
+    for (std::size_t i = 0; has_failed && i < next.size(); ++i)
+      next[i] = where(*has_failed, own[i + 1 == next.size() ? 0 : i + 2], next[i]);
+    return next;
   });
   std::vector<Allocator*> pins;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
@@ -332,10 +356,12 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   }
   if (!slot_names_.empty()) slots_ = std::move(slots);
   ++steps_;
+  if (gpu) guard_->count_step(*gpu);
   return results;
 }
 
 std::map<std::string, Tensor> Optimizer::state_dict() const {
+  steps_ -= guard_->take_skipped_steps(true);
   std::map<std::string, Tensor> state = {
       {"step", Tensor(Array::of_integers(DType::i64, {}, {steps_}))}};
   for (std::size_t i = 0; i < slots_.size(); ++i) {
@@ -374,6 +400,7 @@ void Optimizer::load_state_dict(const std::map<std::string, Tensor>& state) {
   }
   slots_ = std::move(slots);
   names_ = std::move(names);
+  guard_ = std::make_unique<StepGuard>();
   steps_ = static_cast<int64_t>(steps);
 }
 

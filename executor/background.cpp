@@ -60,11 +60,12 @@ bool is_for_the_background(const Plan& plan) {
 }  // namespace
 
 std::vector<DeviceArray> start(const std::shared_ptr<const Program>& program,
-                               std::vector<DeviceArray> inputs, RunOptions options) {
+                               std::span<const DeviceArray> given, RunOptions options) {
   const Plan& plan = program->plan();
   options.waits = false;
-  if (!is_for_the_background(plan)) return program->run(inputs, options);
+  if (!is_for_the_background(plan)) return program->run(given, options);
 
+  std::vector<DeviceArray> inputs(given.begin(), given.end());
   std::vector<Array> types;
   std::vector<Verdict::Pointer> causes;
   bool has_inputs = true;

@@ -71,10 +71,10 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   ports_.make_outputs(nullptr, symbols, sizes_are_new);
   if (sizes_are_new) checked_symbols_ = symbols;
   clear_checks(route);
+  borrowed_bytes_.assign(stations_.size(), 0);
   Instance& instance = instance_for(symbols);
-  provide(instance.frame);
   instance.block.run(instance.frame);
-  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true));
+  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true), borrowed_bytes_);
   if (!is_queued_) throw_failed_check(symbols);
   std::vector<DeviceArray> results = ports_.take_results();
   if (is_queued_) {
@@ -184,6 +184,7 @@ void Lane::provide(const Frame& frame) {
     const bool borrows = plan_.devices[slot->device].memory_limit == INT64_MAX;
     arenas_.provide(*slot, bytes, borrows ? ports_.allocator_on(slot->device) : nullptr,
                     frame.bindings > 0);
+    if (slot->is_borrowed) borrowed_bytes_[slot->device] += bytes;
   }
 }
 
@@ -227,9 +228,11 @@ Lane::Instance& Lane::instance_for(const SymbolValues& symbols) {
   });
   if (found != instances_.end()) {
     instances_.splice(instances_.begin(), instances_, found);
+    provide(found->frame);
   } else {
     const Frame frame =
         extend({loaded_, *this, symbols, std::vector<Word>(plan_.buffers.size())}, nullptr);
+    provide(frame);
     instances_.push_front({whereabouts, frame, Block(whereabouts.route->steps, frame)});
     if (instances_.size() > kept_instances) instances_.pop_back();
   }

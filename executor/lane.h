@@ -76,6 +76,7 @@ class Lane final : private RunContext {
   // Of the run in progress.
   const RunOptions* options_ = nullptr;
   bool is_queued_ = false;
+  std::vector<int64_t> borrowed_bytes_;  // by device
 
   Awaited last_;  // the end of the last queued run; last, so that it is waited for first
 };

@@ -1,31 +1,49 @@
 #include "executor/recorder.h"
 
+#include <algorithm>
+
 namespace turnout {
 
-Recorder::Recorder(const Plan& plan)
-    : plan_(plan), by_step_(plan.steps.size()), used_(plan.devices.size()), peaks_(used_) {}
+Recorder::Recorder(const Plan& plan) : plan_(plan), used_(plan.devices.size()), peaks_(used_) {}
 
-void Recorder::note_run(const Route& route, bool was_recorded) {
-  const std::scoped_lock lock(mutex_);
-  ++totals_.runs;
-  ++totals_.runs_by_route[route.name];
-  totals_.cache_hits += was_recorded ? 1 : 0;
+template <typename Change>
+void Recorder::count(const Change& change) {
+  auto& [mutex, counts] = shares_.own();
+  const std::scoped_lock lock(mutex);
+  if (!counts) {
+    counts = std::make_unique<Counts>();
+    counts->by_step.resize(plan_.steps.size());
+    counts->borrowed.resize(plan_.devices.size());
+  }
+  change(*counts);
+}
+
+void Recorder::note_run(const Route& route, bool was_recorded, std::span<const int64_t> borrowed) {
+  count([&](Counts& own) {
+    ++own.runs[&route];
+    own.cache_hits += was_recorded ? 1 : 0;
+    for (std::size_t i = 0; i < borrowed.size(); ++i)
+      own.borrowed[i] = std::max(own.borrowed[i], borrowed[i]);
+  });
 }
 
 void Recorder::note_steps(std::span<const Plan::Step* const> steps) {
   const std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
-  const std::scoped_lock lock(mutex_);
-  for (const Plan::Step* step : steps) {
-    if (!step->launches()) continue;
-    ++by_step_[step - plan_.steps.data()].launches;
-    recent_[totals_.launches++ % recent_.size()] = {step, now.count()};
-  }
+  count([&](Counts& own) {
+    for (const Plan::Step* step : steps) {
+      if (!step->launches()) continue;
+      ++own.by_step[step - plan_.steps.data()].launches;
+      own.recent[own.launches++ % own.recent.size()] = {step, now.count()};
+    }
+  });
 }
 
 void Recorder::note_times(std::span<const TimedStep> events) {
+  count([&](Counts& own) {
+    for (const TimedStep& event : events)
+      own.by_step[event.step - plan_.steps.data()].microseconds += event.microseconds;
+  });
   const std::scoped_lock lock(mutex_);
-  for (const TimedStep& event : events)
-    by_step_[event.step - plan_.steps.data()].microseconds += event.microseconds;
   if (events_) events_->insert(events_->end(), events.begin(), events.end());
 }
 
@@ -35,9 +53,10 @@ std::vector<TimedStep> Recorder::take_events() {
 }
 
 void Recorder::note_transfers(int64_t to_device, int64_t to_host) {
-  const std::scoped_lock lock(mutex_);
-  totals_.bytes_to_device += to_device;
-  totals_.bytes_to_host += to_host;
+  count([&](Counts& own) {
+    own.bytes_to_device += to_device;
+    own.bytes_to_host += to_host;
+  });
 }
 
 void Recorder::reserve(int device, int64_t bytes) {
@@ -53,28 +72,51 @@ void Recorder::reserve(int device, int64_t bytes) {
 }
 
 Telemetry Recorder::read() const {
+  Telemetry sum;
+  std::vector<int64_t> borrowed(plan_.devices.size());
+  constexpr std::ptrdiff_t most_recent = std::tuple_size_v<decltype(Counts::recent)>;
+  shares_.for_each([&](Share& share) {
+    const std::scoped_lock lock(share.mutex);
+    if (!share.counts) return;
+    const Counts& own = *share.counts;
+    sum.launches += own.launches;
+    sum.cache_hits += own.cache_hits;
+    sum.bytes_to_device += own.bytes_to_device;
+    sum.bytes_to_host += own.bytes_to_host;
+    for (const auto& [route, runs] : own.runs) {
+      sum.runs += runs;
+      sum.runs_by_route[route->name] += runs;
+    }
+    for (std::size_t i = 0; i < own.by_step.size(); ++i) {
+      if (own.by_step[i].launches == 0) continue;
+      Telemetry::Kernel& kernel = sum.kernels[plan_.steps[i].contract];
+      kernel.launches += own.by_step[i].launches;
+      kernel.microseconds += own.by_step[i].microseconds;
+    }
+    std::vector<Telemetry::Launch> recent;
+    for (int64_t i = std::max<int64_t>(own.launches - most_recent, 0); i < own.launches; ++i) {
+      const auto [step, time] = own.recent[i % most_recent];
+      recent.push_back({step->node, step->contract, plan_.devices[step->device].name, time});
+    }
+    const std::vector<Telemetry::Launch> others = std::exchange(sum.recent, {});
+    std::ranges::merge(others, recent, std::back_inserter(sum.recent), {},
+                       &Telemetry::Launch::nanoseconds, &Telemetry::Launch::nanoseconds);
+    std::ranges::transform(borrowed, own.borrowed, borrowed.begin(), std::ranges::max);
+  });
+  sum.recent.erase(sum.recent.begin(),
+                   sum.recent.end() - std::min(std::ssize(sum.recent), most_recent));
   const std::scoped_lock lock(mutex_);
-  Telemetry result = totals_;
-  for (std::size_t i = 0; i < by_step_.size(); ++i) {
-    if (by_step_[i].launches == 0) continue;
-    Telemetry::Kernel& kernel = result.kernels[plan_.steps[i].contract];
-    kernel.launches += by_step_[i].launches;
-    kernel.microseconds += by_step_[i].microseconds;
-  }
   for (std::size_t i = 0; i < peaks_.size(); ++i)
-    result.peak_bytes[plan_.devices[i].name] = peaks_[i];
-  for (int64_t i = std::max<int64_t>(totals_.launches - std::ssize(recent_), 0);
-       i < totals_.launches; ++i) {
-    const auto [step, time] = recent_[i % recent_.size()];
-    result.recent.push_back({step->node, step->contract, plan_.devices[step->device].name, time});
-  }
-  return result;
+    sum.peak_bytes[plan_.devices[i].name] = peaks_[i] + borrowed[i];
+  return sum;
 }
 
 void Recorder::reset() {
+  shares_.for_each([](Share& share) {
+    const std::scoped_lock lock(share.mutex);
+    share.counts.reset();
+  });
   const std::scoped_lock lock(mutex_);
-  totals_ = {};
-  std::ranges::fill(by_step_, Telemetry::Kernel{});
   peaks_ = used_;
 }
 

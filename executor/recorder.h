@@ -8,6 +8,7 @@
 #include "base/mutex.h"
 #include "base/stopwatch.h"
 #include "base/telemetry.h"
+#include "base/thread_slot.h"
 #include "executor/route.h"
 
 namespace turnout {
@@ -26,7 +27,8 @@ class Recorder {
  public:
   explicit Recorder(const Plan& plan);
 
-  void note_run(const Route& route, bool was_recorded);
+  /// `borrowed` is its working memory that `reserve` has not counted, by device.
+  void note_run(const Route& route, bool was_recorded, std::span<const int64_t> borrowed);
   void note_steps(std::span<const Plan::Step* const> steps);
   void note_times(std::span<const TimedStep> events);
   void note_transfers(int64_t to_device, int64_t to_host);
@@ -43,14 +45,28 @@ class Recorder {
   std::atomic<bool> times_kernels = false;
 
  private:
+  /// The counts of one thread, or of a few.
+  struct Counts {
+    int64_t launches = 0, cache_hits = 0, bytes_to_device = 0, bytes_to_host = 0;
+    std::map<const Route*, int64_t> runs;
+    std::vector<Telemetry::Kernel> by_step;
+    std::array<std::pair<const Plan::Step*, int64_t>, 64> recent{};  // a ring, with their times
+    std::vector<int64_t> borrowed;                                   // the most, by device
+  };
+  struct Share {
+    Mutex mutex;
+    std::unique_ptr<Counts> counts;
+  };
+
+  template <typename Change>
+  void count(const Change& change);
+
   const Plan& plan_;
-  mutable Mutex mutex_;
   Stopwatch clock_;
+  mutable PerThread<Share> shares_;
+  mutable Mutex mutex_;
   std::optional<std::vector<TimedStep>> events_;
-  Telemetry totals_;
-  std::vector<Telemetry::Kernel> by_step_;
-  std::array<std::pair<const Plan::Step*, int64_t>, 64> recent_{};  // a ring, with their times
-  std::vector<int64_t> used_, peaks_;                               // by device
+  std::vector<int64_t> used_, peaks_;  // by device
 };
 
 }  // namespace turnout

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "lazy/evaluation.h"
 #include "lazy/trace.h"
 
 namespace turnout::lazy {
@@ -49,7 +50,7 @@ int64_t limit_backlog(const Tensors& operands) {
         oldest = std::min(oldest, examined);
       } else if (!is_quantized(state.type->dtype) &&
                  freed_by_evaluating(operand, counted) >= budget) {
-        eval({operand});
+        evaluate({operand}, Waiting::on_the_cpu);
       }
     }
     if (state.depth == 0 && state.is_uncounted && state.is_uncounted.exchange(false))

@@ -53,7 +53,7 @@ Allocator& Batch::unpinned_place() const {
 }
 
 std::vector<DeviceArray> Batch::run(Allocator* pin, bool overwrites) {
-  eval(hidden_);
+  evaluate(hidden_, Waiting::on_the_cpu);
   Allocator& place = pin ? *pin : unpinned_place();
   Inputs inputs;
   inputs.add_leaves(hidden_, place.device().get());
@@ -67,8 +67,8 @@ std::vector<DeviceArray> Batch::run(Allocator* pin, bool overwrites) {
   for (int& operand : trace.operands) {
     if (operand >= 0) operand = ~(static_cast<int>(hidden_.size()) + operand);
   }
-  return run_trace(trace, std::move(inputs), std::move(donated), place,
-                   settings_.value_or(nullptr));
+  return run_trace(trace, std::move(inputs), std::move(donated), place, settings_.value_or(nullptr),
+                   !overwrites);
 }
 
 }  // namespace turnout::lazy

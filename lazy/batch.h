@@ -20,7 +20,8 @@ class Batch {
   /// Adds a call on the last `count` of `arguments`.
   void call(const Function& function, std::size_t count);
   /// The results of all calls in a row. If it `overwrites`, they may take over the arguments that
-  /// nothing else holds. An error leaves those as they were. `pin` is null if no operand is pinned.
+  /// nothing else holds. It then only queues a GPU's work. An error leaves those as they were.
+  /// `pin` is null if no operand is pinned.
   std::vector<DeviceArray> run(Allocator* pin, bool overwrites);
 
   std::vector<DeviceArray> arguments;

@@ -5,7 +5,9 @@
 
 #include "base/log.h"
 #include "base/stopwatch.h"
+#include "executor/background.h"
 #include "executor/devices.h"
+#include "executor/verdict.h"
 #include "kernels/cache.h"
 #include "lazy/backlog.h"
 #include "lazy/donation.h"
@@ -21,7 +23,8 @@ bool is_pending(const Tensor& tensor) { return tensor.state()->depth != 0; }
 /// Computes tensors, a plan at a time. A thread keeps one, so that its lists keep their memory.
 class Evaluation {
  public:
-  void evaluate(const Tensors& tensors) {
+  void evaluate(const Tensors& tensors, Waiting waiting) {
+    waiting_ = waiting;
     // Each list holds what the one before it needs first.
     std::vector<Tensors> needed;
     for (;;) {
@@ -84,7 +87,8 @@ class Evaluation {
         settings_ ? std::span(settings_->places) : std::span<Allocator* const>();
     if (pin_ || places.size() < 2)
       return attempt_at(pin_ ? *pin_ : *(places.empty() ? &host() : places[0]), nullptr, {});
-    const std::shared_ptr<Ledger> ledger = Ledger::of(found_, *settings_, true);
+    const std::shared_ptr<Ledger> ledger =
+        Ledger::of(found_, *settings_, waiting_ == Waiting::everywhere);
     const Ledger::Choice choice = ledger->choose(found_.leaves);
     Allocator& place = *places[choice.device];
     try {
@@ -142,8 +146,14 @@ class Evaluation {
         key_compiled_here_ = key_.words;
         return {};
       }
-      const std::optional<Stopwatch> clock = ledger ? std::optional(Stopwatch()) : std::nullopt;
-      std::vector<DeviceArray> values = run(*compiled, place);
+      const bool waits = waiting_ == Waiting::everywhere || (ledger && choice.is_trial) ||
+                         (waiting_ == Waiting::on_the_cpu && !holder_of(place));
+      const bool is_observed = ledger && waits;
+      await_inputs(waits || compiled->may_stop, is_observed);
+      if (is_observed) place.device()->queue().last().wait();
+      const std::optional<Stopwatch> clock =
+          is_observed ? std::optional(Stopwatch()) : std::nullopt;
+      std::vector<DeviceArray> values = run(compiled, place, waits);
       if (clock) ledger->observe(choice.device, clock->milliseconds() * 1e-3);
       publish(std::move(values), is_placed, ledger);
     } catch (const Error& error) {
@@ -154,7 +164,36 @@ class Evaluation {
     return {};
   }
 
-  std::vector<DeviceArray> run(const Compiled& compiled, Allocator& place) {
+  /// Before anything is donated, so that an error or an interruption here costs nothing.
+  void await_inputs(bool raises, bool on_gpus_too) const {
+    for (const DeviceArray& input : raises ? std::span(inputs_.arrays) : std::span<DeviceArray>()) {
+      if (!input.device || on_gpus_too) input.ready.wait();
+      if (input.verdict) input.verdict->raise();
+    }
+  }
+
+  /// As RunOptions has it.
+  std::vector<bool> independent_outputs() const {
+    const Trace& trace = found_.trace;
+    std::vector<bool> may_fail(trace.steps.size());
+    const auto is_doubtful = [&](int slot) -> bool {
+      if (slot >= 0) return may_fail[found_.results[slot].step];
+      return inputs_.arrays[inputs_.sources[~slot].first].verdict != nullptr;
+    };
+    std::span<const int> slots = trace.operands;
+    for (std::size_t i = 0; i < trace.steps.size(); ++i) {
+      const Trace::Step& step = trace.steps[i];
+      may_fail[i] =
+          step.traits.may_fail || std::ranges::any_of(slots.first(step.operands), is_doubtful);
+      slots = slots.subspan(step.operands);
+    }
+    std::vector<bool> independent;
+    for (const int slot : trace.outputs) independent.push_back(!is_doubtful(slot));
+    return independent;
+  }
+
+  std::vector<DeviceArray> run(const CompiledPointer& plan, Allocator& place, bool waits) {
+    const Compiled& compiled = *plan;
     RunOptions options = compiled.begin_run(found_.trace, inputs_, place);
     // A run that fails half-way must leave computable all that could be computed without the work
     // that failed, unless the user waived that.
@@ -172,8 +211,10 @@ class Evaluation {
       options.donated[inputs_.sources[donor.leaf].first] = true;
       if (compiled.may_stop) state_of(donor).value.reset();  // a fork may come within the run
     }
+    if (!waits && found_.trace.steps.size() > 1) options.independent = independent_outputs();
     try {
-      return compiled.program->run(inputs_.arrays, options);
+      if (waits) return compiled.program->run(inputs_.arrays, options);
+      return start({plan, compiled.program.get()}, inputs_.arrays, std::move(options));
     } catch (const Error& error) {
       if (!compiled.has_checks || error.code() == ErrorCode::out_of_memory) throw;
       for (const Donation::Dying& donor : donors) {
@@ -205,6 +246,7 @@ class Evaluation {
     found_.release();
   }
 
+  Waiting waiting_ = Waiting::everywhere;
   Tensors wanted_;
   Allocator* pin_ = nullptr;
   const Settings* settings_ = nullptr;
@@ -220,7 +262,7 @@ class Evaluation {
 }  // namespace
 
 std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vector<bool> donated,
-                                   Allocator& place, const Settings* settings) {
+                                   Allocator& place, const Settings* settings, bool waits) {
   const Busy busy;
   inputs.add_integers(trace.integers);
   const Request request{trace, inputs, place, settings};
@@ -229,16 +271,13 @@ std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vecto
   CompiledPointer compiled = find_plan(key, inputs);
   if (!compiled) compiled = find_or_compile_plan(key, request);
   RunOptions options = compiled->begin_run(trace, inputs, place);
+  options.waits = waits;
   options.donated = std::move(donated);
   options.donated.resize(compiled->may_stop || compiled->has_checks ? 0 : inputs.arrays.size());
   return compiled->program->run(inputs.arrays, options);
 }
 
-}  // namespace turnout::lazy
-
-namespace turnout {
-
-void eval(const Tensors& tensors) {
+void evaluate(const Tensors& tensors, Waiting waiting) {
   if (std::ranges::any_of(tensors,
                           [](const Tensor& tensor) { return tensor.state()->level != 0; })) {
     fail(ErrorCode::invalid_argument,
@@ -249,8 +288,26 @@ void eval(const Tensors& tensors) {
   // It is taken out, since an evaluation may lead to another. An error frees it with its claims.
   thread_local std::unique_ptr<lazy::Evaluation> spare;
   auto evaluation = spare ? std::move(spare) : std::make_unique<lazy::Evaluation>();
-  evaluation->evaluate(tensors);
+  evaluation->evaluate(tensors, waiting);
   spare = std::move(evaluation);
+}
+
+}  // namespace turnout::lazy
+
+namespace turnout {
+
+void eval(const Tensors& tensors, bool wait) {
+  lazy::evaluate(tensors, wait ? lazy::Waiting::everywhere : lazy::Waiting::nowhere);
+  if (!wait) return;
+  for (const Tensor& tensor : tensors) {
+    if (const std::optional<DeviceArray>& value = tensor.state()->value) value->wait();
+  }
+}
+
+void synchronize() {
+  background_end().wait();
+  for (const Allocator* place : lazy::open_places()) place->device()->queue().last().wait();
+  raise_all_failures();
 }
 
 MemoryUse memory_use(std::string_view device) {
@@ -266,6 +323,7 @@ void set_memory_limit(std::string_view device, int64_t bytes) {
 
 void release_memory() {
   const Busy busy;
+  background_end().wait();
   lazy::forget_plans();
   lazy::Ledger::forget_all();
   lazy::drop_copies();

@@ -6,6 +6,7 @@
 // covers the move, the work goes there. A loop then loses at most the price of one move.
 #pragma once
 
+#include "executor/allocator.h"
 #include "lazy/settings.h"
 #include "lazy/trace.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "executor/allocator.h"
 #include "lazy/placement.h"
 #include "lazy/telemetry.h"
 

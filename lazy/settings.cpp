@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/mutex.h"
+#include "executor/allocator.h"
 #include "executor/devices.h"
 #include "lazy/state.h"
 #include "passes/transforms/compute.h"

@@ -6,6 +6,7 @@
 #include "executor/devices.h"
 #include "lazy/backlog.h"
 #include "lazy/building.h"
+#include "lazy/evaluation.h"
 #include "lazy/scope.h"
 #include "lazy/settings.h"
 
@@ -82,7 +83,7 @@ struct Recorded {
       }
       if (state.pin) pin = state.pin;
       if (state.depth == 0 && state.level == 0) expect_value(state);
-      if (state.depth >= deepest && state.level == 0) eval({operand});
+      if (state.depth >= deepest && state.level == 0) evaluate({operand}, Waiting::on_the_cpu);
       depth = std::max(depth, state.depth + recipe->weight);
     }
     outline = outline_of(*recipe, operands, integers);

@@ -8,6 +8,10 @@
 #include "lazy/recipe.h"
 #include "turnout/tensor.h"
 
+namespace turnout {
+struct StridedArray;
+}
+
 namespace turnout::lazy {
 
 struct Residence;
@@ -61,6 +65,7 @@ struct State {
   /// Whether it is quicker to compute again than to read, as a range is. It then gets a value only
   /// if that is asked for.
   bool is_formula = false;
+  std::shared_ptr<const StridedArray> strided;  // if it is a view of another library's array
   /// Whether it stands for a number that was passed to `jit`, and so takes its type as one does.
   bool stands_for_number = false;
   std::optional<Tensor> in_f64;  // the same number, if it is a float

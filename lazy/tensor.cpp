@@ -1,4 +1,5 @@
 #include "executor/allocator.h"
+#include "lazy/evaluation.h"
 #include "lazy/questions.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"
@@ -46,7 +47,8 @@ std::string Tensor::device() const {
   if (state_->pin) return state_->pin->device()->info().name;
   if (const lazy::Settings* settings = state_->settings; settings && !is_evaluated()) {
     if (settings->places.size() == 1) return settings->places[0]->device()->info().name;
-    if (!settings->places.empty() && state_->level == 0 && !is_quantized(dtype())) eval({*this});
+    if (!settings->places.empty() && state_->level == 0 && !is_quantized(dtype()))
+      lazy::evaluate({*this}, lazy::Waiting::on_the_cpu);
   }
   const Device* holder = is_evaluated() ? lazy::value_of(*this).device : nullptr;
   return holder ? holder->info().name : "cpu";
@@ -57,7 +59,7 @@ bool Tensor::is_pinned() const { return state_->pin != nullptr; }
 Tensor Tensor::to(std::string_view device) const {
   Allocator& place = lazy::place_of(device);
   if (state_->pin == &place) return *this;
-  eval({*this});
+  lazy::evaluate({*this}, lazy::Waiting::on_the_cpu);
   if (!lazy::holder_of(place)) lazy::note_read(*state_);
   const DeviceArray value = lazy::value_for(*this, place, false);
   return lazy::holding(

@@ -108,6 +108,7 @@ void bind_nn(nb::module_& module);
 void bind_fft(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_sorting(nb::module_& module);
+void bind_trees(nb::module_& module);
 void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_model(nb::module_& module);

@@ -1,91 +1,12 @@
 // Arrays that come from, or go to, NumPy and other libraries.
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/complex.h>
 
 #include <cstring>
-#include <mutex>
 
-#include "python/bindings/bindings.h"
+#include "python/bindings/dlpack.h"
 
 namespace turnout::python {
 namespace {
-
-using Foreign = nb::ndarray<nb::ro>;
-
-/// The start of DLPack's DLManagedTensorVersioned, which every major version keeps.
-struct Versioned {
-  static constexpr uint64_t is_copied = 2;
-
-  /// Null for any other object, such as a capsule from before DLPack 1.0.
-  static Versioned* in(nb::handle capsule) {
-    constexpr const char* name = "dltensor_versioned";
-    if (PyCapsule_IsValid(capsule.ptr(), name) == 0) return nullptr;
-    return static_cast<Versioned*>(PyCapsule_GetPointer(capsule.ptr(), name));
-  }
-
-  uint32_t major, minor;
-  void* manager;
-  void (*deleter)(Versioned*);
-  uint64_t flags;
-};
-
-/// The array API's error for what DLPack cannot carry.
-template <typename... Values>
-[[noreturn]] void refuse(fmt::format_string<Values...> format, Values&&... values) {
-  throw nb::buffer_error(fmt::format(format, std::forward<Values>(values)...).c_str());
-}
-
-std::optional<nb::dlpack::dtype> to_dlpack(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const auto coded = [&](Code code) {
-    return nb::dlpack::dtype{static_cast<uint8_t>(code),
-                             static_cast<uint8_t>(8 * byte_width(dtype)), 1};
-  };
-  if (dtype == DType::f8e4m3) return coded(Code::Float8_E4M3FN);
-  if (dtype == DType::f8e5m2) return coded(Code::Float8_E5M2);
-  switch (info(dtype).kind) {
-    case DTypeKind::boolean: return coded(Code::Bool);
-    case DTypeKind::signed_integer: return coded(Code::Int);
-    case DTypeKind::unsigned_integer: return coded(Code::UInt);
-    case DTypeKind::floating: return coded(dtype == DType::bf16 ? Code::Bfloat : Code::Float);
-    case DTypeKind::complex: return coded(Code::Complex);
-    case DTypeKind::storage: break;
-  }
-  return std::nullopt;
-}
-
-DType from_dlpack(nb::dlpack::dtype dtype) {
-  for (const DTypeInfo& entry : all_dtypes()) {
-    if (to_dlpack(entry.dtype) == dtype) return entry.dtype;
-  }
-  fail(ErrorCode::unsupported, "asarray: no element type has DLPack code {}, {} bits and {} lanes",
-       dtype.code, dtype.bits, dtype.lanes);
-}
-
-/// Returning memory to Python needs the GIL. A thread without it may hold a lock that the GIL's
-/// owner is waiting for, so it leaves the job to the interpreter instead of waiting in turn.
-void give_back(Foreign* array) {
-  if (!nb::is_alive() || PyGILState_Check()) {
-    delete array;
-    return;
-  }
-  static std::mutex mutex;
-  static std::vector<Foreign*> waiting;
-  static bool scheduled = false;
-  const auto drain = [](void*) {
-    std::vector<Foreign*> arrays;
-    {
-      const std::scoped_lock lock(mutex);
-      arrays.swap(waiting);
-      scheduled = false;
-    }
-    for (const Foreign* each : arrays) delete each;
-    return 0;
-  };
-  const std::scoped_lock lock(mutex);
-  waiting.push_back(array);
-  if (!scheduled) scheduled = Py_AddPendingCall(drain, nullptr) == 0;
-}
 
 bool is_dense(const Foreign& source) {
   int64_t expected = 1;
@@ -105,8 +26,10 @@ bool is_in_host_memory(const Foreign& source) {
 /// Without `copy`, shares the memory where its layout allows.
 Tensor import_array(const Foreign& source, std::optional<bool> copy) {
   if (!is_in_host_memory(source)) {
-    refuse("only arrays in host memory can be imported, found DLPack device type {}",
-           source.device_type());
+    refuse(
+        "expected an array in host memory, or on the CUDA device that it names; found DLPack "
+        "device type {}",
+        source.device_type());
   }
   const DType dtype = from_dlpack(source.dtype());
   const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
@@ -116,8 +39,7 @@ Tensor import_array(const Foreign& source, std::optional<bool> copy) {
   if (data == nullptr)
     refuse("the DLPack tensor has {} elements, but its data is null", source.size());
   if (copy != true && is_dense(source)) {
-    const std::shared_ptr<Foreign> owner(new Foreign(source), give_back);
-    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
+    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), keep_alive(source))));
   }
   if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
 
@@ -142,22 +64,31 @@ Tensor import_array(const Foreign& source, std::optional<bool> copy) {
 }
 
 /// nanobind would ask for the deprecated kind of capsule first, and hide the producer's errors.
-nb::object capsule_of(nb::handle source) {
+nb::object capsule_of(nb::handle source, const Allocator* place) {
   const nb::object ask = source.attr("__dlpack__");
+  const nb::dict stream;
+  if (place) stream["stream"] = place->device()->queue().stream();
   try {
-    return ask("max_version"_a =
-                   nb::make_tuple(nb::dlpack::major_version, nb::dlpack::minor_version));
+    return ask(
+        "max_version"_a = nb::make_tuple(nb::dlpack::major_version, nb::dlpack::minor_version),
+        **stream);
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return ask();  // a producer from before DLPack 1.0 lacks the keyword
+  return ask(**stream);  // a producer from before DLPack 1.0 lacks the keyword
 }
 
 Tensor import_object(nb::handle source, std::optional<bool> copy) {
   Foreign array;
   nb::object capsule;
+  DlpackDevice device = dlpack_host;
+  if (nb::hasattr(source, "__dlpack_device__")) {
+    const nb::object named = source.attr("__dlpack_device__")();
+    device = {nb::cast<int>(nb::int_(named[0])), nb::cast<int>(nb::int_(named[1]))};
+  }
+  Allocator* const place = place_for(device);
   try {
-    capsule = capsule_of(source);
+    capsule = capsule_of(source, place);
   } catch (const nb::python_error& error) {
     // NumPy before 2.1 offers a read-only array only as a buffer.
     if (!error.matches(PyExc_BufferError) || PyObject_CheckBuffer(source.ptr()) == 0 ||
@@ -172,6 +103,8 @@ Tensor import_object(nb::handle source, std::optional<bool> copy) {
   if (!PyCapsule_CheckExact(capsule.ptr()) || !nb::try_cast(capsule, array)) {
     refuse("expected an unused DLPack capsule from {}.__dlpack__", nb::inst_name(source).c_str());
   }
+  if (place && device == DlpackDevice(array.device_type(), array.device_id()))
+    return import_from_gpu(array, *place, copy == true);
   return import_array(array, copy);
 }
 
@@ -225,17 +158,15 @@ std::complex<double> to_complex(const Tensor& x) {
   return {parts.real(0), is_pair(x.dtype()) ? parts.real(1) : 0};
 }
 
-nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version,
-                      nb::handle dl_device, std::optional<bool> copy) {
+/// An object with `__dlpack__`, and whether it has a copy.
+std::pair<nb::object, bool> export_on_host(const Tensor& x, nb::handle stream, bool is_versioned,
+                                           std::optional<bool> copy) {
   // -1 asks for no synchronization, which suits any device.
   if (!stream.is_none() && !stream.equal(nb::int_(-1))) {
     throw nb::value_error(fmt::format("host memory has no streams: expected stream=None, found {}",
                                       nb::repr(stream).c_str())
                               .c_str());
   }
-  if (!to_dlpack(x.dtype())) refuse("DLPack has no type for {}", python_name(x.dtype()));
-  // The capsule from before DLPack 1.0 cannot say that memory is read-only.
-  const bool is_versioned = !max_version.is_none() && max_version[0] >= nb::int_(1);
   const bool is_downloaded = x.device() != "cpu";
   if (copy == false && is_downloaded) refuse("copy=False, but the tensor is not in host memory");
   if (copy == false && !is_versioned)
@@ -243,13 +174,24 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
 
   const Array array = read(x);
   // PyTorch writes to memory that is marked read-only, so it is shared only on request.
-  const bool shares = copy == false;
-  const nb::object exported =
-      shares ? export_array<nb::array_api, nb::ro>(array)
-             : export_array<nb::array_api>(is_downloaded ? array : copy_of(array));
+  if (copy == false) return {export_array<nb::array_api, nb::ro>(array), false};
+  return {export_array<nb::array_api>(is_downloaded ? array : copy_of(array)), true};
+}
+
+nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version,
+                      nb::handle dl_device, std::optional<bool> copy) {
+  if (!to_dlpack(x.dtype())) refuse("DLPack has no type for {}", python_name(x.dtype()));
+  // The capsule from before DLPack 1.0 cannot say that memory is read-only.
+  const bool is_versioned = !max_version.is_none() && max_version[0] >= nb::int_(1);
+  const bool is_on_gpu = dlpack_device_of(x) != dlpack_host;
+  const bool stays =
+      is_on_gpu && (dl_device.is_none() || !dl_device[0].equal(nb::int_(dlpack_host.first)));
+  const auto [exported, is_copied] =
+      stays ? export_on_gpu(x, stream, copy)
+            : export_on_host(x, is_on_gpu ? nb::none() : stream, is_versioned, copy);
   nb::object capsule =
       exported.attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
-  if (Versioned* made = Versioned::in(capsule); made && !shares)
+  if (Versioned* made = Versioned::in(capsule); made && is_copied)
     made->flags |= Versioned::is_copied;
   return capsule;
 }
@@ -314,8 +256,7 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
           "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", &to_capsule, nb::kw_only(), "stream"_a = nb::none(),
            "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none())
-      .def("__dlpack_device__",
-           [](const Tensor&) { return nb::make_tuple(nb::device::cpu::value, 0); });
+      .def("__dlpack_device__", &dlpack_device_of);
 }
 
 }  // namespace turnout::python

@@ -73,6 +73,8 @@ void bind_runtime(nb::module_& module) {
         return fmt::format("MemoryUse(in_use={}, cached={})", use.in_use, use.cached);
       });
   module.def("_eval", &eval, WithoutGil());
+  module.def("synchronize", &synchronize, WithoutGil(),
+             "Waits for the queued work on all devices, and raises any error that it has left.");
   module.def("statistics", &statistics, WithoutGil());
   module.def(
       "memory_use", [](const std::string& device) { return memory_use(device); }, "device"_a,
@@ -110,6 +112,7 @@ NB_MODULE(_core, module) {
   bind_fft(module);
   bind_linalg(module);
   bind_sorting(module);
+  bind_trees(module);
   bind_transforms(module);
   bind_optimizers(module);
   bind_model(module);

@@ -1,6 +1,7 @@
 // The attributes of a tensor, and its conversion to Python's own types.
 #include <fmt/ranges.h>
 
+#include "lazy/evaluation.h"
 #include "lazy/state.h"
 #include "python/bindings/bindings.h"
 
@@ -51,7 +52,7 @@ void detach(const nb::list& objects) {
     if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) continue;
     if (!x.is_evaluated()) {
       const ReleasedGil released;
-      eval({x});
+      lazy::evaluate({x}, lazy::Waiting::on_the_cpu);
     }
     if (x.state()->value) x = lazy::holding(lazy::value_of(x), x.state()->pin);
   }

@@ -48,9 +48,17 @@ def _is_integer(number: Any) -> bool:
     return isinstance(number, numbers.Integral)
 
 
-def eval(*trees: Any) -> None:
-    """Computes the tensors, also those in lists, tuples and dicts, in one program."""
-    _core._eval(_trees.flatten(trees, is_leaf=lambda value: isinstance(value, Tensor))[0])
+def eval(*trees: Any, wait: bool = True) -> None:
+    """Computes the tensors, also those in lists, tuples and dicts, in one program.
+
+    Without `wait` it returns once the work is queued. An error is then raised by the read.
+    """
+    plain = _core._plain_leaves(trees)
+    if plain is None:
+        leaves = _trees.flatten(trees, is_leaf=lambda value: isinstance(value, Tensor))[0]
+    else:
+        leaves = plain[1]
+    _core._eval(leaves, bool(wait))
 
 
 def asarray(

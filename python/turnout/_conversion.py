@@ -97,7 +97,7 @@ def asarray(
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """Shares contiguous host memory, which must not change afterwards."""
+    """Shares CUDA memory and contiguous host memory, which must not change afterwards."""
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: a {type(x).__name__} has no __dlpack__")
     tensor = x if isinstance(x, Tensor) else _core._import_array(x, copy)

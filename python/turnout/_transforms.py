@@ -3,7 +3,6 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar, overload
 
 import numpy as np
@@ -35,12 +34,24 @@ class _Flat:
         return outputs
 
 
-@dataclass
 class _Traces:
     """Those for one structure of arguments. Each is tagged with its result's place in `results`."""
 
-    jitted: _core._Jit
-    results: list[Structure] = field(default_factory=list)
+    def __init__(
+        self, function: Function, structure: Structure, jitted: _core._Jit, donated: list[int]
+    ) -> None:
+        results: list[tuple[Structure, Callable[[list[Tensor]], Any]]] = []
+
+        def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
+            positional, named = unflatten(structure, placeholders)
+            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
+                outputs, result = _flatten_objects(function(*positional, **named))
+            if all(result != known for known, _ in results):
+                results.append((result, _trees.builder(result)))
+            return outputs, [known for known, _ in results].index(result)
+
+        self.record, self.results, self.call = record, results, jitted.call
+        self.donated = donated
 
 
 def _is_traced(value: Any) -> bool:
@@ -121,25 +132,28 @@ def jit(
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Traces(with_options(donate, axes, changes))
+        return _Traces(function, structure, with_options(donate, axes, changes), donate)
+
+    # By what `_plain_leaves` says of the arguments: their traces, and the order of their leaves.
+    shortcuts: dict[tuple[Any, ...], tuple[_Traces, list[int] | None]] = {}
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        inputs, structure = _flatten_objects((args, kwargs))
-        if donated:
-            _core._detach([inputs[i] for each in donated for i in _leaves_of(structure, each)])
-        traces = traces_for(structure)
-
-        def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
-            positional, named = unflatten(structure, placeholders)
-            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
-                outputs, result = _flatten_objects(function(*positional, **named))
-            if result not in traces.results:
-                traces.results.append(result)
-            return outputs, traces.results.index(result)
-
-        outputs, tag = traces.jitted.call(record, inputs)
-        return unflatten(traces.results[tag], outputs)
+        plain = _core._plain_leaves((args, kwargs))
+        if plain is not None and (shortcut := shortcuts.get(plain[0])) is not None:
+            traces, order = shortcut
+            inputs = plain[1] if order is None else [plain[1][i] for i in order]
+        else:
+            inputs, structure = _flatten_objects((args, kwargs))
+            traces = traces_for(structure)
+            if plain is not None:
+                if len(shortcuts) >= _TRACES_KEPT:
+                    shortcuts.clear()
+                shortcuts[plain[0]] = traces, _trees.sorting_order(structure)
+        if traces.donated:
+            _core._detach([inputs[i] for i in traces.donated])
+        outputs, tag = traces.call(traces.record, inputs)
+        return traces.results[tag][1](outputs)
 
     return jitted
 

@@ -1,6 +1,8 @@
 """Nested lists, tuples and dicts of tensors, as the flat lists that C++ takes."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -116,6 +118,30 @@ def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _build(structure, iter(leaves))
+
+
+def builder(structure: Structure) -> Callable[[list[Tensor]], Any]:
+    """`unflatten` for one structure, at no cost for the commonest."""
+    if structure is None:
+        return operator.itemgetter(0)
+    is_flat = isinstance(structure, Node) and all(each is None for each in structure.children)
+    if is_flat and structure.kind in (list, tuple):
+        return structure.kind
+    return functools.partial(unflatten, structure)
+
+
+def _places(structure: Structure, numbers: Iterator[int]) -> list[int]:
+    if not isinstance(structure, Node):
+        return [next(numbers)] if structure is None else []
+    inserted = zip(structure.keys, structure.children, strict=True)
+    by_key = {key: _places(child, numbers) for key, child in inserted}
+    return [place for key, _ in _canonical(structure) for place in by_key[key]]
+
+
+def sorting_order(structure: Structure) -> list[int] | None:
+    """For each leaf, its place in the order of insertion. None where the two orders agree."""
+    places = _places(structure, itertools.count())
+    return None if places == sorted(places) else places
 
 
 def _has_dict(structure: Structure) -> bool:

@@ -57,7 +57,7 @@ def test_model_has_the_parameters_of_gpt2():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("bandwidth", 18), ("half_products", 2), ("training", 1)]
+    ("name", "count"), [("bandwidth", 18), ("calls", 3), ("half_products", 2), ("training", 1)]
 )
 def test_small_workloads_agree_with_pytorch(name, count, capsys):
     pytest.importorskip("torch")

@@ -8,12 +8,13 @@ import sys
 # JAX would take most of a GPU's memory when it starts.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
-from . import bandwidth, half_products, library, placement, products, programs, training
+from . import bandwidth, calls, half_products, library, placement, products, programs, training
 from .turns import Workload, run_workload
 
 # At full size on a GPU, beside PyTorch on CUDA. On the CPU they are too small to say much of speed.
 GPU_WORKLOADS = {
     "bandwidth": bandwidth.bandwidth,
+    "calls": calls.calls,
     "half-matmul": half_products.half_products,
     "training": training.training,
     "placement": placement.placement,

@@ -23,6 +23,7 @@ SIZES = {
 # With no warm-up, a larger rate makes the loss jump about, and the two sides part by chance.
 ADAMW: dict[str, Any] = {"lr": 1e-4, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1}
 CHECKED_STEPS = 6
+TIMED_STEPS = 10  # in a row, with one wait at the end
 # Of the fall in the loss. Beside the loss itself, even steps that changed nothing would look close.
 TOLERANCE = 0.03
 
@@ -51,7 +52,6 @@ def our_step(sizes: gpt.Sizes, device: str) -> Call:
     def step() -> tn.Tensor:
         nonlocal parameters
         value, gradients = differentiated(parameters, *batch)
-        tn.eval(value, gradients)
         parameters = optimizer.step(parameters, gradients, donate=True)
         return tn.asarray(value)
 
@@ -82,7 +82,7 @@ def peer_step(sizes: gpt.Sizes, hardware: str) -> tuple[Call, list[float]]:
         optimizer.step()
         return value.detach()
 
-    step = finished(as_cuda_graph(launch), hardware) if hardware == "cuda" else launch
+    step = as_cuda_graph(launch) if hardware == "cuda" else launch
     # The runs before the capture have trained the model. The graph holds addresses, so they are
     # undone in place.
     with torch.no_grad():
@@ -101,6 +101,26 @@ def loss_error(found: Sequence[float], expected: Sequence[float]) -> float:
     return float(np.abs(np.subtract(found, expected)).max() / fall)
 
 
+def in_a_row(step: Call) -> Call:
+    return lambda: [step() for _ in range(TIMED_STEPS)]
+
+
+def busy_share(steps: Call) -> float:
+    """Of the time from the first kernel to the last, as CUDA's profiler sees it."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        steps()
+    spans = sorted(
+        (event.time_range.start, event.time_range.end)
+        for event in profiler.events()
+        if event.device_type == torch.autograd.DeviceType.CUDA
+    )
+    busy, reached = 0.0, spans[0][0]
+    for start, end in spans:
+        busy += max(end - max(start, reached), 0)
+        reached = max(reached, end)
+    return float(busy / (reached - spans[0][0]))
+
+
 def contest(name: str, device: str, hardware: str) -> Contest:
     sizes = SIZES[hardware]
     ours = our_step(sizes, device)
@@ -109,19 +129,29 @@ def contest(name: str, device: str, hardware: str) -> Contest:
     log(f"losses on {device}: {' '.join(f'{value:.4f}' for value in found)}")
     theirs, expected = peer_step(sizes, hardware)
     log(f"losses of PyTorch: {' '.join(f'{value:.4f}' for value in expected)}")
+
+    def our_steps() -> None:
+        in_a_row(ours)()
+        tn.synchronize()
+
+    def remark(ms: float) -> str:
+        rate = f"{1e3 * TIMED_STEPS * sizes.batch * sizes.context / ms:,.0f} tokens/s"
+        is_profiled = hardware == "cuda" and device.startswith("cuda")
+        return f"{rate}, GPU busy {busy_share(our_steps):.1%}" if is_profiled else rate
+
     return Contest(
         name,
-        ours,
-        {"compile-graph" if hardware == "cuda" else "eager": theirs},
+        our_steps,
+        {"compile-graph" if hardware == "cuda" else "eager": finished(in_a_row(theirs), hardware)},
         TOLERANCE,
         error=lambda: loss_error(found, expected),
-        remark=lambda ms: f"{1e3 * sizes.batch * sizes.context / ms:,.0f} tokens/s",
+        remark=remark,
         peers_on_cpu=hardware == "cpu",
     )
 
 
 def training(device: str, small: bool = False) -> Iterator[Entry]:
     """Every step takes the same batch."""
-    name = "training step"
+    name = f"{TIMED_STEPS} training steps"
     yield name, functools.partial(contest, name, device, hardware_for(device, small))
     tn.release_memory()  # the plan's working memory, before the next device takes its own

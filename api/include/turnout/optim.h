@@ -8,14 +8,18 @@
 
 namespace turnout::optim {
 
+class StepGuard;
+
 class Optimizer {
  public:
   Optimizer(const Optimizer&) = delete;
   Optimizer& operator=(const Optimizer&) = delete;
-  virtual ~Optimizer() = default;
+  virtual ~Optimizer();
 
   /// Computes and returns the new parameters. The state stays on their device. After an error it is
   /// as it was. With `donate` they overwrite the old ones, which cannot be used again.
+  /// On a GPU it returns once the work is queued. If a gradient then fails, the step changes
+  /// nothing, and the next read or step throws.
   /// The state follows `names`, which are distinct, or without them the parameters' positions.
   Tensors step(const Tensors& parameters, const Tensors& gradients, bool donate = false,
                const std::vector<std::string>& names = {});
@@ -50,7 +54,8 @@ class Optimizer {
   double initial_;
   std::vector<Tensors> slots_;      // by parameter
   std::vector<std::string> names_;  // of those parameters, if they have any
-  int64_t steps_ = 0;
+  mutable int64_t steps_ = 0;       // a queued one is taken off again if it does nothing
+  std::unique_ptr<StepGuard> guard_;
 };
 
 struct SGDOptions {

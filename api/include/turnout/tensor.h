@@ -97,8 +97,11 @@ class Tensor {
   std::shared_ptr<lazy::State> state_;
 };
 
-/// Computes all of `tensors` together, which lets them share kernels.
-void eval(const Tensors& tensors);
+/// Computes all of `tensors` together, which lets them share kernels. Without `wait` it returns
+/// once the work is queued, and an error of that work is thrown where a result is read.
+void eval(const Tensors& tensors, bool wait = true);
+/// Waits for the queued work on all devices. Throws any error of it that has not been thrown yet.
+void synchronize();
 
 struct Statistics {
   int64_t compilations = 0;
@@ -116,12 +119,12 @@ void time_kernels(bool on = true);
 
 struct MemoryUse {
   int64_t in_use = 0;  // bytes of the tensors that Turnout computed or moved there
-  int64_t cached = 0;  // bytes that are kept for the next ones
+  int64_t cached = 0;  // bytes kept for the next ones, and the working memory of plans
 };
 MemoryUse memory_use(std::string_view device);
 /// Caps the sum of the two. An allocation beyond it is an error.
 void set_memory_limit(std::string_view device, int64_t bytes);
-/// Gives back the cached memory, and the compiled plans with their working memory.
+/// Gives back the cached memory and the compiled plans.
 void release_memory();
 
 }  // namespace turnout

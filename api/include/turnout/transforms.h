@@ -25,7 +25,8 @@ struct JitOptions {
 };
 
 /// Calls `function` once for each set of argument shapes and types, and from then on records the
-/// whole call as one operation. Whatever else the function reads is fixed by that call.
+/// whole call as one operation. Whatever else the function reads is fixed by that call. On a GPU
+/// each call is queued at once.
 Function jit(Function function, JitOptions options = {});
 
 struct Differentiated {

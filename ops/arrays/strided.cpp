@@ -1,0 +1,83 @@
+#include "ops/arrays/strided.h"
+
+#include "backends/abi.h"
+#include "executor/allocator.h"
+
+namespace turnout {
+namespace {
+
+/// How many elements lie before the first one, and after it.
+std::pair<int64_t, int64_t> reach_of(const Extents& extents, const Extents& strides) {
+  int64_t before = 0;
+  int64_t after = 0;
+  for (std::size_t axis = 0; axis < extents.size(); ++axis)
+    (strides[axis] < 0 ? before : after) +=
+        checked_multiply(std::abs(strides[axis]), extents[axis] - 1);
+  return {before, after};
+}
+
+bool is_dense(const Extents& extents, const Extents& strides) {
+  int64_t expected = 1;
+  for (std::size_t axis = extents.size(); axis-- > 0; expected *= extents[axis]) {
+    if (extents[axis] != 1 && strides[axis] != expected) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Tensor view_of(const StridedArray& array, Allocator* pin) {
+  const auto& [span, offset, extents, strides] = array;
+  const auto [before, after] = reach_of(extents, strides);
+  const bool dense = is_dense(extents, strides);
+  Extents directions;
+  Shape integers = {offset - before, before + 1 + after};
+  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+    const int64_t stride = extents[axis] == 1 || dense ? 0 : strides[axis];
+    directions.push_back(std::clamp<int64_t>(stride, -1, 1));
+    integers.insert(integers.end(), {extents[axis], std::abs(stride)});
+  }
+  const auto build = [=](GraphBuilder& b, const Values& in, lazy::Sizes sizes) {
+    Value x = b.slice(in[0], 0, sizes[0], sizes[1]);
+    Shape whole;
+    Shape stored;
+    for (std::size_t axis = 0; axis < directions.size(); ++axis) {
+      const Size& extent = whole.emplace_back(sizes[2 + (2 * axis)]);
+      stored.push_back(directions[axis] == 0 ? 1 : extent);
+      if (directions[axis] != 0)
+        x = b.add(Op::window, {x}, op::Window{{0}, {extent}, {1}, {sizes[3 + (2 * axis)]}});
+    }
+    if (dense) return b.reshape(x, whole);
+    x = b.reshape(b.slice(x, 0, 0, 1), stored);
+    for (int64_t axis = 0; axis < std::ssize(directions); ++axis) {
+      if (directions[axis] < 0) x = b.flip(x, axis);
+    }
+    return b.broadcast_to(x, whole);
+  };
+  Extents parameters = directions;
+  parameters.push_back(dense ? 1 : 0);
+  Tensor view = lazy::operation("strided", parameters, {lazy::holding(span, pin)}, integers, build);
+  view.state()->is_formula = true;
+  view.state()->strided = std::make_shared<const StridedArray>(array);
+  return view;
+}
+
+Tensor share_foreign(Allocator& place, int64_t address, DType dtype, const Extents& extents,
+                     const Extents& strides, std::shared_ptr<void> owner) {
+  Device& device = *place.device();
+  if (is_dense(extents, strides) && address % abi::buffer_alignment == 0)
+    return lazy::holding(DeviceArray::foreign(device, address, dtype, extents, std::move(owner)),
+                         &place);
+  // Kernels want a buffer to be aligned. A driver's allocations are, so the bytes before exist.
+  const int64_t width = byte_width(dtype);
+  const auto [before, after] = reach_of(extents, strides);
+  const int64_t lowest = address - (before * width);
+  const int64_t start = lowest - (lowest % abi::buffer_alignment);
+  const int64_t offset = (address - start) / width;
+  return view_of(
+      {DeviceArray::foreign(device, start, dtype, {offset + 1 + after}, std::move(owner)), offset,
+       extents, strides},
+      &place);
+}
+
+}  // namespace turnout
