@@ -9,7 +9,7 @@ ACTIVITIES = {
     "loading": "in_background(lambda turn: model_of(lambda x: tn.cos(x) * turn, x), 2)",
     "in jit": "in_background(lambda turn: tn.jit(lambda v: time.sleep(0.002) or v + 1)(x), 3)",
     "in grad": "in_background(lambda turn: tn.grad(lambda v: time.sleep(0.01) or tn.sum(v))(x), 3)",
-    "converting": "in_background(lambda turn: (x[[1, 2]][:, :2] + [1.0, 2.0]).numpy(), 3)",
+    "converting": "in_background(lambda turn: (x[[1, 2]][:, :2] + tn.asarray([1, 2])).numpy(), 3)",
     "printing": "in_background(lambda turn: repr(x + 1), 3)",
     "factoring": "in_background(lambda turn: tn.linalg.qr(x + tn.eye(256))[1].numpy())",
     "looping": "in_background(lambda turn: endless(tn.asarray(1.0)).numpy(), 2)",
