@@ -3,10 +3,13 @@
 #include <charconv>
 
 #include "backends/abi.h"
+#include "backends/inheritance.h"
 
 namespace turnout {
 
 std::unique_ptr<Memory> Device::allocate(int64_t bytes, Access access) {
+  const Busy busy;
+  refuse_if_inherited(target_.backend);
   bytes = std::max(bytes, abi::buffer_alignment);
   std::unique_ptr<Memory> memory;
   try {
@@ -23,6 +26,7 @@ std::unique_ptr<Memory> Device::allocate(int64_t bytes, Access access) {
 }
 
 std::unique_ptr<Recording> Device::record(std::vector<Command> commands) {
+  refuse_if_inherited(target_.backend);
   int64_t nanoseconds = 0;
   for (const Command& command : commands) nanoseconds += command.nanoseconds;
   std::unique_ptr<Recording> recording = make_recording(std::move(commands));
@@ -38,9 +42,13 @@ void Device::run(Recording& recording) {
   queue().submit(recording, borrow).wait();
 }
 
-std::vector<DeviceInfo> list_devices(Backend backend) { return descriptor_of(backend).list(); }
+std::vector<DeviceInfo> list_devices(Backend backend) {
+  const Busy busy;
+  return descriptor_of(backend).list();
+}
 
 std::shared_ptr<Device> open_device(std::string_view name, int threads) {
+  const Busy busy;
   return with_context(fmt::format("device '{}'", name), [&] {
     const std::size_t colon = name.find(':');
     const auto detail =

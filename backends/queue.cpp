@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/device.h"
+#include "backends/inheritance.h"
 #include "base/parallel.h"
 
 namespace turnout {
@@ -25,6 +26,8 @@ void copy_bytes(std::byte* destination, const std::byte* source, int64_t bytes) 
     std::memcpy(destination + first, source + first, std::min(piece, bytes - first));
   });
 }
+
+void Queue::refuse_in_child() const { refuse_if_inherited(device_.target().backend); }
 
 Event Queue::submit(Recording& recording, const Borrow& borrow) {
   return enqueue(recording.nanoseconds, [&] { recording.start(*this, borrow); });
@@ -71,6 +74,7 @@ Event Queue::upload(const Word& destination, const Bytes& source) {
 }
 
 std::shared_ptr<Memory> Queue::stage(int64_t bytes) {
+  refuse_in_child();
   return {take_staging(bytes).release(), [this](Memory* block) {
             const std::scoped_lock lock(staging_mutex_);
             idle_staging_.emplace(block->size, block);

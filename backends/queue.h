@@ -44,6 +44,7 @@ class Queue : public Timeline {
   /// Calls `give`, alone, to hand the device the work that ends at `last().position + 1`.
   template <typename Give>
   Event enqueue(int64_t nanoseconds, const Give& give) {
+    refuse_in_child();
     std::unique_lock lock(mutex_);
     try {
       give();
@@ -63,6 +64,7 @@ class Queue : public Timeline {
   Device& device_;
 
  private:
+  void refuse_in_child() const;
   Event count(int64_t nanoseconds, std::unique_lock<Mutex>& lock);
   std::unique_ptr<Memory> take_staging(int64_t bytes);
 

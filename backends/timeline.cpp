@@ -19,6 +19,8 @@ void Event::then(std::function<void()> action) const {
 }
 
 void Timeline::advance(int64_t wanted, bool waits) {
+  if (reached_ >= wanted && !has_actions()) return;
+  const Busy busy;  // a child must find no action due, since that may read a GPU's memory
   if (reached_ < wanted) note_reached(progress(wanted, waits));
   if (has_actions()) run_actions();
 }

@@ -1,5 +1,8 @@
 #include "executor/background.h"
 
+#include <deque>
+#include <thread>
+
 #include "base/cancellation.h"
 #include "executor/verdict.h"
 
@@ -15,20 +18,42 @@ class BackgroundQueue final : public Timeline {
   Event add(std::function<void()> job) {
     Event{this, given_ - most_jobs + 1}.wait();
     const std::scoped_lock lock(mutex_);
-    const Event end{this, given_ + 1};
-    workers_.add([this, end, job = std::move(job)]() mutable {
-      std::exchange(job, {})();  // its arrays are free by the time that anyone sees it end
-      const std::scoped_lock done(mutex_);
-      finished_ = end.position;
-      changed_.notify_all();
-    });
-    ++given_;
-    return end;
+    start_thread();
+    jobs_.push_back(std::move(job));
+    changed_.notify_all();
+    return {this, ++given_};
   }
 
  private:
+  /// A forked child starts its own, which goes on with the jobs that were left.
+  void start_thread() {
+    if (thread_generation_ == process_generation()) return;
+    std::thread(&BackgroundQueue::serve, this).detach();
+    thread_generation_ = process_generation();
+  }
+
+  [[noreturn]] void serve() {
+    never_idle();  // a job ends, and may write in place, so a fork waits for all of it
+    for (std::unique_lock lock(mutex_);;) {
+      changed_.wait(lock, [&] { return !jobs_.empty(); });
+      std::function<void()> job = std::move(jobs_.front());
+      jobs_.pop_front();
+      {
+        const Busy busy;
+        lock.unlock();
+        std::exchange(job, {})();  // its arrays are free by the time that anyone sees it end
+        lock.lock();
+        ++finished_;
+      }
+      changed_.notify_all();
+      lock.unlock();  // a fork may come between two jobs
+      lock.lock();
+    }
+  }
+
   int64_t progress(int64_t wanted, bool waits) override {
     std::unique_lock lock(mutex_);
+    if (finished_ < wanted) start_thread();
     while (waits && finished_ < wanted) {
       changed_.wait_for(lock, std::chrono::milliseconds(10));
       lock.unlock();
@@ -41,7 +66,8 @@ class BackgroundQueue final : public Timeline {
   Mutex mutex_;
   ConditionVariable changed_;
   int64_t finished_ = 0;
-  Workers workers_{1};
+  std::deque<std::function<void()>> jobs_;
+  uint32_t thread_generation_ = 0;
 };
 
 /// Never destroyed, since arrays refer to it.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/required.h"
 
 namespace turnout {
 
@@ -21,7 +22,7 @@ KeptState::KeptState(const Program& program)
   if (program.plan().donations.empty())
     fail(ErrorCode::invalid_argument, "the model was not compiled with a state");
   for (std::size_t input = 0; input < values_.size(); ++input)
-    options_.donated.push_back(is_state_input(program.plan(), input));
+    donated_.push_back(is_state_input(program.plan(), input));
 }
 
 DeviceArray KeptState::placed(std::size_t input, const Array& value) const {
@@ -64,15 +65,19 @@ Array KeptState::get(std::size_t input) {
   return {value.array.dtype(), value.array.extents(), Bytes::copy_of(value.array.bytes().text())};
 }
 
-std::vector<DeviceArray> KeptState::run(std::vector<DeviceArray> inputs) {
+std::vector<DeviceArray> KeptState::run(std::vector<DeviceArray> inputs, RunOptions options) {
+  options.donated = donated_;
   const std::scoped_lock lock(mutex_);
   const std::vector<Plan::Donation>& pairs = program_.plan().donations;
   for (const Plan::Donation& pair : pairs) inputs[pair.input] = current(pair.input);
   is_running_ = true;
   const std::unique_ptr<bool, void (*)(bool*)> ends(&is_running_,
                                                     [](bool* flag) { *flag = false; });
-  std::vector<DeviceArray> outputs = program_.run(inputs, options_);
-  for (const Plan::Donation& pair : pairs) outputs[pair.output] = {};
+  std::vector<DeviceArray> outputs = program_.run(inputs, options);
+  for (const Plan::Donation& pair : pairs) {
+    // The other outputs carry a queued run's failure, which must not spoil the runs after it.
+    required(values_[pair.input]).ready = std::exchange(outputs[pair.output], {}).ready;
+  }
   return outputs;
 }
 

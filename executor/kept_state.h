@@ -27,14 +27,14 @@ class KeptState {
 
   /// Both lists are in the order of the plan's ports. The entries of the state are not read, and
   /// are empty in the result. A run that fails half-way may have changed a part of the state.
-  std::vector<DeviceArray> run(std::vector<DeviceArray> inputs);
+  std::vector<DeviceArray> run(std::vector<DeviceArray> inputs, RunOptions options = {});
 
  private:
   DeviceArray placed(std::size_t input, const Array& value) const;
   const DeviceArray& current(std::size_t input);
 
   const Program& program_;
-  RunOptions options_;
+  std::vector<bool> donated_;
   SlowMutex mutex_;
   bool is_running_ = false;  // under the lock, it is true only in a child that was forked meanwhile
   std::vector<std::optional<DeviceArray>> values_;  // by input

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/abi.h"
+#include "backends/inheritance.h"
 #include "base/stopwatch.h"
 
 namespace turnout {
@@ -44,6 +45,7 @@ const SymbolValues& Lane::symbols_of(std::span<const DeviceArray> inputs) {
 std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbols,
                                    std::span<const DeviceArray> inputs, const RunOptions& options,
                                    bool waits) {
+  for (const int device : route.devices) refuse_if_inherited(plan_.devices[device].backend);
   const bool sizes_are_new = checked_symbols_ != symbols;
   if (sizes_are_new) {
     checked_symbols_.reset();

@@ -74,6 +74,7 @@ std::vector<Array> Program::run(std::span<const Array> inputs) const {
 
 std::vector<DeviceArray> Program::run(std::span<const DeviceArray> inputs,
                                       const RunOptions& options) const {
+  const Busy busy;
   if (takes_draws_ && !options.draws) {
     RunOptions counted = options;
     counted.draws = Draws{(*runs_)++};

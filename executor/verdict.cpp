@@ -33,21 +33,13 @@ struct Ledger {
   uint32_t generation = process_generation();
 };
 
-void report_at_exit() {
-  try {
-    raise_all_failures();
-  } catch (const std::exception& error) {
-    log(LogLevel::warning, "{}", error.what());
-  }
-}
-
 /// Never destroyed. It is made after a device is open, so its report comes before the driver ends.
 std::atomic<Ledger*> ledger_if_any = nullptr;
 
 /// With its lock held. A forked child does not answer for its parent's work.
 std::pair<Ledger&, std::unique_lock<Mutex>> open_ledger() {
   static Ledger* const only = [] {
-    std::atexit(report_at_exit);
+    std::atexit(report_all_failures);
     return ledger_if_any = new Ledger;
   }();
   std::unique_lock lock(only->mutex);
@@ -180,6 +172,14 @@ void raise_all_failures() {
     if (const Verdict::Pointer verdict = each.lock()) verdict->has_failed();
   }
   raise_if([](const std::shared_ptr<Failure>&) { return true; });
+}
+
+void report_all_failures() {
+  try {
+    raise_all_failures();
+  } catch (const std::exception& error) {
+    log(LogLevel::warning, "{}", error.what());
+  }
 }
 
 }  // namespace turnout

@@ -69,5 +69,7 @@ void stamp(std::span<DeviceArray> results, Event end, const std::vector<bool>& i
 void raise_unread_failures();
 /// Waits for all work that may fail, and throws for any failure that has not been raised yet.
 void raise_all_failures();
+/// The same with a warning. It is called at the exit.
+void report_all_failures();
 
 }  // namespace turnout

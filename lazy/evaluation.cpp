@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "backends/inheritance.h"
 #include "base/log.h"
 #include "base/stopwatch.h"
 #include "executor/background.h"
@@ -306,7 +307,9 @@ void eval(const Tensors& tensors, bool wait) {
 
 void synchronize() {
   background_end().wait();
-  for (const Allocator* place : lazy::open_places()) place->device()->queue().last().wait();
+  for (const Allocator* place : lazy::open_places()) {
+    if (!is_inherited(place->device()->target().backend)) place->device()->queue().last().wait();
+  }
   raise_all_failures();
 }
 

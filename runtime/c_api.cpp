@@ -14,6 +14,7 @@
 #include "executor/program.h"
 #include "runtime/exchange.h"
 #include "runtime/ports.h"
+#include "runtime/stream.h"
 #include "turnout/runtime.h"
 
 using namespace turnout;
@@ -33,6 +34,7 @@ struct turnout_program {
   Ports inputs;
   Ports outputs;
   mutable Canceller canceller;
+  mutable QueuedRuns queued;
 };
 
 struct turnout_session {
@@ -75,6 +77,7 @@ turnout_status report(ErrorCode code, const char* message) noexcept {
 template <typename Action>
 turnout_status guarded(const Action& action) noexcept {
   try {
+    const Busy busy;
     action();
     return TURNOUT_OK;
   } catch (const Error& error) {
@@ -89,27 +92,86 @@ turnout_status guarded(const Action& action) noexcept {
 }
 
 template <typename T>
-T* required(T* pointer, const char* name) {
+T* not_null(T* pointer, const char* name) {
   if (pointer == nullptr) fail(ErrorCode::invalid_argument, "{} is null", name);
   return pointer;
 }
 
-/// Checks the lists of a run, and clears the outputs. With `keeps_state`, a null state stays
-/// absent.
-std::vector<std::optional<Array>> begin_run(const turnout_program* program,
-                                            std::span<const DLTensor* const> inputs,
-                                            std::span<DLManagedTensor*> outputs, bool keeps_state) {
-  if (!outputs.empty()) std::fill_n(required(outputs.data(), "outputs"), outputs.size(), nullptr);
-  required(program, keeps_state ? "session" : "program")->inputs.expect_count(inputs.size());
-  program->outputs.expect_count(outputs.size());
-  if (!inputs.empty()) required(inputs.data(), "inputs");
-  std::vector<std::optional<Array>> arrays(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (keeps_state && inputs[i] == nullptr && program->inputs.at(i).is_state != 0) continue;
-    arrays[i] = with_context(fmt::format("input '{}'", program->inputs.at(i).name),
-                             [&] { return import_tensor(*required(inputs[i], "the tensor")); });
+/// One call that runs a program, or a session of it.
+class Run {
+ public:
+  Run(const turnout_program& program, KeptState* state, void* stream)
+      : program_(program), state_(state), stream_(*program.program, stream) {}
+
+  /// The outputs have been cleared.
+  void giving(std::span<const DLTensor* const> inputs, std::span<DLManagedTensor*> outputs) {
+    take(inputs, outputs.size());
+    std::vector<ManagedTensor> results;
+    for (const DeviceArray& result : run({})) {
+      results.push_back(is_kept(program_.outputs.at(results.size())) ? nullptr
+                                                                     : export_tensor(result.array));
+    }
+    for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].release();
   }
-  return arrays;
+
+  void into(std::span<const DLTensor* const> inputs, std::span<const DLTensor* const> outputs,
+            uint32_t flags) {
+    if ((flags & ~uint32_t{TURNOUT_NO_WAIT}) != 0)
+      fail(ErrorCode::invalid_argument, "flags is {}, which has unknown bits", flags);
+    take(inputs, outputs.size());
+    if (!outputs.empty()) not_null(outputs.data(), "outputs");
+    RunOptions options;
+    for (const DLTensor* tensor : outputs) {
+      const turnout_port& port = program_.outputs.at(options.outputs.size());
+      std::optional<DeviceArray>& array = options.outputs.emplace_back();
+      with_context(fmt::format("output '{}'", port.name), [&] {
+        if (!is_kept(port)) array = stream_.output(*not_null(tensor, "the tensor"));
+        if (is_kept(port) && tensor != nullptr)
+          fail(ErrorCode::invalid_argument, "the session keeps it, so the tensor must be null");
+      });
+    }
+    if ((flags & TURNOUT_NO_WAIT) != 0 && stream_.gpu()) {
+      options.allocator = &program_.queued.allocator_on(stream_.gpu());
+      options.waits = false;
+    }
+    program_.queued.add(run(options));
+  }
+
+ private:
+  bool is_kept(const turnout_port& port) const { return state_ != nullptr && port.is_state != 0; }
+
+  void take(std::span<const DLTensor* const> inputs, size_t output_count) {
+    program_.inputs.expect_count(inputs.size());
+    program_.outputs.expect_count(output_count);
+    if (!inputs.empty()) not_null(inputs.data(), "inputs");
+    inputs_.resize(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const turnout_port& port = program_.inputs.at(i);
+      if (is_kept(port) && inputs[i] == nullptr) continue;
+      inputs_[i] = with_context(fmt::format("input '{}'", port.name),
+                                [&] { return stream_.input(*not_null(inputs[i], "the tensor")); });
+      if (is_kept(port)) replaced_.push_back(i);
+    }
+  }
+
+  std::vector<DeviceArray> run(const RunOptions& options) {
+    for (const size_t i : replaced_) state_->set(i, inputs_[i].download());
+    const Canceller::Watch watch(program_.canceller);
+    std::vector<DeviceArray> results = state_ != nullptr ? state_->run(std::move(inputs_), options)
+                                                         : program_.program->run(inputs_, options);
+    stream_.hand_over();
+    return results;
+  }
+
+  const turnout_program& program_;
+  KeptState* state_;
+  Stream stream_;
+  std::vector<DeviceArray> inputs_;
+  std::vector<size_t> replaced_;  // the parts of the state that are given
+};
+
+void clear(DLManagedTensor** outputs, size_t count) {
+  if (count != 0) std::fill_n(not_null(outputs, "outputs"), count, nullptr);
 }
 
 }  // namespace
@@ -120,7 +182,7 @@ const char* turnout_last_error() { return last_error.c_str(); }
 
 turnout_status turnout_options_create(turnout_options** options) {
   return guarded([&] {
-    *required(options, "options") = nullptr;
+    *not_null(options, "options") = nullptr;
     *options = new turnout_options();
   });
 }
@@ -128,13 +190,13 @@ turnout_status turnout_options_create(turnout_options** options) {
 void turnout_options_free(turnout_options* options) { delete options; }
 
 turnout_status turnout_options_set_devices(turnout_options* options, const char* devices) {
-  return guarded([&] { required(options, "options")->device = required(devices, "devices"); });
+  return guarded([&] { not_null(options, "options")->device = not_null(devices, "devices"); });
 }
 
 turnout_status turnout_options_set_threads(turnout_options* options, int32_t threads) {
   return guarded([&] {
     if (threads < 0) fail(ErrorCode::invalid_argument, "threads is {}", threads);
-    required(options, "options")->threads = threads;
+    not_null(options, "options")->threads = threads;
   });
 }
 
@@ -142,20 +204,20 @@ turnout_status turnout_options_set_memory_limit(turnout_options* options, const 
                                                 int64_t bytes) {
   return guarded([&] {
     if (bytes < 0) fail(ErrorCode::invalid_argument, "bytes is {}", bytes);
-    required(options, "options")->memory_limits[required(device, "device")] = bytes;
+    not_null(options, "options")->memory_limits[not_null(device, "device")] = bytes;
   });
 }
 
 turnout_status turnout_options_set_mmap(turnout_options* options, int32_t mmap) {
-  return guarded([&] { required(options, "options")->mmap = mmap != 0; });
+  return guarded([&] { not_null(options, "options")->mmap = mmap != 0; });
 }
 
 turnout_status turnout_program_load(const char* path, const turnout_options* options,
                                     turnout_program** program) {
   return guarded([&] {
-    *required(program, "program") = nullptr;
+    *not_null(program, "program") = nullptr;
     *program = new turnout_program(
-        open_plan(required(path, "path"), options != nullptr ? *options : turnout_options()));
+        open_plan(not_null(path, "path"), options != nullptr ? *options : turnout_options()));
   });
 }
 
@@ -172,28 +234,28 @@ size_t turnout_program_output_count(const turnout_program* program) {
 turnout_status turnout_program_input(const turnout_program* program, size_t position,
                                      const turnout_port** port) {
   return guarded(
-      [&] { *required(port, "port") = &required(program, "program")->inputs.at(position); });
+      [&] { *not_null(port, "port") = &not_null(program, "program")->inputs.at(position); });
 }
 
 turnout_status turnout_program_output(const turnout_program* program, size_t position,
                                       const turnout_port** port) {
   return guarded(
-      [&] { *required(port, "port") = &required(program, "program")->outputs.at(position); });
+      [&] { *not_null(port, "port") = &not_null(program, "program")->outputs.at(position); });
 }
 
 turnout_status turnout_program_find_input(const turnout_program* program, const char* name,
                                           size_t* position) {
   return guarded([&] {
-    *required(position, "position") =
-        required(program, "program")->inputs.find(required(name, "name"));
+    *not_null(position, "position") =
+        not_null(program, "program")->inputs.find(not_null(name, "name"));
   });
 }
 
 turnout_status turnout_program_find_output(const turnout_program* program, const char* name,
                                            size_t* position) {
   return guarded([&] {
-    *required(position, "position") =
-        required(program, "program")->outputs.find(required(name, "name"));
+    *not_null(position, "position") =
+        not_null(program, "program")->outputs.find(not_null(name, "name"));
   });
 }
 
@@ -201,16 +263,24 @@ turnout_status turnout_program_run(const turnout_program* program, const DLTenso
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count) {
   return guarded([&] {
-    std::vector<Array> arrays;
-    for (const std::optional<Array>& array :
-         begin_run(program, {inputs, input_count}, {outputs, output_count}, false))
-      arrays.push_back(array.value_or(Array()));
-    const Canceller::Watch watch(program->canceller);
-    std::vector<ManagedTensor> results;
-    for (const Array& array : program->program->run(arrays))
-      results.push_back(export_tensor(array));
-    for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
+    clear(outputs, output_count);
+    Run(*not_null(program, "program"), nullptr, nullptr)
+        .giving({inputs, input_count}, {outputs, output_count});
   });
+}
+
+turnout_status turnout_program_run_into(const turnout_program* program,
+                                        const DLTensor* const* inputs, size_t input_count,
+                                        const DLTensor* const* outputs, size_t output_count,
+                                        void* stream, uint32_t flags) {
+  return guarded([&] {
+    Run(*not_null(program, "program"), nullptr, stream)
+        .into({inputs, input_count}, {outputs, output_count}, flags);
+  });
+}
+
+turnout_status turnout_program_wait(const turnout_program* program) {
+  return guarded([&] { not_null(program, "program")->queued.finish(); });
 }
 
 void turnout_program_cancel(const turnout_program* program) {
@@ -219,8 +289,8 @@ void turnout_program_cancel(const turnout_program* program) {
 
 turnout_status turnout_session_create(const turnout_program* program, turnout_session** session) {
   return guarded([&] {
-    *required(session, "session") = nullptr;
-    *session = new turnout_session{*required(program, "program"), KeptState(*program->program)};
+    *not_null(session, "session") = nullptr;
+    *session = new turnout_session{*not_null(program, "program"), KeptState(*program->program)};
   });
 }
 
@@ -230,21 +300,20 @@ turnout_status turnout_session_run(turnout_session* session, const DLTensor* con
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count) {
   return guarded([&] {
-    const turnout_program* program = session != nullptr ? &session->program : nullptr;
-    std::vector<DeviceArray> arrays;
-    for (const std::optional<Array>& array :
-         begin_run(program, {inputs, input_count}, {outputs, output_count}, true)) {
-      if (array && program->inputs.at(arrays.size()).is_state != 0)
-        session->state.set(arrays.size(), *array);
-      arrays.push_back({array.value_or(Array())});
-    }
-    const Canceller::Watch watch(program->canceller);
-    std::vector<ManagedTensor> results;
-    for (const DeviceArray& result : session->state.run(std::move(arrays)))
-      results.push_back(program->outputs.at(results.size()).is_state != 0
-                            ? nullptr
-                            : export_tensor(result.array));
-    for (size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
+    clear(outputs, output_count);
+    not_null(session, "session");
+    Run(session->program, &session->state, nullptr)
+        .giving({inputs, input_count}, {outputs, output_count});
+  });
+}
+
+turnout_status turnout_session_run_into(turnout_session* session, const DLTensor* const* inputs,
+                                        size_t input_count, const DLTensor* const* outputs,
+                                        size_t output_count, void* stream, uint32_t flags) {
+  return guarded([&] {
+    not_null(session, "session");
+    Run(session->program, &session->state, stream)
+        .into({inputs, input_count}, {outputs, output_count}, flags);
   });
 }
 

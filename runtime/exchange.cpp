@@ -47,16 +47,6 @@ Extents extents_of(const DLTensor& tensor) {
   return extents;
 }
 
-bool is_row_major(const DLTensor& tensor) {
-  if (tensor.strides == nullptr) return true;
-  int64_t expected = 1;
-  for (int axis = tensor.ndim; axis-- > 0;) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
-    expected *= tensor.shape[axis];
-  }
-  return true;
-}
-
 /// What a DLManagedTensor points into.
 struct Exported {
   Bytes bytes;
@@ -73,17 +63,35 @@ DLDataType to_dlpack(DType dtype) {
   return {static_cast<uint8_t>(*code), static_cast<uint8_t>(8 * byte_width(dtype)), 1};
 }
 
-Array import_tensor(const DLTensor& tensor) {
-  const DLDeviceType place = tensor.device.device_type;
-  if (place != kDLCPU && place != kDLCUDAHost && place != kDLROCMHost) {
-    fail(ErrorCode::unsupported, "expected host memory, found DLPack device type {}",
-         static_cast<int>(place));
+bool is_row_major(const DLTensor& tensor) {
+  if (tensor.strides == nullptr) return true;
+  int64_t expected = 1;
+  for (int axis = tensor.ndim; axis-- > 0;) {
+    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
+    expected *= tensor.shape[axis];
   }
+  return true;
+}
+
+bool is_on_host(const DLTensor& tensor) {
+  const DLDeviceType place = tensor.device.device_type;
+  return place == kDLCPU || place == kDLCUDAHost || place == kDLROCMHost;
+}
+
+Array type_of(const DLTensor& tensor) {
   const DType dtype = from_dlpack(tensor.dtype);
-  const Extents extents = extents_of(tensor);
-  const int64_t bytes = TensorType{dtype, to_shape(extents)}.bytes().value();
+  Extents extents = extents_of(tensor);
+  if (TensorType{dtype, to_shape(extents)}.bytes() != 0 && tensor.data == nullptr)
+    fail(ErrorCode::invalid_argument, "data is null");
+  return Array::absent(dtype, std::move(extents));
+}
+
+Array import_tensor(const DLTensor& tensor) {
+  const Array type = type_of(tensor);
+  const DType dtype = type.dtype();
+  const Extents& extents = type.extents();
+  const int64_t bytes = byte_count(dtype, extents);
   if (bytes == 0) return Array(dtype, extents);
-  if (tensor.data == nullptr) fail(ErrorCode::invalid_argument, "data is null");
 
   std::byte* first = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   if (is_row_major(tensor)) return Array(dtype, extents, Bytes::borrow(first, bytes, nullptr));

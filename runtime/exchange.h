@@ -12,7 +12,12 @@ namespace turnout::runtime {
 /// Throws if DLPack has no such type.
 DLDataType to_dlpack(DType dtype);
 
-/// Borrows the elements where they are row-major, and otherwise copies them.
+bool is_on_host(const DLTensor& tensor);
+/// An array without elements. Throws if the tensor is malformed.
+Array type_of(const DLTensor& tensor);
+bool is_row_major(const DLTensor& tensor);
+
+/// Of one on the host. Borrows the elements where they are row-major, and otherwise copies them.
 Array import_tensor(const DLTensor& tensor);
 
 struct FreeTensor {

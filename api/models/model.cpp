@@ -4,6 +4,7 @@
 #include "api/models/variants.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
+#include "lazy/evaluation.h"
 #include "lazy/state.h"
 #include "turnout/operations.h"
 
@@ -20,8 +21,9 @@ NamedArrays arrays_of(const NamedTensors& tensors) {
   return arrays;
 }
 
-/// Computed, and with numbers in the types of their inputs.
-NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments) {
+/// Computed, and with numbers in the types of their inputs. Unless it `waits`, those on a GPU may
+/// only be queued.
+NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments, bool waits) {
   for (const auto& [name, type] : ports) {
     const auto found = arguments.find(name);
     if (found == arguments.end()) continue;
@@ -35,17 +37,19 @@ NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments) {
   }
   Tensors all;
   for (const auto& entry : arguments) all.push_back(entry.second);
-  eval(all);
+  waits ? eval(all) : lazy::evaluate(all, lazy::Waiting::on_the_cpu);
   return arguments;
 }
 
 using NamedDeviceArrays = std::map<std::string, DeviceArray>;
 
-NamedDeviceArrays values_of(const Variants& variants, const NamedTensors& arguments) {
+NamedDeviceArrays values_of(const Variants& variants, const NamedTensors& arguments,
+                            bool waits = true) {
   const std::shared_ptr<const Program> program = variants.current();
   NamedDeviceArrays values;
-  for (const auto& [name, tensor] : program ? evaluated(program->plan().inputs, arguments)
-                                            : evaluated(variants.interface().inputs, arguments))
+  for (const auto& [name, tensor] : program
+                                        ? evaluated(program->plan().inputs, arguments, waits)
+                                        : evaluated(variants.interface().inputs, arguments, waits))
     values.emplace(name, lazy::value_of(tensor));
   return values;
 }
@@ -91,16 +95,29 @@ struct Ticket {
   Draws draws;
 };
 
-NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket) {
+/// Without a `device`, the outputs come to the host.
+RunOptions options_for(std::string_view device) {
+  if (device.empty() || find_backend(device) == Backend::cpu) return {};
+  return {.allocator = &lazy::place_of(device), .waits = false, .keeps_outputs = true};
+}
+
+Tensor tensor_of(const DeviceArray& output, std::string_view device) {
+  return device.empty() ? Tensor(output.array) : lazy::holding(output, &lazy::place_of(device));
+}
+
+NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket,
+                    std::string_view device = {}) {
   const Busy busy;
   const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
   stop_if_cancelled();
+  RunOptions options = options_for(device);
+  options.draws = ticket.draws;
   NamedTensors named;
-  with_program(variants, values,
-               [&](const Program& program, const std::vector<DeviceArray>& inputs) {
-                 for (const DeviceArray& result : program.run(inputs, {.draws = ticket.draws}))
-                   named.emplace(program.plan().outputs[named.size()].name, result.array);
-               });
+  with_program(
+      variants, values, [&](const Program& program, const std::vector<DeviceArray>& inputs) {
+        for (const DeviceArray& result : program.run(inputs, options))
+          named.emplace(program.plan().outputs[named.size()].name, tensor_of(result, device));
+      });
   return named;
 }
 
@@ -137,11 +154,11 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-NamedTensors Session::run(const NamedTensors& arguments) {
+NamedTensors Session::run(const NamedTensors& arguments, std::string_view device) {
   const Busy busy;
   const Canceller::Watch watch(*canceller_);
   NamedDeviceArrays values;
-  for (const auto& [name, tensor] : evaluated(ports_, arguments))
+  for (const auto& [name, tensor] : evaluated(ports_, arguments, device.empty()))
     values.emplace(name, lazy::value_of(tensor));
   std::vector<DeviceArray> given = in_order(ports_, std::move(values));
   const Plan& plan = program_->plan();
@@ -149,10 +166,11 @@ NamedTensors Session::run(const NamedTensors& arguments) {
   for (std::size_t i = 0, next = 0; next < ports_.size(); ++i) {
     if (plan.inputs[i].name == ports_[next].name) inputs[i] = std::move(given[next++]);
   }
-  const std::vector<DeviceArray> outputs = state_->run(std::move(inputs));
+  const std::vector<DeviceArray> outputs = state_->run(std::move(inputs), options_for(device));
   NamedTensors named;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_state_output(plan, i)) named.emplace(plan.outputs[i].name, outputs[i].array);
+    if (!is_state_output(plan, i))
+      named.emplace(plan.outputs[i].name, tensor_of(outputs[i], device));
   }
   return named;
 }
@@ -175,9 +193,9 @@ std::vector<Port> Model::inputs() const { return variants_->interface().inputs; 
 std::vector<Port> Model::outputs() const { return variants_->interface().outputs; }
 std::string Model::device() const { return compiled(*variants_)->main_route().name; }
 
-NamedTensors Model::run(const NamedTensors& arguments) const {
+NamedTensors Model::run(const NamedTensors& arguments, std::string_view device) const {
   const Ticket ticket(*variants_);
-  return run_on(*variants_, values_of(*variants_, arguments), ticket);
+  return run_on(*variants_, values_of(*variants_, arguments, device.empty()), ticket, device);
 }
 
 NamedTensors Model::weights() const { return variants_->function()->weights(); }

@@ -33,6 +33,7 @@ int interface_version() {
 struct CudaMemory : Memory {
   explicit CudaMemory(Handle context) : context(context) {}
   ~CudaMemory() override {
+    if (is_inherited(Backend::cuda)) return;
     const SynchronizingCall call;
     driver().set_context(context);
     if (host) {
@@ -52,7 +53,9 @@ class PrimaryContext {
   }
   PrimaryContext(const PrimaryContext&) = delete;
   PrimaryContext& operator=(const PrimaryContext&) = delete;
-  ~PrimaryContext() { driver().release_context(device_); }
+  ~PrimaryContext() {
+    if (!is_inherited(Backend::cuda)) driver().release_context(device_);
+  }
 
   Handle handle() const { return handle_; }
 
@@ -82,7 +85,7 @@ class CudaDevice : public Device {
     create_stream(transfers_);
   }
 
-  ~CudaDevice() override { driver().set_context(context_); }
+  ~CudaDevice() override { enter_quietly(context_); }
 
   Queue& queue() override { return *queue_; }
   std::unique_ptr<Queue> make_queue() override {
@@ -92,6 +95,7 @@ class CudaDevice : public Device {
   std::optional<std::string> load_library(std::string_view feature) const override {
     const auto* entry = std::ranges::find(libraries, feature, &LibraryEntry::feature);
     if (entry == libraries.end()) return std::nullopt;
+    refuse_if_inherited(Backend::cuda);
     const std::scoped_lock lock(faults_mutex_);
     const auto [known, is_new] = library_faults_.try_emplace(entry->feature);
     try {
@@ -200,8 +204,15 @@ std::string driver_version() {
 }  // namespace
 
 std::vector<DeviceInfo> list() {
+  refuse_if_inherited(Backend::cuda);
   int count = 0;
   const Status status = driver().init(0);
+  if (status == 0) note_driver_started(Backend::cuda);
+  constexpr Status not_initialized = 3;
+  if (status == not_initialized) {
+    fail(ErrorCode::device_unavailable,
+         "the CUDA driver does not start, as in a process that was forked after it was used");
+  }
   constexpr Status out_of_memory = 2;
   constexpr Status busy = 46;
   if (status == out_of_memory || status == busy) check(status, "start");

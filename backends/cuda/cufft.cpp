@@ -48,6 +48,7 @@ class Transform : public LibraryCall {
   }
 
   ~Transform() override {
+    if (is_inherited(Backend::cuda)) return;
     const SynchronizingCall call;
     api().destroy(plan_);
   }

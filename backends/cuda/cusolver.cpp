@@ -48,7 +48,7 @@ class Session {
   }
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
-  ~Session() { driver().set_context(context_); }
+  ~Session() { enter_quietly(context_); }
 
   static std::shared_ptr<Session> of(Handle context) {
     static auto* const known = new std::map<Handle, std::weak_ptr<Session>>;

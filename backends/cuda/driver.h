@@ -8,6 +8,7 @@
 #include <mutex>
 #include <shared_mutex>
 
+#include "backends/inheritance.h"
 #include "backends/shared_library.h"
 #include "base/mutex.h"
 
@@ -161,7 +162,7 @@ class Owned {
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() {
-    if (!handle_) return;
+    if (!handle_ || is_inherited(Backend::cuda)) return;
     const SynchronizingCall call;
     destroy_(handle_);
   }
@@ -173,7 +174,15 @@ class Owned {
   Handle handle_ = nullptr;
 };
 
-inline void enter(Handle context) { check(driver().set_context(context), "use the device"); }
+inline void enter(Handle context) {
+  refuse_if_inherited(Backend::cuda);
+  check(driver().set_context(context), "use the device");
+}
+
+/// For a destructor.
+inline void enter_quietly(Handle context) {
+  if (!is_inherited(Backend::cuda)) driver().set_context(context);
+}
 
 /// One that does not wait for the legacy default stream.
 inline void create_stream(Owned& stream) {

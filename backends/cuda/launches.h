@@ -9,7 +9,7 @@ namespace turnout::cuda {
 
 struct CudaModule : Module {
   explicit CudaModule(Handle context) : context(context) {}
-  ~CudaModule() override { driver().set_context(context); }
+  ~CudaModule() override { enter_quietly(context); }
 
   Handle context;
   Owned module{driver().unload_module};

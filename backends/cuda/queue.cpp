@@ -26,7 +26,7 @@ CudaQueue::CudaQueue(Device& device, Handle context) : Queue(device), context_(c
 
 CudaQueue::~CudaQueue() {
   Awaited::wait_quietly(last());
-  driver().set_context(context_);
+  enter_quietly(context_);
 }
 
 void CudaQueue::get_ready() {

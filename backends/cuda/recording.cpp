@@ -31,7 +31,7 @@ class GraphRecording : public Recording {
     operands_.push_back({&workspace_, true});
   }
 
-  ~GraphRecording() override { driver().set_context(context_); }
+  ~GraphRecording() override { enter_quietly(context_); }
 
   void start(Queue& queue, const Borrow& borrow) override {
     Handle stream = static_cast<CudaQueue&>(queue).handle();

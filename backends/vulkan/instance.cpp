@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 
+#include "backends/inheritance.h"
 #include "backends/vulkan/matrices.h"
 #include "backends/vulkan/vulkan_device.h"
 #include "base/log.h"
@@ -214,6 +215,7 @@ const Api& api() {
 }
 
 Instance::Instance() {
+  refuse_if_inherited(Backend::vulkan);
   const VkApplicationInfo application{.sType = VK_STRUCTURE_TYPE_APPLICATION_INFO,
                                       .pEngineName = "Turnout",
                                       .apiVersion = VK_API_VERSION_1_2};
@@ -225,6 +227,7 @@ Instance::Instance() {
   if (const VkResult result = api().vkCreateInstance(&create, nullptr, &handle_); result < 0) {
     fail(ErrorCode::device_unavailable, "no Vulkan driver starts (error {})", int{result});
   }
+  note_driver_started(Backend::vulkan);
   const VkDebugUtilsMessengerCreateInfoEXT listen{
       .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
       .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,
@@ -241,6 +244,7 @@ Instance::Instance() {
 }
 
 Instance::~Instance() {
+  if (is_inherited(Backend::vulkan)) return;
   // No check follows the destruction of the last objects.
   if (!validation_error_.empty()) log(LogLevel::warning, "Vulkan reports: {}", validation_error_);
   reinterpret_cast<PFN_vkDestroyDebugUtilsMessengerEXT>(api().vkGetInstanceProcAddr(

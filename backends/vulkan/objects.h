@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "backends/abi.h"
+#include "backends/inheritance.h"
 #include "backends/vulkan/instance.h"
 
 namespace turnout::vulkan {
@@ -20,7 +21,8 @@ struct Owned {
   Owned(const Owned&) = delete;
   Owned& operator=(const Owned&) = delete;
   ~Owned() {
-    if (handle != VK_NULL_HANDLE) destroy(device, handle, nullptr);
+    if (handle != VK_NULL_HANDLE && !is_inherited(Backend::vulkan))
+      destroy(device, handle, nullptr);
   }
 
   /// A call that fails leaves its output undefined, so that is not kept.
@@ -40,7 +42,9 @@ struct OwnedDevice {
   OwnedDevice() = default;
   OwnedDevice(const OwnedDevice&) = delete;
   OwnedDevice& operator=(const OwnedDevice&) = delete;
-  ~OwnedDevice() { api().vkDestroyDevice(handle, nullptr); }
+  ~OwnedDevice() {
+    if (!is_inherited(Backend::vulkan)) api().vkDestroyDevice(handle, nullptr);
+  }
   operator VkDevice() const { return handle; }
 
   VkDevice handle = VK_NULL_HANDLE;

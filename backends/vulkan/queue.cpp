@@ -43,6 +43,7 @@ Event VulkanQueue::give(std::span<const VkCommandBuffer> buffers) {
 }
 
 int64_t VulkanQueue::progress(int64_t wanted, bool waits) {
+  refuse_if_inherited(Backend::vulkan);
   const auto ask = [&] {
     uint64_t reached = 0;
     connection_.check(

@@ -48,6 +48,7 @@ class VulkanDevice : public Device {
   }
 
   std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& /*traits*/) override {
+    refuse_if_inherited(Backend::vulkan);
     const Adapter& adapter = connection_.adapter;
     SpirvModule spirv(code);
     // A software driver has no such memory, and gives a group what it asks for.

@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "base/mutex.h"
 #include "base/required.h"
 #include "executor/verdict.h"
 #include "ops/arrays/strided.h"
@@ -16,7 +17,7 @@ void give_back(Foreign* array) {
     delete array;
     return;
   }
-  static std::mutex mutex;
+  static Mutex mutex;
   static std::vector<Foreign*> waiting;
   static bool scheduled = false;
   const auto drain = [](void*) {

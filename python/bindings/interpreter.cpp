@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "base/cancellation.h"
+#include "executor/verdict.h"
 
 namespace turnout::python {
 namespace {
@@ -86,6 +87,7 @@ void watch_interpreter() {
   // Being registered last, the halt comes before every static destructor.
   Py_AtExit([] {
     is_finalized = true;
+    report_all_failures();  // which may wait for another thread
     std::atexit(halt_other_threads);
   });
 }

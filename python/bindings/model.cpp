@@ -163,8 +163,12 @@ nb::dict outputs_of(const Model& model, const std::function<NamedTensors()>& com
   return in_order(ports, std::move(results));
 }
 
-nb::dict run(const Model& model, const Inputs& inputs) {
-  return outputs_of(model, [&, arguments = arguments_of(inputs)] { return model.run(arguments); });
+using OutputDevice = std::optional<std::string>;
+
+nb::dict run(const Model& model, const Inputs& inputs, const OutputDevice& device) {
+  return outputs_of(model, [&, arguments = arguments_of(inputs)] {
+    return model.run(arguments, device.value_or(""));
+  });
 }
 
 nb::dict call(const Model& model, const Inputs& inputs, const std::optional<Inputs>& weights) {
@@ -239,12 +243,13 @@ void bind_model(nb::module_& module) {
   nb::class_<Session>(module, "Session", "One sequence of runs, with a state of its own.")
       .def(
           "run",
-          [](Session& session, const Inputs& inputs) {
+          [](Session& session, const Inputs& inputs, const OutputDevice& device) {
             const NamedTensors arguments = arguments_of(inputs);
             const ReleasedGil released;
-            return session.run(arguments);
+            return session.run(arguments, device.value_or(""));
           },
-          "inputs"_a, "As `Model.run`, without the inputs and outputs that are the state.")
+          "inputs"_a, nb::kw_only(), "device"_a = nb::none(),
+          "As `Model.run`, without the inputs and outputs that are the state.")
       .def("state", &Session::state, WithoutGil(), "Copies, by the names of their inputs.");
 
   nb::class_<Model>(module, "Model", "A compiled model. Several threads may run it at once.")
@@ -292,7 +297,9 @@ void bind_model(nb::module_& module) {
       .def("__call__", &call, "inputs"_a, "weights"_a = nb::none(),
            "The model as a lazy function, from a dict to a dict. `weights` stand in for any of its "
            "own.")
-      .def("run", &run, "inputs"_a, "Takes tensors or arrays by name, and gives tensors by name.");
+      .def("run", &run, "inputs"_a, nb::kw_only(), "device"_a = nb::none(),
+           "Takes tensors or arrays by name, and gives tensors by name. They are on the host, or "
+           "else on `device`. A run that is all on that GPU returns once it is queued.");
   const nb::class_<LoadOptions> options_class(module, "_Options");
   module.def("_options", [](std::string_view caller, const nb::kwargs& keywords) {
     return options_of(caller, by_name(keywords));

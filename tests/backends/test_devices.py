@@ -39,3 +39,24 @@ def test_the_driver_gets_the_shared_memory_that_the_plan_states(tmp_path):
     (stated,) = re.findall(r"shared_bytes = (\d+), .*architecture = sm_90a", outcome.printed)
     assert int(stated) >= 48 << 10
     assert outcome.lines("attribute") == {f"attribute 8 is {stated}"}
+
+
+def test_a_forked_child_never_calls_the_cuda_driver(tmp_path):
+    code = """
+        x = tn.asarray(np.ones(99999, "f"), device="cuda")
+        model = tn.load(DIGITS, "cuda", driver_only=True)
+        if (child := os.fork()) == 0:
+            for use in (x.numpy, lambda: model.run({"image": SAMPLES["image"]})):
+                try:
+                    use()
+                except tn.Error as error:
+                    print(error)
+            del x, use, model
+            tn.release_memory()
+            print(tn.load(DIGITS).device)
+            sys.exit()
+        print(os.waitpid(child, 0)[1])
+    """
+    *errors, device, status = Machine(tmp_path).run(code, cuda="80").printed.splitlines()
+    assert ["cuda was started before this process was forked" in e for e in errors] == [True] * 2
+    assert (device, status) == ("cpu", "0")

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <random>
+
 #include "base/writing.h"
 #include "executor/open_plan.h"
 #include "executor/plan_container.h"
@@ -75,12 +77,45 @@ TEST_F(PlanFile, ARefusalNamesItsCause) {
   EXPECT_THAT(error_for(whole + "xy"), HasSubstr("2 bytes follow its end"));
 }
 
-Plan stored_launches() { return load_plans(TURNOUT_TESTS "/tools/stored/launches1.plan").at(0); }
+constexpr const char* launches_path = TURNOUT_TESTS "/tools/stored/launches1.plan";
+
+Plan stored_launches() { return load_plans(launches_path).at(0); }
 
 TEST_F(PlanFile, LaunchDataIsWrittenWhole) {
   const Plan plan = stored_launches();
   save_plans({&plan, 1}, path_);
   EXPECT_EQ(summarize(load_plans(path_).at(0)), summarize(plan));
+}
+
+TEST_F(PlanFile, ChangedLaunchDataOfEitherVersionIsReadOrRefused) {
+  const Plan plan = stored_launches();
+  save_plans({&plan, 1}, path_);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must repeat
+  for (const auto& source : {path_, std::filesystem::path(launches_path)}) {
+    Container container = read_container(Bytes::copy_of(Bytes::map_file(source).text()));
+    const std::string index(container.blocks[0].text());
+    int refused = 0;
+    constexpr int rounds = 300;
+    for (int round = 0; round < rounds; ++round) {
+      // In CBOR a byte below 24 is a small number, and 244 and 245 are false and true.
+      std::string changed = index;
+      for (int changes = 0; changes < 2;) {
+        char& byte = changed[random() % changed.size()];
+        if (static_cast<uint8_t>(byte + 12) >= 36) continue;
+        byte = static_cast<char>((random() % 36) - 12);
+        ++changes;
+      }
+      container.blocks[0] = Bytes::copy_of(changed);
+      write_container(path_, container);
+      try {
+        summarize(load_plans(path_).at(0));
+      } catch (const Error&) {
+        ++refused;
+      }
+    }
+    EXPECT_GT(refused, 30);
+    EXPECT_LT(refused, rounds);
+  }
 }
 
 template <typename Call, typename Change>

@@ -12,6 +12,7 @@ ACTIVITIES = {
     "converting": "in_background(lambda turn: (x[[1, 2]][:, :2] + tn.asarray([1, 2])).numpy(), 3)",
     "printing": "in_background(lambda turn: repr(x + 1), 3)",
     "factoring": "in_background(lambda turn: tn.linalg.qr(x + tn.eye(256))[1].numpy())",
+    "queuing": "in_background(lambda turn: tn.eval(x @ x @ x, wait=False), 2)",
     "looping": "in_background(lambda turn: endless(tn.asarray(1.0)).numpy(), 2)",
     "running": "in_background(lambda turn: looping.run({'x': 1.0}))",
     "requesting": "in_background(lambda turn: looping.submit({'x': -1.0}).result(), 3)",

@@ -9,6 +9,7 @@ ACTIVITIES = {
     "tracing": "in_background(lambda turn: tn.jit(tn.grad(lambda v: tn.sum(v * v)))(x).numpy())",
     "factoring": "in_background(lambda turn: tn.linalg.qr(x + tn.eye(384))[1].numpy())",
     "requesting": "in_background(lambda turn: model.submit({'x': x}).result(), 2)",
+    "queuing": "in_background(lambda turn: tn.eval(x @ x @ x, wait=False))",
     "looping": "in_background(lambda turn: endless(tn.asarray(1.0)).numpy())",
     "waiting": "in_background(lambda turn: looping.submit({'x': 1.0}).result(), 2)",
 }
@@ -72,6 +73,23 @@ def test_a_child_never_sees_half_of_an_update_in_place(tmp_path):
     assert run(code, tmp_path) == ["True"]
 
 
+def test_a_child_finishes_the_work_that_was_queued(tmp_path):
+    code = """
+        shift = tn.asarray(np.roll(np.eye(768, dtype="f4"), 1, 1))
+        x = tn.asarray(np.eye(768, dtype="f4"))
+        def work():
+            np.testing.assert_array_equal(x, np.roll(np.eye(768), steps, 1) * 2.0**steps)
+        for steps in range(4, 25, 4):
+            for _ in range(4):
+                x = x @ shift * 2
+                tn.eval(x, wait=False)
+            forked(work, sys.exit)
+        work()
+        print("done")
+    """
+    assert run(code, tmp_path) == ["done"]
+
+
 def test_children_draw_their_own_numbers_unless_seeded(tmp_path):
     code = """
         unseeded, seeded = tn.random.default_rng(), tn.random.default_rng(1)
@@ -123,3 +141,64 @@ def test_a_pool_of_forked_processes(tmp_path):
         print([total / 256**2 for total in sums], len(set(draws)))
     """
     assert run(code, tmp_path) == ["[1.0, 2.0, 3.0, 4.0, 5.0, 6.0] 6"]
+
+
+def test_a_session_that_was_running_is_refused(tmp_path):
+    code = """
+        inputs, state = {"total": 0.0, "x": 1.0}, {"total": "next"}
+        step = lambda total, x: {"next": total + endless(x), "y": x + 1}
+        tn.compile(step, "s.plan", inputs=inputs, state=state, targets="cpu")
+        model = tn.load("s.plan")
+        running, resting = model.session(), model.session()
+        resting.run({"x": -1.0})
+        in_background(lambda turn: running.run({"x": 1.0}))
+        await_loop(model)
+        def work():
+            resting.run({"x": -1.0})
+            print(resting.state()["total"].item(), refusal(running.state).split(",")[0])
+        forked(work, sys.exit)
+    """
+    assert run(code, tmp_path) == [
+        "-2.0 cancelled: the process forked during a run of this session"
+    ]
+
+
+@pytest.mark.parametrize("gpu", ["vulkan", "cuda"])
+@pytest.mark.parametrize("leave", ["os._exit", "sys.exit"])
+def test_the_gpu_of_the_parent_is_refused(tmp_path, gpu, leave):
+    code = f"""
+        try:
+            x = tn.asarray(np.ones((64, 64), "f4"), device="{gpu}")
+        except tn.Error as error:
+            sys.exit(print("absent:", error))
+        table = tn.asarray([1.0, 2.0])
+        model = model_of(lambda x: table[tn.astype(x @ x > 0, tn.int32)], x, "{gpu}")
+        model.submit({{"x": x}}).result()
+        in_background(lambda turn, x=x: (x @ x).numpy())
+        def work():
+            global x, model, queued
+            uses = [lambda: (x + 1).numpy(), lambda: (x @ x).numpy(), x.numpy, queued.numpy,
+                    lambda: model.run({{"x": np.ones((64, 64), "f4")}}),
+                    lambda: model.submit({{"x": x}}).result(),
+                    lambda: tn.asarray(np.ones(9999), device="{gpu}").numpy(),
+                    lambda: model_of(tn.sin, 1.0, "{gpu}")]
+            for use in uses:
+                message = refusal(use)
+                assert message.startswith("device_unavailable") and "forked" in message, message
+            del x, model, queued, uses
+            tn.synchronize()
+            tn.release_memory()
+            with tn.options(device="auto"):
+                assert tn.sum(tn.ones((64, 64)) @ tn.ones(64)).item() == 64 * 64
+            assert (tn.ones(3) + 1).numpy()[0] == 2
+            tn.compile(tn.sin, "auto.plan", inputs={{"x": 1.0}})
+            print(tn.load("auto.plan").device)
+        for _ in range(3):
+            queued = model.run({{"x": x}}, device="{gpu}")["output"]
+            forked(work, {leave})
+        print(queued.numpy()[0, 0])
+    """
+    lines = run(code, tmp_path)
+    if lines[0].startswith("absent:"):
+        pytest.skip(lines[0])
+    assert lines == ["cpu", "cpu", "cpu", "2.0"]

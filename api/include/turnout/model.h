@@ -37,7 +37,7 @@ class Session {
   ~Session();
 
   /// As `Model::run`, without the inputs and outputs that are the state.
-  NamedTensors run(const NamedTensors& arguments);
+  NamedTensors run(const NamedTensors& arguments, std::string_view device = {});
 
   /// Copies, by the names of their inputs.
   NamedTensors state() const;
@@ -74,10 +74,14 @@ class Model {
   std::string device() const;
 
   /// Computes the inputs if need be, then the outputs, which are in host memory. A number takes the
-  /// type of its input. Floats or integers of another width are converted, with a notice.
-  NamedTensors run(const NamedTensors& arguments) const;
-  /// The same, but it returns once the inputs are computed. Requests overlap, and may finish in any
-  /// order.
+  /// type of its input. Floats or integers of another width are converted, with a notice. An input
+  /// on the GPU that computes is read where it is.
+  ///
+  /// With a `device`, the outputs are tensors on it. A run that is all on that GPU returns once it
+  /// is queued, and its errors are then thrown where an output is read.
+  NamedTensors run(const NamedTensors& arguments, std::string_view device = {}) const;
+  /// As `run` without a device, but it returns once the inputs are computed. Requests overlap, and
+  /// may finish in any order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
   void submit(const NamedTensors& arguments, std::shared_ptr<Request> request) const;
 

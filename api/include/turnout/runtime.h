@@ -100,12 +100,34 @@ turnout_status turnout_program_find_output(const turnout_program* program, const
 /* Computes every output, and returns when they are complete. Both lists are in the order of the
  * ports and have the program's counts; an empty one may be null.
  *
- * The inputs are in host memory, with any strides and offset, and are only read. Each output is a
- * new row-major tensor in host memory, which the caller owns and which may outlive the program.
- * On failure every output is null. */
+ * The inputs are only read. Those in host memory may have any strides and offset. Those on a CUDA
+ * device of the program are row-major, and are read after the work on its default stream. Each
+ * output is a new row-major tensor in host memory, which the caller owns and which may outlive the
+ * program. On failure every output is null. */
 turnout_status turnout_program_run(const turnout_program* program, const DLTensor* const* inputs,
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count);
+
+enum { TURNOUT_NO_WAIT = 1 };
+
+/* As turnout_program_run, but it fills the caller's tensors, in host memory or on a CUDA device of
+ * the program. They are row-major, have the outputs' types and shapes, and overlap no other tensor
+ * of the call. After a failure their elements are unspecified.
+ *
+ * The tensors on a GPU are all on the same one, and the run begins after the work that `stream` has
+ * been given. That is a cudaStream_t, or null for the default stream.
+ *
+ * `flags` is 0 or TURNOUT_NO_WAIT. With that, a run that is all on that GPU and has its outputs
+ * there returns once it is queued, and the stream's later work begins after it. The GPU memory must
+ * stay valid until then. turnout_program_wait gives the errors that the GPU finds. */
+turnout_status turnout_program_run_into(const turnout_program* program,
+                                        const DLTensor* const* inputs, size_t input_count,
+                                        const DLTensor* const* outputs, size_t output_count,
+                                        void* stream, uint32_t flags);
+
+/* Waits for the queued runs of the program and its sessions. Returns the first error among them
+ * since the last such call. */
+turnout_status turnout_program_wait(const turnout_program* program);
 
 /* Ends the runs in progress, its sessions' too, at their next pass through a loop, with
  * TURNOUT_CANCELLED. Any thread or signal handler may call it. Accepts null. */
@@ -125,6 +147,11 @@ void turnout_session_free(turnout_session* session);
 turnout_status turnout_session_run(turnout_session* session, const DLTensor* const* inputs,
                                    size_t input_count, DLManagedTensor** outputs,
                                    size_t output_count);
+
+/* As turnout_program_run_into, with the state as in turnout_session_run. */
+turnout_status turnout_session_run_into(turnout_session* session, const DLTensor* const* inputs,
+                                        size_t input_count, const DLTensor* const* outputs,
+                                        size_t output_count, void* stream, uint32_t flags);
 
 /* Calls the tensor's deleter, which any thread may do. Accepts null. */
 void turnout_tensor_free(DLManagedTensor* tensor);

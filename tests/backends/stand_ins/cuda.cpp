@@ -1,5 +1,7 @@
 // A libcuda for the GPUs in STAND_IN_CUDA. Each is a capability, and may be `busy` (it does not
 // open), `full` (it gives no memory) or `cramped` (it has no room for kernels). It runs nothing.
+#include <unistd.h>
+
 #include <cstdint>
 #include <cstring>
 
@@ -16,6 +18,13 @@ const std::vector<std::string>& gpus() {
   return *all;
 }
 
+/// The real driver does not survive a fork.
+int answer(int status) {
+  static const pid_t first = getpid();
+  if (getpid() != first) std::abort();
+  return status;
+}
+
 thread_local const std::string* current = nullptr;  // a context is a GPU's traits
 
 }  // namespace
@@ -23,7 +32,7 @@ thread_local const std::string* current = nullptr;  // a context is a GPU's trai
 // NOLINTBEGIN(readability-identifier-naming): NVIDIA's names
 extern "C" {
 
-int cuInit(unsigned /*flags*/) { return gpus().empty() ? no_device : 0; }
+int cuInit(unsigned /*flags*/) { return answer(gpus().empty() ? no_device : 0); }
 
 int cuGetErrorString(int status, const char** text) {
   *text = status == busy ? "the device is busy" : "the stand-in runs nothing";
@@ -80,7 +89,7 @@ int cuDevicePrimaryCtxRetain(const std::string** context, int device) {
 
 int cuCtxSetCurrent(const std::string* context) {
   current = context;
-  return 0;
+  return answer(0);
 }
 
 int cuMemAllocHost_v2(void** address, std::size_t bytes) {
@@ -94,7 +103,7 @@ int cuMemAlloc_v2(void** address, std::size_t bytes) {
 
 int cuMemFree_v2(void* address) {
   std::free(address);
-  return 0;
+  return answer(0);
 }
 
 int cuMemFreeHost(void* address) { return cuMemFree_v2(address); }
@@ -122,7 +131,7 @@ int cuFuncSetAttribute(void* /*function*/, int which, int value) {
 }
 
 #define ANSWER(name, status) \
-  int name() { return status; }
+  int name() { return answer(status); }
 ANSWER(cuDevicePrimaryCtxRelease_v2, 0)
 ANSWER(cuModuleGetFunction, 0)
 ANSWER(cuModuleUnload, 0)
