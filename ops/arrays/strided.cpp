@@ -1,5 +1,8 @@
 #include "ops/arrays/strided.h"
 
+#include <algorithm>
+#include <numeric>
+
 #include "backends/abi.h"
 #include "executor/allocator.h"
 
@@ -30,9 +33,15 @@ Tensor view_of(const StridedArray& array, Allocator* pin) {
   const auto& [span, offset, extents, strides] = array;
   const auto [before, after] = reach_of(extents, strides);
   const bool dense = is_dense(extents, strides);
+  // The longest strides go first, so that no view on the way is much larger than the span.
+  Extents order(extents.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](int64_t axis) {
+    return std::pair(dense ? 0 : -std::abs(array.strides[axis]), axis);
+  });
   Extents directions;
   Shape integers = {offset - before, before + 1 + after};
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
+  for (const int64_t axis : order) {
     const int64_t stride = extents[axis] == 1 || dense ? 0 : strides[axis];
     directions.push_back(std::clamp<int64_t>(stride, -1, 1));
     integers.insert(integers.end(), {extents[axis], std::abs(stride)});
@@ -41,21 +50,24 @@ Tensor view_of(const StridedArray& array, Allocator* pin) {
     Value x = b.slice(in[0], 0, sizes[0], sizes[1]);
     Shape whole;
     Shape stored;
-    for (std::size_t axis = 0; axis < directions.size(); ++axis) {
-      const Size& extent = whole.emplace_back(sizes[2 + (2 * axis)]);
-      stored.push_back(directions[axis] == 0 ? 1 : extent);
-      if (directions[axis] != 0)
-        x = b.add(Op::window, {x}, op::Window{{0}, {extent}, {1}, {sizes[3 + (2 * axis)]}});
+    for (std::size_t i = 0; i < order.size(); ++i) {
+      const Size& extent = whole.emplace_back(sizes[2 + (2 * i)]);
+      stored.push_back(directions[i] == 0 ? 1 : extent);
+      if (directions[i] != 0)
+        x = b.add(Op::window, {x}, op::Window{{0}, {extent}, {1}, {sizes[3 + (2 * i)]}});
     }
     if (dense) return b.reshape(x, whole);
     x = b.reshape(b.slice(x, 0, 0, 1), stored);
-    for (int64_t axis = 0; axis < std::ssize(directions); ++axis) {
-      if (directions[axis] < 0) x = b.flip(x, axis);
+    Extents places(order.size());
+    for (int64_t i = 0; i < std::ssize(order); ++i) {
+      if (directions[i] < 0) x = b.flip(x, i);
+      places[order[i]] = i;
     }
-    return b.broadcast_to(x, whole);
+    return b.permute(b.broadcast_to(x, whole), places);
   };
-  Extents parameters = directions;
-  parameters.push_back(dense ? 1 : 0);
+  Extents parameters = {dense ? 1 : 0};
+  for (const Extents& part : {order, directions})
+    parameters.insert(parameters.end(), part.begin(), part.end());
   Tensor view = lazy::operation("strided", parameters, {lazy::holding(span, pin)}, integers, build);
   view.state()->is_formula = true;
   view.state()->strided = std::make_shared<const StridedArray>(array);

@@ -129,7 +129,11 @@ Allocator* place_for(DlpackDevice device) {
 Tensor import_from_gpu(const Foreign& source, Allocator& place, bool copies) {
   const DType dtype = from_dlpack(source.dtype());
   const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
-  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
+  Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
+  // Bytes wrap around as addresses do. CuPy divides a negative stride as an unsigned number.
+  for (int64_t& stride : strides)
+    stride =
+        static_cast<int64_t>(static_cast<uint64_t>(stride) * byte_width(dtype)) / byte_width(dtype);
   const auto address = reinterpret_cast<int64_t>(source.data());
   if (source.size() != 0 && (address == 0 || address % byte_width(dtype) != 0))
     refuse("the DLPack tensor's data is null, or not aligned to its {} elements", dtype);

@@ -1,5 +1,6 @@
 // Arrays that come from, or go to, NumPy and other libraries.
 #include <nanobind/stl/complex.h>
+#include <nanobind/stl/pair.h>
 
 #include <cstring>
 

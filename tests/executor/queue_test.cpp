@@ -135,7 +135,7 @@ TEST_P(Queued, AFailureThatNobodyCanReadIsRaisedOnceByItsThread) {
   queue(on_host(inputs_for(6, 77))).ready.wait();
   std::jthread([&] { EXPECT_NO_THROW(good.download()); }).join();
   EXPECT_THAT(error_of([&] { good.download(); }),
-              HasSubstr("earlier work has failed: lookup: index 77"));
+              HasSubstr("earlier work has failed: gather 'lookup': index 77"));
   EXPECT_NO_THROW(good.download());
 }
 

@@ -136,7 +136,9 @@ class OldProducer:
 def test_a_capsule_says_whether_it_is_read_only_or_a_copy(device):
     read_only, copied = 1, 2
     x = tn.asarray(GRID, device=device) + 1
-    for copy, flags in [(None, copied), (True, copied)] + [(False, read_only)] * (device == "cpu"):
+    cases = {"cpu": [(None, copied), (False, read_only)], "cuda:0": [(None, 0), (False, 0)]}
+    assert x.__dlpack_device__() == ((2, 0) if device == "cuda:0" else (1, 0))
+    for copy, flags in [(True, copied), *cases.get(device, [(None, copied)])]:
         capsule = x.__dlpack__(max_version=(1, 0), copy=copy)
         assert (Managed.inside(capsule).major, Managed.inside(capsule).flags) == (1, flags)
 
@@ -217,7 +219,7 @@ def test_threads():
 
 def test_results_stay_on_the_chosen_device(device):
     result = tn.asarray(GRID, device=device) + GRID
-    assert_array_equal(np.from_dlpack(result), 2 * GRID)
+    assert_array_equal(np.from_dlpack(result, device="cpu"), 2 * GRID)
     assert (result.device, result.is_pinned) == (device, True)
     assert result.to_device("cpu").device == "cpu"
     if device != "cpu":

@@ -118,8 +118,11 @@ def test_a_loop_of_steps_that_reads_nothing_still_learns_of_a_failure(device):
 
 
 def product_of_products(x, power):
-    wide = x[:, None] * x[None, :]  # 4 MB for 1,000 elements, which a product needs whole
-    return tn.sum((wide**power) @ wide).item()
+    def record():
+        wide = x[:, None] * x[None, :]  # 4 MB for 1,000 elements, which a product needs whole
+        return tn.sum((wide**power) @ wide @ wide)
+
+    return record().item()
 
 
 def test_plans_share_working_memory_that_is_counted(device):

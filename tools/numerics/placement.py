@@ -40,7 +40,7 @@ def product(x: Any, data: Any, matrix: Any) -> Any:
 class Loop:
     """Its data come from the host, and are pinned only if `options` are empty."""
 
-    def __init__(self, step: Pass, data: Any, device: str | None, **options: Any) -> None:
+    def __init__(self, step: Pass, data: Any, device: str | None, /, **options: Any) -> None:
         self.step, self.options = step, options
         self.passes = min(max(10**7 // data.size, 2), 40)
         self.data = tn.asarray(data, device=device, copy=None if device else False)
