@@ -148,6 +148,7 @@ class Updates {
         {pin, batch.arguments.size(), own[0].state()->type, own.back().state()->type});
     for (const Tensor& x : own) batch.arguments.push_back(lazy::flat_value_of(x));
     batch.arguments[members_.back().first_argument + 1].verdict.reset();  // `step` has seen to it
+    batch.follow(batch.arguments[members_.back().first_argument + 1]);    // the gradient
     batch.call(function, own.size());
   }
 

@@ -16,6 +16,10 @@ constexpr int64_t least_counted_bytes = 64 << 10;
 /// the budget. Gives `State::examined` for its results.
 int64_t limit_backlog(const Tensors& operands);
 
+/// Notes a result that is small beside an operand. A list of such results is no chain, but keeps as
+/// much alive, so this thread examines them together.
+void note_summary(const Tensor& result);
+
 /// The budget is at most a quarter of the lowest limit.
 void note_memory_limit(const Allocator& place, int64_t bytes);
 

@@ -35,21 +35,18 @@ void Batch::call(const Function& function, std::size_t count) {
     trace_.outputs.push_back(static_cast<int>(trace_.outputs.size()));
 }
 
-/// An update is less work than moving its operands, so it follows the gradients: it leaves the CPU
-/// for the GPU that holds most of them, if that is more than a little.
+void Batch::follow(const DeviceArray& argument) {
+  if (settings_.value_or(nullptr))
+    followed_[argument.device] += byte_count(argument.array.dtype(), argument.array.extents());
+}
+
 Allocator& Batch::unpinned_place() const {
   const Settings* const settings = settings_.value_or(nullptr);
   if (!settings || settings->places.empty()) return host();
-  const auto weight_at = [&](const Allocator* place) {
-    constexpr int64_t favour_of_gpus = 4;  // beside a gradient are its parameter and their state
-    int64_t bytes = 0;
-    for (const DeviceArray& argument : arguments) {
-      if (argument.device == holder_of(*place))
-        bytes += byte_count(argument.array.dtype(), argument.array.extents());
-    }
-    return holder_of(*place) ? favour_of_gpus * bytes : bytes;
-  };
-  return **std::ranges::max_element(settings->places, {}, weight_at);
+  return **std::ranges::max_element(settings->places, {}, [&](const Allocator* place) {
+    const auto found = followed_.find(holder_of(*place));
+    return found == followed_.end() ? 0 : found->second;
+  });
 }
 
 std::vector<DeviceArray> Batch::run(Allocator* pin, bool overwrites) {

@@ -19,6 +19,9 @@ class Batch {
   Function define(Traced traced);
   /// Adds a call on the last `count` of `arguments`.
   void call(const Function& function, std::size_t count);
+  /// An update is less work than moving its operands. So where the options leave a choice of
+  /// devices, the batch runs on the one that holds most of what it `follow`s.
+  void follow(const DeviceArray& argument);
   /// The results of all calls in a row. If it `overwrites`, they may take over the arguments that
   /// nothing else holds. It then only queues a GPU's work. An error leaves those as they were.
   /// `pin` is null if no operand is pinned.
@@ -31,7 +34,8 @@ class Batch {
   Allocator& unpinned_place() const;
 
   std::optional<const Settings*> settings_;
-  Trace trace_;  // until it runs, an operand from 0 on is an argument
+  std::map<const Device*, int64_t> followed_;  // bytes
+  Trace trace_;                                // until it runs, an operand from 0 on is an argument
   Tensors hidden_;
   std::unordered_map<const State*, int> slots_;  // of the hidden operands
 };

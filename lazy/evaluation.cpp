@@ -214,8 +214,11 @@ class Evaluation {
     }
     if (!waits && found_.trace.steps.size() > 1) options.independent = independent_outputs();
     try {
-      if (waits) return compiled.program->run(inputs_.arrays, options);
-      return start({plan, compiled.program.get()}, inputs_.arrays, std::move(options));
+      std::vector<DeviceArray> values =
+          waits ? compiled.program->run(inputs_.arrays, options)
+                : start({plan, compiled.program.get()}, inputs_.arrays, std::move(options));
+      for (const Donation::Dying& donor : donors) state_of(donor).value.reset();
+      return values;
     } catch (const Error& error) {
       if (!compiled.has_checks || error.code() == ErrorCode::out_of_memory) throw;
       for (const Donation::Dying& donor : donors) {

@@ -6,9 +6,9 @@
 
 #include "base/cancellation.h"
 #include "base/log.h"
+#include "base/thread_slot.h"
 #include "ir/views.h"
 #include "lazy/telemetry.h"
-#include "lazy/thread_number.h"
 
 namespace turnout::lazy {
 namespace {
@@ -93,7 +93,7 @@ class PlanCache {
   }
 
   CompiledPointer find(const PlanKey& key, const Inputs& inputs) {
-    Shortcuts& own = shortcuts_[thread_stripe()];
+    Shortcuts& own = shortcuts_.own();
     {
       const std::scoped_lock lock(own.mutex);
       if (const auto found = own.plans.find(key.words); found != own.plans.end())
@@ -133,16 +133,16 @@ class PlanCache {
     std::map<Extents, Variants> dropped;  // freed after the lock
     const std::scoped_lock lock(mutex_);
     dropped.swap(entries_);
-    for (Shortcuts& each : shortcuts_) {
+    shortcuts_.for_each([&](Shortcuts& each) {
       const std::scoped_lock own_lock(each.mutex);
       each.plans.clear();
-    }
+    });
   }
 
  private:
   /// The plans that a few threads have used, by whole keys. Each has a reference count of its own,
   /// so threads that run one plan write to no common memory here.
-  struct alignas(128) Shortcuts {
+  struct Shortcuts {
     Mutex mutex;
     std::unordered_map<Extents, CompiledPointer, ExtentsHash> plans;
   };
@@ -162,7 +162,7 @@ class PlanCache {
     if (entry == entries_.end()) return nullptr;
     for (Variant& variant : entry->second) {
       if (!variant.accepts(inputs)) continue;
-      Shortcuts& own = shortcuts_[thread_stripe()];
+      Shortcuts& own = shortcuts_.own();
       const std::scoped_lock lock(own.mutex);
       if (own.plans.size() >= most_shortcuts) own.plans.clear();
       return touched(own.plans[key.words] = with_own_count(variant.compiled));
@@ -186,16 +186,16 @@ class PlanCache {
     if (variants.size() == most_variants)
       dropped.splice(dropped.end(), variants, std::prev(variants.end()));
     for (const Variant& gone : dropped) {
-      for (Shortcuts& each : shortcuts_) {
+      shortcuts_.for_each([&](Shortcuts& each) {
         const std::scoped_lock own_lock(each.mutex);
         std::erase_if(each.plans, [&](const auto& plan) { return plan.second == gone.compiled; });
-      }
+      });
     }
     ++clock_;
     return touched(variants.emplace_front(std::move(variant)).compiled);
   }
 
-  std::array<Shortcuts, stripe_count> shortcuts_;
+  PerThread<Shortcuts> shortcuts_;
   alignas(128) std::atomic<uint64_t> clock_ = 0;
   alignas(128) Mutex mutex_;  // for the rest; taken before that of any Shortcuts
   std::map<Extents, Variants> entries_;

@@ -77,7 +77,7 @@ void note_read(const State& state) {
 
 Array read_on_host(const Tensor& tensor) {
   note_read(*tensor.state());
-  return download(value_for(tensor, host(), false));
+  return download(value_of(tensor));  // never a kept copy, which the caller may write to
 }
 
 bool is_fresh(const State& state) { return state.value && !state.value->memory && !state.was_used; }

@@ -70,6 +70,7 @@ struct Recorded {
   int64_t examined;
   uint64_t level;
   int depth = 1;
+  bool reads_much = false;
 
   Recorded(RecipePointer recipe, Tensors operands, Shape integers, uint64_t level,
            const Provenance* provenance)
@@ -82,6 +83,7 @@ struct Recorded {
              pin->device()->info().name, state.pin->device()->info().name);
       }
       if (state.pin) pin = state.pin;
+      reads_much |= bytes_of(state) >= least_counted_bytes;
       if (state.depth == 0 && state.level == 0) expect_value(state);
       if (state.depth >= deepest && state.level == 0) evaluate({operand}, Waiting::on_the_cpu);
       depth = std::max(depth, state.depth + recipe->weight);
@@ -110,6 +112,14 @@ struct Recorded {
     state->call = call;
     call->results.push_back(state);
     return Tensor(std::move(state));
+  }
+
+  /// Once all results are made.
+  void finish(const Tensor& first) const {
+    const State& state = *first.state();
+    if (reads_much && level == 0 && bytes_of(state) < least_counted_bytes &&
+        !is_quantized(state.type->dtype))
+      note_summary(first);
   }
 };
 
@@ -163,6 +173,7 @@ Tensors record(RecipePointer recipe, Tensors operands, Shape integers,
   results.reserve(count);
   recorded.call->results.reserve(count);
   while (results.size() < count) results.push_back(recorded.next_result());
+  if (count != 0) recorded.finish(results[0]);
   return results;
 }
 
@@ -170,8 +181,11 @@ Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers) {
   if (Building::innermost())
     return record(std::move(recipe), std::move(operands), std::move(integers))[0];
   const uint64_t level = level_of(operands, integers);
-  return Recorded(std::move(recipe), std::move(operands), std::move(integers), level, nullptr)
-      .next_result();
+  const Recorded recorded(std::move(recipe), std::move(operands), std::move(integers), level,
+                          nullptr);
+  Tensor result = recorded.next_result();
+  recorded.finish(result);
+  return result;
 }
 
 Tensor placeholder(Type type, uint64_t level) {

@@ -4,22 +4,20 @@
 #include <mutex>
 
 #include "base/mutex.h"
-#include "lazy/thread_number.h"
+#include "base/thread_slot.h"
 #include "turnout/tensor.h"
 
 namespace turnout {
 namespace {
 
-struct alignas(128) Counts {
+struct Counts {
   std::atomic<int64_t> compilations, runs, launches, to_device, to_host;
 };
-constinit std::array<Counts, lazy::stripe_count> stripes{};
-
-Counts& own_counts() { return stripes[lazy::thread_stripe()]; }
+constinit PerThread<Counts> counts{};
 
 int64_t total(std::atomic<int64_t> Counts::* count) {
   int64_t sum = 0;
-  for (const Counts& stripe : stripes) sum += stripe.*count;
+  counts.for_each([&](const Counts& each) { sum += each.*count; });
   return sum;
 }
 
@@ -56,17 +54,17 @@ void add(Telemetry& sum, const Telemetry& more) {
 
 }  // namespace
 
-void lazy::count_compilation() { ++own_counts().compilations; }
+void lazy::count_compilation() { ++counts.own().compilations; }
 
 void lazy::count_run(int64_t launches) {
-  Counts& own = own_counts();
+  Counts& own = counts.own();
   ++own.runs;
   own.launches += launches;
 }
 
 void lazy::count_transfers(int64_t to_device, int64_t to_host) {
-  own_counts().to_device += to_device;
-  own_counts().to_host += to_host;
+  counts.own().to_device += to_device;
+  counts.own().to_host += to_host;
 }
 
 void lazy::enroll(const Program& program) {
@@ -100,7 +98,7 @@ void reset_telemetry() {
   const std::scoped_lock lock(programs().mutex);
   programs().retired = {};
   for (const Program* program : programs().alive) program->recorder().reset();
-  for (Counts& stripe : stripes) stripe.to_device = stripe.to_host = 0;
+  counts.for_each([](Counts& each) { each.to_device = each.to_host = 0; });
 }
 
 void time_kernels(bool on) {

@@ -5,7 +5,6 @@
 
 #include "base/cancellation.h"
 #include "lazy/building.h"
-#include "lazy/thread_number.h"
 
 namespace turnout::lazy {
 namespace {
@@ -15,9 +14,12 @@ constexpr int thread_shift = 16;
 constexpr int generation_shift = 48;
 
 uint64_t new_token() {
+  static constinit std::atomic<uint32_t> threads = 0;
+  static constinit thread_local uint32_t thread = 0;
   static constinit thread_local uint16_t count = 0;
-  return (uint64_t{process_generation()} << generation_shift) |
-         (uint64_t{thread_number()} << thread_shift) | ++count;
+  if (thread == 0) thread = ++threads;
+  return (uint64_t{process_generation()} << generation_shift) | (uint64_t{thread} << thread_shift) |
+         ++count;
 }
 
 /// The threads of a parent process will never let go.

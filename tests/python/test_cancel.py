@@ -172,3 +172,20 @@ def test_ctrl_c_ends_a_compilation(tmp_path):
     printed = subprocess.check_output(command, env=settings, timeout=120, text=True)
     assert printed.splitlines() == ["1 2.0", "2 2.0", "2 2.0", "2 2.0"]
     assert not (tmp_path / "f.plan").exists()
+
+
+def test_a_forked_child_computes_what_a_thread_of_its_parent_had_claimed():
+    program = """
+import os, threading, time, numpy as np, turnout as tn
+shared = tn.asarray(np.ones(3, np.float32)) * 2
+endless = tn.while_loop(lambda s: tn.sum(s) > 0, tn.abs, shared)
+threading.Thread(target=tn.eval, args=[endless], daemon=True).start()
+while tn.statistics().runs == 0:
+    time.sleep(0.01)
+if os.fork() == 0:
+    os._exit(int(tn.sum(shared).item()))
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", program]
+    assert subprocess.check_output(command, env=settings, timeout=90) == b"6\n"

@@ -11,17 +11,42 @@ ROWS, COLUMNS = 2048, 64
 BYTES = 4 * ROWS * COLUMNS
 
 
-def test_a_running_total_lets_go_of_its_batches():
+def running_total(batches):
+    total = tn.zeros(())
+    for batch in batches:
+        total = total + tn.max(batch * 2)
+    return total.item()
+
+
+def running_sum(batches):
+    return tn.max(sum(batches) * 2).item()
+
+
+def listed(batches):
+    return sum(map(float, [tn.max(batch) + tn.min(batch) for batch in batches]))
+
+
+@pytest.mark.parametrize("consume", [running_total, running_sum, listed])
+def test_pending_work_lets_go_of_its_batches(consume):
     alive = weakref.WeakValueDictionary()
-    total, most = tn.zeros(()), 0
-    before = tn.statistics()
-    for i in range(100):
-        batch = alive[i] = np.full(1 << 22, i, np.float32)
-        total = total + tn.max(tn.asarray(batch, copy=False) * 2)
-        most = max(most, len(alive))
-    assert total.item() == 9900
-    assert most * batch.nbytes <= 384 << 20
-    assert tn.statistics().compilations - before.compilations <= 4
+
+    def batches():
+        for i in range(100):
+            batch = alive[i] = np.full(1 << 22, i, np.float32)
+            assert len(alive) * batch.nbytes <= 400 << 20
+            yield tn.asarray(batch, copy=False)
+
+    before = tn.statistics().compilations
+    assert consume(batches()) == 9900
+    assert tn.statistics().compilations - before <= 6
+
+
+def test_an_error_in_a_list_of_results_waits_until_it_is_read():
+    large = np.ones(1 << 24, np.float32)
+    picks = [tn.asarray(large, copy=False)[tn.asarray(i << 21)] for i in range(16)]
+    assert picks[0].is_evaluated
+    with pytest.raises(IndexError):
+        picks[8].item()
 
 
 def test_a_memory_limit_makes_it_let_go_sooner(device):

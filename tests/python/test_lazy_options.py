@@ -194,6 +194,16 @@ def test_an_optimizer_step_follows_the_options(gpu):
     assert (params["w"].numpy() == 0.375).all()
 
 
+def test_an_optimizer_step_with_a_choice_follows_the_gradients(gpu):
+    params, optimizer = [tn.asarray(np.ones(100, np.float32))], tn.optim.Adam()
+    for device in (gpu, "cpu"):
+        with tn.options(device=device):
+            gradients = [params[0] * 2]
+        with tn.options(device=f"cpu,{gpu}"):
+            params = optimizer.step(params, gradients)
+        assert params[0].device == device
+
+
 @pytest.mark.parametrize("size", [100, 300_000])
 def test_auto_is_right_wherever_it_runs(device, size):
     data = np.linspace(0, 1, size, dtype=np.float32)

@@ -70,4 +70,4 @@ def test_placement_agrees_with_both_devices(capsys):
     from tools.numerics.placement import placement
 
     assert run_workload("placement", lambda gpu: placement(gpu, small=True), ["vulkan"], 1, 1e-3)
-    assert capsys.readouterr().out.count("x vulkan") == 9
+    assert capsys.readouterr().out.count("x vulkan") == 12

@@ -27,6 +27,12 @@ def chain(x: Any, data: Any, _: Any) -> Any:
     return x
 
 
+def queued(x: Any, data: Any, _: Any) -> Any:
+    x = tn.tanh(x * 0.5 + data)
+    tn.eval(x, wait=False)
+    return x
+
+
 def reduction(level: Any, data: Any, _: Any) -> Any:
     return float(tn.mean(tn.abs(data - level)))
 
@@ -51,6 +57,7 @@ class Loop:
         with tn.options(**self.options):
             for _ in range(self.passes):
                 self.carried = self.step(self.carried, self.data, self.matrix)
+        tn.eval(self.carried)
         return self.carried
 
 
@@ -80,7 +87,7 @@ def contest(step: Pass, data: Any, gpu: str) -> Contest:
 def placement(device: str, small: bool = False) -> Iterator[Entry]:
     sizes = SIZES[:3] if small else SIZES
     values = np.random.default_rng(0).random(sizes[-1], np.float32)
-    for step in (chain, reduction, product):
+    for step in (chain, queued, reduction, product):
         for size in sizes:
             data = values[:size].reshape(-1, WIDTH)
             yield f"{step.__name__} of {size:,}", functools.partial(contest, step, data, device)
