@@ -93,6 +93,7 @@ class Evaluation {
     const Ledger::Choice choice = ledger->choose(found_.leaves);
     Allocator& place = *places[choice.device];
     try {
+      if (choice.is_obvious) return attempt_at(place, nullptr, choice);
       if (!choice.needs_price) return attempt_at(place, ledger, choice);
       const double seconds = price_at(place);
       ledger->set_price(choice.device, seconds,

@@ -10,8 +10,8 @@
 namespace turnout::lazy {
 namespace {
 
-/// What it costs the host to queue a run on a GPU.
-constexpr double queueing_seconds = 5e-6;
+/// What it costs the host to queue a run on a GPU, and twice that to wait for it too.
+double least_gpu_seconds(bool waits) { return waits ? 10e-6 : 5e-6; }
 
 struct Ledgers {
   Mutex mutex;
@@ -90,7 +90,7 @@ void Ledger::update_seconds(Candidate& candidate) const {
   if (candidate.is_gpu) {
     // Runs that nothing waits for overlap with the host and with each other's submission.
     if (!waits_) seconds -= candidate.link_seconds;
-    seconds = std::max(seconds, (waits_ ? 2 : 1) * queueing_seconds);
+    seconds = std::max(seconds, least_gpu_seconds(waits_));
   }
   candidate.seconds = seconds;
 }
@@ -124,6 +124,13 @@ Ledger::Candidate& Ledger::cheapest(Cost cost, const Candidate* other_than) {
 }
 
 Ledger::Choice Ledger::choose(const Tensors& leaves) {
+  const auto is_on_host = [](const Tensor& leaf) {
+    return !leaf.state()->value || !leaf.state()->value->device;
+  };
+  if (const int left = obvious_runs_; left > 0 && std::ranges::all_of(leaves, is_on_host)) {
+    obvious_runs_.store(left - 1, std::memory_order_relaxed);
+    return {.device = host_, .is_obvious = true};
+  }
   const std::scoped_lock lock(mutex_);
   if (reads_ != 0 || new_reads_ != 0) {
     constexpr double weight = 0.25;
@@ -152,6 +159,11 @@ Ledger::Choice Ledger::choose(const Tensors& leaves) {
     }
   }
   const bool is_trial = chosen->runs <= enough_samples;
+  // Work this small would lose a tenth of its time to the comparison.
+  if (!chosen->is_gpu && !is_trial && chosen->seconds < least_gpu_seconds(waits_)) {
+    host_ = device;
+    obvious_runs_ = 63;
+  }
   return {device, false, is_trial && !is_deterministic_};
 }
 
@@ -205,6 +217,7 @@ void Ledger::note_read(int64_t bytes) {
 bool Ledger::avoid(std::size_t device) {
   constexpr int runs_to_avoid = 1000;
   const std::scoped_lock lock(mutex_);
+  obvious_runs_ = 0;
   candidates_[device].avoided_runs = runs_to_avoid;
   if (std::ranges::count(candidates_, 0, &Candidate::avoided_runs) > 0) return true;
   for (Candidate& candidate : candidates_) candidate.avoided_runs = 0;

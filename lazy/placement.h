@@ -19,6 +19,8 @@ class Ledger {
     std::size_t device;  // among the places of the settings
     bool needs_price;    // if so, nothing is chosen yet: call `set_price`, and ask again
     bool is_trial;       // whether the run should be waited for, so that it can be observed
+    bool is_obvious =
+        false;  // if so, neither the run nor the reads of its results need be reported
   };
 
   /// With `waits`, the host does nothing else until the work is done.
@@ -68,6 +70,8 @@ class Ledger {
   Mutex mutex_;
   bool waits_, is_deterministic_;
   std::vector<Candidate> candidates_;
+  std::atomic<int> obvious_runs_ = 0;  // that go to `host_` before the next comparison
+  std::atomic<std::size_t> host_ = 0;
   Candidate* moved_to_ = nullptr;  // by the last choice
   double last_move_ = 0;
   std::atomic<int64_t> new_reads_ = 0, new_bytes_read_ = 0;

@@ -44,13 +44,13 @@ def product(x: Any, data: Any, matrix: Any) -> Any:
 
 
 class Loop:
-    """Its data come from the host, and are pinned only if `options` are empty."""
+    """Its data come from the host, and stay unpinned without a `pin`."""
 
-    def __init__(self, step: Pass, data: Any, device: str | None, /, **options: Any) -> None:
+    def __init__(self, step: Pass, data: Any, pin: str | None, **options: Any) -> None:
         self.step, self.options = step, options
         self.passes = min(max(10**7 // data.size, 2), 40)
-        self.data = tn.asarray(data, device=device, copy=None if device else False)
-        self.matrix = tn.asarray(np.eye(WIDTH, k=1, dtype=np.float32) / 2, device=device)
+        self.data = tn.asarray(data, device=pin, copy=None if pin else False)
+        self.matrix = tn.asarray(np.eye(WIDTH, k=1, dtype=np.float32) / 2, device=pin)
         self.carried = 0.25 if step is reduction else self.data
 
     def __call__(self) -> Any:
