@@ -82,6 +82,9 @@ using Table = std::initializer_list<std::pair<const char*, Pointer>>;
 
 /// A Python number as a weak number, or a copy of a NumPy array or scalar. Nothing for the rest.
 std::optional<Tensor> to_operand(nb::handle object) noexcept;
+/// Before a donation, parts a Python object from its copies, which then keep the value.
+void detach(Tensor& x);
+
 /// Computes the value, with the GIL released.
 Array read(const Tensor& x);
 /// NumPy's name, where NumPy has the type.

@@ -45,20 +45,16 @@ std::string represent(const Tensor& x) {
                      x.device());
 }
 
-/// Before a donation, parts each object from its copies, which then keep the value.
-void detach(const nb::list& objects) {
-  for (const nb::handle object : objects) {
-    auto& x = nb::cast<Tensor&>(object);
-    if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) continue;
-    if (!x.is_evaluated()) {
-      const ReleasedGil released;
-      lazy::evaluate({x}, lazy::Waiting::on_the_cpu);
-    }
-    if (x.state()->value) x = lazy::holding(lazy::value_of(x), x.state()->pin);
-  }
-}
-
 }  // namespace
+
+void detach(Tensor& x) {
+  if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) return;
+  if (!x.is_evaluated()) {
+    const ReleasedGil released;
+    lazy::evaluate({x}, lazy::Waiting::on_the_cpu);
+  }
+  if (x.state()->value) x = lazy::holding(lazy::value_of(x), x.state()->pin);
+}
 
 nb::class_<Tensor> bind_tensor(nb::module_& module) {
   nb::class_<Tensor> tensor(module, "Tensor", "An array, computed when it is read.");
@@ -126,7 +122,9 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
       .def("__copy__", [](const Tensor& x) { return x; })
       .def("__deepcopy__", [](const Tensor& x, nb::handle) { return x; })
       .def("__repr__", &represent);
-  module.def("_detach", &detach);
+  module.def("_detach", [](const nb::list& objects) {
+    for (const nb::handle object : objects) detach(nb::cast<Tensor&>(object));
+  });
   module.def("_rebind", [](Tensor& x, const Tensor& value) {
     const bool differs = x.state() != value.state();
     if (differs) x = value;

@@ -53,12 +53,9 @@ def eval(*trees: Any, wait: bool = True) -> None:
 
     Without `wait` it returns once the work is queued. An error is then raised by the read.
     """
-    plain = _core._plain_leaves(trees)
-    if plain is None:
+    if not _core._eval_plain(trees, bool(wait)):
         leaves = _trees.flatten(trees, is_leaf=lambda value: isinstance(value, Tensor))[0]
-    else:
-        leaves = plain[1]
-    _core._eval(leaves, bool(wait))
+        _core._eval(leaves, bool(wait))
 
 
 def asarray(

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, NamedTuple, ParamSpec, TypeVar, overload
 
 import numpy as np
 
@@ -34,24 +34,15 @@ class _Flat:
         return outputs
 
 
-class _Traces:
-    """Those for one structure of arguments. Each is tagged with its result's place in `results`."""
+class _Traces(NamedTuple):
+    """Those for one structure of arguments, as `_core._replay` takes them."""
 
-    def __init__(
-        self, function: Function, structure: Structure, jitted: _core._Jit, donated: list[int]
-    ) -> None:
-        results: list[tuple[Structure, Callable[[list[Tensor]], Any]]] = []
-
-        def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
-            positional, named = unflatten(structure, placeholders)
-            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
-                outputs, result = _flatten_objects(function(*positional, **named))
-            if all(result != known for known, _ in results):
-                results.append((result, _trees.builder(result)))
-            return outputs, [known for known, _ in results].index(result)
-
-        self.record, self.results, self.call = record, results, jitted.call
-        self.donated = donated
+    jitted: _core._Jit
+    record: Callable[[list[Tensor]], tuple[list[Tensor], int]]
+    # By the tag of a trace: the structure of its result, and what builds that.
+    results: list[tuple[Structure, Callable[[list[Tensor]], Any]]]
+    order: list[int] | None
+    donated: list[int]
 
 
 def _is_traced(value: Any) -> bool:
@@ -132,27 +123,33 @@ def jit(
             for position, own in (symbolic or {}).items()
             for leaf in _leaves_of(structure, position)
         }
-        return _Traces(function, structure, with_options(donate, axes, changes), donate)
+        results: list[tuple[Structure, Callable[[list[Tensor]], Any]]] = []
 
-    # By what `_plain_leaves` says of the arguments: their traces, and the order of their leaves.
-    shortcuts: dict[tuple[Any, ...], tuple[_Traces, list[int] | None]] = {}
+        def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
+            positional, named = unflatten(structure, placeholders)
+            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
+                outputs, result = _flatten_objects(function(*positional, **named))
+            if all(result != known for known, _ in results):
+                results.append((result, _trees.builder(result)))
+            return outputs, [known for known, _ in results].index(result)
+
+        order = _trees.sorting_order(structure)
+        return _Traces(with_options(donate, axes, changes), record, results, order, donate)
+
+    shortcuts: dict[bytes, _Traces] = {}
 
     @functools.wraps(function)
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
-        plain = _core._plain_leaves((args, kwargs))
-        if plain is not None and (shortcut := shortcuts.get(plain[0])) is not None:
-            traces, order = shortcut
-            inputs = plain[1] if order is None else [plain[1][i] for i in order]
-        else:
-            inputs, structure = _flatten_objects((args, kwargs))
-            traces = traces_for(structure)
-            if plain is not None:
-                if len(shortcuts) >= _TRACES_KEPT:
-                    shortcuts.clear()
-                shortcuts[plain[0]] = traces, _trees.sorting_order(structure)
-        if traces.donated:
-            _core._detach([inputs[i] for i in traces.donated])
-        outputs, tag = traces.call(traces.record, inputs)
+        if (result := _core._replay(shortcuts, args, kwargs)) is not shortcuts:
+            return result
+        inputs, structure = _flatten_objects((args, kwargs))
+        traces = traces_for(structure)
+        _core._detach([inputs[i] for i in traces.donated])
+        if (key := _core._plain_key(args, kwargs)) is not None:
+            if len(shortcuts) >= _TRACES_KEPT:
+                shortcuts.clear()
+            shortcuts[key] = traces
+        outputs, tag = traces.jitted.call(traces.record, inputs)
         return traces.results[tag][1](outputs)
 
     return jitted

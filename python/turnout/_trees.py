@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -122,11 +121,9 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def builder(structure: Structure) -> Callable[[list[Tensor]], Any]:
     """`unflatten` for one structure, at no cost for the commonest."""
-    if structure is None:
-        return operator.itemgetter(0)
-    is_flat = isinstance(structure, Node) and all(each is None for each in structure.children)
-    if is_flat and structure.kind in (list, tuple):
-        return structure.kind
+    if isinstance(structure, Node) and structure.kind in (list, tuple):
+        if all(child is None for child in structure.children):
+            return structure.kind
     return functools.partial(unflatten, structure)
 
 
