@@ -102,11 +102,13 @@ void Ledger::estimate(Candidate& candidate, const Tensors& leaves) const {
   candidate.each_run += transfer_seconds(candidate, reads_, bytes_read_);
   for (const Tensor& leaf : leaves) {
     const State& state = *leaf.state();
-    if (!state.value || is_passed_from_host(state)) continue;  // its copy is part of a run
+    if (!state.value) continue;
+    const Device* const holder = state.value->device;
+    if (is_passed_from_host(state)) continue;  // its copy is part of a run
     const auto bytes = static_cast<double>(bytes_of(state));
     double move = transfer_seconds(candidate, 1, bytes);
     for (const Candidate& other : candidates_) {
-      if (&other != &candidate && holder_of(*other.place) == state.value->device)
+      if (&other != &candidate && holder_of(*other.place) == holder)
         move += transfer_seconds(other, 1, bytes);
     }
     candidate.whole_move += move;

@@ -152,7 +152,7 @@ class PlanCache {
   }
 
   /// The clock moves only with a compilation, so a loop that has its plans only reads here.
-  const CompiledPointer& touched(const CompiledPointer& compiled) const {
+  CompiledPointer touched(CompiledPointer compiled) const {
     if (const uint64_t now = clock_; compiled->last_use != now) compiled->last_use = now;
     return compiled;
   }

@@ -84,7 +84,7 @@ bool is_fresh(const State& state) { return state.value && !state.value->memory &
 
 bool is_passed_from_host(const State& state) {
   constexpr int64_t most_bytes = 256 << 10;
-  return is_fresh(state) && !state.value->device && bytes_of(state) <= most_bytes;
+  return state.value && !state.value->device && is_fresh(state) && bytes_of(state) <= most_bytes;
 }
 
 bool lies_at(const State& state, const Allocator& place) {
