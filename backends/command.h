@@ -96,6 +96,7 @@ struct Command {
   bool is_timed = false;
   /// Of a library, whose `arguments` are then only its buffers.
   std::shared_ptr<const LibraryArguments> call;
+  bool spares_memory = false;  // whether the library should do without a workspace if it can
 };
 
 class Queue;

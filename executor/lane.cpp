@@ -169,23 +169,36 @@ Queue& Lane::queue_on(int device) {
   return own ? *own : open.queue();
 }
 
+/// A plan with a limit of its own keeps count of its memory.
+Allocator* Lane::lender_on(int device) const {
+  return loaded_.is_limited(device) ? nullptr : ports_.allocator_on(device);
+}
+
+std::shared_ptr<Memory> Lane::workspace_on(int device, int64_t bytes) {
+  if (Allocator* lender = lender_on(device)) return lender->borrow(bytes);
+  std::vector<std::shared_ptr<Memory>>& kept = stations_[device].workspaces;
+  const auto is_idle = [](const std::shared_ptr<Memory>& block) { return block.use_count() == 1; };
+  std::ranges::sort(kept, {}, &Memory::size);
+  for (const std::shared_ptr<Memory>& block : kept) {
+    if (is_idle(block) && block->size >= bytes) return block;
+  }
+  if (const auto small = std::ranges::find_if(kept, is_idle); small != kept.end()) {
+    queue_on(device).last().wait();
+    kept.erase(small);
+  }
+  return kept.emplace_back(loaded_.allocate(device, bytes));
+}
+
 Event Lane::submit(int device, Recording& recording) {
-  return queue_on(device).submit(recording, [this, device](int64_t bytes) {
-    if (Allocator* lender = ports_.allocator_on(device)) return lender->borrow(bytes);
-    std::shared_ptr<Allocator>& own = stations_[device].workspaces;
-    if (!own) own = std::make_shared<Allocator>(loaded_.devices[device]);
-    return own->borrow(bytes);
-  });
+  return queue_on(device).submit(
+      recording, [this, device](int64_t bytes) { return workspace_on(device, bytes); });
 }
 
 void Lane::provide(const Frame& frame) {
   for (const auto& [slot, bytes] : frame.arenas) {
     if (slot->block && slot->block->size >= bytes) continue;
     if (slot->block && !slot->is_borrowed) last_.event.wait();
-    // A plan with a limit of its own keeps count of its memory.
-    const bool borrows = plan_.devices[slot->device].memory_limit == INT64_MAX;
-    arenas_.provide(*slot, bytes, borrows ? ports_.allocator_on(slot->device) : nullptr,
-                    frame.bindings > 0);
+    arenas_.provide(*slot, bytes, lender_on(slot->device), frame.bindings > 0);
     if (slot->is_borrowed) borrowed_bytes_[slot->device] += bytes;
   }
 }

@@ -35,8 +35,8 @@ class Lane final : private RunContext {
   };
   /// What it has on one of the plan's devices.
   struct Station {
-    std::unique_ptr<Queue> queue;           // for runs without an allocator
-    std::shared_ptr<Allocator> workspaces;  // likewise
+    std::unique_ptr<Queue> queue;                     // for runs without an allocator
+    std::vector<std::shared_ptr<Memory>> workspaces;  // for runs without a lender
     std::shared_ptr<Allocator> check_blocks;
     std::optional<DeviceArray> check_block;  // of the last run
     Memory checks;                           // what commands refer to
@@ -44,6 +44,9 @@ class Lane final : private RunContext {
 
   std::vector<Verdict::Pointer> await(std::span<const DeviceArray> inputs,
                                       const Route& route) const;
+  /// Where working memory comes from, or null if the lane keeps its own.
+  Allocator* lender_on(int device) const;
+  std::shared_ptr<Memory> workspace_on(int device, int64_t bytes);
   void clear_checks(const Route& route);
   Instance& instance_for(const SymbolValues& symbols);
   /// Gives the results of a queued run their event and their verdict.

@@ -16,6 +16,7 @@ struct LoadedPlan {
 
   void drop_uploaded_constants();
 
+  bool is_limited(int device) const { return plan.devices[device].memory_limit != INT64_MAX; }
   /// Memory that counts toward the device's limit.
   std::shared_ptr<Memory> allocate(int device, int64_t bytes) const;
 

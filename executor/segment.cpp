@@ -27,6 +27,7 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
                   step.work.evaluate(frame.symbols),
                   step.nanoseconds.evaluate(frame.symbols)};
   if (step.call) command.call = share(evaluate(*step.call, frame.symbols));
+  command.spares_memory = frame.loaded.is_limited(step.device);
   Ranges ranges;
   for (const Plan::Argument& argument : step.arguments) {
     Word word;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/strides.h"
 
 namespace turnout::runtime {
 namespace {
@@ -64,13 +65,8 @@ DLDataType to_dlpack(DType dtype) {
 }
 
 bool is_row_major(const DLTensor& tensor) {
-  if (tensor.strides == nullptr) return true;
-  int64_t expected = 1;
-  for (int axis = tensor.ndim; axis-- > 0;) {
-    if (tensor.shape[axis] != 1 && tensor.strides[axis] != expected) return false;
-    expected *= tensor.shape[axis];
-  }
-  return true;
+  return tensor.strides == nullptr || is_dense({tensor.shape, tensor.shape + tensor.ndim},
+                                               {tensor.strides, tensor.strides + tensor.ndim});
 }
 
 bool is_on_host(const DLTensor& tensor) {

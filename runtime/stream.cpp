@@ -1,5 +1,6 @@
 #include "runtime/stream.h"
 
+#include "base/strides.h"
 #include "runtime/exchange.h"
 
 namespace turnout::runtime {
@@ -88,11 +89,19 @@ DeviceArray Stream::borrow(const DLTensor& tensor) {
   if (is_on_host(tensor)) return {import_tensor(tensor)};
   meet(tensor.device);
   const Array type = type_of(tensor);
-  if (type.size() != 0 && !is_row_major(tensor))
-    fail(ErrorCode::unsupported, "a tensor on a GPU must be row-major");
   const auto address =
       reinterpret_cast<int64_t>(tensor.data) + static_cast<int64_t>(tensor.byte_offset);
-  return DeviceArray::foreign(*gpu_, address, type.dtype(), type.extents(), nullptr);
+  if (type.size() == 0 || is_row_major(tensor))
+    return DeviceArray::foreign(*gpu_, address, type.dtype(), type.extents(), nullptr);
+  // A plan has no kernel to put the elements in order, so the host does.
+  const Extents strides(tensor.strides, tensor.strides + tensor.ndim);
+  const auto [before, after] = reach_of(type.extents(), strides);
+  const Array span = DeviceArray::foreign(*gpu_, address - (before * byte_width(type.dtype())),
+                                          type.dtype(), {before + 1 + after}, nullptr)
+                         .download();
+  const Array dense(type.dtype(), type.extents());
+  copy_strided(dense.bytes().data(), span, type.extents(), strides, before);
+  return {dense};
 }
 
 DeviceArray Stream::input(const DLTensor& tensor) { return seen_.emplace_back(borrow(tensor)); }

@@ -52,7 +52,7 @@ void check_status(Status status) {
 
 class Matmul : public LibraryCall {
  public:
-  Matmul(Handle library, ProductArguments call)
+  Matmul(Handle library, ProductArguments call, int64_t allowance)
       : library_(library), call_(std::move(call)), wide_(call_.operands == DType::f64) {
     constexpr int compute_f32 = 68;  // the mode without TF32
     constexpr int compute_f64 = 70;
@@ -70,8 +70,8 @@ class Matmul : public LibraryCall {
     describe(result_, type_of(call_.result), rows, columns);
     Owned preference(api().destroy_preference);
     check_status(api().create_preference(preference.receive()));
-    check_status(api().set_preference(preference, max_workspace_bytes,
-                                      &Library::most_workspace_bytes, sizeof(int64_t)));
+    check_status(
+        api().set_preference(preference, max_workspace_bytes, &allowance, sizeof(int64_t)));
     if (operands != sums) {
       // Parts of a split depth are otherwise added in the type of the result.
       constexpr int ways_to_add_parts = 3;
@@ -149,8 +149,9 @@ class Matmul : public LibraryCall {
 class CublasLt : public Library {
  public:
   CublasLt() { check_status(api().create(handle_.receive())); }
-  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
-    return std::make_unique<Matmul>(handle_, std::get<ProductArguments>(arguments));
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments,
+                                       int64_t allowance) override {
+    return std::make_unique<Matmul>(handle_, std::get<ProductArguments>(arguments), allowance);
   }
 
  private:

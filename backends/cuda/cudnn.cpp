@@ -56,7 +56,7 @@ class Conv : public LibraryCall {
  public:
   using Arguments = ConvolutionArguments;
 
-  Conv(Handle library, const Arguments& call) : library_(library) {
+  Conv(Handle library, const Arguments& call, int64_t allowance) : library_(library) {
     constexpr int f32 = 0;
     constexpr int channels_last = 1;
     constexpr int cross_correlation = 1;
@@ -90,7 +90,7 @@ class Conv : public LibraryCall {
     int rank = call.algorithm;
     for (const Candidate& candidate : std::span(candidates).first(count)) {
       if (candidate.status == 0 && candidate.algorithm <= last_direct_algorithm &&
-          candidate.workspace_bytes <= Library::most_workspace_bytes) {
+          std::cmp_less_equal(candidate.workspace_bytes, allowance)) {
         algorithm_ = candidate.algorithm;
         workspace_bytes = static_cast<int64_t>(candidate.workspace_bytes);
         if (rank-- == 0) break;
@@ -121,7 +121,7 @@ class Attention : public LibraryCall {
  public:
   using Arguments = AttentionArguments;
 
-  Attention(Handle library, Arguments call)
+  Attention(Handle library, Arguments call, int64_t /*allowance*/)
       : library_(library), call_(std::move(call)), numbers_{call_.scale, -INFINITY} {
     // Compiling takes long, and each layer of a model and each recording asks for the same.
     struct Known {
@@ -187,8 +187,10 @@ class Cudnn : public Library {
  public:
   Cudnn() { check_status(api().create(handle_.receive())); }
 
-  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
-    return std::make_unique<Call>(handle_, std::get<typename Call::Arguments>(arguments));
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments,
+                                       int64_t allowance) override {
+    return std::make_unique<Call>(handle_, std::get<typename Call::Arguments>(arguments),
+                                  allowance);
   }
 
  private:

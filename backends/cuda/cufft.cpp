@@ -69,7 +69,8 @@ class Transform : public LibraryCall {
 };
 
 struct Cufft : Library {
-  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) override {
+  std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments,
+                                       int64_t /*allowance*/) override {
     return std::make_unique<Transform>(std::get<FourierArguments>(arguments));
   }
 };

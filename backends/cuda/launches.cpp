@@ -15,7 +15,8 @@ Launches::Launches(const Device& device, std::vector<Command> commands)
     const LibraryEntry& entry = entry_for(commands_[i]);
     std::unique_ptr<Library>& library = libraries_[entry.name];
     if (!library) library = entry.open();
-    calls_[i] = library->prepare(*commands_[i].call);
+    calls_[i] = library->prepare(*commands_[i].call,
+                                 commands_[i].spares_memory ? 0 : Library::most_workspace_bytes);
     workspace_bytes_ = std::max(workspace_bytes_, calls_[i]->workspace_bytes);
   }
   while (!commands_.empty() && commands_[0].is_timed && timers_.size() <= commands_.size())

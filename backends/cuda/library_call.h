@@ -25,7 +25,6 @@ struct LibraryCall {
 
 /// What one recording keeps open of a library.
 struct Library {
-  /// No algorithm is chosen that needs more.
   static constexpr int64_t most_workspace_bytes = 32 << 20;
 
   Library() = default;
@@ -33,7 +32,9 @@ struct Library {
   Library& operator=(const Library&) = delete;
   virtual ~Library() = default;
 
-  virtual std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments) = 0;
+  /// Where it has a choice of algorithms, it takes one whose workspace fits `allowance`.
+  virtual std::unique_ptr<LibraryCall> prepare(const LibraryArguments& arguments,
+                                               int64_t allowance) = 0;
 };
 
 // Each `bind_` function looks up the functions of a loaded library, and throws if it lacks one.

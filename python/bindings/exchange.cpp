@@ -4,19 +4,11 @@
 
 #include <cstring>
 
+#include "base/strides.h"
 #include "python/bindings/dlpack.h"
 
 namespace turnout::python {
 namespace {
-
-bool is_dense(const Foreign& source) {
-  int64_t expected = 1;
-  for (std::size_t axis = source.ndim(); axis-- > 0;) {
-    if (source.shape(axis) != 1 && source.stride(axis) != expected) return false;
-    expected *= static_cast<int64_t>(source.shape(axis));
-  }
-  return true;
-}
 
 bool is_in_host_memory(const Foreign& source) {
   const int place = source.device_type();
@@ -34,28 +26,23 @@ Tensor import_array(const Foreign& source, std::optional<bool> copy) {
   }
   const DType dtype = from_dlpack(source.dtype());
   const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
+  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
   if (source.size() == 0) return Tensor(Array(dtype, extents));
 
   auto* data = static_cast<std::byte*>(const_cast<void*>(source.data()));
   if (data == nullptr)
     refuse("the DLPack tensor has {} elements, but its data is null", source.size());
-  if (copy != true && is_dense(source)) {
+  if (copy != true && is_dense(extents, strides)) {
     return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), keep_alive(source))));
   }
   if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
 
   const Array dense(dtype, extents);
-  if (is_dense(source)) {
+  if (is_dense(extents, strides)) {
     std::memcpy(dense.bytes().data(), data, source.nbytes());
     return Tensor(dense);
   }
-  // Strides may be negative, so the elements lie on both sides of `data`.
-  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
-  int64_t before = 0;
-  int64_t after = 0;
-  for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-    (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * (extents[axis] - 1);
-  }
+  const auto [before, after] = reach_of(extents, strides);
   const int64_t count = before + 1 + after;
   const int64_t width = byte_width(dtype);
   const Bytes span =

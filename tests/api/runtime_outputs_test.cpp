@@ -169,8 +169,10 @@ TEST_F(RuntimeOnCuda, TakesAndFillsDeviceTensorsAtAnyAddress) {
   }
   Extents by_columns = {1, 3};
   DLTensor wrong = part(0, shape_);
+  copy(wrong, x_);
   wrong.strides = by_columns.data();
-  expect_refusal(run_into(wrong, part(1, shape_)), ErrorCode::unsupported, "row-major");
+  EXPECT_THAT(elements_of(run(wrong)), ElementsAre(2 * values_[0], 8, 4, 10, 6, 12));
+  expect_refusal(run_into(part(1, shape_), wrong), ErrorCode::unsupported, "row-major");
   expect_refusal(run_into(part(0, shape_), part(0, shape_, 8)), ErrorCode::invalid_argument,
                  "overlaps");
   wrong = part(0, shape_);

@@ -62,7 +62,7 @@ def test_what_does_not_depend_on_a_failure_survives_it(device):
 
 def test_an_error_of_a_dropped_result_is_raised_once(device):
     tn.eval(lookup(device, 12), wait=False)
-    with pytest.raises(IndexError, match="earlier work has failed.*index 12"):
+    with pytest.raises(IndexError, match=r"earlier work has failed.*index 12"):
         tn.synchronize()
     tn.synchronize()
 
@@ -155,7 +155,7 @@ def test_working_memory_is_under_the_limit_and_is_given_up_for_a_tensor(device):
         now = tn.memory_use(device)
         assert now.in_use + now.cached <= limit
         tn.set_memory_limit(device, now.in_use + 2**16)
-        with pytest.raises(tn.Error, match="working memory.*limit") as raised:
+        with pytest.raises(tn.Error, match=r"working memory.*limit") as raised:
             product_of_products(x, 2)
         assert raised.value.code == "out_of_memory"
     finally:

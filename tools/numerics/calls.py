@@ -43,7 +43,7 @@ def contest(name: str, device: str, hardware: str) -> Contest:
     their_w, *their_inputs = (torch.from_numpy(each).to(hardware) for each in values)
     jitted, eager = tn.jit(functions(tn)[name]), functions(torch)[name]
 
-    def evaluated(x: tn.Tensor, w: tn.Tensor) -> tn.Tensor:
+    def evaluated(x: tn.Tensor, w: tn.Tensor) -> Any:
         tn.eval(y := jitted(x, w), wait=False)
         return y
 
