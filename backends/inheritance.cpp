@@ -1,7 +1,11 @@
 #include "backends/inheritance.h"
 
-#include <array>
+#include <pthread.h>
+#include <unistd.h>
+
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -9,27 +13,37 @@
 namespace turnout {
 namespace {
 
-#define ZERO(name) , 0
-/// By backend, the generation in which its driver started, or 0.
-constinit auto generations = std::to_array<uint32_t>({0 TURNOUT_GPU_BACKENDS(ZERO)});
+/// The generation in which the first driver started, or 0. Drivers of one vendor share their state,
+/// so none can start afresh in the child.
+constinit std::atomic<uint32_t> started = 0;
 
-std::atomic_ref<uint32_t> generation_of(Backend backend) {
-  return std::atomic_ref(generations[static_cast<std::size_t>(backend)]);
+/// A driver's exit handlers wait for its threads, which a child lacks. Being registered last, this
+/// one comes first.
+void skip_inherited_exit_handlers() {
+  on_exit(
+      [](int status, void*) {
+        std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
 }
 
 }  // namespace
 
-void note_driver_started(Backend backend) { generation_of(backend) = process_generation(); }
+void note_driver_started() {
+  if (started.exchange(process_generation()) == 0)
+    pthread_atfork(nullptr, nullptr, skip_inherited_exit_handlers);
+}
 
 bool is_inherited(Backend backend) {
-  const uint32_t started = generation_of(backend).load(std::memory_order_relaxed);
-  return started != 0 && started != process_generation();
+  const uint32_t generation = started.load(std::memory_order_relaxed);
+  return backend != Backend::cpu && generation != 0 && generation != process_generation();
 }
 
 void refuse_if_inherited(Backend backend) {
   if (!is_inherited(backend)) return;
   fail(ErrorCode::device_unavailable,
-       "{} was started before this process was forked, and cannot be used in it; fork before its "
+       "a GPU was used before this process was forked, so {} cannot be used in it; fork before the "
        "first use, or start the process with 'spawn'",
        name_of(backend));
 }

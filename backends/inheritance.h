@@ -6,9 +6,9 @@
 
 namespace turnout {
 
-void note_driver_started(Backend backend);
+void note_driver_started();
 
-/// Whether the driver was started before this process was forked.
+/// Whether it is a GPU backend, and any driver was started before this process was forked.
 bool is_inherited(Backend backend);
 
 /// Throws if it was.

@@ -13,6 +13,7 @@
 
 #include "base/futex.h"
 #include "base/mutex.h"
+#include "base/spinning.h"
 
 namespace turnout {
 namespace {
@@ -32,25 +33,6 @@ struct alignas(128) Helper {
   int index = 0;
   Helper* next = nullptr;  // of the same job
 };
-
-/// Whether `is_met` came true soon. The next kernel mostly follows before a sleeper could wake.
-template <typename Predicate>
-bool spin_until(Predicate is_met) {
-  for (int pass = 0; pass < 256; ++pass) {
-    if (is_met()) return true;
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#else
-    asm volatile("yield");
-#endif
-  }
-  const auto end = std::chrono::steady_clock::now() + std::chrono::microseconds(300);
-  while (!is_met()) {
-    if (std::chrono::steady_clock::now() > end) return false;
-    std::this_thread::yield();
-  }
-  return true;
-}
 
 class Pool {
  public:

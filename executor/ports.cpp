@@ -57,7 +57,11 @@ bool Ports::stay_on_gpu(const Route& route, const RunOptions& options) const {
   return std::ranges::all_of(output_buffers_, [&](int buffer) {
     const int i = plan_.buffers[buffer].source;
     const bool is_there = plan_.buffers[buffer].device == route.sole_gpu;
-    if (!is_there && !route.downloads[i]) return false;
+    const auto takes_over = [&](const Plan::Donation& pair) {
+      return pair.output == i && !options.donated.empty() && options.donated[pair.input];
+    };
+    if (!is_there && (!route.downloads[i] || std::ranges::any_of(plan_.donations, takes_over)))
+      return false;
     if (options.outputs.empty() || !options.outputs[i]) return is_there || options.keeps_outputs;
     return required(options.outputs[i]).device == gpu(route.sole_gpu);
   });
@@ -85,7 +89,9 @@ void Ports::attach_input(int buffer, const DeviceArray& array) {
   int device = plan_.buffers[buffer].device;
   const Route& route = *whereabouts_.route;
   if (const Plan::Step* upload = route.uploads[input]) {
-    const bool goes_ahead = !array.device && route.sole_gpu != 0 && allocator_on(upload->device);
+    const bool is_donor = std::ranges::count(whereabouts_.donors, input) != 0;
+    const bool goes_ahead =
+        !array.device && !is_donor && route.sole_gpu != 0 && allocator_on(upload->device);
     if (goes_ahead || array.device == gpu(upload->device)) {
       device = upload->device;
       whereabouts_.resident_inputs[input] = true;

@@ -264,6 +264,21 @@ class Evaluation {
   bool has_dropped_copies_ = false;
 };
 
+/// A driver must not be torn down under queued work. Only the destructors of the main thread's own
+/// objects are sure to run before all of a driver's, which it may register at any time.
+[[gnu::constructor]] void finish_queues_at_exit() {
+  struct Finisher {
+    Finisher() = default;
+    Finisher(const Finisher&) = delete;
+    Finisher& operator=(const Finisher&) = delete;
+    ~Finisher() {
+      for (const Allocator* place : open_places())
+        Awaited::wait_quietly(place->device()->queue().last());
+    }
+  };
+  thread_local const Finisher finisher;
+}
+
 }  // namespace
 
 std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vector<bool> donated,

@@ -173,7 +173,7 @@ Ledger::Choice Ledger::choose(const Tensors& leaves) {
 Ledger::Candidate& Ledger::settle(Candidate& nearest, Candidate& best) {
   if (Candidate* const last = std::exchange(moved_to_, nullptr)) {
     const bool has_lasted = last->once < last_move_ / 2;
-    last->markup = std::clamp(last->markup * (has_lasted ? 0.5 : 2), 1.0, 1024.0);
+    last->markup = std::clamp(last->markup * (has_lasted ? 0.5 : 2), 1.0, 16384.0);
   }
   for (Candidate& other : candidates_)
     other.credit = std::max(other.credit - (other.each_run - best.each_run), 0.0);
@@ -184,7 +184,9 @@ Ledger::Candidate& Ledger::settle(Candidate& nearest, Candidate& best) {
     return best;
   }
   best.credit += nearest.each_run - best.each_run;
-  const double price = (best.once - nearest.once) * best.markup;
+  // Work that has come back on the same operands mostly comes many more times.
+  const double hope = nearest.runs > 0 ? 16 : 1;
+  const double price = (best.once - nearest.once) * best.markup / hope;
   if (best.credit < price) return nearest;
   if (!best.predicted) return best;
   best.credit -= price;

@@ -3,7 +3,7 @@
 // Work goes where it ends soonest, counting the moves of operands that are not there. That alone
 // would keep a loop on the CPU for ever if one pass saves less on a GPU than the move costs, though
 // the move is paid only once. So what a device would have saved is credited to it, and once that
-// covers the move, the work goes there. A loop then loses at most the price of one move.
+// covers a sixteenth of the move, the work goes there.
 #pragma once
 
 #include "executor/allocator.h"

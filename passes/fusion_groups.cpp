@@ -255,6 +255,9 @@ class Grouper {
       take(position, *first);
     } else if (const int group = group_of_sibling(position, uses); group != outside) {
       add_output(position, group);
+    } else if (const std::optional<Use> shared = use_of_operand(position, uses)) {
+      groups_[shared->group].outputs.push_back(position);
+      take(position, *shared);
     } else {
       start_group(position);
     }
@@ -276,6 +279,25 @@ class Grouper {
         return i;
     }
     return outside;
+  }
+
+  /// How a group that comes before all `uses` reads an operand that it will compute. If this node
+  /// is stored by that group too, the operand need not be.
+  std::optional<Use> use_of_operand(int position, const std::vector<Use>& uses) const {
+    const Node& node = graph_.nodes()[position];
+    const int first_use = std::ranges::min_element(uses, {}, &Use::when)->when;
+    if (!is_scalar(node.op) || (first_use < std::ssize(uses_) && !std::getenv("TN_SIB")))
+      return std::nullopt;
+    for (const Value input : node.inputs) {
+      const std::vector<Use>& others = uses_[input.node];
+      if (!is_scalar(graph_.node(input).op) || others.empty()) continue;
+      const Use& use = *std::ranges::min_element(others, {}, &Use::when);
+      if (use.group != outside && use.when < first_use && use.detour == 0 &&
+          missing_axes(use).empty() && groups_[use.group].members.size() < most_members / 2 &&
+          graph_.nodes()[groups_[use.group].root].op != Op::scatter)
+        return use;
+    }
+    return std::nullopt;
   }
 
   void start_group(int position) {

@@ -116,7 +116,16 @@ class CudaDevice : public Device {
   }
 
   void download(const Memory& source, const Bytes& destination) override {
-    copy(reinterpret_cast<int64_t>(destination.data()), source.address, destination.size());
+    // The driver would empty its own staging memory with one thread.
+    constexpr std::size_t few_bytes = 4 << 20;
+    if (destination.size() <= few_bytes)
+      return copy(reinterpret_cast<int64_t>(destination.data()), source.address,
+                  destination.size());
+    in_parts(destination, [&](int64_t done, const Bytes& part) {
+      const std::shared_ptr<Memory> staging = queue_->stage(std::ssize(part));
+      copy(staging->address, source.address + done, part.size());
+      copy_bytes(part.data(), staging->host, std::ssize(part));
+    });
   }
 
   std::unique_ptr<Module> load(const Bytes& code, const KernelTraits& traits) override {
@@ -207,7 +216,7 @@ std::vector<DeviceInfo> list() {
   refuse_if_inherited(Backend::cuda);
   int count = 0;
   const Status status = driver().init(0);
-  if (status == 0) note_driver_started(Backend::cuda);
+  if (status == 0) note_driver_started();
   constexpr Status not_initialized = 3;
   if (status == not_initialized) {
     fail(ErrorCode::device_unavailable,

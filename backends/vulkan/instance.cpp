@@ -227,7 +227,7 @@ Instance::Instance() {
   if (const VkResult result = api().vkCreateInstance(&create, nullptr, &handle_); result < 0) {
     fail(ErrorCode::device_unavailable, "no Vulkan driver starts (error {})", int{result});
   }
-  note_driver_started(Backend::vulkan);
+  note_driver_started();
   const VkDebugUtilsMessengerCreateInfoEXT listen{
       .sType = VK_STRUCTURE_TYPE_DEBUG_UTILS_MESSENGER_CREATE_INFO_EXT,
       .messageSeverity = VK_DEBUG_UTILS_MESSAGE_SEVERITY_ERROR_BIT_EXT,

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "executor/background.h"
+#include "executor/kept_state.h"
 #include "executor/verdict.h"
 #include "ir/reference.h"
 #include "tests/support/support.h"
@@ -151,6 +152,17 @@ TEST_P(Queued, FillsTheCallersArraysWhereverTheyAre) {
               program_->run(on_host(inputs), {.outputs = {DeviceArray{Array(DType::f32, {9})}}});
             }),
             "output 'y' is f32[9, 32], but the array for it is f32[9]");
+}
+
+TEST_P(Queued, AStateOnTheHostIsUpdatedToo) {
+  const std::unique_ptr<Program> program = load(graph_of(R"(
+      %total = input() {donated_to = [0]} : f32[2]   %x = input() : f32[2]
+      %next = add(%total, %x)   %twice = add(%next, %next)   output %next   output %twice)"));
+  KeptState state(*program);
+  const DeviceArray x{Array::of_reals(DType::f32, {2}, {1, 2})};
+  for (int round = 0; round < 5; ++round)
+    state.run({{}, x}, {.allocator = allocator_.get(), .waits = false, .keeps_outputs = true});
+  EXPECT_EQ(state.get(0), Array::of_reals(DType::f32, {2}, {5, 10}));
 }
 
 TEST_P(Queued, ThreadsShareTheQueue) {

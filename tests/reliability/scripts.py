@@ -69,5 +69,5 @@ def run(code, folder, **variables):
         except subprocess.TimeoutExpired:
             os.killpg(process.pid, signal.SIGKILL)  # its children too
             raise
-    assert (process.returncode, errors) == (0, "")
+    assert (process.returncode, errors) == (0, ""), f"status {process.returncode}: {errors}"
     return printed.splitlines()

@@ -54,6 +54,15 @@ def test_exit_beside_work_on_vulkan(tmp_path):
     assert run(code, tmp_path) == ["done"]
 
 
+def test_exit_with_work_queued_on_vulkan(tmp_path):
+    code = """
+        x = tn.asarray(np.ones((64, 64), "f4"), device="vulkan")
+        tn.eval(tn.sin(x @ x) ** x, wait=False)  # lavapipe compiles it only now, on its own thread
+        print("done")
+    """
+    assert run(code, tmp_path, MESA_SHADER_CACHE_DISABLE="true") == ["done"]
+
+
 def test_exit_handlers_can_use_threads_that_compute(tmp_path):
     code = """
         import atexit
