@@ -281,19 +281,18 @@ class Grouper {
     return outside;
   }
 
-  /// How a group that comes before all `uses` reads an operand that it will compute. If this node
-  /// is stored by that group too, the operand need not be.
+  /// For a node that only the graph's outputs use: how a group reads an operand that it will
+  /// compute. If that group stores this node too, the operand need not be stored.
   std::optional<Use> use_of_operand(int position, const std::vector<Use>& uses) const {
     const Node& node = graph_.nodes()[position];
     const int first_use = std::ranges::min_element(uses, {}, &Use::when)->when;
-    if (!is_scalar(node.op) || (first_use < std::ssize(uses_) && !std::getenv("TN_SIB")))
-      return std::nullopt;
+    if (!is_scalar(node.op) || first_use < std::ssize(uses_)) return std::nullopt;
     for (const Value input : node.inputs) {
       const std::vector<Use>& others = uses_[input.node];
       if (!is_scalar(graph_.node(input).op) || others.empty()) continue;
       const Use& use = *std::ranges::min_element(others, {}, &Use::when);
-      if (use.group != outside && use.when < first_use && use.detour == 0 &&
-          missing_axes(use).empty() && groups_[use.group].members.size() < most_members / 2 &&
+      if (use.group != outside && use.detour == 0 && missing_axes(use).empty() &&
+          groups_[use.group].members.size() < most_members / 2 &&
           graph_.nodes()[groups_[use.group].root].op != Op::scatter)
         return use;
     }

@@ -44,7 +44,7 @@ def endless(x):
 
 def model_of(function, example, target="cpu", **options):
     path = f"{os.getpid()}-{threading.get_ident()}.plan"
-    tn.compile(function, path, inputs={"x": example}, targets=target)
+    tn.compile(function, path, inputs={"x": example}, device=target)
     return tn.load(path, target, **options)
 
 def await_loop(model):
