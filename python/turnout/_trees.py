@@ -121,9 +121,9 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 def builder(structure: Structure) -> Callable[[list[Tensor]], Any]:
     """`unflatten` for one structure, at no cost for the commonest."""
-    if isinstance(structure, Node) and structure.kind in (list, tuple):
-        if all(child is None for child in structure.children):
-            return structure.kind
+    is_flat = all(child is None for child in children(structure))
+    if is_flat and isinstance(structure, Node) and structure.kind in (list, tuple):
+        return structure.kind
     return functools.partial(unflatten, structure)
 
 
