@@ -255,9 +255,8 @@ class Grouper {
       take(position, *first);
     } else if (const int group = group_of_sibling(position, uses); group != outside) {
       add_output(position, group);
-    } else if (const std::optional<Use> shared = use_of_operand(position, uses)) {
-      groups_[shared->group].outputs.push_back(position);
-      take(position, *shared);
+    } else if (const int other = group_of_operand(position, uses); other != outside) {
+      add_output(position, other);
     } else {
       start_group(position);
     }
@@ -281,22 +280,24 @@ class Grouper {
     return outside;
   }
 
-  /// For a node that only the graph's outputs use: how a group reads an operand that it will
-  /// compute. If that group stores this node too, the operand need not be stored.
-  std::optional<Use> use_of_operand(int position, const std::vector<Use>& uses) const {
+  /// For a node that only the graph's outputs use: an elementwise group of its shape that will
+  /// compute one of its operands, element for element. The operand then need not be stored.
+  int group_of_operand(int position, const std::vector<Use>& uses) const {
     const Node& node = graph_.nodes()[position];
     const int first_use = std::ranges::min_element(uses, {}, &Use::when)->when;
-    if (!is_scalar(node.op) || first_use < std::ssize(uses_)) return std::nullopt;
+    if (!is_scalar(node.op) || first_use < std::ssize(uses_)) return outside;
     for (const Value input : node.inputs) {
       const std::vector<Use>& others = uses_[input.node];
       if (!is_scalar(graph_.node(input).op) || others.empty()) continue;
       const Use& use = *std::ranges::min_element(others, {}, &Use::when);
-      if (use.group != outside && use.detour == 0 && missing_axes(use).empty() &&
-          groups_[use.group].members.size() < most_members / 2 &&
-          graph_.nodes()[groups_[use.group].root].op != Op::scatter)
-        return use;
+      if (use.group == outside) continue;
+      const FusionGroup& group = groups_[use.group];
+      const Node& root = graph_.nodes()[group.root];
+      if (is_scalar(root.op) && root.type().shape == node.type().shape &&
+          use == as_output(position, use.group) && group.members.size() < most_members / 2)
+        return use.group;
     }
-    return std::nullopt;
+    return outside;
   }
 
   void start_group(int position) {
@@ -305,14 +306,19 @@ class Grouper {
     add_output(position, static_cast<int>(groups_.size()) - 1);
   }
 
-  /// Has `group` store the node, which nothing in it reads.
-  void add_output(int position, int group) {
+  /// An output that nothing in `group` reads is indexed as the root is.
+  Use as_output(int position, int group) const {
     const Shape& shape = graph_.nodes()[position].type().shape;
     Use use{group, groups_[group].root};
     for (int axis = 0; axis < std::ssize(shape); ++axis)
       use.axes.push_back(shape[axis] == 1 ? no_axis : axis);
+    return use;
+  }
+
+  /// Has `group` store the node, which nothing in it reads.
+  void add_output(int position, int group) {
     groups_[group].outputs.push_back(position);
-    take(position, use);
+    take(position, as_output(position, group));
   }
 
   /// The axes of the loop nest along which a regular use stays on one element.

@@ -60,13 +60,13 @@ class Placing : public testing::Test {
 TEST_F(Placing, ALoopMovesOnceItHasLostThePriceOfTheMove) {
   predicted_ = seconds_ = {1e-3, 0.1e-3};
   lazy::Ledger ledger(settings_, true);
-  const Tensor data = new_data();
+  Tensor data = new_data();
   EXPECT_EQ(pass(ledger, data), cpu);
   loop(ledger, 999, [&] { return data; });
   EXPECT_LT(total_, (1000 * seconds_[gpu]) + (2.5 * move_seconds));
 
   // The same loop on other data has earned its move already.
-  const Tensor next = new_data();
+  Tensor next = new_data();
   EXPECT_GE(loop(ledger, 10, [&] { return next; }), 9);
 }
 
@@ -108,7 +108,7 @@ TEST_F(Placing, SmallWorkIsNeverCompiledForAGpu) {
 TEST_F(Placing, ReadingTheResultsCountsAgainstAGpu) {
   predicted_ = seconds_ = {5e-3, 1e-3};
   lazy::Ledger ledger(settings_, true);
-  const Tensor data = new_data();
+  Tensor data = new_data();
   EXPECT_GT(loop(ledger, 100, [&] { return data; }), 90);
   EXPECT_LT(loop(ledger, 100, [&] { return ledger.note_read(bytes), data; }), 10);
 }

@@ -20,7 +20,6 @@ namespace turnout::test {
 namespace {
 
 using testing::ElementsAre;
-using testing::HasSubstr;
 
 TEST_F(Runtime, AnotherThreadCancelsAnEndlessLoop) {
   start(R"(%x = input() : f32[] "x"

@@ -113,7 +113,7 @@ TEST_P(Load, EightThreadsEvaluateTracesThatOverlap) {
     });
     for (int64_t turn = 0; turn < 6 || clock.milliseconds() < (is_full() ? 30'000 : 1000); ++turn) {
       const auto [link, count] = next_link();
-      const Tensor twice = link * 2 + (formula - formula);
+      const Tensor twice = link * 2 + (formula * 0);
       const Tensor local = unpinned + (turn % 100);
       if (turn % 2 == 0) eval({local, twice});
       wrong += holds_multiples(twice.array(), rows, count, 2) ? 0 : 1;

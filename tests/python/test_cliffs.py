@@ -195,3 +195,19 @@ def test_a_reduction_of_an_open_size_stores_no_operand(tmp_path):
     model = tn.load(path)
     assert model.run({"x": np.zeros(count, "i1")})["output"].item() == count
     assert 0 < sum(model.telemetry()["peak_bytes"].values()) < count // 100
+
+
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[None, :, None]])
+def test_outputs_that_share_an_operand_are_one_kernel_if_they_index_it_alike(device, view):
+    a, b = np.random.default_rng(0).standard_normal((2, 8, 8), np.float32)
+
+    def outputs(xp, a, b):
+        shared = xp.tanh(a) * b
+        return shared + a, xp.sin(view(shared))
+
+    found = outputs(tn, tn.asarray(a, device=device), tn.asarray(b, device=device))
+    before = tn.statistics().launches
+    tn.eval(found)
+    assert view(a) is not a or tn.statistics().launches - before == 1
+    for own, expected in zip(found, outputs(np, a, b), strict=True):
+        np.testing.assert_allclose(own.numpy(), expected, atol=1e-6)

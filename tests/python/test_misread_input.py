@@ -303,7 +303,7 @@ def test_a_copy_outlives_the_donation_of_its_original(device, duplicate, is_pend
 def test_a_write_through_an_export_changes_no_tensor(device):
     x = tn.asarray([1.0, 2.0], device=device)
     pending = x * 2
-    np.from_dlpack(x)[:] = 0
+    np.from_dlpack(x, device="cpu")[:] = 0
     exported = x.numpy()
     ctypes.memset(exported.ctypes.data, 0, exported.nbytes)  # as PyTorch would, read-only or not
     assert (x.numpy().tolist(), pending.numpy().tolist()) == ([1, 2], [2, 4])
