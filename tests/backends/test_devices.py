@@ -58,5 +58,5 @@ def test_a_forked_child_never_calls_the_cuda_driver(tmp_path):
         print(os.waitpid(child, 0)[1])
     """
     *errors, device, status = Machine(tmp_path).run(code, cuda="80").printed.splitlines()
-    assert ["cuda was started before this process was forked" in e for e in errors] == [True] * 2
+    assert ["forked, so cuda cannot be used" in e for e in errors] == [True] * 2
     assert (device, status) == ("cpu", "0")

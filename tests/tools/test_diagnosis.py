@@ -100,9 +100,12 @@ def test_each_command_has_examples():
         assert f"turnout {command} " in call(TURNOUT, command, "--help").split("Examples:")[1]
 
 
-def test_progress_goes_to_a_terminal_only(tmp_path):
+def test_progress_goes_to_a_terminal_only(tmp_path, monkeypatch):
     command = [str(word) for word in (TURNOUT, "compile", MODEL, "-o", tmp_path / "a.plan")]
     assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    monkeypatch.setenv(
+        "TURNOUT_CACHE_DIR", str(tmp_path / "cache")
+    )  # so that there is work to show
     ours, theirs = pty.openpty()
     subprocess.run(command, stderr=theirs, check=True)
     shown = os.read(ours, 1 << 16)
