@@ -1,6 +1,5 @@
 """`turnout.onnx_backend`, and models that compile again for other inputs."""
 
-import os
 import subprocess
 import sys
 
@@ -19,9 +18,8 @@ def test_the_suite_fails_only_where_it_is_known_to(device_names):
     devices = ["--device=cpu"]
     if any(name.startswith("vulkan") for name in device_names):
         devices.append("--device=vulkan/9")
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-m", "tools.onnx_suite", *devices]
-    result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     if len(devices) == 1:
         pytest.skip("the CPU passed, but there is no Vulkan device")

@@ -112,9 +112,8 @@ del request
 while True:
     time.sleep(0.01)
 """
-    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", program]
-    done = subprocess.run(command, env=settings, capture_output=True, timeout=90, check=False)
+    done = subprocess.run(command, capture_output=True, timeout=90, check=False)
     assert b"KeyboardInterrupt" in done.stderr
 
 
@@ -166,10 +165,9 @@ os._exit(sys.stdout.flush() or 0)
 
 def test_ctrl_c_ends_a_compilation(tmp_path):
     """An interrupt that waited for the end would find the plan made."""
-    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    settings["TURNOUT_CACHE_DIR"] = str(tmp_path / "cache")
+    cold = os.environ | {"TURNOUT_CACHE_DIR": str(tmp_path / "cache")}
     command = [sys.executable, "-c", SLOW_TO_COMPILE, tmp_path]
-    printed = subprocess.check_output(command, env=settings, timeout=120, text=True)
+    printed = subprocess.check_output(command, env=cold, timeout=120, text=True)
     assert printed.splitlines() == ["1 2.0", "2 2.0", "2 2.0", "2 2.0"]
     assert not (tmp_path / "f.plan").exists()
 
@@ -186,6 +184,5 @@ if os.fork() == 0:
     os._exit(int(tn.sum(shared).item()))
 print(os.waitstatus_to_exitcode(os.wait()[1]))
 """
-    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", program]
-    assert subprocess.check_output(command, env=settings, timeout=90) == b"6\n"
+    assert subprocess.check_output(command, timeout=90) == b"6\n"

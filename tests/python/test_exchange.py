@@ -2,7 +2,6 @@
 
 import ast
 import ctypes
-import os
 import subprocess
 import sys
 import time
@@ -282,7 +281,6 @@ def test_a_tensor_that_another_library_keeps_past_the_exit_prints_nothing():
     program = (
         "import ctypes, turnout; ctypes.pythonapi.Py_IncRef(ctypes.py_object(turnout.ones(2)))"
     )
-    settings = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", program]
-    done = subprocess.run(command, env=settings, capture_output=True, timeout=90, check=True)
+    done = subprocess.run(command, capture_output=True, timeout=90, check=True)
     assert done.stderr == b""

@@ -57,7 +57,7 @@ def run(code, folder, **variables):
     """The lines that it printed. It must succeed, and write no errors."""
     with subprocess.Popen(
         [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + textwrap.dedent(code)],
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | variables,
+        env=os.environ | variables,
         cwd=folder,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

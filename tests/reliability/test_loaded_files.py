@@ -145,8 +145,7 @@ def test_weights_are_in_memory_once(call, resident):
         if name in call:
             tn.save_weights(name, dict(weights))
     command = [sys.executable, "-c", MEASURE, ROOT / "examples/digits/model.onnx", call]
-    environment = os.environ | {"PYTHONPATH": str(Path(tn.__file__).parents[1])}
-    peak, left = map(int, subprocess.check_output(command, env=environment).split())
+    peak, left = map(int, subprocess.check_output(command).split())
     # Each thread that packs holds one matrix twice.
     assert peak < 1.25 * total + (len(os.sched_getaffinity(0)) * 8 << 20)
     assert left < (resident + 0.25) * total
