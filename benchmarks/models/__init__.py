@@ -1,0 +1,1 @@
+"""Workloads that are ONNX models: the named ones, and those that a survey draws."""

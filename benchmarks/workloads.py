@@ -1,0 +1,41 @@
+"""The table of workloads."""
+
+import importlib
+from collections.abc import Iterator, Sequence
+
+from .harness import Result, hold
+from .models.catalog import MODELS, PUBLISHED
+from .models.contests import measure_models
+from .models.survey import survey
+from .processes import describe
+from .settings import Settings
+
+# Each is a function, by its module and name, from a device and the settings to entries. A module
+# is imported only when it is asked for, since each needs its own peers.
+PROGRAMS: dict[str, str] = {}
+MODEL_GROUPS = {"published": list(PUBLISHED), **{name: [name] for name in MODELS}}
+WORKLOADS = ("survey", *PROGRAMS, *MODEL_GROUPS)
+DEFAULT_WORKLOADS = ("minilm-b1", "resnet50-b1", "mobilenetv2-b1")
+
+
+def measure_program(name: str, settings: Settings) -> Iterator[Result]:
+    module, function = PROGRAMS[name].split(":")
+    for device in settings.devices:
+        try:
+            entries = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+            for entry in entries(device, settings):
+                if settings.selects(entry.name):
+                    yield hold(entry, device, settings)
+        except Exception as error:
+            yield Result(name, device, failure=describe(error))
+
+
+def results_of(names: Sequence[str], settings: Settings) -> Iterator[Iterator[Result]]:
+    """In groups that share a summary. The named models are one."""
+    if chosen := dict.fromkeys(model for name in names for model in MODEL_GROUPS.get(name, ())):
+        yield measure_models([MODELS[name] for name in chosen], settings)
+    for name in dict.fromkeys(names):
+        if name == "survey":
+            yield survey(settings)
+        elif name in PROGRAMS and not settings.export_only:
+            yield measure_program(name, settings)
