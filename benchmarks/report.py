@@ -41,7 +41,7 @@ def summary(results: Sequence[Result]) -> Iterator[str]:
     for device in dict.fromkeys(result.device for result in results):
         own = [result for result in results if result.device == device]
         times[device] = {result.name: result.ms[OURS] for result in own if result.ratio}
-        if ratios := {result.name: result.ratio for result in own if result.ratio}:
+        if len(ratios := {result.name: result.ratio for result in own if result.ratio}) > 1:
             yield f"{device} against the fastest peer: {mean_and_worst(ratios)}"
         if cold := [result.figures[COLD] for result in own if COLD in result.figures]:
             yield (

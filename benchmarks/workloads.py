@@ -10,20 +10,40 @@ from .models.survey import survey
 from .processes import describe
 from .settings import Settings
 
-# Each is a function, by its module and name, from a device and the settings to entries. A module
-# is imported only when it is asked for, since each needs its own peers.
-PROGRAMS: dict[str, str] = {}
+# A module, a function in it from a device and the settings to entries, and any further arguments.
+# A module is imported only when it is asked for, since each needs its own peers.
+PROGRAMS = {
+    "sweep": "arrays.sweep:sweep",
+    "matmul": "arrays.library:products",
+    "vectors": "arrays.library:vectors",
+    "factorizations": "arrays.library:factorizations",
+    "half-matmul": "arrays.half_products:half_products",
+    "bandwidth": "arrays.bandwidth:bandwidth",
+    **{name: f"arrays.fused:fused:{name}" for name in ("chain", "image", "adamw", "hvp", "tiny")},
+    "calls": "arrays.calls:calls",
+    "placement": "arrays.placement:placement",
+    "montecarlo": "arrays.scientific:montecarlo",
+    "pca": "arrays.scientific:principal_components",
+    "likelihood": "arrays.scientific:rowwise",
+    "training": "training.steps:training",
+    "finetuning": "training.finetuning:finetuning",
+    "greedy": "language.published:greedy",
+    "gguf": "language.published:against_llama_cpp",
+    "llama135m": "language.steps:decoding:llama135m",
+    "llama1b": "language.steps:decoding:llama1b",
+    "attention": "language.steps:attention",
+}
 MODEL_GROUPS = {"published": list(PUBLISHED), **{name: [name] for name in MODELS}}
 WORKLOADS = ("survey", *PROGRAMS, *MODEL_GROUPS)
 DEFAULT_WORKLOADS = ("minilm-b1", "resnet50-b1", "mobilenetv2-b1")
 
 
 def measure_program(name: str, settings: Settings) -> Iterator[Result]:
-    module, function = PROGRAMS[name].split(":")
+    module, function, *arguments = PROGRAMS[name].split(":")
     for device in settings.devices:
         try:
             entries = getattr(importlib.import_module(f"{__package__}.{module}"), function)
-            for entry in entries(device, settings):
+            for entry in entries(device, settings, *arguments):
                 if settings.selects(entry.name):
                     yield hold(entry, device, settings)
         except Exception as error:

@@ -28,6 +28,3 @@ if(NOT TURNOUT_SANITIZE)  # a sanitizer brings its own allocator
   target_link_libraries(turnout_cli PRIVATE turnout_allocator)
 endif()
 add_subdirectory(inspect)
-
-add_executable(turnout-bench-arrays bench/arrays.cpp)
-target_link_libraries(turnout-bench-arrays PRIVATE turnout turnout_run_flags)

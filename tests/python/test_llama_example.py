@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import turnout as tn
+from benchmarks.language.conversion import write_gguf
 from examples import llama
-from tools.decoding.conversion import write_gguf
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 WIDTH, HIDDEN, VOCABULARY, LAYERS, CONTEXT = 64, 96, 50, 2, 24

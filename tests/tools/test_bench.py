@@ -1,226 +1,252 @@
-"""The benchmark must refuse wrong answers, and quote no speed for them."""
+"""A result that is wrong or broken must earn no ratio, and must not stop the others."""
 
+import functools
+import os
+import subprocess
 import sys
-from contextlib import closing
+import time
+from dataclasses import replace
+from xml.etree import ElementTree
 
-import numpy
+import numpy as np
+import onnx
 import pytest
 
-from tools.bench.compare import Comparison, compare
-from tools.bench.errors import BenchError
-from tools.bench.measure import measure
-from tools.bench.peers import ORACLE, PeerProcess, peers_for
-from tools.bench.processes import NO_DRIVER_CACHES, run
-from tools.bench.report import as_data, as_text
-from tools.bench.results import Case, Costs, Result, Side
-from tools.bench.summary import summarize
-from tools.bench.turnout import Device, Options, Turnout, find_device
-from tools.bench.workloads import WORKLOADS, Files, make_inputs, save_arrays
+from benchmarks import chart, report
+from benchmarks.census import census
+from benchmarks.harness import Contest, Elsewhere, Entry, Result, by_largest, by_norm, hold
+from benchmarks.models import program
+from benchmarks.models.catalog import MODELS, Model, Published, signal
+from benchmarks.models.contests import measure_models, peers_for, worst_output
+from benchmarks.models.files import Files
+from benchmarks.models.survey import as_model, draw_models
+from benchmarks.processes import BenchError, Worker, run
+from benchmarks.settings import ROOT, Settings
+from benchmarks.training import gpt
+from benchmarks.workloads import measure_program
 
-EXPECTED = {"y": numpy.array([[1, -100, 3]], dtype=numpy.float32)}
-
-CPU = Device("cpu", "cpu", "", software=False)
-SOFTWARE_VULKAN = Device("vulkan:0", "vulkan", "", software=True)
-VULKAN = Device("vulkan:1", "vulkan", "", software=False)
-CUDA = Device("cuda:0", "cuda", "", software=False)
+QUICK = Settings(rounds=1, seconds=1e-3)
+RIGHT = [1.0, 2.0]
 
 
-def with_first(value):
-    return {"y": numpy.array([[value, -100, 3]], dtype=numpy.float32)}
+def side(result, milliseconds):
+    return Elsewhere(lambda: result, lambda _: milliseconds)
 
 
-def test_error_is_relative_to_the_largest_output():
-    assert compare(with_first(1.009), EXPECTED) == Comparison(pytest.approx(9e-5, rel=1e-3))
+def broken():
+    raise TypeError("no such option")
 
 
-@pytest.mark.parametrize(
-    ("actual", "cause"),
-    [
-        (with_first(1.011), "off by 1.10e-04"),
-        (with_first(numpy.nan), "NaN"),
-        (with_first(numpy.inf), "infinity"),
-        ({"y": EXPECTED["y"][0]}, "float32(3,)"),
-        ({"y": EXPECTED["y"].astype(numpy.float64)}, "float64"),
-        ({"z": EXPECTED["y"]}, "outputs are ['z']"),
-    ],
-)
-def test_wrong_output_is_a_mismatch(actual, cause):
-    assert cause in compare(actual, EXPECTED).mismatch
+def held(ours, peers, **options):
+    return hold(Entry("case", lambda: Contest(ours, peers, 1e-3, **options)), "cpu", QUICK)
 
 
-@pytest.mark.parametrize("value", [0, numpy.nan, numpy.inf])
-def test_degenerate_oracle_vouches_for_nothing(value):
-    actual = {"y": numpy.zeros(3)}
-    assert "oracle" in compare(actual, {"y": numpy.full(3, float(value))}).mismatch
+def timed(name, device, ours, peer):
+    return Result(name, device, ms={"turnout": ours, "peer": peer})
 
 
-class ScriptedRunner:
-    """Takes a fixed time, and writes the given outputs, if any."""
-
-    def __init__(self, name, files, outputs, milliseconds):
-        self.name, self.files, self.outputs, self.milliseconds = name, files, outputs, milliseconds
-
-    def write_outputs(self):
-        if self.outputs:
-            save_arrays(self.files.outputs(self.name)[0], self.outputs)
-
-    def time(self, seconds):
-        return [self.milliseconds]
-
-    def costs(self):
-        return Costs(compile_ms=1)
+def test_distances_are_relative():
+    assert by_largest([1.0, 4.5], [1.0, 4.0]) == 0.125
+    assert by_norm([3.0, 5.0], [3.0, 4.0]) == pytest.approx(0.2)
+    assert by_norm([1j], [1 + 0j]) == pytest.approx(2**0.5)
 
 
-def measure_against_oracle(folder, outputs):
-    files = Files(WORKLOADS["minilm-b1"], folder)
-    files.folder.mkdir(exist_ok=True)
-    ours = ScriptedRunner("ours", files, outputs, 2.0)
-    oracle = ScriptedRunner(ORACLE.name, files, EXPECTED, 5.0)
-    return measure(files, {ours: [ORACLE.name]}, [oracle], rounds=2, seconds=1)
-
-
-def test_right_output_earns_a_ratio(tmp_path):
-    result = measure_against_oracle(tmp_path, EXPECTED)
-    assert result.problems() == []
-    assert f"2.50x {ORACLE.name}" in as_text([result])
-
-
-@pytest.mark.parametrize("outputs", [with_first(2), None], ids=["wrong", "missing"])
-def test_bad_output_fails_and_earns_no_ratio(tmp_path, outputs):
-    # The right outputs of an earlier run must not count.
-    measure_against_oracle(tmp_path, EXPECTED)
-    result = measure_against_oracle(tmp_path, outputs)
-    assert len(result.problems()) == 1
-    assert "2.50x" not in as_text([result])
-    assert as_data(result)["sides"][0]["cases"][0]["speedups"] == {}
+def test_the_ratio_is_against_the_fastest_peer():
+    result = held(side(RIGHT, 2), {"slow": side(RIGHT, 8), "fast": side(RIGHT, 3)})
+    assert result.ratio == 1.5
+    assert report.line(result).startswith("case on cpu: 1.50x; turnout 2 ms")
 
 
 @pytest.mark.parametrize(
-    ("device", "expected"),
+    ("ours", "expected", "cause"),
     [
-        (CPU, ["onnxruntime-cpu", "compile-cpu"]),
-        (SOFTWARE_VULKAN, ["onnxruntime-cpu", "compile-cpu"]),
-        (VULKAN, ["eager-cuda", "compile-cuda"]),
-        (CUDA, ["eager-cuda", "compile-cuda"]),
+        ([1.0, 2.1], RIGHT, "off by 4.5e-02"),
+        ([1.0, np.nan], RIGHT, "off by nan"),
+        ([RIGHT], RIGHT, "shape (1, 2), not (2,)"),
+        ([0.0, 0.0], [0.0, 0.0], "proves nothing"),
+        ([np.inf, 1.0], [np.inf, 1.0], "proves nothing"),
     ],
 )
-def test_device_meets_peers_on_its_own_hardware(device, expected):
-    peers = peers_for(WORKLOADS["minilm-b1"], device, [CPU, VULKAN, CUDA], ["compile"])
-    assert [peer.name for peer in peers] == expected
+def test_a_wrong_result_earns_no_ratio(ours, expected, cause):
+    result = held(side(ours, 1), {"peer": side(expected, 1)})
+    assert result.ratio is None and not result.ms
+    assert cause in result.failure and "FAILED" in report.line(result)
 
 
-def test_backend_name_prefers_hardware_and_never_falls_back():
-    assert find_device([CPU, SOFTWARE_VULKAN, VULKAN], "vulkan") == VULKAN
-    with pytest.raises(BenchError, match="no device cuda"):
-        find_device([CPU, VULKAN], "cuda")
+def test_every_output_of_a_model_counts():
+    right, nan = np.ones(2), np.full(2, np.nan)
+    assert np.isnan(worst_output(by_norm, [right, nan], [right, right]))
+    with pytest.raises(BenchError, match="float32, not float64"):
+        worst_output(by_norm, [right.astype(np.float32)], [right])
+
+
+def test_a_rough_peer_counts_and_a_wrong_or_broken_one_is_named():
+    peers = {"rough": side([1.0, 2.1], 4), "wrong": side([2.0, 1.0], 1), "broken": broken}
+    result = held(side(RIGHT, 2), peers, expected=lambda: RIGHT)
+    assert result.ratio == 2
+    assert "wrong is left out" in report.line(result)
+    assert result.left_out["broken"] == "TypeError: no such option"
+    assert "no peer" in held(side(RIGHT, 2), {"broken": broken}, expected=lambda: RIGHT).failure
+
+
+def test_summary_and_chart_include_what_failed():
+    results = [timed("a", "cuda", 1, 8), timed("b<", "cuda", 1, 0.5), Result("c", "cuda")]
+    results[2].failure = "no kernel"
+    results += [timed("a", "vulkan", 1, 8), timed("b<", "vulkan", 4, 0.5)]
+    assert list(report.summary(results)) == [
+        "cuda against the fastest peer: geometric mean 2.00 over 2, worst 0.50 (b<)",
+        "cuda FAILED 1 of 3: c",
+        "vulkan against the fastest peer: geometric mean 1.00 over 2, worst 0.12 (b<)",
+        "vulkan against our CUDA: geometric mean 0.50 over 2, worst 0.25 (b<)",
+    ]
+    texts = list(ElementTree.fromstring(chart.draw("title", results[:3])).itertext())
+    shown = [text for text in texts if text.strip()]
+    assert shown[1:7] == ["a", "8.00", "b<", "0.50", "c", "failed"]
+
+
+def test_census_weighs_each_model_alike():
+    def model(name, *steps):
+        keys = ("kernel", "measured_us", "floor_us")
+        rows = [dict(zip(keys, step, strict=True), node="n") for step in steps]
+        return Result(name, "cpu", figures={"steps": rows})
+
+    large = model("large", ("conv", 900, 700), ("map", 100, 200))
+    lines = [line.split() for line in census([large, model("small", ("map", 1, 0.4))])]
+    assert lines[1:3] == [["30.0%", "55.0%", "2", "map"], ["10.0%", "45.0%", "1", "conv"]]
+    assert lines[4][0] == "60.0%" and "small," in lines[4]
+
+
+@pytest.mark.parametrize(
+    ("model", "device", "options", "expected"),
+    [
+        ("bert-b1", "cpu", {}, "onnxruntime-cpu openvino-cpu"),
+        ("bert-b1", "cpu", {"peers": ("compile", "compile-graph")}, "compile-cpu"),
+        ("bert-b1", "vulkan", {}, "compile-graph-cuda"),
+        ("bert-b1", "vulkan", {"small": True}, "onnxruntime-cpu openvino-cpu"),
+        ("piper", "cuda", {"peers": ("eager",)}, "onnxruntime-cpu openvino-cpu"),
+        (
+            "vit",
+            "cpu",
+            {"precision": "int8", "peers": ("openvino",)},
+            "onnxruntime-cpu openvino-cpu",
+        ),
+    ],
+)
+def test_a_device_meets_peers_that_can_run_the_model(model, device, options, expected):
+    peers = peers_for(MODELS[model], device, Settings(**options))
+    assert " ".join(map("-".join, peers)) == expected
 
 
 def test_every_masked_row_has_tokens_and_padding():
-    workload = WORKLOADS["minilm-published"]
-    for shape in workload.shapes:
-        mask = make_inputs(workload, shape)["attention_mask"]
-        assert mask[:, 0].all()
-        assert not mask[:, -1].any()
+    for inputs in MODELS["minilm-published"].inputs():
+        assert inputs["attention_mask"][:, 0].all() and not inputs["attention_mask"][:, -1].any()
 
 
-def test_gpu_can_meet_the_graph_peer_alone():
-    peers = peers_for(WORKLOADS["vit-b32"], VULKAN, [VULKAN, CUDA], ["compile-graph"], eager=False)
-    assert [peer.name for peer in peers] == ["compile-graph-cuda"]
+def test_a_program_that_hangs_is_stopped():
+    with pytest.raises(BenchError, match=r"stopped after 0\.1 s"):
+        run(["sleep", 60], timeout=0.1)
 
 
 @pytest.mark.parametrize(
-    ("compute", "off", "passes"),
-    [("f16", 0.007, True), ("f16", 0.009, False), ("bf16", 0.06, True), ("bf16", 0.07, False)],
+    ("make", "timeout", "cause"),
+    [
+        (functools.partial(int, "x"), None, "ValueError"),
+        (functools.partial(os._exit, 3), None, "ended with 3"),
+        (functools.partial(time.sleep, 60), 0.1, "without an answer"),
+    ],
 )
-def test_half_types_have_limits_of_their_own(compute, off, passes):
-    comparison = compare({"y": EXPECTED["y"] * numpy.float32(1 + off)}, EXPECTED, compute)
-    assert comparison.error == pytest.approx(off, rel=1e-3)
-    assert (comparison.mismatch is None) == passes
-
-
-def side_of(name, milliseconds, compile_ms, peers=(), comparison=None):
-    case = Case("1", comparison or Comparison(0.0), [milliseconds])
-    return Side(name, list(peers), [case], Costs(compile_ms=compile_ms))
-
-
-def gpu_result(workload, cuda_ms, vulkan_ms, peer_comparison=None):
-    peer = side_of("compile-graph-cuda", 8.0, 20_000, comparison=peer_comparison)
-    cuda = side_of("turnout-cuda:0", cuda_ms, 2_000, [peer.name])
-    vulkan = side_of("turnout-vulkan:0", vulkan_ms, 4_000, [peer.name])
-    return Result(workload, [cuda, vulkan, peer], "bf16")
-
-
-def test_summary_gives_geometric_means():
-    lines = summarize([gpu_result("a", 8.0, 16.0), gpu_result("b", 2.0, 16.0)]).splitlines()
-    means = dict(zip(lines[::3], lines[1::3], strict=True))
-    cold = "torch.compile's first call over our cold compile and first run:"
-    for heading, figures in {
-        "turnout-cuda:0, speed against the best peer:": "2.00 over 2 of 2, least 1.00 (a)",
-        "turnout-vulkan:0, speed against turnout-cuda:0:": "0.25 over 2 of 2, least 0.12 (b)",
-        f"turnout-cuda:0, {cold}": "10.00",
-        f"turnout-vulkan:0, {cold}": "5.00",
-    }.items():
-        assert f"geometric mean {figures}" in means[heading]
-
-
-def test_summary_counts_a_wrong_case_as_missing():
-    wrong = gpu_result("b", 2.0, 16.0)
-    wrong.sides[0].cases[0].comparison = Comparison(1.0, "off")
-    assert "1.00 over 1 of 2" in summarize([gpu_result("a", 8.0, 16.0), wrong]).splitlines()[1]
-
-
-def test_rough_peer_keeps_its_ratio():
-    result = gpu_result("a", 4.0, 16.0, Comparison(0.1, "off"))
-    assert result.speedups(result.sides[0], 0) == {"compile-graph-cuda": 2.0}
-    assert "OVER 1.0e-01" in as_text([result])
-
-
-def test_failure_of_one_side_spares_the_others(tmp_path):
-    files = Files(WORKLOADS["minilm-b1"], tmp_path)
-    files.folder.mkdir()
-    broken, sound, oracle = (
-        ScriptedRunner(name, files, EXPECTED, ms)
-        for name, ms in (("broken", 1.0), ("sound", 2.0), (ORACLE.name, 5.0))
-    )
-    broken.time = lambda seconds: run([sys.executable, "-c", "raise SystemExit('no such kernel')"])
-    result = measure(files, dict.fromkeys((broken, sound), (ORACLE.name,)), [oracle], 1, 1)
-    (problem,) = result.problems()
-    assert problem.startswith("minilm-b1, broken: exit status 1")
-    assert problem.endswith(": no such kernel")
-    assert f"2.50x {ORACLE.name}" in as_text([result])
-
-
-def test_program_that_hangs_is_stopped():
-    with pytest.raises(BenchError, match=r"stopped after 0\.1 s"):
-        run([sys.executable, "-c", "import time; time.sleep(60)"], timeout=0.1)
-
-
-@pytest.mark.parametrize(("timeout", "cause"), [(None, "model.onnx"), (1e-3, "without an answer")])
-def test_peer_failure_carries_its_cause(tmp_path, timeout, cause):
-    files = Files(WORKLOADS["minilm-b1"], tmp_path)
-    with closing(PeerProcess(ORACLE, files, 1, "f32", tmp_path, timeout)) as peer:
-        peer.prepare()
+def test_a_workers_failure_carries_its_cause(make, timeout, cause):
+    worker = Worker(make, timeout)
+    for _ in range(2):
         with pytest.raises(BenchError, match=cause):
-            peer.write_outputs()
+            worker.ask("anything")
+    worker.close()
 
 
-RECORDER = """\
-#!/bin/sh
-echo "$CUDA_CACHE_DISABLE$__GL_SHADER_DISK_CACHE $*" >>"$0.calls"
-echo '{"runs": [{"median_ms": 1}]}'
-"""
+def stored_model(folder, name, offset):
+    """As an export leaves it. The expected output is off by `offset`."""
+    model = Model(name, Published("none", "none"), signal, ((4, 32),))
+    files = Files(model, folder / name, "f32")
+    files.folder.mkdir()
+    weights = np.random.default_rng(0).standard_normal((32, 16), np.float32)
+    text = "g (float[4, 32] x) => (float[4, 16] y) { y = MatMul(x, w) }"
+    proto = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 17]> {text}')
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(proto, files.original)
+    (inputs,) = model.inputs()
+    np.savez(files.inputs(0), **inputs)
+    np.savez(files.expected(0), y=inputs["x"] @ weights + np.float32(offset))
+    (files.folder / "fingerprint").write_text(files.fingerprint())
+    return model
 
 
-def test_only_the_first_compile_is_cold_and_untuned(tmp_path, monkeypatch):
-    for variable in NO_DRIVER_CACHES:
-        monkeypatch.delenv(variable, raising=False)
-    program = tmp_path / "turnout"
-    program.write_text(RECORDER)
-    program.chmod(0o755)
-    options = Options("bf16", tune=True, driver_only=True)
-    Turnout(program, CUDA, Files(WORKLOADS["bert-b1"], tmp_path), 1, options, tmp_path).time(1)
-    cold, tuned = (tmp_path / "turnout.calls").read_text().splitlines()
-    assert cold.startswith("10 bench ") and "--tune" not in cold
-    assert tuned.startswith(" bench ") and "--tune" in tuned
-    for flag in ("--resident", "--compute bf16", "--driver-only"):
-        assert flag in cold and flag in tuned
+def test_models_are_checked_and_timed(tmp_path, monkeypatch):
+    calls = []
+
+    def spy(command, environment, timeout):
+        calls.append((command[1], "--tune" in command, "CUDA_CACHE_DISABLE" in environment))
+        return run([word for word in command if word != "--tune"], environment, timeout)
+
+    monkeypatch.setattr(program, "run", spy)
+    models = [stored_model(tmp_path, "wrong", 1), stored_model(tmp_path, "right", 0)]
+    options = {"peers": ("onnxruntime",), "census": True, "flags": ("--tune",), "jobs": 2}
+    wrong, right = measure_models(models, replace(QUICK, work_directory=tmp_path, **options))
+    assert "over the limit" in wrong.failure and wrong.ratio is None
+    assert right.ratio > 0 and right.figures[report.COLD] > 0
+    assert "matmul" in list(census([wrong, right]))[1]
+    # Only the first compilation is cold, and it is not tuned.
+    later = [(verb, True, False) for verb in ("run", "bench", "profile")]
+    assert calls[-4:] == [("bench", False, True), *later]
+
+
+def test_a_quantized_model_is_measured_from_its_original(tmp_path):
+    settings = replace(QUICK, work_directory=tmp_path, precision="int8", peers=("onnxruntime",))
+    (result,) = measure_models([stored_model(tmp_path, "model", 0)], settings)
+    assert result.ratio > 0 and 1e-3 < result.errors["onnxruntime"] < 0.3
+    assert result.errors["turnout"] == pytest.approx(result.errors["onnxruntime"], rel=0.1)
+
+
+def test_a_seed_decides_the_draw():
+    pytest.importorskip("timm")
+
+    def names(seed):
+        drawn = zip(range(4), draw_models(seed, large=False), strict=False)
+        return [as_model(*each).name for _, each in drawn]
+
+    assert names(1) == names(1) != names(2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nothing"], "unknown nothing"),
+        (["--rounds", "0"], "--rounds must be positive"),
+        (["--only", "("], "--only: missing )"),
+        (["--only", "nothing"], "no case matches"),
+    ],
+)
+def test_bad_arguments_are_explained(arguments, message):
+    command = [sys.executable, "-m", "benchmarks", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode != 0 and message in done.stderr
+
+
+def test_model_has_the_parameters_of_gpt2():
+    layers, width, context, vocabulary = 2, 8, 4, 10
+    parameters = list(gpt.initial_parameters(gpt.Sizes(layers, width, 2, 1, context, vocabulary)))
+    expected = layers * (12 * width**2 + 13 * width) + (vocabulary + context + 2) * width
+    assert sum(each.size for each in parameters) == expected
+    assert {each.dtype for each in parameters} == {np.dtype(np.float32)}
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [("bandwidth", 18), ("calls", 3), ("half-matmul", 2), ("training", 1)]
+)
+def test_small_workloads_agree_with_pytorch(name, count):
+    pytest.importorskip("torch")
+    assert [result.failure for result in measure_program(name, QUICK)] == [None] * count
+
+
+def test_placement_agrees_with_both_devices():
+    results = list(measure_program("placement", replace(QUICK, devices=("vulkan",), small=True)))
+    assert [list(result.ms) for result in results] == [["turnout", "cpu", "vulkan"]] * 12

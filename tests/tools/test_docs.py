@@ -25,8 +25,9 @@ PAGES = [
     *sorted(ROOT.glob("examples/**/README.md")),
 ]
 SOURCE_FOLDERS = [
-    *("api", "backends", "base", "cmake", "contracts", "examples", "executor", "formats"),
-    *("ir", "kernels", "lazy", "ops", "passes", "planner", "python", "runtime", "tests", "tools"),
+    *("api", "backends", "base", "benchmarks", "cmake", "contracts", "examples", "executor"),
+    *("formats", "ir", "kernels", "lazy", "ops", "passes", "planner", "python", "runtime"),
+    *("tests", "tools"),
 ]
 # Copies, so that an example that writes a file cannot change the checkout.
 COPIED_FOLDERS = ["api/include", "base", "examples", "ir", "passes"]

@@ -1,1 +1,0 @@
-"""Checks Turnout against its peers and times both in one run."""

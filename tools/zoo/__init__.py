@@ -1,1 +1,0 @@
-"""Real ONNX models, checked and timed against ONNX Runtime."""
