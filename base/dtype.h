@@ -19,6 +19,7 @@ enum class DType : std::uint8_t {
   complex_i8, complex_i16, complex_i32, complex_i64,
   complex_u8, complex_u16, complex_u32, complex_u64,
   q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k,
+  q4_32, q4_64, q8_32, nf4_32, fp4_32,
 };
 // clang-format on
 

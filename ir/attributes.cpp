@@ -25,6 +25,7 @@ Attributes make_defaults(Op op) {
     case Op::scatter: return op::Indexing{};
     case Op::reduce: return op::Reduce{};
     case Op::scan: return op::Scan{};
+    case Op::matmul: return op::Matmul{};
     case Op::conv: return op::Conv{};
     case Op::pool: return op::Pool{};
     case Op::softmax: return op::Softmax{};

@@ -46,6 +46,7 @@ struct Window { Extents axes; Shape window, strides, dilations; TURNOUT_FIELDS(a
 struct Pad { Shape before, after; Array value; TURNOUT_FIELDS(before, after, value) };
 struct Concat { int64_t axis; TURNOUT_FIELDS(axis) };
 struct Reduce { Op combine; Extents axes; TURNOUT_FIELDS(combine, axes) };
+struct Matmul { std::optional<double> max_ulps; TURNOUT_FIELDS(max_ulps) };
 struct Scan { Op combine; int64_t axis; TURNOUT_FIELDS(combine, axis) };
 struct Conv { Sliding sliding; TURNOUT_FIELDS(sliding) };
 struct Pool { Op combine; Shape window; Sliding sliding; TURNOUT_FIELDS(combine, window, sliding) };
@@ -88,8 +89,8 @@ struct Matrix {
 };
 
 using Any = std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad,
-                         Concat, Reduce, Scan, Conv, Pool, Softmax, LayerNorm, Fourier, If, While,
-                         For, Fused, Contiguize, Copy, Indexing, Attention, Matrix>;
+                         Concat, Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If,
+                         While, For, Fused, Contiguize, Copy, Indexing, Attention, Matrix>;
 
 }  // namespace op
 
