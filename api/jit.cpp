@@ -10,7 +10,7 @@
 namespace turnout {
 namespace {
 
-bool is_weak_float(const Tensor& x) { return is_weak(x) && x.dtype() == DType::f32; }
+bool is_weak_float(const Tensor& x) { return is_weak(x) && is_float(x.dtype()); }
 
 /// A float that has yet to take its type is also passed in f64, after all the arguments.
 Tensors with_wide_floats(const Tensors& arguments) {
@@ -33,7 +33,7 @@ lazy::Traced trace_with_numbers(const Function& function, const Tensors& argumen
         }
         return function(own);
       },
-      with_wide_floats(arguments), {.guards = guards});
+      with_wide_floats(arguments), {.guards = guards, .transform = "jit"});
 }
 
 const Tensor& argument(const Tensors& arguments, int position) {
@@ -118,7 +118,8 @@ std::shared_ptr<const Jitted::Variant> Jitted::variant_for(const TaggingFunction
                                                            const Tensors& arguments) {
   const std::vector<OpenAxis> open = open_axes(arguments);
   lazy::Guards guards;
-  Extents signature = {reinterpret_cast<int64_t>(lazy::current_settings())};
+  Extents signature = {reinterpret_cast<int64_t>(lazy::current_settings()),
+                       static_cast<int64_t>(get_default_dtype())};
   Extents starts;
   for (const Tensor& x : arguments) {
     signature.insert(signature.end(),
@@ -135,7 +136,10 @@ std::shared_ptr<const Jitted::Variant> Jitted::variant_for(const TaggingFunction
     const auto holds = [&](const Size& zero) { return zero.evaluate(guards.sample) == 0; };
     const std::scoped_lock lock(mutex_);
     for (auto [known, end] = known_.equal_range(signature); known != end; ++known) {
-      if (std::ranges::all_of(known->second->guards, holds)) return known->second;
+      const Variant& variant = *known->second;
+      if (std::ranges::all_of(variant.guards, holds) &&
+          (!variant.order || variant.order == lazy::derivative_order()))
+        return known->second;
     }
   }
   auto variant = std::make_shared<const Variant>(trace(function, arguments, open, guards));
@@ -169,10 +173,13 @@ Jitted::Variant Jitted::trace(const TaggingFunction& function, const Tensors& ar
   Options all = lazy::changed_options(lazy::current_settings(), options_.options);
   const std::optional<DType> half = std::exchange(all.compute, std::nullopt);
   const OptionsScope scope(with_context("jit", [&] { return lazy::settings_for(all); }));
+  const uint64_t questions = lazy::questions_about_order();
   lazy::Traced traced = trace_with_numbers(untagged, like, open.empty() ? nullptr : &guards);
   if (!open.empty()) bind_sizes(traced, open);
   if (half) traced.recipe = lazy::computing_in(*half, traced.recipe);
-  return {std::move(traced), tag, std::move(guards.zeros)};
+  const bool has_asked = questions != lazy::questions_about_order();
+  return {std::move(traced), tag, std::move(guards.zeros),
+          has_asked ? std::optional(lazy::derivative_order()) : std::nullopt};
 }
 
 /// Makes the recipe work out its open integers from the shapes of its operands.

@@ -24,6 +24,7 @@ class Jitted {
     lazy::Traced traced;
     int64_t tag;
     Shape guards;
+    std::optional<int> order;  // of derivatives, if the trace depends on it
   };
   /// An axis that is traced as a symbol.
   struct OpenAxis {

@@ -10,6 +10,7 @@
 #include "lazy/evaluation.h"
 #include "lazy/questions.h"
 #include "lazy/residence.h"
+#include "lazy/scope.h"
 #include "turnout/operations.h"
 
 namespace turnout::optim {
@@ -26,6 +27,16 @@ Tensor with_decay(const Options& o, const Tensor& parameter, const Tensor& gradi
   return o.weight_decay == 0 ? gradient : gradient + parameter * o.weight_decay;
 }
 
+// The rate and the step are numbers for `Optimizer::step`, and tensors for `Rule::update`.
+
+double at_first(double step, double first, double later) { return step == 1 ? first : later; }
+Tensor at_first(const Tensor& step, double first, double later) {
+  return where(step == 1, astype(first, step.dtype()), later);
+}
+
+double one_less_power(double base, double step) { return 1 - std::pow(base, step); }
+Tensor one_less_power(double base, const Tensor& step) { return -expm1(step * std::log(base)); }
+
 // For each optimizer: `slots_of` checks its options and names its state, and `next` makes one step.
 
 Names slots_of(const SGDOptions& o) {
@@ -36,11 +47,11 @@ Names slots_of(const SGDOptions& o) {
   return o.momentum == 0 ? Names{} : Names{"momentum_buffer"};
 }
 
-Tensor next(const SGDOptions& o, double lr, const Tensor& p, Tensor g, Tensors& slots,
-            double step) {
+Tensor next(const SGDOptions& o, const auto& lr, const Tensor& p, Tensor g, Tensors& slots,
+            const auto& step) {
   g = with_decay(o, p, g);
   if (o.momentum != 0) {
-    slots[0] = slots[0] * o.momentum + g * (step == 1 ? 1 : 1 - o.dampening);
+    slots[0] = slots[0] * o.momentum + g * at_first(step, 1, 1 - o.dampening);
     g = o.nesterov ? g + slots[0] * o.momentum : slots[0];
   }
   return p - g * lr;
@@ -56,26 +67,27 @@ Names slots_of(const Options& o) {
 }
 
 template <typename Options>
-Tensor adam_direction(const Options& o, const Tensor& g, Tensors& slots, double step) {
+Tensor adam_direction(const Options& o, const Tensor& g, Tensors& slots, const auto& step) {
+  using std::sqrt;
   const auto [beta1, beta2] = o.betas;
   slots[0] = slots[0] + (g - slots[0]) * (1 - beta1);
   slots[1] = slots[1] * beta2 + g * g * (1 - beta2);
-  return slots[0] * (1 / (1 - std::pow(beta1, step))) /
-         (sqrt(slots[1]) * (1 / std::sqrt(1 - std::pow(beta2, step))) + o.eps);
+  return slots[0] * (1 / one_less_power(beta1, step)) /
+         (sqrt(slots[1]) * (1 / sqrt(one_less_power(beta2, step))) + o.eps);
 }
 
-Tensor next(const AdamOptions& o, double lr, const Tensor& p, const Tensor& g, Tensors& slots,
-            double step) {
+Tensor next(const AdamOptions& o, const auto& lr, const Tensor& p, const Tensor& g, Tensors& slots,
+            const auto& step) {
   return p - adam_direction(o, with_decay(o, p, g), slots, step) * lr;
 }
 
-Tensor next(const AdamWOptions& o, double lr, const Tensor& p, const Tensor& g, Tensors& slots,
-            double step) {
+Tensor next(const AdamWOptions& o, const auto& lr, const Tensor& p, const Tensor& g, Tensors& slots,
+            const auto& step) {
   return p * (1 - (lr * o.weight_decay)) - adam_direction(o, g, slots, step) * lr;
 }
 
-Tensor next(const LAMBOptions& o, double lr, const Tensor& p, const Tensor& g, Tensors& slots,
-            double step) {
+Tensor next(const LAMBOptions& o, const auto& lr, const Tensor& p, const Tensor& g, Tensors& slots,
+            const auto& step) {
   const Tensor direction = with_decay(o, p, adam_direction(o, g, slots, step));
   const Tensor length = sqrt(sum(square(p)));
   const Tensor stride = sqrt(sum(square(direction)));
@@ -92,8 +104,8 @@ Names slots_of(const RMSpropOptions& o) {
   return names;
 }
 
-Tensor next(const RMSpropOptions& o, double lr, const Tensor& p, Tensor g, Tensors& slots,
-            double /*step*/) {
+Tensor next(const RMSpropOptions& o, const auto& lr, const Tensor& p, Tensor g, Tensors& slots,
+            const auto& /*step*/) {
   g = with_decay(o, p, g);
   slots[0] = slots[0] * o.alpha + g * g * (1 - o.alpha);
   if (o.centered) slots[1] = slots[1] + (g - slots[1]) * (1 - o.alpha);
@@ -109,8 +121,8 @@ Names slots_of(const AdagradOptions& o) {
   return {"sum"};
 }
 
-Tensor next(const AdagradOptions& o, double lr, const Tensor& p, Tensor g, Tensors& slots,
-            double step) {
+Tensor next(const AdagradOptions& o, const auto& lr, const Tensor& p, Tensor g, Tensors& slots,
+            const auto& step) {
   g = with_decay(o, p, g);
   slots[0] = slots[0] + g * g;
   return p - g / (sqrt(slots[0]) + o.eps) * (lr / (1 + ((step - 1) * o.lr_decay)));
@@ -287,6 +299,8 @@ std::vector<Tensors> Optimizer::slots_for(const Tensors& parameters, const Tenso
 
 Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, bool donate,
                         const Names& names) {
+  for (const Tensor& x : lazy::joined(parameters, gradients))
+    lazy::expect_readable(x, "an optimizer's step computes it, so use init and update instead");
   std::vector<Tensors> slots = slots_for(parameters, gradients, names);
   // Whatever can fail half-way runs first, since the update overwrites the state.
   Tensors operands = parameters;
@@ -430,6 +444,49 @@ template <typename Options>
 Tensor Rule<Options>::update(const Tensor& parameter, Tensor gradient, Tensors& slots,
                              int64_t step) const {
   return next(options_, lr(), parameter, gradient, slots, static_cast<double>(step));
+}
+
+template <typename Options>
+State Rule<Options>::init(const Tensors& parameters) const {
+  State state{zeros({}, DType::i64)};
+  for (const std::string& name : slots_of(options_)) {
+    Tensors& slot = state.slots[name];
+    for (const Tensor& x : parameters)
+      slot.push_back(full_like(astype(x, compute_type(x.dtype())), initial_value(options_)));
+  }
+  return state;
+}
+
+template <typename Options>
+Updated Rule<Options>::update(const Tensors& parameters, const Tensors& gradients,
+                              const State& state, const std::optional<Tensor>& rate) const {
+  const Names names = slots_of(options_);
+  const auto is_kept = [&](const std::string& name) {
+    return state.slots.contains(name) && state.slots.at(name).size() == parameters.size();
+  };
+  require(gradients.size() == parameters.size(), "there are {} parameters, but {} gradients",
+          parameters.size(), gradients.size());
+  require(state.slots.size() == names.size() && std::ranges::all_of(names, is_kept) &&
+              state.step.ndim() == 0 && is_integer(state.step.dtype()),
+          "the state is not that of this optimizer for {} parameters; call init",
+          parameters.size());
+  require(!rate || rate->ndim() == 0, "the learning rate must be one number");
+  Updated updated{{}, {state.step + 1, state.slots}};
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& parameter = parameters[i];
+    require(is_float(parameter.dtype()), "parameter {} is {}, not a float", i, parameter.dtype());
+    expect_like(parameter, i, gradients[i], parameter.dtype(), "gradient");
+    const DType wide = compute_type(parameter.dtype());
+    Tensors slots;
+    for (const std::string& name : names)
+      expect_like(parameter, i, slots.emplace_back(state.slots.at(name)[i]), wide, name);
+    const Tensor moved = next(options_, astype(rate.value_or(lr()), wide), astype(parameter, wide),
+                              astype(gradients[i], wide), slots, astype(updated.state.step, wide));
+    updated.parameters.push_back(astype(moved, parameter.dtype()));
+    for (std::size_t slot = 0; slot < names.size(); ++slot)
+      updated.state.slots.at(names[slot])[i] = slots[slot];
+  }
+  return updated;
 }
 
 template class Rule<SGDOptions>;

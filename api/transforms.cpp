@@ -7,6 +7,7 @@
 #include "lazy/function.h"
 #include "lazy/questions.h"
 #include "lazy/state.h"
+#include "ops/arrays/axes.h"
 #include "passes/transforms/transforms.h"
 #include "turnout/operations.h"
 
@@ -31,12 +32,32 @@ Tensors record_around(const Traced& traced, std::string_view name, const Tensors
                       traced.integers, &traced.provenance);
 }
 
+Traced trace_to_differentiate(std::string_view name, const Function& function,
+                              const Tensors& arguments) {
+  const lazy::Differentiating differentiating;
+  return lazy::trace(function, arguments, {.transform = name});
+}
+
+/// `function` with its keys drawn, or each row of a Jacobian would have random numbers of its own.
+Function drawn_once(std::string_view name, const Function& function, const Tensors& arguments) {
+  const Traced traced = trace_to_differentiate(name, function, arguments);
+  return [traced, hidden = traced.hidden_operands()](const Tensors& given) {
+    return lazy::record(traced.recipe, lazy::joined(given, hidden), traced.integers,
+                        &traced.provenance);
+  };
+}
+
+/// The unit vectors in the shape of `x`, along a first axis.
+Tensor basis_of(const Tensor& x) {
+  return unflatten(eye(x.size(), x.size(), 0, x.dtype()), 1, x.shape());
+}
+
 /// `changes` are the tangents or cotangents that the transformed graph takes after its inputs.
 Differentiated differentiate(std::string_view name,
                              Graph (*transform)(const Graph&, const std::vector<int>&),
                              const Function& function, const Tensors& arguments,
                              const Tensors& changes) {
-  const Traced traced = lazy::trace(function, arguments);
+  const Traced traced = trace_to_differentiate(name, function, arguments);
   const std::size_t count = arguments.size();
   const std::size_t own = count + traced.renewals.size() + traced.captured.size();
   const Tensors all = record_around(traced, name, arguments, changes, [&]() -> Recipe::Build {
@@ -76,7 +97,7 @@ Tensors vmap(const Function& function, const Tensors& arguments) {
             "vmap: the arguments need one first axis, found {} and {}", arguments[0].shape(),
             x.shape());
   }
-  const Traced traced = lazy::trace(function, arguments, {.first_row = 0});
+  const Traced traced = lazy::trace(function, arguments, {.first_row = 0, .transform = "vmap"});
   return record_around(traced, "vmap", arguments, {}, [&]() -> Recipe::Build {
     return [count = arguments.size(), keys = traced.renewals.size(), inner = traced.recipe](
                GraphBuilder& b, Values in, lazy::Sizes integers) {
@@ -108,19 +129,46 @@ Tensors hvp(const Function& function, const Tensors& arguments, const Tensors& v
 }
 
 Tensor hessian(const Function& function, const Tensor& x) {
-  Integers rows = x.shape();
-  rows.insert(rows.begin(), x.size());
-  const Tensor basis = reshape(eye(x.size(), x.size(), 0, x.dtype()), rows);
-  Integers twice = x.shape();
-  twice.insert(twice.end(), x.shape().begin(), x.shape().end());
-  // The keys are drawn out here, or each row would have random numbers of its own.
-  const Traced traced = lazy::trace(function, {x});
-  const Function drawn = [&, hidden = traced.hidden_operands()](const Tensors& arguments) {
-    return lazy::record(traced.recipe, lazy::joined(arguments, hidden), traced.integers,
-                        &traced.provenance);
-  };
-  return reshape(vmap([&](const Tensors& vector) { return hvp(drawn, {x}, vector); }, {basis})[0],
-                 twice);
+  return jacfwd(grad(function), {x}).derivatives[0];
+}
+
+Differentiated jacfwd(const Function& function, const Tensors& arguments) {
+  const Function drawn = drawn_once("jacfwd", function, arguments);
+  std::vector<Tensors> columns;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Function of_one = [&](const Tensors& x) {
+      Tensors all = arguments;
+      all[i] = x[0];
+      return drawn(all);
+    };
+    columns.push_back(
+        vmap([&](const Tensors& unit) { return jvp(of_one, {arguments[i]}, unit).derivatives; },
+             {basis_of(arguments[i])}));
+  }
+  Differentiated found{drawn(arguments)};
+  for (std::size_t output = 0; !columns.empty() && output < columns[0].size(); ++output) {
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      found.derivatives.push_back(
+          unflatten(moveaxis(columns[i][output], 0, -1), -1, arguments[i].shape()));
+  }
+  return found;
+}
+
+Differentiated jacrev(const Function& function, const Tensors& arguments) {
+  const Function drawn = drawn_once("jacrev", function, arguments);
+  Differentiated found{drawn(arguments)};
+  for (std::size_t output = 0; output < found.outputs.size(); ++output) {
+    const Tensor& y = found.outputs[output];
+    if (!is_inexact(y.dtype())) continue;
+    require(!is_complex(y.dtype()),
+            "jacrev: an output is complex; use jacfwd, or give its two parts");
+    const Function to_one = [&](const Tensors& x) { return Tensors{drawn(x)[output]}; };
+    for (const Tensor& rows :
+         vmap([&](const Tensors& unit) { return vjp(to_one, arguments, unit).derivatives; },
+              {basis_of(y)}))
+      found.derivatives.push_back(unflatten(rows, 0, y.shape()));
+  }
+  return found;
 }
 
 }  // namespace turnout

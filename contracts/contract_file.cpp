@@ -186,8 +186,14 @@ class Field {
 
 void read_types(const Field& types, Contract& contract) {
   const std::string& operation = contract.operation;
-  const std::size_t arity =
-      operation == "matmul" || operation == "conv" || operation == "cast" ? 2 : 1;
+  std::size_t arity = operation == "matmul" || operation == "conv" || operation == "cast" ? 2 : 1;
+  // A user's own operation lists each operand, and then its result.
+  if (contract.user_kernel && operation.starts_with("custom.")) {
+    for (const auto& [kind, value] : contract.user_kernel->arguments) {
+      if (kind == UserKernel::Argument::Kind::input)
+        arity = std::max<std::size_t>(arity, value.value() + 2);
+    }
+  }
   for (const Field& entry : types.list()) {
     std::vector<DType> tuple;
     for (const Field& name : entry.is_list() ? entry.list() : std::vector(arity, entry))

@@ -34,6 +34,8 @@ Attributes make_defaults(Op op) {
     case Op::if_else: return op::If{};
     case Op::while_loop: return op::While{};
     case Op::for_loop: return op::For{};
+    case Op::derivative: return op::Derivative{};
+    case Op::custom: return op::Custom{};
     case Op::fused: return op::Fused{};
     case Op::contiguize: return op::Contiguize{};
     case Op::copy: return op::Copy{};

@@ -33,6 +33,7 @@ namespace op {
 
 enum class Rounding : std::uint8_t { deferred };
 enum class Form : std::uint8_t { value, sign, log };
+enum class Gives : std::uint8_t { tangents, cotangents, results };
 
 struct None {};
 struct Input { std::optional<int64_t> donated_to; TURNOUT_FIELDS(donated_to) };
@@ -56,6 +57,8 @@ struct Fourier { bool inverse; TURNOUT_FIELDS(inverse) };
 struct If { Subgraph else_, then; TURNOUT_FIELDS(else_, then) };
 struct While { Subgraph body, condition; std::optional<Size> count; TURNOUT_FIELDS(body, condition, count) };
 struct For { Subgraph body; Size count; int64_t carried, sliced; bool reverse; TURNOUT_FIELDS(body, count, carried, sliced, reverse) };
+struct Derivative { Subgraph rule; Gives gives; int64_t results, arguments, saved; TURNOUT_FIELDS(rule, gives, results, arguments, saved) };
+struct Custom { std::string operation; TURNOUT_FIELDS(operation) };
 struct Fused { Subgraph body; TURNOUT_FIELDS(body) };
 struct Contiguize { std::optional<int64_t> panel; TURNOUT_FIELDS(panel) };
 struct Copy { std::string to; TURNOUT_FIELDS(to) };
@@ -88,9 +91,10 @@ struct Matrix {
   TURNOUT_FIELDS(vectors, pivoted, upper, unit, transposed, form, complaint)
 };
 
-using Any = std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad,
-                         Concat, Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If,
-                         While, For, Fused, Contiguize, Copy, Indexing, Attention, Matrix>;
+using Any =
+    std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad, Concat,
+                 Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If, While, For,
+                 Fused, Contiguize, Copy, Indexing, Attention, Matrix, Derivative, Custom>;
 
 }  // namespace op
 

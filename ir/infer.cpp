@@ -58,6 +58,7 @@ class Inference {
     if (node_.op == Op::if_else) return if_else();
     if (node_.op == Op::while_loop) return while_loop();
     if (node_.op == Op::for_loop) return for_loop();
+    if (node_.op == Op::derivative) return derivative();
     TensorType type = is_scalar(node_.op) ? scalar() : single_result();
     expect(type.rank() <= limits::rank, "rank {} is above the limit of {}", type.rank(),
            limits::rank);
@@ -450,6 +451,32 @@ class Inference {
     expect(call("then", then, 1) == call("else", otherwise, 1),
            "the branches' results differ in type");
     return call("then", then, 1);
+  }
+
+  std::vector<TensorType> derivative() {
+    const auto& [rule, gives, results, arguments, saved] = node_.as<op::Derivative>();
+    const auto is_count = [&](int64_t n) { return n >= 0 && n <= count(); };
+    expect(results > 0 && is_count(results) && is_count(arguments) && is_count(saved) &&
+               is_count(results + arguments + saved),
+           "its counts do not suit {} operands", count());
+    const auto types_from = [&](int64_t first, int64_t length) {
+      std::vector<TensorType> types;
+      for (int64_t i = first; i < first + length; ++i) types.push_back(in(i));
+      return types;
+    };
+    std::vector<TensorType> own = types_from(0, results);
+    const std::vector<TensorType> varied = types_from(results, arguments);
+    expect(std::ranges::all_of(types_from(0, results + arguments), is_inexact, &TensorType::dtype),
+           "its results and arguments must be floats");
+    const bool is_backward = gives == op::Gives::cotangents;
+    std::vector<TensorType> taken = types_from(count() - saved, saved);
+    if (gives != op::Gives::results)
+      std::ranges::copy(is_backward ? own : varied, std::back_inserter(taken));
+    const Graph& callee = given("rule", rule);
+    expect(types_of(callee.input_ports()) == taken &&
+               types_of(callee.output_ports()) == (is_backward ? varied : own),
+           "the inputs or outputs of 'rule' differ from the operands");
+    return own;
   }
 
   void expect_kept(std::span<const TensorType> state) const {

@@ -75,10 +75,12 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::eig, "eig", opaque, 1, floats, 0, with_complex},
     {Op::svd, "svd", opaque, 1, floats, 0, with_complex},
     {Op::triangular_solve, "triangular_solve", opaque, 2, floats, 0, with_complex},
+    {Op::custom, "custom", opaque, variadic},
 
     {Op::if_else, "if", control, variadic},
     {Op::while_loop, "while", control, variadic},
     {Op::for_loop, "for", control, variadic},
+    {Op::derivative, "derivative", control, variadic},
 
     {Op::fused, "fused", planned, variadic},
     {Op::contiguize, "contiguize", planned, 1},

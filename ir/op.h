@@ -20,8 +20,8 @@ enum class Op : std::uint8_t {
   pad, concat, gather, scatter, reduce, scan, matmul,
   conv, pool, softmax, layer_norm, attention, attention_gradient,
   solve, determinant,
-  sort, fft, cholesky, lu, qr, eigh, eig, svd, triangular_solve,
-  if_else, while_loop, for_loop,
+  sort, fft, cholesky, lu, qr, eigh, eig, svd, triangular_solve, custom,
+  if_else, while_loop, for_loop, derivative,
   fused, contiguize, copy,
 };
 // clang-format on

@@ -61,6 +61,13 @@ Array transformed(const Array& x, bool inverse) {
 std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorType>& operands,
                                      std::vector<Requirement>& needs) {
   if (is_matrix_operation(node.op)) return infer_matrices(node, operands, needs);
+  if (node.op == Op::custom) {
+    if (operands.empty() || node.types.size() != 1 ||
+        !node.as<op::Custom>().operation.starts_with(custom_prefix))
+      fail(ErrorCode::invalid_graph, "expected operands, one declared type and an operation {}NAME",
+           custom_prefix);
+    return node.types;
+  }
   const TensorType& x = operands[0];
   if (x.rank() == 0) fail(ErrorCode::invalid_graph, "a scalar has no axis to work along");
   if (node.op == Op::fft && (!is_complex(x.dtype) || !x.shape.back().is_constant()))
@@ -71,6 +78,9 @@ std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorT
 
 std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& operands) {
   if (is_matrix_operation(node.op)) return evaluate_matrices(node, operands);
+  if (node.op == Op::custom)
+    fail(ErrorCode::unsupported, "only its own kernel computes {}",
+         node.as<op::Custom>().operation);
   return {node.op == Op::sort ? sorted(operands[0])
                               : transformed(operands[0], node.as<op::Fourier>().inverse)};
 }

@@ -6,6 +6,9 @@
 
 namespace turnout {
 
+/// How the name of a user's own operation begins, in a graph and in a contract.
+constexpr std::string_view custom_prefix = "custom.";
+
 /// Throws if the operands do not suit it. `needs` gains what only a run can check.
 std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorType>& operands,
                                      std::vector<Requirement>& needs);

@@ -436,6 +436,7 @@ Tensors run_opaque(const Node& node, const std::vector<const Tensor*>& operands)
 Tensors run_subgraphs(const Node& node, Tensors state, const SymbolValues& symbols) {
   const auto call = [&](const Graph& graph) { return run(graph, state, symbols); };
   if (node.op == Op::fused) return call(node.body());
+  if (node.op == Op::derivative) return {state.begin(), state.begin() + std::ssize(node.types)};
   if (node.op == Op::if_else) {
     const bool taken = state[0].cells[0].integer != 0;
     state.erase(state.begin());

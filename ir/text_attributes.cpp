@@ -16,6 +16,10 @@ constexpr std::array<std::string_view, 3> names_of(op::Form /*kind*/) {
   return {"value", "sign", "log"};
 }
 
+constexpr std::array<std::string_view, 3> names_of(op::Gives /*kind*/) {
+  return {"tangents", "cotangents", "results"};
+}
+
 template <typename T, typename... Others>
 constexpr bool is_one_of = (std::is_same_v<T, Others> || ...);
 

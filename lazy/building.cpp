@@ -19,7 +19,7 @@ Building& active() {
 }  // namespace
 
 Building::Building(GraphBuilder& builder, Author author)
-    : builder_(builder), author_(author), name_(builder.name()), scope_(nullptr, this) {}
+    : builder_(builder), author_(author), name_(builder.name()), scope_("compile", nullptr, this) {}
 
 Building* Building::innermost() {
   Building* building = Scope::building();

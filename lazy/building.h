@@ -25,6 +25,7 @@ class Building {
   static Building* innermost();
 
   GraphBuilder& builder() const { return builder_; }
+  Author author() const { return author_; }
   /// The name for the nodes of `recipe`.
   const std::string& name_for(const Recipe& recipe) const;
   /// Whether an operation on tensors of this level goes into the graph.

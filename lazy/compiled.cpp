@@ -13,7 +13,9 @@ namespace {
 
 /// A GPU has kernels for all else.
 bool may_need_host(const Graph& graph) {
-  return has_node(graph, [](const Node& node) { return is_matrix_operation(node.op); });
+  return has_node(graph, [](const Node& node) {
+    return is_matrix_operation(node.op) || node.op == Op::custom;
+  });
 }
 
 Plan plan_for(Graph graph, const std::shared_ptr<Device>& device, const Settings* settings) {

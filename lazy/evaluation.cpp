@@ -14,6 +14,7 @@
 #include "lazy/donation.h"
 #include "lazy/placement.h"
 #include "lazy/residence.h"
+#include "lazy/scope.h"
 #include "planner/measure/calibration.h"
 
 namespace turnout::lazy {
@@ -298,12 +299,7 @@ std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vecto
 }
 
 void evaluate(const Tensors& tensors, Waiting waiting) {
-  if (std::ranges::any_of(tensors,
-                          [](const Tensor& tensor) { return tensor.state()->level != 0; })) {
-    fail(ErrorCode::invalid_argument,
-         "a tensor that depends on the arguments of jit, grad, vmap or compile has no value to "
-         "read");
-  }
+  for (const Tensor& tensor : tensors) expect_readable(tensor);
   if (std::ranges::none_of(tensors, lazy::is_pending)) return;
   // It is taken out, since an evaluation may lead to another. An error frees it with its claims.
   thread_local std::unique_ptr<lazy::Evaluation> spare;

@@ -35,7 +35,7 @@ Extents Traced::signature() const {
 }
 
 Traced trace(const Function& function, const Tensors& arguments, const TraceOptions& options) {
-  const Scope scope(options.guards);
+  const Scope scope(options.transform, options.guards);
   Tensors placeholders;
   for (const Tensor& argument : arguments) {
     const int hidden_axes = placeholders.size() >= options.first_row ? 1 : 0;

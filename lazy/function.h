@@ -29,6 +29,7 @@ struct TraceOptions {
       SIZE_MAX;              // the placeholders from here on lack their argument's first axis
   bool hoists = false;       // leaves outside the work that depends on no argument
   Guards* guards = nullptr;  // for arguments with open sizes of their own
+  std::string_view transform = "a transform";  // for messages
 };
 
 /// Calls `function` on placeholders.

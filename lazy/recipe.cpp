@@ -102,7 +102,8 @@ void add_traits(const Graph& graph, Traits& traits) {
   for (const Node& node : graph.nodes()) {
     traits.may_fail |=
         node.op == Op::gather || node.op == Op::scatter || is_matrix_operation(node.op);
-    traits.branches |= info(node.op).op_class == OpClass::control || node.op == Op::bind;
+    traits.branches |= (info(node.op).op_class == OpClass::control && node.op != Op::derivative) ||
+                       node.op == Op::bind;
     traits.multiplies |= is_contraction(node.op) || is_attention(node.op);
     for (const auto& [role, inner] : node.subgraphs()) add_traits(inner, traits);
   }

@@ -10,6 +10,8 @@ namespace {
 
 std::atomic<uint64_t> last_level = 1;
 thread_local Scope* current = nullptr;
+thread_local int order = 0;
+thread_local uint64_t questions = 0;
 
 }  // namespace
 
@@ -26,8 +28,44 @@ Tensor renewed(const Draw& draw, uint64_t seeded) {
   return current->keys.emplace_back(placeholder(type_of(DType::u64, Extents{}), current->level));
 }
 
-Scope::Scope(Guards* guards, Building* building)
-    : level(++last_level),
+int derivative_order() {
+  ++questions;
+  return order;
+}
+
+uint64_t questions_about_order() { return questions; }
+
+Differentiating::Differentiating(int change) : change_(change) { order += change; }
+
+Differentiating::~Differentiating() { order -= change_; }
+
+void expect_readable(const Tensor& x, std::string_view advice) {
+  if (x.state()->level == 0) return;
+  const Scope* const scope = Scope::at_level(x.state()->level);
+  if (!scope) {
+    fail(ErrorCode::invalid_argument,
+         "the tensor has no value to read: it was made inside a transform that has ended, or that "
+         "runs on another thread; return it from the transformed function instead of storing it");
+  }
+  if (advice.empty()) {
+    advice = scope->transform == "grad"
+                 ? "return it beside the value, as with has_aux, and read it outside"
+                 : "return it, and read it outside";
+  }
+  fail(ErrorCode::invalid_argument,
+       "a tensor that depends on the arguments of {} has no value to read; {}", scope->transform,
+       advice);
+}
+
+const Scope* Scope::at_level(uint64_t level) {
+  const Scope* scope = current;
+  while (scope && scope->level != level) scope = scope->outer_;
+  return scope;
+}
+
+Scope::Scope(std::string_view transform, Guards* guards, Building* building)
+    : transform(transform),
+      level(++last_level),
       outer_(std::exchange(current, this)),
       guards_(guards),
       building_(building) {

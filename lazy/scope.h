@@ -29,6 +29,30 @@ uint64_t now();
 /// it, each call has the same key, as it would without a transform.
 Tensor renewed(const Draw& draw, uint64_t seeded = 0);
 
+/// How often what this thread records now will be differentiated. Only then are the rules of a
+/// function with its own derivative traced, each at one order less, so that a rule may call its
+/// function.
+int derivative_order();
+
+/// How often this thread has asked for that. A trace during which it stays the same serves any
+/// order.
+uint64_t questions_about_order();
+
+/// Adds `change` to that order while it lives.
+class Differentiating {
+ public:
+  explicit Differentiating(int change = 1);
+  Differentiating(const Differentiating&) = delete;
+  Differentiating& operator=(const Differentiating&) = delete;
+  ~Differentiating();
+
+ private:
+  int change_;
+};
+
+/// Throws if `x` depends on a placeholder, and says whose. `advice` says what to do instead.
+void expect_readable(const Tensor& x, std::string_view advice = {});
+
 /// The tracing of one function.
 class Scope {
  public:
@@ -38,7 +62,8 @@ class Scope {
   };
 
   /// At most one of the two is given. It answers for the open sizes, here and in the scopes within.
-  explicit Scope(Guards* guards = nullptr, Building* building = nullptr);
+  explicit Scope(std::string_view transform, Guards* guards = nullptr,
+                 Building* building = nullptr);
   Scope(const Scope&) = delete;
   Scope& operator=(const Scope&) = delete;
   ~Scope();
@@ -47,8 +72,12 @@ class Scope {
   static Guards* guards();
   static Building* building();
 
-  const uint64_t level;  // above those of the transforms around this one
-  Tensors keys;          // placeholders
+  /// Null if it has ended, or belongs to another thread.
+  static const Scope* at_level(uint64_t level);
+
+  const std::string_view transform;  // its name, for messages
+  const uint64_t level;              // above those of the transforms around this one
+  Tensors keys;                      // placeholders
   std::vector<Renewal> renewals;
 
  private:

@@ -1,15 +1,36 @@
 #include "executor/allocator.h"
+#include "lazy/building.h"
 #include "lazy/evaluation.h"
 #include "lazy/questions.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"
 
 namespace turnout {
+namespace {
+
+constinit std::atomic<DType> default_dtype = DType::f32;
+
+}  // namespace
+
+DType get_default_dtype() {
+  const DType dtype = default_dtype.load(std::memory_order_relaxed);
+  if (dtype == DType::f32) return dtype;
+  // A model means the same in any process, and a recipe whenever it is built.
+  const lazy::Building* const building = lazy::Scope::building();
+  return building && building->author() == lazy::Building::Author::library ? DType::f32 : dtype;
+}
+
+void set_default_dtype(DType dtype) {
+  require(dtype == DType::f32 || dtype == DType::f64,
+          "set_default_dtype: expected f32 or f64, found {}", dtype);
+  default_dtype = dtype;
+}
 
 Tensor::Tensor(const Array& array) : Tensor(lazy::holding({array}, nullptr)) {}
 
 Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
   if (dtype == DType::i64 && real > 0 && integer < 0) dtype = DType::u64;
+  if (dtype == DType::f32) dtype = get_default_dtype();
   auto state = std::make_shared<lazy::State>();
   state->type = lazy::type_of(dtype, Extents{});
   state->number = {real, integer, true};
@@ -18,7 +39,7 @@ Tensor Tensor::of_number(double real, int64_t integer, DType dtype) {
 
 Tensor Tensor::of_complex(double real, double imaginary) {
   auto state = std::make_shared<lazy::State>();
-  state->type = lazy::type_of(DType::complex64, Extents{});
+  state->type = lazy::type_of(pair_type(get_default_dtype()), Extents{});
   state->number = {real, 0, true, imaginary};
   return Tensor(std::move(state));
 }
@@ -59,6 +80,7 @@ bool Tensor::is_pinned() const { return state_->pin != nullptr; }
 Tensor Tensor::to(std::string_view device) const {
   Allocator& place = lazy::place_of(device);
   if (state_->pin == &place) return *this;
+  lazy::expect_readable(*this, "a move computes it, so move the arguments before the call");
   lazy::evaluate({*this}, lazy::Waiting::on_the_cpu);
   if (!lazy::holder_of(place)) lazy::note_read(*state_);
   const DeviceArray value = lazy::value_for(*this, place, false);

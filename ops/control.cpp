@@ -114,27 +114,54 @@ Tensors record_while(const Traced& condition, const Traced& body, const Tensors&
   return record_pair("while_loop", state, {}, condition, body, build, {has_begun ? 1 : 0});
 }
 
+/// The state has one more tensor at its end: the number of passes, or whether the loop goes on.
+Tensors bounded_loop(const Function& condition, const Function& body, const Tensors& state,
+                     const Integer& most) {
+  require(most >= 0, "while_loop: max_steps is negative: {}", most);
+  const auto own = [](const Tensors& all) { return Tensors(all.begin(), all.end() - 1); };
+  const auto holds = [&](const Tensors& given) { return truth_of("while_loop", condition(given)); };
+  if (lazy::derivative_order() == 0) {
+    return own(while_loop(
+        [&](const Tensors& all) {
+          return Tensors{logical_and(all.back() < most, holds(own(all)))};
+        },
+        [&](const Tensors& all) { return lazy::joined(body(own(all)), {all.back() + 1}); },
+        lazy::joined(state, {zeros({}, DType::i64)})));
+  }
+  // Reverse mode needs a fixed count, so the passes after the last do nothing.
+  const Function pass = [&](const Tensors& all) {
+    const Tensors next = body(own(all));
+    return lazy::joined(next, {holds(next)});
+  };
+  const auto step = [&](const Tensors& all, const Tensors&) {
+    return Scanned{cond(all.back(), pass, [](const Tensors& same) { return same; }, all)};
+  };
+  return own(scan(step, lazy::joined(state, {holds(state)}), {}, {.length = most}).carry);
+}
+
 }  // namespace
 
 Tensors cond(const Tensor& predicate, const Function& if_true, const Function& if_false,
              const Tensors& operands) {
   const Tensor truth = truth_of("cond", {predicate});
-  const Traced first = lazy::trace(if_true, operands);
-  const Traced second = lazy::trace(if_false, operands);
+  const Traced first = lazy::trace(if_true, operands, {.transform = "cond"});
+  const Traced second = lazy::trace(if_false, operands, {.transform = "cond"});
   if (first.outputs == 0 && second.outputs == 0) return {};
   return record_cond(truth, first, second, operands);
 }
 
-Tensors while_loop(const Function& condition, const Function& body, const Tensors& state) {
+Tensors while_loop(const Function& condition, const Function& body, const Tensors& state,
+                   const std::optional<Integer>& max_steps) {
   if (state.empty()) fail(ErrorCode::invalid_argument, "while_loop: there is no state");
+  if (max_steps) return bounded_loop(condition, body, state, *max_steps);
   const Traced test = lazy::trace(
       [&](const Tensors& given) { return Tensors{truth_of("while_loop", condition(given))}; },
-      state, {.hoists = true});
+      state, {.hoists = true, .transform = "while_loop"});
   // What the body has hoisted must not run unless the body does, so a branch guards it.
   bool is_guarded = false;
   const Traced loop = lazy::trace(
       [&](const Tensors& given) {
-        const Traced step = lazy::trace(body, given, {.hoists = true});
+        const Traced step = lazy::trace(body, given, {.hoists = true, .transform = "while_loop"});
         is_guarded = step.has_hoisted;
         return record_while(test, step, given, is_guarded);
       },
@@ -163,7 +190,8 @@ Scanned scan(const std::function<Scanned(const Tensors&, const Tensors&)>& step,
                 next.carry.size());
         return lazy::joined(next.carry, next.outputs);
       },
-      arguments, {.first_row = carry.size(), .hoists = is_certain(length > 0)});
+      arguments,
+      {.first_row = carry.size(), .hoists = is_certain(length > 0), .transform = "scan"});
   if (traced.outputs == 0) return {};
 
   const auto make = [&]() -> Recipe::Build {

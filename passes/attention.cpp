@@ -50,8 +50,8 @@ class Speller {
     logits_ = b_.apply(select, {visible, logits, b_.scalar(wide_, -INFINITY)});
   }
 
-  Value result() {
-    if (!a_.is_gradient()) return forward();
+  Value result(std::optional<Value> factors) {
+    if (!a_.is_gradient()) return forward(factors);
     if (a_.gives == Result::value_gradient) return to_keys(weights(), Attention::cotangent);
     Value change = b_.apply(multiply, logit_gradient(), a_.scale);
     if (a_.softcap > 0) {
@@ -140,13 +140,14 @@ class Speller {
     return b_.cast(swap_axes(b_.squeeze(b_.reduce(add, grouped, {2}), {2})), a_.dtype);
   }
 
-  Value forward() {
+  Value forward(std::optional<Value> factors) {
     const Value top = b_.reduce(maximum, logits_, {3});
     const Value shift = unless(top, -INFINITY, 0, top);
     const Value powers = b_.apply(exp, {b_.apply(subtract, {logits_, shift})});
     const Value total = unless(top, -INFINITY, a_.strict ? 0 : 1, b_.reduce(add, powers, {3}));
     if (a_.gives == Result::output) {
-      const Value weights = b_.apply(divide, {powers, total});
+      Value weights = b_.apply(divide, {powers, total});
+      if (factors) weights = b_.apply(multiply, {weights, *factors});
       const Value output = to_queries(weights, Attention::value);
       return may_hide_ ? b_.apply(add, {output, unbounded_part(weights)}) : output;
     }
@@ -174,7 +175,9 @@ class Speller {
 
 }  // namespace
 
-Value spell_attention(GraphBuilder& b, const Node& node) { return Speller(b, node).result(); }
+Value spell_attention(GraphBuilder& b, const Node& node, std::optional<Value> factors) {
+  return Speller(b, node).result(factors);
+}
 
 Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, std::size_t i,
                              Value cotangent) {

@@ -5,7 +5,8 @@
 namespace turnout {
 
 /// An `attention` or `attention_gradient` in primitives, which store the whole matrix of scores.
-Value spell_attention(GraphBuilder& b, const Node& node);
+/// For a dropout, `factors` scale the weights, which are [samples, heads, queries, keys].
+Value spell_attention(GraphBuilder& b, const Node& node, std::optional<Value> factors = {});
 
 /// The gradient of operand `i` of the attention that gave `output`. Those of the queries, keys and
 /// values are tiled too.

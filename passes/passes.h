@@ -9,6 +9,12 @@ namespace turnout {
 
 /// Removes what an earlier compilation added, so that a dump of any stage compiles again.
 Graph unplan(const Graph& graph);
+/// Replaces each `derivative` by its results, since only the transforms need its rule.
+Graph drop_rules(const Graph& graph);
+
+/// Makes a `for` of a long run of the same elementwise nodes, which then compiles as one pass does.
+Graph roll_repeats(const Graph& graph);
+
 /// Cuts a very long chain of views with a Contiguize, since each reader of a view walks its chain.
 Graph shorten_views(const Graph& graph);
 /// Spells each `for` as a counted `while` that reads and writes rows in place.

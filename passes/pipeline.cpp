@@ -48,6 +48,8 @@ std::size_t count_through(std::string_view name) {
 std::span<const Pass> pipeline() {
   static constexpr auto passes = std::to_array<Pass>({
       {"unplan", unplan},
+      {"drop-rules", drop_rules},
+      {"roll", roll_repeats},
       {"shorten-views", shorten_views},
       {"lower-loops", lower_loops},
       {"enter", enter_subgraphs},

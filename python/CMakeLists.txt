@@ -20,6 +20,11 @@ foreach(file ${files})
     COMMAND ${CMAKE_COMMAND} -E copy ${file} ${package}/${name})
   list(APPEND copies ${package}/${name})
 endforeach()
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/api/include/turnout/*.h)
+add_custom_command(OUTPUT ${package}/_comments.py DEPENDS write_comments.py ${headers}
+  COMMAND ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_comments.py
+    ${package}/_comments.py ${headers})
+list(APPEND copies ${package}/_comments.py)
 add_custom_target(turnout_python_files DEPENDS ${copies})
 add_dependencies(turnout_python turnout_python_files)
 
@@ -33,7 +38,7 @@ add_custom_target(turnout_python_stubs ALL DEPENDS ${package}/_core/__init__.pyi
 set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
 list(FILTER files EXCLUDE REGEX "/_commands\\.py$")
 install(TARGETS turnout_python LIBRARY DESTINATION turnout ${for_wheel})
-install(FILES ${files} DESTINATION turnout ${for_wheel})
+install(FILES ${files} ${package}/_comments.py DESTINATION turnout ${for_wheel})
 install(DIRECTORY ${package}/_core DESTINATION turnout ${for_wheel})
 # Outside the package, so that a command starts without importing that and NumPy.
 install(FILES turnout/_commands.py DESTINATION . RENAME _turnout_commands.py ${for_wheel})

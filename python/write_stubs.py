@@ -1,13 +1,12 @@
 """Writes the type stubs of the bindings from their signatures. The build runs it."""
 
+import importlib
 import re
 import sys
 from pathlib import Path
 from types import ModuleType
 
 from nanobind.stubgen import StubGen
-
-from turnout import _core
 
 # A signature cannot name the classes that are made when the module is loaded.
 RESULTS = {
@@ -27,6 +26,7 @@ import numpy.typing
 
 import turnout._core
 import turnout._futures
+import turnout._methods
 
 _Operand: TypeAlias = (
     turnout._core.Tensor | turnout._core.Size | turnout._core.Condition | builtins.complex
@@ -57,7 +57,8 @@ def stub_of(module: ModuleType) -> str:
         flags=re.MULTILINE | re.DOTALL,
     )
     # What a callback is given has been converted already.
-    text = text.replace("Callable[[Sequence[_Operand]]", "Callable[[list[Tensor]]")
+    text = text.replace("Callable[[Sequence[_Operand]", "Callable[[list[Tensor]")
+    text = text.replace("[[list[Tensor], Sequence[_Operand]]", "[[list[Tensor], list[Tensor]]")
     text = text.replace("Callable[[Mapping[str, _Operand]]", "Callable[[dict[str, Tensor]]")
     text = re.sub(
         r"(def (\w+)\(.*\) -> )object:",
@@ -66,13 +67,22 @@ def stub_of(module: ModuleType) -> str:
     )
     # The module has a type `bool` and a function `complex` of its own.
     text = re.sub(r"(?<=[:>|\[,] )bool\b(?![=:(])", "builtins.bool", text)
+    text = text.replace("class Tensor:", "class Tensor(turnout._methods.Methods):")
     return HEADER + text
 
 
+def bare_bindings(package: Path) -> ModuleType:
+    """Without the package's own code, which replaces and adds methods."""
+    sys.modules["turnout"] = stand_in = ModuleType("turnout")
+    stand_in.__path__, stand_in.__file__ = [str(package)], str(package / "__init__.py")
+    return importlib.import_module("turnout._core")
+
+
 def main(folder: Path) -> None:
+    core = bare_bindings(folder.parent)
     folder.mkdir(exist_ok=True)
-    parts = {name: part for name, part in vars(_core).items() if isinstance(part, ModuleType)}
-    for name, module in (parts | {"__init__": _core}).items():
+    parts = {name: part for name, part in vars(core).items() if isinstance(part, ModuleType)}
+    for name, module in (parts | {"__init__": core}).items():
         (folder / f"{name}.pyi").write_text(stub_of(module), encoding="utf-8")
 
 

@@ -46,7 +46,7 @@ CALLS = {
     "v": "diag polyder polyint meshgrid random.permutation",
     "v, v": "convolve correlate linalg.outer polyder_product polyder_quotient searchsorted",
     "v, m": "polyval",
-    "v, v, 2": "polyfit",
+    "v, v, 2": "polyfit_ex polyfit",
     "v, v, m": "signal.lfilter",
     "m, 2": "nn.group_norm linalg.matrix_power repeat roll split tile topk",
     "m, 1": "pad",
@@ -74,13 +74,13 @@ CALLS = {
     "mask, m, m": "where",
     "m, mask, m": "masked_fill",
     "m, im": "ldexp take_along_axis",
-    "m, i": "nn.cross_entropy",
+    "m, i": "nn.nll_loss nn.cross_entropy",
     "i, m": "nn.embedding",
     "m, i, 0": "take",
     "m, 0, i": "index_select",
     "m, 0, im": "gather",
     "m, i, m": "assign index_add",
-    "m, 0, im, m": "scatter scatter_add",
+    "m, 0, im, m": "scatter_max scatter_min scatter scatter_add",
     "m, m[:2], i[0]": "write_slice write_slice_rotating",
     "(v, v), (4, 4)": "ravel_multi_index",
     "v, (4, 4)": "unravel_index",
@@ -95,6 +95,21 @@ CALLS = {
     "a4, 2": "nn.avg_pool2d nn.max_pool2d",
     "a5, 2": "nn.avg_pool3d nn.max_pool3d",
     "a4, a4, a4": "nn.scaled_dot_product_attention",
+    "a3, 3": "nn.adaptive_avg_pool1d nn.adaptive_max_pool1d",
+    "a4, 3": "nn.adaptive_avg_pool2d nn.adaptive_max_pool2d",
+    "a5, 3": "nn.adaptive_avg_pool3d nn.adaptive_max_pool3d",
+    "a4, 3, mode='bilinear'": "nn.interpolate",
+    "a4, a4[..., :2]": "nn.grid_sample",
+    "m, v": "nn.prelu",
+    "v, 4": "nn.one_hot",
+    "i, v, length=4": "bincount",
+    "m, i * 0, 1": "segment_max segment_min segment_sum",
+    "m, 0.3": "nanquantile percentile quantile",
+    "m, [-1, 0.3, 0.9, 4], v": "interp",
+    "(m, True), m": "linalg.cho_solve",
+    "m, 3": "random.choice",
+    "2, 3, 4, dtype=t": "random.beta random.gamma",
+    "2, 4, dtype=t": "random.poisson",
 }
 
 # What is public, but computes nothing on a device of its own choosing.
@@ -103,7 +118,8 @@ OTHERS = """
     load_metadata load_weights memory_use release_memory result_type save_weights scan
     options reset_telemetry synchronize telemetry time_kernels
     set_memory_limit statistics value_and_grad vjp vmap while_loop random.default_rng random.seed
-    linalg.reverse_cuthill_mckee
+    linalg.reverse_cuthill_mckee checkpoint custom_op jacfwd jacobian jacrev stop_gradient
+    get_default_dtype set_default_dtype random.get_state random.set_state
 """
 
 INTRODUCTION = """\

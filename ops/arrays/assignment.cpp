@@ -128,6 +128,16 @@ Tensor scatter_add(const Tensor& x, int64_t axis, const Tensor& index, const Ten
                 result_type({x, source}));
 }
 
+Tensor scatter_min(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {
+  const Tensors operands = promote({x, source});
+  return scatter_elements("scatter_min", Op::minimum, operands[0], axis, index, operands[1]);
+}
+
+Tensor scatter_max(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {
+  const Tensors operands = promote({x, source});
+  return scatter_elements("scatter_max", Op::maximum, operands[0], axis, index, operands[1]);
+}
+
 Tensor index_add(const Tensor& x, const Tensor& indices, const Tensor& updates, int64_t axis) {
   const Tensors operands = addends(x, updates);
   return astype(scatter_at(operands[0], operands[1], {indices}, axis, Op::add),

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "lazy/scope.h"
 #include "ops/arrays/indexing.h"
 
 namespace turnout {
@@ -240,7 +241,10 @@ Tensor repeat(const Tensor& x, const Tensor& counts, std::optional<int64_t> axis
   require(both(is_integer(counts.dtype()), broadcasts_to(counts, {length})),
           "repeat: expected 1 or {} integer counts, found {}{}", length, counts.dtype(),
           counts.shape());
-  const Array read = with_context("repeat", [&] { return counts.array(); });
+  const Array read = with_context("repeat", [&] {
+    lazy::expect_readable(counts, "the counts decide the shape, so pass them as numbers");
+    return counts.array();
+  });
   const int64_t extent = read.size();
   if (extent == 1) return repeat(x, read.integer(0), axis);
   Size total = 0;

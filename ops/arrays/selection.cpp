@@ -30,7 +30,7 @@ Selection::Selection(std::string_view name, const Tensor& flags, const NonzeroOp
     if (!read) {
       fail(ErrorCode::invalid_argument,
            "{}: the size of the result depends on a tensor that has no value to read inside a "
-           "transform; pass a size",
+           "transform; pass a size to nonzero or a set function, or use where in place of a mask",
            name);
     }
     length = options.limit ? Integer(min(length, *read)) : *read;

@@ -65,6 +65,32 @@ Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
   return where(isnan(x), nan, bounded);
 }
 
+Tensor round(const Tensor& x, int64_t decimals) {
+  if (decimals == 0 || (decimals > 0 && !is_inexact(x.dtype()))) return round(x);
+  if (is_complex(x.dtype())) return complex(round(real(x), decimals), round(imag(x), decimals));
+  const Tensor wide = astype(x, is_float(x.dtype()) ? compute_type(x.dtype()) : DType::f64);
+  const double scale =
+      std::min(std::pow(10, std::abs(static_cast<double>(decimals))), finfo(wide.dtype()).max);
+  if (decimals < 0) return astype(round(wide / scale) * scale, x.dtype());
+  return astype(where(isfinite(wide * scale), round(wide * scale) / scale, wide), x.dtype());
+}
+
+Tensor isclose(const Tensor& x, const Tensor& y, double rtol, double atol, bool equal_nan) {
+  require(rtol >= 0 && atol >= 0, "isclose: a tolerance is negative: {} and {}", rtol, atol);
+  const Tensors operands = promote_to_compute_type({x, y}, true);
+  Tensor gap = abs(operands[0] - operands[1]);
+  // Large integers may be distinct, and the same as floats.
+  if (is_integer(result_type({x, y})))
+    gap = to_float(astype(maximum(x, y), DType::u64) - astype(minimum(x, y), DType::u64));
+  const Tensor is_close =
+      (x == y) | (isfinite(x) & isfinite(y) & (gap <= abs(operands[1]) * rtol + atol));
+  return equal_nan ? is_close | (isnan(x) & isnan(y)) : is_close;
+}
+
+Tensor allclose(const Tensor& x, const Tensor& y, double rtol, double atol, bool equal_nan) {
+  return all(isclose(x, y, rtol, atol, equal_nan));
+}
+
 Tensor logaddexp(const Tensor& x, const Tensor& y) {
   const Tensors operands = promote_to_compute_type({x, y}, true);
   // Unlike `maximum` and `abs`, a selection keeps every derivative right where the two are equal.
@@ -106,9 +132,10 @@ Tensor factorial(const Tensor& x) {
   const int64_t last_finite = wide.dtype() == DType::f64 ? 170 : 34;
   const Tensor index = clip(astype(wide, DType::i32), 0, last_finite);
   const Tensor whole = astype(index, wide.dtype());
-  // The second term is 0 where the table is used, and gives it the derivative of gamma.
-  const Tensor listed = look_up_factorial(index, wide.dtype(), last_finite) *
-                        (1 + (wide - whole) * elementwise(Op::digamma, {whole + 1}));
+  // The second factor is 1, and gives the table the derivatives of gamma.
+  const Tensor logarithm = lgamma(where(wide == whole, wide, 0) + 1);
+  const Tensor listed =
+      look_up_factorial(index, wide.dtype(), last_finite) * exp(logarithm - frozen(logarithm));
   return astype(where(wide == whole, listed, gamma(wide + 1)), x.dtype());
 }
 

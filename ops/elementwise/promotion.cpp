@@ -71,7 +71,11 @@ Tensor as_comparand(const Tensor& number, DType half) {
 }
 
 Tensor as_weak(const Tensor& wide) {
-  Tensor result = astype(wide, DType::f32);
+  const DType dtype = get_default_dtype();
+  // A tensor of its own, even if the type is the same.
+  Tensor result =
+      lazy::operation("astype", {static_cast<int64_t>(dtype)}, {wide},
+                      [=](GraphBuilder& b, const Values& in) { return b.cast(in[0], dtype); });
   result.state()->stands_for_number = true;
   result.state()->in_f64 = wide;
   return result;
@@ -103,7 +107,8 @@ DType result_type(const Tensors& operands) {
   if (!strong) return weak;
   if (category(*strong) >= category(weak)) return *strong;
   // A float keeps its precision beside a complex number, and a storage type is refused.
-  return *strong == DType::boolean || is_integer(*strong) ? weak : common_type(*strong, weak);
+  if (*strong == DType::boolean || is_integer(*strong)) return weak;
+  return common_type(*strong, is_complex(weak) ? DType::complex64 : weak);
 }
 
 Tensor astype(const Tensor& x, DType dtype) {
@@ -183,7 +188,7 @@ Tensor elementwise(Op op, Tensors operands) {
   const lazy::RecipePointer& recipe = recipes[static_cast<std::size_t>(op)];
   const auto has_f64 = [](const Tensor& x) { return x.state()->in_f64.has_value(); };
   const auto is_number = [&](const Tensor& x) {
-    return has_f64(x) || (x.state()->number && x.dtype() == DType::f32);
+    return has_f64(x) || (x.state()->number && x.dtype() == get_default_dtype());
   };
   if (std::ranges::none_of(operands, has_f64) || !std::ranges::all_of(operands, is_number))
     return lazy::record_one(recipe, std::move(operands));

@@ -7,7 +7,7 @@ namespace turnout {
 
 /// The default float type for a boolean or an integer. Any other type stays.
 inline DType as_float(DType dtype) {
-  return dtype == DType::boolean || is_integer(dtype) ? DType::f32 : dtype;
+  return dtype == DType::boolean || is_integer(dtype) ? get_default_dtype() : dtype;
 }
 inline Tensor to_float(const Tensor& x) { return astype(x, as_float(x.dtype())); }
 /// For a formula that rounds a half type once, at its end.

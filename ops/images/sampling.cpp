@@ -54,13 +54,30 @@ Tensor sample(const Tensor& image, const Tensors& leading, const std::vector<Tap
       if (axis > 0) weight = weight * axes[axis][choice[axis]].weight;
     }
     weight = append_axes(astype(weight, compute_type(image.dtype())));
-    // Padding is zero even beside an infinite element.
-    return where(equal(weight, 0), 0, widen(gather_at(image, indices)) * weight);
+    // Padding is zero even beside an infinite element. A weight of 0 may still have a slope.
+    const Tensor element = widen(gather_at(image, indices));
+    return where(equal(weight, 0) & !isfinite(element), 0, element) * weight;
   };
   Tensor result = weighted_element();
   while (advance(choice, counts))
     result = promoted_elementwise(combine, {result, weighted_element()});
   return result;
+}
+
+Tensor sample_grid(const Tensor& x, const Tensor& grid, std::string_view mode,
+                   std::string_view padding, bool align_corners) {
+  const int64_t rank = x.ndim() - 2;
+  std::vector<Taps> axes;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Size& extent = x.extent(2 + axis);
+    const Tensor shifted = picked(grid, -1, rank - 1 - axis) + 1;
+    const Tensor position = (align_corners ? shifted * (extent - 1) : (shifted * extent) - 1) * 0.5;
+    axes.push_back(pad_taps(taps_around(position, mode), extent, padding, align_corners));
+  }
+  const bool blends_integers = !is_float(x.dtype()) && mode != "nearest";
+  const Tensor image = moveaxis(blends_integers ? astype(x, grid.dtype()) : x, 1, -1);
+  const Tensor y = sample(image, {count_to(x.extent(0), rank)}, axes);
+  return moveaxis(astype(y, x.dtype()), -1, 1);
 }
 
 }  // namespace turnout

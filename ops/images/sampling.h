@@ -24,4 +24,8 @@ Taps pad_taps(Taps taps, const Size& extent, std::string_view padding, bool alig
 Tensor sample(const Tensor& image, const Tensors& leading, const std::vector<Taps>& axes,
               Op combine = Op::add);
 
+/// `x` is [batch, channels, space...], and `grid` is [batch, space..., coordinates] from -1 to 1.
+Tensor sample_grid(const Tensor& x, const Tensor& grid, std::string_view mode,
+                   std::string_view padding, bool align_corners);
+
 }  // namespace turnout

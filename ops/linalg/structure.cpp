@@ -1,5 +1,6 @@
 #include "turnout/structure.h"
 
+#include "lazy/scope.h"
 #include "ops/arrays/axes.h"
 #include "ops/linalg/operands.h"
 #include "ops/reductions/reductions.h"
@@ -95,6 +96,8 @@ Tensor reverse_cuthill_mckee(const Tensor& graph, bool symmetric_mode) {
   expect_squares(name, graph);
   const Tensor pattern =
       symmetric_mode ? astype(graph, DType::boolean) : logical_or(graph, matrix_transpose(graph));
+  with_context(name,
+               [&] { lazy::expect_readable(pattern, "find the order outside, and pass it in"); });
   Extents order = cuthill_mckee(with_context(name, [&] { return pattern.array(); }));
   std::ranges::reverse(order);
   const Tensor on_host(Array::of_integers(DType::i64, {std::ssize(order)}, order));

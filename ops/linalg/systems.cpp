@@ -108,6 +108,16 @@ Tensor solve_triangular(const Tensor& a, const Tensor& b, const TriangularOption
   });
 }
 
+Tensor cho_solve(const Tensor& factor, bool lower, const Tensor& b) {
+  return with_context("cho_solve", [&] {
+    const Tensor half = solve_triangular(factor, b, {lower ? 'N' : 'C', lower});
+    // The factor's batch may have made a batch of one vector.
+    const Tensor whole = solve_triangular(factor, b.ndim() == 1 ? expand_dims(half, -1) : half,
+                                          {lower ? 'C' : 'N', lower});
+    return b.ndim() == 1 ? squeeze(whole, {-1}) : whole;
+  });
+}
+
 Tensor inverse_for(std::string_view name, const Tensor& x, bool complains) {
   expect_squares(name, x);
   const Tensor a = as_inexact(name, x);

@@ -8,6 +8,7 @@
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
 #include "ops/elementwise/promotion.h"
+#include "passes/attention.h"
 #include "turnout/nn.h"
 #include "turnout/operations.h"
 
@@ -18,7 +19,7 @@ constexpr std::string_view name = "scaled_dot_product_attention";
 
 /// Which of the optional tensors follow the query, key and value, in this order.
 struct Given {
-  bool mask, slopes, offset, length;
+  bool mask, slopes, offset, length, factors;
 };
 
 class Arranger {
@@ -50,7 +51,13 @@ class Arranger {
                {by_sample("attn_mask", mask, {query[2], query[1], keys}),
                 by_sample("alibi_slopes", slopes, {query[2]}),
                 by_sample("query_offset", offset, {}), by_sample("key_length", length, {})});
-    const Value result = b_.move_axis(b_.add(Op::attention, all, std::move(attributes)), 1, 2);
+    Value result = b_.add(Op::attention, all, std::move(attributes));
+    if (given.factors) {
+      const Node fused = b_.graph().node(result);
+      result = spell_attention(b_, fused,
+                               by_sample("the dropout", in_.back(), {query[2], query[1], keys}));
+    }
+    result = b_.move_axis(result, 1, 2);
     const Shape shape = b_.shape(result);
     return b_.reshape(result, followed_by(leading_, {shape.begin() + 1, shape.end()}));
   }
@@ -118,8 +125,8 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
     if (count)
       operands.push_back(with_context(name, [&] { return astype(as_index(*count), DType::i64); }));
   }
-  const Given given{options.attn_mask.has_value(), options.alibi_slopes.has_value(),
-                    options.query_offset.has_value(), options.key_length.has_value()};
+  Given given{options.attn_mask.has_value(), options.alibi_slopes.has_value(),
+              options.query_offset.has_value(), options.key_length.has_value()};
   // The kernels need fixed widths.
   for (Tensor& x : std::span(operands).first(3))
     x = x.extent(-1).is_constant() ? x : narrow(x, -1, 0, static_cast<int64_t>(x.extent(-1)));
@@ -128,12 +135,26 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   const int64_t left = reach(options.left_window);
   const int64_t right = options.is_causal ? 0 : reach(options.right_window);
   const op::Attention attributes{scale, options.softcap, left, right};
-  const Tensor result = lazy::operation(
-      name,
-      {given.mask, given.slopes, given.offset, given.length, left, right,
-       std::bit_cast<int64_t>(scale), std::bit_cast<int64_t>(options.softcap)},
-      operands,
-      [=](GraphBuilder& b, const Values& in) { return Arranger(b, in).attend(given, attributes); });
+  const auto attend = [&] {
+    return lazy::operation(
+        name,
+        {given.mask, given.slopes, given.offset, given.length, given.factors, left, right,
+         std::bit_cast<int64_t>(scale), std::bit_cast<int64_t>(options.softcap)},
+        operands, [=](GraphBuilder& b, const Values& in) {
+          return Arranger(b, in).attend(given, attributes);
+        });
+  };
+  Tensor result = attend();
+  if (options.dropout_p != 0) {
+    Integers weights = result.shape();
+    weights.back() = key.extent(-2);
+    operands.push_back(with_context(name, [&] {
+      return dropout(ones(weights, compute_type(dtype)), options.dropout_p, true,
+                     options.generator);
+    }));
+    given.factors = true;
+    result = attend();
+  }
   return std::max({query.ndim(), key.ndim(), value.ndim()}) == 2 ? squeeze(result, {0}) : result;
 }
 

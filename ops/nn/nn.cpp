@@ -2,14 +2,12 @@
 
 #include <bit>
 #include <cmath>
-#include <numbers>
 
 #include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
 #include "ops/nn/formulas.h"
 #include "ops/reductions/reductions.h"
-#include "passes/matrices.h"
 
 namespace turnout::nn {
 namespace {
@@ -46,14 +44,6 @@ Tensor finish_norm(const Tensor& standard, const Tensor& x, const std::optional<
                 result_type({like, weight.value_or(like), bias.value_or(like)}));
 }
 
-/// A run fails if one of `labels` is negative, which as an index would count from the end.
-Tensor natural_labels(const Tensor& labels) {
-  return operation("cross_entropy", {}, {labels}, [](GraphBuilder& b, const Values& in) {
-    return unless_failed(b, in[0], b.apply(Op::maximum, b.apply(Op::negative, in), 0),
-                         "cross_entropy: the label -{} is negative, and is not ignore_index");
-  });
-}
-
 Tensor scaled_by_channel(const Tensor& x, const std::optional<Tensor>& weight,
                          const std::optional<Tensor>& bias) {
   const Tensor product = weight ? x * by_channel(*weight, x) : x;
@@ -62,49 +52,13 @@ Tensor scaled_by_channel(const Tensor& x, const std::optional<Tensor>& weight,
 
 }  // namespace
 
-Tensor relu(const Tensor& x) {
-  // Not `maximum`, which would pass half the gradient at 0.
-  return operation("relu", {}, {x}, [](GraphBuilder& b, const Values& in) {
-    const Value zero = b.scalar(b.dtype(in[0]), 0);
-    return b.apply(Op::select, {b.apply(Op::less_equal, {in[0], zero}), zero, in[0]});
-  });
-}
-
-Tensor sigmoid(const Tensor& x) { return elementwise(Op::sigmoid, {to_float(x)}); }
-Tensor silu(const Tensor& x) { return x * sigmoid(x); }
-Tensor step(const Tensor& x) { return astype(x > 0, x.dtype()); }
-
-Tensor gelu(const Tensor& x, std::string_view approximate) {
-  if (approximate == "none") return elementwise(Op::gelu, {to_float(x)});
-  require(approximate == "tanh", "gelu: approximate is 'none' or 'tanh', not '{}'", approximate);
-  // (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-  constexpr double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  const Tensor wide = to_compute_type(x);
-  return astype(wide * sigmoid(wide * (square(wide) * (0.044715 * slope) + slope)),
-                as_float(x.dtype()));
-}
-
-Tensor log_one_plus_exp(const Tensor& x) {
-  // Unlike `maximum` and `abs`, a selection keeps every derivative right at 0.
-  return relu(x) + log1p(exp(where(x > 0, -x, x)));
-}
-
-Tensor softplus(const Tensor& x, double beta, double threshold) {
-  require(beta != 0 && std::isfinite(beta), "softplus: beta must be finite and not 0, found {}",
-          beta);
-  const Tensor wide = to_compute_type(x);
-  const Tensor steep = wide * beta;
-  return astype(where(steep > threshold, wide, log_one_plus_exp(steep) / beta),
-                as_float(x.dtype()));
-}
-
 Tensor softmax_over(const Tensor& x, const Extents& axes) {
   return operation("softmax", axes, {to_float(x)},
                    [=](GraphBuilder& b, const Values& in) { return b.softmax(in[0], axes); });
 }
 
 Tensor log_softmax_over(const Tensor& x, const Extents& axes) {
-  return lazy::composite("log_softmax", axes, {x}, [=](const Tensors& in) {
+  return lazy::composite("log_softmax", axes, {to_float(x)}, [=](const Tensors& in) {
     // Shifted first, so that large logits do not swamp the small result.
     const Tensor wide = to_compute_type(in[0]);
     const Tensor shifted = wide - frozen(reduce(Op::maximum, wide, axes, true));
@@ -222,7 +176,7 @@ Tensor rope(const Tensor& x, const Tensor& offset, const RopeOptions& options) {
   const Tensor exponents = real(positions(narrow(x, -1, 0, turned / 2), -1) * -2) / real(width);
   const Tensor places = real(positions(x, -2)) + append_axes(real(offset), 2);
   const Tensor angles = places * options.scale * pow(options.base, exponents);
-  return rotated(x, cos(angles), sin(angles), options.interleaved);
+  return rotated(to_float(x), cos(angles), sin(angles), options.interleaved);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training, const random::Generator& generator) {
@@ -231,27 +185,6 @@ Tensor dropout(const Tensor& x, double p, bool training, const random::Generator
   if (p == 1) return zeros_like(to_float(x));
   const Tensor kept = generator.bits_like(x) >= static_cast<uint64_t>(p * 0x1p64);
   return astype(where(kept, to_compute_type(x) * (1 / (1 - p)), 0), as_float(x.dtype()));
-}
-
-Tensor cross_entropy(const Tensor& logits, const Tensor& target, int64_t ignore_index) {
-  require(logits.ndim() != 2 ? Truth(false) : target.shape() == Integers{logits.shape()[0]},
-          "cross_entropy: expected [batch, classes] and [batch], found {} and {}", logits.shape(),
-          target.shape());
-  const Tensor labels = astype(as_index(target), DType::i64);
-  const Tensor counts = labels != ignore_index;
-  // Taking the class numbers checks their range. A mask then has a parallel gradient, which a
-  // gather has not.
-  const Tensor classes = flatten(positions(logits, 1));
-  const Tensor is_target =
-      expand_dims(take(classes, natural_labels(where(counts, labels, 0))), 1) == classes;
-  // As in log_softmax, but taken apart, so that the gradient needs no further sum over the classes.
-  const Extents row = {1};
-  const Tensor wide = where(expand_dims(counts, 1), to_compute_type(logits), 0);
-  const Tensor shift = ceil(max(wide, row, true));
-  const Tensor picked = sum(where(is_target, wide, 0), row, true);
-  const Tensor losses = flatten(log(sum(exp(wide - shift), row, true)) - (picked - shift));
-  const Tensor total = sum(where(logical_and(counts, logical_not(losses < 0)), losses, 0));
-  return astype(total / astype(count_nonzero(counts), total.dtype()), as_float(logits.dtype()));
 }
 
 }  // namespace turnout::nn

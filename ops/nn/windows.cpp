@@ -6,6 +6,7 @@
 #include "ops/arrays/axes.h"
 #include "ops/nn/formulas.h"
 #include "passes/transforms/transposed_convolution.h"
+#include "turnout/complex.h"
 #include "turnout/nn.h"
 
 namespace turnout::nn {
@@ -62,14 +63,16 @@ Extents joined(std::initializer_list<const Extents*> lists, int64_t groups = 1) 
 
 Tensor pool(std::string_view name, Op combine, const Tensor& x, const Extents& size,
             const Extents& stride, const Extents& padding) {
-  return lazy::composite(name, joined({&size, &stride, &padding}), {x}, [=](const Tensors& in) {
-    const Shape window = per_axis(in[0], size);
-    const Sliding sliding = sliding_of(in[0], stride.empty() ? size : stride, padding, {1});
-    if (combine == Op::maximum) return moveaxis(pooled(combine, in[0], window, sliding), -1, 1);
-    const Tensor means =
-        pooled(combine, to_compute_type(in[0]), window, sliding) / element_count(window);
-    return moveaxis(narrowed(means, as_float(in[0].dtype())), -1, 1);
-  });
+  return lazy::composite(
+      name, joined({&size, &stride, &padding}), {combine == Op::add ? to_float(x) : x},
+      [=](const Tensors& in) {
+        const Shape window = per_axis(in[0], size);
+        const Sliding sliding = sliding_of(in[0], stride.empty() ? size : stride, padding, {1});
+        if (combine == Op::maximum) return moveaxis(pooled(combine, in[0], window, sliding), -1, 1);
+        const Tensor means =
+            pooled(combine, to_compute_type(in[0]), window, sliding) / element_count(window);
+        return moveaxis(narrowed(means, as_float(in[0].dtype())), -1, 1);
+      });
 }
 
 /// [outputs, inputs, window...] as the IR's [groups, window..., inputs, outputs].
@@ -91,6 +94,20 @@ void check_weights(const Tensor& x, const Tensor& weights, int64_t groups) {
 
 Tensors promoted(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& bias) {
   return promote(bias ? Tensors{x, weight, *bias} : Tensors{x, weight}, true);
+}
+
+/// `formula` of real operands, or else of the parts of complex ones. It is linear in each of the
+/// first two, and adds the third.
+Tensor by_parts(std::string_view name, const Extents& parameters, const Tensors& operands,
+                const auto& formula) {
+  if (!is_complex(operands[0].dtype())) return lazy::composite(name, parameters, operands, formula);
+  using Part = Tensor (*)(const Tensor&);
+  const auto of = [&](Part x, Part weight, Part bias = nullptr) {
+    Tensors parts = {x(operands[0]), weight(operands[1])};
+    if (bias && operands.size() == 3) parts.push_back(bias(operands[2]));
+    return lazy::composite(name, parameters, std::move(parts), formula);
+  };
+  return complex(of(real, real, real) - of(imag, imag), of(real, imag, imag) + of(imag, real));
 }
 
 Tensor with_dimensions(std::string_view name, const Tensor& x, int64_t dimensions) {
@@ -163,7 +180,7 @@ Tensor conv(const Tensor& x, const Tensor& weight, const std::optional<Tensor>& 
             const Extents& stride, const Extents& padding, const Extents& dilation,
             int64_t groups) {
   const Extents parameters = joined({&stride, &padding, &dilation}, groups);
-  return lazy::composite("conv", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
+  return by_parts("conv", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
     const Tensor y = convolved(in[0], in[1], sliding_of(in[0], stride, padding, dilation), groups);
     return moveaxis(in.size() == 3 ? y + reshape(in[2], {y.extent(-1)}) : y, -1, 1);
   });
@@ -173,27 +190,24 @@ Tensor conv_transpose(const Tensor& x, const Tensor& weight, const std::optional
                       const Extents& stride, const Extents& padding, const Extents& output_padding,
                       int64_t groups, const Extents& dilation) {
   const Extents parameters = joined({&stride, &padding, &output_padding, &dilation}, groups);
-  return lazy::composite(
-      "conv_transpose", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
-        const Sliding sliding = sliding_of(in[0], stride, padding, dilation);
-        const Integers extra = per_axis(in[0], output_padding);
-        Integers space;
-        for (int64_t i = 0; i < std::min(in[0].ndim(), in[1].ndim()) - 2; ++i) {
-          const Integer step = sliding.strides[i];
-          const Integer spacing = sliding.dilations[i];
-          require(min(min(step, spacing), sliding.before[i] + 1).value() > 0,
-                  "strides and dilations must be positive, and the padding not negative");
-          require(
-              extra[i] >= 0 && extra[i] < max(step, spacing),
+  return by_parts("conv_transpose", parameters, promoted(x, weight, bias), [=](const Tensors& in) {
+    const Sliding sliding = sliding_of(in[0], stride, padding, dilation);
+    const Integers extra = per_axis(in[0], output_padding);
+    Integers space;
+    for (int64_t i = 0; i < std::min(in[0].ndim(), in[1].ndim()) - 2; ++i) {
+      const Integer step = sliding.strides[i];
+      const Integer spacing = sliding.dilations[i];
+      require(min(min(step, spacing), sliding.before[i] + 1).value() > 0,
+              "strides and dilations must be positive, and the padding not negative");
+      require(extra[i] >= 0 && extra[i] < max(step, spacing),
               "an output padding of {} must be below the stride or the dilation, and not negative",
               extra[i]);
-          space.push_back((in[0].extent(2 + i) - 1) * step - sliding.before[i] * 2 +
-                          (in[1].extent(2 + i) - 1) * spacing + extra[i] + 1);
-        }
-        const auto own_bias = in.size() == 3 ? std::optional(in[2]) : std::nullopt;
-        return moveaxis(transposed_convolution(in[0], in[1], own_bias, sliding, groups, space), -1,
-                        1);
-      });
+      space.push_back((in[0].extent(2 + i) - 1) * step - sliding.before[i] * 2 +
+                      (in[1].extent(2 + i) - 1) * spacing + extra[i] + 1);
+    }
+    const auto own_bias = in.size() == 3 ? std::optional(in[2]) : std::nullopt;
+    return moveaxis(transposed_convolution(in[0], in[1], own_bias, sliding, groups, space), -1, 1);
+  });
 }
 
 Tensor max_pool(const Tensor& x, const Extents& kernel_size, const Extents& stride,

@@ -1,6 +1,7 @@
 #include "turnout/sets.h"
 
 #include "ops/arrays/axes.h"
+#include "ops/arrays/indexing.h"
 #include "ops/arrays/padding.h"
 #include "ops/arrays/selection.h"
 #include "turnout/order.h"
@@ -19,11 +20,15 @@ Tensor begins_run(const Tensor& sorted, bool equal_nan) {
   return logical_or(differs, positions(differs, 0) == 0);
 }
 
+/// Of the elements of a vector, or the rows of a matrix.
+Tensor order_of(const Tensor& keys) {
+  if (is_certain(keys.size() == 0)) return flatten(positions(keys, 0));
+  return keys.ndim() == 1 ? argsort(keys) : lexsort(flip(matrix_transpose(keys), Extents{0}));
+}
+
 Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOptions& options) {
   const Tensor keys = rows.ndim() == 1 ? rows : flatten(rows, 1);
-  Tensor order = flatten(positions(keys, 0));
-  if (!is_certain(keys.size() == 0))
-    order = keys.ndim() == 1 ? argsort(keys) : lexsort(flip(matrix_transpose(keys), Extents{0}));
+  const Tensor order = order_of(keys);
   // Values and counts of a vector need no indices, and sorting without them is faster.
   const bool is_plain =
       rows.ndim() == 1 && !is_complex(rows.dtype()) && options.sorted && !options.last;
@@ -75,17 +80,41 @@ Unique unique_as(std::string_view name, const Tensor& x, const UniqueOptions& op
   return found;
 }
 
+/// The operands in one type, with their elements or their slices along `axis` as rows.
+Tensors as_rows(std::string_view name, const Tensor& x, const Tensor& y,
+                std::optional<int64_t> axis) {
+  Tensors rows = promote({x, y});
+  for (Tensor& each : rows)
+    each = axis ? moveaxis(each, axis_of(name, each, *axis), 0) : flatten(each);
+  const auto of_a_row = [](const Tensor& all) {
+    return Integers(all.shape().begin() + 1, all.shape().end());
+  };
+  require(of_a_row(rows[0]) == of_a_row(rows[1]), "{}: the slices of {} and {} differ in shape",
+          name, x.shape(), y.shape());
+  return rows;
+}
+
+Tensor from_rows(const Tensor& rows, std::optional<int64_t> axis) {
+  return axis ? moveaxis(rows, 0, *axis) : rows;
+}
+
 /// The distinct values of `x` that are in `y`, or those that are not.
 Intersection sifted(std::string_view name, const Tensor& x, const Tensor& y, bool shared,
                     const SetOptions& options) {
-  const Tensor order = argsort(flatten(x));
-  const Tensor sorted = take(flatten(x), order);
-  const Tensor places = locate(sorted, y);
-  const Selection selection(
-      name, logical_and(begins_run(sorted, true), shared ? places >= 0 : places < 0),
-      {.size = options.size});
-  return {selection.of(sorted, options.fill_value), selection.of(order, -1),
-          selection.of(places, -1)};
+  const Tensor rows = options.axis ? moveaxis(x, axis_of(name, x, *options.axis), 0) : flatten(x);
+  const Tensor places = with_context(name, [&] { return flatten(locate(x, y, options.axis)); });
+  const Tensor keys = rows.ndim() == 1 ? rows : flatten(rows, 1);
+  Tensor order = order_of(keys);
+  Tensor is_first = begins_run(take(keys, order), keys.ndim() == 1);
+  if (!options.sorted) {
+    is_first = moved_to(is_first, order);
+    order = positions(order, 0);
+  }
+  const Tensor found = take(places, order);
+  const Selection selection(name, logical_and(is_first, shared ? found >= 0 : found < 0),
+                            {.size = options.size});
+  return {from_rows(selection.of(take(rows, order), options.fill_value), options.axis),
+          selection.of(order, -1), selection.of(found, -1)};
 }
 
 }  // namespace
@@ -102,22 +131,47 @@ Tensor unique_values(const Tensor& x, const SetOptions& options) {
   return unique_all(x, options).values;
 }
 
+Intersection union_with_indices(const Tensor& x, const Tensor& y, const SetOptions& options) {
+  const Tensors rows = as_rows("union1d", x, y, options.axis);
+  const Unique found = unique_as("union1d", concat(rows),
+                                 {.axis = 0,
+                                  .sorted = options.sorted,
+                                  .size = options.size,
+                                  .fill_value = options.fill_value});
+  const Tensor count = extent_of(rows[0], 0);
+  const Tensor also =
+      where(found.indices < 0, -1,
+            locate(found.values, rows[1], options.axis ? std::optional<int64_t>(0) : std::nullopt));
+  return {from_rows(found.values, options.axis), where(found.indices < count, found.indices, -1),
+          where(found.indices < count, also, found.indices - count)};
+}
+
 Tensor union1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
-  const Tensors both = promote({x, y});
-  return unique_as("union1d", concat({flatten(both[0]), flatten(both[1])}),
-                   {.size = options.size, .fill_value = options.fill_value})
-      .values;
+  return union_with_indices(x, y, options).values;
+}
+
+Intersection setdiff_with_indices(const Tensor& x, const Tensor& y, const SetOptions& options) {
+  return sifted("setdiff1d", x, y, false, options);
 }
 
 Tensor setdiff1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
-  return sifted("setdiff1d", x, y, false, options).values;
+  return setdiff_with_indices(x, y, options).values;
 }
 
 Intersection intersect1d(const Tensor& x, const Tensor& y, const SetOptions& options) {
   return sifted("intersect1d", astype(x, result_type({x, y})), y, true, options);
 }
 
-Tensor locate(const Tensor& x, const Tensor& set) {
+Tensor locate(const Tensor& x, const Tensor& set, std::optional<int64_t> axis) {
+  if (axis && (x.ndim() != 1 || set.ndim() != 1 || axis_of("locate", x, *axis) != 0)) {
+    // With the set in front, a slice is in it if its first occurrence is there.
+    const Tensors rows = as_rows("locate", x, set, axis);
+    const Tensor all = concat({rows[1], rows[0]});
+    const Unique found = unique_rows("locate", all, {.size = all.extent(0)});
+    const Tensor first =
+        narrow(take(found.indices, found.inverse_indices), 0, rows[1].extent(0), rows[0].extent(0));
+    return where(first < extent_of(rows[1], 0), first, -1);
+  }
   if (mixes_signs(x, set)) {
     const Tensor alike = astype(x, is_signed(set.dtype()) ? DType::i64 : DType::u64);
     return where(astype(x, DType::i64) < 0, -1, locate(alike, set));
@@ -132,8 +186,8 @@ Tensor locate(const Tensor& x, const Tensor& set) {
   return where(is_found, take(never_empty(order), place), -1);
 }
 
-Tensor isin(const Tensor& x, const Tensor& set, bool invert) {
-  const Tensor places = locate(x, set);
+Tensor isin(const Tensor& x, const Tensor& set, bool invert, std::optional<int64_t> axis) {
+  const Tensor places = locate(x, set, axis);
   return invert ? places < 0 : places >= 0;
 }
 

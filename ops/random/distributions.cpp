@@ -102,25 +102,27 @@ Tensor scale_to_range(const Tensor& upper, const Tensor& lower, uint64_t range) 
 
 // Swap-or-not: each round pairs x with (pivot - x) mod count, and a coin that both see decides
 // whether they swap. An element stays put through all rounds with a probability of 2^-rounds.
-Tensor shuffled(const Tensor& key, const Tensor& like, int64_t axis) {
-  return composite("permutation", {axis}, {key, like}, [=](const Tensors& in) {
-    constexpr int64_t rounds = 48;
-    const Tensor size = word(in[1].extent(axis));
-    // The first half become pivots, and the second salts.
-    const Tensor bits = random_bits(in[0], count_to(2 * rounds));
-    const Tensor pivots = fmod(bits, size);
-    Tensor x = word(count_to(in[1].extent(axis)));
-    for (int64_t round = 0; round < rounds; ++round) {
-      // Of the two differences, the one that wraps around is the larger.
-      const Tensor difference = narrow(pivots, 0, round, 1) - x;
-      const Tensor partner = minimum(difference, difference + size);
-      const Tensor salt = narrow(bits, 0, rounds + round, 1);
-      const Tensor mixed = (maximum(x, partner) ^ salt) * 0xBF58476D1CE4E5B9;
-      const Tensor coin = (mixed ^ high(mixed)) * 0x94D049BB133111EB;
-      x = where(coin < (uint64_t{1} << 63), partner, x);
-    }
-    return astype(x, DType::i64);
-  });
+Tensor shuffled(const Tensor& key, const Tensor& like, int64_t axis,
+                const std::optional<Tensor>& few) {
+  return composite("permutation", {axis}, few ? Tensors{key, like, *few} : Tensors{key, like},
+                   [=](const Tensors& in) {
+                     constexpr int64_t rounds = 48;
+                     const Tensor size = word(in[1].extent(axis));
+                     // The first half become pivots, and the second salts.
+                     const Tensor bits = random_bits(in[0], count_to(2 * rounds));
+                     const Tensor pivots = fmod(bits, size);
+                     Tensor x = word(count_to(in.size() == 3 ? in[2].size() : in[1].extent(axis)));
+                     for (int64_t round = 0; round < rounds; ++round) {
+                       // Of the two differences, the one that wraps around is the larger.
+                       const Tensor difference = narrow(pivots, 0, round, 1) - x;
+                       const Tensor partner = minimum(difference, difference + size);
+                       const Tensor salt = narrow(bits, 0, rounds + round, 1);
+                       const Tensor mixed = (maximum(x, partner) ^ salt) * 0xBF58476D1CE4E5B9;
+                       const Tensor coin = (mixed ^ high(mixed)) * 0x94D049BB133111EB;
+                       x = where(coin < (uint64_t{1} << 63), partner, x);
+                     }
+                     return astype(x, DType::i64);
+                   });
 }
 
 }  // namespace turnout::random

@@ -20,7 +20,8 @@ Tensor scale_to_range(const Tensor& bits, const Tensor& range);
 /// The same for the 128 bits `upper` and `lower`, and any range.
 Tensor scale_to_range(const Tensor& upper, const Tensor& lower, uint64_t range);
 
-/// The positions along `axis` of `like`, shuffled.
-Tensor shuffled(const Tensor& key, const Tensor& like, int64_t axis);
+/// The positions along `axis` of `like`, shuffled: all, or as many as `few` has elements.
+Tensor shuffled(const Tensor& key, const Tensor& like, int64_t axis,
+                const std::optional<Tensor>& few = {});
 
 }  // namespace turnout::random

@@ -7,7 +7,14 @@
 #include "base/process.h"
 #include "lazy/scope.h"
 #include "ops/arrays/axes.h"
+#include "ops/arrays/indexing.h"
+#include "ops/elementwise/checks.h"
 #include "ops/random/distributions.h"
+#include "ops/random/rejection.h"
+#include "ops/reductions/reductions.h"
+#include "turnout/nn.h"
+#include "turnout/order.h"
+#include "turnout/transforms.h"
 #include "turnout/type_info.h"
 
 namespace turnout::random {
@@ -41,7 +48,8 @@ Tensor pattern(std::string_view name, const DrawSize& size, const DrawOptions& o
   return with_context(name, [&] { return broadcast_arrays({sized, first, second})[0]; });
 }
 
-DType float_type(std::string_view name, const DrawOptions& options, DType otherwise = DType::f32) {
+DType float_type(std::string_view name, const DrawOptions& options,
+                 DType otherwise = get_default_dtype()) {
   const DType dtype = options.dtype.value_or(as_float(otherwise));
   require(is_float(dtype), "{}: expected a floating-point type, found {}", name, dtype);
   return dtype;
@@ -72,6 +80,18 @@ DType integer_type(std::string_view name, const DrawOptions& options, const Inte
   return dtype;
 }
 
+/// A parameter from `least` up to below `most`, which a number is checked for at once.
+Tensor parameter(const std::string& complaint, const Tensor& given, const Tensor& like, DType dtype,
+                 double least, double most = INFINITY) {
+  Tensor x = astype(given, compute_type(dtype));
+  if (const std::optional<lazy::Number>& known = given.state()->number) {
+    require(known->real >= least && known->real < most, "{}", complaint);
+  } else {
+    x = unless_any(!((x >= least) & (x < most)), x, complaint);
+  }
+  return broadcast_like(x, like);
+}
+
 }  // namespace
 
 struct Generator::Sequence {
@@ -88,9 +108,13 @@ struct Generator::Sequence {
     generation = process_generation();
   }
 
-  uint64_t next() {
-    // Or every forked child would draw the same numbers.
+  /// Or every forked child would draw the same numbers.
+  void leave_parent() {
     if (generation != process_generation() && seeded == 0) start(std::nullopt);
+  }
+
+  uint64_t next() {
+    leave_parent();
     return splitmix(state += splitmix_step);
   }
 
@@ -108,6 +132,16 @@ Generator::Generator(std::optional<uint64_t> seed) : sequence_(std::make_shared<
 void Generator::seed(std::optional<uint64_t> seed) const {
   sequence_->seeded = seed ? lazy::now() : 0;
   sequence_->start(seed);
+}
+
+uint64_t Generator::state() const {
+  sequence_->leave_parent();
+  return sequence_->state;
+}
+
+void Generator::set_state(uint64_t state) const {
+  seed(0);
+  sequence_->state = state;
 }
 
 Tensor Generator::bits_like(const Tensor& x) const {
@@ -172,6 +206,79 @@ Tensor Generator::permutation(const Integer& count, const DrawOptions& options) 
 Tensor Generator::permutation(const Tensor& x, int64_t axis) const {
   axis = axis_of("permutation", x, axis);
   return take(x, shuffled(Sequence::next_key(sequence_), x, axis), axis);
+}
+
+Tensor Generator::chosen_indices(const Integer& count, const Integers& size, bool replace,
+                                 const std::optional<Tensor>& p, const DrawOptions& options) const {
+  const Tensor like = pattern("choice", size, options);
+  const Integer wanted = like.size();
+  require(both(count >= 0, replace ? either(count > 0, wanted == 0) : wanted <= count),
+          "choice: cannot draw {} of {}{}", wanted, count, replace ? "" : " without replacement");
+  const DType dtype = integer_type("choice", options, 0, count - 1);
+  if (is_certain(wanted == 0)) return astype(like, dtype);
+  if (!p && replace) return integers(0, count, size, options);
+  if (!p) {
+    const Tensor all = pattern("choice", {count}, options);
+    return astype(reshape_like(shuffled(Sequence::next_key(sequence_), all, 0, like), like), dtype);
+  }
+
+  require(p->shape() == Integers{count}, "choice: expected {} weights, found {}", count,
+          p->shape());
+  Tensor weights = stop_gradient(to_compute_type(*p));
+  const Tensor is_wrong = any(!((weights >= 0) & isfinite(weights))) |
+                          (count_nonzero(weights) < (replace ? Integer(1) : wanted));
+  weights = unless_any(
+      is_wrong, weights,
+      "choice: the weights must be finite and not negative, and enough of them positive");
+  if (!replace) {
+    // Each waits for an exponential time at its own rate, and the first to come are chosen.
+    const Tensor wait =
+        -log(1 - unit_uniform(bits_like(pattern("choice", {count}, options)), weights.dtype()));
+    return astype(
+        reshape(topk(where(weights > 0, log(weights) - log(wait), -INFINITY), wanted).indices,
+                size),
+        dtype);
+  }
+  // Sums that are made in parallel may rise by a rounding at a weight of 0, or fall.
+  const Tensor bounds =
+      accumulate(Op::maximum, where(weights > 0, cumulative_sum(weights, 0), 0), 0);
+  const Tensor level = (1 - unit_uniform(bits_like(like), weights.dtype())) * picked(bounds, 0, -1);
+  return astype(minimum(searchsorted(bounds, level), count - 1), dtype);
+}
+
+Tensor Generator::choice(const Tensor& x, const Integers& size, bool replace,
+                         const std::optional<Tensor>& p, int64_t axis) const {
+  axis = axis_of("choice", x, axis);
+  return take(x, chosen_indices(x.extent(axis), size, replace, p, {}), axis);
+}
+
+Tensor Generator::gamma(const Tensor& shape, const Tensor& scale, const DrawSize& size,
+                        const DrawOptions& options) const {
+  const DType dtype = float_type("gamma", options, result_type({shape, scale}));
+  const Tensor like = pattern("gamma", size, options, shape, scale);
+  const std::string complaint = "gamma: the shape and the scale must be finite, and not negative";
+  const Tensor unit = exp(log_of_gamma(*this, parameter(complaint, shape, like, dtype, 0)));
+  return astype(unit * parameter(complaint, scale, like, dtype, 0), dtype);
+}
+
+Tensor Generator::beta(const Tensor& a, const Tensor& b, const DrawSize& size,
+                       const DrawOptions& options) const {
+  const DType dtype = float_type("beta", options, result_type({a, b}));
+  const Tensor like = pattern("beta", size, options, a, b);
+  const auto part = [&](const Tensor& shape) {
+    return log_of_gamma(
+        *this, parameter("beta: a and b must be finite and positive", shape, like, dtype, 1e-36));
+  };
+  const Tensor first = part(a);
+  return astype(nn::sigmoid(first - part(b)), dtype);
+}
+
+Tensor Generator::poisson(const Tensor& lam, const DrawSize& size,
+                          const DrawOptions& options) const {
+  const Tensor mean =
+      parameter("poisson: lam must lie in [0, 1e18)", stop_gradient(lam),
+                pattern("poisson", size, options, lam, lam), as_float(lam.dtype()), 0, 1e18);
+  return astype(poisson_counts(*this, mean), integer_type("poisson", options, 0, 0));
 }
 
 const Generator& default_generator() {

@@ -36,6 +36,14 @@ Tensor nansum(const Tensor& x, const Axes& axes, bool keepdims) {
 Tensor nanprod(const Tensor& x, const Axes& axes, bool keepdims) {
   return prod(without_nan(x, 1), axes, keepdims);
 }
+Tensor nanany(const Tensor& x, const Axes& axes, bool keepdims) {
+  return any(without_nan(x, 0), axes, keepdims);
+}
+
+Tensor nanall(const Tensor& x, const Axes& axes, bool keepdims) {
+  return all(without_nan(x, 1), axes, keepdims);
+}
+
 Tensor nanmin(const Tensor& x, const Axes& axes, bool keepdims) {
   return extreme(min, INFINITY, x, axes, keepdims);
 }

@@ -48,6 +48,26 @@ Value reduction_weights(GraphBuilder& b, const Node& node, Value y) {
   return b.apply(divide, {hits, b.reduce(add, hits, axes)});  // a tie shares
 }
 
+/// For a scatter by minimum or maximum. All that equal an element of the result share it.
+Value through_extremes(GraphBuilder& b, const Node& node, Value y, std::size_t i, Value change,
+                       bool forward) {
+  const Values indices(node.inputs.begin() + 2, node.inputs.end());
+  const auto picked = [&](Value x) { return b.gather(x, indices, node.axis()); };
+  const auto added = [&](Value x, Value updates) {
+    return b.scatter(x, updates, indices, node.axis(), add);
+  };
+  const Value d = b.widen(change);
+  const Value stays = b.apply(equal, {node.inputs[0], y});
+  const Value wins = b.apply(equal, {node.inputs[1], picked(y)});
+  const Value ties =
+      b.apply(maximum, added(b.cast(stays, b.dtype(d)), b.cast(wins, b.dtype(d))), 1);
+  const auto shared = [&](Value x) { return b.apply(divide, {x, ties}); };
+  if (i == 0) return b.narrow(where(b, stays, shared(d), 0), b.dtype(y));
+  return b.narrow(forward ? shared(added(b.full(b.graph().type(ties), 0), where(b, wins, d, 0)))
+                          : where(b, wins, picked(shared(d)), 0),
+                  b.dtype(y));
+}
+
 /// A running extreme is a gather, from the latest element that equals it.
 Node as_gather(GraphBuilder& b, const Node& node, Value y) {
   const Shape shape = b.shape(y);
@@ -85,6 +105,10 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
 
   if (node.op == attention) return pull_through_attention(b, node, y, i, change);
   if (is_matrix_operation(node.op)) return through_matrices(b, node, y, i, change, forward);
+  if (node.op == custom) {
+    fail(ErrorCode::unsupported, "{} has no derivative; give it one with custom_vjp or custom_jvp",
+         node.as<op::Custom>().operation);
+  }
   if (node.op == fft) return apply_linear(b, node, i, change);  // its matrix is symmetric
   if (node.op == sort) {
     const Value order = sorted_order(b, node.inputs[0]);
@@ -99,6 +123,8 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
     const Value weighted = b.apply(multiply, {b.widen(change), weights});
     return b.narrow(forward ? b.reduce(add, weighted, node.axes()) : weighted, b.dtype(y));
   }
+  if (node.op == scatter && combine != multiply)
+    return through_extremes(b, node, y, i, change, forward);
   if (node.op != scan)
     fail(ErrorCode::unsupported, "{} by {} has no derivative", info(node.op).name,
          info(combine).name);

@@ -9,6 +9,8 @@
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
 #include "passes/transforms/derivatives.h"
+#include "passes/transforms/factor_derivatives.h"
+#include "passes/transforms/own_derivatives.h"
 #include "passes/transforms/transforms.h"
 
 namespace turnout {
@@ -60,8 +62,10 @@ class Differentiator {
   Graph forward() {
     for (const Value input : variables_)
       accumulate(input, new_input("tangent", graph_.node(input).name, input));
+    const std::vector<bool> needed = find_needed();
     for (int32_t position = 0; position < primal_nodes_; ++position) {
-      if (is_control(position)) {
+      if (!needed[position]) continue;
+      if (is_whole(position)) {
         push_through(position);
         continue;
       }
@@ -76,7 +80,7 @@ class Differentiator {
       });
     }
     for (const auto& [name, value] : results_) add_output("tangent", name, value);
-    return eliminate_dead_code(graph_);
+    return finish();
   }
 
   /// The last `summed` of the variables are those of `vjp_into_sums`.
@@ -104,10 +108,11 @@ class Differentiator {
       if (earlier) accumulate(input, earlier.mapped());
     }
     const std::vector<bool> active = find_active();
+    const std::vector<bool> needed = find_needed();
     for (int32_t position = primal_nodes_; position-- > 0;) {
       finish_sums(position);
-      if (is_control(position)) {
-        pull_through(position, active);
+      if (is_whole(position)) {
+        pull_through(position, active, needed[position]);
         continue;
       }
       // Of any result, so that a factorization without a rule is refused and not passed over.
@@ -135,12 +140,37 @@ class Differentiator {
         changes_[input] = conjugate(b_, changes_[input]);
     }
     for (const Value input : variables_) add_output("gradient", graph_.node(input).name, input);
-    return eliminate_dead_code(graph_);
+    return finish();
   }
 
  private:
-  bool is_control(int32_t position) const {
-    return info(graph_.nodes()[position].op).op_class == OpClass::control;
+  /// Whether one rule takes all its operands and results at once.
+  bool is_whole(int32_t position) const {
+    const Op op = graph_.nodes()[position].op;
+    return info(op).op_class == OpClass::control || is_factorization(op);
+  }
+
+  /// A further derivative goes through what the user's rule computed, not through the rule again.
+  Graph finish() const {
+    return eliminate_dead_code(rewrite(graph_, [&](GraphBuilder&, const Node& node, int position) {
+      return applied_.contains(position)
+                 ? std::optional(joined({std::span(node.inputs).first(node.types.size())}))
+                 : std::nullopt;
+    }));
+  }
+
+  /// Which nodes reach an output through floats. The others need not have a derivative.
+  std::vector<bool> find_needed() {
+    std::vector<bool> needed(primal_nodes_);
+    for (const Output& output : results_) needed[output.value.node] = true;
+    for (int32_t position = primal_nodes_; position-- > 0;) {
+      if (!needed[position]) continue;
+      for_each_float_operand(position, [&](const Node& node, std::size_t i) {
+        if (node.op != Op::derivative || is_differentiated(node, i))
+          needed[node.inputs[i].node] = true;
+      });
+    }
+    return needed;
   }
 
   Changes changes_of(const Values& values) const {
@@ -173,11 +203,23 @@ class Differentiator {
     if (tangents.empty() || std::ranges::none_of(node.types, is_inexact, &TensorType::dtype))
       return;
     b_.set_name(node.name);
-    for (const auto& [result, tangent] : push_through_control(b_, node, tangents))
-      accumulate(results_of(position)[result], tangent);
+    Changes found;
+    if (is_factorization(node.op)) {
+      for (const Value tangent :
+           push_through_factors(b_, node, results_of(position), tangents.at(0)))
+        found.emplace(found.size(), tangent);
+    } else if (node.op == Op::derivative) {
+      found = push_through_rule(b_, node, tangents);
+      if (!found.empty() && node.as<op::Derivative>().gives != op::Gives::results)
+        applied_.insert(position);
+    } else {
+      found = push_through_control(b_, node, tangents);
+    }
+    for (const auto& [result, tangent] : found)
+      accumulate({position, static_cast<int32_t>(result)}, tangent);
   }
 
-  void pull_through(int32_t position, const std::vector<bool>& active) {
+  void pull_through(int32_t position, const std::vector<bool>& active, bool is_needed) {
     const Node node = graph_.nodes()[position];
     // The subgraphs go through `vjp`, which takes and gives cotangents, not their conjugates.
     Changes cotangents = changes_of(results_of(position));
@@ -186,10 +228,29 @@ class Differentiator {
     for_each_float_operand(position, [&](const Node&, std::size_t i) {
       if (active[node.inputs[i].node]) wanted.push_back(static_cast<int>(i));
     });
+    // Also without a cotangent, as in the first pass through a checkpoint.
+    if (node.op == Op::derivative && is_needed &&
+        std::ranges::any_of(wanted, std::bind_front(is_differentiated, std::cref(node))))
+      applied_.insert(position);
     if (cotangents.empty() || wanted.empty()) return;
     if (node.op == Op::while_loop) {
       fail(ErrorCode::unsupported,
-           "a loop with no fixed count has no gradient; use scan, or forward mode");
+           "a loop with no fixed count has no gradient; give it max_steps, or use scan or forward "
+           "mode");
+    }
+    if (is_factorization(node.op)) {
+      const Value cotangent = pull_through_factors(b_, node, results_of(position), cotangents);
+      return accumulate(node.inputs[0], conjugate(b_, cotangent));
+    }
+    if (node.op == Op::derivative) {
+      const Changes found = pull_through_rule(b_, node, cotangents, wanted, recomputed_);
+      const bool recomputes = node.as<op::Derivative>().gives == op::Gives::results;
+      if (recomputes) recomputed_.clear();
+      for (const auto& [i, cotangent] : found) {
+        accumulate(node.inputs[i], conjugate(b_, cotangent));
+        if (recomputes) recomputed_.push_back(changes_.at(node.inputs[i]));
+      }
+      return;
     }
     // A loop within a loop goes on with the sums of the outer one.
     Changes sums;
@@ -277,6 +338,8 @@ class Differentiator {
   std::set<Value> summed_;          // the variables whose cotangents join a sum that is an input
   std::vector<Output> results_;     // the float outputs
   std::map<Value, Value> changes_;  // a tangent or cotangent; none means zero
+  std::set<int32_t> applied_;       // the nodes whose own rules have been used
+  Values recomputed_;               // the cotangents that the last checkpoint gave
 };
 
 }  // namespace

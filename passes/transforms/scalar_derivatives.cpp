@@ -53,6 +53,29 @@ Term power_slope(const Term& x, const Term& n) {
                    where(is_flat, x.number(1), x)(Op::pow, n + -1));
 }
 
+/// The derivative of digamma. It is spelled in other operations, so it has derivatives in turn.
+Term trigamma(const Term& x) {
+  using std::numbers::pi;
+  const Term one = x.number(1);
+  const Term is_reflected = x(Op::less_equal, x.number(0));
+  const Term z = where(is_reflected, 1 - x, x);
+  // The sum of 1 / (z + k)^2: its first terms, and the rest by its series in Bernoulli's numbers.
+  constexpr int terms = 10;
+  const Term far = one / (z + terms);
+  Term sum = x.number(-3617.0 / 510);
+  for (const double bernoulli :
+       {7.0 / 6, -691.0 / 2730, 5.0 / 66, -1.0 / 30, 1.0 / 42, -1.0 / 30, 1.0 / 6})
+    sum = sum * (far * far) + bernoulli;
+  sum = far * (far * (far * sum + 0.5) + 1);
+  for (int k = terms; k-- > 0;) {
+    const Term near = one / (z + k);
+    sum = sum + near * near;
+  }
+  const Term pole =
+      x.number(pi) / (where(is_reflected, x - x(Op::round), x.number(0.5)) * pi)(Op::sin);
+  return where(is_reflected, pole * pole - sum, sum);
+}
+
 /// `d` is the change, `x` the operand that changes, `other` the other one, and `y` the result.
 std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const Term& other,
                          const Term& y) {
@@ -95,6 +118,7 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
     case atanh: return d / ((1 - x) * (x + 1));
     case erfc: return d * ((-(x * x))(exp) * (-2 * inv_sqrtpi));
     case lgamma: return d * x(digamma);
+    case digamma: return d * trigamma(x);
     case gamma: return d * (y * x(digamma));
     case hypot: return d * over_length(x, y);
     case atan2:

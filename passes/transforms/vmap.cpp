@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/matrices.h"
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
+#include "passes/transforms/own_derivatives.h"
 #include "passes/transforms/transforms.h"
 
 namespace turnout {
@@ -44,6 +46,19 @@ class Batcher {
       case Op::scatter: return indexed(b, node, 2);
       default: return shifted(b, node, node.inputs.size());
     }
+  }
+
+  /// A user's kernel knows nothing of a batch, so it runs once for each member.
+  Value one_by_one(GraphBuilder& b, const Node& node) const {
+    ForLoop loop{batch_};
+    for (const Value x : node.inputs) (is_batched(x) ? loop.sequences : loop.fixed).push_back(x);
+    return add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
+      Node own = node;
+      auto row = in.begin();
+      auto fixed = row + std::ssize(loop.sequences);
+      for (Value& x : own.inputs) x = is_batched(x) ? *row++ : *fixed++;
+      return Values{inner.graph().add(std::move(own))};
+    })[0];
   }
 
  private:
@@ -147,6 +162,7 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     if (node.op == Op::solve || node.op == Op::triangular_solve)
       return Values{batcher.mark(
           add_solve(b, node.op, node.inputs[0], node.inputs[1], node.as<op::Matrix>()))};
+    if (node.op == Op::custom) return Values{batcher.mark(batcher.one_by_one(b, node))};
     if (is_opaque(node.op) || node.op == Op::determinant) {
       Node batched = node;
       for (Value& input : batched.inputs) input = batcher.with_batch(b, input);
@@ -160,7 +176,8 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (batcher.is_batched(node.inputs[i])) operands.push_back(i);
     }
-    Values results = map_control(b, node, operands, batch);
+    Values results = node.op == Op::derivative ? map_rule(b, node, operands, batch)
+                                               : map_control(b, node, operands, batch);
     for (const Value result : results) batcher.mark(result);
     return results;
   };

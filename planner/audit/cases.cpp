@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/matrices.h"
+#include "ir/opaque.h"
 #include "planner/audit/matrix_cases.h"
 #include "planner/audit/values.h"
 
@@ -330,6 +331,7 @@ std::string Case::describe() const {
 }
 
 std::vector<Case> cases_for(const Contract& contract, bool quick) {
+  if (contract.operation.starts_with(custom_prefix)) return {};  // there is no reference
   Cases cases;
   const auto add = [&](Cases more, std::size_t most) {
     if (more.size() > most) more.erase(more.begin() + static_cast<int64_t>(most), more.end());
@@ -368,6 +370,7 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
 }
 
 std::optional<Case> growing_case(const Contract& contract, int64_t side) {
+  if (contract.operation.starts_with(custom_prefix)) return std::nullopt;
   const std::vector<DType> types = types_by_use(contract)[0];
   const Cases cases =
       valid_cases(contract, operations_of(contract, types[0])[0], types, side, side);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/control.h"
+#include "ir/opaque.h"
 #include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
@@ -194,7 +195,8 @@ class Contest {
 Graph optimize(Graph graph, std::span<const Destination> candidates,
                const CompileOptions& options) {
   const auto is_on_offer = [&](const Contract& contract) {
-    return contract.user_kernel && is_row_composite(parse_op(contract.operation)) &&
+    return contract.user_kernel && !contract.operation.starts_with(custom_prefix) &&
+           is_row_composite(parse_op(contract.operation)) &&
            std::ranges::any_of(candidates, [&](const Destination& destination) {
              return destination.target.backend == contract.backend;
            });

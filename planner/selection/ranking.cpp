@@ -79,7 +79,8 @@ void describe_rows(const Node& node, Problem& problem) {
 
 /// Its first operand as a batch of matrices.
 void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
-  const auto& [dtype, shape] = body.type(node.inputs[0]);
+  auto [dtype, shape] = body.type(node.inputs[0]);
+  if (shape.empty()) shape = {1};
   const std::size_t leading = shape.size() - std::min<std::size_t>(shape.size(), 2);
   problem.operation = info(node.op).name;
   problem.types = {dtype};
@@ -89,6 +90,12 @@ void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
        {"columns", shape.back()},
        {"is_pivoted", is_matrix_operation(node.op) && node.as<op::Matrix>().pivoted},
        {"column_bits", std::bit_width(static_cast<uint64_t>(typical_value(shape.back())))}});
+  if (node.op != Op::custom) return;
+  problem.operation = problem.whole = node.as<op::Custom>().operation;
+  problem.types.clear();
+  for (const Value operand : node.inputs) problem.types.push_back(body.type(operand).dtype);
+  problem.types.push_back(node.type().dtype);
+  problem.whole_types = problem.types;
 }
 
 std::vector<const Contract*> contenders(const Problem& problem, const BindingTable& bindings,

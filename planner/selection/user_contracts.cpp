@@ -4,6 +4,7 @@
 
 #include "backends/abi.h"
 #include "base/error.h"
+#include "ir/opaque.h"
 #include "kernels/user/binaries.h"
 
 namespace turnout {
@@ -16,7 +17,8 @@ void expect(bool condition, std::string_view complaint) {
 bool is_known(std::string_view fact, Op op) {
   if (fact == "scalar_operations") return !is_row_composite(op);
   if (fact == "rows" || fact == "columns") return !is_scalar(op);
-  if (fact == "batches" || fact == "depth" || fact == "odd_depth") return op == Op::matmul;
+  if (fact == "batches") return op == Op::matmul || op == Op::custom;
+  if (fact == "depth" || fact == "odd_depth") return op == Op::matmul;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;
   return fact != "groups" && fact != "spatial_rank" && fact != "uneven_padding";
 }
@@ -37,13 +39,12 @@ void check_formulas(const Contract& contract, const UserKernel& kernel, Op op) {
   check("cost.bytes", contract.bytes);
 }
 
-void check_arguments(const UserKernel& kernel, Op op) {
+void check_arguments(const UserKernel& kernel, Op op, int arity) {
   using Kind = UserKernel::Argument::Kind;
   std::set<int64_t> inputs;
   for (const auto& [kind, value] : kernel.arguments) {
     if (kind == Kind::input) inputs.insert(value.value());
   }
-  const int arity = info(op).arity;
   expect(inputs.empty() || *inputs.rbegin() < arity,
          fmt::format("the last operand of {} is input{}", info(op).name, arity - 1));
   for (int i = 0; i < arity; ++i) expect(inputs.contains(i), fmt::format("it lacks input{}", i));
@@ -56,13 +57,17 @@ void check_user_kernel(const Contract& contract, const UserKernel& kernel) {
     return with_context(contract.place_of(field), action);
   };
   const Op op = check("operation", [&] {
+    if (contract.operation.starts_with(custom_prefix)) return Op::custom;
     const auto found = std::ranges::find(all_ops(), contract.operation, &OpInfo::name);
     expect(found != all_ops().end() && may_be_supplied(found->op),
-           fmt::format("'{}' is none of softmax, layer_norm, matmul and the scalar operations",
+           fmt::format("'{}' is none of softmax, layer_norm, matmul and the scalar operations, and "
+                       "does not begin with custom.",
                        contract.operation));
     return found->op;
   });
-  check("arguments", [&] { check_arguments(kernel, op); });
+  const int arity = op == Op::custom ? std::max(static_cast<int>(contract.types[0].size()) - 1, 1)
+                                     : info(op).arity;
+  check("arguments", [&] { check_arguments(kernel, op, arity); });
   check_formulas(contract, kernel, op);
   if (contract.backend == Backend::cpu) {
     const bool exported =

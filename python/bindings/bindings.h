@@ -90,6 +90,11 @@ Array read(const Tensor& x);
 /// NumPy's name, where NumPy has the type.
 std::string python_name(DType dtype);
 
+/// The member of the enumeration `DType`.
+nb::handle to_python(DType dtype) noexcept;
+/// If it `converts`, also what NumPy takes for a type.
+std::optional<DType> to_dtype(nb::handle object, bool converts) noexcept;
+
 /// Lets a recorded operation know the user's line.
 void watch_lines();
 
@@ -103,6 +108,8 @@ void bind_manipulation(nb::module_& module);
 void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_type_info(nb::module_& module);
 void bind_numerical(nb::module_& module);
+void bind_bins(nb::module_& module);
+void bind_documented(nb::module_& module);
 void bind_sets(nb::module_& module);
 void bind_coverage(nb::module_& module);
 void bind_signal(nb::module_& module);
@@ -118,6 +125,22 @@ void bind_model(nb::module_& module);
 void bind_requests(nb::module_& module);
 
 }  // namespace turnout::python
+
+template <>
+struct nanobind::detail::type_caster<turnout::DType> {
+  NB_TYPE_CASTER(turnout::DType,
+                 io_name("turnout._core.DType | numpy.typing.DTypeLike", "turnout._core.DType"))
+
+  bool from_python(handle source, uint32_t flags, cleanup_list* /*cleanup*/) noexcept {
+    const auto found = turnout::python::to_dtype(source, (flags & cast_flags::convert) != 0);
+    value = found.value_or(turnout::DType::f32);
+    return found.has_value();
+  }
+
+  static handle from_cpp(turnout::DType dtype, rv_policy, cleanup_list*) noexcept {
+    return turnout::python::to_python(dtype).inc_ref();
+  }
+};
 
 template <>
 struct nanobind::detail::type_caster<turnout::Integer> {

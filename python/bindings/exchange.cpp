@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/strides.h"
+#include "lazy/scope.h"
 #include "python/bindings/dlpack.h"
 
 namespace turnout::python {
@@ -235,6 +236,8 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
       .def(
           "__array__",
           [](const Tensor& x, nb::handle dtype, std::optional<bool> copy) {
+            lazy::expect_readable(
+                x, "NumPy cannot compute with it, so use Turnout's function of that name");
             if (copy == false && x.device() != "cpu") {
               throw nb::value_error("copy=False, but the tensor is not in host memory");
             }

@@ -42,7 +42,7 @@ void bind_fft(nb::module_& module) {
         name,
         [make = function](const Integer& n, double d, std::optional<DType> dtype,
                           const std::optional<std::string>& device) {
-          const Tensor result = make(n, d, dtype.value_or(DType::f32));
+          const Tensor result = make(n, d, dtype.value_or(get_default_dtype()));
           return device ? result.to(*device) : result;
         },
         "n"_a, "d"_a = 1.0, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),

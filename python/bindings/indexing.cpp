@@ -105,8 +105,8 @@ void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor) {
        Table<decltype(&gather)>{TURNOUT_ROW(index_select) TURNOUT_ROW(gather)}) {
     module.def(name, function, "x"_a, "axis"_a, "index"_a);
   }
-  for (const auto& [name, function] :
-       Table<decltype(&scatter)>{TURNOUT_ROW(scatter) TURNOUT_ROW(scatter_add)}) {
+  for (const auto& [name, function] : Table<decltype(&scatter)>{TURNOUT_ROW(scatter) TURNOUT_ROW(
+           scatter_add) TURNOUT_ROW(scatter_min) TURNOUT_ROW(scatter_max)}) {
     module.def(name, function, "x"_a, "axis"_a, "index"_a, "source"_a);
   }
   for (const auto& [name, function] :

@@ -1,5 +1,7 @@
 #include "turnout/linalg.h"
 
+#include <nanobind/stl/pair.h>
+
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -100,6 +102,13 @@ void bind_solvers(nb::module_& module) {
       },
       "a"_a, "b"_a, "trans"_a = 0, "lower"_a = false, "unit_diagonal"_a = false, nb::kw_only(),
       "left"_a = true);
+  module.def(
+      "cho_solve",
+      [](const std::pair<Tensor, bool>& factor, const Tensor& b) {
+        return linalg::cho_solve(factor.first, factor.second, b);
+      },
+      "c_and_lower"_a, "b"_a);
+  module.def("expm", &linalg::expm, "x"_a);
   module.def("inv", &linalg::inv, "x"_a);
   module.def("det", &linalg::det, "x"_a);
   module.def(
@@ -195,6 +204,18 @@ void bind_linalg(nb::module_& module) {
                     fit.rcond);
       },
       "x"_a, "y"_a, "deg"_a, "rcond"_a = nb::none(), "full"_a = false, "w"_a = nb::none());
+  module.def(
+      "polyfit_ex",
+      [type = named_tuple(functions, "PolyfitDetails",
+                          "coefficients r degrees_of_freedom residual_norm center scale")](
+          const Tensor& x, const Tensor& y, int64_t deg, std::optional<double> rcond,
+          const std::optional<Tensor>& w, bool centered) {
+        const auto [coefficients, r, freedom, norm, center, scale] =
+            polyfit_ex(x, y, deg, rcond, w, centered);
+        return type(coefficients, r, freedom, norm, center, scale);
+      },
+      "x"_a, "y"_a, "deg"_a, "rcond"_a = nb::none(), "w"_a = nb::none(), nb::kw_only(),
+      "centered"_a = false);
 }
 
 }  // namespace turnout::python

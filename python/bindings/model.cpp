@@ -306,7 +306,7 @@ void bind_model(nb::module_& module) {
   });
   module.def("_option_changes", &changes_of);
   module.def("_describe_options", &describe_options, "for_lazy_work"_a = false);
-  module.def("telemetry", [] { return to_dict(telemetry()); }, "As a model's, for all lazy work.");
+  module.def("telemetry", [] { return to_dict(telemetry()); });
   module.def("reset_telemetry", &reset_telemetry);
   module.def("time_kernels", &time_kernels, "on"_a = true);
   module.def("_load", &load, WithoutGil());
@@ -315,10 +315,10 @@ void bind_model(nb::module_& module) {
                                const Targets&, const LoadOptions&>(&compile),
              WithoutGil());
   module.def("_compile_function", &compile_function, WithoutGil());
-  module.def("load_weights", &load_weights, "path"_a, nb::kw_only(), "mmap"_a = false,
+  module.def("_load_weights", &load_weights, "path"_a, nb::kw_only(), "mmap"_a = false,
              WithoutGil());
   module.def("load_metadata", &metadata_in, "path"_a);
-  module.def("save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
+  module.def("_save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }
 
 }  // namespace turnout::python

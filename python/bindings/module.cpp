@@ -73,8 +73,7 @@ void bind_runtime(nb::module_& module) {
         return fmt::format("MemoryUse(in_use={}, cached={})", use.in_use, use.cached);
       });
   module.def("_eval", &eval, WithoutGil());
-  module.def("synchronize", &synchronize, WithoutGil(),
-             "Waits for the queued work on all devices, and raises any error that it has left.");
+  module.def("synchronize", &synchronize, WithoutGil());
   module.def("statistics", &statistics, WithoutGil());
   module.def(
       "memory_use", [](const std::string& device) { return memory_use(device); }, "device"_a,
@@ -104,6 +103,8 @@ NB_MODULE(_core, module) {
   bind_indexing(module, tensor);
   bind_type_info(module);
   bind_numerical(module);
+  bind_bins(module);
+  bind_documented(module);
   bind_sets(module);
   bind_coverage(module);
   bind_signal(module);

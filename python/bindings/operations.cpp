@@ -12,17 +12,23 @@ using Binary = Tensor (*)(const Tensor&, const Tensor&);
 
 void bind_elementwise(nb::module_& module) {
   for (const auto& [name, function] : Table<Unary>{TURNOUT_UNARY_FUNCTIONS(TURNOUT_ROW)}) {
-    module.def(name, function);
+    if (std::string_view(name) != "round") module.def(name, function);
   }
   for (const auto& [name, function] : Table<Binary>{TURNOUT_BINARY_FUNCTIONS(TURNOUT_ROW)}) {
-    module.def(name, function);
+    if (std::string_view(name) != "matmul") module.def(name, function);
   }
-  module.def("where", &where);
+  module.def("where", &where, "condition"_a, "x"_a, "y"_a);
+  for (const auto& [name, function] :
+       Table<decltype(&isclose)>{TURNOUT_ROW(isclose) TURNOUT_ROW(allclose)}) {
+    module.def(name, function, "x"_a, "y"_a, "rtol"_a = 1e-5, "atol"_a = 1e-8,
+               "equal_nan"_a = false);
+  }
   module.def("_clip", &clip, "x"_a, "min"_a.none(), "max"_a.none());
   module.def("affine", &affine, "x"_a, "scale"_a, "shift"_a);
   module.def("masked_fill", &masked_fill, "x"_a, "mask"_a, "value"_a);
   module.def("nan_to_num", &nan_to_num, "x"_a, nb::kw_only(), "nan"_a = 0.0,
              "posinf"_a = nb::none(), "neginf"_a = nb::none());
+  module.def("round", nb::overload_cast<const Tensor&, int64_t>(&round), "x"_a, "decimals"_a = 0);
   module.def("_astype", &astype);
   module.def("_result_type", &result_type);
 }
@@ -105,8 +111,12 @@ void bind_creation(nb::module_& module) {
 }
 
 void bind_contractions(nb::module_& module) {
-  module.def("matmul", nb::overload_cast<const Tensor&, const Tensor&, DType>(&matmul), "x"_a,
-             "y"_a, nb::kw_only(), "out_dtype"_a);
+  module.def(
+      "matmul",
+      [](const Tensor& x, const Tensor& y, std::optional<DType> dtype) {
+        return dtype ? matmul(x, y, *dtype) : matmul(x, y);
+      },
+      "x"_a, "y"_a, nb::kw_only(), "out_dtype"_a = nb::none());
   module.def("vecdot", &vecdot, "x"_a, "y"_a, nb::kw_only(), "axis"_a = -1);
   module.def("tensordot", nb::overload_cast<const Tensor&, const Tensor&, int64_t>(&tensordot),
              "x"_a, "y"_a, "axes"_a = 2);

@@ -56,6 +56,7 @@ void bind_scans(nb::module_& module) {
 
 void bind_reductions(nb::module_& module) {
   for (const auto& [name, function] : Table<Reduction>{TURNOUT_REDUCTIONS(TURNOUT_ROW)}) {
+    if (std::string_view(name) == "sum" || std::string_view(name) == "prod") continue;
     module.def(
         name,
         [reduce = function](const Tensor& x, const Axis& axis, bool keepdims) {
@@ -72,7 +73,7 @@ void bind_reductions(nb::module_& module) {
             return reduce(typed, to_axes(axis), keepdims);
           });
         },
-        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a.none(), "keepdims"_a = false);
+        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), "keepdims"_a = false);
   }
   for (const auto& [name, function] : Table<decltype(&var)>{
            {"var", var}, {"std", stddev}, {"nanvar", nanvar}, {"nanstd", nanstd}}) {

@@ -58,16 +58,6 @@ void bind_order(nb::module_& module) {
       "x1"_a, "x2"_a, "side"_a = "left", "sorter"_a = nb::none());
 }
 
-/// Calls `function` on two arguments that may be lists, without the GIL.
-template <typename Function>
-auto on_sets(const char* name, Function function) {
-  return [=](nb::handle first, nb::handle second, Length size, const Tensor& fill_value) {
-    const auto [x, y] = to_comparands(name, first, second);
-    const ReleasedGil released;
-    return function(x, y, SetOptions{size, fill_value});
-  };
-}
-
 }  // namespace
 
 void bind_sets(nb::module_& module) {
@@ -81,30 +71,34 @@ void bind_sets(nb::module_& module) {
       },
       "x"_a, "axis"_a = nb::none(), "sorted"_a = true, "last"_a = false, "equal_nan"_a = false,
       "size"_a = nb::none(), "fill_value"_a = 0, WithoutGil());
-  const auto bind = [&](const char* bound, const char* name, auto function) {
-    module.def(bound, on_sets(name, function), "ar1"_a, "ar2"_a, nb::kw_only(),
-               "size"_a = nb::none(), "fill_value"_a = 0);
-  };
-  bind("union1d", "union1d", union1d);
-  bind("setdiff1d", "setdiff1d", setdiff1d);
-  bind("_intersect1d", "intersect1d",
-       [](const Tensor& x, const Tensor& y, const SetOptions& options) -> Tensors {
-         const Intersection found = intersect1d(x, y, options);
-         return {found.values, found.x_indices, found.y_indices};
-       });
+  for (const auto& row : Table<decltype(&intersect1d)>{{"_union1d", union_with_indices},
+                                                       {"_setdiff1d", setdiff_with_indices},
+                                                       {"_intersect1d", intersect1d}}) {
+    module.def(
+        row.first,
+        [row](nb::handle first, nb::handle second, Length size, const Tensor& fill_value,
+              std::optional<int64_t> axis, bool sorted) -> Tensors {
+          const auto [x, y] = to_comparands(row.first + 1, first, second);
+          const ReleasedGil released;
+          const Intersection found = row.second(x, y, {size, fill_value, axis, sorted});
+          return {found.values, found.x_indices, found.y_indices};
+        },
+        "ar1"_a, "ar2"_a, "size"_a.none(), "fill_value"_a, "axis"_a.none(), "sorted"_a);
+  }
   module.def(
       "isin",
-      [](nb::handle element, nb::handle test_elements, bool invert) {
+      [](nb::handle element, nb::handle test_elements, bool invert, std::optional<int64_t> axis) {
         const auto [x, set] = to_comparands("isin", element, test_elements);
-        return isin(x, set, invert);
+        return isin(x, set, invert, axis);
       },
-      "element"_a, "test_elements"_a, nb::kw_only(), "invert"_a = false);
+      "element"_a, "test_elements"_a, nb::kw_only(), "invert"_a = false, "axis"_a = nb::none());
   module.def(
       "locate",
-      [](nb::handle element, nb::handle test_elements) {
-        return std::apply(locate, to_comparands("locate", element, test_elements));
+      [](nb::handle element, nb::handle test_elements, std::optional<int64_t> axis) {
+        const auto [x, set] = to_comparands("locate", element, test_elements);
+        return locate(x, set, axis);
       },
-      "element"_a, "test_elements"_a);
+      "element"_a, "test_elements"_a, nb::kw_only(), "axis"_a = nb::none());
 }
 
 }  // namespace turnout::python

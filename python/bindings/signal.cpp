@@ -12,29 +12,38 @@ auto taking_lists(const char* name, Convolution function) {
   };
 }
 
+using Type = std::optional<DType>;
+
+/// `function` takes the `Arguments` and then a type, which may be left out.
+template <typename... Arguments>
+auto typed(auto function) {
+  return [=](Arguments... arguments, Type dtype) {
+    return function(arguments..., dtype.value_or(get_default_dtype()));
+  };
+}
+
 void bind_kernels(nb::module_& module) {
   const auto bind = [&](const char* name, auto function, const auto&... arguments) {
-    module.def(name, function, arguments..., nb::kw_only(), "dtype"_a = DType::f32);
+    module.def(name, function, arguments..., nb::kw_only(), "dtype"_a = nb::none());
   };
   const auto sized = [](decltype(&signal::log_kernel) function) {
-    return [=](const Numbers& size, double sigma, DType dtype) {
-      return function(to_extents(size), sigma, dtype);
+    return [=](const Numbers& size, double sigma, Type dtype) {
+      return function(to_extents(size), sigma, dtype.value_or(get_default_dtype()));
     };
   };
-  bind(
-      "average_kernel",
-      [](const Numbers& size, DType dtype) {
-        return signal::average_kernel(to_extents(size), dtype);
-      },
-      "size"_a = 3);
-  bind("disk_kernel", &signal::disk_kernel, "radius"_a = 5.0);
+  const auto average = [](const Numbers& size, DType dtype) {
+    return signal::average_kernel(to_extents(size), dtype);
+  };
+  bind("average_kernel", typed<const Numbers&>(average), "size"_a = 3);
+  bind("disk_kernel", typed<double>(signal::disk_kernel), "radius"_a = 5.0);
   bind("gaussian_kernel", sized(signal::gaussian_kernel), "size"_a = 3, "sigma"_a = 0.5);
-  bind("laplacian_kernel", &signal::laplacian_kernel, "alpha"_a = 0.2);
+  bind("laplacian_kernel", typed<double>(signal::laplacian_kernel), "alpha"_a = 0.2);
   bind("log_kernel", sized(signal::log_kernel), "size"_a = 5, "sigma"_a = 0.5);
-  bind("motion_kernel", &signal::motion_kernel, "length"_a = 9.0, "angle"_a = 0.0);
-  bind("prewitt_kernel", &signal::prewitt_kernel);
-  bind("sobel_kernel", &signal::sobel_kernel);
-  bind("unsharp_kernel", &signal::unsharp_kernel, "alpha"_a = 0.2);
+  bind("motion_kernel", typed<double, double>(signal::motion_kernel), "length"_a = 9.0,
+       "angle"_a = 0.0);
+  bind("prewitt_kernel", typed(signal::prewitt_kernel));
+  bind("sobel_kernel", typed(signal::sobel_kernel));
+  bind("unsharp_kernel", typed<double>(signal::unsharp_kernel), "alpha"_a = 0.2);
 }
 
 nb::object filter(nb::handle b, nb::handle a, nb::handle x, int64_t axis, nb::handle zi) {

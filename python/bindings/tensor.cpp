@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "lazy/evaluation.h"
+#include "lazy/scope.h"
 #include "lazy/state.h"
 #include "python/bindings/bindings.h"
 
@@ -24,6 +25,12 @@ nb::object item(const Tensor& x) {
   if (x.dtype() == DType::boolean) return nb::bool_(array.integer(0) != 0);
   if (is_unsigned(x.dtype())) return nb::int_(static_cast<uint64_t>(array.integer(0)));
   return nb::int_(array.integer(0));
+}
+
+nb::object as_number(const Tensor& x) {
+  lazy::expect_readable(
+      x, "float, int and the math module need a number, so use astype and Turnout's functions");
+  return item(x);
 }
 
 std::string represent(const Tensor& x) {
@@ -83,8 +90,9 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
               fail(ErrorCode::unsupported, "to_device: there are no streams to choose");
             return x.to(device);
           },
-          "device"_a, nb::kw_only(), "stream"_a = nb::none(), WithoutGil())
-      .def("item", &item)
+          "device"_a, nb::kw_only(), "stream"_a = nb::none(), WithoutGil(),
+          "The same value, pinned to `device`. This computes it.")
+      .def("item", &item, "Computes the only element, and returns it as a Python number.")
       .def(
           "__array_namespace__",
           [](const Tensor&, const std::optional<std::string>& version) {
@@ -104,14 +112,22 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
              return builtins.attr("map")(nb::cast(x).attr("__getitem__"),
                                          builtins.attr("range")(length(x)));
            })
-      .def("__bool__", [](const Tensor& x) { return nb::bool_(item(x)); })
-      .def("__float__", [](const Tensor& x) { return nb::float_(item(x)); })
-      .def("__int__", [](const Tensor& x) { return nb::int_(item(x)); })
+      .def("__bool__",
+           [](const Tensor& x) {
+             lazy::expect_readable(
+                 x, "Python's if, while, and, or cannot test it, so use where, cond or while_loop");
+             return nb::bool_(item(x));
+           })
+      .def("__float__", [](const Tensor& x) { return nb::float_(as_number(x)); })
+      .def("__int__", [](const Tensor& x) { return nb::int_(as_number(x)); })
       .def("__index__",
            [](const Tensor& x) {
              if (x.ndim() != 0 || !is_integer(x.dtype())) {
                throw nb::type_error("only an integer tensor of no dimensions is an index");
              }
+             lazy::expect_readable(x,
+                                   "it cannot be a size or count, nor index a list, so pass a "
+                                   "Python int, or index a tensor");
              return item(x);
            })
       .def("__format__",
@@ -122,6 +138,11 @@ nb::class_<Tensor> bind_tensor(nb::module_& module) {
       .def("__copy__", [](const Tensor& x) { return x; })
       .def("__deepcopy__", [](const Tensor& x, nb::handle) { return x; })
       .def("__repr__", &represent);
+  module.def("_is_traced", [](const Tensor& x) { return x.state()->level != 0; });
+  module.def("_is_innermost", [](const Tensor& x) {
+    const lazy::Scope* const scope = lazy::Scope::innermost();
+    return scope && x.state()->level == scope->level;
+  });
   module.def("_detach", [](const nb::list& objects) {
     for (const nb::handle object : objects) detach(nb::cast<Tensor&>(object));
   });

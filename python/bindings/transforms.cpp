@@ -35,9 +35,28 @@ void bind_transforms(nb::module_& module) {
   module.def("_vjp", &vjp);
   module.def("_vmap", &vmap);
   module.def("_hvp", &hvp);
-  module.def("_hessian", &hessian);
+  module.def("_jacfwd", &jacfwd);
+  module.def("_jacrev", &jacrev);
+  module.def("_stop_gradient", &stop_gradient);
+  module.def("_checkpoint", [](const Function& function) { return checkpoint(function)({}); });
+  using Pair = std::pair<Tensors, Tensors>;
+  module.def("_custom_jvp", [](const Function& function,
+                               const std::function<Pair(const Tensors&, const Tensors&)>& rule,
+                               const Tensors& arguments) {
+    return custom_jvp(function, [&](const Tensors& given, const Tensors& tangents) {
+      return std::make_from_tuple<Differentiated>(rule(given, tangents));
+    })(arguments);
+  });
+  module.def("_custom_vjp", [](const Function& function,
+                               const std::function<Pair(const Tensors&)>& forward,
+                               const BackwardRule& backward, const Tensors& arguments) {
+    return custom_vjp(
+        function, [&](const Tensors& given) { return std::make_from_tuple<Saved>(forward(given)); },
+        backward)(arguments);
+  });
+  module.def("_custom_op", &custom_op, "name"_a, "operands"_a, "like"_a.none());
   module.def("_cond", &cond);
-  module.def("_while_loop", &while_loop);
+  module.def("_while_loop", &while_loop, "condition"_a, "body"_a, "state"_a, "max_steps"_a.none());
   module.def(
       "_scan",
       [](const Function& step, const Tensors& carry, const Tensors& sequences,

@@ -9,6 +9,7 @@ import numpy as np
 from turnout import _conversion, _core, _trees
 from turnout._conversion import Operand, place
 from turnout._core import DType, Tensor
+from turnout._dtypes import DTypeLike, or_default
 
 __all__ = [
     "arange",
@@ -38,10 +39,6 @@ __all__ = [
 Shape = int | Sequence[int]
 
 
-def _or_float32(dtype: DType | None) -> DType:
-    return _core.float32 if dtype is None else dtype
-
-
 def _is_integer(number: Any) -> bool:
     if isinstance(number, Tensor):
         return _core._isdtype(number.dtype, "integral")
@@ -49,25 +46,30 @@ def _is_integer(number: Any) -> bool:
 
 
 def eval(*trees: Any, wait: bool = True) -> None:
-    """Computes the tensors, also those in lists, tuples and dicts, in one program.
-
-    Without `wait` it returns once the work is queued. An error is then raised by the read.
-    """
+    """Each argument may be a tree."""
     if not _core._eval_plain(trees, bool(wait)):
         leaves = _trees.flatten(trees, is_leaf=lambda value: isinstance(value, Tensor))[0]
         _core._eval(leaves, bool(wait))
 
 
 def asarray(
-    obj: Any, /, *, dtype: DType | None = None, device: str | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    copy: bool | None = None,
 ) -> Tensor:
-    """Copies unless `copy` is False, since a tensor may read its input much later."""
+    """A tensor from an array of any library, a number, or nested lists of numbers and tensors.
+
+    It copies unless `copy` is False, since a tensor may read its input much later.
+    """
     x = _conversion.asarray(obj, dtype=dtype, device=device, copy=copy)
     # An object of its own, so that assigning to it or donating it leaves `obj` alone.
     return +x if copy else x
 
 
-def astype(x: Operand, dtype: DType, *, copy: bool = True, device: str | None = None) -> Tensor:
+def astype(x: Operand, dtype: DTypeLike, *, copy: bool = True, device: str | None = None) -> Tensor:
     if not copy and isinstance(x, Tensor) and x.dtype == dtype and device in (None, x.device):
         return x
     return place(_core._astype(x, dtype), device)
@@ -78,7 +80,7 @@ def clip(x: Operand, min: Operand | None = None, max: Operand | None = None) -> 
 
 
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> Tensor:
-    """Shares contiguous host memory, which must not change afterwards."""
+    """A tensor that shares the memory of another library's array, which must not change then."""
     return +_conversion.from_dlpack(x, device=device, copy=copy)
 
 
@@ -86,18 +88,18 @@ def full(
     shape: Shape,
     fill_value: Tensor | float,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
     return place(_core._full(shape, fill_value, dtype), device)
 
 
-def zeros(shape: Shape, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 0, dtype=_or_float32(dtype), device=device)
+def zeros(shape: Shape, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return full(shape, 0, dtype=or_default(dtype), device=device)
 
 
-def ones(shape: Shape, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 1, dtype=_or_float32(dtype), device=device)
+def ones(shape: Shape, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return full(shape, 1, dtype=or_default(dtype), device=device)
 
 
 def full_like(
@@ -105,7 +107,7 @@ def full_like(
     /,
     fill_value: Tensor | float,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
     return place(
@@ -113,17 +115,24 @@ def full_like(
     )
 
 
-def zeros_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+def zeros_like(
+    x: Tensor, /, *, dtype: DTypeLike | None = None, device: str | None = None
+) -> Tensor:
     return full_like(x, 0, dtype=dtype, device=device)
 
 
-def ones_like(x: Tensor, /, *, dtype: DType | None = None, device: str | None = None) -> Tensor:
+def ones_like(x: Tensor, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     return full_like(x, 1, dtype=dtype, device=device)
 
 
-# Tensors have no memory to leave unwritten.
-empty = zeros
-empty_like = zeros_like
+def empty(shape: Shape, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return zeros(shape, dtype=dtype, device=device)
+
+
+def empty_like(
+    x: Tensor, /, *, dtype: DTypeLike | None = None, device: str | None = None
+) -> Tensor:
+    return zeros_like(x, dtype=dtype, device=device)
 
 
 def eye(
@@ -132,13 +141,13 @@ def eye(
     /,
     *,
     k: int = 0,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
     columns = n_rows if n_cols is None else n_cols
     if type(k) is int:
         k = max(-(2**62), min(k, 2**62))  # a diagonal beyond 64 bits is as empty as these
-    return place(_core._eye(n_rows, columns, k, _or_float32(dtype)), device)
+    return place(_core._eye(n_rows, columns, k, or_default(dtype)), device)
 
 
 def arange(
@@ -147,14 +156,14 @@ def arange(
     stop: float | None = None,
     step: float = 1,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
 ) -> Tensor:
     bounds: tuple[Any, ...] = (0, start, step) if stop is None else (start, stop, step)
     if all(map(_is_integer, bounds)):
         x = _core._arange(bounds[0], bounds[1], bounds[2], _core.int64 if dtype is None else dtype)
     else:
-        x = _core._float_arange(bounds[0], bounds[1], bounds[2], _or_float32(dtype))
+        x = _core._float_arange(bounds[0], bounds[1], bounds[2], or_default(dtype))
     return place(x, device)
 
 
@@ -164,11 +173,11 @@ def linspace(
     /,
     num: int,
     *,
-    dtype: DType | None = None,
+    dtype: DTypeLike | None = None,
     device: str | None = None,
     endpoint: bool = True,
 ) -> Tensor:
-    return place(_core._linspace(start, stop, num, _or_float32(dtype), endpoint), device)
+    return place(_core._linspace(start, stop, num, or_default(dtype), endpoint), device)
 
 
 def meshgrid(*arrays: Operand, indexing: str = "xy") -> list[Tensor]:
@@ -219,7 +228,7 @@ def pad(
     return _core._pad(x, before, after, mode, constant_values)
 
 
-def result_type(*arrays_and_dtypes: Tensor | DType | float) -> DType:
-    return _core._result_type(
-        [zeros((), dtype=each) if isinstance(each, DType) else each for each in arrays_and_dtypes]
-    )
+def result_type(*arrays_and_dtypes: Tensor | DTypeLike | complex) -> DType:
+    given: Sequence[Any] = arrays_and_dtypes
+    kinds = DType | np.dtype | type | str
+    return _core._result_type([zeros((), dtype=x) if isinstance(x, kinds) else x for x in given])

@@ -1,4 +1,4 @@
-"""Branches and loops that are part of the graph, for nested lists, tuples and dicts of tensors."""
+"""Branches and loops that are part of the graph, for trees of tensors."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +14,6 @@ __all__ = ["cond", "scan", "while_loop"]
 def cond(
     predicate: Any, if_true: Callable[..., Any], if_false: Callable[..., Any], *operands: Any
 ) -> Any:
-    """Runs only the branch that `predicate` chooses. Both give the same shapes and types."""
     inputs, structure = tensors(operands)
     result: Structure = None
 
@@ -31,8 +30,13 @@ def cond(
     return unflatten(result, outputs)
 
 
-def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-    """Replaces `state` by `body(state)` for as long as `condition(state)` is true."""
+def while_loop(
+    condition: Callable[[Any], Any],
+    body: Callable[[Any], Any],
+    state: Any,
+    *,
+    max_steps: int | None = None,
+) -> Any:
     inputs, structure = tensors(state)
     last = _core._while_loop(
         lambda leaves: [asarray(condition(unflatten(structure, leaves)))],
@@ -40,6 +44,7 @@ def while_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], stat
             structure, body(unflatten(structure, leaves)), "the next state"
         ),
         inputs,
+        max_steps,
     )
     return unflatten(structure, last)
 
@@ -51,10 +56,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Calls `carry, output = step(carry, row)` for each row of `sequences`, or `length` times.
-
-    Returns the last carry, and the outputs stacked in the order of the rows.
-    """
+    """A step is `carry, output = step(carry, row)`. Without `sequences` there are `length`."""
     state, of_carry = tensors(carry)
     rows, of_rows = tensors(sequences)
     of_outputs: Structure = _trees.Constant(type(None), None)

@@ -1,22 +1,25 @@
 """Tensors from Python's values and from the arrays of other libraries."""
 
 import collections
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from turnout import _core
 from turnout._core import DType, Tensor
+from turnout._dtypes import DTypeLike, to_dtype
 
 Operand = Tensor | complex | np.ndarray[Any, Any] | np.generic
 
 _DEFAULT_TYPES = {"float64": np.float32, "complex128": np.complex64}
 _NUMBERS = {bool, int, float, complex}
+_SEQUENCES = (list, tuple, range, collections.deque)
 
 
 def _number_types(value: Any) -> set[type]:
     """The types at the ends of Python's own sequences."""
-    if not isinstance(value, list | tuple | range | collections.deque):
+    if not isinstance(value, _SEQUENCES):
         return {type(value)}
     own = set(map(type, value))
     return own if own <= _NUMBERS else set().union(*map(_number_types, value))
@@ -26,15 +29,35 @@ def _is_python_number(kind: type) -> bool:
     return issubclass(kind, int | float | complex) and not issubclass(kind, np.generic)
 
 
+def _entries(value: Any) -> Iterator[Any]:
+    if isinstance(value, _SEQUENCES):
+        for each in value:
+            yield from _entries(each)
+    else:
+        yield value
+
+
+def _stacked(value: Any, dtype: DType) -> Tensor:
+    if isinstance(value, _SEQUENCES):
+        return _core.stack([_stacked(each, dtype) for each in value])
+    return _core._astype(value, dtype)
+
+
 def _from_python(value: Any, dtype: DType | None) -> Tensor:
+    kinds = _number_types(value)
+    if Tensor in kinds:
+        entries = list(_entries(value))
+        dtype = _core._result_type(entries) if dtype is None else dtype
+        # Reading the others takes no kernel, however many they are.
+        if not hasattr(np, dtype.name) or any(map(_core._is_traced, entries)):
+            return _stacked(value, dtype)
     # NumPy converts, since it refuses an integer that does not fit.
     values = np.asarray(value, dtype=getattr(np, dtype.name, None) if dtype is not None else None)
     if dtype is None and values.dtype.name in _DEFAULT_TYPES:
-        kinds = _number_types(value)
         if kinds and all(issubclass(kind, int | np.integer) for kind in kinds):
             raise OverflowError("asarray: no integer type holds all of these; name a dtype")
         # Whatever has a type of its own, as a buffer or a table does, keeps it.
-        if all(map(_is_python_number, kinds)):
+        if _core.get_default_dtype() is _core.float32 and all(map(_is_python_number, kinds)):
             values = values.astype(_DEFAULT_TYPES[values.dtype.name])
     return _from_numpy(values, copy=True)
 
@@ -71,9 +94,15 @@ def place(x: Tensor, device: str | None) -> Tensor:
 
 
 def asarray(
-    obj: Any, /, *, dtype: DType | None = None, device: str | None = None, copy: bool | None = None
+    obj: Any,
+    /,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+    copy: bool | None = None,
 ) -> Tensor:
     """Copies unless `copy` is False, since a tensor may read its input much later."""
+    dtype = None if dtype is None else to_dtype(dtype)
     if isinstance(obj, Tensor):
         x = obj
     elif isinstance(obj, _core.Size | _core.Condition):

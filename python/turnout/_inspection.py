@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from math import e, inf, nan, pi
 from typing import Any
 
+import numpy as np
+
 from turnout import _core
 from turnout._core import DType, FloatInfo, IntegerInfo, Tensor
+from turnout._dtypes import DTypeLike, to_dtype
 
 __all__ = [
     "__array_api_version__",
@@ -25,29 +28,31 @@ __all__ = [
 __array_api_version__ = "2024.12"
 newaxis = None
 
-Kind = DType | str | tuple[DType | str, ...]
+Kind = DTypeLike | str | tuple[DTypeLike | str, ...]
 
 
-def _dtype_of(x: DType | Tensor) -> DType:
-    return x if isinstance(x, DType) else x.dtype
+def _dtype_of(x: DTypeLike | Tensor) -> DType:
+    return to_dtype(x.dtype if isinstance(x, Tensor | np.ndarray | np.generic) else x)
 
 
-def finfo(type: DType | Tensor, /) -> FloatInfo:
+def finfo(type: DTypeLike | Tensor, /) -> FloatInfo:
     return _core._finfo(_dtype_of(type))
 
 
-def iinfo(type: DType | Tensor, /) -> IntegerInfo:
+def iinfo(type: DTypeLike | Tensor, /) -> IntegerInfo:
     return _core._iinfo(_dtype_of(type))
 
 
-def can_cast(from_: DType | Tensor, to: DType, /) -> bool:
+def can_cast(from_: DTypeLike | Tensor, to: DTypeLike, /) -> bool:
     return _core._can_cast(_dtype_of(from_), to)
 
 
-def isdtype(dtype: DType, kind: Kind) -> bool:
+def isdtype(dtype: DTypeLike, kind: Kind) -> bool:
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
-    return dtype == kind if isinstance(kind, DType) else _core._isdtype(dtype, kind)
+    if isinstance(kind, str):
+        return _core._isdtype(dtype, kind)
+    return to_dtype(dtype) is to_dtype(kind)
 
 
 def _devices_of(backend: str) -> Iterator[str]:
@@ -74,8 +79,8 @@ class NamespaceInfo:
 
     def default_dtypes(self, *, device: str | None = None) -> dict[str, DType]:
         return {
-            "real floating": _core.float32,
-            "complex floating": _core.complex64,
+            "real floating": _core.get_default_dtype(),
+            "complex floating": _core._result_type([1j]),
             "integral": _core.int64,
             "indexing": _core.int64,
         }

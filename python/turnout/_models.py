@@ -4,9 +4,12 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from turnout import _core
 from turnout._conversion import asarray
 from turnout._core import DType, Model, Tensor
+from turnout._dtypes import to_dtype
 
 __all__ = ["compile", "load"]
 
@@ -14,16 +17,19 @@ Path = str | os.PathLike[str]
 
 
 def load(path: Path, device: str = "auto", **options: Any) -> Model:
-    """Compiles an .onnx or .tir file, or reads a .plan."""
     return _core._load(path, _core._options("load", device=device, **options))
 
 
-load.__doc__ = f"{load.__doc__} The options are:\n{_core._describe_options()}"
+load.__doc__ = f"The options are:\n{_core._describe_options()}"
 
 
 def _port(name: str, given: Any) -> tuple[str, DType, Sequence[int | str]]:
-    if isinstance(given, tuple) and len(given) == 2 and isinstance(given[0], DType):
-        return name, given[0], given[1]
+    if (
+        isinstance(given, tuple)
+        and len(given) == 2
+        and isinstance(given[0], DType | np.dtype | type | str)
+    ):
+        return name, to_dtype(given[0]), given[1]
     example = asarray(given)
     return name, example.dtype, example.shape
 
@@ -47,10 +53,8 @@ def compile(
     device: str = "auto",
     **options: Any,
 ) -> None:
-    """Writes the plan of a model file or a function, for `targets` that need not be present.
-
-    A function is called with `inputs` in their order. Each is an example array, or a pair such as
-    `(tn.float32, ("batch", 3))` in which a name is a size that may vary.
+    """A function is called with `inputs` in their order. Each is an example array, or a pair
+    such as `(tn.float32, ("batch", 3))` in which a name is a size that may vary.
     """
     names = [targets] if isinstance(targets, str) else list(targets)
     settings = _core._options("compile", device=device, **options)

@@ -25,13 +25,19 @@ _SINGULAR = (
     types.FunctionType,
     _core._Generator,
     type(_core.add),
-    type(_core._default_generator().seed),
 )
 _IMMUTABLE = {type(None), bool, int, complex, str, bytes, object}
 
 
+def _is_singular(value: Any) -> bool:
+    """A method is if its object is, and so are the functions of a module."""
+    if isinstance(value, types.BuiltinFunctionType | types.MethodType):
+        return isinstance(value.__self__, _SINGULAR)
+    return isinstance(value, _SINGULAR)
+
+
 def is_constant(value: Any) -> bool:
-    return type(value) in _IMMUTABLE or isinstance(value, _SINGULAR)
+    return type(value) in _IMMUTABLE or _is_singular(value)
 
 
 def is_array(value: Any) -> bool:
@@ -54,7 +60,7 @@ class _Writer(pickle.Pickler):
 
     def persistent_id(self, obj: Any) -> int | None:
         """A number from 0 up is an array's, and one from -1 down a singular value's."""
-        if type(obj) is object or isinstance(obj, _SINGULAR):
+        if type(obj) is object or _is_singular(obj):
             self.singular.append(obj)
             return -len(self.singular)
         if is_array(obj) and not isinstance(obj, np.generic):

@@ -12,6 +12,8 @@ from turnout._core import Tensor
 
 __all__ = [
     "intersect1d",
+    "setdiff1d",
+    "union1d",
     "unique",
     "unique_all",
     "unique_counts",
@@ -66,6 +68,7 @@ def unique_all(x: Operand, /, *, size: int | None = None, fill_value: Operand = 
 def unique_counts(
     x: Operand, /, *, size: int | None = None, fill_value: Operand = 0
 ) -> UniqueCounts:
+    """The values and the counts that `unique_all` gives."""
     found = unique_all(x, size=size, fill_value=fill_value)
     return UniqueCounts(found.values, found.counts)
 
@@ -73,6 +76,7 @@ def unique_counts(
 def unique_inverse(
     x: Operand, /, *, size: int | None = None, fill_value: Operand = 0
 ) -> UniqueInverse:
+    """The values and the inverse indices that `unique_all` gives."""
     found = unique_all(x, size=size, fill_value=fill_value)
     return UniqueInverse(found.values, found.inverse_indices)
 
@@ -85,9 +89,42 @@ def intersect1d(
     ar1: Listed,
     ar2: Listed,
     *,
+    axis: int | None = None,
+    sorted: bool = True,
     return_indices: bool = False,
     size: int | None = None,
     fill_value: Operand = 0,
 ) -> Any:
-    found = _core._intersect1d(ar1, ar2, size=size, fill_value=fill_value)
+    """`return_indices` adds where each value first occurs in the two operands."""
+    found = _core._intersect1d(ar1, ar2, size, fill_value, axis, sorted)
     return tuple(found) if return_indices else found[0]
+
+
+def union1d(
+    ar1: Listed,
+    ar2: Listed,
+    *,
+    axis: int | None = None,
+    sorted: bool = True,
+    return_indices: bool = False,
+    size: int | None = None,
+    fill_value: Operand = 0,
+) -> Any:
+    """`return_indices` adds where each value first occurs in the two operands, or -1."""
+    found = _core._union1d(ar1, ar2, size, fill_value, axis, sorted)
+    return tuple(found) if return_indices else found[0]
+
+
+def setdiff1d(
+    ar1: Listed,
+    ar2: Listed,
+    *,
+    axis: int | None = None,
+    sorted: bool = True,
+    return_indices: bool = False,
+    size: int | None = None,
+    fill_value: Operand = 0,
+) -> Any:
+    """`return_indices` adds where each value first occurs in the first operand."""
+    found = _core._setdiff1d(ar1, ar2, size, fill_value, axis, sorted)
+    return tuple(found[:2]) if return_indices else found[0]

@@ -1,4 +1,4 @@
-"""The transforms, for functions of nested lists, tuples and dicts of tensors."""
+"""The transforms, for functions of trees of tensors."""
 
 import contextlib
 import functools
@@ -12,7 +12,19 @@ from turnout._conversion import asarray
 from turnout._core import Tensor
 from turnout._trees import Structure, tensors, tensors_like, unflatten
 
-__all__ = ["grad", "hessian", "hvp", "jit", "jvp", "value_and_grad", "vjp", "vmap"]
+__all__ = [
+    "grad",
+    "hessian",
+    "hvp",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
+    "jit",
+    "jvp",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]
 
 Function = Callable[..., Any]
 Parameters = ParamSpec("Parameters")
@@ -53,19 +65,24 @@ def _is_object(value: Any) -> bool:
     return not _is_traced(value) and not _objects.is_constant(value)
 
 
-def _flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
+def _objects_of(tree: Any, is_leaf: Callable[[Any], bool]) -> tuple[list[Any], Structure]:
+    """A dataclass counts as any other object, so the floats of a configuration stay numbers."""
+    return _trees.flatten(tree, is_leaf, opens_dataclasses=False)
+
+
+def flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
     """The inputs of a jitted function or its results, with those that objects hold."""
-    leaves, structure = _trees.flatten(
+    leaves, structure = _objects_of(
         tree, lambda value: type(value) is Tensor or not _objects.is_constant(value)
     )
     if all(type(leaf) is Tensor for leaf in leaves):
         return leaves, structure
     if any(isinstance(leaf, _core.Size) for leaf in leaves):
         plain = [int(leaf) if isinstance(leaf, _core.Size) else leaf for leaf in leaves]
-        return _flatten_objects(unflatten(structure, plain))
+        return flatten_objects(unflatten(structure, plain))
     if not all(map(_is_traced, leaves)):
         opened = [leaf if _is_traced(leaf) else _objects.Parts.of(leaf) for leaf in leaves]
-        leaves, structure = _trees.flatten(unflatten(structure, opened), _is_traced)
+        leaves, structure = _objects_of(unflatten(structure, opened), _is_traced)
     return [
         _core._operand(leaf) if isinstance(leaf, float | np.generic) else asarray(leaf)
         for leaf in leaves
@@ -73,9 +90,9 @@ def _flatten_objects(tree: Any) -> tuple[list[Tensor], Structure]:
 
 
 @contextlib.contextmanager
-def _kept(arguments: Any) -> Iterator[None]:
+def kept(arguments: Any) -> Iterator[None]:
     """A function that assigns to an argument does not change the caller's tensor."""
-    held = _trees.flatten(arguments, lambda value: type(value) is Tensor)[0]
+    held = _objects_of(arguments, lambda value: type(value) is Tensor)[0]
     before = [+x for x in held]
     try:
         yield
@@ -100,9 +117,7 @@ def jit(
     symbolic: Mapping[int, Sequence[int]] | None = None,
     **options: Any,
 ) -> Callable[Parameters, Result]:
-    """Calls `function` once for each set of shapes and types, and replays that call afterwards.
-
-    Tensors, arrays and floats are inputs, and so are the tensors and arrays that an object holds.
+    """Tensors, arrays and floats are inputs, and so are the arrays that an object holds.
     All else, such as an int, is a constant: each new value calls `function` again.
 
     The results may take over the memory of the arguments at `donate_argnums`, which cannot be
@@ -127,8 +142,8 @@ def jit(
 
         def record(placeholders: list[Tensor]) -> tuple[list[Tensor], int]:
             positional, named = unflatten(structure, placeholders)
-            with _objects.unchanged(_trees.flatten((positional, named), _is_object)[0]):
-                outputs, result = _flatten_objects(function(*positional, **named))
+            with _objects.unchanged(_objects_of((positional, named), _is_object)[0]):
+                outputs, result = flatten_objects(function(*positional, **named))
             if all(result != known for known, _ in results):
                 results.append((result, _trees.builder(result)))
             return outputs, [known for known, _ in results].index(result)
@@ -142,7 +157,7 @@ def jit(
     def jitted(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Any:
         if (result := _core._replay(shortcuts, args, kwargs)) is not shortcuts:
             return result
-        inputs, structure = _flatten_objects((args, kwargs))
+        inputs, structure = flatten_objects((args, kwargs))
         traces = traces_for(structure)
         _core._detach([inputs[i] for i in traces.donated])
         if (key := _core._plain_key(args, kwargs)) is not None:
@@ -162,6 +177,20 @@ def _replacing(args: Sequence[Any], positions: Sequence[int], values: Sequence[A
     return replaced
 
 
+def _positions(argnums: int | Sequence[int], args: Sequence[Any]) -> list[int]:
+    positions = [argnums] if isinstance(argnums, int) else list(argnums)
+    distinct = {each % len(args) for each in positions if -len(args) <= each < len(args)}
+    if len(distinct) != len(positions):
+        raise ValueError(f"argnums={argnums} does not fit {len(args)} positional arguments")
+    return positions
+
+
+def _with_aux(result: Any) -> tuple[Any, Any]:
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        raise TypeError("with has_aux, the function must return a pair")
+    return result[0], result[1]
+
+
 def _scalar(value: Any) -> Tensor:
     if value is None or isinstance(value, list | tuple | dict):
         raise TypeError(f"the function must return one tensor, not a {type(value).__name__}")
@@ -175,25 +204,21 @@ def value_and_grad(
 
     With `has_aux`, `function` returns a pair, of which only the first is differentiated.
     """
-    positions = [argnums] if isinstance(argnums, int) else list(argnums)
 
     @functools.wraps(function)
     def differentiated(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        distinct = {each % len(args) for each in positions if -len(args) <= each < len(args)}
-        if len(distinct) != len(positions):
-            raise ValueError(f"argnums={argnums} does not fit {len(args)} positional arguments")
+        positions = _positions(argnums, args)
 
         def of_chosen(chosen: Sequence[Any]) -> Any:
             result = function(*_replacing(args, positions, chosen), **kwargs)
             if not has_aux:
                 return _scalar(result)
-            if not isinstance(result, tuple | list) or len(result) != 2:
-                raise TypeError("with has_aux, the function must return a pair")
-            return _scalar(result[0]), result[1]
+            value, aux = _with_aux(result)
+            return _scalar(value), aux
 
         inputs, structure = tensors(tuple(args[position] for position in positions))
         flat = _Flat(of_chosen, structure)
-        with _kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
+        with kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
             result = _core._value_and_grad(flat, inputs)
         gradients = unflatten(structure, result.derivatives)
         value = unflatten(flat.result, result.outputs)
@@ -205,7 +230,7 @@ def value_and_grad(
 def grad(
     function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
 ) -> Function:
-    """As `value_and_grad`, but returns the gradient, or (gradient, aux)."""
+    """The options are those of `value_and_grad`. With `has_aux` it gives (gradient, aux)."""
     both = value_and_grad(function, argnums, has_aux=has_aux)
 
     @functools.wraps(function)
@@ -229,7 +254,7 @@ def _for_floats(result: Structure, outputs: list[Tensor], values: list[Tensor]) 
 
 
 def jvp(function: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
-    """Returns the result and its tangent. `primals` is one argument, or a tuple of several."""
+    """`primals` is one argument, or a tuple of several."""
     inputs, structure = tensors(primals)
     flat = _Flat(functools.partial(_apply, function), structure)
     result = _core._jvp(flat, inputs, tensors_like(structure, tangents, "tangents"))
@@ -238,7 +263,7 @@ def jvp(function: Function, primals: Any, tangents: Any) -> tuple[Any, Any]:
 
 
 def vjp(function: Function, primals: Any, cotangents: Any) -> tuple[Any, Any]:
-    """Returns the result and the cotangents of `primals`: one argument, or a tuple of several."""
+    """`primals` is one argument, or a tuple of several."""
     inputs, structure = tensors(primals)
     flat = _Flat(functools.partial(_apply, function), structure)
     result = _core._vjp(flat, inputs, tensors(cotangents)[0])
@@ -250,49 +275,128 @@ def vjp(function: Function, primals: Any, cotangents: Any) -> tuple[Any, Any]:
 
 
 def hvp(function: Function, primals: Any, vectors: Any) -> Any:
-    """The Hessian times `vectors`. `primals` is one argument, or a tuple of several."""
+    """`primals` is one argument, or a tuple of several."""
     inputs, structure = tensors(primals)
     flat = _Flat(lambda arguments: _scalar(_apply(function, arguments)), structure)
     products = _core._hvp(flat, inputs, tensors_like(structure, vectors, "vectors"))
     return unflatten(structure, products)
 
 
-@overload
-def hessian(function: Function) -> Callable[[Tensor], Tensor]: ...
+def _jacobian(
+    transform: Function, function: Function, argnums: int | Sequence[int], has_aux: bool
+) -> Function:
+    @functools.wraps(function)
+    def differentiated(*args: Any, **kwargs: Any) -> Any:
+        positions = _positions(argnums, args)
+        inputs, structure = tensors(tuple(args[position] for position in positions))
+
+        def of_chosen(chosen: Sequence[Any]) -> Any:
+            result = function(*_replacing(args, positions, chosen), **kwargs)
+            value, aux = _with_aux(result) if has_aux else (result, None)
+            if not all(_core._is_inexact(y.dtype) for y in tensors(value)[0]):
+                raise TypeError("a Jacobian needs results that are floats; see has_aux for others")
+            others, of_aux = tensors(aux)
+            return value, unflatten(of_aux, map(_core._stop_gradient, others))
+
+        flat = _Flat(of_chosen, structure)
+        with kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
+            result = transform(flat, inputs)
+        of_value = _trees.children(flat.result)[0]
+        of_row = _trees.children(structure)[0] if isinstance(argnums, int) else structure
+        blocks = iter(result.derivatives)
+        rows = [unflatten(of_row, blocks) for _ in range(_trees.count(of_value))]
+        jacobian = unflatten(of_value, rows)
+        return (jacobian, unflatten(flat.result, result.outputs)[1]) if has_aux else jacobian
+
+    return differentiated
+
+
+def jacfwd(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    """The result is a tree like that of the outputs, whose leaves are trees like the argument."""
+    return _jacobian(_core._jacfwd, function, argnums, has_aux)
+
+
+def jacrev(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    return _jacobian(_core._jacrev, function, argnums, has_aux)
+
+
+def jacobian(
+    function: Function, argnums: int | Sequence[int] = 0, *, has_aux: bool = False
+) -> Function:
+    """The result is a tree like that of the outputs, whose leaves are trees like the argument."""
+    return jacrev(function, argnums, has_aux=has_aux)
+
+
 @overload
 def hessian(function: Function, x: Tensor) -> Tensor: ...
-def hessian(function: Function, x: Tensor | None = None) -> Tensor | Callable[[Tensor], Tensor]:
-    """Of a scalar function of one tensor: at `x`, or as a function."""
-
-    def at(point: Tensor) -> Tensor:
-        return _core._hessian(lambda inputs: [_scalar(function(*inputs))], asarray(point))
-
+@overload
+def hessian(
+    function: Function, x: Any = None, *, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Any: ...
+def hessian(
+    function: Function, x: Any = None, *, argnums: int | Sequence[int] = 0, has_aux: bool = False
+) -> Any:
+    """Gives them at `x`, or else as a function. A tree has a tree like itself at each leaf."""
+    at = jacfwd(grad(function, argnums, has_aux=has_aux), argnums, has_aux=has_aux)
     return at if x is None else at(x)
 
 
-def vmap(function: Function, in_axes: int | Sequence[int | None] = 0) -> Function:
-    """Maps over an axis of each positional argument, or None, into the first axis of the result."""
+def _axes_for(structure: Structure, axes: Any, name: str) -> list[int | None]:
+    """One for each leaf, from a tree of axes that may stop short of the leaves."""
+    given, own = _trees.flatten(axes, lambda _: True)
+    positions = unflatten(structure, range(_trees.count(structure)))
+    found = {
+        position: axis
+        for axis, part in zip(given, _trees.parts_like(own, positions, name), strict=True)
+        for position in _trees.flatten(part, _trees.is_something)[0]
+    }
+    return [found[position] for position in sorted(found)]
+
+
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
+    """`in_axes` has an axis, or None, for each positional argument, or one for all.
+
+    `out_axes` says where the batch lies in the result, or with None that it does not depend on it.
+    Either may go on into the containers, with an entry for each of their parts.
+    """
 
     @functools.wraps(function)
     def mapped(*args: Any, **kwargs: Any) -> Any:
-        axes = [in_axes] * len(args) if isinstance(in_axes, int) else in_axes
+        axes = in_axes if isinstance(in_axes, list | tuple) else [in_axes] * len(args)
         if len(axes) != len(args):
             raise ValueError(f"in_axes={in_axes} does not fit {len(args)} positional arguments")
-        positions: list[int] = []
-        structures: list[Structure] = []
-        inputs: list[Tensor] = []
-        for position, axis in enumerate(axes):
-            if axis is not None:
-                leaves, structure = tensors(args[position])
-                positions.append(position)
-                structures.append(structure)
-                inputs += [_core.moveaxis(x, axis, 0) if axis else x for x in leaves]
-        flat = _Flat(
-            lambda chosen: function(*_replacing(args, positions, chosen), **kwargs),
-            _trees.Node(tuple, tuple(positions), tuple(structures)),
+        positions = [position for position, axis in enumerate(axes) if axis is not None]
+        leaves, structure = _trees.flatten(tuple(args[i] for i in positions), _trees.is_something)
+        own = _axes_for(structure, tuple(axes[i] for i in positions), "the mapped arguments")
+        places = [i for i, axis in enumerate(own) if axis is not None]
+        result: Structure = None
+        results: list[tuple[Tensor, int | None]] = []
+
+        def flat(members: list[Tensor]) -> list[Tensor]:
+            nonlocal result
+            chosen = unflatten(structure, _replacing(leaves, places, members))
+            outputs, result = tensors(function(*_replacing(args, positions, chosen), **kwargs))
+            results.extend(zip(outputs, _axes_for(result, out_axes, "the result"), strict=True))
+            if any(axis is None and _core._is_innermost(x) for x, axis in results):
+                raise ValueError(
+                    "vmap: a result whose entry of out_axes is None depends on the batch"
+                )
+            return [x for x, axis in results if axis is not None]
+
+        with kept((_replacing(args, positions, [None] * len(positions)), kwargs, leaves)):
+            batched = iter(
+                _core._vmap(flat, [_moved(asarray(leaves[i]), own[i], 0) for i in places])
+            )
+        return unflatten(
+            result, [x if axis is None else _moved(next(batched), 0, axis) for x, axis in results]
         )
-        with _kept((_replacing(args, positions, [None] * len(positions)), kwargs)):
-            outputs = _core._vmap(flat, inputs)
-        return unflatten(flat.result, outputs)
 
     return mapped
+
+
+def _moved(x: Tensor, source: Any, destination: Any) -> Tensor:
+    return x if source == destination else _core.moveaxis(x, source, destination)

@@ -1,4 +1,4 @@
-"""What NumPy's operators and universal functions do with a tensor among their operands."""
+"""What NumPy's operators and functions do with a tensor among their operands."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _OPERATORS: dict[np.ufunc, Callable[[Any, Any], Tensor]] = {
 
 
 def _read(value: Any) -> Any:
-    return value.numpy() if isinstance(value, Tensor) else value
+    return np.asarray(value) if isinstance(value, Tensor) else value
 
 
 def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
@@ -37,3 +37,16 @@ def array_ufunc(_: Tensor, ufunc: np.ufunc, method: str, *inputs: Any, **options
         raise TypeError(f"numpy.{ufunc.__name__} cannot write into a tensor")
     read = {name: _read(value) for name, value in options.items()}
     return getattr(ufunc, method)(*map(_read, inputs), **read)
+
+
+def _read_all(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(map(_read_all, value))
+    return _read(value)
+
+
+def array_function(_: Tensor, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """NumPy's functions give arrays. Left to themselves, some would call a tensor's methods."""
+    if function not in (np.shape, np.ndim, np.size):
+        args, kwargs = _read_all(args), {name: _read_all(each) for name, each in kwargs.items()}
+    return getattr(function, "_implementation", function)(*args, **kwargs)

@@ -1,15 +1,39 @@
 """Counter-based random numbers, with the names of numpy.random.Generator."""
 
-from turnout import _core, _errors
+from typing import Any
+
+from turnout import _core, _documentation
 
 Generator = _core._Generator
-philox = _errors.public(_core._philox, "philox")
+philox = _core._philox
 
 
 def default_rng(seed: int | Generator | None = None) -> Generator:
-    """Without a seed, one comes from the operating system."""
     return seed if isinstance(seed, Generator) else Generator(seed)
 
+
+def get_state() -> int:
+    return _default.state
+
+
+def set_state(state: int) -> None:
+    _default.state = state
+
+
+def _at_state(state: int) -> Generator:
+    """Pickles name this function."""
+    generator = Generator(0)
+    generator.state = state
+    return generator
+
+
+def _reduce(generator: Generator) -> tuple[Any, ...]:
+    return _at_state, (generator.state,)
+
+
+Generator.__reduce__ = _reduce  # type: ignore[assignment,method-assign]
+_documentation.document_methods(Generator, "random.Generator")
+_documentation.document(globals())
 
 _default = _core._default_generator()
 seed = _default.seed
@@ -19,3 +43,7 @@ standard_normal = _default.standard_normal
 normal = _default.normal
 integers = _default.integers
 permutation = _default.permutation
+choice = _default.choice
+gamma = _default.gamma
+beta = _default.beta
+poisson = _default.poisson

@@ -48,7 +48,7 @@ TEST(Cases, CoverEveryOperationThatHasAKernel) {
   for (const OpInfo& op : all_ops()) {
     // Vulkan has no kernel for a factorization. The audit tries those.
     EXPECT_TRUE(seen.contains(op.op) || is_matrix_operation(op.op) ||
-                op.op_class >= OpClass::control || op.op == Op::bind)
+                op.op_class >= OpClass::control || op.op == Op::bind || op.op == Op::custom)
         << op.name;
   }
 }

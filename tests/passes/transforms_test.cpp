@@ -130,8 +130,7 @@ TEST(Derivatives, MatchFiniteDifferencesForEveryCase) {
     const Graph whole = widened(tested.symbolic_graph());
     for (std::size_t position = 0; position < whole.outputs().size(); ++position) {
       const Value output = whole.outputs()[position].value;
-      // Digamma is there as a derivative, and has none itself.
-      if (!is_float(whole.type(output).dtype) || whole.node(output).op == Op::digamma) continue;
+      if (!is_float(whole.type(output).dtype)) continue;
       SCOPED_TRACE(fmt::format("{}, output {} ({})", tested.name, position,
                                info(whole.node(output).op).name));
       const Graph function = only_output(whole, position);

@@ -241,6 +241,28 @@ xp.cond(n > 2048, lambda x: x * 2, lambda x: x + n, v) => v * 2 if n > 2048 else
 xp.scan(lambda total, x: (total + x, total), xp.sum(v) * 0, v)[1] => np.cumsum(v) - v
 xp.scan(lambda k, _: (k + 1, None), xp.asarray(0), length=n)[0] => n
 xp.while_loop(lambda k: k < n, lambda k: k + 2, xp.asarray(0)) => n + n % 2
+xp.grad(lambda x: xp.sum(xp.checkpoint(xp.sin)(x) * xp.stop_gradient(x)))(v) => np.cos(v) * v
+xp.grad(lambda x: xp.sum(xp.erfinv(x)))(w) => np.pi ** 0.5 / 2 * np.exp(sp.erfinv(w) ** 2)
+xp.jacobian(xp.sin)(v[:7]), xp.jacrev(xp.sum)(v), xp.jacfwd(lambda t: v * t)(K[0]) => np.diag(np.cos(v[:7])), np.ones(n), v
+xp.isclose(v, w, 0.5), xp.allclose(v, v)
+xp.nanany(h), xp.nanall(h) => np.any(~np.isnan(h)), True
+xp.histogram(v, 4), xp.bincount(u), xp.bincount(i, w, 3)
+xp.quantile(xp.concat([v, K]), 0.3), xp.percentile(A, w * 100), xp.nanquantile(xp.concat([h, K]), 0.5)
+xp.interp(w, xp.sort(xp.concat([v, K])), xp.concat([K, w]))
+xp.segment_sum(v, i, 3), xp.segment_max(v, i * 0, 1), xp.segment_min(v, i * 0, 1) => np.bincount(i, v, 3), v.max(initial=-np.inf)[None], v.min(initial=np.inf)[None]
+xp.scatter_min(K, 0, i * 0, v)[0], xp.scatter_max(K, 0, i * 0, v)[0] => v.min(initial=0.5), v.max(initial=0.5)
+xp.linalg.expm(s / 4), xp.linalg.cho_solve((xp.linalg.cholesky(s), True), K) => sl.expm(s / 4), np.linalg.solve(s, K)
+xp.polyfit_ex(xp.concat([v, K]), xp.concat([w, K]), 1)[0] => np.polyfit(np.concat([v, K]), np.concat([w, K]), 1)
+xp.nn.leaky_relu(w), xp.nn.prelu(w, K[:1]), xp.nn.elu(w), xp.nn.celu(w), xp.nn.relu6(w), xp.nn.hardtanh(w), xp.nn.selu(w) / 1.0507009873554805 => (w,) * 7
+xp.nn.hardsigmoid(w), xp.nn.hardswish(w), xp.nn.softsign(w), xp.nn.logsigmoid(w), xp.nn.mish(w) => w / 6 + 0.5, w * (w / 6 + 0.5), w / (1 + w), sp.log_expit(w), w * np.tanh(np.logaddexp(0, w))
+xp.nn.glu(xp.concat([v, w])), xp.nn.one_hot(i, 3), xp.nn.nll_loss(m, i) => v * sp.expit(w), np.eye(3)[i], -np.mean(m[np.arange(n), i])
+xp.nn.mse_loss(v, w), xp.nn.l1_loss(v, w), xp.nn.huber_loss(v, w) => np.mean((v - w) ** 2), np.mean(abs(v - w)), np.mean(sp.huber(1, v - w))
+xp.nn.binary_cross_entropy(w, b), xp.nn.binary_cross_entropy_with_logits(xp.log(w / (1 - w)), b) => (-np.mean(np.log(np.where(b, w, 1 - w))),) * 2
+xp.nn.adaptive_avg_pool1d(v[None, None], 2).ravel(), xp.nn.adaptive_max_pool1d(v[None, None], 1).ravel() => np.array([v[:(n + 1) // 2].mean(), v[n // 2:].mean()]), v.max()[None]
+xp.nn.adaptive_avg_pool2d(s[:, None], 1).ravel(), xp.nn.adaptive_max_pool2d(s[:, None], 1).ravel(), xp.nn.adaptive_avg_pool3d(s[:, None, None], 1).ravel(), xp.nn.adaptive_max_pool3d(s[:, None, None], 1).ravel() => (s.mean((1, 2)), s.max((1, 2))) * 2
+xp.nn.interpolate(v[None, None], scale_factor=2).ravel() => v.repeat(2) + v[0] * 0
+xp.nn.grid_sample(s[:, None], s[:, :1, None, :2] * 0).ravel() => s[:, 1, 1]
+xp.random.gamma(w + 1) > 0, xp.random.beta(w, 2) < 1, xp.random.poisson(w) >= 0, xp.random.choice(3, n) < 3 => (np.ones(n, bool),) * 4
 """.strip().splitlines(),
 ]  # fmt: skip
 
@@ -263,4 +285,5 @@ load_weights memory_use release_memory result_type save_weights set_memory_limit
 options reset_telemetry synchronize telemetry time_kernels
 linalg.reverse_cuthill_mckee random.default_rng random.seed signal.disk_kernel
 signal.gaussian_kernel signal.laplacian_kernel signal.log_kernel signal.motion_kernel
-signal.prewitt_kernel signal.sobel_kernel signal.unsharp_kernel""".split()
+signal.prewitt_kernel signal.sobel_kernel signal.unsharp_kernel custom_op
+get_default_dtype set_default_dtype random.get_state random.set_state""".split()

@@ -160,7 +160,7 @@ def test_a_jitted_step_over_a_ring_compiles_once(device):
         ({"attn_mask": np.ones((3, 3), bool)}, "attn_mask"),
         ({"attn_mask": np.ones(KEYS, np.int32)}, "booleans or floats"),
         ({"softcap": -1.0}, "out of range"),
-        ({"dropout_p": 0.1}, "dropout_p must be 0"),
+        ({"dropout_p": 1.1}, "p must lie in"),
     ],
 )
 def test_bad_options_are_refused(options, message):

@@ -90,7 +90,7 @@ def test_while_loop_has_tangents_and_batches_but_no_gradient():
     x = tn.asarray(3.0)
     assert [part.item() for part in tn.jvp(double_past_ten, x, 1.0)] == [12, 4]
     close(tn.vmap(double_past_ten)(np.array([1.0, 7, 20])), [16, 14, 20])
-    with pytest.raises(tn.Error, match="use scan, or forward mode"):
+    with pytest.raises(tn.Error, match="give it max_steps, or use scan"):
         tn.grad(double_past_ten)(x)
 
 

@@ -12,17 +12,19 @@ STEP = 1e-5
 POOLS = [[0], [0.5], [2], [0, 0, 1, -1, 0.5], [0, 1, 2, 2], [0.25, 0.5, 0.5], [1.5, 2, 2, 3]]
 EXTREMES = [[1e-30, -1e-30, 1], [1e-30], [1e-12, 2], [-90, 90, 1], [1e18, -1e18, 1], [1e30, 0.5]]
 
-# These say that they have no derivative, or no second one.
-WITHOUT = """linalg.cond linalg.eig linalg.eigh linalg.eigvals linalg.eigvalsh linalg.lstsq
-    linalg.lu linalg.pinv linalg.qr linalg.svd linalg.svdvals polyfit""".split()
-WITHOUT_SECOND = ["factorial", "gamma", "lgamma"]
+# These say that they have no derivative.
+WITHOUT = ["linalg.eig", "linalg.eigvals"]
+# These points have repeated values and too low a rank. test_factor_derivatives.py has others.
+FACTORED = """linalg.cond linalg.eigh linalg.eigvalsh linalg.lstsq linalg.lu linalg.pinv linalg.qr
+    linalg.svd linalg.svdvals polyfit polyfit_ex""".split()
 # At a tie or a zero these have a kink or a jump that no single line shows.
-BY_ORDER = "clip copysign intersect1d median nanmedian nextafter sort_by_magnitude".split()
+BY_ORDER = """clip copysign intersect1d median nanmedian nanquantile nextafter percentile quantile
+    segment_max segment_min sort_by_magnitude""".split()
 # With all operands tiny, the factors of their second derivatives overflow, if not the products.
 STEEP = ["pow", "signal.lfilter"]
 # These fail for a singular matrix, so theirs get a strong diagonal.
 REGULAR = """linalg.cholesky linalg.cholesky_ex linalg.det linalg.inv linalg.rcond linalg.slogdet
-    linalg.solve linalg.solve_triangular""".split()
+    linalg.solve linalg.solve_triangular linalg.cho_solve""".split()
 
 
 def points_from(call, pools):
@@ -74,7 +76,7 @@ def near(a, b):
 
 
 def differentiable_names():
-    return [name for name in FUNCTIONS if name not in WITHOUT]
+    return [name for name in FUNCTIONS if name not in WITHOUT + FACTORED]
 
 
 @pytest.mark.parametrize("name", differentiable_names())
@@ -93,8 +95,6 @@ def test_derivatives_at_zeros_and_ties_follow_differences(name):
     for found in (at(slope, points, 0), at(forward_mode(value), points, 0)):
         assert np.isfinite(found[is_bounded]).all()  # at a kink too
         assert near(found, (left + right) / 2)[is_smooth].all(), (found, left, right)
-    if name in WITHOUT_SECOND:
-        return
     left, right, settles = differences(slope, points)
     for found in (at(tn.grad(slope), points, 0), at(forward_mode(slope), points, 0)):
         assert np.isfinite(found[is_bounded]).all()
@@ -109,7 +109,7 @@ def test_derivatives_at_extremes_are_finite_where_f32_holds_them(name):
     narrow, wide = along_a_line(call, np.float32), along_a_line(call, np.float64)
     fits = np.isclose(at(narrow, points, 0), at(wide, wide_points, 0), rtol=1e-3, atol=1e-3)
     fits &= np.abs(at(wide, wide_points, 0)) < 1e35
-    for _ in range(1 if name in WITHOUT_SECOND + STEEP else 2):
+    for _ in range(1 if name in STEEP else 2):
         narrow, wide = tn.grad(narrow), tn.grad(wide)
         fits &= np.abs(at(wide, wide_points, 0)) < 1e35
         found = at(narrow, points, 0)

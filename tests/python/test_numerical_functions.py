@@ -390,7 +390,10 @@ def test_gradients_match_finite_differences(group):
         ("xp.linalg.cond(x[:0])", "cond: an empty matrix"),
         ("xp.linalg.cross(p, p)", "cross: expected vectors of 3"),
         ("xp.polyfit(p, q, 1)", "polyfit: expected a vector of points"),
-        ("xp.grad(lambda a: xp.sum(xp.linalg.qr(a).Q))(x)", "qr has no derivative"),
+        (
+            "xp.grad(lambda a: xp.sum(xp.linalg.eigvals(a).real))(x[:2, :2])",
+            "eig has no derivative",
+        ),
         ("xp.nextafter(z, z)", "nextafter: expected real"),
     ],
 )

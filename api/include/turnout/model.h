@@ -133,10 +133,11 @@ void compile(const Function& function, const std::vector<Port>& inputs,
              const std::filesystem::path& plan, const std::vector<std::string>& targets = {},
              const LoadOptions& options = {});
 
-/// A name that ends in `.safetensors`, `.gguf` or, for a sharded checkpoint, `.index.json` selects
-/// that format, and every other name selects npz. With `mmap` the tensors lie in the mapped file,
-/// which must then not be written to or truncated while they live.
+/// Reads named tensors. A name that ends in `.safetensors`, `.gguf` or, for a sharded checkpoint,
+/// `.index.json` selects that format, and every other name selects npz. With `mmap` the tensors lie
+/// in the mapped file, which must then not be written to or truncated while they live.
 NamedTensors load_weights(const std::filesystem::path& path, bool mmap = false);
+/// The metadata of a file of weights.
 Metadata load_metadata(const std::filesystem::path& path);
 /// Writes safetensors, npz, or one tensor as `.npy`.
 void save_weights(const std::filesystem::path& path, const NamedTensors& weights);

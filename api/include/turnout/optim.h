@@ -2,6 +2,7 @@
 // "Large Batch Optimization for Deep Learning". A bad hyper-parameter is refused by name.
 #pragma once
 
+#include <functional>
 #include <map>
 
 #include "turnout/tensor.h"
@@ -27,6 +28,9 @@ class Optimizer {
   double lr() const { return lr_; }
   /// A new rate compiles nothing.
   void set_lr(double lr);
+
+  /// How many steps it has taken or queued.
+  int64_t steps() const { return steps_; }
 
   /// `step`, and each slot of each parameter under its name or position, as in `0.exp_avg`.
   std::map<std::string, Tensor> state_dict() const;
@@ -90,6 +94,17 @@ struct AdagradOptions {
   double lr = 1e-2, lr_decay = 0, weight_decay = 0, initial_accumulator_value = 0, eps = 1e-10;
 };
 
+/// All that `update` carries from one step to the next.
+struct State {
+  Tensor step;                           // how many have been taken
+  std::map<std::string, Tensors> slots;  // each with a tensor for each parameter
+};
+
+struct Updated {
+  Tensors parameters;
+  State state;
+};
+
 /// The optimizer that `Options` configures.
 template <typename Options>
 class Rule : public Optimizer {
@@ -99,6 +114,13 @@ class Rule : public Optimizer {
   Options options() const;
   /// They count from the next step on.
   void set_options(const Options& options);
+
+  /// The state before the first `update`.
+  State init(const Tensors& parameters) const;
+  /// One step as a pure function, so it works under `jit` and the other transforms. It gives the
+  /// new parameters and state, and leaves the optimizer as it is.
+  Updated update(const Tensors& parameters, const Tensors& gradients, const State& state,
+                 const std::optional<Tensor>& rate = {}) const;
 
  protected:
   Tensor update(const Tensor& parameter, Tensor gradient, Tensors& slots,
@@ -114,5 +136,27 @@ using AdamW = Rule<AdamWOptions>;
 using LAMB = Rule<LAMBOptions>;
 using RMSprop = Rule<RMSpropOptions>;
 using Adagrad = Rule<AdagradOptions>;
+
+/// The 2-norm of all the elements of `tensors` together.
+Tensor global_norm(const Tensors& tensors);
+/// Scales all `gradients` by one factor, so that their `global_norm` is at most `max_norm`.
+Tensors clip_by_global_norm(const Tensors& gradients, const Tensor& max_norm);
+
+/// Gives a learning rate for the number of steps that have been taken. The names are Optax's.
+using Schedule = std::function<Tensor(const Tensor& step)>;
+
+/// A rate that goes from `init_value` to `end_value` in a straight line, and stays there.
+Schedule linear_schedule(double init_value, double end_value, int64_t transition_steps,
+                         int64_t transition_begin = 0);
+/// A rate that falls along half a cosine to `alpha * init_value`, and stays there.
+Schedule cosine_decay_schedule(double init_value, int64_t decay_steps, double alpha = 0);
+/// A rate that rises in a straight line to `peak_value`, then falls along half a cosine.
+/// `decay_steps` includes the warm-up.
+Schedule warmup_cosine_decay_schedule(double init_value, double peak_value, int64_t warmup_steps,
+                                      int64_t decay_steps, double end_value = 0);
+/// A rate that is multiplied by `decay_rate` in each `transition_steps`: smoothly, or with
+/// `staircase` at their end.
+Schedule exponential_decay(double init_value, int64_t transition_steps, double decay_rate,
+                           bool staircase = false);
 
 }  // namespace turnout::optim

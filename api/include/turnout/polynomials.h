@@ -5,11 +5,12 @@
 
 namespace turnout {
 
-/// The value at `(x - center) / scale`. Further axes of `p` broadcast against `x`.
+/// The polynomial `p`, with the highest power first, at `(x - center) / scale`. Further axes of `p`
+/// broadcast against `x`.
 Tensor polyval(const Tensor& p, const Tensor& x, const std::optional<Tensor>& center = {},
                const std::optional<Tensor>& scale = {});
 
-/// The derivative of order `m`.
+/// The derivative of order `m` of a polynomial.
 Tensor polyder(const Tensor& p, int64_t m = 1);
 /// The derivative of `p` times `q`.
 Tensor polyder_product(const Tensor& p, const Tensor& q);

@@ -6,17 +6,23 @@
 
 namespace turnout {
 
-/// NumPy's forms, for vectors: "same" gives the length of the longer one.
+/// The convolution of two vectors. The mode is "full", "valid", or "same" for the length of the
+/// longer one.
 Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+/// The cross-correlation of two vectors, with the modes of `convolve`.
 Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode = "valid");
 
 namespace signal {
 
-/// SciPy's forms, for operands of one rank: "same" gives the shape of `x`.
+/// The convolution of operands of one rank. The mode is "full", "valid", or "same" for the shape of
+/// the first.
 Tensor convolve(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+/// The cross-correlation of operands of one rank, with the modes of `convolve`.
 Tensor correlate(const Tensor& x, const Tensor& y, std::string_view mode = "full");
+/// The convolution of two matrices. The `boundary` is "fill", "symm" or "wrap".
 Tensor convolve2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
                   std::string_view boundary = "fill", const Tensor& fillvalue = 0);
+/// The cross-correlation of two matrices, with the options of `convolve2d`.
 Tensor correlate2d(const Tensor& x, const Tensor& y, std::string_view mode = "full",
                    std::string_view boundary = "fill", const Tensor& fillvalue = 0);
 
@@ -40,18 +46,25 @@ struct Filtered {
 Filtered lfilter(const Tensor& b, const Tensor& a, const Tensor& x, int64_t axis = -1,
                  const std::optional<Tensor>& zi = {});
 
-/// Matrices for `imfilter`. A `size` has one entry for both axes, or one for each.
-Tensor average_kernel(const Extents& size = {3}, DType dtype = DType::f32);
-Tensor disk_kernel(double radius = 5, DType dtype = DType::f32);
-Tensor gaussian_kernel(const Extents& size = {3}, double sigma = 0.5, DType dtype = DType::f32);
-Tensor laplacian_kernel(double alpha = 0.2, DType dtype = DType::f32);
-/// The Laplacian of a Gaussian.
-Tensor log_kernel(const Extents& size = {5}, double sigma = 0.5, DType dtype = DType::f32);
-/// `angle` is in degrees, anticlockwise from the horizontal.
-Tensor motion_kernel(double length = 9, double angle = 0, DType dtype = DType::f32);
-Tensor prewitt_kernel(DType dtype = DType::f32);
-Tensor sobel_kernel(DType dtype = DType::f32);
-Tensor unsharp_kernel(double alpha = 0.2, DType dtype = DType::f32);
+/// Equal weights for `imfilter`. A `size` has one entry for both axes, or one for each.
+Tensor average_kernel(const Extents& size = {3}, DType dtype = get_default_dtype());
+/// Weights for `imfilter` that average over a disk.
+Tensor disk_kernel(double radius = 5, DType dtype = get_default_dtype());
+/// Gaussian weights for `imfilter`, with a sum of 1.
+Tensor gaussian_kernel(const Extents& size = {3}, double sigma = 0.5,
+                       DType dtype = get_default_dtype());
+/// A Laplacian of 3 by 3 for `imfilter`. `alpha` weighs the corners.
+Tensor laplacian_kernel(double alpha = 0.2, DType dtype = get_default_dtype());
+/// The Laplacian of a Gaussian, for `imfilter`.
+Tensor log_kernel(const Extents& size = {5}, double sigma = 0.5, DType dtype = get_default_dtype());
+/// A blur along a line, for `imfilter`. `angle` is in degrees, anticlockwise from the horizontal.
+Tensor motion_kernel(double length = 9, double angle = 0, DType dtype = get_default_dtype());
+/// Prewitt's filter for horizontal edges.
+Tensor prewitt_kernel(DType dtype = get_default_dtype());
+/// Sobel's filter for horizontal edges.
+Tensor sobel_kernel(DType dtype = get_default_dtype());
+/// A sharpening filter: the identity less `laplacian_kernel`.
+Tensor unsharp_kernel(double alpha = 0.2, DType dtype = get_default_dtype());
 
 }  // namespace signal
 }  // namespace turnout

@@ -7,7 +7,10 @@ namespace turnout {
 /// The standard normal distribution function.
 Tensor ndtr(const Tensor& x);
 
-/// Its logarithm, which stays accurate, with its derivatives, where `ndtr` rounds to 0 or to 1.
+/// The logarithm of `ndtr`. It stays accurate, with its derivatives, where `ndtr` rounds to 0 or 1.
 Tensor log_ndtr(const Tensor& x);
+
+/// The inverse of `erf`: infinite at -1 and 1, and NaN beyond.
+Tensor erfinv(const Tensor& x);
 
 }  // namespace turnout

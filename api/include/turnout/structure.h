@@ -9,8 +9,9 @@ struct SymmetryOptions {
   std::optional<double> atol, rtol;  // with neither, the test is exact
   bool skew = false;                 // whether the transpose is to equal the negative
 };
-/// One bool for each matrix in the last two axes.
+/// Whether each matrix equals its transpose: exactly, unless there is a tolerance.
 Tensor issymmetric(const Tensor& x, const SymmetryOptions& options = {});
+/// Whether each matrix equals its conjugate transpose: exactly, unless there is a tolerance.
 Tensor ishermitian(const Tensor& x, const SymmetryOptions& options = {});
 
 struct Bandwidth {

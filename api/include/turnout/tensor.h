@@ -103,16 +103,22 @@ void eval(const Tensors& tensors, bool wait = true);
 /// Waits for the queued work on all devices. Throws any error of it that has not been thrown yet.
 void synchronize();
 
+/// The type of Python's or C++'s floats where nothing else decides, and of functions of integers.
+DType get_default_dtype();
+/// Sets that type to f32 or f64, for the whole process. Tensors that exist keep their types.
+void set_default_dtype(DType dtype);
+
 struct Statistics {
   int64_t compilations = 0;
   int64_t runs = 0;
   int64_t launches = 0;  // kernels in all those runs
 };
-/// Counted since the process began.
+/// How many compilations, runs and launches there have been since the process began.
 Statistics statistics();
 
 /// As a model's, for all lazy work. `peak_bytes` is that of the plan that took the most.
 Telemetry telemetry();
+/// Starts the counts of `telemetry` afresh.
 void reset_telemetry();
 /// Adds each kernel's time to the telemetry. Kernels then run one at a time.
 void time_kernels(bool on = true);
@@ -121,8 +127,9 @@ struct MemoryUse {
   int64_t in_use = 0;  // bytes of the tensors that Turnout computed or moved there
   int64_t cached = 0;  // bytes kept for the next ones, and the working memory of plans
 };
+/// The bytes that tensors take on `device`, and those that are cached there.
 MemoryUse memory_use(std::string_view device);
-/// Caps the sum of the two. An allocation beyond it is an error.
+/// Caps the bytes in use and cached on `device`. An allocation beyond that is an error.
 void set_memory_limit(std::string_view device, int64_t bytes);
 /// Gives back the cached memory and the compiled plans.
 void release_memory();

@@ -13,7 +13,7 @@ struct FloatInfo {
   int bits;
   double eps, min, max, smallest_normal;
 };
-/// A complex type is described by its parts.
+/// The precision and range of a float type. A complex type is described by its parts.
 FloatInfo finfo(DType dtype);
 
 struct IntegerInfo {
@@ -22,10 +22,11 @@ struct IntegerInfo {
   int64_t min;
   uint64_t max;
 };
+/// The width and range of an integer type.
 IntegerInfo iinfo(DType dtype);
 
-/// `kind` is "bool", "signed integer", "unsigned integer", "integral", "real floating",
-/// "complex floating" or "numeric".
+/// Whether `dtype` is of the `kind`: "bool", "signed integer", "unsigned integer", "integral",
+/// "real floating", "complex floating" or "numeric".
 bool isdtype(DType dtype, std::string_view kind);
 /// Whether the two types promote to `to`.
 bool can_cast(DType from, DType to);

@@ -18,18 +18,8 @@ Tensor grid_sample(Call& call) {
   const std::string_view padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
   const bool align_corners = call.flag("align_corners");
 
-  std::vector<Taps> axes;
-  for (int64_t axis = 0; axis < rank; ++axis) {
-    const Size& extent = x.extent(2 + axis);
-    const Tensor shifted = picked(grid, -1, rank - 1 - axis) + 1;
-    const Tensor position = (align_corners ? shifted * (extent - 1) : (shifted * extent) - 1) * 0.5;
-    axes.push_back(pad_taps(taps_around(position, mode), extent, padding, align_corners));
-  }
-  const bool blends_integers = !is_float(x.dtype()) && mode != "nearest";
   if (x.dtype() == DType::boolean) fail(ErrorCode::unsupported, "booleans are not supported");
-  const Tensor image = moveaxis(blends_integers ? astype(x, grid.dtype()) : x, 1, -1);
-  const Tensor y = sample(image, {count_to(x.extent(0), rank)}, axes);
-  return moveaxis(astype(y, x.dtype()), -1, 1);
+  return sample_grid(x, grid, mode, padding, align_corners);
 }
 
 Tensor affine_grid(Call& call) {

@@ -40,17 +40,14 @@ Tensor hard_sigmoid(const Tensor& x, Call& call) {
   return hard_sigmoid_of(x, call.real("alpha", 0.2F), call.real("beta", 0.5F));
 }
 Tensor hard_swish(const Tensor& x, Call&) { return x * hard_sigmoid_of(x, 1.0 / 6, 0.5); }
-Tensor elu(const Tensor& x, Call& call) { return elu_of(x, call.real("alpha", 1.0F)); }
+Tensor elu(const Tensor& x, Call& call) { return nn::elu(x, call.real("alpha", 1.0F)); }
 Tensor selu(const Tensor& x, Call& call) {
-  return elu_of(x, call.real("alpha", 1.6732632F)) * call.real("gamma", 1.050701F);
+  return nn::elu(x, call.real("alpha", 1.6732632F)) * call.real("gamma", 1.050701F);
 }
-Tensor celu(const Tensor& x, Call& call) {
-  const double alpha = call.real("alpha", 1.0F);
-  return where(x < 0, expm1(x / alpha) * alpha, x);
-}
+Tensor celu(const Tensor& x, Call& call) { return nn::celu(x, call.real("alpha", 1.0F)); }
 Tensor softplus(const Tensor& x, Call&) { return nn::log_one_plus_exp(x); }
-Tensor softsign(const Tensor& x, Call&) { return softsign_of(x); }
-Tensor mish(const Tensor& x, Call&) { return x * tanh(nn::log_one_plus_exp(x)); }
+Tensor softsign(const Tensor& x, Call&) { return nn::softsign(x); }
+Tensor mish(const Tensor& x, Call&) { return nn::mish(x); }
 Tensor swish(const Tensor& x, Call& call) { return swish_of(x, call.real("alpha", 1.0F)); }
 Tensor quick_gelu(const Tensor& x, Call& call) { return swish_of(x, call.real("alpha", 1.702F)); }
 
@@ -112,10 +109,6 @@ Tensor thresholded_relu_of(const Tensor& x, double threshold) { return where(x >
 Tensor hard_sigmoid_of(const Tensor& x, double alpha, double beta) {
   return minimum(maximum((x * alpha) + beta, 0), 1);
 }
-
-Tensor elu_of(const Tensor& x, double alpha) { return where(x < 0, expm1(x) * alpha, x); }
-
-Tensor softsign_of(const Tensor& x) { return x / (abs(x) + 1); }
 
 Tensor swish_of(const Tensor& x, double alpha) {
   return x * nn::sigmoid(alpha == 1 ? x : x * alpha);

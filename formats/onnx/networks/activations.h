@@ -7,8 +7,6 @@ namespace turnout::onnx {
 Tensor leaky_relu_of(const Tensor& x, const Tensor& slope);
 Tensor thresholded_relu_of(const Tensor& x, double threshold);
 Tensor hard_sigmoid_of(const Tensor& x, double alpha, double beta);
-Tensor elu_of(const Tensor& x, double alpha);
-Tensor softsign_of(const Tensor& x);
 Tensor swish_of(const Tensor& x, double alpha);
 
 }  // namespace turnout::onnx

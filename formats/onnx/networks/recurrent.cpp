@@ -35,9 +35,9 @@ Activation activation_named(std::string_view given, Parameters& alphas, Paramete
   if (name == "sigmoid") return [](const Tensor& x) { return nn::sigmoid(x); };
   if (name == "tanh") return [](const Tensor& x) { return tanh(x); };
   if (name == "relu") return [](const Tensor& x) { return maximum(x, 0); };
-  if (name == "softsign") return softsign_of;
+  if (name == "softsign") return nn::softsign;
   if (name == "softplus") return nn::log_one_plus_exp;
-  if (name == "elu") return [a = alphas.take(1)](const Tensor& x) { return elu_of(x, a); };
+  if (name == "elu") return [a = alphas.take(1)](const Tensor& x) { return nn::elu(x, a); };
   if (name == "leakyrelu")
     return
         [a = alphas.take(0.01)](const Tensor& x) { return leaky_relu_of(x, astype(a, x.dtype())); };
