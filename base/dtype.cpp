@@ -44,6 +44,11 @@ constexpr auto dtypes = std::to_array<DTypeInfo>({
     {DType::q4_k, "q4_k", Kind::storage, 144, 256},
     {DType::q5_k, "q5_k", Kind::storage, 176, 256},
     {DType::q6_k, "q6_k", Kind::storage, 210, 256},
+    {DType::q4_32, "q4_32", Kind::storage, 22, 32},
+    {DType::q4_64, "q4_64", Kind::storage, 38, 64},
+    {DType::q8_32, "q8_32", Kind::storage, 38, 32},
+    {DType::nf4_32, "nf4_32", Kind::storage, 20, 32},
+    {DType::fp4_32, "fp4_32", Kind::storage, 20, 32},
 });
 
 static_assert(

@@ -195,6 +195,14 @@ void read_types(const Field& types, Contract& contract) {
     }
   }
   for (const Field& entry : types.list()) {
+    if (operation == "matmul" && entry.is_list() && entry.list().size() == 2 &&
+        entry.list()[1].text() == "blocks") {
+      for (const DTypeInfo& type : all_dtypes()) {
+        if (is_quantized(type.dtype))
+          contract.types.push_back({entry.list()[0].parsed(parse_dtype), type.dtype});
+      }
+      continue;
+    }
     std::vector<DType> tuple;
     for (const Field& name : entry.is_list() ? entry.list() : std::vector(arity, entry))
       tuple.push_back(name.parsed(parse_dtype));

@@ -262,6 +262,11 @@ class NodeEvaluator {
       for (int64_t i = 0; i < count; ++i) sums[i].real += factor.real * row[i].real;
       return;
     }
+    if (dtype() == DType::i32) {
+      for (int64_t i = 0; i < count; ++i)
+        sums[i].integer = static_cast<int32_t>(sums[i].integer + (factor.integer * row[i].integer));
+      return;
+    }
     for (int64_t i = 0; i < count; ++i)
       sums[i] = reference::apply(Op::add, dtype(),
                                  reference::apply(Op::multiply, dtype(), factor, row[i]), sums[i]);
@@ -478,7 +483,10 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
     }
     for (Value value{static_cast<int32_t>(results.size()) - 1};
          value.result < std::ssize(node.types); ++value.result) {
-      if (observers.contains(value)) observers.at(value)(results.back()[value.result].to_array());
+      if (!observers.contains(value)) continue;
+      Tensor& result = results.back()[value.result];
+      if (const std::optional<Array> other = observers.at(value)(result.to_array()))
+        result = Tensor(*other);
     }
     for (const Value input : node.inputs) {
       if (--uses[input.node] == 0) results[input.node].clear();

@@ -4,8 +4,9 @@
 
 namespace turnout {
 
-/// By value, what to call with its elements as soon as they are computed.
-using Observers = std::map<Value, std::function<void(const Array&)>>;
+/// By value, what to call with its elements as soon as they are computed. An array that it returns
+/// takes their place.
+using Observers = std::map<Value, std::function<std::optional<Array>(const Array&)>>;
 
 /// Runs `graph` naively. Floats are held in double precision from the inputs to the outputs, and
 /// only a cast rounds them. It shares no code with the kernels, whose oracle it is.

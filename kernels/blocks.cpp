@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/blocks.h"
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/formula.h"
@@ -21,6 +22,11 @@ constexpr auto formats = std::to_array<BlockFormat>({
     {q4_k, 4, 0, 32, -1},
     {q5_k, 5, 0, 32, -1},
     {q6_k, 6, 32, 16, 208},
+    {q4_32, 4, 0, 32, 0, 2},
+    {q4_64, 4, 0, 32, 0, 2},
+    {q8_32, 8, 0, 32, 0, 2},
+    {nf4_32, 4, 0, 32, -1, 0},
+    {fp4_32, 4, 0, 32, -1, 0},
 });
 
 constexpr uint32_t each_byte = 0x01010101;
@@ -61,7 +67,12 @@ Register BlockDecoder::codes(const Size& quad) {
   const Size run = floor_divide(quad, 8);
   switch (format_.dtype) {
     case q4_0: return nibbles(2, 4);
-    case q4_1: return nibbles(4, 4);
+    case q4_1:
+    case nf4_32:
+    case fp4_32: return nibbles(4, 4);
+    case q4_32:
+    case q4_64: return nibbles(6, 4);
+    case q8_32: return read(6 + 4 * quad);
     case q5_0: return five_bits(2);
     case q5_1: return five_bits(4);
     case q8_0: return read(2 + 4 * quad) ^ builder_.integer(u32, 128 * each_byte);
@@ -87,6 +98,11 @@ Register BlockDecoder::six_bits(const Size& run, int which) {
 }
 
 BlockDecoder::Scaling BlockDecoder::scaling(const Size& quad) {
+  if (format_.single >= 0) {
+    const Register scale = bitcast(read(format_.single), f32);
+    if (format_.lone_half < 0) return {scale};
+    return {.scale = scale, .zero = low_half(read(format_.lone_half, true))};
+  }
   if (format_.dtype == q6_k) {
     const Register byte =
         field(192 + 4 * floor_divide(quad, 16), 8 * modulo(floor_divide(quad, 4), 4), 255);
@@ -98,6 +114,21 @@ BlockDecoder::Scaling BlockDecoder::scaling(const Size& quad) {
   if (info(format_.dtype).block_elements == format_.run) return {scale, bias};
   const Size run = floor_divide(quad, 8);
   return {scale * six_bits(run, 0), -(bias * six_bits(run, 1))};
+}
+
+Register BlockDecoder::level(const Register& code, const Scaling& scaling) const {
+  if (scaling.zero) return as_real(code) - *scaling.zero;
+  Registers choices;
+  for (const float value : codebook(format_.dtype)) choices.push_back(builder_.real(f32, value));
+  if (choices.empty()) return as_real(code - format_.zero);
+  // Each bit of the code halves the choice.
+  for (int bit = 1; choices.size() > 1; bit *= 2) {
+    const Register is_clear = equal(code & like(code, bit), 0);
+    for (std::size_t i = 0; i < choices.size(); i += 2)
+      choices[i / 2] = select(is_clear, choices[i], choices[i + 1]);
+    choices.resize(choices.size() / 2);
+  }
+  return choices[0];
 }
 
 Registers load_elements(int buffer, DType dtype, const Register& first, int count) {
@@ -121,12 +152,12 @@ Registers load_elements(int buffer, DType dtype, const Register& first, int coun
   Registers values;
   for (int i = 0; i < count; ++i) {
     const Size quad = stretch * quads + (i / 4);
-    const auto [scale, bias] = decoder.scaling(quad);
+    const BlockDecoder::Scaling scaling = decoder.scaling(quad);
     const Register shift =
         count == 1 ? convert(first & like(first, 3), u32) * 8 : builder.integer(u32, 8 * (i % 4));
     const Register code = (decoder.codes(quad) >> shift) & like(shift, 255);
-    const Register scaled = as_real(code - block_format(dtype).zero) * scale;
-    values.push_back(bias ? scaled + *bias : scaled);
+    const Register scaled = decoder.level(code, scaling) * scaling.scale;
+    values.push_back(scaling.bias ? scaled + *scaling.bias : scaled);
   }
   return values;
 }

@@ -2,17 +2,19 @@
 
 #include "kernels/builder.h"
 
-// The block formats of GGUF. An element is (code - zero) * scale + bias, where a run of elements
-// shares its scale and bias. A block is read as 32-bit words, so that four codes come at once.
+// The block formats. An element is the level of its code times a scale, plus a bias, where a run of
+// elements shares its scale and bias. A block is read as 32-bit words, so that four codes come at
+// once.
 
 namespace turnout::kernels {
 
 struct BlockFormat {
   DType dtype;
   int bits;  // of a code
-  int zero;  // 0 in the formats that have a bias instead
+  int zero;  // 0 in the formats that have a bias, a codebook or a zero in each block
   int run;
-  int lone_half;  // the offset of an f16 that is in no word, or -1
+  int lone_half;    // the offset of an f16 that is in no word, or -1
+  int single = -1;  // the offset of an f32 scale, or -1
 };
 
 const BlockFormat& block_format(DType dtype);
@@ -35,9 +37,12 @@ class BlockDecoder {
 
   struct Scaling {
     Register scale;
-    std::optional<Register> bias;
+    std::optional<Register> bias, zero;
   };
   Scaling scaling(const Size& quad);
+
+  /// The f32 that the scale multiplies: a code less its zero, or its entry of the codebook.
+  Register level(const Register& code, const Scaling& scaling) const;
 
  private:
   Register read(const Size& offset, bool is_half = false);

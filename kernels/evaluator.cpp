@@ -7,6 +7,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/blocks.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/strided.h"
 #include "kernels/math/functions.h"
 #include "kernels/scalar.h"
 
@@ -205,8 +206,12 @@ Register Evaluator::compute(const Term& term) {
         const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) &&
                              source.kind == Kind::literal && is_float(source.dtype) &&
                              source.literal.real(0) == 0;
-        // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN.
-        operands.push_back(absorbs ? builder_.conceal(value(operand)) : value(operand));
+        const bool is_wide_limit = info(term.op).compares && source.kind == Kind::literal &&
+                                   is_integer(source.dtype) && byte_width(source.dtype) == 8;
+        // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN. Mesa 22 wrongly
+        // narrows the comparison of a widened integer with a number.
+        operands.push_back(absorbs || is_wide_limit ? builder_.conceal(value(operand))
+                                                    : value(operand));
       }
       if (term.op == Op::bitcast) {
         const Register stored = to_storage(operands[0], formula_.terms[term.operands[0]].dtype);
@@ -286,7 +291,8 @@ std::optional<Register> Evaluator::holds(const Shape& guards) {
   // On a GPU a vector starts at a multiple of its length.
   const bool is_aligned = point_.lanes > 1 && dynamic_cast<CpuBuilder*>(&builder_) == nullptr;
   for (const Size& guard : guards) {
-    const bool is_shared = is_aligned && formula_.is_uniform(guard, point_.lane, point_.lanes);
+    const bool is_shared = (is_aligned && formula_.is_uniform(guard, point_.lane, point_.lanes)) ||
+                           (point_.is_interior && formula_.is_linear(guard, point_.lane));
     all = both(all, -1 < (is_shared ? first_lane(guard) : every_lane(guard)));
   }
   return all;
@@ -312,6 +318,9 @@ Register Evaluator::load(int buffer, DType dtype, const Size& address, const Sha
   auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
   if (!contiguous || (valid && valid->lanes() > 1)) {
     const Register mask = splat(valid.value_or(builder_.integer(DType::boolean, 1)), lanes);
+    if (const std::optional<int> stride = short_stride(formula_, address, point_.lane))
+      return from_storage(load_strided(*cpu, cpu->offset(base, first_lane(address)), *stride, mask),
+                          dtype);
     return from_storage(contiguous ? cpu->load_masked(cpu->offset(base, first_lane(address)), mask)
                                    : cpu->gather(base, splat(every_lane(address), lanes), mask),
                         dtype);
@@ -362,8 +371,11 @@ void Evaluator::store(const Store& store) {
   const Register stored = splat(to_storage_of(formula_, store, value(store.term)), lanes);
   auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
   if (lanes > 1 && !formula_.is_contiguous(store.address, point_.lane)) {
-    cpu->scatter(base, every_lane(store.address), stored,
-                 point_.mask.value_or(splat(builder_.integer(DType::boolean, 1), lanes)));
+    const Register mask = point_.mask.value_or(splat(builder_.integer(DType::boolean, 1), lanes));
+    if (const std::optional<int> stride = short_stride(formula_, store.address, point_.lane))
+      return store_strided(*cpu, cpu->offset(base, first_lane(store.address)), *stride, stored,
+                           mask);
+    cpu->scatter(base, every_lane(store.address), stored, mask);
   } else if (lanes > 1 && point_.mask) {
     cpu->store_masked(cpu->offset(base, first_lane(store.address)), stored, *point_.mask);
   } else {

@@ -11,6 +11,7 @@ struct Point {
   std::string lane;
   int lanes = 1;
   std::optional<Register> mask;  // which lanes exist, if not all
+  bool is_interior = false;      // each guard that is linear in `lane` is the same in all lanes
 
   Point with(const std::string& variable, const Register& value) const;
   /// Sets the variables of `axes` to the element at row-major position `flat`.

@@ -137,6 +137,12 @@ bool Formula::is_contiguous(const Size& address, const std::string& variable) co
   return address.stride(variable) == Size(1) && !varies(address.substitute(variable, 0), variable);
 }
 
+bool Formula::is_linear(const Size& size, const std::string& variable) const {
+  return size.depends_on(variable) && size.stride(variable) &&
+         std::ranges::none_of(
+             positions, [&](const auto& position) { return size.depends_on(position.first); });
+}
+
 bool Formula::is_uniform(const Size& guard, const std::string& variable, int alignment) const {
   if (!varies(guard, variable)) return true;
   const auto begins_evenly = [&](const Size& rising) {

@@ -75,6 +75,8 @@ struct Formula {
   bool varies(const Term& term, const std::string& variable) const;
   /// Whether `address` grows by one with each step of the axis `variable`.
   bool is_contiguous(const Size& address, const std::string& variable) const;
+  /// Whether `size` changes along `variable` in equal steps, and depends on no position.
+  bool is_linear(const Size& size, const std::string& variable) const;
   /// Whether `guard` changes along `variable` only between multiples of `alignment`.
   bool is_uniform(const Size& guard, const std::string& variable, int alignment) const;
   /// Whether each access is contiguous or uniform along `variable`, with uniform guards, and starts

@@ -43,10 +43,45 @@ Values with_own_buffers(GraphBuilder& builder, Node node) {
   return add_node(builder.graph(), std::move(node));
 }
 
+/// Gathers and convolutions read their first operand along its last axis. These are the views whose
+/// last axis does not lie together, and which they read often enough to pay for a copy.
+std::set<Value> find_views_read_across(const Graph& graph) {
+  constexpr int64_t least_reads = 8;
+  constexpr int64_t least_width = 16;
+  const auto elements = [&](Value x) {
+    return std::max(static_cast<double>(typical_value(element_count(graph.type(x).shape))), 1.0);
+  };
+  std::map<Value, double> reads;
+  std::set<Value> found;
+  for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
+    const Node& node = graph.nodes()[i];
+    if (node.op != Op::gather && node.op != Op::conv) continue;
+    const Value x = node.inputs[0];
+    const auto& [dtype, shape] = graph.type(x);
+    if (!is_view(graph.node(x).op) || !is_real(dtype) || typical_value(shape.back()) < least_width)
+      continue;
+    const std::optional<StridedView> view = strided_view(graph, x);
+    if (!view || view->strides.back() == 1 || elements(x) > elements(view->base)) continue;
+    double places = 1;
+    if (node.op == Op::conv) {
+      const Shape& weights = graph.type(node.inputs[1]).shape;
+      places = static_cast<double>(
+                   typical_value(element_count(Shape(weights.begin() + 1, weights.end() - 2)))) *
+               static_cast<double>(typical_value(shape.back())) /
+               std::max(static_cast<double>(typical_value(node.type().shape.back())), 1.0);
+    } else if (node.axis() + std::ssize(node.inputs) - 1 == std::ssize(shape)) {
+      continue;  // the last axis is indexed too
+    }
+    if ((reads[x] += places * elements({i}) / elements(x)) >= least_reads) found.insert(x);
+  }
+  return found;
+}
+
 }  // namespace
 
 Graph materialize_views(const Graph& graph) {
   const std::vector<bool> feeds = find_contraction_operands(graph);
+  const std::set<Value> read_across = find_views_read_across(graph);
   const auto keep_strided = [&](GraphBuilder& builder, Node node,
                                 int position) -> std::optional<Values> {
     if (info(node.op).op_class == OpClass::control)
@@ -67,6 +102,8 @@ Graph materialize_views(const Graph& graph) {
       node.inputs[1] = builder.add(Op::contiguize, {node.inputs[1]});
       return add_node(builder.graph(), std::move(node));
     }
+    if (read_across.contains({position}))
+      return Values{builder.add(Op::contiguize, {builder.graph().add(std::move(node))})};
     if (!is_view(node.op) || !feeds[position]) return std::nullopt;
     Graph& result = builder.graph();
     if (const Value view = result.add(node); strided_view(result, view)) return Values{view};

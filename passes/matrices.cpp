@@ -111,6 +111,7 @@ Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const op::Matrix& 
 }
 
 Value spell_solve(GraphBuilder& b, const Node& node) {
+  if (const std::optional<Value> x = solve_small_systems(b, node)) return *x;
   const Factors factors(b, node.inputs[0]);
   const Value both = factors.by_columns;
   const auto& own = node.as<op::Matrix>();

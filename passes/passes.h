@@ -48,7 +48,8 @@ Graph decompose(const Graph& graph);
 Graph split_reductions(const Graph& graph);
 /// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot
 /// express on its way into a contraction, on an output that has no buffer of its own, and
-/// on the first state of a loop, which the loop overwrites.
+/// on the first state of a loop, which the loop overwrites. A transposed view that is read many
+/// times gets one too.
 Graph materialize_views(const Graph& graph);
 /// Puts a result of attention right after its companion, so that one kernel computes both.
 Graph pair_attention(const Graph& graph);

@@ -44,10 +44,7 @@ def binned(random: Random, count: int) -> list[Any]:
 
 
 def members(random: Random, count: int) -> list[Any]:
-    return [
-        random.integers(0, 10**9, count) // 10**4 * 9973,
-        random.integers(0, 10**5, 5000) * 9973,
-    ]
+    return [random.integers(0, 100_000, size) for size in (count, 5000)]
 
 
 def boundaries(random: Random, count: int) -> list[Any]:

@@ -4,6 +4,7 @@
 
 #include "kernels/blocks.h"
 
+#include "base/blocks.h"
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/lanes.h"
@@ -84,7 +85,8 @@ class BlockProduct {
         panel_(vectors * lanes_),
         run_(index_variable("run", type_.block_elements / format_.run)) {
     const bool lies_well = is_packed_ ? request.layouts[1].panel == panel_ : c_.has_whole_columns();
-    if (!lies_well || c_.batches != 1 || (rounds && !target_.has("avx2")))
+    if (!lies_well || c_.batches != 1 ||
+        (rounds && (!target_.has("avx2") || !codebook(type_.dtype).empty())))
       fail(ErrorCode::invalid_file, "the contract promises more than cpu_blocks can do");
   }
 
@@ -186,8 +188,9 @@ class BlockProduct {
     };
     const auto from_rows = [=, this, known = std::map<std::string, Registers>()](
                                const Size& offset, bool is_half) mutable {
-      // Codes end their block, or fill a large one from its start, in stretches of four words.
-      const int64_t phase = runs == 1 ? type_.bytes % 16 : 0;
+      // Codes end their block, or fill it from its start where a half ends it, in stretches of four
+      // words.
+      const int64_t phase = format_.lone_half > 0 ? 0 : type_.bytes % 16;
       const bool is_last = is_half && offset != 0;  // its word must not reach beyond the block
       const int64_t skipped =
           is_last ? 14 : (offset.offset() < phase ? 0 : (offset.offset() - phase) % 16);
@@ -212,14 +215,17 @@ class BlockProduct {
     // Each run has sums of its own. A single row has too few to keep the multipliers busy.
     std::vector<Registers> sums(
         height == 1 ? 2 : 1, Registers(totals.size(), splat(builder_.real(DType::f32, 0), lanes_)));
+    // A zero of the block's own would be rounded as a bias, so there the sums take the scale.
+    const bool scales_sums = format_.single >= 0;
     for (int i = 0; i < format_.run; ++i) {
       Registers weights;
       for (BlockDecoder& decoder : decoders) {
-        const auto [scale, bias] = decoder.scaling(quad(0));
+        const BlockDecoder::Scaling s = decoder.scaling(quad(0));
         const Register code =
             (decoder.codes(quad(i / 4)) >> (8 * (i % 4))) & builder_.integer(DType::u32, 255);
-        weights.push_back(fma(convert(bitcast(code, DType::i32), DType::f32), scale,
-                              bias ? *bias : scale * -format_.zero));
+        weights.push_back(scales_sums ? decoder.level(code, s)
+                                      : fma(convert(bitcast(code, DType::i32), DType::f32), s.scale,
+                                            s.bias ? *s.bias : s.scale * -format_.zero));
       }
       Registers& own = sums[i % sums.size()];
       for (int r = 0; r < height; ++r) {
@@ -230,8 +236,11 @@ class BlockProduct {
           own[(r * vectors) + v] = fma(element, weights[v], own[(r * vectors) + v]);
       }
     }
-    for (std::size_t i = 0; i < totals.size(); ++i)
-      totals[i] = totals[i] + (sums.size() == 1 ? sums[0][i] : sums[0][i] + sums[1][i]);
+    for (std::size_t i = 0; i < totals.size(); ++i) {
+      const Register sum = sums.size() == 1 ? sums[0][i] : sums[0][i] + sums[1][i];
+      totals[i] = scales_sums ? fma(sum, decoders[i % vectors].scaling(quad(0)).scale, totals[i])
+                              : totals[i] + sum;
+    }
     return totals;
   }
 
@@ -264,7 +273,8 @@ class BlockProduct {
       }
     }
     for (int i = 0; i < std::ssize(totals); ++i) {
-      const auto [scale, bias] = decoders[i % vectors].scaling(quad(0));
+      auto [scale, bias, zero] = decoders[i % vectors].scaling(quad(0));
+      if (zero) bias = ((format_.bits == 8 && builder_.centres_bytes() ? 128 : 0) - *zero) * scale;
       totals[i] = fma(convert(sums[i], DType::f32), scale * word(i / vectors, quads, DType::f32),
                       totals[i]);
       if (bias) totals[i] = fma(*bias, word(i / vectors, quads + 1, DType::f32), totals[i]);

@@ -8,6 +8,7 @@
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
+#include "kernels/cpu/transposing.h"
 #include "kernels/passed_sizes.h"
 #include "kernels/scalar.h"
 
@@ -38,6 +39,42 @@ Fold looking_ahead(CpuBuilder& builder, const Formula& formula, Fold fold) {
   return fold;
 }
 
+/// The borders that pads and concats have along a long `lane`. Few vectors straddle one.
+struct Borders {
+  Borders(Formula formula, const Axis& lane) : interior(std::move(formula)) {
+    if (typical_value(lane.extent) < 64) return;
+    for (Term& term : interior.terms) {
+      std::erase_if(term.guards, [&](const Size& guard) {
+        if (!interior.is_linear(guard, lane.variable)) return false;
+        if (std::ranges::count(guards, guard) == 0) guards.push_back(guard);
+        return true;
+      });
+    }
+  }
+
+  /// `fold`, whose steps need no masks unless they straddle a border.
+  Fold around(CpuBuilder& builder, Fold fold) const {
+    if (guards.empty()) return fold;
+    fold.step = [&, step = fold.step](const Point& point, const Registers& so_far) {
+      if (point.lanes == 1 || point.mask) return step(point, so_far);
+      const Point last = point.with(point.lane, point.variables.at(point.lane) + (point.lanes - 1));
+      Register signs = builder.index(0);
+      for (const Size& guard : guards)
+        signs =
+            signs | (builder.size(guard, point.variables) ^ builder.size(guard, last.variables));
+      Point inner = point;
+      inner.is_interior = true;
+      return builder.if_else(
+          signs < 0, [&] { return builder.in_this_scope([&] { return step(point, so_far); }); },
+          [&] { return step(inner, so_far); });
+    };
+    return fold;
+  }
+
+  Formula interior;  // without those guards
+  Shape guards;
+};
+
 std::vector<Axis> without(std::vector<Axis> axes, const Axis& lane) {
   std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane.variable; });
   return axes;
@@ -46,14 +83,16 @@ std::vector<Axis> without(std::vector<Axis> axes, const Axis& lane) {
 Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
   const std::vector<Axis> outer = formula.axes_of(false);
   const std::vector<Axis> reduced = without(formula.axes_of(true), lane);
-  const int lanes = builder.choose_lanes(formula, lane, 4);
+  const Borders borders(formula, lane);
+  const int lanes = builder.choose_lanes(borders.interior, lane, 4);
   return builder.finish(
       element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
         const Point row = Point{}.at(outer, task);
         bool is_first = true;  // later sweeps find the row in cache
-        const auto sweep = [&](const Fold& plain) {
+        const auto sweep = [&](const Fold& given) {
+          const Fold plain = borders.around(builder, given);
           const Fold fold = std::exchange(is_first, false) || typical_value(lane.extent) > 65536
-                                ? looking_ahead(builder, formula, plain)
+                                ? looking_ahead(builder, borders.interior, plain)
                                 : plain;
           return nest(builder, row, reduced, fold,
                       [&](const Point& point, const Registers& so_far) {
@@ -82,11 +121,13 @@ bool walks_down_columns(const Formula& formula, const Axis& lane) {
 
 Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
   const std::vector<Axis> reduced = formula.axes_of(true);
-  const int lanes = lane.extent == 1 ? 1
-                                     : builder.choose_lanes(formula, lane,
-                                                            walks_down_columns(formula, lane)
-                                                                ? builder.vector_registers() / 2
-                                                                : 4);
+  const Borders borders(formula, lane);
+  const int lanes =
+      lane.extent == 1
+          ? 1
+          : builder.choose_lanes(
+                reduced.empty() ? borders.interior : formula, lane,
+                walks_down_columns(formula, lane) ? builder.vector_registers() / 2 : 4);
   const int64_t stretch = reduced.empty() || is_worth_unrolling(reduced) ? 4096 : lanes;
   std::vector<Axis> outer = without(formula.axes_of(false), lane);
   outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
@@ -107,17 +148,44 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
         const Register end = minimum(begin + builder.index(stretch), builder.size(lane.extent));
         const Fold fold{{}, one_vector};
         builder.vector_loop(point, lane, begin, end, lanes,
-                            reduced.empty() ? looking_ahead(builder, formula, fold) : fold);
+                            reduced.empty() ? looking_ahead(builder, borders.interior,
+                                                            borders.around(builder, fold))
+                                            : fold);
       });
+}
+
+/// Looking up an index for each lane is the slowest way to load. It gives way to an axis on which
+/// all loads are whole vectors, even if the stores are then scattered.
+Axis choose_lane_axis(const Formula& formula) {
+  const Axis usual = formula.lane_axis();
+  const auto looks_up = [&](const auto& position) {
+    return formula.varies(formula.terms[position.second], usual.variable);
+  };
+  if (formula.sequential || std::ranges::none_of(formula.positions, looks_up)) return usual;
+  Formula loads = formula;
+  loads.stores.clear();
+  const auto found =
+      std::find_if(formula.axes.rbegin(), formula.axes.rend(), [&](const Axis& axis) {
+        const auto runs_along = [&](const Term& term) {
+          return term.kind == Term::Kind::load && formula.is_contiguous(term.size, axis.variable);
+        };
+        return !axis.reduced && typical_value(axis.extent) >= 16 &&
+               loads.is_regular(axis.variable, 1) && std::ranges::any_of(formula.terms, runs_along);
+      });
+  return found == formula.axes.rend() ? usual : *found;
 }
 
 }  // namespace
 
 void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
   formula.merge_axes();
-  const Axis lane = formula.lane_axis();
+  const Axis lane = choose_lane_axis(formula);
   CpuBuilder builder(target);
-  routine.launches.push_back((lane.reduced ? along_rows : across_rows)(builder, formula, lane));
+  std::optional<Launch> tiled =
+      formula.sequential ? scan_in_tiles(builder, formula) : map_in_tiles(builder, formula, lane);
+  routine.launches.push_back(
+      tiled ? std::move(*tiled)
+            : (lane.reduced ? along_rows : across_rows)(builder, formula, lane));
   routine.launches.back().copies = formula.is_copy();
   routine.checks = formula.checks;
 }

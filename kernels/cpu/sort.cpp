@@ -2,6 +2,7 @@
 #include "kernels/sort.h"
 
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/evaluator.h"
 
@@ -79,6 +80,14 @@ class Rows {
                            existing(end - first, i));
   }
 
+  /// Which keys a merge reads next depends on the last ones, so no load can start early by itself.
+  void prefetch(const Pointer& row, const Register& first, int count) {
+    constexpr int distance_bytes = 2048;
+    const int width = byte_width(s_.dtype);
+    for (int64_t byte = 0; byte < int64_t{count} * lanes * width; byte += cache_line_bytes)
+      builder.prefetch(builder.offset(row, first + builder.index((distance_bytes + byte) / width)));
+  }
+
   CpuBuilder builder;
   const int lanes;
 
@@ -95,6 +104,8 @@ Launch sort_runs(const Target& target, const Sorting& s, int run, int to) {
   Rows rows(target, s);
   return rows.for_each_stretch(run, [&](const Register& row, const Register& start) {
     const Register end = rows.builder.size(s.length);
+    rows.prefetch(rows.row_of(0, row), start, run / rows.lanes);
+    rows.prefetch(rows.row_of(to, row), start, run / rows.lanes);
     Registers vectors = rows.read(rows.row_of(0, row), start, end, run / rows.lanes);
     for (int size = 2; size <= run; size *= 2) vectors = merge_halves(vectors, size);
     rows.write(rows.row_of(to, row), start, end, vectors);
@@ -119,6 +130,8 @@ void merge_piece(Rows& rows, const Sorting& s, int count, const Pointer& from, c
     const Register first = now[count + 2];
     const Register second = now[count + 3];
     const Registers next = rows.read(from, now[count], now[count + 1], count);
+    rows.prefetch(from, now[count], count);
+    rows.prefetch(to, position, count);
     now.resize(count);
     now.insert(now.end(), next.begin(), next.end());
     now = merge_halves(now, 2 * step);

@@ -59,25 +59,19 @@ Tensor leading_places(const Tensor& x, const Integer& k, bool largest) {
 /// The places of the `k` extremes along the last axis. They lie in the `k` blocks with the best
 /// extremes, or after the last whole block, so a long axis is never sorted.
 Tensor best_places(const Tensor& x, const Integer& k, bool largest) {
-  static constexpr int64_t block = 32;
+  // Both the extremes and the chosen blocks must be far fewer than the row.
+  int64_t block = 32;
+  while (block >= 8 && !is_likely(x.extent(-1) >= max(k, 8) * (4 * block))) block /= 2;
   const int64_t last = x.ndim() - 1;
-  if (is_complex(x.dtype()) || is_certain(either(x.size() == 0, k <= 1)) ||
-      !is_likely(x.shape()[last] >= max(k, 8) * (4 * block)))
+  if (is_complex(x.dtype()) || is_certain(either(x.size() == 0, k <= 1)) || block < 8)
     return leading_places(x, k, largest);
-  const Tensor blocks = lazy::composite("topk_blocks", {}, {x}, [](const Tensors& in) {
-    const Integer count = in[0].extent(-1) / block;
-    return unflatten(narrow(in[0], -1, 0, count * block), -1, {count, block});
-  });
+  const Tensor blocks = whole_blocks(x, block);
   const Tensor extremes = largest ? max(blocks, Extents{-1}) : nanmin(blocks, Extents{-1});
   // In ascending order, so that equal elements keep theirs.
   const Tensor chosen =
       expand_dims(sort(best_places(extremes, min(k, extremes.extent(-1)), largest)), -1);
   const Tensor within = merge_axes(chosen * block + positions(blocks, -1), last, 2);
-  const Tensor candidates = lazy::composite("topk_tail", {}, {within, x}, [](const Tensors& in) {
-    const Tensor all = broadcast_like(positions(in[1], -1), in[1]);
-    return concat({in[0], narrow(all, -1, all.extent(-1) / block * block, all.extent(-1) % block)},
-                  -1);
-  });
+  const Tensor candidates = with_rest_of_row(within, x, block);
   return take_along_axis(candidates, leading_places(take_along_axis(x, candidates), k, largest));
 }
 

@@ -6,6 +6,7 @@
 #include "ops/arrays/selection.h"
 #include "turnout/order.h"
 #include "turnout/sorting.h"
+#include "turnout/transforms.h"
 
 namespace turnout {
 namespace {
@@ -187,8 +188,27 @@ Tensor locate(const Tensor& x, const Tensor& set, std::optional<int64_t> axis) {
 }
 
 Tensor isin(const Tensor& x, const Tensor& set, bool invert, std::optional<int64_t> axis) {
-  const Tensor places = locate(x, set, axis);
-  return invert ? places < 0 : places >= 0;
+  // Many integers are looked up in a table, if the set turns out to span no more than that holds.
+  static constexpr int64_t span = 1 << 20;
+  const auto search = [&](const Tensors& in) { return Tensors{locate(in[0], in[1], axis) >= 0}; };
+  const auto offsets = [](const Tensor& numbers, const Tensor& members) {
+    return astype(astype(numbers, DType::i64) - astype(min(members), DType::i64), DType::u64);
+  };
+  const auto look_up = [&](const Tensors& in) {
+    const auto places = [&](const Tensor& numbers) {
+      return astype(minimum(offsets(numbers, in[1]), span), DType::i32);
+    };
+    const Tensor marks =
+        scatter_at(zeros({span + 1}, DType::boolean), broadcast_like(true, in[1]), {places(in[1])});
+    return Tensors{take(marks, places(in[0]))};
+  };
+  const bool may_look_up = !axis && is_integer(x.dtype()) && is_integer(set.dtype()) &&
+                           !mixes_signs(x, set) && is_certain(set.size() > 0) &&
+                           is_likely(x.size() >= span / 8);
+  const Tensor found =
+      may_look_up ? cond(offsets(max(set), set) < span, look_up, search, {x, flatten(set)})[0]
+                  : search({x, set})[0];
+  return invert ? logical_not(found) : found;
 }
 
 }  // namespace turnout

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "lazy/building.h"
+#include "ops/arrays/indexing.h"
 
 namespace turnout {
 namespace {
@@ -63,11 +64,40 @@ Tensor log_of_shifted_powers(const Tensor& shifted, const Extents& axes) {
 }
 
 Tensor position_of_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims, bool last) {
-  Tensor hits =
-      x == extreme(combine == Op::minimum ? "argmin" : "argmax", combine, x, Extents{axis}, true);
+  const std::string_view name = combine == Op::minimum ? "argmin" : "argmax";
+  axis = axis_of(name, x, axis);
+  // A long row is read once, for the extreme of each block. Only one block is then searched.
+  static constexpr int64_t block = 2048;
+  if (axis == x.ndim() - 1 && is_certain(x.extent(axis) >= 64 * block)) {
+    const Tensor best = position_of_extreme(combine, reduce(combine, whole_blocks(x, block), {-1}),
+                                            axis, true, last);
+    const Tensor candidates = with_rest_of_row(best * block + count_to(block), x, block);
+    const Tensor chosen =
+        position_of_extreme(combine, take_along_axis(x, candidates), axis, true, last);
+    const Tensor found = take_along_axis(candidates, chosen);
+    return keepdims ? found : squeeze(found, {axis});
+  }
+  Tensor hits = x == extreme(name, combine, x, Extents{axis}, true);
   if (is_inexact(x.dtype())) hits = hits | isnan(x);
-  const Tensor places = where(hits, positions(x, axis), last ? 0 : INT64_MAX);
-  return reduce(last ? Op::maximum : Op::minimum, places, {axis}, keepdims);
+  const DType narrowest = is_certain(x.extent(axis) <= INT32_MAX) ? DType::i32 : DType::i64;
+  const int64_t beyond = narrowest == DType::i32 ? INT32_MAX : INT64_MAX;
+  const Tensor places = where(hits, astype(positions(x, axis), narrowest), last ? 0 : beyond);
+  return astype(reduce(last ? Op::maximum : Op::minimum, places, {axis}, keepdims), DType::i64);
+}
+
+Tensor whole_blocks(const Tensor& x, int64_t block) {
+  return lazy::composite("whole_blocks", {block}, {x}, [=](const Tensors& in) {
+    const Integer count = in[0].extent(-1) / block;
+    return unflatten(narrow(in[0], -1, 0, count * block), -1, {count, block});
+  });
+}
+
+Tensor with_rest_of_row(const Tensor& places, const Tensor& x, int64_t block) {
+  return lazy::composite("rest_of_row", {block}, {places, x}, [=](const Tensors& in) {
+    const Tensor all = broadcast_like(positions(in[1], -1), in[1]);
+    return concat({in[0], narrow(all, -1, all.extent(-1) / block * block, all.extent(-1) % block)},
+                  -1);
+  });
 }
 
 Integer largest_size(const Tensor& x) {

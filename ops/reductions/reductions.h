@@ -18,6 +18,10 @@ Tensor log_of_shifted_powers(const Tensor& shifted, const Extents& axes);
 /// The first or `last` of the extremes, or of the NaNs.
 Tensor position_of_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims,
                            bool last = false);
+/// The last axis as [blocks, `block`], without the elements that fill no whole one.
+Tensor whole_blocks(const Tensor& x, int64_t block);
+/// Positions along the last axis of `x`, followed by those of the elements that fill no `block`.
+Tensor with_rest_of_row(const Tensor& places, const Tensor& x, int64_t block);
 /// The largest element of an integer tensor in a graph, and at least 0, as a size.
 Integer largest_size(const Tensor& x);
 /// The root of a sum of powers. At 0, where a norm has its kink, it passes a gradient of 0.

@@ -1,6 +1,8 @@
 // Each transpose gathers instead of scattering where it can, so that it fuses like any view.
 #include "base/error.h"
+#include "ir/views.h"
 #include "passes/transforms/derivatives.h"
+#include "passes/transforms/overlap_add.h"
 #include "passes/transforms/transposed_convolution.h"
 
 namespace turnout {
@@ -70,14 +72,16 @@ Value unbroadcast(GraphBuilder& b, Value x, const Shape& shape) {
 Value unwindow(GraphBuilder& b, const Node& node, Value x) {
   const auto& [axes, window, strides, dilations] = node.as<op::Window>();
   const Shape shape = b.shape(node.inputs[0]);
+  // The cotangent of a sum is the same throughout a window, so one element stands for all.
+  const std::optional<StridedView> view = strided_view(b.graph(), x);
+  for (std::size_t i = 0; view && i < axes.size(); ++i) {
+    if (view->strides[shape.size() + i] == 0 && window[i] != 0)
+      x = b.slice(x, static_cast<int64_t>(shape.size() + i), 0, 1);
+  }
   for (std::size_t i = axes.size(); i-- > 0;) {
-    Value sum;
-    for (int64_t tap = 0; tap < window[i].value(); ++tap) {
-      const Value part = unslice(b, b.squeeze(b.slice(x, -1, tap, 1), {-1}), axes[i],
-                                 shape[axes[i]], dilations[i] * tap, strides[i]);
-      sum = tap == 0 ? part : b.apply(Op::add, {sum, part});
-    }
-    x = sum;
+    Shape whole = b.shape(x);
+    whole.back() = window[i];
+    x = overlap_add(b, b.broadcast_to(x, whole), axes[i], shape[axes[i]], strides[i], dilations[i]);
   }
   return x;
 }
@@ -151,6 +155,45 @@ Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value 
 }
 
 }  // namespace
+
+Value overlap_add(GraphBuilder& b, Value x, int64_t axis, const Size& extent, const Size& stride,
+                  const Size& dilation) {
+  const int64_t window = b.shape(x).back().value();
+  const int64_t last = b.rank(x) - 1;
+  Value sum;
+  if (dilation != 1 || !stride.is_constant() || stride.value() <= 1) {
+    for (int64_t tap = 0; tap < window; ++tap) {
+      const Value part = unslice(b, b.squeeze(b.slice(x, last, tap, 1), {last}), axis, extent,
+                                 dilation * tap, stride);
+      sum = tap == 0 ? part : b.apply(Op::add, {sum, part});
+    }
+    return sum;
+  }
+  // Each piece of a window that is as long as the stride lands one place later than the one before.
+  const int64_t step = stride.value();
+  const int64_t pieces = ceil_divide(window, step).value();
+  // Pieces are added in the order that they have in memory. A broadcast has none, and adding after
+  // the axes are joined leaves it that of the result.
+  const bool joins_first = b.graph().node(x).op == Op::broadcast;
+  const auto joined = [&](Value apart) {
+    Shape shape = b.shape(apart);
+    shape[axis] *= step;
+    shape.erase(shape.begin() + axis + 1);
+    return b.reshape(apart, shape);
+  };
+  const int64_t unit = joins_first ? step : 1;
+  for (int64_t piece = 0; piece < pieces; ++piece) {
+    const int64_t length = std::min(step, window - (piece * step));
+    Value part = pad_axis(b, b.slice(x, last, piece * step, length), last, 0, step - length);
+    part = b.move_axis(part, last, axis + 1);
+    part = pad_axis(b, joins_first ? joined(part) : part, axis, piece * unit,
+                    (pieces - 1 - piece) * unit);
+    sum = piece == 0 ? part : b.apply(Op::add, {sum, part});
+  }
+  if (!joins_first) sum = joined(sum);
+  const Value all = pad_axis(b, sum, axis, 0, max(extent - b.shape(sum)[axis], 0));
+  return b.shape(all)[axis] == extent ? all : b.slice(all, axis, 0, extent);
+}
 
 Value add_where_picked(GraphBuilder& b, const Node& node, Value sum, Value cotangent) {
   const Value x = b.cast(cotangent, b.dtype(sum));

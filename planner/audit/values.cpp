@@ -91,17 +91,26 @@ std::string_view name_of(Pattern pattern) {
 
 Array random_blocks(DType dtype, const Extents& extents) {
   const kernels::BlockFormat& format = kernels::block_format(dtype);
-  const int run_scale_bits = info(dtype).block_elements == format.run ? 0 : 6;
+  const int run_scale_bits = info(dtype).block_elements == 256 ? 6 : 0;
   std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): findings must repeat
   std::normal_distribution<double> scale(0, std::ldexp(2, -format.bits - run_scale_bits));
   Array blocks(dtype, extents);
   const Bytes& bytes = blocks.bytes();
   std::generate_n(bytes.data(), bytes.size(), [&] { return static_cast<std::byte>(generator()); });
   const int64_t halves = format.lone_half < 0 ? 2 : 1;
+  std::uniform_real_distribution<double> zero(0, 1 << format.bits);
   for (std::size_t block = 0; block < bytes.size(); block += info(dtype).bytes) {
-    Array scales(DType::f16, {halves},
-                 bytes.slice(block + std::max(format.lone_half, 0), 2 * halves));
-    for (int64_t i = 0; i < halves; ++i) scales.set_real(i, scale(generator));
+    const auto put = [&](DType type, int64_t offset, double value) {
+      const Array number = Array::of_reals(type, {}, {value});
+      std::copy_n(number.bytes().data(), byte_width(type), bytes.data() + block + offset);
+    };
+    if (format.single >= 0) {
+      put(DType::f32, format.single, scale(generator));
+      if (format.lone_half >= 0) put(DType::f16, format.lone_half, zero(generator));
+      continue;
+    }
+    for (int64_t i = 0; i < halves; ++i)
+      put(DType::f16, std::max(format.lone_half, 0) + (2 * i), scale(generator));
   }
   return blocks;
 }

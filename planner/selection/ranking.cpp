@@ -44,6 +44,7 @@ Problem separate_epilogue(Problem problem) {
   problem.has_epilogue = false;
   problem.tuning_key.clear();
   problem.max_ulps.reset();
+  problem.own_ulps.reset();
   problem.facts["input_bytes"] = problem.facts["output_bytes"];
   return problem;
 }
@@ -170,6 +171,7 @@ Problem::Problem(const Graph& body, const Target& target)
   if (!node) return;
   operation = info(node->op).name;
   types = {body.type(node->inputs[0]).dtype, body.type(node->inputs[1]).dtype};
+  if (node->op == Op::matmul) own_ulps = node->as<op::Matmul>().max_ulps;
   has_epilogue = node != &body.node(body.outputs()[0].value);
   const kernels::ContractionSizes sizes(body, *node);
   facts.insert({{"batches", sizes.batches},
@@ -198,7 +200,8 @@ std::optional<std::string> objection(const Contract& contract, const Problem& pr
   }
   if (options.deterministic && !contract.repeatable)
     return "its results may differ from run to run";
-  const double bound = problem.max_ulps.value_or(options.error_bound());
+  const double own = options.max_ulps ? 0 : problem.own_ulps.value_or(0);
+  const double bound = problem.max_ulps.value_or(std::max(own, options.error_bound()));
   if (contract.error_ulps > bound && (problem.rounds || contract.user_kernel))
     return fmt::format("its error may reach {} ulps, and the bound is {}", contract.error_ulps,
                        bound);

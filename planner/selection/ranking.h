@@ -26,6 +26,8 @@ struct Problem {
   /// What a route asks of its kernel: that it be a user's, and a bound in place of the options'.
   bool users_only = false;
   std::optional<double> max_ulps;
+  /// The bound of the operation itself, which holds unless the options state one.
+  std::optional<double> own_ulps;
   /// Finds the node among the tunings of a destination; empty where it has none.
   std::string tuning_key;
 };

@@ -163,7 +163,12 @@ ARRAY_FAMILIES = {
     ),
     "pooling": Family(
         18,
-        {"x": normal(2, 3, 6, 5), "columns": normal(2, 8, 12)},
+        {
+            "x": normal(2, 3, 6, 5),
+            "columns": normal(2, 8, 12),
+            "longer": normal(2, 6, 12),
+            "widest": normal(1, 17, 12),
+        },
         {"x": "n _ h w", "columns": "n _ l"},
         """
         y, at = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(x)
@@ -173,6 +178,9 @@ ARRAY_FAMILIES = {
         LpPool<kernel_shape=[2, 3], pads=[1, 1, 0, 1], p=3>(x)
         GlobalLpPool(x)
         Col2Im<strides=[1, 2], pads=[0, 1, 0, 0], dilations=[2, 1]>(columns, [6, 5], [2, 2])
+        Col2Im<strides=[3, 2], pads=[1, 0, 1, 1]>(columns, [10, 6], [2, 2])
+        Col2Im<strides=[2, 1]>(longer, [8, 5], [3, 2])
+        Col2Im(widest, [1, 28], [1, 17])
         """,
     ),
     "rearranging": Family(

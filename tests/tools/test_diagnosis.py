@@ -62,6 +62,31 @@ def test_compare_names_the_node_that_loses_its_digits(tmp_path, device):
     comparison(graph(tmp_path, body), "--device", device, "--tolerance", "0.1", status=0)
 
 
+def quantized(folder, offset):
+    """Adding and taking off `offset` loses digits, so that some codes come out differently."""
+    (folder / "model.tir").write_text(f"""turnout 1 graph {{ %x = input() : f32[64, 256]
+      %one = constant() {{value = f32[1, 1] ({offset})}}  %big = broadcast(%one) : f32[64, 256]
+      %up = add(%x, %big) "q"  %steps = subtract(%up, %big) "q"  %whole = round(%steps) "q"
+      %codes = cast(%whole) : i8[64, 256] "q"  %y = cast(%codes) : f32[64, 256] "dq"
+      output %y  output %codes }}""")
+    x = np.random.default_rng(0).uniform(-100, 100, (64, 256)).astype(np.float32)
+    np.savez(folder / "in.npz", x=x)
+    return folder / "model.tir", "--inputs", folder / "in.npz", "--device", "cpu"
+
+
+def test_compare_accepts_codes_that_differ_at_ties(tmp_path):
+    report = comparison(*quantized(tmp_path, 4e4), status=0)
+    assert [output["error"] for output in report["outputs"]] == [0, 0]
+    strict = comparison(*quantized(tmp_path, 4e4), "--tolerance", "1e-6", status=1)
+    assert strict["first_divergence"]["error"] == pytest.approx(2**-9 / 100, rel=0.1)
+
+
+def test_compare_refuses_codes_that_are_off_by_one_elsewhere(tmp_path):
+    found = comparison(*quantized(tmp_path, 4e6), status=1)["first_divergence"]
+    assert (found["name"], abs(found["found"] - found["expected"])) == ("q", 1)
+    assert found["error"] == pytest.approx(0.125 / 100, rel=0.05)
+
+
 def test_compare_names_the_first_nan(tmp_path):
     model = graph(tmp_path, '%a = tanh(%x) "a"  %b = sqrt(%a) "b"  %c = exp(%b) "c"  output %c')
     x = np.ones((4, 8), np.float32)

@@ -32,6 +32,7 @@ void print_json(const Comparison& result, const std::string& route, double toler
       {"device", route},
       {"tolerance", tolerance},
       {"nodes", result.nodes},
+      {"rounding_noise", result.rounding_noise},
       {"first_divergence", result.first_divergence ? to_json(*result.first_divergence) : Json()},
       {"first_nan", result.first_nan ? to_json(*result.first_nan) : Json()},
       {"outputs", Json::array()}};
@@ -43,6 +44,10 @@ void print_text(const Comparison& result, const std::string& route, double toler
   for (const Difference& output : result.outputs) {
     fmt::print("output {}: {}, error {:.2g}{}\n", quote(output.name), output.type, output.error,
                output.nans > 0 ? fmt::format(", {} NaN", output.nans) : "");
+  }
+  if (result.rounding_noise > 0) {
+    fmt::print("ties in the rounding of its codes explain an error of up to {:.2g}\n",
+               result.rounding_noise);
   }
   if (const auto& d = result.first_nan) {
     fmt::print("first NaN: {} {}: {} has {}, and the reference {}\n", d->op, quote(d->name),

@@ -12,7 +12,8 @@ namespace turnout::tools {
 struct Difference {
   std::string name, op, type;
   /// The largest difference, as a share of the reference's largest magnitude. It is infinite where
-  /// integers differ, or only one side is finite.
+  /// integers differ, or only one side is finite. For a quantized model's codes it is that of the
+  /// floats that they were rounded from.
   double error = 0;
   Extents index;  // of the element with that difference
   double found = 0, expected = 0;
@@ -21,7 +22,8 @@ struct Difference {
 
 struct Comparison {
   std::vector<Difference> outputs;
-  int64_t nodes = 0;  // that were compared
+  int64_t nodes = 0;          // that were compared
+  double rounding_noise = 0;  // the error that a quantized model's outputs were allowed for it
   std::optional<Difference> first_divergence, first_nan;
 };
 

@@ -96,13 +96,21 @@ void add_regions(const Tensor& given, Targets& targets) {
 Tensor resize_axes(const Tensor& x, const Extents& axes, const Targets& targets,
                    const Resampling& how) {
   std::vector<std::size_t> changed;
-  bool channels_last = x.ndim() > 2;  // as the convolutions around it have them
+  // As the convolutions around it have them. The few of a picture would fill no vector.
+  bool channels_last = x.ndim() > 2 && !is_certain(x.extent(1) < 8);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     if (targets[i].keeps(x.extent(axes[i]))) continue;
     changed.push_back(i);
     channels_last = channels_last && axes[i] > 1;
   }
   if (changed.empty()) return x;
+  // Each pass costs what it writes, and one along the last axis gathers. So those that shrink come
+  // first, and the last axis is resized while the others are short.
+  const auto turn = [&](std::size_t i) {
+    const bool grows = is_likely(targets[i].length > x.extent(axes[i]));
+    return std::pair(grows, grows && !channels_last ? -axes[i] : axes[i]);
+  };
+  std::ranges::sort(changed, {}, turn);
   const bool blends = how.mode != "nearest";
   const bool rounds = blends && !is_float(x.dtype());
   Tensor y = channels_last ? moveaxis(x, 1, -1) : x;

@@ -1,6 +1,7 @@
 // The transposes of operators with windows: each element spreads over a window of the result.
 #include "formats/onnx/arrays/windows.h"
 #include "formats/onnx/operators.h"
+#include "passes/transforms/overlap_add.h"
 
 namespace turnout::onnx {
 namespace {
@@ -52,6 +53,36 @@ Tensor conv_transpose(Call& call) {
                   -1, 1);
 }
 
+/// `parts` is [batch, channels, window..., places...], and the result [batch, channels, space...].
+Tensor overlapped(const Tensor& parts, const Shape& window, const Sliding& sliding,
+                  const Shape& image) {
+  constexpr int64_t most_unrolled = 16;
+  const int64_t rank = std::ssize(window);
+  bool is_short = parts.dtype() != DType::boolean && is_static(window);
+  for (int64_t axis = 0; axis < rank && is_short; ++axis) {
+    const Size& stride = sliding.strides[axis];
+    const Size step = sliding.dilations[axis] == 1 && stride.is_constant() ? stride : 1;
+    is_short = window[axis] != 0 && provably_at_most(window[axis], step * most_unrolled);
+  }
+  if (is_short) {
+    Tensor sums = moveaxis(parts, axis_range(2, 2 + rank), axis_range(2 + rank, 2 + (2 * rank)));
+    for (int64_t axis = rank; axis-- > 0;) {
+      sums = lazy::tensor_of(overlap_add(lazy::Building::innermost()->builder(),
+                                         lazy::graph_value(sums), 2 + axis, image[2 + axis],
+                                         sliding.strides[axis], sliding.dilations[axis]));
+    }
+    return sums;
+  }
+  Tensors indices;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const int64_t later = rank - 1 - axis;
+    indices.push_back((count_to(window[axis], rank + later) * sliding.dilations[axis]) +
+                      (count_to(parts.extent(2 + rank + axis), later) * sliding.strides[axis]));
+  }
+  return scatter_at(full(image, 0, parts.dtype()), parts, indices, 2,
+                    parts.dtype() == DType::boolean ? Op::maximum : Op::add);
+}
+
 Tensor columns_to_image(Call& call) {
   const Tensor x = call.tensor(0, 3);
   const Shape space = call.shape(1);
@@ -66,18 +97,11 @@ Tensor columns_to_image(Call& call) {
   Shape padded = blocks;
   blocks.insert(blocks.end(), window.begin(), window.end());
   blocks.insert(blocks.end(), places.begin(), places.end());
-  Tensors indices;
-  for (int64_t axis = 0; axis < rank; ++axis) {
+  for (int64_t axis = 0; axis < rank; ++axis)
     padded.push_back(sliding.before[axis] + space[axis] + sliding.after[axis]);
-    const int64_t later = rank - 1 - axis;
-    indices.push_back((count_to(window[axis], rank + later) * sliding.dilations[axis]) +
-                      (count_to(places[axis], later) * sliding.strides[axis]));
-  }
   const Shape expected = {x.extent(0), channels * element_count(window), element_count(places)};
   const Tensor parts = reshape(widen(with_shape(x, expected, "the columns")), blocks);
-  const bool is_boolean = x.dtype() == DType::boolean;
-  Tensor image = scatter_at(full(padded, 0, parts.dtype()), parts, indices, 2,
-                            is_boolean ? Op::maximum : Op::add);
+  Tensor image = overlapped(parts, window, sliding, padded);
   for (int64_t axis = 0; axis < rank; ++axis)
     image = narrow(image, 2 + axis, sliding.before[axis], space[axis]);
   return astype(image, x.dtype());

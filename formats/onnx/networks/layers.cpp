@@ -3,12 +3,13 @@
 
 #include "formats/onnx/arrays/windows.h"
 #include "formats/onnx/networks/activations.h"
+#include "formats/onnx/networks/block_weights.h"
 
 namespace turnout::onnx {
 namespace {
 
 Value product(GraphBuilder& builder, Call& call) {
-  return builder.matmul(call.input(0), call.input(1));
+  return builder.matmul(call.input(0), lazy::graph_value(stored_weights(call.tensor(1))));
 }
 
 /// Unless the factor is 1, it is in the compute type, which does not round that factor.
@@ -27,7 +28,8 @@ Tensor general_product(Call& call) {
     return call.flag(transposed) && x.ndim() >= 2 ? matrix_transpose(x) : x;
   };
   const Tensor a = operand(0, "transA", call.opset() >= 29);
-  Tensor product = scaled(matmul(a, operand(1, "transB", false)), call.real("alpha", 1.0F));
+  Tensor product =
+      scaled(matmul(a, stored_weights(operand(1, "transB", false))), call.real("alpha", 1.0F));
   const double beta = call.real("beta", 1.0F);
   if (!call.has_input(2)) return product;
   const Tensor addend = call.tensor(2);
@@ -53,7 +55,8 @@ Tensor fused_matmul(Call& call) {
     return is_transposed && x.ndim() >= 2 ? matrix_transpose(x) : x;
   };
   const Tensor a = operand(0, "A");
-  return rounded(scaled(matmul(a, operand(1, "B")), call.real("alpha", 1.0F)), call);
+  return rounded(scaled(matmul(a, stored_weights(operand(1, "B"))), call.real("alpha", 1.0F)),
+                 call);
 }
 
 /// By the attribute `activation`, with the first of `parameters` that it takes.

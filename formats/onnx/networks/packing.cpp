@@ -2,7 +2,7 @@
 #include <bit>
 #include <limits>
 
-#include "formats/onnx/networks/quantization.h"
+#include "formats/onnx/networks/block_weights.h"
 
 namespace turnout::onnx {
 namespace {
@@ -80,63 +80,6 @@ Tensor unpack(Call& call) {
   return moveaxis(astype(group.split(numbers, counts[0]), DType::u8), -1, axis);
 }
 
-/// The bytes of the last axis as codes of 2, 4 or 8 bits. Constants give a constant.
-Tensor codes_of(const Tensor& bytes, int bits) {
-  expect(bytes.dtype() == DType::u8, "expected packed codes of u8, found {}", bytes.dtype());
-  const int in_byte = 8 / bits;
-  const int mask = (1 << bits) - 1;
-  if (in_byte == 1) return bytes;
-  const std::optional<Array> array = lazy::known_array(bytes);
-  if (!array) {
-    const Tensor shifts = astype(count_to(in_byte), DType::u8) * bits;
-    return merge_axes((append_axes(bytes) >> shifts) & mask, -2);
-  }
-  Extents extents = array->extents();
-  extents.back() *= in_byte;
-  const Array codes(DType::u8, extents);
-  std::byte* next = codes.bytes().data();
-  for (const std::byte byte : std::span(array->bytes().data(), array->bytes().size())) {
-    for (int shift = 0; shift < 8; shift += bits)
-      *next++ = (byte >> shift) & static_cast<std::byte>(mask);
-  }
-  return Tensor(codes);
-}
-
-int read_bits(Call& call) {
-  const int64_t bits = call.integer("bits", 4);
-  if (bits != 2 && bits != 4 && bits != 8)
-    fail(ErrorCode::unsupported, "bits is {}, expected 2, 4 or 8", bits);
-  return static_cast<int>(bits);
-}
-
-Tensor matmul_of_few_bits(Call& call) {
-  const int bits = read_bits(call);
-  if (call.flag("weight_prepacked"))
-    fail(ErrorCode::unsupported, "prepacked weights are not supported");
-  call.ignore("accuracy_level");  // allows less precision, but does not ask for it
-  const int64_t depth = call.positive_integer("K");
-  const int64_t columns = call.positive_integer("N");
-  const int64_t block = call.positive_integer("block_size");
-  expect(block % 8 == 0, "block_size is {}, expected a multiple of 8", block);
-  const Size blocks = ceil_divide(depth, block);
-  const auto table = [&](std::size_t index, const Size& width) {
-    return reshape(call.tensor(index), {columns, width});
-  };
-  const Tensor x = call.tensor(0);
-  const Tensor scales = table(2, blocks);
-  Tensor zeros = full(scales.shape(), 1 << (bits - 1), DType::u8);
-  if (call.has_input(3)) {
-    zeros = is_float(call.tensor(3).dtype())
-                ? table(3, blocks)
-                : narrow(codes_of(table(3, ceil_divide(blocks * bits, 8)), bits), 1, 0, blocks);
-  }
-  const Tensor codes = narrow(codes_of(table(1, blocks * (block / 8 * bits)), bits), 1, 0, depth);
-  const Tensor weights = dequantized(codes, {DType::u8}, {scales, zeros, 1, block}, x.dtype());
-  const Tensor y = matmul(x, matrix_transpose(weights));
-  const std::optional<Tensor> bias = call.optional(5);
-  return bias ? y + with_shape(*bias, {columns}, "the bias") : y;
-}
-
 Tensor gather_block_quantized(Call& call) {
   const Tensor data = call.tensor_of_least_rank(0, 1);
   const ElementType type = call.element_type(0);
@@ -176,7 +119,6 @@ const Family family{
     {"Pack", pack},
     {"Unpack", unpack},
     {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
-    {"com.microsoft.MatMulNBits", matmul_of_few_bits},
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "formats/onnx/networks/block_weights.h"
 #include "formats/onnx/networks/casts.h"
 
 namespace turnout::onnx {
@@ -94,6 +95,9 @@ Tensor dequantize_linear(Call& call) {
   const Quantization quantization = read_quantization(call);
   const DType result = type_attribute(call, "output_dtype", {quantization.scale.dtype()}).dtype;
   expect(is_float(result), "the result must be of a floating-point type, found {}", result);
+  if (const auto blocks =
+          dequantized_blocks(call.tensor(0), call.element_type(0), quantization, result))
+    return *blocks;
   return dequantized(call.tensor(0), call.element_type(0), quantization, result);
 }
 

@@ -5,6 +5,8 @@
 #include <deque>
 
 #include "formats/onnx/networks/activations.h"
+#include "formats/onnx/networks/integer_products.h"
+#include "formats/onnx/networks/quantization.h"
 #include "formats/onnx/networks/steps.h"
 
 namespace turnout::onnx {
@@ -54,6 +56,24 @@ Activation activation_named(std::string_view given, Parameters& alphas, Paramete
   };
 }
 
+/// `x` times the transpose of one direction's W or R.
+using Product = std::function<Tensor(const Tensor& x, const Tensor& weights)>;
+
+Tensor float_product(const Tensor& x, const Tensor& weights) {
+  return matmul(x, matrix_transpose(weights));
+}
+
+/// As ONNX Runtime does, it quantizes `x` whole. The scale and the zero point of the weights are
+/// the inputs from `index` on.
+Product quantized_product(Call& call, std::size_t index, int64_t direction) {
+  return [scale = picked(call.tensor_of_least_rank(index, 1), 0, direction),
+          zero = picked(call.tensor_of_least_rank(index + 1, 1), 0, direction)](
+             const Tensor& x, const Tensor& weights) {
+    const Quantized a = quantized_to_fit(x);
+    return scaled_product({a.codes, a.zero}, a.scale, {matrix_transpose(weights), zero}, scale);
+  };
+}
+
 /// What one step of one direction sees.
 struct Cell {
   Tensors state;
@@ -61,6 +81,7 @@ struct Cell {
   Tensors weights;
   std::span<const Activation> activations;
   std::optional<double> clip;
+  const Product& times;
 
   /// The part of one gate.
   Tensor part(const Tensor& gates, int64_t index) const {
@@ -88,6 +109,7 @@ struct Layer {
   /// The bias that joins the product of the inputs, then the cell's weights.
   std::function<Tensors(const Direction&)> prepare;
   std::function<Tensors(const Cell&)> next_state;
+  bool is_quantized = false;  // W and R are then codes, and transposed
 };
 
 std::vector<Activation> read_activations(Call& call, const Layer& layer, int64_t directions) {
@@ -122,11 +144,14 @@ Tensor recur(Call& call, const Layer& layer) {
   };
   const Size& steps = x.extent(0);
   const Size& batch = x.extent(1);
+  const auto matrices = [&](std::size_t index) {
+    return layer.is_quantized ? matrix_transpose(call.tensor(index, 3)) : call.tensor(index);
+  };
   const Size hidden = call.has("hidden_size") ? Integer(call.positive_integer("hidden_size"))
-                                              : call.tensor(2).extent(-1);
+                                              : matrices(2).extent(-1);
   const Size width = hidden * layer.gates;
-  const Tensor weights = with_shape(call.tensor(1), {directions, width, x.extent(2)}, "W");
-  const Tensor recurrence = with_shape(call.tensor(2), {directions, width, hidden}, "R");
+  const Tensor weights = with_shape(matrices(1), {directions, width, x.extent(2)}, "W");
+  const Tensor recurrence = with_shape(matrices(2), {directions, width, hidden}, "R");
   const Tensor biases = input_or_zeros(3, {directions, width * 2}, "B");
   Shape state_shape = {directions, hidden};
   state_shape.insert(state_shape.begin() + batch_axis, batch);
@@ -140,8 +165,10 @@ Tensor recur(Call& call, const Layer& layer) {
     Tensors first;
     for (std::size_t i = 0; i < layer.states; ++i)
       first.push_back(picked(input_or_zeros(5 + i, state_shape, "a state"), 1 - batch_axis, d));
+    const Product times_input = layer.is_quantized ? quantized_product(call, 8, d) : float_product;
+    const Product times_state = layer.is_quantized ? quantized_product(call, 10, d) : float_product;
     // The products of the inputs, and perhaps a mask of the steps that count.
-    Tensors sequences = {widen(matmul(x, matrix_transpose(picked(weights, 0, d)))) + prepared[0]};
+    Tensors sequences = {widen(times_input(x, picked(weights, 0, d))) + prepared[0]};
     if (const auto lengths = call.optional(4))
       sequences.push_back(
           append_axes(count_to(steps, 1) < with_shape(*lengths, {batch}, "sequence_lens")));
@@ -151,7 +178,8 @@ Tensor recur(Call& call, const Layer& layer) {
                                        rows[0],
                                        {prepared.begin() + 1, prepared.end()},
                                        std::span(activations).subspan(d * count, count),
-                                       clip});
+                                       clip,
+                                       times_state});
       if (rows.size() == 1) return {next, {next[0]}};
       const Tensor output = where(rows[1], next[0], 0);
       for (std::size_t i = 0; i < state.size(); ++i) next[i] = where(rows[1], next[i], state[i]);
@@ -172,7 +200,7 @@ Tensor recur(Call& call, const Layer& layer) {
 }
 
 Tensor all_gates(const Cell& cell) {
-  return matmul(cell.state[0], matrix_transpose(cell.weights[0])) + cell.from_input;
+  return cell.times(cell.state[0], cell.weights[0]) + cell.from_input;
 }
 
 Tensors joint_bias_and_recurrence(const Direction& direction) {
@@ -213,6 +241,7 @@ Tensor gru(Call& call) {
 }
 
 /// The gates are input, output, forget and candidate.
+template <bool is_quantized>
 Tensor lstm(Call& call) {
   const bool is_coupled = call.flag("input_forget");
   const std::optional<Tensor> peepholes = call.optional(7);
@@ -236,10 +265,13 @@ Tensor lstm(Call& call) {
     const Tensor memory = (kept * before) + (admitted * cell.activate(1, cell.part(gates, 3)));
     return {gate(1, memory) * cell.activations[2](memory), memory};
   };
-  return recur(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, prepare, next_state});
+  return recur(call, {4, 2, {"Sigmoid", "Tanh", "Tanh"}, prepare, next_state, is_quantized});
 }
 
-const Family family{{"GRU", gru}, {"LSTM", lstm}, {"RNN", rnn}};
+const Family family{{"GRU", gru},
+                    {"LSTM", lstm<false>},
+                    {"RNN", rnn},
+                    {"com.microsoft.DynamicQuantizeLSTM", lstm<true>}};
 
 }  // namespace
 

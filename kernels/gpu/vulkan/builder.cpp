@@ -118,7 +118,7 @@ class VulkanBuilder : public GpuBuilder {
   Register conceal(const Register& value) override {
     if (byte_width(value.dtype()) >= 4) {
       // By its bits, since drivers fold 0 + -0 to -0.
-      const DType bits = value.dtype() == DType::f64 ? DType::u64 : DType::u32;
+      const DType bits = byte_width(value.dtype()) == 8 ? DType::u64 : DType::u32;
       return bitcast(bitcast(value, bits) | convert(word({Argument::none, 0}), bits),
                      value.dtype());
     }

@@ -1,0 +1,97 @@
+"""Loops whose vectors turn, stride or meet a border, at sizes that span several tiles."""
+
+import numpy as np
+import pytest
+
+import turnout as tn
+
+random = np.random.default_rng(0)
+
+
+def numbers(shape, dtype):
+    return random.integers(0, 2 if dtype == np.bool_ else 100, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.float32, np.int64])
+def test_movement(dtype):
+    x, y = numbers((2, 70, 131), dtype), numbers((2, 131, 70), dtype)
+    rows = random.integers(-131, 131, 90)
+
+    def moved(xp, x, y, rows):
+        turned, other = xp.swapaxes(x, 1, 2), xp.swapaxes(y, 1, 2)
+        return [
+            turned,
+            xp.maximum(x, other),
+            xp.swapaxes(xp.maximum(x, xp.flip(x, axis=1)), 1, 2),
+            xp.take(turned, rows, axis=1),
+            xp.roll(x, 37, axis=2),
+            xp.pad(x, ((0, 0), (1, 2), (19, 3)), mode="reflect"),
+            *(x[..., ::step] for step in (-1, 2, 3, 4)),
+            xp.swapaxes(x[:, :3], 1, 2),
+        ]
+
+    found = moved(tn, *map(tn.asarray, (x, y, rows)))
+    for one, expected in zip(found, moved(np, x, y, rows), strict=True):
+        np.testing.assert_array_equal(one.numpy(), expected)
+
+
+def test_an_index_out_of_range_is_found_in_a_tile():
+    x = tn.asarray(numbers((70, 131), np.float32))
+    with pytest.raises(tn.Error, match="131"):
+        tn.take(x.T, tn.asarray(np.arange(60, 132)), axis=0).numpy()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_rows_are_scanned_in_order(dtype):
+    x = (100 * random.standard_normal((3, 7, 601))).astype(dtype)
+    np.testing.assert_array_equal(tn.cumsum(tn.asarray(x), axis=2).numpy(), np.cumsum(x, axis=2))
+    values, places = (each.numpy() for each in tn.cummax(tn.asarray(x), axis=2))
+    np.testing.assert_array_equal(values, np.maximum.accumulate(x, axis=2))
+    np.testing.assert_array_equal(np.take_along_axis(x, places, 2), values)
+
+
+def test_the_first_extreme_of_a_long_row(device):
+    length = 64 * 2048 + 777
+    x = numbers((5, length), np.float32)
+    x[0, [5000, 5001, 90_000]] = 100
+    x[1, -1] = 100  # in no whole block
+    x[2, [70_000, 3000, -2]] = 100, np.nan, np.nan
+    x[3] = -np.inf
+    x[4, -2] = np.nan
+    for name in ("argmax", "argmin"):
+        found = getattr(tn, name)(tn.asarray(x, device=device), axis=1).numpy()
+        assert found.dtype == np.int64
+        np.testing.assert_array_equal(found, getattr(np, name)(x, axis=1))
+
+
+@pytest.mark.parametrize("length", [333, 999])
+def test_topk_of_rows_with_ties(length):
+    x = numbers((4, length), np.float32)
+    expected = np.argsort(-x, axis=1, kind="stable")[:, :10]
+    np.testing.assert_array_equal(tn.topk(tn.asarray(x), 10)[1].numpy(), expected)
+
+
+@pytest.mark.parametrize(("side", "columns"), [(1, 1), (3, 2), (6, 1)])
+def test_many_small_systems(side, columns):
+    # The diagonal is no pivot, since the large elements lie in rows that are shuffled.
+    a = random.standard_normal((2, 600, side, side)) + 4 * side * np.eye(side)
+    a = np.take_along_axis(a, random.random((2, 600, side, 1)).argsort(axis=2), 2)
+    b = random.standard_normal((2, 600, side, columns))
+    x = np.linalg.solve(a, b)
+    np.testing.assert_allclose(tn.linalg.solve(tn.asarray(a), tn.asarray(b)).numpy(), x, atol=1e-13)
+    if side != 3:
+        return
+    gradient = tn.grad(lambda b: tn.sum(tn.linalg.solve(tn.asarray(a), b)))(tn.asarray(b))
+    np.testing.assert_allclose(gradient.numpy(), np.linalg.solve(a.mT, np.ones_like(b)), atol=1e-13)
+    a[1, 77, :, 1] = 0
+    with pytest.raises(tn.Error, match="singular"):
+        tn.linalg.solve(tn.asarray(a), tn.asarray(b)).numpy()
+
+
+@pytest.mark.parametrize("largest", [2**20 - 6, 2**20 - 5, 2**63 - 1])
+def test_isin_on_both_sides_of_its_table(largest):
+    members = np.array([-5, 3, 1000, largest])
+    x = random.integers(-2000, 2000, 1 << 17)
+    x[:5] = largest, largest - 1, 2**20 - 4, -(2**63), 2**63 - 2
+    found = tn.isin(tn.asarray(x), tn.asarray(members))
+    np.testing.assert_array_equal(found.numpy(), np.isin(x, members))
