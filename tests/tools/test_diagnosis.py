@@ -81,6 +81,14 @@ def test_compare_accepts_codes_that_differ_at_ties(tmp_path):
     assert strict["first_divergence"]["error"] == pytest.approx(2**-9 / 100, rel=0.1)
 
 
+def test_compare_accepts_a_float_that_only_its_rounding_makes_a_tie(tmp_path):
+    body = """%tie = constant() {value = f32[1, 1] (43.5)}  %ties = broadcast(%tie) : f32[4, 8]
+      %bit = constant() {value = f32[1, 1] (1e-9)}  %bits = broadcast(%bit) : f32[4, 8]
+      %noise = multiply(%x, %bits) "q"  %steps = add(%ties, %noise) "q"  %whole = round(%steps) "q"
+      %codes = cast(%whole) : u8[4, 8] "q"  output %codes"""
+    comparison(graph(tmp_path, body), "--device", "cpu", status=0)
+
+
 def test_compare_refuses_codes_that_are_off_by_one_elsewhere(tmp_path):
     found = comparison(*quantized(tmp_path, 4e6), status=1)["first_divergence"]
     assert (found["name"], abs(found["found"] - found["expected"])) == ("q", 1)

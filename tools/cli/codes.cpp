@@ -32,7 +32,9 @@ std::map<Value, Value> find_codes(const Graph& graph) {
 }
 
 double distance_to_code(double unrounded, double gap) {
-  return std::abs(std::nearbyint(unrounded) + gap - unrounded) - 0.5;
+  // The reference rounded a double. As a float it may be a tie, which went either way.
+  const double own = gap > 0 ? std::ceil(unrounded - 0.5) : std::floor(unrounded + 0.5);
+  return std::abs(own + gap - unrounded) - 0.5;
 }
 
 std::vector<Array> evaluate_dithered(const Graph& graph, std::span<const Array> inputs) {
