@@ -86,8 +86,10 @@ struct Recorded {
       reads_much |= bytes_of(state) >= least_counted_bytes;
       if (state.depth == 0 && state.level == 0) expect_value(state);
       if (state.depth >= deepest && state.level == 0) evaluate({operand}, Waiting::on_the_cpu);
-      depth = std::max(depth, state.depth + recipe->weight);
     }
+    // Only now, since evaluating one operand may have computed another.
+    for (const Tensor& operand : operands)
+      depth = std::max(depth, operand.state()->depth + recipe->weight);
     outline = outline_of(*recipe, operands, integers);
     if (const std::optional<DType> half = compute_type_of(provenance);
         half && outline->traits.multiplies)

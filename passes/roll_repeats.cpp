@@ -24,6 +24,7 @@ struct Element {
 struct Run {
   int start, period, count;
 
+  int second_pass() const { return start + period; }
   int last_pass() const { return start + ((count - 1) * period); }
 };
 
@@ -75,8 +76,11 @@ class Roller {
 
   /// Whether an operand that is `first` and `second` in two passes goes on to be `x` in `pass`.
   bool follows(const Run& run, Value first, Value second, int pass, Value x) const {
-    if (second == Value{first.node + run.period} && first.node >= run.start - run.period)
-      return x == Value{first.node + (pass * run.period)} && first.result == 0;
+    if (second.node >= run.start) {
+      const bool is_carried = second.node < run.second_pass();
+      return x == Value{second.node + ((pass - 1) * run.period)} &&
+             (is_carried ? first.node < run.start : first == Value{second.node - run.period});
+    }
     if (x.node >= run.start || first.node >= run.start) return false;
     if (first == second) return x == first;
     const auto [a, b, c] = std::tuple(element_at(first), element_at(second), element_at(x));
@@ -102,36 +106,36 @@ class Roller {
     return true;
   }
 
-  /// The nodes of the first pass whose counterparts are read after their own pass.
-  std::vector<int> carried_by(const Run& run) const {
-    std::vector<int> carried;
-    for (int i = 0; i < run.period; ++i) {
-      if (last_use_[run.start + i] >= run.start + run.period ||
-          last_use_[run.last_pass() + i] >= run.last_pass() + run.period)
-        carried.push_back(run.start + i);
-    }
-    return carried;
-  }
+  /// The nodes of the first pass whose counterparts are read after their own pass. Each has what
+  /// the first pass reads in its place, unless only the last one is read.
+  using State = std::map<int, std::optional<Value>>;
 
-  /// Whether `fuse_loops` will make one kernel of it: the state has one shape, and no view of it.
-  bool is_elementwise(const Run& run) const {
-    const std::vector<int> carried = carried_by(run);
+  /// Nothing unless `fuse_loops` will make one kernel of the loop: its state has one shape, and
+  /// goes through no view.
+  std::optional<State> state_of(const Run& run) const {
+    State state;
     std::set<int> from_state;
-    for (const int i : carried) {
-      if (nodes_[i].type().shape != nodes_[carried[0]].type().shape) return false;
-      from_state.insert(i - run.period);
+    for (int i = run.start; i < run.second_pass(); ++i) {
+      for (std::size_t k = 0; k < nodes_[i].inputs.size(); ++k) {
+        const Value first = nodes_[i].inputs[k];
+        const int source = nodes_[i + run.period].inputs[k].node;
+        const bool is_carried = source >= run.start && source < run.second_pass();
+        if (is_carried && (state.try_emplace(source, first).first->second != first ||
+                           graph_.type(first) != nodes_[source].type()))
+          return std::nullopt;
+        if (is_carried || from_state.contains(first.node)) from_state.insert(i);
+      }
+      if (from_state.contains(i) && !is_scalar(nodes_[i].op)) return std::nullopt;
     }
-    for (int i = run.start; i < run.start + run.period; ++i) {
-      if (std::ranges::none_of(nodes_[i].inputs,
-                               [&](Value x) { return from_state.contains(x.node); }))
-        continue;
-      if (!is_scalar(nodes_[i].op)) return false;
-      from_state.insert(i);
+    for (int i = 0; i < run.period; ++i) {
+      if (last_use_[run.last_pass() + i] >= run.last_pass() + run.period)
+        state.try_emplace(run.start + i);
     }
-    return std::ranges::all_of(carried, [&](int i) {
-      return from_state.contains(i) && i >= run.period &&
-             nodes_[i - run.period].types == nodes_[i].types;
-    });
+    const auto fits = [&](const State::value_type& entry) {
+      return from_state.contains(entry.first) &&
+             nodes_[entry.first].type().shape == nodes_[state.begin()->first].type().shape;
+    };
+    return !state.empty() && std::ranges::all_of(state, fits) ? std::optional(state) : std::nullopt;
   }
 
   std::optional<Run> run_from(int start) const {
@@ -143,9 +147,7 @@ class Roller {
       cost += info(nodes_[start + period - 1].op).cost;
       Run run{start, period, 1};
       while (cost > 0 && has_pass(run, run.count)) ++run.count;
-      if (run.count >= fewest_passes && run.count * cost >= least_cost &&
-          !carried_by(run).empty() && is_elementwise(run))
-        return run;
+      if (run.count >= fewest_passes && run.count * cost >= least_cost && state_of(run)) return run;
     }
     return std::nullopt;
   }
@@ -154,9 +156,12 @@ class Roller {
 
   /// Adds the loop, and gives the values of the carried nodes of the last pass.
   std::map<int, Value> roll(GraphBuilder& b, const Run& run) const {
-    const std::vector<int> carried = carried_by(run);
+    std::vector<int> carried;
     ForLoop loop{run.count};
-    for (const int i : carried) loop.carry.push_back(moved({i - run.period}));
+    for (const auto& [i, first] : state_of(run).value_or(State())) {
+      carried.push_back(i);
+      loop.carry.push_back(first ? moved(*first) : b.full(nodes_[i].type(), 0));
+    }
     // By node and operand, what the body takes from outside.
     std::map<std::pair<int, std::size_t>, std::size_t> rows, fixed;
     for (int i = run.start; i < run.start + run.period; ++i) {
@@ -176,21 +181,21 @@ class Roller {
       }
     }
     const Values last = add_for(b, loop, [&](GraphBuilder& inner, const Values& in) {
-      std::map<int, Value> inside;
-      for (std::size_t i = 0; i < carried.size(); ++i) inside[carried[i] - run.period] = in[i];
+      std::map<int, Value> inside;  // by the nodes of the first two passes
+      for (std::size_t i = 0; i < carried.size(); ++i) inside[carried[i]] = in[i];
       const std::span given = std::span(in).subspan(carried.size());
       for (int i = run.start; i < run.start + run.period; ++i) {
-        Node node = nodes_[i];
+        Node node = nodes_[i + run.period];
         for (std::size_t k = 0; k < node.inputs.size(); ++k) {
           Value& x = node.inputs[k];
           x = rows.contains({i, k})    ? given[rows.at({i, k})]
               : fixed.contains({i, k}) ? given[rows.size() + fixed.at({i, k})]
                                        : inside.at(x.node);
         }
-        inside[i] = inner.graph().add(std::move(node));
+        inside[i + run.period] = inner.graph().add(std::move(node));
       }
       Values next;
-      for (const int i : carried) next.push_back(inside.at(i));
+      for (const int i : carried) next.push_back(inside.at(i + run.period));
       return next;
     });
     std::map<int, Value> results;

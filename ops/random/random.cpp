@@ -278,7 +278,12 @@ Tensor Generator::poisson(const Tensor& lam, const DrawSize& size,
   const Tensor mean =
       parameter("poisson: lam must lie in [0, 1e18)", stop_gradient(lam),
                 pattern("poisson", size, options, lam, lam), as_float(lam.dtype()), 0, 1e18);
-  return astype(poisson_counts(*this, mean), integer_type("poisson", options, 0, 0));
+  const DType dtype = integer_type("poisson", options, 0, 0);
+  Tensor counts = poisson_counts(*this, mean);
+  if (dtype == DType::i64) return counts;
+  return astype(unless_any(astype(counts, dtype) != counts, counts,
+                           fmt::format("poisson: a count does not fit {}", dtype)),
+                dtype);
 }
 
 const Generator& default_generator() {

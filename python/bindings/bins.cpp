@@ -36,10 +36,16 @@ void bind_bins(nb::module_& module) {
         return bincount(bins, terms, minlength, length);
       },
       "x"_a, "weights"_a = nb::none(), "minlength"_a = 0, nb::kw_only(), "length"_a = nb::none());
-  for (const auto& [name, function] : Table<decltype(&segment_sum)>{
+  for (const auto& row : Table<decltype(&segment_sum)>{
            TURNOUT_ROW(segment_sum) TURNOUT_ROW(segment_min) TURNOUT_ROW(segment_max)}) {
-    module.def(name, function, "data"_a, "segment_ids"_a, "num_segments"_a = nb::none(),
-               WithoutGil());
+    module.def(
+        row.first,
+        [row](const Tensor& data, nb::handle segment_ids, const std::optional<Integer>& count) {
+          const Tensor ids = to_tensor(row.first, segment_ids);
+          const ReleasedGil released;
+          return row.second(data, ids, count);
+        },
+        "data"_a, "segment_ids"_a, "num_segments"_a = nb::none());
   }
   for (const auto& row : Table<decltype(&quantile)>{TURNOUT_ROW(quantile) TURNOUT_ROW(nanquantile)
                                                         TURNOUT_ROW(percentile)}) {

@@ -1,3 +1,4 @@
+#include "lazy/questions.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -72,7 +73,8 @@ void bind_losses(nb::module_& module) {
   module.def(
       "one_hot",
       [](const Tensor& x, const std::optional<Integer>& count, std::optional<DType> dtype) {
-        return nn::one_hot(x, count, dtype.value_or(DType::i64));
+        return nn::one_hot(x, count && is_certain(*count == -1) ? std::nullopt : count,
+                           dtype.value_or(DType::i64));
       },
       "x"_a, "num_classes"_a = nb::none(), nb::kw_only(), "dtype"_a = nb::none(), WithoutGil());
   module.def(

@@ -55,7 +55,8 @@ def document(namespace: dict[str, Any], names: Iterable[str] | None = None) -> N
         if isinstance(function, _BOUND):
             namespace[name] = _builtin(function, name, comment or comment_on(name), module, False)
         elif isinstance(function, types.FunctionType | type) and comment:
-            function.__doc__ = f"{comment}\n\n{inspect.cleandoc(function.__doc__ or '')}".strip()
+            own = inspect.cleandoc(function.__doc__ or "")
+            function.__doc__ = f"{comment}\n\n{own}".strip()
         if isinstance(function, types.FunctionType):
             function.__module__, function.__name__, function.__qualname__ = module, name, name
 

@@ -20,7 +20,7 @@ def load(path: Path, device: str = "auto", **options: Any) -> Model:
     return _core._load(path, _core._options("load", device=device, **options))
 
 
-load.__doc__ = f"The options are:\n{_core._describe_options()}"
+load.__doc__ = f"\nThe options are:{_core._describe_options()}"
 
 
 def _port(name: str, given: Any) -> tuple[str, DType, Sequence[int | str]]:

@@ -1,6 +1,7 @@
 """Files of tensors, for flat dicts and for trees."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ Path = str | os.PathLike[str]
 
 
 def _by_name(caller: str, tree: Any) -> tuple[dict[str, Any], _trees.Structure]:
+    if isinstance(tree, Mapping) and not isinstance(tree, dict):
+        tree = dict(tree)
     leaves, structure = _trees.flatten(tree, _trees.is_something)
     if not isinstance(structure, _trees.Node):
         raise TypeError(

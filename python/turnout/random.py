@@ -2,10 +2,16 @@
 
 from typing import Any
 
-from turnout import _core, _documentation
+from turnout import _core, _documentation, _errors
+from turnout._conversion import Operand
+from turnout._core import Tensor
 
 Generator = _core._Generator
-philox = _core._philox
+
+
+@_errors.public
+def philox(counter: Operand, key: Operand) -> Tensor:
+    return _core._philox(counter, key)
 
 
 def default_rng(seed: int | Generator | None = None) -> Generator:

@@ -37,6 +37,27 @@ TEST(Functions, LiteralsFindTheirOverloads) {
   EXPECT_EQ(elements(cumsum(x, 0, {.reverse = true})), (Reals{3, 2}));
   EXPECT_EQ(random::permutation(3).shape(), Extents{3});
   EXPECT_EQ(random::uniform(0, 1, Extents{2, 3}, {.dtype = DType::f64}).dtype(), DType::f64);
+  EXPECT_EQ(elements(histogram(x, 2).counts), (Reals{1, 1}));
+  EXPECT_EQ(elements(histogram(x, x).counts), (Reals{2}));
+  EXPECT_EQ(elements(random::choice(1, {2})), (Reals{0, 0}));
+  EXPECT_EQ(elements(sort(random::choice(x, {2}, false))), (Reals{1, 2}));
+  EXPECT_EQ(nn::cross_entropy(zeros({2, 2}), x, 2).item(), std::log(2.0F));
+}
+
+TEST(Functions, ARuleACheckpointAndAnUpdateMakeOneStep) {
+  const Function rounded =
+      custom_vjp([](const Tensors& x) { return Tensors{round(x[0])}; },
+                 [](const Tensors& x) { return Saved{{round(x[0])}, {}}; },
+                 [](const Tensors&, const Tensors& cotangents) { return cotangents; });
+  const Function loss =
+      checkpoint([&](const Tensors& x) { return Tensors{sum(square(rounded(x)[0]))}; });
+  const Tensors start = {arange(0.75, 2)};
+  EXPECT_EQ(elements(jacobian(loss, start).derivatives[0]), (Reals{2, 4}));
+  const optim::SGD sgd({.momentum = 0.5});
+  const optim::State state = sgd.init(start);
+  const Tensor rate = optim::linear_schedule(0.25, 0, 4)(state.step);
+  EXPECT_EQ(elements(sgd.update(start, grad(loss)(start), state, rate).parameters[0]),
+            (Reals{0.25, 0.75}));
 }
 
 }  // namespace

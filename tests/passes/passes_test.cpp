@@ -2,6 +2,8 @@
 
 #include "ir/builder.h"
 #include "ir/reference.h"
+#include "ir/text.h"
+#include "passes/transforms/transforms.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
 
@@ -41,6 +43,37 @@ Value spelled_gelu(B& b, Value x, double divisor) {
   return b.apply(
       multiply,
       b.apply(multiply, {x, b.apply(add, b.apply(erf, {b.apply(divide, x, divisor)}), 1)}), 0.5);
+}
+
+TEST(Passes, RollALongRunOfTheSameNodes) {
+  const auto rolled = [](int passes, bool keeps_each) {
+    return after("roll", [=](B& b) {
+      Values all = {b.in({b.n})};
+      for (int i = 0; i < passes; ++i)
+        all.push_back(
+            b.apply(add, {all.back(), b.apply(multiply, b.apply(sin, {all.back()}), 0.5)}));
+      return keeps_each ? all : Values{all.back()};
+    });
+  };
+  EXPECT_THAT(rolled(40, false), testing::StartsWith("for"));
+  EXPECT_THAT(rolled(4, false), Not(HasSubstr("for")));
+  EXPECT_THAT(rolled(40, true), Not(HasSubstr("for")));
+}
+
+TEST(Passes, ARuleInTextReachesTheGradientAndNoKernel) {
+  const Graph graph = parse_graph(print_graph(parse_graph(R"(turnout 1
+    graph {
+      %x = input() : f32[]
+      %y = floor(%x)
+      %z = derivative(%y, %x) {
+        gives = "cotangents", results = [1], arguments = [1], saved = [0],
+        rule = graph { %g = input() : f32[]  %h = negative(%g)  output %h }}
+      output %z "z"
+    })")));
+  EXPECT_EQ(outline(run_pipeline(graph, "drop-rules")), "floor");
+  const std::array inputs = {Array::of_reals(DType::f32, {}, {2.5})};
+  EXPECT_EQ(evaluate_graph(graph, inputs)[0].real(0), 2);
+  EXPECT_EQ(evaluate_graph(grad(graph, {0}), inputs)[1].real(0), -1);
 }
 
 TEST(Passes, FoldConstantsAndShapes) {

@@ -88,7 +88,7 @@ xp.nanany(holes, 1), xp.nanall(holes, 0)  =>  [True, False, True], [True, False,
 *xp.histogram(labels, 3), *xp.histogram(v[:1], 2), *xp.histogram(v[:0], 2)
 xp.bincount(labels), xp.bincount(labels, v, 6), xp.bincount(labels[:0])
 xp.bincount(labels, length=2)  =>  np.bincount(labels)[:2]
-xp.segment_sum(x, labels - 1, 2), xp.segment_max(x, labels), xp.segment_min(labels, labels, 2)  =>  np.stack([x[labels == 1].sum(0), np.zeros(4)]), at(np.maximum, np.full((4, 4), -np.inf), labels, x), [0, 1]
+xp.segment_sum(x, labels - 1, 2), xp.segment_max(x, labels.tolist()), xp.segment_min(labels, labels, 2)  =>  np.stack([x[labels == 1].sum(0), np.zeros(4)]), at(np.maximum, np.full((4, 4), -np.inf), labels, x), [0, 1]
 xp.scatter_min(x, 0, index, p), xp.scatter_max(x, 0, index, p)  =>  [at(f, x, (index, range(4)), p) for f in (np.minimum, np.maximum)]
 xp.quantile(x, 0.3), xp.quantile(x, [0, 0.45, 1], 0, keepdims=True), xp.percentile(x, p[:2] * 100, 1)
 [xp.quantile(x, w / 2, 0, method=each) for each in ("lower", "higher", "nearest", "midpoint")]
@@ -106,7 +106,7 @@ xp.setdiff1d(labels, [0], sorted=False, return_indices=True, size=3)  =>  [3, 1,
 xp.nn.leaky_relu(x, 0.2), xp.nn.prelu(x, w), xp.nn.elu(x, 2), xp.nn.celu(x, 2), xp.nn.selu(x)  =>  [np.where(x > 0, x, y) for y in (x * 0.2, x * w, 2 * np.expm1(x), 2 * np.expm1(x / 2))] + [1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x))]
 xp.nn.hardtanh(x), xp.nn.relu6(x * 2), xp.nn.hardsigmoid(x), xp.nn.hardswish(x)  =>  x.clip(-1, 1), (x * 2).clip(0, 6), (x / 6 + 0.5).clip(0, 1), x * (x / 6 + 0.5).clip(0, 1)
 xp.nn.mish(x), xp.nn.softsign(x), xp.nn.logsigmoid(x * 300), xp.nn.glu(x)  =>  x * np.tanh(np.logaddexp(0, x)), x / (1 + abs(x)), special.log_expit(x * 300), x[:, :2] * special.expit(x[:, 2:])
-xp.nn.one_hot(labels), xp.nn.one_hot(labels, 5, dtype=bool)  =>  hot, np.eye(5)[labels]
+xp.nn.one_hot(labels, -1), xp.nn.one_hot(labels, 5, dtype=bool)  =>  hot, np.eye(5)[labels]
 xp.nn.cross_entropy(x, labels, w), xp.nn.cross_entropy(x, labels, reduction="none", ignore_index=3), xp.nn.cross_entropy(x[0], labels[0])  =>  -(logs * hot * w).sum() / w[labels].sum(), -(logs * hot)[:, :3].sum(1), -logs[0, 3]
 xp.nn.cross_entropy(x, labels, w, label_smoothing=0.2, reduction="sum"), xp.nn.cross_entropy(x, p, w, label_smoothing=0.2)  =>  -(logs * w * (hot * 0.8 + 0.05)).sum(), -(logs * w * (p * 0.8 + 0.05)).sum() / 7
 xp.nn.cross_entropy(x.T[None], labels[None], reduction="none"), xp.nn.nll_loss(x, labels)  =>  -(logs * hot).sum(1)[None], -(x * hot).sum() / 7
@@ -158,6 +158,7 @@ def test_values(device, case):
         ("xp.random.gamma(-1)", "not negative"),
         ("xp.random.beta(v, 1)", "finite and positive"),
         ("xp.random.poisson(holes)", "lam must lie in"),
+        ("xp.random.poisson(999, dtype=xp.uint8)", "does not fit u8"),
     ],
 )
 def test_bad_input_is_refused(call, complaint):
