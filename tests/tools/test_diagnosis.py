@@ -28,6 +28,18 @@ def test_profile_times_each_step_and_writes_a_trace(tmp_path, device):
     assert product["node"] in call(*command)
 
 
+@pytest.mark.parametrize(("dtype", "unit"), [("f32", ""), ("f64", "wide_")])
+def test_profile_takes_the_rate_of_each_type(tmp_path, dtype, unit):
+    body = f'%x = input() : {dtype}[1024, 1024]  %y = matmul(%x, %x) "y"  output %y'
+    (tmp_path / "model.tir").write_text(f"turnout 1 graph {{ {body} }}")
+    flags = ("--device", "cpu", "--seconds", "0", "--json")
+    report = json.loads(call(TURNOUT, "profile", tmp_path / "model.tir", *flags))
+    step, roof = max(report["steps"], key=lambda step: step["operations"]), report["roofs"]["cpu"]
+    arithmetic = step["operations"] / roof[f"{unit}operations_per_second"]
+    memory = step["bytes"] / roof["bytes_per_second"]
+    assert step["floor_us"] == pytest.approx(1e6 * max(arithmetic, memory))
+
+
 def comparison(*arguments, status):
     command = [str(word) for word in (TURNOUT, "compare", *arguments, "--json")]
     done = subprocess.run(command, capture_output=True, text=True, check=False)

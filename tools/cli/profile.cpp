@@ -42,6 +42,7 @@ Json to_json(const Profile& profile) {
                {"steps", Json::array()}};
   for (const auto& [device, roof] : profile.roofs)
     json["roofs"][device] = {{"operations_per_second", roof.operations_per_second},
+                             {"wide_operations_per_second", roof.wide_operations_per_second},
                              {"bytes_per_second", roof.bytes_per_second}};
   for (const ProfiledStep& step : profile.steps) json["steps"].push_back(to_json(step));
   return json;
@@ -107,8 +108,9 @@ void print_table(const Profile& profile) {
   for (const auto& [name, value] : profile.sizes) fmt::print(", {} = {}", quote_name(name), value);
   fmt::print(".\n");
   for (const auto& [device, roof] : profile.roofs)
-    fmt::print("The roof of {} is {:.0f} GFLOP/s in f32, and {:.1f} GB/s.\n", device,
-               roof.operations_per_second / 1e9, roof.bytes_per_second / 1e9);
+    fmt::print("The roof of {} is {:.0f} GFLOP/s in f32, {:.0f} in f64, and {:.1f} GB/s.\n", device,
+               roof.operations_per_second / 1e9, roof.wide_operations_per_second / 1e9,
+               roof.bytes_per_second / 1e9);
 }
 
 }  // namespace

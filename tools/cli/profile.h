@@ -15,6 +15,7 @@ struct ProfiledStep {
 
 struct Roof {
   double operations_per_second, bytes_per_second;
+  double wide_operations_per_second;  // of 64-bit types
 };
 
 struct Profile {
