@@ -93,6 +93,8 @@ class Worker:
         return value
 
     def close(self) -> None:
+        self._pipe.close()  # an idle worker then ends, and cleans up
+        self._process.join(0 if self.failure else 5)
         self._process.kill()
         self._process.join()
 
@@ -102,8 +104,8 @@ class Worker:
             if self._pipe.poll(self._timeout):
                 value, self.failure = self._pipe.recv()
             else:
-                self.close()  # left running, it would disturb the others' times
                 self.failure = f"stopped after {self._timeout:g} s without an answer"
+                self.close()  # left running, it would disturb the others' times
         except (EOFError, ConnectionError):
             self._process.join()
             self.failure = f"its process ended with {self._process.exitcode}"

@@ -72,7 +72,8 @@ std::set<Value> find_views_read_across(const Graph& graph) {
     } else if (node.axis() + std::ssize(node.inputs) - 1 == std::ssize(shape)) {
       continue;  // the last axis is indexed too
     }
-    if ((reads[x] += places * elements({i}) / elements(x)) >= least_reads) found.insert(x);
+    reads[x] += places * elements({i}) / elements(x);
+    if (reads[x] >= least_reads) found.insert(x);
   }
   return found;
 }

@@ -41,6 +41,16 @@ def segmentation(name: str) -> Any:
     return Wrapper(network, lambda net, x: net(x)["out"])
 
 
+def unless_bare(make_mask: Callable[..., Any]) -> Callable[..., Any]:
+    """Other models of this process share the function, and keep their masks."""
+
+    def mask(config: Any, *arguments: Any, **options: Any) -> Any:
+        is_bare = getattr(config, "needs_no_mask", False)
+        return None if is_bare else make_mask(config, *arguments, **options)
+
+    return mask
+
+
 def transformer(kind: str, **sizes: Any) -> Any:
     """From its one input to its last hidden state. Of an encoder and a decoder, the first."""
     import transformers
@@ -49,7 +59,7 @@ def transformer(kind: str, **sizes: Any) -> Any:
     # The exporter wants shared heads repeated, and PyTorch is faster without that.
     vars(sdpa_attention)["use_gqa_in_sdpa"] = lambda *_, **__: not torch.onnx.is_in_onnx_export()
     config = transformers.AutoConfig.for_model(kind, **sizes)
-    config.use_cache = False
+    config.use_cache, config.needs_no_mask = False, True
     network = transformers.AutoModel.from_config(config)
     if config.is_encoder_decoder:
         network = network.get_encoder()
@@ -58,7 +68,7 @@ def transformer(kind: str, **sizes: Any) -> Any:
     if config._attn_implementation == "sdpa":
         modeling = vars(sys.modules[type(network).__module__])
         for name in {"create_bidirectional_mask", "create_causal_mask"} & modeling.keys():
-            modeling[name] = lambda *_, **__: None
+            modeling[name] = unless_bare(modeling[name])
     return Wrapper(network, lambda net, x: net(x).last_hidden_state)
 
 

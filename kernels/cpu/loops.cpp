@@ -157,22 +157,22 @@ Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane
 /// Looking up an index for each lane is the slowest way to load. It gives way to an axis on which
 /// all loads are whole vectors, even if the stores are then scattered.
 Axis choose_lane_axis(const Formula& formula) {
-  const Axis usual = formula.lane_axis();
+  Axis best = formula.lane_axis();
   const auto looks_up = [&](const auto& position) {
-    return formula.varies(formula.terms[position.second], usual.variable);
+    return formula.varies(formula.terms[position.second], best.variable);
   };
-  if (formula.sequential || std::ranges::none_of(formula.positions, looks_up)) return usual;
+  if (formula.sequential || std::ranges::none_of(formula.positions, looks_up)) return best;
   Formula loads = formula;
   loads.stores.clear();
-  const auto found =
-      std::find_if(formula.axes.rbegin(), formula.axes.rend(), [&](const Axis& axis) {
-        const auto runs_along = [&](const Term& term) {
-          return term.kind == Term::Kind::load && formula.is_contiguous(term.size, axis.variable);
-        };
-        return !axis.reduced && typical_value(axis.extent) >= 16 &&
-               loads.is_regular(axis.variable, 1) && std::ranges::any_of(formula.terms, runs_along);
-      });
-  return found == formula.axes.rend() ? usual : *found;
+  for (const Axis& axis : formula.axes_of(false)) {
+    const auto runs_along = [&](const Term& term) {
+      return term.kind == Term::Kind::load && formula.is_contiguous(term.size, axis.variable);
+    };
+    if (typical_value(axis.extent) >= 16 && loads.is_regular(axis.variable, 1) &&
+        std::ranges::any_of(formula.terms, runs_along))
+      best = axis;
+  }
+  return best;
 }
 
 }  // namespace
