@@ -1,6 +1,9 @@
 #include "backends/target.h"
 
+#include <algorithm>
 #include <charconv>
+
+#include "backends/cpu/processor.h"
 
 namespace turnout {
 
@@ -30,20 +33,32 @@ std::string_view Target::feature_for(DType dtype) const {
 
 Target cpu_target(std::string_view architecture, int threads) {
   Target target{Backend::cpu, std::string(architecture)};
-  if (architecture == "x86-64-v4" || architecture == "x86-64-v4+vnni") {
+  const std::string_view level = cpu::level_of(architecture);
+  if (level == "x86-64-v4") {
     target.features = {"avx2", "avx512"};
-    if (architecture.ends_with("vnni")) target.features.insert("vnni");
     target.limits = {.vector_bytes = 64, .vector_registers = 32};
-  } else if (architecture == "x86-64-v3") {
+  } else if (level == "x86-64-v3") {
     target.features = {"avx2"};
     target.limits = {.vector_bytes = 32, .vector_registers = 16};
-  } else if (architecture == "armv8-a") {
+  } else if (level == "armv8-a") {
     target.features = {"neon"};
     target.limits = {.vector_bytes = 16, .vector_registers = 32};
   } else {
     fail(ErrorCode::invalid_argument,
-         "'{}' is not a CPU architecture; expected x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a",
-         architecture);
+         "'{}' is not a CPU architecture; expected x86-64-v3, x86-64-v4 or armv8-a", architecture);
+  }
+  for (std::string_view rest = architecture.substr(level.size()); !rest.empty();) {
+    const std::string_view name = cpu::level_of(rest.substr(1));
+    std::vector<std::string_view> known;
+    for (const cpu::Extension& extension : cpu::extensions) {
+      if (target.has(extension.base)) known.push_back(extension.name);
+    }
+    if (std::ranges::count(known, name) == 0) {
+      fail(ErrorCode::invalid_argument, "'{}' is not an extension of {}; expected {}", name, level,
+           fmt::join(known, ", "));
+    }
+    target.features.emplace(name);
+    rest.remove_prefix(name.size() + 1);
   }
   target.limits.units = threads;
   // Two fused multiply-adds of f32 vectors a cycle, at 3 GHz.

@@ -85,7 +85,7 @@ struct Target {
   std::string_view feature_for(DType dtype) const;
 };
 
-/// `architecture` is x86-64-v3, x86-64-v4, x86-64-v4+vnni or armv8-a.
+/// `architecture` is x86-64-v3, x86-64-v4 or armv8-a, and any extensions, as in x86-64-v4+vnni.
 Target cpu_target(std::string_view architecture, int threads);
 /// What the GPU backends start from.
 Target gpu_target(Backend backend, std::string architecture, int units, double launch_seconds);

@@ -14,11 +14,12 @@ namespace {
 
 constexpr int64_t format_version = 1;
 
-constexpr auto layout_names = std::to_array<std::string_view>(
-    {"any", "strided", "contiguous", "panels", "columns", "matrices"});
+constexpr auto layout_names =
+    std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns",
+                                     "matrices", "interleaved", "groups_last"});
 constexpr auto group_kinds = std::to_array<std::string_view>(
-    {"map", "reduce", "scan", "scatter", "matmul", "conv", "attention", "sort", "fft", "cholesky",
-     "lu", "qr", "eigh", "eig", "svd", "triangular_solve"});
+    {"map", "reduce", "scan", "scatter", "matmul", "conv", "depthwise_conv", "attention", "sort",
+     "fft", "cholesky", "lu", "qr", "eigh", "eig", "svd", "triangular_solve"});
 constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "output_bytes",
                                                              "scalar_operations",
@@ -32,6 +33,7 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "spatial_rank",
                                                              "uneven_padding",
                                                              "odd_depth",
+                                                             "dot_steps",
                                                              "epsilon_f32",
                                                              "epsilon_f64",
                                                              "missing_types",
@@ -186,7 +188,10 @@ class Field {
 
 void read_types(const Field& types, Contract& contract) {
   const std::string& operation = contract.operation;
-  std::size_t arity = operation == "matmul" || operation == "conv" || operation == "cast" ? 2 : 1;
+  std::size_t arity = operation == "matmul" || operation == "conv" ||
+                              operation == "depthwise_conv" || operation == "cast"
+                          ? 2
+                          : 1;
   // A user's own operation lists each operand, and then its result.
   if (contract.user_kernel && operation.starts_with("custom.")) {
     for (const auto& [kind, value] : contract.user_kernel->arguments) {

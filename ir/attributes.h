@@ -60,7 +60,7 @@ struct For { Subgraph body; Size count; int64_t carried, sliced; bool reverse; T
 struct Derivative { Subgraph rule; Gives gives; int64_t results, arguments, saved; TURNOUT_FIELDS(rule, gives, results, arguments, saved) };
 struct Custom { std::string operation; TURNOUT_FIELDS(operation) };
 struct Fused { Subgraph body; TURNOUT_FIELDS(body) };
-struct Contiguize { std::optional<int64_t> panel; TURNOUT_FIELDS(panel) };
+struct Contiguize { std::optional<int64_t> panel, together; TURNOUT_FIELDS(panel, together) };
 struct Copy { std::string to; TURNOUT_FIELDS(to) };
 // clang-format on
 

@@ -283,12 +283,12 @@ Value GraphBuilder::conv(Value x, Value weights, const Sliding& sliding) {
   return add(Op::conv, {x, weights}, op::Conv{sliding});
 }
 
-Value GraphBuilder::made_even(Value x, int64_t axis) {
+Value GraphBuilder::rounded_up(Value x, int64_t axis, int64_t multiple) {
   const Size extent = shape(x)[normalize_axis(axis, rank(x))];
-  if (extent.divisible_by(2)) return x;
+  if (extent.divisible_by(multiple)) return x;
   const Shape none(rank(x), 0);
   Shape after = none;
-  after[normalize_axis(axis, rank(x))] = round_up(extent, 2) - extent;
+  after[normalize_axis(axis, rank(x))] = round_up(extent, multiple) - extent;
   return pad(x, none, after, identity_of(Op::add, dtype(x)));
 }
 
@@ -300,19 +300,22 @@ Value GraphBuilder::integer_matmul(Value a, Value b) {
   graph_.require({shape(a).back() - agreed.back(),
                   fmt::format("'{}': the contracted sizes differ: {{}} and {{}}", name_),
                   {shape(a).back(), agreed.back()}});
-  return matmul(made_even(reshape(a, agreed), -1), made_even(b, depth));
+  const int steps = dtype(a) == DType::u8 ? 4 : 2;
+  return matmul(rounded_up(reshape(a, agreed), -1, steps), rounded_up(b, depth, steps));
 }
 
 Value GraphBuilder::integer_conv(Value x, Value weights, const Sliding& sliding) {
-  if (rank(x) < 3 || rank(weights) < 4 || shape(weights)[rank(weights) - 2].divisible_by(2))
+  const int steps = dtype(x) == DType::u8 ? 4 : 2;
+  if (rank(x) < 3 || rank(weights) < 4 || is_depthwise(shape(weights)) ||
+      shape(weights)[rank(weights) - 2].divisible_by(steps))
     return conv(x, weights, sliding);
   Shape whole = shape(x);
   Shape grouped = whole;
   grouped.back() = shape(weights)[0];
   grouped.push_back(shape(weights)[rank(weights) - 2]);
-  x = made_even(reshape(x, grouped), -1);
+  x = rounded_up(reshape(x, grouped), -1, steps);
   whole.back() = shape(weights)[0] * shape(x).back();
-  return conv(reshape(x, whole), made_even(weights, -2), sliding);
+  return conv(reshape(x, whole), rounded_up(weights, -2, steps), sliding);
 }
 
 Value GraphBuilder::pool(Op combine, Value x, Shape window, const Sliding& sliding) {

@@ -79,8 +79,8 @@ class GraphBuilder {
   /// `x` is [batch, space..., channels] and `weights` is [groups, window..., inputs, outputs], the
   /// last two counted within a group.
   Value conv(Value x, Value weights, const Sliding& sliding);
-  /// `matmul` and `conv` of i16 by i8, with sums in i32. An odd depth is padded, since kernels take
-  /// two steps at once.
+  /// `matmul` and `conv` of i16 or u8 by i8, with sums in i32. The depth is padded to whole words
+  /// of the left operand, which kernels take at once.
   Value integer_matmul(Value a, Value b);
   Value integer_conv(Value x, Value weights, const Sliding& sliding);
   /// `x` is [batch, space..., channels]. `combine` is add or maximum; padding takes no part.
@@ -93,8 +93,8 @@ class GraphBuilder {
   Values broadcast_together(Values operands);
   /// `x` as a value that `known_sizes` can read.
   Value as_sizes(Value x, int64_t least, int depth);
-  /// With zeros up to an even size on `axis`.
-  Value made_even(Value x, int64_t axis);
+  /// With zeros up to a multiple on `axis`.
+  Value rounded_up(Value x, int64_t axis, int64_t multiple);
 
   Graph& graph_;
   std::string name_;
@@ -105,6 +105,10 @@ int64_t normalize_axis(int64_t axis, int64_t rank);
 /// The same for several, in ascending order.
 Extents normalize_axes(Extents axes, int64_t rank);
 Shape broadcast_shapes(Shape a, Shape b);
+/// Whether a convolution with weights of this shape has one input and one output in each group.
+inline bool is_depthwise(const Shape& weights) {
+  return weights.back() == 1 && weights.end()[-2] == 1;
+}
 /// The value that leaves any other unchanged under `combine`.
 Array identity_of(Op combine, DType dtype);
 

@@ -337,10 +337,11 @@ class Inference {
     return result;
   }
 
-  /// 16-bit by 8-bit integers, as quantized layers have them, give 32-bit sums. The weights of a
-  /// matmul may be stored more narrowly than the values that they meet.
+  /// The integers of quantized layers give 32-bit sums. The weights of a matmul may be stored more
+  /// narrowly than the values that they meet.
   DType product_type() const {
-    if (in(0).dtype == DType::i16 && in(1).dtype == DType::i8) return DType::i32;
+    if ((in(0).dtype == DType::i16 || in(0).dtype == DType::u8) && in(1).dtype == DType::i8)
+      return DType::i32;
     const bool is_narrower = is_quantized(in(1).dtype)
                                  ? compute_type(in(0).dtype) == DType::f32
                                  : in(0).dtype == DType::f32 && is_half(in(1).dtype);

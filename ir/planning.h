@@ -21,7 +21,7 @@ struct Planning {
   /// The other kernels of its device, those of other devices, and users' kernels for a composite
   /// that it is a part of.
   std::optional<Rejections> rejected, elsewhere, passed_over;
-  /// In a stored plan, which of its constants this stands for, and the width of that one's panels.
+  /// In a stored plan, which of its constants this stands for, and the fields of its `Panels`.
   std::optional<Extents> stored;
   std::optional<std::string> origins;  // in a dump, the user's nodes that it computes
   TURNOUT_FIELDS(device, kernel, nanoseconds, tile, in_place, rejected, elsewhere, passed_over,

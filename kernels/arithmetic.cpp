@@ -156,6 +156,16 @@ Register pick_lanes(const Register& a, const Register& b, const std::vector<int>
       {a, b});
 }
 
+std::pair<Register, Register> halves_of(const Register& vector) {
+  const int half = vector.lanes() / 2;
+  return {pick_lanes(vector, vector, numbers_from(0, half)),
+          pick_lanes(vector, vector, numbers_from(half, half))};
+}
+
+Register joined(const Register& low, const Register& high) {
+  return pick_lanes(low, high, numbers_from(0, 2 * low.lanes()));
+}
+
 Register lane_numbers(Builder& builder, DType dtype, int lanes) {
   const Type type{dtype, lanes};
   return builder.pure(
@@ -167,9 +177,8 @@ Register lane_numbers(Builder& builder, DType dtype, int lanes) {
 Register fold_lanes(Register vector,
                     const std::function<Register(const Register&, const Register&)>& combine) {
   while (vector.lanes() > 2) {
-    const int half = vector.lanes() / 2;
-    const Register low = pick_lanes(vector, vector, numbers_from(0, half));
-    vector = combine(low, pick_lanes(vector, vector, numbers_from(half, half)));
+    const auto [low, high] = halves_of(vector);
+    vector = combine(low, high);
   }
   if (vector.lanes() == 1) return vector;
   const Register first = extract(vector, 0);

@@ -55,6 +55,8 @@ Register extract(const Register& vector, int lane);
 Register assemble(const Registers& lanes);
 /// The lanes with these numbers, where those of `b` follow those of `a`.
 Register pick_lanes(const Register& a, const Register& b, const std::vector<int>& lanes);
+std::pair<Register, Register> halves_of(const Register& vector);
+Register joined(const Register& low, const Register& high);
 /// 0, 1, ... `lanes` - 1.
 Register lane_numbers(Builder& builder, DType dtype, int lanes);
 /// Combines the lanes pairwise.

@@ -276,10 +276,11 @@ Registers AttentionForm::scores(const Row& own, const Point& point, const Regist
     logit = logit - asking.slope * abs(convert(ahead, DType::f32));
   }
   const Element& added = operands_.at(bias);
+  const auto read_bias = [&] { return own.bias ? *own.bias : value_at(builder, added, point); };
   if (added.formula.terms[added.term].dtype == DType::boolean) {
-    if (!added.is_always(1)) logit = select(value_at(builder, added, point), logit, hidden);
+    if (!added.is_always(1)) logit = select(convert(read_bias(), DType::boolean), logit, hidden);
   } else {
-    const Register term = value_at(builder, added, point);
+    const Register term = read_bias();
     logit = sizes.strict ? logit + term : select(equal(term, -INFINITY), hidden, logit + term);
   }
   if (is_visible) logit = select(*is_visible, logit, hidden);

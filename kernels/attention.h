@@ -41,6 +41,7 @@ class AttentionForm {
     Point point;
     Range visible;
     Query query;
+    std::optional<Register> bias;  // at the column that is scored, if the schedule has read it
   };
 
   Point at_row(const Register& at_batch, const Register& at_row) const;
@@ -96,6 +97,7 @@ class AttentionForm {
     return is_positive(parts - 1) * parts * batches * rows * (mixed.width + 2) * 4;
   }
 
+  const Element& added() const { return operands_.at(Attention::bias); }
   bool mixes() const { return sizes.gives != Attention::Result::logsumexp; }
   bool has_companion() const { return results_.size() > 1; }
   /// Whether a mask or a window can hide a column that a tile reads.

@@ -163,6 +163,13 @@ Register Builder::divide_roughly(const Register& a, const Register& b) { return 
 
 Register Builder::divide(const Register& a, const Register& b) { return a / b; }
 
+Register Builder::look_up(const Pointer& table, const Register& codes) {
+  Registers found;
+  for (int lane = 0; lane < codes.lanes(); ++lane)
+    found.push_back(load(offset(table, convert(extract(codes, lane), address_type()))));
+  return assemble(found);
+}
+
 Register Builder::negate(const Register& x) {
   Register result = pure(x.type, fmt::format("arith.negf {} : {}", x, x.type), {x});
   negated_[result.name] = x;

@@ -82,6 +82,8 @@ class Builder {
   virtual void store(const Pointer& pointer, const Register& value) = 0;
   /// A load without side effects, of an element that no thread writes before reading it.
   virtual Register load_invariant(const Pointer& pointer) = 0;
+  /// For each lane of the i32 `codes`, that one of the 256 bytes of `table`.
+  virtual Register look_up(const Pointer& table, const Register& codes);
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
   /// `a / b` within Vulkan's 2.5 units in the last place, for operands of one width and a divisor
@@ -102,6 +104,10 @@ class Builder {
   }
   /// The bits of the nearest bf16, where the target has an instruction for it.
   virtual std::optional<Register> native_bf16(const Register& /*x*/) { return std::nullopt; }
+  /// The float `x` as an integer type, truncated and saturated, where the target has a short way.
+  virtual std::optional<Register> native_saturate(const Register& /*x*/, DType /*to*/) {
+    return std::nullopt;
+  }
   Register negate(const Register& x);
   /// The float that `x` is the negation of, or else `x`. Functions of -x and of x share work by it.
   Register before_negation(const Register& x) const;

@@ -168,6 +168,30 @@ Contraction Contraction::along_its_stores() const {
   return turned;
 }
 
+Contraction Contraction::with_taps_joined(const Request& request) const {
+  const Node& node = *find_contraction(request.body);
+  if (node.op != Op::conv || batches != 1 || request.layouts[1].panel == 0) return *this;
+  const Size run = window_of(request.body.type(node.inputs[1]).shape).back();
+  const Sliding& sliding = node.sliding();
+  const Shape& strides = request.layouts[0].strides;
+  if (run == 1 || sliding.dilations.back() != 1 || sliding.before.back() != 0 ||
+      sliding.after.back() != 0 || strides.end()[-2] != depth ||
+      (depth != 1 && strides.back() != 1) || !is_static({run, taps, depth})) {
+    return *this;
+  }
+  Contraction joined = *this;
+  joined.taps = floor_divide(taps, run);
+  joined.depth = depth * run;
+  joined.tap = index_variable("tap", joined.taps);
+  joined.step = index_variable("step", joined.depth);
+  const auto at_start_of_run = [&](const Size& size) {
+    return size.substitute(name_of(step), 0).substitute(name_of(tap), joined.tap * run);
+  };
+  joined.left_address = at_start_of_run(left_address) + joined.step;
+  for (Size& guard : joined.left_guards) guard = at_start_of_run(guard);
+  return joined;
+}
+
 bool Contraction::has_whole_columns() const {
   return taps == 1 && right_address.stride(name_of(step)) == Size(1);
 }

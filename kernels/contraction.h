@@ -34,6 +34,9 @@ struct Contraction : ContractionSizes {
   bool has_epilogue() const;
   /// The same work with rows and columns exchanged, if that makes it store along the columns.
   Contraction along_its_stores() const;
+  /// The same work with the last axis of a convolution's window as part of the depth, if its
+  /// elements lie in one run. The weights must be in panels.
+  Contraction with_taps_joined(const Request& request) const;
   /// Whether each column of a matmul's right operand lies together.
   bool has_whole_columns() const;
   /// Where an element lies in a dense product.

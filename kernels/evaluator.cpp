@@ -6,6 +6,7 @@
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/blocks.h"
+#include "kernels/codes.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/strided.h"
 #include "kernels/math/functions.h"
@@ -196,10 +197,14 @@ Register Evaluator::compute(const Term& term) {
     case Kind::size: return convert(every_lane(term.size, DType::i64), term.dtype);
     case Kind::inside: return holds(term.guards).value_or(builder_.integer(DType::boolean, 1));
     case Kind::load:
+      if (!term.operands.empty())
+        return builder_.look_up(builder_.buffer(term.slot, term.dtype),
+                                convert(value(term.operands[0]), DType::i32));
       return term.invariant ? invariant(term) : load(term.slot, term.dtype, term.size, term.guards);
     case Kind::position: return position(term);
     case Kind::narrowed: return value(term.operands[0]);
     case Kind::scalar: {
+      if (const std::optional<Register> quick = code_shortcut(*this, formula_, term)) return *quick;
       Registers operands;
       for (const int operand : term.operands) {
         const Term& source = formula_.terms[operand];
@@ -356,6 +361,10 @@ Register Evaluator::decode(int buffer, DType dtype, const Size& address, const S
   return assemble(values);
 }
 
+Register Evaluator::stored_value(const Store& store) {
+  return to_storage_of(formula_, store, value(store.term));
+}
+
 void Evaluator::store(const Store& store) {
   if (const std::optional<Register> valid = holds(store.guards)) {
     Evaluator guarded = *this;
@@ -368,7 +377,7 @@ void Evaluator::store(const Store& store) {
   }
   const Pointer base = builder_.buffer(store.buffer, storage_type(store.dtype));
   const int lanes = varies(store.address) ? point_.lanes : 1;
-  const Register stored = splat(to_storage_of(formula_, store, value(store.term)), lanes);
+  const Register stored = splat(stored_value(store), lanes);
   auto* cpu = dynamic_cast<CpuBuilder*>(&builder_);
   if (lanes > 1 && !formula_.is_contiguous(store.address, point_.lane)) {
     const Register mask = point_.mask.value_or(splat(builder_.integer(DType::boolean, 1), lanes));

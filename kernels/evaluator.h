@@ -27,10 +27,13 @@ class Evaluator {
   /// `known` has the terms that the schedule provides: reductions and products.
   Evaluator(Builder& builder, const Formula& formula, Point point, Known known = {});
 
+  Builder& builder() const { return builder_; }
   /// A scalar where all lanes agree.
   Register value(int term);
   /// Zero where a guard fails.
   Register load(int buffer, DType dtype, const Size& address, const Shape& guards);
+  /// What `store` writes.
+  Register stored_value(const Store& store);
   void store(const Store& store);
   std::optional<Register> holds(const Shape& guards);
 

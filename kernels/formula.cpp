@@ -38,7 +38,8 @@ Element Element::loaded(int buffer, DType dtype, const Size& address) {
 
 const Term* Element::plain_load() const {
   const Term& root = formula.terms[term];
-  return root.kind == Term::Kind::load && root.guards.empty() ? &root : nullptr;
+  return root.kind == Term::Kind::load && root.guards.empty() && root.operands.empty() ? &root
+                                                                                       : nullptr;
 }
 
 bool Element::is_always(double number) const {

@@ -10,7 +10,8 @@ struct Term {
     literal,   // `literal`
     size,      // the value of `size`
     inside,    // whether the guards hold
-    load,      // element `size` of buffer `slot`; anything where the guards fail
+    load,      // element `size` of buffer `slot`; anything where the guards fail.
+               // With an operand, that element of a table of 256 bytes
     position,  // an index, checked against `size` in check `slot`; it defines `variable`
     scalar,    // `op` on the operands
     narrowed,  // the f32 operand as a half type, which is rounded only if it is stored

@@ -45,6 +45,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "backends/cpu/processor.h"
 #include "backends/cuda/cuda_device.h"
 #include "base/process.h"
 
@@ -115,9 +116,8 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
   if (!found) fail(ErrorCode::internal, "{}", problem);
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  std::string processor =
-      arm ? "generic" : target.architecture.substr(0, target.architecture.find('+'));
-  std::string features = target.has("vnni") ? "+avx512vnni,+fast-dpwssd" : "";
+  std::string processor(arm ? "generic" : cpu::level_of(target.architecture));
+  std::string features;  // a CPU's kernel names its own extensions
   if (target.descriptor().code == CodeFormat::ptx) {
     const int capability = capability_of(target.architecture);
     processor = known_gpu(*found, triple, capability);

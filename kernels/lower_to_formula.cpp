@@ -8,6 +8,7 @@
 #include "ir/views.h"
 #include "kernels/formula.h"
 #include "kernels/representation.h"
+#include "passes/fusion_groups.h"
 
 namespace turnout::kernels {
 namespace {
@@ -254,6 +255,13 @@ class Lowering {
   }
 
   int gather(const Node& node, const Shape& index, const Shape& guards) {
+    const auto table = std::ranges::find(body_.inputs(), node.inputs[0]);
+    if (is_lookup(body_, node) && table != body_.inputs().end() && !carried_.contains(*table)) {
+      return add({.kind = Kind::load,
+                  .dtype = node.type().dtype,
+                  .operands = {element(node.inputs[1], index, guards)},
+                  .slot = static_cast<int>(table - body_.inputs().begin())});
+    }
     Shape valid = guards;
     const Shape source = picked(node, 1, index, valid);
     const int term = element(node.inputs[0], source, valid);

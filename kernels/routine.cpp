@@ -28,6 +28,8 @@ const Node* find_lone(const Graph& body) {
 constexpr auto entries = std::to_array<Entry>({
     {"cpu_loops", cpu_loops, false, nullptr},
     {"cpu_contraction", cpu_contraction, false, find_contraction},
+    {"cpu_dot_contraction", cpu_dot_contraction, false, find_contraction},
+    {"cpu_depthwise", cpu_depthwise, false, find_contraction},
     {"cpu_blocks", cpu_blocks, false, find_contraction},
     {"cpu_blocks_i8", cpu_blocks_i8, false, find_contraction},
     {"cpu_attention", cpu_attention, false, find_attention},
@@ -87,7 +89,7 @@ void add_by_size(Routine& routine, const Size& count, int64_t most,
 }
 
 int tile_shapes(std::string_view entry) {
-  if (entry == "cpu_contraction") return cpu_tile_shapes;
+  if (entry == "cpu_contraction" || entry == "cpu_dot_contraction") return cpu_tile_shapes;
   if (entry == "gpu_matrix_contraction" || entry == "gpu_matrix_columns") return matrix_tile_shapes;
   if (entry.starts_with("cublaslt") || entry == "cudnn_conv") return library_algorithms;
   return entry == "gpu_contraction" ? gpu_tile_shapes : 1;

@@ -8,12 +8,20 @@
 
 namespace turnout::kernels {
 
+/// A right operand that is cut along its last axis, with each piece contiguous.
+struct Panels {
+  int64_t width = 0;     // 0 where the operand is not packed
+  int64_t together = 1;  // steps of the depth that lie side by side
+  auto operator<=>(const Panels&) const = default;
+};
+
 /// Where the elements of a contraction's operand lie in its buffer.
 struct OperandLayout {
   Shape strides;
   Size offset;
   Size extent;        // the elements in the buffer
   int64_t panel = 0;  // if not 0, the operand is packed in panels this wide and has no strides
+  int64_t together = 1;
 };
 
 /// A fused group to generate code for.
@@ -56,6 +64,7 @@ struct Launch {
   bool is_alternative = false;
   KernelTraits traits;
   std::shared_ptr<const LibraryArguments> call;  // of a library, whose `arguments` are its buffers
+  std::set<std::string> features;                // the extensions of a CPU that it uses
 };
 
 struct IndexCheck {
@@ -86,8 +95,10 @@ int tile_shapes(std::string_view entry);
 /// The width of the panels in which kernels for `target` read a right operand of this type.
 int64_t panel_width(const Target& target, const TensorType& right);
 
-/// How many steps of the depth lie side by side in a panel, so that one instruction takes them all.
-inline int panel_interleave(DType dtype) { return dtype == DType::i8 ? 2 : 1; }
+/// How many steps of the depth one instruction of `target` takes, for operands of these types.
+int dot_steps(const Target& target, DType left, DType right);
+/// Whether that instruction is the processor's own for u8 by i8.
+bool multiplies_bytes(const Target& target);
 
 /// The rows up to which a GPU multiplies by each column on its own, instead of in tiles.
 constexpr int64_t few_rows = 4;

@@ -48,6 +48,7 @@ Register integer_power(const Register& base, const Register& exponent) {
 
 Register saturate(const Register& value, DType to) {
   Builder& builder = *value.builder;
+  if (const std::optional<Register> native = builder.native_saturate(value, to)) return *native;
   const double limit = std::ldexp(1.0, (8 * byte_width(to)) - (is_signed(to) ? 1 : 0));
   const double lowest = is_signed(to) ? -limit : 0;
   const Register raised =

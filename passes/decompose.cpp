@@ -48,7 +48,7 @@ Value windows(GraphBuilder& b, const Node& node, const Shape& window, Op combine
     return padding;
   };
   const Value padded = b.pad(node.inputs[0], on_all_axes(before), on_all_axes(after),
-                             identity_of(combine, node.type().dtype));
+                             identity_of(combine, b.dtype(node.inputs[0])));
   const Value view =
       b.add(Op::window, {padded},
             op::Window{axis_range(1, std::ssize(window)), window, strides, dilations});
@@ -68,11 +68,12 @@ Value pool(GraphBuilder& b, const Node& node) {
 /// With one channel a group there is no matrix to tile, and vectors do better across the channels.
 std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
   const Shape weights = b.shape(node.inputs[1]);
-  if (weights.back() != 1 || weights[weights.size() - 2] != 1 || !is_float(node.type().dtype))
-    return std::nullopt;
+  if (!is_depthwise(weights)) return std::nullopt;
+  const DType dtype = node.type().dtype;
   const Value taps = b.move_axis(b.squeeze(node.inputs[1], {-2, -1}), 0, -1);
   const Value elements = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
-  const Value sums = reduce_windows(b, node, Op::add, b.apply(Op::multiply, {elements, taps}));
+  const Value products = b.apply(Op::multiply, {b.cast(elements, dtype), b.cast(taps, dtype)});
+  const Value sums = reduce_windows(b, node, Op::add, products);
   return b.reshape(sums, node.type().shape);  // the input may spell its channels as a symbol
 }
 
@@ -109,6 +110,11 @@ Value complex_product(GraphBuilder& b, Value x, const Extents& axes) {
   return x;
 }
 
+std::optional<Values> spelled(GraphBuilder& builder, const Node& node, int /*position*/) {
+  const std::optional<Value> value = spell_out(builder, node);
+  return value ? std::optional(Values{*value}) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
@@ -140,11 +146,26 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   }
 }
 
+bool is_compact_depthwise(const Graph& graph, const Node& node) {
+  constexpr int64_t least_channels = 8, widest = 32;
+  if (node.op != Op::conv || node.type().rank() > 4) return false;
+  const Shape& weights = graph.type(node.inputs[1]).shape;
+  const Sliding& sliding = node.sliding();
+  for (std::size_t axis = 0; axis < sliding.strides.size(); ++axis) {
+    const Shape numbers = {weights[axis + 1], sliding.dilations[axis], sliding.strides[axis]};
+    if (!is_static(numbers) || ((numbers[0] - 1) * numbers[1] + numbers[2]).value() > widest)
+      return false;
+  }
+  return is_depthwise(weights) && provably_at_most(least_channels, weights.front());
+}
+
 Graph decompose(const Graph& graph) {
-  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
-    if (const std::optional<Value> spelled = spell_out(builder, node)) return Values{*spelled};
-    return std::nullopt;
+  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int position) {
+    return is_compact_depthwise(builder.graph(), node) ? std::nullopt
+                                                       : spelled(builder, node, position);
   });
 }
+
+Graph decompose_fully(const Graph& graph) { return rewrite(graph, spelled); }
 
 }  // namespace turnout

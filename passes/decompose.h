@@ -8,4 +8,8 @@ namespace turnout {
 /// composite its derivative where it has no rule of its own.
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node);
 
+/// Whether it is a depthwise convolution that `decompose` leaves to the planner: one of many
+/// channels, with a small fixed window on one or two axes.
+bool is_compact_depthwise(const Graph& graph, const Node& node);
+
 }  // namespace turnout

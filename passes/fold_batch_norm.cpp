@@ -1,37 +1,14 @@
 // Inference-time batch norm is x * scale + shift with a constant for each channel, so
 // (contraction(x, w) + bias) * scale + shift becomes contraction(x, w * scale) + one bias.
 #include <algorithm>
-#include <cmath>
 
 #include "ir/constants.h"
 #include "ir/rewrite.h"
-#include "ir/views.h"
+#include "passes/channels.h"
 #include "passes/passes.h"
 
 namespace turnout {
 namespace {
-
-using Channels = std::vector<double>;
-
-/// The numbers of a finite constant that varies only along the last axis.
-std::optional<Channels> per_channel(const Graph& graph, Value value) {
-  const Node& base = graph.node(view_base(graph, value));
-  const Shape& shape = graph.type(value).shape;
-  if (base.op != Op::constant || shape.empty() || !shape.back().is_constant()) return std::nullopt;
-  const std::optional<StridedView> view = strided_view(graph, value);
-  if (!view || !view->offset.is_constant() || !view->strides.back().is_constant() ||
-      std::any_of(view->strides.begin(), view->strides.end() - 1,
-                  [](const Size& s) { return s != 0; })) {
-    return std::nullopt;
-  }
-  Channels numbers;
-  for (int64_t i = 0; i < shape.back().value(); ++i) {
-    numbers.push_back(
-        base.as<op::Constant>().value.real((view->offset + view->strides.back() * i).value()));
-    if (!std::isfinite(numbers.back())) return std::nullopt;
-  }
-  return numbers;
-}
 
 /// contraction(x, weights * scale) + bias, not yet added to the graph.
 struct Affine {

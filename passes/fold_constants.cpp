@@ -17,7 +17,8 @@ int64_t most_elements(const Graph& graph, const Node& node) {
     const Node& base = graph.node(view_base(graph, input));
     if (base.op == Op::constant) stored += element_count(base.type().shape);
   }
-  return std::max(stored.value(), modest);
+  // Weights are padded to what a kernel takes at once.
+  return std::max(stored.value() + (node.op == Op::pad ? stored.value() / 4 : 0), modest);
 }
 
 /// A small rearranged constant is laid out anew, so that its kernel reads it in order. Large ones

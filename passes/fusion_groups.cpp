@@ -34,7 +34,7 @@ struct Use {
   bool operator==(const Use&) const = default;
 };
 
-/// How a value follows element by element from one of a half type, beside broadcasts.
+/// How a value follows element by element from one of halves or bytes, beside broadcasts.
 struct Widening {
   Value half;  // none if there is no such way
   int cost = 0;
@@ -46,13 +46,18 @@ struct LoopNest {
   std::size_t generated = 0;  // how many members are arithmetic that reads no array
 };
 
+/// Whether the cast `node` widens halves or bytes.
+bool widens(const Graph& graph, const Node& node) {
+  const DType from = graph.type(node.inputs[0]).dtype;
+  return (is_half(from) || from == DType::u8 || from == DType::i8) &&
+         node.type().dtype == DType::f32;
+}
+
 /// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
-/// Halves are widened in the same way.
+/// Halves and bytes are widened in the same way.
 bool is_free_to_repeat(const Graph& graph, const Node& node) {
-  if (node.op == Op::cast) {
-    const DType from = graph.type(node.inputs[0]).dtype;
-    return is_quantized(from) || (is_half(from) && node.type().dtype == DType::f32);
-  }
+  if (node.op == Op::cast)
+    return is_quantized(graph.type(node.inputs[0]).dtype) || widens(graph, node);
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
 }
 
@@ -179,7 +184,7 @@ class Grouper {
 
   Widening find_widening(const Node& node) const {
     if (!is_scalar(node.op) || node.type().dtype != DType::f32) return {};
-    if (node.op == Op::cast && is_half(graph_.type(node.inputs[0]).dtype)) return {node.inputs[0]};
+    if (node.op == Op::cast && widens(graph_, node)) return {node.inputs[0]};
     Widening found{.cost = info(node.op).cost};
     for (const Value input : std::set(node.inputs.begin(), node.inputs.end())) {
       if (graph_.node(input).op == Op::broadcast) continue;
@@ -339,6 +344,15 @@ class Grouper {
            typical_elements(graph_.nodes()[reduction].type().shape) > 1024;
   }
 
+  /// Whether it is a byte that follows element by element from a product.
+  bool ends_in_codes(int position) const {
+    const Node* node = &graph_.nodes()[position];
+    if (node->op != Op::cast || node->type().dtype != DType::u8) return false;
+    for (int steps = 0; is_scalar(node->op) && steps < 16; ++steps)
+      node = &graph_.node(node->inputs[0]);
+    return is_contraction(node->op) && node->type().dtype == DType::i32;
+  }
+
   const Use* joinable_use(int position, const std::vector<Use>& uses) const {
     const Use& use = *std::ranges::min_element(uses, {}, &Use::when);
     if (use.group == outside || std::ranges::count(uses, use.when, &Use::when) > 1) return nullptr;
@@ -349,6 +363,8 @@ class Grouper {
         is_wide_concat(node))
       return nullptr;
     if (reads_scatter_target(node, use)) return nullptr;
+    // A second product of integers stores its codes, which are a quarter of its sums.
+    if (group.contraction >= 0 && ends_in_codes(position)) return nullptr;
     if (use.detour != 0) {
       const bool simple = uses.size() == 1 && node.op != Op::reduce && !is_contraction(node.op);
       return simple && !use.repeats ? &use : nullptr;
@@ -392,6 +408,9 @@ class Grouper {
     } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
       // A widened bias is read as it is at each element, and must not keep a product out.
       if (use.detour == 0 && !is_free_to_repeat(graph_, node)) note_row(node, use);
+    } else if (is_lookup(graph_, node)) {
+      add_use(node.inputs[0], detour(use, true));
+      return add_use(node.inputs[1], use);
     } else if (node.op == Op::scatter && use_counts_[node.inputs[0].node] == 1) {
       // Each update is read once, and cannot depend on what it overwrites.
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
@@ -477,6 +496,15 @@ class Grouper {
 };
 
 }  // namespace
+
+bool is_lookup(const Graph& graph, const Node& node) {
+  if (node.op != Op::gather || node.inputs.size() != 2) return false;
+  const auto& [dtype, shape] = graph.type(node.inputs[0]);
+  const Node& index = graph.node(node.inputs[1]);
+  return is_integer(dtype) && byte_width(dtype) == 1 && shape == Shape{256} &&
+         index.op == Op::cast && byte_width(index.type().dtype) > 1 &&
+         graph.type(index.inputs[0]).dtype == DType::u8;
+}
 
 std::vector<FusionGroup> find_fusion_groups(const Graph& graph) { return Grouper(graph).run(); }
 

@@ -24,6 +24,8 @@ Graph lower_loops(const Graph& graph);
 /// replaces an `if` whose condition is known by its branch.
 Graph enter_subgraphs(const Graph& graph);
 
+/// Dequantizes constant 8-bit weights, for which `fold_constants` would take seconds.
+Graph expand_weights(const Graph& graph);
 /// Computes what depends only on constants and sizes.
 Graph fold_constants(const Graph& graph);
 Graph eliminate_common_subexpressions(const Graph& graph);
@@ -40,10 +42,14 @@ Graph widen_sums(const Graph& graph);
 /// Removes operations that do nothing, and moves views past the operations that follow them, where
 /// they cancel. That keeps a convolutional network channels-last from end to end.
 Graph simplify(const Graph& graph);
+/// Spells a group norm of an image with its channels last so that it reads them in that order.
+Graph spell_group_norms(const Graph& graph);
 /// Moves a constant scale for each channel into the weights before it, and joins the biases.
 Graph fold_batch_norm(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);
+/// The same, with every depthwise convolution too.
+Graph decompose_fully(const Graph& graph);
 /// Reduces or scans a few long rows in stages, so that the first has work for every thread.
 Graph split_reductions(const Graph& graph);
 /// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot

@@ -193,7 +193,8 @@ class Simplifier {
       if (shape(shared) != expected) return {};
       return remake(node, {node.inputs[0], make(Op::reshape, {shared}, matrix)}, node.type().shape);
     }
-    if (node.op != Op::conv || op_of(node.inputs[0]) != Op::pad) return {};
+    if (node.op != Op::conv) return {};
+    if (op_of(node.inputs[0]) != Op::pad) return trim_window(node);
     const Node pad = at(node.inputs[0]);
     const auto& [before, after, value] = pad.as<op::Pad>();
     if (value.real(0) != 0) return {};
@@ -205,6 +206,36 @@ class Simplifier {
       for (std::size_t i = 0; i < own.size(); ++i) own[i] += extra[i + 1];
     }
     return remake(conv, {pad.inputs[0], node.inputs[1]}, node.type().shape);
+  }
+
+  /// Drops the taps of a window that meet only padding, as those of a wide dilation do on a small
+  /// image. Their weights must be finite, since any other would make NaN of the zeros.
+  Match trim_window(Node conv) {
+    auto& [strides, dilations, before, after] = conv.as<op::Conv>().sliding;
+    Shape window = shape(conv.inputs[1]);
+    Shape starts(window.size(), 0);
+    if (!is_constant(graph_, conv.inputs[1])) return {};
+    for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+      const Size span = (conv.type().shape[axis + 1] - 1) * strides[axis];
+      Size& taps = window[axis + 1];
+      for (; taps.value() > 1 && provably_at_most(max(span + 1, dilations[axis]), before[axis]);
+           taps -= 1) {
+        before[axis] -= dilations[axis];
+        starts[axis + 1] += 1;
+      }
+      for (; taps.value() > 1 &&
+             provably_at_most(max(span + strides[axis], dilations[axis]), after[axis]);
+           taps -= 1)
+        after[axis] -= dilations[axis];
+    }
+    if (window == shape(conv.inputs[1])) return {};
+    const Array& weights = graph_.node(view_base(graph_, conv.inputs[1])).as<op::Constant>().value;
+    for (int64_t i = 0, count = weights.size(); i < count; ++i) {
+      if (!std::isfinite(weights.real(i))) return {};
+    }
+    const Value kept =
+        make(Op::slice, {conv.inputs[1]}, window, op::Slice{starts, Shape(window.size(), 1)});
+    return remake(conv, {conv.inputs[0], kept}, conv.type().shape);
   }
 
   /// Computes before broadcasting, where all operands repeat along an axis.

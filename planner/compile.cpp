@@ -84,8 +84,8 @@ Compilation compile(Graph graph, std::span<const Destination> candidates,
     if (options.outlines) draft.plan.outlines.push_back(Bytes::copy_of(outline_of(route, draft)));
   }
   std::vector<Packing> packings;
-  for (const auto& [source, value, panel] : draft.constants)
-    packings.emplace_back(*source, value, panel);
+  for (const auto& [source, value, panels] : draft.constants)
+    packings.emplace_back(*source, value, panels);
   routed.routes.clear();  // they hold every weight
   draft.plan.constants = pack_constants(std::move(packings));
   lap("packing constants");

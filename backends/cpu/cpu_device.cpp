@@ -14,7 +14,7 @@
 namespace turnout::cpu {
 namespace {
 
-std::string_view host_architecture() { return architecture_with(instruction_sets()); }
+std::string host_architecture() { return architecture_with(instruction_sets()); }
 
 struct OwnedMemory : Memory {
   explicit OwnedMemory(int64_t size) : bytes(Bytes::allocate(size)) { point_to(bytes); }

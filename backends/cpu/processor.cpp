@@ -2,6 +2,9 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#elif defined(__aarch64__)
+#include <asm/hwcap.h>
+#include <sys/auxv.h>
 #endif
 
 #include <algorithm>
@@ -14,10 +17,10 @@ namespace turnout::cpu {
 
 InstructionSets instruction_sets() {
   InstructionSets present;
-#ifdef __x86_64__
   const auto note = [&](const char* name, bool is_present) {
     if (is_present) present.insert(name);
   };
+#ifdef __x86_64__
   // The builtin also asks whether the system saves the registers.
   note("avx2", __builtin_cpu_supports("avx2"));
   note("fma", __builtin_cpu_supports("fma"));
@@ -37,17 +40,34 @@ InstructionSets instruction_sets() {
   };
   static const unsigned basic = flags_of(1);  // a virtual machine takes long to answer
   static const unsigned extended = flags_of(0x80000001);
+  static const unsigned newer = [] {
+    unsigned ignored = 0;
+    unsigned flags = 0;
+    return __get_cpuid_count(7, 1, &flags, &ignored, &ignored, &ignored) != 0 ? flags : 0;
+  }();
+  note("avx_vnni", (newer & bit_AVXVNNI) != 0);
+  note("avx512_bf16", (newer & bit_AVX512BF16) != 0);
   note("f16c", (basic & bit_F16C) != 0);
   note("movbe", (basic & bit_MOVBE) != 0);
   note("abm", (extended & bit_LZCNT) != 0);
 #elif defined(__aarch64__)
-  present.insert("asimd");
+  note("asimd", true);
+  note("asimddp", (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0);
+  note("i8mm", (getauxval(AT_HWCAP2) & HWCAP2_I8MM) != 0);
 #endif
   return present;
 }
 
-std::string_view architecture_with(const InstructionSets& present) {
-  if (present.contains("asimd")) return "armv8-a";
+std::string architecture_with(const InstructionSets& present) {
+  const auto extended = [&](std::string level) {
+    for (const Extension& extension : extensions) {
+      if (present.contains(extension.instruction_set) &&
+          (extension.base != "avx512" || level.starts_with("x86-64-v4")))
+        level += fmt::format("+{}", extension.name);
+    }
+    return level;
+  };
+  if (present.contains("asimd")) return extended("armv8-a");
   // LLVM uses all of x86-64-v3, and a virtual machine may hide any part.
   for (const char* name : {"avx2", "fma", "f16c", "bmi1", "bmi2", "movbe", "abm"}) {
     if (!present.contains(name)) {
@@ -56,8 +76,7 @@ std::string_view architecture_with(const InstructionSets& present) {
     }
   }
   const InstructionSets v4 = {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"};
-  if (!std::ranges::includes(present, v4)) return "x86-64-v3";
-  return present.contains("avx512_vnni") ? "x86-64-v4+vnni" : "x86-64-v4";
+  return extended(std::ranges::includes(present, v4) ? "x86-64-v4" : "x86-64-v3");
 }
 
 std::pair<std::string, std::string> vendor_and_model(std::istream& facts) {

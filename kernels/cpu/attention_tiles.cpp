@@ -1,8 +1,11 @@
 // A task is a tile of rows, one in each lane. A softmax then needs nothing from other lanes, and
 // the columns' vectors are read where they lie, one broadcast element at a time.
 
+#include <algorithm>
+
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/attention.h"
+#include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/schedules.h"
 
@@ -10,7 +13,12 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int block_columns = 96;  // whose scores are in cache together
-constexpr int tile_height = 6;     // the columns, or the features, that registers hold at once
+
+/// Two bf16 as one word, from the high halves of `first` and `second`.
+Register paired(const Register& first, const Register& second) {
+  const Register low = bitcast(first, DType::u32) >> 16;
+  return bitcast(low | (bitcast(second, DType::u32) & like(low, 0xffff0000)), DType::f32);
+}
 
 class RowTiles {
  public:
@@ -19,7 +27,8 @@ class RowTiles {
         builder_(target),
         lanes_(builder_.native_lanes(DType::f32)),
         vectors_(static_cast<int>(std::clamp<int64_t>(((form.rows.bounds().high - 1) / lanes_) + 1,
-                                                      1, target.limits.vector_registers / 8))) {}
+                                                      1, target.limits.vector_registers / 8))),
+        dot_(find_dot_product(target, form.sizes.dtype, form.sizes.dtype)) {}
 
   Launch generate() {
     const std::vector<Axis> axes = {{"batch", f_.batches},
@@ -29,18 +38,38 @@ class RowTiles {
                              const Variables at = Point{}.at(axes, task).variables;
                              batch_ = at.at("batch");
                              first_row_ = at.at("tile") * tile_rows();
-                             emit_task();
+                             emit_tasks();
                            });
   }
 
  private:
+  /// A last tile that needs fewer vectors has code of its own.
+  void emit_tasks() {
+    const Size rest = modulo(f_.rows, tile_rows());
+    const auto with_vectors = [&](int64_t count) {
+      return [this, count] {
+        vectors_ = static_cast<int>(count);
+        return builder_.in_this_scope([&] {
+          emit_task();
+          return Registers{};
+        });
+      };
+    };
+    if (!rest.is_constant() || rest == 0 || rest.value() > tile_rows() - lanes_) return emit_task();
+    const Register is_whole = first_row_ < number(f_.rows - rest);
+    builder_.if_else(is_whole, with_vectors(vectors_),
+                     with_vectors(ceil_divide(rest, lanes_).value()));
+  }
+
+  /// The columns, or the features, that registers hold at once.
+  int tile_height() const { return 8 * vectors_ < builder_.vector_registers() ? 8 : 6; }
   int tile_rows() const { return vectors_ * lanes_; }
   Register number(const Size& size) { return builder_.size(size); }
   Register filled(double value) { return splat(builder_.real(DType::f32, value), lanes_); }
 
   /// Lines of one value for each row of the tile.
   Pointer allocate(int64_t lines) {
-    return builder_.allocate_on_stack(DType::f32, (lines + lanes_ + tile_height) * tile_rows());
+    return builder_.allocate_on_stack(DType::f32, (lines + lanes_ + tile_height()) * tile_rows());
   }
   Pointer place(const Pointer& lines, const Register& line, int below, int vector) {
     return builder_.offset(builder_.offset(lines, line * tile_rows()),
@@ -90,7 +119,92 @@ class RowTiles {
     return lines;
   }
 
+  /// Null unless two features of the columns' vectors are one word in memory.
+  const DotProduct* dot_for(const AttentionForm::Product& product) const {
+    const Term* load = product.of_column.element.plain_load();
+    const bool lie_in_pairs = load && load->dtype == DType::bf16 &&
+                              product.of_column.width % 2 == 0 &&
+                              load->size.stride(name_of(f_.feature)) == Size(1);
+    return lie_in_pairs ? dot_ : nullptr;
+  }
+  /// The weights of a softmax lose nothing that matters by being rounded. Those of a gradient
+  /// cancel.
+  bool mixes_pairs() const { return dot_ && f_.mixes() && !f_.sizes.is_gradient(); }
+
+  /// Line i of `to` gets lines 2i and 2i + 1 of `from`, rounded, and 0 from `count` on.
+  void pair_lines(const Pointer& from, const Register& count, const Pointer& to) {
+    builder_.for_each(number(0), count, 2, [&](const Register& line) {
+      for (int v = 0; v < vectors_; ++v) {
+        const auto rounded = [&](int below) {
+          const Register bits =
+              builder_.load({place(from, line, below, v).address, DType::u32}, lanes_);
+          return bitcast(bits + 0x8000, DType::f32);
+        };
+        const Register first = rounded(0);
+        builder_.store(place(to, line >> 1, 0, v),
+                       paired(first, select(line + 1 < count, rounded(1), filled(0))));
+      }
+    });
+  }
+
+  /// Whether the lanes would have to gather the bias.
+  bool turns_bias() const {
+    const Formula& formula = f_.added().formula;
+    return std::ranges::any_of(formula.terms, [&](const Term& term) {
+      return term.size.depends_on(name_of(f_.row)) && term.size.depends_on(name_of(f_.column)) &&
+             !formula.is_contiguous(term.size, name_of(f_.row));
+    });
+  }
+
+  void stage_bias(const Register& first, const Register& count) {
+    builder_.for_each(number(0), number(tile_rows()), lanes_, [&](const Register& within) {
+      builder_.for_each(number(0), count, lanes_, [&](const Register& column) {
+        Registers square;
+        for (int i = 0; i < lanes_; ++i) {
+          const Point row =
+              f_.at_row(batch_, minimum(first_row_ + within + i, number(f_.rows - 1)));
+          const Point columns =
+              along(f_.at_column(row, first + column), f_.column, lanes_, first + count);
+          square.push_back(convert(value_at(builder_, f_.added(), columns), DType::f32));
+        }
+        square = transpose(square);
+        for (int i = 0; i < lanes_; ++i)
+          builder_.store(builder_.offset(place(biases_, column, i, 0), within), square[i]);
+      });
+    });
+  }
+
+  int64_t pitch_of_pairs() const {
+    return round_up(f_.mixed.width + tile_height(), lanes_).value();
+  }
+
+  /// The mixed vectors, with each two columns side by side.
+  void stage_pairs(const Register& first, const Register& count) {
+    const int64_t width = f_.mixed.width;
+    builder_.for_each(number(0), count, 2, [&](const Register& column) {
+      builder_.for_each(number(0), number(width), lanes_, [&](const Register& feature) {
+        const auto read = [&](const Register& at) {
+          const Point point =
+              f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), first + at), feature);
+          return splat(
+              value_at(builder_, f_.mixed.element,
+                       along(point, f_.feature, lanes_,
+                             width % lanes_ == 0 ? std::nullopt : std::optional(number(width)))),
+              lanes_);
+        };
+        const Register second =
+            select(column + 1 < count, read(minimum(column + 1, count - 1)), filled(0));
+        builder_.store(
+            builder_.offset(mixed_pairs_, (column >> 1) * number(pitch_of_pairs()) + feature),
+            paired(read(column), second));
+      });
+    });
+  }
+
   void emit_task() {
+    rows_.clear();
+    operands_.clear();
+    scores_.clear();
     for (int v = 0; v < vectors_; ++v) {
       const Point first = f_.at_row(batch_, first_row_ + (v * lanes_));
       const bool is_whole = f_.rows.divisible_by(tile_rows());
@@ -101,10 +215,17 @@ class RowTiles {
     }
     for (const AttentionForm::Product& product : f_.products) {
       operands_.push_back(transposed(product.of_row));
+      if (dot_for(product))
+        pair_lines(operands_.back(), number(product.of_row.width), operands_.back());
       scores_.push_back(allocate(block_columns));
     }
+    if (turns_bias()) biases_ = allocate(block_columns);
+    if (mixes_pairs()) {
+      weight_pairs_ = allocate(block_columns / 2);
+      mixed_pairs_ = builder_.allocate_on_stack(DType::f32, block_columns / 2 * pitch_of_pairs());
+    }
     sums_ = allocate(f_.mixed.width);
-    clear(sums_, f_.mixed.width + tile_height);
+    clear(sums_, f_.mixed.width + tile_height());
 
     const AttentionForm::Range seen =
         f_.seen_by_any(batch_, first_row_, minimum(first_row_ + tile_rows(), number(f_.rows)) - 1);
@@ -123,6 +244,7 @@ class RowTiles {
 
   Registers emit_block(const Register& first, const Register& count, const Registers& state) {
     for (std::size_t i = 0; i < f_.products.size(); ++i) multiply(i, first, count);
+    if (turns_bias()) stage_bias(first, count);
     const Registers tops = score(first, count, {state.begin(), state.begin() + vectors_});
     Registers fades(vectors_, filled(1));
     Registers next = tops;
@@ -139,20 +261,25 @@ class RowTiles {
     return next;
   }
 
-  /// For each of `tile_height` lines, the sum over `count` steps of `lines` times `element`.
+  /// For each of `tile_height()` lines, the sum over `count` steps of `lines` times `element`.
   Registers sum_products(const Pointer& lines, const Register& count, int unrolled,
+                         const DotProduct* dot,
                          const std::function<Register(int line, const Register& step)>& element) {
+    builder_.free_vector_registers();
     return builder_.loop(
-        number(0), count, unrolled, Registers(tile_height * vectors_, filled(0)),
+        number(0), count, unrolled, Registers(tile_height() * vectors_, filled(0)),
         [&](const Register& step, Registers sums) {
           for (int extra = 0; extra < unrolled; ++extra) {
             Registers factors;
             for (int v = 0; v < vectors_; ++v)
               factors.push_back(builder_.load(place(lines, step, extra, v), lanes_));
-            for (int line = 0; line < tile_height; ++line) {
+            for (int line = 0; line < tile_height(); ++line) {
               const Register other = element(line, step + extra);
-              for (int v = 0; v < vectors_; ++v)
-                sums[(line * vectors_) + v] = fma(other, factors[v], sums[(line * vectors_) + v]);
+              for (int v = 0; v < vectors_; ++v) {
+                Register& sum = sums[(line * vectors_) + v];
+                sum =
+                    dot ? dot->add(builder_, sum, other, factors[v]) : fma(other, factors[v], sum);
+              }
             }
           }
           return sums;
@@ -165,13 +292,25 @@ class RowTiles {
                     f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), column), feature));
   }
 
+  Register pair_of(const AttentionForm::Vectors& vectors, const Register& column,
+                   const Register& feature) {
+    const Term& load = *vectors.element.plain_load();
+    const Point point = f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), column), feature);
+    const Pointer first = builder_.offset(builder_.buffer(load.slot, DType::u16),
+                                          builder_.size(load.size, point.variables));
+    return builder_.load({first.address, DType::f32});
+  }
+
   void multiply(std::size_t product, const Register& first, const Register& count) {
     const AttentionForm::Vectors& vectors = f_.products[product].of_column;
-    builder_.for_each(number(0), count, tile_height, [&](const Register& within) {
+    const DotProduct* dot = dot_for(f_.products[product]);
+    const int64_t steps = dot ? vectors.width / 2 : vectors.width;
+    builder_.for_each(number(0), count, tile_height(), [&](const Register& within) {
       const Registers sums = sum_products(
-          operands_[product], number(vectors.width), vectors.width % 2 == 0 ? 2 : 1,
-          [&](int line, const Register& feature) {
-            return element_of(vectors, first + minimum(within + line, count - 1), feature);
+          operands_[product], number(steps), steps % 2 == 0 ? 2 : 1, dot,
+          [&](int line, const Register& step) {
+            const Register column = first + minimum(within + line, count - 1);
+            return dot ? pair_of(vectors, column, step * 2) : element_of(vectors, column, step);
           });
       for (int i = 0; i < std::ssize(sums); ++i)
         builder_.store(place(scores_[product], within, i / vectors_, i % vectors_), sums[i]);
@@ -186,8 +325,10 @@ class RowTiles {
         for (const Pointer& scores : scores_)
           sums.push_back(builder_.load(place(scores, within, 0, v), lanes_));
         const Register column = first + within;
-        const Register value = f_.score(rows_[v], f_.at_column(rows_[v].point, column), sums,
-                                        rows_[v].visible.holds(convert(column, DType::i32)));
+        AttentionForm::Row row = rows_[v];
+        if (turns_bias()) row.bias = builder_.load(place(biases_, within, 0, v), lanes_);
+        const Register value = f_.score(row, f_.at_column(row.point, column), sums,
+                                        row.visible.holds(convert(column, DType::i32)));
         builder_.store(place(scores_[0], within, 0, v), value);
         so_far[v] = running::larger(so_far[v], value);
       }
@@ -210,25 +351,35 @@ class RowTiles {
   }
 
   void mix(const Register& first, const Register& count, const Registers& fades) {
-    builder_.for_each(number(0), number(f_.mixed.width), tile_height, [&](const Register& feature) {
-      Registers sums = sum_products(scores_[0], count, 1, [&](int line, const Register& within) {
-        return element_of(f_.mixed, first + within,
-                          minimum(feature + line, number(f_.mixed.width - 1)));
-      });
-      const auto at = [&](int i) { return place(sums_, feature, i / vectors_, i % vectors_); };
-      for (int i = 0; i < std::ssize(sums); ++i)
-        sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
-      const auto keep = [&] {
-        for (int i = 0; i < std::ssize(sums); ++i) builder_.store(at(i), sums[i]);
-        return Registers{};
-      };
-      const auto redo = [&] {
-        builder_.for_each(feature, minimum(feature + tile_height, number(f_.mixed.width)), 1,
-                          [&](const Register& one) { mix_visible(first, count, fades, one); });
-        return Registers{};
-      };
-      f_.may_hide() ? builder_.if_else(fold_lanes(has_nan(sums), maximum), redo, keep) : keep();
-    });
+    if (mixes_pairs()) {
+      pair_lines(scores_[0], count, weight_pairs_);
+      stage_pairs(first, count);
+    }
+    builder_.for_each(
+        number(0), number(f_.mixed.width), tile_height(), [&](const Register& feature) {
+          const auto element = [&](int line, const Register& within) {
+            const Register own = minimum(feature + line, number(f_.mixed.width - 1));
+            return mixes_pairs() ? builder_.load(builder_.offset(builder_.offset(mixed_pairs_, own),
+                                                                 within * number(pitch_of_pairs())))
+                                 : element_of(f_.mixed, first + within, own);
+          };
+          Registers sums = mixes_pairs()
+                               ? sum_products(weight_pairs_, (count + 1) >> 1, 1, dot_, element)
+                               : sum_products(scores_[0], count, 1, nullptr, element);
+          const auto at = [&](int i) { return place(sums_, feature, i / vectors_, i % vectors_); };
+          for (int i = 0; i < std::ssize(sums); ++i)
+            sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
+          const auto keep = [&] {
+            for (int i = 0; i < std::ssize(sums); ++i) builder_.store(at(i), sums[i]);
+            return Registers{};
+          };
+          const auto redo = [&] {
+            builder_.for_each(feature, minimum(feature + tile_height(), number(f_.mixed.width)), 1,
+                              [&](const Register& one) { mix_visible(first, count, fades, one); });
+            return Registers{};
+          };
+          f_.may_hide() ? builder_.if_else(fold_lanes(has_nan(sums), maximum), redo, keep) : keep();
+        });
   }
 
   /// One feature, for where a NaN may have come from a column that some rows do not see.
@@ -272,12 +423,13 @@ class RowTiles {
   const AttentionForm& f_;
   CpuBuilder builder_;
   int lanes_, vectors_;
+  const DotProduct* dot_;
 
   // Of the task that is being written.
   Register batch_, first_row_;
   std::vector<AttentionForm::Row> rows_;
   std::vector<Pointer> operands_, scores_;  // by product
-  Pointer sums_{};
+  Pointer sums_{}, biases_{}, weight_pairs_{}, mixed_pairs_{};
 };
 
 }  // namespace

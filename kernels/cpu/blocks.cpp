@@ -7,6 +7,7 @@
 #include "base/blocks.h"
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
+#include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/math/functions.h"
@@ -58,7 +59,7 @@ class RoundedRows {
         DType::i32);
     const Register sum =
         fold_lanes(codes, [](const Register& a, const Register& b) { return a + b; });
-    const int zero = format_.bits == 8 && builder.centres_bytes() ? 0 : format_.zero;
+    const int zero = format_.bits == 8 && centres_codes(builder.target()) ? 0 : format_.zero;
     const Pointer record = at(builder, row, run);
     builder.store(record, convert(codes, DType::i8));
     builder.store(builder.offset(record, builder.index(run_words() - 2)), scale);
@@ -259,7 +260,7 @@ class BlockProduct {
                                           : word(r, quads + 1, DType::i32),
                         lanes_));
     // Without VNNI, several quads are added up in 16 bits first.
-    const int together = target_.has("vnni") || format_.bits == 8 ? 1 : 2;
+    const int together = multiplies_bytes(target_) || format_.bits == 8 ? 1 : 2;
     for (int first = 0; first < quads; first += together) {
       std::vector<Registers> codes(vectors);
       for (int i = 0; i < vectors * together; ++i)
@@ -269,12 +270,12 @@ class BlockProduct {
         for (int i = 0; i < together; ++i) words.push_back(word(r, first + i, DType::i32));
         for (int v = 0; v < vectors; ++v)
           sums[(r * vectors) + v] =
-              builder_.add_byte_products(sums[(r * vectors) + v], codes[v], words, format_.bits);
+              add_code_products(builder_, sums[(r * vectors) + v], codes[v], words, format_.bits);
       }
     }
     for (int i = 0; i < std::ssize(totals); ++i) {
       auto [scale, bias, zero] = decoders[i % vectors].scaling(quad(0));
-      if (zero) bias = ((format_.bits == 8 && builder_.centres_bytes() ? 128 : 0) - *zero) * scale;
+      if (zero) bias = ((format_.bits == 8 && centres_codes(target_) ? 128 : 0) - *zero) * scale;
       totals[i] = fma(convert(sums[i], DType::f32), scale * word(i / vectors, quads, DType::f32),
                       totals[i]);
       if (bias) totals[i] = fma(*bias, word(i / vectors, quads + 1, DType::f32), totals[i]);

@@ -8,6 +8,7 @@
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/packing.h"
 #include "kernels/cpu/prefetch.h"
@@ -20,7 +21,8 @@ namespace {
 constexpr int64_t slab_bytes = 32 << 10;
 constexpr int shortest_slab = 32;
 constexpr int unrolled_steps = 4;
-constexpr int few_channels = 16;
+// In instructions for one row of a tile.
+constexpr int64_t brief_tap = 32, brief_window = 160;
 constexpr int64_t part_steps = 2048, most_parts = 64, small_result = int64_t{128} * 128;
 constexpr int short_tile = 2;  // rows of the tile that takes what is left over
 
@@ -36,8 +38,10 @@ constexpr std::array<TileShape, cpu_tile_shapes> tile_choices = {
 
 class CpuContraction {
  public:
-  explicit CpuContraction(const Request& request)
-      : c_(request),
+  /// Without a `dot`, it multiplies in the type of the sums.
+  CpuContraction(const Request& request, const DotProduct* dot, int left_buffer = 0)
+      : c_(Contraction(request).with_taps_joined(request)),
+        dot_(dot),
         target_(request.target),
         shape_(tile_choices.at(request.tile)),
         builder_(request.target),
@@ -47,37 +51,41 @@ class CpuContraction {
         panel_(panel_width(request.target, {c_.dtype, {c_.columns}})),
         vectors_(static_cast<int>(panel_ / lanes_)),
         panels_(ceil_divide(c_.columns, panel_)),
-        together_(panel_interleave(c_.right_dtype)),
-        packs_left_(should_pack_left(c_)) {
-    if (together_ > 1 && (!c_.depth.divisible_by(together_) ||
-                          (c_.depth != 0 && c_.left_address.stride(name_of(c_.step)) != Size(1)))) {
+        together_(dot ? dot->steps() : 1),
+        packed_type_(packs_ && !dot ? sum_type_ : c_.right_dtype),
+        packs_left_(!dot && left_buffer == 0 && should_pack_left(c_)),
+        left_buffer_(left_buffer) {
+    if (dot && (!c_.depth.divisible_by(together_) ||
+                (c_.depth != 0 && c_.left_address.stride(name_of(c_.step)) != Size(1)))) {
       fail(ErrorCode::invalid_file,
-           "cpu_contraction takes 8-bit integers with an even depth and a contiguous left operand");
+           "dot products take a contiguous left operand, with a multiple of {} steps", together_);
     }
-    if (packs_ ? c_.taps != 1 || together_ > 1
-               : request.layouts[1].panel != panel_ || is_quantized(c_.right_dtype)) {
+    const OperandLayout& right = request.layouts[1];
+    if (packs_ ? c_.taps != 1 || (dot && byte_width(dot->left) != byte_width(dot->right))
+               : right.panel != panel_ || right.together != together_ ||
+                     is_quantized(c_.right_dtype)) {
       fail(ErrorCode::invalid_file, "cpu_contraction takes this right operand in another layout");
     }
     // Beside the sums, a tile holds a row of the panel and one broadcast element. Each of its rows
     // also takes a general register.
     const Limits& limits = request.target.limits;
-    tile_rows_ =
-        std::min((limits.vector_registers - vectors_ - 1) / vectors_, shape_.most_tile_rows) / 2 *
-        2;
+    const int free_registers =
+        limits.vector_registers - vectors_ - 1 - (dot ? dot->temporaries : 0);
+    // With one vector, it takes more rows to keep the multipliers busy.
+    const int most_rows = shape_.most_tile_rows * (vectors_ == 1 ? 3 : 2) / 2;
+    tile_rows_ = std::min(free_registers / vectors_, most_rows) / 2 * 2;
 
     // A small result has too few tiles to share out.
-    if (c_.taps == 1 && is_float(c_.dtype) && typical_value(c_.depth) >= 4 * part_steps &&
+    if (c_.taps == 1 && left_buffer == 0 && is_float(c_.dtype) &&
+        typical_value(c_.depth) >= 4 * part_steps &&
         typical_value(c_.batches * c_.rows * c_.columns) <= small_result)
       parts_ = max(min(floor_divide(c_.depth, part_steps), most_parts), 1);
     const Size wanted = ceil_divide(2 * limits.units, max(parts_ * c_.batches * panels_, 1));
     const Size blocks = max(ceil_divide(c_.rows, shape_.most_block_rows), wanted);
     block_rows_ = max(round_up(ceil_divide(c_.rows, max(blocks, 1)), tile_rows_), tile_rows_);
 
-    if (together_ > 1 && !request.target.has("vnni"))
-      tile_rows_ = std::min(tile_rows_, (limits.vector_registers - vectors_ - 2) / vectors_ / 2 *
-                                            2);  // and a product
-    slab_steps_ = slab_bytes / (panel_ * byte_width(packs_ ? sum_type_ : c_.right_dtype)) /
-                  (unrolled_steps * together_) * (unrolled_steps * together_);
+    slab_steps_ = slab_bytes / (panel_ * byte_width(packed_type_)) / (unrolled_steps * together_) *
+                  (unrolled_steps * together_);
     if (packs_left_) slab_steps_ = std::min<int64_t>(slab_steps_, 128);
     // The weights of a block often share their sign, so that a running sum grows and its roundings
     // with it. Two slabs halve that, and only a short depth has fewer anyway.
@@ -87,11 +95,13 @@ class CpuContraction {
     }
     if (c_.depth.is_constant() && c_.depth != 0) {
       slab_taps_ = std::max<int64_t>(slab_steps_ / c_.depth.value(), 1);
+      if (c_.taps.is_constant() && c_.taps != 0)
+        slab_taps_ = ceil_divide(c_.taps, ceil_divide(c_.taps, slab_taps_)).value();
       slab_steps_ = round_up(ceil_divide(c_.depth, ceil_divide(c_.depth, slab_steps_)),
                              unrolled_steps * together_)
                         .value();
     }
-    if (packs_) slab_steps_ = round_up(slab_steps_, lanes_).value();
+    if (packs_) slab_steps_ = round_up(slab_steps_, lanes_ * together_).value();
   }
 
   void add_to(Routine& routine) {
@@ -132,7 +142,7 @@ class CpuContraction {
     first_row_ = task.at("block") * number(block_rows_);
     end_row_ = minimum(first_row_ + number(block_rows_), number(c_.rows));
     if (packs_) {
-      weights_ = builder_.allocate_on_stack(sum_type_, slab_steps_ * panel_);
+      weights_ = builder_.allocate_on_stack(storage_type(packed_type_), slab_steps_ * panel_);
     } else {
       weights_ = builder_.offset(
           builder_.buffer(1, storage_type(c_.right_dtype)),
@@ -251,37 +261,26 @@ class CpuContraction {
     return builder_.offset(builder_.offset(sums_, (row - first_row_) * number(panel_)), column);
   }
 
-  /// Each guard is at its tightest in the first tap or in the last.
-  Register is_clear_of_edges(const Register& first, int rows) {
-    Register clear = builder_.integer(DType::boolean, 1);
-    for (int i = 0; i < rows; ++i) {
-      const Register row = minimum(first + i, number(c_.rows - 1));
-      for (const Size& tap : {Size(0), c_.taps - 1}) {
-        const Point point = c_.point(batch_, row, row).with(name_of(c_.tap), number(tap));
-        clear =
-            clear & Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards).value_or(clear);
-      }
-    }
-    return clear;
+  /// Whether the whole window is one slab, and short enough to write out.
+  bool is_brief() const {
+    return c_.taps != 1 && is_static({c_.taps, c_.depth}) && c_.left_guards.empty() &&
+           slab_taps_ >= c_.taps.value() &&
+           (c_.taps * c_.depth).value() * vectors_ <= brief_window * together_;
   }
 
   void emit_tile(const Slab& slab, const Register& first, int rows) {
+    builder_.free_vector_registers();
     Registers sums(rows * vectors_, splat(builder_.real(sum_type_, 0), lanes_));
-    const auto all_taps = [&](bool guarded) {
-      const auto one_tap = [&](const Register& tap, const Registers& so_far) {
-        return emit_tap(slab, tap, first, rows, guarded, so_far);
-      };
-      return slab_taps_ == 1 || c_.taps == 1
-                 ? one_tap(slab.first_tap, sums)
-                 : builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
+    const auto one_tap = [&](const Register& tap, const Registers& so_far) {
+      return emit_tap(slab, tap, first, rows, so_far);
     };
-    // With few channels the guards take longer than the products, so inner tiles go without.
-    const bool has_shortcut =
-        !c_.left_guards.empty() && provably_at_most(c_.depth, few_channels) && rows > short_tile;
-    sums = has_shortcut ? builder_.if_else(
-                              is_clear_of_edges(first, rows), [&] { return all_taps(false); },
-                              [&] { return all_taps(true); })
-                        : all_taps(true);
+    if (is_brief()) {
+      for (int64_t tap = 0; tap < c_.taps.value(); ++tap) sums = one_tap(number(tap), sums);
+    } else if (slab_taps_ == 1 || c_.taps == 1) {
+      sums = one_tap(slab.first_tap, sums);
+    } else {
+      sums = builder_.loop(slab.first_tap, slab.end_tap, 1, sums, one_tap);
+    }
     const auto place = [&](int i) {
       return builder_.offset(sum_at(first, number(0)), number(i * lanes_));
     };
@@ -297,8 +296,8 @@ class CpuContraction {
   }
 
   /// Where one row of the left operand starts for this tap, and its stride.
-  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap, const Register& row,
-                                        bool guarded) {
+  std::pair<Pointer, Register> left_row(const Slab& slab, const Register& tap,
+                                        const Register& row) {
     if (packs_left_) {
       const Register place = row - first_row_;
       const Register group = (place & number(-lanes_)) * number(left_pitch());
@@ -315,31 +314,28 @@ class CpuContraction {
                                         builder_.size(of_row, point.variables)),
                         builder_.size(c_.left_address - of_row, point.variables));
     const std::optional<Register> inside =
-        Evaluator(builder_, c_.epilogue, point).holds(guarded ? c_.left_guards : Shape{});
+        Evaluator(builder_, c_.epilogue, point).holds(c_.left_guards);
     if (!inside) return {start, number(stride)};
     return {builder_.choose(*inside, start, zeros_),
             stride == 1 ? number(1) : select(*inside, number(stride), number(0))};
   }
 
   Register read_columns(const Pointer& pointer) {
-    const Register stored = builder_.load(pointer, lanes_ * together_);
-    return together_ > 1 ? convert(stored, DType::i16)
-                         : from_storage(stored, packs_ ? sum_type_ : c_.right_dtype);
+    return dot_ ? dot_->load_columns(builder_, pointer, lanes_)
+                : from_storage(builder_.load(pointer, lanes_), packed_type_);
   }
 
-  /// Of integers, two neighbours as one word.
   Register read_element(const Pointer& pointer) {
-    return together_ > 1
-               ? builder_.load({pointer.address, DType::i32})
-               : from_storage(builder_.load(pointer), packs_left_ ? sum_type_ : c_.left_dtype);
+    return dot_ ? builder_.load({pointer.address, DType::i32})
+                : from_storage(builder_.load(pointer), packs_left_ ? sum_type_ : c_.left_dtype);
   }
 
   Registers emit_tap(const Slab& slab, const Register& tap, const Register& first, int rows,
-                     bool guarded, const Registers& sums) {
+                     const Registers& sums) {
     std::vector<std::pair<Pointer, Register>> left;
     for (int i = 0; i < rows; ++i) {
       // A row beyond the last repeats it, and its sums are never used.
-      left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1)), guarded));
+      left.push_back(left_row(slab, tap, minimum(first + i, number(c_.rows - 1))));
     }
     const Pointer right =
         packs_ ? weights_
@@ -363,7 +359,8 @@ class CpuContraction {
                                 : c_.rows.is_constant()
                                     ? std::max<int64_t>(typical_value(block_rows_) / tile_rows_, 1)
                                     : 4;
-    const int64_t lines = ceil_divide(panel_ * together_, least_tiles * line_elements).value();
+    const int64_t lines =
+        is_brief() ? 0 : ceil_divide(panel_ * together_, least_tiles * line_elements).value();
     const int pause = 2 * panel_ * together_ <= least_tiles * line_elements ? 2 : 1;
     const auto one_step = [&](const Register& step, int extra, Registers so_far) {
       const auto at = [&](const Pointer& base, const Register& stride, int more) {
@@ -379,8 +376,8 @@ class CpuContraction {
         const Register element = read_element(at(left[i].first, left[i].second, 0));
         for (int v = 0; v < vectors_; ++v) {
           Register& sum = so_far[(i * vectors_) + v];
-          sum = together_ > 1 ? builder_.add_pair_products(sum, element, columns[v])
-                              : fma(element, columns[v], sum);
+          sum =
+              dot_ ? dot_->add(builder_, sum, element, columns[v]) : fma(element, columns[v], sum);
         }
       }
       return so_far;
@@ -392,13 +389,15 @@ class CpuContraction {
         return so_far;
       };
     };
-    if (c_.depth == 1) return one_step(number(0), 0, sums);
+    if (c_.depth == 1 || is_brief())
+      return several_steps(static_cast<int>(c_.depth.value()))(number(0), sums);
     const int unrolled =
         together_ * (c_.depth.divisible_by(unrolled_steps * together_) ? unrolled_steps : 1);
     return builder_.loop(number(0), slab.steps, unrolled, sums, several_steps(unrolled));
   }
 
   Contraction c_;
+  const DotProduct* dot_;
   const Target& target_;
   TileShape shape_;
   CpuBuilder builder_;
@@ -408,9 +407,10 @@ class CpuContraction {
   int64_t panel_;
   int vectors_;
   Size panels_;
-  int together_;
+  int together_;  // the steps that one instruction takes
+  DType packed_type_;
   bool packs_left_;  // a slab at a time
-  int left_buffer_ = 0;
+  int left_buffer_;
   Size parts_ = 1;  // of the depth, each summed by a task of its own
   int tile_rows_;
   Size block_rows_;
@@ -421,6 +421,35 @@ class CpuContraction {
   Register batch_, first_row_, end_row_, first_column_;
   Pointer weights_{}, left_copy_{}, sums_{}, zeros_{};
 };
+
+/// Where a tap has few products, its guards would take longer than a padded copy of the image.
+bool gains_by_padding(const Request& request, int together) {
+  const Contraction c(request);
+  if (c.left_guards.empty() || !c.depth.is_constant() || c.taps == 1) return false;
+  const Node& conv = *find_contraction(request.body);
+  const Shape& image = request.body.type(conv.inputs[0]).shape;
+  for (std::size_t axis = 0; axis < conv.sliding().before.size(); ++axis) {
+    if (typical_value(conv.sliding().before[axis] + conv.sliding().after[axis]) >
+        typical_value(image[axis + 1]))
+      return false;
+  }
+  const int64_t vectors =
+      request.layouts[1].panel / CpuBuilder(request.target).native_lanes(c.dtype);
+  return c.depth.value() * vectors <= brief_tap * together;
+}
+
+void add_tiles(const Request& request, const DotProduct* dot, Routine& routine) {
+  if (!gains_by_padding(request, dot ? dot->steps() : 1))
+    return CpuContraction(request, dot).add_to(routine);
+  const Graph body = pad_image(request, routine);
+  const Shape& image = body.type(body.inputs()[0]).shape;
+  const Request padded{
+      .body = body,
+      .layouts = {{dense_strides(image), 0, element_count(image)}, request.layouts[1]},
+      .target = request.target,
+      .tile = request.tile};
+  CpuContraction(padded, dot, Argument::scratch).add_to(routine);
+}
 
 }  // namespace
 
@@ -441,10 +470,23 @@ int64_t panel_width(const Target& target, const TensorType& right) {
   return best * lanes;
 }
 
+Routine cpu_dot_contraction(const Request& request) {
+  const Contraction c(request);
+  const DotProduct* dot = find_dot_product(request.target, c.left_dtype, c.right_dtype);
+  if (!dot) {
+    fail(ErrorCode::invalid_file, "{} has no dot product of {} and {}", request.target.architecture,
+         c.left_dtype, c.right_dtype);
+  }
+  Routine routine{.checks = c.epilogue.checks};
+  add_tiles(request, dot, routine);
+  return routine;
+}
+
 Routine cpu_contraction(const Request& request) {
   const Contraction c(request);
+  if (c.right_dtype == DType::i8) return cpu_dot_contraction(request);
   Routine routine{.checks = c.epilogue.checks};
-  const auto in_tiles = [&] { CpuContraction(request).add_to(routine); };
+  const auto in_tiles = [&] { add_tiles(request, nullptr, routine); };
   const auto by_vectors = [&] { add_matrix_vector(request, routine); };
   if (find_contraction(request.body)->op == Op::conv || !is_float(c.right_dtype)) {
     in_tiles();

@@ -1,6 +1,7 @@
 #include "kernels/cpu/cpu_builder.h"
 
 #include "backends/abi.h"
+#include "backends/cpu/processor.h"
 #include "kernels/arithmetic.h"
 
 namespace turnout::kernels {
@@ -34,15 +35,24 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
 Launch CpuBuilder::finish(const Size& tasks, const Size& work,
                           const std::function<void(const Register&)>& body) {
   for_each({this, "%first"}, {this, "%last"}, 1, body);
-  return {
-      CommandKind::kernel,
-      fmt::format(
-          "llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64) {{\n{}  llvm.return\n}}\n",
-          abi::entry_point, Builder::body()),
-      arguments(),
-      tasks,
-      1,
-      work};
+  std::vector<std::string> enabled;
+  for (const cpu::Extension& extension : cpu::extensions) {
+    if (features_.contains(std::string(extension.name)))
+      enabled.push_back(fmt::format("\"+{}\"", extension.in_llvm));
+  }
+  // Without this, LLVM takes such an instruction apart to shorten a chain of them.
+  if (!enabled.empty() && target_.has("avx2")) enabled.emplace_back("\"+fast-dpwssd\"");
+  const std::string attributes =
+      enabled.empty() ? ""
+                      : fmt::format(" attributes {{target_features = #llvm.target_features<[{}]>}}",
+                                    fmt::join(enabled, ", "));
+  return {.source = fmt::format("llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64){} "
+                                "{{\n{}  llvm.return\n}}\n",
+                                abi::entry_point, attributes, Builder::body()),
+          .arguments = arguments(),
+          .tasks = tasks,
+          .work = work,
+          .features = features_};
 }
 
 Registers CpuBuilder::vector_loop(const Point& point, const Axis& axis, const Register& begin,
@@ -99,6 +109,27 @@ Register CpuBuilder::load_invariant(const Pointer& pointer) {
       {pointer.address});
 }
 
+Register CpuBuilder::look_up(const Pointer& table, const Register& codes) {
+  constexpr int lanes = 16;
+  if (!target_.has("avx512") || codes.lanes() % lanes != 0) return Builder::look_up(table, codes);
+  if (codes.lanes() > lanes) {
+    const auto [low, high] = halves_of(codes);
+    const Register first = look_up(table, low);
+    return joined(first, look_up(table, high));
+  }
+  // The table fills four registers. Each lane picks its word, and then its byte of that.
+  const auto from_half = [&](int first) {
+    const auto words = [&](int i) {
+      return load(offset({table.address, DType::i32}, index(i)), lanes);
+    };
+    return intrinsic("x86.avx512.vpermi2var.d.512", codes.type,
+                     {words(first), codes >> 2, words(first + lanes)});
+  };
+  const Register low = from_half(0);
+  const Register word = select(codes < 128, low, from_half(2 * lanes));
+  return convert(word >> ((codes & like(codes, 3)) << 3), table.element);
+}
+
 std::optional<Register> CpuBuilder::native_ldexp(const Register& x, const Register& n) {
   if (!target_.has("avx512") || x.lanes() < native_lanes(x.dtype())) return std::nullopt;
   const Register power = splat(convert(n, DType::i32), x.lanes());
@@ -106,6 +137,35 @@ std::optional<Register> CpuBuilder::native_ldexp(const Register& x, const Regist
               fmt::format("llvm.call_intrinsic \"llvm.ldexp\"({0}, {1}) : ({2}, {3}) -> {2}", x,
                           power, x.type, power.type),
               {x, power});
+}
+
+std::optional<Register> CpuBuilder::native_saturate(const Register& x, DType to) {
+  if (byte_width(to) > 2) return std::nullopt;
+  const int count = 1 << (8 * byte_width(to));
+  const Register lowest = like(x, is_signed(to) ? -count / 2 : 0);
+  const Register highest = like(x, (is_signed(to) ? count / 2 : count) - 1);
+  // Each of these choices is one instruction, and the second turns NaN into `lowest`.
+  const Register number = is_signed(to) ? select(is_nan(x), like(x, 0), x) : x;
+  const Register raised = select(lowest < number, number, lowest);
+  return convert(convert(select(raised < highest, raised, highest), DType::i32), to);
+}
+
+std::optional<Register> CpuBuilder::native_bf16(const Register& x) {
+  // It flushes subnormal numbers, so it serves only beside the products that do so too.
+  constexpr int lanes = 16;
+  if (!features_.contains("bf16") || x.lanes() % lanes != 0) return std::nullopt;
+  const auto convert_all = [&](const auto& self, const Register& part) -> Register {
+    const Type type{DType::bf16, part.lanes()};
+    const Type bits{DType::u16, part.lanes()};
+    if (part.lanes() == lanes)
+      return same_bits(intrinsic("x86.avx512bf16.cvtneps2bf16.512", type, {part}), bits);
+    const auto [low, high] = halves_of(part);
+    if (part.lanes() == 2 * lanes)
+      return same_bits(intrinsic("x86.avx512bf16.cvtne2ps2bf16.512", type, {high, low}), bits);
+    const Register first = self(self, low);
+    return joined(first, self(self, high));
+  };
+  return convert_all(convert_all, x);
 }
 
 Register CpuBuilder::load_masked(const Pointer& pointer, const Register& mask) {
@@ -157,69 +217,30 @@ Pointer CpuBuilder::choose(const Register& condition, const Pointer& a, const Po
       a.element};
 }
 
-Register CpuBuilder::add_pair_products(const Register& sums, const Register& pair,
-                                       const Register& pairs) {
-  const Type words{DType::i32, pairs.lanes() / 2};
-
-  if (!target_.has("avx2")) {
-    const Register both = same_bits(pairs, words);
-    return sums + ((pair << 16) >> 16) * ((both << 16) >> 16) + (pair >> 16) * (both >> 16);
-  }
-  const Register repeated = same_bits(splat(pair, words.lanes), pairs.type);
-  if (target_.has("vnni")) return intrinsic("avx512.vpdpwssd.512", words, {sums, repeated, pairs});
-  const char* name = target_.has("avx512") ? "avx512.pmaddw.d.512" : "avx2.pmadd.wd";
-  return sums + intrinsic(name, words, {repeated, pairs});
+Register CpuBuilder::nearest_integer(const Register& x) {
+  if (target_.has("avx2")) return intrinsic("lrint", {DType::i32, x.lanes()}, {x});
+  return convert(math("roundeven", {x}), DType::i32);
 }
 
-Register CpuBuilder::add_byte_products(Register sums, const Registers& codes,
-                                       const Registers& words, int bits) {
-  const int lanes = sums.lanes();
-  const auto bytes = [&](const Register& x) {
-    return same_bits(splat(x, lanes), {DType::i8, 4 * lanes});
-  };
-  if (target_.has("vnni")) {
-    for (std::size_t i = 0; i < codes.size(); ++i)
-      sums = intrinsic("avx512.vpdpbusd.512", sums.type, {sums, bytes(codes[i]), bytes(words[i])});
-    return sums;
-  }
-  std::vector<std::pair<Register, Register>> factors;
-  for (std::size_t i = 0; i < codes.size(); ++i) {
-    // The sums of two products must fit 16 bits, which those of whole bytes do not.
-    const Register top_bits = like(codes[i], 0x80808080);
-    if (bits < 8) {
-      factors.emplace_back(bytes(codes[i]), bytes(words[i]));
-    } else if (centres_bytes()) {
-      const Register centred = bytes(codes[i] ^ top_bits);
-      const Register magnitudes = intrinsic("avx2.psign.b", centred.type, {centred, centred});
-      factors.emplace_back(magnitudes,
-                           intrinsic("avx2.psign.b", centred.type, {bytes(words[i]), centred}));
-    } else {
-      for (const Register& mask : {top_bits, ~top_bits})
-        factors.emplace_back(bytes(codes[i] & mask), bytes(words[i]));
-    }
-  }
-  const std::size_t chain = std::size_t{1} << (7 - std::min(bits, 7));
-  Register pairs;
-  for (std::size_t i = 0; i < factors.size(); ++i) {
-    const char* name = target_.has("avx512") ? "avx512.pmaddubs.w.512" : "avx2.pmadd.ub.sw";
-    const Register product =
-        intrinsic(name, {DType::i16, 2 * lanes}, {factors[i].first, factors[i].second});
-    pairs = i % chain == 0 ? product : pairs + product;
-    if ((i + 1) % chain == 0 || i + 1 == factors.size())
-      sums = add_pair_products(sums, integer(DType::i32, 0x10001), pairs);
-  }
-  return sums;
+void CpuBuilder::free_vector_registers() {
+  const char* prefix = target_.has("neon") ? "v" : "xmm";
+  std::vector<std::string> names;
+  for (int i = 0; i < vector_registers(); ++i) names.push_back(fmt::format("~{{{}{}}}", prefix, i));
+  statement(fmt::format(R"(llvm.inline_asm has_side_effects "", "{}" : () -> ())",
+                        fmt::join(names, ",")));
 }
 
 Register CpuBuilder::same_bits(const Register& value, Type as) {
   return pure(as, fmt::format("llvm.bitcast {} : {} to {}", value, value.type, as), {value});
 }
 
-Register CpuBuilder::intrinsic(std::string_view name, Type result, const Registers& operands) {
+Register CpuBuilder::intrinsic(std::string_view name, Type result, const Registers& operands,
+                               std::string_view feature) {
+  if (!feature.empty()) features_.emplace(feature);
   std::vector<Type> types;
   for (const Register& operand : operands) types.push_back(operand.type);
   return pure(result,
-              fmt::format("llvm.call_intrinsic \"llvm.x86.{}\"({}) : ({}) -> {}", name,
+              fmt::format("llvm.call_intrinsic \"llvm.{}\"({}) : ({}) -> {}", name,
                           fmt::join(operands, ", "), fmt::join(types, ", "), result),
               operands);
 }

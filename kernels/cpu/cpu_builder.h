@@ -8,6 +8,7 @@ class CpuBuilder : public Builder {
  public:
   explicit CpuBuilder(const Target& target) : Builder(DType::i64), target_(target) {}
 
+  const Target& target() const { return target_; }
   /// How many elements of `dtype` one vector register holds while they are computed with.
   int native_lanes(DType dtype) const;
   int vector_registers() const { return target_.limits.vector_registers; }
@@ -28,7 +29,10 @@ class CpuBuilder : public Builder {
   Register load(const Pointer& pointer, int lanes = 1) override;
   void store(const Pointer& pointer, const Register& value) override;
   Register load_invariant(const Pointer& pointer) override;
+  Register look_up(const Pointer& table, const Register& codes) override;
   std::optional<Register> native_ldexp(const Register& x, const Register& n) override;
+  std::optional<Register> native_saturate(const Register& x, DType to) override;
+  std::optional<Register> native_bf16(const Register& x) override;
 
   /// A lane that the mask leaves out reads as zero and touches no memory.
   Register load_masked(const Pointer& pointer, const Register& mask);
@@ -39,17 +43,15 @@ class CpuBuilder : public Builder {
 
   Pointer allocate_on_stack(DType element, int64_t count);
   Pointer choose(const Register& condition, const Pointer& a, const Pointer& b);
-  /// `pair` holds two i16, and `pairs` two for each lane of the result: the i32 sum of their
-  /// products, which is added to `sums`.
-  Register add_pair_products(const Register& sums, const Register& pair, const Register& pairs);
-
-  /// Adds to each lane of `sums` the products of its four unsigned bytes of `codes[i]` with the
-  /// four signed bytes of the scalar `words[i]`, for every i. A code has `bits` bits. No byte of a
-  /// word is -128.
-  Register add_byte_products(Register sums, const Registers& codes, const Registers& words,
-                             int bits);
-  /// Whether `add_byte_products` takes 128 off each code of 8 bits.
-  bool centres_bytes() const { return !target_.has("vnni") && !target_.has("avx512"); }
+  /// As i32, in whose range `x` must be. A tie goes to the even number.
+  Register nearest_integer(const Register& x);
+  /// Has LLVM keep nothing in vector registers across this place. It would otherwise hold the
+  /// constants of an epilogue there, and spill the sums of the loop that follows.
+  void free_vector_registers();
+  Register same_bits(const Register& value, Type as);
+  /// One of LLVM's. The kernel then needs `feature`, if that is an extension.
+  Register intrinsic(std::string_view name, Type result, const Registers& operands,
+                     std::string_view feature = {});
   /// Into the second-level cache.
   void prefetch(const Pointer& pointer);
 
@@ -61,11 +63,10 @@ class CpuBuilder : public Builder {
   Register addresses(const Pointer& base, const Register& elements);
 
   Register zeros(DType element, int lanes);
-  Register same_bits(const Register& value, Type as);
-  Register intrinsic(std::string_view name, Type result, const Registers& operands);
 
   const Target& target_;
   int stack_blocks_ = 0;
+  std::set<std::string> features_;
 };
 
 }  // namespace turnout::kernels

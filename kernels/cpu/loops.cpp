@@ -179,6 +179,9 @@ Axis choose_lane_axis(const Formula& formula) {
 
 void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
   formula.merge_axes();
+  routine.checks = formula.checks;
+  if (std::optional<Launch> launch = interleaving_loops(target, formula))
+    return routine.launches.push_back(std::move(*launch));
   const Axis lane = choose_lane_axis(formula);
   CpuBuilder builder(target);
   std::optional<Launch> tiled =
@@ -187,7 +190,6 @@ void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
       tiled ? std::move(*tiled)
             : (lane.reduced ? along_rows : across_rows)(builder, formula, lane));
   routine.launches.back().copies = formula.is_copy();
-  routine.checks = formula.checks;
 }
 
 Routine cpu_loops(const Request& request) {

@@ -1,7 +1,10 @@
 #include "kernels/cpu/packing.h"
 
+#include "ir/rewrite.h"
+#include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/lanes.h"
+#include "kernels/cpu/schedules.h"
 
 namespace turnout::kernels {
 namespace {
@@ -14,32 +17,49 @@ std::optional<Register> end_unless_whole(Builder& builder, const Size& extent, i
 
 void pack_right(CpuBuilder& builder, const Contraction& c, const Block& block, const Span& steps,
                 int64_t panel, const Pointer& to) {
+  // What is narrower than the sums is packed as it is, several steps to a word.
+  const int together = std::max(4 / byte_width(to.element), 1);
   const int lanes = builder.native_lanes(to.element);
-  const Element right = Element::loaded(1, c.right_dtype, c.right_address);
+  const DType raw = together == 4 ? DType::u8 : DType::u16;
+  const Element right = Element::loaded(1, together == 1 ? c.right_dtype : raw, c.right_address);
   const auto read = [&](const Register& step, const Register& column, const Size& variable,
-                        const std::optional<Register>& end) {
+                        int count, const std::optional<Register>& end) {
     const Point point =
         c.point(block.batch, block.rows.first, column).with(name_of(c.step), steps.first + step);
-    return splat(value_at(builder, right, along(point, variable, lanes, end)), lanes);
+    return splat(value_at(builder, right, along(point, variable, count, end)), count);
   };
+  const auto turn_columns = [&](const Register& step, const Register& column) {
+    Registers lines;
+    for (int i = 0; i < lanes; ++i) {
+      const Register line =
+          read(step, minimum(column + i, builder.size(c.columns - 1)), c.step, lanes * together,
+               end_unless_whole(builder, c.depth, lanes * together));
+      lines.push_back(together == 1 ? line : builder.same_bits(line, {DType::u32, lanes}));
+    }
+    return transpose(lines);
+  };
+  const auto join_rows = [&](const Register& step, const Register& column) {
+    const auto row = [&](int i) {
+      return read(step + i, column, c.column, lanes, end_unless_whole(builder, c.columns, panel));
+    };
+    Register words = together == 1 ? row(0) : convert(row(0), DType::u32);
+    for (int i = 1; i < together; ++i)
+      words = words | (convert(row(i), DType::u32) << (32 / together * i));
+    return Registers{words};
+  };
+  const bool turns = c.has_whole_columns();
   builder.for_each(
-      builder.index(0), steps.count, c.has_whole_columns() ? lanes : 1, [&](const Register& step) {
-        builder.for_each(
-            builder.index(0), builder.index(panel), lanes, [&](const Register& within) {
-              const Register column = block.columns.first + within;
-              Registers lines;
-              if (c.has_whole_columns()) {
-                for (int i = 0; i < lanes; ++i)
-                  lines.push_back(read(step, minimum(column + i, builder.size(c.columns - 1)),
-                                       c.step, end_unless_whole(builder, c.depth, lanes)));
-                lines = transpose(lines);
-              } else {
-                lines = {read(step, column, c.column, end_unless_whole(builder, c.columns, panel))};
-              }
-              for (int i = 0; i < std::ssize(lines); ++i)
-                builder.store(builder.offset(to, (step + i) * builder.index(panel) + within),
-                              lines[i]);
-            });
+      builder.index(0), steps.count, (turns ? lanes : 1) * together, [&](const Register& step) {
+        builder.for_each(builder.index(0), builder.index(panel), lanes,
+                         [&](const Register& within) {
+                           const Register column = block.columns.first + within;
+                           Register place = step * builder.index(panel) + within * together;
+                           for (const Register& line :
+                                turns ? turn_columns(step, column) : join_rows(step, column)) {
+                             builder.store(builder.offset(to, place), line);
+                             place = place + builder.index(panel * together);
+                           }
+                         });
       });
 }
 
@@ -92,6 +112,44 @@ Size pack_whole_left(const Target& target, const Contraction& c, Routine& routin
       }));
   return c.batch * each + (floor_divide(c.row, lanes) * pitch + c.step) * lanes +
          modulo(c.row, lanes);
+}
+
+Graph pad_image(const Request& request, Routine& routine) {
+  const Node& conv = *find_contraction(request.body);
+  const Sliding& sliding = conv.sliding();
+  const TensorType& image = request.body.type(conv.inputs[0]);
+  TensorType padded = image;
+  Formula copy;
+  Shape index;
+  Shape source;
+  Shape guards;
+  for (int64_t axis = 0; axis < image.rank(); ++axis) {
+    const bool slides = axis > 0 && axis + 1 < image.rank();
+    const Size before = slides ? sliding.before[axis - 1] : 0;
+    const Size after = slides ? sliding.after[axis - 1] : 0;
+    padded.shape[axis] += before + after;
+    index.push_back(index_variable(fmt::format("axis{}", axis), padded.shape[axis]));
+    source.push_back(index.back() - before);
+    if (padded.shape[axis] != 1) copy.axes.push_back({name_of(index.back()), padded.shape[axis]});
+    if (before != 0) guards.push_back(source.back());
+    if (after != 0) guards.push_back(image.shape[axis] - 1 - source.back());
+  }
+  const OperandLayout& layout = request.layouts[0];
+  const DType bits = is_half(image.dtype) ? DType::u16 : image.dtype;
+  copy.terms = Element::loaded(0, bits, layout.offset + dot(source, layout.strides)).formula.terms;
+  copy.terms[0].guards = guards;
+  copy.stores = {{Argument::scratch, 0, dot(index, dense_strides(padded.shape)), bits}};
+  copy.operations = padded.bytes();
+  routine.scratch_bytes = padded.bytes();
+  add_cpu_loops(request.target, copy, routine);
+
+  const Shape none(sliding.before.size(), 0);
+  return rewrite(request.body, [&](GraphBuilder& b, Node node, int position) {
+    if (position == conv.inputs[0].node) node.types = {padded};
+    if (node.op == Op::conv)
+      node.as<op::Conv>().sliding = {sliding.strides, sliding.dilations, none, none};
+    return std::optional(add_node(b.graph(), std::move(node)));
+  });
 }
 
 void prefetch_operand(CpuBuilder& builder, const Contraction& c, int operand, const Block& block,

@@ -27,6 +27,10 @@ void pack_left(CpuBuilder& builder, const Contraction& c, const Block& block, co
 /// Appends a launch that packs all of it into the scratch buffer, and returns the address there.
 Size pack_whole_left(const Target& target, const Contraction& c, Routine& routine);
 
+/// Appends a launch that copies a convolution's image, with its padding, into the scratch buffer.
+/// Returns the group that does the same work on that copy.
+Graph pad_image(const Request& request, Routine& routine);
+
 /// Asks for part `which` of what the first or second operand has at `steps`.
 void prefetch_operand(CpuBuilder& builder, const Contraction& c, int operand, const Block& block,
                       const Span& steps, const Register& which, const Register& parts);

@@ -10,7 +10,11 @@ Routine cpu_loops(const Request& request);
 /// A register-tiled matmul or convolution with its epilogue. A right operand that is not in
 /// panels is packed a slab at a time.
 Routine cpu_contraction(const Request& request);
+/// The same, with an instruction that takes several steps of the depth.
+Routine cpu_dot_contraction(const Request& request);
 constexpr int cpu_tile_shapes = 5;
+/// A convolution of one or two axes, whose groups each have one input and one output.
+Routine cpu_depthwise(const Request& request);
 
 /// A matmul straight from quantized blocks. The second rounds the left operand to 8 bits, run by
 /// run, and multiplies integers.
@@ -25,6 +29,9 @@ Routine cpu_fft(const Request& request);
 
 /// Appends a matmul of floats with one column, or a row or two.
 void add_matrix_vector(const Request& request, Routine& routine);
+
+/// The launch for an elementwise formula with a short last axis, if it is one.
+std::optional<Launch> interleaving_loops(const Target& target, const Formula& formula);
 
 /// Appends to `routine` a launch that computes `formula`.
 void add_cpu_loops(const Target& target, Formula formula, Routine& routine);

@@ -30,6 +30,17 @@ std::pair<Register, Register> erfc_positive(const Register& z, const Register& m
           reduce_exponent(maximum(minus_square, like(z, -format_of(z).exp_limit))).value()};
 }
 
+/// For x up to 8, within a sixteenth of the last place of f16.
+Register exp2_for_halves(const Register& x) {
+  if (x.builder->has_rough_exp2()) return x.builder->native_exp2(x);
+  const Register shift = rounding_shift(x) + format_of(x).bias;
+  const Register bounded = x.builder->larger(x, like(x, -format_of(x).bias));
+  const Register shifted = bounded + shift;
+  const auto exact = [](long double fraction) { return std::exp2(fraction); };
+  return approximate(bounded - (shifted - shift), exact, -0.5, 0.5, 4) *
+         bitcast(to_bits(shifted) << format_of(x).mantissa, x.dtype());
+}
+
 }  // namespace
 
 Register erf(const Register& x) {
@@ -71,14 +82,13 @@ Register gelu(const Register& x) {
 }
 
 Register gelu_for_halves(const Register& x) {
-  if (!x.builder->has_rough_exp2()) return gelu(x);
   // The lower tail of the normal distribution, times 2^8 so that it outlasts the result.
   const auto logarithm = [](long double z) {
     return std::log2(std::erfc(z / std::numbers::sqrt2_v<long double>)) + 7;
   };
   constexpr double vanishes = 14;
   const Register z = x.builder->math("absf", {x});
-  const Register tail = x.builder->native_exp2(
+  const Register tail = exp2_for_halves(
       select(z < vanishes, approximate(z, logarithm, 0, vanishes, 8), like(z, -INFINITY)));
   return select(x < 0, x * tail * 0x1p-8, x * fma(tail, like(x, -0x1p-8), like(x, 1)));
 }

@@ -217,6 +217,12 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
   }
 }
 
+Cases depthwise_cases(const std::vector<DType>& types, int64_t rows, int64_t columns) {
+  const int64_t channels = columns + 15;
+  return {conv_case(types, {1, (rows + 3) / 4, 19, channels}, {channels, 3, 3, 1, 1}, 1),
+          conv_case(types, {2, 5, 6, channels}, {channels, 2, 5, 1, 1}, 2)};
+}
+
 bool is_valid(const Case& c) {
   try {
     c.graph();
@@ -228,6 +234,7 @@ bool is_valid(const Case& c) {
 
 /// The first is the one that is tried in every shape and layout.
 std::vector<Op> operations_of(const Contract& contract, DType dtype) {
+  if (contract.operation == "depthwise_conv") return {Op::conv};
   if (contract.operation != "map") return {parse_op(contract.operation)};
   std::vector<Op> ops = {is_inexact(dtype) || is_integer(dtype) ? Op::multiply : Op::select,
                          Op::concat, Op::pad, Op::gather};
@@ -240,7 +247,8 @@ std::vector<Op> operations_of(const Contract& contract, DType dtype) {
 
 Cases valid_cases(const Contract& contract, Op op, const std::vector<DType>& types, int64_t rows,
                   int64_t columns) {
-  Cases cases = cases_of(op, types, rows, columns);
+  Cases cases = contract.operation == "depthwise_conv" ? depthwise_cases(types, rows, columns)
+                                                       : cases_of(op, types, rows, columns);
   std::erase_if(cases, std::not_fn(is_valid));
   // Only constant blocks can be packed, and the rest are tried as inputs.
   const View unsuited = contract.layout(1) == Layout::panels ? View::transposed : View::constant;

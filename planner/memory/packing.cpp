@@ -11,7 +11,6 @@
 #include "ir/constants.h"
 #include "ir/views.h"
 #include "kernels/blocks.h"
-#include "kernels/routine.h"
 
 namespace turnout {
 namespace {
@@ -102,21 +101,24 @@ Array unpack_blocks(const Bytes& packed, DType dtype, const Extents& extents, in
   return rows;
 }
 
-/// Lays each two rows of bytes side by side.
-void interleave(const Bytes& panels, int64_t panel) {
-  std::vector<std::byte> rows(2 * panel);
-  for (std::size_t done = 0; done + rows.size() <= panels.size(); done += rows.size()) {
-    std::byte* both = panels.data() + done;
-    std::copy_n(both, rows.size(), rows.begin());
-    for (int64_t column = 0; column < panel; ++column) {
-      both[2 * column] = rows[column];
-      both[(2 * column) + 1] = rows[panel + column];
+/// Lays the rows that belong together side by side.
+template <typename Element>
+void interleave(const Bytes& packed, kernels::Panels panels) {
+  const auto [width, together] = panels;
+  std::vector<Element> rows(together * width);
+  const std::size_t bytes = rows.size() * sizeof(Element);
+  for (std::size_t done = 0; done + bytes <= packed.size(); done += bytes) {
+    std::memcpy(rows.data(), packed.data() + done, bytes);
+    auto* next = reinterpret_cast<Element*>(packed.data() + done);
+    for (int64_t column = 0; column < width; ++column) {
+      for (int64_t row = 0; row < together; ++row) *next++ = rows[(row * width) + column];
     }
   }
 }
 
 void pack(Packing packing, const Bytes& destination) {
-  auto& [source, extents, strides, offset, panel, is_dense] = packing;
+  auto& [source, extents, strides, offset, panels, is_dense] = packing;
+  const int64_t panel = panels.width;
   if (panel == 0 && is_dense) return copy_in_pieces(std::move(source), destination);
   if (panel == 0) {
     copy_strided(destination.data(), source, extents, strides, offset);
@@ -124,14 +126,18 @@ void pack(Packing packing, const Bytes& destination) {
     pack_blocks(source, extents, strides[1], offset, panel, destination);
   } else {
     pack_panels(source, extents, strides, offset, panel, destination.data());
-    if (kernels::panel_interleave(source.dtype()) > 1) interleave(destination, panel);
+    if (panels.together > 1)
+      (byte_width(source.dtype()) == 1 ? interleave<uint8_t> : interleave<uint16_t>)(destination,
+                                                                                     panels);
   }
   source.bytes().evict();
 }
 
 }  // namespace
 
-Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel) {
+Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents,
+                      kernels::Panels panels) {
+  const auto [panel, together] = panels;
   if (panel == 0) return {dtype, extents, packed};
   if (panel < 0 || extents.empty()) fail(ErrorCode::invalid_file, "a weight has no such panels");
   if (is_quantized(dtype)) return unpack_blocks(packed, dtype, extents, panel);
@@ -140,8 +146,8 @@ Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, 
   const Array source(dtype, {ceil_divide(columns, panel).value(), rows, panel}, packed);
   Array dense(dtype, extents);
   const int64_t width = byte_width(dtype);
-  const int together = kernels::panel_interleave(dtype);
-  if (rows % together != 0) fail(ErrorCode::invalid_file, "a weight has no such panels");
+  if (together < 1 || rows % together != 0)
+    fail(ErrorCode::invalid_file, "a weight has no such panels");
   for (int64_t row = 0; row < rows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
       const int64_t start = ((column / panel * rows) + (row / together * together)) * panel;
@@ -158,7 +164,7 @@ Size packed_bytes(TensorType type, int64_t panel) {
   return type.bytes();
 }
 
-Packing::Packing(const Graph& graph, Value value, int64_t panel) : panel(panel) {
+Packing::Packing(const Graph& graph, Value value, kernels::Panels panels) : panels(panels) {
   const Shape& shape = graph.type(value).shape;
   const std::optional<StridedView> view = strided_view(graph, value);
   source = view ? graph.node(view->base).as<op::Constant>().value : constant_array(graph, value);
@@ -174,7 +180,7 @@ std::vector<Bytes> pack_constants(std::vector<Packing> packings) {
   std::vector<int64_t> sizes;
   for (const Packing& each : packings) {
     sizes.push_back(
-        packed_bytes({each.source.dtype(), to_shape(each.extents)}, each.panel).value());
+        packed_bytes({each.source.dtype(), to_shape(each.extents)}, each.panels.width).value());
     offsets.push_back((offsets.back() + round_up(sizes.back(), abi::buffer_alignment)).value());
   }
   const Bytes block = PageClaim::allocate(offsets.back());

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/graph.h"
+#include "kernels/routine.h"
 
 namespace turnout {
 
@@ -9,12 +9,12 @@ Size packed_bytes(TensorType type, int64_t panel);
 
 /// A constant that is to be written in that layout. It does not refer to its graph.
 struct Packing {
-  Packing(const Graph& graph, Value value, int64_t panel);
+  Packing(const Graph& graph, Value value, kernels::Panels panels);
 
   Array source;
   Extents extents, strides;
   int64_t offset = 0;
-  int64_t panel;
+  kernels::Panels panels;
   bool is_dense = true;
 };
 
@@ -24,6 +24,7 @@ std::vector<Bytes> pack_constants(std::vector<Packing> packings);
 
 /// The reverse, for one. Packed blocks come back as the rows that they were taken from, which
 /// `extents` describe.
-Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents, int64_t panel);
+Array unpack_constant(const Bytes& packed, DType dtype, const Extents& extents,
+                      kernels::Panels panels);
 
 }  // namespace turnout

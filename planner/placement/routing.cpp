@@ -143,7 +143,7 @@ class Router {
           if (state == states.end()) return next;
           const auto [last, device] = state->second;
           if (lifetimes.may_replace(last, graph.outputs()[state->first].value)) return next;
-          return Binder(machine_[device], options_).contiguize(builder, next, 0);
+          return Binder(machine_[device], options_).contiguize(builder, next);
         });
   }
 

@@ -25,20 +25,20 @@ Array zeros(DType dtype, const Extents& extents) {
 }
 
 /// Blocks cannot be had one element at a time. Packed ones are a transposed matrix.
-Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, int64_t panel) {
+Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, kernels::Panels panels) {
   const auto stored = [&](Op op, Value x) {
     Node view{op, {x}, {}, {type}, b.name()};
-    view.plan().stored = {source, panel};
+    view.plan().stored = {source, panels.width, panels.together};
     return b.graph().add(std::move(view));
   };
   if (!is_quantized(type.dtype))
     return stored(Op::broadcast, b.constant(zeros(type.dtype, Extents(type.shape.size(), 1))));
   const int64_t block = info(type.dtype).block_elements;
-  if (panel != 0) std::ranges::reverse(type.shape);
+  if (panels.width != 0) std::ranges::reverse(type.shape);
   const Value repeated = b.broadcast_to(b.constant(zeros(type.dtype, {block})),
                                         {floor_divide(element_count(type.shape), block), block});
   const Value rows = stored(Op::reshape, repeated);
-  return panel == 0 ? rows : b.permute(rows, {1, 0});
+  return panels.width == 0 ? rows : b.permute(rows, {1, 0});
 }
 
 /// A weight becomes a zero that is broadcast to its shape, and says where the real one is stored.
@@ -56,7 +56,7 @@ Graph without_weights(const Graph& graph, const PlanDraft& draft) {
         node.op == Op::constant ? Value{position} : graph.nodes()[position].inputs[0];
     builder.set_name(graph.node(view_base(graph, source)).name);
     const Value stand_in =
-        stand_in_for(builder, node.type(), stored->second, panel_of(graph, {position}));
+        stand_in_for(builder, node.type(), stored->second, panels_of(graph, {position}));
     if (node.op == Op::constant) return Values{stand_in};
     node.inputs = {stand_in};
     return add_node(builder.graph(), std::move(node));
@@ -72,11 +72,14 @@ Graph with_weights(const Graph& graph, const Plan& plan) {
                       }));
     }
     if (!node.planning().stored) return std::nullopt;
-    const Extents stored = required(node.planning().stored);
-    if (stored.size() != 2 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
+    Extents stored = required(node.planning().stored);
+    // A plan of version 1 leaves out how many steps lie side by side.
+    if (stored.size() == 2) stored.push_back(node.type().dtype == DType::i8 ? 2 : 1);
+    if (stored.size() != 3 || stored[0] < 0 || stored[0] >= std::ssize(plan.constants))
       fail(ErrorCode::invalid_file, "{}: the plan lacks this weight", describe(node));
-    return Values{builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,
-                                                   evaluate(node.type().shape), stored[1]))};
+    return Values{
+        builder.constant(unpack_constant(plan.constants[stored[0]], node.type().dtype,
+                                         evaluate(node.type().shape), {stored[1], stored[2]}))};
   };
   return eliminate_dead_code(rewrite(graph, rule));
 }

@@ -1,6 +1,7 @@
 #include "planner/plan/plan_builder.h"
 
 #include "backends/abi.h"
+#include "backends/cpu/processor.h"
 #include "base/cancellation.h"
 #include "base/required.h"
 #include "executor/draws.h"
@@ -120,21 +121,21 @@ class PlanBuilder {
   }
 
   /// Routes share a constant that they read in the same layout.
-  int constant_buffer(const Graph& graph, Value value, int64_t panel, int device) {
+  int constant_buffer(const Graph& graph, Value value, kernels::Panels panels, int device) {
     const std::optional<StridedView> view = strided_view(graph, value);
     const std::string key =
-        view ? fmt::format("{} {} {} {} {}",
+        view ? fmt::format("{} {} {} {} {} {}",
                            fmt::ptr(graph.node(view->base).as<op::Constant>().value.bytes().data()),
                            to_string(graph.type(value)), to_string(view->strides), view->offset,
-                           panel)
+                           panels.width, panels.together)
              : std::to_string(constants_.size());
     const auto [source, is_new] =
         constant_numbers_.try_emplace(key, static_cast<int>(constants_.size()));
-    if (is_new) constants_.push_back({&graph, value, panel});
+    if (is_new) constants_.push_back({&graph, value, panels});
     const auto [buffer, is_first] = constant_buffers_.try_emplace({source->second, device});
     if (is_first)
-      buffer->second = add_buffer(
-          {Storage::constant, device, packed_bytes(graph.type(value), panel), source->second});
+      buffer->second = add_buffer({Storage::constant, device,
+                                   packed_bytes(graph.type(value), panels.width), source->second});
     return buffer->second;
   }
 
@@ -158,15 +159,15 @@ class PlanBuilder {
     if (const auto found = scope.buffers.find(value); found != scope.buffers.end())
       return found->second;
     const Node& node = scope.graph.node(value);
-    const int64_t panel = panel_of(scope.graph, value);
+    const kernels::Panels panels = panels_of(scope.graph, value);
     if (node.op == Op::constant || (node.op == Op::contiguize && node.planning().kernel.empty())) {
       const int buffer = constant_buffer(
-          scope.graph, node.op == Op::constant ? value : node.inputs[0], panel, reader);
+          scope.graph, node.op == Op::constant ? value : node.inputs[0], panels, reader);
       stored_[&node] = plan_.buffers[buffer].source;
       return buffer;
     }
-    return scope.buffers[value] = add_buffer(
-               {Storage::arena, home_of(node), packed_bytes(scope.graph.type(value), panel)});
+    return scope.buffers[value] = add_buffer({Storage::arena, home_of(node),
+                                              packed_bytes(scope.graph.type(value), panels.width)});
   }
 
   /// Adds the steps that compute `graph` from and into these buffers. Returns what they require.
@@ -281,7 +282,8 @@ class PlanBuilder {
     const Target& target = *targets_[device];
     std::set<std::string>& needs = plan_.devices[device].features;
     if (target.backend == Backend::cpu)
-      needs.insert(target.features.begin(), target.features.end());
+      std::ranges::copy(cpu_target(cpu::level_of(target.architecture), 1).features,
+                        std::inserter(needs, needs.end()));
     const Routines::Generated& generated =
         routines_.generate(scope.graph, value, contract, target, device);
     const kernels::Routine& routine = generated.routine;
@@ -292,6 +294,8 @@ class PlanBuilder {
         needs.emplace(feature);
     }
     needs.insert(routine.features.begin(), routine.features.end());
+    for (const kernels::Launch& launch : routine.launches)
+      needs.insert(launch.features.begin(), launch.features.end());
     for (Requirement requirement : routine.requirements) {
       requirement.message = fmt::format("'{}': {}", node.name, requirement.message);
       scope.require(requirement);

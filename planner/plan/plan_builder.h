@@ -2,15 +2,16 @@
 
 #include "executor/plan.h"
 #include "ir/graph.h"
+#include "kernels/routine.h"
 #include "planner/machine.h"
 
 namespace turnout {
 
-/// A constant that is still to be written, in panels of `panel` columns or dense.
+/// A constant that is still to be written, in panels or dense.
 struct PendingConstant {
   const Graph* graph;  // the routed graph, or one of its subgraphs
   Value value;
-  int64_t panel;
+  kernels::Panels panels;
 };
 
 /// A Plan that lacks only the slow parts: `code` and `constants` are to be made from these lists.

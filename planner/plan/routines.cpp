@@ -11,7 +11,8 @@ namespace {
 
 kernels::OperandLayout layout_of(const Graph& graph, Value operand) {
   const Size extent = element_count(graph.type(view_base(graph, operand)).shape);
-  if (const int64_t panel = panel_of(graph, operand)) return {.extent = extent, .panel = panel};
+  if (const auto [width, together] = panels_of(graph, operand); width != 0)
+    return {.extent = extent, .panel = width, .together = together};
   const std::optional<StridedView> view = strided_view(graph, operand);
   if (!view) fail(ErrorCode::internal, "an operand is not strided");
   return {view->strides, view->offset, extent};
@@ -23,7 +24,7 @@ Subgraph body_of(const Graph& graph, Value value) {
   const Node& node = graph.node(value);
   if (node.op == Op::fused) return node.as<op::Fused>().body;
   return std::make_shared<const Graph>(
-      contiguize_body(graph, node.inputs[0], panel_of(graph, value)));
+      contiguize_body(graph, node.inputs[0], panels_of(graph, value)));
 }
 
 void Routines::survey(const Graph& graph) {
@@ -58,9 +59,9 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   std::string key =
       fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
   for (int i = 0; kernels::find_contraction(*body) && i < 2; ++i) {
-    const auto& [strides, offset, extent, panel] =
+    const auto& [strides, offset, extent, panel, together] =
         request.layouts.emplace_back(layout_of(graph, graph.node(value).inputs[i]));
-    key += fmt::format("{} {} {} {}", to_string(strides), offset, extent, panel);
+    key += fmt::format("{} {} {} {} {}", to_string(strides), offset, extent, panel, together);
   }
   if (const auto found = by_structure_.find(key); found != by_structure_.end())
     return *found->second;

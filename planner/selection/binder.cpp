@@ -13,6 +13,8 @@
 namespace turnout {
 namespace {
 
+using kernels::Panels;
+
 /// Only a contraction's operands, and those of a user's kernel, can be views. A loop nest has its
 /// views inside.
 int laid_out_operands(const Node& node, const Contract& contract) {
@@ -25,14 +27,16 @@ int main_piece(const Detour& detour) {
   const std::span<const Node> nodes = detour.graph.nodes();
   const auto core =
       std::ranges::find_if(nodes, [&](const Node& node) { return detour.is_core(node); });
-  return core == nodes.end() ? detour.graph.outputs()[0].value.node
+  return core == nodes.end() ? view_base(detour.graph, detour.graph.outputs()[0].value).node
                              : static_cast<int>(core - nodes.begin());
 }
 
 }  // namespace
 
-/// The panel width (0 for none) of the Contiguize that `operand` needs to be in `layout`.
-std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layout layout) const {
+/// The panels of the Contiguize that an operand of `node` needs to be in `layout`.
+std::optional<Panels> Binder::relayout(const Graph& graph, const Node& node, int position,
+                                       Layout layout) const {
+  const Value operand = node.inputs[position];
   const TensorType& type = graph.type(operand);
   const std::optional<StridedView> view = strided_view(graph, operand);
   const int block = info(type.dtype).block_elements;
@@ -43,17 +47,24 @@ std::optional<int64_t> Binder::relayout(const Graph& graph, Value operand, Layou
     fail(ErrorCode::unsupported, "its blocks must run along the depth");
   if (block > 1 && layout == Layout::panels && !is_constant(graph, operand))
     fail(ErrorCode::unsupported, "only constant blocks can be packed");
-  if (layout == Layout::panels) return kernels::panel_width(destination_.target, type);
-  if (layout == Layout::columns)
-    return has_whole_columns ? std::nullopt : std::optional<int64_t>(1);
+  if (layout == Layout::panels || layout == Layout::interleaved) {
+    const Target& target = destination_.target;
+    const bool interleaves = layout == Layout::interleaved || type.dtype == DType::i8;
+    return Panels{
+        kernels::panel_width(target, type),
+        interleaves ? kernels::dot_steps(target, graph.type(node.inputs[0]).dtype, type.dtype) : 1};
+  }
+  if (layout == Layout::columns) return has_whole_columns ? std::nullopt : std::optional(Panels{1});
+  if (layout == Layout::groups_last)
+    return view && view->strides[0] == 1 ? std::nullopt : std::optional(Panels{});
   const bool fits = view && (layout <= Layout::strided || view->is_dense(type.shape) ||
                              (layout == Layout::matrices && view->is_dense_transposed(type.shape)));
   if (block > 1 && !fits) fail(ErrorCode::unsupported, "its blocks cannot be laid out anew");
-  return fits ? std::nullopt : std::optional<int64_t>(0);
+  return fits ? std::nullopt : std::optional(Panels{});
 }
 
-Choice Binder::rank_contiguize(const Graph& graph, Value operand, int64_t panel) const {
-  return rank(Problem(contiguize_body(graph, operand, panel), destination_.target), destination_,
+Choice Binder::rank_contiguize(const Graph& graph, Value operand, Panels panels) const {
+  return rank(Problem(contiguize_body(graph, operand, panels), destination_.target), destination_,
               options_);
 }
 
@@ -66,26 +77,27 @@ void Binder::annotate(Node& node, const Choice& choice, const Size& nanoseconds)
   planning.rejected = choice.rejected;
 }
 
-Value Binder::contiguize(GraphBuilder& builder, Value operand, int64_t panel) {
-  if (const auto found = made_.find({operand, panel}); found != made_.end()) return found->second;
+Value Binder::contiguize(GraphBuilder& builder, Value operand, Panels panels) {
+  if (const auto found = made_.find({operand, panels}); found != made_.end()) return found->second;
   Node node{Op::contiguize, {operand}, {}, {}, builder.name()};
-  if (panel != 0) node.attributes = op::Contiguize{panel};
+  if (panels.width != 0) node.attributes = op::Contiguize{panels.width};
+  if (panels.together != 1) node.as<op::Contiguize>().together = panels.together;
   node.plan().device = destination_.name;
   // A constant is laid out while compiling, and needs no kernel.
   if (!is_constant(builder.graph(), operand)) {
-    const Choice choice = rank_contiguize(builder.graph(), operand, panel);
+    const Choice choice = rank_contiguize(builder.graph(), operand, panels);
     annotate(node, choice, choice.nanoseconds);
   }
-  return made_[{operand, panel}] = builder.graph().add(std::move(node));
+  return made_[{operand, panels}] = builder.graph().add(std::move(node));
 }
 
 Size Binder::price_layouts(const Graph& graph, const Node& node, const Contract& contract) const {
   Size nanoseconds;
   for (int i = 0; i < laid_out_operands(node, contract); ++i) {
-    const std::optional<int64_t> panel = relayout(graph, node.inputs[i], contract.layout(i));
-    if (!panel || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panel}))
+    const std::optional<Panels> panels = relayout(graph, node, i, contract.layout(i));
+    if (!panels || is_constant(graph, node.inputs[i]) || made_.contains({node.inputs[i], *panels}))
       continue;
-    nanoseconds += rank_contiguize(graph, node.inputs[i], *panel).nanoseconds;
+    nanoseconds += rank_contiguize(graph, node.inputs[i], *panels).nanoseconds;
   }
   return nanoseconds;
 }
@@ -186,10 +198,13 @@ Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
   if (const int tile = destination_.tunings.tile_for(builder.graph(), node, *choice.contract))
     node.plan().tile = tile;
   for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
-    if (const std::optional<int64_t> panel =
-            relayout(builder.graph(), node.inputs[i], choice.contract->layout(i))) {
-      node.inputs[i] = contiguize(builder, node.inputs[i], *panel);
-    }
+    const Layout layout = choice.contract->layout(i);
+    const std::optional<Panels> panels = relayout(builder.graph(), node, i, layout);
+    if (!panels) continue;
+    Value& operand = node.inputs[i];
+    operand = layout == Layout::groups_last
+                  ? builder.move_axis(contiguize(builder, builder.move_axis(operand, 0, -1)), -1, 0)
+                  : contiguize(builder, operand, *panels);
   }
   annotate(node, choice, choice.nanoseconds - choice.for_layouts);
   return add_node(builder.graph(), std::move(node));
@@ -221,7 +236,8 @@ Values Binder::follow_detour(GraphBuilder& builder, const Node& node, const Deto
   return results;
 }
 
-Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
+Graph contiguize_body(const Graph& graph, Value operand, Panels panels) {
+  const auto [panel, together] = panels;
   Values views;
   for (; is_view(graph.node(operand).op); operand = graph.node(operand).inputs[0])
     views.push_back(operand);
@@ -235,15 +251,15 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
   }
   if (panel != 0) {
     Shape shape = builder.shape(value);
-    const Size panels = ceil_divide(shape.back(), panel);
+    const Size count = ceil_divide(shape.back(), panel);
     Shape after(shape.size(), 0);
-    if (!shape.back().divisible_by(panel)) after.back() = panels * panel - shape.back();
+    if (!shape.back().divisible_by(panel)) after.back() = count * panel - shape.back();
     value = builder.pad(value, Shape(shape.size(), 0), after,
                         identity_of(Op::add, builder.dtype(value)));
-    shape.back() = panels;
+    shape.back() = count;
     shape.emplace_back(panel);
     value = builder.move_axis(builder.reshape(value, shape), -2, 0);
-    if (const int together = kernels::panel_interleave(builder.dtype(value)); together > 1) {
+    if (together > 1) {
       shape = builder.shape(value);
       shape.end()[-2] = floor_divide(shape.end()[-2], together);
       shape.insert(shape.end() - 1, together);
@@ -254,9 +270,11 @@ Graph contiguize_body(const Graph& graph, Value operand, int64_t panel) {
   return body;
 }
 
-int64_t panel_of(const Graph& graph, Value value) {
+Panels panels_of(const Graph& graph, Value value) {
   const Node& node = graph.node(value);
-  return node.op == Op::contiguize ? node.as<op::Contiguize>().panel.value_or(0) : 0;
+  if (node.op != Op::contiguize) return {};
+  const auto& [panel, together] = node.as<op::Contiguize>();
+  return {panel.value_or(0), together.value_or(1)};
 }
 
 }  // namespace turnout

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/builder.h"
+#include "kernels/routine.h"
 #include "planner/selection/detours.h"
 #include "planner/selection/ranking.h"
 
@@ -19,8 +20,8 @@ class Binder {
   /// Adds the nodes that carry out that choice, given operands that are on the device: the node
   /// itself or the pieces of a detour, and the changes of layout that they need.
   Values bind(GraphBuilder& builder, Node node);
-  /// `operand` in a buffer of its own, in panels of that width or, with 0, dense.
-  Value contiguize(GraphBuilder& builder, Value operand, int64_t panel);
+  /// `operand` in a buffer of its own, dense or in panels.
+  Value contiguize(GraphBuilder& builder, Value operand, kernels::Panels panels = {});
 
  private:
   struct Route {
@@ -36,19 +37,19 @@ class Binder {
   Values follow(GraphBuilder& builder, Node node, const Route& route);
   Values follow_detour(GraphBuilder& builder, const Node& node, const Detour& detour,
                        const Choice& choice);
-  std::optional<int64_t> relayout(const Graph& graph, Value operand, Layout layout) const;
-  Choice rank_contiguize(const Graph& graph, Value operand, int64_t panel) const;
+  std::optional<kernels::Panels> relayout(const Graph& graph, const Node& node, int position,
+                                          Layout layout) const;
+  Choice rank_contiguize(const Graph& graph, Value operand, kernels::Panels panels) const;
   void annotate(Node& node, const Choice& choice, const Size& nanoseconds) const;
 
   const Destination& destination_;
   const CompileOptions& options_;
-  std::map<std::pair<Value, int64_t>, Value> made_;
+  std::map<std::pair<Value, kernels::Panels>, Value> made_;
 };
 
 /// The group that carries out a `contiguize` node. Its one input is the base of the operand.
-Graph contiguize_body(const Graph& graph, Value operand, int64_t panel);
+Graph contiguize_body(const Graph& graph, Value operand, kernels::Panels panels);
 
-/// The width of the panels that `value` is packed in, or 0.
-int64_t panel_of(const Graph& graph, Value value);
+kernels::Panels panels_of(const Graph& graph, Value value);
 
 }  // namespace turnout

@@ -6,6 +6,8 @@
 
 #include "ir/rewrite.h"
 #include "ir/views.h"
+#include "kernels/routine.h"
+#include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "passes/passes.h"
 #include "planner/selection/user_contracts.h"
@@ -55,7 +57,11 @@ Detour unpack(const Graph& graph, const Node& node) {
 Detour decomposition(const Graph& graph, const Node& node) {
   Detour detour = unpack(graph, node);
   detour.manner = "on the decomposition";
-  detour.graph = fuse(eliminate_dead_code(split_reductions(decompose(detour.graph))));
+  detour.graph = split_reductions(decompose_fully(detour.graph));
+  // The weights of a convolution are then laid out for its loops.
+  if (kernels::find_contraction(node.body()))
+    detour.graph = materialize_views(fold_constants(simplify(detour.graph)));
+  detour.graph = fuse(eliminate_dead_code(std::move(detour.graph)));
   return detour;
 }
 
@@ -129,6 +135,8 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   const Node* lone = lone_operation(body);
   std::vector<Detour> detours;
   if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));
+  if (const Node* core = kernels::find_contraction(body); core && is_compact_depthwise(body, *core))
+    return {decomposition(graph, node)};
 
   std::set<Signature> seen;
   for (const Node& member : body.nodes()) {

@@ -8,6 +8,7 @@
 #include "ir/matrices.h"
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
+#include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "planner/selection/cost.h"
 #include "planner/selection/user_contracts.h"
@@ -174,14 +175,17 @@ Problem::Problem(const Graph& body, const Target& target)
   if (node->op == Op::matmul) own_ulps = node->as<op::Matmul>().max_ulps;
   has_epilogue = node != &body.node(body.outputs()[0].value);
   const kernels::ContractionSizes sizes(body, *node);
+  const int steps = kernels::dot_steps(target, types[0], types[1]);
   facts.insert({{"batches", sizes.batches},
                 {"rows", sizes.rows},
                 {"columns", sizes.columns},
                 {"depth", sizes.taps * sizes.depth},
                 {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
                 {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
+                {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},
                 {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
+    if (is_compact_depthwise(body, *node)) operation = "depthwise_conv";
     facts.insert({{"groups", sizes.batches},
                   {"spatial_rank", node->type().rank() - 2},
                   {"uneven_padding", node->sliding().before != node->sliding().after}});

@@ -26,6 +26,18 @@ TEST(Processor, NeedsEveryInstructionSetOfItsArchitecture) {
   }
 }
 
+TEST(Processor, NamesTheExtensionsThatItsLevelCanUse) {
+  const cpu::InstructionSets hidden_v4 = {"avx2",  "fma", "f16c",     "bmi1",       "bmi2",
+                                          "movbe", "abm", "avx_vnni", "avx512_vnni"};
+  EXPECT_EQ(cpu::architecture_with(hidden_v4), "x86-64-v3+avxvnni");
+  EXPECT_EQ(cpu::architecture_with({"asimd", "asimddp", "i8mm"}), "armv8-a+dotprod+i8mm");
+  EXPECT_TRUE(cpu_target("x86-64-v4+bf16+vnni", 1).has("vnni"));
+  for (const char* wrong : {"x86-64-v3+vnni", "armv8-a+bf16", "x86-64-v4+"}) {
+    EXPECT_THAT(error_of([&] { cpu_target(wrong, 1); }),
+                testing::HasSubstr("is not an extension of"));
+  }
+}
+
 TEST(Processor, HasAVendorAndAModel) {
   std::istringstream x86(
       "processor\t: 0\nvendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: 17\n"

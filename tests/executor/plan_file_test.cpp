@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "backends/cpu/processor.h"
 #include "base/writing.h"
 #include "executor/open_plan.h"
 #include "executor/plan_container.h"
@@ -182,12 +183,28 @@ TEST_F(PlanFile, TheOrderOfTargetsDoesNotChangeTheBytes) {
               compiled(model(21), {"cuda:sm_90", "cpu", "vulkan", "cpu"}));
 }
 
+TEST_F(PlanFile, NeedsOnlyTheExtensionsThatItsKernelsUse) {
+  const auto needs = [](const char* types) {
+    const Destination destination{"cpu", cpu_target("x86-64-v4+vnni+bf16+avxvnni", 2)};
+    const Graph graph = graph_of(fmt::format("{} %y = matmul(%x, %w) output %y", types));
+    return compile(graph, {&destination, 1}, {}).plan.devices[0].features;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(needs("%x = input() : f32[64, 64] %w = input() : f32[64, 64]"),
+              ElementsAre("avx2", "avx512"));
+  EXPECT_THAT(needs("%x = input() : u8[64, 64] %w = input() : i8[64, 64]"),
+              ElementsAre("avx2", "avx512", "vnni"));
+  EXPECT_THAT(needs("%x = input() : bf16[64, 64] %w = input() : bf16[64, 64]"),
+              ElementsAre("avx2", "avx512", "bf16"));
+}
+
 TEST_F(PlanFile, OpensThePlanThatFitsTheProcessor) {
   const Graph graph = model(21);
   compiled(graph,
            {"cpu:armv8-a", "cpu:x86-64-v3", "cpu:x86-64-v4", "cpu:x86-64-v4+vnni", "cuda:sm_120"});
   const auto program = open_plan(path_, {.device = "cpu"});
-  EXPECT_EQ(program->plan().devices[0].architecture, open_device("cpu")->target().architecture);
+  EXPECT_EQ(cpu::level_of(program->plan().devices[0].architecture),
+            cpu::level_of(open_device("cpu")->target().architecture));
   const std::vector<Array> inputs = random_inputs(graph, {{"n", 7}});
   expect_all_close(program->run(inputs), evaluate_graph(graph, inputs));
   expect_all_close(open_plan(path_)->run(inputs), evaluate_graph(graph, inputs));

@@ -67,15 +67,48 @@ Values same_bits(B& b, DType /*unused*/) {
   return results;
 }
 
-/// With depths that are odd, even and long, and columns that fill no panel.
-Values quantized_products(B& b, DType /*unused*/) {
-  const auto left = [&](Shape shape) { return b.apply(multiply, b.in(std::move(shape), i16), 28); };
+/// With depths that are odd, even and long, and columns that fill no panel. The values reach the
+/// ends of their ranges, where sums of 16 bits would saturate.
+Values quantized_products(B& b, DType dtype) {
+  const auto left = [&](Shape shape) {
+    return b.apply(multiply, b.in(std::move(shape), dtype), 28);
+  };
   const auto right = [&](Shape shape) { return b.apply(multiply, b.in(std::move(shape), i8), 14); };
   return {b.integer_matmul(left({b.n, b.m}), right({b.m, 19})),
           b.integer_matmul(left({b.n, 2, 2100}), right({2100, 40})),
           b.integer_matmul(left({2, b.m, 7}), right({2, 7, b.n})),
+          b.integer_matmul(left({b.n, 72}), b.permute(right({b.m, 72}), {1, 0})),
+          b.integer_matmul(left({b.n, 600}), b.weights({600, 70}, i8)),
           b.integer_conv(left({b.n, 5, 6, 6}), right({2, 3, 2, 3, 5}),
-                         {{1, 2}, {1, 1}, {1, 0}, {1, 1}})};
+                         {{1, 2}, {1, 1}, {1, 0}, {1, 1}}),
+          b.integer_conv(left({b.n, 5, 9, 3}), right({1, 3, 3, 3, 20}),
+                         sliding({1, 2}, {1, 0}, {1, 0}))};
+}
+
+/// With rows of several patches, channels that fill no vector, and windows that fill no word.
+Values depthwise_convolutions(B& b, DType dtype) {
+  const DType right = is_float(dtype) ? dtype : i8;
+  const auto image = [&](Shape shape) {
+    const Value x = b.in(std::move(shape), dtype);
+    return is_float(dtype) ? x : b.apply(multiply, x, 28);
+  };
+  return {
+      b.conv(image({2, b.n + 24, 19, 24}), b.weights({24, 3, 3, 1, 1}, right), same_3x3()),
+      b.conv(image({1, 6, b.m + 1, 12}), b.in({12, 2, 5, 1, 1}, right),
+             sliding({2, 2}, {0, 2}, {1, 3})),
+      b.conv(image({b.n, 9, 70}), b.weights({70, 3, 1, 1}, right), sliding({1}, {4}, {0}, {2}))};
+}
+
+/// Two steps of these depths fill a word, whichever way the right operand lies.
+Values even_products(B& b, DType dtype) {
+  const Value x = b.in({b.n + 20, 300}, dtype);
+  return {b.matmul(x, b.weights({300, 70}, dtype)), b.matmul(x, b.in({300, b.m + 16}, dtype)),
+          b.matmul(x, b.permute(b.in({b.m + 16, 300}, dtype), {1, 0}))};
+}
+
+Values looked_up(B& b) {
+  const Value codes = b.apply(multiply, b.in({b.n, b.m}, u8), 28);
+  return {b.gather(b.in({256}, i8), {b.cast(codes, i32)}, 0)};
 }
 
 Values every_reduction(B& b, DType dtype) {
@@ -97,7 +130,10 @@ void add_typed_cases(std::vector<Case>& cases) {
     if (!is_real(dtype)) continue;
     add_case("scalars", every_scalar_operation);
     add_case("casts", every_cast);
-    if (dtype == i8) add_case("quantized_products", quantized_products);
+    if (dtype == u8 || dtype == i16) add_case("quantized_products", quantized_products);
+    if (dtype == u8 || dtype == i16 || is_float(dtype))
+      add_case("depthwise", depthwise_convolutions);
+    if (dtype == u8) add_case("lookup", [](B& b, DType) { return looked_up(b); });
     if (dtype == u16) add_case("same_bits", same_bits);
     add_case("reductions", every_reduction);
     if (is_float(dtype) || dtype == i32 || dtype == i64) {
@@ -106,6 +142,7 @@ void add_typed_cases(std::vector<Case>& cases) {
       });
     }
     if (!is_float(dtype)) continue;
+    if (dtype == bf16) add_case("even_products", even_products);
     add_case("conv", [](B& b, DType t) {
       return Values{
           b.conv(b.in({1, b.n + 1, 5, 8}, t), b.weights({1, 3, 3, 8, 12}, t), same_3x3())};
@@ -132,6 +169,8 @@ std::vector<Case> movement_cases() {
     {"plus_own_transpose", [](B& b) { const Value x = b.apply(tanh, {b.in({b.m, b.m})}); return Values{plus(b, x, b.permute(x, {1, 0}))}; }},
     {"reshape_of_transpose", [](B& b) { return Values{relu(b, b.reshape(b.permute(b.in({b.n, b.m, 6}), {1, 0, 2}), {b.m * 2, b.n * 3}))}; }},
     {"slice", [](B& b) { return Values{b.slice(b.apply(exp, {b.in({b.n, b.m * 2 + 1})}), 1, 1, b.m, 2)}; }},
+    {"channels_last", [](B& b) { return Values{b.pad(b.move_axis(b.apply(exp, {b.in({3, b.n, b.m + 16})}), 0, -1), {0, 2, 0}, {0, 1, 1}, Array::of_reals(f32, {}, {-2}))}; }},
+    {"scaled_pixels", [](B& b) { const Value x = b.apply(multiply, {b.in({b.n, b.m + 16, 3}), b.in({3})}); return Values{x, b.cast(b.apply(add, b.apply(round, {b.apply(multiply, x, 200)}), 7), u8)}; }},
     {"flip", [](B& b) { return Values{b.slice(b.in({b.n, b.m}), 1, b.m - 1, b.m, -1)}; }},
     {"unaligned_slice", [](B& b) { return Values{relu(b, b.slice(b.in({b.n, 20}), 1, 3, 16))}; }},
     {"halves", [](B& b) { const Value x = b.apply(tanh, {b.in({b.n, b.m * 2})}); return Values{b.apply(multiply, {b.slice(x, 1, 0, b.m), b.slice(x, 1, b.m, b.m)})}; }},
@@ -218,6 +257,8 @@ std::vector<Case> contraction_cases() {
     {"conv_grouped", [](B& b) { return Values{plus(b, b.conv(b.in({b.n, 4, 4, 12}), b.weights({3, 3, 3, 4, 6}), same_3x3()), b.weights({18}))}; }},
     {"conv_with_a_multiplier", [](B& b) { return Values{b.conv(b.in({b.n, 4, 4, 5}), b.weights({5, 3, 3, 1, 2}), same_3x3())}; }},
     {"conv_1d_dilated", [](B& b) { return Values{b.conv(b.in({1, b.n + 4, b.k}), b.in({1, 3, b.k, 5}), sliding({1}, {0}, {3}, {3}))}; }},
+    {"conv_wider_than_its_image", [](B& b) { return Values{b.conv(b.in({b.n, 4, 5, 3}), b.weights({1, 3, 5, 3, 4}), sliding({1, 2}, {4, 8}, {6, 7}, {5, 3}))}; }},
+    {"group_norm", [](B& b) { const Size pixels = (b.m + 1) * 3; const Value x = b.move_axis(b.in({b.n, b.m + 1, 3, 12}), -1, 1); return Values{b.move_axis(b.reshape(plus(b, b.layer_norm(b.reshape(x, {b.n, 4, pixels * 3}), {2}, 1e-5), b.weights({4, 1})), b.shape(x)), 1, -1)}; }},
     {"conv_3d", [](B& b) { return Values{b.conv(b.in({1, b.n + 2, 4, 3, 2}), b.weights({1, 2, 3, 2, 2, 4}), sliding({1, 2, 1}, {0, 1, 1}, {1, 0, 0}))}; }},
     {"conv_padded_beforehand", [](B& b) { return Values{b.conv(b.pad(b.in({1, b.n + 2, 4, 4}), {0, 0, 0, 0}, {0, 1, 1, 0}, Array::of_reals(f32, {}, {0})), b.weights({1, 3, 3, 4, 4}), sliding({2, 2}, {0, 0}, {0, 0}))}; }},
     {"conv_batch_norm", [](B& b) { return Values{plus(b, b.apply(multiply, {plus(b, b.conv(b.in({b.n, 3, 3, 4}), b.weights({2, 3, 3, 2, 3}), same_3x3()), b.weights({6})), b.weights({6})}), b.weights({6}))}; }},

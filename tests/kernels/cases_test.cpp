@@ -131,7 +131,7 @@ TEST(Cases, CompileForCooperativeMatrices) {
 }
 
 TEST(Cases, CompileForNeon) {
-  const std::vector<Plan::Code> code = code_of_all_cases(cpu_target("armv8-a", 4));
+  const std::vector<Plan::Code> code = code_of_all_cases(cpu_target("armv8-a+dotprod", 4));
   EXPECT_GT(code.size(), all_cases().size());
   for (const Plan::Code& object : code) {
     constexpr int machine_offset = 18;

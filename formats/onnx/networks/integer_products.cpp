@@ -38,15 +38,6 @@ Tensor centred(const Codes& codes) {
   return wide - broadcast_to(astype(per_row(*codes.zero), DType::i16), wide.shape());
 }
 
-bool is_everywhere(const Tensor& term, int64_t value) {
-  const std::optional<Array> array = lazy::known_array(term);
-  if (!array) return false;
-  for (int64_t i = 0, count = array->size(); i < count; ++i) {
-    if (array->integer(i) != value) return false;
-  }
-  return true;
-}
-
 /// u8 less 128, as i8.
 Tensor flip_top_bit(const Tensor& x) {
   const std::optional<Array> array = lazy::known_array(x);
@@ -88,15 +79,6 @@ Tensor integer_convolution(Call& call, const Codes& x, const Codes& w) {
   const auto [right, zero] = as_signed(w);
   Shape shape = right.shape();
   expect(shape.size() >= 3, "the weights need rank 3 or more, found {}", to_string(shape));
-
-  // A depthwise convolution has no matrix to tile, and sums this short are exact in f32.
-  constexpr int64_t most_exact_terms = 256;
-  if (shape[1] == 1 &&
-      provably_at_most(element_count(std::span(shape).subspan(1)), most_exact_terms)) {
-    Tensor weights = astype(right, DType::i32);
-    if (zero) weights = weights - along_axis(*zero, 0, right.ndim());
-    return astype(with_weights(astype(left, DType::f32), astype(weights, DType::f32)), DType::i32);
-  }
 
   Tensor sums = with_weights(left, right);
   if (!zero) return sums;

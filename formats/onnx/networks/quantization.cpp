@@ -140,6 +140,15 @@ const Family family{
 
 }  // namespace
 
+bool is_everywhere(const Tensor& parameter, double value) {
+  const std::optional<Array> array = lazy::known_array(parameter);
+  if (!array || !is_real(array->dtype())) return false;
+  for (int64_t i = 0, count = array->size(); i < count; ++i) {
+    if (array->real(i) != value) return false;
+  }
+  return true;
+}
+
 Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& quantization,
                    DType result) {
   const Shape shape = codes.shape();
@@ -147,7 +156,13 @@ Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& qu
   std::optional<Tensor> zero = quantization.zero;
   if (zero) zero = checked_parameter(*zero, shape, quantization);
 
-  if (byte_width(type.dtype) == 1 && (!zero || is_certain(zero->shape() == scale.shape()))) {
+  if (zero && is_everywhere(*zero, 0)) zero.reset();
+
+  // Plain bytes stay in the graph, where a product may take them as they are.
+  const bool stays = (type == ElementType{DType::i8} || type == ElementType{DType::u8}) &&
+                     quantization.block == 0 && result == DType::f32;
+  if (!stays && byte_width(type.dtype) == 1 &&
+      (!zero || is_certain(zero->shape() == scale.shape()))) {
     const std::optional<Array> known_codes = lazy::known_array(codes);
     const std::optional<Array> known_scale = lazy::known_array(scale);
     const std::optional<Array> known_zero = zero ? lazy::known_array(*zero) : std::nullopt;
@@ -157,6 +172,10 @@ Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& qu
     }
   }
   const DType wide = compute_type(result);
+  if (const std::optional<Array> known = zero && stays ? lazy::known_array(*zero) : std::nullopt) {
+    const std::vector<float> zeros = floats_of(*known);
+    zero = Tensor(Array::of_reals(wide, known->extents(), {zeros.begin(), zeros.end()}));
+  }
   Tensor numbers = astype(decoded(codes, type), wide);
   if (zero) numbers = numbers - astype(spread(*zero, shape, quantization), wide);
   return astype(numbers * astype(spread(scale, shape, quantization), wide), result);
@@ -164,9 +183,11 @@ Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& qu
 
 Tensor nearest_code(const Tensor& steps, const std::optional<Tensor>& zero, ElementType type) {
   const auto [low, high] = integer_range(type);
-  const Tensor whole = round(steps);
-  return astype(minimum(maximum(zero ? whole + astype(*zero, whole.dtype()) : whole, low), high),
-                type.dtype);
+  Tensor whole = round(steps);
+  if (zero) whole = whole + astype(*zero, whole.dtype());
+  // A cast saturates by itself.
+  if (type != ElementType{type.dtype}) whole = minimum(maximum(whole, low), high);
+  return astype(whole, type.dtype);
 }
 
 Quantized quantized_to_fit(const Tensor& x) {

@@ -17,7 +17,9 @@ struct Quantized {
   Tensor codes, scale, zero;
 };
 
-/// Constants give a constant.
+/// Whether it is a constant with this number throughout.
+bool is_everywhere(const Tensor& parameter, double value);
+
 Tensor dequantized(const Tensor& codes, ElementType type, const Quantization& quantization,
                    DType result);
 /// The nearest integer to the f32 or f64 `steps`, plus `zero`, held within `type`.
