@@ -15,14 +15,14 @@ namespace turnout {
 
 /// How a kernel needs an operand to lie in memory.
 enum class Layout : std::uint8_t {
-  any,          // any chain of views
-  strided,      // one stride an axis, which may be zero or negative
-  contiguous,   // row-major without gaps
-  panels,       // the last axis cut into panels as wide as the kernel's tile, each contiguous
-  columns,      // the last axis outermost: panels of width one
-  matrices,     // contiguous, or so once its last two axes are exchanged
-  interleaved,  // panels in which the steps of one dot-product instruction lie side by side
-  groups_last,  // the first axis innermost
+  any,            // any chain of views
+  strided,        // one stride an axis, which may be zero or negative
+  contiguous,     // row-major without gaps
+  panels,         // the last axis cut into panels as wide as the kernel's tile, each contiguous
+  columns,        // the last axis outermost: panels of width one
+  matrices,       // contiguous, or so once its last two axes are exchanged
+  interleaved,    // panels in which the steps of one dot-product instruction lie side by side
+  joined_groups,  // the first axis next to the last
 };
 
 std::string_view name_of(Layout layout);

@@ -16,7 +16,7 @@ constexpr int64_t format_version = 1;
 
 constexpr auto layout_names =
     std::to_array<std::string_view>({"any", "strided", "contiguous", "panels", "columns",
-                                     "matrices", "interleaved", "groups_last"});
+                                     "matrices", "interleaved", "joined_groups"});
 constexpr auto group_kinds = std::to_array<std::string_view>(
     {"map", "reduce", "scan", "scatter", "matmul", "conv", "depthwise_conv", "attention", "sort",
      "fft", "cholesky", "lu", "qr", "eigh", "eig", "svd", "triangular_solve"});
@@ -34,6 +34,7 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "uneven_padding",
                                                              "odd_depth",
                                                              "dot_steps",
+                                                             "has_narrow_groups",
                                                              "epsilon_f32",
                                                              "epsilon_f64",
                                                              "missing_types",

@@ -36,8 +36,9 @@ Register to_storage_of(const Formula& formula, const Store& store, const Registe
   return may_be_moved ? to_storage(value, store.dtype) : round_to_storage(value, store.dtype);
 }
 
-/// Whether all that becomes of `term` is to be rounded to a half type.
-bool is_only_rounded(const Formula& formula, const Term& term) {
+/// Whether all that becomes of `term` is to be rounded to a half type, perhaps as a factor in so
+/// many products.
+bool is_only_rounded(const Formula& formula, const Term& term, int products = 0) {
   const auto number = static_cast<int>(&term - formula.terms.data());
   return term.dtype != DType::f64 &&
          std::ranges::all_of(
@@ -47,7 +48,9 @@ bool is_only_rounded(const Formula& formula, const Term& term) {
              formula.terms,
              [&](const Term& user) {
                return std::ranges::count(user.operands, number) == 0 ||
-                      (user.kind == Kind::scalar && user.op == Op::cast && is_half(user.dtype));
+                      (user.kind == Kind::scalar && user.op == Op::cast && is_half(user.dtype)) ||
+                      (user.kind == Kind::scalar && user.op == Op::multiply && products > 0 &&
+                       is_only_rounded(formula, user, products - 1));
              }) &&
          !formula.stores.empty();
 }
@@ -227,6 +230,8 @@ Register Evaluator::compute(const Term& term) {
       }
       if (term.op == Op::gelu && is_only_rounded(formula_, term))
         return gelu_for_halves(operands[0]);
+      if (term.op == Op::sigmoid && is_only_rounded(formula_, term, 2))
+        return sigmoid_for_halves(operands[0]);
       if (term.op != Op::cast) return apply_scalar(term.op, operands);
       return cast(operands[0], formula_.terms[term.operands[0]].dtype, term.dtype);
     }

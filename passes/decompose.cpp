@@ -146,8 +146,8 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   }
 }
 
-bool is_compact_depthwise(const Graph& graph, const Node& node) {
-  constexpr int64_t least_channels = 8, widest = 32;
+bool has_compact_window(const Graph& graph, const Node& node) {
+  constexpr int64_t widest = 32;
   if (node.op != Op::conv || node.type().rank() > 4) return false;
   const Shape& weights = graph.type(node.inputs[1]).shape;
   const Sliding& sliding = node.sliding();
@@ -156,6 +156,13 @@ bool is_compact_depthwise(const Graph& graph, const Node& node) {
     if (!is_static(numbers) || ((numbers[0] - 1) * numbers[1] + numbers[2]).value() > widest)
       return false;
   }
+  return true;
+}
+
+bool is_compact_depthwise(const Graph& graph, const Node& node) {
+  constexpr int64_t least_channels = 8;
+  if (!has_compact_window(graph, node)) return false;
+  const Shape& weights = graph.type(node.inputs[1]).shape;
   return is_depthwise(weights) && provably_at_most(least_channels, weights.front());
 }
 

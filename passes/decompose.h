@@ -8,8 +8,9 @@ namespace turnout {
 /// composite its derivative where it has no rule of its own.
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node);
 
-/// Whether it is a depthwise convolution that `decompose` leaves to the planner: one of many
-/// channels, with a small fixed window on one or two axes.
+/// Whether it is a convolution with a small fixed window on one or two axes.
+bool has_compact_window(const Graph& graph, const Node& node);
+/// Whether it is also depthwise, with many channels. `decompose` leaves that to the planner.
 bool is_compact_depthwise(const Graph& graph, const Node& node);
 
 }  // namespace turnout

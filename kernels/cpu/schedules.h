@@ -13,8 +13,8 @@ Routine cpu_contraction(const Request& request);
 /// The same, with an instruction that takes several steps of the depth.
 Routine cpu_dot_contraction(const Request& request);
 constexpr int cpu_tile_shapes = 5;
-/// A convolution of one or two axes, whose groups each have one input and one output.
-Routine cpu_depthwise(const Request& request);
+/// A convolution of one or two axes, whose groups are narrower than a vector.
+Routine cpu_narrow_groups(const Request& request);
 
 /// A matmul straight from quantized blocks. The second rounds the left operand to 8 bits, run by
 /// run, and multiplies integers.

@@ -30,17 +30,6 @@ std::pair<Register, Register> erfc_positive(const Register& z, const Register& m
           reduce_exponent(maximum(minus_square, like(z, -format_of(z).exp_limit))).value()};
 }
 
-/// For x up to 8, within a sixteenth of the last place of f16.
-Register exp2_for_halves(const Register& x) {
-  if (x.builder->has_rough_exp2()) return x.builder->native_exp2(x);
-  const Register shift = rounding_shift(x) + format_of(x).bias;
-  const Register bounded = x.builder->larger(x, like(x, -format_of(x).bias));
-  const Register shifted = bounded + shift;
-  const auto exact = [](long double fraction) { return std::exp2(fraction); };
-  return approximate(bounded - (shifted - shift), exact, -0.5, 0.5, 4) *
-         bitcast(to_bits(shifted) << format_of(x).mantissa, x.dtype());
-}
-
 }  // namespace
 
 Register erf(const Register& x) {

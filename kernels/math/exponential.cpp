@@ -100,6 +100,22 @@ Register expm1(const Register& x) {
   return with_sign_of(x, select(saturated < x, large, e.minus_one()));
 }
 
+Register exp2_for_halves(const Register& x) {
+  if (x.builder->has_rough_exp2()) return x.builder->native_exp2(x);
+  const Register shift = rounding_shift(x) + format_of(x).bias;
+  const Register bounded = x.builder->larger(x, like(x, -format_of(x).bias));
+  const Register shifted = bounded + shift;
+  const auto exact = [](long double fraction) { return std::exp2(fraction); };
+  return approximate(bounded - (shifted - shift), exact, -0.5, 0.5, 4) *
+         bitcast(to_bits(shifted) << format_of(x).mantissa, x.dtype());
+}
+
+Register sigmoid_for_halves(const Register& x) {
+  if (x.builder->has_rough_exp2()) return sigmoid(x);
+  const Register small = exp2_for_halves(abs(x) * -std::numbers::log2e);
+  return select(x < 0, small, like(x, 1)) / (small + 1);
+}
+
 Register sigmoid(const Register& x) {
   const Register small = exp(-abs(x));
   const Register numerator = select(x < 0, small, like(x, 1));

@@ -22,5 +22,6 @@ Register fmod(const Register& x, const Register& y);
 Register pow(const Register& x, const Register& y);
 /// Within 2^-12 of itself, for f32 that is about to be rounded to a half type.
 Register gelu_for_halves(const Register& x);
+Register sigmoid_for_halves(const Register& x);
 
 }  // namespace turnout::kernels

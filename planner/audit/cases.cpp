@@ -217,10 +217,12 @@ Cases cases_of(Op op, const std::vector<DType>& types, int64_t rows, int64_t col
   }
 }
 
-Cases depthwise_cases(const std::vector<DType>& types, int64_t rows, int64_t columns) {
-  const int64_t channels = columns + 15;
-  return {conv_case(types, {1, (rows + 3) / 4, 19, channels}, {channels, 3, 3, 1, 1}, 1),
-          conv_case(types, {2, 5, 6, channels}, {channels, 2, 5, 1, 1}, 2)};
+/// With groups of `width` inputs and outputs.
+Cases narrow_cases(const std::vector<DType>& types, int64_t rows, int64_t columns, int64_t width) {
+  const int64_t groups = (columns + 15) / width;
+  return {
+      conv_case(types, {1, (rows + 3) / 4, 19, groups * width}, {groups, 3, 3, width, width}, 1),
+      conv_case(types, {2, 5, 6, groups * width}, {groups, 2, 5, width, width}, 2)};
 }
 
 bool is_valid(const Case& c) {
@@ -247,8 +249,9 @@ std::vector<Op> operations_of(const Contract& contract, DType dtype) {
 
 Cases valid_cases(const Contract& contract, Op op, const std::vector<DType>& types, int64_t rows,
                   int64_t columns) {
-  Cases cases = contract.operation == "depthwise_conv" ? depthwise_cases(types, rows, columns)
-                                                       : cases_of(op, types, rows, columns);
+  Cases cases = contract.layout(1) == Layout::joined_groups
+                    ? narrow_cases(types, rows, columns, contract.operation == "conv" ? 4 : 1)
+                    : cases_of(op, types, rows, columns);
   std::erase_if(cases, std::not_fn(is_valid));
   // Only constant blocks can be packed, and the rest are tried as inputs.
   const View unsuited = contract.layout(1) == Layout::panels ? View::transposed : View::constant;

@@ -55,8 +55,11 @@ std::optional<Panels> Binder::relayout(const Graph& graph, const Node& node, int
         interleaves ? kernels::dot_steps(target, graph.type(node.inputs[0]).dtype, type.dtype) : 1};
   }
   if (layout == Layout::columns) return has_whole_columns ? std::nullopt : std::optional(Panels{1});
-  if (layout == Layout::groups_last)
-    return view && view->strides[0] == 1 ? std::nullopt : std::optional(Panels{});
+  if (layout == Layout::joined_groups) {
+    const bool are_joined = view && view->strides[0] == type.shape.back() &&
+                            (type.shape.back() == 1 || view->strides.back() == 1);
+    return are_joined ? std::nullopt : std::optional(Panels{});
+  }
   const bool fits = view && (layout <= Layout::strided || view->is_dense(type.shape) ||
                              (layout == Layout::matrices && view->is_dense_transposed(type.shape)));
   if (block > 1 && !fits) fail(ErrorCode::unsupported, "its blocks cannot be laid out anew");
@@ -202,8 +205,8 @@ Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
     const std::optional<Panels> panels = relayout(builder.graph(), node, i, layout);
     if (!panels) continue;
     Value& operand = node.inputs[i];
-    operand = layout == Layout::groups_last
-                  ? builder.move_axis(contiguize(builder, builder.move_axis(operand, 0, -1)), -1, 0)
+    operand = layout == Layout::joined_groups
+                  ? builder.move_axis(contiguize(builder, builder.move_axis(operand, 0, -2)), -2, 0)
                   : contiguize(builder, operand, *panels);
   }
   annotate(node, choice, choice.nanoseconds - choice.for_layouts);

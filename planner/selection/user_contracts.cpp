@@ -20,7 +20,8 @@ bool is_known(std::string_view fact, Op op) {
   if (fact == "batches") return op == Op::matmul || op == Op::custom;
   if (fact == "depth" || fact == "odd_depth" || fact == "dot_steps") return op == Op::matmul;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;
-  return fact != "groups" && fact != "spatial_rank" && fact != "uneven_padding";
+  return fact != "groups" && fact != "has_narrow_groups" && fact != "spatial_rank" &&
+         fact != "uneven_padding";
 }
 
 void check_formulas(const Contract& contract, const UserKernel& kernel, Op op) {

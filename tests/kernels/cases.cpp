@@ -86,7 +86,7 @@ Values quantized_products(B& b, DType dtype) {
 }
 
 /// With rows of several patches, channels that fill no vector, and windows that fill no word.
-Values depthwise_convolutions(B& b, DType dtype) {
+Values narrow_convolutions(B& b, DType dtype) {
   const DType right = is_float(dtype) ? dtype : i8;
   const auto image = [&](Shape shape) {
     const Value x = b.in(std::move(shape), dtype);
@@ -96,6 +96,8 @@ Values depthwise_convolutions(B& b, DType dtype) {
       b.conv(image({2, b.n + 24, 19, 24}), b.weights({24, 3, 3, 1, 1}, right), same_3x3()),
       b.conv(image({1, 6, b.m + 1, 12}), b.in({12, 2, 5, 1, 1}, right),
              sliding({2, 2}, {0, 2}, {1, 3})),
+      b.conv(image({1, b.n + 1, 18, 24}), b.weights({6, 3, 3, 4, 4}, right), same_3x3()),
+      b.conv(image({b.n, 5, 5, 16}), b.in({2, 3, 3, 8, 8}, right), same_3x3(2)),
       b.conv(image({b.n, 9, 70}), b.weights({70, 3, 1, 1}, right), sliding({1}, {4}, {0}, {2}))};
 }
 
@@ -132,7 +134,7 @@ void add_typed_cases(std::vector<Case>& cases) {
     add_case("casts", every_cast);
     if (dtype == u8 || dtype == i16) add_case("quantized_products", quantized_products);
     if (dtype == u8 || dtype == i16 || is_float(dtype))
-      add_case("depthwise", depthwise_convolutions);
+      add_case("narrow_groups", narrow_convolutions);
     if (dtype == u8) add_case("lookup", [](B& b, DType) { return looked_up(b); });
     if (dtype == u16) add_case("same_bits", same_bits);
     add_case("reductions", every_reduction);

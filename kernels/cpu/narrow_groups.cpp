@@ -1,6 +1,10 @@
-// Vectors run across the channels. A task takes a patch of the image through a stretch of them. For
-// each vector it first stages the patch's inputs, widened and with their padding, so that the sums
-// need no guards and each input is converted once.
+// A convolution whose groups are narrower than a vector, so that vectors run across the groups. A
+// task takes a patch of the image through a stretch of the channels. For each vector it first
+// stages the patch's inputs with their padding, so that the sums need no guards and each input is
+// widened once.
+//
+// A dot product takes neighbouring channels of a group, or in a depthwise convolution neighbouring
+// taps of a row.
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/dot_products.h"
@@ -42,36 +46,50 @@ Side side_of(const Request& request, int64_t axis) {
           sliding.dilations[axis].value()};
 }
 
-class Depthwise {
+class NarrowGroups {
  public:
-  explicit Depthwise(const Request& request)
+  explicit NarrowGroups(const Request& request)
       : c_(request),
         left_(request.layouts[0]),
         builder_(request.target),
         sum_type_(compute_type(c_.dtype)),
         lanes_(builder_.native_lanes(sum_type_)),
-        dot_(is_float(c_.dtype) ? nullptr
-                                : find_dot_product(request.target, c_.left_dtype, c_.right_dtype)) {
-    if (!provably_at_most(lanes_, c_.batches)) {
-      lanes_ /= 2;
-      dot_ = nullptr;  // which takes whole registers
+        dot_(find_dot_product(request.target, c_.left_dtype, c_.right_dtype)),
+        channels_(c_.batches * c_.columns),
+        channel_variable_(index_variable("channel", channels_)) {
+    const auto by_channel = [&](const Symbol& symbol) {
+      if (symbol.name == name_of(c_.batch)) return floor_divide(channel_variable_, c_.columns);
+      return symbol.name == name_of(c_.column) ? modulo(channel_variable_, c_.columns)
+                                               : Size(symbol);
+    };
+    c_.epilogue.substitute(by_channel);
+    c_.right_address = c_.right_address.substitute(by_channel);
+    const bool is_short = !provably_at_most(lanes_, channels_);
+    if (is_short) lanes_ /= 2;
+    if (left_.strides.back() != 1 ||
+        c_.right_address.stride(name_of(channel_variable_)) != Size(1) || c_.depth != c_.columns ||
+        !c_.depth.is_constant() || c_.depth == 0 || lanes_ % c_.depth.value() != 0 ||
+        !provably_at_most(lanes_, channels_)) {
+      fail(ErrorCode::invalid_file,
+           "cpu_narrow_groups takes a vector of channels that lie together");
     }
+    width_ = static_cast<int>(c_.depth.value());
+    // The zeros that fill up a word of taps would make NaN of an infinite neighbour.
+    if (dot_ && (is_short || (width_ == 1 ? is_float(c_.dtype) : width_ % dot_->steps() != 0)))
+      dot_ = nullptr;
     const Shape& result = find_contraction(request.body)->type().shape;
-    if (left_.strides.back() != 1 || c_.right_address.stride(name_of(c_.batch)) != Size(1) ||
-        c_.depth != 1 || c_.columns != 1 || !provably_at_most(lanes_, c_.batches)) {
-      fail(ErrorCode::invalid_file, "cpu_depthwise takes a vector of channels that lie together");
-    }
     images_ = result.front();
     y_ = side_of(request, std::ssize(result) - 4);
     x_ = side_of(request, std::ssize(result) - 3);
-    if (dot_ && x_.dilation == 1) together_ = dot_->steps();
+    if (dot_ && width_ > 1) word_channels_ = dot_->steps();
+    if (dot_ && width_ == 1 && x_.dilation == 1) word_taps_ = dot_->steps();
 
     const Limits& limits = request.target.limits;
     x_.divide(std::min<int64_t>(limits.vector_registers / 2, 48 / x_.stride));
     const int64_t rows = staged_bytes / (x_.staged() * limits.vector_bytes);
     y_.divide(((rows - y_.staged()) / y_.stride) + 1);
     const Size patches = max(images_ * y_.patches() * x_.patches(), 1);
-    const Size vectors = ceil_divide(c_.batches, lanes_);
+    const Size vectors = ceil_divide(channels_, lanes_);
     // Threads do not share a cache line of the result, unless the channels are few.
     stretch_ = lanes_ * round_up(ceil_divide(vectors, ceil_divide(4 * limits.units, patches)),
                                  std::max(4 / byte_width(c_.epilogue.stores[0].dtype), 1));
@@ -81,7 +99,7 @@ class Depthwise {
     const std::vector<Axis> axes = {{"image", images_},
                                     {"down", y_.patches()},
                                     {"across", x_.patches()},
-                                    {"stretch", ceil_divide(c_.batches, stretch_)}};
+                                    {"stretch", ceil_divide(channels_, stretch_)}};
     const Launch launch = builder_.finish(
         element_count(extents_of(axes)), (4 * c_.operations()) + c_.epilogue.operations,
         [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
@@ -93,25 +111,31 @@ class Depthwise {
   Pointer vector_at(const Pointer& block, const Register& position) {
     return builder_.offset(block, position * lanes_);
   }
-  /// The words of weights for each row of the window.
-  int64_t words() const { return ceil_divide(x_.window, together_).value(); }
+  /// The words of weights along a row of the window, and along the channels of a group.
+  int64_t words() const { return ceil_divide(x_.window, word_taps_).value(); }
+  int steps() const { return width_ / word_channels_; }
+  Point at_channels(const Register& row) const {
+    const Point point =
+        Point{}.with(name_of(c_.row), row).with(name_of(channel_variable_), channel_);
+    return along(point, channel_variable_, lanes_, {});
+  }
 
   void emit_task(const Variables& task) {
     image_ = task.at("image");
     top_ = task.at("down") * number(y_.patch);
     left_edge_ = task.at("across") * number(x_.patch);
     staged_ = builder_.allocate_on_stack(sum_type_, y_.staged() * x_.staged() * lanes_);
-    weights_ = builder_.allocate_on_stack(sum_type_, y_.window * words() * lanes_);
+    weights_ = builder_.allocate_on_stack(sum_type_, y_.window * steps() * words() * lanes_);
     sums_ = builder_.allocate_on_stack(sum_type_, x_.patch * lanes_);
     zeros_ = builder_.allocate_on_stack(storage_type(c_.left_dtype), lanes_);
     builder_.store(zeros_, splat(builder_.real(zeros_.element, 0), lanes_));
 
     const Register rows = minimum(number(y_.outputs) - top_, number(y_.patch));
     const Register first = task.at("stretch") * number(stretch_);
-    const Register end = minimum(first + number(stretch_), number(c_.batches));
+    const Register end = minimum(first + number(stretch_), number(channels_));
     builder_.for_each(first, end, lanes_, [&](const Register& channel) {
       // The last vector overlaps the one before, which is cheaper than a mask.
-      channel_ = minimum(channel, number(c_.batches - lanes_));
+      channel_ = minimum(channel, number(channels_ - lanes_));
       stage_weights();
       stage_inputs(number(y_.staged()) - (number(y_.patch) - rows) * number(y_.stride));
       builder_.for_each(number(0), rows, 1, [&](const Register& row) {
@@ -126,29 +150,37 @@ class Depthwise {
     if (!dot_) return convert(next, sum_type_);
     const int bits = 32 / dot_->steps();
     const Register last = convert(next, DType::i32) << (32 - bits);
-    return together_ == 1 ? last : bitcast(bitcast(word, DType::u32) >> bits, DType::i32) | last;
+    return word_taps_ * word_channels_ == 1
+               ? last
+               : bitcast(bitcast(word, DType::u32) >> bits, DType::i32) | last;
   }
 
-  Register zero() { return splat(builder_.real(sum_type_, 0), lanes_); }
+  Register zero(DType dtype) { return splat(builder_.real(dtype, 0), lanes_); }
+  DType word_type() const { return dot_ ? DType::i32 : sum_type_; }
 
   /// The first word of a row is filled up with zeros.
   void stage_weights() {
-    const Element weight = Element::loaded(1, c_.right_dtype, c_.right_address);
-    builder_.for_each(number(0), number(y_.window), 1, [&](const Register& row) {
-      Register word = zero();
+    const DType dtype = dot_ ? storage_type(c_.right_dtype) : c_.right_dtype;
+    const Element weight = Element::loaded(1, dtype, c_.right_address);
+    builder_.for_each(number(0), number(y_.window * steps()), 1, [&](const Register& line) {
+      const Register row = divide_natural(line, number(steps()));
+      const Register first_step = (line - row * steps()) * word_channels_;
+      Register word = zero(word_type());
       for (int64_t tap = 0; tap < x_.window; ++tap) {
-        const Point point = c_.point(channel_, row, row)
-                                .with(name_of(c_.tap), row * number(x_.window) + number(tap));
-        word = shifted_in(word, value_at(builder_, weight, along(point, c_.batch, lanes_, {})));
-        if (const int64_t left = x_.window - 1 - tap; left % together_ == 0)
-          builder_.store(
-              vector_at(weights_, row * number(words()) + number(words() - 1 - (left / together_))),
-              word);
+        const Point point =
+            at_channels(row).with(name_of(c_.tap), row * number(x_.window) + number(tap));
+        for (int i = 0; i < word_channels_; ++i)
+          word = shifted_in(
+              word, value_at(builder_, weight, point.with(name_of(c_.step), first_step + i)));
+        if (const int64_t left = x_.window - 1 - tap; left % word_taps_ == 0)
+          builder_.store(vector_at(weights_, line * number(words()) +
+                                                 number(words() - 1 - (left / word_taps_))),
+                         word);
       }
     });
   }
 
-  /// For a dot product, each place holds the word that ends there.
+  /// Where a word has several taps, each place holds the one that ends there.
   void stage_inputs(const Register& rows) {
     const auto is_inside = [&](const Register& place, const Side& side) {
       return bitcast(place, DType::u64) < bitcast(number(side.inputs), DType::u64);
@@ -163,41 +195,61 @@ class Depthwise {
         const Pointer source =
             builder_.choose(is_inside(y, y_) & is_inside(x, x_),
                             builder_.offset(line, x * number(x_.stride_in_memory)), zeros_);
-        const Register next =
-            shifted_in(word[0], from_storage(builder_.load(source, lanes_), c_.left_dtype));
-        builder_.store(vector_at(staged_, row * number(x_.staged()) + column), next);
+        const Pointer place = vector_at(staged_, row * number(x_.staged()) + column);
+        const Register stored = builder_.load(source, lanes_);
+        if (word_channels_ > 1) {
+          builder_.store(place, stored);
+          return word;
+        }
+        const Register next = shifted_in(word[0], from_storage(stored, c_.left_dtype));
+        builder_.store(place, next);
         return Registers{next};
       };
-      builder_.loop(number(0), number(x_.staged()), 1, {zero()}, stage);
+      builder_.loop(number(0), number(x_.staged()), 1, {zero(word_type())}, stage);
     });
   }
 
+  /// Each lane gets that word of its own group.
+  Register read_input(const Pointer& place, int step) {
+    const Register all = builder_.load({place.address, word_type()}, lanes_ / word_channels_);
+    if (width_ == 1) return all;
+    std::vector<int> picked(lanes_);
+    for (int lane = 0; lane < lanes_; ++lane) picked[lane] = (lane / width_ * steps()) + step;
+    return pick_lanes(all, all, picked);
+  }
+
+  Registers add_line(const Pointer& line, const Pointer& weights, int step, Registers sums) {
+    std::map<int64_t, Register> inputs;  // neighbouring outputs share them
+    std::map<int64_t, Register> factors;
+    for (int64_t output = 0; output < x_.patch; ++output) {
+      for (int64_t word = 0; word < words(); ++word) {
+        const int64_t last_tap = x_.window - 1 - ((words() - 1 - word) * word_taps_);
+        const int64_t place = (output * x_.stride) + (last_tap * x_.dilation);
+        if (!inputs.contains(place))
+          inputs[place] = read_input(vector_at(line, number(place)), step);
+        if (!factors.contains(word))
+          factors[word] =
+              builder_.load({vector_at(weights, number(word)).address, word_type()}, lanes_);
+        Register& sum = sums[output];
+        sum = dot_ ? dot_->add(builder_, sum, inputs[place], factors[word])
+                   : fma(inputs[place], factors[word], sum);
+      }
+    }
+    return sums;
+  }
+
   void sum_row(const Register& row) {
-    const auto add_line = [&](const Register& tap, Registers sums) {
+    if (width_ > 1) builder_.free_vector_registers();
+    const auto add_tap = [&](const Register& tap, Registers sums) {
       const Pointer line = vector_at(
           staged_, (row * number(y_.stride) + tap * number(y_.dilation)) * number(x_.staged()));
-      const Pointer weights = vector_at(weights_, tap * number(words()));
-      std::map<int64_t, Register> inputs;  // neighbouring outputs share them
-      std::map<int64_t, Register> factors;
-      const auto load_once = [&](auto& loaded, const Pointer& block, int64_t position) {
-        if (!loaded.contains(position))
-          loaded[position] = builder_.load(vector_at(block, number(position)), lanes_);
-        return loaded[position];
-      };
-      for (int64_t output = 0; output < x_.patch; ++output) {
-        for (int64_t word = 0; word < words(); ++word) {
-          const int64_t last_tap = x_.window - 1 - ((words() - 1 - word) * together_);
-          const Register input =
-              load_once(inputs, line, (output * x_.stride) + (last_tap * x_.dilation));
-          const Register factor = load_once(factors, weights, word);
-          Register& sum = sums[output];
-          sum = dot_ ? dot_->add(builder_, sum, input, factor) : fma(input, factor, sum);
-        }
-      }
+      for (int step = 0; step < steps(); ++step)
+        sums = add_line(line, vector_at(weights_, (tap * steps() + step) * number(words())), step,
+                        std::move(sums));
       return sums;
     };
-    const Registers sums =
-        builder_.loop(number(0), number(y_.window), 1, Registers(x_.patch, zero()), add_line);
+    const Registers sums = builder_.loop(number(0), number(y_.window), 1,
+                                         Registers(x_.patch, zero(sum_type_)), add_tap);
     for (int64_t output = 0; output < x_.patch; ++output)
       builder_.store(vector_at(sums_, number(output)), sums[output]);
   }
@@ -206,8 +258,7 @@ class Depthwise {
     const Register first = (image_ * number(y_.outputs) + y) * number(x_.outputs) + left_edge_;
     const Register count = minimum(number(x_.outputs) - left_edge_, number(x_.patch));
     builder_.for_each(number(0), count, 1, [&](const Register& output) {
-      const Point point = c_.point(channel_, first + output, number(0));
-      Evaluator evaluator = c_.epilogue_at(along(point, c_.batch, lanes_, {}),
+      Evaluator evaluator = c_.epilogue_at(at_channels(first + output),
                                            builder_.load(vector_at(sums_, output), lanes_));
       emit_stores({&evaluator, 1}, c_.epilogue.stores);
     });
@@ -219,7 +270,9 @@ class Depthwise {
   DType sum_type_;
   int lanes_;
   const DotProduct* dot_;
-  int64_t together_ = 1;  // the taps of a row that one instruction takes
+  Size channels_, channel_variable_;
+  int width_ = 1;                          // of a group
+  int word_taps_ = 1, word_channels_ = 1;  // that one instruction takes
   Size images_, stretch_;
   Side y_, x_;
 
@@ -230,6 +283,6 @@ class Depthwise {
 
 }  // namespace
 
-Routine cpu_depthwise(const Request& request) { return Depthwise(request).generate(); }
+Routine cpu_narrow_groups(const Request& request) { return NarrowGroups(request).generate(); }
 
 }  // namespace turnout::kernels
