@@ -219,14 +219,14 @@ class Simplifier {
       const Size span = (conv.type().shape[axis + 1] - 1) * strides[axis];
       Size& taps = window[axis + 1];
       for (; taps.value() > 1 && provably_at_most(max(span + 1, dilations[axis]), before[axis]);
-           taps -= 1) {
-        before[axis] -= dilations[axis];
+           taps = taps - 1) {
+        before[axis] = before[axis] - dilations[axis];
         starts[axis + 1] += 1;
       }
       for (; taps.value() > 1 &&
              provably_at_most(max(span + strides[axis], dilations[axis]), after[axis]);
-           taps -= 1)
-        after[axis] -= dilations[axis];
+           taps = taps - 1)
+        after[axis] = after[axis] - dilations[axis];
     }
     if (window == shape(conv.inputs[1])) return {};
     const Array& weights = graph_.node(view_base(graph_, conv.inputs[1])).as<op::Constant>().value;

@@ -102,12 +102,12 @@ Register expm1(const Register& x) {
 
 Register exp2_for_halves(const Register& x) {
   if (x.builder->has_rough_exp2()) return x.builder->native_exp2(x);
-  const Register shift = rounding_shift(x) + format_of(x).bias;
-  const Register bounded = x.builder->larger(x, like(x, -format_of(x).bias));
+  const Register shift = rounding_shift(x);
+  const Register bounded = x.builder->larger(x, like(x, -160));
   const Register shifted = bounded + shift;
-  const auto exact = [](long double fraction) { return std::exp2(fraction); };
-  return approximate(bounded - (shifted - shift), exact, -0.5, 0.5, 4) *
-         bitcast(to_bits(shifted) << format_of(x).mantissa, x.dtype());
+  const auto exact = [](long double fraction) { return std::exp2(fraction) - 1; };
+  const Register rest = approximate(bounded - (shifted - shift), exact, -0.5, 0.5, 4);
+  return Exponential{to_bits(shifted) - to_bits(shift), rest}.value();
 }
 
 Register sigmoid_for_halves(const Register& x) {
