@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "passes/passes.h"
@@ -68,18 +67,21 @@ Value normalized(GraphBuilder& b, Value image, const Size& groups, double epsilo
 /// A scalar operation on such an image and on constants for each group, done on the image itself.
 std::optional<Value> on_image(GraphBuilder& b, const Node& node, Value image) {
   Values operands = {image};
-  for (Value operand : std::span(node.inputs).subspan(1)) {
+  for (const Value operand : std::span(node.inputs).subspan(1)) {
     const std::optional<StridedView> view = strided_view(b.graph(), operand);
     if (!view || b.graph().node(view->base).op != Op::constant) return std::nullopt;
     for (int64_t axis = 0; axis < node.type().rank(); ++axis) {
-      if (axis == 1) continue;
-      if (view->strides[axis] != 0 && node.type().shape[axis] != 1) return std::nullopt;
-      operand = b.slice(operand, axis, 0, 1);
+      if (axis != 1 && view->strides[axis] != 0 && node.type().shape[axis] != 1)
+        return std::nullopt;
     }
-    const std::optional<Array> number = splat(b.graph(), operand);
-    operands.push_back(number
-                           ? b.constant(*number)
-                           : for_each_channel(b, b.reshape(operand, {1, node.type().shape[1], 1}),
+    const Value numbers = b.reshape(view->base, {element_count(b.shape(view->base))});
+    const Size& groups = node.type().shape[1];
+    operands.push_back(view->strides[1] == 0
+                           ? b.slice(numbers, 0, view->offset, 1)
+                           : for_each_channel(b,
+                                              b.reshape(b.slice(numbers, 0, view->offset, groups,
+                                                                view->strides[1]),
+                                                        {1, groups, 1}),
                                               b.shape(image)));
     operands.back() = b.broadcast_to(operands.back(), b.shape(image));
   }

@@ -425,7 +425,7 @@ class CpuContraction {
 /// Where a tap has few products, its guards would take longer than a padded copy of the image.
 bool gains_by_padding(const Request& request, int together) {
   const Contraction c(request);
-  if (c.left_guards.empty() || !c.depth.is_constant() || c.taps == 1) return false;
+  if (c.left_guards.empty() || !c.depth.is_constant() || c.depth == 0 || c.taps == 1) return false;
   const Node& conv = *find_contraction(request.body);
   const Shape& image = request.body.type(conv.inputs[0]).shape;
   for (std::size_t axis = 0; axis < conv.sliding().before.size(); ++axis) {

@@ -11,6 +11,7 @@
 #include "ir/control.h"
 #include "ir/reference.h"
 #include "ir/text.h"
+#include "planner/compile.h"
 #include "planner/plan/outline.h"
 #include "tests/support/support.h"
 #include "turnout/turnout.h"
