@@ -9,7 +9,9 @@
 namespace turnout {
 
 // clang-format off
-enum class DType : std::uint8_t {
+/// As wide as a register: GCC passes a narrower enum without extending it, and Clang expects that.
+// NOLINTNEXTLINE(performance-enum-size)
+enum class DType : std::uint32_t {
   boolean,
   i8, i16, i32, i64,
   u8, u16, u32, u64,

@@ -10,7 +10,8 @@
 namespace turnout {
 
 /// The values are stable: programs may store and compare them.
-enum class ErrorCode : std::uint8_t {
+// NOLINTNEXTLINE(performance-enum-size): as for DType
+enum class ErrorCode : std::uint32_t {
   invalid_argument = 1,
   invalid_graph = 2,
   invalid_file = 3,

@@ -14,12 +14,9 @@ constinit std::atomic<DType> default_dtype = DType::f32;
 
 DType get_default_dtype() {
   // A model means the same in any process, and a recipe whenever it is built.
-  static constinit std::atomic<DType> of_the_library = DType::f32;
   const lazy::Building* const building = lazy::Scope::building();
   const bool is_library = building && building->author() == lazy::Building::Author::library;
-  // A load fills the whole register. A caller built by GCC passes that on as it is, to functions
-  // that Clang has built to expect so.
-  return (is_library ? of_the_library : default_dtype).load(std::memory_order_relaxed);
+  return is_library ? DType::f32 : default_dtype.load(std::memory_order_relaxed);
 }
 
 void set_default_dtype(DType dtype) {

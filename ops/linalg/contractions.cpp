@@ -18,6 +18,8 @@ Tensor blocks_times(const Tensor& blocks, const Tensor& y) {
   return std::min(blocks.ndim(), y.ndim()) < 2 ? result : matrix_transpose(result);
 }
 
+bool is_byte(const Tensor& x) { return x.dtype() == DType::u8 || x.dtype() == DType::i8; }
+
 }  // namespace
 
 Tensor matmul(const Tensor& x, const Tensor& y) {
@@ -32,6 +34,11 @@ Tensor matmul(const Tensor& x, const Tensor& y) {
     return product(x, y);  // without a wide copy
   const Tensors operands = promote({x, y});
   const DType dtype = operands[0].dtype();
+  // The low byte of a sum is the same whichever way the factors' signs are read.
+  if (is_byte(operands[0]) && x.ndim() > 0 && y.ndim() > 0) {
+    const Tensor left = astype(astype(operands[0], DType::u8), DType::i16);
+    return astype(integer_matmul(left, astype(operands[1], DType::i8)), dtype);
+  }
   // Kernels multiply signed integers of 32 and 64 bits, which wrap around as the others do.
   DType wide = byte_width(dtype) == 8 ? DType::i64 : DType::i32;
   if (dtype != DType::boolean && !is_integer(dtype)) wide = dtype;
@@ -63,6 +70,9 @@ Tensor contract(const Tensor& x, const Tensor& y, int64_t batch, int64_t summed)
 Tensor matmul(const Tensor& x, const Tensor& y, DType out_dtype) {
   if (is_quantized(x.dtype())) return astype(matmul(x, astype(y, DType::f32)), out_dtype);
   if (is_quantized(y.dtype())) return astype(matmul(astype(x, DType::f32), y), out_dtype);
+  if (is_byte(x) && y.dtype() == DType::i8 && out_dtype == DType::i32 && x.ndim() > 0 &&
+      y.ndim() > 0)
+    return integer_matmul(astype(x, DType::i16), y);
   const DType wide = result_type({x, y, zeros({}, out_dtype)});
   return astype(matmul(astype(x, wide), astype(y, wide)), out_dtype);
 }

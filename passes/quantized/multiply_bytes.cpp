@@ -56,6 +56,9 @@ std::optional<Centred> as_centred(GraphBuilder& b, Value value) {
 
 /// For each output. The reference interpreter would take seconds for a model's weights.
 Value sums_of_weights(GraphBuilder& b, const Node& node) {
+  if (node.op == Op::matmul &&
+      (!is_constant(b.graph(), node.inputs[1]) || b.rank(node.inputs[1]) != 2))
+    return b.reduce(Op::add, b.cast(node.inputs[1], DType::i32), {-2});
   const Array weights = constant_array(b.graph(), node.inputs[1]);
   const int64_t columns = weights.extents().back();
   const int64_t groups = node.op == Op::conv ? weights.extents().front() : 1;
@@ -92,8 +95,8 @@ std::optional<Value> convolve(GraphBuilder& b, const Node& node, const Centred& 
 std::optional<Value> in_bytes(GraphBuilder& b, const Node& node) {
   const Shape right = b.shape(node.inputs[1]);
   const std::optional<Centred> x = as_centred(b, node.inputs[0]);
-  if (!x || !x->is_valid() || !is_constant(b.graph(), node.inputs[1]) ||
-      element_count(right) == 0 || (node.op == Op::matmul && right.size() != 2))
+  if (!x || !x->is_valid() || element_count(right) == 0 ||
+      (node.op == Op::conv && !is_constant(b.graph(), node.inputs[1])))
     return std::nullopt;
   const std::optional<Value> sums =
       node.op == Op::conv ? convolve(b, node, *x) : b.integer_matmul(x->codes, node.inputs[1]);

@@ -5,10 +5,10 @@
 namespace turnout {
 
 /// What becomes of an observation in which some variable is NaN.
-enum class NanPolicy : std::uint8_t {
-  propagate,  // it is kept
-  omit,       // it is dropped for all variables
-  pairwise,   // each pair of variables uses the observations that both have
+enum class NanPolicy : std::uint32_t {  // NOLINT(performance-enum-size): as for DType
+  propagate,                            // it is kept
+  omit,                                 // it is dropped for all variables
+  pairwise,  // each pair of variables uses the observations that both have
 };
 
 struct CovarianceOptions {
