@@ -31,7 +31,7 @@ struct Sliding { Shape strides, dilations, before, after; TURNOUT_FIELDS(strides
 
 namespace op {
 
-enum class Rounding : std::uint8_t { deferred };
+enum class Rounding : std::uint8_t { deferred, quantized };
 enum class Form : std::uint8_t { value, sign, log };
 enum class Gives : std::uint8_t { tangents, cotangents, results };
 

@@ -121,7 +121,12 @@ class Graph {
 
 /// Whether it is a cast to a half type that, like arithmetic in one, is rounded only when stored.
 inline bool defers_rounding(const Node& node) {
-  return node.op == Op::cast && node.as<op::Cast>().rounding;
+  return node.op == Op::cast && node.as<op::Cast>().rounding == op::Rounding::deferred;
+}
+/// Whether it is the cast that ends a model's quantization. A number that lies half way between two
+/// codes may then take either, so what leads up to it may be regrouped.
+inline bool ends_quantization(const Node& node) {
+  return node.op == Op::cast && node.as<op::Cast>().rounding == op::Rounding::quantized;
 }
 
 /// As in `matmul 'encoder/query'`, for messages.

@@ -11,7 +11,9 @@
 namespace turnout {
 namespace {
 
-constexpr std::array<std::string_view, 1> names_of(op::Rounding /*kind*/) { return {"deferred"}; }
+constexpr std::array<std::string_view, 2> names_of(op::Rounding /*kind*/) {
+  return {"deferred", "quantized"};
+}
 constexpr std::array<std::string_view, 3> names_of(op::Form /*kind*/) {
   return {"value", "sign", "log"};
 }

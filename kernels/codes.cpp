@@ -40,12 +40,10 @@ Register clamped(const Register& x, double low, double high) {
   return select(raised < high, raised, like(x, high));
 }
 
-/// Whether all that the kernel stores are codes that follow from a product of integers.
+/// Whether all that the kernel stores are the codes of a quantized model's product.
 bool requantizes(const Formula& formula) {
-  const auto is_integer_product = [](const Term& term) {
-    return term.kind == Term::Kind::product && term.dtype == DType::i32;
-  };
-  return std::ranges::any_of(formula.terms, is_integer_product) &&
+  return formula.quantizes &&
+         std::ranges::count(formula.terms, Term::Kind::product, &Term::kind) != 0 &&
          std::ranges::all_of(formula.stores, [](const Store& store) {
            return store.dtype == DType::u8 || store.dtype == DType::i8;
          });

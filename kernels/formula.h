@@ -58,6 +58,7 @@ struct Formula {
   std::vector<std::pair<int, int>>
       next_values;          // for each carried term, the one that replaces it after a pass
   Shape product_index;      // the element of the contraction that a point uses
+  bool quantizes = false;   // whether a term ends a quantization
   bool sequential = false;  // whether one thread must take the reduced axes, in order
   Size operations;
   /// Symbols in the addresses of a concat's part that stand for sums too long to compute with.

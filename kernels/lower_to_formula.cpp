@@ -204,6 +204,7 @@ class Lowering {
       case Op::conv: formula_.product_index = index; return add({Kind::product, dtype});
       default: break;
     }
+    formula_.quantizes |= ends_quantization(node);
     Term term{defers_rounding(node) ? Kind::narrowed : Kind::scalar, dtype, node.op};
     for (const Value input : node.inputs) term.operands.push_back(element(input, index, guards));
     return add(std::move(term));

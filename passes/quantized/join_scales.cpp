@@ -134,14 +134,16 @@ std::optional<Value> requantize(GraphBuilder& b, const Node& node) {
     if (!is_implied) result = b.apply(op, result, bound + early);
   }
   result = b.add(Op::round, {result});
-  return b.cast(zero == early ? result : b.apply(Op::add, result, zero), node.type().dtype);
+  if (zero != early) result = b.apply(Op::add, result, zero);
+  return b.add(Op::cast, {result}, node.attributes, node.type());
 }
 
 }  // namespace
 
 Graph join_scales(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
-    if (node.op != Op::cast || !is_code(node.type().dtype) || b.dtype(node.inputs[0]) != DType::f32)
+    if (!ends_quantization(node) || !is_code(node.type().dtype) ||
+        b.dtype(node.inputs[0]) != DType::f32)
       return std::nullopt;
     const std::optional<Value> codes = requantize(b, node);
     return codes ? std::optional(Values{*codes}) : std::nullopt;

@@ -29,3 +29,12 @@ def test_vmap_takes_either_operand(device, in_axes):
     a, b = (codes(np.int8, (5, 5) if axis is None else (3, 5, 5)) for axis in in_axes)
     found = tn.vmap(tn.matmul, in_axes)(tn.asarray(a, device=device), tn.asarray(b, device=device))
     np.testing.assert_array_equal(found.numpy(), a @ b, strict=True)
+
+
+def test_arithmetic_after_a_product_stays_as_it_is_written(device):
+    sums = np.arange(256, dtype=np.uint8).reshape(-1, 1)
+    one = tn.asarray(np.ones((1, 16), np.int8), device=device)
+    product = tn.matmul(tn.asarray(sums, device=device), one, out_dtype=tn.int32)
+    # The reciprocal of this divisor is rounded up, which would move its ties.
+    found = tn.astype(tn.round(tn.astype(product, tn.float32) / 14), tn.uint8)
+    np.testing.assert_array_equal(found.numpy()[:, :1], np.round(sums / np.float32(14)))

@@ -187,7 +187,12 @@ Tensor nearest_code(const Tensor& steps, const std::optional<Tensor>& zero, Elem
   if (zero) whole = whole + astype(*zero, whole.dtype());
   // A cast saturates by itself.
   if (type != ElementType{type.dtype}) whole = minimum(maximum(whole, low), high);
-  return astype(whole, type.dtype);
+  const DType dtype = type.dtype;
+  return lazy::operation("quantize", {static_cast<int64_t>(dtype)}, {whole},
+                         [dtype](GraphBuilder& b, const Values& in) {
+                           return b.add(Op::cast, in, op::Cast{op::Rounding::quantized},
+                                        {{dtype, b.shape(in[0])}});
+                         });
 }
 
 Quantized quantized_to_fit(const Tensor& x) {
