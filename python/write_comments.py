@@ -13,7 +13,7 @@ TOKENS = re.compile(
     r"""
     ^(?:namespace|class)\ (?!lazy)(?P<opened>[\w:]+).*\{$
     | ^(?P<closed>\}\ \ //\ namespace|\};)
-    | ^(?P<struct>struct|enum)\ [^;\n]*\{$
+    | ^(?P<struct>struct|enum)\ [^;\n]*\{(?:\ +//.*)?$
     | X\((?P<listed>\w+)\)\ /\*\ (?P<note>.*?)\ \*/
     | (?P<comment>(?:^\ *///.*\n)+|^\ */\*.*\n)
       (?:\ *(?:template|requires)\ .*\n)*
