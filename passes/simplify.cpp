@@ -182,7 +182,24 @@ class Simplifier {
     }
   }
 
+  /// A product with one result is one task. A long sum is split among the threads.
+  Match inner_product(const Node& node) {
+    constexpr int64_t long_depth = 1 << 16;
+    const auto& [dtype, result] = node.type();
+    if (node.op != Op::matmul || !all_are(result, 1) ||
+        (dtype != DType::f32 && dtype != DType::f64))
+      return {};
+    const Shape left = shape(node.inputs[0]);
+    if (graph_.type(node.inputs[1]).dtype != dtype || typical_value(left.back()) < long_depth ||
+        element_count(shape(node.inputs[1])) != left.back())
+      return {};
+    const Value products =
+        make(Op::multiply, {node.inputs[0], make(Op::reshape, {node.inputs[1]}, left)}, left);
+    return make(Op::reduce, {products}, result, op::Reduce{Op::add, {node.type().rank() - 1}});
+  }
+
   Match contraction(const Node& node) {
+    if (const Match sum = inner_product(node)) return sum;
     if (node.op == Op::matmul && op_of(node.inputs[1]) == Op::broadcast) {
       // One right operand for the whole batch: the batch joins the rows.
       const Value shared = source(node.inputs[1]);

@@ -71,13 +71,14 @@ Register gelu(const Register& x) {
 }
 
 Register gelu_for_halves(const Register& x) {
+  if (!x.builder->has_rough_exp2()) return gelu(x);
   // The lower tail of the normal distribution, times 2^8 so that it outlasts the result.
   const auto logarithm = [](long double z) {
     return std::log2(std::erfc(z / std::numbers::sqrt2_v<long double>)) + 7;
   };
   constexpr double vanishes = 14;
   const Register z = x.builder->math("absf", {x});
-  const Register tail = exp2_for_halves(
+  const Register tail = x.builder->native_exp2(
       select(z < vanishes, approximate(z, logarithm, 0, vanishes, 8), like(z, -INFINITY)));
   return select(x < 0, x * tail * 0x1p-8, x * fma(tail, like(x, -0x1p-8), like(x, 1)));
 }

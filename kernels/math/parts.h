@@ -41,9 +41,6 @@ Register horner(const Register& x, const Coefficients& coefficients);
 Register approximate(const Register& x, long double (*function)(long double), double low,
                      double high, int degree);
 
-/// For f32 up to 8, within a sixteenth of the last place of f16. A subnormal result may be 0.
-Register exp2_for_halves(const Register& x);
-
 Register to_bits(const Register& x);
 Register sign_bit(const Register& x);
 /// Sets the sign of `magnitude` if `x` has one.

@@ -42,6 +42,8 @@ def test_each_operator_is_tested():
     # test_array_operators.py checks the distributions of these.
     tested |= {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
     tested |= {"RandomUniform", "RandomUniformLike"}
+    # test_block_weights.py compares these with ONNX Runtime.
+    tested |= {"com.microsoft.DynamicQuantizeLSTM", "com.microsoft.MatMulBnb4"}
     assert tested == supported_operators()
 
 

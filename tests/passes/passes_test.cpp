@@ -45,6 +45,40 @@ Value spelled_gelu(B& b, Value x, double divisor) {
       b.apply(multiply, {x, b.apply(add, b.apply(erf, {b.apply(divide, x, divisor)}), 1)}), 0.5);
 }
 
+TEST(Passes, SumALongInnerProduct) {
+  const auto of_depth = [](int64_t depth) {
+    return after("simplify",
+                 [=](B& b) { return Values{b.matmul(b.in({1, depth}), b.in({depth, 1}))}; });
+  };
+  EXPECT_EQ(of_depth(100), "matmul");
+  EXPECT_EQ(of_depth(70'000), "multiply reduce");
+}
+
+TEST(Passes, DropTheTapsThatMeetOnlyPadding) {
+  const auto window_with = [](double weight) {
+    const auto build = [=](B& b) {
+      const Array weights = Array::of_reals(f32, {1, 3, 1, 1}, {weight, 2, 3});
+      return Values{b.conv(b.in({1, 5, 1}), b.constant(weights), {{1}, {6}, {6}, {6}})};
+    };
+    const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "simplify");
+    return graph.type(graph.node(graph.outputs()[0].value).inputs[1]).shape[1];
+  };
+  EXPECT_EQ(window_with(1), 1);
+  EXPECT_EQ(window_with(INFINITY), 3);
+}
+
+TEST(Passes, KeepAGroupNormChannelsLast) {
+  const auto build = [](B& b) {
+    const Value x = b.move_axis(b.in({b.n, 5, 3, 12}), -1, 1);
+    const Value y = b.layer_norm(b.reshape(x, {b.n, 4, 45}), {2}, 1e-5);
+    return Values{
+        b.move_axis(b.reshape(b.apply(multiply, {y, b.weights({4, 1})}), b.shape(x)), 1, -1)};
+  };
+  EXPECT_THAT(after("group-norms", build), Not(HasSubstr("layer_norm")));
+  const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "group-norms");
+  EXPECT_EQ(std::ranges::count(graph.nodes(), permute, &Node::op), 0);
+}
+
 TEST(Passes, RollALongRunOfTheSameNodes) {
   const auto rolled = [](int passes, bool keeps_each) {
     return after("roll", [=](B& b) {
