@@ -95,7 +95,7 @@ Graph spell_group_norms(const Graph& graph) {
   const Graph result =
       rewrite(graph, [&](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
         const bool is_norm =
-            node.op == Op::layer_norm &&
+            node.op == Op::layer_norm && node.type().rank() >= 3 &&
             normalize_axes(node.axes(), node.type().rank()) == numbers_from(2, node.type().rank());
         if (!is_norm && !(is_scalar(node.op) && norms.contains(node.inputs[0])))
           return std::nullopt;

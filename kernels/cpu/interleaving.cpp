@@ -13,7 +13,8 @@ namespace {
 constexpr int64_t most_places = 8, most_terms = 384, stretch = 1024;
 
 bool suits(const Formula& formula) {
-  if (formula.axes.size() < 2 || formula.sequential || !formula.axes_of(true).empty()) return false;
+  if (formula.axes.size() < 2 || formula.sequential || count_reducing_sweeps(formula) != 0)
+    return false;
   const Axis& last = formula.axes.back();
   const Axis& lane = formula.axes.end()[-2];
   if (!last.extent.is_constant() || last.extent.value() < 2 || last.extent.value() > most_places ||

@@ -57,7 +57,7 @@ TEST(Passes, SumALongInnerProduct) {
 TEST(Passes, DropTheTapsThatMeetOnlyPadding) {
   const auto window_with = [](double weight) {
     const auto build = [=](B& b) {
-      const Array weights = Array::of_reals(f32, {1, 3, 1, 1}, {weight, 2, 3});
+      const Array weights = Array::of_reals(DType::f32, {1, 3, 1, 1}, {weight, 2, 3});
       return Values{b.conv(b.in({1, 5, 1}), b.constant(weights), {{1}, {6}, {6}, {6}})};
     };
     const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "simplify");
