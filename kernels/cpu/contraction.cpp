@@ -71,9 +71,7 @@ class CpuContraction {
     const Limits& limits = request.target.limits;
     const int free_registers =
         limits.vector_registers - vectors_ - 1 - (dot ? dot->temporaries : 0);
-    // With one vector, it takes more rows to keep the multipliers busy.
-    const int most_rows = shape_.most_tile_rows * (vectors_ == 1 ? 3 : 2) / 2;
-    tile_rows_ = std::min(free_registers / vectors_, most_rows) / 2 * 2;
+    tile_rows_ = std::min(free_registers / vectors_, shape_.most_tile_rows) / 2 * 2;
 
     // A small result has too few tiles to share out.
     if (c_.taps == 1 && left_buffer == 0 && is_float(c_.dtype) &&

@@ -100,9 +100,9 @@ class NarrowGroups {
                                     {"down", y_.patches()},
                                     {"across", x_.patches()},
                                     {"stretch", ceil_divide(channels_, stretch_)}};
-    const Launch launch = builder_.finish(
-        element_count(extents_of(axes)), (4 * c_.operations()) + c_.epilogue.operations,
-        [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
+    const Launch launch =
+        builder_.finish(element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
+                        [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
     return {.launches = {launch}, .checks = c_.epilogue.checks};
   }
 
