@@ -17,8 +17,10 @@ int64_t most_elements(const Graph& graph, const Node& node) {
     const Node& base = graph.node(view_base(graph, input));
     if (base.op == Op::constant) stored += element_count(base.type().shape);
   }
-  // Weights are padded to what a kernel takes at once.
-  return std::max(stored.value() + (node.op == Op::pad ? stored.value() / 4 : 0), modest);
+  // Weights are padded to what a kernel takes at once, and a bias by position has a row for each
+  // head.
+  const int64_t quarters = node.op == Op::pad ? 5 : node.op == Op::gather ? 32 : 4;
+  return std::max(stored.value() * quarters / 4, modest);
 }
 
 /// A small rearranged constant is laid out anew, so that its kernel reads it in order. Large ones

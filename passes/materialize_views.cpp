@@ -1,3 +1,4 @@
+#include "ir/attention.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "passes/passes.h"
@@ -43,8 +44,24 @@ Values with_own_buffers(GraphBuilder& builder, Node node) {
   return add_node(builder.graph(), std::move(node));
 }
 
+/// The transposition behind an attention's bias, if it leaves the keys far apart.
+std::optional<Value> turned_bias(const Graph& graph, const Node& node) {
+  if (node.op != Op::attention) return std::nullopt;
+  Value bias = node.inputs[Attention::bias];
+  while (graph.node(bias).op == Op::broadcast || graph.node(bias).op == Op::reshape)
+    bias = graph.node(bias).inputs[0];
+  const std::optional<StridedView> view =
+      graph.node(bias).op == Op::permute ? strided_view(graph, bias) : std::nullopt;
+  const bool is_whole =
+      view && element_count(graph.type(bias).shape) == element_count(graph.type(view->base).shape);
+  return is_whole && typical_value(view->strides.back()) > 4 && view->strides.end()[-2] != 1
+             ? std::optional(bias)
+             : std::nullopt;
+}
+
 /// Gathers and convolutions read their first operand along its last axis. These are the views whose
-/// last axis does not lie together, and which they read often enough to pay for a copy.
+/// last axis does not lie together, and which they read often enough to pay for a copy. Attention
+/// reads its bias in the same way.
 std::set<Value> find_views_read_across(const Graph& graph) {
   constexpr int64_t least_reads = 8;
   constexpr int64_t least_width = 16;
@@ -55,6 +72,7 @@ std::set<Value> find_views_read_across(const Graph& graph) {
   std::set<Value> found;
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
+    if (const std::optional<Value> bias = turned_bias(graph, node)) found.insert(*bias);
     if (node.op != Op::gather && node.op != Op::conv) continue;
     const Value x = node.inputs[0];
     const auto& [dtype, shape] = graph.type(x);

@@ -211,7 +211,7 @@ class NarrowGroups {
 
   /// Each lane gets that word of its own group.
   Register read_input(const Pointer& place, int step) {
-    const Register all = builder_.load({place.address, word_type()}, lanes_ / word_channels_);
+    Register all = builder_.load({place.address, word_type()}, lanes_ / word_channels_);
     if (width_ == 1) return all;
     std::vector<int> picked(lanes_);
     for (int lane = 0; lane < lanes_; ++lane) picked[lane] = (lane / width_ * steps()) + step;
