@@ -13,9 +13,10 @@ set_target_properties(turnout_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
   INSTALL_RPATH "$ORIGIN/lib;$ORIGIN/lib/turnout")
 
-file(GLOB files CONFIGURE_DEPENDS turnout/*.py turnout/py.typed)
+file(GLOB_RECURSE files CONFIGURE_DEPENDS turnout/*.py turnout/py.typed)
 foreach(file ${files})
-  cmake_path(GET file FILENAME name)
+  cmake_path(RELATIVE_PATH file BASE_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/turnout
+    OUTPUT_VARIABLE name)
   add_custom_command(OUTPUT ${package}/${name} DEPENDS ${file}
     COMMAND ${CMAKE_COMMAND} -E copy ${file} ${package}/${name})
   list(APPEND copies ${package}/${name})
@@ -36,9 +37,10 @@ add_custom_target(turnout_python_stubs ALL DEPENDS ${package}/_core/__init__.pyi
 
 # Only a wheel asks for this component. It has the rest of an installation below turnout/.
 set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
-list(FILTER files EXCLUDE REGEX "/_commands\\.py$")
 install(TARGETS turnout_python LIBRARY DESTINATION turnout ${for_wheel})
-install(FILES ${files} ${package}/_comments.py DESTINATION turnout ${for_wheel})
+install(DIRECTORY turnout DESTINATION . ${for_wheel}
+  PATTERN _commands.py EXCLUDE PATTERN __pycache__ EXCLUDE)
+install(FILES ${package}/_comments.py DESTINATION turnout ${for_wheel})
 install(DIRECTORY ${package}/_core DESTINATION turnout ${for_wheel})
 # Outside the package, so that a command starts without importing that and NumPy.
 install(FILES turnout/_commands.py DESTINATION . RENAME _turnout_commands.py ${for_wheel})
