@@ -18,5 +18,9 @@ float decode_element(DType dtype, const std::byte* blocks, int64_t position);
 
 /// What each code stands for. It is empty for the types whose codes are numbers.
 std::span<const float> codebook(DType dtype);
+/// The same for the types whose 16 codes stand for whole numbers.
+std::span<const int8_t> whole_levels(DType dtype);
+/// The 512 rows of four magnitudes that the codes of iq3_s pick from, with one in each byte.
+std::span<const uint32_t> magnitude_grid();
 
 }  // namespace turnout

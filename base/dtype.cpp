@@ -49,6 +49,12 @@ constexpr auto dtypes = std::to_array<DTypeInfo>({
     {DType::q8_32, "q8_32", Kind::storage, 38, 32},
     {DType::nf4_32, "nf4_32", Kind::storage, 20, 32},
     {DType::fp4_32, "fp4_32", Kind::storage, 20, 32},
+    {DType::q2_k, "q2_k", Kind::storage, 84, 256},
+    {DType::q3_k, "q3_k", Kind::storage, 110, 256},
+    {DType::iq4_nl, "iq4_nl", Kind::storage, 18, 32},
+    {DType::iq4_xs, "iq4_xs", Kind::storage, 136, 256},
+    {DType::iq3_s, "iq3_s", Kind::storage, 110, 256},
+    {DType::mxfp4, "mxfp4", Kind::storage, 17, 32},
 });
 
 static_assert(

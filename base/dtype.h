@@ -22,6 +22,7 @@ enum class DType : std::uint32_t {
   complex_u8, complex_u16, complex_u32, complex_u64,
   q4_0, q4_1, q5_0, q5_1, q8_0, q4_k, q5_k, q6_k,
   q4_32, q4_64, q8_32, nf4_32, fp4_32,
+  q2_k, q3_k, iq4_nl, iq4_xs, iq3_s, mxfp4,
 };
 // clang-format on
 

@@ -27,6 +27,13 @@ constexpr auto formats = std::to_array<BlockFormat>({
     {q8_32, 8, 0, 32, 0, 2},
     {nf4_32, 4, 0, 32, -1, 0},
     {fp4_32, 4, 0, 32, -1, 0},
+    {q2_k, 2, 0, 16, -1, -1, 80},
+    {q3_k, 3, 4, 16, 108},
+    // These codes are what the stored ones stand for.
+    {iq4_nl, 8, 128, 32, 0},
+    {iq4_xs, 8, 128, 32, -1},
+    {iq3_s, 5, 16, 32, 0},
+    {mxfp4, 5, 12, 32, 0},
 });
 
 constexpr uint32_t each_byte = 0x01010101;
@@ -36,15 +43,18 @@ Register low_half(const Register& word) { return convert(bitcast(convert(word, u
 /// Codes and scales are small, and a signed conversion is the one that every processor has.
 Register as_real(const Register& small) { return convert(bitcast(small, i32), f32); }
 
+/// Each of the four low bits, in its own byte.
+Register spread_bits(const Register& four) { return (four * 0x00204081) & like(four, each_byte); }
+
 }  // namespace
 
 const BlockFormat& block_format(DType dtype) {
   return *std::ranges::find(formats, dtype, &BlockFormat::dtype);
 }
 
-Register BlockDecoder::read(const Size& offset, bool is_half) {
+Register BlockDecoder::read(const Size& offset, bool is_lone) {
   const auto [entry, is_new] = known_.try_emplace(offset.text());
-  if (is_new) entry->second = read_(offset, is_half);
+  if (is_new) entry->second = read_(offset, is_lone);
   return entry->second;
 }
 
@@ -52,6 +62,17 @@ Register BlockDecoder::field(const Size& offset, const Size& shift, uint32_t mas
   const Register word = read(offset);
   return (shift == 0 ? word : word >> builder_.size(shift, variables_, u32)) &
          builder_.integer(u32, mask);
+}
+
+Register BlockDecoder::bits(int offset, const Size& first, int count) {
+  return field(offset + 4 * floor_divide(first, 32), modulo(first, 32), (1U << count) - 1);
+}
+
+Register BlockDecoder::as_levels(const Register& nibbles) const {
+  std::array<uint8_t, 16> table{};
+  std::ranges::transform(whole_levels(format_.dtype), table.begin(),
+                         [&](int level) { return level + format_.zero; });
+  return builder_.pick_bytes(table, nibbles);
 }
 
 Register BlockDecoder::codes(const Size& quad) {
@@ -65,6 +86,10 @@ Register BlockDecoder::codes(const Size& quad) {
     return nibbles(offset + 4, 4) | (spread & like(spread, 16 * each_byte));
   };
   const Size run = floor_divide(quad, 8);
+  const auto two_bits = [&](int offset) {
+    const Size word = floor_divide(quad, 32) * 8 + modulo(quad, 8);
+    return field(offset + 4 * word, 2 * modulo(run, 4), 3 * each_byte);
+  };
   switch (format_.dtype) {
     case q4_0: return nibbles(2, 4);
     case q4_1:
@@ -81,9 +106,22 @@ Register BlockDecoder::codes(const Size& quad) {
       const Register high = field(16 + 4 * modulo(quad, 8), run, each_byte) << 4;
       return nibbles(48, 8) | high;
     }
+    case q2_k: return two_bits(16);
+    case q3_k: {
+      const Register high = field(4 * modulo(quad, 8), run, each_byte) << 2;
+      return two_bits(32) | high;
+    }
+    case iq4_nl: return as_levels(nibbles(2, 4));
+    case iq4_xs: return as_levels(nibbles(8, 4));
+    case mxfp4: return as_levels(nibbles(1, 4));
+    case iq3_s: {
+      const Register high = bits(66, quad, 1) << 8;
+      const Register magnitudes = builder_.entry_of(magnitude_grid(), bits(2, 8 * quad, 8) | high);
+      const Register negative = magnitudes & (spread_bits(bits(74, 4 * quad, 4)) * 255);
+      return (magnitudes + (16 * each_byte)) - (negative << 1);
+    }
     default: {
-      const Size word = floor_divide(quad, 32) * 8 + modulo(quad, 8);
-      const Register high = field(128 + 4 * word, 2 * modulo(run, 4), 3 * each_byte) << 4;
+      const Register high = two_bits(128) << 4;
       return nibbles(0, 16) | high;
     }
   }
@@ -100,20 +138,43 @@ Register BlockDecoder::six_bits(const Size& run, int which) {
 BlockDecoder::Scaling BlockDecoder::scaling(const Size& quad) {
   if (format_.single >= 0) {
     const Register scale = bitcast(read(format_.single), f32);
-    if (format_.lone_half < 0) return {scale};
-    return {.scale = scale, .zero = low_half(read(format_.lone_half, true))};
+    if (format_.lone < 0) return {scale};
+    return {.scale = scale, .zero = low_half(read(format_.lone, true))};
   }
-  if (format_.dtype == q6_k) {
-    const Register byte =
-        field(192 + 4 * floor_divide(quad, 16), 8 * modulo(floor_divide(quad, 4), 4), 255);
-    return {low_half(read(format_.lone_half, true)) * as_real((byte ^ like(byte, 128)) - 128)};
+  const Register stored = format_.lone < 0 ? read(format_.halves) : read(format_.lone, true);
+  if (format_.dtype == mxfp4) {  // 2 to the byte less 128, which is subnormal for two of them
+    const Register byte = stored & like(stored, 255);
+    return {bitcast(select(byte < 2, (byte + 1) << 21, (byte - 1) << 23), f32)};
   }
-  if (format_.zero != 0) return {low_half(read(format_.lone_half, true))};
-  const Register scale = low_half(read(0));
-  const Register bias = low_half(read(0) >> 16);
-  if (info(format_.dtype).block_elements == format_.run) return {scale, bias};
-  const Size run = floor_divide(quad, 8);
-  return {scale * six_bits(run, 0), -(bias * six_bits(run, 1))};
+  const Register scale = low_half(stored);
+  const auto bias = [&] { return low_half(stored >> 16); };
+  const Size run = floor_divide(quad, format_.run / 4);
+  switch (format_.dtype) {
+    case q4_1:
+    case q5_1: return {scale, bias()};
+    case q4_k:
+    case q5_k: return {scale * six_bits(run, 0), -(bias() * six_bits(run, 1))};
+    case q2_k: {
+      const Register both = bits(0, 8 * run, 8);
+      return {scale * as_real(both & like(both, 15)), -(bias() * as_real(both >> 4))};
+    }
+    case q3_k: {
+      const Register low = field(96 + 4 * modulo(floor_divide(run, 4), 2),
+                                 8 * modulo(run, 4) + 4 * floor_divide(run, 8), 15);
+      const Register high = field(104, 8 * modulo(run, 4) + 2 * floor_divide(run, 4), 3);
+      return {scale * as_real((low | (high << 4)) - 32)};
+    }
+    case q6_k: {
+      const Register byte = bits(192, 8 * run, 8);
+      return {scale * as_real((byte ^ like(byte, 128)) - 128)};
+    }
+    case iq4_xs: {
+      const Register low = field(4, 4 * run, 15);
+      return {scale * as_real((low | (field(0, 16 + 2 * run, 3) << 4)) - 32)};
+    }
+    case iq3_s: return {scale * as_real((field(106, 4 * run, 15) << 1) + 1)};
+    default: return {scale};
+  }
 }
 
 Register BlockDecoder::level(const Register& code, const Scaling& scaling) const {
@@ -138,16 +199,20 @@ Registers load_elements(int buffer, DType dtype, const Register& first, int coun
   const Size stretch = index_variable("stretch of a block", type.block_elements / (4 * quads));
   const Register within = first & like(first, type.block_elements - 1);
   const Variables variables = {{name_of(stretch), divide_natural(within, like(first, 4 * quads))}};
-  const int halves = type.bytes / 2;
-  const Pointer block =
-      builder.offset(builder.buffer(buffer, u16),
-                     divide_natural(first, like(first, type.block_elements)) * halves);
-  BlockDecoder decoder(builder, dtype, variables, [&](const Size& offset, bool is_half) {
-    const Pointer at = builder.offset(block, builder.size(floor_divide(offset, 2), variables));
+  // A GPU reads only what is aligned, so a word may come in pieces.
+  const int piece = type.bytes % 2 == 0 ? 2 : 1;
+  const Pointer block = builder.offset(
+      builder.buffer(buffer, piece == 2 ? u16 : u8),
+      divide_natural(first, like(first, type.block_elements)) * (type.bytes / piece));
+  BlockDecoder decoder(builder, dtype, variables, [&](const Size& offset, bool is_lone) {
+    const Pointer at = builder.offset(block, builder.size(floor_divide(offset, piece), variables));
     if (type.bytes % 4 == 0) return builder.load({at.address, u32});
-    const Register low = convert(builder.load(at), u32);
-    return is_half ? low
-                   : low | (convert(builder.load(builder.offset(at, builder.index(1))), u32) << 16);
+    Register word = convert(builder.load(at), u32);
+    for (int i = 1; i < 4 / piece && !is_lone; ++i) {
+      const Register next = convert(builder.load(builder.offset(at, builder.index(i))), u32);
+      word = word | (next << (8 * piece * i));
+    }
+    return word;
   });
   Registers values;
   for (int i = 0; i < count; ++i) {

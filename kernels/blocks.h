@@ -13,8 +13,11 @@ struct BlockFormat {
   int bits;  // of a code
   int zero;  // 0 in the formats that have a bias, a codebook or a zero in each block
   int run;
-  int lone_half;    // the offset of an f16 that is in no word, or -1
+  int lone;         // the offset of an f16 or a byte that is in no word, or -1
   int single = -1;  // the offset of an f32 scale, or -1
+  int halves = 0;   // else that of the word which holds the f16 scale, if that is not lone
+
+  int lone_bytes() const { return info(dtype).bytes % 4; }
 };
 
 const BlockFormat& block_format(DType dtype);
@@ -22,8 +25,8 @@ const BlockFormat& block_format(DType dtype);
 /// Reads one block, or in each lane another. A quad is four neighbouring elements.
 class BlockDecoder {
  public:
-  /// Gives the bits at an offset in the block as a u32: four bytes, or else the lone half.
-  using Read = std::function<Register(const Size& offset, bool is_half)>;
+  /// Gives the bits at an offset in the block as a u32: four bytes, or else the lone ones.
+  using Read = std::function<Register(const Size& offset, bool is_lone)>;
 
   /// `variables` are those in the numbers of quads. It belongs to one scope of the kernel.
   BlockDecoder(Builder& builder, DType dtype, Variables variables, Read read)
@@ -45,10 +48,14 @@ class BlockDecoder {
   Register level(const Register& code, const Scaling& scaling) const;
 
  private:
-  Register read(const Size& offset, bool is_half = false);
+  Register read(const Size& offset, bool is_lone = false);
   /// The bits of the word at `offset` from `shift` on, under `mask`.
   Register field(const Size& offset, const Size& shift, uint32_t mask);
+  /// `count` bits of those that are numbered from the word at `offset` on. They lie in one word.
+  Register bits(int offset, const Size& first, int count);
   Register six_bits(const Size& run, int which);
+  /// The codes that are the `whole_levels` of these four, from the format's zero.
+  Register as_levels(const Register& nibbles) const;
 
   Builder& builder_;
   const BlockFormat& format_;

@@ -170,6 +170,32 @@ Register Builder::look_up(const Pointer& table, const Register& codes) {
   return assemble(found);
 }
 
+Register Builder::pick_bytes(std::span<const uint8_t, 16> table, const Register& codes) {
+  constexpr uint32_t each_byte = 0x01010101;
+  Registers choices;
+  for (const uint32_t entry : table) choices.push_back(like(codes, entry * each_byte));
+  // Each bit of the codes halves the choice.
+  for (int bit = 0; choices.size() > 1; ++bit) {
+    const Register is_set = ((codes >> bit) & like(codes, each_byte)) * 255;
+    for (std::size_t i = 0; i < choices.size(); i += 2)
+      choices[i / 2] = choices[i] ^ ((choices[i] ^ choices[i + 1]) & is_set);
+    choices.resize(choices.size() / 2);
+  }
+  return choices[0];
+}
+
+Register Builder::table_address(std::span<const uint32_t> table, int space) {
+  const auto [entry, is_new] = table_numbers_.try_emplace(table.data(), table_numbers_.size());
+  if (is_new) {
+    tables_ += fmt::format(
+        "llvm.mlir.global private constant @table{0}(dense<[{1}]> : tensor<{2}xi32>) "
+        "{{addr_space = {3} : i32, alignment = 4}} : !llvm.array<{2} x i32>\n",
+        entry->second, fmt::join(table, ", "), table.size(), space);
+  }
+  return pure({}, fmt::format("llvm.mlir.addressof @table{} : !llvm.ptr<{}>", entry->second, space),
+              {});
+}
+
 Register Builder::negate(const Register& x) {
   Register result = pure(x.type, fmt::format("arith.negf {} : {}", x, x.type), {x});
   negated_[result.name] = x;

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -84,6 +85,10 @@ class Builder {
   virtual Register load_invariant(const Pointer& pointer) = 0;
   /// For each lane of the i32 `codes`, that one of the 256 bytes of `table`.
   virtual Register look_up(const Pointer& table, const Register& codes);
+  /// For each lane of the u32 `numbers`, that entry of `table`, which becomes part of the kernel.
+  virtual Register entry_of(std::span<const uint32_t> table, const Register& numbers) = 0;
+  /// Each byte of the u32 `codes`, which is below 16, replaced by that one of `table`.
+  virtual Register pick_bytes(std::span<const uint8_t, 16> table, const Register& codes);
   /// One of math's operations that every target has an instruction for.
   virtual Register math(std::string_view name, const Registers& operands);
   /// `a / b` within Vulkan's 2.5 units in the last place, for operands of one width and a divisor
@@ -144,6 +149,9 @@ class Builder {
   const std::vector<Argument>& arguments() const { return arguments_; }
   const std::string& body() const { return scopes_.front().text; }
   Register fresh(Type type);
+  /// The address of `table`, for a kernel in LLVM's dialect. `tables` defines those so far.
+  Register table_address(std::span<const uint32_t> table, int space);
+  const std::string& tables() const { return tables_; }
 
  private:
   struct Scope {
@@ -163,6 +171,8 @@ class Builder {
   std::vector<Scope> scopes_{1};
   std::vector<Argument> arguments_;
   std::map<std::string, Register> negated_;  // by the name of the result
+  std::string tables_;
+  std::map<const uint32_t*, std::size_t> table_numbers_;
   int next_name_ = 0;
   int outermost_ = 0;  // the depth to which operations may be hoisted
   bool keeps_loads_ = false;

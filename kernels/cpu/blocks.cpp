@@ -180,22 +180,24 @@ class BlockProduct {
     const int runs = type_.block_elements / format_.run;
     const Register block = runs == 1 ? run : divide_natural(run, number(runs));
     const Variables variables = {{name_of(run_), run & number(runs - 1)}};
-    const auto from_panel = [=, this](const Size& offset, bool is_half) {
+    const auto from_panel = [=, this](const Size& offset, bool is_lone) {
+      const int width = is_lone ? format_.lone_bytes() : 4;
       const Pointer start = builder_.offset(panel_start(), block * (panel_ * type_.bytes));
       const Pointer at = builder_.offset(
-          start, builder_.size(offset * panel_ + (vector * lanes_ * (is_half ? 2 : 4)), variables));
-      return convert(builder_.load({at.address, is_half ? DType::u16 : DType::u32}, lanes_),
-                     DType::u32);
+          start, builder_.size(offset * panel_ + (vector * lanes_ * width), variables));
+      const DType stored = std::array{DType::u8, DType::u16, DType::u32}.at(width / 2);
+      return convert(builder_.load({at.address, stored}, lanes_), DType::u32);
     };
     const auto from_rows = [=, this, known = std::map<std::string, Registers>()](
-                               const Size& offset, bool is_half) mutable {
+                               const Size& offset, bool is_lone) mutable {
       // Codes end their block, or fill it from its start where a half ends it, in stretches of four
       // words.
-      const int64_t phase = format_.lone_half > 0 ? 0 : type_.bytes % 16;
-      const bool is_last = is_half && offset != 0;  // its word must not reach beyond the block
+      const int64_t phase = format_.lone > 0 ? 0 : type_.bytes % 16;
+      const bool is_last = is_lone && offset != 0;  // its word must not reach beyond the block
       const int64_t skipped =
           is_last ? 14 : (offset.offset() < phase ? 0 : (offset.offset() - phase) % 16);
-      const bool is_fixed = (offset - offset.offset()).divisible_by(16);
+      const bool is_fixed = (offset - offset.offset()).divisible_by(16) &&
+                            provably_at_most(offset - skipped + 16, type_.bytes);
       const Size start = is_fixed ? offset - skipped : offset;
       Registers& words = known[start.text()];
       if (words.empty())

@@ -46,9 +46,9 @@ Launch CpuBuilder::finish(const Size& tasks, const Size& work,
       enabled.empty() ? ""
                       : fmt::format(" attributes {{target_features = #llvm.target_features<[{}]>}}",
                                     fmt::join(enabled, ", "));
-  return {.source = fmt::format("llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64){} "
+  return {.source = fmt::format("{}llvm.func @{}(%arguments: !llvm.ptr, %first: i64, %last: i64){} "
                                 "{{\n{}  llvm.return\n}}\n",
-                                abi::entry_point, attributes, Builder::body()),
+                                tables(), abi::entry_point, attributes, Builder::body()),
           .arguments = arguments(),
           .tasks = tasks,
           .work = work,
@@ -128,6 +128,23 @@ Register CpuBuilder::look_up(const Pointer& table, const Register& codes) {
   const Register low = from_half(0);
   const Register word = select(codes < 128, low, from_half(2 * lanes));
   return convert(word >> ((codes & like(codes, 3)) << 3), table.element);
+}
+
+Register CpuBuilder::entry_of(std::span<const uint32_t> table, const Register& numbers) {
+  const Pointer start{table_address(table, 0), DType::u32};
+  if (numbers.lanes() == 1) return load(offset(start, convert(numbers, DType::i64)));
+  return gather(start, bitcast(numbers, DType::i32),
+                splat(integer(DType::boolean, 1), numbers.lanes()));
+}
+
+Register CpuBuilder::pick_bytes(std::span<const uint8_t, 16> table, const Register& codes) {
+  if (!target_.has("avx2") || codes.lanes() != native_lanes(DType::f32))
+    return Builder::pick_bytes(table, codes);
+  const Type type{DType::u8, 4 * codes.lanes()};
+  Registers entries;  // the instruction looks within each 16 bytes
+  for (int i = 0; i < type.lanes; ++i) entries.push_back(integer(DType::u8, table[i % 16]));
+  const char* name = type.lanes == 64 ? "x86.avx512.pshuf.b.512" : "x86.avx2.pshuf.b";
+  return same_bits(intrinsic(name, type, {assemble(entries), same_bits(codes, type)}), codes.type);
 }
 
 std::optional<Register> CpuBuilder::native_ldexp(const Register& x, const Register& n) {

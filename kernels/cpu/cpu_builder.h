@@ -30,6 +30,8 @@ class CpuBuilder : public Builder {
   void store(const Pointer& pointer, const Register& value) override;
   Register load_invariant(const Pointer& pointer) override;
   Register look_up(const Pointer& table, const Register& codes) override;
+  Register entry_of(std::span<const uint32_t> table, const Register& numbers) override;
+  Register pick_bytes(std::span<const uint8_t, 16> table, const Register& codes) override;
   std::optional<Register> native_ldexp(const Register& x, const Register& n) override;
   std::optional<Register> native_saturate(const Register& x, DType to) override;
   std::optional<Register> native_bf16(const Register& x) override;

@@ -162,11 +162,27 @@ Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool
 
 Tensor rope(const Tensor& x, const Tensor& offset, const RopeOptions& options) {
   require(x.ndim() >= 2, "rope: expected [..., sequence, features], found {}", x.shape());
+  require(broadcasts_to(offset, {x.shape().begin(), x.shape().end() - 2}),
+          "rope: an offset of {} does not suit the leading axes of {}", offset.shape(), x.shape());
+  if (options.cos || options.sin) {
+    if (!options.cos || !options.sin || options.cos->ndim() != 2 || options.sin->ndim() != 2)
+      fail(ErrorCode::invalid_argument, "rope: expected both cos and sin, as [positions, pairs]");
+    const Integers& table = options.cos->shape();
+    require(both(table[0] == options.sin->extent(0), table[1] == options.sin->extent(1)),
+            "rope: cos has the shape {}, and sin {}", table, options.sin->shape());
+    if (options.dims || options.scale != 1 || options.base != RopeOptions{}.base)
+      fail(ErrorCode::invalid_argument, "rope: tables leave no use for base, scale or dims");
+    return with_context("rope", [&] {
+      const Tensor places = squeeze(positions(x, -2), {-1}) + append_axes(as_index(offset), 1);
+      // A negative position is an error, and must not count from the tables' end.
+      const Tensor rows = where(places < 0, places - lazy::integer_scalar(table[0]), places);
+      return rotated(to_float(x), take(*options.cos, rows), take(*options.sin, rows),
+                     options.interleaved);
+    });
+  }
   const Integer turned = options.dims ? Integer(*options.dims) : x.extent(-1);
   require(both(both(turned >= 2, turned % 2 == 0), turned <= x.extent(-1)),
           "rope: cannot make pairs of {} of the {} features", turned, x.extent(-1));
-  require(broadcasts_to(offset, {x.shape().begin(), x.shape().end() - 2}),
-          "rope: an offset of {} does not suit the leading axes of {}", offset.shape(), x.shape());
   if (!(options.base > 0))
     fail(ErrorCode::invalid_argument, "rope: the base must be positive, found {}", options.base);
   const auto real = [&](const Tensor& number) {

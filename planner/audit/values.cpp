@@ -97,7 +97,7 @@ Array random_blocks(DType dtype, const Extents& extents) {
   Array blocks(dtype, extents);
   const Bytes& bytes = blocks.bytes();
   std::generate_n(bytes.data(), bytes.size(), [&] { return static_cast<std::byte>(generator()); });
-  const int64_t halves = format.lone_half < 0 ? 2 : 1;
+  const int64_t halves = format.zero == 0 ? 2 : 1;
   std::uniform_real_distribution<double> zero(0, 1 << format.bits);
   for (std::size_t block = 0; block < bytes.size(); block += info(dtype).bytes) {
     const auto put = [&](DType type, int64_t offset, double value) {
@@ -106,11 +106,15 @@ Array random_blocks(DType dtype, const Extents& extents) {
     };
     if (format.single >= 0) {
       put(DType::f32, format.single, scale(generator));
-      if (format.lone_half >= 0) put(DType::f16, format.lone_half, zero(generator));
+      if (format.lone >= 0) put(DType::f16, format.lone, zero(generator));
+      continue;
+    }
+    if (format.lone_bytes() == 1) {  // an exponent
+      put(DType::u8, format.lone, 122 + static_cast<int>(generator() % 4));
       continue;
     }
     for (int64_t i = 0; i < halves; ++i)
-      put(DType::f16, std::max(format.lone_half, 0) + (2 * i), scale(generator));
+      put(DType::f16, std::max(format.lone, format.halves) + (2 * i), scale(generator));
   }
   return blocks;
 }

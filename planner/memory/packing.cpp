@@ -52,15 +52,15 @@ void pack_panels(const Array& source, Extents extents, Extents strides, int64_t 
   }
 }
 
-/// Each word of a block, and its lone half, lies beside the same of the panel's other columns.
+/// Each word of a block, and its lone bytes, lies beside the same of the panel's other columns.
 /// `visit` gets its offset in the column, its offset among the panels, and its size.
 template <typename Visit>
 void for_each_word(DType dtype, int64_t column, int64_t column_bytes, int64_t panel,
                    const Visit& visit) {
-  const int lone_half = kernels::block_format(dtype).lone_half;
+  const kernels::BlockFormat& format = kernels::block_format(dtype);
   const int block_bytes = info(dtype).bytes;
   for (int64_t done = 0, width = 0; done < column_bytes; done += width) {
-    width = done % block_bytes == lone_half ? 2 : 4;
+    width = done % block_bytes == format.lone ? format.lone_bytes() : 4;
     visit(done, (((column / panel * column_bytes) + done) * panel) + (column % panel * width),
           width);
   }

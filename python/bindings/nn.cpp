@@ -146,8 +146,9 @@ nb::tuple batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
 }
 
 Tensor rope(const Tensor& x, const Tensor& offset, double base, bool interleaved, double scale,
-            std::optional<int64_t> dims) {
-  return nn::rope(x, offset, {base, interleaved, scale, dims});
+            std::optional<int64_t> dims, const std::optional<Tensor>& cos,
+            const std::optional<Tensor>& sin) {
+  return nn::rope(x, offset, {base, interleaved, scale, dims, cos, sin});
 }
 
 using Optional = std::optional<Tensor>;
@@ -190,7 +191,8 @@ void bind_nn(nb::module_& module) {
            "weight"_a = nb::none(), "bias"_a = nb::none(), "training"_a = false, "momentum"_a = 0.1,
            "eps"_a = 1e-5)
       .def("rope", &rope, "x"_a, "offset"_a = 0, nb::kw_only(), "base"_a = 10000.0,
-           "interleaved"_a = false, "scale"_a = 1.0, "dims"_a = nb::none())
+           "interleaved"_a = false, "scale"_a = 1.0, "dims"_a = nb::none(), "cos"_a = nb::none(),
+           "sin"_a = nb::none())
       .def("dropout", &dropout, "x"_a, "p"_a = 0.5, "training"_a = true, nb::kw_only(),
            "generator"_a = nb::none())
       .def("scaled_dot_product_attention", &attention, "query"_a, "key"_a, "value"_a,

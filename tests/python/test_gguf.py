@@ -18,6 +18,12 @@ BLOCKS = {
     "Q4_K": [0, 2],
     "Q5_K": [0, 2],
     "Q6_K": [208],
+    "Q2_K": [80, 82],
+    "Q3_K": [108],
+    "IQ4_NL": [0],
+    "IQ4_XS": [0],
+    "IQ3_S": [0],
+    "MXFP4": [],
 }
 ROWS, DEPTH = 70, 512
 
@@ -31,6 +37,8 @@ def random_blocks(name):
         blocks[:, offset : offset + 2] = (
             random.normal(0, 0.01, (len(blocks), 1)).astype(np.float16).view(np.uint8)
         )
+    if name == "MXFP4":
+        blocks[:, 0] = random.integers(118, 124, len(blocks))
     return blocks.reshape(ROWS, -1), kind
 
 
@@ -50,11 +58,15 @@ def write(path, names):
     for name in names:
         blocks, kind = random_blocks(name)
         writer.add_tensor(name, blocks, raw_dtype=kind)
+    finish(writer)
+    return path
+
+
+def finish(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +122,19 @@ def test_integer_products_are_chosen_only_when_fast(path, tmp_path, name, target
         assert plan.stat().st_size < 2 * ROWS * DEPTH + 50_000
 
 
+def test_every_exponent_of_mxfp4(tmp_path):
+    blocks = np.random.default_rng(0).integers(256, size=(256, 17), dtype=np.uint8)
+    blocks[:, 0] = np.arange(256)
+    kind = gguf.GGMLQuantizationType.MXFP4
+    writer = gguf.GGUFWriter(tmp_path / "all.gguf", "test")
+    writer.add_tensor("w", blocks, raw_dtype=kind)
+    finish(writer)
+    with np.errstate(over="ignore"):
+        expected = gguf.dequantize(blocks, kind)
+    weight = tn.load_weights(tmp_path / "all.gguf")["w"]
+    np.testing.assert_array_equal(tn.astype(weight, tn.float32), expected)
+
+
 def test_views_gradients_and_the_other_side(path):
     weight, expected = tn.load_weights(path)["Q4_K"], decoded("Q4_K")
     x, turned = np.ones(DEPTH, np.float32), weight.T
@@ -133,8 +158,8 @@ def test_every_truncation_is_refused(path, tmp_path):
 
 
 def test_an_unsupported_type_is_named_and_leaves_the_metadata(tmp_path):
-    path = write(tmp_path / "q2.gguf", ["Q2_K"])
-    with pytest.raises(tn.Error, match="tensor 'Q2_K': type Q2_K is not supported"):
+    path = write(tmp_path / "q2.gguf", ["IQ1_S"])
+    with pytest.raises(tn.Error, match="tensor 'IQ1_S': type IQ1_S is not supported"):
         tn.load_weights(path)
     assert tn.load_metadata(path)["small"] == -3
 

@@ -74,3 +74,22 @@ def test_a_gpus_tiles_sum_their_depth_in_blocks(device):
     exact = a.astype(np.float64) @ b
     # One chain of these positive terms is off by about 12.
     assert (abs(found - exact) / np.spacing(found)).max() < 5
+
+
+@pytest.mark.parametrize("interleaved", [False, True])
+def test_rope_takes_tables(interleaved):
+    x = np.random.default_rng(0).normal(size=(2, 3, 5, 8)).astype(np.float32)
+    angles = np.arange(12, dtype=np.float32)[:, None] * 50.0 ** (-np.arange(3, dtype="f") / 3)
+    tables, offset = {"cos": np.cos(angles), "sin": np.sin(angles)}, np.array([[0], [7]])
+    np.testing.assert_allclose(
+        tn.nn.rope(x, offset, interleaved=interleaved, **tables),
+        tn.nn.rope(x, offset, interleaved=interleaved, base=50.0, dims=6),
+        atol=1e-5,
+    )
+    for outside in (8, -1):
+        with pytest.raises(tn.Error, match="out of range"):
+            tn.eval(tn.nn.rope(x, tn.asarray(outside), **tables))
+    with pytest.raises(tn.Error, match="both cos and sin"):
+        tn.nn.rope(x, cos=tables["cos"])
+    with pytest.raises(tn.Error, match="no use for base"):
+        tn.nn.rope(x, base=5.0, **tables)

@@ -131,6 +131,9 @@ struct RopeOptions {
   bool interleaved = false;     // pairs are neighbours, not half the features apart
   double scale = 1;             // of the positions
   std::optional<int64_t> dims;  // how many of the first features turn; all unless given
+  /// Tables of [positions, pairs] for angles of another kind. They replace `base`, `scale` and
+  /// `dims`.
+  std::optional<Tensor> cos, sin;
 };
 /// Turns pair i of the d features of [..., sequence, features] by `position * base^(-2 i / d)`.
 /// Positions count from `offset`, which broadcasts to the leading axes.

@@ -1,4 +1,5 @@
 #include <array>
+#include <cstring>
 
 #include "backends/abi.h"
 #include "kernels/arithmetic.h"
@@ -48,6 +49,30 @@ class CudaBuilder : public GpuBuilder {
     const Type type{pointer.element};
     return pure(type, fmt::format("llvm.load {} : {} -> {}", pointer.address, global, type),
                 {pointer.address});
+  }
+
+  Register entry_of(std::span<const uint32_t> table, const Register& numbers) override {
+    const Pointer at = offset({table_address(table, 1), DType::u32}, numbers);
+    return pure(numbers.type, load_from(global, at.address, numbers.type), {at.address});
+  }
+
+  /// `prmt` picks among eight bytes, by the four low nibbles of its last operand.
+  Register pick_bytes(std::span<const uint8_t, 16> table, const Register& codes) override {
+    const auto permute = [&](const Registers& in) {
+      return pure(
+          codes.type,
+          fmt::format(R"(llvm.call_intrinsic "llvm.nvvm.prmt"({}) : (i32, i32, i32) -> i32)",
+                      fmt::join(in, ", ")),
+          in);
+    };
+    const Register nibbles = permute({codes | (codes >> 4), like(codes, 0), like(codes, 0x20)});
+    const auto among_eight = [&](int first) {
+      std::array<uint32_t, 2> words{};
+      std::memcpy(words.data(), &table[first], sizeof words);
+      return permute({like(codes, words[0]), like(codes, words[1]), nibbles & like(codes, 0x7777)});
+    };
+    return permute({among_eight(0), among_eight(8),
+                    ((nibbles >> 1) & like(codes, 0x4444)) | like(codes, 0x3210)});
   }
 
   Register load_shared(const SharedArray& array, const Register& position) override {
@@ -207,7 +232,7 @@ class CudaBuilder : public GpuBuilder {
   }
 
   std::string frame(int count, int group_size) const override {
-    std::string text;
+    std::string text = tables();
     for (const SharedArray& array : shared_) {
       // Swizzled tiles take whole blocks of 8 KiB, and their pattern repeats every 1024 bytes.
       const bool may_swizzle = array.element == Type{DType::u32, 4} && array.bytes() % 8192 == 0;

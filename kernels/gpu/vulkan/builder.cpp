@@ -46,6 +46,22 @@ class VulkanBuilder : public GpuBuilder {
     return pure(type, "spirv.Load " + access(pointer.address, type, ""), {pointer.address});
   }
 
+  Register entry_of(std::span<const uint32_t> table, const Register& numbers) override {
+    const std::string array = fmt::format("!spirv.array<{} x i32>", table.size());
+    const Register entries = pure({},
+                                  fmt::format("spirv.Constant dense<[{}]> : tensor<{}xi32> : {}",
+                                              fmt::join(table, ", "), table.size(), array),
+                                  {});
+    const Register variable = pure(
+        {}, fmt::format("spirv.Variable init({}) : !spirv.ptr<{}, Function>", entries, array), {});
+    const Register address = effect(
+        {},
+        fmt::format(
+            "spirv.AccessChain {}[{}] : !spirv.ptr<{}, Function>, i32 -> !spirv.ptr<i32, Function>",
+            variable, numbers, array));
+    return effect(numbers.type, fmt::format("spirv.Load \"Function\" {} : i32", address));
+  }
+
   Register load_shared(const SharedArray& array, const Register& position) override {
     return effect(array.element,
                   fmt::format("spirv.Load \"Workgroup\" {}{} : {}", address_in(array, position),
