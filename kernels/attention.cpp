@@ -118,6 +118,7 @@ AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
   for (std::size_t i = 0; i < node.inputs.size(); ++i)
     operands_[static_cast<Attention::Operand>(i)] =
         lower_element(request.body, node.inputs[i], indices[i]);
+  for (const Attention::Operand operand : {key, value}) name_pages(operands_.at(operand).formula);
   query_number_ = number(inner[0]);
   key_number_ = number(key_index);
 
@@ -144,6 +145,34 @@ AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
     results_.push_back({static_cast<int>(request.body.inputs().size()) + i, 0,
                         dot(index, dense_strides(shape)), dtype});
   }
+}
+
+/// The indices have been checked (passes/picks.h). As variables of the point they leave plain
+/// loads, for which every schedule has its fast way.
+void AttentionForm::name_pages(Formula& formula) {
+  for (const auto& [position, number] : std::exchange(formula.positions, {})) {
+    const Term picking = formula.terms[number];
+    const Term& load = formula.terms[picking.operands[0]];
+    const Size page = index_variable(fmt::format("page{}", pages_.size()), picking.size);
+    if (page != 0) pages_[name_of(page)] = load;
+    for (Term& term : formula.terms) {
+      std::erase_if(term.guards, [&](const Size& guard) { return guard.depends_on(position); });
+      term.size = term.size.substitute(position, page);
+    }
+  }
+}
+
+Point AttentionForm::at_column(const Point& point, const Register& at) const {
+  Point moved = point.with(name_of(column), at);
+  if (pages_.empty()) return moved;
+  Builder& builder = *at.builder;
+  const Point inside = point.with(name_of(column), clamp(at, builder.size(columns - 1)));
+  for (const auto& [variable, load] : pages_) {
+    const Pointer entry = builder.offset(builder.buffer(load.slot, DType::i64),
+                                         builder.size(load.size, inside.variables));
+    moved.variables[variable] = convert(builder.load_invariant(entry), builder.index_type());
+  }
+  return moved;
 }
 
 bool AttentionForm::rows_are_queries() const {

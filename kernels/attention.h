@@ -45,9 +45,9 @@ class AttentionForm {
   };
 
   Point at_row(const Register& at_batch, const Register& at_row) const;
-  Point at_column(const Point& point, const Register& at) const {
-    return point.with(name_of(column), at);
-  }
+  /// It also looks up the pages in which that column lies.
+  Point at_column(const Point& point, const Register& at) const;
+  bool is_paged() const { return !pages_.empty(); }
   Point at_feature(const Point& point, const Register& at) const {
     return point.with(name_of(feature), at);
   }
@@ -118,12 +118,14 @@ class AttentionForm {
  private:
   Query query_at(Builder& builder, const Point& point, const Registers& given = {}) const;
   bool has_bias() const;
+  void name_pages(Formula& formula);
   Range visible(Builder& builder, const Point& point) const;
   Register existing_keys(Builder& builder, const Point& point) const;
   enum class PartHolds : std::uint8_t { top, total, sums };
   Size part_address(const Size& part, const Size& parts, PartHolds what) const;
 
   std::map<Attention::Operand, Element> operands_;
+  std::map<std::string, Term> pages_;  // by variable, the load that gives it
   Element query_number_, key_number_;
   std::vector<Store> results_;
   bool stores_two_terms_ = false;  // if the last result is a logsumexp

@@ -3,9 +3,13 @@
 #include <algorithm>
 
 #include "ir/views.h"
+#include "kernels/arithmetic.h"
+#include "passes/picks.h"
 
 namespace turnout::kernels {
 namespace {
+
+constexpr int picks_buffer = 2;
 
 std::span<const Size> without_last(const Shape& shape, std::size_t count) {
   return std::span(shape).first(shape.size() - count);
@@ -72,6 +76,11 @@ Contraction::Contraction(const Request& request)
     }
     right_index.insert(right_index.begin(), batch);
   }
+  if (const std::optional<PickedMatrices> picked = picked_matrices(request.body, node)) {
+    right_dtype = request.body.type(picked->table).dtype;
+    pick = index_variable("pick", request.body.type(picked->table).shape[0]);
+    right_index = {pick};
+  }
   const OperandLayout& left_layout = request.layouts[0];
   const OperandLayout& right_layout = request.layouts[1];
   if (left_layout.panel != 0)
@@ -98,8 +107,13 @@ Contraction::Contraction(const Request& request)
 
 Point Contraction::point(const Register& at_batch, const Register& at_row,
                          const Register& at_column) const {
-  return Point{}
-      .with(name_of(batch), at_batch)
+  Point point;
+  if (Builder& builder = *at_batch.builder; pick != 0) {
+    const Pointer picks = builder.buffer(picks_buffer, DType::i64);
+    point.variables[name_of(pick)] =
+        convert(builder.load_invariant(builder.offset(picks, at_batch)), builder.index_type());
+  }
+  return point.with(name_of(batch), at_batch)
       .with(name_of(row), at_row)
       .with(name_of(column), at_column);
 }
@@ -146,10 +160,15 @@ Formula Contraction::finish_from_scratch(const Size& parts) const {
 }
 
 Formula Contraction::as_reduction() const {
-  Formula formula = summing({Element::loaded(0, left_dtype, left_address).formula.terms[0],
-                             Element::loaded(1, right_dtype, right_address).formula.terms[0],
-                             {Term::Kind::scalar, compute_type(dtype), Op::multiply, {0, 1}}},
-                            step, depth);
+  std::vector<Term> terms;
+  if (pick != 0) terms = Element::loaded(picks_buffer, DType::i64, batch).formula.terms;
+  const auto first = static_cast<int>(terms.size());
+  terms.insert(terms.end(),
+               {Element::loaded(0, left_dtype, left_address).formula.terms[0],
+                Element::loaded(1, right_dtype, right_address).formula.terms[0],
+                {Term::Kind::scalar, compute_type(dtype), Op::multiply, {first, first + 1}}});
+  Formula formula = summing(terms, step, depth);
+  if (pick != 0) formula.positions[name_of(pick)] = 0;
   formula.operations += operations();
   return formula;
 }

@@ -49,6 +49,9 @@ struct Contraction : ContractionSizes {
   Size left_address;
   Shape left_guards;   // the left operand is zero where they fail
   Size right_address;  // unless it is packed in panels
+  /// Where each batch picks its right operand from a table: the variable for that, which `point`
+  /// sets.
+  Size pick;
   Formula epilogue;
   int product_term = 0;
 

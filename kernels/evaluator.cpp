@@ -214,7 +214,9 @@ Register Evaluator::compute(const Term& term) {
         const bool absorbs = (term.op == Op::multiply || term.op == Op::divide) &&
                              source.kind == Kind::literal && is_float(source.dtype) &&
                              source.literal.real(0) == 0;
-        const bool is_wide_limit = info(term.op).compares && source.kind == Kind::literal &&
+        const bool compares =
+            info(term.op).compares || term.op == Op::minimum || term.op == Op::maximum;
+        const bool is_wide_limit = compares && source.kind == Kind::literal &&
                                    is_integer(source.dtype) && byte_width(source.dtype) == 8;
         // Some drivers fold x * 0 to 0 whatever they are told, which loses a NaN. Mesa 22 wrongly
         // narrows the comparison of a widened integer with a number.

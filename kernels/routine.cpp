@@ -8,6 +8,7 @@
 #include "kernels/cpu/schedules.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/matrices.h"
+#include "passes/picks.h"
 
 namespace turnout::kernels {
 namespace {
@@ -126,7 +127,11 @@ const Node* find_contraction(const Graph& body) {
 
 Size scalar_operations(const Graph& body) {
   Size operations;
-  for (const Node& node : body.nodes()) {
+  // What leads to a contraction only picks its operand.
+  const Node* contraction = find_contraction(body);
+  const std::optional<PickedMatrices> picked =
+      contraction ? picked_matrices(body, *contraction) : std::nullopt;
+  for (const Node& node : body.nodes().subspan(picked ? picked->steps.back().node + 1 : 0)) {
     if (node.op == Op::while_loop)
       operations += max(required(node.as<op::While>().count), 0) * scalar_operations(node.body());
     const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();

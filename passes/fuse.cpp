@@ -7,6 +7,7 @@
 #include "ir/rewrite.h"
 #include "passes/fusion_groups.h"
 #include "passes/passes.h"
+#include "passes/picks.h"
 
 namespace turnout {
 namespace {
@@ -89,8 +90,17 @@ class Fuser {
     };
     Values operands;
     if (group.contraction >= 0) {
-      for (const Value input : graph_.nodes()[group.contraction].inputs)
-        operands.push_back(parameter(input));
+      const Node& product = graph_.nodes()[group.contraction];
+      const std::optional<PickedMatrices> picked =
+          reads_picks_in_place(graph_, product) ? picked_matrices(graph_, product) : std::nullopt;
+      operands = {parameter(product.inputs[0]),
+                  parameter(picked ? picked->table : product.inputs[1])};
+      for (const Value step : picked ? picked->steps : Values{}) {
+        Node node = graph_.node(step);
+        node.inputs[0] = operands[1];
+        if (node.op == Op::gather) node.inputs[1] = parameter(picked->index);
+        operands[1] = body->add(std::move(node));
+      }
     }
 
     std::map<Value, Value> inside;

@@ -7,8 +7,10 @@
 #include <cmath>
 #include <utility>
 
+#include "base/required.h"
 #include "ir/attention.h"
 #include "ir/views.h"
+#include "passes/picks.h"
 #include "passes/sibling_reductions.h"
 
 namespace turnout {
@@ -122,7 +124,10 @@ Shape extents_along(const LoopNest& nest, const std::vector<int>& axes) {
 class Grouper {
  public:
   explicit Grouper(const Graph& graph)
-      : graph_(graph), use_counts_(graph.use_counts()), uses_(graph.nodes().size()) {
+      : graph_(graph),
+        use_counts_(graph.use_counts()),
+        uses_(graph.nodes().size()),
+        is_paged_read_(find_paged_reads(graph)) {
     for (const Node& node : graph.nodes()) {
       reduced_extents_.push_back(find_reduced_extents(node));
       repeat_costs_.push_back(find_repeat_cost(node));
@@ -250,8 +255,11 @@ class Grouper {
     });
     if (!is_fusable(node)) {
       for (const Value input : node.inputs) add_use(input, {outside, position});
-    } else if (is_view(node.op) || (!in_memory && (is_free_to_repeat(graph_, node) ||
-                                                   is_cheaper_to_repeat(position, uses)))) {
+    } else if (uses.empty()) {
+      return;  // a product picks these matrices itself
+    } else if (is_view(node.op) || is_paged_read_[position] ||
+               (!in_memory &&
+                (is_free_to_repeat(graph_, node) || is_cheaper_to_repeat(position, uses)))) {
       for (const Use& use : uses) take(position, use);
     } else if (accompanies_next(position)) {
       add_output(position, static_cast<int>(groups_.size()) - 1);
@@ -403,6 +411,11 @@ class Grouper {
     if (is_contraction(node.op)) {
       group.contraction = position;
       use = {outside, group.root};
+      if (reads_picks_in_place(graph_, node)) {
+        const PickedMatrices picked = required(picked_matrices(graph_, node));
+        for (const Value input : {node.inputs[0], picked.table, picked.index}) add_use(input, use);
+        return;
+      }
     } else if (is_view(node.op)) {
       use = through_view(node, use);
     } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
@@ -485,6 +498,7 @@ class Grouper {
   const Graph& graph_;
   std::vector<int> use_counts_;
   std::vector<std::vector<Use>> uses_;
+  std::vector<bool> is_paged_read_;
   std::vector<Shape> reduced_extents_;
   std::vector<int> repeat_costs_;
   std::vector<Widening> widenings_;

@@ -9,6 +9,7 @@
 #include "ir/rewrite.h"
 #include "ir/verify.h"
 #include "passes/passes.h"
+#include "passes/picks.h"
 
 namespace turnout {
 namespace {
@@ -72,6 +73,7 @@ std::span<const Pass> pipeline() {
       {"materialize", materialize_views},
       {"fuse-loops", fuse_loops},
       {"pair-attention", pair_attention},
+      {"picks", prepare_picks},
       {"fuse", fuse},
   });
   return passes;

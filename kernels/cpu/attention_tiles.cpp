@@ -201,6 +201,30 @@ class RowTiles {
     });
   }
 
+  /// Whether converting or finding an element takes work, which is then done once for a block.
+  bool is_staged(const AttentionForm::Vectors& vectors) const {
+    const Term* load = vectors.element.plain_load();
+    return f_.is_paged() || !load || load->dtype != DType::f32;
+  }
+  int64_t staged_pitch() const {
+    return round_up(std::max(f_.sizes.width, f_.sizes.value_width), lanes_).value();
+  }
+
+  void stage(const AttentionForm::Vectors& vectors, const Register& first, const Register& count) {
+    if (!is_staged(vectors)) return;
+    builder_.for_each(number(0), count, 1, [&](const Register& within) {
+      const Point column = f_.at_column(f_.at_row(batch_, first_row_), first + within);
+      for (int feature = 0; feature < vectors.width; feature += lanes_) {
+        const Point point =
+            along(f_.at_feature(column, number(feature)), f_.feature, lanes_,
+                  feature + lanes_ <= vectors.width ? std::nullopt
+                                                    : std::optional(number(vectors.width)));
+        builder_.store(builder_.offset(staged_, within * number(staged_pitch()) + feature),
+                       splat(value_at(builder_, vectors.element, point), lanes_));
+      }
+    });
+  }
+
   void emit_task() {
     rows_.clear();
     operands_.clear();
@@ -224,6 +248,7 @@ class RowTiles {
       weight_pairs_ = allocate(block_columns / 2);
       mixed_pairs_ = builder_.allocate_on_stack(DType::f32, block_columns / 2 * pitch_of_pairs());
     }
+    staged_ = builder_.allocate_on_stack(DType::f32, block_columns * staged_pitch());
     sums_ = allocate(f_.mixed.width);
     clear(sums_, f_.mixed.width + tile_height());
 
@@ -286,10 +311,15 @@ class RowTiles {
         });
   }
 
-  Register element_of(const AttentionForm::Vectors& vectors, const Register& column,
-                      const Register& feature) {
-    return value_at(builder_, vectors.element,
-                    f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), column), feature));
+  Register element_of(const AttentionForm::Vectors& vectors, const Register& first,
+                      const Register& within, const Register& feature, bool may_be_staged = true) {
+    if (may_be_staged && is_staged(vectors)) {
+      return builder_.load(
+          builder_.offset(builder_.offset(staged_, within * number(staged_pitch())), feature));
+    }
+    return value_at(
+        builder_, vectors.element,
+        f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), first + within), feature));
   }
 
   Register pair_of(const AttentionForm::Vectors& vectors, const Register& column,
@@ -305,13 +335,14 @@ class RowTiles {
     const AttentionForm::Vectors& vectors = f_.products[product].of_column;
     const DotProduct* dot = dot_for(f_.products[product]);
     const int64_t steps = dot ? vectors.width / 2 : vectors.width;
+    if (!dot) stage(vectors, first, count);
     builder_.for_each(number(0), count, tile_height(), [&](const Register& within) {
-      const Registers sums = sum_products(
-          operands_[product], number(steps), steps % 2 == 0 ? 2 : 1, dot,
-          [&](int line, const Register& step) {
-            const Register column = first + minimum(within + line, count - 1);
-            return dot ? pair_of(vectors, column, step * 2) : element_of(vectors, column, step);
-          });
+      const Registers sums = sum_products(operands_[product], number(steps), steps % 2 == 0 ? 2 : 1,
+                                          dot, [&](int line, const Register& step) {
+                                            const Register own = minimum(within + line, count - 1);
+                                            return dot ? pair_of(vectors, first + own, step * 2)
+                                                       : element_of(vectors, first, own, step);
+                                          });
       for (int i = 0; i < std::ssize(sums); ++i)
         builder_.store(place(scores_[product], within, i / vectors_, i % vectors_), sums[i]);
     });
@@ -354,6 +385,8 @@ class RowTiles {
     if (mixes_pairs()) {
       pair_lines(scores_[0], count, weight_pairs_);
       stage_pairs(first, count);
+    } else {
+      stage(f_.mixed, first, count);
     }
     builder_.for_each(
         number(0), number(f_.mixed.width), tile_height(), [&](const Register& feature) {
@@ -361,7 +394,7 @@ class RowTiles {
             const Register own = minimum(feature + line, number(f_.mixed.width - 1));
             return mixes_pairs() ? builder_.load(builder_.offset(builder_.offset(mixed_pairs_, own),
                                                                  within * number(pitch_of_pairs())))
-                                 : element_of(f_.mixed, first + within, own);
+                                 : element_of(f_.mixed, first, within, own);
           };
           Registers sums = mixes_pairs()
                                ? sum_products(weight_pairs_, (count + 1) >> 1, 1, dot_, element)
@@ -389,7 +422,7 @@ class RowTiles {
     for (int v = 0; v < vectors_; ++v)
       sums.push_back(running::faded(builder_.load(place(sums_, feature, 0, v), lanes_), fades[v]));
     sums = builder_.loop(number(0), count, 1, sums, [&](const Register& within, Registers so_far) {
-      const Register element = element_of(f_.mixed, first + within, feature);
+      const Register element = element_of(f_.mixed, first, within, feature, !mixes_pairs());
       for (int v = 0; v < vectors_; ++v) {
         so_far[v] = running::add_weighted(
             so_far[v], builder_.load(place(scores_[0], within, 0, v), lanes_), element);
@@ -429,7 +462,7 @@ class RowTiles {
   Register batch_, first_row_;
   std::vector<AttentionForm::Row> rows_;
   std::vector<Pointer> operands_, scores_;  // by product
-  Pointer sums_{}, biases_{}, weight_pairs_{}, mixed_pairs_{};
+  Pointer sums_{}, staged_{}, biases_{}, weight_pairs_{}, mixed_pairs_{};
 };
 
 }  // namespace

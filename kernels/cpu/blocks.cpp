@@ -26,8 +26,9 @@ class RoundedRows {
 
   Size runs() const { return floor_divide(c_.depth, format_.run); }
   int run_words() const { return (format_.run / 4) + 2; }
-  Size bytes() const { return c_.rows * runs() * (4 * run_words()); }
+  Size bytes() const { return c_.batches * c_.rows * runs() * (4 * run_words()); }
 
+  /// The rows of all batches are counted through.
   Pointer at(CpuBuilder& builder, const Register& row, const Register& run) const {
     const Pointer line = builder.offset(builder.buffer(Argument::scratch, DType::i32),
                                         row * builder.size(runs() * run_words()));
@@ -36,7 +37,8 @@ class RoundedRows {
 
   Launch round(const Target& target) const {
     CpuBuilder builder(target);
-    return builder.finish(c_.rows, 8 * c_.rows * c_.depth, [&](const Register& row) {
+    const Size rows = c_.batches * c_.rows;
+    return builder.finish(rows, 8 * rows * c_.depth, [&](const Register& row) {
       builder.for_each(builder.index(0), builder.size(runs()), 1,
                        [&](const Register& run) { round_run(builder, row, run); });
     });
@@ -44,7 +46,9 @@ class RoundedRows {
 
  private:
   void round_run(CpuBuilder& builder, const Register& row, const Register& run) const {
-    const Point point = c_.point(row, row, row).with(name_of(c_.step), run * format_.run);
+    const Variables at = Point{}.at({{"batch", c_.batches}, {"row", c_.rows}}, row).variables;
+    const Point point =
+        c_.point(at.at("batch"), at.at("row"), row).with(name_of(c_.step), run * format_.run);
     const Register values =
         splat(value_at(builder, Element::loaded(0, c_.left_dtype, c_.left_address),
                        along(point, c_.step, format_.run, {})),
@@ -60,7 +64,7 @@ class RoundedRows {
     const Register sum =
         fold_lanes(codes, [](const Register& a, const Register& b) { return a + b; });
     const int zero = format_.bits == 8 && centres_codes(builder.target()) ? 0 : format_.zero;
-    const Pointer record = at(builder, row, run);
+    const Pointer record = this->at(builder, row, run);
     builder.store(record, convert(codes, DType::i8));
     builder.store(builder.offset(record, builder.index(run_words() - 2)), scale);
     builder.store(builder.offset(record, builder.index(run_words() - 1)),
@@ -86,7 +90,7 @@ class BlockProduct {
         panel_(vectors * lanes_),
         run_(index_variable("run", type_.block_elements / format_.run)) {
     const bool lies_well = is_packed_ ? request.layouts[1].panel == panel_ : c_.has_whole_columns();
-    if (!lies_well || c_.batches != 1 ||
+    if (!lies_well || (is_packed_ && c_.batches != 1) ||
         (rounds && (!target_.has("avx2") || !codebook(type_.dtype).empty())))
       fail(ErrorCode::invalid_file, "the contract promises more than cpu_blocks can do");
   }
@@ -97,7 +101,8 @@ class BlockProduct {
       routine.launches.push_back(rounded_.round(target_));
       routine.scratch_bytes = rounded_.bytes();
     }
-    const std::vector<Axis> axes = {{"block", ceil_divide(c_.rows, block_rows)},
+    const std::vector<Axis> axes = {{"batch", c_.batches},
+                                    {"block", ceil_divide(c_.rows, block_rows)},
                                     {"panel", ceil_divide(c_.columns, panel_)}};
     routine.launches.push_back(builder_.finish(
         element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
@@ -110,6 +115,7 @@ class BlockProduct {
 
   /// Tiles of falling height take the rows, down to the one row of a decoding step.
   void emit_task(const Variables& task) {
+    batch_ = task.at("batch");
     first_column_ = task.at("panel") * panel_;
     first_row_ = task.at("block") * block_rows;
     sums_ = builder_.allocate_on_stack(DType::f32, block_rows * panel_);
@@ -122,7 +128,7 @@ class BlockProduct {
       if (c_.rows.divisible_by(height)) break;
       first = last;
     }
-    finish_panel(builder_, c_, number(0), first_row_, end, first_column_, panel_, sums_);
+    finish_panel(builder_, c_, batch_, first_row_, end, first_column_, panel_, sums_);
   }
 
   void emit_tile(const Register& row, int height) {
@@ -167,7 +173,7 @@ class BlockProduct {
           minimum(first_column_ + ((vector * lanes_) + lane), number(c_.columns - 1));
       const Register elements = builder_.size(
           c_.right_address,
-          c_.point(column, column, column).with(name_of(c_.step), number(0)).variables);
+          c_.point(batch_, column, column).with(name_of(c_.step), number(0)).variables);
       const Pointer line =
           builder_.offset(builder_.buffer(1, DType::u8),
                           divide_natural(elements, number(type_.block_elements)) * type_.bytes);
@@ -234,7 +240,7 @@ class BlockProduct {
       for (int r = 0; r < height; ++r) {
         const Register element =
             value_at(builder_, left,
-                     c_.point(row, row + r, row).with(name_of(c_.step), run * format_.run + i));
+                     c_.point(batch_, row + r, row).with(name_of(c_.step), run * format_.run + i));
         for (int v = 0; v < vectors; ++v)
           own[(r * vectors) + v] = fma(element, weights[v], own[(r * vectors) + v]);
       }
@@ -253,7 +259,10 @@ class BlockProduct {
     const int quads = format_.run / 4;
     const auto word = [&](int r, int i, DType as) {
       return builder_.load(
-          {builder_.offset(rounded_.at(builder_, row + r, run), number(i)).address, as});
+          {builder_
+               .offset(rounded_.at(builder_, batch_ * number(c_.rows) + row + r, run), number(i))
+               .address,
+           as});
     };
     Registers sums;
     for (int r = 0; r < height; ++r)
@@ -296,7 +305,7 @@ class BlockProduct {
   Size run_;  // within its block
 
   // Of the task that is being written.
-  Register first_row_, first_column_;
+  Register batch_, first_row_, first_column_;
   Pointer sums_{};
 };
 

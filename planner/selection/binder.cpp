@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
+#include "passes/picks.h"
 #include "planner/selection/cost.h"
 
 namespace turnout {
@@ -40,9 +41,14 @@ std::optional<Panels> Binder::relayout(const Graph& graph, const Node& node, int
   const TensorType& type = graph.type(operand);
   const std::optional<StridedView> view = strided_view(graph, operand);
   const int block = info(type.dtype).block_elements;
+  const Node* product = kernels::find_contraction(node.body());
+  const bool is_table = position == 1 && product && picked_matrices(node.body(), *product);
   const bool has_whole_columns =
-      view && type.rank() == 2 && view->strides[0] == 1 && view->strides[1].divisible_by(block) &&
-      view->offset.divisible_by(block) && type.shape[0].divisible_by(block);
+      view && (type.rank() == 2 || (is_table && view->strides[0].divisible_by(block))) &&
+      view->strides.end()[-2] == 1 && view->strides.back().divisible_by(block) &&
+      view->offset.divisible_by(block) && type.shape.end()[-2].divisible_by(block);
+  if (is_table && layout > Layout::strided && !(layout == Layout::columns && has_whole_columns))
+    fail(ErrorCode::unsupported, "the matrices that it picks must be read where they lie");
   if (block > 1 && layout > Layout::strided && !has_whole_columns)
     fail(ErrorCode::unsupported, "its blocks must run along the depth");
   if (block > 1 && layout == Layout::panels && !is_constant(graph, operand))

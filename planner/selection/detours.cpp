@@ -10,6 +10,7 @@
 #include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "passes/passes.h"
+#include "passes/picks.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
@@ -135,8 +136,9 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   const Node* lone = lone_operation(body);
   std::vector<Detour> detours;
   if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));
-  if (const Node* core = kernels::find_contraction(body); core && is_compact_depthwise(body, *core))
-    return {decomposition(graph, node)};
+  const Node* core = kernels::find_contraction(body);
+  if (core && is_compact_depthwise(body, *core)) return {decomposition(graph, node)};
+  if (core && picked_matrices(body, *core)) return {};
 
   std::set<Signature> seen;
   for (const Node& member : body.nodes()) {

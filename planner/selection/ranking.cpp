@@ -10,6 +10,7 @@
 #include "kernels/contraction.h"
 #include "passes/decompose.h"
 #include "passes/isolate.h"
+#include "passes/picks.h"
 #include "planner/selection/cost.h"
 #include "planner/selection/user_contracts.h"
 
@@ -172,6 +173,8 @@ Problem::Problem(const Graph& body, const Target& target)
   if (!node) return;
   operation = info(node->op).name;
   types = {body.type(node->inputs[0]).dtype, body.type(node->inputs[1]).dtype};
+  const std::optional<PickedMatrices> picked = picked_matrices(body, *node);
+  if (picked) types[1] = body.type(picked->table).dtype;
   if (node->op == Op::matmul) own_ulps = node->as<op::Matmul>().max_ulps;
   has_epilogue = node != &body.node(body.outputs()[0].value);
   const kernels::ContractionSizes sizes(body, *node);

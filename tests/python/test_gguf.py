@@ -107,6 +107,8 @@ def test_integer_products_are_chosen_only_when_fast(path, tmp_path, name, target
     x = np.random.default_rng(1).normal(size=(11, DEPTH)).astype(np.float32)
     product = x.astype(float) @ decoded(name).T
     for precision, kernel, bound in [("accurate", "blocks", 1e-6), ("fast", "blocks_i8", 1e-2)]:
+        if name == "MXFP4":  # its products in integers would exceed the bound of `fast`
+            kernel, bound = "blocks", 1e-6
         inputs = {"x": (tn.float32, ("rows", DEPTH))}
         tn.compile(
             lambda x: tn.nn.linear(x, weight),

@@ -231,3 +231,16 @@ def test_negative_integer_powers_truncate(device):
         [0, -1, 0, 1, 0],
         [0, 1, 0, 1, 0],
     ]
+
+
+def test_limits_of_widened_integers_in_a_plan(tmp_path, device):
+    """Mesa 22 compares a widened integer wrongly with a number that it can see."""
+    x = np.array([-1, 2, -5], np.int32)
+
+    def limited(x):
+        wide = tn.astype(x, tn.int64)
+        return tn.maximum(wide, 0), tn.minimum(wide, 0)
+
+    tn.compile(limited, tmp_path / "f.plan", inputs={"x": x}, device=device)
+    found = tn.load(tmp_path / "f.plan", device).run({"x": x}).values()
+    assert [each.numpy().tolist() for each in found] == [[0, 2, 0], [-1, 0, -5]]

@@ -63,11 +63,7 @@ Point SlabReader::point_at(const Register& slab, const Register& place, const Re
                            int count) const {
   const Register inside =
       extent_.divisible_by(layout_.extent) ? place : minimum(place, builder_.size(extent_ - count));
-  return Point{}
-      .with(name_of(c_.batch), batch_)
-      .with(name_of(place_), inside)
-      .with(name_of(slab_), slab)
-      .with(name_of(step_), step);
+  return c_.point(batch_, inside, inside).with(name_of(slab_), slab).with(name_of(step_), step);
 }
 
 std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& slab) {
