@@ -35,6 +35,11 @@ add_custom_command(OUTPUT ${package}/_core/__init__.pyi
     ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${package}/_core)
 add_custom_target(turnout_python_stubs ALL DEPENDS ${package}/_core/__init__.pyi)
 
+# A wheel gets this command from pyproject.toml.
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/turnout-chat
+  CONTENT "#!/bin/sh\nPYTHONPATH='${package}/..' exec '${Python_EXECUTABLE}' -P -m turnout.llm \"$@\"\n"
+  FILE_PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
+
 # Only a wheel asks for this component. It has the rest of an installation below turnout/.
 set(for_wheel COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS turnout_python LIBRARY DESTINATION turnout ${for_wheel})

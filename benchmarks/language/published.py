@@ -1,16 +1,15 @@
-"""SmolLM2 through examples/llama.py, beside transformers and llama.cpp."""
+"""SmolLM2 through turnout.llm, beside transformers and llama.cpp."""
 
 import functools
-import itertools
 import math
-import statistics
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import turnout as tn
-from examples import llama
+from turnout import llm
 
 from ..harness import Call, Contest, Elsewhere, Entry
 from ..peers import llama_cpp
@@ -19,9 +18,13 @@ from ..settings import ROOT, Settings
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The history of the railway switch begins"
-CONTEXT, PROMPT_TOKENS, NEW_TOKENS = 512, 512, 128
-# Rounding the activations to 8 bits changes a likeliest token now and then.
-LEAST_AGREEMENT = 0.8
+PROMPT_TOKENS, NEW_TOKENS, SEQUENCES = 512, 128, 32
+# By name: how many sequences there are, and the tokens of each one's prompt and answer.
+LOADS = {
+    "prompt": (1, PROMPT_TOKENS, 0),
+    "decoding": (1, 0, NEW_TOKENS),
+    f"{SEQUENCES} sequences": (SEQUENCES, 0, NEW_TOKENS // 4),
+}
 
 
 def download(settings: Settings) -> Path:
@@ -33,15 +36,10 @@ def download(settings: Settings) -> Path:
     return folder
 
 
-def prompt_of(folder: Path) -> list[int]:
-    from tokenizers import Tokenizer
-
-    return list(Tokenizer.from_file(str(folder / "tokenizer.json")).encode(PROMPT).ids)
-
-
-def load(source: Path, plan: Path, device: str, precision: str) -> tn.Model:
-    llama.read(source).compile(plan, CONTEXT, device=device, precision=precision)
-    return tn.load(plan, device)
+def load(path: Path, device: str, **options: Any) -> llm.LanguageModel:
+    model = llm.load(path, device, context=2048, **options)
+    model.end_tokens = set()
+    return model
 
 
 def greedy(device: str, settings: Settings) -> Iterator[Entry]:
@@ -49,12 +47,13 @@ def greedy(device: str, settings: Settings) -> Iterator[Entry]:
     from transformers import AutoModelForCausalLM
 
     folder, count = download(settings), 64
-    prompt = prompt_of(folder)
     peer = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    model = load(folder, settings.work_directory / "f32.plan", device, "accurate")
+    model = load(folder, device, precision="accurate")
+    prompt = model.tokenizer.encode(PROMPT).ids
 
     def ours() -> list[int]:
-        return list(itertools.islice(llama.generate(model, prompt), count))
+        list(stream := model.stream(prompt, count))
+        return stream.tokens
 
     def theirs() -> list[int]:
         options = {"do_sample": False, "max_new_tokens": count, "eos_token_id": None}
@@ -66,7 +65,7 @@ def greedy(device: str, settings: Settings) -> Iterator[Entry]:
 def quantized(kind: str, settings: Settings) -> Path:
     from .conversion import write_gguf
 
-    whole, path = (settings.work_directory / f"{name}.gguf" for name in ("F32", kind))
+    whole, path = (settings.work_directory / f"smollm2-{name}.gguf" for name in ("F32", kind))
     if not whole.exists():
         write_gguf(download(settings), whole)
     if not path.exists():
@@ -74,56 +73,51 @@ def quantized(kind: str, settings: Settings) -> Path:
     return path
 
 
-def agreement(exact: tn.Model, fast: tn.Model, prompt: list[int]) -> float:
-    """How often the fast plan gives the exact one's next token, after the same tokens."""
-    text = prompt + list(itertools.islice(llama.generate(exact, prompt), 64))
-    return statistics.mean(
-        next(llama.generate(fast, text[:i])) == text[i] for i in range(len(prompt), len(text))
-    )
+def perplexity(model: llm.LanguageModel) -> float:
+    """On the start of the project's license."""
+    tokens = model.tokenizer.encode(" ".join((ROOT / "LICENSE").read_text().split())).ids[:1024]
+    logits = model.logits(tokens[:-1])
+    logits -= logits.max(axis=1, keepdims=True)
+    losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(logits)), tokens[1:]]
+    return math.exp(losses.mean())
 
 
-def feeding(model: tn.Model, tokens: int, chunk: int) -> Call:
-    """From position 0 on. Making the cache is not timed."""
-    session, fixed = model.session(), {"temperature": 0.0, "seed": 0}
-    numbers = np.random.default_rng(0).integers(1000, size=tokens)
-
-    def feed() -> None:
-        for first in range(0, tokens, chunk):
-            session.run({"tokens": numbers[first : first + chunk], "position": first, **fixed})
-
-    return feed
+def feeding(model: llm.LanguageModel, sequences: int, prompt: int, new: int) -> Call:
+    """Through all that a user's call goes through, the spelling of tokens included."""
+    prompts = np.random.default_rng(0).integers(1000, size=(sequences, prompt or 1)).tolist()
+    return lambda: model.generate(prompts, new or 1)
 
 
-def peak_share(plan: Path, path: Path, model: tn.Model) -> float:
-    """The peak memory of a C program that fills the cache, over the weights plus the cache."""
-    caches = [port for port in model.inputs if port.name.startswith("cache")]
-    command = [ROOT / "build/example-generate", plan, CONTEXT, *range(llama.CHUNK)]
+def peak_share(plan: Path, path: Path, model: llm.LanguageModel) -> float:
+    """The peak memory of a C program that reads a prompt, over the weights plus the f16 cache."""
+    command = [ROOT / "build/example-generate", plan, PROMPT_TOKENS, *range(PROMPT_TOKENS // 2)]
     measured = run(["time", "-f", "%M", *command])
-    cache_bytes = sum(4 * math.prod(map(int, port.shape)) for port in caches)
+    cache_bytes = sum(2 * math.prod(map(int, port.shape)) for port in model.model.inputs[4:])
     return int(measured.stderr.split()[-1]) * 1024 / (path.stat().st_size + cache_bytes)
 
 
 @functools.lru_cache(1)
-def fast_model(kind: str, settings: Settings) -> tuple[tn.Model, float, float]:
-    """With its agreement and its share of memory."""
+def default_model(kind: str, settings: Settings) -> tuple[llm.LanguageModel, float, float]:
+    """With the change of its perplexity from that of exact arithmetic, and its share of memory."""
     path = quantized(kind, settings)
-    plans = {name: path.with_suffix(f".{name}.plan") for name in ("accurate", "fast")}
-    exact, fast = (load(path, plan, "cpu", name) for name, plan in plans.items())
-    share = agreement(exact, fast, prompt_of(download(settings)))
-    return fast, share, peak_share(plans["fast"], path, fast)
+    exact = perplexity(load(path, "cpu", precision="accurate"))
+    with tempfile.TemporaryDirectory() as plans:
+        model = load(path, "cpu", plans=plans)
+        memory = peak_share(next(Path(plans).iterdir()), path, model)
+    return model, abs(perplexity(model) / exact - 1), memory
 
 
-def contest(kind: str, prompt: int, new: int, settings: Settings) -> Contest:
-    """The error is the share of tokens that integer products change."""
-    model, share, memory = fast_model(kind, settings)
+def contest(kind: str, sequences: int, prompt: int, new: int, settings: Settings) -> Contest:
+    model, change, memory = default_model(kind, settings)
     path = quantized(kind, settings)
+    peer = Elsewhere(lambda: None, lambda _: llama_cpp.milliseconds(path, sequences, prompt, new))
     return Contest(
-        feeding(model, prompt + new, llama.CHUNK if prompt else 1),
-        {"llama.cpp": Elsewhere(lambda: None, lambda _: llama_cpp.milliseconds(path, prompt, new))},
-        1 - LEAST_AGREEMENT,
-        error=lambda: 1 - share,
+        feeding(model, sequences, prompt, new),
+        {"llama.cpp": peer},
+        0.01,
+        error=lambda: change,
         figures=lambda ms: {
-            "tokens/s": 1e3 * (prompt + new) / ms,
+            "tokens/s": 1e3 * sequences * (prompt + new) / ms,
             "times the weights and cache in memory": memory,
         },
     )
@@ -133,5 +127,5 @@ def against_llama_cpp(device: str, settings: Settings) -> Iterator[Entry]:
     if device != "cpu":
         raise BenchError("gguf compares with llama.cpp on the CPU alone")
     for kind in ("Q4_0", "Q4_K_M", "Q8_0"):
-        yield Entry(f"{kind} prompt", functools.partial(contest, kind, PROMPT_TOKENS, 0, settings))
-        yield Entry(f"{kind} decoding", functools.partial(contest, kind, 0, NEW_TOKENS, settings))
+        for name, sizes in LOADS.items():
+            yield Entry(f"{kind} {name}", functools.partial(contest, kind, *sizes, settings))

@@ -1,0 +1,173 @@
+"""Continuous batching: requests join and leave between the steps of one session."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+import turnout as tn
+from turnout.llm._cache import CacheLayout, pages_for
+from turnout.llm._network import CHUNK
+from turnout.llm._sampling import Sampling, sample
+
+# Under `deterministic`, every step of decoding has this many rows. A kernel's order of summing may
+# depend on its sizes, but not on what the other rows hold.
+STEADY_ROWS = 8
+
+
+class CacheFullError(tn.Error):
+    """A request needs more tokens than the context has left. The other requests go on."""
+
+    code = "out_of_memory"
+    texts: list[str]
+    """From `generate`: what each of its prompts got, whole or up to the error."""
+
+
+@dataclass(eq=False)
+class Request:
+    tokens: list[int]  # the prompt, and then what follows it
+    max_tokens: int | None
+    sampling: Sampling = field(default_factory=Sampling)
+    # Gets each new token, and says why the request ends with it, if it does.
+    receive: Callable[[int], str | None] = lambda token: None
+    logits: list[np.ndarray] | None = None  # if a list, it gets those of every position
+    finish_reason: str | None = None
+    error: BaseException | None = None
+    cached: int = 0
+    made: int = 0
+    pages: list[int] = field(default_factory=list)
+
+
+class Batch:
+    """Has no thread of its own: whoever waits for a token advances all the requests."""
+
+    def __init__(
+        self, model: tn.Model, layout: CacheLayout, longest: int, size: int, deterministic: bool
+    ) -> None:
+        self.model, self.layout, self.size, self.deterministic = model, layout, size, deterministic
+        self.longest = min(longest, layout.tokens)
+        self.device = model.device.split("+")[-1]
+        self.session = model.session()
+        self.free = list(range(layout.pages))[::-1]
+        self.waiting: deque[Request] = deque()
+        self.running: list[Request] = []
+        self.lock = threading.Lock()
+
+    def advance(self, until: Callable[[], object]) -> None:
+        while not until():
+            with self.lock:
+                if not until():
+                    self.step()
+
+    def step(self) -> None:
+        """Reads a chunk of each prompt that fits into one, or makes a token for each sequence."""
+        self._admit()
+        budget = CHUNK
+        for request in self.running:
+            count = min(len(request.tokens) - request.cached, CHUNK)
+            if request.made == 0 and budget > 0:
+                self._run([request], count, 1)
+                budget -= count
+        decoding = [each for each in self.running if each.made and self._make_room(each)]
+        rows = min(STEADY_ROWS, self.size) if self.deterministic else max(len(decoding), 1)
+        for first in range(0, len(decoding), rows):
+            self._run(decoding[first : first + rows], 1, rows)
+
+    def _admit(self) -> None:
+        for request in self.running:
+            if request.finish_reason:
+                self._release(request)
+        self.running = [request for request in self.running if not request.finish_reason]
+        while self.waiting:
+            request = self.waiting[0]
+            if len(request.tokens) > self.longest:
+                self._refuse(request, f"the prompt has {len(request.tokens)} tokens")
+            if not request.finish_reason:
+                # With a limit, it gets at once all that it may need. The last token is not stored.
+                tokens = len(request.tokens) + (request.max_tokens or 1) - 1
+                pages = pages_for(min(tokens, self.longest))
+                if pages > len(self.free) or len(self.running) == self.size:
+                    return
+                request.pages = [self.free.pop() for _ in range(pages)]
+                self.running.append(request)
+            self.waiting.popleft()
+
+    def _make_room(self, request: Request) -> bool:
+        if not request.finish_reason and len(request.tokens) > self.longest:
+            self._refuse(request, f"the request has reached {len(request.tokens)} tokens")
+        if not request.finish_reason and pages_for(len(request.tokens)) > len(request.pages):
+            if self.free:
+                request.pages.append(self.free.pop())
+            else:
+                self._refuse(request, f"others hold all but its {request.cached} tokens")
+        return not request.finish_reason
+
+    def _release(self, request: Request) -> None:
+        self.free += reversed(request.pages)
+        request.pages = []
+
+    def _refuse(self, request: Request, reason: str) -> None:
+        limit = f"the context is {self.layout.tokens}"
+        if self.longest < self.layout.tokens:
+            limit += f", of which the model takes {self.longest} in one sequence"
+        self._fail(request, CacheFullError(f"the cache is full: {reason}, and {limit}"))
+
+    def _fail(self, request: Request, error: BaseException) -> None:
+        request.error, request.finish_reason = error, "error"
+        self._release(request)
+
+    def _run(self, requests: Sequence[Request], count: int, rows: int) -> None:
+        try:
+            drawn = self._compute(requests, count, rows)
+        except tn.Error as error:
+            # A run that fails may leave the cache half written, for every sequence in it.
+            for request in self.running:
+                if not request.finish_reason:
+                    self._fail(request, error)
+            self.session = self.model.session()
+            return
+        for request, token in zip(requests, drawn, strict=False):
+            request.cached += count
+            if request.cached < len(request.tokens) or request.finish_reason:
+                continue
+            if token < 0 and request.logits is None:
+                self._fail(request, FloatingPointError("the model's logits are not finite"))
+                continue
+            request.tokens.append(token)
+            request.made += 1
+            if reason := request.receive(token) or (
+                request.made == request.max_tokens and "length"
+            ):
+                request.finish_reason = reason
+                self._release(request)
+
+    def _compute(self, requests: Sequence[Request], count: int, rows: int) -> list[int]:
+        if all(request.finish_reason for request in requests):
+            return []
+        # Few widths occur, so that a step mostly replays the commands of the one before.
+        needed = pages_for(max(request.cached for request in requests) + count)
+        width = pages_for(self.longest)
+        if not self.deterministic:
+            width = min(width, max(1 << (needed - 1).bit_length(), 8))
+        tokens, starts = np.zeros((rows, count), np.int64), np.zeros(rows, np.int64)
+        pages = np.full((rows, width), self.layout.pages)
+        for row, request in enumerate(requests):
+            starts[row] = request.cached
+            tokens[row] = request.tokens[request.cached : request.cached + count]
+            pages[row, : len(request.pages)] = request.pages[:width]
+        every = count > 1 and requests[0].logits is not None
+        wanted = np.arange(count) if every else np.arange(1, rows + 1) * count - 1
+        given = {"tokens": tokens, "starts": starts, "pages": pages, "wanted": wanted}
+        outputs = self.session.run(given, device=self.device)
+        likeliest: list[int] = outputs["likeliest"].numpy().tolist()
+        for row, request in enumerate(requests):
+            if request.logits is not None:
+                request.logits.append(outputs["logits"].numpy()[slice(None) if every else [row]])
+        settings = [request.sampling for request in requests]
+        if every or not any(each.temperature for each in settings):
+            return likeliest[-rows:]
+        settings += [Sampling()] * (rows - len(requests))
+        drawn = sample(outputs["logits"], settings, (starts + count).tolist())
+        return [-1 if best < 0 else token for best, token in zip(likeliest, drawn, strict=True)]

@@ -1,0 +1,65 @@
+"""The KV cache, in pages that the sequences share out among themselves."""
+
+from dataclasses import dataclass
+
+import turnout as tn
+
+PAGE = 32  # tokens
+TYPES = {"f32": tn.float32, "f16": tn.float16, "bf16": tn.bfloat16, "i8": tn.int8}
+
+
+def pages_for(tokens: int) -> int:
+    return -(-tokens // PAGE)
+
+
+@dataclass(frozen=True)
+class CacheLayout:
+    tokens: int
+    dtype: tn.DType
+
+    @property
+    def pages(self) -> int:
+        """Those for sequences. One more takes the tokens that only fill a batch."""
+        return pages_for(self.tokens)
+
+    def ports(
+        self, layer: int, heads: int, width: int
+    ) -> dict[str, tuple[tn.DType, tuple[int, ...]]]:
+        slots = (self.pages + 1) * PAGE
+        ports: dict[str, tuple[tn.DType, tuple[int, ...]]] = {}
+        for name in (f"keys{layer}", f"values{layer}"):
+            ports[name] = self.dtype, (heads, slots, width)
+            if self.dtype == tn.int8:
+                ports[f"{name}_scales"] = tn.float32, (heads, slots, 1)
+        return ports
+
+
+class LayerCache:
+    """The cache within one step, whose new tokens are at [sequences, count] `positions`."""
+
+    def __init__(
+        self,
+        layout: CacheLayout,
+        state: dict[str, tn.Tensor],
+        pages: tn.Tensor,
+        positions: tn.Tensor,
+    ) -> None:
+        self.layout, self.state, self.pages = layout, state, pages
+        self.slots = tn.take_along_axis(pages, positions // PAGE, axis=1) * PAGE + positions % PAGE
+
+    def extend(self, name: str, new: tn.Tensor) -> tn.Tensor:
+        """Stores [sequences, heads, count, width], and gives all that the sequences' pages hold.
+        Attention reads that where it lies."""
+        if self.layout.dtype != tn.int8:
+            return self._extend(name, tn.astype(new, self.layout.dtype))
+        scales = tn.maximum(tn.max(abs(new), axis=-1, keepdims=True), 2.0**-100) / 127
+        codes = self._extend(name, tn.astype(tn.round(new / scales), tn.int8))
+        return tn.astype(codes, tn.float32) * self._extend(f"{name}_scales", scales)
+
+    def _extend(self, name: str, new: tn.Tensor) -> tn.Tensor:
+        pool = tn.assign(self.state[name], (slice(None), self.slots), tn.swapaxes(new, 0, 1))
+        self.state[name] = pool
+        heads, _, width = pool.shape
+        own = tn.reshape(pool, (heads, -1, PAGE, width))[:, self.pages]
+        sequences, pages = self.pages.shape
+        return tn.swapaxes(tn.reshape(own, (heads, sequences, pages * PAGE, width)), 0, 1)
