@@ -4,11 +4,14 @@
 #include "executor/draws.h"
 #include "ir/constants.h"
 #include "lazy/function.h"
+#include "lazy/naming.h"
 #include "lazy/questions.h"
 #include "lazy/trace.h"
 
 namespace turnout::lazy {
 namespace {
+
+thread_local std::string node_name;
 
 Building& active() {
   Building* building = Building::innermost();
@@ -17,6 +20,10 @@ Building& active() {
 }
 
 }  // namespace
+
+std::string exchange_node_name(std::string name) {
+  return std::exchange(node_name, std::move(name));
+}
 
 Building::Building(GraphBuilder& builder, Author author)
     : builder_(builder), author_(author), name_(builder.name()), scope_("compile", nullptr, this) {}
@@ -27,7 +34,8 @@ Building* Building::innermost() {
 }
 
 const std::string& Building::name_for(const Recipe& recipe) const {
-  return author_ == Author::library ? name_ : recipe.name;
+  if (author_ == Author::library) return name_;
+  return node_name.empty() ? recipe.name : node_name;
 }
 
 Tensor Building::tensor_of(Value value) const {

@@ -26,6 +26,11 @@ add_custom_command(OUTPUT ${package}/_comments.py DEPENDS write_comments.py ${he
   COMMAND ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_comments.py
     ${package}/_comments.py ${headers})
 list(APPEND copies ${package}/_comments.py)
+# PyTorch finds its backends among the entry points of packages, which a wheel has from pyproject.toml.
+file(CONFIGURE OUTPUT ${package}.dist-info/METADATA
+  CONTENT "Metadata-Version: 2.1\nName: turnout\nVersion: ${PROJECT_VERSION}\n")
+file(CONFIGURE OUTPUT ${package}.dist-info/entry_points.txt
+  CONTENT "[torch_dynamo_backends]\nturnout = turnout.torch:backend\n")
 add_custom_target(turnout_python_files DEPENDS ${copies})
 add_dependencies(turnout_python turnout_python_files)
 

@@ -1,8 +1,12 @@
-// From a model or a function to a plan file.
+// From a model or a function to a plan.
+#include "api/models/compiling.h"
+
 #include "api/models/loading.h"
 #include "api/models/state.h"
 #include "api/models/targets.h"
+#include "api/models/variants.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "executor/plan_file.h"
 #include "lazy/building.h"
 #include "planner/compile.h"
@@ -48,6 +52,23 @@ Graph named_graph(const Function& function, const std::vector<Port>& inputs,
   return as_computed(std::move(graph), options);
 }
 
+Graph graph_of(const NamedFunction& function, const std::vector<Port>& inputs,
+               const LoadOptions& options) {
+  std::vector<std::string> names;
+  const Function by_position = [&](const Tensors& arguments) {
+    NamedTensors named;
+    for (std::size_t i = 0; i < inputs.size(); ++i) named.emplace(inputs[i].name, arguments[i]);
+    Tensors results;
+    names.clear();
+    for (const auto& [name, result] : function(named)) {
+      names.push_back(name);
+      results.push_back(result);
+    }
+    return results;
+  };
+  return named_graph(by_position, inputs, options, [&](std::size_t i) { return names[i]; });
+}
+
 /// A function's weights were read before the call, from files that are not known here.
 void spare_weights(const std::filesystem::path& plan) {
   const std::optional<FileKind> kind = kind_of_file(plan);
@@ -80,20 +101,16 @@ void compile(const NamedFunction& function, const std::vector<Port>& inputs,
              const LoadOptions& options) {
   const SourceGuard guard;
   spare_weights(plan);
-  std::vector<std::string> names;
-  const Function by_position = [&](const Tensors& arguments) {
-    NamedTensors named;
-    for (std::size_t i = 0; i < inputs.size(); ++i) named.emplace(inputs[i].name, arguments[i]);
-    Tensors results;
-    names.clear();
-    for (const auto& [name, result] : function(named)) {
-      names.push_back(name);
-      results.push_back(result);
-    }
-    return results;
-  };
-  write_plan(named_graph(by_position, inputs, options, [&](std::size_t i) { return names[i]; }),
-             plan, targets, options);
+  write_plan(graph_of(function, inputs, options), plan, targets, options);
+}
+
+Model load_function(const NamedFunction& function, const std::vector<Port>& inputs,
+                    const LoadOptions& options) {
+  if (options.threads < 0)
+    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
+  const Busy busy;
+  return Model(
+      std::make_shared<Variants>(load_graph(graph_of(function, inputs, options), options)));
 }
 
 }  // namespace turnout

@@ -54,6 +54,10 @@ Variants::Variants(const std::filesystem::path& path, LoadOptions options)
   }
 }
 
+Variants::Variants(LoadedModel loaded) : first_(adopt(std::move(loaded))) {
+  variants_.push_back({"", first_});
+}
+
 std::optional<Variants::Variant> Variants::latest() const {
   const std::scoped_lock lock(mutex_);
   return variants_.empty() ? std::nullopt : std::optional(variants_.front());
@@ -79,7 +83,7 @@ std::shared_ptr<ModelFunction> Variants::function() {
     fail(ErrorCode::invalid_argument,
          "{}: a plan keeps neither its graph nor its weights by name, so it can only be run; load "
          "the model that it was compiled from",
-         path_.string());
+         path_.empty() ? "a function" : path_.string());
   }
   const std::scoped_lock lock(mutex_);
   if (!function_) function_ = std::make_shared<ModelFunction>(files_, options_);
@@ -94,8 +98,9 @@ void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::invalid_graph)
       throw;
-    if (!names_onnx(path_) || (tried && tried->assumptions.empty() &&
-                               !may_need_another(tried->program->plan().inputs, inputs())))
+    if (!files_ || !names_onnx(path_) ||
+        (tried && tried->assumptions.empty() &&
+         !may_need_another(tried->program->plan().inputs, inputs())))
       throw;
     refusal = error;
   }

@@ -16,6 +16,8 @@ class ModelFunction;
 class Variants {
  public:
   Variants(const std::filesystem::path& path, LoadOptions options);
+  /// Of a function, which has no file.
+  explicit Variants(LoadedModel loaded);
 
   /// The one that ran last. Null until the first run of a model that needs inputs to compile.
   std::shared_ptr<const Program> current() const;

@@ -6,6 +6,7 @@
 
 #include "base/strides.h"
 #include "lazy/scope.h"
+#include "lazy/state.h"
 #include "python/bindings/dlpack.h"
 
 namespace turnout::python {
@@ -185,6 +186,54 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
   return capsule;
 }
 
+/// Runs a model on DLPack capsules, and gives capsules. Nothing is copied, and the streams of a GPU
+/// are ordered once for all arrays, which matters to a training step with hundreds of them.
+class CapsuleRunner {
+ public:
+  using Names = std::vector<std::string>;
+
+  /// The outputs are on `gpu`, or on the host if that is empty.
+  CapsuleRunner(Model model, Names inputs, Names outputs, std::string gpu)
+      : model_(std::move(model)),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        gpu_(std::move(gpu)),
+        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {}
+
+  /// The run follows all work that the GPU has been given, and `stream` follows the run.
+  nb::list run(const std::vector<Foreign>& arrays, nb::handle stream) const {
+    if (arrays.size() != inputs_.size())
+      refuse("expected {} arrays, found {}", inputs_.size(), arrays.size());
+    if (place_) place_->device()->queue().follow_all();
+    NamedTensors tensors;
+    for (const Foreign& array : arrays) {
+      tensors.emplace(inputs_[tensors.size()], place_ && !is_in_host_memory(array)
+                                                   ? import_from_gpu(array, *place_, false)
+                                                   : import_array(array, std::nullopt));
+    }
+    {
+      const ReleasedGil released;
+      tensors = model_.run(tensors, gpu_);
+    }
+    const nb::int_ unordered(-1);
+    nb::list capsules;
+    for (const std::string& name : outputs_) {
+      const Tensor& x = tensors.at(name);
+      const nb::handle order = &name == &outputs_.back() ? stream : nb::handle(unordered);
+      capsules.append(place_ ? export_on_gpu(x, order, false).first.attr("__dlpack__")()
+                             : export_array<>(x.array()));
+    }
+    return capsules;
+  }
+
+ private:
+  Model model_;
+  Names inputs_;
+  Names outputs_;
+  std::string gpu_;
+  Allocator* place_;
+};
+
 std::optional<Tensor> convert(nb::handle object) {
   PyObject* pointer = object.ptr();
   if (PyFloat_CheckExact(pointer)) return Tensor(PyFloat_AsDouble(pointer));
@@ -227,6 +276,10 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_object, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
+  nb::class_<CapsuleRunner>(module, "_CapsuleRunner")
+      .def(nb::init<Model, CapsuleRunner::Names, CapsuleRunner::Names, std::string>())
+      .def("run", &CapsuleRunner::run, "capsules"_a, "stream"_a.none(),
+           nb::sig("def run(self, capsules: list[Any], stream: int | None) -> list[Any]"));
   tensor
       .def(
           "numpy", [](const Tensor& x) { return to_numpy(x, false); },

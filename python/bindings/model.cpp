@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <set>
 
+#include "api/models/compiling.h"
 #include "base/suggest.h"
+#include "lazy/naming.h"
 #include "python/bindings/bindings.h"
 #include "python/bindings/models.h"
 
@@ -123,11 +125,11 @@ std::string describe_options(bool for_lazy_work) {
 using Targets = std::vector<std::string>;
 using Sizes = std::vector<std::variant<int64_t, std::string>>;
 
-/// A size that is a name takes its bounds from the dims.
-void compile_function(const NamedFunction& function,
-                      const std::vector<std::tuple<std::string, DType, Sizes>>& inputs,
-                      const std::filesystem::path& plan, const Targets& targets,
-                      LoadOptions options) {
+using Declared = std::vector<std::tuple<std::string, DType, Sizes>>;
+using Typical = std::map<std::string, int64_t>;
+
+/// A size that is a name takes its bounds from the dims, which leave the options.
+std::vector<Port> ports_of(const Declared& inputs, const Typical& typical, LoadOptions& options) {
   const auto dims = std::exchange(options.dims, {});
   auto unused = dims;
   std::vector<Port> ports;
@@ -143,12 +145,19 @@ void compile_function(const NamedFunction& function,
       if (bounds.low < 0 || bounds.low > bounds.high)
         fail(ErrorCode::invalid_argument, "compile: input '{}': no size lies in {}..{}", name,
              std::max<int64_t>(bounds.low, 0), bounds.high);
-      shape.push_back(bounds.low == bounds.high ? Size(bounds.low) : Size(Symbol{*symbol, bounds}));
+      if (bounds.low == bounds.high) {
+        shape.emplace_back(bounds.low);
+        continue;
+      }
+      Symbol open{*symbol, bounds};
+      if (typical.contains(*symbol))
+        open.typical = std::clamp(typical.at(*symbol), bounds.low, bounds.high);
+      shape.emplace_back(open);
     }
   }
   if (!unused.empty())
     fail(ErrorCode::invalid_argument, "compile: no input has the size '{}'", unused.begin()->first);
-  compile(function, ports, plan, targets, options);
+  return ports;
 }
 
 /// Computes the outputs with the GIL released, and gives them in the model's order.
@@ -314,7 +323,23 @@ void bind_model(nb::module_& module) {
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,
                                const Targets&, const LoadOptions&>(&compile),
              WithoutGil());
-  module.def("_compile_function", &compile_function, WithoutGil());
+  module.def(
+      "_compile_function",
+      [](const NamedFunction& function, const Declared& inputs, const Typical& typical,
+         const std::filesystem::path& plan, const Targets& targets, LoadOptions options) {
+        const std::vector<Port> ports = ports_of(inputs, typical, options);
+        compile(function, ports, plan, targets, options);
+      },
+      WithoutGil());
+  module.def(
+      "_load_function",
+      [](const NamedFunction& function, const Declared& inputs, const Typical& typical,
+         LoadOptions options) {
+        const std::vector<Port> ports = ports_of(inputs, typical, options);
+        return load_function(function, ports, options);
+      },
+      WithoutGil());
+  module.def("_exchange_node_name", &lazy::exchange_node_name);
   module.def("_load_weights", &load_weights, "path"_a, nb::kw_only(), "mmap"_a = false,
              WithoutGil());
   module.def("load_metadata", &metadata_in, "path"_a);

@@ -142,6 +142,12 @@ void bind_sizes(nb::module_& module) {
       .def("__eq__", [](const OpenTruth& self, const Tensor& y) { return Tensor(self.value) == y; })
       .def("__ne__",
            [](const OpenTruth& self, const Tensor& y) { return Tensor(self.value) != y; });
+  module.def("_either", [](const OpenTruth& a, const OpenTruth& b) {
+    return to_python(either(a.value, b.value));
+  });
+  module.def("_require", [](const OpenTruth& holds, std::string_view message) {
+    require(holds.value, "{}", message);
+  });
   module.def("_take_refusal", [] { return std::exchange(last_refusal, {}); });
 }
 

@@ -1,0 +1,159 @@
+"""The survey's architectures under `torch.compile`, with Turnout and with Inductor as backends."""
+
+import copy
+import functools
+import itertools
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import torch
+from torch._inductor.utils import fresh_cache
+
+import turnout.torch  # noqa: F401  (so that importing it is no part of a first call)
+
+from ..harness import WRONG_PEER, Call, Contest, Entry, Figures, by_norm
+from ..peers.pytorch import TYPES, finished
+from ..processes import BenchError
+from ..settings import CORES, Settings
+from . import networks
+from .catalog import Model
+from .survey import as_model, draw_models
+
+TOLERANCE = 1e-4
+# Random weights amplify rounding. So a result may be this many times as far from that in f64 as
+# eager PyTorch's is.
+ROUGHNESS = 4
+GENERATORS = {"distilgpt2": "distilbert/distilgpt2", "t5-small": "google-t5/t5-small"}
+
+
+def options_for(device: str) -> dict[str, Any]:
+    """An operator that would fall back fails the contest."""
+    return {"fallback": False} | ({} if device.startswith("cuda") else {"device": device})
+
+
+def step_of(module: Any, inputs: list[Any], trains: bool, precision: str) -> Call:
+    """Gives the output, or after a forward and a backward pass the gradients."""
+    hardware = inputs[0].device.type
+    parameters = [each for each in module.parameters() if each.requires_grad]
+
+    def step() -> list[Any]:
+        is_mixed = trains and precision != "f32"
+        with torch.set_grad_enabled(trains), torch.autocast(hardware, TYPES[precision], is_mixed):
+            output = module(*inputs)
+        if not trains:
+            return [output]
+        # Unlike a sum of squares, this loss has a gradient after a final norm.
+        loss = (output.float() * weights_for(output.shape, hardware)).sum()
+        return list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+
+    return finished(step, hardware)
+
+
+@functools.lru_cache(maxsize=1)
+def weights_for(shape: Any, hardware: str) -> Any:
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(hardware)
+
+
+def joined(tensors: list[Any]) -> Any:
+    return torch.cat([x.detach().flatten().double().cpu() for x in tensors]).numpy()
+
+
+def first_call(step: Call) -> tuple[Any, float]:
+    """Its result and its seconds, with empty caches."""
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.dict(os.environ, TURNOUT_CACHE_DIR=folder),
+        fresh_cache(delete=False, dir=folder),
+    ):
+        start = time.perf_counter()
+        result = step()
+        seconds = time.perf_counter() - start
+        return joined(result), seconds
+
+
+def contest(model: Model, device: str, settings: Settings, trains: bool) -> Contest:
+    torch._dynamo.reset()
+    torch.set_num_threads(CORES)
+    hardware = "cuda" if device.startswith("cuda") else "cpu"
+    network = networks.build(model)
+    # Dropout stays off, since the sides would draw different numbers.
+    for layer in network.modules():
+        layer.training = trains and isinstance(layer, torch.nn.modules.batchnorm._NormBase)
+    arrays = [torch.from_numpy(array) for array in model.inputs()[0].values()]
+
+    def side(dtype: Any, precision: str = settings.precision, **how: Any) -> Call:
+        def placed(x: Any) -> Any:
+            x = x.to(hardware, dtype if x.is_floating_point() else x.dtype)
+            # Both backends convolve fastest in this layout.
+            return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+
+        module = copy.deepcopy(network)._apply(placed)
+        module = torch.compile(module, dynamic=False, **how) if how else module
+        return step_of(module, [*map(placed, arrays)], trains, precision)
+
+    dtype = torch.float32 if trains else TYPES[settings.precision]
+    expected, eager = joined(side(torch.float64, "f32")()), side(dtype)
+    tolerance = max(TOLERANCE, ROUGHNESS * by_norm(joined(eager()), expected))
+    ours = side(dtype, backend="turnout", options=options_for(device))
+    found, seconds = first_call(ours)
+    figures: Figures = {"s for the first call": seconds}
+    peer = eager
+    if settings.rounds:
+        peer = side(dtype, mode="reduce-overhead" if hardware == "cuda" else None)
+        # Freezing lets Inductor pack the parameters too.
+        with torch._inductor.config.patch(freezing=not trains):
+            theirs, figures["s for Inductor's"] = first_call(peer)
+        if not by_norm(theirs, expected) <= max(tolerance, WRONG_PEER):
+            raise BenchError("Inductor's result is wrong")
+    return Contest(
+        ours,
+        {"inductor": peer},
+        tolerance,
+        error=lambda: max(by_norm(each, expected) for each in (found, joined(ours()))),
+        figures=lambda ms: figures,
+        peers_on_cpu=hardware == "cpu",
+    )
+
+
+def compiled(device: str, settings: Settings, kind: str) -> Iterator[Entry]:
+    """Of the survey's draw, the architectures from timm and transformers."""
+    drawn = draw_models(settings.seed, large=device.startswith("cuda") and not settings.small)
+    chosen = (each for each in drawn if each[1] in ("timm_model", "transformer"))
+    for model in itertools.starmap(as_model, itertools.islice(chosen, settings.count)):
+        make = functools.partial(contest, model, device, settings, kind == "training")
+        yield Entry(f"{model.name} {kind}", make)
+
+
+def generating(name: str, device: str) -> Contest:
+    import transformers
+
+    torch._dynamo.reset()
+    torch.set_num_threads(CORES)
+    hardware = "cuda" if device.startswith("cuda") else "cpu"
+    translates = transformers.AutoConfig.from_pretrained(name).is_encoder_decoder
+    kind = transformers.AutoModelForSeq2SeqLM if translates else transformers.AutoModelForCausalLM
+    eager = kind.from_pretrained(name).to(hardware)
+    ours = copy.deepcopy(eager)
+    ours.forward = torch.compile(ours.forward, backend="turnout", options=options_for(device))
+    text = "translate English to German: The train leaves the station at noon."
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").to(hardware)
+
+    def tokens(model: Any) -> Call:
+        counts = {"min_new_tokens": 32, "max_new_tokens": 32}
+        return lambda: model.generate(**prompt, **counts, do_sample=False).cpu().numpy()
+
+    def share_that_differs(found: Any, expected: Any) -> float:
+        return float(np.mean(found != expected))
+
+    return Contest(tokens(ours), {"eager": tokens(eager)}, 0, share_that_differs)
+
+
+def generation(device: str, settings: Settings) -> Iterator[Entry]:
+    """transformers' `generate` must give the tokens that it gives in eager mode."""
+    for label, name in GENERATORS.items():
+        yield Entry(f"{label} generate", functools.partial(generating, name, device))

@@ -1,0 +1,194 @@
+"""Cuts a graph into segments that Turnout runs, and a graph for PyTorch that calls them.
+
+Views and sizes belong to neither side. They cost nothing, so each side makes those that it reads.
+A view that leaves the graph is therefore PyTorch's, and shares memory as the program expects.
+"""
+
+import operator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import torch
+from torch.fx import Graph, GraphModule, Node
+
+from turnout.torch import _saved, _sizes, _tensors
+from turnout.torch._segment import Boundary, Segment, Settings
+from turnout.torch._sizes import Symbol
+from turnout.torch._translation import (
+    base_of,
+    example,
+    is_check,
+    is_item,
+    is_size,
+    is_view,
+    operator_of,
+    why_unsupported,
+)
+
+aten = torch.ops.aten
+
+
+def _tensors_in(value: Any) -> list[Any]:
+    values = value if isinstance(value, list | tuple) else [value]
+    return [each for each in values if isinstance(each, torch.Tensor)]
+
+
+def _device_of(node: Node) -> Any:
+    return _tensors_in(example(node))[0].device
+
+
+def _writes(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _is_pytorchs_job(node: Node) -> bool:
+    """What computes nothing: a write to an input, a check, a transfer, or reading a number."""
+    if node.target in (aten.copy_.default, aten._local_scalar_dense.default) or is_check(node):
+        return True
+    if node.target in (aten._to_copy.default, aten.copy.default):
+        source = node.args[0 if node.target is aten._to_copy.default else 1]
+        return isinstance(source, Node) and _device_of(source) != _device_of(node)
+    return bool(node.kwargs.get("pin_memory"))
+
+
+class Partition:
+    """`reasons` says why each operator that stays with PyTorch does so."""
+
+    def __init__(self, module: GraphModule, settings: Settings, fixed: Collection[Node]) -> None:
+        """The inputs in `fixed` seldom change, so that plans may hold their values."""
+        self.reasons: dict[str, str] = {}
+        self._module, self._settings, self._fixed = module, settings, fixed
+        self._graph = Graph()
+        self._outer: dict[Node, Node] = {}  # the nodes of the new graph, by those of the old one
+        self._sources: dict[Symbol, Callable[[], Node]] = {}
+        self._members: dict[Node, None] = {}  # of the segment that is being gathered, in order
+        self._free: set[Node] = set()
+        self._relaid = set(filter(_saved.is_relaid, module.graph.nodes))
+        for node in module.graph.nodes:
+            self._place(node)
+
+    def runner(self) -> Callable[..., Any]:
+        forward: Callable[..., Any] = GraphModule(self._module, self._graph).forward
+        return forward
+
+    def _place(self, node: Node) -> None:
+        if is_item(node):
+            return  # it was placed with its operator
+        if node.op != "call_function" or _is_pytorchs_job(node):
+            return self._leave_to_pytorch(node)
+        if is_size(node) and self._knows_symbols(node):
+            return self._free.add(node)
+        reason = why_unsupported(node)
+        if not reason and not all(map(self._knows_symbols, (node, *node.all_input_nodes))):
+            reason = "one of its sizes is unknown"
+        if reason:
+            # A view of PyTorch's own tensor costs nothing there.
+            if not is_size(node) and not (is_view(node) and base_of(node) in self._outer):
+                self.reasons.setdefault(str(operator_of(node)), reason)
+            return self._leave_to_pytorch(node)
+        with_items = [node, *filter(is_item, node.users)]
+        if is_view(node):
+            return self._free.update(with_items)
+        if self._members and _device_of(node) != _device_of(next(iter(self._members))):
+            self._end_segment()
+        self._members.update(dict.fromkeys(with_items))
+
+    def _knows_symbols(self, node: Node) -> bool:
+        return _sizes.symbols_in(example(node)) <= self._sources.keys()
+
+    def _stored(self, node: Node) -> Iterator[Node]:
+        """The nodes whose tensors `node` reads, through any views."""
+        for operand in node.all_input_nodes:
+            if operand not in self._free:
+                if not is_size(operand):
+                    yield operand
+            elif not is_size(operand):
+                yield from self._stored(operand)
+
+    def _leave_to_pytorch(self, node: Node) -> None:
+        has_effect = node.op == "output" or _writes(node)
+        if has_effect or any(operand in self._members for operand in self._stored(node)):
+            self._end_segment()
+        self._outer[node] = self._graph.node_copy(node, self._in_pytorch)
+        self._note_symbols(node)
+        for item in filter(is_item, node.users):
+            self._leave_to_pytorch(item)
+
+    def _in_pytorch(self, node: Node) -> Any:
+        if node not in self._outer:
+            self._outer[node] = (
+                self._size_in_pytorch(example(node))
+                if is_size(node)
+                else self._graph.node_copy(node, self._in_pytorch)
+            )
+        elif node in self._relaid:
+            # PyTorch's views were traced for other strides.
+            self._relaid.remove(node)
+            strides = [*map(self._size_in_pytorch, example(node).stride())]
+            arguments = (self._outer[node], strides)
+            self._outer[node] = self._graph.call_function(_tensors.with_strides, arguments)
+        return self._outer[node]
+
+    def _size_in_pytorch(self, size: Any) -> Any:
+        expression = _sizes.expression_of(size)
+        if expression is None:
+            return size
+        symbols = _sizes.by_name(expression.free_symbols)
+        values = tuple(self._sources[symbol]() for symbol in symbols)
+        return self._graph.call_function(_sizes.formula(expression, symbols), values)
+
+    def _note_symbols(self, node: Node) -> None:
+        """Each symbol is read from the first size or shape that is just that symbol."""
+        outer, value = self._outer[node], example(node)
+
+        def note(size: Any, read: Callable[[], Node]) -> None:
+            expression = _sizes.expression_of(size)
+            if expression is not None and expression.is_Symbol and expression.is_integer:
+                self._sources.setdefault(expression, read)
+
+        def reader(axis: int) -> Callable[[], Node]:
+            return lambda: self._graph.call_method("size", (outer, axis))
+
+        note(value, lambda: outer)
+        for axis, size in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+            note(size, reader(axis))
+
+    def _is_read_later(self, node: Node) -> bool:
+        """Nodes after the segment are in neither set yet, unless they are views of it."""
+        return any(
+            user not in self._members
+            and not (user in self._free and (is_size(user) or not self._is_read_later(user)))
+            for user in node.users
+        )
+
+    def _end_segment(self) -> None:
+        members = list(self._members)
+        outputs = [node for node in members if self._is_read_later(node)]
+        read = (operand for node in members for operand in self._stored(node))
+        inputs = list(dict.fromkeys(node for node in read if node not in self._members))
+        self._members.clear()
+        if not outputs:
+            return
+        symbols = _sizes.by_name(self._symbols_of(members))
+        fixed = [i for i, x in enumerate(inputs) if x in self._fixed or x.op == "get_attr"]
+        boundary = Boundary(members, symbols, inputs, outputs, _device_of(members[0]))
+        segment = Segment(boundary, fixed, self._settings)
+
+        def run_segment(sizes: tuple[int, ...], tensors: tuple[Any, ...]) -> list[Any]:
+            return segment.run(sizes, tensors)
+
+        sizes = tuple(self._sources[symbol]() for symbol in symbols)
+        call = self._graph.call_function(run_segment, (sizes, tuple(map(self._outer.get, inputs))))
+        for i, node in enumerate(outputs):
+            self._outer[node] = self._graph.call_function(operator.getitem, (call, i))
+            if not _tensors.is_dense(example(node)):
+                self._relaid.add(node)
+
+    def _symbols_of(self, members: list[Node]) -> set[Symbol]:
+        seen, waiting = set(members), list(members)
+        while waiting:
+            for operand in waiting.pop().all_input_nodes:
+                if operand not in seen and operand in self._free and not is_size(operand):
+                    waiting.append(operand)
+                seen.add(operand)
+        return _sizes.symbols_in([example(node) for node in seen])
