@@ -115,7 +115,7 @@ CALLS = {
 # What is public, but computes nothing on a device of its own choosing.
 OTHERS = """
     asarray can_cast compile cond eval finfo from_dlpack grad hessian hvp iinfo isdtype jit jvp load
-    load_metadata load_weights memory_use release_memory result_type save_weights scan
+    named load_metadata load_weights memory_use release_memory result_type save_weights scan
     options reset_telemetry synchronize telemetry time_kernels
     set_memory_limit statistics value_and_grad vjp vmap while_loop random.default_rng random.seed
     linalg.reverse_cuthill_mckee checkpoint custom_op jacfwd jacobian jacrev stop_gradient

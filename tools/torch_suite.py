@@ -1,6 +1,6 @@
 """Runs PyTorch's own samples of its operators (OpInfo) through the backend, in f32.
 
-Values, strides and gradients are compared with eager PyTorch. An entry that does not pass must be
+Values, gradients and writes to the inputs are compared with eager PyTorch. An entry that does not pass must be
 on the list of known gaps, and one that is on the list must not pass.
 """
 
@@ -25,6 +25,7 @@ from turnout.torch import _fallbacks
 
 GAPS = Path(__file__).with_name("torch_gaps.txt")
 PASSES, FALLS_BACK, UNTRACEABLE, WRONG = "passes", "falls back", "is untraceable", "is wrong"
+UNTESTED = "fails in eager PyTorch"
 # Of an element, and of the largest element of its tensor or 1.
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
 # What may differ between two right results, such as the order of a top k that is not sorted.
@@ -41,7 +42,9 @@ class Unrepeatable(TorchDispatchMode):  # type: ignore[misc]
 
     found = False
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         is_seeded = torch.Tag.nondeterministic_seeded in function.tags
         self.found |= is_seeded and "attention" not in function.name()
         return function(*args, **(kwargs or {}))
@@ -66,7 +69,7 @@ def compiled(function: Callable[..., Any], tensors: Sequence[Any], backend: Any)
 
 
 def outcome(function: Callable[..., Any], tensors: Sequence[Any]) -> dict[str, Any]:
-    """All that a call leaves behind. It works on copies, which lie in memory as the originals do."""
+    """All that a call leaves behind. It gets copies, which lie in memory as the originals do."""
     copies = [copy_of(x) for x in tensors]
     results = function(*copies)
     left = {"results": results, "inputs": copies}
@@ -89,12 +92,12 @@ def compare(found: Any, expected: Any, has_values: bool) -> None:
         assert found == expected or not has_values, f"{found} is not {expected}"
         return
     assert (found.shape, found.dtype) == (expected.shape, expected.dtype), "another shape or type"
-    if has_values and expected.numel():
-        finite = expected.detach().to(torch.complex128).abs().nan_to_num(0, 0)
-        limit = ABSOLUTE * max(float(finite.max()), 1)
-        if not (expected.is_floating_point() or expected.is_complex()):
-            return torch.testing.assert_close(found, expected)
-        torch.testing.assert_close(found, expected, rtol=RELATIVE, atol=limit, equal_nan=True)
+    if not has_values or not expected.numel():
+        return
+    largest = float(expected.detach().to(torch.complex128).abs().nan_to_num(0, 0).max())
+    is_inexact = expected.is_floating_point() or expected.is_complex()
+    limits = {"rtol": RELATIVE * is_inexact, "atol": ABSOLUTE * max(largest, 1) * is_inexact}
+    torch.testing.assert_close(found, expected, equal_nan=True, **limits)
 
 
 def check(entry: Any, sample: Any) -> tuple[str, str]:
@@ -108,11 +111,9 @@ def check(entry: Any, sample: Any) -> tuple[str, str]:
         canonical = CANONICAL.get(entry.name, lambda result: result)
         return list(pytree.tree_leaves(canonical(entry.op(first, *args, **kwargs))))
 
-    try:
-        with Unrepeatable() as unrepeatable:
-            expected = outcome(call, tensors)
-    except (RuntimeError, NotImplementedError):
-        return PASSES, "eager PyTorch refuses the sample"
+    with Unrepeatable() as unrepeatable:
+        call(*map(copy_of, tensors))
+    expected = outcome(call, tensors)
     has_values = not unrepeatable.found and "empty" not in entry.name and "resize" not in entry.name
 
     def verify(backend: Any) -> None:
@@ -151,7 +152,7 @@ def verdict(entry: Any, count: int, seed: int = 0) -> tuple[str, str]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         found = [check(entry, sample) for sample in samples_of(entry, count, seed)]
-    return max(found, key=lambda each: order.index(each[0]), default=(PASSES, "no samples"))
+    return max(found, key=lambda each: order.index(each[0]))
 
 
 def known_gaps() -> set[str]:
@@ -171,7 +172,10 @@ def main() -> int:
     for name, entry in entries().items():
         if not re.search(arguments.only, name):
             continue
-        result, detail = verdict(entry, arguments.samples, arguments.seed)
+        try:
+            result, detail = verdict(entry, arguments.samples, arguments.seed)
+        except Exception as error:
+            result, detail = UNTESTED, f"{type(error).__name__}: {error}"[:200]
         counts[result] += 1
         # With fewer samples, the one that shows a gap may be left out.
         is_closed = result == PASSES and name in gaps and arguments.samples == sys.maxsize

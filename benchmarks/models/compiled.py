@@ -28,7 +28,12 @@ TOLERANCE = 1e-4
 # Random weights amplify rounding. So a result may be this many times as far from that in f64 as
 # eager PyTorch's is.
 ROUGHNESS = 4
+LEAST_BATCH = 4  # of images in training, since a batch norm after a pooling needs several
 GENERATORS = {"distilgpt2": "distilbert/distilgpt2", "t5-small": "google-t5/t5-small"}
+
+# Past its limit Dynamo would quietly run a function in eager mode.
+torch._dynamo.config.recompile_limit = 64
+torch._dynamo.config.fail_on_recompile_limit_hit = True
 
 
 def options_for(device: str) -> dict[str, Any]:
@@ -76,14 +81,20 @@ def first_call(step: Call) -> tuple[Any, float]:
         return joined(result), seconds
 
 
+def network_of(model: Model, trains: bool) -> Any:
+    """Dropout stays off, since the sides would draw different numbers."""
+    network = networks.build(model)
+    for layer in network.modules():
+        if isinstance(layer, torch.nn.modules.batchnorm._NormBase):
+            layer.training, layer.momentum = trains, 0.1
+    return network
+
+
 def contest(model: Model, device: str, settings: Settings, trains: bool) -> Contest:
     torch._dynamo.reset()
     torch.set_num_threads(CORES)
     hardware = "cuda" if device.startswith("cuda") else "cpu"
-    network = networks.build(model)
-    # Dropout stays off, since the sides would draw different numbers.
-    for layer in network.modules():
-        layer.training = trains and isinstance(layer, torch.nn.modules.batchnorm._NormBase)
+    network = network_of(model, trains)
     arrays = [torch.from_numpy(array) for array in model.inputs()[0].values()]
 
     def side(dtype: Any, precision: str = settings.precision, **how: Any) -> Call:
@@ -124,8 +135,12 @@ def compiled(device: str, settings: Settings, kind: str) -> Iterator[Entry]:
     """Of the survey's draw, the architectures from timm and transformers."""
     drawn = draw_models(settings.seed, large=device.startswith("cuda") and not settings.small)
     chosen = (each for each in drawn if each[1] in ("timm_model", "transformer"))
-    for model in itertools.starmap(as_model, itertools.islice(chosen, settings.count)):
-        make = functools.partial(contest, model, device, settings, kind == "training")
+    trains = kind == "training"
+    for name, builder, arguments, (batch, *shape) in itertools.islice(chosen, settings.count):
+        if trains and builder == "timm_model":
+            batch = max(batch, LEAST_BATCH)
+        model = as_model(name, builder, arguments, [batch, *shape])
+        make = functools.partial(contest, model, device, settings, trains)
         yield Entry(f"{model.name} {kind}", make)
 
 
@@ -141,7 +156,9 @@ def generating(name: str, device: str) -> Contest:
     ours = copy.deepcopy(eager)
     ours.forward = torch.compile(ours.forward, backend="turnout", options=options_for(device))
     text = "translate English to German: The train leaves the station at noon."
-    prompt = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").to(hardware)
+    prompt = transformers.AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").to(
+        hardware
+    )
 
     def tokens(model: Any) -> Call:
         counts = {"min_new_tokens": 32, "max_new_tokens": 32}

@@ -207,7 +207,9 @@ def test_graph_breaks_and_sizes_that_depend_on_data():
 
 
 def test_random_numbers_follow_the_seed():
-    draw = compiled(lambda x: (functional.dropout(x, 0.25), torch.randn_like(x), torch.rand_like(x)))
+    draw = compiled(
+        lambda x: (functional.dropout(x, 0.25), torch.randn_like(x), torch.rand_like(x))
+    )
     ones = torch.ones(40_000, device=DEVICE, requires_grad=True)
     torch.manual_seed(1)
     first, second = draw(ones), draw(ones)

@@ -163,7 +163,8 @@ def with_pickled_weight(value):
 
 def in_graph(old, new):
     def change(members):
-        assert old in (text := members["models/model.json"].decode())
+        text = members["models/model.json"].decode()
+        assert old in text
         members["models/model.json"] = text.replace(old, new)
 
     return change

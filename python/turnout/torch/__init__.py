@@ -2,7 +2,7 @@
 
 A graph takes these steps, each in a module of its own:
 
-    _backend       has AOTAutograd trace it, with `_decompositions` and `_attention`
+    _backend       has AOTAutograd trace it, with `decompositions` and `_attention`
     _partition     cuts it into segments for Turnout, and what stays with PyTorch
     _segment       compiles a segment at its first call, and runs it on PyTorch's memory
     _translation   spells its nodes as Turnout's functions, by the tables in `lowerings`

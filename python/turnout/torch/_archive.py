@@ -29,8 +29,10 @@ _OPERATOR = re.compile(
     r"|torch\.sym_[a-z]+|torch\._sym_sqrt|math\.(trunc|ceil|floor)"
 )
 _FORMULA_NAME = re.compile(r"[A-Z]\w*|[a-z]{1,3}\d+|true|false|oo|int_oo|floor|ceiling")
-_FORMULA_SYNTAX = (ast.Expression, ast.Call, ast.keyword, ast.Load, ast.BinOp, ast.UnaryOp)
-_FORMULA_SYNTAX += (ast.operator, ast.unaryop, ast.Compare, ast.cmpop)
+_FORMULA_SYNTAX = (
+    *(ast.Expression, ast.Call, ast.keyword, ast.Load, ast.BinOp, ast.UnaryOp, ast.Compare),
+    *(ast.operator, ast.unaryop, ast.cmpop),
+)
 
 
 def _expect(holds: object, what: str, found: Any) -> None:
@@ -112,7 +114,9 @@ class _Archive:
         else:
             meta = entry["tensor_meta"]
             dtype = serialize.deserialize_scalar_type(schema.ScalarType(meta["dtype"]))
-            shape, strides = ([each["as_int"] for each in meta[key]] for key in ("sizes", "strides"))
+            shape, strides = (
+                [each["as_int"] for each in meta[key]] for key in ("sizes", "strides")
+            )
             flat = torch.frombuffer(bytearray(stored), dtype=dtype) if stored else torch.empty(0)
             x = flat.to(dtype).as_strided(shape, strides, meta["storage_offset"]["as_int"])
         return torch.nn.Parameter(x, requires_grad=False) if entry["is_param"] else x

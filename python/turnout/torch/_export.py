@@ -12,7 +12,7 @@ from torch.fx import Graph, Node
 import turnout as tn
 from turnout import Tensor
 from turnout.torch import _archive, _fallbacks, _guards, _sizes, _tensors
-from turnout.torch._decompositions import decompositions
+from turnout.torch.decompositions import decompositions
 from turnout.torch._sizes import Symbol
 from turnout.torch._translation import Translator, example, is_item, is_size
 from turnout.torch.lowerings import LOWERINGS, Unsupported
@@ -77,7 +77,8 @@ class Exported:
 
     def __init__(self, source: Any) -> None:
         is_file = isinstance(source, str | os.PathLike)
-        program, self._guards = _archive.read(source) if is_file else (source, source._guards_code)
+        program, guards = _archive.read(source) if is_file else (source, source._guards_code)
+        self._guards: list[str] = guards
         table = {**dict(torch.export.default_decompositions().items()), **decompositions()}
         self._program = program.run_decompositions(
             {operator: each for operator, each in table.items() if operator not in LOWERINGS}

@@ -77,7 +77,9 @@ def check(guard: str, inputs: Mapping[str, Tensor]) -> None:
                 pairs = zip(kinds, terms, terms[1:], strict=False)
                 return functools.reduce(_both, (_OPERATORS[type(k)](a, b) for k, a, b in pairs))
             case ast.BoolOp(kind, terms):
-                return functools.reduce(_both if type(kind) is ast.And else _either, map(value, terms))
+                return functools.reduce(
+                    _both if type(kind) is ast.And else _either, map(value, terms)
+                )
             case ast.Call(ast.Name("max"), terms):
                 return functools.reduce(larger, map(value, terms))
             case ast.Call(ast.Name("min"), terms):

@@ -55,7 +55,7 @@ def choose_layouts(graph: Graph, backward: Graph, first_saved: int) -> None:
         is_image = node in images and base_of(node) not in shown
         if (is_image or not _tensors.is_dense(fake)) and node.name in inputs:
             inputs[node.name].meta[_RELAID] = True
-            with graph.inserting_before(output):
+            with graph.inserting_after(node):
                 results[i] = graph.call_function(aten.clone.default, (node,))
             order = _tensors.channels_last(fake.ndim) if is_image else _tensors.order_of(fake)
             results[i].meta["val"] = _empty_in_order(fake, order)

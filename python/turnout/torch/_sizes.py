@@ -107,7 +107,9 @@ def evaluate(expression: Any, values: Mapping[Symbol, Any]) -> Any:
         return function(*(evaluate(part, values) for part in expression.args))
     plain = {symbol: values[symbol] for symbol in expression.free_symbols}
     number = expression.subs({s: v if isinstance(v, float) else int(v) for s, v in plain.items()})
-    return bool(number) if number.is_Boolean else int(number) if number.is_Integer else float(number)
+    return (
+        bool(number) if number.is_Boolean else int(number) if number.is_Integer else float(number)
+    )
 
 
 def formula(expression: Any, symbols: Iterable[Symbol]) -> Callable[..., Any]:

@@ -70,8 +70,8 @@ def is_check(node: Node) -> bool:
     return name in _CHECKS or name.startswith("_assert_")
 
 
-def conformed(x: Any, out: Result) -> Tensor:
-    x = cast(x, out.dtype)
+def conformed(given: Any, out: Result) -> Tensor:
+    x = cast(given, out.dtype)
     if x.ndim == len(out.shape) and all(map(_is_same, x.shape, out.shape)):
         return x
     ours, theirs = ([n for n in shape if not _is_same(n, 1)] for shape in (x.shape, out.shape))
@@ -124,8 +124,8 @@ class Translator:
             return self.value(node.args[0])[node.args[1]]
         expect(node.target in LOWERINGS, "it has no lowering")
         if isinstance(example(node), torch.Tensor):
-            out = self.described(example(node))
-            return _nothing(out) if _is_empty(out) else conformed(self._lower(node, out), out)
+            one = self.described(example(node))
+            return _nothing(one) if _is_empty(one) else conformed(self._lower(node, one), one)
         read = {user.args[1] for user in node.users if is_item(user) and user.users}
         outs = [self.described(x) if i in read else None for i, x in enumerate(example(node))]
         if all(out is None or _is_empty(out) for out in outs):

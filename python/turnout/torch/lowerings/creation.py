@@ -38,12 +38,12 @@ def count(out: Result, end: Number) -> Tensor:
 def arange(out: Result, start: Number, end: Number, step: Number = 1) -> Tensor:
     steps = tn.arange(out.shape[0])
     if not any(isinstance(number, float | Tensor) for number in (start, step)):
-        return steps * step + start
+        return tn.add(steps * step, start)
     if tn.isdtype(out.dtype, "integral"):
         return steps * int(step) + int(start)
-    return tn.astype(steps, tn.float64) * step + start
+    return tn.add(tn.astype(steps, tn.float64) * step, start)
 
 
 @lowers(prims.iota)
 def iota(out: Result, length: Number, *, start: Number, step: Number) -> Tensor:
-    return tn.arange(length) * step + start
+    return tn.add(tn.arange(length) * step, start)

@@ -100,7 +100,7 @@ _SAME_NAME = """
     floor floor_divide hypot lgamma log log10 log1p log2 logical_and logical_not logical_or
     logical_xor maximum minimum nextafter reciprocal remainder rsqrt sin sinh sqrt tan tanh trunc
 """
-_ARITHMETIC = {
+_ARITHMETIC: dict[Any, Callable[..., Tensor]] = {
     **{getattr(aten, name): getattr(tn, name) for name in _SAME_NAME.split()},
     aten.__lshift__: tn.bitwise_left_shift,
     aten.__rshift__: tn.bitwise_right_shift,
@@ -121,7 +121,7 @@ _ARITHMETIC = {
     aten.silu: tn.nn.silu,
     aten.special_log_ndtr: tn.log_ndtr,
 }
-_COMPARISONS = {
+_COMPARISONS: dict[Any, Callable[..., Tensor]] = {
     aten.eq: tn.equal,
     aten.ge: tn.greater_equal,
     aten.gt: tn.greater,
@@ -129,7 +129,7 @@ _COMPARISONS = {
     aten.lt: tn.less,
     aten.ne: tn.not_equal,
 }
-_PLAIN = {
+_PLAIN: dict[Any, Callable[..., Tensor]] = {
     aten.abs: tn.abs,
     aten.complex: tn.complex,
     aten.isinf: tn.isinf,

@@ -80,7 +80,9 @@ def cholesky_inverse(out: Result, factor: Tensor, is_upper: bool) -> Tensor:
 
 def _swapped(order: Tensor, step: Tensor, other: Tensor) -> Tensor:
     rows = tn.arange(order.shape[-1])
-    sources = tn.where(rows == step, other[..., None], tn.where(rows == other[..., None], step, rows))
+    sources = tn.where(
+        rows == step, other[..., None], tn.where(rows == other[..., None], step, rows)
+    )
     return tn.take_along_axis(order, sources, -1)
 
 
@@ -169,28 +171,10 @@ def lu_solve(
     return _solved(packed, _order_of(pivots, packed.shape[-1]), b, left, adjoint)
 
 
-@lowers(aten._linalg_solve_ex)
-def solve(outs: Results, a: Tensor, b: Tensor, *, left: bool = True) -> list[Tensor]:
-    packed, order = _factored(a)
-    is_vector = b.ndim == 1 or b.shape == a.shape[:-1]
-    x = _solved(packed, order, b[..., None] if is_vector else b, left)
-    return [x, packed, _pivots_of(order, a.shape[-1]), _first_zero(packed)]
-
-
 @lowers(aten.linalg_inv_ex)
 def inverse(outs: Results, a: Tensor) -> tuple[Tensor, Tensor]:
     packed, order = _factored(a)
     return _solved(packed, order, _identity(a), True), _first_zero(packed)
-
-
-@lowers(aten._linalg_det)
-def determinant(outs: Results, a: Tensor) -> list[Tensor]:
-    return [tn.linalg.det(a), *lu_factor(outs, a)[:2]]
-
-
-@lowers(aten._linalg_slogdet)
-def log_determinant(outs: Results, a: Tensor) -> list[Tensor]:
-    return [*tn.linalg.slogdet(a), *lu_factor(outs, a)[:2]]
 
 
 @lowers(aten._linalg_eigh)
@@ -214,7 +198,9 @@ def qr(outs: Results, a: Tensor, mode: str) -> Any:
 def householder_product(out: Result, reflectors: Tensor, factors: Tensor) -> Tensor:
     def reflect(q: Tensor, reflection: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[()]]:
         vector, factor = reflection
-        return q - factor[..., None, None] * vector[..., None] * (tn.conj(vector)[..., None, :] @ q), ()
+        return q - factor[..., None, None] * vector[..., None] * (
+            tn.conj(vector)[..., None, :] @ q
+        ), ()
 
     first = tn.broadcast_to(tn.eye(*out.shape[-2:], dtype=out.dtype), out.shape)
     vectors = (tn.tril(reflectors, -1) + first)[..., : factors.shape[-1]]

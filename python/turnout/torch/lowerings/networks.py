@@ -39,7 +39,9 @@ def add_product(
 
 @lowers(aten.addbmm)
 def add_products(out: Result, bias: Tensor, x: Tensor, y: Tensor, **factors: Number) -> Tensor:
-    return add_product(out, bias, tn.flatten(tn.swapaxes(x, 0, 1), 1), tn.flatten(y, 0, 1), **factors)
+    return add_product(
+        out, bias, tn.flatten(tn.swapaxes(x, 0, 1), 1), tn.flatten(y, 0, 1), **factors
+    )
 
 
 @lowers(aten._softmax)

@@ -53,7 +53,7 @@ def randn(out: Result, described: Any, *, draw: Draw) -> Tensor:
 
 @lowers(aten.normal)
 def normal(out: Result, mean: Any, deviation: Any, size: Any = None, *, draw: Draw) -> Tensor:
-    return draw.normal(out.shape, out.dtype) * deviation + mean
+    return tn.add(draw.normal(out.shape, out.dtype) * deviation, mean)
 
 
 @lowers(aten.normal_functional)
@@ -69,7 +69,7 @@ def bernoulli(out: Result, x: Tensor, chance: Any = None, *, draw: Draw) -> Tens
 
 def _integers(out: Result, draw: Draw, low: Number, high: Number) -> Tensor:
     expect(high - low <= 2**32, "the remainder of 64 bits is biased for so wide a range")
-    return cast(draw.bits(out.shape) % cast(high - low, tn.uint64), tn.int64) + low
+    return tn.add(cast(draw.bits(out.shape) % cast(high - low, tn.uint64), tn.int64), low)
 
 
 @lowers(aten.randint.default, aten.randint.low)

@@ -96,8 +96,8 @@ def primitive_variance(out: Result, x: Tensor, dims: Sequence[int], correction: 
 
 @lowers(aten.logcumsumexp)
 def logcumsumexp(out: Result, x: Tensor, dim: int) -> Tensor:
-    """Each round doubles the span of the sums, and none of them can overflow."""
-    rows = tn.moveaxis(with_axis(widened(x)), dim, 0)
+    """Each round doubles the span of the sums, and none can overflow. PyTorch sums in f64 too."""
+    rows = tn.moveaxis(with_axis(cast(x, tn.result_type(x, tn.float64))), dim, 0)
     span = 1
     while span < int(rows.shape[0]):
         rows = tn.concat([rows[:span], tn.logaddexp(rows[span:], rows[:-span])])

@@ -123,12 +123,16 @@ def polygamma(out: Result, order: int, x: Tensor) -> Tensor:
 Step = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
 
-def _lower_polynomial(name: str, first: Callable[[Tensor], Tensor], step: Step, shifts: bool) -> None:
+def _lower_polynomial(
+    name: str, first: Callable[[Tensor], Tensor], step: Step, shifts: bool
+) -> None:
     """`step(k, x, p, before)` gives the polynomial of degree k + 1 from the two below it."""
 
     @lowers(getattr(aten, f"special_{name}"))
     def polynomial(out: Result, given: Any, degree: Any) -> Tensor:
-        x, n = (tn.broadcast_to(widened(cast(each, out.dtype)), out.shape) for each in (given, degree))
+        x, n = (
+            tn.broadcast_to(widened(cast(each, out.dtype)), out.shape) for each in (given, degree)
+        )
         x, n = 2 * x - 1 if shifts else x, cast(n, tn.int64)
 
         def advance(state: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -157,7 +161,10 @@ _OTHERS: dict[str, tuple[Callable[[Tensor], Tensor], Step]] = {
         lambda x: 1 - x,
         lambda k, x, p, q: ((2 * k + 1 - x) * p - k * q) / (k + 1),
     ),
-    "legendre_polynomial_p": (lambda x: x, lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1)),
+    "legendre_polynomial_p": (
+        lambda x: x,
+        lambda k, x, p, q: ((2 * k + 1) * x * p - k * q) / (k + 1),
+    ),
 }
 for _kind, _first in _CHEBYSHEV.items():
     _lower_polynomial(f"chebyshev_polynomial_{_kind}", _first, _chebyshev, shifts=False)

@@ -2,12 +2,13 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import turnout as tn
 from turnout import Tensor
 from turnout.torch.lowerings.table import (
+    Lowering,
     Number,
     Result,
     Results,
@@ -35,14 +36,12 @@ def convolution(
     extra: Numbers,
     groups: int,
 ) -> Tensor:
-    result: Tensor
+    convolve: Callable[..., Tensor]
     if is_transposed:
         convolve = getattr(tn.nn, f"conv_transpose{x.ndim - 2}d")
-        result = convolve(x, weight, bias, stride, padding, extra, groups, dilation)
-    else:
-        convolve = getattr(tn.nn, f"conv{x.ndim - 2}d")
-        result = convolve(x, weight, bias, stride, padding, dilation, groups)
-    return result
+        return convolve(x, weight, bias, stride, padding, extra, groups, dilation)
+    convolve = getattr(tn.nn, f"conv{x.ndim - 2}d")
+    return convolve(x, weight, bias, stride, padding, dilation, groups)
 
 
 @lowers(aten.convolution_backward)
@@ -181,15 +180,16 @@ def adaptive_avg_pool_backward(rank: int, out: Result, change: Tensor, x: Tensor
     return transposed(lambda x: adaptive_avg_pool(None, x, change.shape[-rank:]), out, change)
 
 
+_BY_RANK: dict[str, Lowering] = {
+    "max_pool{}d_with_indices": max_pool,
+    "max_pool{}d_with_indices_backward": max_pool_backward,
+    "adaptive_max_pool{}d_backward": max_pool_backward,
+    "avg_pool{}d": avg_pool,
+    "avg_pool{}d_backward": avg_pool_backward,
+    "_adaptive_avg_pool{}d_backward": adaptive_avg_pool_backward,
+}
 for _rank in (2, 3):
     lowers(getattr(aten, f"adaptive_max_pool{_rank}d"))(adaptive_max_pool)
     lowers(getattr(aten, f"_adaptive_avg_pool{_rank}d"))(adaptive_avg_pool)
-    for _name, _lowering in {
-        "max_pool{}d_with_indices": max_pool,
-        "max_pool{}d_with_indices_backward": max_pool_backward,
-        "adaptive_max_pool{}d_backward": max_pool_backward,
-        "avg_pool{}d": avg_pool,
-        "avg_pool{}d_backward": avg_pool_backward,
-        "_adaptive_avg_pool{}d_backward": adaptive_avg_pool_backward,
-    }.items():
+    for _name, _lowering in _BY_RANK.items():
         lowers(getattr(aten, _name.format(_rank)))(functools.partial(_lowering, _rank))
