@@ -1,7 +1,7 @@
 """Runs PyTorch's own samples of its operators (OpInfo) through the backend, in f32.
 
-Values, gradients and writes to the inputs are compared with eager PyTorch. An entry that does not pass must be
-on the list of known gaps, and one that is on the list must not pass.
+Values, gradients and writes to the inputs are compared with eager PyTorch. An entry that does not
+pass must be on the list of known gaps, and one that is on the list must not pass.
 """
 
 import argparse

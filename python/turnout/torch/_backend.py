@@ -12,10 +12,10 @@ from torch.fx import GraphModule, Node
 
 from turnout import _core
 from turnout.torch import _attention, _fallbacks, _saved
-from turnout.torch.decompositions import decompositions
 from turnout.torch._partition import Partition
 from turnout.torch._segment import Settings
 from turnout.torch._translation import base_of
+from turnout.torch.decompositions import decompositions
 
 Compiled = Callable[..., Any]
 

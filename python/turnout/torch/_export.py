@@ -12,9 +12,9 @@ from torch.fx import Graph, Node
 import turnout as tn
 from turnout import Tensor
 from turnout.torch import _archive, _fallbacks, _guards, _sizes, _tensors
-from turnout.torch.decompositions import decompositions
 from turnout.torch._sizes import Symbol
 from turnout.torch._translation import Translator, example, is_item, is_size
+from turnout.torch.decompositions import decompositions
 from turnout.torch.lowerings import LOWERINGS, Unsupported
 from turnout.torch.lowerings.table import aten
 

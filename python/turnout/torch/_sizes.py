@@ -49,7 +49,7 @@ def hint(size: Any) -> Any:
     if size.node.hint is not None:
         return size.node.hint
     environment = size.node.shape_env
-    traced = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+    traced = getattr(environment, "backed_var_to_val", {})
 
     def guess(symbol: Symbol) -> int:
         low, high = bounds_of(symbol, environment)

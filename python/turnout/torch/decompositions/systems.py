@@ -5,6 +5,7 @@ the layout of a matrix, PyTorch factors the transpose instead, and the backward 
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -34,7 +35,9 @@ def _log_determinant(may_transpose: bool, a: Any) -> Any:
     return diagonal.sgn().prod(-1) * _parity(pivots), diagonal.abs().log().sum(-1), factors, pivots
 
 
-def _solve(may_transpose: bool, a: Any, b: Any, *, left: bool = True, check_errors: bool = False) -> Any:
+def _solve(
+    may_transpose: bool, a: Any, b: Any, *, left: bool = True, check_errors: bool = False
+) -> Any:
     if check_errors:
         return NotImplemented
     (factors, pivots, info), transposes = _factored(a, may_transpose)
@@ -48,7 +51,7 @@ def table() -> dict[Any, Any]:
     """Asks each operator what it factors. This matrix needs no pivots, so it shows which."""
     with unset_fake_temporarily():
         a = torch.tensor([[1.0, 0.0], [0.5, 1.0]], dtype=torch.float32, device="cpu")
-        probes = {
+        probes: dict[Any, tuple[Callable[..., Any], Any]] = {
             aten._linalg_det.default: (_determinant, aten._linalg_det(a)[1]),
             aten._linalg_slogdet.default: (_log_determinant, aten._linalg_slogdet(a)[2]),
             aten._linalg_solve_ex.default: (_solve, aten._linalg_solve_ex(a, a)[1]),

@@ -37,6 +37,8 @@ def cdist(out: Result, x: Tensor, y: Tensor, p: float, method: int | None) -> Te
 def cdist_backward(
     out: Result, change: Tensor, x: Tensor, y: Tensor, p: float, distances: Tensor
 ) -> Tensor:
+    if (change.size == 0) is True:
+        return tn.zeros(out.shape, dtype=out.dtype)
     return tn.sum(change[..., None] * _slopes(_differences(x, y), p, distances), -2)
 
 

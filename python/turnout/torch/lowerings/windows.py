@@ -36,12 +36,10 @@ def convolution(
     extra: Numbers,
     groups: int,
 ) -> Tensor:
-    convolve: Callable[..., Tensor]
-    if is_transposed:
-        convolve = getattr(tn.nn, f"conv_transpose{x.ndim - 2}d")
-        return convolve(x, weight, bias, stride, padding, extra, groups, dilation)
-    convolve = getattr(tn.nn, f"conv{x.ndim - 2}d")
-    return convolve(x, weight, bias, stride, padding, dilation, groups)
+    name = f"conv{'_transpose' * is_transposed}{x.ndim - 2}d"
+    convolve: Callable[..., Tensor] = getattr(tn.nn, name)
+    rest = (extra, groups, dilation) if is_transposed else (dilation, groups)
+    return convolve(x, weight, bias, stride, padding, *rest)
 
 
 @lowers(aten.convolution_backward)
