@@ -32,6 +32,7 @@ PROGRAMS = {
     "torch-generate": "models.compiled:generation",
     "greedy": "language.published:greedy",
     "gguf": "language.published:against_llama_cpp",
+    **{f"gguf-{name}": f"language.shapes:against_llama_cpp:{name}" for name in ("1b", "8b")},
     "llama135m": "language.steps:decoding:llama135m",
     "llama1b": "language.steps:decoding:llama1b",
     "attention": "language.steps:attention",

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "base/blocks.h"
 #include "ir/views.h"
@@ -192,6 +193,24 @@ Register BlockDecoder::level(const Register& code, const Scaling& scaling) const
   return choices[0];
 }
 
+Registers BlockDecoder::levels(const Register& codes, const Scaling& scaling) const {
+  Registers found;
+  for (int i = 0; i < 4; ++i) {
+    if (!codebook(format_.dtype).empty()) {
+      found.push_back(level((codes >> (8 * i)) & like(codes, 255), scaling));
+      continue;
+    }
+    // The byte stays where it is, in the fraction of a power of two that makes it count in ones.
+    const int shift = 8 * (i % 2);
+    const auto power = static_cast<float>(1 << (23 - shift));
+    const Register byte = (i < 2 ? codes : codes >> 16) & like(codes, 255 << shift);
+    const Register sum = bitcast(byte | like(codes, std::bit_cast<uint32_t>(power)), f32);
+    const Register code = sum - (double{power} + format_.zero);
+    found.push_back(scaling.zero ? code - *scaling.zero : code);
+  }
+  return found;
+}
+
 Registers load_elements(int buffer, DType dtype, const Register& first, int count) {
   Builder& builder = *first.builder;
   const DTypeInfo& type = info(dtype);
@@ -218,10 +237,13 @@ Registers load_elements(int buffer, DType dtype, const Register& first, int coun
   for (int i = 0; i < count; ++i) {
     const Size quad = stretch * quads + (i / 4);
     const BlockDecoder::Scaling scaling = decoder.scaling(quad);
-    const Register shift =
-        count == 1 ? convert(first & like(first, 3), u32) * 8 : builder.integer(u32, 8 * (i % 4));
-    const Register code = (decoder.codes(quad) >> shift) & like(shift, 255);
-    const Register scaled = decoder.level(code, scaling) * scaling.scale;
+    const Register codes = decoder.codes(quad);
+    const auto lone_level = [&] {
+      const Register shift = convert(first & like(first, 3), u32) * 8;
+      return decoder.level((codes >> shift) & like(shift, 255), scaling);
+    };
+    const Register scaled =
+        (count == 1 ? lone_level() : decoder.levels(codes, scaling)[i % 4]) * scaling.scale;
     values.push_back(scaling.bias ? scaled + *scaling.bias : scaled);
   }
   return values;

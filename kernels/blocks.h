@@ -20,6 +20,9 @@ struct BlockFormat {
   int lone_bytes() const { return info(dtype).bytes % 4; }
 };
 
+/// The columns in a panel of blocks for a GPU.
+constexpr int gpu_panel = 16;
+
 const BlockFormat& block_format(DType dtype);
 
 /// Reads one block, or in each lane another. A quad is four neighbouring elements.
@@ -46,6 +49,8 @@ class BlockDecoder {
 
   /// The f32 that the scale multiplies: a code less its zero, or its entry of the codebook.
   Register level(const Register& code, const Scaling& scaling) const;
+  /// Those of a quad's `codes`, without the conversions from integers that a GPU is slow at.
+  Registers levels(const Register& codes, const Scaling& scaling) const;
 
  private:
   Register read(const Size& offset, bool is_lone = false);

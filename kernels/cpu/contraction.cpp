@@ -7,6 +7,7 @@
 
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
+#include "kernels/blocks.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
@@ -452,6 +453,7 @@ void add_tiles(const Request& request, const DotProduct* dot, Routine& routine) 
 }  // namespace
 
 int64_t panel_width(const Target& target, const TensorType& right) {
+  if (target.backend != Backend::cpu) return gpu_panel;
   const int64_t lanes = CpuBuilder(target).native_lanes(right.dtype);
   if (is_quantized(right.dtype)) return 2 * lanes;
   const int64_t most = target.limits.vector_registers / 8;

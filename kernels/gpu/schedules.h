@@ -18,6 +18,11 @@ constexpr int matrix_tile_shapes = 8;
 /// else in tiles. The second has the matrix units multiply those.
 Routine gpu_columns(const Request& request);
 Routine gpu_matrix_columns(const Request& request);
+/// Constant blocks in panels, without the matrix units.
+Routine gpu_panels(const Request& request);
+/// The same, and half weights, with all but a few rows rounded for the matrix units.
+Routine gpu_rounded_panels(const Request& request);
+Routine gpu_rounded_columns(const Request& request);
 
 /// Attention, or one of its gradients. The second has the matrix units multiply its tiles.
 Routine gpu_attention(const Request& request);
@@ -41,6 +46,12 @@ void add_loops(const Request& request, Formula formula, Routine& routine);
 /// The same for the launches of `gpu_contraction` and of `gpu_matrix_contraction`.
 void add_tiles(const Request& request, Routine& routine);
 void add_matrix_tiles(const Request& request, Routine& routine);
+/// The units take the type of the left operand of `c`, to which the right one is rounded.
+struct MatrixTile;
+void add_matrix_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
+                      const Size& parts, Routine& routine);
+/// The same for the launch of `gpu_columns` that takes a few rows.
+void add_columns(const Request& request, Routine& routine);
 /// The same for the launch that ends a contraction whose depth may be split in `parts`.
 void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
                       Routine& routine);

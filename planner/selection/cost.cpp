@@ -70,7 +70,8 @@ class KernelPrice {
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
     // A thread that waits for loads or for its group takes about as long as a launch does.
     const Size in_groups = launches(1) + max(arithmetic(), moving);
-    if (!contract_.entry.ends_with("columns")) return launches(contract_.launches) + in_groups;
+    if (!contract_.entry.ends_with("columns") && !contract_.entry.ends_with("panels"))
+      return launches(contract_.launches) + in_groups;
     const Size is_tiled = is_positive(fact("rows") - kernels::few_rows);
     return launches(contract_.launches) + is_tiled * in_groups +
            (1 - is_tiled) * max(duration(operations_, rate_), moving);

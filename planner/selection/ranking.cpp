@@ -179,14 +179,16 @@ Problem::Problem(const Graph& body, const Target& target)
   has_epilogue = node != &body.node(body.outputs()[0].value);
   const kernels::ContractionSizes sizes(body, *node);
   const int steps = kernels::dot_steps(target, types[0], types[1]);
-  facts.insert({{"batches", sizes.batches},
-                {"rows", sizes.rows},
-                {"columns", sizes.columns},
-                {"depth", sizes.taps * sizes.depth},
-                {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
-                {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
-                {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},
-                {"odd_depth", !sizes.depth.divisible_by(2)}});
+  facts.insert(
+      {{"batches", sizes.batches},
+       {"rows", sizes.rows},
+       {"columns", sizes.columns},
+       {"depth", sizes.taps * sizes.depth},
+       {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
+       {"has_bf16_matrices", target.has(matrix_feature(DType::bf16, target.limits.matrices))},
+       {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
+       {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},
+       {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
     if (is_compact_depthwise(body, *node)) operation = "depthwise_conv";
     const int64_t lanes = target.limits.vector_bytes / std::max(byte_width(node->type().dtype), 4);

@@ -115,6 +115,10 @@ Routine by_columns_or(void (*add_many)(const Request&, Routine&), const Request&
 
 }  // namespace
 
+void add_columns(const Request& request, Routine& routine) {
+  GpuColumns(request, routine).generate();
+}
+
 Routine gpu_columns(const Request& request) { return by_columns_or(add_tiles, request); }
 
 Routine gpu_matrix_columns(const Request& request) {

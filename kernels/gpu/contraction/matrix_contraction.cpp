@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "ir/views.h"
+#include "kernels/blocks.h"
 #include "kernels/gpu/contraction/slab_pipeline.h"
 #include "kernels/gpu/schedules.h"
 
@@ -13,19 +14,23 @@ constexpr int lanes = GpuBuilder::vector_lanes;
 
 class MatrixContraction {
  public:
-  MatrixContraction(const Request& request, Routine& routine)
+  MatrixContraction(const Request& request, Contraction c, const MatrixTile& tile, Size parts,
+                    Routine& routine)
       : request_(request),
-        c_(Contraction(request).along_its_stores()),
+        c_(std::move(c)),
         routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
-        tile_(choose_matrix_tile(c_, request.target, request.tile)),
-        parts_(tile_.parts(c_, request.target)),
+        tile_(tile),
+        parts_(std::move(parts)),
         left_(*builder_, c_, 0, tile_, request.target.has(warpgroup_feature)),
         right_(*builder_, c_, 1, tile_, request.target.has(warpgroup_feature)),
         memory_{tile_, left_.layout(), right_.layout()} {
-    const std::string feature = matrix_feature(c_.dtype, request.target.limits.matrices);
-    if (!request.target.has(feature) || c_.right_dtype != c_.dtype ||
-        request.layouts[1].panel > (c_.taps == 1 ? 1 : 0)) {
+    const std::string feature = matrix_feature(c_.left_dtype, request.target.limits.matrices);
+    const int64_t panel = request.layouts[1].panel;
+    const bool lies_well = is_quantized(c_.right_dtype)
+                               ? panel == gpu_panel
+                               : is_half(c_.right_dtype) && panel <= (c_.taps == 1 ? 1 : 0);
+    if (!request.target.has(feature) || !is_half(c_.left_dtype) || !lies_well) {
       fail(ErrorCode::invalid_file, "the contract promises more than the matrix units can do");
     }
     routine_.features.insert(feature);
@@ -33,7 +38,7 @@ class MatrixContraction {
     memory_.array = builder_->allocate_shared(
         {DType::u32, 4}, std::max(tile_.stages * memory_.stage_vectors(), memory_.panel_vectors()));
     builder_->expect_resident_groups(tile_.resident);
-    product_ = builder_->tile_product(memory_, c_.dtype);
+    product_ = builder_->tile_product(memory_, c_.left_dtype);
   }
 
   void generate() {
@@ -71,8 +76,10 @@ class MatrixContraction {
     left_.aim(batch_, first_row_);
     right_.aim(batch_, first_column_);
     // A small product mostly waits for its weights, which it can ask for while earlier kernels run.
-    if (each.is_constant() && each != 0 &&
-        provably_at_most(tile_.count(c_) * parts_, request_.target.limits.units)) {
+    if (each.is_constant() && each != 0 && is_quantized(c_.right_dtype)) {
+      right_.prefetch(first, static_cast<int>(each.value()));
+    } else if (each.is_constant() && each != 0 &&
+               provably_at_most(tile_.count(c_) * parts_, request_.target.limits.units)) {
       right_.prefetch(first, static_cast<int>(std::min<int64_t>(each.value(), 16)));
     }
     return SlabPipeline{*builder_, memory_, left_, right_, *product_}.multiply(first, end);
@@ -155,7 +162,14 @@ class MatrixContraction {
 }  // namespace
 
 void add_matrix_tiles(const Request& request, Routine& routine) {
-  MatrixContraction(request, routine).generate();
+  const Contraction c = Contraction(request).along_its_stores();
+  const MatrixTile tile = choose_matrix_tile(c, request.target, request.tile);
+  add_matrix_tiles(request, c, tile, tile.parts(c, request.target), routine);
+}
+
+void add_matrix_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
+                      const Size& parts, Routine& routine) {
+  MatrixContraction(request, c, tile, parts, routine).generate();
 }
 
 Routine gpu_matrix_contraction(const Request& request) {

@@ -79,4 +79,10 @@ MatrixTile choose_matrix_tile(const ContractionSizes& c, const Target& target, i
       tiles, {}, [&](const MatrixTile& tile) { return tile.effort(typical, target).value(); });
 }
 
+MatrixTile smallest_matrix_tile(const Target& target) {
+  return std::ranges::min(tiles_for(target), {}, [](const MatrixTile& tile) {
+    return std::pair(tile.rows * tile.columns, -tile.resident);
+  });
+}
+
 }  // namespace turnout::kernels

@@ -26,5 +26,7 @@ struct MatrixTile {
 
 /// With `shape` 0, the tile that takes the least effort. The other shapes are for tuning.
 MatrixTile choose_matrix_tile(const ContractionSizes& c, const Target& target, int shape = 0);
+/// The one of which a multiprocessor holds the most.
+MatrixTile smallest_matrix_tile(const Target& target);
 
 }  // namespace turnout::kernels

@@ -19,7 +19,8 @@ Fetched fetch(const SlabPipeline& p, const Register& slab) {
 }
 
 void publish(const SlabPipeline& p, const Fetched& fetched, const Register& stage) {
-  for (const auto& [position, value, valid] : fetched) {
+  for (const auto& [position, finish, valid] : fetched) {
+    const Register value = finish();
     p.builder.store_shared(p.memory.array, stage + position,
                            valid ? select(*valid, value, like(value, 0)) : value);
   }

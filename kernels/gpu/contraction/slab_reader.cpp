@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "ir/views.h"
+#include "kernels/gpu/contraction/block_panels.h"
+#include "kernels/scalar.h"
 
 namespace turnout::kernels {
 namespace {
@@ -16,6 +18,7 @@ SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
     : builder_(builder),
       c_(c),
       buffer_(operand == 0 ? c.left_buffer : c.right_buffer),
+      stored_(operand == 0 ? c.left_dtype : c.right_dtype),
       threads_(tile.threads),
       place_(operand == 0 ? c.row : c.column),
       extent_(operand == 0 ? c.rows : c.columns),
@@ -28,7 +31,7 @@ SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
   const auto runs_along = [&](const Size& variable) {
     return c.epilogue.is_contiguous(address_, name_of(variable));
   };
-  layout_.along_depth = runs_along(c.step) || !runs_along(place_);
+  layout_.along_depth = is_quantized(stored_) || runs_along(c.step) || !runs_along(place_);
   const Size& fastest = layout_.along_depth ? c.step : place_;
   const std::string name = name_of(fastest);
   in_vectors_ =
@@ -111,17 +114,70 @@ Register SlabReader::read_elements(const Point& point) {
   return assemble(words);
 }
 
+std::function<Register()> SlabReader::rounded(const Register& words) {
+  return [this, words] {
+    if (stored_ == c_.left_dtype) return words;
+    Registers pairs;
+    for (int i = 0; i < words.lanes(); ++i) {
+      const auto half = [&](int shift) {
+        const Register bits = convert(extract(words, i) >> shift, DType::u16);
+        return from_storage(bitcast(bits, storage_type(stored_)), stored_);
+      };
+      const Register low = half(0);
+      pairs.push_back(builder_.pack_halves(low, half(16), c_.left_dtype));
+    }
+    return assemble(pairs);
+  };
+}
+
+/// A thread takes neighbouring vectors of one column, which share their scales.
+std::vector<SlabReader::Fetched> SlabReader::fetch_blocks(const Register& slab) {
+  const int own = layout_.extent * layout_.depth / threads_;
+  const int count = own % 32 == 0 ? 32 : 16;
+  const std::vector<Axis> axes = {{"piece", layout_.depth / count}, {"line", layout_.extent}};
+  std::vector<Fetched> fetched;
+  for (int pass = 0; pass < own / count; ++pass) {
+    const Variables at = Point{}.at(axes, builder_.thread() + (pass * threads_)).variables;
+    const Register& line = at.at("line");
+    Register step = slab * layout_.depth + at.at("piece") * count;
+    std::optional<Register> valid;
+    if (!c_.depth.divisible_by(layout_.depth)) {
+      valid = step < builder_.size(c_.depth);
+      step = minimum(step, builder_.size(c_.depth - count));
+    }
+    const ColumnPiece piece(builder_, c_, minimum(first_ + line, builder_.size(extent_ - 1)), step,
+                            count);
+    for (int i = 0; i < count / lanes; ++i) {
+      const Register vector = at.at("piece") * (count / lanes) + i;
+      const auto decode = [this, piece, i] {
+        Registers pairs;
+        for (const int quad : {2 * i, (2 * i) + 1}) {
+          const Registers values = piece.quad(quad).scaled();
+          for (const int j : {0, 2})
+            pairs.push_back(builder_.pack_halves(values[j], values[j + 1], c_.left_dtype));
+        }
+        return assemble(pairs);
+      };
+      fetched.push_back(
+          {line * layout_.pitch() + (layout_.swizzled ? vector ^ (line & like(line, 7)) : vector),
+           decode, valid});
+    }
+  }
+  return fetched;
+}
+
 std::vector<SlabReader::Fetched> SlabReader::fetch(const Register& slab) {
+  if (is_quantized(stored_)) return fetch_blocks(slab);
   std::vector<Fetched> fetched;
   for (const auto& [position, point] : vectors_of(slab)) {
     if (!in_vectors_) {
-      fetched.push_back({position, read_elements(point)});
+      fetched.push_back({position, rounded(read_elements(point))});
       continue;
     }
     const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
     Register address = builder_.size(address_, point.variables);
     if (valid) address = select(*valid, address, like(address, 0));
-    fetched.push_back({position, builder_.load(pointer_to(address), 4), valid});
+    fetched.push_back({position, rounded(builder_.load(pointer_to(address), 4)), valid});
   }
   return fetched;
 }
@@ -136,6 +192,10 @@ void SlabReader::start_copies(const Register& slab, const SharedArray& array,
 }
 
 void SlabReader::prefetch(const Register& first_slab, int count) {
+  if (is_quantized(stored_)) {
+    return prefetch_panels(builder_, c_, first_, layout_.extent / gpu_panel,
+                           first_slab * layout_.depth, int64_t{count} * layout_.depth, threads_);
+  }
   if (!in_vectors_ || !guards_.empty()) return;
   // One hint covers 128 bytes.
   constexpr int run = 64;

@@ -10,8 +10,9 @@ class SlabReader {
  public:
   /// What a thread has read into registers, and where in a stage it belongs.
   struct Fetched {
-    Register position, value;
-    std::optional<Register> valid;  // where it fails, zeros belong there instead
+    Register position;
+    std::function<Register()> value;  // it first waits for the loads, so it is called late
+    std::optional<Register> valid;    // where it fails, zeros belong there instead
   };
 
   /// `operand` is 0 for the left one.
@@ -20,7 +21,9 @@ class SlabReader {
 
   const SlabLayout& layout() const { return layout_; }
   /// Whether `start_copies` may stand in for `fetch`.
-  bool copies() const { return in_vectors_ && builder_.copies_in_background(); }
+  bool copies() const {
+    return in_vectors_ && stored_ == c_.left_dtype && builder_.copies_in_background();
+  }
 
   /// Sets the tile, by its batch and its first row or column.
   void aim(const Register& batch, const Register& first);
@@ -36,10 +39,13 @@ class SlabReader {
                  int count) const;
   Pointer pointer_to(const Register& address) const;
   Register read_elements(const Point& point);
+  std::function<Register()> rounded(const Register& words);
+  std::vector<Fetched> fetch_blocks(const Register& slab);
 
   GpuBuilder& builder_;
   const Contraction& c_;
   int buffer_;
+  DType stored_;
   int threads_;
   Size place_, extent_;  // the variable for the row or column, and their number
   Size slabs_, slab_, step_;

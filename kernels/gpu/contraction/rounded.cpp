@@ -1,0 +1,76 @@
+// Narrow weights on the matrix units, beside a left operand that may be f32. That is rounded to
+// bf16 once, beforehand. The weights take its type in registers, on their way to shared memory. A
+// few rows take as long as reading the weights does, and are multiplied exactly.
+#include "kernels/gpu/contraction/block_panels.h"
+#include "kernels/gpu/contraction/matrix_tiles.h"
+#include "kernels/gpu/schedules.h"
+
+namespace turnout::kernels {
+namespace {
+
+constexpr int64_t short_tile_rows = 64;
+
+/// With few rows a group mostly waits for weights, so the device needs all the groups that it
+/// holds.
+Size parts_for_short_tiles(const Contraction& c, const MatrixTile& tile, const Target& target) {
+  constexpr int least_slabs = 4;
+  constexpr int most_parts = 16;
+  const Size wanted = floor_divide(target.limits.units * tile.resident,
+                                   max(ceil_divide(c.columns, tile.columns), 1));
+  const Size parts = max(min(min(wanted, floor_divide(tile.slabs(c), least_slabs)), most_parts), 1);
+  return ceil_divide(tile.slabs(c), max(ceil_divide(tile.slabs(c), parts), 1));  // none is empty
+}
+
+void add_rounded_tiles(const Request& request, bool is_short, Routine& routine) {
+  Contraction c(request);
+  const MatrixTile tile =
+      is_short ? smallest_matrix_tile(request.target) : choose_matrix_tile(c, request.target, 1);
+  const Size parts =
+      is_short ? parts_for_short_tiles(c, tile, request.target) : tile.parts(c, request.target);
+  if (c.left_dtype != DType::f32) return add_matrix_tiles(request, c, tile, parts, routine);
+
+  // It follows the sums of the parts, in halves.
+  const Size start = round_up(2 * is_positive(parts - 1) * parts * c.rows * c.columns, 64);
+  Formula rounding = Element::loaded(0, c.left_dtype, c.left_address).formula;
+  rounding.axes = {{name_of(c.row), c.rows}, {name_of(c.step), c.depth}};
+  std::erase_if(rounding.axes, [](const Axis& axis) { return axis.extent == 1; });
+  c.left_dtype = DType::bf16;
+  c.left_buffer = Argument::scratch;
+  c.left_address = start + c.row * c.depth + c.step;
+  rounding.stores = {{c.left_buffer, 0, c.left_address, c.left_dtype}};
+  rounding.operations = c.rows * c.depth;
+  add_loops(request, rounding, routine);
+  add_matrix_tiles(request, c, tile, parts, routine);
+  routine.scratch_bytes = 2 * (start + c.rows * c.depth);
+}
+
+Routine rounded_unless_few(const std::function<void(Routine&)>& add_few, const Request& request) {
+  const Contraction c(request);
+  if (c.batches != 1 || c.taps != 1)
+    fail(ErrorCode::invalid_file, "the contract promises more than rounded products can do");
+  Routine routine;
+  const auto in_tiles = [&](bool is_short) {
+    return [&, is_short] { add_rounded_tiles(request, is_short, routine); };
+  };
+  add_by_size(
+      routine, c.rows, few_rows, [&] { add_few(routine); },
+      [&] { add_by_size(routine, c.rows, short_tile_rows, in_tiles(true), in_tiles(false)); });
+  return routine;
+}
+
+}  // namespace
+
+Routine gpu_rounded_panels(const Request& request) {
+  const auto add_few = [&](Routine& routine) {
+    add_by_size(
+        routine, Contraction(request).rows, 1, [&] { add_panel_rows(request, 1, routine); },
+        [&] { add_panel_rows(request, few_rows, routine); });
+  };
+  return rounded_unless_few(add_few, request);
+}
+
+Routine gpu_rounded_columns(const Request& request) {
+  return rounded_unless_few([&](Routine& routine) { add_columns(request, routine); }, request);
+}
+
+}  // namespace turnout::kernels
