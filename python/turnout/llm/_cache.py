@@ -22,6 +22,11 @@ class CacheLayout:
         """Those for sequences. One more takes the tokens that only fill a batch."""
         return pages_for(self.tokens)
 
+    @property
+    def attention_dtype(self) -> tn.DType:
+        """Queries take the type of a half cache, since matrix units multiply nothing else."""
+        return tn.float32 if self.dtype == tn.int8 else self.dtype
+
     def ports(
         self, layer: int, heads: int, width: int
     ) -> dict[str, tuple[tn.DType, tuple[int, ...]]]:

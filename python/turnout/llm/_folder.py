@@ -89,8 +89,6 @@ def _weights(files: list[Path], kind: Architecture, mmap: bool) -> dict[str, tn.
         if missing := set(range(max(each) + 1)) - set(each):
             raise ValueError(f"expert {min(missing)} of the weight {name} is missing")
         weights[name] = tn.stack([each[number] for number in sorted(each)])
-    with tn.options(device="cpu"):
-        tn.eval(weights)
     return weights
 
 

@@ -5,7 +5,6 @@ import operator
 import os
 import re
 import secrets
-import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -225,7 +224,7 @@ class LanguageModel:
         return Stream(self._batch, request, Speller(self.tokenizer, before, stops), ends)
 
 
-def read(model: FilePath, mmap: bool = True) -> Source:
+def locate(model: FilePath) -> Path:
     path = Path(model)
     is_name = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+(/.+\.gguf)?", model)
     # A path that is mistyped is not sent to a server.
@@ -235,10 +234,14 @@ def read(model: FilePath, mmap: bool = True) -> Source:
         raise FileNotFoundError(f"there is no file or folder {model}")
     if not path.is_dir() and path.suffix.lower() != ".gguf":
         raise ValueError(f"{model} is neither a .gguf file nor a folder")
+    return path
+
+
+def read(path: Path, mmap: bool = False) -> Source:
     try:
         return read_folder(path, mmap) if path.is_dir() else read_gguf(path, mmap)
     except (ValueError, TypeError) as error:
-        raise ValueError(f"{model}: {error}") from error
+        raise ValueError(f"{path}: {error}") from error
 
 
 def _plan_name(source: Source, settings: object) -> str:
@@ -275,17 +278,21 @@ def load(
         raise ValueError(f"context must be positive, and batch_size from 1 to {CHUNK}")
     cache_dtype = cache_dtype or ("f32" if precision == "accurate" else "f16")
     layout = CacheLayout(context, choose("the cache type", cache_dtype, TYPES))
-    # Only compiling reads the weights, and it makes a packed copy of them.
-    source = read(model, mmap=options.pop("mmap", True))
-    if tokenizer is not None:
-        source.text.tokenizer = tokenizer_of(read_json(Path(tokenizer)), tokenizer)
+    path, mmap = locate(model), options.pop("mmap", False)
     running = {key: options[key] for key in ("threads", "memory_limit") if key in options}
     options |= {"device": device, "precision": precision, "deterministic": deterministic}
-    with tempfile.TemporaryDirectory() as scratch:
-        plan = Path(plans or scratch, _plan_name(source, (layout, sorted(options.items()))))
+    source = read(path, mmap or plans is not None)  # beside a kept plan, no weight is touched
+    if tokenizer is not None:
+        source.text.tokenizer = tokenizer_of(read_json(Path(tokenizer)), tokenizer)
+    if plans is None:
+        function, ports = source.network.function(layout)
+        compiled = tn.load(function, **ports, **options)
+    else:
+        plan = Path(plans, _plan_name(source, (layout, sorted(options.items()))))
         if not plan.exists():
             plan.parent.mkdir(parents=True, exist_ok=True)
-            source.network.compile(plan, layout, **options)
-        compiled = tn.load(plan, device, **running)
+            function, ports = read(path, mmap).network.function(layout)
+            tn.compile(function, plan, **ports, **options)
+        compiled = tn.load(plan, device, mmap=mmap, **running)
     batch = Batch(compiled, layout, source.network.context, batch_size, deterministic)
     return LanguageModel(source, batch)

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import turnout as tn
@@ -41,18 +40,20 @@ class Network:
     normalizes_experts: bool = True
     logit_cap: float | None = None
 
-    @property
-    def vocabulary_size(self) -> int:
-        return int(self.weight("token_embd.weight").shape[0])
+    def __post_init__(self) -> None:
+        self.vocabulary_size = int(self.weight("token_embd.weight").shape[0])
 
     def weight(self, name: str) -> tn.Tensor:
         if name not in self.weights:
             raise ValueError(f"the weight {name} is missing")
         return self.weights[name]
 
-    def compile(self, plan: Path, layout: CacheLayout, **options: Any) -> None:
-        """The plan takes `count` new tokens of each of some sequences, which have `starts` tokens
-        in their `pages` already. It gives the logits at the `wanted` ones of all those tokens."""
+    def function(self, layout: CacheLayout) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """With the options that compile it. It takes `count` new tokens of each of some sequences,
+        which have `starts` tokens in their `pages` already, and gives the logits at the `wanted`
+        ones of all those tokens. It lets go of the weights, so that each is freed once packed."""
+        with tn.options(device="cpu"):
+            tn.eval(self.weights)
         caches: dict[str, Any] = {}
         for i in range(len(self.layers)):
             heads = self.weight(f"blk.{i}.attn_k.weight").shape[0] // self.head_width
@@ -71,16 +72,16 @@ class Network:
             logits = _Step(self, layout, state, tokens, starts, pages).logits(wanted)
             likeliest = tn.where(tn.isfinite(tn.max(logits, axis=1)), tn.argmax(logits, axis=1), -1)
             following = {f"next_{name}": value for name, value in state.items()}
+            self.weights.clear()
             return {"likeliest": likeliest, "logits": logits, **following}
 
-        tn.compile(
-            step,
-            plan,
-            inputs=inputs | caches,
-            dims=dims | {"pages": (1, layout.pages)},
-            state={name: f"next_{name}" for name in caches},
-            **options,
-        )
+        return step, {
+            "inputs": inputs | caches,
+            "dims": dims | {"pages": (1, layout.pages)},
+            # Most runs make one token.
+            "typical": {"sequences": 1, "count": 8, "wanted": 1, "pages": min(layout.pages, 16)},
+            "state": {name: f"next_{name}" for name in caches},
+        }
 
 
 class _Step:
@@ -137,7 +138,7 @@ class _Step:
             return tn.nn.rope(y, starts, cos=cos, sin=sin, interleaved=network.interleaved)
 
         mixed = tn.nn.scaled_dot_product_attention(
-            by_head("q"),
+            tn.astype(by_head("q"), self.cache.layout.attention_dtype),
             self.cache.extend(f"keys{number}", by_head("k")),
             self.cache.extend(f"values{number}", by_head("v")),
             is_causal=True,
@@ -145,6 +146,7 @@ class _Step:
             left_window=layer.window - 1 if layer.window else None,
             key_length=self.starts + self.tokens.shape[1],
         )
+        mixed = tn.astype(mixed, tn.float32)
         merged = tn.reshape(tn.swapaxes(mixed, 1, 2), (-1, mixed.shape[1] * network.head_width))
         return self.linear(merged, f"blk.{number}.attn_output")
 
