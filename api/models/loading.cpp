@@ -44,7 +44,7 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
   check_dims(options);
   if (names_onnx(path)) {
     onnx::Files files(path, FileKind::onnx, options.mmap);
-    return import_onnx(files, {options.dims, options.examples}).graph;
+    return import_onnx(files, {options.dims, options.examples, options.state}).graph;
   }
   if (!names_plan(path)) {
     onnx::Files file(path, FileKind::text_graph, options.mmap);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/models/growing_state.h"
 #include "base/error.h"
 #include "base/suggest.h"
 #include "ir/planning.h"
@@ -29,10 +30,12 @@ Graph with_state(Graph graph, const LoadOptions& options,
   if (destinations.size() != 1)
     fail(ErrorCode::invalid_argument, "a model with a state runs on one device, not on '{}'",
          options.device);
+  StateNames state = options.state;
+  graph = with_room_to_grow(std::move(graph), state);
   const std::vector<Port> inputs = graph.input_ports();
   const std::vector<Port> outputs = graph.output_ports();
   std::set<std::string> taken;
-  for (const auto& [input, output] : options.state) {
+  for (const auto& [input, output] : state) {
     const TensorType& before = inputs[position_of(inputs, "input", input)].type;
     const TensorType& after = outputs[position_of(outputs, "output", output)].type;
     if (before != after) {
@@ -43,8 +46,8 @@ Graph with_state(Graph graph, const LoadOptions& options,
       fail(ErrorCode::invalid_argument, "state: the output '{}' is named twice", output);
   }
   return rewrite(graph, [&](GraphBuilder& builder, Node node, int) -> std::optional<Values> {
-    if (node.op != Op::input || !options.state.contains(node.name)) return std::nullopt;
-    node.attributes = op::Input{position_of(outputs, "output", options.state.at(node.name))};
+    if (node.op != Op::input || !state.contains(node.name)) return std::nullopt;
+    node.attributes = op::Input{position_of(outputs, "output", state.at(node.name))};
     node.plan().device = destinations[0].name;
     return add_node(builder.graph(), std::move(node));
   });

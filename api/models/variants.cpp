@@ -46,7 +46,7 @@ Variants::Variants(const std::filesystem::path& path, LoadOptions options)
   onnx::Files& files = *files_;
   const std::optional<NamedArrays> examples = std::exchange(options_.examples, {});
   try {
-    first_ = program_for(import_onnx(files, {options_.dims, examples}));
+    first_ = program_for(import_onnx(files, {options_.dims, examples, options_.state}));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::needs_inputs || examples) throw;
     log(LogLevel::info, "compiling waits for the first run: {}", error.what());
@@ -106,7 +106,7 @@ void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   }
   std::shared_ptr<const Program> program;
   try {
-    program = program_for(import_onnx(*files_, {options_.dims, inputs()}));
+    program = program_for(import_onnx(*files_, {options_.dims, inputs(), options_.state}));
   } catch (const Error& error) {
     if (!refusal || error.code() != ErrorCode::io) throw;
     fail(refusal->code(), "{}; no other program can be compiled, since {}", refusal->what(),

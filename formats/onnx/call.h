@@ -24,6 +24,11 @@ class Call {
   bool has_input(std::size_t index) const {
     return index < inputs_.size() && inputs_[index].kind != Item::Kind::absent;
   }
+  /// Whether it is an input of the model that a session keeps between runs.
+  bool is_state(std::size_t index) const {
+    return has_input(index) && context().state &&
+           context().state->contains(std::string(node_.inputs[index]));
+  }
   /// One of a narrow type is refused, unless `element_type` is asked for it too or the operator
   /// only moves elements.
   Value input(std::size_t index);

@@ -181,6 +181,7 @@ Imported import_graph(const ModelProto& model, TensorLoader& tensors, const Impo
   Assumptions assumptions(graph, options.examples);
   const auto begin = [&](Scope& scope) {
     add_inputs(scope, options, typical);
+    scope.note_state(options.state);
     if (may_draw(model, model.graph))
       scope.add_draws(builder.input(Draws::port().name, Draws::port().type));
   };

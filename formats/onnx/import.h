@@ -11,6 +11,8 @@ struct ImportOptions {
   /// Inputs like those that it will get. They settle only what cannot stay open, such as axes that
   /// are an input. Where they are needed and missing, the import throws `needs_inputs`.
   std::optional<NamedArrays> examples;
+  /// By input, the output that is its next value in a session.
+  std::map<std::string, std::string> state;
 };
 
 struct Imported {

@@ -23,6 +23,7 @@ struct Context {
   /// In a model with random operators, two words that differ for each run and each pass of the
   /// loops around: one for the nodes with a seed, and one for those without.
   std::optional<Value> streams;
+  const std::map<std::string, std::string>* state = nullptr;  // as in ImportOptions
   uint64_t place = 0;  // tells the node that is being added from all others
 };
 
@@ -36,6 +37,7 @@ class Scope {
 
   /// Gives the random operators the value that `Draws::port` describes.
   void add_draws(Value draws);
+  void note_state(const std::map<std::string, std::string>& state) { context_.state = &state; }
   /// An input hides an initializer of its name.
   void define_input(std::string_view name, Item item);
   /// An initializer enters the graph when it is first read.

@@ -61,7 +61,7 @@ def test_dropout_in_training_keeps_its_share_and_scales_it(turnout):
         ("QuantizeLinear(x, [1.0, 2.0])", "size 3 on axis 0 of the scale or zero point, found 2"),
         ("MatMulInteger(x, x)", "expected i8 or u8, found f32"),
         (f"{MS}BiasGelu(x, [1.0, 2.0])", "size 4 on axis 0 of the bias, found 2"),
-        (f"{MS}MultiHeadAttention<num_heads=2>(x)", "packed keys and values are not supported"),
+        (f"{MS}MultiHeadAttention<num_heads=2>(x)", "rank 5"),
         (f"{MS}MatMulNBits<K=4, N=1, bits=3, block_size=16>(x, x, x)", "bits is 3"),
         (f'{MS}FusedConv<activation="Clip">(x, x)', "Clip lacks its parameter"),
         (f'{MS}QLinearSigmoid(x, 1.0, "", 1.0)', "expected i8 or u8, found f32"),

@@ -5,6 +5,10 @@
 
 namespace turnout::onnx {
 
+struct Heads {
+  Tensor query, key, value;
+};
+
 /// From [batch, length, heads * width], and back.
 Tensor split_heads(const Tensor& x, const Size& heads);
 Tensor merge_heads(const Tensor& x);

@@ -5,10 +5,6 @@
 namespace turnout::onnx {
 namespace {
 
-struct Heads {
-  Tensor query, key, value;
-};
-
 /// Where a padding mask keeps a key. It gives lengths, ends and then starts, or a flag for each
 /// key.
 Tensor kept_keys(const Tensor& padding, const Tensor& scores, const Tensor& keys) {
@@ -91,12 +87,20 @@ Tensor quantized_attention(Call& call) {
 }
 
 Tensor multi_head_attention(Call& call) {
-  if (!call.has_input(2)) fail(ErrorCode::unsupported, "packed keys and values are not supported");
   const int64_t count = call.positive_integer("num_heads");
   const std::optional<Tensor> biases = call.optional(3);
-  const Size width = of_rank(call.tensor(0), 3, "the query").extent(2);
+  // The last of the three inputs may hold the later ones too, as [batch, length, heads, 2 or 3,
+  // width].
+  const int64_t last = call.has_input(2) ? 2 : int64_t{call.has_input(1)};
+  const auto unpacked = [&](int64_t index) {
+    if (index < last || last == 2) return call.tensor(index);
+    const Tensor all = of_rank(call.tensor(last), 5, "what is packed");
+    const Shape shape = {all.extent(0), all.extent(1), count, 3 - last, all.extent(4)};
+    return merge_axes(picked(with_shape(all, shape, "what is packed"), 3, index - last), 2);
+  };
+  const Size width = of_rank(unpacked(0), 3, "the query").extent(2);
   const auto read = [&](int64_t index) {
-    Tensor x = call.tensor(index);
+    Tensor x = unpacked(index);
     if (x.ndim() == 4) return x;  // from an earlier run, and so with its bias
     return split_heads(biases ? x + narrow(*biases, 0, width * index, x.extent(-1)) : x, count);
   };
@@ -112,87 +116,8 @@ Tensor multi_head_attention(Call& call) {
   return attend(call, heads, past, call.optional(4), call.optional(5));
 }
 
-Heads read_grouped_heads(Call& call) {
-  const int64_t queries = call.positive_integer("num_heads");
-  const int64_t shared = call.positive_integer("kv_num_heads");
-  const auto read = [&](std::size_t index, int64_t count) {
-    return split_heads(call.tensor(index), count);
-  };
-  if (call.has_input(1)) return {read(0, queries), read(1, shared), read(2, shared)};
-  const Tensor all = read(0, queries + (2 * shared));
-  return {narrow(all, 1, 0, queries), narrow(all, 1, queries, shared),
-          narrow(all, 1, queries + shared, shared)};
-}
-
-/// A softmax in which each head may have one more score, which belongs to no key.
-Tensor probabilities_with_sink(const Tensor& scores, Call& call) {
-  std::optional<Tensor> sinks = call.optional(11);
-  if (call.integer("smooth_softmax", 0) != 1 && !sinks) return probabilities_of(scores);
-  const Size& heads = scores.extent(1);
-  const Tensor sink =
-      sinks ? astype(reshape(*sinks, {heads, 1, 1}), scores.dtype()) : astype(0, scores.dtype());
-  const Tensor column = broadcast_to(sink, {scores.extent(0), heads, scores.extent(2), 1});
-  return narrow(probabilities_of(concat({scores, column}, 3)), 3, 0, scores.extent(3));
-}
-
-/// Each sample has its own length, and the cache may have room to spare.
-Tensor group_query_attention(Call& call) {
-  Heads heads = read_grouped_heads(call);
-  const Size batch = heads.query.extent(0);
-  const Size length = heads.query.extent(2);
-  const Size total = max(call.size(6), 0);
-  const Tensor lengths = per_sample(call.tensor(5), batch, "seqlens_k") + 1;
-  // A first prompt is padded on the right, so its samples all start at 0.
-  const Tensor fresh = astype(length, lengths.dtype());
-  const Tensor starts =
-      where(equal(fresh, astype(total, lengths.dtype())), 0, maximum(lengths - fresh, 0));
-  const Tensor positions = reshape(starts, {batch, 1}) + count_to(length);
-
-  const bool interleaved = call.flag("rotary_interleaved");
-  const Tensor angles = call.optional(9).value_or(positions);
-  if (call.flag("do_rotary")) {
-    const Tensor cosines = take(call.tensor(7), angles);
-    const Tensor sines = take(call.tensor(8), angles);
-    heads.query = rotated(heads.query, cosines, sines, interleaved);
-    heads.key = rotated(heads.key, cosines, sines, interleaved);
-  } else {
-    call.item(7);
-    call.item(8);
-  }
-
-  const auto updated = [&](std::size_t index, const Tensor& update) {
-    const Tensor empty =
-        broadcast_to(astype(0, update.dtype()), {batch, update.extent(1), 0, update.extent(3)});
-    const Tensor past = of_rank(call.optional(index).value_or(empty), 4, "the past");
-    const Size room = max(total, past.extent(2));
-    const Shape shape = {batch, update.extent(1), room, update.extent(3)};
-    if (is_certain(past.extent(2) == 0))
-      return written(broadcast_to(astype(0, update.dtype()), shape), update, positions, 2);
-    const Tensor grown = with_shape(pad_axis(past, 2, 0, room - past.extent(2)), shape, "the past");
-    // What lies beyond a sample's length may be anything, even NaN.
-    const Tensor is_valid = count_to(room, 1) < starts;
-    return written(where(is_valid, grown, 0), update, positions, 2);
-  };
-  const Tensor key = updated(3, heads.key);
-  const Tensor value = updated(4, heads.value);
-  call.set_output(1, key);
-  call.set_output(2, value);
-
-  const Tensor scores = capped(call, attention_scores(call, heads.query, narrow(key, 2, 0, total)));
-  ScoreMask mask(scores, starts);
-  mask.allow_only(mask.keys() < lengths);
-  const int64_t window = call.integer("local_window_size", -1);
-  mask.limit_window(window > 0 ? window - 1 : -1, call.flag("causal", true) ? 0 : -1);
-  if (const auto bias = call.optional(10)) mask.add(*bias);
-  call.ignore("qk_output");  // only bears on the fourth output, which is refused
-  const Tensor probabilities = probabilities_with_sink(mask.masked_scores(), call);
-  const Tensor y = head_product(astype(probabilities, value.dtype()), narrow(value, 2, 0, total));
-  return merge_heads(window > 0 ? mask.without_blind_rows(y) : y);
-}
-
 const Family family{
     {"com.microsoft.Attention", attention},
-    {"com.microsoft.GroupQueryAttention", group_query_attention},
     {"com.microsoft.MultiHeadAttention", multi_head_attention},
     {"com.microsoft.QAttention", quantized_attention},
 };
