@@ -76,7 +76,11 @@ def outcome(function: Callable[..., Any], tensors: Sequence[Any]) -> dict[str, A
     changing = [y for y in results if isinstance(y, torch.Tensor) and y.requires_grad]
     if changing:
         draw = torch.Generator().manual_seed(0)
-        weights = [torch.randn(y.shape, dtype=y.dtype, generator=draw) for y in changing]
+        kinds = [torch.complex64 if y.is_complex() else torch.float32 for y in changing]
+        weights = [
+            torch.randn(y.shape, dtype=kind, generator=draw).to(y.dtype)
+            for y, kind in zip(changing, kinds, strict=True)
+        ]
         learned = [x for x in copies if x.requires_grad]
         left["gradients"] = torch.autograd.grad(changing, learned, weights, materialize_grads=True)
     return left
@@ -85,6 +89,10 @@ def outcome(function: Callable[..., Any], tensors: Sequence[Any]) -> dict[str, A
 def copy_of(x: Any) -> Any:
     copy = x.new_empty(0).set_(x.untyped_storage().clone(), x.storage_offset(), x.shape, x.stride())
     return copy.requires_grad_(x.requires_grad)
+
+
+def widened(x: Any) -> Any:
+    return x.detach().double().requires_grad_(x.requires_grad) if x.dtype == torch.float32 else x
 
 
 def compare(found: Any, expected: Any, has_values: bool) -> None:
@@ -119,8 +127,13 @@ def check(entry: Any, sample: Any) -> tuple[str, str]:
     def verify(backend: Any) -> None:
         found = outcome(compiled(call, [copy_of(x) for x in tensors], backend), tensors)
         for part, values in expected.items():
-            for ours, theirs in zip(found[part], values, strict=True):
-                compare(ours, theirs, has_values)
+            for i, (ours, theirs) in enumerate(zip(found[part], values, strict=True)):
+                try:
+                    compare(ours, theirs, has_values)
+                except AssertionError:
+                    # The rounding error may be PyTorch's, which its result in f64 then shows.
+                    exact = outcome(call, [*map(widened, tensors)])[part][i]
+                    compare(ours, exact.to(theirs.dtype), has_values)
 
     _fallbacks._reasons.clear()
     try:

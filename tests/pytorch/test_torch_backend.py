@@ -160,6 +160,29 @@ def test_autocast(trains):
         agrees(layers, randn(4, 16), trains=trains, tolerance=0.03)
 
 
+def test_an_optimizer_that_works_on_lists():
+    def trained(wrap):
+        torch.manual_seed(0)
+        weights = [randn(3, 4, requires_grad=True), randn(5, requires_grad=True)]
+        step = wrap(torch.optim.AdamW(weights, lr=0.1, amsgrad=True, foreach=True).step)
+        for _ in range(3):
+            for weight in weights:
+                weight.grad = torch.randn_like(weight)
+            step()
+        return weights
+
+    close(trained(compiled), trained(lambda step: step))
+
+
+def test_inference_mode_and_attention_with_dropout():
+    layer, x = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).to(DEVICE), randn(2, 5, 16)
+    trained = compiled(layer)(x)
+    trained.sum().backward()
+    with torch.inference_mode():
+        close(compiled(layer.eval())(x), layer(x), 1e-4)
+        assert 0.01 < (trained - layer(x)).abs().mean() < 0.5
+
+
 def test_promotion():
     def function(integers, halves, scalar):
         return (

@@ -150,6 +150,8 @@ class Plan:
         ]
         stream = None
         if self._device.type == "cuda":
+            if torch.cuda.is_current_stream_capturing():
+                raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
             stream = torch.cuda.current_stream(self._device).cuda_stream or _LEGACY_STREAM
         results = [*map(from_dlpack, self._runner.run([*map(to_dlpack, arrays)], stream))]
         for i, order in self._outputs:
