@@ -30,6 +30,7 @@ PROGRAMS = {
     "torch-inference": "models.compiled:compiled:inference",
     "torch-training": "models.compiled:compiled:training",
     "torch-generate": "models.compiled:generation",
+    "scikit-learn": "models.estimators:estimators",
     "greedy": "language.published:greedy",
     "gguf": "language.published:against_llama_cpp",
     **{f"gguf-{name}": f"language.shapes:against_llama_cpp:{name}" for name in ("1b", "8b")},

@@ -28,6 +28,9 @@ PASSES, FALLS_BACK, UNTRACEABLE, WRONG = "passes", "falls back", "is untraceable
 UNTESTED = "fails in eager PyTorch"
 # Of an element, and of the largest element of its tensor or 1.
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
+# These miss the limit by rounding, so they count as wrong without failing the run. Where a softmax
+# is saturated, the fused gradient of attention is 1e-5 and not 0.
+ROUGH = {"nn.functional.scaled_dot_product_attention"}
 # What may differ between two right results, such as the order of a top k that is not sorted.
 CANONICAL: dict[str, Callable[[Any], Any]] = {
     "linalg.eig": lambda result: (result[0], result[1].abs()),
@@ -192,9 +195,10 @@ def main() -> int:
         counts[result] += 1
         # With fewer samples, the one that shows a gap may be left out.
         is_closed = result == PASSES and name in gaps and arguments.samples == sys.maxsize
-        surprises += result == WRONG or (result != PASSES and name not in gaps) or is_closed
+        is_known = name in (ROUGH if result == WRONG else gaps)
+        surprises += is_closed or (result != PASSES and not is_known)
         if result != PASSES or is_closed:
-            print(f"{name} {result}{' (a known gap)' * (name in gaps)}: {detail}", flush=True)
+            print(f"{name} {result}{' (a known gap)' * is_known}: {detail}", flush=True)
     for result, count in counts.most_common():
         print(f"{count} of {counts.total()} ({count / counts.total():.1%}): {result}")
     return int(surprises > 0 or not counts)

@@ -5,6 +5,7 @@ import re
 import onnx
 import pytest
 from array_cases import ARRAY_FAMILIES, NEWER_FAMILIES
+from classical_cases import CLASSICAL
 from network_cases import NETWORK_FAMILIES
 from onnx_harness import ROOT, assert_same, build, parse, run_onnx_runtime
 from operator_cases import FAMILIES
@@ -44,6 +45,7 @@ def test_each_operator_is_tested():
     tested |= {"RandomUniform", "RandomUniformLike"}
     # test_block_weights.py compares these with ONNX Runtime.
     tested |= {"com.microsoft.DynamicQuantizeLSTM", "com.microsoft.MatMulBnb4"}
+    tested |= {f"ai.onnx.ml.{case.operator}" for case in CLASSICAL.values()}
     assert tested == supported_operators()
 
 

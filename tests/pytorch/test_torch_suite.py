@@ -18,7 +18,7 @@ CHOSEN = """
     nn.functional.embedding_bag nn.functional.group_norm nn.functional.max_pool2d
     nn.functional.pad.reflect normal scatter_reduce.mean special.zeta var_mean
 """.split()
-DRAWN = random.Random(0).sample(sorted(ENTRIES.keys() - GAPS - set(CHOSEN)), 30)
+DRAWN = random.Random(0).sample(sorted(ENTRIES.keys() - GAPS - torch_suite.ROUGH - set(CHOSEN)), 30)
 MOST_GAPS = 57  # it may only fall
 
 

@@ -61,8 +61,9 @@ Tensor fused_matmul(Call& call) {
 
 /// By the attribute `activation`, with the first of `parameters` that it takes.
 Tensor activated(const Tensor& x, Call& call, const std::vector<double>& parameters) {
-  const std::string_view name = call.choice(
-      "activation", {"", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip"});
+  const std::string_view name =
+      call.choice("activation", {"", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip",
+                                 "Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"});
   const auto parameter = [&](std::size_t index) {
     expect(index < parameters.size(), "{} lacks its parameter {}", name, index);
     return parameters[index];
@@ -72,14 +73,18 @@ Tensor activated(const Tensor& x, Call& call, const std::vector<double>& paramet
   if (name == "Tanh") return tanh(x);
   if (name == "LeakyRelu") return leaky_relu_of(x, astype(parameter(0), x.dtype()));
   if (name == "HardSigmoid") return hard_sigmoid_of(x, parameter(0), parameter(1));
+  if (name == "Elu") return nn::elu(x, parameter(0));
+  if (name == "Selu") return nn::elu(x, parameter(0)) * parameter(1);
+  if (name == "Softplus") return nn::log_one_plus_exp(x);
+  if (name == "Softsign") return nn::softsign(x);
+  if (name == "ThresholdedRelu") return thresholded_relu_of(x, parameter(0));
   return name == "Clip" ? minimum(maximum(x, parameter(0)), parameter(1)) : x;
 }
 
 Tensor fused_gemm(Call& call) {
   std::vector<double> parameters;
-  for (const std::string_view name : {"activation_alpha", "activation_beta"}) {
-    if (!call.has(name)) break;
-    parameters.push_back(call.real(name));
+  for (const std::string_view name : {"activation_alpha", "activation_beta", "activation_gamma"}) {
+    if (call.has(name)) parameters.push_back(call.real(name));
   }
   return rounded(activated(widen(general_product(call)), call, parameters), call);
 }

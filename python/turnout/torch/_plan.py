@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
-from torch.utils.dlpack import from_dlpack, to_dlpack
+from torch.utils.dlpack import to_dlpack
 
 import turnout as tn
 from turnout import Tensor, _core
@@ -153,7 +153,7 @@ class Plan:
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
             stream = torch.cuda.current_stream(self._device).cuda_stream or _LEGACY_STREAM
-        results = [*map(from_dlpack, self._runner.run([*map(to_dlpack, arrays)], stream))]
+        results = [*map(torch._C._from_dlpack, self._runner.run([*map(to_dlpack, arrays)], stream))]
         for i, order in self._outputs:
             # Detached, since autograd refuses writes to a result that is a view.
             results[i] = results[i].permute(order).detach()
