@@ -84,8 +84,9 @@ def perplexity(model: llm.LanguageModel) -> float:
 
 def feeding(model: llm.LanguageModel, sequences: int, prompt: int, new: int) -> Call:
     """Through all that a user's call goes through, the spelling of tokens included."""
-    prompts = np.random.default_rng(0).integers(1000, size=(sequences, prompt or 1)).tolist()
-    return lambda: model.generate(prompts, new or 1)
+    random = np.random.default_rng()  # a prompt that came again would be found in the cache
+    shape = sequences, prompt or 1
+    return lambda: model.generate(random.integers(1000, size=shape).tolist(), new or 1)
 
 
 def peak_share(plan: Path, path: Path, model: llm.LanguageModel) -> float:

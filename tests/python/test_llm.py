@@ -113,6 +113,26 @@ def test_a_stream_that_is_dropped_or_closed_frees_its_pages(model):
     assert model.model.telemetry()["runs"] == 120
 
 
+def test_a_later_prompt_finds_its_start_in_the_cache(folder):
+    model, start = load(folder), RANDOM.integers(tiny.VOCABULARY, size=60).tolist()
+
+    def found_of(prompt):
+        stream = model.stream(prompt, 10)
+        model._batch._admit()
+        found = stream._request.cached
+        assert tokens_of(stream) == tiny.greedy(folder, prompt, 10)
+        return found, prompt + stream.tokens
+
+    found, conversation = found_of(start)
+    assert found == 0
+    assert found_of(conversation + PROMPT)[0] == 64
+    assert found_of(conversation[:64])[0] == 32  # its last token must give logits
+    assert found_of(start[:40] + PROMPTS[1])[0] == 32
+    assert found_of([7, *start[1:]])[0] == 0
+    assert found_of([9] * 110)[0] == 0  # it takes all pages
+    assert found_of(conversation)[0] == 0
+
+
 def test_threads_share_one_batch(model):
     def answer(prompt):
         return model.generate([prompt], 20, temperature=0.8, top_k=20, seed=len(prompt))[0]

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 import turnout as tn
-from turnout.llm._cache import CacheLayout, pages_for
+from turnout.llm._cache import PAGE, CacheLayout, FreePages, pages_for
 from turnout.llm._network import CHUNK
 from turnout.llm._sampling import Sampling, sample
 
 # Under `deterministic`, every step of decoding has this many rows. A kernel's order of summing may
 # depend on its sizes, but not on what the other rows hold.
 STEADY_ROWS = 8
+
+NOT_FINITE = "the model's logits are not finite; if an f16 cache overflows, choose bf16 or f32"
 
 
 class CacheFullError(tn.Error):
@@ -50,16 +52,25 @@ class Batch:
         self.longest = min(longest, layout.tokens)
         self.device = model.device.split("+")[-1]
         self.session = model.session()
-        self.free = list(range(layout.pages))[::-1]
+        self.free = FreePages(layout.pages)
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
-        self.lock = threading.Lock()
+        self.turns = threading.Condition()
+        self.is_stepping = False
 
     def advance(self, until: Callable[[], object]) -> None:
-        while not until():
-            with self.lock:
-                if not until():
-                    self.step()
+        while True:
+            with self.turns:
+                self.turns.wait_for(lambda: not self.is_stepping or until())
+                if until():
+                    return
+                self.is_stepping = True
+            try:
+                self.step()
+            finally:
+                with self.turns:
+                    self.is_stepping = False
+                    self.turns.notify_all()
 
     def step(self) -> None:
         """Reads a chunk of each prompt that fits into one, or makes a token for each sequence."""
@@ -90,7 +101,11 @@ class Batch:
                 pages = pages_for(min(tokens, self.longest))
                 if pages > len(self.free) or len(self.running) == self.size:
                     return
-                request.pages = [self.free.pop() for _ in range(pages)]
+                # What an earlier request has left has the bits of that one's steps.
+                if not self.deterministic and request.logits is None:
+                    request.pages = self.free.take_start_of(request.tokens[:-1])
+                    request.cached = len(request.pages) * PAGE
+                request.pages += [self.free.take() for _ in range(pages - len(request.pages))]
                 self.running.append(request)
             self.waiting.popleft()
 
@@ -99,14 +114,15 @@ class Batch:
             self._refuse(request, f"the request has reached {len(request.tokens)} tokens")
         if not request.finish_reason and pages_for(len(request.tokens)) > len(request.pages):
             if self.free:
-                request.pages.append(self.free.pop())
+                request.pages.append(self.free.take())
             else:
                 self._refuse(request, f"others hold all but its {request.cached} tokens")
         return not request.finish_reason
 
     def _release(self, request: Request) -> None:
-        self.free += reversed(request.pages)
-        request.pages = []
+        pages, request.pages = request.pages, []
+        is_sound = pages and not isinstance(request.error, FloatingPointError)
+        self.free.give_back(pages, request.tokens[: request.cached] if is_sound else [])
 
     def _refuse(self, request: Request, reason: str) -> None:
         limit = f"the context is {self.layout.tokens}"
@@ -124,18 +140,23 @@ class Batch:
         except tn.Error as error:
             # A run that fails may leave the cache half written, for every sequence in it.
             for request in self.running:
+                request.pages = []
                 if not request.finish_reason:
                     self._fail(request, error)
-            self.session = self.model.session()
+            self.session, self.free = self.model.session(), FreePages(self.layout.pages)
             return
         for request, token in zip(requests, drawn, strict=False):
-            request.cached += count
-            if request.cached < len(request.tokens) or request.finish_reason:
+            if request.finish_reason:
+                continue
+            if request.cached + count < len(request.tokens):
+                request.cached += count
                 continue
             if token < 0 and request.logits is None:
-                self._fail(request, FloatingPointError("the model's logits are not finite"))
+                self._fail(request, FloatingPointError(NOT_FINITE))
                 continue
+            # In this order, a request goes on rightly after a KeyboardInterrupt.
             request.tokens.append(token)
+            request.cached += count
             request.made += 1
             if reason := request.receive(token) or (
                 request.made == request.max_tokens and "length"

@@ -1,6 +1,12 @@
 """The KV cache, in pages that the sequences share out among themselves."""
 
+import hashlib
+import itertools
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 import turnout as tn
 
@@ -37,6 +43,42 @@ class CacheLayout:
             if self.dtype == tn.int8:
                 ports[f"{name}_scales"] = tn.float32, (heads, slots, 1)
         return ports
+
+
+def _fingerprints(tokens: Sequence[int]) -> Iterator[bytes]:
+    """For each whole page, of its tokens and all before them."""
+    digest = hashlib.sha256()
+    for first in range(0, len(tokens) - PAGE + 1, PAGE):
+        digest.update(np.array(tokens[first : first + PAGE], np.int64).tobytes())
+        yield digest.digest()
+
+
+class FreePages:
+    """They keep their contents until they are needed, so that a conversation's next prompt finds
+    the earlier turns there."""
+
+    def __init__(self, count: int) -> None:
+        # In the order in which they are given out. A page of no further use is under its number.
+        self._pages = OrderedDict[bytes | int, int]((page, page) for page in range(count))
+
+    def __len__(self) -> int:
+        return len(self._pages)
+
+    def take(self) -> int:
+        return self._pages.popitem(last=False)[1]
+
+    def take_start_of(self, tokens: Sequence[int]) -> list[int]:
+        known = itertools.takewhile(self._pages.__contains__, _fingerprints(tokens))
+        return [self._pages.pop(each) for each in known]
+
+    def give_back(self, pages: Sequence[int], tokens: Sequence[int]) -> None:
+        """`tokens` are those that the pages hold."""
+        for page, known in reversed(list(itertools.zip_longest(pages, _fingerprints(tokens)))):
+            if known is None or known in self._pages:
+                self._pages[page] = page
+                self._pages.move_to_end(page, last=False)
+            else:
+                self._pages[known] = page
 
 
 class LayerCache:
