@@ -155,7 +155,8 @@ class BlockProduct {
   /// With few rows the time is that of fetching the weights, and a processor's own prefetching
   /// stops at the end of each page.
   void prefetch(const Register& run) {
-    constexpr int distance = 4096;
+    // The first run of a block may read its last bytes.
+    const int distance = 4096 + (panel_ * type_.bytes);
     const int bytes = panel_ * type_.bytes * format_.run / type_.block_elements;
     const Pointer here = builder_.offset(panel_start(), run * bytes);
     for (int offset = 0; offset < bytes; offset += 64)
