@@ -44,6 +44,12 @@ def test_convolutions_and_their_buffers(trains, layout):
     agrees(convolutional().to(memory_format=layout), images, images + 1, trains=trains)
 
 
+@pytest.mark.parametrize("dim", [0, 2])
+def test_weight_norm(dim):
+    layer = nn.utils.parametrizations.weight_norm(nn.Conv1d(3, 4, 5), dim=dim)
+    agrees(layer, randn(2, 3, 9), trains=True)
+
+
 @both_ways
 def test_new_sizes_compile_nothing(trains, monkeypatch):
     plans = watch_plans(monkeypatch)

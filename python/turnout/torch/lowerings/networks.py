@@ -87,6 +87,16 @@ def group_norm(
     return [tn.nn.group_norm(x, groups, weight, bias, eps), *_statistics(outs, rows, eps)]
 
 
+@lowers(aten._weight_norm_interface_backward)
+def weight_norm_backward(
+    outs: Results, change: Tensor, direction: Tensor, length: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    others = [axis for axis in range(direction.ndim) if axis != dim % direction.ndim]
+    unit = widened(direction) / norms
+    along = tn.sum(widened(change) * unit, others, keepdims=True)
+    return (change - unit * along) * (length / norms), along
+
+
 def _attend(is_causal: bool, scale: float | None, mask: Tensor | None) -> Callable[..., Tensor]:
     def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = mask) -> Tensor:
         return tn.nn.scaled_dot_product_attention(
