@@ -53,7 +53,8 @@ def test_weight_norm(dim):
 @both_ways
 def test_new_sizes_compile_nothing(trains, monkeypatch):
     plans = watch_plans(monkeypatch)
-    layer = nn.TransformerEncoderLayer(32, 4, 48, dropout=0.0, batch_first=True)
+    # With this activation the layer avoids its fused path, which older Dynamos trace at fixed sizes.
+    layer = nn.TransformerEncoderLayer(32, 4, 48, 0.0, functional.silu, batch_first=True)
     batches = [randn(batch, length, 32) for batch, length in ((2, 5), (3, 17), (7, 2))]
     for batch in batches:
         torch._dynamo.mark_dynamic(batch, [0, 1])
@@ -61,12 +62,13 @@ def test_new_sizes_compile_nothing(trains, monkeypatch):
     assert len(plans) == 1 + trains
 
 
-def test_an_integer_argument_of_either_sign_compiles_once(monkeypatch):
+def test_an_integer_argument_of_either_sign_compiles_once(monkeypatch, caplog):
     plans = watch_plans(monkeypatch)
     shifted = compiled(lambda x, n: x * n + x.shape[0] ** -0.5, dynamic=True)
     for size, n in ((4, 3), (5, -7), (9, 1000)):
         x = randn(size)
         close(shifted(x, n), x * n + size**-0.5)
+    assert "a plan of its own" not in caplog.text
     assert len(plans) == 1
 
 

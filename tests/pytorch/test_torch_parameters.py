@@ -20,9 +20,9 @@ def network():
     return nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4)).to(DEVICE).eval()
 
 
-def step(module):
+def step(module, **kind):
     module[0].weight.grad = torch.ones_like(module[0].weight)
-    torch.optim.SGD([module[0].weight], lr=0.5).step()
+    torch.optim.SGD([module[0].weight], lr=0.5, **kind).step()
 
 
 CHANGES = {
@@ -33,6 +33,9 @@ CHANGES = {
     "buffer": lambda module: module[1].running_mean.data.add_(1),
     "state": lambda module: module.load_state_dict(network().state_dict()),
     "optimizer": step,
+    "optimizer of lists": lambda module: step(module, foreach=True),
+    "fused optimizer": lambda module: step(module, fused=True),
+    "lists of data": lambda module: torch._foreach_mul_([module[0].weight.data], 2),
 }
 
 
@@ -44,7 +47,19 @@ def test_a_change_is_noticed_and_a_frequent_one_stops_the_packing(change, monkey
         close(ours(x), module(x))
         close(ours(x), module(x))
         CHANGES[change](module)
-    assert plans[:2] == [6, 6] and len(plans) == 3 and plans[2] < 6
+    if DEVICE == "cpu":
+        assert plans[:2] == [6, 6] and len(plans) == 3 and plans[2] < 6
+    else:
+        assert plans == [0]
+
+
+@pytest.mark.parametrize("change", ["through data", "optimizer of lists", "fused optimizer"])
+def test_a_change_is_noticed_where_packing_is_asked_for(change):
+    module, x = network(), randn(3, 4)
+    ours = compiled(module, {"pack_parameters": True})
+    ours(x)
+    CHANGES[change](module)
+    close(ours(x), module(x))
 
 
 def test_one_plan_packing_again_does_not_hide_the_change_from_another():
@@ -59,7 +74,7 @@ def test_modules_that_share_a_graph_keep_their_own_parameters(monkeypatch):
     plans, modules, x = watch_plans(monkeypatch), [network() for _ in range(3)], randn(3, 4)
     for module in modules * 2:
         close(compiled(module)(x), module(x))
-    assert plans == [6] * 3
+    assert plans == ([6] * 3 if DEVICE == "cpu" else [0])
 
 
 @pytest.mark.skipif(DEVICE != "cpu", reason="NumPy shares only host memory")
@@ -91,7 +106,7 @@ def test_a_plan_goes_with_its_parameters(monkeypatch):
 
     plans, run = [], _plan.Plan.run
     monkeypatch.setattr(_plan.Plan, "run", lambda self, *a: plans.append(self) or run(self, *a))
-    function = compiled(lambda weight, x: x @ weight)
+    function = compiled(lambda weight, x: x @ weight, {"pack_parameters": True})
     weight = nn.Parameter(randn(4, 4))
     function(weight, randn(3, 4))
     storage = weakref.ref(weight.untyped_storage())

@@ -2,7 +2,8 @@
 
 A version counter misses a write through `.data`. So the tensor's storage is made copy-on-write,
 with no other owner. Whoever asks for a pointer to write through then ends that state, at no cost
-and with the memory staying where it is.
+and with the memory staying where it is. On CUDA the operators on lists of tensors write without
+asking, so the version counter is checked too, and neither sees such a write through `.data`.
 """
 
 import weakref
@@ -21,6 +22,10 @@ Identity = tuple[int, ...]
 def identity(tensors: Sequence[Any]) -> Identity:
     """Where they lie. `data_ptr` would count as a write."""
     return (*map(torch._C._data_address, tensors), *map(torch.Tensor.storage_offset, tensors))
+
+
+def _versions(tensors: Sequence[Any]) -> list[int]:
+    return [0 if x.is_inference() else x._version for x in tensors]
 
 
 def _protect(x: Any) -> bool:
@@ -45,25 +50,29 @@ class Watch:
 
     def __init__(self, tensors: Sequence[Any], on_freed: Callable[[], object]) -> None:
         self.is_over = False  # another tensor may now lie where one of these did
-        self._storages: weakref.WeakSet[Any] = weakref.WeakSet()  # those not known to be written
+        # The versions of the storages that are not known to be written.
+        self._storages: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._versions = _versions(tensors)
         self._is_written = False
         self._on_freed = on_freed
         self._notices = [weakref.ref(x.untyped_storage(), self._end) for x in tensors]
-        for x in tensors:
+        for x, version in zip(tensors, self._versions, strict=True):
             _protect(x)
             _watches.setdefault(x.untyped_storage(), weakref.WeakSet()).add(self)
-            self._storages.add(x.untyped_storage())
+            self._storages[x.untyped_storage()] = version
 
     def is_intact(self, tensors: Sequence[Any]) -> bool:
         """The tensors must have the identity of those that it was made for."""
-        return not (self.is_over or self._is_written) and all(map(_is_unwritten, tensors))
+        if self.is_over or self._is_written:
+            return False
+        return all(map(_is_unwritten, tensors)) and _versions(tensors) == self._versions
 
     def still_holds(self, x: Any) -> bool:
-        return x.untyped_storage() in self._storages and _is_unwritten(x)
+        return [self._storages.get(x.untyped_storage())] == _versions([x]) and _is_unwritten(x)
 
     def note_write(self, storage: Any) -> None:
         self._is_written = True
-        self._storages.discard(storage)
+        self._storages.pop(storage, None)
 
     def _end(self, storage: object) -> None:
         self.is_over = True

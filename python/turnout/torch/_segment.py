@@ -26,8 +26,14 @@ _BYTES_WORTH_A_WARNING = 1 << 20
 
 class Settings(NamedTuple):
     fallback: bool
-    pack_parameters: bool
+    pack_parameters: bool | None
     options: Mapping[str, Any]  # for `tn.load`
+
+    def packs(self, x: Any) -> bool:
+        """Only on the CPU is every write noticed, so elsewhere the user has to ask."""
+        if not isinstance(x, torch.Tensor):
+            return False
+        return x.device.type == "cpu" if self.pack_parameters is None else self.pack_parameters
 
     def options_on(self, device: Any) -> dict[str, Any]:
         """PyTorch's own settings are the defaults."""
