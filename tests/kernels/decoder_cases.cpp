@@ -77,12 +77,15 @@ Value turned(B& b, Value x) { return b.move_axis(x, 0, 1); }
 
 Values from_blocks(B& b, DType dtype) {
   const int64_t depth = info(dtype).block_elements == 32 ? 96 : 512;
-  const Value x = b.in({b.n, depth});
   const Value held = b.weights({37, depth}, dtype);
-  return {b.apply(add, {b.matmul(x, turned(b, held)), b.in({37})}),
-          b.matmul(x, turned(b, b.in({b.m + 7, depth}, dtype))),
-          b.matmul(b.in({1, depth}), turned(b, held)),
-          b.gather(b.cast(held, f32), {b.indices({b.k}, 37)}, 0)};
+  Values results = {b.matmul(b.in({1, depth}), turned(b, held))};
+  // The other kernels are slow to compile, and tests/python/test_gguf.py has them for these types.
+  if (dtype >= q2_k) return results;
+  results.push_back(b.gather(b.cast(held, f32), {b.indices({b.k}, 37)}, 0));
+  const Value x = b.in({b.n, depth});
+  results.push_back(b.apply(add, {b.matmul(x, turned(b, held)), b.in({37})}));
+  results.push_back(b.matmul(x, turned(b, b.in({b.m + 7, depth}, dtype))));
+  return results;
 }
 
 }  // namespace
