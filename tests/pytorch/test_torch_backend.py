@@ -53,7 +53,7 @@ def test_weight_norm(dim):
 @both_ways
 def test_new_sizes_compile_nothing(trains, monkeypatch):
     plans = watch_plans(monkeypatch)
-    # With this activation the layer avoids its fused path, which older Dynamos trace at fixed sizes.
+    # This activation avoids the fused path, which older Dynamos trace only at fixed sizes.
     layer = nn.TransformerEncoderLayer(32, 4, 48, 0.0, functional.silu, batch_first=True)
     batches = [randn(batch, length, 32) for batch, length in ((2, 5), (3, 17), (7, 2))]
     for batch in batches:

@@ -13,7 +13,7 @@ Tensor attribute_table(Call& call, const std::string& name, int64_t rows, const 
 
 Tensor linear_scores(Call& call, int64_t targets) {
   const Tensor x = samples_of(call);
-  const Tensor scores = nn::linear(x, attribute_table(call, "coefficients", targets, x));
+  Tensor scores = nn::linear(x, attribute_table(call, "coefficients", targets, x));
   if (numbers_of(call, "intercepts").empty()) return scores;
   return scores + with_shape(attribute_table(call, "intercepts", 1, x), {1, targets}, "intercepts");
 }
