@@ -220,9 +220,10 @@ Registers load_elements(int buffer, DType dtype, const Register& first, int coun
   const Variables variables = {{name_of(stretch), divide_natural(within, like(first, 4 * quads))}};
   // A GPU reads only what is aligned, so a word may come in pieces.
   const int piece = type.bytes % 2 == 0 ? 2 : 1;
-  const Pointer block = builder.offset(
-      builder.buffer(buffer, piece == 2 ? u16 : u8),
-      divide_natural(first, like(first, type.block_elements)) * (type.bytes / piece));
+  const int pieces = type.bytes / piece;
+  const Pointer block =
+      builder.offset(builder.buffer(buffer, piece == 2 ? u16 : u8),
+                     divide_natural(first, like(first, type.block_elements)) * pieces);
   BlockDecoder decoder(builder, dtype, variables, [&](const Size& offset, bool is_lone) {
     const Pointer at = builder.offset(block, builder.size(floor_divide(offset, piece), variables));
     if (type.bytes % 4 == 0) return builder.load({at.address, u32});

@@ -98,7 +98,7 @@ class Fuser {
       for (const Value step : picked ? picked->steps : Values{}) {
         Node node = graph_.node(step);
         node.inputs[0] = operands[1];
-        if (node.op == Op::gather) node.inputs[1] = parameter(picked->index);
+        if (node.op == Op::gather) node.inputs[1] = parameter(node.inputs[1]);
         operands[1] = body->add(std::move(node));
       }
     }

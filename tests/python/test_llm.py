@@ -222,6 +222,7 @@ def test_chat_follows_the_template_in_a_sandbox(folder):
     ("prompts", "options", "message"),
     [
         ("", {}, "the prompt is empty"),
+        ("caf\udce9", {}, "not valid Unicode at character 3"),
         ([[300]], {}, "token 300 is not among"),
         ([[-1]], {}, "token -1 is not among"),
         ([1, 2], {}, "text or a list of tokens"),
@@ -237,6 +238,11 @@ def test_chat_follows_the_template_in_a_sandbox(folder):
 def test_bad_requests_are_refused(model, prompts, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         model.generate(prompts, **options)
+
+
+def test_a_context_beyond_the_memory_is_refused(folder):
+    with pytest.raises(ValueError, match="needs 95367 GiB, more than the device has"):
+        load(folder, context=10**11)
 
 
 def test_logits_that_are_not_finite_fail_that_request_alone(tmp_path):

@@ -57,7 +57,7 @@ Tensor mixture_of_experts(Call& call) {
     const Tensor weights = call.tensor(index, 3);
     call.require(weights.extent(0) - experts, "the layers have {} and {} experts",
                  {experts, weights.extent(0)});
-    const Tensor product = matmul(y, matrix_transpose(take(weights, chosen)));
+    Tensor product = matmul(y, matrix_transpose(take(weights, chosen)));
     const std::optional<Tensor> bias = call.optional(index + 1);
     if (!bias) return product;
     return product +

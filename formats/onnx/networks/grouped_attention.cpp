@@ -38,7 +38,7 @@ class Coding {
   Tensor encoded(const Tensor& x) const {
     if (!scale_) return x;
     const int most = (1 << (bits_ - 1)) - 1;
-    const Tensor steps = scale_for(x);
+    const Tensor steps = spread(*scale_, x);
     const Tensor codes = clip(round(where(equal(steps, 0), 0, widen(x) / steps)), -most - 1, most);
     if (bits_ == 8) return astype(codes, DType::i8);
     const Tensor pairs = unflatten(astype(codes + 8, DType::u8), 3, {-1, 2});
@@ -50,13 +50,13 @@ class Coding {
     Tensor codes = astype(cache, DType::f32);
     if (bits_ == 4)
       codes = astype(merge_axes(stack({cache & 15, cache >> 4}, 4), 3), DType::f32) - 8;
-    return astype(codes * scale_for(codes), dtype);
+    return astype(codes * spread(*scale_, codes), dtype);
   }
 
  private:
-  Tensor scale_for(const Tensor& x) const {
-    if (is_certain(scale_->size() == 1)) return reshape(*scale_, {});
-    return reshape(*scale_, {1, x.extent(1), 1, x.extent(3)});
+  static Tensor spread(const Tensor& scale, const Tensor& x) {
+    if (is_certain(scale.size() == 1)) return reshape(scale, {});
+    return reshape(scale, {1, x.extent(1), 1, x.extent(3)});
   }
 
   std::optional<Tensor> scale_;
@@ -199,8 +199,8 @@ class GroupedAttention {
 
   /// With a column for each of `keys`.
   std::optional<Tensor> bias_for(const Size& keys) {
-    const std::optional<Tensor> given = call_.optional(bias);
-    if (!given || !slides_) return given;
+    std::optional<Tensor> given = call_.optional(bias);
+    if (!given || !evicted_) return given;
     const Shape shape = {batch_, of_rank(*given, 4, "the bias").extent(1), length_, keys};
     const Tensor columns = minimum(count_to(keys) + *evicted_, astype(total_ - 1, DType::i64));
     return take_along_axis(broadcast_to(*given, {batch_, shape[1], length_, total_}),
@@ -228,7 +228,7 @@ class GroupedAttention {
 
   Tensor spelled(const Tensor& key, const Tensor& value, bool has_sink) {
     const Tensor scores = capped(call_, attention_scores(call_, heads_.query, up_to_total(key)));
-    const Size keys = scores.extent(3);
+    const Size& keys = scores.extent(3);
     ScoreMask mask(scores, kept(starts_));
     mask.allow_only(mask.keys() < kept(ends_));
     mask.limit_window(window_ > 0 ? window_ - 1 : -1, call_.flag("causal", true) ? 0 : -1);

@@ -134,6 +134,7 @@ std::function<Register()> SlabReader::rounded(const Register& words) {
 std::vector<SlabReader::Fetched> SlabReader::fetch_blocks(const Register& slab) {
   const int own = layout_.extent * layout_.depth / threads_;
   const int count = own % 32 == 0 ? 32 : 16;
+  const int vectors = count / lanes;
   const std::vector<Axis> axes = {{"piece", layout_.depth / count}, {"line", layout_.extent}};
   std::vector<Fetched> fetched;
   for (int pass = 0; pass < own / count; ++pass) {
@@ -147,8 +148,8 @@ std::vector<SlabReader::Fetched> SlabReader::fetch_blocks(const Register& slab) 
     }
     const ColumnPiece piece(builder_, c_, minimum(first_ + line, builder_.size(extent_ - 1)), step,
                             count);
-    for (int i = 0; i < count / lanes; ++i) {
-      const Register vector = at.at("piece") * (count / lanes) + i;
+    for (int i = 0; i < vectors; ++i) {
+      const Register vector = at.at("piece") * vectors + i;
       const auto decode = [this, piece, i] {
         Registers pairs;
         for (const int quad : {2 * i, (2 * i) + 1}) {

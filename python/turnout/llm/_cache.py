@@ -12,6 +12,7 @@ import turnout as tn
 
 PAGE = 32  # tokens
 TYPES = {"f32": tn.float32, "f16": tn.float16, "bf16": tn.bfloat16, "i8": tn.int8}
+WIDTHS = {tn.float32: 4, tn.float16: 2, tn.bfloat16: 2, tn.int8: 1}
 
 
 def pages_for(tokens: int) -> int:

@@ -1,6 +1,7 @@
 """What a user calls."""
 
 import hashlib
+import math
 import operator
 import os
 import re
@@ -15,7 +16,7 @@ import numpy as np
 import turnout as tn
 from turnout.llm._architectures import choose
 from turnout.llm._batch import Batch, CacheFullError, Request
-from turnout.llm._cache import TYPES, CacheLayout
+from turnout.llm._cache import TYPES, WIDTHS, CacheLayout
 from turnout.llm._folder import download, read_folder
 from turnout.llm._gguf import read_gguf
 from turnout.llm._network import CHUNK
@@ -171,7 +172,7 @@ class LanguageModel:
     ) -> Stream:
         """Answers a conversation. The chat template also gets `variables`, such as `tools`."""
         text = self._text.render(messages, variables or {})
-        tokens = self.tokenizer.encode(text, add_special_tokens=False).ids
+        tokens = self._text.encode(text, add_special_tokens=False)
         return self._start(self._tokens(tokens), [], max_tokens, options)
 
     def logits(self, prompt: Prompt) -> np.ndarray:
@@ -189,7 +190,7 @@ class LanguageModel:
 
     def _tokens(self, prompt: Prompt) -> list[int]:
         if isinstance(prompt, str):
-            prompt = self.tokenizer.encode(prompt).ids
+            prompt = self._text.encode(prompt, add_special_tokens=True)
         try:
             tokens = [operator.index(token) for token in prompt]
         except TypeError:
@@ -253,6 +254,23 @@ def _plan_name(source: Source, settings: object) -> str:
     return hashlib.sha256(repr((stamps, settings)).encode()).hexdigest()[:32] + ".plan"
 
 
+def _check_room(model: tn.Model, layout: CacheLayout) -> None:
+    """Linux would grant the memory, and end the process once that is filled."""
+    if model.device == "cpu":
+        room = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    else:
+        room = 2**40  # no GPU has as much, and one with less refuses by itself
+    needed = sum(
+        math.prod(map(int, port.shape)) * WIDTHS[port.dtype]
+        for port in model.inputs
+        if port.name.startswith(("keys", "values"))
+    )
+    if needed > room:
+        raise ValueError(
+            f"a context of {layout.tokens} needs {needed / 2**30:.0f} GiB, more than the device has"
+        )
+
+
 def load(
     model: FilePath,
     device: str = "auto",
@@ -294,5 +312,6 @@ def load(
             function, ports = read(path, mmap).network.function(layout)
             tn.compile(function, plan, **ports, **options)
         compiled = tn.load(plan, device, mmap=mmap, **running)
+    _check_room(compiled, layout)
     batch = Batch(compiled, layout, source.network.context, batch_size, deterministic)
     return LanguageModel(source, batch)

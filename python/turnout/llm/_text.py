@@ -53,6 +53,13 @@ class Text:
     def tokenizer(self) -> Any:
         return self.make_tokenizer()
 
+    def encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise ValueError(f"the text is not valid Unicode at character {error.start}") from None
+        return list(self.tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+
     def render(self, messages: Sequence[Message], variables: Mapping[str, Any]) -> str:
         """A template comes with a downloaded file, so it runs in Jinja's sandbox."""
         if self.template is None:
