@@ -1,4 +1,6 @@
 // The functions that give a tensor with some of its elements replaced.
+#include "ops/arrays/assignment.h"
+
 #include <algorithm>
 
 #include "ops/arrays/indexing.h"
@@ -73,6 +75,19 @@ const Tensor* selecting_mask(const Tensor& x, const std::vector<Index>& indices,
   return is_certain(suits) ? mask : nullptr;
 }
 
+/// The position of the one tensor of integers among `indices`, if the others take whole axes.
+std::optional<int64_t> only_picked_axis(const std::vector<Index>& indices) {
+  std::optional<int64_t> axis;
+  for (int64_t i = 0; i < std::ssize(indices); ++i) {
+    const auto* slice = std::get_if<Slice>(&indices[i]);
+    if (slice && !slice->start && !slice->stop && is_certain(slice->step == 1)) continue;
+    const auto* places = std::get_if<Tensor>(&indices[i]);
+    if (axis || !places || places->dtype() == DType::boolean) return std::nullopt;
+    axis = i;
+  }
+  return axis;
+}
+
 }  // namespace
 
 Tensor scatter_at(const Tensor& x, const Tensor& updates, const Tensors& indices, int64_t axis,
@@ -86,6 +101,11 @@ Tensor scatter_unique(const Tensor& x, const Tensor& updates, const Tensors& ind
 }
 
 Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& value) {
+  return assign(x, indices, value, false);
+}
+
+Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& value,
+              bool is_unique) {
   Tensor update = astype(value, x.dtype());
   if (const Tensor* mask = selecting_mask(x, indices, value))
     return where(insert_axes(*mask, mask->ndim(), x.ndim() - mask->ndim()), update, x);
@@ -110,12 +130,15 @@ Tensor assign(const Tensor& x, const std::vector<Index>& indices, const Tensor& 
     }
     if (const auto* number = std::get_if<int64_t>(&index)) index = Tensor(*number);
   }
+  // Updates that may meet are made in order. Whole rows can at least be written side by side.
+  if (const std::optional<int64_t> axis = only_picked_axis(indices); axis && !unique)
+    return scattered(x, update, {std::get<Tensor>(indices[*axis])}, *axis, {}, is_unique);
   // Indexing the coordinates of the elements tells where each update goes.
   const lazy::IndicesInRange in_range(is_checked);
   Tensors coordinates;
   for (int64_t axis = 0; axis < x.ndim(); ++axis)
     coordinates.push_back(broadcast_like(positions(x, axis), x)[general]);
-  return scattered(x, update, coordinates, 0, {}, unique);
+  return scattered(x, update, coordinates, 0, {}, unique || is_unique);
 }
 
 Tensor scatter(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& source) {

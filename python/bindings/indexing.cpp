@@ -1,3 +1,4 @@
+#include "ops/arrays/assignment.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -62,9 +63,9 @@ Tensor get_item(const Tensor& x, nb::handle key) {
   return with_indices(key, [&](const std::vector<Index>& indices) { return x[indices]; });
 }
 
-Tensor assigned(const Tensor& x, nb::handle key, const Tensor& value) {
-  return with_indices(key,
-                      [&](const std::vector<Index>& indices) { return assign(x, indices, value); });
+Tensor assigned(const Tensor& x, nb::handle key, const Tensor& value, bool unique) {
+  return with_indices(
+      key, [&](const std::vector<Index>& indices) { return assign(x, indices, value, unique); });
 }
 
 bool is_temporary(nb::handle object) {
@@ -84,7 +85,7 @@ void set_item(nb::handle self, nb::handle key, const Tensor& value) {
   }
   if (!nb::isinstance<Tensor>(self)) throw nb::type_error("expected a tensor");
   Tensor& x = *nb::inst_ptr<Tensor>(self);
-  x = assigned(x, key, value);
+  x = assigned(x, key, value, false);
 }
 
 }  // namespace
@@ -92,7 +93,8 @@ void set_item(nb::handle self, nb::handle key, const Tensor& value) {
 void bind_indexing(nb::module_& module, nb::class_<Tensor>& tensor) {
   tensor.def("__getitem__", &get_item, "key"_a.none());
   tensor.def("__setitem__", &set_item, "key"_a.none(), "value"_a);
-  module.def("assign", &assigned, "x"_a, "key"_a.none(), "value"_a);
+  module.def("assign", &assigned, "x"_a, "key"_a.none(), "value"_a, nb::kw_only(),
+             "unique"_a = false);
   module.def(
       "take",
       [](const Tensor& x, const Tensor& indices, std::optional<int64_t> axis) {

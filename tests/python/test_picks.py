@@ -100,3 +100,16 @@ def test_attention_over_pages(tmp_path, device, kind):
             assert peak(model) < 30 * 32 * page * heads * width
     with pytest.raises(tn.Error, match="index 40 is out of range for size 40"):
         model.run({"query": query} | given | {"table": np.full((30, 32), pages)})
+
+
+@pytest.mark.parametrize("unique", [False, True])
+def test_whole_rows_are_assigned(device, unique):
+    x, rows = normal(3, 50, 8), np.array([[4, -1, 9], [0, 7, 20 if unique else 4]])
+    new, expected = normal(2, 3, 8), x.copy()
+    expected[:, rows] = new
+    on_device = tn.asarray(x, device=device)
+    np.testing.assert_array_equal(
+        tn.assign(on_device, np.s_[:, rows], new, unique=unique), expected
+    )
+    with pytest.raises(tn.Error, match="index 50 is out of range for size 50"):
+        tn.eval(tn.assign(on_device, np.s_[:, np.array([1, 50])], 0.0, unique=unique))

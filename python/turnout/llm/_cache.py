@@ -105,7 +105,9 @@ class LayerCache:
         return tn.astype(codes, tn.float32) * self._extend(f"{name}_scales", scales)
 
     def _extend(self, name: str, new: tn.Tensor) -> tn.Tensor:
-        pool = tn.assign(self.state[name], (slice(None), self.slots), tn.swapaxes(new, 0, 1))
+        pool = tn.assign(
+            self.state[name], (slice(None), self.slots), tn.swapaxes(new, 0, 1), unique=True
+        )
         self.state[name] = pool
         heads, _, width = pool.shape
         own = tn.reshape(pool, (heads, -1, PAGE, width))[:, self.pages]

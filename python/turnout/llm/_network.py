@@ -64,7 +64,8 @@ class Network:
             "pages": (tn.int64, ("sequences", "pages")),
             "wanted": (tn.int64, ("wanted",)),
         }
-        dims = dict.fromkeys(("sequences", "count", "wanted"), (1, CHUNK))
+        # With upper bounds, their product would call for 64-bit indices on a GPU.
+        dims = dict.fromkeys(("sequences", "count", "wanted"), (1, 2**63 - 1))
 
         def step(*given: tn.Tensor) -> dict[str, tn.Tensor]:
             tokens, starts, pages, wanted, *rest = given
