@@ -79,8 +79,8 @@ class Network:
         return step, {
             "inputs": inputs | caches,
             "dims": dims | {"pages": (1, layout.pages)},
-            # Most runs make one token.
-            "typical": {"sequences": 1, "count": 8, "wanted": 1, "pages": min(layout.pages, 16)},
+            # Kernels that suit prompts must win, since they have a way for single tokens too.
+            "typical": {"sequences": 1, "count": 32, "wanted": 1, "pages": min(layout.pages, 16)},
             "state": {name: f"next_{name}" for name in caches},
         }
 
