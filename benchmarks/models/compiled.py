@@ -42,7 +42,7 @@ torch._dynamo.config.fail_on_recompile_limit_hit = True
 def options_for(device: str) -> dict[str, Any]:
     """An operator that would fall back fails the contest."""
     own: dict[str, Any] = {} if device.startswith("cuda") else {"device": device}
-    return {"fallback": False, "pack_parameters": True, **own}
+    return {"fallback": False, **own}
 
 
 def step_of(module: Any, inputs: list[Any], trains: bool, precision: str) -> Call:

@@ -62,14 +62,15 @@ def test_new_sizes_compile_nothing(trains, monkeypatch):
     assert len(plans) == 1 + trains
 
 
-def test_an_integer_argument_of_either_sign_compiles_once(monkeypatch, caplog):
+def test_an_integer_argument_of_either_sign_compiles_once(monkeypatch):
     plans = watch_plans(monkeypatch)
     shifted = compiled(lambda x, n: x * n + x.shape[0] ** -0.5, dynamic=True)
+    shifted(randn(4), 3)
+    plans.clear()
     for size, n in ((4, 3), (5, -7), (9, 1000)):
         x = randn(size)
         close(shifted(x, n), x * n + size**-0.5)
-    assert "a plan of its own" not in caplog.text
-    assert len(plans) == 1
+    assert not plans
 
 
 def test_a_size_that_cannot_stay_open_gets_a_plan_for_each_value(caplog):

@@ -53,15 +53,6 @@ def test_a_change_is_noticed_and_a_frequent_one_stops_the_packing(change, monkey
         assert plans == [0]
 
 
-@pytest.mark.parametrize("change", ["through data", "optimizer of lists", "fused optimizer"])
-def test_a_change_is_noticed_where_packing_is_asked_for(change):
-    module, x = network(), randn(3, 4)
-    ours = compiled(module, {"pack_parameters": True})
-    ours(x)
-    CHANGES[change](module)
-    close(ours(x), module(x))
-
-
 def test_one_plan_packing_again_does_not_hide_the_change_from_another():
     module, x = network(), randn(3, 4)
     first, second = compiled(lambda x: module(x) + 1), compiled(lambda x: module(x) + 2)
@@ -98,15 +89,16 @@ def test_packing_can_be_turned_off_and_leaves_the_memory_where_it_was(monkeypatc
     for packs in (True, False):
         torch._dynamo.reset()
         close(compiled(module, {"pack_parameters": packs})(x), module(x))
-    assert plans == [6, 0] and module[0].weight.data_ptr() == address
+    assert plans == [6 * (DEVICE == "cpu"), 0] and module[0].weight.data_ptr() == address
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="only CPU tensors are packed")
 def test_a_plan_goes_with_its_parameters(monkeypatch):
     from turnout.torch import _plan
 
     plans, run = [], _plan.Plan.run
     monkeypatch.setattr(_plan.Plan, "run", lambda self, *a: plans.append(self) or run(self, *a))
-    function = compiled(lambda weight, x: x @ weight, {"pack_parameters": True})
+    function = compiled(lambda weight, x: x @ weight)
     weight = nn.Parameter(randn(4, 4))
     function(weight, randn(3, 4))
     storage = weakref.ref(weight.untyped_storage())

@@ -14,7 +14,7 @@ from turnout import _core
 from turnout.torch import _attention, _fallbacks, _saved
 from turnout.torch._partition import Partition
 from turnout.torch._segment import Settings
-from turnout.torch._translation import base_of, example
+from turnout.torch._translation import base_of
 from turnout.torch.decompositions import decompositions
 
 Compiled = Callable[..., Any]
@@ -39,7 +39,7 @@ def backend(
     `options` are those of `tn.load`, where `device` says what computes on CPU tensors, and:
 
         fallback: False makes it an error that an operator would run in PyTorch
-        pack_parameters: whether inference keeps a packed copy of them; by default, of CPU tensors
+        pack_parameters: False has inference read CPU parameters in place, with no copy of them
     """
     if mode not in _MODES:
         raise ValueError(f"turnout: there is no mode '{mode}'; choose from {', '.join(_MODES)}")
@@ -58,8 +58,8 @@ def backend(
 
 
 def _settings(options: dict[str, Any]) -> Settings:
-    fallback, packs = options.pop("fallback", True), options.pop("pack_parameters", None)
-    if not isinstance(fallback, bool) or not isinstance(packs, bool | None):
+    fallback, packs = options.pop("fallback", True), options.pop("pack_parameters", True)
+    if not isinstance(fallback, bool) or not isinstance(packs, bool):
         raise TypeError("turnout: the options fallback and pack_parameters are True or False")
     for name in options.keys() & {"dims", "examples", "mmap", "state"}:
         raise TypeError(f"turnout: the option {name} applies to a model file")
@@ -86,11 +86,10 @@ def _compile_training(settings: Settings, module: GraphModule, inputs: Any) -> C
 
 def _compile_inference(settings: Settings, module: GraphModule, inputs: Any) -> Compiled:
     context = TracingContext.try_get()
-    if not (context and context.fw_metadata):
+    if not (settings.pack_parameters and context and context.fw_metadata):
         return _compile(settings, module)
     placeholders = module.graph.find_nodes(op="placeholder")
     writes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
     # These are the parameters and the buffers.
     fixed = {placeholders[i] for i in context.fw_metadata.static_input_indices}
-    fixed = {node for node in fixed if settings.packs(example(node))}
     return _compile(settings, module, fixed - {base_of(node.args[0]) for node in writes})

@@ -2,8 +2,8 @@
 
 A version counter misses a write through `.data`. So the tensor's storage is made copy-on-write,
 with no other owner. Whoever asks for a pointer to write through then ends that state, at no cost
-and with the memory staying where it is. On CUDA the operators on lists of tensors write without
-asking, so the version counter is checked too, and neither sees such a write through `.data`.
+and with the memory staying where it is. That holds only on the CPU: on CUDA, fused optimizers and
+replayed graphs write without asking, and without raising the version.
 """
 
 import weakref
@@ -42,7 +42,7 @@ def _protect(x: Any) -> bool:
 
 def can_watch(x: Any) -> bool:
     """A storage that cannot be resized may be shared with NumPy, which writes without asking."""
-    return bool(x.numel() > 0 and x.untyped_storage().resizable()) and _protect(x)
+    return bool(x.is_cpu and x.numel() > 0 and x.untyped_storage().resizable()) and _protect(x)
 
 
 class Watch:

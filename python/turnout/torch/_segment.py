@@ -26,14 +26,8 @@ _BYTES_WORTH_A_WARNING = 1 << 20
 
 class Settings(NamedTuple):
     fallback: bool
-    pack_parameters: bool | None
+    pack_parameters: bool
     options: Mapping[str, Any]  # for `tn.load`
-
-    def packs(self, x: Any) -> bool:
-        """Only on the CPU is every write noticed, so elsewhere the user has to ask."""
-        if not isinstance(x, torch.Tensor):
-            return False
-        return x.device.type == "cpu" if self.pack_parameters is None else self.pack_parameters
 
     def options_on(self, device: Any) -> dict[str, Any]:
         """PyTorch's own settings are the defaults."""
@@ -113,7 +107,7 @@ class Segment:
         """
         choices = self._choices
         key = _key(choices, sizes, [tensors[i] for i in choices.packed])
-        packed = choices.packed
+        packed = [i for i in choices.packed if tensors[i].is_cpu]
         # Plans for other parameters serve other modules, unless their parameters are gone.
         outdated = [k for k, entry in choices.entries.items() if k == key or entry.watch.is_over]
         for entry in map(choices.entries.pop, outdated):
