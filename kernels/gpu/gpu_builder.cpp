@@ -19,8 +19,10 @@ Shape index_ranges(const Request& request) {
     return element_count(type.shape) * (is_pair(type.dtype) ? 2 : 1);
   };
   for (const Port& output : body.output_ports()) ranges.push_back(parts_of(output.type));
+  const Node* product = find_contraction(body);
   for (const Node* member : members_of(body)) {
     const Node& node = *member;
+    if (product && member == &body.node(product->inputs[1])) continue;  // its layout tells
     if (node.op == Op::reduce) {
       Size& row = ranges.emplace_back(1);
       for (const int64_t axis : node.axes()) row *= body.type(node.inputs[0]).shape[axis];

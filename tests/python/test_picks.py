@@ -44,6 +44,9 @@ def test_products_with_experts(tmp_path, device, kind):
         assert np.linalg.norm(error) < (1e-2 if precision else 2e-6) * np.linalg.norm(expected)
         if rows == 1:
             assert peak(model) < values.reshape(shape)[chosen].nbytes / 4
+    # All that is picked may have more elements than 32-bit indices reach.
+    many = {"x": normal(50_000, 3, 0, DEPTH), "chosen": np.zeros((50_000, 3), np.int32)}
+    assert model.run(many)["output"].shape == (50_000, 3, 0, ROWS // 2)
     with pytest.raises(tn.Error, match=r"index 7 is out of range for size 2"):
         model.run({"x": x, "chosen": np.full_like(chosen, 7)})
 
