@@ -205,10 +205,29 @@ def test_promotion():
     close(compiled(function)(*arguments), function(*arguments), 1e-3)
 
 
+@pytest.mark.skipif(DEVICE != "cpu", reason="PyTorch multiplies integers only on the CPU")
+def test_factors_of_a_product_of_integers_are_truncated():
+    def function(x):
+        return torch.addmv(x[0], x, x[1], beta=1.5, alpha=2.7)
+
+    x = torch.arange(9).view(3, 3)
+    close(compiled(function)(x), function(x))
+
+
 def test_values_that_are_not_finite():
     def function(x):
         pooled = functional.max_pool1d(x[None], 2, 1, 1, return_indices=True)
-        return x.relu(), x.sign(), x**0.5, x.clamp(-1, 1), x.fmod(2), x.fmax(-x.flip(0)), *pooled
+        return (
+            x.relu(),
+            x.sign(),
+            x**0.5,
+            x.clamp(-1, 1),
+            x.fmod(2),
+            x.fmax(-x.flip(0)),
+            x // 2,
+            x // 0,
+            *pooled,
+        )
 
     x = torch.tensor([-torch.inf, -3.5, torch.nan, 0.0, 2.5, torch.inf], device=DEVICE)
     close(compiled(function)(x), function(x))

@@ -147,7 +147,10 @@ class Translator:
     def _lower_on_storage(self, node: Node, out: Result, *arguments: Any) -> Tensor:
         view, base = example(node.args[0]), base_of(node.args[0])
         is_known = base.op == "call_function" and _tensors.is_dense(example(base))
-        expect(is_known, "it addresses the storage of an input")
+        expect(
+            is_known and _sizes.hint(example(base).storage_offset()) == 0,
+            "it addresses the storage of an input",
+        )
         expect(view.dtype == example(base).dtype, "it addresses storage of another type")
         stored = tn.permute_dims(self.value(base), _tensors.order_of(example(base)))
         start = self._size(view.storage_offset())

@@ -1,5 +1,6 @@
 """Arithmetic, comparisons and activations, under PyTorch's rules of promotion."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -68,6 +69,12 @@ def sign(x: Tensor) -> Tensor:
     return x if x.dtype == tn.bool else cast(x > 0, x.dtype) - cast(x < 0, x.dtype)
 
 
+def floored_quotient(x: Any, y: Any) -> Tensor:
+    """PyTorch gives NaN for an infinite dividend, unless the divisor is 0."""
+    quotient = tn.floor_divide(x, y)
+    return tn.where(tn.isinf(x) & (y != 0), math.nan, quotient) if is_float(quotient) else quotient
+
+
 def truncated_quotient(x: Any, y: Any) -> Tensor:
     if tn.isdtype(tn.result_type(x, y), "integral"):
         return tn.floor_divide(x - truncated_remainder(x, y), y)
@@ -97,7 +104,7 @@ def clamp(x: Tensor, low: Any, high: Any) -> Tensor:
 _SAME_NAME = """
     acos acosh asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_or
     bitwise_right_shift bitwise_xor ceil copysign cos cosh digamma erf erfc erfinv exp exp2 expm1
-    floor floor_divide hypot lgamma log log10 log1p log2 logical_and logical_not logical_or
+    floor hypot lgamma log log10 log1p log2 logical_and logical_not logical_or
     logical_xor maximum minimum nextafter reciprocal remainder rsqrt sin sinh sqrt tan tanh trunc
 """
 _ARITHMETIC: dict[Any, Callable[..., Tensor]] = {
@@ -106,6 +113,7 @@ _ARITHMETIC: dict[Any, Callable[..., Tensor]] = {
     aten.__rshift__: tn.bitwise_right_shift,
     aten.bitwise_not: tn.bitwise_invert,
     aten.clamp: clamp,
+    aten.floor_divide: floored_quotient,
     aten.fmax: lambda x, y: tn.where(tn.isnan(y) | (x > y), x, y),
     aten.fmin: lambda x, y: tn.where(tn.isnan(y) | (x < y), x, y),
     aten.fmod: truncated_remainder,
@@ -169,7 +177,7 @@ def subtract(out: Result, x: Any, y: Any, alpha: Number = 1) -> Tensor:
 def divide(out: Result, x: Any, y: Any, *, rounding_mode: str | None = None) -> Tensor:
     quotients: dict[str | None, Callable[[Any, Any], Tensor]] = {
         None: tn.divide,
-        "floor": tn.floor_divide,
+        "floor": floored_quotient,
         "trunc": truncated_quotient,
     }
     return quotients[rounding_mode](*promoted(out.dtype, x, y))

@@ -31,6 +31,8 @@ def product(out: Result, x: Tensor, y: Tensor) -> Tensor:
 def add_product(
     out: Result, bias: Tensor, x: Tensor, y: Tensor, *, beta: Number = 1, alpha: Number = 1
 ) -> Tensor:
+    if tn.isdtype(out.dtype, "integral"):
+        alpha, beta = int(alpha), int(beta)
     total = tn.matmul(x, y) if alpha == 1 else tn.matmul(x, y) * alpha
     if beta == 0:
         return total  # even where the bias has a NaN
