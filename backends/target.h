@@ -59,6 +59,8 @@ struct Rates {
 
   /// Of 64-bit types, as a share of `operations_per_second`.
   double wide_share = 0.5;
+  /// The same for half types on the matrix units.
+  double matrix_share = 1;
 
   /// Where they have samples, these replace `bytes_per_second` and `link_bytes_per_second`.
   Curve memory, upload, download;
@@ -95,6 +97,8 @@ std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
 constexpr const char* warpgroup_feature = "warpgroup_matrices";
 /// The feature that stands for groups of threads that reach one another's shared memory.
 constexpr const char* cluster_feature = "clusters";
+/// The feature that stands for atomic sums of f32 and of 64-bit integers.
+constexpr const char* atomics_feature = "atomics";
 /// The feature of a Vulkan driver that is known to fuse a multiply-add, and to divide f64 as IEEE
 /// 754 says. Vulkan promises neither.
 constexpr const char* fused_feature = "fused_multiply_add";

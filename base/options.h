@@ -31,7 +31,7 @@ struct Options {
   std::optional<double> max_ulps;
   /// Folders of further contract files, which may bring kernels of their own.
   std::vector<std::filesystem::path> contracts;
-  /// First times the leading routes and tile shapes, for this and all later compilations.
+  /// First times the leading routes and their schedules, for this and all later compilations.
   bool tune = false;
   /// Leaves out the vendor libraries, so that CUDA needs its driver alone.
   bool driver_only = false;
@@ -47,6 +47,8 @@ struct Options {
   /// Maps the model's files instead of reading them. They must then not be written to or truncated
   /// while the model lives.
   bool mmap = false;
+  /// About how long `tune` may take for each device.
+  int tune_seconds = 60;
 
   /// What `precision` or `max_ulps` allows. Throws if they make no sense.
   double error_bound() const;
@@ -86,7 +88,9 @@ constexpr std::tuple all_options{
     Option{&Options::compute, "compute", "--compute f16|bf16",
            "Does an f32 model's matrix work in this type", lazy_work},
     Option{&Options::tune, "tune", "--tune",
-           "First time the leading routes and tile shapes, and keep the best", lazy_work},
+           "First time the leading routes and schedules, and keep the best", lazy_work},
+    Option{&Options::tune_seconds, "tune_seconds", "--tune-seconds N",
+           "About how long tuning may take (default: 60)"},
     Option{&Options::driver_only, "driver_only", "--driver-only",
            "No vendor libraries: CUDA then needs its driver alone", lazy_work},
     Option{&Options::state, "state", "",

@@ -69,7 +69,8 @@ struct Contract {
 
   Size operations;
   Size bytes;
-  double efficiency = 1;  // the share of the device's arithmetic rate that the kernel reaches
+  bool on_matrix_units = false;
+  double efficiency = 1;  // the share of that unit's rate that the kernel reaches
   double launches = 1;
 
   double error_ulps = 0;

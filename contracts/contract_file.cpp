@@ -48,6 +48,10 @@ constexpr auto fact_names = std::to_array<std::string_view>({"input_bytes",
                                                              "has_matrix_units",
                                                              "has_bf16_matrices",
                                                              "has_whole_vectors",
+                                                             "window_places",
+                                                             "added_updates",
+                                                             "has_atomics",
+                                                             "has_byte_matrices",
                                                              "is_plain_attention",
                                                              "has_byte_products",
                                                              "attention_operations"});
@@ -219,7 +223,9 @@ void read_types(const Field& types, Contract& contract) {
 }
 
 void read_cost(const Field& cost, Contract& contract) {
-  cost.allow_keys({"operations", "bytes", "efficiency", "launches"});
+  cost.allow_keys({"operations", "bytes", "efficiency", "launches", "unit"});
+  constexpr auto units = std::to_array<std::string_view>({"vector", "matrix"});
+  contract.on_matrix_units = cost["unit"] && cost["unit"].one_of(units) == 1;
   contract.operations = cost["operations"].formula();
   contract.bytes = cost["bytes"].formula();
   contract.efficiency = cost["efficiency"].number();

@@ -203,7 +203,7 @@ void Lane::provide(const Frame& frame) {
   }
 }
 
-std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& symbols,
+std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& symbols, int rounds,
                                        std::span<const DeviceArray> inputs) {
   const auto outputs = run(route, symbols, inputs, {}, true);  // the steps write to them
   std::vector<StepTime> times;
@@ -224,7 +224,6 @@ std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& s
     }
   }
   // In the plan's order, so that each step finds its inputs, and the caches, as in a real run.
-  constexpr int rounds = 15;
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t i = 0; i < times.size(); ++i) {
       const Stopwatch clock;

@@ -22,7 +22,7 @@ class Lane final : private RunContext {
   std::vector<DeviceArray> run(const Route& route, const SymbolValues& symbols,
                                std::span<const DeviceArray> inputs, const RunOptions& options,
                                bool waits);
-  std::vector<StepTime> time_steps(const Route& route, const SymbolValues& symbols,
+  std::vector<StepTime> time_steps(const Route& route, const SymbolValues& symbols, int rounds,
                                    std::span<const DeviceArray> inputs);
 
  private:

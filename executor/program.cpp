@@ -130,6 +130,10 @@ void Program::warm_up(std::span<const DeviceArray> inputs) const {
   do {
     run(inputs, {.draws = Draws{}});
   } while (loaded_.routes.size() > 1 && picker_.pick(situation_of(inputs)).is_trial);
+  // A GPU's driver is given a recording when that runs for the second time.
+  if (std::ranges::any_of(devices(),
+                          [](const auto& one) { return one && one->info().backend != Backend::cpu; }))
+    run(inputs, {.draws = Draws{}});
 }
 
 const Route& Program::route_for(std::span<const Array> inputs) const {
@@ -137,12 +141,16 @@ const Route& Program::route_for(std::span<const Array> inputs) const {
 }
 
 std::vector<StepTime> Program::time_steps(std::span<const Array> inputs) const {
-  const Route& route = route_for(inputs);
+  return time_steps(on_host(inputs), 15);
+}
+
+std::vector<StepTime> Program::time_steps(std::span<const DeviceArray> inputs, int rounds) const {
+  const Route& route = loaded_.routes[picker_.pick(situation_of(inputs)).route];
   idle_.for_each([](IdleLanes& idle) {
     const std::scoped_lock lock(idle.mutex);
     idle.lanes.clear();  // under a memory limit there may be no room for another
   });
-  return Lane(loaded_).time_steps(route, situation_of(on_host(inputs)).symbols, on_host(inputs));
+  return Lane(loaded_).time_steps(route, situation_of(inputs).symbols, rounds, inputs);
 }
 
 }  // namespace turnout

@@ -61,6 +61,8 @@ class Program {
   const Route& route_for(std::span<const Array> inputs) const;
   /// Runs once, then times each step that has work to do by itself.
   std::vector<StepTime> time_steps(std::span<const Array> inputs) const;
+  /// The same, with the least of so many `rounds`.
+  std::vector<StepTime> time_steps(std::span<const DeviceArray> inputs, int rounds) const;
 
   Recorder& recorder() const { return loaded_.recorder; }
 

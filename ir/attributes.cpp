@@ -30,6 +30,7 @@ Attributes make_defaults(Op op) {
     case Op::pool: return op::Pool{};
     case Op::softmax: return op::Softmax{};
     case Op::layer_norm: return op::LayerNorm{};
+    case Op::sort: return op::Sort{};
     case Op::fft: return op::Fourier{};
     case Op::if_else: return op::If{};
     case Op::while_loop: return op::While{};

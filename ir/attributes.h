@@ -47,12 +47,13 @@ struct Window { Extents axes; Shape window, strides, dilations; TURNOUT_FIELDS(a
 struct Pad { Shape before, after; Array value; TURNOUT_FIELDS(before, after, value) };
 struct Concat { int64_t axis; TURNOUT_FIELDS(axis) };
 struct Reduce { Op combine; Extents axes; TURNOUT_FIELDS(combine, axes) };
-struct Matmul { std::optional<double> max_ulps; TURNOUT_FIELDS(max_ulps) };
+struct Matmul { std::optional<double> max_ulps; std::optional<int64_t> sum_bits; TURNOUT_FIELDS(max_ulps, sum_bits) };
 struct Scan { Op combine; int64_t axis; TURNOUT_FIELDS(combine, axis) };
 struct Conv { Sliding sliding; TURNOUT_FIELDS(sliding) };
 struct Pool { Op combine; Shape window; Sliding sliding; TURNOUT_FIELDS(combine, window, sliding) };
 struct Softmax { Extents axes; TURNOUT_FIELDS(axes) };
 struct LayerNorm { Extents axes; double epsilon; TURNOUT_FIELDS(axes, epsilon) };
+struct Sort { std::optional<int64_t> ordered_bits; TURNOUT_FIELDS(ordered_bits) };
 struct Fourier { bool inverse; TURNOUT_FIELDS(inverse) };
 struct If { Subgraph else_, then; TURNOUT_FIELDS(else_, then) };
 struct While { Subgraph body, condition; std::optional<Size> count; TURNOUT_FIELDS(body, condition, count) };
@@ -94,7 +95,7 @@ struct Matrix {
 using Any =
     std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad, Concat,
                  Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If, While, For,
-                 Fused, Contiguize, Copy, Indexing, Attention, Matrix, Derivative, Custom>;
+                 Fused, Contiguize, Copy, Indexing, Attention, Matrix, Derivative, Custom, Sort>;
 
 }  // namespace op
 

@@ -46,6 +46,8 @@ class Inference {
                "{} blocks can only be cast, or be the right operand of a matmul", in(i).dtype);
         continue;
       }
+      if (is_float8(in(i).dtype) && node_.op == Op::matmul && node_.as<op::Matmul>().sum_bits == 32)
+        continue;
       const std::string_view kind = unmet(op, in(i).dtype);
       expect(kind.empty(), "expected a {} operand, found {}", kind, in(i).dtype);
     }
@@ -342,6 +344,10 @@ class Inference {
   DType product_type() const {
     if ((in(0).dtype == DType::i16 || in(0).dtype == DType::u8) && in(1).dtype == DType::i8)
       return DType::i32;
+    if (node_.op == Op::matmul && node_.as<op::Matmul>().sum_bits == 32) {
+      if (in(0).dtype == DType::i8 && in(1).dtype == DType::i8) return DType::i32;
+      if (is_float8(in(0).dtype) && is_float8(in(1).dtype)) return DType::f32;
+    }
     const bool is_narrower = is_quantized(in(1).dtype)
                                  ? compute_type(in(0).dtype) == DType::f32
                                  : in(0).dtype == DType::f32 && is_half(in(1).dtype);

@@ -16,7 +16,8 @@ struct Planning {
   std::string device;  // where it runs; of an input, where it is already
   std::string kernel;  // the name of a contract
   std::optional<Size> nanoseconds;
-  std::optional<int64_t> tile;      // as tuned
+  /// That of its generated kernels, or before they are generated, the one that was tuned.
+  std::optional<std::string> schedule;
   std::optional<int64_t> in_place;  // the operand in whose buffer it works
   /// The other kernels of its device, those of other devices, and users' kernels for a composite
   /// that it is a part of.
@@ -24,7 +25,7 @@ struct Planning {
   /// In a stored plan, which of its constants this stands for, and the fields of its `Panels`.
   std::optional<Extents> stored;
   std::optional<std::string> origins;  // in a dump, the user's nodes that it computes
-  TURNOUT_FIELDS(device, kernel, nanoseconds, tile, in_place, rejected, elsewhere, passed_over,
+  TURNOUT_FIELDS(device, kernel, nanoseconds, schedule, in_place, rejected, elsewhere, passed_over,
                  stored, origins)
 };
 

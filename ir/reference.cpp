@@ -273,7 +273,16 @@ class NodeEvaluator {
   }
 
   Tensor matmul() const {
-    const Tensor& y = *operands_[1];
+    if (!is_float8(x().dtype) || is_float8(dtype())) return matmul(x(), *operands_[1]);
+    const auto widened = [](Tensor operand) {
+      Array scratch(DType::f32, {});
+      for (Cell& cell : operand.cells) cell = reference::convert(cell, operand.dtype, scratch);
+      return operand;
+    };
+    return matmul(widened(x()), widened(*operands_[1]));
+  }
+
+  Tensor matmul(const Tensor& first, const Tensor& y) const {
     const int64_t depth = x().extents.back();
     Tensor result(dtype(), extents_);
     if (result.cells.empty()) return result;
@@ -284,7 +293,7 @@ class NodeEvaluator {
       Extents right(left.end() - std::ssize(y.extents), left.end());
       for (int64_t k = 0; k < depth; ++k) {
         left.back() = right[right.size() - 2] = k;
-        add_multiples(sums, x()[left], &y.cells[y.position(right)], extents_.back());
+        add_multiples(sums, first[left], &y.cells[y.position(right)], extents_.back());
       }
     });
     return result;

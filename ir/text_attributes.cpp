@@ -118,6 +118,7 @@ TextAttributes write_attributes(const Node& node) {
 
 void read_attributes(TextAttributes given, Node& node) {
   node.attributes = Attributes::defaults_of(node.op);
+  given.erase("tile");  // where version 1 has a schedule, it is a position in a list that is gone
   std::vector<std::string> known;
   for_each_field(node.attributes, [&](std::string_view name, auto&) { known.emplace_back(name); });
   for_each_field(node.planning(), [&](std::string_view name, auto&) {

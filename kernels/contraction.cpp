@@ -39,6 +39,8 @@ ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
     batches = element_count(without_last(result, 2));
     rows = result[result.size() - 2];
   }
+  epilogue_cost = typical_value(scalar_operations(body)) /
+                  std::max<int64_t>(typical_value(element_count(result)), 1);
 }
 
 Contraction::Contraction(const Request& request)
@@ -89,8 +91,8 @@ Contraction::Contraction(const Request& request)
   if (right_layout.panel == 0) {
     right_address =
         right_layout.offset + dot(followed_by(right_index, {step, column}), right_layout.strides);
-  } else if (right_layout.panel == 1 && node.op == Op::matmul) {
-    right_address = (column * batches + batch) * depth + step;
+  } else if (right_layout.panel == 1) {
+    right_address = ((column * batches + batch) * taps + tap) * depth + step;
   }
 
   epilogue.substitute([&](const Symbol& symbol) {

@@ -8,10 +8,17 @@ namespace turnout::kernels {
 /// groups are the batches, its output pixels the rows, and the places in its window the taps.
 struct ContractionSizes {
   Size batches = 1, rows, columns, taps = 1, depth;
+  int64_t epilogue_cost = 0;  // in operations for each result
 
   ContractionSizes() = default;
   ContractionSizes(const Graph& body, const Node& node);
   Size operations() const { return 2 * batches * rows * columns * taps * depth; }
+  ContractionSizes typical() const {
+    ContractionSizes sizes = *this;
+    for (Size* size : {&sizes.batches, &sizes.rows, &sizes.columns, &sizes.taps, &sizes.depth})
+      *size = typical_value(*size);
+    return sizes;
+  }
 };
 
 /// result[batch, row, column] = epilogue(sum over tap and step of left * right), with the addresses

@@ -30,6 +30,19 @@ bool can_merge(const Formula& formula, const Axis& outer, const Axis& inner) {
   return possible;
 }
 
+void split_axis(Formula& formula, std::size_t position, int64_t step) {
+  const Axis whole = formula.axes[position];
+  const Size steps = floor_divide(whole.extent, step);
+  const Size outer = index_variable(fmt::format("outer{}", position), steps);
+  const Size inner = index_variable(fmt::format("inner{}", position), step);
+  formula.substitute([&](const Symbol& symbol) {
+    return symbol.name == whole.variable ? outer * step + inner : Size(symbol);
+  });
+  formula.axes[position] = {name_of(inner), step, whole.reduced};
+  formula.axes.insert(formula.axes.begin() + static_cast<std::ptrdiff_t>(position),
+                      {name_of(outer), steps, whole.reduced});
+}
+
 }  // namespace
 
 Element Element::loaded(int buffer, DType dtype, const Size& address) {
@@ -73,15 +86,26 @@ void Formula::split_axes(int64_t longest) {
       fail(ErrorCode::unsupported, "an axis of {} is longer than this driver counts rightly",
            whole.extent);
     }
-    const Size outer = index_variable(fmt::format("outer{}", i), steps);
-    const Size inner = index_variable(fmt::format("inner{}", i), step);
-    substitute([&](const Symbol& symbol) {
-      return symbol.name == whole.variable ? outer * step + inner : Size(symbol);
-    });
-    axes[i] = {name_of(inner), step, whole.reduced};
-    axes.insert(axes.begin() + static_cast<std::ptrdiff_t>(i),
-                {name_of(outer), steps, whole.reduced});
+    split_axis(*this, i, step);
   }
+}
+
+std::optional<std::pair<Axis, Axis>> Formula::split_at_quotient(const Axis& axis) {
+  int64_t step = 0;
+  for_each_size(*this, [&](const Size& size) {
+    for (const Size::Term& term : size.terms()) {
+      for (const auto& atom : term.factors) {
+        if (atom->kind == Size::Atom::Kind::floor_divide && name_of(atom->left) == axis.variable &&
+            atom->right.is_constant() && axis.extent.divisible_by(atom->right.value()))
+          step = atom->right.value();
+      }
+    }
+  });
+  if (step == 0 || axis.extent == step) return std::nullopt;
+  const std::size_t position =
+      std::ranges::find(axes, axis.variable, &Axis::variable) - axes.begin();
+  split_axis(*this, position, step);
+  return std::pair(axes[position], axes[position + 1]);
 }
 
 void Formula::merge_axes(int64_t longest) {
@@ -125,7 +149,14 @@ bool Formula::varies(const Term& term, const std::string& variable) const {
   for (std::vector<const Term*> pending = {&term}; !pending.empty();) {
     const Term& next = *pending.back();
     pending.pop_back();
-    const auto changes = [&](const Size& size) { return varies(size, variable); };
+    if (next.kind == Term::Kind::product) return true;  // no size says which element it is
+    const auto changes = [&](const Size& size) {
+      for (const auto& [name, position] : positions) {
+        if (size.depends_on(name) && seen.insert(position).second)
+          pending.push_back(&terms[position]);
+      }
+      return size.depends_on(variable);
+    };
     if (changes(next.size) || std::ranges::any_of(next.guards, changes)) return true;
     for (const int operand : next.operands) {
       if (seen.insert(operand).second) pending.push_back(&terms[operand]);

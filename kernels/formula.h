@@ -69,6 +69,9 @@ struct Formula {
   void merge_axes(int64_t longest = Interval::unbounded);
   /// Makes two of each axis that may exceed `longest`. Throws where no power of two divides it.
   void split_axes(int64_t longest);
+  /// If some access divides the variable of `axis` by a factor of its extent, makes two axes of it,
+  /// and returns them.
+  std::optional<std::pair<Axis, Axis>> split_at_quotient(const Axis& axis);
 
   std::vector<Axis> axes_of(bool reduced) const;
   bool is_reduced(const Size& size) const;

@@ -123,7 +123,10 @@ std::unique_ptr<llvm::TargetMachine> make_machine(const Target& target) {
     processor = known_gpu(*found, triple, capability);
     // LLVM writes the oldest PTX that knows the GPU, which for these has no `shfl.sync`.
     if (capability < 70) features = "+ptx60";
-    if (target.architecture.ends_with('a')) processor += 'a';
+    if (target.architecture.ends_with('a')) {
+      processor += 'a';
+      features = "+ptx84";  // the first whose wgmma takes u8 by i8
+    }
   }
   return std::unique_ptr<llvm::TargetMachine>(
       found->createTargetMachine(triple, processor, features, options, llvm::Reloc::PIC_));

@@ -140,6 +140,8 @@ Routine schedule_formulas(const Request& request, const LoopSchedule& schedule) 
     if (is_new) {
       schedule(open.formula, made);
       routine.features.merge(made.features);
+      for (const std::string& text : made.schedules) routine.note_schedule(text);
+      std::ranges::copy(made.candidates, std::back_inserter(routine.candidates));
       // The parts of a concat have only those of the whole body.
       for (auto& [zero, message, shown] : made.requirements) {
         for (Size& size : shown) size = open.closed(size);

@@ -42,6 +42,9 @@ constexpr auto entries = std::to_array<Entry>({
     {"gpu_fft", gpu_fft, true, find_lone<Op::fft>},
     {"cufft", cufft, true, find_lone<Op::fft>},
     {"gpu_loops", gpu_loops, true, nullptr},
+    {"gpu_atomic_scatter", gpu_atomic_scatter, true, nullptr},
+    {"gpu_byte_contraction", gpu_byte_contraction, true, find_contraction},
+    {"gpu_windows", gpu_windows, true, nullptr},
     {"gpu_contraction", gpu_contraction, true, find_contraction},
     {"gpu_columns", gpu_columns, true, find_contraction},
     {"gpu_matrix_contraction", gpu_matrix_contraction, true, find_contraction},
@@ -69,7 +72,9 @@ Routine generate(std::string_view entry, const Request& request) {
   if (found->on_gpu == (request.target.backend == Backend::cpu) || !suits) {
     fail(ErrorCode::invalid_file, "the generator '{}' is for another backend or operation", entry);
   }
-  return found->generate(request);
+  Routine routine = found->generate(request);
+  if (routine.schedules.empty()) routine.schedules.emplace_back(entry);
+  return routine;
 }
 
 void add_by_size(Routine& routine, const Size& count, int64_t most,
@@ -92,11 +97,33 @@ void add_by_size(Routine& routine, const Size& count, int64_t most,
   routine.launches.at(first_of_many).is_alternative = true;
 }
 
-int tile_shapes(std::string_view entry) {
-  if (entry == "cpu_contraction" || entry == "cpu_dot_contraction") return cpu_tile_shapes;
-  if (entry == "gpu_matrix_contraction" || entry == "gpu_matrix_columns") return matrix_tile_shapes;
-  if (entry.starts_with("cublaslt") || entry == "cudnn_conv") return library_algorithms;
-  return entry == "gpu_contraction" ? gpu_tile_shapes : 1;
+void Routine::note_schedule(std::string text) {
+  if (std::ranges::count(schedules, text) == 0) schedules.push_back(std::move(text));
+}
+
+int64_t window_places(const Graph& body) {
+  constexpr int64_t most = 1024;
+  const auto count = [&](Op op) { return std::ranges::count(body.nodes(), op, &Node::op); };
+  if (count(Op::window) == 0 || count(Op::reduce) != 1) return 0;
+  const Node& node = *std::ranges::find(body.nodes(), Op::reduce, &Node::op);
+  Size places = 1;
+  for (const int64_t axis : node.axes()) places *= body.type(node.inputs[0]).shape[axis];
+  const bool stores_only_results = std::ranges::all_of(body.output_ports(), [&](const Port& port) {
+    return element_count(port.type.shape) == element_count(node.type().shape);
+  });
+  const DType dtype = compute_type(node.type().dtype);
+  return stores_only_results &&
+                 (dtype == DType::f32 || dtype == DType::f64 || dtype == DType::i32) &&
+                 places.is_constant() && places.value() > 1 && places.value() <= most
+             ? places.value()
+             : 0;
+}
+
+int64_t added_updates(const Graph& body) {
+  const Node& root = body.node(body.outputs().front().value);
+  if (root.op != Op::scatter || root.combine() != Op::add || root.as<op::Indexing>().unique)
+    return 0;
+  return typical_value(element_count(body.type(root.inputs[2]).shape));
 }
 
 const Node* find_attention(const Graph& body) {

@@ -32,12 +32,13 @@ struct Request {
   const Target& target;
   /// Asks for GPU kernels that read their arguments from a table, as abi.h describes.
   bool batched = false;
-  /// Which of the generator's tile shapes; 0 leaves it the choice.
-  int tile = 0;
+  /// The text of a schedule to take where it is a candidate, in place of the best estimate.
+  std::string schedule;
   /// Asks a GPU without `wide_index` for 64-bit addresses, with all counting still in 32 bits.
   bool has_far_addresses = false;
   /// Asks a loop nest to take its sizes as arguments, so that many groups share its kernel.
   bool passes_sizes = false;
+  bool lists_candidates = false;
 };
 
 /// A buffer of the routine, or where `buffer` is `none` the integer `value`. An input begins
@@ -79,18 +80,20 @@ struct Routine {
   std::vector<IndexCheck> checks;
   std::vector<Requirement> requirements;
   std::set<std::string> features;  // that the device must have
+  /// As text: those that its launches have, and if asked for, all valid ones in the order of their
+  /// estimates.
+  std::vector<std::string> schedules, candidates;
+
+  void note_schedule(std::string text);
 };
 
-/// Fills the empty `routine` with the launches of `few` for runs in which `count` is at most
+/// Adds to `routine` the launches of `few` for runs in which `count` is at most
 /// `most`, and those of `many` for the others. Each is only called if it may be needed.
 void add_by_size(Routine& routine, const Size& count, int64_t most,
                  const std::function<void()>& few, const std::function<void()>& many);
 
 /// Runs the generator that a contract names as its `entry`.
 Routine generate(std::string_view entry, const Request& request);
-
-/// How many values of `Request::tile` that generator takes.
-int tile_shapes(std::string_view entry);
 
 /// The width of the panels in which kernels for `target` read a right operand of this type.
 int64_t panel_width(const Target& target, const TensorType& right);
@@ -108,6 +111,13 @@ const Node* find_attention(const Graph& body);
 /// Whether that is a forward pass of fixed lengths, with no option but a causal mask and shared
 /// heads, on operands that a library can read where they lie.
 bool is_plain_attention(const Graph& body);
+
+/// The elements that `body` reduces for each result, if it has one reduction, over a small window
+/// of fixed size. Else 0.
+int64_t window_places(const Graph& body);
+
+/// At typical sizes, the indices of a scatter in `body` that adds updates which may meet. Else 0.
+int64_t added_updates(const Graph& body);
 
 /// The opaque operation that is all of `body`, or null.
 const Node* find_opaque(const Graph& body);

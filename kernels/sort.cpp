@@ -11,6 +11,10 @@ Sorting::Sorting(const Request& request) {
   dtype = type.dtype;
   rows = element_count(std::span(type.shape).first(type.shape.size() - 1));
   length = type.shape.back();
+  unordered_bytes =
+      dtype == DType::u64 && find_opaque(request.body)->as<op::Sort>().ordered_bits == 32
+          ? 4
+          : byte_width(dtype);
   if (dtype != DType::u32 && dtype != DType::u64)
     fail(ErrorCode::invalid_file, "kernels sort u32 and u64, not {}", dtype);
 }

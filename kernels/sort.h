@@ -22,6 +22,7 @@ struct Sorting {
 
   DType dtype;
   Size rows, length;
+  int unordered_bytes;  // of a key. The lower ones ascend along each row already
 };
 
 /// What is left of two neighbouring runs once some keys of their merge are out. These are positions

@@ -4,6 +4,7 @@
 
 #include "base/required.h"
 #include "ir/attention.h"
+#include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "passes/attention.h"
 #include "passes/fourier.h"
@@ -65,16 +66,31 @@ Value pool(GraphBuilder& b, const Node& node) {
   return reduce_windows(b, node, combine, windows(b, node, node.as<op::Pool>().window, combine));
 }
 
-/// With one channel a group there is no matrix to tile, and vectors do better across the channels.
-std::optional<Value> depthwise_conv(GraphBuilder& b, const Node& node) {
+/// Narrow groups leave no matrix to tile, and vectors do better across the channels.
+Value direct_conv(GraphBuilder& b, const Node& node) {
   const Shape weights = b.shape(node.inputs[1]);
-  if (!is_depthwise(weights)) return std::nullopt;
   const DType dtype = node.type().dtype;
-  const Value taps = b.move_axis(b.squeeze(node.inputs[1], {-2, -1}), 0, -1);
-  const Value elements = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
-  const Value products = b.apply(Op::multiply, {b.cast(elements, dtype), b.cast(taps, dtype)});
-  const Value sums = reduce_windows(b, node, Op::add, products);
-  return b.reshape(sums, node.type().shape);  // the input may spell its channels as a symbol
+  const Size& groups = weights.front();
+  const Size& inputs = weights.end()[-2];
+  const Size channels = groups * weights.back();
+  const auto ending_in = [&](Value x, std::size_t replaced, const Shape& last) {
+    Shape shape = b.shape(x);
+    shape.resize(shape.size() - replaced);
+    shape.insert(shape.end(), last.begin(), last.end());
+    return shape;
+  };
+  // Both end in the window, an input of the group, and the channel of the result.
+  Value taps = b.move_axis(node.inputs[1], 0, -2);
+  taps = b.reshape(taps, ending_in(taps, 2, {channels}));
+  if (!is_constant(b.graph(), node.inputs[1])) taps = b.add(Op::contiguize, {taps});
+  Value x = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
+  x = b.move_axis(b.reshape(x, ending_in(x, 1, {groups, inputs, 1})), -2, -3);
+  x = b.broadcast_to(x, ending_in(x, 1, {weights.back()}));
+  x = b.reshape(x, ending_in(x, 2, {channels}));
+  const Value products = b.apply(Op::multiply, {b.cast(x, dtype), b.cast(taps, dtype)});
+  const int64_t rank = node.type().rank();
+  // The input may spell its channels as a symbol.
+  return b.reshape(b.reduce(Op::add, products, axis_range(rank - 1, rank - 1)), node.type().shape);
 }
 
 /// Four real products. Three would do, at the price of cancellation. An operand that was cast from
@@ -135,7 +151,9 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::solve: return spell_solve(b, node);
     case Op::determinant: return spell_determinant(b, node);
     case Op::pool: return pool(b, node);
-    case Op::conv: return depthwise_conv(b, node);
+    case Op::conv:
+      if (!is_depthwise(b.shape(node.inputs[1]))) return std::nullopt;
+      return direct_conv(b, node);
     case Op::matmul:
       if (!is_complex(dtype)) return std::nullopt;
       return complex_matmul(b, node.inputs[0], node.inputs[1]);
@@ -173,6 +191,11 @@ Graph decompose(const Graph& graph) {
   });
 }
 
-Graph decompose_fully(const Graph& graph) { return rewrite(graph, spelled); }
+Graph decompose_fully(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int position) {
+    return node.op == Op::conv ? std::optional(Values{direct_conv(builder, node)})
+                               : spelled(builder, node, position);
+  });
+}
 
 }  // namespace turnout

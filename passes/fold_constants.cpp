@@ -84,6 +84,9 @@ Graph fold_constants(const Graph& graph) {
   const auto rule = [&](GraphBuilder& builder, const Node& node,
                         int position) -> std::optional<Values> {
     Graph& result = builder.graph();
+    // A number that meets a half type keeps its digits, which a constant of that type would lose.
+    if (defers_rounding(node) && provably_at_most(element_count(node.type().shape), modest))
+      return std::nullopt;
     // Shapes are folded whatever else has been.
     const int64_t most = std::max(allowance.most(position), small_constant);
     if (std::optional<Node> folded =

@@ -56,10 +56,12 @@ bool widens(const Graph& graph, const Node& node) {
 }
 
 /// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
-/// Halves and bytes are widened in the same way.
+/// Halves, bytes and flags are widened in the same way.
 bool is_free_to_repeat(const Graph& graph, const Node& node) {
+  if (defers_rounding(node) && element_count(node.type().shape) == 1) return true;  // to stay exact
   if (node.op == Op::cast)
-    return is_quantized(graph.type(node.inputs[0]).dtype) || widens(graph, node);
+    return is_quantized(graph.type(node.inputs[0]).dtype) || widens(graph, node) ||
+           (graph.type(node.inputs[0]).dtype == DType::boolean && is_integer(node.type().dtype));
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
 }
 
@@ -421,13 +423,18 @@ class Grouper {
     } else if (is_scalar(node.op) || node.op == Op::contiguize || node.op == Op::reduce) {
       // A widened bias is read as it is at each element, and must not keep a product out.
       if (use.detour == 0 && !is_free_to_repeat(graph_, node)) note_row(node, use);
-    } else if (is_lookup(graph_, node)) {
+    } else if (node.op == Op::gather && graph_.type(node.inputs[1]).shape == node.type().shape) {
+      // Each element has indices of its own.
       add_use(node.inputs[0], detour(use, true));
-      return add_use(node.inputs[1], use);
+      for (const Value index : std::span(node.inputs).subspan(1)) add_use(index, use);
+      return;
     } else if (node.op == Op::scatter && use_counts_[node.inputs[0].node] == 1) {
       // Each update is read once, and cannot depend on what it overwrites.
+      const bool reads_indices_once =
+          node.as<op::Indexing>().unique &&
+          graph_.type(node.inputs[2]).shape == graph_.type(node.inputs[1]).shape;
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
-        add_use(node.inputs[i], detour(use, i != 1));
+        add_use(node.inputs[i], detour(use, i == 0 || (i > 1 && !reads_indices_once)));
       return;
     } else if (node.op == Op::pad || node.op == Op::concat) {
       // Each element of the result computes every operand, whichever it then takes.

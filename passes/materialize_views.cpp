@@ -76,8 +76,9 @@ std::set<Value> find_views_read_across(const Graph& graph) {
     if (node.op != Op::gather && node.op != Op::conv) continue;
     const Value x = node.inputs[0];
     const auto& [dtype, shape] = graph.type(x);
-    if (!is_view(graph.node(x).op) || !is_real(dtype) || typical_value(shape.back()) < least_width)
-      continue;
+    const bool fills_vectors = typical_value(shape.back()) >= least_width ||
+                               (is_half(dtype) && shape.back().divisible_by(8));
+    if (!is_view(graph.node(x).op) || !is_real(dtype) || !fills_vectors) continue;
     const std::optional<StridedView> view = strided_view(graph, x);
     if (!view || view->strides.back() == 1 || elements(x) > elements(view->base)) continue;
     double places = 1;

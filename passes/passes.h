@@ -30,12 +30,16 @@ Graph expand_weights(const Graph& graph);
 Graph fold_constants(const Graph& graph);
 Graph eliminate_common_subexpressions(const Graph& graph);
 Graph eliminate_dead_code(Graph graph);
+/// Makes one number of a constant operand that holds the same throughout.
+Graph shrink_uniform_constants(const Graph& graph);
 /// Finds layer norm, softmax and GELU where an exporter spelled them in primitives.
 Graph recognise_composites(const Graph& graph);
 /// Finds attention in the same way.
 Graph recognise_attention(const Graph& graph);
 /// The same for a graph whose products are about to take a half type.
 Graph recognise_attention_for_halves(const Graph& graph);
+/// Turns an attention's constant mask into a window, where it hides all but a band.
+Graph recognise_bands(const Graph& graph);
 /// Keeps in f32 the sums of half types that would pass through memory: those of a scatter, and a
 /// statistic such as a variance until it is applied.
 Graph widen_sums(const Graph& graph);
@@ -48,7 +52,7 @@ Graph spell_group_norms(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);
-/// The same, with every depthwise convolution too.
+/// The same, with every convolution in groups too.
 Graph decompose_fully(const Graph& graph);
 /// Reduces or scans a few long rows in stages, so that the first has work for every thread.
 Graph split_reductions(const Graph& graph);

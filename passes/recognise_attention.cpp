@@ -14,6 +14,7 @@ using enum Op;
 /// The parts of softmax(query @ turned key * scale + bias) @ value.
 struct Spelling {
   Value product;  // of the queries and the keys
+  Shape logits;
   std::optional<Value> bias;
   double scale = 1;
   bool zeroes_nans = false;  // among the weights
@@ -27,6 +28,7 @@ class Reader {
   /// Anything between the two products must have no other user.
   std::optional<Spelling> read(Value weights) const {
     Spelling found;
+    weights = before_reshape(weights);
     if (is_private(weights, select)) {
       const Values& in = inputs(weights);
       if (number(in[1]) != 0 || !is_private(in[0], logical_not) ||
@@ -38,7 +40,9 @@ class Reader {
     if (!is_private(weights, softmax, found.zeroes_nans ? 3 : 1) ||
         graph_.node(weights).axes() != Extents{graph_.type(weights).rank() - 1})
       return std::nullopt;
-    const Value logits = inputs(weights)[0];
+    found.logits = graph_.type(weights).shape;
+    const Value logits = before_reshape(inputs(weights)[0]);
+    if (graph_.type(logits).shape != found.logits) return scaled_product(logits, found);
     if (!is_private(logits, add)) return scaled_product(logits, found);
     for (const int which : {0, 1}) {
       found.bias = inputs(logits)[1 - which];
@@ -52,6 +56,16 @@ class Reader {
 
   bool is_private(Value value, Op op, int uses = 1) const {
     return graph_.node(value).op == op && (uses_.empty() || uses_[value.node] == uses);
+  }
+
+  /// Products often take samples and heads as one axis, and the softmax as two.
+  Value before_reshape(Value x) const {
+    if (!is_private(x, reshape)) return x;
+    const Shape& to = graph_.type(x).shape;
+    const Shape& from = graph_.type(inputs(x)[0]).shape;
+    const bool keeps_matrices = to.size() > 2 && from.size() > 2 && to.size() <= 4 &&
+                                std::equal(to.end() - 2, to.end(), from.end() - 2);
+    return keeps_matrices ? inputs(x)[0] : x;
   }
 
   double number(Value value) const {
@@ -73,6 +87,7 @@ class Reader {
       if (!is_private(x, cast) || !is_half(graph_.type(inputs(x)[0]).dtype)) return std::nullopt;
       x = inputs(x)[0];
     }
+    x = before_reshape(x);
     found.product = x;
     if (!is_private(x, matmul) || !std::isnormal(static_cast<float>(found.scale)))
       return std::nullopt;
@@ -86,7 +101,8 @@ class Reader {
 bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
   const TensorType& logits = scoring.type();
   const auto is_head = [&](Value operand) {
-    return graph.type(operand).dtype == logits.dtype && graph.type(operand).rank() == logits.rank();
+    return graph.type(operand).dtype == logits.dtype &&
+           graph.type(operand).rank() == logits.rank() && mixing.type().rank() == logits.rank();
   };
   const auto is_width = [](const Size& size) {
     return size.is_constant() && size != 0 && size.value() <= Attention::widest_tile;
@@ -110,7 +126,8 @@ bool is_better_apart(const Node& mixing, const Node& scoring) {
 Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
              const Shape& result) {
   const auto by_head = [&](Value x) {
-    Shape shape = b.shape(x);
+    Shape shape = spelling.logits;
+    std::ranges::copy(std::span<const Size>(b.graph().type(x).shape).last(2), shape.end() - 2);
     shape.insert(shape.begin(), 4 - shape.size(), 1);
     return b.reshape(x, shape);
   };
@@ -143,7 +160,7 @@ Graph recognise(const Graph& graph, bool is_to_be_rounded) {
                    const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
                    if (!moved) return std::nullopt;
                    const Node& scoring = b.graph().node(moved->product);
-                   if (!suits_tiles(b.graph(), node, scoring) ||
+                   if (moved->logits.size() > 4 || !suits_tiles(b.graph(), node, scoring) ||
                        (!is_to_be_rounded && is_better_apart(node, scoring)))
                      return std::nullopt;
                    Values operands = scoring.inputs;

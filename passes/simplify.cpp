@@ -119,6 +119,7 @@ class Simplifier {
     if (op_of(x) == node.op && (node.op == Op::reshape || node.op == Op::broadcast)) {
       return make(node.op, {source(x)}, result);
     }
+    if (node.op == Op::reshape) return unflattens_pixels(x, result);
     if (node.op != Op::permute) return {};
     const Extents& axes = node.axes();
     if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).axes(), axes));
@@ -127,6 +128,17 @@ class Simplifier {
     std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
     if (std::ranges::is_sorted(moved)) return make(Op::reshape, {x}, result);
     return undoes_permute(x, axes);
+  }
+
+  /// A sequence that becomes an image again takes its transpose along, so that the channels stay
+  /// last.
+  Match unflattens_pixels(Value x, const Shape& result) {
+    if (op_of(x) != Op::permute || at(x).axes() != Extents{0, 2, 1} || result.size() != 4 ||
+        result[0] != shape(x)[0] || result[1] != shape(x)[1] || result[2] == 1 || result[3] == 1)
+      return {};
+    const Value image =
+        make(Op::reshape, {source(x)}, {result[0], result[2], result[3], result[1]});
+    return permute(image, {0, 3, 1, 2});
   }
 
   /// Two transposes cancel around a reshape too, as where an image's pixels become a sequence.

@@ -61,7 +61,8 @@ Value order_of_narrow(GraphBuilder& b, Value keys) {
                      {length}});
   const Value tagged = b.apply(bitwise_or, {b.apply(shift_left, b.cast(keys, DType::u64), 32),
                                             b.cast(b.iota(length), DType::u64)});
-  return b.cast(b.cast(b.add(sort, {tagged}), DType::u32), DType::i64);
+  return b.cast(b.cast(b.add(sort, {tagged}, op::Sort{.ordered_bits = 32}), DType::u32),
+                DType::i64);
 }
 
 }  // namespace

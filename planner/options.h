@@ -17,6 +17,8 @@ struct CompileOptions : Options {
   std::filesystem::path cache_folder;
   /// Keeps the routed graphs in the plan.
   bool outlines = false;
+  /// Has a draft list the schedules that its kernels could have.
+  bool lists_schedules = false;
 };
 
 /// With the contracts that `options` names, and the user's cache.

@@ -77,6 +77,7 @@ class CudaDevice : public Device {
            card_.capability, oldest_capability);
     }
     target_ = cuda_target(card_.capability, attribute(multiprocessors));
+    if (interface_version() < 12040) target_.features.erase(warpgroup_feature);  // for its PTX
     for (const char* library : cuda_libraries) {
       if (has_library_file(library, card_)) target_.features.emplace(library);
     }

@@ -27,7 +27,9 @@ Target cuda_target(int capability, int multiprocessors) {
   Target target =
       gpu_target(Backend::cuda, fmt::format("sm_{}", capability), multiprocessors, 2e-6);
   target.limits.max_groups = (int64_t{1} << 31) - 1;
+  target.rates.matrix_share = 14;
   target.features.insert({"shuffles", "large_groups"});
+  if (capability >= 60) target.features.insert(atomics_feature);
   if (capability >= 90) target.features.insert({"early_launch", cluster_feature});
   if (capability == 90) target.features.insert(warpgroup_feature);
   if (capability >= 80)

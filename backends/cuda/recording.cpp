@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <list>
+#include <utility>
 
 #include "backends/cuda/cusolver.h"
 #include "backends/cuda/launches.h"
@@ -38,7 +39,9 @@ class GraphRecording : public Recording {
     std::shared_ptr<Memory> workspace;
     if (launches_.workspace_bytes() > 0)
       workspace_.point_to(*(workspace = borrow(launches_.workspace_bytes())));
-    const Graph* graph = is_short() ? nullptr : graph_for_now();
+    // Capturing costs several launches, which sizes that come only once would never repay.
+    const bool is_first = !std::exchange(has_run_, true);
+    const Graph* graph = is_first || is_short() ? nullptr : graph_for_now();
     if (!graph) return launches_.launch(stream, workspace_);
     check(driver().launch_graph(graph->executable, stream), "launch a graph");
   }
@@ -135,6 +138,7 @@ class GraphRecording : public Recording {
   Places places_;
   std::list<Graph> graphs_;  // the most recently used first
   std::list<Places> missed_;
+  bool has_run_ = false;
 };
 
 bool stands_alone(const Command& command) { return command.function == "cusolver"; }

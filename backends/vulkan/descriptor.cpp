@@ -4,6 +4,7 @@ namespace turnout {
 
 Target vulkan_target(int multiprocessors) {
   Target target = gpu_target(Backend::vulkan, "spirv-1.5", multiprocessors, 5e-6);
+  target.rates.matrix_share = 6;
   target.features.insert({"i8", "i16", "f16", "f64"});
   return target;
 }

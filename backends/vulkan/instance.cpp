@@ -138,6 +138,19 @@ int64_t own_memory_of(VkPhysicalDevice device) {
   return static_cast<int64_t>(most);
 }
 
+bool adds_floats_atomically(VkPhysicalDevice device) {
+  if (std::ranges::none_of(extensions_of(device), [](const VkExtensionProperties& extension) {
+        return extension.extensionName ==
+               std::string_view(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
+      }))
+    return false;
+  VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{
+      VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
+  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &atomics};
+  api().vkGetPhysicalDeviceFeatures2(device, &features);
+  return atomics.shaderBufferFloat32AtomicAdd && atomics.shaderSharedFloat32AtomicAdd;
+}
+
 std::optional<Adapter> examine(VkPhysicalDevice device) {
   VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2};
   api().vkGetPhysicalDeviceProperties2(device, &all);
@@ -184,6 +197,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
       std::min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]);
   offer("medium_groups", threads >= 256 && limits.maxComputeSharedMemorySize >= (32 << 10));
   offer("large_groups", threads >= 1024 && target.has("medium_groups"));
+  offer(atomics_feature, v12.shaderBufferInt64Atomics && v12.shaderSharedInt64Atomics &&
+                             adds_floats_atomically(device));
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   const auto tied = widths_to_round_with_halves(floats, v10.features.shaderFloat64 != VK_FALSE);

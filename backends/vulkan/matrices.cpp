@@ -79,7 +79,7 @@ void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionPrope
 
   constexpr uint32_t f16 = 0;
   constexpr uint32_t bf16 = 1000141000;
-  if (!matrices.has_matrices || !v12.vulkanMemoryModel) return;
+  if (!matrices.has_matrices || !v12.vulkanMemoryModel || !v12.vulkanMemoryModelDeviceScope) return;
   std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, adapter.subgroups.size);
   // The kernels for the usual shape count on more shared memory than Vulkan promises.
   if (adapter.max_shared_bytes < (48 << 10)) std::erase(shapes, MatrixShape{});

@@ -113,8 +113,17 @@ class VulkanDevice : public Device {
     v10.features.shaderInt64 = VK_TRUE;
     v10.features.shaderInt16 = target_.has("i16");
     v10.features.shaderFloat64 = target_.has("f64");
+    const bool has_atomics = target_.has(atomics_feature);
+    v12.shaderBufferInt64Atomics = v12.shaderSharedInt64Atomics = has_atomics;
+    v12.vulkanMemoryModelDeviceScope = v12.vulkanMemoryModel;
+    VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{
+        .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT,
+        .shaderBufferFloat32AtomicAdd = VK_TRUE,
+        .shaderSharedFloat32AtomicAdd = VK_TRUE};
+    if (has_atomics) v12.pNext = &atomics;
     const MatrixFeatures matrices(target_, &v10);
     std::vector<const char*> extensions = matrices.extensions();
+    if (has_atomics) extensions.push_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
     const Subgroups& subgroups = connection_.adapter.subgroups;
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,

@@ -15,6 +15,7 @@
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/scalar.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
@@ -29,22 +30,27 @@ constexpr int short_tile = 2;  // rows of the tile that takes what is left over
 
 /// None of these changes the order of a sum, so results do not depend on which one is used.
 struct TileShape {
+  static constexpr std::string_view algorithm = "tiles";
+
   int64_t most_block_rows;
   int most_tile_rows;
   bool turned;  // whether the threads share out the smaller operand
+  TURNOUT_FIELDS(most_block_rows, most_tile_rows, turned)
 };
 
-constexpr std::array<TileShape, cpu_tile_shapes> tile_choices = {
-    {{192, 8, false}, {192, 8, true}, {48, 8, false}, {384, 8, false}, {192, 4, false}}};
+std::vector<TileShape> tile_shapes() {
+  return {{192, 8, false}, {192, 8, true}, {48, 8, false}, {384, 8, false}, {192, 4, false}};
+}
 
 class CpuContraction {
  public:
   /// Without a `dot`, it multiplies in the type of the sums.
-  CpuContraction(const Request& request, const DotProduct* dot, int left_buffer = 0)
+  CpuContraction(const Request& request, const DotProduct* dot, TileShape shape,
+                 int left_buffer = 0)
       : c_(Contraction(request).with_taps_joined(request)),
         dot_(dot),
         target_(request.target),
-        shape_(tile_choices.at(request.tile)),
+        shape_(shape),
         builder_(request.target),
         sum_type_(compute_type(c_.dtype)),
         lanes_(builder_.native_lanes(sum_type_)),
@@ -438,16 +444,16 @@ bool gains_by_padding(const Request& request, int together) {
 }
 
 void add_tiles(const Request& request, const DotProduct* dot, Routine& routine) {
+  const TileShape shape = choose(request, routine, tile_shapes());
   if (!gains_by_padding(request, dot ? dot->steps() : 1))
-    return CpuContraction(request, dot).add_to(routine);
+    return CpuContraction(request, dot, shape).add_to(routine);
   const Graph body = pad_image(request, routine);
   const Shape& image = body.type(body.inputs()[0]).shape;
   const Request padded{
       .body = body,
       .layouts = {{dense_strides(image), 0, element_count(image)}, request.layouts[1]},
-      .target = request.target,
-      .tile = request.tile};
-  CpuContraction(padded, dot, Argument::scratch).add_to(routine);
+      .target = request.target};
+  CpuContraction(padded, dot, shape, Argument::scratch).add_to(routine);
 }
 
 }  // namespace

@@ -12,7 +12,6 @@ Routine cpu_loops(const Request& request);
 Routine cpu_contraction(const Request& request);
 /// The same, with an instruction that takes several steps of the depth.
 Routine cpu_dot_contraction(const Request& request);
-constexpr int cpu_tile_shapes = 5;
 /// A convolution of one or two axes, whose groups are narrower than a vector.
 Routine cpu_narrow_groups(const Request& request);
 

@@ -91,12 +91,17 @@ class GpuBuilder : public Builder {
   /// The address of an element, as the backend's own instructions take it.
   virtual Register address_in(const SharedArray& array, const Register& position) = 0;
   virtual void barrier() = 0;
+  /// Any target can add i32 so. Other types need `atomics_feature`.
+  virtual void add_atomically(const Pointer& pointer, const Register& value) = 0;
+  virtual void add_atomically(const SharedArray& array, const Register& position,
+                              const Register& value) = 0;
 
   /// Whether the three functions below may be used.
   virtual bool copies_in_background() const { return false; }
   /// Starts to copy 16 bytes into shared memory, or zeros where `valid` fails.
   virtual void start_copy(const SharedArray& /*array*/, const Register& /*position*/,
-                          const Pointer& /*source*/, const std::optional<Register>& /*valid*/) {}
+                          const Pointer& /*source*/, const std::optional<Register>& /*valid*/,
+                          bool /*is_read_again*/) {}
   /// Makes one batch of the copies that this thread has started since the last.
   virtual void close_copies() {}
   /// Waits until at most `batches` of this thread's are unfinished.

@@ -1,18 +1,22 @@
 // The schedules that CUDA and Vulkan share, so that a software Vulkan driver tests both.
 #pragma once
 
-#include "kernels/contraction.h"
+#include "kernels/gpu/contraction/matrix_tiles.h"
 
 namespace turnout::kernels {
 
 /// A group without a contraction: elementwise work, data movement and row programs.
 Routine gpu_loops(const Request& request);
+/// A group that reduces small windows, as pooling and a direct convolution do.
+Routine gpu_windows(const Request& request);
+/// A scatter that adds, in any order.
+Routine gpu_atomic_scatter(const Request& request);
 /// A matmul or convolution tiled through shared memory, with its epilogue.
 Routine gpu_contraction(const Request& request);
-constexpr int gpu_tile_shapes = 6;
 /// The same for a half type, on the matrix units.
 Routine gpu_matrix_contraction(const Request& request);
-constexpr int matrix_tile_shapes = 8;
+/// The same for 8-bit integers and floats.
+Routine gpu_byte_contraction(const Request& request);
 
 /// A matmul whose right operand has its columns together: column by column for a few rows, and
 /// else in tiles. The second has the matrix units multiply those.
@@ -32,9 +36,7 @@ Routine gpu_sort(const Request& request);
 Routine gpu_fft(const Request& request);
 Routine cufft(const Request& request);
 
-/// A library call, then a generated kernel for any epilogue. For the first three, a tile shape is
-/// the rank of an algorithm among those that the library suggests.
-constexpr int library_algorithms = 4;
+/// A library call, then a generated kernel for any epilogue.
 Routine cublaslt_matmul(const Request& request);
 Routine cublaslt_matmul_tf32(const Request& request);
 Routine cudnn_conv(const Request& request);
@@ -47,16 +49,21 @@ void add_loops(const Request& request, Formula formula, Routine& routine);
 void add_tiles(const Request& request, Routine& routine);
 void add_matrix_tiles(const Request& request, Routine& routine);
 /// The units take the type of the left operand of `c`, to which the right one is rounded.
-struct MatrixTile;
+MatrixTile choose_matrix_tile(const Request& request, const Contraction& c, Routine& routine);
 void add_matrix_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
                       const Size& parts, Routine& routine);
 /// The same for the launch of `gpu_columns` that takes a few rows.
 void add_columns(const Request& request, Routine& routine);
+/// The same for such tiles in persistent groups, which need `warpgroup_feature`.
+void add_persistent_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
+                          Routine& routine);
 /// The same for the launch that ends a contraction whose depth may be split in `parts`.
 void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
                       Routine& routine);
 /// The same for a formula whose axes are merged, and that reduces nothing.
 void add_map(const Request& request, const Formula& formula, Routine& routine);
+/// The same, if the formula is a scan that several threads can share. Returns whether it is.
+bool add_shared_scan(const Request& request, const Formula& formula, Routine& routine);
 /// The same, if the formula scatters many updates that may meet. Returns whether it does.
 bool add_shared_scatter(const Request& request, const Formula& formula, Routine& routine);
 /// The same, if the formula reads along another axis than it writes. Returns whether it does.

@@ -31,10 +31,18 @@ Tensor continued(const Tensor& x, int64_t axis, std::string_view mode, const Int
   const Integer reach = mode == "reflect" ? extent - 1 : extent;
   if (mode != "edge" && !is_certain(both(before <= reach, after <= reach)))
     return pad_or_crop(x, axis, before, after, mode);
-  Tensors parts = {x};
-  if (!is_certain(before == 0)) parts.insert(parts.begin(), border(x, axis, mode, before, true));
-  if (!is_certain(after == 0)) parts.push_back(border(x, axis, mode, after, false));
-  return concat(parts, axis);
+  const auto joined = [=, mode = std::string(mode)](const Tensors& in) {
+    Tensors parts = in;
+    if (!is_certain(before == 0))
+      parts.insert(parts.begin(), border(in[0], axis, mode, before, true));
+    if (!is_certain(after == 0)) parts.push_back(border(in[0], axis, mode, after, false));
+    return concat(parts, axis);
+  };
+  if (!before.is_constant() || !after.is_constant()) return joined({x});
+  return lazy::composite(
+      "continue",
+      {axis, before.value(), after.value(), std::ranges::find(modes, mode) - modes.begin()}, {x},
+      joined);
 }
 
 Tensor filled(const Tensor& x, const Integers& before, const Integers& after, const Tensor& value) {

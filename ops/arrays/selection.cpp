@@ -11,12 +11,26 @@ Tensor moved_to(const Tensor& values, const Tensor& places) {
                         indices_along(places, -1));
 }
 
+namespace {
+
+/// In the type of `x`, where `cumulative_sum` would take 64 bits.
+Tensor running_sum(const Tensor& x) {
+  return lazy::operation("running_sum", {}, {x}, [](GraphBuilder& b, const Values& in) {
+    return b.scan(Op::add, in[0], b.rank(in[0]) - 1);
+  });
+}
+
+}  // namespace
+
 Tensor partitioned(const Tensor& flags) {
-  // Every element has a place of its own, so all are written in parallel.
-  const Tensor own = positions(flags, -1);
-  const Tensor so_far = cumulative_sum(flags, -1);
-  const Tensor total = count_nonzero(flags, Extents{-1}, true);
-  return moved_to(own, where(flags, so_far - 1, total + own - so_far));
+  return lazy::composite("partitioned", {}, {flags}, [](const Tensors& in) {
+    const DType narrowest = is_certain(in[0].extent(-1) <= INT32_MAX) ? DType::i32 : DType::i64;
+    // Every element has a place of its own, so all are written in parallel.
+    const Tensor own = positions(in[0], -1);
+    const Tensor so_far = astype(running_sum(astype(in[0], narrowest)), DType::i64);
+    const Tensor total = count_nonzero(in[0], Extents{-1}, true);
+    return moved_to(own, where(in[0], so_far - 1, total + own - so_far));
+  });
 }
 
 Selection::Selection(std::string_view name, const Tensor& flags, const NonzeroOptions& options) {

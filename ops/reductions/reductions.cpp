@@ -45,6 +45,25 @@ Tensor extreme(std::string_view name, Op combine, const Tensor& x, const Axes& a
   return by(name, combine, x, axes, keepdims);
 }
 
+Tensor find_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims, bool last) {
+  // A long row is read once, for the extreme of each block. Only one block is then searched.
+  static constexpr int64_t block = 2048;
+  if (axis == x.ndim() - 1 && is_certain(x.extent(axis) >= 64 * block)) {
+    const Tensor best =
+        find_extreme(combine, reduce(combine, whole_blocks(x, block), {-1}), axis, true, last);
+    const Tensor candidates = with_rest_of_row(best * block + count_to(block), x, block);
+    const Tensor chosen = find_extreme(combine, take_along_axis(x, candidates), axis, true, last);
+    const Tensor found = take_along_axis(candidates, chosen);
+    return keepdims ? found : squeeze(found, {axis});
+  }
+  Tensor hits = x == reduce(combine, x, {axis}, true);
+  if (is_inexact(x.dtype())) hits = hits | isnan(x);
+  const DType narrowest = is_certain(x.extent(axis) <= INT32_MAX) ? DType::i32 : DType::i64;
+  const int64_t beyond = narrowest == DType::i32 ? INT32_MAX : INT64_MAX;
+  const Tensor places = where(hits, astype(positions(x, axis), narrowest), last ? 0 : beyond);
+  return astype(reduce(last ? Op::maximum : Op::minimum, places, {axis}, keepdims), DType::i64);
+}
+
 Tensor position_of(Op combine, const Tensor& x, std::optional<int64_t> axis, bool keepdims) {
   if (axis) return position_of_extreme(combine, x, *axis, keepdims);
   return insert_axes(position_of_extreme(combine, flatten(x), 0, false), 0,
@@ -66,23 +85,10 @@ Tensor log_of_shifted_powers(const Tensor& shifted, const Extents& axes) {
 Tensor position_of_extreme(Op combine, const Tensor& x, int64_t axis, bool keepdims, bool last) {
   const std::string_view name = combine == Op::minimum ? "argmin" : "argmax";
   axis = axis_of(name, x, axis);
-  // A long row is read once, for the extreme of each block. Only one block is then searched.
-  static constexpr int64_t block = 2048;
-  if (axis == x.ndim() - 1 && is_certain(x.extent(axis) >= 64 * block)) {
-    const Tensor best = position_of_extreme(combine, reduce(combine, whole_blocks(x, block), {-1}),
-                                            axis, true, last);
-    const Tensor candidates = with_rest_of_row(best * block + count_to(block), x, block);
-    const Tensor chosen =
-        position_of_extreme(combine, take_along_axis(x, candidates), axis, true, last);
-    const Tensor found = take_along_axis(candidates, chosen);
-    return keepdims ? found : squeeze(found, {axis});
-  }
-  Tensor hits = x == extreme(name, combine, x, Extents{axis}, true);
-  if (is_inexact(x.dtype())) hits = hits | isnan(x);
-  const DType narrowest = is_certain(x.extent(axis) <= INT32_MAX) ? DType::i32 : DType::i64;
-  const int64_t beyond = narrowest == DType::i32 ? INT32_MAX : INT64_MAX;
-  const Tensor places = where(hits, astype(positions(x, axis), narrowest), last ? 0 : beyond);
-  return astype(reduce(last ? Op::maximum : Op::minimum, places, {axis}, keepdims), DType::i64);
+  require(x.shape()[axis] > 0, "{}: axis {} is empty", name, axis);
+  return lazy::composite(name, {axis, keepdims, last}, {x}, [=](const Tensors& in) {
+    return find_extreme(combine, in[0], axis, keepdims, last);
+  });
 }
 
 Tensor whole_blocks(const Tensor& x, int64_t block) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "lazy/building.h"
 #include "lazy/state.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
@@ -51,12 +52,22 @@ Tensor of_real(const Tensor& x) {
   if (!length.is_constant() || length % 2 == 1)
     return fitted(unscaled(to_complex(x), false), half + 1);
   const Tensor pairs = unflatten(x, last_of(x), {half, 2});
-  const Tensor z =
-      unscaled(complex(picked(pairs, last_of(pairs), 0), picked(pairs, last_of(pairs), 1)), false);
-  const Tensor closed = concat({z, fitted(z, 1)}, -1);
-  const Tensor spectrum = times(untangled(closed, reversed(closed), half, -1), 0.5);
-  return complex(real(spectrum),
-                 where(remainder(positions(spectrum, last_of(z)), half) == 0, 0, imag(spectrum)));
+  const Tensor z = unscaled(lazy::composite("pairs", {}, {pairs},
+                                            [](const Tensors& in) {
+                                              return complex(picked(in[0], last_of(in[0]), 0),
+                                                             picked(in[0], last_of(in[0]), 1));
+                                            }),
+                            false);
+  return lazy::composite("untangle", {half.value()}, {z}, [half](const Tensors& in) {
+    const int64_t last = last_of(in[0]);
+    const Tensor first = narrow(in[0], last, 0, 1);
+    const Tensor closed = concat({in[0], first}, -1);
+    // Each concat is read once, so that neither is stored.
+    const Tensor mirrored = concat({first, reversed(in[0])}, -1);
+    const Tensor spectrum = times(untangled(closed, mirrored, half.value(), -1), 0.5);
+    const Tensor bins = positions(spectrum, last);
+    return complex(real(spectrum), where((bins == 0) | (bins == half), 0, imag(spectrum)));
+  });
 }
 
 Tensor to_real(const Tensor& spectrum, const Integer& length) {

@@ -95,12 +95,18 @@ class Rounder {
     });
   }
 
-  /// A product with its bias that several nodes read, as gradients do, is kept in the half type.
+  /// A product that several nodes read, as gradients do, is kept in the half type. That is after
+  /// its bias, and after a GELU that alone reads it.
   bool is_shared_product(int position) const {
-    const Node& node = graph_.nodes()[position];
-    if (node.op != Op::add || uses_[position] < 2) return false;
-    return graph_.node(node.inputs[1]).op == Op::broadcast &&
-           !rounded_operands(graph_, graph_.node(node.inputs[0])).empty();
+    const Node* node = &graph_.nodes()[position];
+    if (uses_[position] < 2) return false;
+    if (node->op == Op::gelu && uses_[node->inputs[0].node] == 1)
+      node = &graph_.node(node->inputs[0]);
+    const auto is_bias = [&](int side) {
+      return graph_.node(node->inputs[side]).op == Op::broadcast &&
+             !rounded_operands(graph_, graph_.node(node->inputs[1 - side])).empty();
+    };
+    return node->op == Op::add && (is_bias(0) || is_bias(1));
   }
 
   Value rounded(GraphBuilder& b, Value x) {

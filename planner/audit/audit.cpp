@@ -35,7 +35,9 @@ class Auditor {
     std::vector<Verdict> parts(cases.size());
     Progress progress("auditing " + contract_.name, std::ssize(cases));
     parallel_for(cases.size(), [&](std::size_t i) {
-      parts[i] = try_case(cases[i]);
+      parts[i] = try_case(cases[i], "");
+      for (const std::string& schedule : sample_schedules(cases[i], i))
+        merge(parts[i], try_case(cases[i], schedule));
       progress.advance();
     });
     Verdict whole;
@@ -85,9 +87,11 @@ class Auditor {
   }
 
   /// Null where the contract or the device does not take the case.
-  std::unique_ptr<Probe> load(const Case& c) const {
+  std::unique_ptr<Probe> load(const Case& c, const std::string& schedule = "") const {
+    Destination trying = destination_;
+    trying.tunings.trial = schedule;
     try {
-      auto probe = std::make_unique<Probe>(c.graph(), destination_, options_);
+      auto probe = std::make_unique<Probe>(c.graph(), trying, options_);
       if (probe->uses(contract_.name)) return probe;
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unsupported) throw;
@@ -96,10 +100,23 @@ class Auditor {
     return nullptr;
   }
 
-  Verdict try_case(const Case& c) const {
+  /// Other than the preferred one. The cases take turns at them.
+  std::vector<std::string> sample_schedules(const Case& c, std::size_t number) const {
+    if (contract_.user_kernel || (quick_ && number % 4 != 0)) return {};
+    std::vector<std::string> all;
+    try {
+      all = candidate_schedules(c.graph(), contract_, destination_, options_);
+    } catch (const Error&) {
+      return {};  // the case itself reports that
+    }
+    if (all.size() < 2) return {};
+    return {all[1 + (number * 7 % (all.size() - 1))]};
+  }
+
+  Verdict try_case(const Case& c, const std::string& schedule) const {
     Verdict verdict;
     noting_failures(c.describe(), verdict, [&] {
-      const std::unique_ptr<Probe> probe = load(c);
+      const std::unique_ptr<Probe> probe = load(c, schedule);
       if (!probe) return;
       verdict.cases = 1;
       const GuardedProgram program(*probe);
@@ -113,6 +130,9 @@ class Auditor {
       if (is_float(c.dtype) && info(c.op).ulps)
         verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});
     });
+    for (Finding& finding : verdict.findings) {
+      if (!schedule.empty()) finding.detail += ", with the schedule " + schedule;
+    }
     return verdict;
   }
 

@@ -101,12 +101,16 @@ Case joining_case(Op op, DType dtype, const Shape& shape) {
 
 Case matmul_case(const std::vector<DType>& types, const Shape& left, const Shape& right) {
   const bool is_quantized = types.back() == DType::i8;
+  const bool has_wide_sums = types[0] == DType::i8 || is_float8(types[0]);
   const auto build = [=](GraphBuilder& b, const Values& x) {
+    if (has_wide_sums) return b.add(Op::matmul, x, op::Matmul{.sum_bits = 32});
     return is_quantized ? b.integer_matmul(x[0], x[1]) : b.matmul(x[0], x[1]);
   };
   return {Op::matmul,
           Op::add,
-          is_quantized ? DType::i32 : types[0],
+          is_quantized    ? DType::i32
+          : has_wide_sums ? DType::f32
+                          : types[0],
           {{types[0], left}, {types.back(), right}},
           build,
           left.back().value()};
@@ -237,6 +241,10 @@ bool is_valid(const Case& c) {
 /// The first is the one that is tried in every shape and layout.
 std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   if (contract.operation == "depthwise_conv") return {Op::conv};
+  if (std::ranges::any_of(contract.conditions, [](const Condition& condition) {
+        return condition.slack.depends_on("window_places");
+      }))
+    return {Op::pool};
   if (contract.operation != "map") return {parse_op(contract.operation)};
   std::vector<Op> ops = {is_inexact(dtype) || is_integer(dtype) ? Op::multiply : Op::select,
                          Op::concat, Op::pad, Op::gather};
@@ -364,6 +372,8 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
     const Cases round = valid_cases(contract, ops[0], types, 64, 128);
     if (ragged.empty() || round.empty()) continue;
     add(ragged, quick ? 1 + (2 * int{in_depth}) : SIZE_MAX);
+    if (contract.operation == "scatter" && restricts_sizes(contract))
+      add(valid_cases(contract, ops[0], types, 40000, 3), 1);
     if (!in_depth && !restricts_sizes(contract)) continue;
     add(round, 1);
     if (!in_depth) continue;

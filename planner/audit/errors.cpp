@@ -21,7 +21,7 @@ std::complex<double> element(const Array& parts, bool is_complex, int64_t i) {
 
 /// In double precision, so that the reference does not round its result.
 Array widened(const Array& array) {
-  if (!is_inexact(array.dtype())) return array;
+  if (!is_inexact(array.dtype()) && !is_float8(array.dtype())) return array;
   Array wide(is_complex(array.dtype()) ? DType::complex128 : DType::f64, array.extents());
   Array to = wide.parts();
   const Array from = array.parts();
@@ -30,7 +30,7 @@ Array widened(const Array& array) {
 }
 
 Array magnitudes(const Array& array) {
-  if (!is_inexact(array.dtype())) return array;
+  if (!is_inexact(array.dtype()) && !is_float8(array.dtype())) return array;
   Array result(DType::f64, array.extents());
   const Array parts = array.parts();
   for (int64_t i = 0, count = array.size(); i < count; ++i)

@@ -19,12 +19,13 @@ namespace {
 
 constexpr std::array scalars = {&Rates::operations_per_second, &Rates::bytes_per_second,
                                 &Rates::launch_seconds,        &Rates::link_bytes_per_second,
-                                &Rates::link_seconds,          &Rates::wide_share};
+                                &Rates::link_seconds,          &Rates::wide_share,
+                                &Rates::matrix_share};
 constexpr std::array curves = {&Rates::memory, &Rates::upload, &Rates::download};
 
 /// The first number changes with the meaning of the text.
 std::string record_name(const Device& device) {
-  return fmt::format("rates-2-{}", device.target().limits.units);
+  return fmt::format("rates-3-{}", device.target().limits.units);
 }
 
 std::string to_text(const Rates& rates) {

@@ -8,6 +8,7 @@
 #include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "planner/compile.h"
+#include "planner/plan/plan_builder.h"
 
 namespace turnout {
 namespace {
@@ -57,6 +58,20 @@ double Probe::seconds(std::span<const DeviceArray> inputs, double budget_seconds
   return least_seconds([&] { run(inputs); }, budget_seconds);
 }
 
+double Probe::step_seconds(std::span<const DeviceArray> inputs) const {
+  double microseconds = 0;
+  for (const StepTime& step : program_->time_steps(inputs, 4)) microseconds += step.microseconds;
+  return 1e-6 * microseconds;
+}
+
+std::vector<std::string> candidate_schedules(const Graph& graph, const Contract& contract,
+                                             const Destination& destination,
+                                             CompileOptions options) {
+  options.lists_schedules = true;
+  const RoutedGraph routed = optimize_and_route(graph, {&destination, 1}, options);
+  return draft_plan(routed.routes, routed.machine, options).candidates[contract.name];
+}
+
 Array filler_array(DType dtype, const Extents& extents) {
   Array array(dtype, extents);
   const Bytes& bytes = array.bytes();
@@ -77,7 +92,7 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
   action();  // the first run allocates and records
   double least = INFINITY;
   const Stopwatch total;
-  for (int runs = 0; runs == 0 || total.milliseconds() < budget_seconds * 1e3; ++runs) {
+  for (int runs = 0; runs < 2 || total.milliseconds() < budget_seconds * 1e3; ++runs) {
     const Stopwatch one;
     action();
     least = std::min(least, one.milliseconds() / 1e3);

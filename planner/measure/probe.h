@@ -31,6 +31,8 @@ class Probe {
   void release_results() const { allocator_->release_cached(); }
   /// The least time of a run.
   double seconds(std::span<const DeviceArray> inputs, double budget_seconds) const;
+  /// The same for its steps alone, without what it takes to start a run.
+  double step_seconds(std::span<const DeviceArray> inputs) const;
 
  private:
   std::shared_ptr<Allocator> allocator_;
@@ -50,6 +52,11 @@ double least_seconds(const std::function<void()>& action, double budget_seconds)
 /// `destination` with the rivals of `contract` barred, and `contract` itself not.
 Destination forcing(Destination destination, const Contract& contract,
                     const BindingTable& bindings);
+
+/// The schedules that the kernels of `contract` could have in `graph`, the preferred first.
+std::vector<std::string> candidate_schedules(const Graph& graph, const Contract& contract,
+                                             const Destination& destination,
+                                             CompileOptions options);
 
 /// `options` that admit `contract`. A user's kernel costs less than nothing under them, since the
 /// generated loops that rival it cannot be barred: changes of layout need them.

@@ -72,6 +72,7 @@ class RateMeter {
     const std::vector<std::function<void()>> builders = {
         [&] { product(narrow_, DType::f32); },
         [&] { product(wide_, DType::f64); },
+        [&] { load_matrix_product(); },
         [&] {
           tiny_.emplace(stream_graph(tiny_bytes / 4), destination_, CompileOptions{}, Side::device,
                         is_cpu_ ? Side::host : Side::device);
@@ -91,12 +92,31 @@ class RateMeter {
     Rates rates = destination_.target.rates;
     measure_latencies(rates);
     measure_curves(rates);
-    rates.operations_per_second = arithmetic_rate(narrow_, DType::f32, rates);
-    rates.wide_share = arithmetic_rate(wide_, DType::f64, rates) / rates.operations_per_second;
+    rates.operations_per_second = arithmetic_rate(compiled(narrow_), matmul_, DType::f32, width_);
+    const auto share = [&](const Probe& probe, const Contract& contract, DType dtype,
+                           int64_t width) {
+      return arithmetic_rate(probe, contract, dtype, width) / rates.operations_per_second;
+    };
+    rates.wide_share = wide_ ? share(*wide_, matmul_, DType::f64, width_) : 0.5;
+    if (matrices_)
+      rates.matrix_share = share(*matrices_, matrix_contract(), DType::f16, 4 * width_);
     return rates;
   }
 
  private:
+  const Contract& matrix_contract() const {
+    return BindingTable::built_in().named(matmul_.name + "_matrix_columns");
+  }
+
+  void load_matrix_product() {
+    const Target& target = destination_.target;
+    if (is_cpu_ || is_software_ || !target.has(matrix_feature(DType::f16, target.limits.matrices)))
+      return;
+    matrices_.emplace(product_graph(DType::f16, rows_, 4 * width_),
+                      forcing(destination_, matrix_contract(), BindingTable::built_in()),
+                      CompileOptions{});
+  }
+
   double keep_least(const void* what, int64_t size, double seconds) {
     double& least = least_.try_emplace({what, size}, seconds).first->second;
     return least = std::min(least, seconds);
@@ -193,22 +213,21 @@ class RateMeter {
   }
 
   /// The rate at which the contract of the generated matmul predicts the time that it takes.
-  double arithmetic_rate(const std::optional<Probe>& probe, DType dtype, const Rates& rates) {
-    if (!probe) return rates.operations_per_second / 2;
+  double arithmetic_rate(const Probe& probe, const Contract& contract, DType dtype, int64_t width) {
     const DeviceArray input =
-        is_cpu_ ? probe->filler(dtype, {rows_, width_})
-                : on_device(rows_ * width_ * byte_width(dtype)).viewed_as(dtype, {rows_, width_});
-    const double whole = time(probe, input);
+        is_cpu_ ? probe.filler(dtype, {rows_, width})
+                : on_device(rows_ * width * byte_width(dtype)).viewed_as(dtype, {rows_, width});
+    const double whole = keep_least(&probe, 0, probe.seconds({&input, 1}, budget()));
     constexpr double trial_rate = 1e9;
     Destination trial = destination_;
     trial.target.rates = {
         .operations_per_second = trial_rate, .bytes_per_second = 1e12, .wide_share = 1};
     const Facts facts = {{"batches", 1},           {"rows", rows_},
-                         {"columns", width_},      {"depth", width_},
+                         {"columns", width},       {"depth", width},
                          {"input_bytes", 0},       {"output_bytes", 0},
                          {"scalar_operations", 0}, {"element_bytes", byte_width(dtype)}};
     const double predicted =
-        1e-9 * static_cast<double>(price_kernel(matmul_, facts, trial).value());
+        1e-9 * static_cast<double>(price_kernel(contract, facts, trial).value());
     return trial_rate * predicted / std::max(whole - empty_run_, whole / 2);
   }
 
@@ -216,7 +235,7 @@ class RateMeter {
   const Contract& matmul_;
   Destination destination_;
   int64_t rows_, width_;
-  std::optional<Probe> tiny_, resident_, uploading_, downloading_, narrow_, wide_;
+  std::optional<Probe> tiny_, resident_, uploading_, downloading_, narrow_, wide_, matrices_;
   Array block_;
   double empty_run_ = 0;
   std::map<std::pair<const void*, int64_t>, double> least_;

@@ -6,15 +6,14 @@
 #include "ir/constants.h"
 #include "ir/text.h"
 #include "ir/views.h"
-#include "kernels/routine.h"
 #include "planner/audit/findings.h"
 #include "planner/measure/records.h"
 
 namespace turnout {
 namespace {
 
-/// The first number changes with the meaning of the text, and with the lists of tile shapes.
-std::string record_name(int units) { return fmt::format("tunings-1-{}", units); }
+/// The first number changes with the meaning of the text.
+std::string record_name(int units) { return fmt::format("tunings-2-{}", units); }
 
 std::string entry_name(const std::string& key, const Contract& contract) {
   return key + audit::digest_of(contract);
@@ -26,7 +25,8 @@ void Tunings::parse(const std::string& text) {
   std::istringstream lines(text);
   lines.imbue(std::locale::classic());
   Tuning tuning;
-  for (std::string name; lines >> name >> tuning.tile >> tuning.nanoseconds;)
+  for (std::string name;
+       std::getline(lines >> name >> tuning.nanoseconds >> std::ws, tuning.schedule);)
     entries_.emplace(name, tuning);
 }
 
@@ -42,7 +42,7 @@ void Tunings::write(const Records& records, int units) const {
     all.parse(stored.value_or(""));
     std::string text;
     for (const auto& [name, tuning] : all.entries_)
-      text += fmt::format("{} {} {}\n", name, tuning.tile, tuning.nanoseconds);
+      text += fmt::format("{} {} {}\n", name, tuning.nanoseconds, tuning.schedule);
     return text;
   });
 }
@@ -64,13 +64,13 @@ std::optional<Tuning> Tunings::find(const std::string& key, const Contract& cont
 }
 
 void Tunings::add(const std::string& key, const Contract& contract, Tuning tuning) {
-  entries_[entry_name(key, contract)] = tuning;
+  entries_[entry_name(key, contract)] = std::move(tuning);
 }
 
-int Tunings::tile_for(const Graph& graph, const Node& node, const Contract& contract) const {
-  if (!kernels::find_contraction(node.body())) return 0;
+std::string Tunings::schedule_for(const Graph& graph, const Node& node,
+                                  const Contract& contract) const {
   const std::optional<Tuning> tuning = empty() ? std::nullopt : find(key_of(graph, node), contract);
-  return tuning ? tuning->tile : default_tile;
+  return tuning ? tuning->schedule : trial;
 }
 
 }  // namespace turnout

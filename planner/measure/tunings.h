@@ -11,8 +11,8 @@ class Records;
 
 /// The time that a contract's kernel took on one node, with the changes of layout that it needs.
 struct Tuning {
-  int tile = 0;  // the fastest of the generator's tile shapes
-  int64_t nanoseconds = 0;
+  std::string schedule;     // the fastest
+  int64_t nanoseconds = 0;  // at typical sizes
 };
 
 /// What `tune` has measured on one device.
@@ -28,10 +28,10 @@ class Tunings {
   std::optional<Tuning> find(const std::string& key, const Contract& contract) const;
   void add(const std::string& key, const Contract& contract, Tuning tuning);
 
-  /// The tile shape for a node, or 0 for the generator's own choice.
-  int tile_for(const Graph& graph, const Node& node, const Contract& contract) const;
-  /// The tile shape of every contraction that has not been measured. `tune` sets it to try one.
-  int default_tile = 0;
+  /// Empty for the generator's own choice.
+  std::string schedule_for(const Graph& graph, const Node& node, const Contract& contract) const;
+  /// The schedule of every node that has not been measured, where it is valid. Set it to try one.
+  std::string trial;
 
  private:
   void parse(const std::string& text);

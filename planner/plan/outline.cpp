@@ -41,6 +41,15 @@ Value stand_in_for(GraphBuilder& b, TensorType type, int64_t source, kernels::Pa
   return panels.width == 0 ? rows : b.permute(rows, {1, 0});
 }
 
+/// `node` is a copy of `original`, with its operands in the new graph.
+std::optional<Values> scheduled(GraphBuilder& builder, Node node, const Node& original,
+                                const PlanDraft& draft) {
+  const auto found = draft.schedules.find(&original);
+  if (found == draft.schedules.end()) return std::nullopt;
+  node.plan().schedule = found->second;
+  return add_node(builder.graph(), std::move(node));
+}
+
 /// A weight becomes a zero that is broadcast to its shape, and says where the real one is stored.
 Graph without_weights(const Graph& graph, const PlanDraft& draft) {
   const auto rule = [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
@@ -50,7 +59,8 @@ Graph without_weights(const Graph& graph, const PlanDraft& draft) {
                       }));
     }
     const auto stored = draft.stored.find(&graph.nodes()[position]);
-    if (stored == draft.stored.end()) return std::nullopt;
+    if (stored == draft.stored.end())
+      return scheduled(builder, std::move(node), graph.nodes()[position], draft);
 
     const Value source =
         node.op == Op::constant ? Value{position} : graph.nodes()[position].inputs[0];
@@ -85,6 +95,17 @@ Graph with_weights(const Graph& graph, const Plan& plan) {
 }
 
 }  // namespace
+
+Graph with_schedules(const Graph& route, const PlanDraft& draft) {
+  return rewrite(route,
+                 [&](GraphBuilder& builder, Node node, int position) -> std::optional<Values> {
+                   if (!is_control(node))
+                     return scheduled(builder, std::move(node), route.nodes()[position], draft);
+                   return add_node(builder.graph(), with_subgraphs(node, [&](const Graph& inner) {
+                                     return with_schedules(inner, draft);
+                                   }));
+                 });
+}
 
 std::string outline_of(const Graph& route, const PlanDraft& draft) {
   return print_graph(without_weights(route, draft));

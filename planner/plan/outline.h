@@ -8,6 +8,8 @@ namespace turnout {
 
 /// The text of `route`, which `draft` was made from.
 std::string outline_of(const Graph& route, const PlanDraft& draft);
+/// One of the routes of `draft`, with the schedules that its kernels were given.
+Graph with_schedules(const Graph& route, const PlanDraft& draft);
 
 /// The routed graphs of a stored plan, with their weights.
 std::vector<Graph> routes_in(const Plan& plan);

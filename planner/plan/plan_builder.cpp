@@ -26,7 +26,7 @@ using Buffers = std::vector<int>;
 class PlanBuilder {
  public:
   PlanBuilder(const Machine& machine, const CompileOptions& options)
-      : machine_(machine), options_(options) {
+      : machine_(machine), options_(options), routines_(options.lists_schedules) {
     plan_.deterministic = options.deterministic;
     device_named(machine[0].name);
   }
@@ -73,8 +73,8 @@ class PlanBuilder {
     plan_.steps = order_steps(plan_, [&](int code) { return routines_.batched(code); });
     plan_.placements = plan_memory(plan_);
     std::vector<std::string> sources = collect_sources();
-    return {std::move(plan_), std::move(sources), std::move(targets_), std::move(constants_),
-            std::move(stored_)};
+    return {std::move(plan_),   std::move(sources),    std::move(targets_),   std::move(constants_),
+            std::move(stored_), std::move(schedules_), std::move(candidates_)};
   }
 
  private:
@@ -287,6 +287,12 @@ class PlanBuilder {
     const Routines::Generated& generated =
         routines_.generate(scope.graph, value, contract, target, device);
     const kernels::Routine& routine = generated.routine;
+    if (!routine.schedules.empty())
+      schedules_[&node] = fmt::format("{}", fmt::join(routine.schedules, "; "));
+    for (const std::string& text : routine.candidates) {
+      if (std::ranges::count(candidates_[contract.name], text) == 0)
+        candidates_[contract.name].push_back(text);
+    }
     const Subgraph body = body_of(scope.graph, value);
     for (const Node* member : kernels::members_of(*body)) {
       if (const std::string_view feature = target.feature_for(member->type().dtype);
@@ -411,6 +417,8 @@ class PlanBuilder {
   int depth_ = 0;  // of the graph whose steps are being added
   std::vector<PendingConstant> constants_;
   std::map<const Node*, int> stored_;
+  std::map<const Node*, std::string> schedules_;
+  std::map<std::string, std::vector<std::string>> candidates_;
   std::map<std::string, int> constant_numbers_;
   std::map<std::pair<int, int>, int> constant_buffers_;  // by constant and device
   std::map<int, int> checks_buffers_;                    // by device

@@ -21,6 +21,9 @@ struct PlanDraft {
   std::vector<const Target*> targets;  // by device of the plan
   std::vector<PendingConstant> constants;
   std::map<const Node*, int> stored;  // which of them a constant, or a Contiguize of one, is
+  std::map<const Node*, std::string> schedules;
+  /// By contract, if the options ask for them.
+  std::map<std::string, std::vector<std::string>> candidates;
 };
 
 /// Generates the routine of each node of the routed graphs, and gives each value a buffer. The

@@ -55,9 +55,10 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   const Subgraph body = body_of(graph, value);
   kernels::Request request{
       .body = *body, .target = target, .passes_sizes = crowded_.contains(body.get())};
-  request.tile = static_cast<int>(graph.node(value).planning().tile.value_or(0));
+  request.schedule = graph.node(value).planning().schedule.value_or("");
+  request.lists_candidates = lists_candidates_;
   std::string key =
-      fmt::format("{} {} {} {}", device, contract.name, request.tile, structure_of(*body));
+      fmt::format("{} {} {} {}", device, contract.name, request.schedule, structure_of(*body));
   for (int i = 0; kernels::find_contraction(*body) && i < 2; ++i) {
     const auto& [strides, offset, extent, panel, together] =
         request.layouts.emplace_back(layout_of(graph, graph.node(value).inputs[i]));
@@ -74,8 +75,13 @@ const Routines::Generated& Routines::generate(const Graph& graph, Value value,
   });
   const std::string generator = contract.user_kernel ? "" : contract.entry;
   for (const kernels::Launch& launch : made.routine.launches) {
-    const Origin origin{body,         request.layouts,     &target, generator, made.code.size(),
-                        request.tile, request.passes_sizes};
+    const Origin origin{body,
+                        request.layouts,
+                        &target,
+                        generator,
+                        made.code.size(),
+                        request.schedule,
+                        request.passes_sizes};
     made.code.push_back(launch.kind == CommandKind::kernel
                             ? number({launch.source, device, launch.traits}, origin)
                             : 0);
@@ -92,7 +98,7 @@ std::optional<int> Routines::batched(int code) {
   if (const auto found = batched_.find(code); found != batched_.end()) return found->second;
   const kernels::Routine routine =
       kernels::generate(origin.entry, {*origin.body, origin.layouts, *origin.target, true,
-                                       origin.tile, false, origin.passes_sizes});
+                                       origin.schedule, false, origin.passes_sizes});
   const kernels::Launch& launch = routine.launches[origin.launch];
   return batched_[code] = number({launch.source, sources_[code].device, launch.traits}, origin);
 }

@@ -24,6 +24,8 @@ class Routines {
     std::vector<int> code;  // by launch
   };
 
+  explicit Routines(bool lists_candidates = false) : lists_candidates_(lists_candidates) {}
+
   /// Notes the groups of `graph` that differ only in sizes, before any of them is generated.
   void survey(const Graph& graph);
   /// For a `fused` node, or a `contiguize` that has a kernel.
@@ -42,12 +44,13 @@ class Routines {
     const Target* target;
     std::string entry;  // empty for a user's kernel
     std::size_t launch;
-    int tile;
+    std::string schedule;
     bool passes_sizes;
   };
 
   int number(Source source, Origin origin);
 
+  bool lists_candidates_;
   std::deque<Generated> generated_;
   std::map<std::string, const Generated*> by_structure_;
   std::set<const Graph*> crowded_;  // the bodies that share kernels by passing their sizes

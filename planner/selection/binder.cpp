@@ -60,7 +60,13 @@ std::optional<Panels> Binder::relayout(const Graph& graph, const Node& node, int
         kernels::panel_width(target, type),
         interleaves ? kernels::dot_steps(target, graph.type(node.inputs[0]).dtype, type.dtype) : 1};
   }
-  if (layout == Layout::columns) return has_whole_columns ? std::nullopt : std::optional(Panels{1});
+  if (layout == Layout::columns) {
+    // Matrix units read bytes only in whole vectors.
+    const int unit = type.dtype == DType::i8 || is_float8(type.dtype) ? 16 : 1;
+    const bool fits =
+        has_whole_columns && view->strides[1].divisible_by(unit) && view->offset.divisible_by(unit);
+    return fits ? std::nullopt : std::optional(Panels{1});
+  }
   if (layout == Layout::joined_groups) {
     const bool are_joined = view && view->strides[0] == type.shape.back() &&
                             (type.shape.back() == 1 || view->strides.back() == 1);
@@ -204,8 +210,10 @@ Values Binder::follow(GraphBuilder& builder, Node node, const Route& route) {
       typical_value(choice.nanoseconds));
   for (const auto& [kernel, reason] : choice.rejected)
     log(LogLevel::debug, "  not {}: {}", kernel, reason);
-  if (const int tile = destination_.tunings.tile_for(builder.graph(), node, *choice.contract))
-    node.plan().tile = tile;
+  if (std::string tuned =
+          destination_.tunings.schedule_for(builder.graph(), node, *choice.contract);
+      !tuned.empty())
+    node.plan().schedule = std::move(tuned);
   for (int i = 0; i < laid_out_operands(node, *choice.contract); ++i) {
     const Layout layout = choice.contract->layout(i);
     const std::optional<Panels> panels = relayout(builder.graph(), node, i, layout);

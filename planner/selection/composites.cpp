@@ -10,8 +10,8 @@
 #include "ir/views.h"
 #include "passes/isolate.h"
 #include "passes/passes.h"
-#include "passes/quantized/quantized.h"
 #include "planner/selection/binder.h"
+#include "planner/selection/bytes.h"
 #include "planner/selection/cost.h"
 #include "planner/selection/user_contracts.h"
 
@@ -195,12 +195,7 @@ class Contest {
 
 Graph optimize(Graph graph, std::span<const Destination> candidates,
                const CompileOptions& options) {
-  // A GPU's kernels for floats are still the faster ones.
-  const auto is_cpu = [](const Target& target) { return target.backend == Backend::cpu; };
-  if (std::ranges::all_of(candidates, is_cpu, &Destination::target)) {
-    graph = in_integers(std::move(graph), std::ranges::all_of(candidates, kernels::multiplies_bytes,
-                                                              &Destination::target));
-  }
+  graph = with_bytes(std::move(graph), candidates, options);
   const auto is_on_offer = [&](const Contract& contract) {
     return contract.user_kernel && !contract.operation.starts_with(custom_prefix) &&
            is_row_composite(parse_op(contract.operation)) &&

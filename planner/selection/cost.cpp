@@ -2,27 +2,17 @@
 
 #include <cmath>
 
-#include "kernels/gpu/contraction/matrix_tiles.h"
-#include "kernels/gpu/contraction/tiles.h"
-#include "kernels/routine.h"
+#include "kernels/estimate.h"
 
 namespace turnout {
 namespace {
 
-Size duration(double seconds) { return std::llround(seconds * 1e9); }
+Size in_nanoseconds(double seconds) { return std::llround(seconds * 1e9); }
 
-Size duration(const Size& amount, double per_second) {
-  // The divisor keeps three digits, and the product stays as far from overflow as that allows.
-  const double per_nanosecond = std::min(per_second * 1e-9, 1e15);
-  int64_t scale = 1;
-  while (scale < 4096 && per_nanosecond * static_cast<double>(scale) < 256) scale *= 4;
-  return floor_divide(
-      amount * scale,
-      std::max<int64_t>(std::llround(per_nanosecond * static_cast<double>(scale)), 1));
-}
+using kernels::duration;
 
 /// Straight from one sample to the next, and beyond the last at its mean rate.
-Size duration(const Size& bytes, const Curve& curve, double nominal_rate) {
+Size on_curve(const Size& bytes, const Curve& curve, double nominal_rate) {
   if (curve.empty()) return duration(bytes, nominal_rate);
   Size nanoseconds;
   Sample from{0, 0};
@@ -56,7 +46,9 @@ class KernelPrice {
         element_bytes_(static_cast<int>(fact("element_bytes", 4).value())),
         operations_(evaluate_formula(contract.operations, facts)),
         rate_(contract.efficiency * rates_.operations_per_second *
-              (element_bytes_ >= 8 ? rates_.wide_share : 1)) {}
+              (contract.on_matrix_units ? rates_.matrix_share
+               : element_bytes_ >= 8    ? rates_.wide_share
+                                        : 1)) {}
 
   /// A roofline: the slower of arithmetic and memory, after the cost of launching.
   Size total() const {
@@ -70,31 +62,24 @@ class KernelPrice {
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
     // A thread that waits for loads or for its group takes about as long as a launch does.
     const Size in_groups = launches(1) + max(arithmetic(), moving);
-    if (!contract_.entry.ends_with("columns") && !contract_.entry.ends_with("panels"))
-      return launches(contract_.launches) + in_groups;
-    const Size is_tiled = is_positive(fact("rows") - kernels::few_rows);
+    const int64_t streamed = kernels::streamed_rows(contract_.entry);
+    if (streamed == 0) return launches(contract_.launches) + in_groups;
+    const Size is_tiled = is_positive(fact("rows") - streamed);
     return launches(contract_.launches) + is_tiled * in_groups +
            (1 - is_tiled) * max(duration(operations_, rate_), moving);
   }
 
  private:
   Size arithmetic() const {
-    const std::string& entry = contract_.entry;
-    if (entry == "gpu_contraction" || entry == "gpu_columns") return in_tiles();
-    if (entry != "gpu_matrix_contraction" && entry != "gpu_matrix_columns")
-      return duration(operations_, rate_);
-    const kernels::ContractionSizes sizes = contraction();
-    return duration(kernels::choose_matrix_tile(sizes, target_).effort(sizes, target_),
-                    rate_ / target_.limits.units);
-  }
-
-  kernels::ContractionSizes contraction() const {
-    kernels::ContractionSizes sizes;
-    sizes.batches = fact("batches");
-    sizes.rows = fact("rows");
-    sizes.columns = fact("columns");
-    sizes.depth = fact("depth");
-    return sizes;
+    kernels::Product product{{}, element_bytes_};
+    product.sizes.batches = fact("batches");
+    product.sizes.rows = fact("rows");
+    product.sizes.columns = fact("columns");
+    product.sizes.depth = fact("depth");
+    product.sizes.epilogue_cost = typical_value(fact("scalar_operations")) /
+                                  std::max<int64_t>(typical_value(fact("elements")), 1);
+    const std::optional<Size> own = kernels::estimate(contract_.entry, product, target_, rate_);
+    return own ? *own : duration(operations_, rate_);
   }
 
   Size fact(std::string_view name, const Size& otherwise = 0) const {
@@ -102,28 +87,10 @@ class KernelPrice {
     return found == facts_.end() ? otherwise : found->second;
   }
 
-  Size launches(double count) const { return duration(count * rates_.launch_seconds); }
-
-  /// The busiest multiprocessor sets the time. It computes whole tiles, slab by slab, and with too
-  /// few of them it waits for each slab to arrive.
-  Size in_tiles() const {
-    const kernels::ContractionSizes sizes = contraction();
-    const Limits& limits = target_.limits;
-    const kernels::Tile tile = kernels::choose_tile(sizes, element_bytes_, target_);
-    const Size parts = tile.parts(sizes, limits);
-    const Size groups = ceil_divide(tile.count(sizes) * parts, limits.units);
-    const Size slabs = ceil_divide(ceil_divide(sizes.depth, tile.depth), parts);
-    // A thread that holds less of the tile loads more for each product.
-    const double slowdown = 0.7 + (1.2 / tile.thread_rows) + (1.2 / tile.thread_columns);
-    const Size slab =
-        duration(2 * tile.rows * tile.columns * tile.depth * slowdown * limits.units / rate_);
-    const Size epilogue = duration(max(operations_ - sizes.operations(), 0), rate_);
-    const Size adding_parts = is_positive(parts - 1) * launches(2);
-    return slabs * max(groups * slab, launches(0.5)) + epilogue + adding_parts;
-  }
+  Size launches(double count) const { return in_nanoseconds(count * rates_.launch_seconds); }
 
   Size memory(const Size& bytes) const {
-    return duration(bytes, rates_.memory, rates_.bytes_per_second);
+    return on_curve(bytes, rates_.memory, rates_.bytes_per_second);
   }
 
   /// A thread is woken only for so much work, so a small kernel runs at the rate of one.
@@ -155,17 +122,17 @@ Size price_transfer(const Size& exact_bytes, const Destination& destination, Dir
   const Rates& rates = destination.target.rates;
   if (destination.target.backend == Backend::cpu) return 0;
   if (rates.upload.empty())
-    return duration(rates.launch_seconds) + duration(bytes, rates.link_bytes_per_second);
+    return in_nanoseconds(rates.launch_seconds) + duration(bytes, rates.link_bytes_per_second);
   if (direction != Direction::either)
-    return duration(bytes, direction == Direction::to_device ? rates.upload : rates.download, 0);
+    return on_curve(bytes, direction == Direction::to_device ? rates.upload : rates.download, 0);
   Curve mean = rates.upload;
   for (std::size_t i = 0; i < mean.size(); ++i)
     mean[i].seconds = (mean[i].seconds + rates.download.at(i).seconds) / 2;
-  return duration(bytes, mean, 0);
+  return on_curve(bytes, mean, 0);
 }
 
 Size price_submission(const Destination& destination) {
-  return duration(destination.target.rates.link_seconds);
+  return in_nanoseconds(destination.target.rates.link_seconds);
 }
 
 }  // namespace turnout

@@ -66,6 +66,14 @@ Detour decomposition(const Graph& graph, const Node& node) {
   return detour;
 }
 
+/// Whether a convolution has so few channels in a group that tiles would be mostly padding.
+bool may_be_direct(const Graph& graph, const Node& node) {
+  constexpr int64_t most_pairs = 256;
+  if (!has_compact_window(graph, node) || !is_float(node.type().dtype)) return false;
+  const Shape& weights = graph.type(node.inputs[1]).shape;
+  return is_static(weights) && provably_at_most(weights.back() * weights.end()[-2], most_pairs);
+}
+
 Detour split(const Graph& graph, const Node& node, const Signature& signature,
              const StandIn& stand_in) {
   const bool casts = stand_in.types != signature.second;
@@ -139,6 +147,9 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   const Node* core = kernels::find_contraction(body);
   if (core && is_compact_depthwise(body, *core)) return {decomposition(graph, node)};
   if (core && picked_matrices(body, *core)) return {};
+  if (core && descriptor_of(backend).reach != BackendDescriptor::Reach::host &&
+      may_be_direct(body, *core))
+    detours.push_back(decomposition(graph, node));
 
   std::set<Signature> seen;
   for (const Node& member : body.nodes()) {

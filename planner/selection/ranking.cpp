@@ -51,6 +51,14 @@ Problem separate_epilogue(Problem problem) {
   return problem;
 }
 
+/// A price that was `measured` at typical sizes, and follows its formula to others.
+Size corrected(const Size& price, int64_t measured) {
+  constexpr int64_t scale = 256;
+  const int64_t predicted = typical_value(price);
+  if (price.is_constant() || predicted <= 0) return measured;
+  return floor_divide(price * std::max<int64_t>(measured * scale / predicted, 1), scale);
+}
+
 bool may_round(const Node& node) {
   const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
                         node.combine() || is_contraction(node.op) || is_attention(node.op) ||
@@ -147,6 +155,9 @@ Problem::Problem(const Graph& body, const Target& target)
            {"missing_types", std::ranges::count_if(all_types, is_missing)},
            {"elements", element_count(body.type(body.outputs()[0].value).shape)},
            {"element_bytes", byte_width(types[0])},
+           {"window_places", kernels::window_places(body)},
+           {"added_updates", kernels::added_updates(body)},
+           {"has_atomics", target.has(atomics_feature)},
            {"capability", capability_of(target.architecture)},
            {"has_byte_products", target.has("avx2")}};
   for (const Backend backend : all_backends()) {
@@ -166,6 +177,10 @@ Problem::Problem(const Graph& body, const Target& target)
     types = {attention.dtype};
     facts.insert({{"attention_operations",
                    kernels::attention_operations(attention, body.outputs().size() > 1)},
+                  {"batches", attention.samples * attention.heads()},
+                  {"rows", attention.queries},
+                  {"columns", attention.keys},
+                  {"depth", attention.width},
                   {"is_plain_attention", kernels::is_plain_attention(body)},
                   {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
   }
@@ -187,6 +202,8 @@ Problem::Problem(const Graph& body, const Target& target)
        {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
        {"has_bf16_matrices", target.has(matrix_feature(DType::bf16, target.limits.matrices))},
        {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
+       {"has_byte_matrices",
+        target.has(warpgroup_feature) && sizes.depth.divisible_by(16) && sizes.depth != 0},
        {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},
        {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
@@ -249,7 +266,7 @@ Choice try_rank(const Problem& problem, const Destination& destination,
         nanoseconds += rank(separate_epilogue(problem), destination, options).nanoseconds;
       if (const std::optional<Tuning> tuning =
               destination.tunings.find(problem.tuning_key, *contract))
-        nanoseconds = max(tuning->nanoseconds, for_layouts);
+        nanoseconds = max(corrected(nanoseconds, tuning->nanoseconds), for_layouts);
       priced.push_back({contract, nanoseconds, for_layouts});
     } catch (const Error& error) {
       if (error.code() != ErrorCode::unsupported)

@@ -93,12 +93,24 @@ TEST(Text, ErrorsNameTheLineAndTheCause) {
   }
 }
 
+TEST(Text, OpensARouteThatNamesATunedTile) {
+  const Graph graph = parse_graph(R"(turnout 1
+graph {
+  %0 = input() : f32[3, 2] "x"
+  %1 = contiguize(%0) {device = "cuda:0", kernel = "cuda.map", tile = [4]} : f32[3, 2]
+  output %1 "y"
+}
+)");
+  EXPECT_EQ(graph.nodes()[1].planning().kernel, "cuda.map");
+  EXPECT_FALSE(graph.nodes()[1].planning().schedule);
+}
+
 TEST(Text, KeepsThePlanningApartFromTheAttributes) {
   constexpr std::string_view text = R"(turnout 1
 symbol n
 graph {
   %0 = input() {device = "cuda:0"} : f32[n, 2] "x"
-  %1 = contiguize(%0) {device = "cuda:0", elsewhere = "", kernel = "cuda.map", nanoseconds = [3*n], panel = [2], rejected = "a\09too slow\0a", tile = [4]} : f32[n, 2]
+  %1 = contiguize(%0) {device = "cuda:0", elsewhere = "", kernel = "cuda.map", nanoseconds = [3*n], panel = [2], rejected = "a\09too slow\0a", schedule = "map lanes=4"} : f32[n, 2]
   %2 = contiguize(%0) {panel = [2]} : f32[n, 2]
   %3 = contiguize(%0) : f32[n, 2]
   output %1 "y"
@@ -107,7 +119,7 @@ graph {
   const Graph graph = parse_graph(text);
   EXPECT_EQ(print_graph(graph), text);
   const std::span<const Node> nodes = graph.nodes();
-  EXPECT_EQ(nodes[1].planning().tile, 4);
+  EXPECT_EQ(nodes[1].planning().schedule, "map lanes=4");
   EXPECT_EQ(nodes[1].planning().rejected.value_or(Rejections{}).at(0).reason, "too slow");
   EXPECT_TRUE(nodes[1].attributes == nodes[2].attributes);
   EXPECT_EQ(nodes[1].attributes.hash(), nodes[2].attributes.hash());

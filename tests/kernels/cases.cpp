@@ -247,6 +247,10 @@ std::vector<Case> contraction_cases() {
     {"matmul_with_two_outputs", [](B& b) { const Value y = b.matmul(b.in({b.n, b.k}), b.in({b.k, b.m})); return Values{y, plus(b, relu(b, y), b.in({b.n, 1}))}; }},
     {"matmul_plus_its_operand", [](B& b) { const Value x = relu(b, b.in({b.m, b.m})); return Values{plus(b, b.matmul(x, x), x)}; }},
     {"matmul_plus_a_lookup", [](B& b) { return Values{plus(b, b.matmul(b.in({b.n, 160}), b.in({160, b.m})), b.gather(b.in({9}), {b.indices({b.m}, 9)}, 0))}; }},
+    {"lookup_by_a_matmul", [](B& b) {
+      const auto signs = [&](const Shape& shape) { return b.cast(b.apply(less, b.in(shape), 0), DType::f32); };
+      return Values{b.gather(b.in({65}), {b.cast(b.matmul(signs({b.n, 64}), signs({64, b.m})), DType::i32)}, 0)};
+    }},
     {"attention", [](B& b) {
       const auto heads = [&](const Extents& axes) { return b.permute(b.reshape(b.in({2, b.n, 24}), {2, b.n, 3, 8}), axes); };
       const Value scores = b.apply(divide, b.matmul(heads({0, 2, 1, 3}), heads({0, 2, 3, 1})), 3);

@@ -113,6 +113,19 @@ TEST_P(Capabilities, CompileAndAssembleEveryCase) {
 INSTANTIATE_TEST_SUITE_P(, Capabilities, testing::Values(oldest_capability, 90),
                          testing::PrintToStringParamName());
 
+TEST(Cases, MultiplyBytesOnTheMatrixUnitsOfSm90) {
+  const Destination destination{"absent", cuda_target(90)};
+  const auto build = [](CaseBuilder& b) {
+    return Values{b.integer_conv(b.in({b.n, 32, 32, 64}, DType::u8),
+                                 b.weights({1, 3, 3, 64, 128}, DType::i8),
+                                 {{1, 1}, {1, 1}, {1, 1}, {1, 1}})};
+  };
+  const Plan plan = compile(Case{"", build}.graph(8, 1, 1), {&destination, 1}, {}).plan;
+  EXPECT_TRUE(std::ranges::any_of(plan.code, [](const Plan::Code& code) {
+    return code.bytes.text().find(".s32.u8.s8") != std::string_view::npos;
+  }));
+}
+
 TEST(Cases, CompileForCooperativeMatrices) {
   Destination destination{"absent", vulkan_target()};
   // With shuffles, a kernel holds both ways to get at a matrix's elements.

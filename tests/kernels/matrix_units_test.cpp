@@ -1,4 +1,3 @@
-#include "kernels/gpu/schedules.h"
 #include "planner/compile.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
@@ -36,6 +35,7 @@ std::vector<Case> cases_in(DType half) {
     {"batched", [=](B& b) { return Values{b.matmul(b.in({2, 1, b.n + 4, 8 * b.k}, half), b.in({3, 8 * b.k, 24}, half))}; }},
     {"stacked_turned", [=](B& b) { return Values{b.matmul(b.permute(b.in({3, 64, 8 * b.n}, half), {0, 2, 1}), b.in({64, 24}, half))}; }},
     {"deep", [=](B& b) { return Values{b.apply(gelu, {b.matmul(b.in({b.n + 4, 1416}, half), b.weights({1416, 72}, half))})}; }},
+    {"deep_and_even", [=](B& b) { return Values{b.apply(gelu, {b.matmul(b.in({b.n + 4, 1024}, half), b.weights({1024, 72}, half))})}; }},
     {"two_outputs", [=](B& b) {
       const Value y = b.matmul(b.in({b.n, 128}, half), b.weights({128, 192}, half));
       return Values{y, b.apply(add, {b.apply(maximum, y, 0), b.in({b.n, 1}, half)})};
@@ -83,14 +83,20 @@ TEST_P(MatrixUnits, MatchTheReference) {
   }
 }
 
-TEST_P(MatrixUnits, MatchItInEveryTileShape) {
-  for (tile_ = 1; tile_ < kernels::matrix_tile_shapes; ++tile_) {
-    for (const Case& tested : cases_in(types_[tile_ % types_.size()])) {
-      if (tested.name != "left_turned" && tested.name != "right_turned" && tested.name != "conv")
-        continue;
-      SCOPED_TRACE(fmt::format("{} in tile shape {}", tested.name, tile_));
-      check(tested.graph(19, 35, 57));
-    }
+TEST_P(MatrixUnits, MatchItInEverySchedule) {
+  // With few multiprocessors, a persistent group goes through many tiles.
+  Limits& limits = device_->target().limits;
+  const int units = std::exchange(limits.units, 2);
+  for (std::size_t turn = 0; const Case& tested : cases_in(types_.back())) {
+    if (tested.name != "left_turned" && tested.name != "right_turned" && tested.name != "conv")
+      continue;
+    SCOPED_TRACE(tested.name);
+    check_schedules(tested.graph(turn++ == 2 ? 70 : 41, 35, 25), "gpu_matrix_contraction");
+  }
+  limits.units = units;
+  for (const Case& tested : cases_in(types_.front())) {
+    if (tested.name == "deep_and_even")
+      check_schedules(tested.graph(66, 1, 1), "gpu_matrix_contraction", 5);
   }
 }
 

@@ -43,7 +43,8 @@ def test_each_operator_is_tested():
     # test_array_operators.py checks the distributions of these.
     tested |= {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike"}
     tested |= {"RandomUniform", "RandomUniformLike"}
-    # test_block_weights.py compares these with ONNX Runtime.
+    # test_block_weights.py and test_decoders.py compare these with ONNX Runtime.
+    tested |= {"com.microsoft.MoE"}
     tested |= {"com.microsoft.DynamicQuantizeLSTM", "com.microsoft.MatMulBnb4"}
     tested |= {f"ai.onnx.ml.{case.operator}" for case in CLASSICAL.values()}
     assert tested == supported_operators()

@@ -79,6 +79,79 @@ TEST(Passes, KeepAGroupNormChannelsLast) {
   EXPECT_EQ(std::ranges::count(graph.nodes(), permute, &Node::op), 0);
 }
 
+TEST(Passes, JoinTheMomentsOfAnyPiecesOfAnImage) {
+  // The pieces are even, ragged, and not known in number.
+  for (const int64_t rows : {32, 37, 0}) {
+    for (const int64_t channels : {8, 80}) {
+      const auto build = [=](B& b) {
+        const Size height = rows == 0 ? 9 * b.n : Size(rows);
+        const Value x = b.move_axis(b.apply(add, b.in({2, height, 16, channels}), 3), -1, 1);
+        const Value y = b.layer_norm(b.reshape(x, {2, 2, height * 8 * channels}), {2}, 1e-5);
+        return Values{b.move_axis(b.reshape(y, b.shape(x)), 1, -1)};
+      };
+      EXPECT_THAT(after("group-norms", build), Not(HasSubstr("layer_norm"))) << rows;
+    }
+  }
+}
+
+TEST(Passes, KeepTheChannelsLastWhereASequenceBecomesAnImage) {
+  EXPECT_THAT(after("simplify",
+                    [](B& b) {
+                      const Value x = b.permute(b.in({b.n, 15, 4}), {0, 2, 1});
+                      return Values{b.move_axis(b.reshape(x, {b.n, 4, 3, 5}), 1, -1)};
+                    }),
+              Not(HasSubstr("permute")));
+}
+
+TEST(Passes, ReadNoConstantThatIsTheSameThroughout) {
+  const auto scaled_by = [](double last) {
+    return after("simplify", [=](B& b) {
+      const Value weights = b.constant(Array::of_reals(DType::f32, {3}, {1, 1, last}));
+      return Values{b.apply(exp, {b.apply(multiply, {b.in({b.n, 3}), weights})})};
+    });
+  };
+  EXPECT_THAT(scaled_by(1), Not(HasSubstr("multiply")));
+  EXPECT_THAT(scaled_by(2), HasSubstr("multiply"));
+}
+
+TEST(Passes, TurnAConstantMaskIntoAWindow) {
+  using Window = std::pair<int64_t, int64_t>;
+  const auto window_of = [](const std::function<double(int, int)>& added) {
+    std::vector<double> mask;
+    for (int query = 0; query < 6; ++query) {
+      for (int key = 0; key < 6; ++key) mask.push_back(added(query, key));
+    }
+    const auto build = [=](B& b) {
+      const Value logits = b.apply(add, {b.matmul(b.in({b.k, 6, 8}), b.in({b.k, 8, 6})),
+                                         b.constant(Array::of_reals(DType::f32, {6, 6}, mask))});
+      return Values{b.matmul(b.softmax(logits, {2}), b.in({b.k, 6, 8}))};
+    };
+    after("bands", build);
+    const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "bands");
+    const auto found = std::ranges::find(graph.nodes(), attention, &Node::op);
+    if (found == graph.nodes().end()) throw std::logic_error("attention was not recognised");
+    return Window{found->as<op::Attention>().left, found->as<op::Attention>().right};
+  };
+  const double hidden = -INFINITY;
+  EXPECT_EQ(window_of([=](int q, int k) { return k <= q ? 0 : hidden; }), Window(-1, 0));
+  EXPECT_EQ(window_of([=](int q, int k) { return q - 2 <= k && k <= q + 1 ? 0 : hidden; }),
+            Window(2, 1));
+  // A large logit would make up for this mask, and the next has a hole.
+  EXPECT_EQ(window_of([](int q, int k) { return k <= q ? 0 : -1e4; }), Window(-1, -1));
+  EXPECT_EQ(window_of([=](int q, int k) { return k <= q && (q != 4 || k != 2) ? 0 : hidden; }),
+            Window(-1, -1));
+}
+
+TEST(Passes, RecogniseAttentionWhoseProductsJoinSamplesAndHeads) {
+  const auto build = [](B& b) {
+    const Value scores = b.matmul(b.in({3 * b.k, b.n, 8}), b.in({3 * b.k, 8, b.m}));
+    const Value logits = b.apply(add, {b.reshape(scores, {b.k, 3, b.n, b.m}), b.in({3, b.n, b.m})});
+    const Value weights = b.reshape(b.softmax(logits, {3}), {3 * b.k, b.n, b.m});
+    return Values{b.matmul(weights, b.in({3 * b.k, b.m, 6}))};
+  };
+  EXPECT_THAT(after("attention", build), HasSubstr("attention"));
+}
+
 TEST(Passes, RollALongRunOfTheSameNodes) {
   const auto rolled = [](int passes, bool keeps_each) {
     return after("roll", [=](B& b) {

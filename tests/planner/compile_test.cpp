@@ -2,6 +2,7 @@
 
 #include "ir/planning.h"
 #include "ir/text.h"
+#include "tests/planner/choices.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -81,6 +82,8 @@ TEST(Planner, ALibraryWinsOnlyByCost) {
 TEST(Planner, DeterministicRejectsKernelsThatMayNotRepeat) {
   CompileOptions options =
       with_changed("cuda.conv", [](Contract& contract) { contract.launches = 1000; });
+  for (const char* name : {"cuda.windows", "cuda.reduce"})
+    change(options, name, [](Contract& contract) { contract.launches = 2000; });
   EXPECT_THAT(kernels_of(routed(convolution, cuda_with_libraries(), options)),
               HasSubstr("cudnn.conv"));
   options.deterministic = true;

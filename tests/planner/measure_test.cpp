@@ -1,5 +1,6 @@
 #include <fstream>
 
+#include "base/required.h"
 #include "base/writing.h"
 #include "ir/planning.h"
 #include "ir/reference.h"
@@ -91,15 +92,21 @@ TEST_P(TileShapes, AllComputeTheSame) {
   const std::vector<Array> inputs = random_inputs(graph);
   const std::vector<Array> expected = evaluate_graph(graph, inputs);
   Destination destination{device_->info().name, device_->target(), {}, device_};
+  std::vector<std::string> schedules;
+  for (const Contract& contract : options_.bindings.contracts()) {
+    if (contract.entry.ends_with("_contraction") && contract.backend == device_->info().backend)
+      std::ranges::copy(candidate_schedules(graph, contract, destination, options_),
+                        std::back_inserter(schedules));
+  }
+  ASSERT_GE(schedules.size(), 5);
   std::vector<Array> first;
-  for (int tile = 0; tile < kernels::tile_shapes(is_cpu ? "cpu_contraction" : "gpu_contraction");
-       ++tile) {
-    SCOPED_TRACE(tile);
-    destination.tunings.default_tile = tile;
+  for (const std::string& schedule : std::set(schedules.begin(), schedules.end())) {
+    SCOPED_TRACE(schedule);
+    destination.tunings.trial = schedule;
     const Probe probe(graph, destination, options_, Probe::Side::host, Probe::Side::host);
     const std::vector<Array> found = probe.program().run(inputs);
     expect_all_close(found, expected);
-    if (tile == 0) first = found;
+    if (first.empty()) first = found;
     EXPECT_TRUE(!is_cpu || found == first);
   }
 }
@@ -134,12 +141,13 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
   const Graph fused = run_pipeline(graph);
   const std::string key = Tunings::key_of(fused, fused.nodes().back());
   ASSERT_TRUE(destination.tunings.find(key, twin));
-  destination.tunings.add(key, options.bindings.named("cpu.matmul"), {0, 2'000'000});
-  destination.tunings.add(key, twin, {4, 1'000'000});
+  const std::string schedule = "tiles most_block_rows=192 most_tile_rows=4 turned=0";
+  destination.tunings.add(key, options.bindings.named("cpu.matmul"), {"any", 2'000'000});
+  destination.tunings.add(key, twin, {schedule, 1'000'000});
   destination.tunings.write(Records(*device, cache.path()), device->target().limits.units);
   const Graph routed = route_graph(graph, fresh(), options);
   EXPECT_EQ(routed.nodes().back().planning().kernel, "twin.matmul");
-  EXPECT_EQ(routed.nodes().back().planning().tile, 4);
+  EXPECT_EQ(routed.nodes().back().planning().schedule, schedule);
   EXPECT_THAT(rejections_in(routed), HasSubstr("cpu.matmul\tit would take 2000.0 us"));
 
   const auto last_kernel = [&](const Destination& where) {
@@ -148,14 +156,19 @@ TEST(Tuning, IsStoredAndReplacesTheFormula) {
   EXPECT_NE(last_kernel(fresh()), last_kernel({"cpu", device->target()}));
 }
 
-TEST(Tuning, LeavesOpenSizesAloneAndNeedsTheDevice) {
+TEST(Tuning, TakesOpenSizesAndNeedsTheDevice) {
   const Graph graph = graph_of(
       "%a = input() : f32[n, 16]  %b = input() : f32[16, 16]  %y = matmul(%a, %b)  output %y");
   const std::shared_ptr<Device> device = open_device("cpu");
   Destination destination{"cpu", device->target()};
   EXPECT_THAT(error_of([&] { tune(graph, {&destination, 1}, {}); }), HasSubstr("needs the device"));
   destination.device = device;
-  EXPECT_EQ(tune(graph, {&destination, 1}, {}), 0);
+  EXPECT_EQ(tune(graph, {&destination, 1}, {{.tune_seconds = 0}}), 0);
+  EXPECT_EQ(tune(graph, {&destination, 1}, {}), 2);
+  // The measured price still grows with the size.
+  const Size price =
+      required(route_graph(graph, destination, {}).nodes().back().planning().nanoseconds);
+  EXPECT_GT(price.evaluate({{"n", 1 << 20}}), 100 * price.evaluate({{"n", 16}}));
 }
 
 TEST(Deterministic, ChoosesTheSameKernelsAtAnyThreadCount) {

@@ -280,7 +280,7 @@ REFUSED = {
 }
 
 # These take no tensor and no size, or read their argument's values on the host.
-WITHOUT_SIZES = """can_cast compile eval finfo from_dlpack iinfo isdtype load load_metadata
+WITHOUT_SIZES = """can_cast compile eval finfo from_dlpack iinfo isdtype load load_metadata named
 load_weights memory_use release_memory result_type save_weights set_memory_limit statistics
 options reset_telemetry synchronize telemetry time_kernels
 linalg.reverse_cuthill_mckee random.default_rng random.seed signal.disk_kernel

@@ -93,6 +93,14 @@ def test_a_number_is_used_as_it_is(device, formula, half):
     check(lambda x: eval(formula), half, noise(1, 64, device=device) / 8)
 
 
+@HALVES
+@pytest.mark.parametrize("length", [64, 200, 70_000])
+def test_a_gradient_uses_a_number_as_it_is_at_any_size(length, half):
+    gradient = tn.grad(lambda x: tn.sum(x * x * 0.1))
+    for function in (gradient, tn.jit(gradient)):
+        check(function, half, noise(1, length, device="cpu") / 8)
+
+
 @pytest.mark.parametrize("under_jit", [False, True])
 def test_a_comparison_rounds_a_number_only_within_the_range(under_jit):
     def compare(x, tenth, tiny, huge):

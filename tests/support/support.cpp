@@ -7,6 +7,7 @@
 #include "ir/text.h"
 #include "planner/audit/values.h"
 #include "planner/compile.h"
+#include "planner/measure/probe.h"
 
 namespace turnout::test {
 namespace {
@@ -158,8 +159,8 @@ void DeviceTest::open(const Configuration& configuration) {
     limits.units = 1000;
     limits.max_block_bytes = 1 << 14;
     // What the device then does is what older or plainer ones do.
-    for (const char* feature :
-         {warpgroup_feature, cluster_feature, fused_feature, "shuffles", "large_groups"})
+    for (const char* feature : {warpgroup_feature, cluster_feature, fused_feature, atomics_feature,
+                                "shuffles", "large_groups"})
       device->target().features.erase(feature);
     if (device->info().backend == Backend::vulkan) {
       // That leaves the least that Vulkan promises, which the kernels for matrix units exceed.
@@ -178,10 +179,27 @@ void DeviceTest::open(const Configuration& configuration) {
 
 std::unique_ptr<Program> DeviceTest::load(const Graph& graph) const {
   Destination destination{device_->info().name, device_->target()};
-  destination.tunings.default_tile = tile_;
+  destination.tunings.trial = schedule_;
   Plan plan = compile(graph, {&destination, 1}, options_).plan;
   std::vector<std::shared_ptr<Device>> used = devices_for(plan, {&device_, 1});
   return std::make_unique<Program>(std::move(plan), std::move(used));
+}
+
+void DeviceTest::check_schedules(const Graph& graph, std::string_view entry, std::size_t step) {
+  const std::vector<Array> inputs = random_inputs(graph);
+  const std::vector<Array> expected = evaluate_graph(graph, inputs);
+  int tried = 0;
+  for (const Contract& contract : options_.bindings.contracts()) {
+    if (contract.entry != entry || contract.backend != device_->info().backend) continue;
+    const std::vector<std::string> schedules =
+        candidate_schedules(graph, contract, {device_->info().name, device_->target()}, options_);
+    for (std::size_t i = 0; i < schedules.size(); i += step, ++tried) {
+      SCOPED_TRACE(schedule_ = schedules[i]);
+      expect_all_close(load(graph)->run(inputs), expected);
+    }
+  }
+  schedule_.clear();
+  EXPECT_GT(tried, 0) << entry << " generates nothing for it";
 }
 
 void DeviceTest::check(const Graph& graph, const std::vector<SymbolValues>& sizes) const {

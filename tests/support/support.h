@@ -61,11 +61,13 @@ class DeviceTest : public testing::Test {
   void open(const Configuration& configuration);
   std::unique_ptr<Program> load(const Graph& graph) const;
   /// Compiles, runs on random inputs, and compares with the reference.
+  /// Checks `graph` in every `step`th schedule of the kernels that `entry` generates for it.
+  void check_schedules(const Graph& graph, std::string_view entry, std::size_t step = 1);
   void check(const Graph& graph, const std::vector<SymbolValues>& sizes = {{}}) const;
 
   std::shared_ptr<Device> device_;
   CompileOptions options_;
-  int tile_ = 0;  // the shape that tiled kernels take
+  std::string schedule_;  // that kernels take where it is valid
 };
 
 class OnEachDevice : public DeviceTest, public testing::WithParamInterface<Configuration> {

@@ -87,8 +87,8 @@ def test_calibrate_reports_rates_and_checks_a_model(tmp_path):
 def test_tune_times_a_node_once(tmp_path):
     model = write_graph(tmp_path, "%x = input() : f32[16, 16] %y = matmul(%x, %x) output %y")
     command = ("dump", model, "--tune", "--device", "cpu", "-v")
-    assert "with tile shape" in call(*command).stderr
-    assert "with tile shape" not in call(*command).stderr
+    assert "with the schedule" in call(*command).stderr
+    assert "with the schedule" not in call(*command).stderr
     assert (
         "needs the device" in call("dump", model, "--tune", "--target", "vulkan", status=1).stderr
     )

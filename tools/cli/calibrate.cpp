@@ -32,6 +32,7 @@ Json to_json(const Device& device, const Rates& rates) {
           {"driver", device.info().driver},
           {"f32_operations_per_second", rates.operations_per_second},
           {"f64_operations_per_second", rates.operations_per_second * rates.wide_share},
+          {"matrix_operations_per_second", rates.operations_per_second * rates.matrix_share},
           {"bytes_per_second", rates.bytes_per_second},
           {"launch_seconds", rates.launch_seconds},
           {"submission_seconds", rates.link_seconds},
@@ -52,6 +53,9 @@ void print_rates(const Device& device, const Rates& rates) {
   fmt::print("  arithmetic  {:.1f} GFLOP/s in f32, {:.1f} in f64\n",
              rates.operations_per_second / 1e9,
              rates.operations_per_second * rates.wide_share / 1e9);
+  if (device.target().has(matrix_feature(DType::f16, device.target().limits.matrices)))
+    fmt::print("  matrices    {:.1f} GFLOP/s in f16\n",
+               rates.operations_per_second * rates.matrix_share / 1e9);
   fmt::print("  memory      {:.1f} GB/s", rates.bytes_per_second / 1e9);
   if (info.backend == Backend::cpu) {
     fmt::print(", {:.1f} in cache",

@@ -40,6 +40,9 @@ void add_units(const Graph& graph, const std::string& device, const Target& targ
     double share = byte_width(part_type(problem.types[0])) == 8 ? rates.wide_share : 1;
     if (const auto steps = problem.facts.find("dot_steps"); steps != problem.facts.end())
       share *= static_cast<double>(steps->second.value());
+    if (const auto has = problem.facts.find("has_matrix_units");
+        has != problem.facts.end() && has->second == 1)
+      share = rates.matrix_share;
     // Of two groups with one name the faster unit counts, which keeps the floor a lower bound.
     double& known = units[{node.name, planned.kernel}];
     known = std::max(known, share);

@@ -38,8 +38,8 @@ std::string array_text(const Array& array) {
 
 /// As text, and without those that have a key of their own.
 Json attributes_of(const Node& node) {
-  static const std::set<std::string> apart = {"device", "kernel", "nanoseconds", "rejected",
-                                              "elsewhere"};
+  static const std::set<std::string> apart = {"device",   "kernel",    "nanoseconds",
+                                              "rejected", "elsewhere", "schedule"};
   Json attributes = Json::object();
   for (const auto& [name, attribute] : write_attributes(node)) {
     if (apart.contains(name)) continue;
@@ -121,6 +121,7 @@ Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues&
     const int64_t nanoseconds = planning.nanoseconds.value_or(0).evaluate(sizes);
     entry["kernel"] = planning.kernel.empty() ? std::string(info(node.op).name) : planning.kernel;
     entry["predicted_us"] = static_cast<double>(nanoseconds) / 1e3;
+    if (planning.schedule) entry["schedule"] = *planning.schedule;
     entry["rejected"] = rejections_of(node);
   }
   entry["origins"] = lineage.origins_of(node);

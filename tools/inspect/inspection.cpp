@@ -57,7 +57,8 @@ void draft(const ModelFlags& model, Inspection& inspection) {
   for (const Target* target : drafted.targets) inspection.targets.push_back(*target);
   inspection.plan = std::move(drafted.plan);
   inspection.sources = std::move(drafted.sources);
-  inspection.routes = std::move(routed.routes);
+  for (const Graph& route : routed.routes)
+    inspection.routes.push_back(with_schedules(route, drafted));
   inspection.stages.push_back({"route", {}, inspection.stages.back().lineage});
 }
 

@@ -81,7 +81,12 @@ Size repair_passes(const AttentionForm& form);
 /// Adds a launch that does so after a library's causal attention, whose last query sees every key.
 void repair_causal(const Request& request, Routine& routine);
 
+/// Adds the launches of the tiles, with products in f32 or on the matrix units.
+void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
+                     Routine& routine);
 /// Adds the launches for the output of a few rows, as in a decoding step.
 void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);
+/// Adds a launch for the output of narrow heads, in which a thread takes each query.
+void attend_by_threads(const Request& request, const AttentionForm& form, Routine& routine);
 
 }  // namespace turnout::kernels

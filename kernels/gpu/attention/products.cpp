@@ -257,7 +257,7 @@ class MatrixMultiplier : public TileMultiplier {
                           const Point point = in_column(first + line, vector * halves);
                           builder_.start_copy(
                               tiles_, stage_of(first) + ((line + first_line) * pitch_ + vector),
-                              run_of(*vectors).address(builder_, point), std::nullopt);
+                              run_of(*vectors).address(builder_, point), std::nullopt, false);
                         });
         first_line += columns_;
       }

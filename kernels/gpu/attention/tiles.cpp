@@ -2,7 +2,6 @@
 // TileMultiplier does the products.
 
 #include "kernels/gpu/attention/attention.h"
-#include "kernels/gpu/schedules.h"
 
 namespace turnout::kernels {
 namespace {
@@ -274,29 +273,13 @@ class AttentionTiles {
   std::vector<AttentionForm::Row> rows_;
 };
 
-Routine attend(const Request& request, bool on_matrix_units) {
-  constexpr int64_t most_single_rows = 16;
-  const AttentionForm form(request);
-  const int64_t most_features =  // whose sums the registers hold
-      on_matrix_units && request.target.has(warpgroup_feature) ? 256 : 128;
-  Routine routine;
-  const auto in_tiles = [&](const AttentionForm& tiled) {
-    AttentionTiles(request, tiled, on_matrix_units, routine).generate();
-    if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
-  };
-  if (form.mixtures() == 2 && form.sizes.width + form.sizes.value_width > most_features) {
-    for (const int only : {0, 1}) in_tiles(AttentionForm(request, only));
-  } else if (form.sizes.gives != Attention::Result::output || form.has_companion()) {
-    in_tiles(form);
-  } else {
-    add_by_size(
-        routine, form.rows, most_single_rows, [&] { attend_by_rows(request, form, routine); },
-        [&] { in_tiles(form); });
-  }
-  return routine;
-}
-
 }  // namespace
+
+void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
+                     Routine& routine) {
+  AttentionTiles(request, form, on_matrix_units, routine).generate();
+  if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
+}
 
 void TileMultiplier::start(const Register& batch, const Register& first_row,
                            const AttentionForm::Range& seen) {
@@ -339,15 +322,6 @@ void TileMultiplier::for_each_vector(
     const Variables at = Point{}.at({{"line", lines}, {"vector", vectors}}, flat).variables;
     visit(at.at("line"), at.at("vector"));
   }
-}
-
-Routine gpu_attention(const Request& request) { return attend(request, false); }
-
-Routine gpu_matrix_attention(const Request& request) {
-  const DType dtype = Attention(request.body, *find_attention(request.body)).dtype;
-  if (!request.target.has(matrix_feature(dtype)))
-    fail(ErrorCode::invalid_file, "the device has no matrix units for {}", dtype);
-  return attend(request, true);
 }
 
 }  // namespace turnout::kernels

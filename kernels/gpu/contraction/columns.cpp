@@ -36,6 +36,7 @@ class GpuColumns {
                         minimum(column, builder_->size(c_.columns - 1))),
                thread & like(thread, team_ - 1));
         }));
+    routine_.note_schedule(fmt::format("columns team={} run={}", team_, run_));
     routine_.checks = c_.epilogue.checks;
     limit_loop_passes(target_, 2 * passes_, routine_);
   }

@@ -8,6 +8,7 @@
 #include "kernels/gpu/contraction/tiles.h"
 #include "kernels/gpu/gpu_builder.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
@@ -22,10 +23,10 @@ class GpuContraction {
         routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
         sum_type_(compute_type(c_.dtype)),
-        tile_(choose_tile(c_, byte_width(c_.dtype), request.target, request.tile)),
+        tile_(choose(request, routine, tiles_for(c_, byte_width(c_.dtype), request.target))),
         slabs_(ceil_divide(c_.taps * c_.depth, tile_.depth)),
         parts_(tile_.parts(c_, request.target.limits)) {
-    if (request.layouts[1].panel > (c_.taps == 1 ? 1 : 0))
+    if (request.layouts[1].panel > 1)
       fail(ErrorCode::invalid_file, "gpu_contraction takes no panels");
   }
 

@@ -1,11 +1,11 @@
 // A group computes one tile of the result on the matrix units. Slabs of both operands pass through
 // shared memory. So do the sums, which hands each thread whole vectors for the epilogue.
-#include <numeric>
-
 #include "ir/views.h"
 #include "kernels/blocks.h"
 #include "kernels/gpu/contraction/slab_pipeline.h"
+#include "kernels/gpu/contraction/tile_order.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
@@ -14,27 +14,18 @@ constexpr int lanes = GpuBuilder::vector_lanes;
 
 class MatrixContraction {
  public:
-  MatrixContraction(const Request& request, Contraction c, const MatrixTile& tile, Size parts,
-                    Routine& routine)
+  MatrixContraction(const Request& request, const Contraction& c, const MatrixTile& tile,
+                    const Size& parts, Routine& routine)
       : request_(request),
-        c_(std::move(c)),
+        c_(c),
         routine_(routine),
         builder_(make_gpu_builder(request, routine_)),
         tile_(tile),
-        parts_(std::move(parts)),
+        order_(c, tile, parts),
+        parts_(order_.parts),
         left_(*builder_, c_, 0, tile_, request.target.has(warpgroup_feature)),
         right_(*builder_, c_, 1, tile_, request.target.has(warpgroup_feature)),
         memory_{tile_, left_.layout(), right_.layout()} {
-    const std::string feature = matrix_feature(c_.left_dtype, request.target.limits.matrices);
-    const int64_t panel = request.layouts[1].panel;
-    const bool lies_well = is_quantized(c_.right_dtype)
-                               ? panel == gpu_panel
-                               : is_half(c_.right_dtype) && panel <= (c_.taps == 1 ? 1 : 0);
-    if (!request.target.has(feature) || !is_half(c_.left_dtype) || !lies_well) {
-      fail(ErrorCode::invalid_file, "the contract promises more than the matrix units can do");
-    }
-    routine_.features.insert(feature);
-    if (left_.layout().swizzled) routine_.features.insert(warpgroup_feature);
     memory_.array = builder_->allocate_shared(
         {DType::u32, 4}, std::max(tile_.stages * memory_.stage_vectors(), memory_.panel_vectors()));
     builder_->expect_resident_groups(tile_.resident);
@@ -42,25 +33,15 @@ class MatrixContraction {
   }
 
   void generate() {
-    // Groups that run together take a band of rows, so that they share both operands in the cache.
-    const Size down = ceil_divide(c_.rows, tile_.rows);
-    const Size across = ceil_divide(c_.columns, tile_.columns);
-    const int64_t band =
-        down.is_constant() && typical_value(across) > 16 ? std::gcd(down.value(), 16) : 1;
-    const std::vector<Axis> axes = {{"part", parts_},
-                                    {"batch", c_.batches},
-                                    {"band", floor_divide(down, band)},
-                                    {"across", across},
-                                    {"down", band}};
-    routine_.launches.push_back(builder_->finish(
-        element_count(extents_of(axes)), tile_.threads, c_.operations(),
-        [&](const Register& number, const Register&) {
-          const Variables task = Point{}.at(axes, number).variables;
-          batch_ = task.at("batch");
-          first_row_ = (task.at("band") * number_of(band) + task.at("down")) * tile_.rows;
-          first_column_ = task.at("across") * tile_.columns;
-          write(sum(task.at("part")), task.at("part"));
-        }));
+    routine_.launches.push_back(builder_->finish(order_.count(), tile_.threads, c_.operations(),
+                                                 [&](const Register& number, const Register&) {
+                                                   const TileOrder::Place place =
+                                                       order_.place(number);
+                                                   batch_ = place.batch;
+                                                   first_row_ = place.first_row;
+                                                   first_column_ = place.first_column;
+                                                   write(sum(place.part), place.part);
+                                                 }));
     routine_.checks = c_.epilogue.checks;
     limit_loop_passes(request_.target, tile_.slabs(c_) + tile_.stages + 4, routine_);
     if (parts_ != 1) add_sum_of_parts(request_, c_, parts_, routine_);
@@ -148,10 +129,11 @@ class MatrixContraction {
   }
 
   const Request& request_;
-  const Contraction c_;
+  const Contraction& c_;
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   MatrixTile tile_;
+  TileOrder order_;
   Size parts_;
   SlabReader left_, right_;
   TileMemory memory_;
@@ -161,15 +143,33 @@ class MatrixContraction {
 
 }  // namespace
 
-void add_matrix_tiles(const Request& request, Routine& routine) {
-  const Contraction c = Contraction(request).along_its_stores();
-  const MatrixTile tile = choose_matrix_tile(c, request.target, request.tile);
-  add_matrix_tiles(request, c, tile, tile.parts(c, request.target), routine);
+MatrixTile choose_matrix_tile(const Request& request, const Contraction& c, Routine& routine) {
+  const TileAccess access{c.left_dtype == c.right_dtype && SlabReader::is_in_vectors(c, 0) &&
+                              SlabReader::is_in_vectors(c, 1),
+                          SlabReader::is_along_depth(c, 1)};
+  return choose(request, routine, matrix_tiles(c, request.target, access),
+                [&](const MatrixTile& tile) { return tile.estimate(c, request.target); });
 }
 
 void add_matrix_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
                       const Size& parts, Routine& routine) {
+  const Target& target = request.target;
+  const std::string feature = matrix_feature(c.left_dtype, target.limits.matrices);
+  const int64_t panel = request.layouts[1].panel;
+  const bool lies_well =
+      is_quantized(c.right_dtype) ? panel == gpu_panel : is_half(c.right_dtype) && panel <= 1;
+  if (!target.has(feature) || !is_half(c.left_dtype) || !lies_well)
+    fail(ErrorCode::invalid_file, "the contract promises more than the matrix units can do");
+  routine.features.insert(feature);
+  if (target.has(warpgroup_feature)) routine.features.insert(warpgroup_feature);
+  if (tile.turns != 0) return add_persistent_tiles(request, c, tile, routine);
   MatrixContraction(request, c, tile, parts, routine).generate();
+}
+
+void add_matrix_tiles(const Request& request, Routine& routine) {
+  const Contraction c = Contraction(request).along_its_stores();
+  const MatrixTile tile = choose_matrix_tile(request, c, routine);
+  add_matrix_tiles(request, c, tile, tile.parts(c, request.target), routine);
 }
 
 Routine gpu_matrix_contraction(const Request& request) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "kernels/gpu/schedules.h"
 
@@ -29,6 +30,59 @@ std::span<const MatrixTile> tiles_for(const Target& target) {
   return std::span(subgroups).last(target.limits.matrices == MatrixShape{} ? subgroups.size() : 1);
 }
 
+// clang-format off
+constexpr auto persistent_tiles = std::to_array<MatrixTile>({
+    {128, 256, 64, 4, 384, 1, 1}, {256, 128, 64, 4, 384, 1, 1}, {128, 192, 64, 5, 384, 1, 1},
+    {128, 160, 64, 6, 384, 1, 1}, {128, 128, 64, 6, 384, 1, 1}, {128, 96, 64, 6, 384, 1, 1},
+    {256, 64, 64, 5, 384, 1, 1},  {128, 64, 64, 8, 384, 1, 1},
+    {128, 192, 64, 5, 384, 1, 2}, {128, 160, 64, 6, 384, 1, 2}, {128, 128, 64, 6, 384, 1, 2},
+    {128, 96, 64, 7, 384, 1, 2},  {64, 256, 64, 5, 384, 1, 2},
+    {128, 64, 64, 4, 256, 2, 1},  {64, 128, 64, 4, 256, 2, 1},  {64, 96, 64, 5, 256, 2, 1},
+    {64, 64, 64, 6, 256, 2, 1},   {128, 32, 64, 5, 256, 2, 1},  {64, 32, 64, 8, 256, 2, 1},
+    {64, 64, 64, 4, 256, 3, 1},   {64, 32, 64, 4, 256, 4, 1}});
+// clang-format on
+
+/// Its constants are nanoseconds of one multiprocessor of an H200.
+Size effort_of_warpgroups(const MatrixTile& tile, const ContractionSizes& c, const Target& target) {
+  constexpr double operations = 5650;  // in a nanosecond
+  constexpr double fetched_bytes = 80;
+  const auto effort = [](double nanoseconds) {
+    return Size(std::llround(nanoseconds * operations));
+  };
+  const auto inside = [](int length, const Size& extent) {
+    return static_cast<double>(std::min<int64_t>(length, extent.bounds().high));
+  };
+  const Size parts = tile.parts(c, target);
+  const Size slabs = ceil_divide(tile.slabs(c), parts);
+  const Size tiles = ceil_divide(tile.count(c) * parts, target.limits.units);
+  const double rows = inside(tile.rows, c.rows);
+  const double columns = inside(tile.columns, c.columns);
+  const double slab =
+      2 * tile.depth *
+      std::max(tile.rows * tile.columns / operations, (rows + columns) / fetched_bytes);
+  const double finish =
+      rows * tile.columns * std::max(0.076, 0.03 + (0.003 * static_cast<double>(c.epilogue_cost)));
+  const Size products = slabs * effort(slab);
+  // With few stages, a group that is alone waits for each slab.
+  const Size waiting =
+      ceil_divide(tiles, tile.resident) * slabs * effort(700.0 / (tile.stages - 1));
+  Size whole;
+  if (tile.turns == 0) {
+    const double ends = 1000 + (1.25 * finish);
+    whole = max(tiles * products, waiting) + (tiles - 1) * effort(ends / std::sqrt(tile.resident)) +
+            effort(ends + 200);
+  } else if (tile.turns == 1) {
+    whole = max(tiles * products, waiting) + (tiles - 1) * effort(100 + (finish / tile.resident)) +
+            effort(1500 + finish);
+  } else {
+    const Size each = max(slabs * effort(1.04 * slab), slabs * effort(slab / 2) + effort(finish));
+    whole = products + (tiles - 1) * each + effort(1500 + (1.8 * finish));
+  }
+  const Size adding =
+      effort(2000) + parts * c.batches * c.rows * c.columns * effort(0.3 / target.limits.units);
+  return whole + is_positive(parts - 1) * adding;
+}
+
 }  // namespace
 
 Size MatrixTile::count(const ContractionSizes& c) const {
@@ -36,10 +90,10 @@ Size MatrixTile::count(const ContractionSizes& c) const {
 }
 
 Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
+  if (turns != 0) return most_parts;
   // The kernel that adds the parts takes as long as many slabs do, if they come in the background.
   const int least_in_part = is_buffered() ? 256 : 128;
   const int least_to_split = 4 * least_in_part;
-  constexpr int most_parts = 16;
   const Size total = c.taps * c.depth;
   const Size wanted =
       min(floor_divide(target.limits.units * (is_buffered() ? 1 : 2), max(count(c), 1)),
@@ -49,8 +103,17 @@ Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
   return ceil_divide(slabs(c), ceil_divide(slabs(c), parts));  // leaves none empty
 }
 
+double MatrixTile::estimate(const ContractionSizes& c, const Target& target) const {
+  ContractionSizes sizes = c.typical();
+  const auto usual = static_cast<double>(effort(sizes, target).value());
+  if (c.rows.is_constant()) return usual;
+  sizes.rows = std::min(c.rows.bounds().high, std::max<int64_t>(sizes.rows.value(), 4096));
+  return std::cbrt(usual * usual * static_cast<double>(effort(sizes, target).value()));
+}
+
 Size MatrixTile::effort(const ContractionSizes& c, const Target& target) const {
-  const int per_byte = target.has(warpgroup_feature) ? 80 : 55;  // that a group fetches
+  if (target.has(warpgroup_feature)) return effort_of_warpgroups(*this, c, target);
+  const int per_byte = 55;  // that a group fetches
   const int per_result = 400;
   const int launch = 16'000'000;
   const Size split = parts(c, target);
@@ -66,17 +129,40 @@ Size MatrixTile::effort(const ContractionSizes& c, const Target& target) const {
          is_positive(split - 1) * launch;
 }
 
-MatrixTile choose_matrix_tile(const ContractionSizes& c, const Target& target, int shape) {
-  const std::span<const MatrixTile> tiles = tiles_for(target);
-  if (shape != 0) return tiles[(shape - 1) % tiles.size()];
-  ContractionSizes typical;
-  for (Size ContractionSizes::* size :
-       {&ContractionSizes::batches, &ContractionSizes::rows, &ContractionSizes::columns,
-        &ContractionSizes::taps, &ContractionSizes::depth}) {
-    typical.*size = typical_value(c.*size);
+std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& target,
+                                     const TileAccess& access) {
+  constexpr int most_parts = 16;
+  std::vector<MatrixTile> tiles;
+  for (MatrixTile tile : tiles_for(target)) {
+    tile.most_parts = most_parts;
+    tiles.push_back(tile);
   }
-  return *std::ranges::min_element(
-      tiles, {}, [&](const MatrixTile& tile) { return tile.effort(typical, target).value(); });
+  if (!target.has(warpgroup_feature) || !access.in_vectors) return tiles;
+  for (MatrixTile tile : persistent_tiles) {
+    if (!access.has_whole_columns && tile.columns % 64 != 0) continue;
+    tiles.push_back(tile);
+    // Parts are equal, and only serve to fill the device.
+    const int64_t room =
+        target.limits.units * tile.resident / std::max<int64_t>(typical_value(tile.count(c)), 1);
+    for (const int parts : {2, 3, 4, 8, most_parts}) {
+      tile.most_parts = parts;
+      if (tile.turns == 1 && parts <= room && tile.slabs(c).divisible_by(parts) &&
+          typical_value(tile.slabs(c)) >= 4 * parts)
+        tiles.push_back(tile);
+    }
+  }
+  return tiles;
+}
+
+std::vector<MatrixTile> byte_tiles(const ContractionSizes& c, const Target& target,
+                                   bool add_apart) {
+  std::vector<MatrixTile> tiles = matrix_tiles(c, target, {});
+  std::erase_if(tiles, [&](const MatrixTile& tile) {
+    if (tile.turns == 0) return true;
+    const int sums = tile.rows * tile.columns / MatrixTile::warpgroup / tile.sharers();
+    return add_apart && (tile.turns == 2 || sums * tile.resident > 96);
+  });
+  return tiles;
 }
 
 MatrixTile smallest_matrix_tile(const Target& target) {

@@ -22,9 +22,18 @@ Size parts_for_short_tiles(const Contraction& c, const MatrixTile& tile, const T
 }
 
 void add_rounded_tiles(const Request& request, bool is_short, Routine& routine) {
-  Contraction c(request);
-  const MatrixTile tile =
-      is_short ? smallest_matrix_tile(request.target) : choose_matrix_tile(c, request.target, 1);
+  const Contraction c(request);
+  Contraction rounded = c;
+  if (c.left_dtype == DType::f32) {
+    rounded.left_dtype = DType::bf16;
+    rounded.left_buffer = Argument::scratch;
+    rounded.left_address = c.row * c.depth + c.step;
+  }
+  // The more rows a tile has, the fewer times each block is decoded.
+  const MatrixTile tile = is_short ? smallest_matrix_tile(request.target)
+                          : is_quantized(c.right_dtype)
+                              ? matrix_tiles(c, request.target, {false})[0]
+                              : choose_matrix_tile(request, rounded, routine);
   const Size parts =
       is_short ? parts_for_short_tiles(c, tile, request.target) : tile.parts(c, request.target);
   if (c.left_dtype != DType::f32) return add_matrix_tiles(request, c, tile, parts, routine);
@@ -34,13 +43,11 @@ void add_rounded_tiles(const Request& request, bool is_short, Routine& routine) 
   Formula rounding = Element::loaded(0, c.left_dtype, c.left_address).formula;
   rounding.axes = {{name_of(c.row), c.rows}, {name_of(c.step), c.depth}};
   std::erase_if(rounding.axes, [](const Axis& axis) { return axis.extent == 1; });
-  c.left_dtype = DType::bf16;
-  c.left_buffer = Argument::scratch;
-  c.left_address = start + c.row * c.depth + c.step;
-  rounding.stores = {{c.left_buffer, 0, c.left_address, c.left_dtype}};
+  rounded.left_address += start;
+  rounding.stores = {{rounded.left_buffer, 0, rounded.left_address, rounded.left_dtype}};
   rounding.operations = c.rows * c.depth;
   add_loops(request, rounding, routine);
-  add_matrix_tiles(request, c, tile, parts, routine);
+  add_matrix_tiles(request, rounded, tile, parts, routine);
   routine.scratch_bytes = 2 * (start + c.rows * c.depth);
 }
 

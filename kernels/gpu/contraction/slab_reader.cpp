@@ -11,7 +11,30 @@ namespace {
 
 constexpr int lanes = SlabLayout::lanes;
 
+bool runs_along(const Contraction& c, int operand, const Size& variable) {
+  return c.epilogue.is_contiguous(operand == 0 ? c.left_address : c.right_address,
+                                  name_of(variable));
+}
+
 }  // namespace
+
+bool SlabReader::is_along_depth(const Contraction& c, int operand) {
+  return is_quantized(operand == 0 ? c.left_dtype : c.right_dtype) ||
+         runs_along(c, operand, c.step) || !runs_along(c, operand, operand == 0 ? c.row : c.column);
+}
+
+bool SlabReader::is_in_vectors(const Contraction& c, int operand) {
+  const auto [fastest, extent] = is_along_depth(c, operand) ? std::pair(c.step, c.depth)
+                                 : operand == 0             ? std::pair(c.row, c.rows)
+                                                            : std::pair(c.column, c.columns);
+  const std::string name = name_of(fastest);
+  const Size& address = operand == 0 ? c.left_address : c.right_address;
+  return runs_along(c, operand, fastest) && extent.divisible_by(lanes) &&
+         address.substitute(name, 0).divisible_by(lanes) &&
+         (operand != 0 || std::ranges::none_of(c.left_guards, [&](const Size& guard) {
+            return guard.depends_on(name);
+          }));
+}
 
 SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
                        const MatrixTile& tile, bool swizzled)
@@ -19,7 +42,8 @@ SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
       c_(c),
       buffer_(operand == 0 ? c.left_buffer : c.right_buffer),
       stored_(operand == 0 ? c.left_dtype : c.right_dtype),
-      threads_(tile.threads),
+      threads_(tile.readers()),
+      group_size_(tile.threads),
       place_(operand == 0 ? c.row : c.column),
       extent_(operand == 0 ? c.rows : c.columns),
       slabs_(tile.slabs(c)),
@@ -27,18 +51,9 @@ SlabReader::SlabReader(GpuBuilder& builder, const Contraction& c, int operand,
       step_(index_variable("in_slab", tile.depth)),
       address_(operand == 0 ? c.left_address : c.right_address),
       guards_(operand == 0 ? c.left_guards : Shape{}),
-      layout_{operand == 0 ? tile.rows : tile.columns, tile.depth, true, swizzled} {
-  const auto runs_along = [&](const Size& variable) {
-    return c.epilogue.is_contiguous(address_, name_of(variable));
-  };
-  layout_.along_depth = is_quantized(stored_) || runs_along(c.step) || !runs_along(place_);
-  const Size& fastest = layout_.along_depth ? c.step : place_;
-  const std::string name = name_of(fastest);
-  in_vectors_ =
-      runs_along(fastest) && (layout_.along_depth ? c.depth : extent_).divisible_by(lanes) &&
-      address_.substitute(name, 0).divisible_by(lanes) &&
-      std::ranges::none_of(guards_, [&](const Size& guard) { return guard.depends_on(name); });
-
+      layout_{operand == 0 ? tile.rows : tile.columns, tile.depth, is_along_depth(c, operand),
+              swizzled},
+      in_vectors_(is_in_vectors(c, operand)) {
   // In terms of the slab, most of an address is the same on every pass, or for every thread.
   const Size along = slab_ * tile.depth + step_;
   Shape index = unravel(along, Shape{c.taps, c.depth});
@@ -64,17 +79,21 @@ void SlabReader::aim(const Register& batch, const Register& first) {
 /// `count` elements from there on must exist.
 Point SlabReader::point_at(const Register& slab, const Register& place, const Register& step,
                            int count) const {
-  const Register inside =
-      extent_.divisible_by(layout_.extent) ? place : minimum(place, builder_.size(extent_ - count));
+  const Register inside = count == 0 || extent_.divisible_by(layout_.extent)
+                              ? place
+                              : minimum(place, builder_.size(extent_ - count));
   return c_.point(batch_, inside, inside).with(name_of(slab_), slab).with(name_of(step_), step);
 }
 
-std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& slab) {
+std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& slab,
+                                                               bool stays_inside) {
+  const int one = stays_inside ? 1 : 0;
   const int lines_at_once = threads_ / layout_.width();
+  const Register thread = threads_ == group_size_
+                              ? builder_.thread()
+                              : builder_.thread() & builder_.index(threads_ - 1);
   const Variables own =
-      Point{}
-          .at({{"line", lines_at_once}, {"vector", layout_.width()}}, builder_.thread())
-          .variables;
+      Point{}.at({{"line", lines_at_once}, {"vector", layout_.width()}}, thread).variables;
   const Register& line = own.at("line");
   const Register& vector = own.at("vector");
   const Register position =
@@ -82,11 +101,16 @@ std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& s
   std::vector<std::pair<Register, Point>> vectors;
   for (int first = 0; first < layout_.lines(); first += lines_at_once) {
     const int block = first / layout_.depth * layout_.width() * lanes;
+    const Register place =
+        joins_pairs_
+            ? first_ + ((line & like(line, 6)) * 4 + (line >> 3) * 2 + (line & like(line, 1))) +
+                  ((first / 32 * 32) + (first % 32 / 4))
+            : first_ + line + first;
     vectors.emplace_back(position + (first * layout_.pitch()),
-                         layout_.along_depth
-                             ? point_at(slab, first_ + line + first, vector * lanes, 1)
-                             : point_at(slab, first_ + vector * lanes + block,
-                                        line + (first % layout_.depth), in_vectors_ ? lanes : 1));
+                         layout_.along_depth ? point_at(slab, place, vector * lanes, one)
+                                             : point_at(slab, first_ + vector * lanes + block,
+                                                        line + (first % layout_.depth),
+                                                        one * (in_vectors_ ? lanes : 1)));
   }
   return vectors;
 }
@@ -170,7 +194,7 @@ std::vector<SlabReader::Fetched> SlabReader::fetch_blocks(const Register& slab) 
 std::vector<SlabReader::Fetched> SlabReader::fetch(const Register& slab) {
   if (is_quantized(stored_)) return fetch_blocks(slab);
   std::vector<Fetched> fetched;
-  for (const auto& [position, point] : vectors_of(slab)) {
+  for (const auto& [position, point] : vectors_of(slab, true)) {
     if (!in_vectors_) {
       fetched.push_back({position, rounded(read_elements(point))});
       continue;
@@ -183,12 +207,24 @@ std::vector<SlabReader::Fetched> SlabReader::fetch(const Register& slab) {
   return fetched;
 }
 
+// Were all groups to copy the last line again and again, they would queue for it in the cache. So
+// the lines beyond the edge are left as they are, unless their products may be checked as indices.
 void SlabReader::start_copies(const Register& slab, const SharedArray& array,
                               const Register& start) {
-  for (const auto& [position, point] : vectors_of(slab)) {
-    const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
-    builder_.start_copy(array, start + position,
-                        pointer_to(builder_.size(address_, point.variables)), valid);
+  const bool skips = !extent_.divisible_by(layout_.extent) && c_.epilogue.positions.empty();
+  // The windows of a narrow image overlap within a tile, and few weights serve tile after tile.
+  const bool is_read_again =
+      place_ == c_.row ? c_.taps != 1 && provably_at_most(c_.depth, 32)
+                       : provably_at_most(c_.batches * extent_ * c_.taps * c_.depth, 8192);
+  for (const auto& [position, point] : vectors_of(slab, !skips)) {
+    const auto copy = [&] {
+      const std::optional<Register> valid = Evaluator(builder_, c_.epilogue, point).holds(guards_);
+      builder_.start_copy(array, start + position,
+                          pointer_to(builder_.size(address_, point.variables)), valid,
+                          is_read_again);
+    };
+    skips ? builder_.if_then(point.variables.at(name_of(place_)) < builder_.size(extent_), copy)
+          : copy();
   }
 }
 
@@ -204,7 +240,7 @@ void SlabReader::prefetch(const Register& first_slab, int count) {
   const int steps = layout_.along_depth ? std::max(layout_.depth / run, 1) : layout_.depth;
   const std::vector<Axis> axes = {{"slab", count}, {"place", places}, {"step", steps}};
   const int hints = count * places * steps;
-  for (int first = 0; first < hints; first += threads_) {
+  for (int first = 0; first < hints; first += group_size_) {
     const Variables at =
         Point{}.at(axes, minimum(builder_.thread() + first, builder_.index(hints - 1))).variables;
     const Point point = point_at(minimum(first_slab + at.at("slab"), builder_.size(slabs_ - 1)),

@@ -1,8 +1,7 @@
 #include "kernels/gpu/contraction/tiles.h"
 
-#include <array>
-
-#include "kernels/gpu/schedules.h"
+#include <algorithm>
+#include <cmath>
 
 namespace turnout::kernels {
 
@@ -21,30 +20,45 @@ Size Tile::parts(const ContractionSizes& c, const Limits& limits) const {
   return ceil_divide(slabs, ceil_divide(slabs, parts));  // leaves none empty
 }
 
-Tile choose_tile(const ContractionSizes& c, int element_bytes, const Target& target, int shape) {
+// It computes whole tiles, slab by slab, and with too few of them it waits for each slab to arrive.
+Size Tile::time(const ContractionSizes& c, const Target& target, double rate) const {
+  const auto nanoseconds = [](double seconds) { return Size(std::llround(seconds * 1e9)); };
   const Limits& limits = target.limits;
-  using Shapes = std::array<Tile, gpu_tile_shapes - 1>;
-  constexpr Shapes narrow = {{{128, 64, 16, 8, 8},
-                              {64, 64, 16, 8, 4},
-                              {32, 64, 16, 4, 4},
-                              {64, 32, 16, 4, 4},
-                              {32, 32, 16, 2, 4}}};
+  const double launch = target.rates.launch_seconds;
+  const Size split = parts(c, limits);
+  const Size groups = ceil_divide(count(c) * split, limits.units);
+  const Size slabs = ceil_divide(ceil_divide(c.taps * c.depth, depth), split);
+  // A thread that holds less of the tile loads more for each product.
+  const double slowdown = 0.7 + (1.2 / thread_rows) + (1.2 / thread_columns);
+  const Size slab = nanoseconds(2 * rows * columns * depth * slowdown * limits.units / rate);
+  const Size finish =
+      nanoseconds(static_cast<double>(c.epilogue_cost) * rows * columns * limits.units / rate);
+  return slabs * max(groups * slab, nanoseconds(launch / 2)) + groups * finish +
+         is_positive(split - 1) * nanoseconds(2 * launch);
+}
+
+std::vector<Tile> tiles_for(const ContractionSizes& c, int element_bytes, const Target& target) {
   // 64-bit elements leave room in shared memory and in registers only for smaller tiles.
-  constexpr Shapes wide = {{{64, 32, 16, 4, 4},
-                            {32, 64, 16, 4, 4},
-                            {32, 32, 16, 4, 4},
-                            {16, 64, 16, 2, 4},
-                            {16, 32, 16, 2, 4}}};
-  if (!target.has("medium_groups")) return element_bytes == 8 ? wide.back() : narrow.back();
-  if (shape != 0) return (element_bytes == 8 ? wide : narrow).at(shape - 1);
-  if (element_bytes == 8 || provably_at_most(c.columns, 32)) return {32, 32, 16, 2, 4};
-  for (const Tile tile : {Tile{128, 64, 16, 8, 8}, Tile{64, 64, 16, 8, 4}}) {
-    if (typical_value(tile.count(c)) >= 2 * limits.units && typical_value(c.rows) >= tile.rows &&
-        typical_value(c.columns) >= tile.columns) {
-      return tile;
-    }
+  const bool is_wide = element_bytes == 8;
+  if (!target.has("medium_groups")) return {{is_wide ? 16 : 32, 32, 16, 2, 4}};
+  if (is_wide) {
+    return {{32, 32, 16, 2, 4}, {64, 32, 16, 4, 4}, {32, 64, 16, 4, 4},
+            {32, 32, 16, 4, 4}, {16, 64, 16, 2, 4}, {16, 32, 16, 2, 4}};
   }
-  return {32, 64, 16, 4, 4};
+  std::vector<Tile> tiles = {{128, 64, 16, 8, 8},
+                             {64, 64, 16, 8, 4},
+                             {32, 64, 16, 4, 4},
+                             {32, 32, 16, 2, 4},
+                             {64, 32, 16, 4, 4}};
+  // A large tile must give every multiprocessor work.
+  const auto preferred = std::ranges::find_if(tiles, [&](const Tile& tile) {
+    if (tile.columns > 32 && provably_at_most(c.columns, 32)) return false;
+    return tile.rows == 32 ||
+           (typical_value(tile.count(c)) >= 2 * target.limits.units &&
+            typical_value(c.rows) >= tile.rows && typical_value(c.columns) >= tile.columns);
+  });
+  std::rotate(tiles.begin(), preferred, preferred + 1);
+  return tiles;
 }
 
 }  // namespace turnout::kernels

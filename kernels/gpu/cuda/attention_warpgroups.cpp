@@ -56,7 +56,7 @@ class WarpgroupMultiplier : public TileMultiplier {
     std::vector<Registers> products;
     int position = 0;  // the same among the rows and in a stage
     for (const AttentionForm::Product& product : f_.products) {
-      WarpgroupProduct scores{f_.sizes.dtype, Block::side};
+      WarpgroupProduct scores{f_.sizes.dtype, f_.sizes.dtype, Block::side};
       for (int feature = 0; feature < product.of_row.width; feature += MatrixUnits::side) {
         const int block = position + (feature / Block::side * Block::vectors);
         const auto operand = [&](const Register& start) {
@@ -79,7 +79,8 @@ class WarpgroupMultiplier : public TileMultiplier {
     const int position =
         f_.products.size() == 1 || result == 1 ? size_of(f_.products[0].of_column) : 0;
     const Registers squares = by_squares(weights);
-    WarpgroupProduct mixing{f_.sizes.dtype, static_cast<int>(f_.mixed_for(result).width)};
+    WarpgroupProduct mixing{f_.sizes.dtype, f_.sizes.dtype,
+                            static_cast<int>(f_.mixed_for(result).width)};
     for (int column = 0; column < Block::side; column += MatrixUnits::side) {
       WarpgroupOperand left;
       for (int i = column / 2; i < (column / 2) + 8; i += 2)
@@ -111,7 +112,7 @@ class WarpgroupMultiplier : public TileMultiplier {
         const Point point = point_at(line + below, vector * 8 + (block * Block::side));
         const int within = (block * Block::vectors) + (below * Block::width);
         builder_.start_copy(array_, start + Block::position(line, vector) + within,
-                            run_of(f_, vectors).address(builder_, point), std::nullopt);
+                            run_of(f_, vectors).address(builder_, point), std::nullopt, false);
       }
     }
   }

@@ -123,17 +123,32 @@ class CudaBuilder : public GpuBuilder {
 
   void barrier() override { statement("nvvm.barrier0"); }
 
+  void add_atomically(const Pointer& pointer, const Register& value) override {
+    await_earlier_kernels();
+    reduce_into("global",
+                pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", pointer.address, global),
+                     {pointer.address}),
+                value);
+  }
+
+  void add_atomically(const SharedArray& array, const Register& position,
+                      const Register& value) override {
+    reduce_into("shared", shared_address(address_in(array, position)), value);
+  }
+
   bool copies_in_background() const override { return is_sm_80_; }
 
   void start_copy(const SharedArray& array, const Register& position, const Pointer& source,
-                  const std::optional<Register>& valid) override {
+                  const std::optional<Register>& valid, bool is_read_again) override {
     await_earlier_kernels();
     Registers operands = {
         shared_address(address_in(array, position)),
         pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", source.address, global),
              {source.address})};
     if (valid) operands.push_back(select(*valid, integer(DType::i32, 16), integer(DType::i32, 0)));
-    ptx(*this, fmt::format("cp.async.cg.shared.global [$0], [$1], 16{};", valid ? ", $2" : ""),
+    ptx(*this,
+        fmt::format("cp.async.{}.shared.global [$0], [$1], 16{};", is_read_again ? "ca" : "cg",
+                    valid ? ", $2" : ""),
         operands);
   }
 
@@ -234,8 +249,8 @@ class CudaBuilder : public GpuBuilder {
   std::string frame(int count, int group_size) const override {
     std::string text = tables();
     for (const SharedArray& array : shared_) {
-      // Swizzled tiles take whole blocks of 8 KiB, and their pattern repeats every 1024 bytes.
-      const bool may_swizzle = array.element == Type{DType::u32, 4} && array.bytes() % 8192 == 0;
+      // Swizzled tiles have a pattern that repeats every 1024 bytes.
+      const bool may_swizzle = is_tied_ && array.element == Type{DType::u32, 4};
       const bool is_given = comes_with_launch(array);
       text += fmt::format(
           "llvm.mlir.global {} @{}() {{addr_space = 3 : i32, alignment = {}}} : "
@@ -274,6 +289,13 @@ class CudaBuilder : public GpuBuilder {
         {DType::u32},
         R"(llvm.inline_asm has_side_effects "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{memory}" : () -> i32)",
         {});
+  }
+
+  void reduce_into(std::string_view space, const Register& address, const Register& value) {
+    ptx(*this,
+        fmt::format("red.{}.add.{}{} [$0], $1;", space, is_float(value.dtype()) ? 'f' : 'u',
+                    8 * byte_width(value.dtype())),
+        {address, value});
   }
 
   Register special_function(std::string_view name, const Register& x) {

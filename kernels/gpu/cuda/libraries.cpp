@@ -1,13 +1,23 @@
 #include "ir/views.h"
 #include "kernels/contraction.h"
 #include "kernels/gpu/schedules.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
 
+/// The rank of an algorithm among those that the library suggests.
+struct Suggestion {
+  static constexpr std::string_view algorithm = "library";
+
+  int rank;
+  TURNOUT_FIELDS(rank)
+};
+
 Routine call_library(const Request& request, const Contraction& c, std::string library,
-                     LibraryArguments arguments) {
+                     auto arguments) {
   Routine routine{.features = {library}};
+  arguments.algorithm = choose<Suggestion>(request, routine, {{0}, {1}, {2}, {3}}).rank;
   const int result = c.has_epilogue() ? Argument::scratch : c.epilogue.stores[0].buffer;
   const Size elements = c.batches * c.rows * c.columns;
   Launch call{.kind = CommandKind::library,
@@ -64,8 +74,7 @@ Routine call_cublaslt(const Request& request, bool tf32) {
                                        .left_transposed = is_transposed(request, 0),
                                        .right_transposed = is_transposed(request, 1),
                                        .shares_right = is_stacked,
-                                       .tf32 = tf32,
-                                       .algorithm = request.tile});
+                                       .tf32 = tf32});
 }
 
 }  // namespace
@@ -96,8 +105,7 @@ Routine cudnn_conv(const Request& request) {
                                            .window = {weights[1], weights[2]},
                                            .padding = conv.sliding().before,
                                            .strides = conv.sliding().strides,
-                                           .dilations = conv.sliding().dilations,
-                                           .algorithm = request.tile});
+                                           .dilations = conv.sliding().dilations});
 }
 
 }  // namespace turnout::kernels

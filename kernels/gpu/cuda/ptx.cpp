@@ -7,6 +7,7 @@ namespace {
 
 std::string constraint_for(DType dtype) {
   if (dtype == DType::f32) return "f";
+  if (dtype == DType::f64) return "d";
   return byte_width(dtype) == 8 ? "l" : "r";
 }
 

@@ -2,7 +2,6 @@
 // more. Other devices multiply in each warp, from registers. The sums lie alike in both.
 #include "kernels/gpu/contraction/tile_product.h"
 
-#include "kernels/gpu/cuda/ptx.h"
 #include "kernels/gpu/cuda/warpgroup.h"
 
 namespace turnout::kernels {
@@ -31,11 +30,7 @@ class WarpgroupTile : public TileProduct {
       : builder_(builder), memory_(std::move(memory)), dtype_(dtype) {}
 
   Registers begin() override {
-    // The shuffle shows the assembler that a warp agrees on it.
-    const Register own = convert(builder_.thread() >> 7, DType::u32);
-    warpgroup_ =
-        convert(ptx(builder_, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {own}, {DType::u32})[0],
-                builder_.index_type());
+    warpgroup_ = own_warpgroup(builder_);
     Registers zeros(memory_.tile.columns / 2, builder_.real(DType::f32, 0));
     return zeros;
   }
@@ -44,7 +39,7 @@ class WarpgroupTile : public TileProduct {
 
   Registers multiply(const Register& stage, Registers sums) override {
     const auto& [tile, left, right, array] = memory_;
-    WarpgroupProduct product{dtype_, tile.columns};
+    WarpgroupProduct product{dtype_, dtype_, tile.columns};
     for (int step = 0; step < tile.depth; step += side) {
       const auto operand = [&](const SlabLayout& layout, const Register& start) {
         return WarpgroupOperand::in_shared(builder_, array, start, step, layout.along_depth);

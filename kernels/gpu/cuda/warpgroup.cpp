@@ -13,6 +13,30 @@ std::string placeholders(std::size_t first, std::size_t count) {
   return count == 1 ? names[0] : fmt::format("{{{}}}", fmt::join(names, ", "));
 }
 
+/// What wgmma makes of an operand's type.
+struct Instruction {
+  DType operand;
+  std::string_view spelling, sums;
+  int depth;
+  bool negates, transposes;  // whether it has arguments for that
+};
+
+const Instruction& instruction_for(DType operand) {
+  using enum DType;
+  static constexpr auto table = std::to_array<Instruction>({
+      {f16, "f16", "f32", 16, true, true},
+      {bf16, "bf16", "f32", 16, true, true},
+      {f8e4m3, "e4m3", "f32", 32, true, false},
+      {f8e5m2, "e5m2", "f32", 32, true, false},
+      {i8, "s8", "s32", 32, false, false},
+      {u8, "u8", "s32", 32, false, false},
+  });
+  const auto* found = std::ranges::find(table, operand, &Instruction::operand);
+  if (found == table.end())
+    fail(ErrorCode::invalid_file, "the matrix units do not take {}", operand);
+  return *found;
+}
+
 }  // namespace
 
 // A descriptor's fields count vectors: the address, the distances between blocks and between each
@@ -29,24 +53,33 @@ WarpgroupOperand WarpgroupOperand::in_shared(GpuBuilder& builder, const SharedAr
 
 Registers WarpgroupProduct::start(GpuBuilder& builder, const Registers& sums) const {
   builder.tie_to_architecture();
+  const Instruction& row = instruction_for(left_type);
   const std::size_t count = columns / 2;
   std::string text = "wgmma.fence.sync.aligned; ";
   Registers operands;
   for (const auto& [left, right] : steps) {
     const std::size_t first = count + operands.size();
     const std::size_t own = left.registers.size();
-    text += fmt::format(
-        "wgmma.mma_async.sync.aligned.m64n{0}k16.f32.{1}.{1} {2}, {3}, ${4}, {5:d}, 1, 1, "
-        "{6}{7:d}; ",
-        columns, dtype, placeholders(0, count), placeholders(first, own), first + own,
-        !sums.empty() || !operands.empty(),
-        own == 1 ? fmt::format("{:d}, ", !left.along_depth) : "", !right.along_depth);
+    text += fmt::format("wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, ${}, {:d}",
+                        columns, row.depth, row.sums, row.spelling,
+                        instruction_for(right_type).spelling, placeholders(0, count),
+                        placeholders(first, own), first + own, !sums.empty() || !operands.empty());
+    if (row.negates) text += ", 1, 1";
+    if (row.transposes && own == 1) text += fmt::format(", {:d}", !left.along_depth);
+    text += row.transposes ? fmt::format(", {:d}; ", !right.along_depth) : "; ";
     operands.insert(operands.end(), left.registers.begin(), left.registers.end());
     operands.push_back(right.registers[0]);
   }
   text += "wgmma.commit_group.sync.aligned;";
   return sums.empty() ? ptx(builder, text, operands, std::vector(count, DType::f32))
                       : ptx_in_place(builder, text, sums, operands);
+}
+
+// The shuffle shows the assembler that a warp agrees on it.
+Register own_warpgroup(GpuBuilder& builder) {
+  const Register own = convert(builder.thread() >> 7, DType::u32);
+  return convert(ptx(builder, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;", {own}, {DType::u32})[0],
+                 builder.index_type());
 }
 
 Registers await_products(const Registers& sums, int unfinished) {

@@ -17,7 +17,7 @@ struct SwizzledBlock {
   }
 };
 
-/// 16 steps of the depth of one operand.
+/// 32 bytes of the depth of one operand.
 struct WarpgroupOperand {
   Registers registers;  // a descriptor, or of a left operand the elements
   bool along_depth = true;
@@ -28,7 +28,7 @@ struct WarpgroupOperand {
 };
 
 struct WarpgroupProduct {
-  DType dtype;
+  DType left_type, right_type;
   int columns;
   std::vector<std::pair<WarpgroupOperand, WarpgroupOperand>> steps;
 
@@ -36,6 +36,9 @@ struct WarpgroupProduct {
   /// No sums stand for zeros.
   Registers start(GpuBuilder& builder, const Registers& sums) const;
 };
+
+/// The number of the thread's warpgroup.
+Register own_warpgroup(GpuBuilder& builder);
 
 /// Waits until at most `unfinished` products remain, and returns the `sums` for use.
 Registers await_products(const Registers& sums, int unfinished = 0);

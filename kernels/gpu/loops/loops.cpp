@@ -1,15 +1,14 @@
 // A team of threads takes each row, and a group holds several teams. Neighbouring threads move
 // along the lane axis, so that their accesses coalesce: within a team if that axis is reduced, and
 // from team to team if it is not.
-#include <bit>
-
 #include "kernels/arithmetic.h"
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/loops/streams.h"
+#include "kernels/gpu/loops/row_teams.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/passed_sizes.h"
 #include "kernels/scalar.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
@@ -22,19 +21,18 @@ class GpuLoops {
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
         lane_(formula.lane_axis()) {
-    const int wide = lanes_for(formula, target_);
-    if (lane_.extent.divisible_by(wide) && formula.is_regular(lane_.variable, wide)) lanes_ = wide;
-    outer_ = with_lane_last(false);
-    reduced_ = with_lane_last(true);
-    team_ = formula.sequential ? 1 : std::min(choose_team(), most_threads(target_));
-    const int most = std::min(team_ == 64 ? 512 : 256, most_threads(target_));
-    group_size_ = std::max(std::clamp(team_ * (lane_.reduced ? 1 : 8), 128, most), team_);
-    if ((lane_.reduced || team_ == 1) && !formula.sequential) {
-      group_size_ = enlarged_group(target_, group_size_, element_count(extents_of(outer_)) * team_,
-                                   typical_value(steps()) * lanes_ * stream_bytes(formula) / team_);
-    }
+    const RowTeams shape =
+        choose(request, routine,
+               row_teams(formula, target_, request.lists_candidates || !request.schedule.empty()));
+    lanes_ = shape.lanes;
+    team_ = shape.team;
+    group_size_ = shape.threads;
+    held_ = shape.held;
+    cluster_ = shape.cluster;
+    outer_ = axes_in_vectors(formula, false, lanes_);
+    reduced_ = axes_in_vectors(formula, true, lanes_);
     if (!formula.sequential) builder_->keep_loads();
-    if (suits_cluster()) share_among_cluster();
+    if (cluster_ > 1) form_clusters();
   }
 
   void generate() {
@@ -67,73 +65,9 @@ class GpuLoops {
   }
 
  private:
-  /// The lane axis goes last, and counts whole vectors.
-  std::vector<Axis> with_lane_last(bool reduced) const {
-    std::vector<Axis> axes = formula_.axes_of(reduced);
-    if (std::erase_if(axes, [&](const Axis& axis) { return axis.variable == lane_.variable; }) !=
-        0) {
-      axes.push_back({lane_.variable, floor_divide(lane_.extent, lanes_), reduced});
-    }
-    return axes;
-  }
-
   Size steps() const { return element_count(extents_of(reduced_)); }
 
-  int choose_team() const {
-    // A length that is not known may turn out long.
-    const int64_t length = steps().is_constant()
-                               ? steps().value()
-                               : std::min<int64_t>(steps().bounds().high,
-                                                   std::max<int64_t>(typical_value(steps()), 64));
-    const int64_t rows = typical_value(element_count(extents_of(outer_)));
-    const int64_t threads_to_fill = int64_t{1024} * target_.limits.units;
-    int team =
-        static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, 1, 256))));
-    if (!lane_.reduced) {
-      if (length <= 32 || (rows >= threads_to_fill && length <= 1024)) return 1;
-      if (rows <= target_.limits.units && length > 256) return 128;
-      const bool is_sparse = length >= 512 && 16 * rows < threads_to_fill;
-      return is_sparse && target_.has("large_groups") ? 64 : std::min(team / 4, 32);
-    }
-    // Neighbouring short rows share cache lines, so little is lost if one thread takes each.
-    if (length <= 4) return 1;
-    if (length <= 16 && rows >= threads_to_fill && is_read_once()) {
-      if (lanes_ == 1) return length >= 12 ? 2 : 1;
-      return length >= 8 ? 4 : 2;
-    }
-    if (!is_read_once() && (steps().is_constant() || length > 4096))
-      return team_to_hold(length, rows);
-    // The longer each member works, the less it counts that they combine their results.
-    while (is_read_once() && team > 32 && length < 16 * team && rows * team >= 8 * threads_to_fill)
-      team /= 2;
-    return team;
-  }
-
-  /// A row that is swept several times stays in the registers of its team, if it fits.
-  int team_to_hold(int64_t length, int64_t rows) const {
-    const int64_t each = rows * length >= int64_t{2048} * target_.limits.units ? 4 : 1;
-    const auto wanted =
-        static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>((length + each - 1) / each)));
-    const int most = length > 1024 ? 1024 : 256;
-    return static_cast<int>(std::clamp<int64_t>(wanted, 1, most));
-  }
-
-  /// One group would have to read much of so long a row again. On shorter ones, the barriers of a
-  /// cluster cost more than that.
-  bool suits_cluster() const {
-    return target_.has(cluster_feature) && !formula_.sequential && lane_.reduced &&
-           !is_read_once() && steps().is_constant() && steps().value() > 12288;
-  }
-
-  void share_among_cluster() {
-    constexpr int64_t most_groups = 8;
-    // The largest groups have the fewest registers a thread.
-    const auto held = [&] { return team_ == 1024 || count_streams(formula_) > 2 ? 8 : 16; };
-    const auto groups = [&] { return ceil_divide(steps(), held() * team_).value(); };
-    for (team_ = 256; team_ < 1024 && groups() > most_groups;) team_ *= 2;
-    held_ = held();
-    group_size_ = team_;
-    cluster_ = static_cast<int>(std::min(groups(), most_groups));
+  void form_clusters() {
     builder_->form_clusters(cluster_);
     // A folded grid would cut clusters apart.
     const Size rows = element_count(extents_of(outer_));
@@ -146,13 +80,6 @@ class GpuLoops {
 
   /// The threads that share a row.
   int stride() const { return team_ * cluster_; }
-
-  bool is_read_once() const {
-    return count_reducing_sweeps(formula_) == 1 &&
-           std::ranges::none_of(formula_.stores, [&](const Store& store) {
-             return formula_.is_reduced(store.address);
-           });
-  }
 
   Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat,
                  bool reduced) const {
@@ -169,7 +96,7 @@ class GpuLoops {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
       // In straight-line code all the loads are in flight together, and later sweeps need none.
-      const bool is_held = !is_read_once() && team_ > 1;
+      const bool is_held = !is_read_once(formula_) && team_ > 1;
       const int64_t most = (is_held ? held_ : 16) * int64_t{stride()};
       if (steps().is_constant() && steps().value() <= most)
         return unroll_sweep(row, fold, steps().value());
@@ -242,7 +169,9 @@ class GpuLoops {
   /// gets the result.
   Register across_team(Op op, Register value) {
     for (int count = team_; count > 1;) {
-      const int remaining = count <= 16 ? 1 : count / 16;
+      // Down columns whole vectors are traded, so fewer of them are worth another barrier.
+      const int radix = lane_.reduced ? 16 : 4;
+      const int remaining = count <= std::max(radix, 8) ? 1 : count / radix;
       const Register first = slot_of(member_ & like(member_, remaining - 1));
       Registers slots;
       for (int i = 0; i < count; i += remaining) slots.push_back(first + (i * member_stride()));
@@ -342,6 +271,7 @@ void add_loops(const Request& request, Formula formula, Routine& routine) {
     formula.merge_axes();
   }
   if (formula.sequential && add_shared_scatter(request, formula, routine)) return;
+  if (formula.sequential && add_shared_scan(request, formula, routine)) return;
   const bool reduces = std::ranges::any_of(formula.axes, &Axis::reduced) ||
                        std::ranges::any_of(formula.terms, [](const Term& term) {
                          return term.kind == Term::Kind::reduce || term.kind == Term::Kind::scan;

@@ -139,6 +139,7 @@ bool add_shared_scatter(const Request& request, const Formula& formula, Routine&
       typical_value(Places(formula, request.target).count()) > 32 * request.target.limits.units) {
     return false;
   }
+  routine.note_schedule("scatter-by-owners");
   SharedScatter(request, formula, formula.terms[picked->second], routine).generate();
   return true;
 }

@@ -203,6 +203,7 @@ bool add_transposing_map(const Request& request, const Formula& formula, Routine
   Transposer transposer(formula, request.target, *written, *read);
   if (!transposer.fits()) return false;
   routine.launches.push_back(transposer.generate(request, routine));
+  routine.note_schedule("transpose");
   routine.checks = formula.checks;
   return true;
 }

@@ -86,6 +86,15 @@ class VulkanBuilder : public GpuBuilder {
         matrices_ ? "|MakeAvailable|MakeVisible" : ""));
   }
 
+  void add_atomically(const Pointer& pointer, const Register& value) override {
+    add_at(pointer_to(pointer.address, value.type), "Device", "PhysicalStorageBuffer", value);
+  }
+
+  void add_atomically(const SharedArray& array, const Register& position,
+                      const Register& value) override {
+    add_at(address_in(array, position), "Workgroup", "Workgroup", value);
+  }
+
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
     has_matrix_units_ = true;
@@ -231,6 +240,8 @@ class VulkanBuilder : public GpuBuilder {
       interface += fmt::format(", {}", name);
     }
     std::string extensions = "SPV_KHR_physical_storage_buffer";
+    capabilities.insert(atomics_.begin(), atomics_.end());
+    if (atomics_.contains("AtomicFloat32AddEXT")) extensions += ", SPV_EXT_shader_atomic_float_add";
     if (matrices_) {
       capabilities.insert({"CooperativeMatrixKHR", "VulkanMemoryModel"});
       extensions += ", SPV_KHR_cooperative_matrix, SPV_KHR_vulkan_memory_model";
@@ -324,17 +335,33 @@ class VulkanBuilder : public GpuBuilder {
     return pure({}, fmt::format("spirv.Load \"PushConstant\" {} : i64", address), {});
   }
 
+  void add_at(const Register& pointer, std::string_view scope, std::string_view space,
+              const Register& value) {
+    const bool is_real = is_float(value.dtype());
+    if (is_real || byte_width(value.dtype()) == 8) {
+      routine_.features.insert(atomics_feature);
+      atomics_.insert(is_real ? "AtomicFloat32AddEXT" : "Int64Atomics");
+    }
+    effect(value.type, fmt::format("spirv.{} <{}> <None> {}, {} : !spirv.ptr<{}, {}>",
+                                   is_real ? "EXT.AtomicFAdd" : "AtomicIAdd", scope, pointer, value,
+                                   value.type, space));
+  }
+
+  Register pointer_to(const Register& address, Type type) {
+    return pure({},
+                fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
+                            address, type),
+                {address});
+  }
+
   /// The part of a load or store after its name.
   std::string access(const Register& address, Type type, const std::string& value) {
-    const Register pointer =
-        pure({},
-             fmt::format("spirv.ConvertUToPtr {} : i64 to !spirv.ptr<{}, PhysicalStorageBuffer>",
-                         address, type),
-             {address});
+    const Register pointer = pointer_to(address, type);
     return fmt::format(R"("PhysicalStorageBuffer" {}{} ["Aligned", {}] : {})", pointer, value,
                        std::min(byte_width(type.element) * type.lanes, 16), type);
   }
 
+  std::set<std::string_view> atomics_;  // their capabilities
   bool has_matrix_units_ = false;
   std::optional<DType> matrices_;  // their type, if the kernel has any
 };

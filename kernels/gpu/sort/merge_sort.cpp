@@ -1,18 +1,15 @@
 // A group sorts a tile of runs in shared memory, by a bitonic network. In a merge each thread
 // writes a few keys.
-#include "kernels/sort.h"
-
 #include <bit>
 
 #include "kernels/evaluator.h"
 #include "kernels/gpu/gpu_builder.h"
-#include "kernels/gpu/schedules.h"
+#include "kernels/gpu/sort/sorts.h"
 
 namespace turnout::kernels {
 namespace {
 
 constexpr int threads = 128;
-constexpr int tile = 1024;
 
 Register read(GpuBuilder& builder, const Sorting& s, const Pointer& base, const Register& position,
               const Register& exists) {
@@ -22,6 +19,7 @@ Register read(GpuBuilder& builder, const Sorting& s, const Pointer& base, const 
 }
 
 void sort_tile(GpuBuilder& builder, const SharedArray& keys, int run) {
+  const int64_t tile = keys.count;
   builder.for_each(builder.index(0), builder.index(std::countr_zero(static_cast<unsigned>(run))), 1,
                    [&](const Register& level) {
                      builder.for_each(builder.index(0), level + 1, 1, [&](const Register& step) {
@@ -41,7 +39,7 @@ void sort_tile(GpuBuilder& builder, const SharedArray& keys, int run) {
                    });
 }
 
-Launch sort_runs(GpuBuilder& builder, const Sorting& s, int run, int to) {
+Launch sort_runs(GpuBuilder& builder, const Sorting& s, int tile, int run, int to) {
   const Size runs = ceil_divide(s.length, run);
   return builder.finish(
       ceil_divide(s.rows * runs, tile / run), threads, 64 * s.rows * s.length,
@@ -106,18 +104,15 @@ Launch merge_runs(GpuBuilder& builder, const Sorting& s, int from, int to, int64
 
 }  // namespace
 
-Routine gpu_sort(const Request& request) {
-  const Sorting s(request);
+void add_merge_sort(const Request& request, const Sorting& s, int tile, Routine& routine) {
   const int run = s.run_length(2, tile);
-  Routine needs;
-  Routine routine = s.routine(
-      run, [&](int to) { return sort_runs(*make_gpu_builder(request, needs), s, run, to); },
+  Routine made = s.routine(
+      run, [&](int to) { return sort_runs(*make_gpu_builder(request, routine), s, tile, run, to); },
       [&](int from, int to, int64_t length) {
-        return merge_runs(*make_gpu_builder(request, needs), s, from, to, length);
+        return merge_runs(*make_gpu_builder(request, routine), s, from, to, length);
       });
-  routine.requirements = needs.requirements;
-  routine.features = needs.features;
-  return routine;
+  routine.launches = std::move(made.launches);
+  routine.scratch_bytes = made.scratch_bytes;
 }
 
 }  // namespace turnout::kernels

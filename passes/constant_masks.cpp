@@ -1,0 +1,113 @@
+// An exporter writes out what its model only implied: a mask that hides nothing, a causal one, or a
+// norm's weights that are all 1. Kernels would have to read them.
+#include <cstring>
+
+#include "ir/attention.h"
+#include "ir/constants.h"
+#include "ir/rewrite.h"
+#include "ir/views.h"
+#include "passes/passes.h"
+
+namespace turnout {
+namespace {
+
+/// The element that a constant of several, behind any views, has throughout.
+std::optional<Array> only_element(const Graph& graph, Value value) {
+  const Node& base = graph.node(view_base(graph, value));
+  if (base.op != Op::constant || !is_real(base.type().dtype)) return std::nullopt;
+  const Array& array = base.as<op::Constant>().value;
+  const Bytes& bytes = array.bytes();
+  const std::size_t width = byte_width(array.dtype());
+  if (array.size() < 2 ||
+      std::memcmp(bytes.data(), bytes.data() + width, bytes.size() - width) != 0)
+    return std::nullopt;
+  return Array(array.dtype(), {}, Bytes::copy_of(bytes.slice(0, width).text()));
+}
+
+/// How far before and after its own position each query sees.
+struct Band {
+  int64_t left = 0, right = 0;
+};
+
+/// For a `mask` of [queries, keys] that hides all but a band, and adds nothing within it.
+std::optional<Band> band_in(const Array& mask) {
+  // No logit comes near making up for this.
+  constexpr double hiding = -1e30;
+  const int64_t queries = mask.extents()[0];
+  const int64_t keys = mask.extents()[1];
+  const bool is_boolean = mask.dtype() == DType::boolean;
+  const auto sees = [&](int64_t query, int64_t key) {
+    return mask.real((query * keys) + key) == (is_boolean ? 1 : 0);
+  };
+  if (queries == 0 || queries > keys) return std::nullopt;
+  Band band;
+  while (band.left + 1 < queries && sees(band.left + 1, 0)) ++band.left;
+  while (band.right + 1 < keys && sees(0, band.right + 1)) ++band.right;
+  for (int64_t query = 0; query < queries; ++query) {
+    for (int64_t key = 0; key < keys; ++key) {
+      const bool is_inside = query - band.left <= key && key <= query + band.right;
+      if (is_inside ? !sees(query, key)
+                    : !(mask.real((query * keys) + key) <= (is_boolean ? 0 : hiding)))
+        return std::nullopt;
+    }
+  }
+  return Band{band.left + 1 == queries ? -1 : band.left, band.right + 1 == keys ? -1 : band.right};
+}
+
+}  // namespace
+
+Graph shrink_uniform_constants(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, Node node, int) -> std::optional<Values> {
+    if (!is_scalar(node.op)) return std::nullopt;
+    const Values given = node.inputs;
+    for (Value& operand : node.inputs) {
+      if (const std::optional<Array> element = only_element(b.graph(), operand))
+        operand = b.broadcast_to(b.constant(*element), b.shape(operand));
+    }
+    if (node.op == Op::select) {
+      if (const std::optional<Array> condition = splat(b.graph(), node.inputs[0]))
+        return Values{node.inputs[condition->real(0) != 0 ? 1 : 2]};
+    }
+    if (node.inputs == given) return std::nullopt;
+    return Values{b.graph().add(std::move(node))};
+  });
+}
+
+Graph recognise_bands(const Graph& graph) {
+  std::map<std::string, std::optional<Band>> known;  // the layers of a model share their mask
+  return rewrite(graph, [&](GraphBuilder& b, Node node, int) -> std::optional<Values> {
+    if (node.op != Op::attention) return std::nullopt;
+    auto& options = node.as<op::Attention>();
+    const Value bias = node.inputs[Attention::bias];
+    const Shape shape = b.shape(bias);
+    const std::optional<Array> offset = splat(b.graph(), node.inputs[Attention::offsets]);
+    const std::optional<Array> uniform = splat(b.graph(), bias);
+    const std::optional<StridedView> view = strided_view(b.graph(), bias);
+    if (options.left >= 0 || options.right >= 0 || !offset || offset->real(0) != 0 || !view ||
+        b.graph().node(view->base).op != Op::constant ||
+        (uniform && b.dtype(bias) == DType::boolean))
+      return std::nullopt;
+    std::optional<Band> band;
+    if (uniform) {
+      if (uniform->real(0) == 0) band = Band{-1, -1};
+    } else if (const auto is_shared =
+                   [&](int axis) { return shape[axis] == 1 || view->strides[axis] == 0; };
+               is_shared(0) && is_shared(1) && is_static({shape[2], shape[3]})) {
+      const auto [entry, is_new] =
+          known.try_emplace(fmt::format("{} {} {} {}", view->base.node, view->offset,
+                                        to_string(view->strides), to_string(shape)));
+      const Value matrix =
+          b.reshape(b.slice(b.slice(bias, 0, 0, 1), 1, 0, 1), {shape[2], shape[3]});
+      if (is_new && is_constant(b.graph(), matrix))
+        entry->second = band_in(constant_array(b.graph(), matrix));
+      band = entry->second;
+    }
+    if (!band) return std::nullopt;
+    options.left = band->left;
+    options.right = band->right;
+    node.inputs[Attention::bias] = b.full({DType::boolean, shape}, 1);
+    return Values{b.graph().add(std::move(node))};
+  });
+}
+
+}  // namespace turnout

@@ -1,0 +1,136 @@
+// The schedules of GPU kernels, on graphs whose sizes no block divides.
+#include "passes/sorting.h"
+#include "tests/kernels/cases.h"
+#include "tests/support/support.h"
+
+namespace turnout::test {
+namespace {
+
+using enum Op;
+using B = CaseBuilder;
+
+class Schedules : public OnEachDevice {
+ protected:
+  static Graph graph(const std::function<Values(B&)>& build) {
+    return Case{"", build}.graph(1, 1, 1);
+  }
+
+  /// For windows, whatever the tiles would cost.
+  void prefer_windows() {
+    std::vector<Contract> contracts = options_.bindings.contracts();
+    for (Contract& contract : contracts) {
+      if (contract.entry == "gpu_windows") contract.launches = -1e6;
+    }
+    options_.bindings.add(std::move(contracts));
+  }
+};
+
+TEST_P(Schedules, OfWindowsMatchTheReference) {
+  prefer_windows();
+  const auto convolve = [](const Shape& image, const Extents& window, int64_t stride,
+                           int64_t padding) {
+    return graph([=](B& b) {
+      const Value y = b.conv(b.in(image), b.weights(window),
+                             {{stride, stride}, {1, 1}, {padding, padding}, {padding, padding}});
+      return Values{b.apply(maximum, y, 0)};
+    });
+  };
+  check_schedules(convolve({2, 9, 11, 8}, {8, 3, 3, 1, 1}, 1, 1), "gpu_windows", 3);
+  check_schedules(convolve({1, 9, 19, 12}, {12, 7, 7, 1, 1}, 2, 2), "gpu_windows", 4);
+  check_schedules(convolve({1, 6, 9, 12}, {3, 3, 3, 4, 4}, 1, 1), "gpu_windows", 4);
+  check_schedules(convolve({1, 6, 9, 6}, {2, 3, 2, 3, 5}, 1, 0), "gpu_windows", 4);
+  check_schedules(graph([](B& b) {
+                    return Values{b.pool(maximum, b.in({2, 11, 17, 4}), {3, 3},
+                                         {{2, 2}, {1, 1}, {1, 1}, {1, 1}})};
+                  }),
+                  "gpu_windows", 4);
+}
+
+TEST_P(Schedules, OfMapsMatchTheReference) {
+  check_schedules(
+      graph([](B& b) { return Values{b.apply(multiply, {b.in({3, 37, 12}), b.in({3, 1, 12})})}; }),
+      "gpu_loops");
+}
+
+TEST_P(Schedules, OfReductionsMatchTheReference) {
+  for (const int64_t axis : {0, 1})
+    check_schedules(graph([=](B& b) { return Values{b.softmax(b.in({72, 104}), {axis})}; }),
+                    "gpu_loops", 3);
+}
+
+TEST_P(Schedules, OfScansMatchTheReference) {
+  check_schedules(graph([](B& b) { return Values{b.scan(add, b.in({7, 300}), 1)}; }), "gpu_loops",
+                  2);
+  check_schedules(graph([](B& b) { return Values{b.scan(maximum, b.in({5, 301}), 1)}; }),
+                  "gpu_loops", 4);
+  check_schedules(graph([](B& b) { return Values{b.scan(add, b.in({601, 11}, DType::i64), 0)}; }),
+                  "gpu_loops", 4);
+}
+
+TEST_P(Schedules, OfSortsMatchTheReference) {
+  check_schedules(graph([](B& b) { return Values{b.add(sort, {b.in({2, 9001})})}; }), "gpu_sort");
+  check_schedules(graph([](B& b) { return Values{b.add(sort, {b.in({4097}, DType::f64)})}; }),
+                  "gpu_sort");
+  // Many keys are equal, and keep their order.
+  check_schedules(
+      graph([](B& b) { return Values{sorted_order(b, b.in({8000}, DType::i8), false)}; }),
+      "gpu_sort");
+}
+
+TEST_P(Schedules, OfAtomicScattersMatchTheReference) {
+  if (!device_->target().has(atomics_feature)) GTEST_SKIP() << "the device has no atomic sums";
+  for (const DType dtype : {DType::i32, DType::i64, DType::f32}) {
+    check_schedules(graph([=](B& b) {
+                      // Whole numbers sum alike in any order.
+                      const auto whole = [&](const Shape& shape) {
+                        return b.cast(b.in(shape, DType::i8), dtype);
+                      };
+                      return Values{b.scatter(whole({301, 3}), whole({40001, 3}),
+                                              {b.indices({40001}, 301)}, 0, add)};
+                    }),
+                    "gpu_atomic_scatter");
+  }
+}
+
+TEST_P(Schedules, OfByteProductsMatchTheReference) {
+  if (!device_->target().has(warpgroup_feature))
+    GTEST_SKIP() << "the device has no matrix units for bytes";
+  const auto product = [](DType left, DType right, DType wide, int64_t columns) {
+    return graph([=](B& b) {
+      const auto operand = [&](const Shape& shape, DType dtype) {
+        return is_float8(dtype) ? b.cast(b.in(shape), dtype) : b.in(shape, dtype);
+      };
+      const Value y = operand({416, columns}, right);
+      return Values{b.matmul(b.cast(operand({150, 416}, left), wide),
+                             is_float8(right) ? b.cast(y, wide) : y)};
+    });
+  };
+  using enum DType;
+  check_schedules(product(i8, i8, i16, 200), "gpu_byte_contraction", 2);
+  check_schedules(product(u8, i8, i16, 37), "gpu_byte_contraction", 7);
+  check_schedules(product(f8e4m3, f8e5m2, bf16, 200), "gpu_byte_contraction", 2);
+  check_schedules(
+      graph([](B& b) {
+        return Values{b.integer_conv(b.in({2, 9, 7, 48}, u8), b.weights({1, 3, 3, 48, 40}, i8),
+                                     {{1, 1}, {1, 1}, {1, 1}, {1, 1}})};
+      }),
+      "gpu_byte_contraction", 7);
+}
+
+TEST_P(Schedules, OfAttentionMatchTheReference) {
+  check_schedules(graph([](B& b) {
+                    const Value keys = b.permute(b.in({3, 2, 13, 6}), {0, 1, 3, 2});
+                    const Value logits =
+                        b.apply(add, {b.matmul(b.in({3, 2, 11, 6}), keys), b.in({11, 13})});
+                    return Values{b.matmul(b.softmax(logits, {3}), b.in({3, 2, 13, 10}))};
+                  }),
+                  "gpu_attention");
+}
+
+INSTANTIATE_TEST_SUITE_P(, Schedules,
+                         testing::Values(Configuration{"vulkan", "vulkan"},
+                                         Configuration{"cuda", "cuda"}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace turnout::test
