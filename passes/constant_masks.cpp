@@ -29,15 +29,22 @@ struct Band {
   int64_t left = 0, right = 0;
 };
 
-/// For a `mask` of [queries, keys] that hides all but a band, and adds nothing within it.
-std::optional<Band> band_in(const Array& mask) {
+/// For a mask that hides all but a band, and adds nothing within it. Its last two axes are the
+/// queries and the keys, and `view` says where those lie in `mask`.
+std::optional<Band> band_in(const Array& mask, const StridedView& view, const Shape& shape) {
   // No logit comes near making up for this.
   constexpr double hiding = -1e30;
-  const int64_t queries = mask.extents()[0];
-  const int64_t keys = mask.extents()[1];
+  const Shape sizes = {shape[2], shape[3], view.offset, view.strides[2], view.strides[3]};
+  if (!is_static(sizes)) return std::nullopt;
+  const int64_t queries = shape[2].value();
+  const int64_t keys = shape[3].value();
+  const auto at = [&mask, start = view.offset.value(), down = view.strides[2].value(),
+                   across = view.strides[3].value()](int64_t query, int64_t key) {
+    return mask.real(start + (query * down) + (key * across));
+  };
   const bool is_boolean = mask.dtype() == DType::boolean;
   const auto sees = [&](int64_t query, int64_t key) {
-    return mask.real((query * keys) + key) == (is_boolean ? 1 : 0);
+    return at(query, key) == (is_boolean ? 1 : 0);
   };
   if (queries == 0 || queries > keys) return std::nullopt;
   Band band;
@@ -47,7 +54,7 @@ std::optional<Band> band_in(const Array& mask) {
     for (int64_t key = 0; key < keys; ++key) {
       const bool is_inside = query - band.left <= key && key <= query + band.right;
       if (is_inside ? !sees(query, key)
-                    : !(mask.real((query * keys) + key) <= (is_boolean ? 0 : hiding)))
+                    : !(at(query, key) <= (is_boolean ? 0 : hiding)))
         return std::nullopt;
     }
   }
@@ -92,14 +99,12 @@ Graph recognise_bands(const Graph& graph) {
       if (uniform->real(0) == 0) band = Band{-1, -1};
     } else if (const auto is_shared =
                    [&](int axis) { return shape[axis] == 1 || view->strides[axis] == 0; };
-               is_shared(0) && is_shared(1) && is_static({shape[2], shape[3]})) {
+               is_shared(0) && is_shared(1)) {
       const auto [entry, is_new] =
           known.try_emplace(fmt::format("{} {} {} {}", view->base.node, view->offset,
                                         to_string(view->strides), to_string(shape)));
-      const Value matrix =
-          b.reshape(b.slice(b.slice(bias, 0, 0, 1), 1, 0, 1), {shape[2], shape[3]});
-      if (is_new && is_constant(b.graph(), matrix))
-        entry->second = band_in(constant_array(b.graph(), matrix));
+      if (is_new)
+        entry->second = band_in(b.graph().node(view->base).as<op::Constant>().value, *view, shape);
       band = entry->second;
     }
     if (!band) return std::nullopt;

@@ -14,7 +14,7 @@ backend = "cuda"
 name = "cuda.reduce"
 operation = "reduce"
 entry = "gpu_loops"
-types = ["bool", "i64", "f32", "f64", "complex64", "complex128"]
+types = ["bool", "i32", "i64", "f32", "f64", "complex64", "complex128"]
 layouts = ["any"]
 cost = { operations = "1", bytes = "1", efficiency = 1, launches = 100 }
 precision = { ulps = 8, repeatable = true }
@@ -67,7 +67,7 @@ def compile_launches(path):
         "k": (tn.float16, (2, 3, 80, 64)),
         "h": (tn.float16, (1024, 1024)),
     }
-    slow_sums = Path(path).with_name("slow_sums.toml")
-    slow_sums.write_text(SLOW_SUMS)
-    options = {"contracts": [CONTRACTS, slow_sums], "dims": {"n": (1, 9)}}
+    folder = Path(path).parent
+    (folder / "slow_sums.toml").write_text(SLOW_SUMS)
+    options = {"contracts": [CONTRACTS, folder], "dims": {"n": (1, 9)}}
     tn.compile(launches, path, inputs=inputs, targets="cuda:sm_90a", **options)
