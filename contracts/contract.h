@@ -27,8 +27,8 @@ enum class Layout : std::uint8_t {
 
 std::string_view name_of(Layout layout);
 
-/// What is known of one node on one device, under the names that docs/contracts.md lists. The
-/// formulas of contracts are written in these names.
+/// What is known of one node on one device, under the names that docs/reference/contracts.md lists.
+/// The formulas of contracts are written in these names.
 using Facts = std::map<std::string, Size, std::less<>>;
 
 /// A comparison of two formulas, as in `groups == 1`.
@@ -37,7 +37,7 @@ struct Condition {
   Size slack;  // holds where this is not negative
 };
 
-/// A kernel that a contract brings with it, and how to launch it. See docs/contracts.md.
+/// A kernel that a contract brings with it, and how to launch it. See docs/reference/contracts.md.
 struct UserKernel {
   struct Argument {
     enum class Kind : std::uint8_t { input, output, scratch, formula };
@@ -53,7 +53,7 @@ struct UserKernel {
   Size scratch_bytes;
 };
 
-/// What one kernel promises. docs/contracts.md describes the file that it is read from.
+/// What one kernel promises. docs/reference/contracts.md describes the file that it is read from.
 struct Contract {
   std::string name;
   std::string operation;

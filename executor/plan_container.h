@@ -1,5 +1,5 @@
 // The outer layer of a plan file: a header, and blocks of bytes with their checksums.
-// docs/formats.md has the format.
+// docs/reference/formats.md has the format.
 #pragma once
 
 #include <filesystem>

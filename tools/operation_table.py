@@ -131,8 +131,8 @@ python -m tools.operation_table
 ```
 
 That command writes this page. It traces each function with each element type, and asks the planner
-for a route on `cpu`, `vulkan` and `cuda:sm_90`. A type is listed if the function takes it, perhaps
-by [promoting](../numerics.md#promotion) it. *Placed* means that the planner copies the operands to
+for a kernel on `cpu`, `vulkan` and `cuda:sm_90`. A type is listed if the function takes it, perhaps
+by [promoting](numerics.md#promotion) it. *Placed* means that the planner copies the operands to
 the CPU for a part of the work, and the result back.
 
 | Word | Types |

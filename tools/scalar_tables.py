@@ -14,7 +14,7 @@ MATH_FUNCTIONS = re.compile(r"`[\w ]+`(?= \| \| elementwise math)")
 def pages() -> Iterator[tuple[Path, str]]:
     rows = ROW.findall((ROOT / "ir" / "scalar_ops.h").read_text())
 
-    path = ROOT / "docs" / "numerics.md"
+    path = ROOT / "docs" / "reference" / "numerics.md"
     text = path.read_text()
     # A bound with conditions has a row of its own, which is written by hand.
     qualified = re.findall(r"^\| (\w+) \| \d+[;, ][^|]", text, re.MULTILINE)

@@ -1,4 +1,4 @@
-// What `precision.ulps` means, as docs/numerics.md states it.
+// What `precision.ulps` means, as docs/reference/numerics.md states it.
 #pragma once
 
 #include "planner/audit/cases.h"
@@ -26,7 +26,7 @@ struct WorstError {
 WorstError worst_error(const Case& c, std::span<const Array> inputs, const Array& result);
 
 /// The magnitude in whose last place the error of a math function counts: that of the result
-/// `exact`, unless docs/numerics.md states a larger one.
+/// `exact`, unless docs/reference/numerics.md states a larger one.
 long double error_scale(Op op, long double x, long double exact);
 /// How many such units count as one.
 long double error_growth(Op op, long double x, long double exact);

@@ -242,7 +242,7 @@ TEST_P(Math, PowFollowsC) {
     std::tuple<double, double, double> worst;
     for (int64_t i = 0, count = x.size(); i < count; ++i) {
       const long double exact = std::pow(static_cast<long double>(x.real(i)), y.real(i));
-      // The error grows with the logarithm of the result, as docs/numerics.md states.
+      // The error grows with the logarithm of the result, as docs/reference/numerics.md states.
       const double allowance =
           std::isnormal(exact) ? 1 + (std::abs(static_cast<double>(std::log(std::abs(exact)))) / 64)
                                : 1;

@@ -90,7 +90,7 @@ def test_square_matrices_of_an_open_order(tmp_path):
 def test_a_refusal_names_the_size_and_is_in_the_manual(tmp_path, name):
     with pytest.raises(tn.ArgumentError, match="the open size 'n'"):
         compiled([REFUSED[name]], tmp_path / "f.plan")
-    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "compiling.md").read_text()
+    assert f"`{name}`" in (Path(__file__).parents[2] / "docs/reference/models.md").read_text()
 
 
 def test_every_public_function_has_a_case():

@@ -1,4 +1,4 @@
-"""Runs the manual's examples and checks its links. docs/architecture.md has the conventions."""
+"""Runs the manual's examples and checks its links. See docs/internals/testing.md."""
 
 import contextlib
 import fnmatch
