@@ -3,6 +3,7 @@
 #include "lazy/evaluation.h"
 #include "lazy/pattern.h"
 #include "lazy/questions.h"
+#include "lazy/ranks.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"
 #include "ops/elementwise/promotion.h"
@@ -48,9 +49,11 @@ int64_t axis_in(const Tensor& x, int64_t axis) {
 
 bool is_untraced(const Tensor& x) { return x.state()->level == 0; }
 
-bool is_bound_for_a_gpu(const Tensor& x) {
+/// The host has a part in each branch, so a GPU could not get on with one alone.
+bool is_ready_for_a_gpu(const Tensor& x) {
   const lazy::State& state = *x.state();
-  if (state.level != 0 || lazy::Scope::innermost()) return false;
+  if (state.level != 0 || lazy::Scope::innermost() || !state.call || state.call->traits.branches)
+    return false;
   if (state.pin) return lazy::holder_of(*state.pin) != nullptr;
   return state.settings && state.settings->places.size() == 1 &&
          lazy::holder_of(*state.settings->places[0]);
@@ -85,7 +88,7 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
       for (const int64_t axis : axes) x.state()->symbolic_axes |= uint64_t{1} << axis_in(x, axis);
     }
     // A refused call must take nothing.
-    lazy::record(traced.recipe, operands, traced.integers, &traced.provenance);
+    lazy::record_here(traced.recipe, operands, traced.integers, &traced.provenance);
     for (const int position : options_.donate) {
       if (std::ranges::count(operands, operands[position].state(), &Tensor::state) == 1)
         operands[position] = lazy::take_over(operands[position]);
@@ -93,9 +96,7 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
   }
   Tensors results =
       lazy::record(traced.recipe, std::move(operands), traced.integers, &traced.provenance);
-  // The host has a part in each branch, so a GPU could not get on with one alone.
-  if (!results.empty() && is_bound_for_a_gpu(results[0]) &&
-      !results[0].state()->call->traits.branches)
+  if (!results.empty() && is_ready_for_a_gpu(lazy::part_of(results[0])))
     lazy::evaluate(results, lazy::Waiting::on_the_cpu);
   return {std::move(results), variant->tag};
 }

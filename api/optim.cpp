@@ -9,6 +9,7 @@
 #include "lazy/batch.h"
 #include "lazy/evaluation.h"
 #include "lazy/questions.h"
+#include "lazy/ranks.h"
 #include "lazy/residence.h"
 #include "lazy/scope.h"
 #include "turnout/operations.h"
@@ -302,6 +303,11 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   for (const Tensor& x : lazy::joined(parameters, gradients))
     lazy::expect_readable(x, "an optimizer's step computes it, so use init and update instead");
   std::vector<Tensors> slots = slots_for(parameters, gradients, names);
+  const auto any_sharded = [](const Tensors& all) {
+    return std::ranges::any_of(all, lazy::is_sharded);
+  };
+  if (any_sharded(parameters) || any_sharded(gradients) || std::ranges::any_of(slots, any_sharded))
+    return step_sharded(parameters, gradients, std::move(slots), names);
   // Whatever can fail half-way runs first, since the update overwrites the state.
   Tensors operands = parameters;
   operands.insert(operands.end(), gradients.begin(), gradients.end());
@@ -372,6 +378,27 @@ Tensors Optimizer::step(const Tensors& parameters, const Tensors& gradients, boo
   if (!slot_names_.empty()) slots_ = std::move(slots);
   ++steps_;
   if (gpu) guard_->count_step(*gpu);
+  return results;
+}
+
+/// As ordinary operations, which keep parts where they are. Nothing is overwritten.
+Tensors Optimizer::step_sharded(const Tensors& parameters, const Tensors& gradients,
+                                std::vector<Tensors> slots, const Names& names) {
+  steps_ -= guard_->take_skipped_steps(true);
+  Tensors results;
+  Tensors state;
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const DType dtype = parameters[i].dtype();
+    const DType wide = compute_type(dtype);
+    results.push_back(astype(
+        update(astype(parameters[i], wide), astype(gradients[i], wide), slots[i], steps_ + 1),
+        dtype));
+    state = lazy::joined(std::move(state), slots[i]);
+  }
+  eval(lazy::joined(std::move(state), results));
+  if (!slot_names_.empty()) slots_ = std::move(slots);
+  names_ = names;
+  ++steps_;
   return results;
 }
 

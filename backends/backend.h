@@ -63,6 +63,9 @@ struct BackendDescriptor {
   /// are then streams that they know too.
   int dlpack_device = 0;
 
+  /// Whether one command copies from one of its devices to another.
+  bool copies_between_peers = false;
+
   /// Whether element types of under four bytes, and f64, are features that a device may lack.
   bool has_optional_types = false;
   /// Whether more than 128 threads or `shared_bytes` in a group are features too.

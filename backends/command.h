@@ -88,6 +88,7 @@ struct Command {
   /// nothing that they read, so that it may run beside them.
   bool waits = true;
   /// The same more exactly: the earlier commands that it must follow. Without a list, all of them.
+  /// A CPU runs its commands in order, so there it lists only collectives.
   std::optional<std::vector<int>> follows;
   /// For a batch on a CPU, the task at which each member ends. `arguments` holds theirs in turn.
   std::vector<int64_t> member_ends;

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "backends/abi.h"
+#include "backends/distributed/communicator.h"
 #include "backends/inheritance.h"
 
 namespace turnout {
@@ -51,10 +52,17 @@ std::shared_ptr<Device> open_device(std::string_view name, int threads) {
   const Busy busy;
   return with_context(fmt::format("device '{}'", name), [&] {
     const std::size_t colon = name.find(':');
-    const auto detail =
-        colon == std::string_view::npos ? std::nullopt : std::optional(name.substr(colon + 1));
-    return descriptor_of(parse_backend(name.substr(0, colon))).open(detail, threads);
+    const Backend backend = parse_backend(name.substr(0, colon));
+    const BackendDescriptor& descriptor = descriptor_of(backend);
+    if (colon != std::string_view::npos) return descriptor.open(name.substr(colon + 1), threads);
+    return backend == Backend::cpu ? descriptor.open({}, threads)
+                                   : descriptor.open(std::to_string(default_gpu(backend)), threads);
   });
+}
+
+int default_gpu(Backend backend) {
+  Communicator* const job = Communicator::current();
+  return job ? job->own_gpu(backend) : 0;
 }
 
 std::string uuid_text(std::string_view uuid) {

@@ -74,6 +74,10 @@ class Device {
   /// Submits `recording` and waits for it.
   void run(Recording& recording);
 
+  /// Prepares for copy commands whose source is in the memory of `peer`, another device of a
+  /// backend with `copies_between_peers`. They go directly where the two allow it.
+  virtual void reach(const Device& /*peer*/) {}
+
   /// These two return when the bytes have arrived. No queued work may write their memory.
   virtual void upload(const Memory& destination, int64_t offset, const Bytes& source) = 0;
   /// Fills `destination` from the start of `source`.
@@ -100,6 +104,9 @@ std::vector<DeviceInfo> list_devices(Backend backend);
 /// `name` is `cpu`, `cpu:ARCHITECTURE`, `vulkan[:N]` or `cuda[:N]`. With 0 `threads` a CPU uses all
 /// that the process may.
 std::shared_ptr<Device> open_device(std::string_view name, int threads = 0);
+
+/// The GPU that the name of its backend alone stands for: the first, or in a job this rank's own.
+int default_gpu(Backend backend);
 
 /// For a backend that numbers its devices, what follows the colon; 0 without one.
 unsigned device_number(std::optional<std::string_view> detail);

@@ -11,7 +11,7 @@ void fix_sizes(T& value, const SymbolValues& symbols) {
     value = value.evaluate(symbols);
   } else if constexpr (std::is_same_v<T, Shape>) {
     for (Size& size : value) fix_sizes(size, symbols);
-  } else if constexpr (std::is_class_v<T>) {
+  } else if constexpr (std::is_class_v<T> && !std::is_same_v<T, std::string>) {
     T::describe(value, [&](const char* /*name*/, auto& field) { fix_sizes(field, symbols); });
   }
 }
@@ -24,6 +24,8 @@ struct Function {
 
 constexpr std::array functions = {
     Function{"lapack", Backend::cpu, MatrixArguments::name},
+    Function{"mpi", Backend::cpu, CollectiveArguments::name},
+    Function{"nccl", Backend::cuda, CollectiveArguments::name},
     Function{"cusolver", Backend::cuda, MatrixArguments::name},
     Function{"cublaslt", Backend::cuda, ProductArguments::name},
     Function{"cudnn", Backend::cuda, ConvolutionArguments::name},
@@ -66,6 +68,14 @@ bool is_sound(const MatrixArguments& call, std::size_t buffers) {
   return buffers == buffers_by_routine.at(static_cast<std::size_t>(call.routine)) &&
          is_one_of(call.dtype, {f32, f64, complex64, complex128}) && call.vectors >= 0 &&
          call.vectors <= 2;
+}
+
+bool is_sound(const CollectiveArguments& call, std::size_t buffers) {
+  using enum DType;
+  return buffers == 2 && !is_quantized(call.dtype) && call.root >= 0 && call.root < call.ranks &&
+         call.rank < call.ranks &&
+         (!call.sums() ||
+          is_one_of(call.dtype, {i32, i64, u32, u64, f32, f64, complex64, complex128}));
 }
 
 }  // namespace

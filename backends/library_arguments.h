@@ -116,11 +116,35 @@ struct MatrixArguments {
   }
 };
 
+/// A call into MPI or NCCL, which ir/collectives.h describes. Buffers: input, output.
+struct CollectiveArguments {
+  static constexpr const char* name = "collective";
+
+  enum class Kind : std::uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, broadcast };
+  static constexpr auto kind_names = std::to_array<std::string_view>(
+      {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast"});
+
+  Kind kind = Kind::all_reduce;
+  DType dtype = DType::f32;
+  Size count;  // the elements that one rank gives to or gets from one other
+  int ranks = 1, root = 0;
+  int rank = -1;      // the only one that may run it, unless it is negative
+  std::string label;  // with `{}` for each size of `shown`
+  Shape shown;
+
+  bool sums() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
+  bool operator==(const CollectiveArguments&) const = default;
+  static void describe(auto& self, const auto& field) {
+    TURNOUT_FIELD(kind); TURNOUT_FIELD(dtype); TURNOUT_FIELD(count); TURNOUT_FIELD(ranks);
+    TURNOUT_FIELD(root); TURNOUT_FIELD(rank); TURNOUT_FIELD(label); TURNOUT_FIELD(shown);
+  }
+};
+
 // clang-format on
 #undef TURNOUT_FIELD
 
 struct LibraryArguments : std::variant<ProductArguments, ConvolutionArguments, AttentionArguments,
-                                       FourierArguments, MatrixArguments> {
+                                       FourierArguments, MatrixArguments, CollectiveArguments> {
   using Kinds = variant;
   using variant::variant;
 
@@ -132,6 +156,12 @@ struct LibraryArguments : std::variant<ProductArguments, ConvolutionArguments, A
 /// Steps and commands are many, and are copied, so they hold their arguments this way.
 inline std::shared_ptr<const LibraryArguments> share(LibraryArguments arguments) {
   return std::make_shared<const LibraryArguments>(std::move(arguments));
+}
+
+/// Null unless `call` is there, and is one.
+inline const CollectiveArguments* as_collective(
+    const std::shared_ptr<const LibraryArguments>& call) {
+  return call ? std::get_if<CollectiveArguments>(&call->kinds()) : nullptr;
 }
 
 /// With a number for each size.

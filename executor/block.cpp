@@ -47,10 +47,14 @@ void Block::add(const Plan::Step& step, const Frame& frame) {
   Device& device = *frame.loaded.devices[step.device];
   const Segment* last = parts_.empty() ? nullptr : std::get_if<Segment>(&parts_.back().work);
   const bool follows_on = last && &last->device() == &device;
+  const int source =
+      step.kind == Kind::copy ? frame.loaded.plan.buffers[step.arguments[0].buffer].device : 0;
+  const Device* const peer =
+      source != 0 && source != step.device ? frame.loaded.devices[source].get() : nullptr;
   std::set<std::size_t> awaited;
   for (const std::size_t earlier : unfinished_) {
     const auto& segment = std::get<Segment>(parts_[earlier].work);
-    if (segment.delivers_to(step, frame)) awaited.insert(earlier);
+    if (&segment.device() == peer || segment.holds_up(step, frame)) awaited.insert(earlier);
   }
   if (!follows_on || !awaited.empty()) {
     for (const std::size_t earlier : unfinished_) {

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "backends/distributed/communicator.h"
 #include "base/log.h"
 
 namespace turnout {
@@ -14,7 +15,8 @@ using Devices = std::vector<std::shared_ptr<Device>>;
 std::string full_device_name(std::string_view name) {
   const std::optional<Backend> backend = find_backend(name);
   if (backend == Backend::cpu) return "cpu";
-  return backend && name == name_of(*backend) ? fmt::format("{}:0", name) : std::string(name);
+  return backend && name == name_of(*backend) ? fmt::format("{}:{}", name, default_gpu(*backend))
+                                              : std::string(name);
 }
 
 std::vector<std::string> split_at_commas(std::string_view list) {
@@ -88,6 +90,9 @@ std::vector<DeviceInfo> visible_gpus() {
     for (const DeviceInfo& gpu : found) {
       const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(gpu, other); };
       const auto drives = [&](std::string_view prefix) { return gpu.driver.starts_with(prefix); };
+      // A rank leaves the other GPUs to the other ranks.
+      const Communicator* const job = Communicator::current();
+      if (job && job->size() > 1 && gpu.name != full_device_name(name_of(backend))) continue;
       if (std::ranges::none_of(restricted, drives) || std::ranges::any_of(gpus, is_twin))
         gpus.push_back(gpu);
     }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backends/abi.h"
+#include "backends/distributed/communicator.h"
 #include "backends/inheritance.h"
 #include "base/stopwatch.h"
 
@@ -22,6 +23,7 @@ Lane::Lane(const LoadedPlan& loaded)
     : loaded_(loaded),
       plan_(loaded.plan),
       stations_(plan_.devices.size()),
+      communicates_(std::ranges::any_of(plan_.steps, as_collective, &Plan::Step::call)),
       ports_(loaded),
       arenas_(loaded) {
   for (int i = 0; i < std::ssize(plan_.buffers); ++i) {
@@ -75,9 +77,14 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
   clear_checks(route);
   borrowed_bytes_.assign(stations_.size(), 0);
   Instance& instance = instance_for(symbols);
-  instance.block.run(instance.frame);
-  loaded_.recorder.note_run(route, std::exchange(instance.has_run, true), borrowed_bytes_);
-  if (!is_queued_) throw_failed_check(symbols);
+  try {
+    instance.block.run(instance.frame);
+    loaded_.recorder.note_run(route, std::exchange(instance.has_run, true), borrowed_bytes_);
+    if (!is_queued_) throw_failed_check(symbols);
+  } catch (...) {
+    if (Communicator* job = Communicator::current(); job && communicates_) job->note_failed_run();
+    throw;
+  }
   std::vector<DeviceArray> results = ports_.take_results();
   if (is_queued_) {
     hand_over(results, inputs, std::move(causes), symbols);

@@ -68,6 +68,7 @@ class Lane final : private RunContext {
   std::vector<Station> stations_;  // by device
   std::vector<int> check_buffers_;
   std::unique_ptr<Memory> draws_;
+  bool communicates_;
   Ports ports_;
   Arenas arenas_;
   std::list<Instance> instances_;  // the most recently used first

@@ -12,6 +12,10 @@ std::string text_of(const T& value) {
     return to_string(value);
   } else if constexpr (std::is_same_v<T, MatrixArguments::Routine>) {
     return std::string(MatrixArguments::routine_names.at(static_cast<std::size_t>(value)));
+  } else if constexpr (std::is_same_v<T, CollectiveArguments::Kind>) {
+    return std::string(CollectiveArguments::kind_names.at(static_cast<std::size_t>(value)));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return fmt::format("'{}'", value);
   } else if constexpr (std::is_class_v<T> && !std::is_same_v<T, Size>) {
     std::string text;
     T::describe(value, [&](const char* name, const auto& field) {

@@ -21,6 +21,8 @@ std::span<const std::string_view> names_in() {
     return Plan::kind_names;
   } else if constexpr (std::is_same_v<Enumeration, MatrixArguments::Routine>) {
     return MatrixArguments::routine_names;
+  } else if constexpr (std::is_same_v<Enumeration, CollectiveArguments::Kind>) {
+    return CollectiveArguments::kind_names;
   } else {
     static_assert(std::is_same_v<Enumeration, Plan::Storage>);
     return Plan::storage_names;

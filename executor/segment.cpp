@@ -35,7 +35,10 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
       const Plan::Buffer& buffer = frame.loaded.plan.buffers[argument.buffer];
       const int64_t bytes = buffer.bytes.evaluate(frame.symbols);
       word = frame.buffers[argument.buffer];
-      if (buffer.device != step.device) {
+      if (buffer.device != step.device && buffer.device != 0) {
+        device_->reach(*frame.loaded.devices[buffer.device]);
+        of_peers_.push_back({word.memory, word.value, word.value + bytes, false});
+      } else if (buffer.device != step.device) {
         staged_.push_back({word,
                            owned_.emplace_back(device_->allocate(bytes, Access::host_too)).get(),
                            bytes, !argument.written});
@@ -47,14 +50,33 @@ void Segment::add(const Plan::Step& step, const Frame& frame) {
     command.arguments.push_back(word);
   }
   if (!step.members.empty()) join_members(command, evaluate(step.members, frame.symbols));
-  if (device_->target().backend != Backend::cpu) {
-    command.waits = hazards_.must_wait(ranges);
-    command.follows = dependencies_.add(
-        std::move(ranges), step.kind == Plan::Kind::library);  // libraries share a workspace
-  }
+  order(command, std::move(ranges));
   steps_.push_back(&step);
   bytes_.push_back(step.bytes.evaluate(frame.symbols));
   commands_.push_back(std::move(command));
+}
+
+void Segment::order(Command& command, Ranges ranges) {
+  const bool is_collective = as_collective(command.call) != nullptr;
+  if (device_->target().backend != Backend::cpu) {
+    if (is_collective) ranges.push_back({nullptr, 0, 1, true});  // so that they keep their order
+    command.waits = hazards_.must_wait(ranges);
+    // The other libraries share a workspace.
+    command.follows = dependencies_.add(std::move(ranges), command.call && !is_collective);
+    return;
+  }
+  std::vector<int>& follows = command.follows.emplace();
+  if (is_collective) {
+    collectives_.emplace_back(std::ssize(commands_), std::move(ranges));
+    return;
+  }
+  // They end in order, so the last one that matters stands for those before it.
+  const auto last =
+      std::ranges::find_if(collectives_.rbegin(), collectives_.rend(),
+                           [&](const auto& own) { return conflict(ranges, own.second); });
+  if (last == collectives_.rend()) return;
+  follows.push_back(last->first);
+  collectives_.erase(collectives_.begin(), last.base());
 }
 
 void Segment::join_members(Command& command, const Extents& tasks) {
@@ -76,8 +98,8 @@ void Segment::join_members(Command& command, const Extents& tasks) {
   command.arguments = {{memory}, {nullptr, members}};
 }
 
-bool Segment::delivers_to(const Plan::Step& step, const Frame& frame) const {
-  Ranges delivered;
+bool Segment::holds_up(const Plan::Step& step, const Frame& frame) const {
+  Ranges delivered = of_peers_;
   for (const auto& [host, staging, bytes, to_device] : staged_) {
     if (!to_device) delivered.push_back({host.memory, host.value, host.value + bytes, true});
   }
@@ -87,7 +109,8 @@ bool Segment::delivers_to(const Plan::Step& step, const Frame& frame) const {
            const Word& word = frame.buffers[argument.buffer];
            const int64_t bytes =
                frame.loaded.plan.buffers[argument.buffer].bytes.evaluate(frame.symbols);
-           return conflict(delivered, {{word.memory, word.value, word.value + bytes, false}});
+           return conflict(delivered,
+                           {{word.memory, word.value, word.value + bytes, argument.written}});
          });
 }
 

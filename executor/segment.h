@@ -16,8 +16,9 @@ class Segment {
   const std::vector<Command>& commands() const { return commands_; }
 
   void add(const Plan::Step& step, const Frame& frame);
-  /// Whether `step` touches host memory that this segment writes when it finishes.
-  bool delivers_to(const Plan::Step& step, const Frame& frame) const;
+  /// Whether `step`, of another device, must wait for this segment. That is so if it touches host
+  /// memory that this segment writes, or writes a peer's memory that this segment copies.
+  bool holds_up(const Plan::Step& step, const Frame& frame) const;
 
   void start(const Frame& frame);
   /// Does nothing unless it has been started. It waits, unless the run is only to be queued.
@@ -40,6 +41,7 @@ class Segment {
     std::vector<Word> words;
   };
 
+  void order(Command& command, Ranges ranges);
   void join_members(Command& command, const Extents& tasks);
   Recording& recording_for(bool is_timed);
 
@@ -51,6 +53,8 @@ class Segment {
   std::vector<Table> tables_;
   Hazards hazards_;
   Dependencies dependencies_;
+  Ranges of_peers_;
+  std::vector<std::pair<int, Ranges>> collectives_;  // on a CPU, those that may still be under way
   std::unique_ptr<Recording> recording_, timed_recording_;
   Recording* started_ = nullptr;
   double started_us_ = 0;

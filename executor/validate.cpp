@@ -84,12 +84,15 @@ void check_step(const Plan& plan, const Plan::Step& step) {
   expect(step.kind != Plan::Kind::kernel ||
              (within(step.code, plan.code) && plan.code[step.code].device == step.device),
          "a step has no kernel for its device");
-  int on_host = 0;
+  int elsewhere = 0;
   for (const Plan::Argument& argument : step.arguments) {
     if (argument.buffer < 0) continue;
     expect(within(argument.buffer, plan.buffers), "a step uses an unknown buffer");
     const Plan::Buffer& buffer = plan.buffers[argument.buffer];
-    expect(buffer.device == step.device || (copies && buffer.device == 0),
+    const Backend backend = plan.devices[step.device].backend;
+    const bool is_peer = !argument.written && plan.devices[buffer.device].backend == backend &&
+                         descriptor_of(backend).copies_between_peers;
+    expect(buffer.device == step.device || (copies && (buffer.device == 0 || is_peer)),
            "a step reaches into another device without a copy");
     expect(!argument.written ||
                (buffer.storage != Storage::input && buffer.storage != Storage::constant &&
@@ -97,11 +100,11 @@ void check_step(const Plan& plan, const Plan::Step& step) {
            "a step writes to an input or a constant");
     expect(!copies || (argument.value == 0 && buffer.bytes == step.arguments.back().value),
            "a copy's two sides differ in size");
-    on_host += buffer.device == 0 ? 1 : 0;
+    elsewhere += buffer.device != step.device ? 1 : 0;
   }
   expect(!copies || (step.arguments.size() == 3 && step.arguments[0].buffer >= 0 &&
-                     step.arguments[1].buffer >= 0 && on_host == 1),
-         "a copy does not run between the host and another device");
+                     step.arguments[1].buffer >= 0 && step.device != 0 && elsewhere == 1),
+         "a copy does not run between its GPU and another device");
 }
 
 void check_nesting(const Plan& plan) {

@@ -10,6 +10,7 @@ namespace {
 Attributes make_defaults(Op op) {
   if (is_matrix_operation(op)) return op::Matrix{};
   if (is_attention(op)) return op::Attention{};
+  if (is_collective(op)) return op::Collective{};
   switch (op) {
     case Op::input: return op::Input{};
     case Op::constant: return op::Constant{};
@@ -37,6 +38,7 @@ Attributes make_defaults(Op op) {
     case Op::for_loop: return op::For{};
     case Op::derivative: return op::Derivative{};
     case Op::custom: return op::Custom{};
+    case Op::shard: return op::Shard{};
     case Op::fused: return op::Fused{};
     case Op::contiguize: return op::Contiguize{};
     case Op::copy: return op::Copy{};

@@ -29,11 +29,15 @@ using Subgraph = std::shared_ptr<const Graph>;
 /// How a window moves over the spatial axes. Each list has one entry an axis.
 struct Sliding { Shape strides, dilations, before, after; TURNOUT_FIELDS(strides, dilations, before, after) };
 
+/// The processes of a job as one of them sees them, and the link between them.
+struct Ranks { int64_t ranks, rank; double latency_seconds, bytes_per_second; TURNOUT_FIELDS(ranks, rank, latency_seconds, bytes_per_second) };
+
 namespace op {
 
 enum class Rounding : std::uint8_t { deferred, quantized };
 enum class Form : std::uint8_t { value, sign, log };
 enum class Gives : std::uint8_t { tangents, cotangents, results };
+enum class Becomes : std::uint8_t { split, whole, assembled, part };
 
 struct None {};
 struct Input { std::optional<int64_t> donated_to; TURNOUT_FIELDS(donated_to) };
@@ -60,6 +64,7 @@ struct While { Subgraph body, condition; std::optional<Size> count; TURNOUT_FIEL
 struct For { Subgraph body; Size count; int64_t carried, sliced; bool reverse; TURNOUT_FIELDS(body, count, carried, sliced, reverse) };
 struct Derivative { Subgraph rule; Gives gives; int64_t results, arguments, saved; TURNOUT_FIELDS(rule, gives, results, arguments, saved) };
 struct Custom { std::string operation; TURNOUT_FIELDS(operation) };
+struct Shard { Becomes becomes; int64_t axis, length, chunk; Ranks job; TURNOUT_FIELDS(becomes, axis, length, chunk, job) };
 struct Fused { Subgraph body; TURNOUT_FIELDS(body) };
 struct Contiguize { std::optional<int64_t> panel, together; TURNOUT_FIELDS(panel, together) };
 struct Copy { std::string to; TURNOUT_FIELDS(to) };
@@ -92,10 +97,23 @@ struct Matrix {
   TURNOUT_FIELDS(vectors, pivoted, upper, unit, transposed, form, complaint)
 };
 
-using Any =
-    std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad, Concat,
-                 Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If, While, For,
-                 Fused, Contiguize, Copy, Indexing, Attention, Matrix, Derivative, Custom, Sort>;
+/// Of the operations in ir/collectives.h.
+struct Collective {
+  int64_t ranks, root;
+  std::optional<int64_t> rank;  // the only one that may run it
+  /// What the ranks must agree on, in the user's terms, with `{}` for each size of `shown`.
+  std::string label;
+  Shape shown;
+  /// The bit width of its byte count. Unlike its sizes, no rank's plan has that as a symbol.
+  std::optional<int64_t> magnitude;
+  std::optional<int64_t> turn, turns;  // its place among those of its graph
+  TURNOUT_FIELDS(ranks, root, rank, label, shown, magnitude, turn, turns)
+};
+
+using Any = std::variant<None, Input, Constant, Sizes, Bind, Cast, Permute, Slice, Window, Pad,
+                         Concat, Reduce, Scan, Matmul, Conv, Pool, Softmax, LayerNorm, Fourier, If,
+                         While, For, Fused, Contiguize, Copy, Indexing, Attention, Matrix,
+                         Derivative, Custom, Sort, Collective, Shard>;
 
 }  // namespace op
 

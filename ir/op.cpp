@@ -77,6 +77,13 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::triangular_solve, "triangular_solve", opaque, 2, floats, 0, with_complex},
     {Op::custom, "custom", opaque, variadic},
 
+    {Op::all_reduce, "all_reduce", opaque, 1, numbers, 0, with_complex},
+    {Op::all_gather, "all_gather", opaque, 1},
+    {Op::reduce_scatter, "reduce_scatter", opaque, 1, numbers, 0, with_complex},
+    {Op::all_to_all, "all_to_all", opaque, 1},
+    {Op::broadcast_from, "broadcast_from", opaque, 1},
+    {Op::shard, "shard", opaque, 1},
+
     {Op::if_else, "if", control, variadic},
     {Op::while_loop, "while", control, variadic},
     {Op::for_loop, "for", control, variadic},

@@ -21,6 +21,7 @@ enum class Op : std::uint8_t {
   conv, pool, softmax, layer_norm, attention, attention_gradient,
   solve, determinant,
   sort, fft, cholesky, lu, qr, eigh, eig, svd, triangular_solve, custom,
+  all_reduce, all_gather, reduce_scatter, all_to_all, broadcast_from, shard,
   if_else, while_loop, for_loop, derivative,
   fused, contiguize, copy,
 };
@@ -64,6 +65,7 @@ inline bool is_opaque(Op op) { return info(op).op_class == OpClass::opaque; }
 /// Whether the order in which it visits its elements matters.
 inline bool is_sequential(Op op) { return op == Op::scan || op == Op::scatter; }
 inline bool is_attention(Op op) { return op == Op::attention || op == Op::attention_gradient; }
+inline bool is_collective(Op op) { return op >= Op::all_reduce && op <= Op::broadcast_from; }
 inline bool is_contraction(Op op) { return op == Op::matmul || op == Op::conv; }
 
 }  // namespace turnout

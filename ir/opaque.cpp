@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ir/collectives.h"
 #include "ir/matrices.h"
 
 namespace turnout {
@@ -61,6 +62,8 @@ Array transformed(const Array& x, bool inverse) {
 std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorType>& operands,
                                      std::vector<Requirement>& needs) {
   if (is_matrix_operation(node.op)) return infer_matrices(node, operands, needs);
+  if (is_collective(node.op)) return {infer_collective(node, operands[0], needs)};
+  if (node.op == Op::shard) return {infer_shard(node, operands[0], needs)};
   if (node.op == Op::custom) {
     if (operands.empty() || node.types.size() != 1 ||
         !node.as<op::Custom>().operation.starts_with(custom_prefix))
@@ -81,6 +84,9 @@ std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& o
   if (node.op == Op::custom)
     fail(ErrorCode::unsupported, "only its own kernel computes {}",
          node.as<op::Custom>().operation);
+  if (is_collective(node.op) || node.op == Op::shard)
+    fail(ErrorCode::unsupported, "{} needs the other ranks, so it has no reference",
+         describe(node));
   return {node.op == Op::sort ? sorted(operands[0])
                               : transformed(operands[0], node.as<op::Fourier>().inverse)};
 }

@@ -1,5 +1,6 @@
 // An opaque operation works along the last axis, or the last two, of dense operands whose other
-// axes are equal. It may have several results, and nothing fuses with it.
+// axes are equal, apart from those of ir/collectives.h. It may have several results, and nothing
+// fuses with it.
 #pragma once
 
 #include "ir/graph.h"

@@ -22,6 +22,10 @@ constexpr std::array<std::string_view, 3> names_of(op::Gives /*kind*/) {
   return {"tangents", "cotangents", "results"};
 }
 
+constexpr std::array<std::string_view, 4> names_of(op::Becomes /*kind*/) {
+  return {"split", "whole", "assembled", "part"};
+}
+
 template <typename T, typename... Others>
 constexpr bool is_one_of = (std::is_same_v<T, Others> || ...);
 

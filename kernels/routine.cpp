@@ -5,6 +5,7 @@
 
 #include "base/required.h"
 #include "ir/views.h"
+#include "kernels/collectives.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/matrices.h"
@@ -38,6 +39,8 @@ constexpr auto entries = std::to_array<Entry>({
     {"cpu_fft", cpu_fft, false, find_lone<Op::fft>},
     {"lapack", matrix_library, false, find_matrix_routine},
     {"cusolver", matrix_library, true, find_matrix_routine},
+    {"mpi", collective_library, false, find_collective},
+    {"nccl", collective_library, true, find_collective},
     {"gpu_sort", gpu_sort, true, find_lone<Op::sort>},
     {"gpu_fft", gpu_fft, true, find_lone<Op::fft>},
     {"cufft", cufft, true, find_lone<Op::fft>},

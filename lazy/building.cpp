@@ -6,6 +6,7 @@
 #include "lazy/function.h"
 #include "lazy/naming.h"
 #include "lazy/questions.h"
+#include "lazy/ranks.h"
 #include "lazy/trace.h"
 
 namespace turnout::lazy {
@@ -57,6 +58,12 @@ Value Building::value_of(const Tensor& x) {
 
 /// Work that was recorded since the graph began becomes part of it. What is older is computed now.
 Value Building::add_from_outside(const Tensor& x) {
+  if (const Sharding* const sharding = x.state()->sharding.get()) {
+    const int64_t length = x.shape()[sharding->axis];
+    return builder_.add(
+        Op::shard, {value_of(sharding->part)},
+        op::Shard{op::Becomes::assembled, sharding->axis, length, sharding->chunk, present_job()});
+  }
   const auto is_leaf = [&](const State& state) {
     return state.born < scope_.level && !is_quantized(state.type->dtype);
   };

@@ -14,7 +14,7 @@ namespace {
 /// A GPU has kernels for all else.
 bool may_need_host(const Graph& graph) {
   return has_node(graph, [](const Node& node) {
-    return is_matrix_operation(node.op) || node.op == Op::custom;
+    return is_matrix_operation(node.op) || node.op == Op::custom || is_collective(node.op);
   });
 }
 

@@ -13,6 +13,7 @@
 #include "lazy/backlog.h"
 #include "lazy/donation.h"
 #include "lazy/placement.h"
+#include "lazy/ranks.h"
 #include "lazy/residence.h"
 #include "lazy/scope.h"
 #include "planner/measure/calibration.h"
@@ -89,6 +90,14 @@ class Evaluation {
         settings_ ? std::span(settings_->places) : std::span<Allocator* const>();
     if (pin_ || places.size() < 2)
       return attempt_at(pin_ ? *pin_ : *(places.empty() ? &host() : places[0]), nullptr, {});
+    // Timings differ between ranks, so a collective always goes to the same device: a GPU if it
+    // may.
+    if (std::ranges::any_of(found_.trace.steps,
+                            [](const auto& step) { return step.traits.communicates; })) {
+      const auto gpu =
+          std::ranges::find_if(places, [](Allocator* place) { return holder_of(*place); });
+      return attempt_at(gpu == places.end() ? *places[0] : **gpu, nullptr, {});
+    }
     const std::shared_ptr<Ledger> ledger =
         Ledger::of(found_, *settings_, waiting_ == Waiting::everywhere);
     const Ledger::Choice choice = ledger->choose(found_.leaves);
@@ -300,6 +309,11 @@ std::vector<DeviceArray> run_trace(const Trace& trace, Inputs inputs, std::vecto
 
 void evaluate(const Tensors& tensors, Waiting waiting) {
   for (const Tensor& tensor : tensors) expect_readable(tensor);
+  if (std::ranges::any_of(tensors, is_sharded)) {
+    Tensors parts;
+    std::ranges::transform(tensors, std::back_inserter(parts), part_of);
+    return evaluate(parts, waiting);
+  }
   if (std::ranges::none_of(tensors, lazy::is_pending)) return;
   // It is taken out, since an evaluation may lead to another. An error frees it with its claims.
   thread_local std::unique_ptr<lazy::Evaluation> spare;
@@ -316,7 +330,8 @@ void eval(const Tensors& tensors, bool wait) {
   lazy::evaluate(tensors, wait ? lazy::Waiting::everywhere : lazy::Waiting::nowhere);
   if (!wait) return;
   for (const Tensor& tensor : tensors) {
-    if (const std::optional<DeviceArray>& value = tensor.state()->value) value->wait();
+    if (const std::optional<DeviceArray>& value = lazy::part_of(tensor).state()->value)
+      value->wait();
   }
 }
 

@@ -35,7 +35,7 @@ Extents Traced::signature() const {
 }
 
 Traced trace(const Function& function, const Tensors& arguments, const TraceOptions& options) {
-  const Scope scope(options.transform, options.guards);
+  Scope scope(options.transform, options.guards);
   Tensors placeholders;
   for (const Tensor& argument : arguments) {
     const int hidden_axes = placeholders.size() >= options.first_row ? 1 : 0;
@@ -50,8 +50,10 @@ Traced trace(const Function& function, const Tensors& arguments, const TraceOpti
     return options.hoists || state.born < scope.level;
   };
   Collected found;
-  found.collect(outputs, is_outside, placeholders);
+  found.collect(joined(scope.effects, outputs), is_outside, placeholders);
   found.release();
+  std::vector<int>& slots = found.trace.outputs;
+  slots.erase(slots.begin(), slots.end() - std::ssize(outputs));
   Provenance provenance{.settings = settings_for_all(found)};
   if (std::vector<Origin>& origins = found.trace.origins; !origins.empty())
     provenance.origin.inner =

@@ -105,6 +105,8 @@ void add_traits(const Graph& graph, Traits& traits) {
     traits.branches |= (info(node.op).op_class == OpClass::control && node.op != Op::derivative) ||
                        node.op == Op::bind;
     traits.multiplies |= is_contraction(node.op) || is_attention(node.op);
+    traits.communicates |= is_collective(node.op);
+    traits.shards |= node.op == Op::shard;
     for (const auto& [role, inner] : node.subgraphs()) add_traits(inner, traits);
   }
 }

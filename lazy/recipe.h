@@ -52,10 +52,12 @@ RecipePointer computing_in(DType half, const RecipePointer& recipe);
 
 /// What an evaluation must know of an operation.
 struct Traits {
-  bool may_fail = false;    // on the values of its operands, as with an index out of range
-  bool branches = false;    // or loops
-  bool writes = false;      // it gives its first operand with some elements replaced
-  bool multiplies = false;  // matrices, so that a compute type may change it
+  bool may_fail = false;      // on the values of its operands, as with an index out of range
+  bool branches = false;      // or loops
+  bool writes = false;        // it gives its first operand with some elements replaced
+  bool multiplies = false;    // matrices, so that a compute type may change it
+  bool communicates = false;  // with other ranks
+  bool shards = false;
 };
 
 /// What a recipe gives for operands of some types.

@@ -68,6 +68,22 @@ DeviceArray upload(const Array& array, Allocator& place) {
   return value;
 }
 
+DeviceArray moved(const DeviceArray& value, Allocator& place) {
+  Device& device = *place.device();
+  const Target& target = device.target();
+  const int64_t bytes = byte_count(value.array.dtype(), value.array.extents());
+  if (!value.device || value.device->target().backend != target.backend ||
+      !target.descriptor().copies_between_peers || bytes == 0)
+    return upload(download(value), place);
+  value.wait();
+  device.reach(*value.device);
+  DeviceArray copy = place.allocate(value.array.dtype(), value.array.extents());
+  device.run(*device.record(
+      {{.kind = CommandKind::copy,
+        .arguments = {{value.memory.get()}, {copy.memory.get()}, {nullptr, bytes}}}}));
+  return copy;
+}
+
 void note_read(const State& state) {
   if (!state.settings) return;
   const std::scoped_lock lock(state.mutex);
@@ -107,7 +123,7 @@ DeviceArray value_for(const Tensor& tensor, Allocator& place, bool keeps) {
   if (value.device == holder_of(place)) return value;
   if (std::optional<DeviceArray> copy = copy_at(state, holder_of(place))) return std::move(*copy);
   if (!keeps || is_passed_from_host(state)) return value;
-  value = upload(download(value), place);
+  value = moved(value, place);
   keep_copy(tensor.state(), value);
   return value;
 }

@@ -21,6 +21,9 @@ Device* holder_of(const Allocator& place);
 Array download(const DeviceArray& value);
 DeviceArray upload(const Array& array, Allocator& place);
 
+/// A copy of `value` at `place`. Between GPUs that are peers, it does not pass through the host.
+DeviceArray moved(const DeviceArray& value, Allocator& place);
+
 /// The elements of an evaluated tensor, for the host's own use.
 Array read_on_host(const Tensor& tensor);
 /// Tells whoever placed `state` that the host wants its value.

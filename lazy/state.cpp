@@ -7,6 +7,7 @@
 #include "lazy/backlog.h"
 #include "lazy/building.h"
 #include "lazy/evaluation.h"
+#include "lazy/ranks.h"
 #include "lazy/scope.h"
 #include "lazy/settings.h"
 
@@ -31,6 +32,11 @@ Places& places() {
 
 void expect_value(const State& state) {
   if (state.value || state.number) return;
+  if (state.sharding) {
+    const State& part = *state.sharding->part.state();
+    if (part.depth == 0) expect_value(part);
+    return;
+  }
   if (state.loss) std::rethrow_exception(state.loss);
   fail(ErrorCode::invalid_argument, "the tensor was donated, and has no value any more");
 }
@@ -160,7 +166,15 @@ IndicesInRange::~IndicesInRange() { are_indices_in_range = outer_; }
 
 Tensors record(RecipePointer recipe, Tensors operands, Shape integers,
                const Provenance* provenance) {
-  const uint64_t level = level_of(operands, integers);
+  if (has_ranks())
+    return record_among_ranks(std::move(recipe), std::move(operands), std::move(integers),
+                              provenance);
+  return record_here(std::move(recipe), std::move(operands), std::move(integers), provenance);
+}
+
+Tensors record_here(RecipePointer recipe, Tensors operands, Shape integers,
+                    const Provenance* provenance, uint64_t least_level) {
+  const uint64_t level = std::max(level_of(operands, integers), least_level);
   if (Building* building = Building::innermost(); building && building->takes(level)) {
     settings_of(provenance);  // which refuses any
     const std::optional<DType> half = compute_type_of(provenance);
@@ -180,7 +194,7 @@ Tensors record(RecipePointer recipe, Tensors operands, Shape integers,
 }
 
 Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers) {
-  if (Building::innermost())
+  if (Building::innermost() || has_ranks())
     return record(std::move(recipe), std::move(operands), std::move(integers))[0];
   const uint64_t level = level_of(operands, integers);
   const Recorded recorded(std::move(recipe), std::move(operands), std::move(integers), level,
@@ -250,6 +264,7 @@ Tensor holding(const DeviceArray& value, Allocator* pin, Type type) {
 
 Tensor take_over(const Tensor& tensor) {
   State& state = *tensor.state();
+  if (state.sharding) return with_part(tensor, take_over(part_of(tensor)));
   if (!state.value || state.readers != 0) return tensor;
   Tensor heir = holding(std::move(*state.value), state.pin);
   state.value.reset();
@@ -274,6 +289,9 @@ Tensor integer_scalar(const Size& integer) {
 }
 
 DeviceArray value_of(const Tensor& tensor) {
+  if (is_sharded(tensor)) {
+    return value_of(gathered(tensor));
+  }
   expect_value(*tensor.state());
   if (const std::optional<DeviceArray>& value = tensor.state()->value) return *value;
   Array array(tensor.dtype(), {});

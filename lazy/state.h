@@ -45,8 +45,14 @@ struct Number {
   double imaginary = 0;
 };
 
-/// What a Tensor is. It has a value, a call that will give one, or a number. With none of them it
-/// is a placeholder or a value of a graph, or its value was donated.
+/// What this rank holds of a tensor that is split along `axis`, `chunk` elements to each rank.
+struct Sharding {
+  Tensor part;
+  int64_t axis, chunk;
+};
+
+/// What a Tensor is. It has a value, a call that will give one, a number, or a sharding. With none
+/// of them it is a placeholder or a value of a graph, or its value was donated.
 struct State {
   void set_value(DeviceArray computed);
 
@@ -61,6 +67,7 @@ struct State {
   /// be read with no lock.
   std::atomic<int> depth = 0;
   std::optional<Number> number;
+  std::unique_ptr<const Sharding> sharding;
   std::optional<Value> in_graph;  // of the Building whose level it has
   /// Whether it is quicker to compute again than to read, as a range is. It then gets a value only
   /// if that is asked for.
@@ -97,6 +104,9 @@ struct Provenance {
 /// Records a call, after checking its operands.
 Tensors record(RecipePointer recipe, Tensors operands, Shape integers = {},
                const Provenance* provenance = nullptr);
+/// The same, whether or not it involves other ranks. See lazy/ranks.h.
+Tensors record_here(RecipePointer recipe, Tensors operands, Shape integers,
+                    const Provenance* provenance, uint64_t least_level = 0);
 Tensor record_one(RecipePointer recipe, Tensors operands, Shape integers = {});
 
 /// While it lives, the indices in what this thread records are known to be in range.
@@ -150,7 +160,7 @@ Tensor size_operand(const Size& size);
 /// An i64 that a kernel has as a constant, until it is seen to vary.
 Tensor integer_scalar(const Size& integer);
 
-/// The value of a tensor that is evaluated.
+/// The value of a tensor that is evaluated. If it is sharded, all ranks must ask.
 DeviceArray value_of(const Tensor& tensor);
 /// The same as a vector.
 DeviceArray flat_value_of(const Tensor& tensor);

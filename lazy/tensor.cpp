@@ -2,6 +2,7 @@
 #include "lazy/building.h"
 #include "lazy/evaluation.h"
 #include "lazy/questions.h"
+#include "lazy/ranks.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"
 
@@ -64,6 +65,7 @@ const Integers& Tensor::shape() const { return state_->type->shape; }
 const Integer& Tensor::extent(int64_t axis) const { return shape()[normalize_axis(axis, ndim())]; }
 
 std::string Tensor::device() const {
+  if (state_->sharding) return state_->sharding->part.device();
   if (state_->pin) return state_->pin->device()->info().name;
   if (const lazy::Settings* settings = state_->settings; settings && !is_evaluated()) {
     if (settings->places.size() == 1) return settings->places[0]->device()->info().name;
@@ -79,16 +81,19 @@ bool Tensor::is_pinned() const { return state_->pin != nullptr; }
 Tensor Tensor::to(std::string_view device) const {
   Allocator& place = lazy::place_of(device);
   if (state_->pin == &place) return *this;
+  if (state_->sharding) return lazy::with_part(*this, state_->sharding->part.to(device));
   lazy::expect_readable(*this, "a move computes it, so move the arguments before the call");
   lazy::evaluate({*this}, lazy::Waiting::on_the_cpu);
   if (!lazy::holder_of(place)) lazy::note_read(*state_);
   const DeviceArray value = lazy::value_for(*this, place, false);
-  return lazy::holding(
-      value.device == place.device().get() ? value : lazy::upload(lazy::download(value), place),
-      &place);
+  return lazy::holding(value.device == place.device().get() ? value : lazy::moved(value, place),
+                       &place);
 }
 
-bool Tensor::is_evaluated() const { return state_->depth == 0 && state_->level == 0; }
+bool Tensor::is_evaluated() const {
+  const lazy::State& state = *lazy::part_of(*this).state();
+  return state.depth == 0 && state.level == 0;
+}
 
 Array Tensor::array() const {
   if (!is_evaluated()) eval({*this});

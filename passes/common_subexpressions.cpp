@@ -1,5 +1,6 @@
 #include <unordered_map>
 
+#include "ir/collectives.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
@@ -19,7 +20,7 @@ std::string fingerprint(const Node& node) {
 Graph eliminate_common_subexpressions(const Graph& graph) {
   std::unordered_map<std::string, std::vector<int32_t>> seen;
   return rewrite(graph, [&](GraphBuilder& builder, const Node& node, int) -> std::optional<Values> {
-    if (node.op == Op::input) return std::nullopt;
+    if (node.op == Op::input || communicates(node)) return std::nullopt;
     const std::span<const Node> kept = builder.graph().nodes();
     std::vector<int32_t>& alike = seen[fingerprint(node)];
     for (const int32_t earlier : alike) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/collectives.h"
 #include "ir/rewrite.h"
 #include "passes/passes.h"
 
@@ -11,7 +12,8 @@ Graph eliminate_dead_code(Graph graph) {
   for (std::size_t i = live.size(); i-- > 0;) {
     const Node& node = graph.nodes()[i];
     // A bind is used through its symbols, and an input is part of the interface.
-    if (node.op == Op::input || node.op == Op::bind) live[i] = true;
+    if (node.op == Op::input || node.op == Op::bind || (!live[i] && communicates(node)))
+      live[i] = true;
     if (!live[i]) continue;
     for (const Value input : node.inputs) live[input.node] = true;
   }

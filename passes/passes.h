@@ -12,6 +12,11 @@ Graph unplan(const Graph& graph);
 /// Replaces each `derivative` by its results, since only the transforms need its rule.
 Graph drop_rules(const Graph& graph);
 
+/// Makes this rank's graph of one with sharded values. Its inputs and outputs are whole.
+Graph partition(const Graph& graph);
+/// Joins small all-reduces, and starts each collective as early as their order allows.
+Graph schedule_collectives(const Graph& graph);
+
 /// Makes a `for` of a long run of the same elementwise nodes, which then compiles as one pass does.
 Graph roll_repeats(const Graph& graph);
 

@@ -50,6 +50,8 @@ std::span<const Pass> pipeline() {
   static constexpr auto passes = std::to_array<Pass>({
       {"unplan", unplan},
       {"drop-rules", drop_rules},
+      {"partition", partition},
+      {"collectives", schedule_collectives},
       {"roll", roll_repeats},
       {"shorten-views", shorten_views},
       {"lower-loops", lower_loops},

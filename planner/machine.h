@@ -17,7 +17,9 @@ class Machine {
     };
     const auto cpu = std::ranges::find_if(candidates, is_cpu);
     host_computes_ = cpu != candidates.end();
-    devices_.push_back(host_computes_ ? *cpu : Destination{"cpu"});
+    // The rates of a host that may not compute price only its calls into MPI.
+    const Target idle{.rates = {.operations_per_second = 1e10, .bytes_per_second = 1e10}};
+    devices_.push_back(host_computes_ ? *cpu : Destination{"cpu", idle});
     for (const Destination& candidate : candidates) {
       if (!is_cpu(candidate) && !find(candidate.name)) devices_.push_back(candidate);
     }

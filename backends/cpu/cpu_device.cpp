@@ -9,6 +9,7 @@
 #include "backends/cpu/processor.h"
 #include "backends/cpu/quota.h"
 #include "backends/cpu/recording.h"
+#include "backends/distributed/launcher.h"
 #include "base/parallel.h"
 
 namespace turnout::cpu {
@@ -63,8 +64,9 @@ class CpuDevice : public Device {
  protected:
   std::unique_ptr<Recording> make_recording(std::vector<Command> commands) override {
     for (const Command& command : commands) {
-      if (command.kind != CommandKind::kernel && command.function != "lapack") {
-        fail(ErrorCode::unsupported, "the CPU backend runs only kernels and LAPACK");
+      if (command.kind != CommandKind::kernel && command.function != "lapack" &&
+          command.function != "mpi") {
+        fail(ErrorCode::unsupported, "the CPU backend runs only kernels, LAPACK and MPI");
       }
     }
     return cpu::record(threads_, std::move(commands));
@@ -82,7 +84,11 @@ class CpuDevice : public Device {
 }  // namespace
 
 std::shared_ptr<Device> open(std::string_view architecture, int threads) {
-  const int available = std::min(processor_count(), processor_quota("/"));
+  // The ranks of a job share their host. A launcher may have bound each to its part already.
+  const int ranks = Launcher::find().value_or(Launcher{.ranks_here = 1}).ranks_here;
+  const int on_host =
+      std::min(static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)), processor_quota("/"));
+  const int available = std::min(processor_count(), std::max(on_host / ranks, 1));
   constexpr int most_threads_a_core = 4;
   threads = std::min(threads, most_threads_a_core * processor_count());
   return std::make_shared<CpuDevice>(architecture.empty() ? host_architecture() : architecture,

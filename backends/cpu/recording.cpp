@@ -6,6 +6,7 @@
 
 #include "backends/cpu/lapack.h"
 #include "backends/cpu/object_module.h"
+#include "backends/distributed/courier.h"
 #include "base/parallel.h"
 #include "base/spinning.h"
 #include "base/stopwatch.h"
@@ -17,6 +18,7 @@ struct Launch {
   Command command;
   int threads = 1;
   std::vector<int64_t> arguments;  // of the run in progress
+  std::optional<Errand> errand;    // of a collective
 
   void run(int64_t first, int64_t last) const {
     const abi::CpuKernel kernel = static_cast<const ObjectModule*>(command.module)->kernel();
@@ -61,6 +63,10 @@ class CpuRecording : public Recording {
                                : std::min(command.tasks, command.work / work_worth_a_thread);
       launches_.push_back(
           {std::move(command), static_cast<int>(std::clamp<int64_t>(most, 1, threads))});
+      if (const CollectiveArguments* call = as_collective(launches_.back().command.call)) {
+        launches_.back().errand.emplace(*call, "MPI");
+        communicates_ = true;
+      }
     }
     for (std::span rest(launches_); !rest.empty(); rest = rest.subspan(stretches_.back().size()))
       stretches_.push_back(rest.first(length_of_stretch(rest)));
@@ -70,10 +76,13 @@ class CpuRecording : public Recording {
     const bool is_timed = !launches_.empty() && launches_[0].command.is_timed;
     const std::optional<Stopwatch> clock = is_timed ? std::optional(Stopwatch()) : std::nullopt;
     stamps_.assign(is_timed ? 1 : 0, 0);
+    std::optional<Courier> courier;
+    if (communicates_) courier.emplace(static_cast<int>(shares_.size()));
     for (const std::span<Launch> stretch : stretches_) {
-      run(stretch);
+      courier ? run_among_collectives(stretch, *courier) : run(stretch);
       if (clock) stamps_.push_back(clock->milliseconds() * 1e3);
     }
+    if (courier) courier->wait();
   }
 
   std::vector<double> stamps() override { return stamps_; }
@@ -90,11 +99,32 @@ class CpuRecording : public Recording {
       const Command& command = rest[i].command;
       nanoseconds += command.nanoseconds;
       if (command.kind == CommandKind::library || command.is_timed ||
+          (i > 0 && command.follows && !command.follows->empty()) ||
           command.nanoseconds > longest_kernel || nanoseconds > longest_stretch)
         break;
       if (rest[i].threads > 1) length = i + 1;
     }
     return length;
+  }
+
+  /// The last collective that `command` must follow, or -1.
+  static int awaited_by(const Command& command) {
+    if (!command.follows) return INT32_MAX;
+    return command.follows->empty() ? -1 : command.follows->back();
+  }
+
+  void run_among_collectives(std::span<Launch> stretch, Courier& courier) {
+    const Launch& first = stretch[0];
+    if (!first.errand) {
+      for (const Launch& launch : stretch) courier.wait(awaited_by(launch.command));
+      return run(stretch);
+    }
+    const auto number = static_cast<int>(&first - launches_.data());
+    const auto next = std::find_if(launches_.begin() + number, launches_.end(),
+                                   [](const Launch& launch) { return !launch.errand; });
+    const std::vector<Word>& words = first.command.arguments;
+    courier.send(number, *first.errand, std::array{words[0].resolve(), words[1].resolve()},
+                 next != launches_.end() && awaited_by(next->command) < number);
   }
 
   void run(std::span<Launch> stretch) {
@@ -145,6 +175,7 @@ class CpuRecording : public Recording {
   std::vector<Launch> launches_;
   std::vector<std::span<Launch>> stretches_;
   std::vector<Share> shares_;
+  bool communicates_ = false;
   int64_t launch_count_ = 0;  // of those that were shared out
   std::vector<double> stamps_;
   alignas(128) std::atomic<int64_t> finished_ = 0;  // tasks of the stretch in progress

@@ -112,6 +112,19 @@ class CudaDevice : public Device {
     return known->second;
   }
 
+  void reach(const Device& peer) override {
+    const auto& other = static_cast<const CudaDevice&>(peer);
+    int is_allowed = 0;
+    if (other.handle_ != handle_)
+      check(driver().can_reach(&is_allowed, handle_, other.handle_), "query the device");
+    if (is_allowed == 0) return;  // the driver then goes through host memory of its own
+    const SynchronizingCall call;
+    enter(context_);
+    constexpr Status reached_already = 704;
+    if (const Status status = driver().reach(other.context_, 0); status != reached_already)
+      check(status, "reach another GPU's memory");
+  }
+
   void upload(const Memory& destination, int64_t offset, const Bytes& source) override {
     copy(destination.address + offset, reinterpret_cast<int64_t>(source.data()), source.size());
   }

@@ -6,7 +6,7 @@
 
 namespace turnout {
 
-constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver"};
+constexpr std::array cuda_libraries = {"cublaslt", "cudnn", "cufft", "cusolver", "nccl"};
 constexpr int oldest_capability = 50;
 /// `capability` is 90 for sm_90.
 Target cuda_target(int capability, int multiprocessors = 108);

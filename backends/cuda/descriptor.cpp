@@ -51,6 +51,7 @@ constinit const BackendDescriptor cuda::descriptor = {
     .visibility_variable = "CUDA_VISIBLE_DEVICES",
     .driver_prefix = "NVIDIA",
     .dlpack_device = 2,
+    .copies_between_peers = true,
     .shared_bytes = 48 << 10,
     .most_user_threads = 1024,
     .most_lanes = 8,

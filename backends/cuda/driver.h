@@ -53,6 +53,9 @@ struct Driver {
   Status (*device_attribute)(int*, int, int) = library["cuDeviceGetAttribute"];
   Status (*retain_context)(Handle*, int) = library["cuDevicePrimaryCtxRetain"];
   Status (*release_context)(int) = library["cuDevicePrimaryCtxRelease_v2"];
+  Status (*can_reach)(int*, int, int) = library["cuDeviceCanAccessPeer"];
+  Status (*reach)(Handle, unsigned) = library["cuCtxEnablePeerAccess"];
+  Status (*context_device)(int*) = library["cuCtxGetDevice"];
   Status (*get_context)(Handle*) = library["cuCtxGetCurrent"];
   Status (*set_context)(Handle) = library["cuCtxSetCurrent"];
   Status (*allocate)(int64_t*, std::size_t) = library["cuMemAlloc_v2"];

@@ -17,11 +17,16 @@ Launches::Launches(const Device& device, std::vector<Command> commands)
     if (!library) library = entry.open();
     calls_[i] = library->prepare(*commands_[i].call,
                                  commands_[i].spares_memory ? 0 : Library::most_workspace_bytes);
+    if (as_collective(commands_[i].call)) collectives_.push_back(calls_[i].get());
     workspace_bytes_ = std::max(workspace_bytes_, calls_[i]->workspace_bytes);
   }
   while (!commands_.empty() && commands_[0].is_timed && timers_.size() <= commands_.size())
     check(driver().create_event(timers_.emplace_back(driver().destroy_event).receive(), 0),
           "create an event");
+}
+
+void Launches::announce() {
+  for (LibraryCall* call : collectives_) call->announce();
 }
 
 void Launches::launch(Handle stream, const Memory& workspace) {

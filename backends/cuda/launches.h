@@ -32,6 +32,8 @@ class Launches {
   const std::vector<Command>& commands() const { return commands_; }
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
+  /// Before each run, however it is launched.
+  void announce();
   /// One after another.
   void launch(Handle stream, const Memory& workspace);
   /// Commands that do not follow each other become parallel branches.
@@ -52,6 +54,7 @@ class Launches {
   std::vector<Command> commands_;
   std::map<std::string_view, std::unique_ptr<Library>> libraries_;
   std::vector<std::unique_ptr<LibraryCall>> calls_;  // null for the other commands
+  std::vector<LibraryCall*> collectives_;
   int64_t workspace_bytes_ = 0;
   std::deque<Owned> timers_;
   // Of the command at hand.

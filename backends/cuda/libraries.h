@@ -21,6 +21,7 @@ inline constexpr std::array libraries = {
     LibraryEntry{"cudnn", "cudnn", bind_cudnn, open_cudnn},
     LibraryEntry{"cudnn_attention", "cudnn", bind_cudnn, open_cudnn_attention},
     LibraryEntry{"cufft", "cufft", bind_cufft, open_cufft},
+    LibraryEntry{"nccl", "nccl", bind_nccl, open_nccl},
     LibraryEntry{"cusolver", "cusolver", bind_cusolver, nullptr}};
 
 inline const LibraryEntry& entry_for(const Command& command) {

@@ -16,6 +16,8 @@ struct LibraryCall {
   LibraryCall& operator=(const LibraryCall&) = delete;
   virtual ~LibraryCall() = default;
 
+  /// Once a run, before the call is enqueued or its graph is launched.
+  virtual void announce() {}
   /// `buffers` are their addresses.
   virtual void enqueue(Handle stream, std::span<const int64_t> buffers,
                        const Memory& workspace) = 0;
@@ -48,6 +50,9 @@ void bind_cudnn();
 
 std::unique_ptr<Library> open_cufft();
 void bind_cufft();
+
+std::unique_ptr<Library> open_nccl();
+void bind_nccl();
 
 template <typename T = void>
 T* as_pointer(int64_t address) {

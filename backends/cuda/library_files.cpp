@@ -52,6 +52,7 @@ constexpr auto entries = std::to_array<Entry>({
      {"libcusolver.so.12", "libcusolver.so.11"},
      {"libnvJitLink.so.", "libcusparse.so."},
      "cublas"},
+    {"nccl", {"libnccl.so.2", "libnccl.so.2"}},
     {"nvrtc", {"libnvrtc.so.13", "libnvrtc.so.12"}, {"libnvrtc-builtins.so."}},
 });
 

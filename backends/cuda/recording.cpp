@@ -39,6 +39,7 @@ class GraphRecording : public Recording {
     std::shared_ptr<Memory> workspace;
     if (launches_.workspace_bytes() > 0)
       workspace_.point_to(*(workspace = borrow(launches_.workspace_bytes())));
+    launches_.announce();
     // Capturing costs several launches, which sizes that come only once would never repay.
     const bool is_first = !std::exchange(has_run_, true);
     const Graph* graph = is_first || is_short() ? nullptr : graph_for_now();

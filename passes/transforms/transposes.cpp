@@ -1,6 +1,7 @@
 // Each transpose gathers instead of scattering where it can, so that it fuses like any view.
 #include "base/error.h"
 #include "ir/views.h"
+#include "passes/distributed/collectives.h"
 #include "passes/transforms/derivatives.h"
 #include "passes/transforms/overlap_add.h"
 #include "passes/transforms/transposed_convolution.h"
@@ -217,6 +218,7 @@ Value add_where_picked(GraphBuilder& b, const Node& node, Value sum, Value cotan
 Value transpose(GraphBuilder& b, const Node& node, std::size_t i, Value cotangent) {
   const Shape shape = b.shape(node.inputs[i]);
   Value x = cotangent;
+  if (is_collective(node.op) || node.op == Op::shard) return transpose_among_ranks(b, node, x);
   switch (node.op) {
     case Op::cast: return b.narrow(x, b.dtype(node.inputs[0]));
     case Op::reshape: return b.reshape(x, shape);

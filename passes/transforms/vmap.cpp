@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
+#include "passes/distributed/collectives.h"
 #include "passes/matrices.h"
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
@@ -163,6 +164,8 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
       return Values{batcher.mark(
           add_solve(b, node.op, node.inputs[0], node.inputs[1], node.as<op::Matrix>()))};
     if (node.op == Op::custom) return Values{batcher.mark(batcher.one_by_one(b, node))};
+    if (is_collective(node.op) || node.op == Op::shard)
+      return Values{batcher.mark(map_among_ranks(b, node))};
     if (is_opaque(node.op) || node.op == Op::determinant) {
       Node batched = node;
       for (Value& input : batched.inputs) input = batcher.with_batch(b, input);

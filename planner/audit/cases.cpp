@@ -238,6 +238,14 @@ bool is_valid(const Case& c) {
   }
 }
 
+/// A user's own operation has none, and a collective needs other ranks.
+bool has_reference(const Contract& contract) {
+  return !contract.operation.starts_with(custom_prefix) &&
+         std::ranges::none_of(all_ops(), [&](const OpInfo& op) {
+           return is_collective(op.op) && op.name == contract.operation;
+         });
+}
+
 /// The first is the one that is tried in every shape and layout.
 std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   if (contract.operation == "depthwise_conv") return {Op::conv};
@@ -350,7 +358,7 @@ std::string Case::describe() const {
 }
 
 std::vector<Case> cases_for(const Contract& contract, bool quick) {
-  if (contract.operation.starts_with(custom_prefix)) return {};  // there is no reference
+  if (!has_reference(contract)) return {};
   Cases cases;
   const auto add = [&](Cases more, std::size_t most) {
     if (more.size() > most) more.erase(more.begin() + static_cast<int64_t>(most), more.end());
@@ -391,7 +399,7 @@ std::vector<Case> cases_for(const Contract& contract, bool quick) {
 }
 
 std::optional<Case> growing_case(const Contract& contract, int64_t side) {
-  if (contract.operation.starts_with(custom_prefix)) return std::nullopt;
+  if (!has_reference(contract)) return std::nullopt;
   const std::vector<DType> types = types_by_use(contract)[0];
   const Cases cases =
       valid_cases(contract, operations_of(contract, types[0])[0], types, side, side);

@@ -9,6 +9,7 @@
 #include "base/parallel.h"
 #include "base/progress.h"
 #include "base/stopwatch.h"
+#include "ir/collectives.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "kernels/routine.h"
@@ -105,6 +106,7 @@ class Tuner {
         for (const auto& [role, inner] : node.subgraphs()) collect(inner);
         continue;
       }
+      if (communicates(node)) continue;  // the other ranks would not join in
       const std::string key = Tunings::key_of(graph, node);
       const auto [entry, is_new] = subjects_.try_emplace(key, Subject{key, node.name});
       Subject& subject = entry->second;

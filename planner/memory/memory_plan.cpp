@@ -1,6 +1,7 @@
 #include "planner/memory/memory_plan.h"
 
 #include <algorithm>
+#include <deque>
 #include <numeric>
 #include <set>
 
@@ -25,6 +26,26 @@ std::size_t rest_of(const Plan& plan, const Plan::Buffer& buffer, int64_t larges
   return has_room && typical_value(buffer.bytes) <= largest / 64 ? 8 : 0;
 }
 
+/// A step that took over the operand of a collective would have to wait for it. So the operand is
+/// left alone until the result is read, or two more collectives have begun.
+void spare_operands_of_collectives(const Plan& plan, std::vector<std::size_t>& last_step) {
+  std::deque<const Plan::Step*> under_way;
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const Plan::Step& step = plan.steps[i];
+    std::erase_if(under_way, [&](const Plan::Step* call) {
+      return std::ranges::count(step.arguments, call->arguments[1].buffer,
+                                &Plan::Argument::buffer) != 0;
+    });
+    if (as_collective(step.call) && plan.devices[step.device].memory_limit == INT64_MAX)
+      under_way.push_back(&step);
+    if (under_way.size() > 2) under_way.pop_front();
+    for (const Plan::Step* call : under_way) {
+      std::size_t& last = last_step[call->arguments[0].buffer];
+      last = std::max(last, i);
+    }
+  }
+}
+
 /// Those of `device`, in the order in which they come to life.
 std::vector<Tenant> find_tenants(const Plan& plan, int device, bool with_rests) {
   std::vector<std::size_t> last_step(plan.buffers.size());
@@ -33,6 +54,7 @@ std::vector<Tenant> find_tenants(const Plan& plan, int device, bool with_rests) 
       if (argument.buffer >= 0) last_step[argument.buffer] = i;
     }
   }
+  if (with_rests) spare_operands_of_collectives(plan, last_step);
   int64_t largest = 0;
   for (const Plan::Buffer& buffer : plan.buffers) {
     if (buffer.storage == Plan::Storage::arena && buffer.device == device)

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/collectives.h"
 #include "ir/planning.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
@@ -123,8 +124,10 @@ PriceList::Entry PriceList::price(const Graph& graph, const Node& node,
   Entry entry{std::vector<Offer>(machine_.size()), weights_of(graph, node)};
   for (const TensorType& type : node.types) entry.result_bytes += type.bytes();
   std::set<std::string> refusals;
+  // The host can make a call into MPI even where it may not compute.
+  const bool is_call = node.op == Op::fused && communicates(node);
   for (int device = 0; device < machine_.size(); ++device) {
-    if (!machine_.computes(device)) continue;
+    if (!machine_.computes(device) && !is_call) continue;
     Offer& offer = entry.offers[device];
     offer.kernel = machine_[device].name;
     try {
@@ -143,6 +146,9 @@ PriceList::Entry PriceList::price(const Graph& graph, const Node& node,
   if (options.resident_outputs && machine_.last() != 0 && entry.offers[machine_.last()].nanoseconds)
     entry.offers[0] = {
         {}, machine_[0].name, "the results stay on a GPU, which has a kernel for it"};
+  // Timings differ between ranks, and must not lead them to different libraries.
+  if (communicates(node) && machine_.last() != 0 && entry.offers[machine_.last()].nanoseconds)
+    entry.offers[0] = {{}, machine_[0].name, "all ranks must take the same route"};
   if (std::ranges::none_of(entry.offers,
                            [](const Offer& offer) { return offer.nanoseconds.has_value(); })) {
     fail(ErrorCode::unsupported, "{}", fmt::join(refusals, "; "));

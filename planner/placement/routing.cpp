@@ -92,7 +92,10 @@ class Router {
       return fetched_[{value, device}] = graph.add(std::move(view));
     }
     const Destination& mover = machine_[device == host ? home->second : device];
-    const Value source = device == host ? base : fetch(builder, base, host);
+    const Target& target = mover.target;
+    const bool are_peers = target.backend == machine_[home->second].target.backend &&
+                           target.descriptor().copies_between_peers;
+    const Value source = device == host || are_peers ? base : fetch(builder, base, host);
     const Size nanoseconds =
         price_transfer(graph.type(base).bytes(), mover,
                        device == host ? Direction::to_host : Direction::to_device);

@@ -44,6 +44,8 @@ std::vector<Positions> find_dependencies(const Donors& donors, Steps steps) {
       for (auto [donor, end] = donors.equal_range(buffer); written && donor != end; ++donor)
         touch(donor->second, true);
     }
+    constexpr int other_ranks = -1;  // as if it were a buffer, so that collectives keep their order
+    if (as_collective(steps[i].call)) touch(other_ranks, true);
     std::erase(before[i], i);
   }
   return before;

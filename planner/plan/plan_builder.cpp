@@ -5,6 +5,7 @@
 #include "base/cancellation.h"
 #include "base/required.h"
 #include "executor/draws.h"
+#include "ir/collectives.h"
 #include "ir/planning.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
@@ -274,14 +275,15 @@ class PlanBuilder {
 
   void add_routine(Scope& scope, Value value) {
     const Node& node = scope.graph.node(value);
-    if (std::ranges::all_of(node.types,
-                            [](const TensorType& type) { return element_count(type.shape) == 0; }))
+    if (!communicates(node) && std::ranges::all_of(node.types, [](const TensorType& type) {
+          return element_count(type.shape) == 0;
+        }))
       return;
     const Contract& contract = options_.bindings.named(node.planning().kernel);
     const int device = home_of(node);
     const Target& target = *targets_[device];
     std::set<std::string>& needs = plan_.devices[device].features;
-    if (target.backend == Backend::cpu)
+    if (target.backend == Backend::cpu && !communicates(node))
       std::ranges::copy(cpu_target(cpu::level_of(target.architecture), 1).features,
                         std::inserter(needs, needs.end()));
     const Routines::Generated& generated =

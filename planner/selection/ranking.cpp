@@ -60,9 +60,11 @@ Size corrected(const Size& price, int64_t measured) {
 }
 
 bool may_round(const Node& node) {
+  const bool moves =
+      node.op == Op::all_gather || node.op == Op::all_to_all || node.op == Op::broadcast_from;
   const bool computes = (is_scalar(node.op) && node.op != Op::cast && node.op != Op::select) ||
                         node.combine() || is_contraction(node.op) || is_attention(node.op) ||
-                        is_opaque(node.op) || is_row_composite(node.op);
+                        (is_opaque(node.op) && !moves) || is_row_composite(node.op);
   return computes && is_inexact(node.type().dtype);
 }
 

@@ -123,6 +123,7 @@ void bind_transforms(nb::module_& module);
 void bind_optimizers(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_requests(nb::module_& module);
+void bind_distributed(nb::module_& module);
 
 }  // namespace turnout::python
 

@@ -118,6 +118,7 @@ NB_MODULE(_core, module) {
   bind_optimizers(module);
   bind_model(module);
   bind_requests(module);
+  bind_distributed(module);
   bind_runtime(module);
   watch_interpreter();
   watch_lines();

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include "lazy/evaluation.h"
+#include "lazy/ranks.h"
 #include "lazy/scope.h"
 #include "lazy/state.h"
 #include "python/bindings/bindings.h"
@@ -40,7 +41,10 @@ std::string represent(const Tensor& x) {
   // print() and debuggers should work inside a transform, and after a donation.
   const lazy::State& state = *x.state();
   std::string values;
-  if (state.level != 0 || (x.is_evaluated() && !state.value && !state.number)) {
+  if (state.sharding) {
+    // Its values would take a collective, and often only one rank prints.
+    values = fmt::format("<sharded along axis {}>, shape={}", state.sharding->axis, x.shape());
+  } else if (state.level != 0 || (x.is_evaluated() && !state.value && !state.number)) {
     values = fmt::format("<{}>, shape={}", state.level != 0 ? "traced" : "donated", x.shape());
   } else {
     const Tensor shown =
@@ -55,6 +59,14 @@ std::string represent(const Tensor& x) {
 }  // namespace
 
 void detach(Tensor& x) {
+  if (lazy::is_sharded(x)) {
+    const Tensor& part = lazy::part_of(x);
+    if (x.state().use_count() == 1 && part.state().use_count() <= 1 + part.state()->readers) return;
+    Tensor own = part;
+    detach(own);
+    x = lazy::with_part(x, std::move(own));
+    return;
+  }
   if (x.state().use_count() <= 1 + x.state()->readers || x.state()->level != 0) return;
   if (!x.is_evaluated()) {
     const ReleasedGil released;

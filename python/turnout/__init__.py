@@ -14,6 +14,7 @@ from turnout import (
     _weights,
 )
 from turnout import _methods as _methods
+from turnout import distributed as distributed
 from turnout import fft as fft
 from turnout import linalg as linalg
 from turnout import nn as nn

@@ -46,9 +46,11 @@ TEST(Cases, CoverEveryOperationThatHasAKernel) {
     for (const Node& node : graph.nodes()) seen.insert(node.op);
   }
   for (const OpInfo& op : all_ops()) {
-    // Vulkan has no kernel for a factorization. The audit tries those.
+    // Vulkan has no kernel for a factorization. The audit tries those, and tests/distributed/ those
+    // that need other ranks.
     EXPECT_TRUE(seen.contains(op.op) || is_matrix_operation(op.op) ||
-                op.op_class >= OpClass::control || op.op == Op::bind || op.op == Op::custom)
+                op.op_class >= OpClass::control || op.op == Op::bind || op.op == Op::custom ||
+                is_collective(op.op) || op.op == Op::shard)
         << op.name;
   }
 }

@@ -51,6 +51,8 @@ class Optimizer {
   /// Checks the arguments, and gives the state that suits them.
   std::vector<Tensors> slots_for(const Tensors& parameters, const Tensors& gradients,
                                  const std::vector<std::string>& names) const;
+  Tensors step_sharded(const Tensors& parameters, const Tensors& gradients,
+                       std::vector<Tensors> slots, const std::vector<std::string>& names);
   std::vector<Tensors> slots_named(const std::vector<std::string>& names) const;
 
   double lr_ = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "turnout/complex.h"
+#include "turnout/distributed.h"
 #include "turnout/fft.h"
 #include "turnout/linalg.h"
 #include "turnout/model.h"
