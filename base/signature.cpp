@@ -4,6 +4,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/computed_sizes.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/mutex.h"
@@ -13,15 +14,23 @@
 namespace turnout {
 namespace {
 
+std::string bounds_text(const Interval& bounds) {
+  if (bounds.high == Interval::unbounded) return fmt::format("of {} or more", bounds.low);
+  if (bounds.low == Interval::unbounded_below) return fmt::format("of {} or less", bounds.high);
+  return fmt::format("{}..{}", bounds.low, bounds.high);
+}
+
 void bind(const Symbol& symbol, int64_t value, SymbolValues& values) {
+  const auto name = [&] {
+    return is_computed(std::string_view(symbol.name)) ? "a size" : quote_name(symbol.name);
+  };
   if (value < symbol.bounds.low || value > symbol.bounds.high) {
-    fail(ErrorCode::invalid_argument, "{} is {}, outside its bounds {}..{}",
-         quote_name(symbol.name), value, symbol.bounds.low, symbol.bounds.high);
+    fail(ErrorCode::invalid_argument, "{} is {}, outside its bounds {}", name(), value,
+         bounds_text(symbol.bounds));
   }
-  if (value % symbol.multiple != 0) {
-    fail(ErrorCode::invalid_argument, "{} is {}, not a multiple of {}", quote_name(symbol.name),
-         value, symbol.multiple);
-  }
+  if (value % symbol.multiple != 0)
+    fail(ErrorCode::invalid_argument, "{} is {}, not a multiple of {}", name(), value,
+         symbol.multiple);
   values.try_emplace(symbol.name, value);
 }
 
@@ -99,9 +108,11 @@ SymbolValues bind_inputs(std::span<const Port> ports, std::span<const Array> arr
       mismatch(ports[i], arrays[i]);
     }
     for (std::size_t axis = 0; axis < extents.size(); ++axis) {
-      if (const Symbol* symbol = type.shape[axis].as_symbol()) {
-        with_context(fmt::format("input '{}'", ports[i].name),
-                     [&] { bind(*symbol, extents[axis], values); });
+      const Symbol* symbol = type.shape[axis].as_symbol();
+      try {
+        if (symbol) bind(*symbol, extents[axis], values);
+      } catch (const Error& error) {  // `with_context` would format the name on every run
+        fail(error.code(), "input '{}': {}", ports[i].name, error.what());
       }
     }
   }

@@ -7,6 +7,7 @@
 #include "backends/distributed/communicator.h"
 #include "backends/inheritance.h"
 #include "base/stopwatch.h"
+#include "executor/requirements.h"
 
 namespace turnout {
 namespace {
@@ -53,7 +54,7 @@ std::vector<DeviceArray> Lane::run(const Route& route, const SymbolValues& symbo
     checked_symbols_.reset();
     if (std::ranges::none_of(
             instances_, [&](const Instance& known) { return known.frame.symbols == symbols; })) {
-      for (const Requirement& requirement : plan_.requirements) requirement.check(symbols);
+      check_requirements(plan_, plan_.requirements, symbols);
     }
   }
   options_ = &options;

@@ -178,7 +178,10 @@ std::unique_ptr<Program> open_match(Match match, const Search& search, const Ope
 }  // namespace
 
 std::unique_ptr<Program> open_plan(const std::filesystem::path& path, const OpenOptions& options) {
-  const std::vector<Plan> plans = load_plans(path, options.mmap);
+  return open_best_of(load_plans(path, options.mmap), options);
+}
+
+std::unique_ptr<Program> open_best_of(const std::vector<Plan>& plans, const OpenOptions& options) {
   const OpenDevice open = options.open ? options.open : [&](std::string_view name) {
     return open_device(name, options.threads);
   };

@@ -23,5 +23,7 @@ struct OpenOptions {
 /// Loads the plan in a file that suits the devices best, without its routes that need others.
 std::unique_ptr<Program> open_plan(const std::filesystem::path& path,
                                    const OpenOptions& options = {});
+/// The same among the plans of a file that has been read.
+std::unique_ptr<Program> open_best_of(const std::vector<Plan>& plans, const OpenOptions& options);
 
 }  // namespace turnout

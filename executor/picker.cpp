@@ -1,5 +1,7 @@
 #include "executor/picker.h"
 
+#include "executor/requirements.h"
+
 namespace turnout {
 namespace {
 
@@ -36,8 +38,7 @@ double Picker::predict(const Route& route, const Situation& situation) const {
 
 Picker::Options& Picker::options_for(const Situation& situation) {
   if (const auto found = known_.find(situation); found != known_.end()) return found->second;
-  for (const Requirement& requirement : loaded_.plan.requirements)
-    requirement.check(situation.symbols);
+  check_requirements(loaded_.plan, loaded_.plan.requirements, situation.symbols);
   Options options;
   const Requirement* broken = nullptr;
   for (std::size_t i = 0; i < loaded_.routes.size(); ++i) {
@@ -52,7 +53,7 @@ Picker::Options& Picker::options_for(const Situation& situation) {
       broken = &*unmet;
     }
   }
-  if (options.empty() && broken) broken->check(situation.symbols);
+  if (options.empty() && broken) check_requirements(loaded_.plan, {broken, 1}, situation.symbols);
   if (options.empty()) fail(ErrorCode::device_unavailable, "no route of the plan is allowed");
   std::ranges::sort(options, {},
                     [](const Option& option) { return std::pair(option.predicted, option.route); });

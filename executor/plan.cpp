@@ -45,7 +45,8 @@ std::string launch_data_of(const Plan& plan, const Plan::Step& step) {
 SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs) {
   SymbolValues symbols = bind_inputs(plan.inputs, inputs);
   for (const auto& binding : plan.value_bindings) {
-    bind_elements(binding.symbols, inputs[binding.input], symbols);
+    with_context(fmt::format("input '{}'", plan.inputs[binding.input].name),
+                 [&] { bind_elements(binding.symbols, inputs[binding.input], symbols); });
   }
   return with_guesses(plan, std::move(symbols));
 }

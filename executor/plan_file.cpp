@@ -248,9 +248,11 @@ void save_plans(std::span<const Plan> plans, const std::filesystem::path& path) 
   write_container(path, {std::move(writer.blocks)});
 }
 
+std::vector<Plan> read_plans(const Bytes& file) { return parse_plans(read_container(file)); }
+
 std::vector<Plan> load_plans(const std::filesystem::path& path, bool mmap) {
   const Bytes file = read_file(path, FileKind::plan, mmap);
-  return with_context(path.string(), [&] { return parse_plans(read_container(file)); });
+  return with_context(path.string(), [&] { return read_plans(file); });
 }
 
 }  // namespace turnout

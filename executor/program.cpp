@@ -61,8 +61,11 @@ Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs) con
 
 Picker::Situation Program::situation_of(std::span<const DeviceArray> inputs, Lane& lane) const {
   Picker::Situation situation{lane.symbols_of(inputs)};
-  for (const auto& [input, symbols] : plan().value_bindings)
-    bind_elements(symbols, inputs[input].download(), situation.symbols);
+  for (const Plan::ValueBinding& binding : plan().value_bindings) {
+    with_context(fmt::format("input '{}'", plan().inputs[binding.input].name), [&] {
+      bind_elements(binding.symbols, inputs[binding.input].download(), situation.symbols);
+    });
+  }
   situation.residence.reserve(inputs.size());
   for (const DeviceArray& input : inputs) situation.residence.push_back(input.device);
   return situation;
@@ -131,8 +134,8 @@ void Program::warm_up(std::span<const DeviceArray> inputs) const {
     run(inputs, {.draws = Draws{}});
   } while (loaded_.routes.size() > 1 && picker_.pick(situation_of(inputs)).is_trial);
   // A GPU's driver is given a recording when that runs for the second time.
-  if (std::ranges::any_of(devices(),
-                          [](const auto& one) { return one && one->info().backend != Backend::cpu; }))
+  if (std::ranges::any_of(
+          devices(), [](const auto& one) { return one && one->info().backend != Backend::cpu; }))
     run(inputs, {.draws = Draws{}});
 }
 

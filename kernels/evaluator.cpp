@@ -9,6 +9,7 @@
 #include "kernels/codes.h"
 #include "kernels/cpu/cpu_builder.h"
 #include "kernels/cpu/strided.h"
+#include "kernels/index_range.h"
 #include "kernels/math/functions.h"
 #include "kernels/scalar.h"
 
@@ -257,6 +258,8 @@ Register Evaluator::invariant(const Term& term) {
 
 Register Evaluator::position(const Term& term) {
   const Register given = value(term.operands[0]);
+  if (is_in_range(formula_, term.operands[0], term.size))
+    return convert(given, builder_.index_type());
   const Register index = convert(given, DType::i64);
   const Register extent = builder_.size(term.size, {}, DType::i64);
   const Register wrapped = index + select(given < 0, extent, like(extent, 0));

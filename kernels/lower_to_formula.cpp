@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/views.h"
 #include "kernels/formula.h"
+#include "kernels/index_range.h"
 #include "kernels/representation.h"
 #include "passes/fusion_groups.h"
 
@@ -274,6 +275,16 @@ class Lowering {
     return choose(unused, term, term);
   }
 
+  /// Whether `term` is the variable of an axis of that extent, as on the other axes of a
+  /// `take_along_axis`.
+  bool counts_along(const Term& term, const Size& extent) const {
+    const Symbol* variable = term.size.as_symbol();
+    return term.kind == Kind::size && term.dtype == DType::i64 && variable &&
+           std::ranges::any_of(formula_.axes, [&](const Axis& axis) {
+             return axis.variable == variable->name && axis.extent == extent;
+           });
+  }
+
   /// The element of the first operand that those from `first_index` on pick at `index`. `valid`
   /// gains the conditions under which it exists.
   Shape picked(const Node& node, std::size_t first_index, const Shape& index, Shape& valid) {
@@ -285,10 +296,15 @@ class Lowering {
     for (std::size_t i = first_index; i < node.inputs.size(); ++i) {
       const Size& extent = extents[source.size()];
       const int chosen = element(node.inputs[i], {picks, rest}, guards);
+      if (node.op == Op::gather && counts_along(formula_.terms[chosen], extent)) {
+        source.push_back(formula_.terms[chosen].size);
+        continue;
+      }
+      const bool exists = node.op == Op::gather && is_in_range(formula_, chosen, extent);
       // An index out of range becomes -1, which the guard keeps from being used.
       Symbol symbol =
           *index_variable(fmt::format("position{}", formula_.checks.size()), 2).as_symbol();
-      symbol.bounds = {-1, extent.bounds().high};
+      symbol.bounds = {exists ? 0 : -1, extent.bounds().high};
       formula_.positions[symbol.name] = add({.kind = Kind::position,
                                              .dtype = DType::i64,
                                              .operands = {chosen},
@@ -301,7 +317,7 @@ class Lowering {
                                     ? IndexCheck{complaint + std::string(mark_in(node.name)), -1}
                                     : IndexCheck{describe(node), extent});
       source.emplace_back(symbol);
-      valid.emplace_back(symbol);
+      if (!exists) valid.emplace_back(symbol);
     }
     source.insert(source.end(), rest, index.end());
     return source;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-#include "api/models/loading.h"
 #include "base/suggest.h"
 #include "executor/allocator.h"
 #include "executor/draws.h"
@@ -89,8 +88,8 @@ bool promotes_to(const Tensor& x, DType dtype) {
 ModelFunction::ModelFunction(std::shared_ptr<onnx::Files> files, const LoadOptions& options)
     : files_(std::move(files)), compute_(options.compute) {
   files_->keep_in_memory(true);
-  outline_ = names_onnx(files_->path()) ? outline_onnx(*files_)
-                                        : outline_of(parse_graph(files_->main().text()));
+  outline_ = files_->kind() == FileKind::onnx ? outline_onnx(*files_)
+                                              : outline_of(parse_graph(files_->main().text()));
   const bool is_pinned = options.device != "auto" && options.device.find(',') == std::string::npos;
   if (is_pinned) pin_ = &lazy::place_of(options.device);
   for (const auto& [name, array] : outline_.weights)
@@ -171,7 +170,7 @@ Values ModelFunction::build(GraphBuilder& builder, const std::vector<std::string
                         : conform(b, x, weight->second.type(), fmt::format("weight '{}'", name));
     }
     Values results;
-    for (const Output& output : names_onnx(files_->path())
+    for (const Output& output : files_->kind() == FileKind::onnx
                                     ? add_onnx(b, *files_, given)
                                     : add_text(b, files_->main().text(), given)) {
       for (const Size& size : b.shape(output.value)) {

@@ -56,6 +56,13 @@ Graph read_as_written(const std::filesystem::path& path, const LoadOptions& opti
   return routes_in(load_plans(path, options.mmap)[0])[0];
 }
 
+OpenOptions open_options(const LoadOptions& options) {
+  const auto open = [threads = options.threads](std::string_view name) {
+    return open_shared(name, threads);
+  };
+  return {options.device, options.threads, options.memory_limits, open, options.mmap};
+}
+
 }  // namespace
 
 Graph read_text_graph(onnx::Files& file, const LoadOptions& options) {
@@ -90,11 +97,15 @@ std::vector<Destination> find_destinations(const LoadOptions& options,
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options) {
   if (names_plan(path)) {
     expect_none_for_compiling(options, path);
-    const auto open = [&](std::string_view name) { return open_shared(name, options.threads); };
-    return {open_plan(
-        path, {options.device, options.threads, options.memory_limits, open, options.mmap})};
+    return {open_plan(path, open_options(options))};
   }
   return load_graph(read_graph(path, options), options);
+}
+
+LoadedModel load_plan(const Bytes& content, const LoadOptions& options) {
+  expect_none_for_compiling(options, onnx::Files::bytes_name);
+  return {open_best_of(with_context(onnx::Files::bytes_name, [&] { return read_plans(content); }),
+                       open_options(options))};
 }
 
 LoadedModel load_graph(Graph graph, const LoadOptions& options) {

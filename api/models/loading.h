@@ -28,5 +28,7 @@ struct LoadedModel {
 LoadedModel load_graph(Graph graph, const LoadOptions& options);
 
 LoadedModel load_model(const std::filesystem::path& path, const LoadOptions& options);
+/// From the content of a plan's file.
+LoadedModel load_plan(const Bytes& content, const LoadOptions& options);
 
 }  // namespace turnout

@@ -2,6 +2,8 @@
 
 #include "api/models/function.h"
 #include "api/models/variants.h"
+#include "base/page_claim.h"
+#include "base/suggest.h"
 #include "executor/kept_state.h"
 #include "formats/arrays/archive.h"
 #include "lazy/evaluation.h"
@@ -105,8 +107,36 @@ Tensor tensor_of(const DeviceArray& output, std::string_view device) {
   return device.empty() ? Tensor(output.array) : lazy::holding(output, &lazy::place_of(device));
 }
 
+/// By output of `plan`, whether the caller gets it. With no `names`, that is all there are to give.
+std::vector<bool> choose_outputs(const Plan& plan, const std::vector<std::string>& names,
+                                 bool keeps_state) {
+  std::vector<bool> chosen(plan.outputs.size());
+  std::vector<std::string> known;
+  for (std::size_t i = 0; i < chosen.size(); ++i) {
+    if (keeps_state && is_state_output(plan, i)) continue;
+    chosen[i] =
+        names.empty() || std::ranges::count(names, known.emplace_back(plan.outputs[i].name)) != 0;
+  }
+  for (const std::string& name : names) {
+    if (std::ranges::count(known, name) != 0) continue;
+    fail(ErrorCode::invalid_argument, "the {} has no output '{}'; its outputs are ['{}']{}",
+         keeps_state ? "session" : "model", name, fmt::join(known, "', '"),
+         did_you_mean(name, known));
+  }
+  return chosen;
+}
+
+NamedTensors named_outputs(const Plan& plan, const std::vector<DeviceArray>& results,
+                           const std::vector<bool>& chosen, std::string_view device) {
+  NamedTensors named;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (chosen[i]) named.emplace(plan.outputs[i].name, tensor_of(results[i], device));
+  }
+  return named;
+}
+
 NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket,
-                    std::string_view device = {}) {
+                    std::string_view device = {}, const std::vector<std::string>& outputs = {}) {
   const Busy busy;
   const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
   stop_if_cancelled();
@@ -115,8 +145,8 @@ NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const T
   NamedTensors named;
   with_program(
       variants, values, [&](const Program& program, const std::vector<DeviceArray>& inputs) {
-        for (const DeviceArray& result : program.run(inputs, options))
-          named.emplace(program.plan().outputs[named.size()].name, tensor_of(result, device));
+        const std::vector<bool> chosen = choose_outputs(program.plan(), outputs, false);
+        named = named_outputs(program.plan(), program.run(inputs, options), chosen, device);
       });
   return named;
 }
@@ -127,6 +157,11 @@ std::shared_ptr<const Program> compiled(const Variants& variants) {
     fail(ErrorCode::needs_inputs,
          "the model is compiled by its first run, or by loading it with examples");
   return program;
+}
+
+void check_threads(const LoadOptions& options) {
+  if (options.threads < 0)
+    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
 }
 
 }  // namespace
@@ -154,7 +189,8 @@ Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
-NamedTensors Session::run(const NamedTensors& arguments, std::string_view device) {
+NamedTensors Session::run(const NamedTensors& arguments, std::string_view device,
+                          const std::vector<std::string>& outputs) {
   const Busy busy;
   const Canceller::Watch watch(*canceller_);
   NamedDeviceArrays values;
@@ -166,13 +202,9 @@ NamedTensors Session::run(const NamedTensors& arguments, std::string_view device
   for (std::size_t i = 0, next = 0; next < ports_.size(); ++i) {
     if (plan.inputs[i].name == ports_[next].name) inputs[i] = std::move(given[next++]);
   }
-  const std::vector<DeviceArray> outputs = state_->run(std::move(inputs), options_for(device));
-  NamedTensors named;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (!is_state_output(plan, i))
-      named.emplace(plan.outputs[i].name, tensor_of(outputs[i], device));
-  }
-  return named;
+  const std::vector<bool> chosen =
+      choose_outputs(plan, outputs, true);  // before the state moves on
+  return named_outputs(plan, state_->run(std::move(inputs), options_for(device)), chosen, device);
 }
 
 NamedTensors Session::state() const {
@@ -192,10 +224,13 @@ void Model::cancel() const { variants_->canceller()->cancel(); }
 std::vector<Port> Model::inputs() const { return variants_->interface().inputs; }
 std::vector<Port> Model::outputs() const { return variants_->interface().outputs; }
 std::string Model::device() const { return compiled(*variants_)->main_route().name; }
+const Metadata& Model::metadata() const { return variants_->metadata(); }
 
-NamedTensors Model::run(const NamedTensors& arguments, std::string_view device) const {
+NamedTensors Model::run(const NamedTensors& arguments, std::string_view device,
+                        const std::vector<std::string>& outputs) const {
   const Ticket ticket(*variants_);
-  return run_on(*variants_, values_of(*variants_, arguments, device.empty()), ticket, device);
+  return run_on(*variants_, values_of(*variants_, arguments, device.empty()), ticket, device,
+                outputs);
 }
 
 NamedTensors Model::weights() const { return variants_->function()->weights(); }
@@ -250,11 +285,18 @@ void Model::reset_telemetry() const { compiled(*variants_)->recorder().reset(); 
 void Model::time_kernels(bool on) const { compiled(*variants_)->recorder().times_kernels = on; }
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {
-  if (options.threads < 0)
-    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
-
+  check_threads(options);
   const Busy busy;
   return Model(std::make_shared<Variants>(path, options));
+}
+
+Model load(std::span<const std::byte> content, const LoadOptions& options) {
+  check_threads(options);
+  if (options.mmap) fail(ErrorCode::invalid_argument, "load: mmap needs a file, not bytes");
+  const Busy busy;
+  const Bytes copy = PageClaim::allocate(content.size());
+  std::ranges::copy(content, copy.data());
+  return Model(std::make_shared<Variants>(copy, options));
 }
 
 NamedTensors load_weights(const std::filesystem::path& path, bool mmap) {

@@ -2,6 +2,8 @@
 
 #include "api/models/function.h"
 #include "base/log.h"
+#include "base/scanner.h"
+#include "formats/onnx/header.h"
 
 namespace turnout {
 namespace {
@@ -29,21 +31,44 @@ bool may_need_another(const std::vector<Port>& ports, const NamedArrays& inputs)
 
 Variants::Variants(const std::filesystem::path& path, LoadOptions options)
     : path_(path), options_(std::move(options)) {
-  if (!names_plan(path))
-    files_ = std::make_shared<onnx::Files>(
-        path, names_onnx(path) ? FileKind::onnx : FileKind::text_graph, options_.mmap);
-  if (!names_onnx(path)) {
-    if (files_) {
-      Graph graph = as_computed(read_text_graph(*files_, options_), options_);
-      files_->keep_in_memory(false);
-      first_ = adopt(load_graph(std::move(graph), options_));
-    } else {
-      first_ = adopt(load_model(path, options_));
-    }
-    variants_.push_back({"", first_});
+  if (names_plan(path)) {
+    start_with(load_model(path, options_));
     return;
   }
+  files_ = std::make_shared<onnx::Files>(
+      path, names_onnx(path) ? FileKind::onnx : FileKind::text_graph, options_.mmap);
+  start_from_files();
+}
+
+Variants::Variants(const Bytes& content, LoadOptions options)
+    : path_(onnx::Files::bytes_name), options_(std::move(options)) {
+  if (recognise_file(content.text().substr(0, signature_bytes)) == FileKind::plan) {
+    start_with(load_plan(content, options_));
+    return;
+  }
+  // A text graph may begin with comments.
+  const bool is_text = Scanner(content.text()).accept("turnout");
+  files_ = std::make_shared<onnx::Files>(content, is_text ? FileKind::text_graph : FileKind::onnx);
+  start_from_files();
+}
+
+Variants::Variants(LoadedModel loaded) { start_with(std::move(loaded)); }
+
+void Variants::start_with(LoadedModel loaded) {
+  first_ = adopt(std::move(loaded));
+  variants_.push_back({"", first_});
+}
+
+void Variants::start_from_files() {
   onnx::Files& files = *files_;
+  if (files.kind() == FileKind::text_graph) {
+    Graph graph = as_computed(read_text_graph(files, options_), options_);
+    files.keep_in_memory(false);
+    start_with(load_graph(std::move(graph), options_));
+    return;
+  }
+  metadata_ = with_context(fmt::format("'{}'", path_.string()),
+                           [&] { return onnx::parse_header(files.main().text()).metadata; });
   const std::optional<NamedArrays> examples = std::exchange(options_.examples, {});
   try {
     first_ = program_for(import_onnx(files, {options_.dims, examples, options_.state}));
@@ -52,10 +77,6 @@ Variants::Variants(const std::filesystem::path& path, LoadOptions options)
     log(LogLevel::info, "compiling waits for the first run: {}", error.what());
     declared_ = declared_interface(files);
   }
-}
-
-Variants::Variants(LoadedModel loaded) : first_(adopt(std::move(loaded))) {
-  variants_.push_back({"", first_});
 }
 
 std::optional<Variants::Variant> Variants::latest() const {
@@ -98,7 +119,7 @@ void Variants::use(const std::function<NamedArrays()>& inputs, const Use& use) {
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument && error.code() != ErrorCode::invalid_graph)
       throw;
-    if (!files_ || !names_onnx(path_) ||
+    if (!files_ || files_->kind() != FileKind::onnx ||
         (tried && tried->assumptions.empty() &&
          !may_need_another(tried->program->plan().inputs, inputs())))
       throw;

@@ -16,6 +16,8 @@ class ModelFunction;
 class Variants {
  public:
   Variants(const std::filesystem::path& path, LoadOptions options);
+  /// Its first bytes tell what kind of model `content` is.
+  Variants(const Bytes& content, LoadOptions options);
   /// Of a function, which has no file.
   explicit Variants(LoadedModel loaded);
 
@@ -25,6 +27,7 @@ class Variants {
   void submit(std::function<void()> job);
   /// Of the current program, or else as the model declares it.
   Interface interface() const;
+  const Metadata& metadata() const { return metadata_; }
 
   /// Made when it is first asked for, since it keeps the model's files in memory.
   std::shared_ptr<ModelFunction> function();
@@ -44,6 +47,8 @@ class Variants {
     std::shared_ptr<const Program> program;
   };
 
+  void start_with(LoadedModel loaded);
+  void start_from_files();
   std::optional<Variant> latest() const;
   std::shared_ptr<const Program> adopt(LoadedModel loaded) const;
   std::shared_ptr<const Program> program_for(Imported imported);
@@ -51,6 +56,7 @@ class Variants {
   std::filesystem::path path_;
   std::shared_ptr<onnx::Files> files_;  // of all but a plan
   Interface declared_;                  // by an ONNX model that waits for its first run
+  Metadata metadata_;
   LoadOptions options_;
   std::shared_ptr<Canceller> canceller_ = std::make_shared<Canceller>();
   std::shared_ptr<RunCounter> runs_ = std::make_shared<RunCounter>();

@@ -31,6 +31,12 @@ Files::Files(const fs::path& path, FileKind kind, bool mmap)
       given_folder_(resolved(path.has_parent_path() ? path.parent_path() : ".")),
       real_folder_(main_.absolute.parent_path()) {}
 
+Files::Files(const Bytes& content, FileKind kind)
+    : mmap_(false), main_{bytes_name, {}, kind, content} {
+  with_context(fmt::format("'{}'", bytes_name),
+               [&] { expect_file_kind(content.text().substr(0, signature_bytes), kind); });
+}
+
 Files::File Files::open(const fs::path& path, FileKind kind) const {
   const Bytes content = read_file(path, kind, mmap_);
   return {path, resolved(path), kind, content};
@@ -41,6 +47,12 @@ Files::File& Files::find(std::string_view location) {
   File& file = entry->second;
   if (!is_new) return file;
   try {
+    if (!is_on_disk()) {
+      fail(
+          ErrorCode::invalid_file,
+          "bytes have no folder that could hold the external data '{}': load the model by its path",
+          location.substr(0, location.find('\0')));
+    }
     if (!stays_below(location)) {
       fail(ErrorCode::invalid_file, "external data '{}' lies outside the model's folder",
            location.substr(0, location.find('\0')));
@@ -95,7 +107,7 @@ void Files::prefetch(std::string_view location) {
 void Files::keep_in_memory(bool keeps) {
   const std::scoped_lock lock(mutex_);
   keeps_ = keeps;
-  if (keeps || mmap_) return;
+  if (keeps || mmap_ || !is_on_disk()) return;
   std::size_t allowance = 16 << 20;  // a second copy of so little is not worth a refusal
   const auto let_go = [&](File& file) {
     if (!file.content) return;

@@ -17,8 +17,14 @@ namespace turnout::onnx {
 class Files {
  public:
   Files(const std::filesystem::path& path, FileKind kind, bool mmap);
+  /// Of a model that is no file. It stays in memory, and has no external data.
+  Files(const Bytes& content, FileKind kind);
+
+  /// What messages call a model that is no file.
+  static constexpr const char* bytes_name = "<bytes>";
 
   const std::filesystem::path& path() const { return main_.path; }
+  FileKind kind() const { return main_.kind; }
   Bytes main();
   /// Throws unless `location` leads into the folder of `path`, or of the file that it links to.
   Bytes external(std::string_view location);
@@ -38,6 +44,7 @@ class Files {
     std::optional<Error> failure;
   };
 
+  bool is_on_disk() const { return !main_.absolute.empty(); }
   File open(const std::filesystem::path& path, FileKind kind) const;
   File& find(std::string_view location);
   Bytes content_of(File& file) const;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/computed_sizes.h"
 #include "executor/draws.h"
 #include "formats/onnx/arrays/random.h"
 #include "formats/onnx/expansion.h"
@@ -101,6 +102,12 @@ class OperatorCheck {
     check_opsets(model_.opsets);
     for (const FunctionProto* function : called_) check_opsets(function->opsets);
     if (missing_.empty()) return;
+    // Their weights lie in blocks of 8 or 16 channels, and the file does not say which.
+    if (domains_.contains("com.microsoft.nchwc")) {
+      fail(ErrorCode::unsupported,
+           "ONNX Runtime has laid it out for one kind of CPU (com.microsoft.nchwc), without "
+           "recording which; load the original model, or save it at ORT_ENABLE_EXTENDED");
+    }
     std::vector<std::string> entries;
     for (const auto& entry : missing_) entries.push_back(describe(entry.second));
     fail(
@@ -270,7 +277,8 @@ auto with_model(Files& files, Action action) {
     return action(file, parse_model(file.text()));
   } catch (const Error& error) {
     // Names come from the file, and may hold line breaks.
-    std::string message = fmt::format("'{}': {}", files.path().string(), error.what());
+    std::string message =
+        fmt::format("'{}': {}", files.path().string(), without_computed_names(error.what()));
     std::ranges::replace_if(message, [](unsigned char c) { return c < ' '; }, '?');
     throw Error(error.code(), message);
   }
@@ -288,6 +296,22 @@ Imported import_onnx(onnx::Files& files, const ImportOptions& options) {
     const SymbolValues typical = onnx::find_typical_sizes(imported.graph);
     return typical.empty() ? std::move(imported)
                            : onnx::import_graph(model, tensors, options, typical);
+  });
+}
+
+std::map<std::string, TensorType> value_types(onnx::Files& files, const ImportOptions& options) {
+  return onnx::with_model(files, [&](const Bytes& file, onnx::ModelProto model) {
+    for (const onnx::NodeProto& node : model.graph.nodes) {
+      for (const std::string_view name : node.reads()) {
+        if (!name.empty()) model.graph.outputs.push_back({name});
+      }
+    }
+    onnx::TensorLoader tensors(file, files);
+    std::map<std::string, TensorType> types;
+    for (const auto& [name, type] :
+         onnx::import_graph(model, tensors, options, {}).graph.output_ports())
+      types.emplace(name, type);
+    return types;
   });
 }
 

@@ -31,6 +31,9 @@ struct Interface {
 /// The tensors that a model declares, without importing it.
 Interface declared_interface(onnx::Files& files);
 
+/// By name, the types of the main graph's tensors. One that nothing reads has none.
+std::map<std::string, TensorType> value_types(onnx::Files& files, const ImportOptions& options);
+
 /// What a caller of a model can give it.
 struct FunctionOutline {
   std::map<std::string, DType> inputs;

@@ -3,6 +3,7 @@
 #include "backends/abi.h"
 #include "backends/cpu/processor.h"
 #include "kernels/arithmetic.h"
+#include "kernels/index_range.h"
 
 namespace turnout::kernels {
 
@@ -15,6 +16,15 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   for (const Term& term : formula.terms) {
     if (formula.varies(term.size, axis.variable)) lanes = std::min(lanes, native_lanes(term.dtype));
   }
+  // In a chain of lookups each waits for the last, and a second register's lanes fill those waits.
+  constexpr int64_t long_chain = 8;
+  const auto is_unchecked_lookup = [&](const Term& term) {
+    return term.kind == Term::Kind::position && formula.varies(term, axis.variable) &&
+           is_in_range(formula, term.operands[0], term.size);
+  };
+  if (most > 1 && typical_value(axis.extent) >= 8 * lanes &&
+      std::ranges::count_if(formula.terms, is_unchecked_lookup) >= long_chain)
+    return 2 * lanes;
   // Counting along the axis, as random numbers do, is as easy at any width.
   Formula accesses = formula;
   for (Term& term : accesses.terms) {

@@ -8,6 +8,7 @@
 #include "lazy/scope.h"
 #include "lazy/state.h"
 #include "python/bindings/dlpack.h"
+#include "python/bindings/models.h"
 
 namespace turnout::python {
 namespace {
@@ -186,6 +187,25 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
   return capsule;
 }
 
+/// The outputs called `names`, as writable arrays. Nothing else holds them, so none is copied.
+nb::list run_for_numpy(const Model& model, const Inputs& inputs,
+                       const std::vector<std::string>& names) {
+  NamedTensors tensors = arguments_of(inputs);
+  {
+    const ReleasedGil released;
+    tensors = model.run(tensors, {}, names);
+  }
+  nb::list arrays;
+  for (auto name = names.begin(); name != names.end(); ++name) {
+    const Tensor& x = tensors.at(*name);
+    const bool is_plain = x.dtype() != DType::bf16 && !is_float8(x.dtype()) && !is_pair(x.dtype());
+    arrays.append(is_plain && std::find(names.begin(), name, *name) == name
+                      ? export_array<nb::numpy>(x.array())
+                      : to_numpy(x, true).attr("copy")());
+  }
+  return arrays;
+}
+
 /// Runs a model on DLPack capsules, and gives capsules. Nothing is copied, and the streams of a GPU
 /// are ordered once for all arrays, which matters to a training step with hundreds of them.
 class CapsuleRunner {
@@ -234,6 +254,12 @@ class CapsuleRunner {
   Allocator* place_;
 };
 
+bool is_numpy_array(nb::handle object) {
+  static PyObject* type = nullptr;  // the GIL guards it, and NumPy's types never die
+  if (type == nullptr) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).ptr();
+  return object.type().ptr() == type;
+}
+
 std::optional<Tensor> convert(nb::handle object) {
   PyObject* pointer = object.ptr();
   if (PyFloat_CheckExact(pointer)) return Tensor(PyFloat_AsDouble(pointer));
@@ -242,6 +268,9 @@ std::optional<Tensor> convert(nb::handle object) {
     if (int64_t number = 0; nb::try_cast(object, number)) return Tensor(number);
     return Tensor(nb::cast<uint64_t>(object));
   }
+  // NumPy builds a dict to answer the question below, which takes longer than a small model.
+  if (Foreign plain; is_numpy_array(object) && nb::try_cast(object, plain))
+    return import_array(plain, true);
   // Before the subclasses of float, since numpy.float64 is one and is not weak.
   if (nb::hasattr(object, "__array_interface__")) {
     const nb::object array = call_in("numpy", "asarray", object);
@@ -276,6 +305,7 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_object, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
+  module.def("_run_for_numpy", &run_for_numpy);
   nb::class_<CapsuleRunner>(module, "_CapsuleRunner")
       .def(nb::init<Model, CapsuleRunner::Names, CapsuleRunner::Names, std::string>())
       .def("run", &CapsuleRunner::run, "capsules"_a, "stream"_a.none(),

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "api/models/compiling.h"
+#include "base/computed_sizes.h"
 #include "base/suggest.h"
 #include "lazy/naming.h"
 #include "python/bindings/bindings.h"
@@ -174,10 +175,40 @@ nb::dict outputs_of(const Model& model, const std::function<NamedTensors()>& com
 
 using OutputDevice = std::optional<std::string>;
 
-nb::dict run(const Model& model, const Inputs& inputs, const OutputDevice& device) {
-  return outputs_of(model, [&, arguments = arguments_of(inputs)] {
-    return model.run(arguments, device.value_or(""));
-  });
+using OutputNames = std::optional<std::vector<std::string>>;
+
+std::vector<std::string> names_of(const OutputNames& outputs) {
+  if (outputs && outputs->empty())
+    fail(ErrorCode::invalid_argument, "run: outputs is empty; pass None for all of them");
+  return outputs.value_or(std::vector<std::string>());
+}
+
+/// Computes the outputs with the GIL released, and gives them in the order of `names`.
+nb::dict outputs_named(const std::vector<std::string>& names,
+                       const std::function<NamedTensors()>& compute) {
+  NamedTensors results;
+  {
+    const ReleasedGil released;
+    results = compute();
+  }
+  std::vector<Port> ports;
+  for (const std::string& name : names) ports.push_back({name});
+  return in_order(ports, std::move(results));
+}
+
+nb::dict run(const Model& model, const Inputs& inputs, const OutputNames& outputs,
+             const OutputDevice& device) {
+  const std::vector<std::string> names = names_of(outputs);
+  const NamedTensors arguments = arguments_of(inputs);
+  const auto compute = [&] { return model.run(arguments, device.value_or(""), names); };
+  return outputs ? outputs_named(names, compute) : outputs_of(model, compute);
+}
+
+nb::dict run_session(Session& session, const Inputs& inputs, const OutputNames& outputs,
+                     const OutputDevice& device) {
+  const std::vector<std::string> names = names_of(outputs);
+  const NamedTensors arguments = arguments_of(inputs);
+  return outputs_named(names, [&] { return session.run(arguments, device.value_or(""), names); });
 }
 
 nb::dict call(const Model& model, const Inputs& inputs, const std::optional<Inputs>& weights) {
@@ -200,9 +231,9 @@ nb::object to_python(const MetadataValue& value) {
   return items;
 }
 
-nb::dict metadata_in(const std::filesystem::path& path) {
+nb::dict to_dict(const Metadata& metadata) {
   nb::dict all;
-  for (const auto& [key, value] : load_metadata(path)) all[to_python(key)] = to_python(value);
+  for (const auto& [key, value] : metadata) all[to_python(key)] = to_python(value);
   return all;
 }
 
@@ -231,6 +262,10 @@ nb::dict to_dict(const Telemetry& counts) {
 nb::tuple shape_of(const Port& port) {
   nb::list sizes;
   for (const Size& size : port.type.shape) {
+    if (is_computed(size)) {
+      sizes.append(nb::none());
+      continue;
+    }
     const Symbol* symbol = size.as_symbol();
     sizes.append(size.is_constant() ? nb::cast(size.value())
                                     : nb::cast(symbol ? symbol->name : size.text()));
@@ -244,27 +279,25 @@ void bind_model(nb::module_& module) {
   nb::class_<Port>(module, "Port", "An input or output of a model.")
       .def_ro("name", &Port::name)
       .def_prop_ro("dtype", [](const Port& port) { return port.type.dtype; })
-      .def_prop_ro("shape", &shape_of, "A size that may vary is its name, or a formula.")
+      .def_prop_ro("shape", &shape_of,
+                   "A size that may vary is its name or a formula, or None if the data decides it.")
       .def("__repr__", [](const Port& port) {
         return nb::str("Port(name={!r}, dtype={}, shape={})")
             .format(port.name, python_name(port.type.dtype), shape_of(port));
       });
   nb::class_<Session>(module, "Session", "One sequence of runs, with a state of its own.")
-      .def(
-          "run",
-          [](Session& session, const Inputs& inputs, const OutputDevice& device) {
-            const NamedTensors arguments = arguments_of(inputs);
-            const ReleasedGil released;
-            return session.run(arguments, device.value_or(""));
-          },
-          "inputs"_a, nb::kw_only(), "device"_a = nb::none(),
-          "As `Model.run`, without the inputs and outputs that are the state.")
+      .def("run", &run_session, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
+           "device"_a = nb::none(),
+           "As `Model.run`, without the inputs and outputs that are the state.")
       .def("state", &Session::state, WithoutGil(), "Copies, by the names of their inputs.");
 
   nb::class_<Model>(module, "Model", "A compiled model. Several threads may run it at once.")
       .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
       .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
       .def_prop_ro("device", &Model::device)
+      .def_prop_ro(
+          "metadata", [](const Model& model) { return to_dict(model.metadata()); },
+          "A new dict of an ONNX model's `metadata_props`. Other models have none.")
       .def(
           "submit",
           [](nb::handle model, nb::handle inputs) {
@@ -306,8 +339,10 @@ void bind_model(nb::module_& module) {
       .def("__call__", &call, "inputs"_a, "weights"_a = nb::none(),
            "The model as a lazy function, from a dict to a dict. `weights` stand in for any of its "
            "own.")
-      .def("run", &run, "inputs"_a, nb::kw_only(), "device"_a = nb::none(),
-           "Takes tensors or arrays by name, and gives tensors by name. They are on the host, or "
+      .def("run", &run, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(),
+           "device"_a = nb::none(),
+           "Takes tensors or arrays by name, and gives tensors by name: those in the list "
+           "`outputs`, or all. They are on the host, or "
            "else on `device`. A run that is all on that GPU returns once it is queued.");
   const nb::class_<LoadOptions> options_class(module, "_Options");
   module.def("_options", [](std::string_view caller, const nb::kwargs& keywords) {
@@ -318,7 +353,13 @@ void bind_model(nb::module_& module) {
   module.def("telemetry", [] { return to_dict(telemetry()); });
   module.def("reset_telemetry", &reset_telemetry);
   module.def("time_kernels", &time_kernels, "on"_a = true);
-  module.def("_load", &load, WithoutGil());
+  module.def("_load", nb::overload_cast<const std::filesystem::path&, const LoadOptions&>(&load),
+             WithoutGil());
+  module.def("_load_bytes", [](const nb::bytes& content, const LoadOptions& options) {
+    const std::span bytes(static_cast<const std::byte*>(content.data()), content.size());
+    const ReleasedGil released;
+    return load(bytes, options);
+  });
   module.def("_compile_model",
              nb::overload_cast<const std::filesystem::path&, const std::filesystem::path&,
                                const Targets&, const LoadOptions&>(&compile),
@@ -342,7 +383,9 @@ void bind_model(nb::module_& module) {
   module.def("_exchange_node_name", &lazy::exchange_node_name);
   module.def("_load_weights", &load_weights, "path"_a, nb::kw_only(), "mmap"_a = false,
              WithoutGil());
-  module.def("load_metadata", &metadata_in, "path"_a);
+  module.def(
+      "load_metadata",
+      [](const std::filesystem::path& path) { return to_dict(load_metadata(path)); }, "path"_a);
   module.def("_save_weights", &save_weights, "path"_a, "weights"_a, WithoutGil());
 }
 

@@ -17,6 +17,7 @@ __all__ = ["compile", "load", "named"]
 
 Path = str | os.PathLike[str]
 Source = Path | Callable[..., Any]
+Content = bytes | bytearray | memoryview
 Declared = tuple[str, DType, Sequence[int | str]]
 
 
@@ -66,7 +67,7 @@ def _is_exported(source: Any) -> bool:
 
 def _arguments(
     caller: str,
-    source: Source,
+    source: Source | Content,
     inputs: Mapping[str, Any] | None,
     typical: Mapping[str, int] | None,
     options: dict[str, Any],
@@ -95,7 +96,7 @@ def _arguments(
 
 
 def load(
-    path: Source,
+    path: Source | Content,
     device: str = "auto",
     *,
     inputs: Mapping[str, Any] | None = None,
@@ -104,13 +105,15 @@ def load(
 ) -> Model:
     traced = _arguments("load", path, inputs, typical, options)
     settings = _core._options("load", device=device, **options)
+    if isinstance(path, bytes | bytearray | memoryview):
+        return _core._load_bytes(bytes(path), settings)
     if traced is None:
         return _core._load(cast(Path, path), settings)
     function, ports, sizes = traced
     return _core._load_function(function, ports, sizes, settings)
 
 
-load.__doc__ = f"""It also takes all that `compile` does, and then writes no file.
+load.__doc__ = f"""It takes a path, the bytes of a model, or all else that `compile` does.
 
 The options are:{_core._describe_options()}"""
 

@@ -46,6 +46,9 @@ def test_each_operator_is_tested():
     # test_block_weights.py and test_decoders.py compare these with ONNX Runtime.
     tested |= {"com.microsoft.MoE"}
     tested |= {"com.microsoft.DynamicQuantizeLSTM", "com.microsoft.MatMulBnb4"}
+    # test_optimized_models.py has these.
+    tested |= {"com.microsoft.NhwcMaxPool", "com.microsoft.QLinearConv"}
+    tested |= {"MemcpyFromHost", "MemcpyToHost"}
     tested |= {f"ai.onnx.ml.{case.operator}" for case in CLASSICAL.values()}
     assert tested == supported_operators()
 

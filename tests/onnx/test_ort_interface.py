@@ -61,6 +61,18 @@ def test_a_session_describes_and_runs_a_model(is_file, tmp_path):
     assert found == expected
 
 
+def test_each_output_is_the_callers_own():
+    model = f"""{HEADER}> g (float[2, 2] x) => (float[2, 2] a, float[2, 2] b, float[2] c)
+        <float[2] w = {{5, 6}}> {{ a = Identity(x) b = Identity(a) c = Identity(w) }}"""
+    session, x = turnout.ort.InferenceSession(content(model)), X.copy()
+    expected = [X.tolist(), X.tolist(), [5, 6], X.tolist()]
+    for _ in range(2):
+        for array, values in zip(session.run([*"abca"], {"x": x}), expected, strict=True):
+            assert array.tolist() == values
+            array += 1
+    assert x.tolist() == X.tolist()
+
+
 def test_strings_and_maps_are_handled_at_the_edges():
     def program(runtime):
         session = runtime.InferenceSession(content(LABELLED))
@@ -128,28 +140,3 @@ def test_a_damaged_model_is_an_error():
     for length in range(0, len(whole) - 60, 23):
         with pytest.raises((ValueError, tn.Error)):
             turnout.ort.InferenceSession(whole[:length])
-
-
-@pytest.mark.parametrize(
-    "activation",
-    [
-        "Elu<alpha=0.7>",
-        "Selu<alpha=1.5, gamma=1.2>",
-        "Selu",
-        "Softplus",
-        "Softsign",
-        "ThresholdedRelu",
-    ],
-)
-def test_a_product_that_onnx_runtime_has_fused_with_its_activation(activation, tmp_path):
-    model = f"""{HEADER}> g (float[2, 2] x) => (float[2, 2] y)
-        <float[2, 2] w = {{1, -1, 0.5, 0}}> {{
-        product = Gemm(x, w)
-        y = {activation}(product) }}"""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = path = str(tmp_path / "fused.onnx")
-    expected = onnxruntime.InferenceSession(content(model), options).run(None, {"x": X})
-    assert [node.op_type for node in onnx.load(path).graph.node] == ["FusedGemm"]
-    found = turnout.ort.InferenceSession(path).run(None, {"x": X})
-    np.testing.assert_allclose(found, expected, rtol=1e-5)

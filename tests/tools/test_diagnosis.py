@@ -7,6 +7,7 @@ import pty
 import subprocess
 
 import numpy as np
+import onnxruntime
 import pytest
 from test_command_line import MODEL, ROOT, SAMPLES, TURNOUT, call
 from test_plans import require
@@ -115,6 +116,40 @@ def test_compare_names_the_first_nan(tmp_path):
     report = comparison(model, "--inputs", tmp_path / "in.npz", "--device", "cpu", status=1)
     assert (report["first_nan"]["name"], report["first_nan"]["nans"]) == ("b", 1)
     assert report["first_divergence"] is None
+
+
+def test_compare_checks_against_another_engine(tmp_path):
+    (theirs,) = onnxruntime.InferenceSession(MODEL).run(None, dict(np.load(SAMPLES)))
+    command = (MODEL, "--inputs", SAMPLES, "--device", "cpu", "--expected", tmp_path / "out.npz")
+    np.savez(tmp_path / "out.npz", probabilities=theirs.astype(np.float64))
+    assert comparison(*command, status=0)["outputs"][0]["error"] < 1e-5
+
+    theirs[3, 7] += 0.01
+    np.savez(tmp_path / "out.npz", probabilities=theirs)
+    found = comparison(*command, status=1)["first_divergence"]
+    assert (found["name"], found["index"]) == ("probabilities", [3, 7])
+    assert found["error"] == pytest.approx(0.01 / theirs.max(), rel=0.01)
+    assert "within 0.02" in call(TURNOUT, "compare", *command, "--tolerance", "0.02")
+
+    for arrays, message in (
+        ({"probabilities": theirs[1:]}, '"probabilities" differs'),
+        ({"probabilities": theirs * np.nan}, '"probabilities" differs'),
+        ({"probabilities": theirs.argmax(1)}, "is i64, but the model's output is f32"),
+        ({"arr_0": theirs}, "no output 'arr_0'; its outputs are ['probabilities']"),
+        ({}, "holds no array"),
+    ):
+        np.savez(tmp_path / "out.npz", **arrays)
+        assert message in call(TURNOUT, "compare", *command, status=1)
+    np.savez(tmp_path / "out.npz", probabilities=theirs)
+    assert "missing input" in call(TURNOUT, "compare", MODEL, *command[3:], status=1)
+
+
+def test_compare_says_which_outputs_the_file_lacks(tmp_path):
+    model = graph(tmp_path, '%y = negative(%x)  output %y "y"  output %x "same"')
+    np.savez(tmp_path / "in.npz", x=np.ones((4, 8), np.float32))
+    np.savez(tmp_path / "out.npz", y=-np.ones((4, 8)))
+    flags = ("--inputs", tmp_path / "in.npz", "--expected", tmp_path / "out.npz")
+    assert '"same": not in the file' in call(TURNOUT, "compare", model, "--device", "cpu", *flags)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import onnx
 import pytest
 from test_dump import DIGITS, HOSTILE, LOOP, TURNOUT, call, dump, write_absorbing, write_hostile
 
@@ -33,9 +34,11 @@ def open_page(browser, tmp_path, monkeypatch):
     page.on("pageerror", lambda error: problems.append(error.stack))
     page.on("request", lambda r: r.url == file.as_uri() or problems.append(r.url))
 
-    def open_dump(model, *flags):
+    def open_dump(model, *flags, stage="route"):
         dump(model, *flags, "--format", "html", "-o", file)
         page.goto(file.as_uri())
+        if stage:
+            choose_stage(page, stage)
         assert problems == []
         return page
 
@@ -122,6 +125,7 @@ def test_the_arena_has_a_box_for_each_buffer(open_page):
     plan = json.loads(dump(DIGITS, "--format", "json"))["plan"]
     buffers = plan["arenas"][0]["buffers"]
     page = open_page(DIGITS)
+    page.click("#tab-arena")
     expect(page.locator(".arena .mark")).to_have_count(len(buffers))
     page.locator(".arena .mark").first.click()
     expect(page.locator("#details h1")).to_have_text(plan["steps"][buffers[0]["first"]]["node"])
@@ -147,7 +151,8 @@ def test_a_plan_an_early_stage_and_a_loop_open(open_page, tmp_path):
     page.locator("#graph .fused").first.click()
     page.get_by_text("as assembly").first.click()
     expect(page.locator("#details pre").first).to_contain_text("ret")
-    expect(open_page(DIGITS, "--after", "cse").locator("#details h1")).to_have_text("After cse")
+    open_page(DIGITS, "--after", "cse", stage=None)
+    expect(page.locator("#details h1")).to_have_text("After cse")
     (tmp_path / "loop.tir").write_text(LOOP)
     find(open_page(tmp_path / "loop.tir"), "inner")
     expect(page.locator("#details")).to_contain_text("in body of")
@@ -170,6 +175,57 @@ def test_hostile_names_stay_text(open_page, tmp_path):
     expect(page.locator("script")).to_have_count(2)
 
 
+def write_layers(folder, in_metadata):
+    """Twelve layers with a node that its exporter left unscoped, and two series that take turns."""
+    lines = ['["/stem/Neg"] h0 = Neg(x)']
+    for i in range(12):
+        lines += [
+            f'["/body/layer.{i}/norm/Norm"] n{i} = LayerNormalization(h{i}, g)',
+            f'["Tanh_{i}"] t{i} = Tanh(n{i})',
+            f'["/body/layer.{i}/MatMul"] h{i + 1} = MatMul(t{i}, w)',
+        ]
+    for i, name in enumerate(["mix.0", "gate.0", "mix.1", "gate.1"], 12):
+        lines += [
+            f'["/head/{name}/Size"] z{i} = Size(g)',
+            f'["/head/{name}/Sin"] s{i} = Sin(h{i})',
+            f'["/head/{name}/MatMul"] h{i + 1} = MatMul(s{i}, w)',
+        ]
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
+        g (float[n, 8] x, float[8, 8] w, float[8] g) => (float[n, 8] h16) {{ {" ".join(lines)} }}""")
+    for node in model.graph.node if in_metadata else ():
+        parts = node.name.split("/")[1:]
+        scopes = [".".join(parts[:i]) for i in range(len(parts) + 1)]
+        if parts:
+            node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr(scopes))
+            node.name = node.name.replace("/", "_").replace(".", "_")
+    onnx.save(model, folder / "layers.onnx")
+    return folder / "layers.onnx"
+
+
+@pytest.mark.parametrize(("in_metadata", "name"), [(False, "layer.7/norm"), (True, "layer_7_norm")])
+def test_it_opens_on_the_model_with_repeated_blocks_folded(open_page, tmp_path, in_metadata, name):
+    page = open_page(write_layers(tmp_path, in_metadata), stage=None)
+    details, blocks = page.locator("#details"), page.locator("#graph .block")
+    expect(details).to_contain_text("The model as written49 nodes")
+    names = ["layer.* ×12", "mix.0", "gate.0", "mix.1", "gate.1"]
+    expect(blocks.locator(".title:not(.time)")).to_have_text(names)
+    expect(blocks.first).to_contain_text("36 nodes")
+    blocks.first.click()
+    expect(blocks).to_have_count(16)
+    assert_no_boxes_overlap(page)
+    details.get_by_text("body/layer.*", exact=True).click()
+    expect(blocks).to_have_count(5)
+
+    find(page, name)
+    selected = page.locator("#graph .node.selected")
+    expect(selected).to_contain_text("LayerNormalization")
+    expect(selected).to_contain_text("f32[n, 8]")
+    expect(selected).to_be_in_viewport()
+    choose_stage(page, "route")
+    find(page, name)
+    expect(selected.locator(".title")).to_have_text("layer norm")
+
+
 def write_large(folder, blocks=500):
     """Residual blocks that all read one mask, and whose four nodes do not fuse."""
     lines = ["%h0 = input() : f32[8, 8]", "%mask = input() : f32[8, 8]"]
@@ -187,6 +243,8 @@ def write_large(folder, blocks=500):
 
 def test_two_thousand_nodes(open_page, tmp_path):
     page = open_page(write_large(tmp_path))
+    expect(page.locator("#graph .block")).to_contain_text(["block* ×500"])
+    page.uncheck("#folds")
     expect(page.locator("#graph .fused")).to_have_count(2000)
     assert_no_boxes_overlap(page)
     find(page, "block437/scores")

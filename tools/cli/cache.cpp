@@ -4,20 +4,9 @@
 
 #include "planner/audit/findings.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/table.h"
 
 namespace turnout::tools {
-namespace {
-
-std::string size_text(int64_t bytes) {
-  constexpr auto units = std::to_array<std::string_view>({"KiB", "MiB", "GiB", "TiB"});
-  if (bytes < 1024) return fmt::format("{} bytes", bytes);
-  double amount = static_cast<double>(bytes) / 1024;
-  std::size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < units.size(); ++unit) amount /= 1024;
-  return fmt::format("{:.4g} {}", amount, units[unit]);
-}
-
-}  // namespace
 
 void clear_cache() {
   const std::filesystem::path folder = kernels::Cache::default_folder();

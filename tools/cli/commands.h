@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/cli/model.h"
+#include "tools/cli/summary.h"
 
 namespace turnout::tools {
 
@@ -21,13 +22,19 @@ struct MeasureFlags : Options {
   bool json = false;
 };
 
+struct InfoFlags {
+  std::string path;
+  bool all = false, json = false, mmap = false;
+};
+
+void print_info(const InfoFlags& flags);
 void run_calibration(const MeasureFlags& flags);
 /// Throws, after its report, if a binding fails.
 void run_audit(const MeasureFlags& flags);
 void bench(const ModelFlags& model, const BenchFlags& flags);
 
 /// At the sizes of `inputs`, or typical ones.
-void explain(const ModelFlags& model, const InputFlags& inputs);
+void explain(const ModelFlags& model, const InputFlags& inputs, const ReportFlags& report);
 
 /// What `--device` names. Here `auto` stands for every device that is present.
 std::vector<std::shared_ptr<Device>> devices_to_measure(const Options& flags);

@@ -4,7 +4,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/scanner.h"
+#include "base/suggest.h"
 #include "executor/devices.h"
+#include "formats/arrays/archive.h"
 #include "passes/passes.h"
 #include "planner/compile.h"
 #include "tools/cli/divergence.h"
@@ -16,6 +18,7 @@ using Json = nlohmann::ordered_json;
 
 struct CompareFlags {
   InputFlags inputs;
+  std::string expected;
   double tolerance = -1;
   bool json = false;
 };
@@ -109,18 +112,93 @@ void run_comparison(const ModelFlags& model, const CompareFlags& flags) {
     fail(ErrorCode::invalid_graph, "an output holds NaN");
 }
 
+bool are_comparable(DType a, DType b) {
+  return is_inexact(a) == is_inexact(b) && is_pair(a) == is_pair(b);
+}
+
+/// Throws unless each of `expected` can be held against the output of its name.
+void check_expected(const NamedArrays& expected, const std::vector<Port>& outputs) {
+  std::vector<std::string> names;
+  for (const Port& output : outputs) names.push_back(output.name);
+  if (expected.empty()) fail(ErrorCode::invalid_argument, "it holds no array");
+  for (const auto& [name, array] : expected) {
+    const auto output = std::ranges::find(outputs, name, &Port::name);
+    if (output == outputs.end()) {
+      fail(ErrorCode::invalid_argument, "the model has no output '{}'; its outputs are ['{}']{}",
+           name, fmt::join(names, "', '"), did_you_mean(name, names));
+    }
+    if (!are_comparable(array.dtype(), output->type.dtype)) {
+      fail(ErrorCode::invalid_argument, "'{}' is {}, but the model's output is {}", name,
+           array.dtype(), output->type.dtype);
+    }
+  }
+}
+
+void print_against_expected(const Difference& output, double tolerance) {
+  fmt::print("output {}: {}, error {:.2g}", quote(output.name), output.type, output.error);
+  if (output.error > tolerance && output.found != output.expected) {
+    fmt::print("; at [{}] it is {:.9g}, and {:.9g} is expected", fmt::join(output.index, ", "),
+               output.found, output.expected);
+  }
+  fmt::print("\n");
+}
+
+/// Another engine's outputs say nothing of the nodes, so the reference does not run.
+void compare_with_expected(const ModelFlags& model, const CompareFlags& flags) {
+  const NamedArrays expected = read_archive(flags.expected);
+  const double tolerance =
+      flags.tolerance >= 0 ? flags.tolerance : default_tolerance(model.read_graph());
+  const LoadedModel loaded = model.load();
+  const Plan& plan = loaded.program->plan();
+  with_context(flags.expected, [&] { check_expected(expected, plan.outputs); });
+  const std::vector<Array> inputs = order_inputs(plan.inputs, flags.inputs.read());
+  loaded.program->warm_up(on_host(inputs));
+  const std::string& route = loaded.program->route_for(inputs).name;
+  const std::vector<Array> found = loaded.program->run(inputs);
+
+  Comparison result;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const std::string& name = plan.outputs[i].name;
+    if (!expected.contains(name)) {
+      if (!flags.json) fmt::print("output {}: not in the file, so not checked\n", quote(name));
+      continue;
+    }
+    Difference& output = result.outputs.emplace_back(difference(found[i], expected.at(name)));
+    output.name = name;
+    if (!flags.json) print_against_expected(output, tolerance);
+    if (!result.first_divergence && output.error > tolerance) result.first_divergence = output;
+    if (!result.first_nan && output.nans > 0) result.first_nan = output;
+  }
+  if (flags.json) print_json(result, route, tolerance);
+  if (result.first_divergence) {
+    std::fflush(stdout);
+    fail(ErrorCode::invalid_graph,
+         "{} differs from {} by more than {:g}; without --expected, compare checks each node",
+         quote(result.first_divergence->name), flags.expected, tolerance);
+  }
+  if (!flags.json)
+    fmt::print("the outputs on {} are within {:g} of {}\n", route, tolerance, flags.expected);
+}
+
 }  // namespace
 
 void define_compare(CLI::App& command, const ModelFlags& model) {
   const auto flags = std::make_shared<CompareFlags>();
   flags->inputs.add_to(command);
+  const CLI::Option* expected =
+      command
+          .add_option("--expected", flags->expected,
+                      "Another engine's outputs for the inputs, to check in place of the reference")
+          ->type_name("OUT.npz|OUT.safetensors");
   command
       .add_option(
           "--tolerance", flags->tolerance,
           "The largest difference, as a share of a value's largest magnitude (default: by type)")
       ->check(CLI::NonNegativeNumber);
   command.add_flag("--json", flags->json, "Print JSON");
-  command.callback([&model, flags] { run_comparison(model.given(flags->inputs), *flags); });
+  command.callback([&model, flags, expected] {
+    (*expected ? compare_with_expected : run_comparison)(model.given(flags->inputs), *flags);
+  });
 }
 
 }  // namespace turnout::tools

@@ -160,6 +160,12 @@ Difference output_difference(const Graph& graph, std::size_t i, const Array& fou
 
 }  // namespace
 
+Difference difference(const Array& found, const Array& expected) {
+  Difference result = difference(Node{Op::input}, found, expected);
+  result.op = "output";
+  return result;
+}
+
 Comparison compare(const Graph& graph, std::span<const Array> inputs,
                    std::span<const Array> outputs, const RunGraph& run, double tolerance) {
   Values codes;

@@ -20,6 +20,9 @@ struct Difference {
   int64_t nans = 0, expected_nans = 0;
 };
 
+/// Both are of integers and booleans, of real floats, or of complex numbers.
+Difference difference(const Array& found, const Array& expected);
+
 struct Comparison {
   std::vector<Difference> outputs;
   int64_t nodes = 0;          // that were compared

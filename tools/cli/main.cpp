@@ -22,9 +22,13 @@ std::map<std::string, std::vector<std::string>> examples() {
        {"compile model.onnx -o model.plan --dim batch=1..64",
         "compile model.onnx -o model.plan --target cpu --target vulkan --target cuda:sm_90"}},
       {"bench", {"bench model.onnx --dim batch=1 --threads 2"}},
-      {"explain", {"explain model.onnx --device cpu,cuda --inputs in.npz"}},
+      {"info", {"info model.onnx", "info model.gguf --mmap --all"}},
+      {"explain",
+       {"explain model.onnx --device cpu,cuda --inputs in.npz", "explain model.onnx --all"}},
       {"profile", {"profile model.onnx --inputs in.npz --trace trace.json"}},
-      {"compare", {"compare model.onnx --inputs in.npz --device cuda --precision fast"}},
+      {"compare",
+       {"compare model.onnx --inputs in.npz --device cuda --precision fast",
+        "compare model.onnx --inputs in.npz --expected out.npz"}},
       {"calibrate", {"calibrate --device cuda", "calibrate --check model.onnx"}},
       {"audit", {"audit --quick", "audit --contracts kernels --kernel my.softmax"}},
       {"cache", {"cache", "cache clear"}},
@@ -38,6 +42,7 @@ class CommandLine {
  public:
   void define(CLI::App& app) {
     app.require_subcommand(1);
+    define_info(*app.add_subcommand("info", "Shows what a model, a plan or a weights file holds"));
     define_run(with_model(app, "run", "Runs a model once"));
     define_compile(
         with_model(app, "compile", "Writes a plan, which turnout-run runs without the compiler"));
@@ -45,14 +50,14 @@ class CommandLine {
     CLI::App& dump = with_model(app, "dump", "Prints the IR");
     model_.add_targets_to(dump);
     define_dump(dump, model_);
-    define_explain(with_model(app, "explain", "Says where each node runs and why, as JSON"));
+    define_explain(with_model(app, "explain", "Says where each node runs and why"));
 
     define_profile(
         with_model(app, "profile", "Times each kernel, beside its prediction and its roofline"),
         model_);
     define_compare(
         with_model(app, "compare",
-                   "Names the first node whose values leave the reference's, or turn NaN"),
+                   "Checks the results against the reference, or against another engine's"),
         model_);
     define_calibrate(measuring(app, "calibrate", "Measures the rates that the planner relies on"));
     define_audit(
@@ -119,6 +124,14 @@ class CommandLine {
     });
   }
 
+  void define_info(CLI::App& command) {
+    command.add_option("FILE", info_.path, "A model, a plan, or a file of arrays")->required();
+    command.add_flag("--all", info_.all, "List every tensor, and long values in full");
+    command.add_flag("--json", info_.json, "Print JSON");
+    command.add_flag("--mmap", info_.mmap, "Map the file instead of reading it");
+    command.callback([this] { print_info(info_); });
+  }
+
   void define_run(CLI::App& command) {
     inputs_.add_to(command);
     outputs_.add_to(command);
@@ -167,14 +180,16 @@ class CommandLine {
   void define_explain(CLI::App& command) {
     inputs_.add_to(command);
     model_.add_targets_to(command);
-    command.add_flag("--json", json_, "Print JSON, as it does anyway");
-    command.callback([this] { explain(model_.given(inputs_), inputs_); });
+    report_.add_to(command, "After the summary, list each node with its rejected kernels");
+    command.callback([this] { explain(model_.given(inputs_), inputs_, report_); });
   }
 
   ModelFlags model_;
   InputFlags inputs_;
   OutputFlags outputs_;
   BenchFlags bench_;
+  InfoFlags info_;
+  ReportFlags report_;
 
   MeasureFlags measure_;
   std::string plan_path_;

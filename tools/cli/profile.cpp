@@ -5,6 +5,8 @@
 
 #include "base/scanner.h"
 #include "base/writing.h"
+#include "tools/cli/summary.h"
+#include "tools/inspect/inspection.h"
 
 namespace turnout::tools {
 namespace {
@@ -15,7 +17,7 @@ struct ProfileFlags {
   InputFlags inputs;
   double seconds = 1;
   std::string trace;
-  bool json = false;
+  ReportFlags report;
 };
 
 std::string text_of(const Json& json, int indent) {
@@ -24,6 +26,7 @@ std::string text_of(const Json& json, int indent) {
 
 Json to_json(const ProfiledStep& step) {
   return {{"node", step.node},
+          {"label", step.label},
           {"kernel", step.kernel},
           {"device", step.device},
           {"launches", step.launches},
@@ -37,7 +40,7 @@ Json to_json(const ProfiledStep& step) {
 Json to_json(const Profile& profile) {
   Json json = {{"median_ms", profile.median_ms},
                {"route", profile.route},
-               {"sizes", profile.sizes},
+               {"sizes", named_sizes(profile.sizes)},
                {"roofs", Json::object()},
                {"steps", Json::array()}};
   for (const auto& [device, roof] : profile.roofs)
@@ -104,13 +107,34 @@ void print_table(const Profile& profile) {
     print_row(step, quote(step.node) +
                         (step.launches > 1 ? fmt::format(", {} times", step.launches) : ""));
   print_row(total, fmt::format("all {} steps", profile.steps.size()));
-  fmt::print("\nA run on {} takes {:.3f} ms without timers", profile.route, profile.median_ms);
-  for (const auto& [name, value] : profile.sizes) fmt::print(", {} = {}", quote_name(name), value);
-  fmt::print(".\n");
+}
+
+void print_run(const Profile& profile, bool has_inputs) {
+  fmt::print("A run on {} takes {:.3f} ms without timers{}.\n", profile.route, profile.median_ms,
+             sizes_clause(profile.sizes, has_inputs));
+}
+
+void print_roofs(const Profile& profile) {
   for (const auto& [device, roof] : profile.roofs)
     fmt::print("The roof of {} is {:.0f} GFLOP/s in f32, {:.0f} in f64, and {:.1f} GB/s.\n", device,
                roof.operations_per_second / 1e9, roof.wide_operations_per_second / 1e9,
                roof.bytes_per_second / 1e9);
+}
+
+void print_report(const Profile& profile, const ProfileFlags& flags) {
+  if (flags.report.json) return fmt::print("{}", text_of(to_json(profile), 2));
+  if (!flags.report.has_summary()) {
+    print_table(profile);
+    fmt::print("\n");
+    print_run(profile, !flags.inputs.empty());
+    return print_roofs(profile);
+  }
+  print_run(profile, !flags.inputs.empty());
+  print_summary(profile.steps);
+  fmt::print("\n");
+  print_roofs(profile);
+  fmt::print("{}\n", flags.report.all ? "" : "--all adds each step, beside its prediction.");
+  if (flags.report.all) print_table(profile);
 }
 
 }  // namespace
@@ -122,15 +146,11 @@ void define_profile(CLI::App& command, const ModelFlags& model) {
       ->check(CLI::NonNegativeNumber);
   command.add_option("--trace", flags->trace, "Write one run as a trace that Perfetto opens")
       ->type_name("OUT.json");
-  command.add_flag("--json", flags->json, "Print JSON");
+  flags->report.add_to(command, "After the summary, list each step");
   command.callback([&model, flags] {
     const Profile profile = profile_model(model, flags->inputs, flags->seconds);
     if (!flags->trace.empty()) write_file(flags->trace, text_of(trace_of(profile), -1));
-    if (flags->json) {
-      fmt::print("{}", text_of(to_json(profile), 2));
-    } else {
-      print_table(profile);
-    }
+    print_report(profile, *flags);
   });
 }
 

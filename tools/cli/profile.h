@@ -6,7 +6,7 @@ namespace turnout::tools {
 
 /// All launches of one step in a run. The times are medians over the timed runs.
 struct ProfiledStep {
-  std::string node, kernel, device;
+  std::string node, label, kernel, device;
   int64_t launches = 0;
   double start_us = 0;  // of the first launch, since the run began
   double microseconds = 0, predicted_us = 0, floor_us = 0;

@@ -4,7 +4,7 @@ target_sources(turnout_cli PRIVATE ${sources})
 # The page's files become the constants page_html, page_style and page_script.
 set(page_html page.html)
 set(page_style page.css)
-set(page_script elements.js model.js layout.js graph.js details.js search.js chart.js
+set(page_script elements.js model.js folding.js layout.js graph.js details.js search.js chart.js
                 arena.js profile.js main.js)
 foreach(constant page_html page_style page_script)
   string(APPEND page "constexpr std::string_view ${constant} = \"\"\n")

@@ -1,7 +1,9 @@
 #include "tools/inspect/description.h"
 
+#include <algorithm>
 #include <array>
 
+#include "base/computed_sizes.h"
 #include "executor/route.h"
 #include "ir/planning.h"
 #include "ir/text_attributes.h"
@@ -15,7 +17,7 @@ Json rejections_of(const Node& node) {
   Json rejected = Json::array();
   for (const auto& list : {node.planning().rejected, node.planning().elsewhere}) {
     for (const auto& [kernel, reason] : list.value_or(Rejections{}))
-      rejected.push_back({{"kernel", kernel}, {"reason", reason}});
+      rejected.push_back({{"kernel", kernel}, {"reason", without_computed_names(reason)}});
   }
   return rejected;
 }
@@ -43,7 +45,8 @@ Json attributes_of(const Node& node) {
   Json attributes = Json::object();
   for (const auto& [name, attribute] : write_attributes(node)) {
     if (apart.contains(name)) continue;
-    if (const auto* sizes = std::get_if<Shape>(&attribute)) attributes[name] = to_string(*sizes);
+    if (const auto* sizes = std::get_if<Shape>(&attribute))
+      attributes[name] = without_computed_names(to_string(*sizes));
     if (const auto* number = std::get_if<double>(&attribute))
       attributes[name] = fmt::to_string(*number);
     if (const auto* text = std::get_if<std::string>(&attribute)) attributes[name] = *text;
@@ -54,7 +57,7 @@ Json attributes_of(const Node& node) {
 
 Json types_of(const Node& node) {
   Json types = Json::array();
-  for (const TensorType& type : node.types) types.push_back(to_string(type));
+  for (const TensorType& type : node.types) types.push_back(shown(type));
   return types;
 }
 
@@ -110,10 +113,12 @@ std::map<int, Lifetime> lifetimes_in(const Plan& plan, std::span<const Plan::Ste
 
 }  // namespace
 
-Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues& sizes) {
+Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node) {
+  const SymbolValues& sizes = inspection.sizes;
   const Planning& planning = node.planning();
   const bool is_control = info(node.op).op_class == OpClass::control;
-  Json entry = {{"name", node.name}, {"op", operation_of(node)}};
+  Json entry = {
+      {"name", node.name}, {"op", operation_of(node)}, {"label", inspection.labels.of(node)}};
   if (!planning.device.empty()) entry["device"] = planning.device;
   // A text graph may carry a device and a kernel from an earlier compilation, but no prices.
   const bool is_priced = planning.nanoseconds.has_value();
@@ -124,7 +129,7 @@ Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues&
     if (planning.schedule) entry["schedule"] = *planning.schedule;
     entry["rejected"] = rejections_of(node);
   }
-  entry["origins"] = lineage.origins_of(node);
+  entry["origins"] = stage.lineage.origins_of(node);
   if (node.op == Op::fused) {
     for (const Node& member : node.body().nodes()) {
       if (!is_view(member.op) && !member.inputs.empty())
@@ -147,7 +152,7 @@ Json describe_stage(const Inspection& inspection, const Stage& stage) {
   Json nodes = Json::array();
   for (const FlatNode& flat : graph.nodes) {
     const Node& node = *flat.node;
-    Json entry = describe_node(node, stage.lineage, inspection.sizes);
+    Json entry = describe_node(inspection, stage, node);
     entry["kind"] = kind_of(flat);
     entry["types"] = types_of(node);
     entry["attributes"] = attributes_of(node);
@@ -172,8 +177,11 @@ Json describe_routes(const Inspection& inspection) {
     const double time = inspection.predicted_ms[routes.size()];
     routes.push_back({{"devices", route.name}, {"predicted_ms", time}});
   }
+  const bool guesses =
+      std::ranges::count(inspection.plan.steps, Plan::Kind::bind, &Plan::Step::kind) != 0;
   return {{"predicted_ms", inspection.predicted_ms[inspection.route]},
-          {"sizes", inspection.sizes},
+          {"sizes", named_sizes(inspection.sizes)},
+          {"guesses_sizes", guesses},
           {"route", routes[inspection.route]["devices"]},
           {"routes", routes}};
 }

@@ -1,5 +1,5 @@
-// The JSON that `explain`, `dump --format json` and the page share. docs/inspection.md has its
-// keys.
+// The JSON that `explain`, `dump --format json` and the page share. docs/reference/command-line.md
+// has its keys.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -11,7 +11,7 @@ namespace turnout::tools {
 using Json = nlohmann::ordered_json;
 
 /// What `node` computes and, if it is routed, where, with which kernel and why.
-Json describe_node(const Node& node, const Lineage& lineage, const SymbolValues& sizes);
+Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node);
 
 /// The whole graph, with the types, attributes and operands of each node.
 Json describe_stage(const Inspection& inspection, const Stage& stage);

@@ -164,7 +164,7 @@ void dump(const ModelFlags& named, DumpFlags flags) {
   } else if (flags.format == "html") {
     std::optional<Profile> profile;
     if (flags.profile) profile = measure(model, flags.inputs, inspection);
-    deliver(flags, page_of(inspection, profile));
+    deliver(flags, page_of(model, inspection, profile));
   } else {
     deliver(flags, kernels_of(inspection, flags));
   }

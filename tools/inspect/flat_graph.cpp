@@ -53,16 +53,22 @@ FlatGraph flatten(const Graph& graph) {
   return flat;
 }
 
-std::string_view operation_of(const Node& node) {
-  if (node.op != Op::fused) return info(node.op).name;
-  const Graph& body = node.body();
-  Op main = body.node(body.outputs()[0].value).op;
+bool settles_kind(Op op) {
+  return is_contraction(op) || is_attention(op) || is_opaque(op) || is_sequential(op) ||
+         op == Op::reduce;
+}
+
+const Node& main_member(const Node& fused) {
+  const Graph& body = fused.body();
+  const Node* main = &body.node(body.outputs()[0].value);
   for (const Node& member : body.nodes()) {
-    if (is_contraction(member.op) || is_attention(member.op) || is_opaque(member.op) ||
-        is_sequential(member.op) || member.op == Op::reduce)
-      main = member.op;
+    if (settles_kind(member.op)) main = &member;
   }
-  return info(main).name;
+  return *main;
+}
+
+std::string_view operation_of(const Node& node) {
+  return info(node.op == Op::fused ? main_member(node).op : node.op).name;
 }
 
 }  // namespace turnout::tools

@@ -27,7 +27,11 @@ struct FlatGraph {
 /// Fused nodes stay whole. The result points into `graph`.
 FlatGraph flatten(const Graph& graph);
 
-/// The operation that gives a fused group its kind, or else its last one.
+/// Whether a group that holds it is planned around it.
+bool settles_kind(Op op);
+/// The member that gives a fused group its kind, or else its last one.
+const Node& main_member(const Node& fused);
+/// Of a fused group, that of its main member.
 std::string_view operation_of(const Node& node);
 
 }  // namespace turnout::tools

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/computed_sizes.h"
 #include "ir/control.h"
 #include "ir/planning.h"
 #include "ir/rewrite.h"
@@ -63,7 +64,7 @@ std::vector<std::string> lines_for(const FlatNode& flat, const Lineage& lineage)
   if (!node.planning().device.empty()) lines[0] += " on " + node.planning().device;
   if (node.op == Op::copy) lines[0] = "copy to " + node.as<op::Copy>().to;
   std::ranges::move(lineage.origins_of(node), std::back_inserter(lines));
-  for (const TensorType& type : node.types) lines.push_back(to_string(type));
+  for (const TensorType& type : node.types) lines.push_back(shown(type));
   return lines;
 }
 

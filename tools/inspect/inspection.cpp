@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "base/computed_sizes.h"
 #include "base/files.h"
 #include "executor/plan_file.h"
+#include "executor/requirements.h"
 #include "executor/route.h"
 #include "formats/onnx/model.h"
 #include "ir/verify.h"
@@ -16,13 +18,10 @@ namespace turnout::tools {
 namespace {
 
 /// The importer adds nothing for a node that only passes its operand on, such as Identity.
-Lineage lost_on_import(const ModelFlags& flags, const Graph& graph) {
+Lineage lost_on_import(const onnx::ModelProto& model, const Graph& graph) {
   Lineage lineage;
-  if (!names_onnx(flags.path)) return lineage;
   std::set<std::string_view> kept;
   for (const Node& node : graph.nodes()) kept.insert(node.name);
-  const Bytes file = read_file(flags.path, FileKind::onnx, flags.mmap);
-  const onnx::ModelProto model = onnx::parse_model(file.text());
   std::map<std::string_view, std::string_view> makers;
   for (const onnx::NodeProto& node : model.graph.nodes) {
     for (const std::string_view output : node.outputs) makers[output] = node.label();
@@ -36,10 +35,20 @@ Lineage lost_on_import(const ModelFlags& flags, const Graph& graph) {
   return lineage;
 }
 
-void run_stages(const ModelFlags& model, std::string_view last, std::vector<Stage>& stages) {
+void run_stages(const ModelFlags& model, std::string_view last, Inspection& inspection) {
+  std::vector<Stage>& stages = inspection.stages;
   Graph graph = model.read_graph();
   verify(graph);
-  Lineage lineage = lost_on_import(model, graph);
+  Lineage lineage;
+  if (names_onnx(model.path)) {
+    const Bytes file = read_file(model.path, FileKind::onnx, model.mmap);
+    const onnx::ModelProto source = onnx::parse_model(file.text());
+    lineage = lost_on_import(source, graph);
+    for (const onnx::GraphProto* each : source.all_graphs()) {
+      for (const onnx::NodeProto& node : each->nodes)
+        inspection.labels.note_operator(node.label(), node.type);
+    }
+  }
   stages.push_back({"import", std::move(graph), lineage});
   for (const Pass& pass : pipeline()) {
     if (stages.back().name == last) break;
@@ -47,6 +56,7 @@ void run_stages(const ModelFlags& model, std::string_view last, std::vector<Stag
     lineage.follow(pass, stages.back().graph, next);
     stages.push_back({pass.name, std::move(next), lineage});
   }
+  for (const Stage& stage : stages) inspection.labels.note_composites(stage.graph);
 }
 
 void draft(const ModelFlags& model, Inspection& inspection) {
@@ -98,7 +108,7 @@ void open_plan(const ModelFlags& model, std::string_view last, Inspection& inspe
 SymbolValues sizes_for(const Plan& plan, const InputFlags& inputs) {
   if (inputs.empty()) return typical_symbols(plan);
   SymbolValues sizes = bind_symbols(plan, order_inputs(plan.inputs, inputs.read()));
-  for (const Requirement& requirement : plan.requirements) requirement.check(sizes);
+  check_requirements(plan, plan.requirements, sizes);
   return sizes;
 }
 
@@ -107,6 +117,12 @@ SymbolValues sizes_for(const Plan& plan, const InputFlags& inputs) {
 void Inspection::take_route(std::size_t index) {
   route = index;
   stages.back().graph = routes[index];
+}
+
+SymbolValues named_sizes(SymbolValues sizes) {
+  std::erase_if(sizes,
+                [](const auto& entry) { return is_computed(std::string_view(entry.first)); });
+  return sizes;
 }
 
 std::vector<std::string> stage_names() {
@@ -121,7 +137,7 @@ Inspection inspect(const ModelFlags& model, const InputFlags& inputs, std::strin
   if (model.is_plan()) {
     open_plan(model, last, inspection);
   } else {
-    run_stages(model, last, inspection.stages);
+    run_stages(model, last, inspection);
     if (last == "route") draft(model, inspection);
   }
   if (!inspection.has_plan()) return inspection;

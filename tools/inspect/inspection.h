@@ -6,6 +6,7 @@
 #include "executor/plan.h"
 #include "passes/lineage.h"
 #include "tools/cli/model.h"
+#include "tools/inspect/labels.h"
 
 namespace turnout::tools {
 
@@ -21,6 +22,7 @@ struct Inspection {
   /// If it got as far as routing, the last is the graph of `route`. A plan has only that one.
   std::vector<Stage> stages;
   SymbolValues sizes;
+  Labels labels;
 
   Plan plan;
   std::vector<Graph> routes;
@@ -33,6 +35,9 @@ struct Inspection {
   bool has_plan() const { return !routes.empty(); }
   bool is_routed(const Stage& stage) const { return has_plan() && &stage == &stages.back(); }
 };
+
+/// Without those that only a run determines, whose values here are guesses.
+SymbolValues named_sizes(SymbolValues sizes);
 
 /// `import`, the passes, and `route`.
 std::vector<std::string> stage_names();

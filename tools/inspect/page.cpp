@@ -6,6 +6,7 @@
 #include "kernels/user/user_kernel.h"
 #include "tools/inspect/description.h"
 #include "tools/inspect/listing.h"
+#include "tools/inspect/source.h"
 
 namespace turnout::tools {
 namespace {
@@ -14,19 +15,12 @@ namespace {
 
 /// Most nodes outlive a pass, so each is stored once, and a stage lists their numbers with what
 /// connects them.
-void add_stages(const Inspection& inspection, Json& data) {
+void add_stages(const ModelFlags& model, const Inspection& inspection, Json& data) {
   Json nodes = Json::array();
   Json stages = Json::array();
   std::unordered_map<std::string, std::size_t> numbers;
-  std::string previous;
-  for (const Stage& stage : inspection.stages) {
-    if (std::string text = print_graph(stage.graph, false);
-        std::exchange(previous, text) == text && !inspection.is_routed(stage)) {
-      stages.push_back({{"name", stage.name}, {"unchanged", true}});
-      continue;
-    }
-    Json& described = stages.emplace_back(describe_stage(inspection, stage));
-    for (Json& node : described["nodes"]) {
+  const auto add = [&](Json stage) {
+    for (Json& node : stages.emplace_back(std::move(stage))["nodes"]) {
       Json use = Json::object();
       for (const char* key : {"inputs", "results", "within"}) {
         if (node.contains(key)) use[key] = std::move(node[key]);
@@ -36,6 +30,16 @@ void add_stages(const Inspection& inspection, Json& data) {
       if (is_new) nodes.push_back(std::move(node));
       use["node"] = entry->second;
       node = std::move(use);
+    }
+  };
+  if (names_onnx(model.path)) add(describe_source(model));
+  std::string previous;
+  for (const Stage& stage : inspection.stages) {
+    if (std::string text = print_graph(stage.graph, false);
+        std::exchange(previous, text) == text && !inspection.is_routed(stage)) {
+      stages.push_back({{"name", stage.name}, {"unchanged", true}});
+    } else {
+      add(describe_stage(inspection, stage));
     }
   }
   data["nodes"] = std::move(nodes);
@@ -111,7 +115,8 @@ std::string embeddable(const Json& data) {
 
 }  // namespace
 
-std::string page_of(const Inspection& inspection, const std::optional<Profile>& profile) {
+std::string page_of(const ModelFlags& model, const Inspection& inspection,
+                    const std::optional<Profile>& profile) {
   Json data = {{"model", inspection.title},
                {"vanished", describe_fates(inspection.stages.back().lineage)}};
   if (inspection.has_plan()) {
@@ -119,7 +124,7 @@ std::string page_of(const Inspection& inspection, const std::optional<Profile>& 
     data["kernels"] = describe_kernels(inspection);
   }
   if (profile) data["profile"] = describe_profile(*profile);
-  add_stages(inspection, data);
+  add_stages(model, inspection, data);
   return fmt::format(fmt::runtime(page_html), fmt::arg("style", page_style),
                      fmt::arg("script", page_script), fmt::arg("data", embeddable(data)));
 }

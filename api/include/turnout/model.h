@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -37,7 +38,8 @@ class Session {
   ~Session();
 
   /// As `Model::run`, without the inputs and outputs that are the state.
-  NamedTensors run(const NamedTensors& arguments, std::string_view device = {});
+  NamedTensors run(const NamedTensors& arguments, std::string_view device = {},
+                   const std::vector<std::string>& outputs = {});
 
   /// Copies, by the names of their inputs.
   NamedTensors state() const;
@@ -72,6 +74,8 @@ class Model {
   std::vector<Port> outputs() const;
   /// Where it computes at typical sizes, as in `cuda:0` or `cpu+cuda:0`.
   std::string device() const;
+  /// The `metadata_props` of an ONNX model. Other models have none, and a plan keeps none.
+  const Metadata& metadata() const;
 
   /// Computes the inputs if need be, then the outputs, which are in host memory. A number takes the
   /// type of its input. Floats or integers of another width are converted, with a notice. An input
@@ -79,7 +83,10 @@ class Model {
   ///
   /// With a `device`, the outputs are tensors on it. A run that is all on that GPU returns once it
   /// is queued, and its errors are then thrown where an output is read.
-  NamedTensors run(const NamedTensors& arguments, std::string_view device = {}) const;
+  ///
+  /// With `outputs`, it gives only those. It still computes the others.
+  NamedTensors run(const NamedTensors& arguments, std::string_view device = {},
+                   const std::vector<std::string>& outputs = {}) const;
   /// As `run` without a device, but it returns once the inputs are computed. Requests overlap, and
   /// may finish in any order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;
@@ -113,6 +120,8 @@ class Model {
 
 /// Compiles an `.onnx` file or a text graph (`.tir`), or reads a `.plan`.
 Model load(const std::filesystem::path& path, const LoadOptions& options = {});
+/// The same from the content of such a file, which is copied. It must hold its own weights.
+Model load(std::span<const std::byte> content, const LoadOptions& options = {});
 
 /// Writes the plan of a model. Each of `targets` is `cpu`, `cpu:ARCHITECTURE`, `vulkan` or
 /// `cuda:sm_NN`, and need not be present. With none, the plan is for the devices of `options`.

@@ -87,6 +87,11 @@ Tensor max_pool(Call& call) {
   return maxima;
 }
 
+Tensor channels_last_max_pool(Call& call) {
+  const Tensor x = moveaxis(call.tensor_of_least_rank(0, 3), -1, 1);
+  return pooled(Op::maximum, x, read_pooling(x.shape(), call));
+}
+
 /// The p-norms of the first input, whose sums `add_up` takes.
 Tensor norms(Call& call, const auto& add_up) {
   const int64_t p = call.integer("p", 2);
@@ -136,6 +141,7 @@ const Family family{
     {"GlobalLpPool", global_norm_pool},
     {"LpPool", norm_pool},
     {"MaxPool", max_pool},
+    {"com.microsoft.NhwcMaxPool", channels_last_max_pool},
 };
 
 }  // namespace

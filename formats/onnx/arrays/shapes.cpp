@@ -171,10 +171,12 @@ Value split(GraphBuilder& builder, Call& call) {
 }
 
 const Family family{
-    {"Concat", concat},       {"Expand", expand},   {"Flatten", as_matrix},
-    {"Identity", identity},   {"Reshape", reshape}, {"Split", split},
-    {"Squeeze", squeeze},     {"Tile", tiled},      {"Transpose", transpose},
-    {"Unsqueeze", unsqueeze},
+    {"Concat", concat},           {"Expand", expand},
+    {"Flatten", as_matrix},       {"Identity", identity},
+    {"MemcpyFromHost", identity}, {"MemcpyToHost", identity},
+    {"Reshape", reshape},         {"Split", split},
+    {"Squeeze", squeeze},         {"Tile", tiled},
+    {"Transpose", transpose},     {"Unsqueeze", unsqueeze},
 };
 
 }  // namespace

@@ -112,13 +112,28 @@ Tensor Forest::walked(const Tensor& x) const {
   const Tensor used = astype(narrow(x, 1, 0, features), real);
   const Tensor columns = concat({used, -used}, 1);
 
-  Tensor slot = broadcast_to(astype(count_to(trees_), index), {x.extent(0), trees_});
+  const bool always_includes = std::ranges::all_of(comparisons_, &Comparison::includes);
+  const bool never_includes = std::ranges::none_of(comparisons_, &Comparison::includes);
+  // The clamps change no index, but show the kernels that none needs a check.
+  const auto clamped = [](const Tensor& position, int64_t count) {
+    return minimum(position, count - 1);
+  };
+  const auto test = [&](const Tensor& word, const Tensor& bound) {
+    const Tensor column = clamped((word >> 1) & ((int64_t{1} << (shift - 1)) - 1), 2 * features);
+    const Tensor value = take_along_axis(columns, column, 1);
+    if (never_includes) return value > bound;
+    if (always_includes) return value >= bound;
+    return (value > bound) | (equal(value, bound) & equal(word & 1, 1));
+  };
+  const Integers shape = {x.extent(0), trees_};
+  Tensor slot = broadcast_to(astype(count_to(trees_), index), shape);
   for (int64_t level = 0; level < depth_; ++level) {
-    const Tensor word = take(word_of, slot);
-    const Tensor bound = take(bound_of, slot);
-    const Tensor value = take_along_axis(columns, (word & ((int64_t{1} << shift) - 1)) >> 1, 1);
-    const Tensor passes = (value > bound) | (equal(value, bound) & equal(word & 1, 1));
-    slot = (word >> shift) + astype(passes, index);
+    const auto look_up = [&](const Tensor& table) {
+      return level == 0 ? broadcast_to(narrow(table, 0, 0, trees_), shape) : take(table, slot);
+    };
+    const Tensor word = look_up(word_of);
+    const Tensor next = (word >> shift) + astype(test(word, look_up(bound_of)), index);
+    slot = clamped(maximum(next, 0), std::ssize(slots_));
   }
   return slot;
 }

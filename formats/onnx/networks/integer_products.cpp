@@ -111,11 +111,22 @@ Tensor quantized_matmul(Call& call) {
   return requantized(integer_product(read_codes(call, 0, 2), read_codes(call, 3, 5)), call);
 }
 
-Tensor quantized_conv(Call& call) {
-  Tensor sums = integer_convolution(call, read_codes(call, 0, 2), read_codes(call, 3, 5));
+/// With its channels last. Those of `x` are on the second axis.
+Tensor requantized_convolution(Call& call, const Codes& x) {
+  Tensor sums = integer_convolution(call, x, read_codes(call, 3, 5));
   if (const auto bias = call.optional(8))
     sums = sums + with_shape(*bias, {sums.extent(-1)}, "the bias");
-  return moveaxis(requantized(sums, call), -1, 1);
+  return requantized(sums, call);
+}
+
+Tensor quantized_conv(Call& call) {
+  return moveaxis(requantized_convolution(call, read_codes(call, 0, 2)), -1, 1);
+}
+
+Tensor quantized_conv_of_either_layout(Call& call) {
+  if (!call.flag("channels_last")) return quantized_conv(call);
+  const Tensor x = moveaxis(call.tensor_of_least_rank(0, 3), -1, 1);
+  return requantized_convolution(call, {x, call.optional(2)});
 }
 
 /// Without a scale for the result, it is f32.
@@ -162,6 +173,7 @@ const Family family{
     {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
     {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
     {"com.microsoft.QGemm", quantized_gemm},
+    {"com.microsoft.QLinearConv", quantized_conv_of_either_layout},
 };
 
 }  // namespace

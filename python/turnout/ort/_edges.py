@@ -4,6 +4,7 @@ Each string of the model gets a number, and the model is rewritten to work on th
 taken out, and applied to the result.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -44,11 +45,13 @@ class Edges:
         numbers = [self._numbers.get(each, _UNKNOWN) for each in strings.ravel().tolist()]
         return np.array(numbers, np.int64).reshape(strings.shape)
 
-    def decoded(self, name: str, array: Any) -> Any:
-        if name in self._keys:
-            keys = self._keys[name]
-            return [dict(zip(keys, row, strict=True)) for row in np.atleast_2d(array).tolist()]
-        return self._strings[array] if name in self._coded else array
+    def decode(self, names: Sequence[str], outputs: list[Any]) -> None:
+        for i, name in enumerate(names):
+            if name in self._keys:
+                rows = np.atleast_2d(outputs[i]).tolist()
+                outputs[i] = [dict(zip(self._keys[name], row, strict=True)) for row in rows]
+            elif name in self._coded:
+                outputs[i] = self._strings[outputs[i]]
 
     def _numbered(self, strings: list[str]) -> list[int]:
         return [self._numbers.setdefault(each, len(self._numbers)) for each in strings]

@@ -58,11 +58,8 @@ class Interface:
         self.inputs = [each for each in inputs if each.name not in stored]
         self.initializers = [each for each in inputs if each.name in stored]
         self.outputs = [*map(_described, graph.messages(Graph.output))]
-        self.metadata = ModelMetadata(
+        # The fields of ModelMetadata before its map.
+        self.header = (
             *(model.text(Model.producer), graph.text(Graph.name), model.text(Model.domain)),
             *(model.text(Model.doc), graph.text(Graph.doc), model.integer(Model.version)),
-            {
-                entry.text(Type.key): entry.text(Type.value)
-                for entry in model.messages(Model.metadata)
-            },
         )

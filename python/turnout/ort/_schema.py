@@ -2,7 +2,7 @@
 
 
 class Model:
-    producer, domain, version, doc, graph, metadata = 2, 4, 5, 6, 7, 14
+    producer, domain, version, doc, graph = 2, 4, 5, 6, 7
 
 
 class Graph:
@@ -29,7 +29,7 @@ class Info:
 class Type:
     tensor, sequence, map, optional = 1, 4, 5, 9
     element, shape = 1, 2  # within a tensor, a sequence or an optional
-    key, value = 1, 2  # within a map, and within an entry of the metadata
+    key, value = 1, 2  # within a map
 
 
 class Shape:

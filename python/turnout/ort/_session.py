@@ -1,12 +1,12 @@
 """A loaded model, with the methods of ONNX Runtime's."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import turnout as tn
+from turnout import _core
 from turnout.ort import _options
 from turnout.ort._binding import IOBinding, OrtValue
 from turnout.ort._edges import Edges
@@ -30,14 +30,11 @@ class InferenceSession:
         self._provider, own = _options.chosen_provider(providers, provider_options)
         self._device = own["device"]
         source = self._read(path_or_bytes)
-        if isinstance(source, bytes):
-            # It stays, since a model may be compiled again for inputs of another kind.
-            self._file = tempfile.NamedTemporaryFile(suffix=".onnx")  # noqa: SIM115
-            self._file.write(source)
-            self._file.flush()
-            source = self._file.name
         self.model = tn.load(source, **own, **_options.load_options(self._options))
         self._names = [each.name for each in self._interface.outputs]
+        self._sequences = {
+            each.name for each in self._interface.outputs if "seq(tensor" in each.type
+        }
 
     def _read(self, source: str | bytes | os.PathLike[str]) -> str | bytes | os.PathLike[str]:
         """Gives what to load. The bytes that it reads are freed before Turnout reads its own."""
@@ -56,7 +53,7 @@ class InferenceSession:
         return list(self._interface.initializers)
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._interface.metadata
+        return ModelMetadata(*self._interface.header, self.model.metadata)
 
     def get_providers(self) -> list[str]:
         return list(dict.fromkeys([self._provider, _options.CPU]))
@@ -72,8 +69,13 @@ class InferenceSession:
     ) -> list[Any]:
         """Gives writable arrays, for the named outputs or for all."""
         names = self._known(output_names)
-        results = self.model.run(self._inputs(input_feed))
-        return [self._edges.decoded(name, _array(name, results)) for name in names]
+        if self._sequences and (refused := self._sequences.intersection(names)):
+            raise ValueError(
+                f"the output '{min(refused)}' is a sequence; turnout.onnx_backend gives those"
+            )
+        arrays = _core._run_for_numpy(self.model, self._inputs(input_feed), names)
+        self._edges.decode(names, arrays)
+        return arrays
 
     def run_with_ort_values(
         self,
@@ -82,16 +84,16 @@ class InferenceSession:
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
         names = self._of_numbers(self._known(output_names))
-        results = self.model.run(self._inputs(input_feed))
+        results = self.model.run(self._inputs(input_feed), names)
         return [OrtValue(results[name]) for name in names]
 
     def io_binding(self) -> IOBinding:
         return IOBinding()
 
     def run_with_iobinding(self, binding: IOBinding, run_options: RunOptions | None = None) -> None:
-        self._of_numbers(self._known(list(binding.places)))
+        names = self._of_numbers(self._known(list(binding.places)))
         place = self._device if self._device in binding.places.values() else None
-        binding.take(self.model.run(self._inputs(binding.inputs), device=place))
+        binding.take(self.model.run(self._inputs(binding.inputs), names, device=place))
 
     def _known(self, names: Sequence[str] | None) -> Sequence[str]:
         for name in names or ():
@@ -111,9 +113,3 @@ class InferenceSession:
             name: value.tensor if isinstance(value, OrtValue) else self._edges.encoded(name, value)
             for name, value in feed.items()
         }
-
-
-def _array(name: str, results: Mapping[str, tn.Tensor]) -> Any:
-    if name not in results:
-        raise ValueError(f"the output '{name}' is a sequence; turnout.onnx_backend gives those")
-    return results[name].numpy().copy()

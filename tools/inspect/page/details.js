@@ -57,10 +57,27 @@ function measurements(steps) {
   ];
 }
 
-function nodeDetails(node, actions) {
+function foldSection(scopes, actions) {
+  const scopeRow = (scope) => row(scope.path, "fold", () => actions.fold(scope));
+  return section("Open blocks", limited(scopes, scopeRow, 6));
+}
+
+/** What the compiler made of a node of the model. */
+function outcome({ name }, actions) {
+  const bearer = bearerOf(lastStage, name);
+  const fate = fates.get(name);
+  return section(
+    `After ${lastStage.name}`,
+    fate && html("p", { class: "faint" }, `It ${describeFate(fate)}.`),
+    bearer && row(labelOf(bearer), bearer.kernel ?? titleOf(bearer), () => actions.goTo(bearer, lastStage)),
+  );
+}
+
+function nodeDetails(node, stage, actions) {
   const link = (other, note) => row(labelOf(other), note, () => actions.goTo(other));
   const operand = ({ node: other, result }) => {
-    const text = other.kind === "constant" ? faint("constant") : labelOf(other);
+    const isNameless = other.kind === "constant" && other.op !== "initializer";
+    const text = isNameless ? faint("constant") : labelOf(other);
     return row(text, other.types[result], () => actions.goTo(other));
   };
   const counted = [...Map.groupBy(node.computes ?? [], String)].map((
@@ -76,9 +93,7 @@ function nodeDetails(node, actions) {
   };
   const rejection = ({ kernel, reason }) =>
     html("p", {}, html("b", {}, kernel), " ", faint(reason));
-  const chips = [node.kind === "fused" ? `fused ${node.op}` : titleOf(node), node.device].filter(
-    Boolean,
-  );
+  const chips = [titleOf(node), node.kind === "fused" && "fused", node.device].filter(Boolean);
   return [
     html("button", {
       class: "close",
@@ -92,7 +107,7 @@ function nodeDetails(node, actions) {
       chips.map((text) => html("span", { class: "chip" }, text)),
     ),
     facts([
-      ["result", node.types.join(", ")],
+      ["result", typesOf(node)],
       ["computes", counted.join(", ")],
       [
         "moves",
@@ -102,8 +117,9 @@ function nodeDetails(node, actions) {
       node.within && [`in ${node.within.as} of`, link(node.within.node, "")],
       ...Object.entries(node.attributes),
     ]),
+    stage === sourceStage && node.kind === "operation" && outcome(node, actions),
     section(
-      "Chosen route",
+      "Chosen kernel",
       node.kernel && facts([
         ["kernel", html("b", {}, node.kernel)],
         ["predicted", formatTime(node.predicted_us)],
@@ -111,42 +127,47 @@ function nodeDetails(node, actions) {
       ]),
       node.code?.map(kernelListing),
     ),
-    section("Rejected routes", limited(node.rejected ?? [], rejection, 5)),
+    section("Rejected kernels", limited(node.rejected ?? [], rejection, 5)),
     section("Origins", limited(node.origins, origin), node.body && bodyListing(node.body)),
     section("Operands", limited(node.inputs, operand)),
     section("Results of its subgraphs", limited(node.results, operand)),
     section("Used by", limited(node.users, (user) => link(user, titleOf(user)))),
+    foldSection(scopesOf(node).filter((scope) => scope.isOpen && scope.size > 1), actions),
   ];
 }
 
-function planDetails(stage, actions) {
+function planDetails(actions) {
   const { routes, route, sizes } = data.plan;
-  const timeOf = (
-    node,
-  ) => (data.profile
-    ? sum((node.measured ?? []).map((step) => step.microseconds))
-    : node.predicted_us ?? 0);
-  const slowest = stage.nodes.filter(timeOf).sort((a, b) => timeOf(b) - timeOf(a));
+  const slowest = lastStage.nodes.filter((node) => node.microseconds > 0)
+    .sort((a, b) => b.microseconds - a.microseconds);
   const routeRow = (other) =>
     row(
       [other.devices, other.devices === route && faint(" (shown)")],
       formatTime(other.predicted_ms * 1e3),
     );
   return [
-    section("Routes, as predicted", routes.map(routeRow)),
+    section("Devices, as predicted", routes.map(routeRow)),
     section(
       "At the sizes",
       facts(Object.entries(sizes).map(([name, size]) => [name, String(size)])),
+      data.plan.guesses_sizes &&
+        html("p", { class: "faint" }, "Some sizes depend on the data. Predictions and memory guess them."),
     ),
     section(
       `Slowest, as ${data.profile ? "measured" : "predicted"}`,
       limited(
         slowest,
-        (node) => row(labelOf(node), formatTime(timeOf(node)), () => actions.goTo(node)),
+        (node) => row(labelOf(node), formatTime(node.microseconds), () => actions.showWork(node)),
         8,
       ),
     ),
   ];
+}
+
+function operatorCounts(stage) {
+  const operations = stage.nodes.filter((node) => node.kind === "operation");
+  const counts = [...Map.groupBy(operations, titleOf)].sort((a, b) => b[1].length - a[1].length);
+  return section("Operators", limited(counts, ([op, nodes]) => row(op, String(nodes.length)), 8));
 }
 
 function stageDetails(stage, actions) {
@@ -158,9 +179,9 @@ function stageDetails(stage, actions) {
     row(labelOf(node), titleOf(node), () => actions.goTo(node, owner));
   const vanished = data.vanished.filter((fate) => fate.pass === stage.name);
   const fateRow = (fate) => row(fate.name, fate.how, () => actions.goToName(stage, fate.name));
-  const count = plural(stage.nodes.length, "node");
+  const count = nodeCount(stage);
   return [
-    html("h1", {}, `After ${stage.name}`),
+    html("h1", {}, stage === sourceStage ? "The model as written" : `After ${stage.name}`),
     html(
       "p",
       { class: "faint" },
@@ -168,9 +189,11 @@ function stageDetails(stage, actions) {
         ? `${count}. This pass changed nothing.`
         : `${count}. Click one for its details.`,
     ),
-    data.plan && stage === lastStage && planDetails(stage, actions),
+    data.plan && (stage === lastStage || stage.index === 0) && planDetails(actions),
+    stage === sourceStage && operatorCounts(stage),
     section(`Added (${stage.added.length})`, limited(ordered(stage.added), change(stage))),
     section(`Removed (${stage.removed.length})`, limited(ordered(stage.removed), change(before))),
     section(`Names that vanished (${vanished.length})`, limited(vanished, fateRow)),
+    foldSection(openScopes(), actions),
   ];
 }

@@ -2,62 +2,90 @@
 
 const CHARACTER_WIDTH = 6.35;
 const LONGEST_NAME = 34;
+const LONGEST_TYPE = 44;
 
-function boxFor(node) {
-  const isSmall = node.kind === "view" || node.kind === "constant";
-  const measured = node.measured && sum(node.measured.map((step) => step.microseconds));
-  const microseconds = measured ?? node.predicted_us;
-  const title = titleOf(node) + (node.within ? ` · ${node.within.as}` : "");
-  const time = microseconds ? (measured ? "" : "~") + formatTime(microseconds) : "";
-  const type = shortened(node.types.join(", "), LONGEST_NAME);
-  const lines = isSmall ? [`${title} ${type}`] : [title, shortened(node.name, LONGEST_NAME), type];
-  const characters = largest([title.length + time.length + 2, ...lines.map((line) => line.length)]);
+function sizedBox(nodes, lines) {
+  const microseconds = sum(nodes.map((node) => node.microseconds ?? 0));
+  const time = microseconds ? (data.profile ? "" : "~") + formatTime(microseconds) : "";
+  const characters = largest([
+    lines[0].length + time.length + 2,
+    ...lines.map((line) => line.length),
+  ]);
   const width = Math.ceil(characters * CHARACTER_WIDTH) + 20;
-  return { node, lines, time, width, height: isSmall ? 20 : 52, sources: [], users: [] };
+  return { nodes, lines, time, width, height: lines.length === 1 ? 20 : 52, users: [] };
+}
+
+function nodeBox(node) {
+  const title = titleOf(node) + (node.within ? ` · ${node.within.as}` : "");
+  const type = shortened(typesOf(node), LONGEST_TYPE);
+  const isSmall = node.kind === "view" || node.kind === "constant";
+  const lines = isSmall ? [`${title} ${type}`] : [title, shortened(node.name, LONGEST_NAME), type];
+  return { ...sizedBox([node], lines), kind: node.kind, name: node.name, device: node.device };
+}
+
+function blockBox(nodes) {
+  const scopes = commonScopes(nodes);
+  const scope = scopes.at(-1);
+  const repeats = new Set(nodes.map((node) => scopesOf(node)[scopes.length])).size;
+  const lines = [
+    shortened(scope.name, LONGEST_NAME) + (scope.isSeries ? ` ×${repeats}` : ""),
+    scope.path === scope.name ? "" : shortened(scope.path, LONGEST_NAME),
+    plural(nodes.length, "node") + "  ", // room for the plus sign
+  ];
+  const used = new Set(nodes.map((node) => node.device).filter(Boolean));
+  const device = used.size === 1 ? [...used][0] : undefined;
+  return { ...sizedBox(nodes, lines), kind: "block", name: scope.path, device, scope };
 }
 
 /** A wire passes through the nodes that are hidden. */
-function boxesFor(nodes, isShown) {
-  const boxes = new Map();
+function boxesFor(nodes, isShown, folds) {
+  const sources = new Map();
   const standIns = new Map();
   for (const node of nodes) {
-    const sources = [...new Set(node.sources.flatMap((source) => standIns.get(source)))];
-    if (isShown(node)) {
-      const box = Object.assign(boxFor(node), { sources });
-      for (const source of sources) source.users.push(box);
-      boxes.set(node, box);
-    }
-    standIns.set(node, boxes.has(node) ? [boxes.get(node)] : sources);
+    const read = [...new Set(node.sources.flatMap((source) => standIns.get(source)))];
+    if (isShown(node)) sources.set(node, read);
+    standIns.set(node, isShown(node) ? [node] : read);
+  }
+  const boxes = new Map();
+  for (const part of partition(sources, (node) => (folds && foldedScopeOf(node)) || node)) {
+    const box = part.length === 1 ? nodeBox(part[0]) : blockBox(part);
+    const read = part.flatMap((node) => sources.get(node)).map((source) => boxes.get(source));
+    box.sources = [...new Set(read.filter(Boolean))];
+    for (const source of box.sources) source.users.push(box);
+    for (const node of part) boxes.set(node, box);
   }
   return boxes;
 }
 
 function drawBox(box, isNew, onclick) {
-  const { node, width, height, lines } = box;
-  const isRound = lines.length === 1 || node.kind === "input" || node.kind === "output";
+  const { kind, width, height, lines } = box;
+  const isRound = lines.length === 1 || kind === "input" || kind === "output";
   const frame = { width, height, rx: isRound ? 10 : 5 };
   const lineClass = (i) => (lines.length === 1 || i === 2 ? "faint" : i === 0 ? "title" : "");
   return svg(
     "g",
     {
-      class: `node ${node.kind} ${node.kind === "constant" ? "" : deviceClass(node.device)}`,
+      class: `node ${kind} ${kind === "constant" ? "" : deviceClass(box.device)}`,
       transform: `translate(${Math.round(box.x - width / 2)} ${box.y - height / 2})`,
       onclick,
     },
-    svg("title", {}, node.name),
-    node.kind === "fused" && svg("rect", { ...frame, x: 3, y: 3 }),
+    svg("title", {}, box.name, box.scope && ". Click to open it."),
+    box.scope?.isSeries && svg("rect", { ...frame, x: 8, y: 8 }),
+    box.scope?.isSeries && svg("rect", { ...frame, x: 4, y: 4 }),
+    kind === "fused" && svg("rect", { ...frame, x: 3, y: 3 }),
     svg("rect", { ...frame, class: "box" }),
     lines.map((line, i) =>
       svg("text", { x: 10, y: (lines.length === 1 ? 14 : 16) + 14 * i, class: lineClass(i) }, line)
     ),
     box.time && svg("text", { x: width - 8, y: 16, class: "time faint" }, box.time),
+    box.scope && svg("text", { x: width - 8, y: 44, class: "time title" }, "+"),
     isNew && svg("circle", { r: 6, cx: 1, cy: 1 }),
   );
 }
 
 class GraphView {
-  constructor(frame, onSelect) {
-    Object.assign(this, { frame, onSelect, scale: 1, marked: new Map() });
+  constructor(frame, onClick) {
+    Object.assign(this, { frame, onClick, scale: 1, marked: new Map() });
     frame.addEventListener("wheel", (event) => this.zoomByWheel(event), { passive: false });
     frame.onpointerdown = () => (this.dragged = 0);
     frame.onpointermove = (event) => {
@@ -72,16 +100,16 @@ class GraphView {
     return event.offsetX >= this.frame.clientWidth || event.offsetY >= this.frame.clientHeight;
   }
 
-  draw(stage, isShown) {
-    this.boxes = boxesFor(stage.nodes, isShown);
-    const boxes = [...this.boxes.values()];
+  draw(stage, isShown, folds) {
+    this.boxes = boxesFor(stage.nodes, isShown, folds);
+    const boxes = [...new Set(this.boxes.values())];
     this.size = layOut(boxes);
     const added = new Set(stage.added);
     for (const box of boxes) {
       box.element = drawBox(
         box,
-        added.has(box.node),
-        () => this.dragged > 5 || this.onSelect(box.node),
+        box.nodes.some((node) => added.has(node)),
+        () => this.dragged > 5 || this.onClick(box),
       );
     }
     const wires = boxes.map((box) => svg("path", { class: "wire", d: wirePath(box, box.users) }));
@@ -127,6 +155,13 @@ class GraphView {
     if (box) this.scroll(box, this.centre());
   }
 
+  /** The top of the graph: its middle, or of a wide one the first node. */
+  showStart() {
+    const first = [...this.boxes.values()][0];
+    const x = this.size.width <= this.frame.clientWidth * 1.5 ? this.size.width / 2 : first?.x ?? 0;
+    this.scroll({ x, y: 0 }, this.centre());
+  }
+
   centre() {
     const { left, top } = this.frame.getBoundingClientRect();
     return { x: left + this.frame.clientWidth / 2, y: top + this.frame.clientHeight / 2 };
@@ -134,11 +169,13 @@ class GraphView {
 
   /** Brings a point of the graph to a place in the window. */
   scroll(point, place) {
+    const { x, y } = this.placeOf(point);
+    this.frame.scrollBy(x - place.x, y - place.y);
+  }
+
+  placeOf(point) {
     const { left, top } = this.picture.getBoundingClientRect();
-    this.frame.scrollBy(
-      left + point.x * this.scale - place.x,
-      top + point.y * this.scale - place.y,
-    );
+    return { x: left + point.x * this.scale, y: top + point.y * this.scale };
   }
 
   pointAt(place) {
@@ -150,8 +187,8 @@ class GraphView {
   nodesInView() {
     const { x, y } = this.pointAt(this.centre());
     const distance = (box) => Math.hypot(box.x - x, box.y - y);
-    const boxes = [...this.boxes.values()].filter((box) => box.lines.length > 1);
-    return boxes.sort((a, b) => distance(a) - distance(b)).slice(0, 10).map((box) => box.node);
+    const boxes = [...new Set(this.boxes.values())].filter((box) => box.lines.length > 1);
+    return boxes.sort((a, b) => distance(a) - distance(b)).slice(0, 10).map((box) => box.nodes[0]);
   }
 
   fittingScale() {

@@ -3,10 +3,10 @@
 const state = {
   stage: null,
   node: null,
-  tab: data.profile ? "profile" : data.plan ? "arena" : null,
+  tab: data.profile ? "profile" : null,
 };
-const graph = new GraphView(byId("graph"), select);
-const actions = { select, goTo, goToName };
+const graph = new GraphView(byId("graph"), (box) => (box.scope ? unfold(box) : select(box.nodes[0])));
+const actions = { select, goTo, goToName, showWork, fold };
 const tabs = {
   arena: {
     draw: arenaCharts,
@@ -25,7 +25,7 @@ function find(query) {
 
 function drawStage(stage) {
   state.stage = stage;
-  graph.draw(stage, isShown);
+  graph.draw(stage, isShown, byId("folds").checked);
   find(byId("search").value);
   [...byId("stages").children].forEach((button, i) =>
     button.classList.toggle("active", i === stage.index)
@@ -38,7 +38,7 @@ function select(node, notice) {
   state.node = node;
   graph.select(node);
   markCharts();
-  const details = node ? nodeDetails(node, actions) : stageDetails(state.stage, actions);
+  const details = node ? nodeDetails(node, state.stage, actions) : stageDetails(state.stage, actions);
   replaceContent(byId("details"), notice && html("p", { class: "notice" }, notice), details);
   byId("details").scrollTop = 0;
 }
@@ -46,7 +46,9 @@ function select(node, notice) {
 function goTo(node, stage = state.stage, notice) {
   const wasHidden = node && !isShown(node);
   if (wasHidden) byId(`show-${node.kind}`).checked = true;
-  if (wasHidden || stage !== state.stage) drawStage(stage);
+  const wasFolded = node && foldedScopeOf(node);
+  if (wasFolded) { for (const scope of scopesOf(node)) scope.isOpen = true; }
+  if (wasHidden || wasFolded || stage !== state.stage) drawStage(stage);
   select(node, notice);
   if (node) graph.reveal(node);
   byId("charts").querySelector(".selected")?.scrollIntoView({
@@ -59,6 +61,28 @@ function goToName(stage, name) {
   const fate = fates.get(name);
   const hasVanished = fate && stageNamed(fate.pass).index <= stage.index;
   goTo(bearerOf(stage, name), stage, hasVanished && `${name} ${describeFate(fate)}.`);
+}
+
+/** Shows a routed node, or on an earlier stage the node that gave it its name. */
+function showWork(node) {
+  goTo(state.stage === lastStage ? node : bearerOf(state.stage, node.name));
+}
+
+/** The block's first node takes the place of its box. */
+function unfold(box) {
+  const place = graph.placeOf(box);
+  for (const scope of commonScopes(box.nodes)) scope.isOpen = true;
+  drawStage(state.stage);
+  select(state.node);
+  graph.scroll(graph.boxes.get(box.nodes[0]), place);
+}
+
+function fold(scope) {
+  scope.isOpen = false;
+  byId("folds").checked = true;
+  drawStage(state.stage);
+  select(null);
+  graph.reveal(state.stage.nodes.find((node) => isShown(node) && scopesOf(node).includes(scope)));
 }
 
 /** Keeps the same part of the model in view, and the same work selected. */
@@ -129,9 +153,9 @@ function stageButton(stage) {
   };
   return html(
     "button",
-    { class: "row", onclick, title: plural(stage.nodes.length, "node") },
+    { class: "row", onclick, title: nodeCount(stage) },
     html("span", { class: stage.unchanged ? "faint" : "" }, stage.name),
-    stage.index === 0 && faint(plural(stage.nodes.length, "node")),
+    (stage === sourceStage || stage.name === "import") && faint(nodeCount(stage)),
     stage.added.length > 0 && html("span", { class: "added" }, `+${stage.added.length}`),
     stage.removed.length > 0 && html("span", { class: "removed" }, `−${stage.removed.length}`),
   );
@@ -141,7 +165,7 @@ function connectControls() {
   const step = (by) => showStage(stages[state.stage.index + by]);
   byId("previous").onclick = () => step(-1);
   byId("next").onclick = () => step(1);
-  byId("show-view").onchange = byId("show-constant").onchange = () => step(0);
+  for (const id of ["show-view", "show-constant", "folds"]) byId(id).onchange = () => step(0);
   byId("zoom-in").onclick = () => graph.zoom(1.4);
   byId("zoom-out").onclick = () => graph.zoom(1 / 1.4);
   byId("zoom-fit").onclick = () => graph.toggleFit();
@@ -170,14 +194,12 @@ function connectControls() {
   window.onresize = drawCharts;
 }
 
-for (const step of data.profile?.steps ?? []) {
-  const node = nodeOfStep(step);
-  if (node) (node.measured ??= []).push(step);
-}
+assignTimes();
 drawHeader();
 replaceContent(byId("stages"), stages.map(stageButton));
 connectControls();
 drawCharts();
-drawStage(lastStage);
+// A dump that ends early was asked for its last stage.
+drawStage(data.plan ? stages[0] : lastStage);
 select(null);
-graph.reveal(lastStage.nodes.find(isShown));
+graph.showStart();

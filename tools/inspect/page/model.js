@@ -61,7 +61,8 @@ const stages = [];
 for (const stored of data.stages) {
   const before = stages.at(-1)?.nodes;
   const nodes = stored.unchanged ? before : readStage(stored);
-  const changed = before && !stored.unchanged;
+  // The operators of ONNX have no match among those of the import.
+  const changed = before && !stored.unchanged && stored.name !== "import";
   stages.push({
     name: stored.name,
     index: stages.length,
@@ -73,6 +74,7 @@ for (const stored of data.stages) {
 }
 const lastStage = stages.at(-1);
 const stageNamed = (name) => stages.find((stage) => stage.name === name);
+const sourceStage = stageNamed("model");
 
 /** The node that does the work of `name`. A view or a constant often shares that name. */
 function bearerOf(stage, name) {
@@ -117,6 +119,32 @@ function nodeOfStep(step) {
 function titleOf(node) {
   if (node.kind === "copy") return `Copy to ${node.attributes.to}`;
   if (node.kind === "contiguize") return "Contiguize";
-  const others = (node.computes?.length ?? 1) - 1;
-  return others > 0 ? `${node.op} +${others}` : node.op;
+  return node.label ?? node.op;
+}
+
+/** ONNX does not count a model's inputs, outputs and initializers as nodes. */
+function nodeCount(stage) {
+  const counts = (node) =>
+    stage !== sourceStage || !["input", "output", "initializer"].includes(node.op);
+  return plural(stage.nodes.filter(counts).length, "node");
+}
+
+const typesOf = (node) => node.types.filter(Boolean).join(", ");
+
+/** A node of the model shows the time of the kernels that bear its name. */
+function assignTimes() {
+  for (const step of data.profile?.steps ?? []) {
+    const node = nodeOfStep(step);
+    if (node) (node.measured ??= []).push(step);
+  }
+  const written = new Map(
+    sourceStage?.nodes.filter((node) => node.kind === "operation").map((node) => [node.name, node]),
+  );
+  for (const node of lastStage.nodes) {
+    node.microseconds = data.profile
+      ? sum((node.measured ?? []).map((step) => step.microseconds))
+      : node.predicted_us ?? 0;
+    const source = written.get(node.name);
+    if (source) source.microseconds = (source.microseconds ?? 0) + node.microseconds;
+  }
 }
