@@ -26,6 +26,7 @@ PROGRAMS = {
     "pca": "arrays.scientific:principal_components",
     "likelihood": "arrays.scientific:rowwise",
     "training": "training.steps:training",
+    "distributed": "ranks.contests:distributed",
     "finetuning": "training.finetuning:finetuning",
     "torch-inference": "models.compiled:compiled:inference",
     "torch-training": "models.compiled:compiled:training",

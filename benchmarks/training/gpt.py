@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# With no warm-up, a larger rate makes the loss jump about, and the two sides part by chance.
+ADAMW: dict[str, Any] = {"lr": 1e-4, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1}
+
 
 @dataclass(frozen=True)
 class Sizes:

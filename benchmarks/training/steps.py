@@ -20,8 +20,6 @@ SIZES = {
     "cuda": gpt.Sizes(layers=12, width=768, heads=12, batch=8, context=1024, vocabulary=50304),
     "cpu": gpt.Sizes(layers=2, width=64, heads=2, batch=4, context=32, vocabulary=256),
 }
-# With no warm-up, a larger rate makes the loss jump about, and the two sides part by chance.
-ADAMW: dict[str, Any] = {"lr": 1e-4, "betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1}
 CHECKED_STEPS = 6
 TIMED_STEPS = 10  # in a row, with one wait at the end
 # Of the fall in the loss. Beside the loss itself, even steps that changed nothing would look close.
@@ -47,7 +45,7 @@ def our_step(sizes: gpt.Sizes, device: str) -> Call:
     batch = [tn.asarray(each, device=device) for each in gpt.batch(sizes)]
     loss = functools.partial(gpt.loss, TURNOUT, sizes)
     differentiated = tn.jit(tn.value_and_grad(loss), compute="bf16")
-    optimizer = tn.optim.AdamW(**ADAMW)
+    optimizer = tn.optim.AdamW(**gpt.ADAMW)
 
     def step() -> tn.Tensor:
         nonlocal parameters
@@ -64,7 +62,7 @@ def peer_step(sizes: gpt.Sizes, hardware: str) -> tuple[Call, list[float]]:
     initial = [torch.from_numpy(each) for each in initial_parameters(sizes)]
     parameters = [each.to(hardware, copy=True).requires_grad_() for each in initial]
     tokens, targets = (torch.from_numpy(each).to(hardware) for each in gpt.batch(sizes))
-    optimizer = torch.optim.AdamW(parameters, **ADAMW, fused=True, capturable=hardware == "cuda")
+    optimizer = torch.optim.AdamW(parameters, **gpt.ADAMW, fused=True, capturable=hardware == "cuda")
 
     def forward(parameters: list[Any], tokens: Any, targets: Any) -> Any:
         # A CUDA graph cannot capture autocast's cache of weights.

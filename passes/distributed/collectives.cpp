@@ -29,7 +29,7 @@ Exchange::Exchange(GraphBuilder& builder, op::Collective common, std::string_vie
     : b_(builder), attributes_(std::move(common)) {
   attributes_.shown = b_.shape(x);
   attributes_.label = fmt::format("{} of {}[{}]", action, b_.dtype(x),
-                                  fmt::join(std::vector(b_.rank(x), "{}"), ", "));
+                                  fmt::join(std::vector<std::string_view>(b_.rank(x), "{}"), ", "));
 }
 
 Value Exchange::cut(Value x, int64_t axis) const {

@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 
 import jobs
 import pytest
@@ -86,7 +85,9 @@ def test_explain_shows_each_collective_with_its_bytes(tmp_path):
       output %sum "y"
     }""")
     program = os.environ.get("TURNOUT", jobs.PROGRAMS.parents[2] / "build" / "turnout")
-    command = [program, "explain", "--json", "--device", "cpu", tmp_path / "graph.tir"]
-    explained = subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    assert "mpi.all_reduce" in explained
-    assert sys.version
+    command = [program, "explain", "--device", "cpu", tmp_path / "graph.tir"]
+    nodes = json.loads(subprocess.check_output(command))["nodes"]
+    found = [(node["kernel"], node["ranks"], node["bytes"]) for node in nodes if "ranks" in node]
+    assert found == [("mpi.all_reduce", 4, 128)]
+    summary = subprocess.check_output([*command, "--summary"], text=True)
+    assert "128 bytes 4 mpi.all_reduce total" in " ".join(summary.split())

@@ -85,6 +85,23 @@ Value add_layers(GraphBuilder& b, Value x, int count) {
   return x;
 }
 
+/// A scan that only the second GPU can do, between elementwise work that only the first can.
+struct TwoGpus {
+  explicit TwoGpus(const Target& target) {
+    const std::string_view backend = name_of(target.backend);
+    for (const int i : {0, 1}) {
+      candidates.push_back({fmt::format("{}:{}", backend, i), target});
+      candidates[i].barred[fmt::format("{}.{}", backend, i == 0 ? "scan" : "map")] = "it is off";
+    }
+    GraphBuilder b(graph);
+    const Value x = b.apply(Op::tanh, {b.input("x", {DType::f32, {3000, width}})});
+    graph.add_output("y", b.apply(Op::add, {b.scan(Op::add, x, 1), x}));
+  }
+
+  Graph graph;
+  std::vector<Destination> candidates;
+};
+
 Graph network(const Size& batch, int layers = 8) {
   Graph graph;
   GraphBuilder b(graph);
@@ -275,6 +292,30 @@ TEST_P(Routes, ThePickerKeepsWhatItSawToBeFastestUnlessResultsMustRepeat) {
     EXPECT_FALSE(picker.pick(situation).is_trial);
     EXPECT_EQ(loaded.routes[picker.pick(situation).route].name, deterministic ? "cpu" : name_);
   }
+}
+
+/// The same GPU, opened twice, stands for both.
+TEST_P(Routes, ValuesPassBetweenTwoGpus) {
+  const TwoGpus two(device_->target());
+  const Program program(compile(two.graph, two.candidates, options_).plan,
+                        {cpu_, device_, open_device(name_)});
+  // Each result is the next input, so a copy that came too early would give a stale value.
+  std::vector<Array> inputs = random_inputs(two.graph);
+  for (int run = 0; run < 4; ++run) {
+    const std::vector<Array> expected = evaluate_graph(two.graph, inputs);
+    inputs = program.run(inputs);
+    expect_all_close(inputs, expected);
+  }
+}
+
+TEST(Peers, ACopyBetweenCudaDevicesSkipsTheHost) {
+  const auto copies = [](const Target& target) {
+    const TwoGpus two(target);
+    const Plan plan = compile(two.graph, two.candidates, {}).plan;
+    return std::ranges::count(plan.steps, Plan::Kind::copy, &Plan::Step::kind);
+  };
+  EXPECT_EQ(copies(cuda_target(90)), 4);
+  EXPECT_EQ(copies(vulkan_target()), 6);
 }
 
 std::vector<Configuration> gpus() { return {{"vulkan", "vulkan"}, {"cuda", "cuda"}}; }

@@ -15,7 +15,8 @@ void add_nodes(const Graph& graph, const Inspection& inspection, Json& nodes) {
   for (const Node& node : graph.nodes()) {
     const bool is_control = info(node.op).op_class == OpClass::control;
     if (!is_control && !node.planning().nanoseconds) continue;
-    nodes.push_back(describe_node(inspection, inspection.stages.back(), node));
+    nodes.push_back(describe_node(inspection, inspection.stages.back(), node,
+ node.inputs.empty() ? nullptr : &graph.node(node.inputs[0])));
     if (!is_control) continue;
     for (const auto& [role, inner] : node.subgraphs()) add_nodes(inner, inspection, nodes);
   }
@@ -32,6 +33,17 @@ void print_prediction(const Inspection& inspection, const Json& routes, bool has
   if (routes["guesses_sizes"])
     fmt::print(
         "Some sizes depend on the data, so their times are guesses; profile measures them.\n");
+}
+
+void print_collectives(const Json& nodes) {
+  std::vector<Row> rows = {{"bytes", "ranks", "kernel", "node"}};
+  for (const Json& node : nodes) {
+    if (node.contains("ranks"))
+      rows.push_back({size_text(node["bytes"]), node["ranks"].dump(), node["kernel"], node["name"]});
+  }
+  if (rows.size() == 1) return;
+  fmt::print("\nCollectives\n");
+  print_rows("rrll", rows);
 }
 
 void print_node(const Json& node) {
@@ -67,6 +79,7 @@ void explain(const ModelFlags& model, const InputFlags& inputs, const ReportFlag
   }
   print_prediction(inspection, routes, !inputs.empty());
   print_summary(predict_steps(inspection));
+  print_collectives(nodes);
   if (!report.all) return fmt::print("\n--all adds each node, and why it has its kernel.\n");
   for (const Json& node : nodes) print_node(node);
 }

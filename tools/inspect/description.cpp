@@ -5,6 +5,7 @@
 
 #include "base/computed_sizes.h"
 #include "executor/route.h"
+#include "ir/collectives.h"
 #include "ir/planning.h"
 #include "ir/text_attributes.h"
 #include "tools/inspect/flat_graph.h"
@@ -113,7 +114,8 @@ std::map<int, Lifetime> lifetimes_in(const Plan& plan, std::span<const Plan::Ste
 
 }  // namespace
 
-Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node) {
+Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node,
+                   const Node* source) {
   const SymbolValues& sizes = inspection.sizes;
   const Planning& planning = node.planning();
   const bool is_control = info(node.op).op_class == OpClass::control;
@@ -139,8 +141,17 @@ Json describe_node(const Inspection& inspection, const Stage& stage, const Node&
   if (is_priced && (node.op == Op::copy || node.op == Op::contiguize))
     entry["bytes"] = node.type().bytes().evaluate(sizes);
   if (is_priced && node.op == Op::copy) {
-    entry["from"] = node.as<op::Copy>().to == "cpu" ? planning.device : "cpu";
-    entry["to"] = node.as<op::Copy>().to;
+    const std::string& to = node.as<op::Copy>().to;
+    const std::string& from = source->planning().device;
+    const bool is_between_gpus = source->op != Op::copy && !from.empty() && from != to;
+    entry["from"] = to == "cpu" ? planning.device : is_between_gpus ? from : "cpu";
+    entry["to"] = to;
+  }
+  if (is_priced && node.op == Op::fused && communicates(node)) {
+    const Node& call = main_member(node);
+    entry["ranks"] = call.as<op::Collective>().ranks;
+    entry["bytes"] =
+        max(call.type().bytes(), node.body().type(call.inputs[0]).bytes()).evaluate(sizes);
   }
   return entry;
 }
@@ -152,7 +163,8 @@ Json describe_stage(const Inspection& inspection, const Stage& stage) {
   Json nodes = Json::array();
   for (const FlatNode& flat : graph.nodes) {
     const Node& node = *flat.node;
-    Json entry = describe_node(inspection, stage, node);
+    Json entry = describe_node(inspection, stage, node,
+                               flat.inputs.empty() ? nullptr : graph.nodes[flat.inputs[0].node].node);
     entry["kind"] = kind_of(flat);
     entry["types"] = types_of(node);
     entry["attributes"] = attributes_of(node);

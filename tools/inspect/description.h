@@ -1,4 +1,4 @@
-// The JSON that `explain`, `dump --format json` and the page share. docs/reference/command-line.md
+// The JSON that `explain`, `dump --format json` and the page share. docs/reference/inspection.md
 // has its keys.
 #pragma once
 
@@ -10,8 +10,10 @@ namespace turnout::tools {
 
 using Json = nlohmann::ordered_json;
 
-/// What `node` computes and, if it is routed, where, with which kernel and why.
-Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node);
+/// What `node` computes and, if it is routed, where, with which kernel and why. `source` gives its
+/// first operand, if it has one.
+Json describe_node(const Inspection& inspection, const Stage& stage, const Node& node,
+                   const Node* source);
 
 /// The whole graph, with the types, attributes and operands of each node.
 Json describe_stage(const Inspection& inspection, const Stage& stage);

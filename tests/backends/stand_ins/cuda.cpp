@@ -1,6 +1,5 @@
 // A libcuda for the GPUs in STAND_IN_CUDA. Each is a capability, and may be `busy` (it does not
-// open), `full` (it gives no memory), `cramped` (it has no room for kernels) or `linked` (to the
-// others that are). It runs nothing.
+// open), `full` (it gives no memory) or `cramped` (it has no room for kernels). It runs nothing.
 #include <unistd.h>
 
 #include <cstdint>
@@ -93,17 +92,6 @@ int cuCtxSetCurrent(const std::string* context) {
   return answer(0);
 }
 
-int cuDeviceCanAccessPeer(int* can, int device, int peer) {
-  *can = has_trait(gpus().at(device), "linked") && has_trait(gpus().at(peer), "linked") ? 1 : 0;
-  return 0;
-}
-
-int cuCtxEnablePeerAccess(const std::string* peer, unsigned /*flags*/) {
-  note("reach cuda:" + std::to_string(peer - gpus().data()) +
-       " from cuda:" + std::to_string(current - gpus().data()));
-  return 0;
-}
-
 int cuMemAllocHost_v2(void** address, std::size_t bytes) {
   *address = std::calloc(bytes, 1);
   return *address ? 0 : out_of_memory;
@@ -148,8 +136,10 @@ ANSWER(cuDevicePrimaryCtxRelease_v2, 0)
 ANSWER(cuModuleGetFunction, 0)
 ANSWER(cuModuleUnload, 0)
 ANSWER(cuStreamSynchronize, 0)
-ANSWER(cuCtxGetDevice, not_supported)
 ANSWER(cuCtxGetCurrent, not_supported)
+ANSWER(cuCtxGetDevice, not_supported)
+ANSWER(cuDeviceCanAccessPeer, not_supported)
+ANSWER(cuCtxEnablePeerAccess, not_supported)
 ANSWER(cuLaunchKernelEx, not_supported)
 ANSWER(cuStreamCreate, 0)
 ANSWER(cuStreamDestroy_v2, 0)

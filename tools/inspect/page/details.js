@@ -112,7 +112,8 @@ function nodeDetails(node, stage, actions) {
       [
         "moves",
         node.bytes !== undefined &&
-        formatBytes(node.bytes) + (node.from ? ` from ${node.from} to ${node.to}` : ""),
+        formatBytes(node.bytes) + (node.from ? ` from ${node.from} to ${node.to}` : "") +
+          (node.ranks ? ` among ${node.ranks} ranks` : ""),
       ],
       node.within && [`in ${node.within.as} of`, link(node.within.node, "")],
       ...Object.entries(node.attributes),

@@ -119,6 +119,7 @@ function nodeOfStep(step) {
 function titleOf(node) {
   if (node.kind === "copy") return `Copy to ${node.attributes.to}`;
   if (node.kind === "contiguize") return "Contiguize";
+  if (node.ranks) return `${node.label} of ${formatBytes(node.bytes)}`;
   return node.label ?? node.op;
 }
 
