@@ -175,8 +175,7 @@ std::optional<Node> fold(const Graph& graph, const Node& node, int64_t most_elem
   const OpClass kind = info(node.op).op_class;
   if (node.op == Op::input || node.op == Op::constant || node.op == Op::bind ||
       kind == OpClass::view || kind >= OpClass::control || is_matrix_operation(node.op) ||
-      node.op == Op::custom || is_collective(node.op) || node.op == Op::shard ||
-      !fits(node.type(), most_elements) || !is_real(node.type().dtype)) {
+      node.op == Op::custom || !fits(node.type(), most_elements) || !is_real(node.type().dtype)) {
     return std::nullopt;
   }
   if (has_static_attributes(node) && std::ranges::all_of(node.inputs, [&](Value input) {

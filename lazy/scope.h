@@ -79,8 +79,8 @@ class Scope {
   const uint64_t level;              // above those of the transforms around this one
   Tensors keys;                      // placeholders
   std::vector<Renewal> renewals;
-  Tensors
-      effects;  // a result of each call that communicates, which is made even if nothing uses it
+  /// A result of each call that communicates, which is made even if nothing uses it.
+  Tensors effects;
 
  private:
   Scope* outer_;

@@ -289,9 +289,7 @@ Tensor integer_scalar(const Size& integer) {
 }
 
 DeviceArray value_of(const Tensor& tensor) {
-  if (is_sharded(tensor)) {
-    return value_of(gathered(tensor));
-  }
+  if (is_sharded(tensor)) return value_of(gathered(tensor));
   expect_value(*tensor.state());
   if (const std::optional<DeviceArray>& value = tensor.state()->value) return *value;
   Array array(tensor.dtype(), {});

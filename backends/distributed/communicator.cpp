@@ -1,7 +1,5 @@
 #include "backends/distributed/communicator.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
@@ -123,7 +121,7 @@ void Communicator::watch_transfers() {
 
 bool Communicator::can_overlap(int threads) const {
   static const auto on_host = static_cast<int>(std::thread::hardware_concurrency());
-  return mpi_.allows_threads() && generation_ == process_generation() &&
+  return mpi_.allows_threads() && process_ == getpid() &&
          (ranks_here_ < size() || threads < std::min(processor_count(), on_host / ranks_here_));
 }
 
@@ -159,7 +157,7 @@ std::vector<std::string> Communicator::share(std::string purpose, const std::str
 
 void Communicator::in_turn(const Errand& errand, double timeout,
                            const std::function<void()>& action) {
-  if (generation_ != process_generation())
+  if (process_ != getpid())
     fail(ErrorCode::device_unavailable,
          "a forked child is no rank, and cannot take part in a collective");
   if (const int ranks = errand.call.ranks; ranks != 0 && ranks != size())
@@ -238,9 +236,9 @@ std::vector<std::string> Communicator::gather(const std::string& text) const {
 void Communicator::leave(int status) {
   // A launcher ends the job when a rank exits without a word, so that serves where nothing else
   // can.
-  if (generation_ != process_generation() || mpi_.has_ended() || !mutex_.try_lock()) return;
+  if (process_ != getpid() || mpi_.has_ended() || !mutex_.try_lock()) return;
   mutex_.unlock();
-  if (status == 0 && fault_.empty() && !has_left_) {
+  if (status == 0 && is_in_step_ && fault_.empty() && !has_left_) {
     try {
       in_turn(Errand("the end of its program"), INFINITY, [] {});
     } catch (const std::exception& error) {

@@ -2,6 +2,8 @@
 // So before each collective they compare a hash of it, and wait for that with a time limit.
 #pragma once
 
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
@@ -67,7 +69,7 @@ class Communicator {
   std::vector<std::string> gather(const std::string& text) const;
 
   Mpi mpi_;
-  uint32_t generation_ = process_generation();
+  pid_t process_ = getpid();
   std::atomic<double> timeout_ = 600;
   int ranks_here_ = 1;
   int gpu_turn_ = 0, gpu_rivals_ = 1;             // among the ranks that see the same GPUs

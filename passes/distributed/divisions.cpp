@@ -7,6 +7,7 @@
 #include "ir/matrices.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
+#include "passes/distributed/collectives.h"
 
 namespace turnout {
 namespace {
@@ -210,12 +211,12 @@ Value masked_gather(GraphBuilder& b, const Graph& graph, const Node& node, const
   const Value own = b.apply(Op::subtract, {rows, b.sizes({start}, {})});
   const Value nearest =
       b.apply(Op::minimum, {b.apply(Op::maximum, own, 0), b.sizes({count - 1}, {})});
-  if (count == 0) return b.full(node.type(), 0);
+  const Value part = padded_to(b, operands[0], split.axis, std::max<int64_t>(count, 1));
   Shape mask = b.shape(own);
   mask.resize(node.type().rank() - split.axis, 1);
   return b.apply(Op::select,
                  {b.reshape(b.apply(Op::equal, {own, nearest}), mask),
-                  b.gather(operands[0], {nearest}, split.axis), b.scalar(node.type().dtype, 0)});
+                  b.gather(part, {nearest}, split.axis), b.scalar(node.type().dtype, 0)});
 }
 
 }  // namespace

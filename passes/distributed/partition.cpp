@@ -39,15 +39,36 @@ double work_seconds(const Graph& graph, const Node& node) {
   return (bytes / 2e10) + (2 * depth * typical(element_count(node.type().shape)) / 1e11);
 }
 
+/// By node, the split of an input that elementwise work joins it to, as an optimizer joins a
+/// gradient to its sharded state.
+Spreads find_leanings(const Graph& graph, const Spreads& inputs) {
+  const std::span<const Node> nodes = graph.nodes();
+  Spreads leanings(nodes.size());
+  auto input = inputs.begin();
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    if (nodes[i].op == Op::input) leanings[i] = *input++;
+    for (const Value x : nodes[i].inputs) {
+      if (is_scalar(nodes[i].op) && leanings[i].is_whole()) leanings[i] = leanings[x.node];
+    }
+  }
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    for (const Value x : nodes[i].inputs) {
+      if (is_scalar(nodes[i].op) && leanings[x.node].is_whole()) leanings[x.node] = leanings[i];
+    }
+  }
+  return leanings;
+}
+
 class Partitioner {
  public:
   Partitioner(const Graph& graph, const Spreads& inputs, const Ranks& job)
       : source_(eliminate_dead_code(drop_rules(graph))), job_(job), uses_(source_.use_counts()) {
+    const Spreads leanings = find_leanings(source_, inputs);
     auto input = inputs.begin();
     for (const Node& node : source_.nodes()) {
       stop_if_cancelled();
-      const Division& division =
-          divisions_.emplace_back(node.op == Op::input ? Division{{}, {*input++}} : choose(node));
+      const Division& division = divisions_.emplace_back(
+          node.op == Op::input ? Division{{}, {*input++}} : choose(node, leanings[divisions_.size()]));
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
         wanted_[node.inputs[i]].insert(division.operands[i]);
     }
@@ -92,7 +113,7 @@ class Partitioner {
     return divisions_[value.node].results[value.result];
   }
 
-  Division choose(const Node& node) const {
+  Division choose(const Node& node, const Spread& leaning) const {
     if (node.op == Op::shard) {
       const auto& own = node.as<op::Shard>();
       const Spread split = Spread::along(own.axis, own.chunk);
@@ -125,6 +146,7 @@ class Partitioner {
       if (spread_of(node.inputs[i]).is_split())
         offer(divide_along(source_, node, i, spread_of(node.inputs[i])));
     }
+    if (is_scalar(node.op) && leaning.is_split()) offer(divide_along(source_, node, 0, leaning));
     offer(undivided);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const Spread& spread = spread_of(node.inputs[i]);

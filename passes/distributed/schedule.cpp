@@ -20,8 +20,9 @@ constexpr int64_t most_joined_magnitude = 18;
 constexpr int64_t most_joined_bytes = 4 << 20;
 constexpr std::size_t most_joined = 128;
 
+/// One that has its turn keeps it: the passes since may have cut its ties on some ranks only.
 bool is_small_sum(const Node& node) {
-  return node.op == Op::all_reduce &&
+  return node.op == Op::all_reduce && !node.as<op::Collective>().turn &&
          node.as<op::Collective>().magnitude.value_or(INT64_MAX) <= most_joined_magnitude;
 }
 

@@ -49,7 +49,11 @@ double conversion_seconds(const TensorType& type, const Spread& from, const Spre
 Value convert(GraphBuilder& b, Value local, const TensorType& type, const Spread& from,
               const Spread& to, const Ranks& job) {
   if (from == to) return local;
-  if (from.is_whole() && to.is_partial()) return b.widen(job.rank == 0 ? local : b.full(type, 0));
+  // Every rank reads the value, since the order of the collectives follows from what feeds what.
+  if (from.is_whole() && to.is_partial()) {
+    return b.widen(b.apply(Op::select, {b.scalar(DType::boolean, job.rank == 0 ? 1 : 0), local,
+                                        b.scalar(type.dtype, 0)}));
+  }
   if (from.is_whole()) {
     const auto [start, count] = share_of(type.shape, to, job);
     return count == type.shape[to.axis] ? local : b.slice(local, to.axis, start, count);
