@@ -34,8 +34,15 @@ struct Match {
   }
 
   bool serves(const Route& route) const {
-    return std::ranges::all_of(route.devices,
-                               [&](int device) { return devices[device] != nullptr; });
+    // The host may call MPI even where it may not compute.
+    const auto computes_on_host = [](const Plan::Step& step) {
+      return step.device == 0 && !as_collective(step.call) &&
+             (step.kind == Plan::Kind::kernel || step.kind == Plan::Kind::library);
+    };
+    return std::ranges::all_of(route.devices, [&](int device) {
+      return devices[device] || (device == 0 && route.devices.size() > 1 &&
+                                 std::ranges::none_of(route.steps, computes_on_host));
+    });
   }
 
   bool runs() const {

@@ -53,8 +53,7 @@ std::optional<Band> band_in(const Array& mask, const StridedView& view, const Sh
   for (int64_t query = 0; query < queries; ++query) {
     for (int64_t key = 0; key < keys; ++key) {
       const bool is_inside = query - band.left <= key && key <= query + band.right;
-      if (is_inside ? !sees(query, key)
-                    : !(at(query, key) <= (is_boolean ? 0 : hiding)))
+      if (is_inside ? !sees(query, key) : !(at(query, key) <= (is_boolean ? 0 : hiding)))
         return std::nullopt;
     }
   }

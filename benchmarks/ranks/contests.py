@@ -27,7 +27,8 @@ OPEN_MPI = {
 def job(side: str, ranks: int, settings: Settings) -> Any:
     """What the first rank reports: a `result`, and the median `ms` of a call."""
     launcher = os.environ.get("TURNOUT_MPIEXEC", "mpiexec").split()
-    program = [sys.executable, "-m", f"{__package__}.program", side, CORES // RANKS]
+    # Under mpi4py, an error on one rank ends the job.
+    program = [sys.executable, "-m", "mpi4py", "-m", f"{__package__}.program", side, CORES // RANKS]
     command = [*launcher, "-n", ranks, *program, settings.seconds]
     return json.loads(run(command, OPEN_MPI, settings.timeout).stdout.splitlines()[-1])
 

@@ -64,8 +64,9 @@ def distributed_data_parallel() -> Side:
         torch.distributed.init_process_group(
             "gloo", meeting, world_size=WORLD.size, rank=WORLD.rank
         )
-        module = torch.nn.ParameterList(map(torch.from_numpy, gpt.initial_parameters(OWN)))
-        module.forward = lambda *batch: gpt.loss(PYTORCH, OWN, list(module), *batch)
+        module = torch.nn.Module()
+        module.own = torch.nn.ParameterList(map(torch.from_numpy, gpt.initial_parameters(OWN)))
+        module.forward = lambda *batch: gpt.loss(PYTORCH, OWN, list(module.own), *batch)
         model = torch.nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
         WORLD.Barrier()
     torch.set_num_threads(len(os.sched_getaffinity(0)))

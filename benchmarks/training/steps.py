@@ -62,7 +62,9 @@ def peer_step(sizes: gpt.Sizes, hardware: str) -> tuple[Call, list[float]]:
     initial = [torch.from_numpy(each) for each in initial_parameters(sizes)]
     parameters = [each.to(hardware, copy=True).requires_grad_() for each in initial]
     tokens, targets = (torch.from_numpy(each).to(hardware) for each in gpt.batch(sizes))
-    optimizer = torch.optim.AdamW(parameters, **gpt.ADAMW, fused=True, capturable=hardware == "cuda")
+    optimizer = torch.optim.AdamW(
+        parameters, **gpt.ADAMW, fused=True, capturable=hardware == "cuda"
+    )
 
     def forward(parameters: list[Any], tokens: Any, targets: Any) -> Any:
         # A CUDA graph cannot capture autocast's cache of weights.

@@ -67,8 +67,9 @@ class Partitioner {
     auto input = inputs.begin();
     for (const Node& node : source_.nodes()) {
       stop_if_cancelled();
-      const Division& division = divisions_.emplace_back(
-          node.op == Op::input ? Division{{}, {*input++}} : choose(node, leanings[divisions_.size()]));
+      const Division& division =
+          divisions_.emplace_back(node.op == Op::input ? Division{{}, {*input++}}
+                                                       : choose(node, leanings[divisions_.size()]));
       for (std::size_t i = 0; i < node.inputs.size(); ++i)
         wanted_[node.inputs[i]].insert(division.operands[i]);
     }

@@ -86,4 +86,6 @@ def load_weights(path: Path, *, mmap: bool = False, like: Any = None) -> Any:
     expect_names("load_weights", examples, found)
     for name, example in examples.items():
         expect_like("load_weights", name, found[name].dtype.name, found[name].shape, example)
-    return _trees.unflatten(structure, [placed_like(found[name], x) for name, x in examples.items()])
+    return _trees.unflatten(
+        structure, [placed_like(found[name], x) for name, x in examples.items()]
+    )

@@ -55,7 +55,9 @@ def finish(command, seconds=600, **variables):
 
 
 def launch(ranks, program, *arguments, launcher="open-mpi", **options):
-    return finish([*launcher_of(launcher), "-n", str(ranks), *command_of(program, *arguments)], **options)
+    return finish(
+        [*launcher_of(launcher), "-n", str(ranks), *command_of(program, *arguments)], **options
+    )
 
 
 def expect_success(done, ranks):

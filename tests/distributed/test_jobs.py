@@ -10,15 +10,27 @@ import pytest
 import turnout as tn
 
 
-@pytest.mark.parametrize(("ranks", "launcher"), [(2, "mpich"), (3, "open-mpi-loopback"), (4, "open-mpi")])
+@pytest.mark.parametrize(
+    ("ranks", "launcher"), [(2, "mpich"), (3, "open-mpi-loopback"), (4, "open-mpi")]
+)
 def test_collectives(ranks, launcher):
     jobs.run(ranks, "explicit", "cpu", launcher=launcher)
 
 
-@pytest.mark.parametrize(("ranks", "launcher"), [(2, "mpich"), (3, "open-mpi"), (4, "open-mpi-loopback")])
+@pytest.mark.parametrize(
+    ("ranks", "launcher"), [(2, "mpich"), (3, "open-mpi"), (4, "open-mpi-loopback")]
+)
 def test_random_sharded_graphs(ranks, launcher):
     count = int(os.environ.get("TURNOUT_SHARDED_GRAPHS", "9"))
-    jobs.run(ranks, "random_graphs", "cpu", 1000 * ranks, count, launcher=launcher, seconds=600 + 10 * count)
+    jobs.run(
+        ranks,
+        "random_graphs",
+        "cpu",
+        1000 * ranks,
+        count,
+        launcher=launcher,
+        seconds=600 + 10 * count,
+    )
 
 
 @pytest.mark.parametrize(("program", "ranks"), [("sharding", 3), ("training", 2), ("llama", 4)])
@@ -63,7 +75,11 @@ def test_a_checkpoint_loads_at_other_world_sizes(tmp_path):
 
 
 def test_a_missing_library_is_named():
-    variables = {"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_LOCAL_SIZE": "2", "TURNOUT_MPI_LIBRARY": "libabsent.so"}
+    variables = {
+        "OMPI_COMM_WORLD_SIZE": "2",
+        "OMPI_COMM_WORLD_LOCAL_SIZE": "2",
+        "TURNOUT_MPI_LIBRARY": "libabsent.so",
+    }
     done = jobs.finish(jobs.command_of("faults", "none"), **variables)
     assert "TURNOUT_MPI_LIBRARY: libabsent.so is not installed" in done.stdout
 

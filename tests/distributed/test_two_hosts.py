@@ -58,7 +58,12 @@ def test_a_job_crosses_the_network(across):
     checks = ["check_small_sums_are_joined", "check_loops", "check_a_result_that_one_rank_drops"]
     jobs.expect_success(jobs.finish([*across, *jobs.command_of("explicit", "cpu", *checks)]), 2)
     assert bytes_received(across) > 2_000_000
-    jobs.expect_success(jobs.finish([*across, *jobs.command_of("training", "cpu", "check_sharded_optimizer_state")]), 2)
+    jobs.expect_success(
+        jobs.finish(
+            [*across, *jobs.command_of("training", "cpu", "check_sharded_optimizer_state")]
+        ),
+        2,
+    )
 
 
 @pytest.mark.parametrize("fault", ["dies", "shape"])

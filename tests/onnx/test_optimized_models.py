@@ -70,7 +70,9 @@ def test_quantized_layers_with_their_channels_last(turnout, tmp_path):
 
 def test_the_copies_of_a_model_saved_for_a_gpu_do_nothing(reference):
     inputs = {"x": normal(3)}
-    found = reference.run(build(18, inputs, {}, "a = MemcpyFromHost(x)\nb = MemcpyToHost(a)"), inputs)
+    found = reference.run(
+        build(18, inputs, {}, "a = MemcpyFromHost(x)\nb = MemcpyToHost(a)"), inputs
+    )
     assert_same(found, {"a": inputs["x"], "b": inputs["x"]})
 
 

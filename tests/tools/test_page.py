@@ -191,7 +191,8 @@ def write_layers(folder, in_metadata):
             f'["/head/{name}/MatMul"] h{i + 1} = MatMul(s{i}, w)',
         ]
     model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 18]>
-        g (float[n, 8] x, float[8, 8] w, float[8] g) => (float[n, 8] h16) {{ {" ".join(lines)} }}""")
+        g (float[n, 8] x, float[8, 8] w, float[8] g) => (float[n, 8] h16)
+        {{ {" ".join(lines)} }}""")
     for node in model.graph.node if in_metadata else ():
         parts = node.name.split("/")[1:]
         scopes = [".".join(parts[:i]) for i in range(len(parts) + 1)]
@@ -207,7 +208,7 @@ def test_it_opens_on_the_model_with_repeated_blocks_folded(open_page, tmp_path, 
     page = open_page(write_layers(tmp_path, in_metadata), stage=None)
     details, blocks = page.locator("#details"), page.locator("#graph .block")
     expect(details).to_contain_text("The model as written49 nodes")
-    names = ["layer.* ×12", "mix.0", "gate.0", "mix.1", "gate.1"]
+    names = ["layer.* \N{MULTIPLICATION SIGN}12", "mix.0", "gate.0", "mix.1", "gate.1"]
     expect(blocks.locator(".title:not(.time)")).to_have_text(names)
     expect(blocks.first).to_contain_text("36 nodes")
     blocks.first.click()
@@ -243,7 +244,7 @@ def write_large(folder, blocks=500):
 
 def test_two_thousand_nodes(open_page, tmp_path):
     page = open_page(write_large(tmp_path))
-    expect(page.locator("#graph .block")).to_contain_text(["block* ×500"])
+    expect(page.locator("#graph .block")).to_contain_text(["block* \N{MULTIPLICATION SIGN}500"])
     page.uncheck("#folds")
     expect(page.locator("#graph .fused")).to_have_count(2000)
     assert_no_boxes_overlap(page)

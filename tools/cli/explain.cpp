@@ -16,7 +16,7 @@ void add_nodes(const Graph& graph, const Inspection& inspection, Json& nodes) {
     const bool is_control = info(node.op).op_class == OpClass::control;
     if (!is_control && !node.planning().nanoseconds) continue;
     nodes.push_back(describe_node(inspection, inspection.stages.back(), node,
- node.inputs.empty() ? nullptr : &graph.node(node.inputs[0])));
+                                  node.inputs.empty() ? nullptr : &graph.node(node.inputs[0])));
     if (!is_control) continue;
     for (const auto& [role, inner] : node.subgraphs()) add_nodes(inner, inspection, nodes);
   }
@@ -39,7 +39,8 @@ void print_collectives(const Json& nodes) {
   std::vector<Row> rows = {{"bytes", "ranks", "kernel", "node"}};
   for (const Json& node : nodes) {
     if (node.contains("ranks"))
-      rows.push_back({size_text(node["bytes"]), node["ranks"].dump(), node["kernel"], node["name"]});
+      rows.push_back(
+          {size_text(node["bytes"]), node["ranks"].dump(), node["kernel"], node["name"]});
   }
   if (rows.size() == 1) return;
   fmt::print("\nCollectives\n");

@@ -163,8 +163,9 @@ Json describe_stage(const Inspection& inspection, const Stage& stage) {
   Json nodes = Json::array();
   for (const FlatNode& flat : graph.nodes) {
     const Node& node = *flat.node;
-    Json entry = describe_node(inspection, stage, node,
-                               flat.inputs.empty() ? nullptr : graph.nodes[flat.inputs[0].node].node);
+    Json entry =
+        describe_node(inspection, stage, node,
+                      flat.inputs.empty() ? nullptr : graph.nodes[flat.inputs[0].node].node);
     entry["kind"] = kind_of(flat);
     entry["types"] = types_of(node);
     entry["attributes"] = attributes_of(node);

@@ -137,18 +137,26 @@ def _sources(entry: _Entry, split: _Split | None, rank: int) -> list[int | None]
     if entry.split is None:
         return [None]
     axis, chunk = entry.split
-    rows = _rows(entry.shape, split, rank) if split and split.axis == axis else range(entry.shape[axis])
+    rows = (
+        _rows(entry.shape, split, rank)
+        if split and split.axis == axis
+        else range(entry.shape[axis])
+    )
     return list(range(rows.start // chunk, -(-rows.stop // chunk))) if rows else [0]
 
 
-def _piece(found: Tensor, entry: _Entry, source: int | None, split: _Split | None, rank: int) -> Tensor:
+def _piece(
+    found: Tensor, entry: _Entry, source: int | None, split: _Split | None, rank: int
+) -> Tensor:
     shape, start = list(entry.shape), 0
     if entry.split and source is not None:
         saved = _rows(entry.shape, entry.split, source)
         shape[entry.split.axis] = len(saved)
         start = saved.start if split and split.axis == entry.split.axis else 0
     if (found.dtype.name, list(found.shape)) != (entry.dtype, shape):
-        raise TypeError(f"a part is {found.dtype.name}{list(found.shape)}, not {entry.dtype}{shape}")
+        raise TypeError(
+            f"a part is {found.dtype.name}{list(found.shape)}, not {entry.dtype}{shape}"
+        )
     if split is None:
         return found
     rows = _rows(entry.shape, split, rank)
@@ -180,7 +188,9 @@ def load(world: _core._World, path: _weights.Path, like: Any) -> Any:
         found = _core._load_weights(file, mmap=False)
         with _reading(file):
             for name in readers[source]:
-                pieces[name].append(_piece(found[name], entries[name], source, splits[name], world.rank))
+                pieces[name].append(
+                    _piece(found[name], entries[name], source, splits[name], world.rank)
+                )
         _core._eval([pieces[name][-1] for name in readers[source]], True)
 
     tensors = {}
@@ -193,4 +203,6 @@ def load(world: _core._World, path: _weights.Path, like: Any) -> Any:
         tensors[name] = x
     if like is None:
         return tensors
-    return _trees.unflatten(structure, [_weights.placed_like(tensors[name], x) for name, x in examples.items()])
+    return _trees.unflatten(
+        structure, [_weights.placed_like(tensors[name], x) for name, x in examples.items()]
+    )

@@ -13,7 +13,8 @@ def check_replays():
         x = tn.full(1 << 20, float(value))
         tn.eval(x)
         same(step(x), np.full(SIZE << 20, 2 * SIZE * value, np.float32))
-    engine = "nccl" if SIZE <= sum(name.startswith("cuda") for name in tn.__array_namespace_info__().devices()) else "mpi"
+    gpus = sum(name.startswith("cuda") for name in tn.__array_namespace_info__().devices())
+    engine = "nccl" if gpus >= SIZE else "mpi"
     assert tn.telemetry()["kernels"][f"{engine}.all_reduce"]["launches"] == 8
 
 

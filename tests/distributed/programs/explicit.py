@@ -117,7 +117,9 @@ def check_loops():
     every = of_ranks((3, 2)) / 4
     last, _ = tn.scan(step, tn.ones(2), tn.asarray(every[RANK]))
     close(last, every.mean(0).prod(0))
-    grown = tn.while_loop(lambda x: world.all_reduce(x, "max") < 50, lambda x: x * 2, tn.asarray(RANK + 1))
+    grown = tn.while_loop(
+        lambda x: world.all_reduce(x, "max") < 50, lambda x: x * 2, tn.asarray(RANK + 1)
+    )
     assert grown.item() == (RANK + 1) * 2 ** int(np.ceil(np.log2(50 / SIZE)))
 
 

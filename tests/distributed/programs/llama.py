@@ -38,7 +38,9 @@ def step(weights, caches, token, position):
         values = tn.where(is_new, by_head(y, f"{i}.value"), values)
         extended.append((keys, values))
         queries = tn.nn.rope(by_head(y, f"{i}.query"), position)
-        mixed = tn.nn.scaled_dot_product_attention(queries, keys, values, tn.arange(CONTEXT) <= position, enable_gqa=True)
+        mixed = tn.nn.scaled_dot_product_attention(
+            queries, keys, values, tn.arange(CONTEXT) <= position, enable_gqa=True
+        )
         x = x + linear(tn.reshape(tn.swapaxes(mixed, 1, 2), (1, 1, WIDTH)), f"{i}.mix")
         y = tn.nn.rms_norm(x)
         x = x + linear(tn.nn.silu(linear(y, f"{i}.gate")) * linear(y, f"{i}.up"), f"{i}.down")
@@ -57,7 +59,9 @@ def generate(weights, place):
     caches = [[place(tn.zeros((1, SHARED_HEADS, CONTEXT, HEAD)), 1)] * 2] * LAYERS
     tokens = [tn.asarray(7)]
     for position in range(CONTEXT):
-        token, caches = step(weights, [tuple(pair) for pair in caches], tokens[-1], tn.asarray(position))
+        token, caches = step(
+            weights, [tuple(pair) for pair in caches], tokens[-1], tn.asarray(position)
+        )
         tokens.append(token)
         tn.eval(token, caches)
     return [token.item() for token in tokens], caches

@@ -101,27 +101,37 @@ class Draw:
         shared = self.random.choice([n for n in SIZES if shape[0] % n == 0])
         keys, values = (self.input([2, shared, 5, shape[2]]) for _ in range(2))
         attend = tn.nn.scaled_dot_product_attention
-        return lambda x, given: attend(tn.stack([x, -x]), given[keys], given[values], enable_gqa=True)[0]
+        return lambda x, given: attend(
+            tn.stack([x, -x]), given[keys], given[values], enable_gqa=True
+        )[0]
 
     def by_scanning(self, shape, axis):
         rows = self.input([3, *shape])
 
         def step(x, given):
-            last, each = tn.scan(lambda c, row: (tn.sin(c) + row * tn.mean(c), c * row), x, given[rows])
+            last, each = tn.scan(
+                lambda c, row: (tn.sin(c) + row * tn.mean(c), c * row), x, given[rows]
+            )
             return last + tn.sum(each, axis=0)
 
         return step
 
     def by_branching(self, shape, axis):
-        return lambda x, _: tn.cond(tn.sum(x) > 0.1, lambda y: y * 2, lambda y: tn.flip(y, axis=axis), x)
+        return lambda x, _: tn.cond(
+            tn.sum(x) > 0.1, lambda y: y * 2, lambda y: tn.flip(y, axis=axis), x
+        )
 
     def by_solving(self, shape, axis):
-        return lambda x, _: tn.linalg.solve(tn.tanh(x) @ tn.tanh(x).mT + tn.eye(shape[-2], dtype=x.dtype), x)
+        return lambda x, _: tn.linalg.solve(
+            tn.tanh(x) @ tn.tanh(x).mT + tn.eye(shape[-2], dtype=x.dtype), x
+        )
 
     def sharded(self):
         axes = [self.random.randrange(-1 if i else 0, x.ndim) for i, x in enumerate(self.arrays)]
         return [
-            tn.asarray(x) if axis < 0 else world.shard(x, axis, multiple=self.random.choice([1, 1, 2]))
+            tn.asarray(x)
+            if axis < 0
+            else world.shard(x, axis, multiple=self.random.choice([1, 1, 2]))
             for x, axis in zip(self.arrays, axes, strict=True)
         ]
 

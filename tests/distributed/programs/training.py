@@ -88,7 +88,9 @@ def check_sharded_weights():
         value, grads = tn.value_and_grad(loss)(params, TOKENS, LABELS)
         return value, optimizer.step(params, grads)
 
-    found, (params,) = losses_of(step, [{name: world.shard(START[name], axis) for name, axis in axes.items()}])
+    found, (params,) = losses_of(
+        step, [{name: world.shard(START[name], axis) for name, axis in axes.items()}]
+    )
     close(found, alone(tn.optim.LAMB))
     assert {name: world.sharded_axis(x) for name, x in params.items()} == axes
 
