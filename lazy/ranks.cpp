@@ -103,7 +103,10 @@ Ranks present_job() { return job_for(current_settings()); }
 
 bool is_sharded(const Tensor& x) { return x.state()->sharding != nullptr; }
 
-const Tensor& part_of(const Tensor& x) { return is_sharded(x) ? x.state()->sharding->part : x; }
+const Tensor& part_of(const Tensor& x) {
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): a copy would touch a shared count
+  return is_sharded(x) ? x.state()->sharding->part : x;
+}
 
 Tensor sharded(Type type, Sharding sharding) {
   auto state = std::make_shared<State>();

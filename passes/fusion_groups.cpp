@@ -136,6 +136,7 @@ class Grouper {
       widenings_.push_back(find_widening(node));
       rows_read_.push_back(find_rows_read(node));
       is_generated_.push_back(reads_no_array(node));
+      is_outer_.push_back(reads_only_broadcasts(node));
     }
     for (const Output& output : graph.outputs())
       add_use(output.value, {outside, static_cast<int>(uses_.size())});
@@ -180,6 +181,24 @@ class Grouper {
       return true;
     return (is_scalar(node.op) || is_view(node.op)) &&
            std::ranges::all_of(node.inputs, [&](Value x) { return is_generated_[x.node]; });
+  }
+
+  /// Whether it follows element by element from smaller arrays, as an outer product does.
+  bool reads_only_broadcasts(const Node& node) const {
+    return is_scalar(node.op) && std::ranges::all_of(node.inputs, [&](Value x) {
+             return graph_.node(x).op == Op::broadcast || is_outer_[x.node];
+           });
+  }
+
+  /// Storing such a value can take any amount of memory, though a gather wants only a few rows.
+  bool is_mostly_unread(int position, const std::vector<Use>& uses) const {
+    if (!is_outer_[position]) return false;
+    double read = 0;
+    for (const Use& use : uses) {
+      if (use.detour == 0 || is_full(use.group)) return false;
+      read += typical_elements(nests_[use.group].extents);
+    }
+    return 16 * read < typical_elements(graph_.nodes()[position].type().shape);
   }
 
   /// The limit keeps down a kernel's arguments and the time to compile it. Cutting a generated
@@ -261,7 +280,8 @@ class Grouper {
       return;  // a product picks these matrices itself
     } else if (is_view(node.op) || is_paged_read_[position] ||
                (!in_memory &&
-                (is_free_to_repeat(graph_, node) || is_cheaper_to_repeat(position, uses)))) {
+                (is_free_to_repeat(graph_, node) || is_cheaper_to_repeat(position, uses) ||
+                 is_mostly_unread(position, uses)))) {
       for (const Use& use : uses) take(position, use);
     } else if (accompanies_next(position)) {
       add_output(position, static_cast<int>(groups_.size()) - 1);
@@ -505,7 +525,7 @@ class Grouper {
   const Graph& graph_;
   std::vector<int> use_counts_;
   std::vector<std::vector<Use>> uses_;
-  std::vector<bool> is_paged_read_;
+  std::vector<bool> is_paged_read_, is_outer_;
   std::vector<Shape> reduced_extents_;
   std::vector<int> repeat_costs_;
   std::vector<Widening> widenings_;

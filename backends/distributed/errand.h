@@ -9,10 +9,10 @@ namespace turnout {
 
 /// What a rank is about to do with the others. They compare this before any data moves.
 struct Errand {
-  /// `call` has numbers for sizes. `engine` is MPI or NCCL.
-  Errand(CollectiveArguments call, std::string_view engine);
+  /// `given` has numbers for sizes. `engine` is MPI or NCCL.
+  Errand(CollectiveArguments given, std::string_view engine);
   /// One that moves no data.
-  explicit Errand(std::string text);
+  explicit Errand(std::string given);
 
   CollectiveArguments call{.ranks = 0};
   std::string text;  // its parts are set off by semicolons

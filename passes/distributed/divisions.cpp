@@ -223,7 +223,7 @@ Value masked_gather(GraphBuilder& b, const Graph& graph, const Node& node, const
 
 std::optional<Division> divide_along(const Graph& graph, const Node& node, std::size_t operand,
                                      const Spread& split) {
-  const Found found = Divider(graph, node, operand, split).divide();
+  Found found = Divider(graph, node, operand, split).divide();
   for (std::size_t i = 0; found && i < node.inputs.size(); ++i) {
     const Spread& own = found->operands[i];
     if (own.is_split() && !graph.type(node.inputs[i]).shape[own.axis].is_constant())

@@ -75,7 +75,8 @@ TEST_P(Executor, ChecksRelationsBetweenSizes) {
       R"(%a = input() : f32[2, n]  %b = input() : f32[m, 2]  %y = matmul(%a, %b) "product"  output %y)"));
   const std::array inputs = {Array(DType::f32, {2, 3}), Array(DType::f32, {4, 2})};
   EXPECT_EQ(error_of([&] { program->run(inputs); }),
-            "matmul 'product': the contracted sizes differ: 3 and 4");
+            "matmul 'product': the contracted sizes differ: 3 and 4; "
+            "input 'a' has the shape [2, 3]; input 'b' has the shape [4, 2]");
 }
 
 TEST_P(Executor, TimersGiveEachStepItsOwnStretchOfTheRun) {

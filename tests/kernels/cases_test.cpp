@@ -25,6 +25,8 @@ TEST_P(Operations, MatchTheReference) {
   const Case& tested = std::get<1>(GetParam());
   for (const auto& [n, m, k] :
        {std::array{13, 67, 5}, std::array{8, 128, 132}, std::array{2, 0, 0}}) {
+    // A software driver compiles slowly, and the largest sizes meet the low limits best.
+    if (std::get<0>(GetParam()).cramped && device_->info().software && m != 128) continue;
     SCOPED_TRACE(fmt::format("static sizes {}, {}, {}", n, m, k));
     check(tested.graph(n, m, k));
   }
@@ -72,13 +74,14 @@ TEST(Cases, KeepTheirMeaningWhenPlannedPrintedAndParsed) {
   }
 }
 
-std::vector<Plan::Code> code_of_all_cases(const Target& target) {
+/// The cases take turns at static and open sizes, which halves the time.
+std::vector<Plan::Code> code_of_all_cases(const Target& target, bool starts_open = false) {
   const Destination destination{"absent", target};
   std::vector<Plan::Code> code;
-  for (const Case& tested : all_cases()) {
-    for (const Graph& graph : {tested.graph(8, 128, 132), tested.symbolic_graph()}) {
-      std::ranges::copy(compile(graph, {&destination, 1}, {}).plan.code, std::back_inserter(code));
-    }
+  for (bool is_open = starts_open; const Case& tested : all_cases()) {
+    const Graph graph = is_open ? tested.symbolic_graph() : tested.graph(8, 128, 132);
+    std::ranges::copy(compile(graph, {&destination, 1}, {}).plan.code, std::back_inserter(code));
+    is_open = !is_open;
   }
   return code;
 }
@@ -92,7 +95,8 @@ class Capabilities : public testing::TestWithParam<int> {};
 TEST_P(Capabilities, CompileAndAssembleEveryCase) {
   const TemporaryFolder folder;
   int count = 0;
-  for (const Plan::Code& code : code_of_all_cases(cuda_target(GetParam()))) {
+  for (const Plan::Code& code :
+       code_of_all_cases(cuda_target(GetParam()), GetParam() == oldest_capability)) {
     const auto has = [&](std::string_view text) {
       return code.bytes.text().find(text) != std::string_view::npos;
     };

@@ -20,7 +20,9 @@ constexpr int64_t width = 64;
 /// Each element is `first` plus its row, so that sums in f32 are exact.
 Array counting(int64_t rows, int64_t first) {
   Array array(DType::f32, {rows, width});
-  for (int64_t i = 0; i < array.size(); ++i) array.set_integer(i, first + (i / width));
+  auto* const elements = reinterpret_cast<float*>(array.bytes().data());
+  for (int64_t row = 0; row < rows; ++row)
+    std::fill_n(elements + (row * width), width, static_cast<float>(first + row));
   return array;
 }
 

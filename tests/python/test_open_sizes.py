@@ -1,6 +1,7 @@
 """Functions that are traced once for all sizes, and integer arguments that become symbols."""
 
 import re
+import resource
 import warnings
 from pathlib import Path
 
@@ -296,8 +297,9 @@ def test_a_symbol_may_exceed_32_bits(device):
 
 
 def test_a_few_elements_of_a_huge_eye_take_no_memory():
-    before = tn.memory_use("cpu").in_use
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     eye = tn.eye(70000)
     assert eye[-1, -2:].numpy().tolist() == [0, 1]
     assert tn.argmax(eye[tn.asarray([5, 69999])], axis=1).numpy().tolist() == [5, 69999]
-    assert tn.memory_use("cpu").in_use - before < 1 << 20
+    # In KiB. The whole would take 18 GiB, and a plan frees its working memory again.
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 1 << 20

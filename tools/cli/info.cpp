@@ -29,7 +29,8 @@ void print_header(const Json& contents, bool all) {
   for (const auto& [key, value] : contents.items()) {
     static const std::set<std::string> sections = {"kind",        "inputs",  "outputs", "operators",
                                                    "unsupported", "weights", "metadata"};
-    if (sections.contains(key) || value.empty() || value == "" || value == 0) continue;
+    const bool is_blank = value.is_string() ? value.get<std::string>().empty() : value.empty();
+    if (sections.contains(key) || is_blank || value == 0) continue;
     std::string name = key;
     std::ranges::replace(name, '_', ' ');
     rows.push_back(key == "weight_bytes" ? Row{"weights", size_text(value)}

@@ -12,7 +12,7 @@ DeclaredElement declared_element(int64_t number) {
   if (const auto found = foreign.find(number); found != foreign.end()) return found->second;
   try {
     const DType dtype = onnx::to_dtype(number);
-    return {std::string(info(dtype).name), static_cast<int>(8 * byte_width(dtype))};
+    return {std::string(info(dtype).name), 8 * byte_width(dtype)};
   } catch (const Error&) {
     return {fmt::format("type{}", number)};  // the rest of the file is still worth showing
   }

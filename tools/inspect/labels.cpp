@@ -70,6 +70,7 @@ std::string Labels::of_reduction(const Graph& body, const Node& reduction) const
   }
   if (!written.empty()) return written;
   const Op combine = reduction.as<op::Reduce>().combine;
+  if (combine == Op::maximum && has(body, Op::window)) return "max pool";
   return combine == Op::add ? "sum" : fmt::format("reduce {}", words_of(info(combine).name));
 }
 

@@ -101,10 +101,11 @@ std::vector<std::pair<Register, Point>> SlabReader::vectors_of(const Register& s
   std::vector<std::pair<Register, Point>> vectors;
   for (int first = 0; first < layout_.lines(); first += lines_at_once) {
     const int block = first / layout_.depth * layout_.width() * lanes;
+    const int first_of_pairs = (first / 32 * 32) + (first % 32 / 4);
     const Register place =
         joins_pairs_
             ? first_ + ((line & like(line, 6)) * 4 + (line >> 3) * 2 + (line & like(line, 1))) +
-                  ((first / 32 * 32) + (first % 32 / 4))
+                  first_of_pairs
             : first_ + line + first;
     vectors.emplace_back(position + (first * layout_.pitch()),
                          layout_.along_depth ? point_at(slab, place, vector * lanes, one)

@@ -214,7 +214,8 @@ class PersistentContraction {
     const auto line_of = [&](int step) { return step / pieces % lines; };
     const auto offset_of = [&](int step) { return step / pieces / lines * stretch; };
     const auto point_at = [&](int step) {
-      Register row = own_row + ((line_of(step) / 2 * block_rows) + (line_of(step) % 2 * 8));
+      const int down = (line_of(step) / 2 * block_rows) + (line_of(step) % 2 * 8);
+      Register row = own_row + down;
       Register column = own_column + (offset_of(step) + (step % pieces * width));
       Register distance = builder_->index(0);
       const auto keep_inside = [&](Register& position, const Size& last) {
