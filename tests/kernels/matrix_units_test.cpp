@@ -84,6 +84,7 @@ TEST_P(MatrixUnits, MatchTheReference) {
 }
 
 TEST_P(MatrixUnits, MatchItInEverySchedule) {
+  if (GetParam().libraries) GTEST_SKIP() << "a library's kernel has no schedules";
   // With few multiprocessors, a persistent group goes through many tiles.
   Limits& limits = device_->target().limits;
   const int units = std::exchange(limits.units, 2);
