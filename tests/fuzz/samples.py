@@ -123,7 +123,23 @@ def converted(folder, suffix, step, *command):
             yield result.read_bytes()
 
 
+# No ONNX model has these operations.
+AMONG_RANKS = b"""turnout 1 graph {
+  %x = input() : f32[7, 8] "x"
+  %rows = shard(%x) {becomes = "split", axis = [0], length = [7], chunk = [2], ranks = [4],
+                     rank = [3], latency_seconds = 1e-6, bytes_per_second = 1e10}
+  %turned = permute(%rows) {axes = [1, 0]}
+  %product = matmul(%turned, %rows)
+  %all = all_gather(%product) {ranks = [4], root = [0], label = "{}", shown = [8]}
+  %mixed = all_to_all(%all) {ranks = [4], root = [0], label = "b", shown = []}
+  %own = reduce_scatter(%mixed) {ranks = [4], root = [0], label = "c", shown = []}
+  %y = broadcast_from(%own) {ranks = [4], root = [1], label = "d", shown = []}
+  output %y "y"
+}"""
+
+
 def text_graphs(folder):
+    yield AMONG_RANKS
     yield from converted(folder, "tir", 3, "dump", "--after", "import")
     yield from converted(folder, "tir", 11, "dump", "--after", "route", "--target", "cpu")
 
@@ -172,6 +188,10 @@ def blocks_of(plan):
 def plans(folder):
     stored = ROOT / "tests" / "tools" / "stored"
     yield from map(blocks_of, converted(folder, "plan", 23, "compile", "--target", "cpu"))
+    graph, plan = folder / "ranks.tir", folder / "ranks.plan"
+    graph.write_bytes(AMONG_RANKS)
+    subprocess.run([PROGRAM, "compile", graph, "-o", plan, "--target", "cpu"], check=True)
+    yield blocks_of(plan.read_bytes())
     yield blocks_of((stored / "launches1.plan").read_bytes())
     yield (stored / "version1.plan").read_bytes()
 
