@@ -4,5 +4,5 @@ turnout_folder(backends ${CMAKE_DL_LIBS})
 target_include_directories(turnout_backends SYSTEM PRIVATE ${VULKAN_INCLUDE_DIR})
 if(TURNOUT_SANITIZE MATCHES undefined)
   # That check reads the bytes before a function, and a kernel may begin its mapping.
-  set_source_files_properties(cpu/cpu_device.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
+  set_source_files_properties(cpu/recording.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=function)
 endif()
