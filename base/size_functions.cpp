@@ -48,7 +48,7 @@ Size divide_by_number(const Size& a, int64_t divisor) {
       whole.push_back({term.coefficient / divisor, term.factors});
     } else {
       rest.push_back(term);
-      common = std::gcd(common, term.coefficient);
+      common = std::gcd(common, term.coefficient % common);  // gcd cannot take INT64_MIN
     }
   }
   Size quotient(divide_numbers(a.offset(), divisor), std::move(whole));
