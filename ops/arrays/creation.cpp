@@ -56,7 +56,8 @@ Tensor linspace(double start, double stop, const Integer& count, DType dtype, bo
   const DType wide = stepping_type(dtype);
   const Tensor step = ratio(stop - start, max(endpoint ? count - 1 : count, 1), wide);
   const Tensor points = astype(steps, wide) * step + start;
-  return astype(endpoint ? where(steps == max(count - 1, 1), stop, points) : points, dtype);
+  const Tensor ended = endpoint ? where(steps == max(count - 1, 1), stop, points) : points;
+  return astype(is_integer(dtype) ? floor(ended) : ended, dtype);
 }
 
 Tensors meshgrid(const Tensors& vectors, std::string_view indexing) {

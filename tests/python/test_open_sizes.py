@@ -303,3 +303,10 @@ def test_a_few_elements_of_a_huge_eye_take_no_memory():
     assert tn.argmax(eye[tn.asarray([5, 69999])], axis=1).numpy().tolist() == [5, 69999]
     # In KiB. The whole would take 18 GiB, and a plan frees its working memory again.
     assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 1 << 20
+
+
+@pytest.mark.parametrize("count", [3, 8, 50, 51])
+def test_linspace_of_integers_rounds_down(count):
+    for start, stop in ((-7, -50), (-7, 49), (0, 1), (0, 49), (3, -50)):
+        found = tn.linspace(start, stop, count, dtype=tn.int64).numpy()
+        np.testing.assert_array_equal(found, np.linspace(start, stop, count, dtype=np.int64))
