@@ -52,7 +52,7 @@ class KernelPrice {
 
   /// A roofline: the slower of arithmetic and memory, after the cost of launching.
   Size total() const {
-    const Size moving = memory(evaluate_formula(contract_.bytes, facts_));
+    const Size moving = price_memory(evaluate_formula(contract_.bytes, facts_), rates_);
     const bool streams = contract_.operation == "map" || contract_.user_kernel;
     if (target_.backend == Backend::cpu) {
       // Other kernels go over their data again while it is in cache, and fetch little meanwhile.
@@ -89,10 +89,6 @@ class KernelPrice {
 
   Size launches(double count) const { return in_nanoseconds(count * rates_.launch_seconds); }
 
-  Size memory(const Size& bytes) const {
-    return on_curve(bytes, rates_.memory, rates_.bytes_per_second);
-  }
-
   /// A thread is woken only for so much work, so a small kernel runs at the rate of one.
   Size on_threads() const {
     constexpr int64_t work_of_one_thread = 1 << 17;
@@ -115,6 +111,10 @@ Size price_kernel(const Contract& contract, const Facts& facts, const Destinatio
   Facts simple = facts;
   for (auto& fact : simple) fact.second = manageable(fact.second);
   return KernelPrice(contract, simple, destination.target).total();
+}
+
+Size price_memory(const Size& bytes, const Rates& rates) {
+  return on_curve(bytes, rates.memory, rates.bytes_per_second);
 }
 
 Size price_transfer(const Size& exact_bytes, const Destination& destination, Direction direction) {

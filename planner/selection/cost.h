@@ -10,6 +10,9 @@ namespace turnout {
 /// One node through the kernel of `contract`.
 Size price_kernel(const Contract& contract, const Facts& facts, const Destination& destination);
 
+/// Reading and writing so many bytes on a device, where a cache may hold them.
+Size price_memory(const Size& bytes, const Rates& rates);
+
 enum class Direction : std::uint8_t { to_device, to_host, either };
 
 /// A copy between the host and `destination`. For `either` direction, the mean of the two.

@@ -55,9 +55,9 @@ def test_explain_sums_up_its_json_on_a_terminal():
         totals[node["label"]] += node["predicted_us"]
     found = {row[3]: float(row[0]) for row in table(text, "By operator")}
     assert found == pytest.approx(+totals, abs=0.06)
-    floor = sum(float(row[0]) * int(row[2][:-1]) for row in table(text, "By operator"))
+    floor = sum(totals[row[3]] * int(row[2][:-1]) for row in table(text, "By operator"))
     share = int(re.search(r"is (\d+)% of that", text)[1])
-    assert share == pytest.approx(floor / totals.total(), abs=2, rel=0.02)
+    assert share == pytest.approx(floor / totals.total(), abs=1)  # both sides print whole percents
     reason = costliest["rejected"][0]["reason"]
     assert reason not in text
     assert reason in call(TURNOUT, *command, "--all")

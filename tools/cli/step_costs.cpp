@@ -1,6 +1,7 @@
 #include "tools/cli/step_costs.h"
 
 #include "executor/route.h"
+#include "planner/selection/cost.h"
 #include "planner/selection/ranking.h"
 #include "tools/inspect/flat_graph.h"
 #include "tools/inspect/listing.h"
@@ -25,7 +26,10 @@ double unit_of(const Node& group, const Target& target, const Rates& rates) {
     return rates.matrix_share;
   const double share = byte_width(part_type(problem.types[0])) == 8 ? rates.wide_share : 1;
   const auto steps = problem.facts.find("dot_steps");
-  return steps == problem.facts.end() ? share : share * static_cast<double>(steps->second.value());
+  if (steps == problem.facts.end()) return share;
+  // AMX does the work of 256 dot-product instructions in the time of 32.
+  const double tiles = problem.facts.at("has_matrix_tiles") == 1 ? 8 : 1;
+  return share * tiles * static_cast<double>(steps->second.value());
 }
 
 void add_steps(const Inspection& inspection, const StepCosts& costs,
@@ -86,10 +90,11 @@ ProfiledStep StepCosts::of(const Plan& plan, const Plan::Step& step, int64_t nan
   if (machine == devices_.end()) return launch;
   const auto& [rates, units] = machine->second;
   const double rate = rates.operations_per_second * (units.contains(key) ? units.at(key) : 1);
-  launch.floor_us =
-      1e6 * std::max(static_cast<double>(operations) / rate,
-                     static_cast<double>(bytes) /
-                         (is_copy ? rates.link_bytes_per_second : rates.bytes_per_second));
+  const double moving =
+      is_copy ? static_cast<double>(bytes) / rates.link_bytes_per_second
+              : std::min(static_cast<double>(bytes) / rates.bytes_per_second,
+                         static_cast<double>(price_memory(bytes, rates).value()) / 1e9);
+  launch.floor_us = 1e6 * std::max(static_cast<double>(operations) / rate, moving);
   return launch;
 }
 
