@@ -1,0 +1,46 @@
+"""Each input reaches just the outputs under its copy of the filter."""
+
+import numpy as np
+import numpy_formulas
+import pytest
+from numpy.testing import assert_allclose
+
+import turnout as tn
+
+# The window, stride, dilation and padding of two axes.
+WINDOWS = [
+    ((3, 3), (2, 2), (1, 1), (1, 1)),
+    ((1, 5), (2, 3), (1, 1), (0, 4)),
+    ((4, 2), (2, 4), (1, 2), (3, 0)),
+    ((3, 4), (4, 3), (6, 2), (2, 1)),
+]
+
+
+def with_special_values(rng, shape):
+    x = rng.normal(size=shape).astype(np.float32)
+    x[0, 0, 1, 2], x[1, 1, 2, 0], x[1, 3, -1, -1] = np.nan, np.inf, -np.inf
+    return x
+
+
+@pytest.mark.parametrize(("window", "stride", "dilation", "padding"), WINDOWS)
+def test_an_infinity_stays_under_its_window(window, stride, dilation, padding, device):
+    rng = np.random.default_rng(0)
+    x = with_special_values(rng, (2, 4, 5, 6))
+    weight, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((4, 3, *window), 6))
+    settings = {"stride": stride, "padding": padding, "dilation": dilation, "groups": 2}
+    settings["output_padding"] = (1, 0)
+    found = tn.nn.conv_transpose2d(tn.asarray(x, device=device), weight, bias, **settings)
+    with np.errstate(invalid="ignore"):
+        expected = numpy_formulas.conv_transpose(x, weight, bias, **settings)
+    assert_allclose(found.numpy(), expected, atol=1e-5)
+
+
+def test_so_does_one_in_the_gradient_of_a_convolution(device):
+    rng = np.random.default_rng(0)
+    change = with_special_values(rng, (2, 4, 4, 4))
+    weight = rng.normal(size=(4, 3, 3, 3)).astype(np.float32)
+    images = tn.zeros((2, 3, 8, 8), device=device)
+    found = tn.vjp(lambda x: tn.nn.conv2d(x, weight, stride=2, padding=1), images, change)[1]
+    with np.errstate(invalid="ignore"):
+        expected = numpy_formulas.conv_transpose(change, weight, 0, 2, 1, 1)
+    assert_allclose(found.numpy(), expected, atol=1e-5)
