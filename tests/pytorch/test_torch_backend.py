@@ -169,6 +169,22 @@ def test_autocast(trains):
         agrees(layers, randn(4, 16), trains=trains, tolerance=0.03)
 
 
+def test_evenly_spaced_integers():
+    ranges = [(0, 49, 50), (-2, 50, 27), (4.9, -3.5, 8), (0, 2**40, 7), (3, 9, 1), (3, 9, 0)]
+
+    def spaced(x):
+        made = {"dtype": torch.int64, "device": x.device}
+        lines = [torch.linspace(*each, **made) for each in ranges]
+        return [
+            *lines,
+            torch.linspace(x[0], x[1], 11, **made),
+            torch.logspace(0, 30, 31, 2, **made),
+        ]
+
+    ends = torch.tensor([1.5, 93.0])
+    close(compiled(spaced)(ends), spaced(ends), 0)
+
+
 def test_an_optimizer_that_works_on_lists():
     def trained(wrap):
         torch.manual_seed(0)

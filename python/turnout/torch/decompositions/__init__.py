@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from turnout.torch.decompositions import lists, systems, transformers
+from turnout.torch.decompositions import lists, ranges, systems, transformers
 from turnout.torch.lowerings import LOWERINGS
 
 aten = torch.ops.aten
@@ -30,7 +30,7 @@ _KEPT = [aten._scaled_dot_product_flash_attention_for_cpu.default]
 def decompositions() -> dict[Any, Callable[..., Any]]:
     further = [getattr(aten, name) for name in _FURTHER.split() if hasattr(aten, name)]
     table = {**dict(core_aten_decompositions().items()), **get_decompositions(further)}
-    table |= lists.table() | systems.table() | transformers.TABLE
+    table |= lists.table() | ranges.table() | systems.table() | transformers.TABLE
     return {
         operator: function
         for operator, function in table.items()
