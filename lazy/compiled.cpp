@@ -4,6 +4,7 @@
 
 #include "ir/matrices.h"
 #include "ir/planning.h"
+#include "lazy/steady_pattern.h"
 #include "lazy/telemetry.h"
 #include "planner/compile.h"
 #include "planner/measure/tune.h"
@@ -58,24 +59,28 @@ Graph build_graph(const Request& request, const Pattern& pattern) {
   const Inputs& inputs = request.inputs;
   Graph graph;
   GraphBuilder builder(graph);
-  auto next = pattern.begin();
+  std::size_t next = 0;
+  const auto next_size = [&] {
+    const std::size_t i = next++;
+    const bool is_steady = pattern[i] < 0 && is_deterministic(request.settings);
+    return size_for(pattern[i], is_steady ? steady_typical(inputs, i) : inputs.sizes[i]);
+  };
   for (const DeviceArray& input : inputs.arrays) {
     Node node{.op = Op::input,
               .types = {input.array.type()},
               .name = fmt::format("input{}", graph.inputs().size())};
-    for (Size& size : node.types[0].shape) size = size_for(*next++, size.value());
+    for (Size& size : node.types[0].shape) size = next_size();
     if (input.device) node.plan().device = input.device->info().name;
     graph.add(std::move(node));
   }
   const auto next_part = [&] {
-    const int64_t entry = *next;
-    const Size raised = size_for(entry, inputs.sizes[next++ - pattern.begin()]);
-    if (entry < 0)
+    const Size raised = next_size();
+    if (!raised.is_constant())
       builder.input(fmt::format("input{}", graph.inputs().size()), {DType::u8, {0, raised}});
     return raised - smallest_symbol;
   };
   Shape integers;
-  while (next != pattern.end()) {
+  while (next != pattern.size()) {
     const Size positive = next_part();
     integers.push_back(positive - next_part());
   }

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/thread_slot.h"
 #include "ir/views.h"
+#include "lazy/steady_pattern.h"
 #include "lazy/telemetry.h"
 
 namespace turnout::lazy {
@@ -24,16 +25,18 @@ struct Variant {
   Extents last_sizes;
   Extents largest_sizes;   // at which its effort was within bounds
   double most_effort = 0;  // beyond which it is worth planning again; 0 until its first use
+  std::optional<Extents> only_class;  // of the calls that it takes, under `deterministic`
 
   /// A symbolic plan may require more than the trace does, such as sizes that fit 32-bit indices.
   bool accepts(const Inputs& inputs) {
     if (inputs.sizes == last_sizes) return true;
     if (!fits(compiled->pattern, inputs.sizes)) return false;
+    if (only_class && *only_class != steady_class(inputs)) return false;
     const SymbolValues symbols = compiled->symbols_for(inputs);
     if (std::ranges::any_of(compiled->program->plan().requirements,
                             [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
       return false;
-    if (is_outgrown(inputs, symbols)) return false;
+    if (!only_class && is_outgrown(inputs, symbols)) return false;
     last_sizes = inputs.sizes;
     return true;
   }
@@ -67,7 +70,9 @@ Variant compile_variant(const Request& request, const std::optional<Pattern>& ea
         inputs.arrays.size() > few_inputs && has_node(build(inputs.sizes), is_wide_concat);
     const bool tunes = request.settings && request.settings->options.tune;  // at fixed sizes only
     Pattern pattern = inputs.sizes;
-    if (earlier) {
+    if (is_deterministic(request.settings)) {
+      pattern = steady_pattern(inputs, build);
+    } else if (earlier) {
       pattern = generalize(*earlier, inputs.sizes);
     } else if (!joins_many && !tunes) {
       pattern = find_free_sizes(inputs.sizes, inputs.guesses, build);
@@ -75,6 +80,7 @@ Variant compile_variant(const Request& request, const std::optional<Pattern>& ea
     if (pattern != inputs.sizes &&
         !(joins_many && std::ranges::count(pattern, ~most_summed_symbols) != 0)) {
       Variant variant{std::make_shared<const Compiled>(request, std::move(pattern))};
+      if (is_deterministic(request.settings)) variant.only_class = steady_class(inputs);
       if (variant.accepts(inputs)) return variant;
     }
   } catch (const Error& error) {

@@ -14,10 +14,6 @@
 namespace turnout::lazy {
 namespace {
 
-bool is_deterministic(const Settings* settings) {
-  return settings && settings->options.deterministic;
-}
-
 Ranks job_for(const Settings* settings) {
   const Communicator& job = *Communicator::current();
   if (is_deterministic(settings)) return {job.size(), job.rank(), 5e-6, 5e9};

@@ -20,6 +20,7 @@ const Settings* current_settings();
 
 inline const Settings* recorded_part(const Settings* all) { return all ? all->recorded : nullptr; }
 inline const Settings* compiled_part(const Settings* all) { return all ? all->compiled : nullptr; }
+inline bool is_deterministic(const Settings* all) { return all && all->options.deterministic; }
 
 /// The options of `outer` after `changes`. Throws if they make no sense for lazy work.
 Options changed_options(const Settings* outer, const OptionChanges& changes);

@@ -87,6 +87,31 @@ def test_deterministic_bars_a_kernel_that_does_not_repeat(tmp_path):
         assert "example.softmax" not in kernels_of(tn.jit(careful)(x))
 
 
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_deterministic_results_do_not_depend_on_earlier_shapes(symbolic, device):
+    values = np.random.default_rng(0).normal(size=(2, 40_000)).astype(np.float32)
+
+    def bits_after(*lengths):
+        tn.release_memory()
+        sums = tn.jit(lambda x: tn.sum(tn.sin(x), axis=1), symbolic={0: [1]} if symbolic else None)
+        with tn.options(deterministic=True):
+            found = [sums(tn.asarray(values[:, :n], device=device)).numpy() for n in lengths]
+        return found[-1].tobytes()
+
+    assert bits_after(40_000) == bits_after(9, 11, 40_000) == bits_after(33_000, 40_000)
+
+
+def test_a_deterministic_window_moves_without_compiling():
+    x = tn.asarray(ROWS)
+    before = tn.statistics().compilations
+    with tn.options(deterministic=True):
+        for start in range(6):
+            found = tn.cos(x[start : start + 7]) + x[start]
+            expected = np.cos(ROWS[start : start + 7]) + ROWS[start]
+            np.testing.assert_allclose(found.numpy(), expected, atol=1e-6)
+    assert tn.statistics().compilations == before + 1
+
+
 def test_jit_takes_options_and_the_strictest_win_in_one_function(rough):
     x = tn.asarray(ROWS)
     fast = tn.jit(tn.nn.softmax, contracts=rough, precision="fast")
