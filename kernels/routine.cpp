@@ -31,6 +31,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"cpu_loops", cpu_loops, false, nullptr},
     {"cpu_contraction", cpu_contraction, false, find_contraction},
     {"cpu_dot_contraction", cpu_dot_contraction, false, find_contraction},
+    {"cpu_tile_contraction", cpu_tile_contraction, false, find_contraction},
     {"cpu_narrow_groups", cpu_narrow_groups, false, find_contraction},
     {"cpu_blocks", cpu_blocks, false, find_contraction},
     {"cpu_blocks_i8", cpu_blocks_i8, false, find_contraction},

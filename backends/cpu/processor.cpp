@@ -2,6 +2,8 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #elif defined(__aarch64__)
 #include <asm/hwcap.h>
 #include <sys/auxv.h>
@@ -14,6 +16,22 @@
 #include "base/error.h"
 
 namespace turnout::cpu {
+namespace {
+
+#ifdef __x86_64__
+/// Linux gives a process the tile registers only on request, and may refuse.
+bool is_granted_amx() {
+  constexpr unsigned tiles_of_bf16_and_bytes = (1 << 22) | (1 << 24) | (1 << 25);
+  constexpr long request_permission = 0x1023, tile_data = 18;
+  unsigned ignored = 0;
+  unsigned flags = 0;
+  return __get_cpuid_count(7, 0, &ignored, &ignored, &ignored, &flags) != 0 &&
+         (flags & tiles_of_bf16_and_bytes) == tiles_of_bf16_and_bytes &&
+         syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+}
+#endif
+
+}  // namespace
 
 InstructionSets instruction_sets() {
   InstructionSets present;
@@ -47,6 +65,8 @@ InstructionSets instruction_sets() {
   }();
   note("avx_vnni", (newer & bit_AVXVNNI) != 0);
   note("avx512_bf16", (newer & bit_AVX512BF16) != 0);
+  static const bool has_amx = is_granted_amx();
+  note("amx_tile", has_amx);
   note("f16c", (basic & bit_F16C) != 0);
   note("movbe", (basic & bit_MOVBE) != 0);
   note("abm", (extended & bit_LZCNT) != 0);

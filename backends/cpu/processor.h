@@ -17,15 +17,16 @@ struct Extension {
   std::string_view name;  // as a feature of a target, and after the + in an architecture
   std::string_view base;  // the feature that it builds on
   std::string_view instruction_set;
-  std::string_view in_llvm;
+  std::array<std::string_view, 2> in_llvm;
 };
 
 constexpr auto extensions = std::to_array<Extension>({
-    {"vnni", "avx512", "avx512_vnni", "avx512vnni"},
-    {"bf16", "avx512", "avx512_bf16", "avx512bf16"},
-    {"avxvnni", "avx2", "avx_vnni", "avxvnni"},
-    {"dotprod", "neon", "asimddp", "dotprod"},
-    {"i8mm", "neon", "i8mm", "i8mm"},
+    {"vnni", "avx512", "avx512_vnni", {"avx512vnni"}},
+    {"bf16", "avx512", "avx512_bf16", {"avx512bf16"}},
+    {"amx", "avx512", "amx_tile", {"amx-bf16", "amx-int8"}},
+    {"avxvnni", "avx2", "avx_vnni", {"avxvnni"}},
+    {"dotprod", "neon", "asimddp", {"dotprod"}},
+    {"i8mm", "neon", "i8mm", {"i8mm"}},
 });
 
 /// The architecture without its extensions.

@@ -7,6 +7,7 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
+#include "kernels/cpu/matrix_tiles.h"
 #include "kernels/cpu/schedules.h"
 
 namespace turnout::kernels {
@@ -28,7 +29,8 @@ class RowTiles {
         lanes_(builder_.native_lanes(DType::f32)),
         vectors_(static_cast<int>(std::clamp<int64_t>(((form.rows.bounds().high - 1) / lanes_) + 1,
                                                       1, target.limits.vector_registers / 8))),
-        dot_(find_dot_product(target, form.sizes.dtype, form.sizes.dtype)) {}
+        dot_(find_dot_product(target, form.sizes.dtype, form.sizes.dtype)),
+        tiles_(dot_ ? find_tile_product(target, form.sizes.dtype, form.sizes.dtype) : nullptr) {}
 
   Launch generate() {
     const std::vector<Axis> axes = {{"batch", f_.batches},
@@ -38,7 +40,8 @@ class RowTiles {
                              const Variables at = Point{}.at(axes, task).variables;
                              batch_ = at.at("batch");
                              first_row_ = at.at("tile") * tile_rows();
-                             emit_tasks();
+                             if (!tiles_) return emit_tasks();
+                             Tiles(builder_, *tiles_).with_registers([&] { emit_tasks(); });
                            });
   }
 
@@ -207,7 +210,8 @@ class RowTiles {
     return f_.is_paged() || !load || load->dtype != DType::f32;
   }
   int64_t staged_pitch() const {
-    return round_up(std::max(f_.sizes.width, f_.sizes.value_width), lanes_).value();
+    const int64_t pairs = tiles_ ? block_columns / 2 : 0;
+    return round_up(std::max({f_.sizes.width, f_.sizes.value_width, pairs}), lanes_).value();
   }
 
   void stage(const AttentionForm::Vectors& vectors, const Register& first, const Register& count) {
@@ -248,7 +252,10 @@ class RowTiles {
       weight_pairs_ = allocate(block_columns / 2);
       mixed_pairs_ = builder_.allocate_on_stack(DType::f32, block_columns / 2 * pitch_of_pairs());
     }
-    staged_ = builder_.allocate_on_stack(DType::f32, block_columns * staged_pitch());
+    const int64_t features = tiles_ ? f_.mixed.width + tile_side : 0;
+    staged_ = builder_.allocate_on_stack(
+        DType::f32, std::max<int64_t>(block_columns, features) * staged_pitch());
+    if (tiles_) mixture_ = allocate(f_.mixed.width);
     sums_ = allocate(f_.mixed.width);
     clear(sums_, f_.mixed.width + tile_height());
 
@@ -322,27 +329,77 @@ class RowTiles {
         f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), first + within), feature));
   }
 
-  Register pair_of(const AttentionForm::Vectors& vectors, const Register& column,
-                   const Register& feature) {
+  Pointer pair_at(const AttentionForm::Vectors& vectors, const Register& column,
+                  const Register& feature) {
     const Term& load = *vectors.element.plain_load();
     const Point point = f_.at_feature(f_.at_column(f_.at_row(batch_, first_row_), column), feature);
     const Pointer first = builder_.offset(builder_.buffer(load.slot, DType::u16),
                                           builder_.size(load.size, point.variables));
-    return builder_.load({first.address, DType::f32});
+    return {first.address, DType::f32};
+  }
+
+  /// `sums` gets `height` lines, from that many rows of `staged_` and from `count` of `lines`.
+  void multiply_tiles(const Pointer& lines, const Register& count, const Register& height,
+                      const Pointer& sums) {
+    builder_.for_each(count, (count + (tile_side - 1)) & number(-tile_side), 1,
+                      [&](const Register& line) {
+                        for (int v = 0; v < vectors_; ++v)
+                          builder_.store(place(lines, line, 0, v), filled(0));
+                      });
+    const int64_t pitch = int64_t{4} * tile_rows();
+    Tiles(builder_, *tiles_)
+        .multiply({staged_, 4 * staged_pitch()}, {lines, pitch}, {sums, pitch}, height, count,
+                  vectors_);
+  }
+
+  void stage_words(const AttentionForm::Vectors& vectors, const Register& first,
+                   const Register& count) {
+    builder_.for_each(number(0), count, 1, [&](const Register& within) {
+      for (int word = 0; word < vectors.width / 2; word += lanes_) {
+        const Register mask =
+            lane_numbers(builder_, DType::i32, lanes_) < static_cast<int>(vectors.width / 2) - word;
+        builder_.store(
+            builder_.offset(staged_, within * number(staged_pitch()) + word),
+            builder_.load_masked(pair_at(vectors, first + within, number(2 * word)), mask));
+      }
+    });
+  }
+
+  /// Turns `count` pairs of columns, so that each row of `staged_` is one feature.
+  void stage_features(const Register& count) {
+    builder_.for_each(number(0), count, lanes_, [&](const Register& pair) {
+      builder_.for_each(number(0), number(f_.mixed.width), lanes_, [&](const Register& feature) {
+        Registers square;
+        for (int i = 0; i < lanes_; ++i) {
+          const Pointer own =
+              builder_.offset(mixed_pairs_, (pair + i) * number(pitch_of_pairs()) + feature);
+          square.push_back(select(pair + i < count, builder_.load(own, lanes_), filled(0)));
+        }
+        square = transpose(square);
+        for (int i = 0; i < lanes_; ++i)
+          builder_.store(builder_.offset(staged_, (feature + i) * number(staged_pitch()) + pair),
+                         square[i]);
+      });
+    });
   }
 
   void multiply(std::size_t product, const Register& first, const Register& count) {
     const AttentionForm::Vectors& vectors = f_.products[product].of_column;
     const DotProduct* dot = dot_for(f_.products[product]);
     const int64_t steps = dot ? vectors.width / 2 : vectors.width;
+    if (dot && tiles_) {
+      stage_words(vectors, first, count);
+      return multiply_tiles(operands_[product], number(steps), count, scores_[product]);
+    }
     if (!dot) stage(vectors, first, count);
     builder_.for_each(number(0), count, tile_height(), [&](const Register& within) {
-      const Registers sums = sum_products(operands_[product], number(steps), steps % 2 == 0 ? 2 : 1,
-                                          dot, [&](int line, const Register& step) {
-                                            const Register own = minimum(within + line, count - 1);
-                                            return dot ? pair_of(vectors, first + own, step * 2)
-                                                       : element_of(vectors, first, own, step);
-                                          });
+      const Registers sums =
+          sum_products(operands_[product], number(steps), steps % 2 == 0 ? 2 : 1, dot,
+                       [&](int line, const Register& step) {
+                         const Register own = minimum(within + line, count - 1);
+                         return dot ? builder_.load(pair_at(vectors, first + own, step * 2))
+                                    : element_of(vectors, first, own, step);
+                       });
       for (int i = 0; i < std::ssize(sums); ++i)
         builder_.store(place(scores_[product], within, i / vectors_, i % vectors_), sums[i]);
     });
@@ -388,6 +445,12 @@ class RowTiles {
     } else {
       stage(f_.mixed, first, count);
     }
+    const bool in_tiles = tiles_ && mixes_pairs();
+    const Register pairs = (count + 1) >> 1;
+    if (in_tiles) {
+      stage_features(pairs);
+      multiply_tiles(weight_pairs_, pairs, number(f_.mixed.width), mixture_);
+    }
     builder_.for_each(
         number(0), number(f_.mixed.width), tile_height(), [&](const Register& feature) {
           const auto element = [&](int line, const Register& within) {
@@ -396,9 +459,14 @@ class RowTiles {
                                                                  within * number(pitch_of_pairs())))
                                  : element_of(f_.mixed, first, within, own);
           };
-          Registers sums = mixes_pairs()
-                               ? sum_products(weight_pairs_, (count + 1) >> 1, 1, dot_, element)
-                               : sum_products(scores_[0], count, 1, nullptr, element);
+          Registers sums;
+          if (!in_tiles) {
+            sums = mixes_pairs() ? sum_products(weight_pairs_, pairs, 1, dot_, element)
+                                 : sum_products(scores_[0], count, 1, nullptr, element);
+          }
+          for (int i = 0; in_tiles && i < tile_height() * vectors_; ++i)
+            sums.push_back(
+                builder_.load(place(mixture_, feature, i / vectors_, i % vectors_), lanes_));
           const auto at = [&](int i) { return place(sums_, feature, i / vectors_, i % vectors_); };
           for (int i = 0; i < std::ssize(sums); ++i)
             sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
@@ -457,12 +525,13 @@ class RowTiles {
   CpuBuilder builder_;
   int lanes_, vectors_;
   const DotProduct* dot_;
+  const TileProduct* tiles_;  // which takes the place of `dot_`
 
   // Of the task that is being written.
   Register batch_, first_row_;
   std::vector<AttentionForm::Row> rows_;
   std::vector<Pointer> operands_, scores_;  // by product
-  Pointer sums_{}, staged_{}, biases_{}, weight_pairs_{}, mixed_pairs_{};
+  Pointer sums_{}, staged_{}, biases_{}, weight_pairs_{}, mixed_pairs_{}, mixture_{};
 };
 
 }  // namespace

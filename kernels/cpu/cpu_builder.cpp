@@ -47,8 +47,10 @@ Launch CpuBuilder::finish(const Size& tasks, const Size& work,
   for_each({this, "%first"}, {this, "%last"}, 1, body);
   std::vector<std::string> enabled;
   for (const cpu::Extension& extension : cpu::extensions) {
-    if (features_.contains(std::string(extension.name)))
-      enabled.push_back(fmt::format("\"+{}\"", extension.in_llvm));
+    for (const std::string_view name : extension.in_llvm) {
+      if (!name.empty() && features_.contains(std::string(extension.name)))
+        enabled.push_back(fmt::format("\"+{}\"", name));
+    }
   }
   // Without this, LLVM takes such an instruction apart to shorten a chain of them.
   if (!enabled.empty() && target_.has("avx2")) enabled.emplace_back("\"+fast-dpwssd\"");
@@ -263,7 +265,7 @@ Register CpuBuilder::same_bits(const Register& value, Type as) {
 
 Register CpuBuilder::intrinsic(std::string_view name, Type result, const Registers& operands,
                                std::string_view feature) {
-  if (!feature.empty()) features_.emplace(feature);
+  if (!feature.empty()) use(feature);
   std::vector<Type> types;
   for (const Register& operand : operands) types.push_back(operand.type);
   return pure(result,

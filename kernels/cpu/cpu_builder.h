@@ -54,6 +54,8 @@ class CpuBuilder : public Builder {
   /// One of LLVM's. The kernel then needs `feature`, if that is an extension.
   Register intrinsic(std::string_view name, Type result, const Registers& operands,
                      std::string_view feature = {});
+  /// Lets the kernel use an extension, which it then needs.
+  void use(std::string_view feature) { features_.emplace(feature); }
   /// Into the second-level cache.
   void prefetch(const Pointer& pointer);
 

@@ -5,6 +5,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/schedules.h"
+#include "kernels/scalar.h"
 
 namespace turnout::kernels {
 namespace {
@@ -61,6 +62,35 @@ void pack_right(CpuBuilder& builder, const Contraction& c, const Block& block, c
                            }
                          });
       });
+}
+
+void pack_whole_right(const Target& target, const Contraction& c, int64_t panel, int64_t steps,
+                      Routine& routine) {
+  CpuBuilder builder(target);
+  const int64_t stretch = 8 * steps;
+  const Size panels = ceil_divide(c.columns, panel);
+  const Size room = round_up(c.depth, steps);
+  const Size elements = panels * c.batches * room * panel;
+  const std::vector<Axis> axes = {
+      {"batch", c.batches}, {"stretch", ceil_divide(c.depth, stretch)}, {"panel", panels}};
+  routine.scratch_bytes = elements * byte_width(c.right_dtype);
+  routine.launches.push_back(
+      builder.finish(element_count(extents_of(axes)), 4 * elements, [&](const Register& task) {
+        const Variables at = Point{}.at(axes, task).variables;
+        const Register first = at.at("stretch") * builder.index(stretch);
+        const Register column = at.at("panel") * builder.index(panel);
+        const Block block{
+            at.at("batch"),
+            {c.row, builder.index(0), builder.index(0)},
+            {c.column, column, minimum(builder.size(c.columns) - column, builder.index(panel))}};
+        const Register start =
+            (at.at("panel") * builder.size(c.batches) + block.batch) * builder.size(room) + first;
+        pack_right(builder, c, block,
+                   {c.step, first, minimum(builder.size(c.depth) - first, builder.index(stretch))},
+                   panel,
+                   builder.offset(builder.buffer(Argument::scratch, storage_type(c.right_dtype)),
+                                  start * builder.index(panel)));
+      }));
 }
 
 bool should_pack_left(const Contraction& c) {

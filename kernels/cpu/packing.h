@@ -18,6 +18,11 @@ struct Block {
 void pack_right(CpuBuilder& builder, const Contraction& c, const Block& block, const Span& steps,
                 int64_t panel, const Pointer& to);
 
+/// Appends a launch that packs all of it into the scratch buffer: panel after panel, each for all
+/// batches. A panel has room for a multiple of `steps`.
+void pack_whole_right(const Target& target, const Contraction& c, int64_t panel, int64_t steps,
+                      Routine& routine);
+
 /// Whether the elements of a row lie so far apart that they would evict each other from the cache.
 bool should_pack_left(const Contraction& c);
 /// In groups of a vector's rows, each `pitch` steps long.

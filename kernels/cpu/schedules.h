@@ -12,6 +12,8 @@ Routine cpu_loops(const Request& request);
 Routine cpu_contraction(const Request& request);
 /// The same, with an instruction that takes several steps of the depth.
 Routine cpu_dot_contraction(const Request& request);
+/// The same in the tile registers of AMX.
+Routine cpu_tile_contraction(const Request& request);
 /// A convolution of one or two axes, whose groups are narrower than a vector.
 Routine cpu_narrow_groups(const Request& request);
 

@@ -8,6 +8,7 @@
 #include "ir/matrices.h"
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
+#include "kernels/cpu/matrix_tiles.h"
 #include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "passes/picks.h"
@@ -207,6 +208,7 @@ Problem::Problem(const Graph& body, const Target& target)
        {"has_byte_matrices",
         target.has(warpgroup_feature) && sizes.depth.divisible_by(16) && sizes.depth != 0},
        {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},
+       {"has_matrix_tiles", kernels::find_tile_product(target, types[0], types[1]) != nullptr},
        {"odd_depth", !sizes.depth.divisible_by(2)}});
   if (node->op == Op::conv) {
     if (is_compact_depthwise(body, *node)) operation = "depthwise_conv";

@@ -18,7 +18,8 @@ bool is_known(std::string_view fact, Op op) {
   if (fact == "scalar_operations") return !is_row_composite(op);
   if (fact == "rows" || fact == "columns") return !is_scalar(op);
   if (fact == "batches") return op == Op::matmul || op == Op::custom;
-  if (fact == "depth" || fact == "odd_depth" || fact == "dot_steps") return op == Op::matmul;
+  if (fact == "depth" || fact == "odd_depth" || fact == "dot_steps" || fact == "has_matrix_tiles")
+    return op == Op::matmul;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;
   return fact != "groups" && fact != "has_narrow_groups" && fact != "spatial_rank" &&
          fact != "uneven_padding";

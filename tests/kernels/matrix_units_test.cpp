@@ -51,7 +51,7 @@ std::vector<Case> cases_in(DType half) {
 class MatrixUnits : public OnEachDevice {
  protected:
   void SetUp() override {
-    if (GetParam().device.starts_with("cpu")) GTEST_SKIP() << "no CPU kernel uses matrix units";
+    if (GetParam().device.starts_with("cpu")) GTEST_SKIP() << "the tests of tiles cover a CPU's";
     OnEachDevice::SetUp();
     if (IsSkipped()) return;
     for (const DType half : {DType::f16, DType::bf16}) {
