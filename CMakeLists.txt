@@ -8,6 +8,7 @@ cmake_dependent_option(TURNOUT_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LE
   TURNOUT_BUILD_COMPILER OFF)
 option(TURNOUT_BUILD_PYTHON "Build the Python package" OFF)
 option(TURNOUT_INSTALL "Make rules to install and to pack" ${PROJECT_IS_TOP_LEVEL})
+option(TURNOUT_OWN_LIBSTDCXX "Bring a copy of libstdc++, for systems whose own is too old" OFF)
 option(TURNOUT_WERROR "Treat warnings as errors" OFF)
 set(TURNOUT_SANITIZE "" CACHE STRING "Clang's sanitizers to build with, as for -fsanitize=")
 if(TURNOUT_BUILD_PYTHON AND NOT TURNOUT_BUILD_COMPILER)
@@ -27,6 +28,9 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
 endif()
 
 include(cmake/folders.cmake)
+if(TURNOUT_OWN_LIBSTDCXX)
+  include(cmake/own_libstdcxx.cmake)
+endif()
 
 # In the order of dependence: a folder includes only from those before it.
 add_subdirectory(base)

@@ -1,5 +1,7 @@
 #include "base/computed_sizes.h"
 
+#include <fmt/ranges.h>
+
 namespace turnout {
 namespace {
 

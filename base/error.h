@@ -52,3 +52,8 @@ auto with_context(std::string_view context, Action&& action) {
 }
 
 }  // namespace turnout
+
+// fmt::join has moved there.
+#if FMT_VERSION >= 110000
+#include <fmt/ranges.h>
+#endif

@@ -20,7 +20,6 @@ constinit std::array<Count, 64> counts;
 constinit std::atomic<std::size_t> next_count = 0;
 alignas(64) constinit futex::Word is_closed = 0;
 constinit std::atomic<uint32_t> generation = 1;
-constinit std::atomic<void (*)()> library_handler = nullptr;
 
 struct Thread {
   Count* count = nullptr;
@@ -74,11 +73,6 @@ void stop_others() {
   }
 }
 
-void prepare_fork() {
-  stop_others();
-  if (void (*const prepare)() = library_handler) prepare();
-}
-
 void resume_others() {
   if (--self.stops != 0) return;
   open();
@@ -93,7 +87,7 @@ void resume_in_child() {
   resume_others();
 }
 
-[[gnu::constructor]] void watch_forks() { prepare_forks_with(nullptr); }
+[[gnu::constructor]] void watch_forks() { prepare_forks_first(); }
 
 }  // namespace
 
@@ -124,10 +118,7 @@ void never_idle() { self.may_idle = false; }
 bool is_stop_wanted() { return is_closed.load(std::memory_order_relaxed) != 0; }
 
 // The handlers that were given last prepare first.
-void prepare_forks_with(void (*prepare)()) {
-  library_handler = prepare;
-  pthread_atfork(prepare_fork, resume_others, resume_in_child);
-}
+void prepare_forks_first() { pthread_atfork(stop_others, resume_others, resume_in_child); }
 
 void halt_other_threads() {
   stop_others();

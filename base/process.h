@@ -41,10 +41,9 @@ void never_idle();
 /// Whether a fork or an exit is waiting for the `Busy` threads.
 bool is_stop_wanted();
 
-/// For the one library with a fork handler of its own, once it is loaded. That handler then runs
-/// only after the other threads have stopped. A fork that is waiting already knows nothing of it,
-/// so each fork calls `prepare` too, which may be null.
-void prepare_forks_with(void (*prepare)());
+/// To be called once a library with a fork handler of its own is loaded. That handler then runs
+/// only after the other threads have stopped.
+void prepare_forks_first();
 
 /// Stops the other threads for good, each at its next `Idle` place. For a process that is exiting.
 void halt_other_threads();

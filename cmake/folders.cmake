@@ -1,8 +1,9 @@
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 
 add_library(turnout_settings INTERFACE)
 target_include_directories(turnout_settings INTERFACE ${PROJECT_SOURCE_DIR})
-target_link_libraries(turnout_settings INTERFACE fmt::fmt)
+target_link_libraries(turnout_settings INTERFACE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_options(turnout_settings INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -fno-semantic-interposition
   $<$<BOOL:${TURNOUT_WERROR}>:-Werror>)

@@ -20,6 +20,10 @@ install(FILES ${TURNOUT_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h DESTINATION ${header
   COMPONENT development)
 set(bundled_for LIBRARIES $<TARGET_FILE:turnout_runtime>)
 
+if(TURNOUT_OWN_LIBSTDCXX)
+  install(TARGETS turnout_stdcxx LIBRARY COMPONENT compiler)
+endif()
+
 if(TURNOUT_BUILD_COMPILER)
   turnout_install_binary(turnout compiler $ORIGIN EXPORT turnout)
   set(bundled_for LIBRARIES $<TARGET_FILE:turnout>)
@@ -70,12 +74,18 @@ if(TURNOUT_BUILD_TOOLS)
   list(APPEND built_in libcli11-dev)
 endif()
 if(TURNOUT_BUILD_COMPILER)
-  list(APPEND built_in libmlir-22-dev libprotozero-dev llvm-22-dev)
+  list(APPEND built_in libmlir-22-dev libtomlplusplus-dev llvm-22-dev)
 endif()
 install(FILES LICENSE TYPE DOC COMPONENT licenses)
-install(CODE "
-  include([[${PROJECT_SOURCE_DIR}/cmake/install_bundled.cmake]])
-  turnout_install_notices([[${CMAKE_INSTALL_DOCDIR}/licenses]] ${built_in})" COMPONENT licenses)
+if(TURNOUT_NOTICES)
+  # A folder of them, for packages that are not Debian's.
+  install(DIRECTORY ${TURNOUT_NOTICES}/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses
+    COMPONENT licenses)
+else()
+  install(CODE "
+    include([[${PROJECT_SOURCE_DIR}/cmake/install_bundled.cmake]])
+    turnout_install_notices([[${CMAKE_INSTALL_DOCDIR}/licenses]] ${built_in})" COMPONENT licenses)
+endif()
 if(TURNOUT_BUILD_PYTHON)
   file(GLOB nanobind_license ${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE)
   install(FILES ${nanobind_license} DESTINATION ${CMAKE_INSTALL_DOCDIR}/licenses RENAME nanobind

@@ -1,4 +1,5 @@
-find_package(tomlplusplus REQUIRED)
+# One file parses TOML, so the library is compiled into it.
+find_path(TURNOUT_TOML_INCLUDE_DIR toml++/toml.h REQUIRED)
 
 file(GLOB files CONFIGURE_DEPENDS *.toml)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
@@ -9,5 +10,6 @@ foreach(file IN LISTS files)
 endforeach()
 file(CONFIGURE OUTPUT embedded_contracts.inc CONTENT "@embedded@" @ONLY)
 
-turnout_folder(contracts tomlplusplus::tomlplusplus)
+turnout_folder(contracts)
+target_include_directories(turnout_contracts SYSTEM PRIVATE ${TURNOUT_TOML_INCLUDE_DIR})
 target_include_directories(turnout_contracts PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

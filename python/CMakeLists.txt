@@ -1,4 +1,5 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -7,7 +8,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(package ${PROJECT_BINARY_DIR}/python/turnout)
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(turnout_python NB_SUPPRESS_WARNINGS ${sources})
+# The stable ABI takes effect in a wheel, from Python 3.12 on.
+nanobind_add_module(turnout_python STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(turnout_python PRIVATE turnout turnout_settings)
 set_target_properties(turnout_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package}
@@ -36,8 +38,8 @@ add_dependencies(turnout_python turnout_python_files)
 
 add_custom_command(OUTPUT ${package}/_core/__init__.pyi
   DEPENDS write_stubs.py turnout_python ${copies}
-  COMMAND ${CMAKE_COMMAND} -E env PYTHONPATH=${package}/.. PYTHONDONTWRITEBYTECODE=1
-    ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${package}/_core)
+  COMMAND ${CMAKE_COMMAND} -E env --modify PYTHONPATH=path_list_prepend:${package}/..
+    PYTHONDONTWRITEBYTECODE=1 ${Python_EXECUTABLE} -P ${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py ${package}/_core)
 add_custom_target(turnout_python_stubs ALL DEPENDS ${package}/_core/__init__.pyi)
 
 # A wheel gets this command from pyproject.toml.

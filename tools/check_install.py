@@ -21,7 +21,7 @@ CONSUMER = ROOT / "tools" / "consumer"
 C_EXAMPLE = ROOT / "examples" / "runtime"
 
 # An archive or a wheel must bring these, or do without.
-NOT_FROM_SYSTEM = re.compile(r"lib(fmt|spdlog|tbb|zip|tomlplusplus|turnout|LLVM|MLIR)")
+NOT_FROM_SYSTEM = re.compile(r"lib(fmt|spdlog|tbb|zip|turnout|LLVM|MLIR)")
 
 # Packaging does not depend on the optimizer.
 BUILD_TYPE = "None"
@@ -36,6 +36,14 @@ PYTHON_PROGRAM = """\
 import sys, turnout as tn
 outputs = tn.load(sys.argv[1], device="cpu").run(tn.load_weights(sys.argv[2]))
 print(*tn.argmax(outputs["probabilities"], axis=1).numpy())
+matrix = tn.eye(200, device="cpu") + 1
+assert tn.allclose(matrix @ tn.linalg.solve(matrix, matrix[0]), matrix[0], atol=1e-3)
+assert "libscipy_openblas.so" in open("/proc/self/maps").read()
+try:
+    matrix @ matrix[:3]
+except tn.Error:
+    sys.exit()
+sys.exit("an error did not reach Python")
 """
 
 
@@ -164,7 +172,7 @@ class Ways:
         return f"{archive.name}, {megabytes(archive)}"
 
     def runtime(self, folder: Path) -> str:
-        without_mlir = ("-DTURNOUT_BUILD_COMPILER=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_MLIR=ON")
+        without_mlir = ("-DTURNOUT_BUILD_COMPILER=OFF", "-DTURNOUT_MLIR_PREFIX=/nonexistent")
         prefix = folder / "prefix"
         built = self.build_source("build-runtime", *without_mlir)
         run("cmake", "--install", built, "--prefix", prefix)
@@ -184,23 +192,27 @@ class Ways:
         with zipfile.ZipFile(wheel) as archive:
             copies = [name for name in archive.namelist() if "libturnout.so" in name]
         expect(len(copies) == 1, f"the wheel has {copies}")
-        check_pip_install(wheel, folder)
+        check_self_contained(check_pip_install(sys.executable, wheel, folder))
         return f"{wheel.name}, {megabytes(wheel)}"
 
     def git(self, folder: Path) -> str:
-        check_pip_install(f"git+{self.source.as_uri()}", folder)
+        address = f"git+{self.source.as_uri()}"
+        check_self_contained(check_pip_install(sys.executable, address, folder))
         return "the package and the commands"
 
 
-def check_pip_install(requirement: str | Path, folder: Path) -> None:
+def check_pip_install(base_python: str, requirement: str | Path, folder: Path) -> Path:
+    """Uses the package and its commands in a fresh environment, and returns its folder."""
     environment = folder / "environment"
     python = environment / "bin" / "python"
-    run(sys.executable, "-m", "venv", environment)
-    run(python, "-m", "pip", "install", "--no-compile", requirement, folder=folder)
+    run(base_python, "-m", "venv", environment)
+    run(python, "-I", "-m", "pip", "install", "--no-compile", requirement, folder=folder)
     (package,) = environment.glob("lib/*/site-packages/turnout")
-    check_self_contained(package)
     check_commands(environment / "bin", folder)
+    dumped = run(environment / "bin" / "turnout", "dump", MODEL, "--device", "cpu")
+    expect("cpu.conv" in dumped, f"turnout dump printed {dumped}")
     expect_labels(run(python, "-I", "-c", PYTHON_PROGRAM, MODEL, SAMPLES, folder=folder))
+    return package
 
 
 WAYS: dict[str, Callable[[Ways, Path], str]] = {

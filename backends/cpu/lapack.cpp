@@ -1,14 +1,19 @@
 #include "backends/cpu/lapack.h"
 
+#include <pthread.h>
+
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
 
 #include "backends/matrix_call.h"
+#include "backends/package_folders.h"
 #include "backends/shared_library.h"
 #include "base/bytes.h"
 #include "base/mutex.h"
 #include "base/parallel.h"
+#include "base/process.h"
 
 namespace turnout::cpu {
 namespace {
@@ -41,14 +46,39 @@ const char* core_type() {
 #endif
 }
 
-const SharedLibrary& openblas() {
-  static const SharedLibrary library = with_context("linear algebra needs OpenBLAS", [] {
+struct OpenBlas {
+  SharedLibrary library;
+  /// Of its public functions.
+  std::string prefix;
+
+  /// pip's, which the Python package depends on, or else the system's.
+  static OpenBlas open() {
+    for (const std::filesystem::path& folder : package_folders()) {
+      const auto file = folder / "scipy_openblas32" / "lib" / "libscipy_openblas.so";
+      if (is_present(file)) return {SharedLibrary(file.c_str()), "scipy_"};
+    }
+    return {SharedLibrary("libopenblas.so.0"), ""};
+  }
+
+  SharedLibrary::Function operator[](const std::string& name) const {
+    return library[(prefix + name).c_str()];
+  }
+};
+
+/// Follows `process_generation` through the forks that OpenBLAS has prepared for. It misses one
+/// that was waiting while it loaded, and in that child would wait for threads that are gone.
+constinit std::atomic<uint32_t> known_generation = 0;
+
+const OpenBlas& openblas() {
+  static const OpenBlas library = with_context("linear algebra needs OpenBLAS", [] {
     const DefaultSetting core("OPENBLAS_CORETYPE", core_type());
     // Its idle threads would spin for 2^28 cycles, on the cores that the next kernel needs.
     const DefaultSetting patience("OPENBLAS_THREAD_TIMEOUT", "19");
-    SharedLibrary opened{"libopenblas.so.0"};
+    OpenBlas opened = OpenBlas::open();
     // Before a fork it ends its threads, even in the middle of a call.
-    prepare_forks_with(opened.find("blas_thread_shutdown_"));
+    prepare_forks_first();
+    known_generation = process_generation();
+    pthread_atfork(nullptr, nullptr, [] { ++known_generation; });
     return opened;
   });
   return library;
@@ -57,7 +87,9 @@ const SharedLibrary& openblas() {
 /// OpenBLAS has one count of threads for the whole process, which others in it may have chosen.
 class BorrowedThreads {
  public:
-  explicit BorrowedThreads(int count) { change(count); }
+  explicit BorrowedThreads(int count) {
+    change(known_generation == process_generation() ? count : 1);
+  }
   BorrowedThreads(const BorrowedThreads&) = delete;
   BorrowedThreads& operator=(const BorrowedThreads&) = delete;
   ~BorrowedThreads() { change(before_); }
@@ -80,7 +112,7 @@ class BorrowedThreads {
 /// A Fortran routine, which takes every argument by address, and then the length of each string.
 class Fortran {
  public:
-  explicit Fortran(const std::string& name) : address_(openblas()[name.c_str()].address) {}
+  explicit Fortran(const std::string& name) : address_(openblas()[name].address) {}
 
   template <typename... Arguments>
   void operator()(Arguments... arguments) const {

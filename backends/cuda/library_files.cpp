@@ -10,6 +10,7 @@
 #include <sstream>
 
 #include "backends/cuda/cuda_device.h"
+#include "backends/package_folders.h"
 #include "backends/target.h"
 #include "base/log.h"
 #include "base/mutex.h"
@@ -74,11 +75,6 @@ std::vector<fs::path> children_of(const fs::path& folder) {
   return children;
 }
 
-bool is_present(const fs::path& file) {
-  std::error_code unreadable;
-  return fs::exists(file, unreadable);
-}
-
 /// Whether the loader would find `name`, which it cannot be asked without loading it.
 bool is_on_the_system(const char* name) {
   Dl_serinfo sizes{};
@@ -127,10 +123,22 @@ void check_cudnn(const SharedLibrary& library, const Card& card) {
 
 class Libraries {
  public:
-  void set_package_folders(std::vector<fs::path> folders) { packages_ = std::move(folders); }
-
-  bool has_file(const Entry& entry, const Card& card) const {
-    return find(entry, card).has_value();
+  /// The release of the file to take: one that the process holds, else pip's, else the system's.
+  static std::optional<std::size_t> find(const Entry& entry, const Card& card) {
+    enum Source : std::uint8_t { process, pip, system };
+    const auto is_within = [&](const char* name, Source last) {
+      return is_loaded(name) || (last >= pip && pip_copy(name)) ||
+             (last == system && is_on_the_system(name));
+    };
+    for (const Source last : {process, pip, system}) {
+      for (std::size_t i = 0; i < releases.size(); ++i) {
+        if (releases.at(i).supports(card) && is_within(entry.files.at(i), last) &&
+            (entry.partner.empty() || is_within(entry_of(entry.partner).files.at(i), system))) {
+          return i;
+        }
+      }
+    }
+    return std::nullopt;
   }
 
   void load(const Entry& entry, const Card& card) {
@@ -163,16 +171,9 @@ class Libraries {
   };
 
   /// Where pip has put NVIDIA's libraries. Some builds of PyTorch hold their own.
-  std::vector<fs::path> pip_folders() const {
-    std::vector<fs::path> packages = packages_;
-    if (Dl_info own{}; dladdr(&entries, &own) != 0) {
-      std::error_code unknown;
-      const fs::path package = fs::canonical(own.dli_fname, unknown).parent_path().parent_path();
-      if (package.filename() == "turnout" && is_present(package / "__init__.py"))
-        packages.push_back(package.parent_path());
-    }
+  static std::vector<fs::path> pip_folders() {
     std::vector<fs::path> folders;
-    for (const fs::path& root : packages) {
+    for (const fs::path& root : package_folders()) {
       for (const fs::path& package : children_of(root / "nvidia"))
         folders.push_back(package / "lib");
       folders.push_back(root / "torch" / "lib");
@@ -180,27 +181,9 @@ class Libraries {
     return folders;
   }
 
-  std::optional<fs::path> pip_copy(const char* name) const {
+  static std::optional<fs::path> pip_copy(const char* name) {
     for (const fs::path& folder : pip_folders()) {
       if (is_present(folder / name)) return folder / name;
-    }
-    return std::nullopt;
-  }
-
-  /// The release of the file to take: one that the process holds, else pip's, else the system's.
-  std::optional<std::size_t> find(const Entry& entry, const Card& card) const {
-    enum Source : std::uint8_t { process, pip, system };
-    const auto is_within = [&](const char* name, Source last) {
-      return is_loaded(name) || (last >= pip && pip_copy(name)) ||
-             (last == system && is_on_the_system(name));
-    };
-    for (const Source last : {process, pip, system}) {
-      for (std::size_t i = 0; i < releases.size(); ++i) {
-        if (releases.at(i).supports(card) && is_within(entry.files.at(i), last) &&
-            (entry.partner.empty() || is_within(entry_of(entry.partner).files.at(i), system))) {
-          return i;
-        }
-      }
     }
     return std::nullopt;
   }
@@ -215,7 +198,7 @@ class Libraries {
   }
 
   /// One that is needed and does not load shows in the library's own error.
-  void open_companions(const Entry& entry) const {
+  static void open_companions(const Entry& entry) {
     for (const std::string_view start : entry.companions) {
       if (start.empty()) break;
       for (const fs::path& folder : pip_folders()) {
@@ -227,7 +210,6 @@ class Libraries {
     }
   }
 
-  std::vector<fs::path> packages_;
   std::map<std::string_view, Loaded> loaded_;
 };
 
@@ -241,14 +223,9 @@ Libraries& libraries() {
 
 }  // namespace
 
-void set_package_folders(std::vector<fs::path> folders) {
-  const std::scoped_lock lock(mutex);
-  libraries().set_package_folders(std::move(folders));
-}
-
 bool has_library_file(std::string_view library, const Card& card) {
   const std::scoped_lock lock(mutex);
-  return libraries().has_file(entry_of(library), card);
+  return Libraries::find(entry_of(library), card).has_value();
 }
 
 void load_library_file(std::string_view library, const Card& card) {

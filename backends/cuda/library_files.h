@@ -2,9 +2,6 @@
 // first chooses for all. Turnout therefore loads late, and takes the copy that PyTorch would.
 #pragma once
 
-#include <filesystem>
-#include <vector>
-
 #include "backends/shared_library.h"
 
 namespace turnout::cuda {
@@ -14,9 +11,6 @@ struct Card {
   int driver_version;  // 13000 for CUDA 13.0
   int capability;
 };
-
-/// Tells where Python finds its packages. Where Turnout itself is one, its own folder is known.
-void set_package_folders(std::vector<std::filesystem::path> folders);
 
 /// Whether there is a file of `library` for a CUDA release that supports `card`. It loads nothing.
 /// `library` is one of `cuda_libraries`, or nvrtc.

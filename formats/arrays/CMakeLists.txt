@@ -1,8 +1,6 @@
 # Debian's CMake package for libzip fails to load unless its command-line tools are installed too.
 find_library(TURNOUT_ZIP_LIBRARY zip REQUIRED)
 find_path(TURNOUT_ZIP_INCLUDE_DIR zip.h REQUIRED)
-find_path(TURNOUT_PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_package(nlohmann_json REQUIRED)
 turnout_folder(arrays ${TURNOUT_ZIP_LIBRARY} nlohmann_json::nlohmann_json)
-target_include_directories(turnout_arrays SYSTEM PRIVATE
-  ${TURNOUT_ZIP_INCLUDE_DIR} ${TURNOUT_PROTOZERO_INCLUDE_DIR})
+target_include_directories(turnout_arrays SYSTEM PRIVATE ${TURNOUT_ZIP_INCLUDE_DIR})

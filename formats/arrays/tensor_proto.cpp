@@ -167,9 +167,8 @@ DType to_dtype(int64_t number) {
 Array read_tensor_proto(const std::filesystem::path& path, bool mmap) {
   Files files(path, FileKind::tensor_proto, mmap);
   const Bytes file = files.main();
-  return with_context(fmt::format("'{}'", path.string()), [&] {
-    return TensorLoader(file, files).load(parsing([&] { return parse_tensor(file.text()); }));
-  });
+  return with_context(fmt::format("'{}'", path.string()),
+                      [&] { return TensorLoader(file, files).load(parse_tensor(file.text())); });
 }
 
 Array TensorLoader::load(const TensorProto& tensor) {

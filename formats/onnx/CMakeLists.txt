@@ -1,4 +1,3 @@
-find_package(Boost CONFIG REQUIRED)
-turnout_folder(onnx Boost::headers)
+turnout_folder(onnx)
+target_include_directories(turnout_onnx SYSTEM PRIVATE ${TURNOUT_BOOST_INCLUDE_DIR})
 target_include_directories(turnout_onnx PRIVATE ${PROJECT_SOURCE_DIR}/api/include)
-target_include_directories(turnout_onnx SYSTEM PRIVATE ${TURNOUT_PROTOZERO_INCLUDE_DIR})

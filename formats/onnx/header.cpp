@@ -30,12 +30,10 @@ std::map<std::string_view, std::vector<std::string>> parse_modules(std::string_v
     for (Fields field(message); field.next();)
       field.number() == number ? visit(field.bytes()) : field.skip();
   };
-  parsing([&] {
-    each(find_bytes(file, 7).value_or(""), 1, [&](std::string_view node) {
-      each(node, 9, [&](std::string_view entry) {
-        if (find_bytes(entry, 1) == "pkg.torch.onnx.name_scopes")
-          modules[find_bytes(node, 3).value_or("")] = modules_in(find_bytes(entry, 2).value_or(""));
-      });
+  each(find_bytes(file, 7).value_or(""), 1, [&](std::string_view node) {
+    each(node, 9, [&](std::string_view entry) {
+      if (find_bytes(entry, 1) == "pkg.torch.onnx.name_scopes")
+        modules[find_bytes(node, 3).value_or("")] = modules_in(find_bytes(entry, 2).value_or(""));
     });
   });
   return modules;
@@ -47,20 +45,18 @@ Header parse_header(std::string_view file) {
     header.metadata[std::string(find_bytes(entry, 1).value_or(""))] =
         std::string(find_bytes(entry, 2).value_or(""));
   };
-  parsing([&] {
-    for (Fields field(file); field.next();) {
-      switch (field.number()) {
-        case 1: header.ir_version = field.integer(); break;
-        case 2: header.producer = field.bytes(); break;
-        case 3: header.producer_version = field.bytes(); break;
-        case 5: header.model_version = field.integer(); break;
-        case 6: header.description = field.bytes(); break;
-        case 7: header.graph_name = find_bytes(field.bytes(), 2).value_or(header.graph_name); break;
-        case 14: add_entry(field.bytes()); break;
-        default: field.skip();
-      }
+  for (Fields field(file); field.next();) {
+    switch (field.number()) {
+      case 1: header.ir_version = field.integer(); break;
+      case 2: header.producer = field.bytes(); break;
+      case 3: header.producer_version = field.bytes(); break;
+      case 5: header.model_version = field.integer(); break;
+      case 6: header.description = field.bytes(); break;
+      case 7: header.graph_name = find_bytes(field.bytes(), 2).value_or(header.graph_name); break;
+      case 14: add_entry(field.bytes()); break;
+      default: field.skip();
     }
-  });
+  }
   return header;
 }
 

@@ -285,17 +285,15 @@ ModelProto parse_model(std::string_view file) {
   if (file.empty()) malformed("the file is empty");
   ModelProto model;
   int64_t ir_version = 0;
-  parsing([&] {
-    for (Fields field(file); field.next();) {
-      switch (field.number()) {
-        case 1: ir_version = field.integer(); break;
-        case 7: add_fields(field.bytes(), 0, model.graph); break;
-        case 8: parse_opset(field.bytes(), model.opsets); break;
-        case 25: model.functions.push_back(parse_function(field.bytes())); break;
-        default: field.skip();
-      }
+  for (Fields field(file); field.next();) {
+    switch (field.number()) {
+      case 1: ir_version = field.integer(); break;
+      case 7: add_fields(field.bytes(), 0, model.graph); break;
+      case 8: parse_opset(field.bytes(), model.opsets); break;
+      case 25: model.functions.push_back(parse_function(field.bytes())); break;
+      default: field.skip();
     }
-  });
+  }
   finish(model.graph);
   if (model.graph.outputs.empty()) malformed("it has no graph with outputs, and may be truncated");
   // Models name their opsets since IR version 3.

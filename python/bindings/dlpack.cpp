@@ -13,7 +13,7 @@ namespace {
 /// Returning memory to Python needs the GIL. A thread without it may hold a lock that the GIL's
 /// owner is waiting for, so it leaves the job to the interpreter instead of waiting in turn.
 void give_back(Foreign* array) {
-  if (!nb::is_alive() || PyGILState_Check()) {
+  if (!nb::is_alive() || has_gil()) {
     delete array;
     return;
   }

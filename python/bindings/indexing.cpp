@@ -69,12 +69,14 @@ Tensor assigned(const Tensor& x, nb::handle key, const Tensor& value, bool uniqu
 }
 
 bool is_temporary(nb::handle object) {
-#if PY_VERSION_HEX >= 0x030E0000
-  // From 3.14 on, a local variable may have a count of 1 as well.
-  return PyUnstable_Object_IsUniqueReferencedTemporary(object.ptr()) != 0;
-#else
-  return Py_REFCNT(object.ptr()) == 1;
-#endif
+  if (Py_REFCNT(object.ptr()) != 1) return false;
+  // From 3.14 on, the caller's local variable may be that one reference.
+  const nb::handle frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  if (Py_Version < 0x030E0000 || !frame) return true;
+  for (const nb::handle local : frame.attr("f_locals").attr("values")()) {
+    if (local.is(object)) return false;
+  }
+  return true;
 }
 
 /// Gives the Python object a new value. Tensors that were made from the old one keep theirs.

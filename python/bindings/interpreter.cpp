@@ -18,13 +18,7 @@ std::atomic<bool> is_finalized = false;
 
 bool is_main_thread() { return PyThread_get_thread_ident() == main_thread; }
 
-bool is_finalizing() {
-#if PY_VERSION_HEX >= 0x030D0000
-  return Py_IsFinalizing() != 0;
-#else
-  return _Py_IsFinalizing() != 0;
-#endif
-}
+bool is_finalizing() { return Py_IsInitialized() == 0; }
 
 void sleep_if_exiting() {
   if (!is_finalizing() || is_main_thread()) return;
@@ -51,7 +45,7 @@ void check_signals() {
   thread_local Clock::time_point due;
   if (Clock::now() < due || is_finalizing()) return;
   due = Clock::now() + std::chrono::milliseconds(50);
-  if (PyGILState_Check() != 0) {
+  if (has_gil()) {
     const ReleasedGil released;  // the main thread may be here too, and waiting
   }
   if (!is_main_thread()) return;
@@ -60,6 +54,15 @@ void check_signals() {
 }
 
 }  // namespace
+
+bool has_gil() {
+#if PY_VERSION_HEX >= 0x030C0000
+  // The stable ABI lacks the check below. From 3.12 on, only the GIL's owner has a current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  return PyGILState_Check() != 0;
+#endif
+}
 
 ExitBarrier::~ExitBarrier() { sleep_if_exiting(); }
 

@@ -10,6 +10,9 @@
 
 namespace turnout::python {
 
+/// Whether this thread holds it.
+bool has_gil();
+
 /// An interpreter that exits ends its daemon threads with `pthread_exit`, which C++ frames do not
 /// survive. One of these around a call that may take the GIL makes such a thread sleep instead.
 struct ExitBarrier {

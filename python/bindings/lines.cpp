@@ -11,11 +11,22 @@ namespace {
 /// Guarded by the GIL, and never destroyed.
 class Lines {
  public:
+  /// The innermost line outside this package, or null.
+  const std::string* find() {
+    nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+    for (; frame && !frame.is_none(); frame = nb::getattr(frame, back_)) {
+      if (const std::string* line = of(frame)) return line;
+    }
+    return nullptr;
+  }
+
+ private:
   /// Null for an instruction of this package.
-  const std::string* of(PyFrameObject* frame) {
+  const std::string* of(nb::handle object) {
     constexpr std::size_t most_instructions = 1 << 14;
+    auto* frame = reinterpret_cast<PyFrameObject*>(object.ptr());
     const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-    const std::pair key(code.ptr(), PyFrame_GetLasti(frame));
+    const std::pair key(code.ptr(), nb::cast<int>(nb::getattr(object, position_)));
     if (const auto found = known_.find(key); found != known_.end()) return found->second.line;
 
     const std::string file = text_of(code.attr("co_filename"));
@@ -27,7 +38,6 @@ class Lines {
     return line;
   }
 
- private:
   struct Instruction {
     nb::object code;  // so that no other takes its address
     const std::string* line;
@@ -43,6 +53,9 @@ class Lines {
     return file.substr(0, file.rfind('/') + 1);
   }
 
+  // The stable ABI reaches these by name alone.
+  nb::object back_ = nb::steal(PyUnicode_InternFromString("f_back"));
+  nb::object position_ = nb::steal(PyUnicode_InternFromString("f_lasti"));
   std::string package_ = package_folder();
   std::map<std::pair<PyObject*, int>, Instruction> known_;
   std::set<std::string> texts_;
@@ -53,15 +66,7 @@ Lines* lines = nullptr;
 const std::string* find_line() {
   if (!PyGILState_GetThisThreadState()) return nullptr;  // a thread that Python does not know
   const HeldGil held;
-  const auto frame_in = [](const nb::object& it) {
-    return reinterpret_cast<PyFrameObject*>(it.ptr());
-  };
-  nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-  while (frame) {
-    if (const std::string* line = lines->of(frame_in(frame))) return line;
-    frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(frame_in(frame))));
-  }
-  return nullptr;
+  return lines->find();
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "backends/cuda/library_files.h"
+#include "backends/package_folders.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -47,14 +47,14 @@ void bind_error(nb::module_& module) {
   });
 }
 
-/// pip puts NVIDIA's libraries among the packages.
+/// pip puts OpenBLAS and NVIDIA's libraries among the packages.
 void name_package_folders() {
   std::vector<std::filesystem::path> folders;
   const nb::object encode = nb::module_::import_("os").attr("fsencode");
   for (const nb::handle folder : nb::module_::import_("sys").attr("path")) {
     if (nb::isinstance<nb::str>(folder)) folders.emplace_back(nb::bytes(encode(folder)).c_str());
   }
-  cuda::set_package_folders(std::move(folders));
+  set_package_folders(std::move(folders));
 }
 
 void bind_runtime(nb::module_& module) {

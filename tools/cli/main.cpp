@@ -1,4 +1,4 @@
-#include <CLI/App.hpp>
+#include <CLI/CLI.hpp>
 
 #include "ir/reference.h"
 #include "tools/cli/commands.h"

@@ -1,6 +1,6 @@
 #include "tools/inspect/dump.h"
 
-#include <CLI/App.hpp>
+#include <CLI/CLI.hpp>
 #include <filesystem>
 
 #include "base/writing.h"
