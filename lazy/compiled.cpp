@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
 #include "ir/matrices.h"
 #include "ir/planning.h"
+#include "ir/views.h"
 #include "lazy/steady_pattern.h"
 #include "lazy/telemetry.h"
 #include "planner/compile.h"
@@ -33,6 +35,20 @@ Plan plan_for(Graph graph, const std::shared_ptr<Device>& device, const Settings
   return compile(std::move(graph), candidates, options).plan;
 }
 
+std::vector<bool> find_weights(const Graph& graph) {
+  std::set<int> sources;
+  for (const Node& node : graph.nodes()) {
+    if (!is_contraction(node.op)) continue;
+    Value value = node.inputs[1];
+    while (is_view(graph.node(value).op) || graph.node(value).op == Op::cast)
+      value = graph.node(value).inputs[0];
+    sources.insert(value.node);
+  }
+  std::vector<bool> found;
+  for (const Value input : graph.inputs()) found.push_back(sources.contains(input.node));
+  return found;
+}
+
 /// Gives the path of each check.
 std::vector<Path> remove_all_marks(Plan& plan) {
   for (Requirement& requirement : plan.requirements) remove_marks(requirement.message);
@@ -55,7 +71,7 @@ bool has_node(const Graph& graph, bool (*wanted)(const Node&)) {
   });
 }
 
-Graph build_graph(const Request& request, const Pattern& pattern) {
+Graph build_graph(const Request& request, const Pattern& pattern, const std::set<int>& constants) {
   const Inputs& inputs = request.inputs;
   Graph graph;
   GraphBuilder builder(graph);
@@ -86,7 +102,8 @@ Graph build_graph(const Request& request, const Pattern& pattern) {
   }
   Values leaves;
   for (const auto& [array, element] : inputs.sources) {
-    const Value whole = graph.inputs()[array];
+    const Value whole = constants.contains(array) ? builder.constant(inputs.arrays[array].array)
+                                                  : graph.inputs()[array];
     leaves.push_back(element < 0 ? whole
                                  : builder.reshape(builder.slice(whole, 0, element, 1), {}));
   }
@@ -96,17 +113,27 @@ Graph build_graph(const Request& request, const Pattern& pattern) {
   return graph;
 }
 
-Compiled::Compiled(const Request& request, Pattern pattern) : pattern(std::move(pattern)) {
-  const std::shared_ptr<Device>& device = request.place.device();
-  Plan plan;
-  try {
-    plan = plan_for(build_graph(request, this->pattern), device, compiled_part(request.settings));
-  } catch (const Error& error) {
-    std::string message = error.what();
-    const Path path = remove_marks(message);
-    throw Error(error.code(),
-                path.empty() ? message : message + describe_origin(request.trace.origins, path));
-  }
+Compiled::Compiled(const Request& request, const Pattern& pattern) try
+    : Compiled(build_graph(request, pattern), pattern, request.place,
+               compiled_part(request.settings)) {
+} catch (const Error& error) {
+  std::string message = error.what();
+  const Path path = remove_marks(message);
+  throw Error(error.code(),
+              path.empty() ? message : message + describe_origin(request.trace.origins, path));
+}
+
+Compiled::Compiled(Graph graph, Pattern pattern, Allocator& place, const Settings* settings)
+    : pattern(std::move(pattern)), is_weight(find_weights(graph)) {
+  const std::shared_ptr<Device>& device = place.device();
+  if (device->target().backend != Backend::cpu) is_weight.assign(is_weight.size(), false);
+  // Ranks must change their plans together, and a tuned plan has been measured.
+  if (!is_deterministic(settings) && !(settings && settings->options.tune) &&
+      !has_node(graph, [](const Node& node) { return is_collective(node.op); }))
+    kinds = new_call_kinds();
+  const Stopwatch clock;
+  Plan plan = plan_for(std::move(graph), device, settings);
+  compile_seconds = clock.milliseconds() * 1e-3;
   check_paths_ = std::make_shared<const std::vector<Path>>(remove_all_marks(plan));
   may_stop = std::ranges::any_of(plan.steps, &Plan::Step::governs);
   has_checks = !plan.checks.empty();
@@ -128,6 +155,12 @@ SymbolValues Compiled::symbols_for(const Inputs& inputs) const {
   for (const DeviceArray& input : inputs.arrays) arrays.push_back(input.array);
   for (const DeviceArray& input : integers) arrays.push_back(input.array);
   return bind_symbols(program->plan(), arrays);
+}
+
+bool Compiled::meets_requirements(const Inputs& inputs) const {
+  const SymbolValues symbols = symbols_for(inputs);
+  return std::ranges::all_of(program->plan().requirements,
+                             [&](const Requirement& r) { return r.zero.evaluate(symbols) == 0; });
 }
 
 double Compiled::predicted_seconds(const Inputs& inputs) const {

@@ -12,6 +12,7 @@
 #include "kernels/cache.h"
 #include "lazy/backlog.h"
 #include "lazy/donation.h"
+#include "lazy/hot_calls.h"
 #include "lazy/placement.h"
 #include "lazy/ranks.h"
 #include "lazy/residence.h"
@@ -158,6 +159,7 @@ class Evaluation {
         key_compiled_here_ = key_.words;
         return {};
       }
+      compiled = plan_for_call(compiled, request, found_.leaves);
       const bool waits = waiting_ == Waiting::everywhere || (ledger && choice.is_trial) ||
                          (waiting_ == Waiting::on_the_cpu && !holder_of(place));
       const bool is_observed = ledger && waits;
@@ -169,9 +171,10 @@ class Evaluation {
       if (clock) ledger->observe(choice.device, clock->milliseconds() * 1e-3);
       publish(std::move(values), is_placed, ledger);
     } catch (const Error& error) {
-      if (error.code() != ErrorCode::out_of_memory || std::exchange(has_dropped_copies_, true) ||
-          !drop_copies())
+      if (error.code() != ErrorCode::out_of_memory || std::exchange(has_dropped_copies_, true))
         throw;
+      const bool has_dropped = drop_packed_weights();
+      if (!drop_copies() && !has_dropped) throw;
     }
     return {};
   }

@@ -27,28 +27,24 @@ struct Variant {
   double most_effort = 0;  // beyond which it is worth planning again; 0 until its first use
   std::optional<Extents> only_class;  // of the calls that it takes, under `deterministic`
 
-  /// A symbolic plan may require more than the trace does, such as sizes that fit 32-bit indices.
   bool accepts(const Inputs& inputs) {
     if (inputs.sizes == last_sizes) return true;
     if (!fits(compiled->pattern, inputs.sizes)) return false;
     if (only_class && *only_class != steady_class(inputs)) return false;
-    const SymbolValues symbols = compiled->symbols_for(inputs);
-    if (std::ranges::any_of(compiled->program->plan().requirements,
-                            [&](const Requirement& r) { return r.zero.evaluate(symbols) != 0; }))
-      return false;
-    if (!only_class && is_outgrown(inputs, symbols)) return false;
+    if (!compiled->meets_requirements(inputs) || (!only_class && is_outgrown(inputs))) return false;
     last_sizes = inputs.sizes;
     return true;
   }
 
   /// The effort counts operations and bytes. Each new plan bears 32 times as much as the last, so a
   /// size that keeps growing meets few of them. The user's promise that sizes vary asks for one.
-  bool is_outgrown(const Inputs& inputs, const SymbolValues& symbols) {
+  bool is_outgrown(const Inputs& inputs) {
     constexpr double most_growth = 32;
     constexpr double worth_a_compilation = 1 << 27;
     if (std::ranges::equal(inputs.sizes, largest_sizes, std::less_equal()) ||
         std::ranges::count(inputs.guesses, Guess::will_vary) != 0)
       return false;
+    const SymbolValues symbols = compiled->symbols_for(inputs);
     double effort = 0;
     for (const Plan::Step& step : compiled->program->plan().steps)
       effort += static_cast<double>(step.work.evaluate(symbols)) +
@@ -79,7 +75,7 @@ Variant compile_variant(const Request& request, const std::optional<Pattern>& ea
     }
     if (pattern != inputs.sizes &&
         !(joins_many && std::ranges::count(pattern, ~most_summed_symbols) != 0)) {
-      Variant variant{std::make_shared<const Compiled>(request, std::move(pattern))};
+      Variant variant{std::make_shared<const Compiled>(request, pattern)};
       if (is_deterministic(request.settings)) variant.only_class = steady_class(inputs);
       if (variant.accepts(inputs)) return variant;
     }

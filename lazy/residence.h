@@ -7,11 +7,13 @@
 namespace turnout::lazy {
 
 class Ledger;
+class Tenure;
 
 /// Guarded by the mutex of its State.
 struct Residence {
   std::vector<DeviceArray> copies;
   std::shared_ptr<Ledger> source;  // of the work that computed it, which pays for reading it
+  std::shared_ptr<Tenure> tenure;
 };
 
 /// As a DeviceArray names it: null for the host.

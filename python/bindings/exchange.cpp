@@ -7,6 +7,7 @@
 #include "base/strides.h"
 #include "lazy/scope.h"
 #include "lazy/state.h"
+#include "lazy/tenure.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/models.h"
 
@@ -36,7 +37,9 @@ Tensor import_array(const Foreign& source, std::optional<bool> copy) {
   if (data == nullptr)
     refuse("the DLPack tensor has {} elements, but its data is null", source.size());
   if (copy != true && is_dense(extents, strides)) {
-    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), keep_alive(source))));
+    const auto owner =
+        lazy::shared_with_others(data, byte_count(dtype, extents), keep_alive(source));
+    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
   }
   if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
 
