@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "executor/allocator.h"
-#include "executor/workers.h"
+#include "lazy/background_compiler.h"
 #include "lazy/tenure.h"
 
 namespace turnout::lazy {
@@ -75,66 +75,43 @@ std::shared_ptr<CallKinds> new_call_kinds() { return std::make_shared<CallKinds>
 
 namespace {
 
-class Compiler {
+/// The kinds whose plans hold weights.
+class Holders {
  public:
-  /// Never destroyed, but closed at the exit.
-  static Compiler& get() {
-    static auto* const only = new Compiler;
+  /// Never destroyed, like the plan cache.
+  static Holders& get() {
+    static auto* const only = new Holders;
     return *only;
-  }
-
-  void add(std::function<void()> job) {
-    const std::scoped_lock lock(mutex_);
-    if (is_closed_) return;
-    workers_->add([this, job = std::move(job)] {
-      if (!is_closed_) job();
-    });
-  }
-
-  /// Waits for the job that has begun, since the exit destroys what LLVM works with.
-  void close() {
-    std::unique_ptr<Workers> ending;
-    const std::scoped_lock lock(mutex_);
-    is_closed_ = true;
-    ending.swap(workers_);
   }
 
   /// Whether the weights of all plans stay within an eighth of the machine's memory.
   bool has_room(int64_t bytes) {
-    for (const std::shared_ptr<CallKind>& kind : holders()) {
+    for (const std::shared_ptr<CallKind>& kind : alive()) {
       const std::scoped_lock lock(kind->mutex);
       if (kind->special) bytes += std::ssize(kind->special->reservation.array.bytes());
     }
     return bytes <= sysconf(_SC_PHYS_PAGES) / 8 * sysconf(_SC_PAGESIZE);
   }
 
-  void note_holder(const std::shared_ptr<CallKind>& kind) {
+  void add(const std::shared_ptr<CallKind>& kind) {
     const std::scoped_lock lock(mutex_);
     std::erase_if(holders_, [&](const auto& known) { return known.expired(); });
     holders_.insert(kind);
   }
 
-  std::vector<std::shared_ptr<CallKind>> holders() {
-    std::vector<std::shared_ptr<CallKind>> alive;
+  std::vector<std::shared_ptr<CallKind>> alive() {
+    std::vector<std::shared_ptr<CallKind>> all;
     const std::scoped_lock lock(mutex_);
     for (const std::weak_ptr<CallKind>& holder : holders_) {
-      if (auto kind = holder.lock()) alive.push_back(std::move(kind));
+      if (auto kind = holder.lock()) all.push_back(std::move(kind));
     }
-    return alive;
+    return all;
   }
 
  private:
   Mutex mutex_;
-  std::atomic<bool> is_closed_ = false;
-  std::unique_ptr<Workers> workers_ = std::make_unique<Workers>(1);
   std::set<std::weak_ptr<CallKind>, std::owner_less<>> holders_;
 };
-
-/// The main thread's own objects go before any static one.
-[[gnu::constructor]] void close_compiler_at_exit() {
-  thread_local const std::unique_ptr<Compiler, decltype([](Compiler* it) { it->close(); })> closer(
-      &Compiler::get());
-}
 
 bool is_worth_watching(const Compiled& general, const Inputs& inputs) {
   if (!general.kinds) return false;
@@ -211,8 +188,8 @@ void place_order(const std::shared_ptr<CallKind>& kind, Pattern pattern, const C
     });
   }
   if (!weights.empty()) {
-    if (!Compiler::get().has_room(bytes)) return;
-    Compiler::get().note_holder(kind);
+    if (!Holders::get().has_room(bytes)) return;
+    Holders::get().add(kind);
   }
   for (DeviceArray& input : shapes.arrays)
     input = {Array::absent(input.array.dtype(), input.array.extents())};
@@ -220,13 +197,7 @@ void place_order(const std::shared_ptr<CallKind>& kind, Pattern pattern, const C
       Order{kind, build_graph(request, pattern, constants), pattern, &request.place,
             compiled_part(request.settings), std::move(shapes), !weights.empty(),
             general.predicted_seconds(request.inputs)});
-  Compiler::get().add([order] {
-    try {
-      order->carry_out();
-    } catch (const std::exception& error) {
-      log(LogLevel::info, "a repeated call keeps its general plan: {}", error.what());
-    }
-  });
+  compile_in_background([order] { order->carry_out(); });
 }
 
 }  // namespace
@@ -269,8 +240,7 @@ CompiledPointer plan_for_call(const CompiledPointer& general, const Request& req
 
 bool drop_packed_weights() {
   bool has_dropped = false;
-  for (const std::shared_ptr<CallKind>& kind : Compiler::get().holders())
-    has_dropped |= kind->end();
+  for (const std::shared_ptr<CallKind>& kind : Holders::get().alive()) has_dropped |= kind->end();
   return has_dropped;
 }
 

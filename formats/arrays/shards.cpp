@@ -15,11 +15,19 @@ namespace {
 using Json = nlohmann::json;
 
 Json read_index(const std::filesystem::path& path) {
-  Json index = Json::parse(read_file(path, FileKind::json).text(), nullptr, false);
-  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
-    fail(ErrorCode::invalid_file, "{}: not an index of shards: {}", in_quotes(path),
-         index.is_discarded() ? "it is not valid JSON" : "it has no object 'weight_map'");
+  const auto refuse = [&](std::string_view cause) {
+    fail(ErrorCode::invalid_file, "{}: not an index of shards: {}", in_quotes(path), cause);
+  };
+  Json index;
+  try {
+    index = Json::parse(read_file(path, FileKind::json).text());
+  } catch (const Json::parse_error& error) {
+    refuse(fmt::format("it is not valid JSON at its byte {}", error.byte));
+  } catch (const Json::out_of_range&) {
+    refuse("it has a number that is out of range");
   }
+  if (!index.contains("weight_map") || !index["weight_map"].is_object())
+    refuse("it has no object 'weight_map'");
   return index;
 }
 

@@ -7,8 +7,8 @@
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
-#include "kernels/cpu/matrix_tiles.h"
 #include "kernels/cpu/schedules.h"
+#include "kernels/cpu/staged_tiles.h"
 
 namespace turnout::kernels {
 namespace {
@@ -210,8 +210,7 @@ class RowTiles {
     return f_.is_paged() || !load || load->dtype != DType::f32;
   }
   int64_t staged_pitch() const {
-    const int64_t pairs = tiles_ ? block_columns / 2 : 0;
-    return round_up(std::max({f_.sizes.width, f_.sizes.value_width, pairs}), lanes_).value();
+    return round_up(std::max(f_.sizes.width, f_.sizes.value_width), lanes_).value();
   }
 
   void stage(const AttentionForm::Vectors& vectors, const Register& first, const Register& count) {
@@ -252,9 +251,7 @@ class RowTiles {
       weight_pairs_ = allocate(block_columns / 2);
       mixed_pairs_ = builder_.allocate_on_stack(DType::f32, block_columns / 2 * pitch_of_pairs());
     }
-    const int64_t features = tiles_ ? f_.mixed.width + tile_side : 0;
-    staged_ = builder_.allocate_on_stack(
-        DType::f32, std::max<int64_t>(block_columns, features) * staged_pitch());
+    staged_ = builder_.allocate_on_stack(DType::f32, block_columns * staged_pitch());
     if (tiles_) mixture_ = allocate(f_.mixed.width);
     sums_ = allocate(f_.mixed.width);
     clear(sums_, f_.mixed.width + tile_height());
@@ -338,58 +335,16 @@ class RowTiles {
     return {first.address, DType::f32};
   }
 
-  /// `sums` gets `height` lines, from that many rows of `staged_` and from `count` of `lines`.
-  void multiply_tiles(const Pointer& lines, const Register& count, const Register& height,
-                      const Pointer& sums) {
-    builder_.for_each(count, (count + (tile_side - 1)) & number(-tile_side), 1,
-                      [&](const Register& line) {
-                        for (int v = 0; v < vectors_; ++v)
-                          builder_.store(place(lines, line, 0, v), filled(0));
-                      });
-    const int64_t pitch = int64_t{4} * tile_rows();
-    Tiles(builder_, *tiles_)
-        .multiply({staged_, 4 * staged_pitch()}, {lines, pitch}, {sums, pitch}, height, count,
-                  vectors_);
-  }
-
-  void stage_words(const AttentionForm::Vectors& vectors, const Register& first,
-                   const Register& count) {
-    builder_.for_each(number(0), count, 1, [&](const Register& within) {
-      for (int word = 0; word < vectors.width / 2; word += lanes_) {
-        const Register mask =
-            lane_numbers(builder_, DType::i32, lanes_) < static_cast<int>(vectors.width / 2) - word;
-        builder_.store(
-            builder_.offset(staged_, within * number(staged_pitch()) + word),
-            builder_.load_masked(pair_at(vectors, first + within, number(2 * word)), mask));
-      }
-    });
-  }
-
-  /// Turns `count` pairs of columns, so that each row of `staged_` is one feature.
-  void stage_features(const Register& count) {
-    builder_.for_each(number(0), count, lanes_, [&](const Register& pair) {
-      builder_.for_each(number(0), number(f_.mixed.width), lanes_, [&](const Register& feature) {
-        Registers square;
-        for (int i = 0; i < lanes_; ++i) {
-          const Pointer own =
-              builder_.offset(mixed_pairs_, (pair + i) * number(pitch_of_pairs()) + feature);
-          square.push_back(select(pair + i < count, builder_.load(own, lanes_), filled(0)));
-        }
-        square = transpose(square);
-        for (int i = 0; i < lanes_; ++i)
-          builder_.store(builder_.offset(staged_, (feature + i) * number(staged_pitch()) + pair),
-                         square[i]);
-      });
-    });
-  }
-
   void multiply(std::size_t product, const Register& first, const Register& count) {
     const AttentionForm::Vectors& vectors = f_.products[product].of_column;
     const DotProduct* dot = dot_for(f_.products[product]);
     const int64_t steps = dot ? vectors.width / 2 : vectors.width;
     if (dot && tiles_) {
-      stage_words(vectors, first, count);
-      return multiply_tiles(operands_[product], number(steps), count, scores_[product]);
+      const StagedTiles tiles(builder_, *tiles_, vectors_, block_columns, steps);
+      tiles.copy_rows(count, steps, [&](const Register& within) {
+        return pair_at(vectors, first + within, number(0));
+      });
+      return tiles.multiply(count, operands_[product], number(steps), scores_[product]);
     }
     if (!dot) stage(vectors, first, count);
     builder_.for_each(number(0), count, tile_height(), [&](const Register& within) {
@@ -448,8 +403,9 @@ class RowTiles {
     const bool in_tiles = tiles_ && mixes_pairs();
     const Register pairs = (count + 1) >> 1;
     if (in_tiles) {
-      stage_features(pairs);
-      multiply_tiles(weight_pairs_, pairs, number(f_.mixed.width), mixture_);
+      const StagedTiles tiles(builder_, *tiles_, vectors_, f_.mixed.width, block_columns / 2);
+      tiles.copy_columns(mixed_pairs_, pitch_of_pairs(), pairs, f_.mixed.width);
+      tiles.multiply(number(f_.mixed.width), weight_pairs_, pairs, mixture_);
     }
     builder_.for_each(
         number(0), number(f_.mixed.width), tile_height(), [&](const Register& feature) {

@@ -57,24 +57,6 @@ void Tiles::add(std::span<const TileMemory> left, std::span<const TileMemory> ri
   }
 }
 
-void Tiles::multiply(const TileMemory& left, const TileMemory& right, const TileMemory& sums,
-                     const Register& rows, const Register& words, int columns) const {
-  const auto at = [&](const TileMemory& memory, const Register& row, const Register& word) {
-    return TileMemory{builder_.offset(memory.start, row * builder_.index(memory.pitch / 4) + word),
-                      memory.pitch};
-  };
-  const auto column = [&](int64_t j) { return builder_.index(j * tile_side); };
-  builder_.for_each(builder_.index(0), rows, tile_side, [&](const Register& row) {
-    for (int j = 0; j < columns; ++j) clear(j);
-    builder_.for_each(builder_.index(0), words, tile_side, [&](const Register& word) {
-      std::vector<TileMemory> factors;
-      for (int j = 0; j < columns; ++j) factors.push_back(at(right, word, column(j)));
-      add(std::array{at(left, row, word)}, factors);
-    });
-    for (int j = 0; j < columns; ++j) store(j, at(sums, row, column(j)));
-  });
-}
-
 std::string Tiles::name_of(int tile) const { return builder_.integer(DType::i8, tile).name; }
 
 void Tiles::move(std::string_view instruction, int tile, const TileMemory& memory) const {

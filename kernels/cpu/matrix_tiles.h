@@ -43,11 +43,6 @@ class Tiles {
   /// Adds `left[i]` times `right[j]` to the sum with the number `i * right.size() + j`.
   void add(std::span<const TileMemory> left, std::span<const TileMemory> right) const;
 
-  /// The whole product of `rows` by `words` and `words` by `columns` tiles, with each count rounded
-  /// up to whole tiles. The pointers are to words.
-  void multiply(const TileMemory& left, const TileMemory& right, const TileMemory& sums,
-                const Register& rows, const Register& words, int columns) const;
-
  private:
   std::string name_of(int tile) const;
   void move(std::string_view instruction, int tile, const TileMemory& memory) const;
