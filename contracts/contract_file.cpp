@@ -1,5 +1,3 @@
-#include <toml++/toml.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -8,6 +6,7 @@
 #include "base/files.h"
 #include "base/scanner.h"
 #include "contracts/contract.h"
+#include "contracts/toml.h"
 
 namespace turnout {
 namespace {

@@ -11,12 +11,12 @@ namespace {
 std::vector<int> places_of(int lanes, int stride) {
   std::vector<int> places(lanes);
   for (int lane = 0; lane < lanes; ++lane)
-    places[lane] = stride < 0 ? lanes - 1 - lane : lane * stride;
+    places[lane] = (stride < 0 ? lane + 1 - lanes : lane) * stride;
   return places;
 }
 
 Pointer start_of(CpuBuilder& builder, const Pointer& first, int lanes, int stride) {
-  return stride < 0 ? builder.offset(first, builder.index(1 - lanes)) : first;
+  return stride < 0 ? builder.offset(first, builder.index(int64_t{lanes - 1} * stride)) : first;
 }
 
 /// Each lane at its place, with zeros between.
@@ -32,7 +32,7 @@ Register spread(const Register& vector, int stride) {
 std::optional<int> short_stride(const Formula& formula, const Size& address,
                                 const std::string& variable) {
   const std::optional<Size> stride = address.stride(variable);
-  for (const int step : {-1, 2, 3, 4}) {
+  for (const int step : {-2, -1, 2, 3, 4}) {
     if (stride == Size(step) && !formula.varies(address.substitute(variable, 0), variable))
       return step;
   }

@@ -6,6 +6,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/prefetch.h"
+#include "kernels/cpu/strided.h"
 #include "kernels/scalar.h"
 
 namespace turnout::kernels {
@@ -97,9 +98,14 @@ struct Crossing {
 };
 
 Crossing crossing_of(const Formula& formula, const Axis& lane, const Axis& axis) {
+  // The real parts of complex numbers lie two apart.
+  const auto lies_along = [&](const Size& address, const Axis& along) {
+    return formula.is_contiguous(address, along.variable) ||
+           std::abs(short_stride(formula, address, along.variable).value_or(0)) == 2;
+  };
   const auto crosses = [&](const Size& address, DType dtype) {
-    return formula.is_contiguous(address, axis.variable) && !is_quantized(dtype) &&
-           formula.varies(address, lane.variable) && !formula.is_contiguous(address, lane.variable);
+    return lies_along(address, axis) && !is_quantized(dtype) &&
+           formula.varies(address, lane.variable) && !lies_along(address, lane);
   };
   Crossing found{axis};
   for (int i = 0; i < std::ssize(formula.terms); ++i) {
@@ -157,16 +163,23 @@ void emit_tile(CpuBuilder& builder, const Formula& formula, const Crossing& cros
 
 }  // namespace
 
-std::optional<Launch> map_in_tiles(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
+std::optional<Launch> map_in_tiles(CpuBuilder& builder, const Formula& formula,
+                                   const Axis& preferred) {
   constexpr std::size_t most_tiles = 4;
-  if (formula.sequential || !fills_vectors(lane) ||
+  if (formula.sequential || !fills_vectors(preferred) ||
       std::ranges::count(formula.terms, Kind::reduce, &Term::kind) != 0)
     return std::nullopt;
   Crossing crossing;
+  Axis lane = preferred;
   for (const Axis& axis : formula.axes) {
-    Crossing own = crossing_of(formula, lane, axis);
-    if (fills_vectors(axis) && own.size() > crossing.size() && own.size() <= most_tiles)
+    Crossing own = crossing_of(formula, preferred, axis);
+    // Where many accesses cross, the vectors run along them, and the few others cross instead.
+    const bool turns = own.size() > most_tiles;
+    if (turns) own = crossing_of(formula, axis, preferred);
+    if (fills_vectors(axis) && own.size() > crossing.size() && own.size() <= most_tiles) {
       crossing = std::move(own);
+      lane = turns ? axis : preferred;
+    }
   }
   if (crossing.size() == 0) return std::nullopt;
   const int lanes = builder.choose_lanes(formula, lane, 1);

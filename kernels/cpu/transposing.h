@@ -6,9 +6,10 @@
 
 namespace turnout::kernels {
 
-/// Elementwise work along `lane`, some of whose loads or stores lie together along another axis.
-/// Any other formula gives nothing.
-std::optional<Launch> map_in_tiles(CpuBuilder& builder, const Formula& formula, const Axis& lane);
+/// Elementwise work along the `preferred` axis, some of whose loads or stores lie together along
+/// another axis. Any other formula gives nothing.
+std::optional<Launch> map_in_tiles(CpuBuilder& builder, const Formula& formula,
+                                   const Axis& preferred);
 
 /// A scan along the axis that lies together. Each lane scans one row, in order.
 std::optional<Launch> scan_in_tiles(CpuBuilder& builder, const Formula& formula);

@@ -74,6 +74,12 @@ bool may_be_direct(const Graph& graph, const Node& node) {
   return is_static(weights) && provably_at_most(weights.back() * weights.end()[-2], most_pairs);
 }
 
+/// Whether storing the product would add a rounding.
+bool rounds_before_epilogue(const Graph& body, const Node& core) {
+  return compute_type(core.type().dtype) != core.type().dtype &&
+         std::ranges::any_of(body.nodes(), is_scalar, &Node::op);
+}
+
 Detour split(const Graph& graph, const Node& node, const Signature& signature,
              const StandIn& stand_in) {
   const bool casts = stand_in.types != signature.second;
@@ -137,6 +143,18 @@ std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_
   return found;
 }
 
+bool turns_its_result(const Graph& body) {
+  return std::ranges::any_of(body.nodes(), [&](const Node& node) {
+    if (node.op != Op::permute) return false;
+    const Op source = body.node(view_base(body, node.inputs[0])).op;
+    if (source == Op::input || source == Op::constant) return false;
+    const Shape& shape = body.type(node.inputs[0]).shape;
+    Extents order = node.as<op::Permute>().axes;
+    std::erase_if(order, [&](int64_t axis) { return shape[axis] == 1; });
+    return !order.empty() && order.back() != std::ranges::max(order);
+  });
+}
+
 std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend backend,
                                  const CompileOptions& options, const Signature& after,
                                  bool is_stranded) {
@@ -145,11 +163,17 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   std::vector<Detour> detours;
   if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));
   const Node* core = kernels::find_contraction(body);
-  if (core && is_compact_depthwise(body, *core)) return {decomposition(graph, node)};
   if (core && picked_matrices(body, *core)) return {};
-  if (core && descriptor_of(backend).reach != BackendDescriptor::Reach::host &&
-      may_be_direct(body, *core))
+  const bool is_host = descriptor_of(backend).reach == BackendDescriptor::Reach::host;
+  if (core && is_host && turns_its_result(body) && !rounds_before_epilogue(body, *core)) {
+    const Signature own{core->op, contract_types(body, *core)};
+    detours.push_back(split(graph, node, own, {own.second, options.error_bound()}));
+    detours.back().users_only = false;
+  }
+  const bool is_depthwise = core && is_compact_depthwise(body, *core);
+  if (is_depthwise || (core && !is_host && may_be_direct(body, *core)))
     detours.push_back(decomposition(graph, node));
+  if (is_depthwise) return detours;
 
   std::set<Signature> seen;
   for (const Node& member : body.nodes()) {

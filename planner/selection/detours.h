@@ -37,6 +37,10 @@ struct StandIn {
 /// The operation's own types, then those that casts could lead to within `max_ulps`.
 std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_ulps);
 
+/// Whether the epilogue of the contraction in `body` moves its columns away from the last axis. A
+/// CPU then stores them one at a time.
+bool turns_its_result(const Graph& body);
+
 /// The detours worth pricing for a `fused` node: its decomposition, and for each signature beyond
 /// `after`, those operations as kernels of their own, with or without casts. The pieces of one
 /// detour go on from its signature, so that no combination comes up twice. A wider type is left out

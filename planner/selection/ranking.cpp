@@ -13,6 +13,7 @@
 #include "passes/isolate.h"
 #include "passes/picks.h"
 #include "planner/selection/cost.h"
+#include "planner/selection/detours.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
@@ -196,6 +197,9 @@ Problem::Problem(const Graph& body, const Target& target)
   if (node->op == Op::matmul) own_ulps = node->as<op::Matmul>().max_ulps;
   has_epilogue = node != &body.node(body.outputs()[0].value);
   const kernels::ContractionSizes sizes(body, *node);
+  // A scattered store takes about three cycles of a core that does 64 operations in each.
+  if (target.backend == Backend::cpu && turns_its_result(body))
+    facts.at("scalar_operations") += 192 * sizes.batches * sizes.rows * sizes.columns;
   const int steps = kernels::dot_steps(target, types[0], types[1]);
   facts.insert(
       {{"batches", sizes.batches},

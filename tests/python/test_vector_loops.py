@@ -95,3 +95,25 @@ def test_isin_on_both_sides_of_its_table(largest):
     x[:5] = largest, largest - 1, 2**20 - 4, -(2**63), 2**63 - 2
     found = tn.isin(tn.asarray(x), tn.asarray(members))
     np.testing.assert_array_equal(found.numpy(), np.isin(x, members))
+
+
+@pytest.mark.parametrize("shape", [(37, 70), (64, 33)])
+def test_complex_numbers_turn_in_tiles(shape):
+    rng = np.random.default_rng(0)
+    z = (rng.normal(size=shape) + 1j * rng.normal(size=shape)).astype(np.complex64)
+    for formula in (
+        lambda xp, z: z.T,
+        lambda xp, z: (z + xp.conj(z[:, ::-1]) * 2 + xp.roll(z, 1, 1)).T,
+        lambda xp, z: xp.real(z)[:, ::-2] + 1,
+    ):
+        np.testing.assert_allclose(formula(tn, tn.asarray(z)).numpy(), formula(np, z), atol=1e-6)
+
+
+def test_a_product_that_is_stored_turned_is_transposed_apart():
+    rng = np.random.default_rng(0)
+    x, w = (rng.normal(size=shape).astype(np.float32) for shape in ((2, 900, 16), (16, 70)))
+    other = rng.normal(size=(2, 70, 900)).astype(np.float32)
+    tn.reset_telemetry()
+    found = (tn.exp(tn.asarray(x) @ w / 8).mT + other).numpy()
+    np.testing.assert_allclose(found, np.exp(x @ w / 8).mT + other, atol=1e-5)
+    assert tn.telemetry()["recent"][-1]["kernel"] == "cpu.map"
