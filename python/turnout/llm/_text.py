@@ -38,7 +38,7 @@ def read_json(path: Path, needed: bool = True) -> dict[str, Any]:
     if not needed and not path.exists():
         return {}
     try:
-        return dict(json.loads(path.read_text("utf-8")))
+        return dict(json.loads(path.read_bytes()))
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} is no JSON object: {error}") from error
 
