@@ -87,7 +87,9 @@ def contest(case: Case, size: Shape, device: str, hardware: str) -> Contest:
     arrays = case.operands(np.random.default_rng(0), *size)
     function = case.ours or case.numpy
     assert function
-    tensors = [tn.asarray(array, device=device) for array in arrays]
+    # Shared memory is packed anew in each call, as the peers' operands are.
+    shared = (tn.from_dlpack(array) for array in arrays)
+    tensors = [tn.asarray(x, device=device) for x in shared]
     tn.eval(tensors)
 
     def distance(*results: Any) -> float:
