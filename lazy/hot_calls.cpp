@@ -174,8 +174,9 @@ struct Order {
   }
 };
 
-void place_order(const std::shared_ptr<CallKind>& kind, Pattern pattern, const Compiled& general,
-                 const Request& request, const std::vector<Weight>& weights) {
+void place_order(const std::shared_ptr<CallKind>& kind, const Pattern& pattern,
+                 const Compiled& general, const Request& request,
+                 const std::vector<Weight>& weights) {
   Inputs shapes = request.inputs;
   std::set<int> constants;
   int64_t bytes = 0;
@@ -231,10 +232,10 @@ CompiledPointer plan_for_call(const CompiledPointer& general, const Request& req
       std::max(least_seconds, 2 * general->compile_seconds))
     return general;
   kind->is_claimed = true;
-  Pattern pattern = kind->pattern;
+  const Pattern pattern = kind->pattern;
   lock.unlock();
   if (!weights.empty() || pattern != general->pattern)
-    place_order(kind, std::move(pattern), *general, request, weights);
+    place_order(kind, pattern, *general, request, weights);
   return general;
 }
 
