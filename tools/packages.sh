@@ -9,7 +9,7 @@ build_packages=(
 )
 run_packages=(libopenblas0-pthread mesa-vulkan-drivers python3-venv)
 test_packages=(binutils chromium glslang-tools graphviz spirv-tools vulkan-validationlayers)
-test_packages+=(iproute2 mpich openmpi-bin)
+test_packages+=(iproute2 mlir-22-tools mpich openmpi-bin)
 lint_packages=(clang-format-22 clang-tidy-22 git)
 sanitizer_packages=(libclang-rt-22-dev)
 python_packages=(python3-dev python3-venv)
