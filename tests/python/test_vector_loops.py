@@ -109,11 +109,17 @@ def test_complex_numbers_turn_in_tiles(shape):
         np.testing.assert_allclose(formula(tn, tn.asarray(z)).numpy(), formula(np, z), atol=1e-6)
 
 
-def test_a_product_that_is_stored_turned_is_transposed_apart():
+def test_a_product_that_is_stored_turned_is_transposed_apart(tmp_path):
     rng = np.random.default_rng(0)
-    x, w = (rng.normal(size=shape).astype(np.float32) for shape in ((2, 900, 16), (16, 70)))
-    other = rng.normal(size=(2, 70, 900)).astype(np.float32)
-    tn.reset_telemetry()
-    found = (tn.exp(tn.asarray(x) @ w / 8).mT + other).numpy()
-    np.testing.assert_allclose(found, np.exp(x @ w / 8).mT + other, atol=1e-5)
-    assert tn.telemetry()["recent"][-1]["kernel"] == "cpu.map"
+    shapes = {"x": (2, 900, 16), "w": (16, 70), "other": (2, 70, 900)}
+    given = {name: rng.normal(size=shape).astype(np.float32) for name, shape in shapes.items()}
+
+    def turned(x, w, other, xp=tn):
+        return xp.exp(x @ w / 8).mT + other
+
+    # A target has nominal rates, so the choice does not depend on this machine.
+    tn.compile(turned, tmp_path / "turned.plan", inputs=given, targets="cpu:x86-64-v3")
+    model = tn.load(tmp_path / "turned.plan")
+    (found,) = model.run(given).values()
+    np.testing.assert_allclose(found.numpy(), turned(**given, xp=np), atol=1e-5)
+    assert model.telemetry()["recent"][-1]["kernel"] == "cpu.map"
