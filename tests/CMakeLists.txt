@@ -14,7 +14,7 @@ target_compile_definitions(turnout-tests PRIVATE TURNOUT_TESTS="${CMAKE_CURRENT_
 
 # The tests of load and of threads alone, so that a sanitizer's build need not make the rest.
 add_executable(turnout-load EXCLUDE_FROM_ALL load/load_test.cpp api/threads_test.cpp
-  executor/queue_test.cpp support/support.cpp)
+  api/hot_calls_test.cpp executor/queue_test.cpp support/support.cpp)
 target_link_libraries(turnout-load PRIVATE turnout turnout_settings GTest::gmock GTest::gtest_main)
 
 add_executable(turnout-fuzz EXCLUDE_FROM_ALL fuzz/main.cpp fuzz/readers.cpp)
