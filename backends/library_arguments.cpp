@@ -59,7 +59,8 @@ bool is_sound(const AttentionArguments& call, std::size_t buffers) {
 }
 
 bool is_sound(const FourierArguments& call, std::size_t buffers) {
-  return buffers == 2 && is_one_of(call.dtype, {DType::complex64, DType::complex128});
+  return buffers == 2 && is_one_of(call.dtype, {DType::complex64, DType::complex128}) &&
+         call.outer.size() <= 2;
 }
 
 bool is_sound(const MatrixArguments& call, std::size_t buffers) {

@@ -78,17 +78,21 @@ struct AttentionArguments {
   }
 };
 
-/// An unscaled complex FFT of each row. Buffers: input, output.
+/// An unscaled FFT of each row, or of each array of rows. Buffers: input, output. The inverse of a
+/// real one overwrites its input.
 struct FourierArguments {
   static constexpr const char* name = "fourier";
 
   DType dtype = DType::complex64;
-  Size rows, length;
+  Size rows, length;  // how many transforms there are, and the signal's last size
   bool inverse = false;
+  bool real = false;
+  Shape outer;  // the sizes of the other axes that are transformed
 
   bool operator==(const FourierArguments&) const = default;
   static void describe(auto& self, const auto& field) {
     TURNOUT_FIELD(dtype); TURNOUT_FIELD(rows); TURNOUT_FIELD(length); TURNOUT_FIELD(inverse);
+    TURNOUT_FIELD(real); TURNOUT_FIELD(outer);
   }
 };
 

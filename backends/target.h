@@ -95,6 +95,8 @@ Target gpu_target(Backend backend, std::string architecture, int units, double l
 std::string matrix_feature(DType dtype, const MatrixShape& shape = {});
 /// The feature that stands for PTX's wgmma, which sm_90 alone has.
 constexpr const char* warpgroup_feature = "warpgroup_matrices";
+/// The feature that stands for Vulkan's matrices of any size, which a whole group multiplies.
+constexpr const char* group_matrices_feature = "group_matrices";
 /// The feature that stands for groups of threads that reach one another's shared memory.
 constexpr const char* cluster_feature = "clusters";
 /// The feature that stands for atomic sums of f32 and of 64-bit integers.

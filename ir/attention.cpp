@@ -75,7 +75,7 @@ bool is_companion(const Node& node, const Node& main) {
   op::Attention own = node.as<op::Attention>();
   const bool follows = node.op == Op::attention
                            ? std::exchange(own.logsumexp, {}).has_value()
-                           : std::exchange(own.of, Attention::key) == Attention::value;
+                           : std::exchange(own.of, Attention::key) != Attention::key;
   return follows && main.attributes == own;
 }
 

@@ -58,7 +58,7 @@ struct Pool { Op combine; Shape window; Sliding sliding; TURNOUT_FIELDS(combine,
 struct Softmax { Extents axes; TURNOUT_FIELDS(axes) };
 struct LayerNorm { Extents axes; double epsilon; TURNOUT_FIELDS(axes, epsilon) };
 struct Sort { std::optional<int64_t> ordered_bits; TURNOUT_FIELDS(ordered_bits) };
-struct Fourier { bool inverse; TURNOUT_FIELDS(inverse) };
+struct Fourier { bool inverse; std::optional<int64_t> rank, real_length; TURNOUT_FIELDS(inverse, rank, real_length) };
 struct If { Subgraph else_, then; TURNOUT_FIELDS(else_, then) };
 struct While { Subgraph body, condition; std::optional<Size> count; TURNOUT_FIELDS(body, condition, count) };
 struct For { Subgraph body; Size count; int64_t carried, sliced; bool reverse; TURNOUT_FIELDS(body, count, carried, sliced, reverse) };

@@ -67,7 +67,7 @@ constexpr auto ops = std::to_array<OpInfo>({
     {Op::determinant, "determinant", composite, 1, floats, 0, with_complex},
 
     {Op::sort, "sort", opaque, 1, real},
-    {Op::fft, "fft", opaque, 1, pairs, 0, with_complex},
+    {Op::fft, "fft", opaque, 1, floats, 0, with_complex},
     {Op::cholesky, "cholesky", opaque, 1, floats, 0, with_complex},
     {Op::lu, "lu", opaque, 1, floats, 0, with_complex},
     {Op::qr, "qr", opaque, 1, floats, 0, with_complex},

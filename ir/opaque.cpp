@@ -1,12 +1,11 @@
 #include "ir/opaque.h"
 
 #include <algorithm>
-#include <complex>
-#include <numbers>
 #include <numeric>
 
 #include "base/error.h"
 #include "ir/collectives.h"
+#include "ir/fourier.h"
 #include "ir/matrices.h"
 
 namespace turnout {
@@ -34,29 +33,6 @@ Array sorted(const Array& x) {
   return result;
 }
 
-Array transformed(const Array& x, bool inverse) {
-  using Complex = std::complex<long double>;
-  const int64_t length = x.extents().back();
-  std::vector<Complex> roots;
-  for (int64_t i = 0; i < length; ++i)
-    roots.push_back(
-        std::polar(1.0L, (inverse ? 2 : -2) * std::numbers::pi_v<long double> * i / length));
-  const Array parts = x.parts();
-  std::vector<Complex> terms;
-  for (int64_t i = 0, count = x.size(); i < count; ++i)
-    terms.emplace_back(parts.real(2 * i), parts.real((2 * i) + 1));
-  Array result(x.dtype(), x.extents());
-  Array written = result.parts();
-  for (int64_t i = 0; i < std::ssize(terms); ++i) {
-    const int64_t bin = i % length;
-    Complex sum;
-    for (int64_t j = 0; j < length; ++j) sum += terms[i - bin + j] * roots[j * bin % length];
-    written.set_real(2 * i, static_cast<double>(sum.real()));
-    written.set_real((2 * i) + 1, static_cast<double>(sum.imag()));
-  }
-  return result;
-}
-
 }  // namespace
 
 std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorType>& operands,
@@ -73,10 +49,7 @@ std::vector<TensorType> infer_opaque(const Node& node, const std::vector<TensorT
   }
   const TensorType& x = operands[0];
   if (x.rank() == 0) fail(ErrorCode::invalid_graph, "a scalar has no axis to work along");
-  if (node.op == Op::fft && (!is_complex(x.dtype) || !x.shape.back().is_constant()))
-    fail(ErrorCode::invalid_graph, "expected complex floats whose last size is fixed, found {}",
-         to_string(x));
-  return {x};
+  return {node.op == Op::fft ? infer_transform(node.as<op::Fourier>(), x) : x};
 }
 
 std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& operands) {
@@ -87,8 +60,7 @@ std::vector<Array> evaluate_opaque(const Node& node, const std::vector<Array>& o
   if (is_collective(node.op) || node.op == Op::shard)
     fail(ErrorCode::unsupported, "{} needs the other ranks, so it has no reference",
          describe(node));
-  return {node.op == Op::sort ? sorted(operands[0])
-                              : transformed(operands[0], node.as<op::Fourier>().inverse)};
+  return {node.op == Op::sort ? sorted(operands[0]) : evaluate_transform(node, operands[0])};
 }
 
 }  // namespace turnout

@@ -81,7 +81,7 @@ Register has_nan(Registers values) {
   return is_nan(values.back());
 }
 
-Size attention_operations(const Attention& a, bool has_companion) {
+Size attention_operations(const Attention& a, std::size_t results) {
   Size seen = a.keys;
   if (a.left >= 0 && a.right >= 0) seen = min(seen, a.left + a.right + 1);
   Size pairs = a.queries * seen;
@@ -89,7 +89,8 @@ Size attention_operations(const Attention& a, bool has_companion) {
     pairs = pairs - floor_divide(min(a.queries, a.keys) * min(a.queries, a.keys), 2);
   int64_t width = a.width + (a.gives == Result::logsumexp ? 0 : a.value_width);
   if (a.gives == Result::query_gradient || a.gives == Result::key_gradient) width += a.width;
-  if (has_companion && a.is_gradient()) width += a.value_width;
+  if (results > 1 && a.is_gradient()) width += a.value_width;
+  if (results > 2) width += (2 * a.width) + a.value_width;
   return 2 * a.samples * a.heads() * pairs * width;
 }
 
@@ -137,7 +138,7 @@ AttentionForm::AttentionForm(const Request& request, std::optional<int> only)
     mixed = vectors(sizes.is_gradient() ? cotangent : value);
   }
   for (int i = 0; i < std::ssize(request.body.outputs()); ++i) {
-    if (only.value_or(i) != i) continue;
+    if (only ? i != *only : i == query_output) continue;
     const auto& [dtype, shape] = request.body.type(request.body.outputs()[i].value);
     stores_two_terms_ = shape.size() != of_sums.size();
     const Shape& index =

@@ -15,7 +15,10 @@ namespace turnout::kernels {
 /// Queries are the rows, except for the gradients of keys and values, where they are the columns.
 class AttentionForm {
  public:
-  /// For the first output with its companion, or for the one that `only` numbers.
+  /// Where a group has all three gradients, this is that of the queries.
+  static constexpr int query_output = 2;
+
+  /// For the first two outputs, or for the one that `only` numbers.
   explicit AttentionForm(const Request& request, std::optional<int> only = {});
 
   /// One for each row, or for each column, with an element for each `feature`.
@@ -132,7 +135,7 @@ class AttentionForm {
 };
 
 /// Of the products and the mixing, over the pairs that the window may leave.
-Size attention_operations(const Attention& attention, bool has_companion = false);
+Size attention_operations(const Attention& attention, std::size_t results = 1);
 
 /// It may also hold where infinities cancel.
 Register has_nan(Registers values);

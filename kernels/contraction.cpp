@@ -26,7 +26,7 @@ Shape followed_by(Shape index, std::initializer_list<Size> more) {
 
 }  // namespace
 
-ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
+ContractionSizes::ContractionSizes(const Graph& body, const Node& node, Rows rows_are) {
   const Shape& right = body.type(node.inputs[1]).shape;
   const Shape& result = node.type().shape;
   columns = right.back();
@@ -35,6 +35,10 @@ ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
   if (node.op == Op::conv) {
     batches = right.front();
     taps = element_count(window_of(right));
+    if (rows_are == Rows::samples) {
+      batches = element_count(without_last(result, 1).subspan(1));
+      rows = result.front();
+    }
   } else if (right.size() > 2) {
     batches = element_count(without_last(result, 2));
     rows = result[result.size() - 2];
@@ -43,8 +47,8 @@ ContractionSizes::ContractionSizes(const Graph& body, const Node& node) {
                   std::max<int64_t>(typical_value(element_count(result)), 1);
 }
 
-Contraction::Contraction(const Request& request)
-    : ContractionSizes(request.body, *find_contraction(request.body)),
+Contraction::Contraction(const Request& request, Rows rows_are)
+    : ContractionSizes(request.body, *find_contraction(request.body), rows_are),
       dtype(find_contraction(request.body)->type().dtype),
       left_dtype(request.body.type(find_contraction(request.body)->inputs[0]).dtype),
       right_dtype(request.body.type(find_contraction(request.body)->inputs[1]).dtype),
@@ -60,14 +64,21 @@ Contraction::Contraction(const Request& request)
   const Shape& result = node.type().shape;
 
   const bool batched = node.op == Op::matmul && right.size() > 2;
-  const Shape outer = batched ? followed_by(unravel(batch, without_last(result, 2)), {row})
-                              : unravel(row, without_last(result, 1));
+  const Size group = rows_are == Rows::samples ? 0 : batch;
+  Shape outer;
+  if (rows_are == Rows::samples) {
+    outer = unravel(batch, without_last(result, 1).subspan(1));
+    outer.insert(outer.begin(), row);
+  } else {
+    outer = batched ? followed_by(unravel(batch, without_last(result, 2)), {row})
+                    : unravel(row, without_last(result, 1));
+  }
   Shape result_index = followed_by(outer, {column});
   Shape left_index = followed_by(outer, {step});
   Shape right_index(outer.begin(), batched ? outer.end() - 1 : outer.begin());
   if (node.op == Op::conv) {
-    result_index.back() += batch * columns;
-    left_index.back() += batch * depth;
+    result_index.back() += group * columns;
+    left_index.back() += group * depth;
     right_index = unravel(tap, window_of(right));
     for (std::size_t i = 0; i < right_index.size(); ++i) {
       const auto& [strides, dilations, before, after] = node.sliding();
@@ -76,7 +87,7 @@ Contraction::Contraction(const Request& request)
       if (before[i] != 0) left_guards.push_back(place);
       if (after[i] != 0) left_guards.push_back(left[i + 1] - 1 - place);
     }
-    right_index.insert(right_index.begin(), batch);
+    right_index.insert(right_index.begin(), group);
   }
   if (const std::optional<PickedMatrices> picked = picked_matrices(request.body, node)) {
     right_dtype = request.body.type(picked->table).dtype;

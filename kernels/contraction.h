@@ -5,13 +5,16 @@
 namespace turnout::kernels {
 
 /// The extents of a matmul or convolution, seen as a batch of matrix products. A convolution's
-/// groups are the batches, its output pixels the rows, and the places in its window the taps.
+/// groups are the batches, its output pixels the rows, and the places in its window the taps. With
+/// `Rows::samples`, the places in its result are the batches instead, and its samples the rows.
 struct ContractionSizes {
+  enum class Rows : std::uint8_t { pixels, samples };
+
   Size batches = 1, rows, columns, taps = 1, depth;
   int64_t epilogue_cost = 0;  // in operations for each result
 
   ContractionSizes() = default;
-  ContractionSizes(const Graph& body, const Node& node);
+  ContractionSizes(const Graph& body, const Node& node, Rows rows_are = Rows::pixels);
   Size operations() const { return 2 * batches * rows * columns * taps * depth; }
   ContractionSizes typical() const {
     ContractionSizes sizes = *this;
@@ -24,7 +27,7 @@ struct ContractionSizes {
 /// result[batch, row, column] = epilogue(sum over tap and step of left * right), with the addresses
 /// as polynomials in those variables. One schedule a kind of device serves both operations.
 struct Contraction : ContractionSizes {
-  explicit Contraction(const Request& request);
+  explicit Contraction(const Request& request, Rows rows_are = Rows::pixels);
 
   /// A point with the variables that the epilogue uses.
   Point point(const Register& at_batch, const Register& at_row, const Register& at_column) const;

@@ -40,6 +40,7 @@ const Model* model_of(std::string_view entry) {
       {"gpu_contraction", in_tiles},
       {"gpu_columns", in_tiles, few_rows},
       {"gpu_matrix_contraction", in_matrix_tiles},
+      {"gpu_matrix_pixel_sums", in_matrix_tiles},
       {"gpu_panels", nullptr, few_rows},
       {"gpu_rounded_panels", nullptr, few_rows},
       {"gpu_rounded_columns", nullptr, few_rows},

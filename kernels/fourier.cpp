@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/fourier.h"
 #include "kernels/math/functions.h"
 #include "passes/fourier.h"
 
@@ -85,6 +86,8 @@ std::vector<FourierPass> plan_fourier(const Request& request, int widest, Routin
   const auto& [dtype, shape] = node.type();
   const int64_t length = shape.back().value();
   // Powers of two go first, since the later passes then have whole vectors.
+  if (!is_plain_transform(node))
+    fail(ErrorCode::invalid_file, "the contract promises more than a generated transform can do");
   std::vector<int> radices;
   int64_t rest = std::max<int64_t>(length, 1);
   for (; rest % 2 == 0; rest /= radices.back())

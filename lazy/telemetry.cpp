@@ -34,7 +34,9 @@ Programs& programs() {
   return *all;
 }
 
-void add(Telemetry& sum, const Telemetry& more) {
+}  // namespace
+
+void add_to(Telemetry& sum, const Telemetry& more) {
   constexpr std::ptrdiff_t most_recent = 64;
   for (const auto count : {&Telemetry::runs, &Telemetry::launches, &Telemetry::cache_hits,
                            &Telemetry::bytes_to_device, &Telemetry::bytes_to_host})
@@ -51,8 +53,6 @@ void add(Telemetry& sum, const Telemetry& more) {
                      &Telemetry::Launch::nanoseconds, &Telemetry::Launch::nanoseconds);
   sum.recent.assign(recent.end() - std::min(std::ssize(recent), most_recent), recent.end());
 }
-
-}  // namespace
 
 void lazy::count_compilation() { ++counts.own().compilations; }
 
@@ -76,7 +76,8 @@ void lazy::enroll(const Program& program) {
 void lazy::retire(const Program& program) {
   const std::scoped_lock lock(programs().mutex);
   programs().alive.erase(&program);
-  if (const Telemetry own = program.recorder().read(); own.runs != 0) add(programs().retired, own);
+  if (const Telemetry own = program.recorder().read(); own.runs != 0)
+    add_to(programs().retired, own);
 }
 
 Statistics statistics() {
@@ -87,7 +88,7 @@ Telemetry telemetry() {
   const std::scoped_lock lock(programs().mutex);
   Telemetry sum = programs().retired;
   for (const Program* program : programs().alive) {
-    if (const Telemetry own = program->recorder().read(); own.runs != 0) add(sum, own);
+    if (const Telemetry own = program->recorder().read(); own.runs != 0) add_to(sum, own);
   }
   sum.bytes_to_device += total(&Counts::to_device);
   sum.bytes_to_host += total(&Counts::to_host);

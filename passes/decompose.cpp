@@ -61,11 +61,6 @@ Value reduce_windows(GraphBuilder& b, const Node& node, Op combine, Value elemen
   return b.squeeze(b.reduce(combine, elements, axes), axes);
 }
 
-Value pool(GraphBuilder& b, const Node& node) {
-  const Op combine = required(node.combine());
-  return reduce_windows(b, node, combine, windows(b, node, node.as<op::Pool>().window, combine));
-}
-
 /// Narrow groups leave no matrix to tile, and vectors do better across the channels.
 Value direct_conv(GraphBuilder& b, const Node& node) {
   const Shape weights = b.shape(node.inputs[1]);
@@ -127,11 +122,16 @@ Value complex_product(GraphBuilder& b, Value x, const Extents& axes) {
 }
 
 std::optional<Values> spelled(GraphBuilder& builder, const Node& node, int /*position*/) {
+  if (std::optional<Values> factors = factor_small_matrices(builder, node)) return factors;
   const std::optional<Value> value = spell_out(builder, node);
   return value ? std::optional(Values{*value}) : std::nullopt;
 }
 
 }  // namespace
+
+Value windows_of(GraphBuilder& b, const Node& pool) {
+  return windows(b, pool, pool.as<op::Pool>().window, required(pool.combine()));
+}
 
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
   const DType dtype = node.type().dtype;
@@ -150,7 +150,7 @@ std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {
     case Op::fft: return fft_as_convolution(b, node);
     case Op::solve: return spell_solve(b, node);
     case Op::determinant: return spell_determinant(b, node);
-    case Op::pool: return pool(b, node);
+    case Op::pool: return reduce_windows(b, node, required(node.combine()), windows_of(b, node));
     case Op::conv:
       if (!is_depthwise(b.shape(node.inputs[1]))) return std::nullopt;
       return direct_conv(b, node);
@@ -184,6 +184,17 @@ bool is_compact_depthwise(const Graph& graph, const Node& node) {
   return is_depthwise(weights) && provably_at_most(least_channels, weights.front());
 }
 
+bool sums_over_pixels(const Graph& graph, const Node& node) {
+  constexpr int64_t vector = 8;
+  if (node.op != Op::conv || !is_half(node.type().dtype)) return false;
+  const Shape& weights = graph.type(node.inputs[1]).shape;
+  const Shape& result = node.type().shape;
+  return weights.front() == 1 && provably_at_most(4 * vector, result.front()) &&
+         result.front().divisible_by(vector) && result.back().divisible_by(vector) &&
+         4 * typical_value(element_count(Shape(result.begin() + 1, result.end() - 1))) <=
+             typical_value(element_count(Shape(weights.begin() + 1, weights.end() - 2)));
+}
+
 Graph decompose(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& builder, const Node& node, int position) {
     return is_compact_depthwise(builder.graph(), node) ? std::nullopt
@@ -192,10 +203,11 @@ Graph decompose(const Graph& graph) {
 }
 
 Graph decompose_fully(const Graph& graph) {
-  return rewrite(graph, [](GraphBuilder& builder, const Node& node, int position) {
-    return node.op == Op::conv ? std::optional(Values{direct_conv(builder, node)})
-                               : spelled(builder, node, position);
-  });
+  return rewrite(spell_transforms(graph),
+                 [](GraphBuilder& builder, const Node& node, int position) {
+                   return node.op == Op::conv ? std::optional(Values{direct_conv(builder, node)})
+                                              : spelled(builder, node, position);
+                 });
 }
 
 }  // namespace turnout

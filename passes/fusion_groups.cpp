@@ -298,8 +298,13 @@ class Grouper {
   }
 
   bool accompanies_next(int position) const {
-    return !groups_.empty() && groups_.back().root == position + 1 &&
-           is_companion(graph_.nodes()[position], graph_.nodes()[position + 1]);
+    if (groups_.empty()) return false;
+    // The gradient of the queries comes third or not at all.
+    const Node& node = graph_.nodes()[position];
+    const int place = groups_.back().root - position;
+    return place == std::ssize(groups_.back().outputs) &&
+           is_companion(node, graph_.nodes()[groups_.back().root]) &&
+           place == (node.as<op::Attention>().of == Attention::query ? 2 : 1);
   }
 
   /// A recent group that comes before all `uses`, and whose pass over memory serves this node too.

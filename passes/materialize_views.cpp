@@ -1,6 +1,7 @@
 #include "ir/attention.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
+#include "passes/decompose.h"
 #include "passes/passes.h"
 
 namespace turnout {
@@ -73,7 +74,7 @@ std::set<Value> find_views_read_across(const Graph& graph) {
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
     if (const std::optional<Value> bias = turned_bias(graph, node)) found.insert(*bias);
-    if (node.op != Op::gather && node.op != Op::conv) continue;
+    if ((node.op != Op::gather && node.op != Op::conv) || sums_over_pixels(graph, node)) continue;
     const Value x = node.inputs[0];
     const auto& [dtype, shape] = graph.type(x);
     const bool fills_vectors = typical_value(shape.back()) >= least_width ||
@@ -95,6 +96,13 @@ std::set<Value> find_views_read_across(const Graph& graph) {
     if (reads[x] >= least_reads) found.insert(x);
   }
   return found;
+}
+
+/// `x` with the elements of `axis` side by side.
+Value lying_along(GraphBuilder& b, Value x, int64_t axis) {
+  const std::optional<StridedView> view = strided_view(b.graph(), x);
+  if (view && view->strides[axis] == 1) return x;
+  return b.move_axis(b.add(Op::contiguize, {b.move_axis(x, axis, -1)}), -1, axis);
 }
 
 }  // namespace
@@ -120,6 +128,11 @@ Graph materialize_views(const Graph& graph) {
     if (node.op == Op::scatter && node.inputs[1] != node.inputs[0] &&
         view_base(builder.graph(), node.inputs[1]) == node.inputs[0]) {
       node.inputs[1] = builder.add(Op::contiguize, {node.inputs[1]});
+      return add_node(builder.graph(), std::move(node));
+    }
+    if (sums_over_pixels(builder.graph(), node)) {
+      node.inputs = {lying_along(builder, node.inputs[0], 0),
+                     lying_along(builder, node.inputs[1], builder.rank(node.inputs[1]) - 1)};
       return add_node(builder.graph(), std::move(node));
     }
     if (read_across.contains({position}))

@@ -14,10 +14,11 @@ using enum Op;
 struct Factors {
   Value by_columns, order, places, exchanges;
 
-  Factors(GraphBuilder& b, Value a) : by_columns(b.add(lu, {transposed(b, a)})) {
-    order = {by_columns.node, 1};
-    places = {by_columns.node, 2};
-    exchanges = {by_columns.node, 3};
+  Factors(GraphBuilder& b, Value a) {
+    const Value first = b.add(lu, {transposed(b, a)});
+    const Values all = factor_small_matrices(b, Node(b.graph().node(first)))
+                           .value_or(results_of(b.graph(), first.node));
+    std::tie(by_columns, order, places, exchanges) = std::tuple(all[0], all[1], all[2], all[3]);
   }
 };
 
@@ -111,7 +112,6 @@ Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const op::Matrix& 
 }
 
 Value spell_solve(GraphBuilder& b, const Node& node) {
-  if (const std::optional<Value> x = solve_small_systems(b, node)) return *x;
   const Factors factors(b, node.inputs[0]);
   const Value both = factors.by_columns;
   const auto& own = node.as<op::Matrix>();

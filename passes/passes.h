@@ -57,7 +57,7 @@ Graph spell_group_norms(const Graph& graph);
 Graph fold_batch_norm(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);
-/// The same, with every convolution in groups too.
+/// The same, with every convolution in groups and every real or multi-axis `fft` too.
 Graph decompose_fully(const Graph& graph);
 /// Reduces or scans a few long rows in stages, so that the first has work for every thread.
 Graph split_reductions(const Graph& graph);

@@ -69,6 +69,7 @@ std::span<const Pass> pipeline() {
       {"bands", recognise_bands},
       {"group-norms", spell_group_norms},
       {"decompose", decompose},
+      {"cse-decomposed", eliminate_common_subexpressions},
       {"split-reductions", split_reductions},
       {"simplify-primitives", simplify},
       {"fold-primitives", fold_constants},

@@ -169,10 +169,10 @@ class Simplifier {
       case Op::real: return op_of(a) == Op::complex ? Match(source(a)) : Match();
       case Op::imag: return op_of(a) == Op::complex ? Match(at(a).inputs[1]) : Match();
       case Op::select:
-        // ReLU is spelled so for its derivative at 0, which has been taken by now.
-        if (op_of(a) == Op::less_equal && at(a).inputs[0] == b && number(at(a).inputs[1]) == 0 &&
-            number(node.inputs[1]) == 0)
-          return make(Op::maximum, {b, node.inputs[1]}, shape(b));
+        if (op_of(a) == Op::less_equal && number(at(a).inputs[1]) == 0 &&
+            number(node.inputs[1]) == 0) {
+          if (const Match simpler = rectified(node)) return simpler;
+        }
         if (std::isnan(number(a))) return {};
         return number(a) != 0 ? node.inputs[1] : b;
       case Op::add:
@@ -192,6 +192,21 @@ class Simplifier {
         return number(b) == 3 ? Match(times(times(a, a), a)) : Match();
       default: return {};
     }
+  }
+
+  /// ReLU is `select(x <= 0, 0, x)` for its derivative at 0, which has been taken by now. That
+  /// derivative can as well look at the result, so that `x` need not be stored.
+  Match rectified(const Node& node) {
+    const Values compared = at(node.inputs[0]).inputs;
+    const Value x = compared[0];
+    const bool is_derivative = x != node.inputs[2];
+    if (is_derivative && (op_of(x) != Op::add || !is_float(graph_.type(x).dtype))) return {};
+    const Value y = make(Op::maximum, compared, shape(x));
+    if (!is_derivative) return y;
+    Node condition = at(node.inputs[0]);
+    return remake(node,
+                  {remake(condition, {y, compared[1]}, shape(x)), node.inputs[1], node.inputs[2]},
+                  shape(x));
   }
 
   /// A product with one result is one task. A long sum is split among the threads.
@@ -292,8 +307,11 @@ class Simplifier {
   }
 
   Match sink_permute(const Node& node) {
-    const bool commutes = is_scalar(node.op) || node.op == Op::reduce || node.op == Op::pad ||
-                          node.op == Op::concat || node.op == Op::slice;
+    // A norm over the batch has no rows that a kernel or a later pass would want last.
+    const bool is_batch_norm =
+        node.op == Op::layer_norm && node.axes().size() > 1 && node.axes()[0] == 0;
+    const bool commutes = is_scalar(node.op) || node.op == Op::reduce || is_batch_norm ||
+                          node.op == Op::pad || node.op == Op::concat || node.op == Op::slice;
     const Match leader = commutes ? leading_view(node, Op::permute) : Match();
     // Windows overlap, so their order says nothing of how memory is laid out.
     if (!leader || op_of(source(*leader)) == Op::window) return {};
@@ -308,6 +326,7 @@ class Simplifier {
     Node inner = node;
     inner.attributes.change_axes([&](int64_t& axis) { axis = axes[axis]; });
     if (node.op == Op::reduce) std::ranges::sort(inner.as<op::Reduce>().axes);
+    if (is_batch_norm) std::ranges::sort(inner.as<op::LayerNorm>().axes);
     if (node.op == Op::slice) {
       const auto& [starts, steps] = node.as<op::Slice>();
       inner.attributes = op::Slice{reordered(starts, back), reordered(steps, back)};

@@ -87,11 +87,26 @@ Value scan_in_pieces(GraphBuilder& b, Op combine, Value x, int64_t axis, int sta
   const Value whole = padded(x, 0, pieces * step - length);
   shape[axis] = pieces;
   shape.insert(shape.begin() + axis + 1, step);
-  const Value within = b.scan(combine, b.reshape(whole, shape), axis + 1);
-  const Value totals =
-      scan_in_pieces(b, combine, b.slice(within, axis + 1, step - 1, 1), axis, stages - 1);
-  const Value earlier = b.slice(padded(totals, 1, 0), axis, 0, pieces);
-  return b.slice(b.reshape(b.apply(combine, {earlier, within}), b.shape(whole)), axis, 0, length);
+  const Value apart = b.reshape(whole, shape);
+  const auto before_each = [&](Value totals) {
+    return b.slice(padded(scan_in_pieces(b, combine, totals, axis, stages - 1), 1, 0), axis, 0,
+                   pieces);
+  };
+  Value result;
+  if (is_integer(b.dtype(x))) {
+    // Nothing rounds, so a piece may start from what came before it, and is written only once.
+    Shape line(shape.size(), 1);
+    line[axis + 1] = step;
+    const Value is_first = b.reshape(b.apply(Op::equal, b.iota(step), 0), line);
+    const Value start =
+        b.apply(Op::select, {is_first, before_each(b.reduce(combine, apart, {axis + 1})),
+                             b.constant(identity_of(combine, b.dtype(x)))});
+    result = b.scan(combine, b.apply(combine, {start, apart}), axis + 1);
+  } else {
+    const Value within = b.scan(combine, apart, axis + 1);
+    result = b.apply(combine, {before_each(b.slice(within, axis + 1, step - 1, 1)), within});
+  }
+  return b.slice(b.reshape(result, b.shape(whole)), axis, 0, length);
 }
 
 std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {

@@ -8,6 +8,7 @@
 #include "formats/arrays/archive.h"
 #include "lazy/evaluation.h"
 #include "lazy/state.h"
+#include "lazy/telemetry.h"
 #include "turnout/operations.h"
 
 namespace turnout {
@@ -83,8 +84,17 @@ void with_program(Variants& variants, const NamedDeviceArrays& values,
     const std::vector<DeviceArray> inputs = in_order(program.plan().inputs, values);
     std::vector<Array> types;
     for (const DeviceArray& input : inputs) types.push_back(input.array);
-    bind_inputs(program.plan().inputs, types);  // a refusal may call for another program
+    // A refusal may call for another program.
+    const SymbolValues sizes = bind_inputs(program.plan().inputs, types);
+    HotShapes* const hot_shapes = variants.hot_shapes_of(program);
+    if (!hot_shapes) return use(program, inputs);
+    if (const std::shared_ptr<const Program> own = hot_shapes->find(sizes)) {
+      own->recorder().times_kernels = program.recorder().times_kernels.load();
+      return use(*own, inputs);
+    }
+    const Stopwatch clock;
     use(program, inputs);
+    hot_shapes->note_run(sizes, clock.milliseconds() / 1e3);
   });
 }
 
@@ -157,6 +167,16 @@ std::shared_ptr<const Program> compiled(const Variants& variants) {
     fail(ErrorCode::needs_inputs,
          "the model is compiled by its first run, or by loading it with examples");
   return program;
+}
+
+/// The current program, and those for its hot shapes.
+std::vector<std::shared_ptr<const Program>> all_compiled(const Variants& variants) {
+  const std::shared_ptr<const Program> general = compiled(variants);
+  const HotShapes* const hot_shapes = variants.hot_shapes_of(*general);
+  std::vector all =
+      hot_shapes ? hot_shapes->programs() : std::vector<std::shared_ptr<const Program>>{};
+  all.insert(all.begin(), general);
+  return all;
 }
 
 void check_threads(const LoadOptions& options) {
@@ -280,8 +300,16 @@ void Model::warm_up(const NamedTensors& arguments) const {
                });
 }
 
-Telemetry Model::telemetry() const { return compiled(*variants_)->recorder().read(); }
-void Model::reset_telemetry() const { compiled(*variants_)->recorder().reset(); }
+Telemetry Model::telemetry() const {
+  Telemetry sum;
+  for (const auto& program : all_compiled(*variants_)) add_to(sum, program->recorder().read());
+  return sum;
+}
+
+void Model::reset_telemetry() const {
+  for (const auto& program : all_compiled(*variants_)) program->recorder().reset();
+}
+
 void Model::time_kernels(bool on) const { compiled(*variants_)->recorder().times_kernels = on; }
 
 Model load(const std::filesystem::path& path, const LoadOptions& options) {

@@ -43,15 +43,20 @@ std::vector<std::vector<Destination>> destinations_for(const std::vector<std::st
   if (targets.empty()) return {find_destinations(options, load_bindings(options.contracts))};
   if (options.device != "auto")
     fail(ErrorCode::invalid_argument, "give targets or a device, not both");
-  // By length first, so that sm_100 precedes sm_90.
-  using Architectures = std::map<std::pair<std::size_t, std::string>, Destination, std::greater<>>;
-  std::map<Backend, Architectures> named;
-  for (const std::string& name : targets) {
+  // By length first, so that sm_100 precedes sm_90. Of one architecture, the richer goes first.
+  using Rank = std::tuple<std::size_t, std::string, std::size_t>;
+  std::map<Backend, std::map<Rank, Destination, std::greater<>>> named;
+  const auto add = [&](std::string_view name) {
     const Destination destination = parse_target(name, options);
-    const std::string& architecture = destination.target.architecture;
-    const char* suffix = destination.target.has(warpgroup_feature) ? "a" : "";
-    named[destination.target.backend].emplace(std::pair(architecture.size(), architecture + suffix),
-                                              destination);
+    const Target& target = destination.target;
+    named[target.backend].emplace(
+        Rank(target.architecture.size(), target.architecture, target.features.size()), destination);
+    return target.descriptor();
+  };
+  for (const std::string& name : targets) {
+    // A plan for a portable backend still runs where the optional features are missing.
+    if (const BackendDescriptor own = add(name); own.reach == BackendDescriptor::Reach::portable)
+      add(own.name);
   }
   if (!options.state.empty()) {
     std::vector<std::vector<Destination>> singles;

@@ -71,12 +71,35 @@ void Variants::start_from_files() {
                            [&] { return onnx::parse_header(files.main().text()).metadata; });
   const std::optional<NamedArrays> examples = std::exchange(options_.examples, {});
   try {
-    first_ = program_for(import_onnx(files, {options_.dims, examples, options_.state}));
+    Imported imported = import_onnx(files, {options_.dims, examples, options_.state});
+    watch_shapes(imported);
+    first_ = program_for(std::move(imported));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::needs_inputs || examples) throw;
     log(LogLevel::info, "compiling waits for the first run: {}", error.what());
     declared_ = declared_interface(files);
   }
+}
+
+void Variants::watch_shapes(const Imported& imported) {
+  const auto is_fixed = [](const Port& port) { return is_static(port.type.shape); };
+  // Another program gives other bits, takes memory, and would have to be tuned too.
+  if (options_.deterministic || options_.tune || !options_.memory_limits.empty() ||
+      !options_.state.empty() || !imported.assumptions.empty() ||
+      std::ranges::all_of(imported.graph.input_ports(), is_fixed))
+    return;
+  int64_t bytes = 0;
+  for (const Node& node : imported.graph.nodes())
+    bytes += node.op == Op::constant ? node.type().bytes().value() : 0;
+  hot_shapes_ = std::make_shared<HotShapes>(
+      bytes, [files = files_, options = options_, runs = runs_](const SymbolValues& sizes) {
+        ImportOptions fixed{options.dims};
+        for (const auto& [name, size] : sizes) fixed.dims[name] = {size, size};
+        LoadedModel loaded =
+            load_graph(as_computed(import_onnx(*files, fixed).graph, options), options);
+        loaded.program->count_runs_with(runs);
+        return std::shared_ptr<const Program>(std::move(loaded.program));
+      });
 }
 
 std::optional<Variants::Variant> Variants::latest() const {

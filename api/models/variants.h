@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "api/models/hot_shapes.h"
 #include "api/models/loading.h"
 #include "base/mutex.h"
 #include "formats/onnx/import.h"
@@ -41,6 +42,11 @@ class Variants {
   /// Calls `use` with one program after another, until it does not refuse its inputs.
   void use(const std::function<NamedArrays()>& inputs, const Use& use);
 
+  /// Null unless `program` may get others for its hot shapes.
+  HotShapes* hot_shapes_of(const Program& program) const {
+    return &program == first_.get() ? hot_shapes_.get() : nullptr;
+  }
+
  private:
   struct Variant {
     std::string assumptions;
@@ -49,6 +55,7 @@ class Variants {
 
   void start_with(LoadedModel loaded);
   void start_from_files();
+  void watch_shapes(const Imported& imported);
   std::optional<Variant> latest() const;
   std::shared_ptr<const Program> adopt(LoadedModel loaded) const;
   std::shared_ptr<const Program> program_for(Imported imported);
@@ -63,6 +70,7 @@ class Variants {
   mutable SlowMutex mutex_;
   std::list<Variant> variants_;  // the most recently used first
   std::shared_ptr<ModelFunction> function_;
+  std::shared_ptr<HotShapes> hot_shapes_;
   // Last, so that their jobs end before the rest goes.
   std::shared_ptr<const Program> first_;
   Workers workers_{3};  // for a model that had no program when it was loaded

@@ -14,6 +14,10 @@ struct Api {
   Status (*set_stream)(int, Handle) = library["cufftSetStream"];
   Status (*narrow)(int, void*, void*, int) = library["cufftExecC2C"];
   Status (*wide)(int, void*, void*, int) = library["cufftExecZ2Z"];
+  Status (*from_narrow_reals)(int, void*, void*) = library["cufftExecR2C"];
+  Status (*from_wide_reals)(int, void*, void*) = library["cufftExecD2Z"];
+  Status (*to_narrow_reals)(int, void*, void*) = library["cufftExecC2R"];
+  Status (*to_wide_reals)(int, void*, void*) = library["cufftExecZ2D"];
 };
 
 const Api& api() {
@@ -31,17 +35,19 @@ void check_status(Status status) {
 class Transform : public LibraryCall {
  public:
   explicit Transform(const FourierArguments& call)
-      : length_(call.length.value()),
-        is_wide_(call.dtype == DType::complex128),
-        is_inverse_(call.inverse) {
-    constexpr int complex64 = 0x29;
-    constexpr int complex128 = 0x69;
+      : is_wide_(call.dtype == DType::complex128), is_inverse_(call.inverse), is_real_(call.real) {
+    constexpr int complex_type = 0x29, from_reals = 0x2a, to_reals = 0x2c, in_doubles = 0x40;
+    const int type = (is_real_ ? (is_inverse_ ? to_reals : from_reals) : complex_type) +
+                     (is_wide_ ? in_doubles : 0);
+    std::vector<int64_t> lengths;
+    for (const Size& size : call.outer) lengths.push_back(size.value());
+    lengths.push_back(call.length.value());
     check_status(api().create(&plan_));
     std::size_t needed = 0;
     Status status = api().set_allocating(plan_, 0);
     if (status == 0)
-      status = api().plan(plan_, 1, &length_, nullptr, 1, 0, nullptr, 1, 0,
-                          is_wide_ ? complex128 : complex64, call.rows.value(), &needed);
+      status = api().plan(plan_, static_cast<int>(lengths.size()), lengths.data(), nullptr, 1, 0,
+                          nullptr, 1, 0, type, call.rows.value(), &needed);
     if (status != 0) api().destroy(plan_);
     check_status(status);
     workspace_bytes = static_cast<int64_t>(needed);
@@ -57,14 +63,19 @@ class Transform : public LibraryCall {
     check_status(api().set_stream(plan_, stream));
     if (workspace_bytes > 0)
       check_status(api().set_workspace(plan_, as_pointer(workspace.address)));
-    check_status((is_wide_ ? api().wide : api().narrow)(
-        plan_, as_pointer(buffers[0]), as_pointer(buffers[1]), is_inverse_ ? 1 : -1));
+    void* const from = as_pointer(buffers[0]);
+    void* const to = as_pointer(buffers[1]);
+    if (!is_real_) {
+      check_status((is_wide_ ? api().wide : api().narrow)(plan_, from, to, is_inverse_ ? 1 : -1));
+    } else if (is_inverse_) {
+      check_status((is_wide_ ? api().to_wide_reals : api().to_narrow_reals)(plan_, from, to));
+    } else {
+      check_status((is_wide_ ? api().from_wide_reals : api().from_narrow_reals)(plan_, from, to));
+    }
   }
 
  private:
-  int64_t length_;
-  bool is_wide_;
-  bool is_inverse_;
+  bool is_wide_, is_inverse_, is_real_;
   int plan_ = 0;
 };
 

@@ -9,7 +9,19 @@ Target vulkan_target(int multiprocessors) {
   return target;
 }
 
-constexpr std::array vulkan_examples = {"vulkan"};
+namespace {
+
+std::optional<Target> named_target(std::string_view name) {
+  if (name != "vulkan" && name != "vulkan:matrices") return std::nullopt;
+  Target target = vulkan_target();
+  if (name != "vulkan")
+    target.features.insert({matrix_feature(DType::f16), matrix_feature(DType::bf16), "shuffles"});
+  return target;
+}
+
+constexpr std::array vulkan_examples = {"vulkan", "vulkan:matrices"};
+
+}  // namespace
 
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization): it is constinit
 constinit const BackendDescriptor vulkan::descriptor = {
@@ -18,11 +30,8 @@ constinit const BackendDescriptor vulkan::descriptor = {
     .code = CodeFormat::spirv,
     .list = list,
     .open = [](std::optional<std::string_view> detail, int) { return open(device_number(detail)); },
-    .find_target =
-        [](std::string_view name) {
-          return name == "vulkan" ? std::optional(vulkan_target()) : std::nullopt;
-        },
-    .target_form = "vulkan",
+    .find_target = named_target,
+    .target_form = "vulkan[:matrices]",
     .target_examples = vulkan_examples,
     .has_optional_types = true,
     .has_optional_groups = true,

@@ -6,7 +6,26 @@ namespace turnout::vulkan {
 namespace {
 
 constexpr const char* matrix_extension = "VK_KHR_cooperative_matrix";
+constexpr const char* group_extension = "VK_NV_cooperative_matrix2";
 constexpr const char* bfloat16_extension = "VK_KHR_shader_bfloat16";
+
+constexpr uint32_t f16 = 0, f32 = 1, bf16 = 1000141000;  // types of components
+
+struct GroupOffer {
+  uint32_t type = 1000593001;
+  void* next = nullptr;
+  std::array<uint32_t, 3> steps{};  // of which the sides must be multiples
+  std::array<uint32_t, 4> components{};
+  VkBool32 saturates = VK_FALSE;
+  uint32_t scope = 0;
+  uint32_t threads = 0;
+};
+
+struct GroupLimits {
+  uint32_t type = 1000593002;
+  void* next = nullptr;
+  uint32_t most_threads = 0, longest_side = 0, reserved_bytes = 0;
+};
 
 struct Offer {
   uint32_t type = 1000506001;
@@ -17,22 +36,27 @@ struct Offer {
   uint32_t scope = 0;
 };
 
+template <typename Entry>
+std::vector<Entry> offers_of(VkInstance instance, VkPhysicalDevice device, const char* function) {
+  const auto list = reinterpret_cast<VkResult (*)(VkPhysicalDevice, uint32_t*, Entry*)>(
+      api().vkGetInstanceProcAddr(instance, function));
+  uint32_t count = 0;
+  if (!list || list(device, &count, nullptr) < 0) return {};
+  std::vector<Entry> offers(count);
+  if (list(device, &count, offers.data()) < 0) return {};
+  offers.resize(count);
+  return offers;
+}
+
 /// The shapes in which the device multiplies `component`, of those that the schedules can tile
 /// with.
 std::vector<MatrixShape> shapes_for(VkInstance instance, VkPhysicalDevice device,
                                     uint32_t component, uint32_t threads) {
-  const auto list = reinterpret_cast<VkResult (*)(VkPhysicalDevice, uint32_t*, Offer*)>(
-      api().vkGetInstanceProcAddr(instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR"));
-  uint32_t count = 0;
-  if (!list || list(device, &count, nullptr) < 0) return {};
-  std::vector<Offer> offers(count);
-  if (list(device, &count, offers.data()) < 0) return {};
-  offers.resize(count);
-  constexpr uint32_t f32 = 1;
   constexpr uint32_t subgroup = 3;
   const auto suits = [](uint32_t side) { return side == 8 || side == 16; };
   std::vector<MatrixShape> shapes;
-  for (const Offer& offer : offers) {
+  for (const Offer& offer :
+       offers_of<Offer>(instance, device, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR")) {
     const auto [rows, columns, depth] = offer.sides;
     if (std::ranges::all_of(offer.sides, suits) && rows <= threads && threads <= 64 &&
         offer.components == std::array{component, component, f32, f32} &&
@@ -55,6 +79,39 @@ MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) 
     bfloat16_.next = std::exchange(chain_, &bfloat16_);
     extensions_.push_back(bfloat16_extension);
   }
+  if (target.has(group_matrices_feature)) {
+    group_matrices_.next = std::exchange(chain_, &group_matrices_);
+    extensions_.push_back(group_extension);
+  }
+}
+
+/// For each half type, in groups of 128 and 256 threads, with sides of 32 to 256 and 8 KiB of
+/// shared memory for the driver.
+bool MatrixFeatures::has_group_matrices(VkInstance instance, const Adapter& adapter) {
+  GroupMatrices group{.has_group_scope = VK_FALSE, .has_any_sizes = VK_FALSE};
+  VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &group};
+  api().vkGetPhysicalDeviceFeatures2(adapter.handle, &features);
+  GroupLimits limits;
+  VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &limits};
+  api().vkGetPhysicalDeviceProperties2(adapter.handle, &properties);
+  if (!group.has_group_scope || !group.has_any_sizes || limits.longest_side < 256 ||
+      limits.reserved_bytes > (8 << 10))
+    return false;
+  const auto offers =
+      offers_of<GroupOffer>(instance, adapter.handle,
+                            "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV");
+  const auto multiplies = [&](uint32_t component, uint32_t threads) {
+    constexpr uint32_t workgroup = 2;
+    return std::ranges::any_of(offers, [&](const GroupOffer& offer) {
+      return offer.components == std::array{component, component, f32, f32} && !offer.saturates &&
+             offer.scope == workgroup && offer.threads == threads &&
+             std::ranges::max(offer.steps) <= 32;
+    });
+  };
+  const bool needs_bf16 = adapter.target.has(matrix_feature(DType::bf16));
+  return std::ranges::all_of(std::array{128U, 256U}, [&](uint32_t threads) {
+    return multiplies(f16, threads) && (!needs_bf16 || multiplies(bf16, threads));
+  });
 }
 
 void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionProperties> extensions,
@@ -77,8 +134,6 @@ void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionPrope
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &v12};
   api().vkGetPhysicalDeviceFeatures2(device, &features);
 
-  constexpr uint32_t f16 = 0;
-  constexpr uint32_t bf16 = 1000141000;
   if (!matrices.has_matrices || !v12.vulkanMemoryModel || !v12.vulkanMemoryModelDeviceScope) return;
   std::vector<MatrixShape> shapes = shapes_for(instance, device, f16, adapter.subgroups.size);
   // The kernels for the usual shape count on more shared memory than Vulkan promises.
@@ -92,6 +147,8 @@ void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionPrope
   if (bfloat16.has_matrices &&
       std::ranges::count(shapes_for(instance, device, bf16, adapter.subgroups.size), largest) != 0)
     target.features.insert(matrix_feature(DType::bf16, largest));
+  if (has(group_extension) && largest == MatrixShape{} && has_group_matrices(instance, adapter))
+    target.features.insert(group_matrices_feature);
 }
 
 }  // namespace turnout::vulkan

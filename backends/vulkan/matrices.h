@@ -2,8 +2,8 @@
 
 #include "backends/vulkan/instance.h"
 
-// VK_KHR_cooperative_matrix and VK_KHR_shader_bfloat16. Their few declarations are written out,
-// since they are newer than the oldest headers that the build takes.
+// VK_KHR_cooperative_matrix, VK_NV_cooperative_matrix2 and VK_KHR_shader_bfloat16. Their few
+// declarations are written out, since they are newer than the oldest headers that the build takes.
 
 namespace turnout::vulkan {
 
@@ -38,7 +38,18 @@ class MatrixFeatures {
     VkBool32 has_matrices = VK_TRUE;
   };
 
+  struct GroupMatrices {
+    uint32_t type = 1000593000;
+    void* next = nullptr;
+    VkBool32 has_group_scope = VK_TRUE;
+    VkBool32 has_any_sizes = VK_TRUE;
+    std::array<VkBool32, 5> others{};
+  };
+
+  static bool has_group_matrices(VkInstance instance, const Adapter& adapter);
+
   Matrices matrices_;
+  GroupMatrices group_matrices_;
   BFloat16 bfloat16_;
   void* chain_;
   std::vector<const char*> extensions_;

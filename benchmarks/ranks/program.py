@@ -14,14 +14,15 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ..training import gpt
+from ..training import library
+from ..training.networks import ADAMW, Gpt
 
 # A call, and a result by which to check it.
 Side = tuple[Callable[[], Any], list[float]]
 
 WORLD = MPI.COMM_WORLD
 # Each rank has this batch, so perfect scaling keeps the time of a step.
-OWN = gpt.Sizes(layers=4, width=256, heads=4, batch=16, context=256, vocabulary=4096)
+OWN = Gpt(layers=4, width=256, heads=4, batch=16, context=256, vocabulary=4096)
 ALL = dataclasses.replace(OWN, batch=OWN.batch * WORLD.size)
 CHECKED_STEPS = 3
 LEAST_CALLS = 5
@@ -31,17 +32,16 @@ def sharded_batch() -> Side:
     import turnout as tn
 
     world = tn.distributed.init()
-    library = gpt.Library(tn.nn, tn.reshape, tn.swapaxes, tn.split, tn.nn.layer_norm)
-    optimizer = tn.optim.AdamW(**gpt.ADAMW)
-    batch = world.shard([tn.asarray(each) for each in gpt.batch(ALL)])
+    optimizer = tn.optim.AdamW(**ADAMW)
+    batch = world.shard([tn.asarray(each) for each in ALL.examples()])
 
     def train(parameters: Any, state: Any, *batch: Any) -> Any:
-        loss = functools.partial(gpt.loss, library, ALL)
+        loss = functools.partial(ALL.loss, library.turnout())
         value, gradients = tn.value_and_grad(loss)(parameters, *batch)
         return value, *optimizer.update(parameters, gradients, state)
 
     jitted = tn.jit(train, donate_argnums=(0, 1))
-    parameters = [tn.asarray(each) for each in gpt.initial_parameters(OWN)]
+    parameters = [tn.asarray(each) for each in OWN.parameters()]
     state = optimizer.init(parameters)
 
     def step() -> float:
@@ -56,8 +56,6 @@ def sharded_batch() -> Side:
 def distributed_data_parallel() -> Side:
     import torch
 
-    from ..training.steps import PYTORCH
-
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     with tempfile.TemporaryDirectory() as folder:
         meeting = f"file://{WORLD.bcast(folder)}/meeting"
@@ -65,13 +63,13 @@ def distributed_data_parallel() -> Side:
             "gloo", meeting, world_size=WORLD.size, rank=WORLD.rank
         )
         module = torch.nn.Module()
-        module.own = torch.nn.ParameterList(map(torch.from_numpy, gpt.initial_parameters(OWN)))
-        module.forward = lambda *batch: gpt.loss(PYTORCH, OWN, list(module.own), *batch)
+        module.own = torch.nn.ParameterList(map(torch.from_numpy, OWN.parameters()))
+        module.forward = lambda *batch: OWN.loss(library.pytorch(), list(module.own), *batch)
         model = torch.nn.parallel.DistributedDataParallel(module, gradient_as_bucket_view=True)
         WORLD.Barrier()
     torch.set_num_threads(len(os.sched_getaffinity(0)))
-    optimizer = torch.optim.AdamW(model.parameters(), **gpt.ADAMW, fused=True)
-    batch = [torch.from_numpy(each).chunk(WORLD.size)[WORLD.rank] for each in gpt.batch(ALL)]
+    optimizer = torch.optim.AdamW(model.parameters(), **ADAMW, fused=True)
+    batch = [torch.from_numpy(each).chunk(WORLD.size)[WORLD.rank] for each in ALL.examples()]
 
     def step() -> float:
         optimizer.zero_grad()

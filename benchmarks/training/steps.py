@@ -1,4 +1,4 @@
-"""A step of AdamW on GPT-2 small, with f32 parameters and bf16 matrix work, beside PyTorch."""
+"""A step of AdamW, with f32 parameters and bf16 matrix work, beside PyTorch."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as functional
 
 import turnout as tn
 
@@ -14,38 +13,39 @@ from ..harness import Call, Contest, Entry, Figures
 from ..peers.pytorch import as_cuda_graph, finished
 from ..processes import log
 from ..settings import Settings
-from . import gpt
+from . import library
+from .networks import ADAMW, Gpt, Network, ResNet, VisionTransformer
 
-SIZES = {
-    "cuda": gpt.Sizes(layers=12, width=768, heads=12, batch=8, context=1024, vocabulary=50304),
-    "cpu": gpt.Sizes(layers=2, width=64, heads=2, batch=4, context=32, vocabulary=256),
+# By where the peer runs. A GPU gets GPT-2 small, ViT-B/16 and ResNet-50.
+NETWORKS: dict[str, dict[str, Network]] = {
+    "cuda": {
+        "gpt": Gpt(layers=12, width=768, heads=12, batch=8, context=1024, vocabulary=50304),
+        "vit": VisionTransformer(layers=12, width=768, heads=12, batch=64, side=224),
+        "resnet": ResNet(depths=(3, 4, 6, 3), width=64, batch=64, side=224),
+    },
+    "cpu": {
+        "gpt": Gpt(layers=2, width=64, heads=2, batch=4, context=32, vocabulary=256),
+        "vit": VisionTransformer(layers=2, width=64, heads=2, batch=4, side=64),
+        "resnet": ResNet(depths=(2, 1), width=8, batch=8, side=32),
+    },
 }
 CHECKED_STEPS = 6
 TIMED_STEPS = 10  # in a row, with one wait at the end
 # Of the fall in the loss. Beside the loss itself, even steps that changed nothing would look close.
 TOLERANCE = 0.03
 
-TURNOUT = gpt.Library(tn.nn, tn.reshape, tn.swapaxes, tn.split, tn.nn.layer_norm)
-PYTORCH = gpt.Library(
-    functional,
-    torch.reshape,
-    torch.transpose,
-    torch.chunk,
-    lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
-)
-
 
 @functools.cache
-def initial_parameters(sizes: gpt.Sizes) -> list[Any]:
-    return list(gpt.initial_parameters(sizes))
+def initial_parameters(network: Network) -> list[Any]:
+    return list(network.parameters())
 
 
-def our_step(sizes: gpt.Sizes, device: str) -> Call:
-    parameters = [tn.asarray(each, device=device) for each in initial_parameters(sizes)]
-    batch = [tn.asarray(each, device=device) for each in gpt.batch(sizes)]
-    loss = functools.partial(gpt.loss, TURNOUT, sizes)
+def our_step(network: Network, device: str) -> Call:
+    parameters = [tn.asarray(each, device=device) for each in initial_parameters(network)]
+    batch = [tn.asarray(each, device=device) for each in network.examples()]
+    loss = functools.partial(network.loss, library.turnout())
     differentiated = tn.jit(tn.value_and_grad(loss), compute="bf16")
-    optimizer = tn.optim.AdamW(**gpt.ADAMW)
+    optimizer = tn.optim.AdamW(**ADAMW)
 
     def step() -> tn.Tensor:
         nonlocal parameters
@@ -57,19 +57,22 @@ def our_step(sizes: gpt.Sizes, device: str) -> Call:
 
 
 @functools.cache
-def peer_step(sizes: gpt.Sizes, hardware: str) -> tuple[Call, list[float]]:
+def peer_step(network: Network, hardware: str) -> tuple[Call, list[float]]:
     """The step, and the losses of its first calls. Several devices share one compilation."""
-    initial = [torch.from_numpy(each) for each in initial_parameters(sizes)]
-    parameters = [each.to(hardware, copy=True).requires_grad_() for each in initial]
-    tokens, targets = (torch.from_numpy(each).to(hardware) for each in gpt.batch(sizes))
-    optimizer = torch.optim.AdamW(
-        parameters, **gpt.ADAMW, fused=True, capturable=hardware == "cuda"
-    )
 
-    def forward(parameters: list[Any], tokens: Any, targets: Any) -> Any:
+    def placed(array: Any) -> Any:
+        layout = torch.channels_last if array.ndim == 4 else torch.contiguous_format
+        return torch.from_numpy(array).to(hardware, memory_format=layout, copy=True)
+
+    pytorch, initial = library.pytorch(), list(map(torch.from_numpy, initial_parameters(network)))
+    parameters = [placed(each).requires_grad_() for each in initial_parameters(network)]
+    inputs, targets = map(placed, network.examples())
+    optimizer = torch.optim.AdamW(parameters, **ADAMW, fused=True, capturable=hardware == "cuda")
+
+    def forward(parameters: list[Any], inputs: Any, targets: Any) -> Any:
         # A CUDA graph cannot capture autocast's cache of weights.
         with torch.autocast(hardware, torch.bfloat16, cache_enabled=False):
-            return gpt.loss(PYTORCH, sizes, parameters, tokens, targets)
+            return network.loss(pytorch, parameters, inputs, targets)
 
     loss: Callable[..., Any] = forward
     if hardware == "cuda":
@@ -77,7 +80,7 @@ def peer_step(sizes: gpt.Sizes, hardware: str) -> tuple[Call, list[float]]:
 
     def launch() -> Any:
         optimizer.zero_grad(set_to_none=True)
-        value = loss(parameters, tokens, targets)
+        value = loss(parameters, inputs, targets)
         value.backward()
         optimizer.step()
         return value.detach()
@@ -121,13 +124,13 @@ def busy_share(steps: Call) -> float:
     return float(busy / (reached - spans[0][0]))
 
 
-def contest(device: str, hardware: str) -> Contest:
-    sizes = SIZES[hardware]
-    ours = our_step(sizes, device)
+def contest(network: Network, device: str, hardware: str) -> Contest:
+    tn.release_memory()  # the working memory of the contest before
+    ours = our_step(network, device)
     # Ours first: if it cannot run, the peer's long compilation is spared.
     found = [float(ours()) for _ in range(CHECKED_STEPS)]
     log(f"losses on {device}: {' '.join(f'{value:.4f}' for value in found)}")
-    theirs, expected = peer_step(sizes, hardware)
+    theirs, expected = peer_step(network, hardware)
     log(f"losses of PyTorch: {' '.join(f'{value:.4f}' for value in expected)}")
 
     def our_steps() -> None:
@@ -135,7 +138,7 @@ def contest(device: str, hardware: str) -> Contest:
         tn.synchronize()
 
     def figures(ms: float) -> Figures:
-        found = {"tokens/s": 1e3 * TIMED_STEPS * sizes.batch * sizes.context / ms}
+        found = {"ms a step": ms / TIMED_STEPS}
         if hardware == "cuda" and device.startswith("cuda"):
             found["of the time has the GPU busy"] = busy_share(our_steps)
         return found
@@ -152,6 +155,7 @@ def contest(device: str, hardware: str) -> Contest:
 
 def training(device: str, settings: Settings) -> Iterator[Entry]:
     """Every step takes the same batch."""
-    name = f"{TIMED_STEPS} training steps"
-    yield Entry(name, functools.partial(contest, device, settings.hardware(device)))
-    tn.release_memory()  # the plan's working memory, before the next device takes its own
+    hardware = settings.hardware(device)
+    for name, network in NETWORKS[hardware].items():
+        make = functools.partial(contest, network, device, hardware)
+        yield Entry(f"{name}, {TIMED_STEPS} training steps", make)

@@ -142,17 +142,17 @@ class KeyParts {
 
 }  // namespace
 
-void attend_by_parts(const Target& target, const AttentionForm& form, int64_t most_rows,
+void attend_by_parts(const Request& request, const AttentionForm& form, int64_t most_rows,
                      Routine& routine) {
   constexpr int64_t keys_worth_a_part = 256;
   constexpr int64_t enough_tasks = 64;
   const Size parts = max(min(ceil_divide(form.columns, keys_worth_a_part),
                              ceil_divide(enough_tasks, max(form.batches, 1))),
                          1);
-  routine.launches.push_back(KeyParts(target, form, most_rows, parts).generate());
+  routine.launches.push_back(KeyParts(request.target, form, most_rows, parts).generate());
   if (parts == 1) return;
   routine.scratch_bytes = form.scratch_bytes(parts);
-  add_cpu_loops(target, form.join_parts(parts), routine);
+  add_cpu_loops(request, form.join_parts(parts), routine);
   routine.launches.back().tasks *= is_positive(parts - 1);
 }
 

@@ -500,7 +500,7 @@ Routine cpu_attention(const Request& request) {
     if (form.mixtures() < 2) {
       routine.launches.push_back(RowTiles(request.target, form).generate());
     } else {
-      for (const int only : {0, 1})
+      for (int only = 0; only < std::ssize(request.body.outputs()); ++only)
         routine.launches.push_back(
             RowTiles(request.target, AttentionForm(request, only)).generate());
     }
@@ -512,7 +512,7 @@ Routine cpu_attention(const Request& request) {
   } else {
     add_by_size(
         routine, form.rows, most_rows_by_parts,
-        [&] { attend_by_parts(request.target, form, most_rows_by_parts, routine); }, in_tiles);
+        [&] { attend_by_parts(request, form, most_rows_by_parts, routine); }, in_tiles);
   }
   return routine;
 }

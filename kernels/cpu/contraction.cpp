@@ -49,6 +49,7 @@ class CpuContraction {
                  int left_buffer = 0)
       : c_(Contraction(request).with_taps_joined(request)),
         dot_(dot),
+        request_(request),
         target_(request.target),
         shape_(shape),
         builder_(request.target),
@@ -129,7 +130,7 @@ class CpuContraction {
     routine.launches.push_back(launch);
     if (parts_ == 1) return;
     routine.scratch_bytes = parts_ * c_.batches * c_.rows * c_.columns * byte_width(sum_type_);
-    add_cpu_loops(target_, c_.finish_from_scratch(parts_), routine);
+    add_cpu_loops(request_, c_.finish_from_scratch(parts_), routine);
   }
 
  private:
@@ -403,6 +404,7 @@ class CpuContraction {
 
   Contraction c_;
   const DotProduct* dot_;
+  const Request& request_;
   const Target& target_;
   TileShape shape_;
   CpuBuilder builder_;

@@ -11,9 +11,34 @@
 #include "kernels/cpu/transposing.h"
 #include "kernels/passed_sizes.h"
 #include "kernels/scalar.h"
+#include "kernels/schedule.h"
 
 namespace turnout::kernels {
 namespace {
+
+struct Loops {
+  static constexpr std::string_view algorithm = "loops";
+  int lanes;
+  int stretch;  // the elements that a task takes along the lanes; 0 for one row or one step
+  TURNOUT_FIELDS(lanes, stretch)
+};
+
+/// First that with up to `registers` in a step, and a task of `stretch` or else one step.
+std::vector<Loops> candidates_for(const CpuBuilder& builder, const Formula& formula,
+                                  const Axis& lane, int registers, int stretch) {
+  if (lane.extent == 1) return {{1, stretch}};
+  std::vector<Loops> found;
+  for (const int scale : {4, 1, 16}) {
+    for (const int most : {registers, 1, 2, 8}) {
+      const Loops loops{builder.choose_lanes(formula, lane, most), stretch * scale / 4};
+      if (std::ranges::none_of(found, [&](const Loops& other) {
+            return other.lanes == loops.lanes && other.stretch == loops.stretch;
+          }))
+        found.push_back(loops);
+    }
+  }
+  return found;
+}
 
 using Innermost = std::function<Registers(const Point&, const Registers& so_far)>;
 
@@ -80,11 +105,14 @@ std::vector<Axis> without(std::vector<Axis> axes, const Axis& lane) {
   return axes;
 }
 
-Launch along_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
+Launch along_rows(const Request& request, CpuBuilder& builder, const Formula& formula,
+                  const Axis& lane, Routine& routine) {
   const std::vector<Axis> outer = formula.axes_of(false);
   const std::vector<Axis> reduced = without(formula.axes_of(true), lane);
   const Borders borders(formula, lane);
-  const int lanes = builder.choose_lanes(borders.interior, lane, 4);
+  // Other lanes would sum in another order, and no schedule of a CPU may change a bit.
+  const int lanes =
+      choose<Loops>(request, routine, {{builder.choose_lanes(borders.interior, lane, 4), 0}}).lanes;
   return builder.finish(
       element_count(extents_of(outer)), formula.operations, [&](const Register& task) {
         const Point row = Point{}.at(outer, task);
@@ -119,16 +147,17 @@ bool walks_down_columns(const Formula& formula, const Axis& lane) {
          typical_value(lane.extent) >= 1024;
 }
 
-Launch across_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane) {
+Launch across_rows(const Request& request, CpuBuilder& builder, const Formula& formula,
+                   const Axis& lane, Routine& routine) {
   const std::vector<Axis> reduced = formula.axes_of(true);
   const Borders borders(formula, lane);
-  const int lanes =
-      lane.extent == 1
-          ? 1
-          : builder.choose_lanes(
-                reduced.empty() ? borders.interior : formula, lane,
-                walks_down_columns(formula, lane) ? builder.vector_registers() / 2 : 4);
-  const int64_t stretch = reduced.empty() || is_worth_unrolling(reduced) ? 4096 : lanes;
+  const Loops loops =
+      choose(request, routine,
+             candidates_for(builder, reduced.empty() ? borders.interior : formula, lane,
+                            walks_down_columns(formula, lane) ? builder.vector_registers() / 2 : 4,
+                            reduced.empty() || is_worth_unrolling(reduced) ? 4096 : 0));
+  const int lanes = loops.lanes;
+  const int64_t stretch = std::max(loops.stretch, lanes);
   std::vector<Axis> outer = without(formula.axes_of(false), lane);
   outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
 
@@ -177,7 +206,8 @@ Axis choose_lane_axis(const Formula& formula) {
 
 }  // namespace
 
-void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
+void add_cpu_loops(const Request& request, Formula formula, Routine& routine) {
+  const Target& target = request.target;
   formula.merge_axes();
   routine.checks = formula.checks;
   if (std::optional<Launch> launch = interleaving_loops(target, formula))
@@ -188,13 +218,13 @@ void add_cpu_loops(const Target& target, Formula formula, Routine& routine) {
       formula.sequential ? scan_in_tiles(builder, formula) : map_in_tiles(builder, formula, lane);
   routine.launches.push_back(
       tiled ? std::move(*tiled)
-            : (lane.reduced ? along_rows : across_rows)(builder, formula, lane));
+            : (lane.reduced ? along_rows : across_rows)(request, builder, formula, lane, routine));
   routine.launches.back().copies = formula.is_copy();
 }
 
 Routine cpu_loops(const Request& request) {
   return schedule_formulas(request, [&](const Formula& formula, Routine& routine) {
-    add_cpu_loops(request.target, formula, routine);
+    add_cpu_loops(request, formula, routine);
   });
 }
 

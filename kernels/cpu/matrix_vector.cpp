@@ -190,7 +190,7 @@ void add_matrix_vector(const Request& request, Routine& routine) {
   if (MatrixVector schedule(request); schedule.suits()) {
     routine.launches.push_back(schedule.generate());
   } else {
-    add_cpu_loops(request.target, Contraction(request).as_reduction(), routine);
+    add_cpu_loops(request, Contraction(request).as_reduction(), routine);
   }
 }
 

@@ -171,7 +171,7 @@ Graph pad_image(const Request& request, Routine& routine) {
   copy.stores = {{Argument::scratch, 0, dot(index, dense_strides(padded.shape)), bits}};
   copy.operations = padded.bytes();
   routine.scratch_bytes = padded.bytes();
-  add_cpu_loops(request.target, copy, routine);
+  add_cpu_loops(request, copy, routine);
 
   const Shape none(sliding.before.size(), 0);
   return rewrite(request.body, [&](GraphBuilder& b, Node node, int position) {

@@ -35,6 +35,6 @@ void add_matrix_vector(const Request& request, Routine& routine);
 std::optional<Launch> interleaving_loops(const Target& target, const Formula& formula);
 
 /// Appends to `routine` a launch that computes `formula`.
-void add_cpu_loops(const Target& target, Formula formula, Routine& routine);
+void add_cpu_loops(const Request& request, Formula formula, Routine& routine);
 
 }  // namespace turnout::kernels

@@ -91,7 +91,8 @@ class GpuBuilder : public Builder {
   /// The address of an element, as the backend's own instructions take it.
   virtual Register address_in(const SharedArray& array, const Register& position) = 0;
   virtual void barrier() = 0;
-  /// Any target can add i32 so. Other types need `atomics_feature`.
+  /// Any target can add i32 so. Other types need `atomics_feature`, and a pair of f32 needs
+  /// `warpgroup_feature`.
   virtual void add_atomically(const Pointer& pointer, const Register& value) = 0;
   virtual void add_atomically(const SharedArray& array, const Register& position,
                               const Register& value) = 0;

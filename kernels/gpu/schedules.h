@@ -15,6 +15,8 @@ Routine gpu_atomic_scatter(const Request& request);
 Routine gpu_contraction(const Request& request);
 /// The same for a half type, on the matrix units.
 Routine gpu_matrix_contraction(const Request& request);
+/// The same for a convolution that `sums_over_pixels`.
+Routine gpu_matrix_pixel_sums(const Request& request);
 /// The same for 8-bit integers and floats.
 Routine gpu_byte_contraction(const Request& request);
 
@@ -31,6 +33,8 @@ Routine gpu_rounded_columns(const Request& request);
 /// Attention, or one of its gradients. The second has the matrix units multiply its tiles.
 Routine gpu_attention(const Request& request);
 Routine gpu_matrix_attention(const Request& request);
+/// All three gradients, of which that of the queries is summed in any order.
+Routine gpu_attention_gradients(const Request& request);
 
 Routine gpu_sort(const Request& request);
 Routine gpu_fft(const Request& request);

@@ -1,7 +1,6 @@
 #include "turnout/fft.h"
 
 #include <cmath>
-#include <numbers>
 
 #include "lazy/building.h"
 #include "lazy/state.h"
@@ -22,11 +21,15 @@ int64_t last_of(const Tensor& x) { return x.ndim() - 1; }
 
 Tensor fitted(const Tensor& x, const Integer& length) { return turnout::fitted(x, -1, length); }
 
+Tensor transformed(const Tensor& x, const op::Fourier& how) {
+  return lazy::operation(
+      "fft", {how.inverse, how.rank.value_or(1), how.real_length.value_or(0)}, {x},
+      [=](GraphBuilder& b, const Values& in) { return b.add(Op::fft, in, how); });
+}
+
 Tensor unscaled(const Tensor& z, bool inverse) {
-  if (!z.extent(-1).is_constant()) return transform_of_open_length(z, inverse);
-  return lazy::operation("fft", {inverse}, {z}, [=](GraphBuilder& b, const Values& in) {
-    return b.add(Op::fft, in, op::Fourier{inverse});
-  });
+  return z.extent(-1).is_constant() ? transformed(z, {inverse})
+                                    : transform_of_open_length(z, inverse);
 }
 
 /// A complex product would make NaN of an infinite part.
@@ -34,71 +37,47 @@ Tensor times(const Tensor& z, const Tensor& factor) {
   return is_complex(z.dtype()) ? complex(real(z) * factor, imag(z) * factor) : z * factor;
 }
 
-/// The spectrum Z of the pairs x[2j] + i x[2j+1] holds that of x, in half the work. With E and O
-/// for the half sum and the half difference of Z[k] and conj(Z[m - k]), it is E - i e^(-i pi k / m)
-/// O. With the opposite `sign`, and doubled, the same formula leads back.
-Tensor untangled(const Tensor& z, const Tensor& mirrored, int64_t half, double sign) {
-  const Tensor angles = astype(positions(z, last_of(z)), real_type(z)) *
-                        (sign * std::numbers::pi / static_cast<double>(half));
-  return (z + conj(mirrored)) +
-         complex(sin(angles) * -sign, cos(angles) * sign) * (z - conj(mirrored));
-}
-
-Tensor reversed(const Tensor& x) { return flip(x, Extents{-1}); }
-
 Tensor of_real(const Tensor& x) {
   const Integer& length = x.extent(-1);
-  const Integer half = length / 2;
-  if (!length.is_constant() || length % 2 == 1)
-    return fitted(unscaled(to_complex(x), false), half + 1);
-  const Tensor pairs = unflatten(x, last_of(x), {half, 2});
-  const Tensor z = unscaled(lazy::composite("pairs", {}, {pairs},
-                                            [](const Tensors& in) {
-                                              return complex(picked(in[0], last_of(in[0]), 0),
-                                                             picked(in[0], last_of(in[0]), 1));
-                                            }),
-                            false);
-  return lazy::composite("untangle", {half.value()}, {z}, [half](const Tensors& in) {
-    const int64_t last = last_of(in[0]);
-    const Tensor first = narrow(in[0], last, 0, 1);
-    const Tensor closed = concat({in[0], first}, -1);
-    // Each concat is read once, so that neither is stored.
-    const Tensor mirrored = concat({first, reversed(in[0])}, -1);
-    const Tensor spectrum = times(untangled(closed, mirrored, half.value(), -1), 0.5);
-    const Tensor bins = positions(spectrum, last);
-    return complex(real(spectrum), where((bins == 0) | (bins == half), 0, imag(spectrum)));
-  });
+  if (length.is_constant()) return transformed(x, {.real_length = length.value()});
+  return fitted(unscaled(to_complex(x), false), (length / 2) + 1);
 }
 
 Tensor to_real(const Tensor& spectrum, const Integer& length) {
   const Integer half = length / 2;
-  const int64_t last = last_of(spectrum);
-  Tensor z = fitted(spectrum, half + 1);
-  if (!length.is_constant() || length % 2 == 1) {
-    const Tensor mirrored = conj(reversed(narrow(z, last, 1, length - half - 1)));
-    return real(unscaled(concat({z, mirrored}, -1), true));
-  }
-  // A real signal has no imaginary part at either end.
-  z = complex(real(z), where(remainder(positions(z, last), half) == 0, 0, imag(z)));
-  const Tensor pairs =
-      unscaled(untangled(fitted(z, half), fitted(reversed(z), half), half, 1), true);
-  return merge_axes(stack({real(pairs), imag(pairs)}, -1), last, 2);
+  const Tensor z = fitted(spectrum, half + 1);
+  if (length.is_constant()) return transformed(z, {.inverse = true, .real_length = length.value()});
+  const Tensor mirrored = conj(flip(narrow(z, last_of(z), 1, length - half - 1), Extents{-1}));
+  return real(unscaled(concat({z, mirrored}, -1), true));
 }
 
 enum class Domain : std::uint8_t { complex, real_signal, real_result };
 
-Tensor along_one_axis(std::string_view name, const Tensor& x, const std::optional<Integer>& n,
-                      int64_t axis, std::string_view norm, Domain domain, bool inverse) {
+/// How many points to transform.
+Integer length_for(std::string_view name, const Tensor& x, const std::optional<Integer>& n,
+                   int64_t axis, std::string_view norm, Domain domain) {
   require(norm == "backward" || norm == "ortho" || norm == "forward",
           "{}: norm is 'backward', 'ortho' or 'forward', not '{}'", name, norm);
   require(domain != Domain::real_signal || !is_complex(x.dtype()),
           "{}: expected a real signal, found {}", name, x.dtype());
-  axis = axis_of(name, x, axis);
-  Integer length =
-      n.value_or(domain == Domain::real_result ? 2 * (x.shape()[axis] - 1) : x.shape()[axis]);
+  const Integer& given = x.shape()[axis_of(name, x, axis)];
+  const Integer length = n.value_or(domain == Domain::real_result ? 2 * (given - 1) : given);
   require(length >= 1, "{}: cannot transform {} points", name, length);
   const std::optional<int64_t> fixed = as_number(length);
-  length = fixed ? Size(*fixed) : max(length, 1);
+  return fixed ? Size(*fixed) : max(length, 1);
+}
+
+Tensor scaled(const Tensor& y, const Integer& points, std::string_view norm, bool inverse) {
+  if (norm == "ortho") {
+    return times(y, points.is_constant() ? Tensor(1 / std::sqrt(points.value()))
+                                         : rsqrt(astype(points, real_type(y))));
+  }
+  return norm == (inverse ? "backward" : "forward") ? times(y, ratio(1, points, real_type(y))) : y;
+}
+
+Tensor along_one_axis(std::string_view name, const Tensor& x, const std::optional<Integer>& n,
+                      int64_t axis, std::string_view norm, Domain domain, bool inverse) {
+  const Integer length = length_for(name, x, n, axis, norm, domain);
   Tensor y = moveaxis(x, axis, -1);
   if (domain == Domain::complex) y = unscaled(fitted(to_complex(y), length), inverse);
   if (domain == Domain::real_result)
@@ -107,10 +86,26 @@ Tensor along_one_axis(std::string_view name, const Tensor& x, const std::optiona
     y = of_real(fitted(astype(y, real_type(y)), length));
     if (inverse) y = conj(y);
   }
-  if (norm == "ortho")
-    y = times(y, fixed ? Tensor(1 / std::sqrt(*fixed)) : rsqrt(astype(length, real_type(y))));
-  if (norm == (inverse ? "backward" : "forward")) y = times(y, ratio(1, length, real_type(y)));
-  return moveaxis(y, -1, axis);
+  return moveaxis(scaled(y, length, norm, inverse), -1, axis);
+}
+
+/// One transform over the last axes, if they are two or three and their `lengths` are fixed.
+std::optional<Tensor> at_once(std::string_view name, Tensor x, const Integers& lengths,
+                              const Extents& axes, std::string_view norm, Domain domain,
+                              bool inverse) {
+  const int64_t rank = std::ssize(axes);
+  if (rank < 2 || rank > 3 || domain == Domain::real_result) return std::nullopt;
+  Integer points = 1;
+  for (int64_t i = 0; i < rank; ++i) {
+    if (axis_of(name, x, axes[i]) != x.ndim() - rank + i || !lengths[i].is_constant())
+      return std::nullopt;
+    x = turnout::fitted(x, i - rank, lengths[i]);
+    points = points * lengths[i];
+  }
+  op::Fourier how{inverse, rank};
+  if (domain == Domain::real_signal) how.real_length = lengths.back().value();
+  x = transformed(how.real_length ? astype(x, real_type(x)) : to_complex(x), how);
+  return scaled(x, points, norm, inverse);
 }
 
 /// The last of the axes has the `domain`.
@@ -123,13 +118,19 @@ Tensor along_axes(std::string_view name, Tensor x, const std::optional<Integers>
          axes.size());
   require(!axes.empty() || domain == Domain::complex, "{}: there is no axis to transform", name);
   const std::size_t count = axes.size();
+  const auto domain_of = [&](std::size_t i) { return i + 1 == count ? domain : Domain::complex; };
+  const auto asked = [&](std::size_t i) -> std::optional<Integer> {
+    if (!sizes) return std::nullopt;
+    return is_certain((*sizes)[i] == -1) ? x.shape()[axis_of(name, x, axes[i])] : (*sizes)[i];
+  };
+  Integers lengths;
+  for (std::size_t i = 0; i < count; ++i)
+    lengths.push_back(length_for(name, x, asked(i), axes[i], norm, domain_of(i)));
+  if (const std::optional<Tensor> y = at_once(name, x, lengths, axes, norm, domain, inverse))
+    return *y;
   for (std::size_t step = 0; step < count; ++step) {
     const std::size_t i = domain == Domain::real_result ? step : count - 1 - step;
-    std::optional<Integer> n;
-    if (sizes)
-      n = is_certain((*sizes)[i] == -1) ? x.shape()[axis_of(name, x, axes[i])] : (*sizes)[i];
-    x = along_one_axis(name, x, n, axes[i], norm, i + 1 == count ? domain : Domain::complex,
-                       inverse);
+    x = along_one_axis(name, x, asked(i), axes[i], norm, domain_of(i), inverse);
   }
   return axes.empty() ? to_complex(x) : x;
 }

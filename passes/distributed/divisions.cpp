@@ -60,8 +60,8 @@ class Divider {
       case Op::layer_norm: return alike_if(!contains(node_.axes(), axis_));
       case Op::concat:
       case Op::scan: return alike_if(axis_ != node_.axis());
-      case Op::sort:
-      case Op::fft: return alike_if(axis_ != rank - 1);
+      case Op::sort: return alike_if(axis_ != rank - 1);
+      case Op::fft: return alike_if(axis_ < rank - node_.as<op::Fourier>().rank.value_or(1));
       case Op::pool: return alike_if(axis_ == 0 || axis_ == rank - 1);
       case Op::reduce:
         if (!contains(node_.axes(), axis_)) return alike();

@@ -29,8 +29,30 @@ std::vector<int> rounded_operands(const Graph& graph, const Node& node) {
 
 /// Whether rounding the operands of `node` rounds its result.
 bool only_moves(const Node& node) {
-  return is_view(node.op) || node.op == Op::pad || node.op == Op::concat ||
-         (node.op == Op::pool && node.combine() == Op::maximum);
+  const bool picks = (node.op == Op::pool || node.op == Op::reduce) &&
+                     (node.combine() == Op::maximum || node.combine() == Op::minimum);
+  return is_view(node.op) || node.op == Op::pad || node.op == Op::concat || picks;
+}
+
+/// The values that are compared with another, which may hold the same numbers: `x == y` finds where
+/// a maximum came from only if both are rounded, or neither.
+std::vector<bool> find_compared(const Graph& graph) {
+  const auto origin = [&](Value x) {
+    while (only_moves(graph.node(x)) && graph.node(x).inputs.size() == 1)
+      x = graph.node(x).inputs[0];
+    return x;
+  };
+  std::vector<bool> is_compared(graph.nodes().size());
+  for (std::size_t i = is_compared.size(); i-- > 0;) {
+    const Node& node = graph.nodes()[i];
+    const bool compares_two =
+        info(node.op).compares && node.inputs.size() == 2 &&
+        origin(node.inputs[0]) != origin(node.inputs[1]) &&
+        std::ranges::none_of(node.inputs, [&](Value x) { return is_constant(graph, x); });
+    if (!compares_two && !(is_compared[i] && only_moves(node))) continue;
+    for (const Value input : node.inputs) is_compared[input.node] = true;
+  }
+  return is_compared;
 }
 
 /// `x` without a constant factor, which joins `scale`.
@@ -76,6 +98,9 @@ class Rounder {
         is_wanted_[input.node] = true;
     }
     for (std::size_t i = 0; i < is_exact_.size(); ++i) is_exact_[i] = stays_exact(graph.nodes()[i]);
+    const std::vector<bool> is_compared = find_compared(graph);
+    for (std::size_t i = 0; i < is_exact_.size(); ++i)
+      is_exact_[i] = is_exact_[i] || is_compared[i];
     for (const Output& output : graph.outputs()) is_exact_[output.value.node] = true;
   }
 
@@ -90,8 +115,24 @@ class Rounder {
     if (!is_scalar(node.op) && !only_moves(node)) return false;
     return std::ranges::any_of(node.inputs, [&](Value input) {
       const Op op = graph_.node(input).op;
+      if (node.op == Op::concat && splat(graph_, input)) return false;
       return is_exact_[input.node] && graph_.type(input).dtype == DType::f32 &&
              (only_moves(node) || (op != Op::broadcast && op != Op::constant));
+    });
+  }
+
+  /// Whether it is a gradient from a convolution on its way through a ReLU, perhaps beside another.
+  bool masks_convolution(const Node& node) const {
+    const auto source = [&](Value x) -> const Node& {
+      while (only_moves(graph_.node(x))) x = graph_.node(x).inputs[0];
+      return graph_.node(x);
+    };
+    const auto is_convolution = [&](Value x) { return source(x).op == Op::conv; };
+    return std::ranges::any_of(std::array{1, 2}, [&](int side) {
+      const Value x = node.inputs[side];
+      return is_constant(graph_, node.inputs[3 - side]) && graph_.type(x).dtype == DType::f32 &&
+             (is_convolution(x) ||
+              (source(x).op == Op::add && std::ranges::any_of(source(x).inputs, is_convolution)));
     });
   }
 
@@ -100,6 +141,7 @@ class Rounder {
   bool is_shared_product(int position) const {
     const Node* node = &graph_.nodes()[position];
     if (uses_[position] < 2) return false;
+    if (node->op == Op::select) return masks_convolution(*node);
     if (node->op == Op::gelu && uses_[node->inputs[0].node] == 1)
       node = &graph_.node(node->inputs[0]);
     const auto is_bias = [&](int side) {
@@ -175,7 +217,8 @@ Graph with_compute_type(Graph graph, DType half) {
   graph = run_pass({"attention", recognise_attention_for_halves},
                    run_pipeline(std::move(graph), "recognise"));
   graph = run_pipeline(std::move(graph), "batch-norm");
-  for (const Pass& pass : {Pass{"attention-scales", absorb_attention_scales},
+  for (const Pass& pass : {Pass{"cse", eliminate_common_subexpressions},
+                           Pass{"attention-scales", absorb_attention_scales},
                            Pass{"merge-products", merge_sibling_products}}) {
     graph = run_pass(pass, graph);
   }

@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "ir/matrices.h"
+#include "ir/views.h"
 #include "passes/attention.h"
 #include "passes/sorting.h"
 #include "passes/transforms/matrix_derivatives.h"
+#include "passes/transforms/pool_derivatives.h"
 #include "passes/transforms/product_derivatives.h"
 
 namespace turnout {
@@ -20,10 +22,25 @@ Value where(GraphBuilder& b, Value condition, Value x, double otherwise) {
   return b.apply(select, {condition, x, b.scalar(b.dtype(x), otherwise)});
 }
 
+/// If `x` is a product with a factor that is the same throughout `axes`, the rest and that factor.
+std::optional<std::pair<Value, Value>> without_uniform_factor(const Graph& graph, Value x,
+                                                              const Extents& axes) {
+  const Node& node = graph.node(x);
+  for (int side = 0; node.op == multiply && side < 2; ++side) {
+    const std::optional<StridedView> view = strided_view(graph, node.inputs[side]);
+    if (view && std::ranges::all_of(axes, [&](int64_t axis) { return view->strides[axis] == 0; }))
+      return std::pair(node.inputs[1 - side], node.inputs[side]);
+  }
+  return std::nullopt;
+}
+
 /// The Jacobians of softmax and layer norm are symmetric, so this serves both directions.
 Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change) {
   const Extents& axes = node.axes();
   const DType dtype = b.dtype(output);
+  // Without a batch norm's gain, the two sums below are the gradients of its gain and bias too.
+  if (const auto parts = without_uniform_factor(b.graph(), change, axes))
+    return b.apply(multiply, {through_norm(b, node, output, parts->first), parts->second});
   const Value y = b.cast(output, compute_type(dtype));
   const Value d = b.cast(change, compute_type(dtype));
   const Value along = b.apply(multiply, {d, y});
@@ -36,7 +53,8 @@ Value through_norm(GraphBuilder& b, const Node& node, Value output, Value change
   const Value deviation = b.apply(sqrt, {b.apply(add, variance, node.as<op::LayerNorm>().epsilon)});
   const Value level = b.apply(subtract, {d, b.mean(d, axes)});
   const Value across = b.apply(subtract, {level, b.apply(multiply, {y, b.mean(along, axes)})});
-  return b.cast(b.apply(divide, {across, deviation}), dtype);
+  const Value factor = b.apply(divide, {b.scalar(b.dtype(x), 1), deviation});
+  return b.cast(b.apply(multiply, {across, factor}), dtype);
 }
 
 /// The partial derivative of a reduction by each element, in the compute type.
@@ -104,6 +122,7 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 
   if (node.op == attention) return pull_through_attention(b, node, y, i, change);
+  if (node.op == pool) return pull_through_pool(b, node, y, change);
   if (is_matrix_operation(node.op)) return through_matrices(b, node, y, i, change, forward);
   if (node.op == custom) {
     fail(ErrorCode::unsupported, "{} has no derivative; give it one with custom_vjp or custom_jvp",

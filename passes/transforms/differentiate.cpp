@@ -6,11 +6,13 @@
 #include "ir/rewrite.h"
 #include "passes/attention.h"
 #include "passes/decompose.h"
+#include "passes/fourier.h"
 #include "passes/passes.h"
 #include "passes/transforms/control.h"
 #include "passes/transforms/derivatives.h"
 #include "passes/transforms/factor_derivatives.h"
 #include "passes/transforms/own_derivatives.h"
+#include "passes/transforms/pool_derivatives.h"
 #include "passes/transforms/transforms.h"
 
 namespace turnout {
@@ -25,12 +27,13 @@ Graph prepare(const Graph& function, Direction direction) {
     const bool has_rule = direction == Direction::reverse && node.op == Op::attention &&
                           !node.as<op::Attention>().logsumexp;
     if (is_attention(node.op) && !has_rule) return Values{spell_attention(b, node)};
+    if (direction == Direction::reverse && has_pool_rule(node)) return std::nullopt;
     const std::optional<Value> spelled = node.op == Op::pool ? spell_out(b, node) : std::nullopt;
     return spelled ? std::optional(Values{*spelled}) : std::nullopt;
   };
   const Graph recognised =
       recognise_composites(eliminate_common_subexpressions(fold_constants(unplan(function))));
-  return eliminate_dead_code(rewrite(widen_sums(recognised), spell));
+  return eliminate_dead_code(rewrite(spell_transforms(widen_sums(recognised)), spell));
 }
 
 bool picks_elements(const Node& node) { return node.op == Op::gather || node.op == Op::slice; }

@@ -137,7 +137,9 @@ std::optional<Term> rule(Op op, bool first, const Term& d, const Term& x, const 
       return d * (y * where(is_zero(other), d.number(1), other)(log));
     case minimum:
     case maximum:
-      return where(x(equal, other), d * 0.5, where(x(equal, y), d, zero));  // a tie shares
+      // A tie shares. The result is not consulted, since it may be stored in fewer digits.
+      return where(x(equal, other), d * 0.5,
+                   where(op == maximum ? other(less, x) : x(less, other), d, zero));
     default: fail(ErrorCode::unsupported, "{} has no derivative", info(op).name);
   }
 }

@@ -110,6 +110,27 @@ Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
 Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent) {
   const Shape weights = b.shape(node.inputs[1]);
   const Size& groups = weights.front();
+  const Shape result = b.shape(cotangent);
+  auto [strides, dilations, before, after] = node.sliding();
+  Value input = node.inputs[0];
+  // What lies beyond the last window would only add to the result what is then cut off.
+  for (int64_t i = 0; i < std::ssize(strides); ++i) {
+    const Size reached =
+        (result[i + 1] - 1) * strides[i] + (weights[i + 1] - 1) * dilations[i] + 1 - before[i];
+    const Size given = b.shape(input)[i + 1];
+    if (!is_static({reached, given}) || reached.value() < 1) continue;
+    after[i] = max(reached - given, 0);
+    if (reached.value() < given.value()) input = b.slice(input, i + 1, 0, reached);
+  }
+  const auto all_are = [](const Shape& sizes, int64_t number) {
+    return std::ranges::count(sizes, Size(number)) == std::ssize(sizes);
+  };
+  if (all_are({weights.begin(), weights.end() - 2}, 1) && all_are(strides, 1) &&
+      all_are(before, 0) && all_are(after, 0)) {
+    const Size pixels = element_count(Shape(result.begin(), result.end() - 1));
+    const Value left = swap_last_two(b, b.reshape(input, {pixels, weights.end()[-2]}));
+    return b.reshape(b.matmul(left, b.reshape(cotangent, {pixels, weights.back()})), weights);
+  }
   // [batch, space..., groups, channels]
   const auto by_group = [&](Value x, const Size& channels) {
     Shape shape = b.shape(x);
@@ -120,18 +141,17 @@ Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent)
   const auto swap_first = [&](Value x, int64_t other) {
     return b.move_axis(b.move_axis(x, other, 0), 1, other);
   };
-  Value images = swap_first(by_group(node.inputs[0], weights[weights.size() - 2]), -1);
+  Value images = swap_first(by_group(input, weights[weights.size() - 2]), -1);
   Shape joined = b.shape(images);
   joined.pop_back();
   joined.back() *= b.shape(images).back();
   images = b.reshape(images, joined);
 
-  const auto& [strides, dilations, before, after] = node.sliding();
-  Value result = b.conv(images, swap_first(by_group(cotangent, weights.back()), -2),
-                        {dilations, strides, before, after});
+  Value sums = b.conv(images, swap_first(by_group(cotangent, weights.back()), -2),
+                      {dilations, strides, before, after});
   for (int64_t axis = 1; axis + 2 < std::ssize(weights); ++axis)
-    result = b.slice(result, axis, 0, weights[axis]);
-  return swap_first(by_group(result, weights.back()), -2);
+    sums = b.slice(sums, axis, 0, weights[axis]);
+  return swap_first(by_group(sums, weights.back()), -2);
 }
 
 Value transpose_scatter(GraphBuilder& b, const Node& node, std::size_t i, Value x) {

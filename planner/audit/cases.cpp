@@ -157,6 +157,22 @@ Case conv_case(const std::vector<DType>& types, const Shape& image, const Shape&
           (weights[1] * weights[2] * weights[3]).value()};
 }
 
+/// With a factor for each column and a residual, which keep the sum's bound.
+Case with_epilogue(Case c) {
+  Graph graph = c.graph();
+  const TensorType result = graph.output_ports()[0].type;
+  c.operands.insert(c.operands.end(), {{result.dtype, {result.shape.back()}}, result});
+  c.build = [product = c.build](GraphBuilder& b, const Values& x) {
+    return b.apply(Op::add, {b.apply(Op::multiply, {product(b, {x[0], x[1]}), x[2]}), x[3]});
+  };
+  return c;
+}
+
+Case transform_case(DType dtype, const Shape& shape, const op::Fourier& how) {
+  const auto build = [how](GraphBuilder& b, const Values& x) { return b.add(Op::fft, x, how); };
+  return {Op::fft, Op::add, dtype, {{dtype, shape}}, build};
+}
+
 Case pool_case(Op combine, DType dtype, const Shape& image) {
   const auto build = [combine](GraphBuilder& b, const Values& x) {
     return b.pool(combine, x[0], {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}});
@@ -238,9 +254,16 @@ bool is_valid(const Case& c) {
   }
 }
 
-/// A user's own operation has none, and a collective needs other ranks.
+bool asks_about(const Contract& contract, const std::string& fact) {
+  return std::ranges::any_of(contract.conditions, [&](const Condition& condition) {
+    return condition.slack.depends_on(fact);
+  });
+}
+
+/// A user's own operation has none, a collective needs other ranks, and a case has one result.
 bool has_reference(const Contract& contract) {
   return !contract.operation.starts_with(custom_prefix) &&
+         !asks_about(contract, "has_all_gradients") &&
          std::ranges::none_of(all_ops(), [&](const OpInfo& op) {
            return is_collective(op.op) && op.name == contract.operation;
          });
@@ -249,10 +272,8 @@ bool has_reference(const Contract& contract) {
 /// The first is the one that is tried in every shape and layout.
 std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   if (contract.operation == "depthwise_conv") return {Op::conv};
-  if (std::ranges::any_of(contract.conditions, [](const Condition& condition) {
-        return condition.slack.depends_on("window_places");
-      }))
-    return {Op::pool};
+  if (contract.operation == "fftn") return {Op::fft};
+  if (asks_about(contract, "window_places")) return {Op::pool};
   if (contract.operation != "map") return {parse_op(contract.operation)};
   std::vector<Op> ops = {is_inexact(dtype) || is_integer(dtype) ? Op::multiply : Op::select,
                          Op::concat, Op::pad, Op::gather};
@@ -263,12 +284,28 @@ std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   return ops;
 }
 
+Cases suitable_cases(const Contract& contract, Op op, const std::vector<DType>& types, int64_t rows,
+                     int64_t columns) {
+  if (contract.layout(1) == Layout::joined_groups)
+    return narrow_cases(types, rows, columns, contract.operation == "conv" ? 4 : 1);
+  if (asks_about(contract, "sums_over_pixels"))
+    return {conv_case(types, {round_up(rows, 32), 7, 8, 5}, {1, 7, 8, 5, round_up(columns, 8)}, 1)};
+  if (contract.operation != "fftn") return cases_of(op, types, rows, columns);
+  const DType dtype = types[0];
+  if (!is_complex(dtype))
+    return {transform_case(dtype, {rows, columns}, {.real_length = columns}),
+            transform_case(dtype, {2, 6, columns}, {.rank = 2, .real_length = columns})};
+  return {
+      transform_case(dtype, {2, 6, columns}, {.rank = 2}),
+      transform_case(dtype, {rows, (columns / 2) + 1}, {.inverse = true, .real_length = columns})};
+}
+
 Cases valid_cases(const Contract& contract, Op op, const std::vector<DType>& types, int64_t rows,
                   int64_t columns) {
-  Cases cases = contract.layout(1) == Layout::joined_groups
-                    ? narrow_cases(types, rows, columns, contract.operation == "conv" ? 4 : 1)
-                    : cases_of(op, types, rows, columns);
+  Cases cases = suitable_cases(contract, op, types, rows, columns);
   std::erase_if(cases, std::not_fn(is_valid));
+  if (is_contraction(op) && contract.fuses_epilogue && !contract.user_kernel && !cases.empty())
+    cases.push_back(with_epilogue(cases[0]));
   // Only constant blocks can be packed, and the rest are tried as inputs.
   const View unsuited = contract.layout(1) == Layout::panels ? View::transposed : View::constant;
   std::erase_if(cases, [&](const Case& c) { return !c.views.empty() && c.views[1] == unsuited; });

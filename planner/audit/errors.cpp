@@ -65,14 +65,17 @@ Array row_scales(const Case& c, const Array& operand, const Array& exact) {
   return evaluate_graph(graph, inputs)[0];
 }
 
-Array sums_of_rows(Array x) {
-  const int64_t length = x.extents().back();
-  for (int64_t first = 0, count = x.size(); first < count; first += length) {
+/// `result` with the sum of the row of `x` throughout each of its own. A row is all but the first
+/// axis.
+Array sums_of_rows(const Array& x, Array result) {
+  const int64_t rows = x.extents().front();
+  const int64_t terms = x.size() / rows, places = result.size() / rows;
+  for (int64_t row = 0; row < rows; ++row) {
     double sum = 0;
-    for (int64_t i = 0; i < length; ++i) sum += x.real(first + i);
-    for (int64_t i = 0; i < length; ++i) x.set_real(first + i, sum);
+    for (int64_t i = 0; i < terms; ++i) sum += x.real((row * terms) + i);
+    for (int64_t i = 0; i < places; ++i) result.set_real((row * places) + i, sum);
   }
-  return x;
+  return result;
 }
 
 /// A factorization bounds its error by a norm of the whole, and not element by element.
@@ -105,7 +108,7 @@ Array attention_scales(const Case& c, const Arrays& operands) {
 
 Array scales(const Case& c, const Arrays& operands, const Array& exact) {
   if (c.op == Op::attention) return attention_scales(c, operands);
-  if (c.op == Op::fft) return sums_of_rows(magnitudes(operands[0]));
+  if (c.op == Op::fft) return sums_of_rows(magnitudes(operands[0]), magnitudes(exact));
   if (is_matrix_operation(c.op)) return largest_magnitude(exact);
   if (c.op == Op::softmax || c.op == Op::layer_norm) return row_scales(c, operands[0], exact);
   if (c.combine == Op::add) return reference(c, operands, magnitudes);

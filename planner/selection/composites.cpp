@@ -8,6 +8,7 @@
 #include "ir/rewrite.h"
 #include "ir/text.h"
 #include "ir/views.h"
+#include "passes/fourier.h"
 #include "passes/isolate.h"
 #include "passes/passes.h"
 #include "planner/selection/binder.h"
@@ -196,6 +197,10 @@ class Contest {
 Graph optimize(Graph graph, std::span<const Destination> candidates,
                const CompileOptions& options) {
   graph = with_bytes(std::move(graph), candidates, options);
+  // Where no library takes them whole, their parts may as well fuse with their neighbours.
+  if (std::ranges::none_of(candidates,
+                           [](const Destination& to) { return to.target.has("cufft"); }))
+    graph = run_pass({"transforms", spell_transforms}, graph);
   const auto is_on_offer = [&](const Contract& contract) {
     return contract.user_kernel && !contract.operation.starts_with(custom_prefix) &&
            is_row_composite(parse_op(contract.operation)) &&

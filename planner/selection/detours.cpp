@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ranges>
 
+#include "ir/fourier.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "kernels/routine.h"
@@ -11,6 +12,7 @@
 #include "passes/isolate.h"
 #include "passes/passes.h"
 #include "passes/picks.h"
+#include "passes/sorted_scatter.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
@@ -55,15 +57,38 @@ Detour unpack(const Graph& graph, const Node& node) {
   return detour;
 }
 
-Detour decomposition(const Graph& graph, const Node& node) {
+/// The group as the pass `spell` writes it.
+Detour respelled(const Graph& graph, const Node& node, std::string manner,
+                 Graph (*spell)(const Graph&)) {
   Detour detour = unpack(graph, node);
-  detour.manner = "on the decomposition";
-  detour.graph = split_reductions(decompose_fully(detour.graph));
-  // The weights of a convolution are then laid out for its loops.
-  if (kernels::find_contraction(node.body()))
+  detour.manner = std::move(manner);
+  detour.graph = split_reductions(spell(detour.graph));
+  // Weights are then laid out for their loops, and opaque operations get whole operands.
+  if (!is_row_composite(node.body().nodes().back().op))
     detour.graph = materialize_views(fold_constants(simplify(detour.graph)));
   detour.graph = fuse(eliminate_dead_code(std::move(detour.graph)));
   return detour;
+}
+
+Detour decomposition(const Graph& graph, const Node& node) {
+  return respelled(graph, node, "on the decomposition", decompose_fully);
+}
+
+Graph sort_scatters(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+    if (node.op != Op::scatter) return std::nullopt;
+    return Values{scatter_in_sorted_order(b, node)};
+  });
+}
+
+/// Below some thousand updates, the many kernels of a sort cannot pay.
+bool may_be_sorted(const Graph& body) {
+  constexpr int64_t fewest = 4096;
+  const Node& root = body.node(body.outputs()[0].value);
+  if (kernels::added_updates(body) < fewest || !is_float(root.type().dtype)) return false;
+  const Shape& indices = body.type(root.inputs[2]).shape;
+  return is_static(indices) && provably_at_most(element_count(indices), INT32_MAX / 2) &&
+         provably_at_most(element_count(root.type().shape), INT32_MAX);
 }
 
 /// Whether a convolution has so few channels in a group that tiles would be mostly padding.
@@ -161,7 +186,8 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   const Graph& body = node.body();
   const Node* lone = lone_operation(body);
   std::vector<Detour> detours;
-  if (lone && is_row_composite(lone->op)) detours.push_back(decomposition(graph, node));
+  if (lone && (is_row_composite(lone->op) || (lone->op == Op::fft && !is_plain_transform(*lone))))
+    detours.push_back(decomposition(graph, node));
   const Node* core = kernels::find_contraction(body);
   if (core && picked_matrices(body, *core)) return {};
   const bool is_host = descriptor_of(backend).reach == BackendDescriptor::Reach::host;
@@ -170,6 +196,8 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
     detours.push_back(split(graph, node, own, {own.second, options.error_bound()}));
     detours.back().users_only = false;
   }
+  if (!is_host && may_be_sorted(body))
+    detours.push_back(respelled(graph, node, "in sorted order", sort_scatters));
   const bool is_depthwise = core && is_compact_depthwise(body, *core);
   if (is_depthwise || (core && !is_host && may_be_direct(body, *core)))
     detours.push_back(decomposition(graph, node));

@@ -5,6 +5,7 @@
 
 #include "base/cancellation.h"
 #include "ir/builder.h"
+#include "ir/fourier.h"
 #include "ir/matrices.h"
 #include "kernels/attention.h"
 #include "kernels/contraction.h"
@@ -105,6 +106,7 @@ void describe_opaque(const Graph& body, const Node& node, Problem& problem) {
        {"columns", shape.back()},
        {"is_pivoted", is_matrix_operation(node.op) && node.as<op::Matrix>().pivoted},
        {"column_bits", std::bit_width(static_cast<uint64_t>(typical_value(shape.back())))}});
+  if (node.op == Op::fft && !is_plain_transform(node)) problem.operation = "fftn";
   if (node.op != Op::custom) return;
   problem.operation = problem.whole = node.as<op::Custom>().operation;
   problem.types.clear();
@@ -161,6 +163,7 @@ Problem::Problem(const Graph& body, const Target& target)
            {"element_bytes", byte_width(types[0])},
            {"window_places", kernels::window_places(body)},
            {"added_updates", kernels::added_updates(body)},
+           {"has_warpgroups", target.has(warpgroup_feature)},
            {"has_atomics", target.has(atomics_feature)},
            {"capability", capability_of(target.architecture)},
            {"has_byte_products", target.has("avx2")}};
@@ -179,14 +182,15 @@ Problem::Problem(const Graph& body, const Target& target)
     const Attention attention(body, *node);
     operation = info(Op::attention).name;
     types = {attention.dtype};
-    facts.insert({{"attention_operations",
-                   kernels::attention_operations(attention, body.outputs().size() > 1)},
-                  {"batches", attention.samples * attention.heads()},
-                  {"rows", attention.queries},
-                  {"columns", attention.keys},
-                  {"depth", attention.width},
-                  {"is_plain_attention", kernels::is_plain_attention(body)},
-                  {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
+    facts.insert(
+        {{"attention_operations", kernels::attention_operations(attention, body.outputs().size())},
+         {"has_all_gradients", body.outputs().size() == 3},
+         {"batches", attention.samples * attention.heads()},
+         {"rows", attention.queries},
+         {"columns", attention.keys},
+         {"depth", attention.width},
+         {"is_plain_attention", kernels::is_plain_attention(body)},
+         {"has_matrix_units", target.has(matrix_feature(attention.dtype))}});
   }
   const Node* node = kernels::find_contraction(body);
   if (!node) return;
@@ -223,6 +227,7 @@ Problem::Problem(const Graph& body, const Target& target)
         provably_at_most(lanes, sizes.batches * width) && has_compact_window(body, *node);
     facts.insert({{"groups", sizes.batches},
                   {"has_narrow_groups", is_narrow},
+                  {"sums_over_pixels", sums_over_pixels(body, *node)},
                   {"spatial_rank", node->type().rank() - 2},
                   {"uneven_padding", node->sliding().before != node->sliding().after}});
   }

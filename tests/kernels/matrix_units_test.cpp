@@ -1,3 +1,6 @@
+
+#include "kernels/lower.h"
+#include "kernels/routine.h"
 #include "planner/compile.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
@@ -96,6 +99,9 @@ TEST_P(MatrixUnits, MatchItInEverySchedule) {
   }
   limits.units = units;
   for (const Case& tested : cases_in(types_.front())) {
+    // Whole tiles may be read where they lie.
+    if (tested.name == "right_turned" && device_->target().has(group_matrices_feature))
+      check_schedules(tested.graph(32, 32, 16), "gpu_matrix_contraction");
     if (tested.name == "deep_and_even")
       check_schedules(tested.graph(66, 1, 1), "gpu_matrix_contraction", 5);
   }
@@ -122,6 +128,28 @@ TEST(MatrixUnitsOfAbsentDevices, AreChosenAndCompiledFor) {
           << tested.name << " for " << target.architecture;
     }
   }
+}
+
+TEST(MatrixUnitsOfAbsentDevices, IncludeThoseOfWholeGroups) {
+  Target target = vulkan_target();
+  target.features.insert({matrix_feature(DType::bf16), group_matrices_feature});
+  Graph body;
+  GraphBuilder b(body);
+  const Value left = b.input("left", {DType::bf16, {256, 128}});
+  body.add_output("", b.matmul(left, b.input("right", {DType::bf16, {128, 256}})));
+  kernels::Request request{body, {{{128, 1}, 0, 32768}, {{1, 128}, 0, 32768}}, target};
+  request.lists_candidates = true;
+  int tried = 0;
+  for (const std::string& schedule :
+       kernels::generate("gpu_matrix_contraction", request).candidates) {
+    request.schedule = schedule;
+    const kernels::Routine routine = kernels::generate("gpu_matrix_contraction", request);
+    if (!routine.features.contains(group_matrices_feature)) continue;
+    EXPECT_FALSE(kernels::lower(routine.launches[0].source, target).empty()) << schedule;
+    << kernels::lower(routine.launches[0].source, target);
+    ++tried;
+  }
+  EXPECT_GT(tried, 1);
 }
 
 }  // namespace

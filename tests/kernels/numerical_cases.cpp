@@ -42,6 +42,21 @@ std::vector<Case> numerical_cases() {
                                   : Values{of(22, true), of(17, false)};
                      }});
   }
+  for (const DType dtype : {f32, f64}) {
+    cases.push_back({fmt::format("fftn_{}", dtype), [dtype](B& b) {
+                       const auto of = [&](Shape shape, const op::Fourier& how) {
+                         shape.insert(shape.begin(), b.n);
+                         const bool is_real = how.real_length && !how.inverse;
+                         return b.add(fft, {b.in(shape, is_real ? dtype : pair_type(dtype))}, how);
+                       };
+                       if (dtype == f64)
+                         return Values{of({3, 5}, {.rank = 2, .real_length = 5}),
+                                       of({4}, {.inverse = true, .real_length = 7})};
+                       return Values{of({12}, {.real_length = 12}),
+                                     of({2, 3, 4}, {.inverse = true, .rank = 3}),
+                                     of({7}, {.inverse = true, .real_length = 12})};
+                     }});
+  }
   return cases;
 }
 

@@ -92,6 +92,38 @@ TEST_P(Schedules, OfAtomicScattersMatchTheReference) {
   }
 }
 
+TEST_P(Schedules, OfSortedScattersMatchTheReference) {
+  options_.deterministic = true;
+  std::vector<Contract> contracts = options_.bindings.contracts();
+  for (Contract& contract : contracts) {
+    if (contract.entry == "gpu_loops" && contract.operation == "scatter")
+      std::erase(contract.types, std::vector{DType::f32});
+  }
+  options_.bindings.add(std::move(contracts));
+  // Whole numbers sum alike in any order. An infinity must reach its own place alone.
+  const auto whole = [](B& b, const Shape& shape) {
+    return b.cast(b.in(shape, DType::i8), DType::f32);
+  };
+  check(graph([&](B& b) {
+    const Value is_odd_one = b.reshape(b.apply(equal, b.iota(5001), 77), {5001, 1});
+    const Value updates =
+        b.apply(select, {is_odd_one, b.scalar(DType::f32, INFINITY), whole(b, {5001, 3})});
+    return Values{b.scatter(whole(b, {7, 3}), updates, {b.indices({5001}, 7)}, 0, add)};
+  }));
+  check(graph([&](B& b) {
+    return Values{b.scatter(whole(b, {2, 90, 70}), whole(b, {2, 65, 67}),
+                            {b.indices({65, 67}, 90), b.indices({65, 67}, 70)}, 1, add)};
+  }));
+}
+
+TEST_P(Schedules, OfWideProductsMatchTheReference) {
+  check_schedules(
+      graph([](B& b) {
+        return Values{b.matmul(b.in({131, 43}, DType::f64), b.in({43, 70}, DType::f64))};
+      }),
+      "gpu_contraction", 2);
+}
+
 TEST_P(Schedules, OfByteProductsMatchTheReference) {
   if (!device_->target().has(warpgroup_feature))
     GTEST_SKIP() << "the device has no matrix units for bytes";

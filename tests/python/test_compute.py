@@ -60,3 +60,48 @@ def test_only_sm_90a_uses_instructions_that_later_gpus_lack(tmp_path):
         tn.compile(tn.matmul, plan, inputs=inputs, targets=target, compute="bf16", driver_only=True)
         assert instruction in plan.read_bytes()
         assert (b"sm_90a" in plan.read_bytes()) == target.endswith("a")
+
+
+EXTREMES = {
+    "max_pool": lambda y: tn.nn.max_pool2d(y, 3, stride=1, padding=1),
+    "max": lambda y: tn.broadcast_to(tn.max(y, axis=2, keepdims=True), y.shape),
+    "maximum": lambda y: tn.maximum(y, 0.0),
+    "minimum": lambda y: tn.minimum(y, tn.flip(y, axis=3)),
+    "cummax": lambda y: tn.cummax(y, axis=3)[0],
+}
+
+
+@pytest.mark.parametrize("name", EXTREMES)
+def test_a_gradient_finds_an_extreme_that_was_rounded_for_a_product(device, name):
+    def loss(gains, x, weights):
+        return tn.sum(tn.nn.conv2d(EXTREMES[name](tn.tanh(x @ gains)), weights))
+
+    random = np.random.default_rng(0)
+    shapes = (16, 16), (4, 8, 6, 16), (8, 8, 1, 1)
+    arrays = [tn.asarray(random.uniform(-0.3, 0.6, s).astype("f4"), device=device) for s in shapes]
+    # Rounding makes a few ties, which share a gradient that was one element's.
+    assert error(tn.jit(tn.grad(loss), compute="bf16")(*arrays), tn.grad(loss)(*arrays)) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("batch", "side", "window", "stride"),
+    [(3, 13, 3, 1), (64, 14, 3, 2), (8, 9, 1, 2), (2, 8, 1, 1)],
+)
+def test_the_gradient_of_a_convolutions_weights(device, batch, side, window, stride):
+    def loss(weights, x):
+        return tn.sum(tn.sin(tn.nn.conv2d(tn.tanh(x), weights, stride=stride, padding=window // 2)))
+
+    random = np.random.default_rng(0)
+    weights = tn.asarray(random.standard_normal((24, 40, window, window), "f") / 50, device=device)
+    x = tn.asarray(random.standard_normal((batch, 40, side, side), "f"), device=device)
+    found = tn.jit(tn.grad(loss), compute="bf16")(weights, x)
+    assert 1e-5 < error(found, tn.grad(loss)(weights, x)) < 2 * EPSILON["bf16"]
+
+
+def test_a_vulkan_plan_for_matrix_units_runs_without_them_too(tmp_path):
+    plan, inputs = tmp_path / "product.plan", dict.fromkeys("ab", (tn.float32, (64, 64)))
+    tn.compile(tn.matmul, plan, inputs=inputs, targets="vulkan:matrices", compute="bf16")
+    assert b"SPV_KHR_cooperative_matrix" in plan.read_bytes()
+    a = np.random.default_rng(0).integers(-4, 4, (64, 64)).astype(np.float32)
+    (product,) = tn.load(plan, "vulkan").run({"a": a, "b": a}).values()
+    assert error(product, tn.asarray(a @ a)) < EPSILON["bf16"]

@@ -5,6 +5,7 @@ import time
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from onnx import TensorProto, helper, numpy_helper
 
 import turnout as tn
 
@@ -96,3 +97,22 @@ def test_packed_weights_give_way_under_a_limit():
     assert (doubled == 2 * values).all()
     assert packs(X, weight)
     check(X, weight, values)
+
+
+def test_a_model_gets_a_program_for_a_hot_shape_and_keeps_counting(tmp_path):
+    weights = draw()
+    ports = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n", 1024])] for name in "xy"]
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    graph = helper.make_graph(nodes, "layer", *ports, [numpy_helper.from_array(weights, "w")])
+    (tmp_path / "layer.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+    model = tn.load(tmp_path / "layer.onnx", "cpu")
+    runs, end = 0, time.monotonic() + 120
+    # Each program records its commands once for a shape.
+    while runs - model.telemetry()["cache_hits"] < 2:
+        assert time.monotonic() < end
+        model.run({"x": X})
+        runs += 1
+    for x in (X, X[:5], X):
+        assert_allclose(model.run({"x": x})["y"].numpy(), x @ weights, atol=1e-5)
+    assert model.telemetry()["runs"] == runs + 3
+    assert model.inputs[0].shape[0] == "n"

@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
 
 import turnout as tn
 
@@ -130,3 +132,38 @@ def test_forward_and_second_derivatives(function):
         ahead, behind = (f(tn.asarray(a + step * direction)).numpy() for step in (1e-6, -1e-6))
         _, change = tn.jvp(f, (tn.asarray(a),), (tn.asarray(direction),))
         np.testing.assert_allclose(change, (ahead - behind) / 2e-6, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 3), (8, 8), (5, 3), (2, 4)])
+def test_many_small_matrices_are_factored_as_lapack_does(device, shape):
+    random = np.random.default_rng(0)
+    a = random.standard_normal((1030, *shape))
+    a[0], a[1, :, 0] = np.eye(*shape), 0
+    a[2] *= 1e200
+    x = tn.asarray(a, device=device)
+
+    def check(found, expected):
+        scale = np.abs(expected).reshape(len(expected), -1).max(axis=1) + 1e-300
+        assert_allclose((np.asarray(found).T / scale).T, (expected.T / scale).T, atol=1e-9)
+
+    tn.release_memory()  # or the plans of another shape would be opened to this one
+    tn.reset_telemetry()
+    for mode in ("reduced", "complete"):
+        for found, expected in zip(tn.linalg.qr(x, mode=mode), np.linalg.qr(a, mode), strict=True):
+            check(found, expected)
+    for found, expected in zip(tn.linalg.lu(x), scipy.linalg.lu(a), strict=True):
+        check(found, expected)
+    if shape[0] == shape[1]:
+        a, x = a[3:], x[3:]
+        check(tn.linalg.det(x), np.linalg.det(a))
+        check(tn.linalg.inv(x), np.linalg.inv(a))
+        positive = a @ a.mT + np.eye(*shape)
+        lower = np.linalg.cholesky(positive)
+        check(tn.linalg.cholesky(tn.asarray(positive, device=device)), lower)
+        for trans in (0, 1):
+            found = tn.linalg.solve_triangular(lower, x, lower=True, trans=trans)
+            check(found, np.linalg.solve(lower.mT if trans else lower, a))
+        positive[7, -1, -1] = -1
+        with pytest.raises(tn.Error, match="positive definite"):
+            tn.linalg.cholesky(tn.asarray(positive, device=device)).numpy()
+    assert not any("lapack" in name or "solver" in name for name in tn.telemetry()["kernels"])

@@ -22,7 +22,7 @@ from benchmarks.models.files import Files
 from benchmarks.models.survey import as_model, draw_models
 from benchmarks.processes import BenchError, Worker, run
 from benchmarks.settings import ROOT, Settings
-from benchmarks.training import gpt
+from benchmarks.training.networks import Gpt, ResNet
 from benchmarks.workloads import measure_program
 
 QUICK = Settings(rounds=1, seconds=1e-3)
@@ -233,14 +233,19 @@ def test_bad_arguments_are_explained(arguments, message):
 
 def test_model_has_the_parameters_of_gpt2():
     layers, width, context, vocabulary = 2, 8, 4, 10
-    parameters = list(gpt.initial_parameters(gpt.Sizes(layers, width, 2, 1, context, vocabulary)))
+    parameters = list(Gpt(layers, width, 2, 1, context, vocabulary).parameters())
     expected = layers * (12 * width**2 + 13 * width) + (vocabulary + context + 2) * width
     assert sum(each.size for each in parameters) == expected
     assert {each.dtype for each in parameters} == {np.dtype(np.float32)}
 
 
+def test_the_resnet_is_resnet_50_without_its_last_bias():
+    parameters = ResNet((3, 4, 6, 3), width=64, batch=1, side=224).parameters()
+    assert sum(each.size for each in parameters) == 25_557_032 - 1000
+
+
 @pytest.mark.parametrize(
-    ("name", "count"), [("bandwidth", 18), ("calls", 3), ("half-matmul", 2), ("training", 1)]
+    ("name", "count"), [("bandwidth", 18), ("calls", 3), ("half-matmul", 2), ("training", 3)]
 )
 def test_small_workloads_agree_with_pytorch(name, count):
     pytest.importorskip("torch")

@@ -72,6 +72,9 @@ Routine attend(const Request& request, bool on_matrix_units) {
         },
         [&] { add_best({in_tiles}); });
   }
+  if (std::ssize(request.body.outputs()) > AttentionForm::query_output)
+    attend_by_tiles(request, AttentionForm(request, AttentionForm::query_output), on_matrix_units,
+                    routine);
   return routine;
 }
 

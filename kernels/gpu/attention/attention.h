@@ -35,6 +35,10 @@ class TileMultiplier {
   virtual Registers mix(const Register& first, int result, const Registers& weights,
                         Registers sums) = 0;
 
+  /// The product the other way: for each column of the block, the sum of the first product's rows
+  /// by their `weights`. The columns are shared out as rows otherwise are. Few multipliers have it.
+  virtual Registers mix_rows(const Registers& /*weights*/) { return {}; }
+
   /// With zeros up to a multiple of 16.
   static int padded(int64_t width) { return static_cast<int>(round_up(width, 16).value()); }
   /// The first or the second of the thread's rows, within the tile.
@@ -70,9 +74,10 @@ std::unique_ptr<TileMultiplier> make_plain_multiplier(GpuBuilder& builder,
 std::unique_ptr<TileMultiplier> make_matrix_multiplier(GpuBuilder& builder,
                                                        const AttentionForm& form);
 
-/// Null unless the operands suit it.
+bool suits_warpgroups(const AttentionForm& form);
 std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
-                                                          const AttentionForm& form);
+                                                          const AttentionForm& form,
+                                                          bool mixes_rows);
 
 /// A product of tiles carries a NaN or an infinity to rows that give its column no weight. With
 /// this a thread computes its own features of a row again, one column at a time, and stores them.
@@ -84,6 +89,10 @@ void repair_causal(const Request& request, Routine& routine);
 /// Adds the launches of the tiles, with products in f32 or on the matrix units.
 void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
                      Routine& routine);
+/// The same for the gradients of keys and values, on warpgroups. They also add their shares of the
+/// gradient of `queries` to the f32 in the scratch buffer, in any order.
+void attend_by_tiles(const Request& request, const AttentionForm& form,
+                     const AttentionForm& queries, Routine& routine);
 /// Adds the launches for the output of a few rows, as in a decoding step.
 void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);
 /// Adds a launch for the output of narrow heads, in which a thread takes each query.

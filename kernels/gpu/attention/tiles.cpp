@@ -11,9 +11,10 @@ Register add(const Register& a, const Register& b) { return a + b; }
 class AttentionTiles {
  public:
   AttentionTiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
-                 Routine& routine)
+                 Routine& routine, const AttentionForm* queries = nullptr)
       : target_(request.target),
         f_(form),
+        queries_(queries),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
         multiplier_(on_matrix_units ? best_matrix_multiplier()
@@ -29,7 +30,7 @@ class AttentionTiles {
     const std::vector<Axis> axes = {{"tile", tiles}, {"batch", f_.batches}};
     routine_.launches.push_back(builder_->finish(
         tiles * f_.batches, TileMultiplier::threads,
-        attention_operations(f_.sizes, f_.has_companion()),
+        attention_operations(f_.sizes, f_.has_companion() ? 2 : 1),
         [&](const Register& task, const Register&) {
           const Variables at = Point{}.at(axes, task).variables;
           // Under a causal mask the last queries take longest, so they start first.
@@ -79,11 +80,10 @@ class AttentionTiles {
   }
 
   std::unique_ptr<TileMultiplier> best_matrix_multiplier() {
-    std::unique_ptr<TileMultiplier> fastest =
-        target_.has(warpgroup_feature) ? make_warpgroup_multiplier(*builder_, f_) : nullptr;
-    if (!fastest) return make_matrix_multiplier(*builder_, f_);
+    if (!target_.has(warpgroup_feature) || !suits_warpgroups(f_))
+      return make_matrix_multiplier(*builder_, f_);
     routine_.features.insert(warpgroup_feature);
-    return fastest;
+    return make_warpgroup_multiplier(*builder_, f_, queries_ != nullptr);
   }
 
   Registers across_team(const GpuBuilder::Combine& combine, const Registers& values) {
@@ -93,6 +93,8 @@ class AttentionTiles {
   void emit_task(const Register& batch, const Register& first_row) {
     const Register last_row =
         minimum(first_row + TileMultiplier::rows, builder_->size(f_.rows)) - 1;
+    batch_ = batch;
+    first_row_ = first_row;
     seen_ = f_.seen_by_any(batch, first_row, last_row);
     seen_by_all_ = f_.seen_by_all(batch, first_row, last_row);
     rows_.clear();
@@ -230,7 +232,34 @@ class AttentionTiles {
     if (!f_.sizes.is_gradient()) advance_softmax(weights[0], state);
     for (int result = 0; result < std::max(f_.mixtures(), 1); ++result)
       state.sums[result] = multiplier_->mix(first, result, weights[result], state.sums[result]);
+    if (queries_) add_to_queries(first, weights[0]);
     return state;
+  }
+
+  void add_to_queries(const Register& first, Registers weights) {
+    // The rows that repeat the last one must not count again.
+    for (std::size_t i = 0; !f_.rows.divisible_by(TileMultiplier::rows) && i < weights.size();
+         ++i) {
+      const Register row = first_row_ + multiplier_->own_row(2 * i < weights.size() ? 0 : 1);
+      weights[i] = select(row < builder_->size(f_.rows), weights[i], like(weights[i], 0));
+    }
+    const Registers shares = multiplier_->mix_rows(weights);
+    const int each = static_cast<int>(shares.size()) / 2;
+    const int stretch = multiplier_->feature_stretch();
+    const Size address = queries_->stored().plain_load()->size;
+    for (const int which : {0, 1}) {
+      const Register query = first + multiplier_->own_row(which);
+      builder_->if_then(query < seen_.end, [&] {
+        for (int i = 0; i < each; i += stretch) {
+          const Point point =
+              queries_->at_feature(queries_->at_row(batch_, query), multiplier_->own(i, stretch));
+          const auto own = shares.begin() + (which * each) + i;
+          builder_->add_atomically(builder_->offset(builder_->buffer(Argument::scratch, DType::f32),
+                                                    builder_->size(address, point.variables)),
+                                   assemble({own, own + stretch}));
+        }
+      });
+    }
   }
 
   void write(const State& state) {
@@ -262,6 +291,7 @@ class AttentionTiles {
 
   const Target& target_;
   const AttentionForm& f_;
+  const AttentionForm* queries_;  // whose gradient it adds to, if any
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   std::unique_ptr<TileMultiplier> multiplier_;
@@ -269,6 +299,7 @@ class AttentionTiles {
   SharedArray statistics_{};
 
   // Of the task that is being written.
+  Register batch_, first_row_;
   AttentionForm::Range seen_, seen_by_all_;
   std::vector<AttentionForm::Row> rows_;
 };
@@ -279,6 +310,12 @@ void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_
                      Routine& routine) {
   AttentionTiles(request, form, on_matrix_units, routine).generate();
   if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
+}
+
+void attend_by_tiles(const Request& request, const AttentionForm& form,
+                     const AttentionForm& queries, Routine& routine) {
+  AttentionTiles(request, form, true, routine, &queries).generate();
+  routine.features.insert(matrix_feature(form.sizes.dtype));
 }
 
 void TileMultiplier::start(const Register& batch, const Register& first_row,

@@ -6,6 +6,7 @@
 #include "kernels/gpu/contraction/tile_order.h"
 #include "kernels/gpu/schedules.h"
 #include "kernels/schedule.h"
+#include "passes/decompose.h"
 
 namespace turnout::kernels {
 namespace {
@@ -144,9 +145,17 @@ class MatrixContraction {
 }  // namespace
 
 MatrixTile choose_matrix_tile(const Request& request, const Contraction& c, Routine& routine) {
-  const TileAccess access{c.left_dtype == c.right_dtype && SlabReader::is_in_vectors(c, 0) &&
-                              SlabReader::is_in_vectors(c, 1),
-                          SlabReader::is_along_depth(c, 1)};
+  TileAccess access{c.left_dtype == c.right_dtype && SlabReader::is_in_vectors(c, 0) &&
+                        SlabReader::is_in_vectors(c, 1),
+                    SlabReader::is_along_depth(c, 1)};
+  const auto is_matrix = [&](const Size& address, const Size& side) {
+    return std::ranges::all_of(std::array{side, c.step}, [&](const Size& variable) {
+      const std::optional<Size> stride = address.stride(name_of(variable));
+      return stride && !depends_on_index(*stride) && stride->bounds().low > 0;
+    });
+  };
+  access.are_matrices = access.in_vectors && c.taps == 1 && c.left_guards.empty() &&
+                        is_matrix(c.left_address, c.row) && is_matrix(c.right_address, c.column);
   return choose(request, routine, matrix_tiles(c, request.target, access),
                 [&](const MatrixTile& tile) { return tile.estimate(c, request.target); });
 }
@@ -170,6 +179,17 @@ void add_matrix_tiles(const Request& request, Routine& routine) {
   const Contraction c = Contraction(request).along_its_stores();
   const MatrixTile tile = choose_matrix_tile(request, c, routine);
   add_matrix_tiles(request, c, tile, tile.parts(c, request.target), routine);
+}
+
+Routine gpu_matrix_pixel_sums(const Request& request) {
+  if (!sums_over_pixels(request.body, *find_contraction(request.body)) ||
+      request.layouts[1].panel != 0)
+    fail(ErrorCode::invalid_file, "the contract promises more than gpu_matrix_pixel_sums can do");
+  Routine routine;
+  const Contraction c(request, Contraction::Rows::samples);
+  const MatrixTile tile = choose_matrix_tile(request, c, routine);
+  add_matrix_tiles(request, c, tile, tile.parts(c, request.target), routine);
+  return routine;
 }
 
 Routine gpu_matrix_contraction(const Request& request) {

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "kernels/gpu/contraction/tiles.h"
 #include "kernels/gpu/schedules.h"
 
 namespace turnout::kernels {
@@ -40,6 +41,10 @@ constexpr auto persistent_tiles = std::to_array<MatrixTile>({
     {128, 64, 64, 4, 256, 2, 1},  {64, 128, 64, 4, 256, 2, 1},  {64, 96, 64, 5, 256, 2, 1},
     {64, 64, 64, 6, 256, 2, 1},   {128, 32, 64, 5, 256, 2, 1},  {64, 32, 64, 8, 256, 2, 1},
     {64, 64, 64, 4, 256, 3, 1},   {64, 32, 64, 4, 256, 4, 1}});
+constexpr auto group_tiles = std::to_array<MatrixTile>({
+    {128, 128, 64, 1, 128, 2}, {128, 128, 64, 1, 256, 2}, {128, 128, 32, 2, 256, 2},
+    {128, 128, 32, 0, 128, 2}, {128, 128, 64, 0, 128, 2}, {128, 128, 32, 0, 256, 2}, {128, 128, 64, 0, 256, 2},
+    {128, 256, 32, 0, 256, 1}, {128, 256, 64, 0, 256, 1}, {128, 64, 64, 0, 128, 3}, {128, 64, 128, 0, 128, 3}});
 // clang-format on
 
 /// Its constants are nanoseconds of one multiprocessor of an H200.
@@ -106,6 +111,7 @@ Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
 double MatrixTile::estimate(const ContractionSizes& c, const Target& target) const {
   ContractionSizes sizes = c.typical();
   const auto usual = static_cast<double>(effort(sizes, target).value());
+  if (as_group) return 100 * usual;
   if (c.rows.is_constant()) return usual;
   sizes.rows = std::min(c.rows.bounds().high, std::max<int64_t>(sizes.rows.value(), 4096));
   return std::cbrt(usual * usual * static_cast<double>(effort(sizes, target).value()));
@@ -131,11 +137,19 @@ Size MatrixTile::effort(const ContractionSizes& c, const Target& target) const {
 
 std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& target,
                                      const TileAccess& access) {
-  constexpr int most_parts = 16;
+  const int most_parts = most_parts_of(c);
   std::vector<MatrixTile> tiles;
   for (MatrixTile tile : tiles_for(target)) {
     tile.most_parts = most_parts;
     tiles.push_back(tile);
+  }
+  for (MatrixTile tile : target.has(group_matrices_feature) ? std::span(group_tiles)
+                                                            : std::span<const MatrixTile>()) {
+    tile.as_group = true;
+    if (tile.stages != 0 ||
+        (access.are_matrices && c.depth.divisible_by(tile.depth) &&
+         c.rows.divisible_by(tile.rows) && c.columns.divisible_by(tile.columns)))
+      tiles.push_back(tile);
   }
   if (!target.has(warpgroup_feature) || !access.in_vectors) return tiles;
   for (MatrixTile tile : persistent_tiles) {
@@ -144,11 +158,13 @@ std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& ta
     // Parts are equal, and only serve to fill the device.
     const int64_t room =
         target.limits.units * tile.resident / std::max<int64_t>(typical_value(tile.count(c)), 1);
-    for (const int parts : {2, 3, 4, 8, most_parts}) {
+    const int64_t most = std::min({room, int64_t{most_parts}, typical_value(tile.slabs(c)) / 4});
+    for (int parts = static_cast<int>(most), found = 0; tile.turns == 1 && parts > 1 && found < 4;
+         --parts) {
+      if (!tile.slabs(c).divisible_by(parts)) continue;
       tile.most_parts = parts;
-      if (tile.turns == 1 && parts <= room && tile.slabs(c).divisible_by(parts) &&
-          typical_value(tile.slabs(c)) >= 4 * parts)
-        tiles.push_back(tile);
+      tiles.push_back(tile);
+      ++found;
     }
   }
   return tiles;

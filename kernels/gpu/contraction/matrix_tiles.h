@@ -19,7 +19,10 @@ struct MatrixTile {
   /// tiles at once.
   int turns = 0;
   int most_parts = 1;
-  TURNOUT_FIELDS(rows, columns, depth, stages, threads, resident, turns, most_parts)
+  /// Whether the whole group multiplies, in a way that the driver chooses. With no stages, it reads
+  /// the operands where they lie.
+  bool as_group = false;
+  TURNOUT_FIELDS(rows, columns, depth, stages, threads, resident, turns, most_parts, as_group)
 
   /// The warpgroups that share a tile of a persistent group.
   int sharers() const { return ((threads / warpgroup) - 1) / turns; }
@@ -42,6 +45,7 @@ struct MatrixTile {
 struct TileAccess {
   bool in_vectors = true;  // both operands, in the type that the units take
   bool has_whole_columns = true;
+  bool are_matrices = false;  // with one stride along each side, and no padding
 };
 
 std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& target,

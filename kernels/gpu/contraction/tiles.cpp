@@ -5,6 +5,10 @@
 
 namespace turnout::kernels {
 
+int most_parts_of(const ContractionSizes& c) {
+  return static_cast<int>(std::clamp<int64_t>(typical_value(c.taps * c.depth) / 1024, 16, 256));
+}
+
 Size Tile::count(const ContractionSizes& c) const {
   return c.batches * ceil_divide(c.rows, rows) * ceil_divide(c.columns, columns);
 }
@@ -13,9 +17,8 @@ Size Tile::parts(const ContractionSizes& c, const Limits& limits) const {
   const Size slabs = ceil_divide(c.taps * c.depth, depth);
   const int threads_to_fill = limits.units * 512;
   const int least_slabs = 64 / depth;
-  constexpr int most_parts = 16;
   const Size wanted = floor_divide(threads_to_fill / threads(), max(count(c), 1));
-  Size parts = max(min(min(wanted, floor_divide(slabs, least_slabs)), most_parts), 1);
+  Size parts = max(min(min(wanted, floor_divide(slabs, least_slabs)), most_parts_of(c)), 1);
   if (!parts.is_constant() || !slabs.is_constant() || slabs == 0) return parts;
   return ceil_divide(slabs, ceil_divide(slabs, parts));  // leaves none empty
 }
@@ -41,15 +44,15 @@ std::vector<Tile> tiles_for(const ContractionSizes& c, int element_bytes, const 
   // 64-bit elements leave room in shared memory and in registers only for smaller tiles.
   const bool is_wide = element_bytes == 8;
   if (!target.has("medium_groups")) return {{is_wide ? 16 : 32, 32, 16, 2, 4}};
-  if (is_wide) {
-    return {{32, 32, 16, 2, 4}, {64, 32, 16, 4, 4}, {32, 64, 16, 4, 4},
-            {32, 32, 16, 4, 4}, {16, 64, 16, 2, 4}, {16, 32, 16, 2, 4}};
-  }
-  std::vector<Tile> tiles = {{128, 64, 16, 8, 8},
-                             {64, 64, 16, 8, 4},
-                             {32, 64, 16, 4, 4},
-                             {32, 32, 16, 2, 4},
-                             {64, 32, 16, 4, 4}};
+  using Tiles = std::vector<Tile>;
+  Tiles tiles = is_wide ? Tiles{{128, 64, 8, 8, 4}, {64, 64, 8, 8, 4},  {64, 64, 8, 4, 4},
+                                {32, 32, 16, 2, 4}, {64, 32, 16, 4, 4}, {32, 64, 16, 4, 4},
+                                {16, 64, 16, 2, 4}, {16, 32, 16, 2, 4}}
+                        : Tiles{{128, 64, 16, 8, 8},
+                                {64, 64, 16, 8, 4},
+                                {32, 64, 16, 4, 4},
+                                {32, 32, 16, 2, 4},
+                                {64, 32, 16, 4, 4}};
   // A large tile must give every multiprocessor work.
   const auto preferred = std::ranges::find_if(tiles, [&](const Tile& tile) {
     if (tile.columns > 32 && provably_at_most(c.columns, 32)) return false;

@@ -23,6 +23,9 @@ struct Tile {
   Size time(const ContractionSizes& c, const Target& target, double rate) const;
 };
 
+/// The most parts that its depth may be split in. Adding them up must stay cheap beside each part.
+int most_parts_of(const ContractionSizes& c);
+
 /// In the order of preference.
 std::vector<Tile> tiles_for(const ContractionSizes& c, int element_bytes, const Target& target);
 

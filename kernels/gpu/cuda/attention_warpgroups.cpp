@@ -17,18 +17,22 @@ Run run_of(const AttentionForm& form, const Vectors& vectors) {
   return {vectors.element, form.feature, vectors.width, 8, false};
 }
 
-/// Shared memory has the rows of each product, then two stages that the columns take in turn.
+/// Shared memory has the rows of each product, then two stages that the columns take in turn, then
+/// any block of weights.
 class WarpgroupMultiplier : public TileMultiplier {
  public:
-  WarpgroupMultiplier(GpuBuilder& builder, const AttentionForm& form)
+  WarpgroupMultiplier(GpuBuilder& builder, const AttentionForm& form, bool mixes_rows)
       : TileMultiplier(builder, form) {
     for (const AttentionForm::Product& product : form.products)
       rows_size_ += size_of(product.of_row);
     for (const Vectors* vectors : form.by_column()) stage_size_ += size_of(*vectors);
-    array_ = builder.allocate_shared({DType::u32, 4}, rows_size_ + (2 * stage_size_));
+    array_ = builder.allocate_shared(
+        {DType::u32, 4}, rows_size_ + (2 * stage_size_) + (mixes_rows ? Block::vectors : 0));
     // One group's softmax overlaps with the products of the others.
     if (std::max(form.sizes.width, form.sizes.value_width) == Block::side)
-      builder.expect_resident_groups(form.products.size() == 1 ? 4 : 3);
+      builder.expect_resident_groups(form.products.size() == 1      ? 4
+                                     : mixes_rows && getenv("TN_R") ? 2
+                                                                    : 3);
   }
 
   int columns() const override { return Block::side; }
@@ -92,6 +96,28 @@ class WarpgroupMultiplier : public TileMultiplier {
     return by_rows(await_products(mixing.start(builder_, by_squares(sums))));
   }
 
+  // Only an operand in shared memory can be transposed.
+  Registers mix_rows(const Registers& weights) override {
+    const int start = rows_size_ + (2 * stage_size_);
+    const SharedArray words{array_.name, {DType::u32}, 4 * array_.count};
+    const Registers squares = by_squares(weights);
+    for (int i = 0; i < std::ssize(squares); i += 2) {
+      const Register vector = Block::position(own_row(i / 2 % 2), builder_.index(i / 4));
+      builder_.store_shared(words, (vector + start) * 4 + (builder_.thread() & builder_.index(3)),
+                            builder_.pack_halves(squares[i], squares[i + 1], f_.sizes.dtype));
+    }
+    release_to_warpgroups(builder_);
+    builder_.barrier();
+    WarpgroupProduct mixing{f_.sizes.dtype, f_.sizes.dtype, static_cast<int>(f_.sizes.width)};
+    for (int row = 0; row < Block::side; row += MatrixUnits::side) {
+      const auto operand = [&](int position) {
+        return WarpgroupOperand::in_shared(builder_, array_, builder_.index(position), row, false);
+      };
+      mixing.steps.emplace_back(operand(start), operand(0));
+    }
+    return by_rows(await_products(mixing.start(builder_, {})));
+  }
+
  private:
   static int size_of(const Vectors& vectors) {
     return static_cast<int>(vectors.width) / Block::side * Block::vectors;
@@ -150,15 +176,19 @@ class WarpgroupMultiplier : public TileMultiplier {
 
 }  // namespace
 
-std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
-                                                          const AttentionForm& form) {
+bool suits_warpgroups(const AttentionForm& form) {
   std::vector<const Vectors*> operands = form.by_column();
   for (const AttentionForm::Product& product : form.products) operands.push_back(&product.of_row);
-  const bool suits = std::ranges::all_of(operands, [&](const Vectors* vectors) {
+  return std::ranges::all_of(operands, [&](const Vectors* vectors) {
     return (vectors->width == 64 || vectors->width == 128) &&
            run_of(form, *vectors).is_stored_as(form.sizes.dtype);
   });
-  return suits ? std::make_unique<WarpgroupMultiplier>(builder, form) : nullptr;
+}
+
+std::unique_ptr<TileMultiplier> make_warpgroup_multiplier(GpuBuilder& builder,
+                                                          const AttentionForm& form,
+                                                          bool mixes_rows) {
+  return std::make_unique<WarpgroupMultiplier>(builder, form, mixes_rows);
 }
 
 }  // namespace turnout::kernels

@@ -125,10 +125,12 @@ class CudaBuilder : public GpuBuilder {
 
   void add_atomically(const Pointer& pointer, const Register& value) override {
     await_earlier_kernels();
-    reduce_into("global",
-                pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", pointer.address, global),
-                     {pointer.address}),
-                value);
+    const Register address =
+        pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", pointer.address, global),
+             {pointer.address});
+    if (value.lanes() == 1) return reduce_into("global", address, value);
+    ptx(*this, "red.global.add.v2.f32 [$0], {$1, $2};",
+        {address, extract(value, 0), extract(value, 1)});
   }
 
   void add_atomically(const SharedArray& array, const Register& position,

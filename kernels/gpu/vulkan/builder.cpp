@@ -103,6 +103,10 @@ class VulkanBuilder : public GpuBuilder {
 
   std::unique_ptr<TileProduct> tile_product(const TileMemory& memory, DType dtype) override {
     matrices_ = dtype;
+    if (memory.tile.as_group) {
+      routine_.features.insert(group_matrices_feature);
+      return make_vulkan_group_product(*this, memory, dtype);
+    }
     const Register subgroup =
         pure({DType::u32},
              fmt::format("spirv.Load \"Input\" {} : i32", address_of("subgroup", number_type)), {});

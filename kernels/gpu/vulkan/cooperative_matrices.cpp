@@ -30,4 +30,28 @@ void store(GpuBuilder& builder, const SharedArray& array, const Register& addres
       address, matrix, builder.integer(DType::i32, pitch), pointer_type(array), type));
 }
 
+Sums::Sums(GpuBuilder& builder, std::string type)
+    : builder_(builder),
+      type_(std::move(type)),
+      variable_(
+          builder.effect({}, fmt::format("spirv.Variable : !spirv.ptr<{}, Function>", type_))) {
+  set(builder.effect({}, fmt::format("spirv.CompositeConstruct {} : (f32) -> {}",
+                                     builder.real(DType::f32, 0), type_)));
+}
+
+Register Sums::value() const {
+  return builder_.effect({}, fmt::format(R"(spirv.Load "Function" {} : {})", variable_, type_));
+}
+
+void Sums::add(const Register& left, const std::string& left_type, const Register& right,
+               const std::string& right_type) const {
+  set(builder_.effect({}, fmt::format("spirv.KHR.CooperativeMatrixMulAdd {}, {}, {} : {}, {} -> {}",
+                                      left, right, value(), left_type, right_type, type_)));
+}
+
+void Sums::set(const Register& matrix) const {
+  builder_.statement(
+      fmt::format(R"(spirv.Store "Function" {}, {} : {})", variable_, matrix, type_));
+}
+
 }  // namespace turnout::kernels::cooperative

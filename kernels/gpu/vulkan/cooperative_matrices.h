@@ -15,4 +15,22 @@ Register load(GpuBuilder& builder, const SharedArray& array, const Register& pos
 void store(GpuBuilder& builder, const SharedArray& array, const Register& address, int pitch,
            const Register& matrix, const std::string& type);
 
+/// Sums that start from zero. They are a variable, since a loop cannot carry a cooperative matrix
+/// through MLIR's `scf`.
+class Sums {
+ public:
+  Sums(GpuBuilder& builder, std::string type);
+
+  Register value() const;
+  void add(const Register& left, const std::string& left_type, const Register& right,
+           const std::string& right_type) const;
+
+ private:
+  void set(const Register& matrix) const;
+
+  GpuBuilder& builder_;
+  std::string type_;
+  Register variable_;
+};
+
 }  // namespace turnout::kernels::cooperative

@@ -1,5 +1,5 @@
-// Two subgroups stand side by side, and take turns at the matrices along the columns. Their sums
-// are variables, since a loop cannot carry a cooperative matrix through MLIR's `scf`.
+// Two subgroups stand side by side, and take turns at the matrices along the columns.
+
 #include "kernels/gpu/contraction/tile_product.h"
 
 #include "kernels/gpu/vulkan/cooperative_matrices.h"
@@ -23,14 +23,7 @@ class SubgroupProduct : public TileProduct {
         first_column_((subgroup & like(subgroup, abreast - 1)) * shape.columns) {}
 
   Registers begin() override {
-    const Register zeros =
-        builder_.effect({}, fmt::format("spirv.CompositeConstruct {} : (f32) -> {}",
-                                        builder_.real(DType::f32, 0), sum_type_));
-    for (int i = 0; i < down_ * across_; ++i) {
-      sums_.push_back(
-          builder_.effect({}, fmt::format("spirv.Variable : !spirv.ptr<{}, Function>", sum_type_)));
-      set(i, zeros);
-    }
+    for (int i = 0; i < down_ * across_; ++i) sums_.emplace_back(builder_, sum_type_);
     return {};
   }
 
@@ -48,14 +41,8 @@ class SubgroupProduct : public TileProduct {
         const Register columns =
             load(columns_start + right.position(abreast * j * shape_.columns, step), right.pitch(),
                  !right.along_depth, right_type_);
-        for (int i = 0; i < down_; ++i) {
-          const int sum = (i * across_) + j;
-          const Register so_far = get(sum);
-          set(sum,
-              builder_.effect(
-                  {}, fmt::format("spirv.KHR.CooperativeMatrixMulAdd {}, {}, {} : {}, {} -> {}",
-                                  rows[i], columns, so_far, left_type_, right_type_, sum_type_)));
-        }
+        for (int i = 0; i < down_; ++i)
+          sums_[(i * across_) + j].add(rows[i], left_type_, columns, right_type_);
       }
     }
     return {};
@@ -69,7 +56,7 @@ class SubgroupProduct : public TileProduct {
       for (int j = 0; j < count; ++j) {
         const int within = start + (i * shape_.rows * pitch) + (abreast * j * shape_.columns / 4);
         const Register pointer = builder_.address_in(memory_.array, corner + within);
-        const Register sum = get((i * across_) + (panel * count) + j);
+        const Register sum = sums_[(i * across_) + (panel * count) + j].value();
         cooperative::store(builder_, memory_.array, pointer, pitch, sum, sum_type_);
       }
     }
@@ -82,22 +69,13 @@ class SubgroupProduct : public TileProduct {
     return cooperative::load(builder_, memory_.array, position, pitch, by_rows, type);
   }
 
-  Register get(int sum) {
-    return builder_.effect({},
-                           fmt::format(R"(spirv.Load "Function" {} : {})", sums_[sum], sum_type_));
-  }
-  void set(int sum, const Register& value) {
-    builder_.statement(
-        fmt::format(R"(spirv.Store "Function" {}, {} : {})", sums_[sum], value, sum_type_));
-  }
-
   GpuBuilder& builder_;
   TileMemory memory_;
   MatrixShape shape_;
   std::string left_type_, right_type_, sum_type_;
   int down_, across_;  // a subgroup's matrices
   Register first_row_, first_column_;
-  Registers sums_;
+  std::vector<cooperative::Sums> sums_;
 };
 
 }  // namespace
