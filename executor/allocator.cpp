@@ -8,10 +8,11 @@ namespace turnout {
 namespace {
 
 /// Eight sizes to each doubling, so that similar arrays can use each other's blocks.
-int64_t block_size(int64_t bytes) {
+int64_t block_size(int64_t bytes, const Device& device) {
   const auto step = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 8);
   const int64_t unit = std::max(step, abi::buffer_alignment);
-  return checked_multiply(((std::max<int64_t>(bytes, 1) - 1) / unit) + 1, unit);
+  const int64_t rounded = checked_multiply(((std::max<int64_t>(bytes, 1) - 1) / unit) + 1, unit);
+  return std::min(rounded, std::max(bytes, device.target().limits.max_block_bytes));
 }
 
 }  // namespace
@@ -30,7 +31,7 @@ Allocator::~Allocator() {
 
 DeviceArray Allocator::allocate(DType dtype, Extents extents) {
   const int64_t bytes = byte_count(dtype, extents);
-  std::shared_ptr<Memory> memory = take(block_size(bytes), false);
+  std::shared_ptr<Memory> memory = take(block_size(bytes, *device_), false);
   if (is_host_)
     return {Array(dtype, std::move(extents), Bytes::borrow(memory->host, bytes, memory)), memory};
   return {Array::absent(dtype, std::move(extents)), std::move(memory), device_.get()};
@@ -43,7 +44,9 @@ DeviceArray Allocator::upload(const Array& array) {
   return copy;
 }
 
-std::shared_ptr<Memory> Allocator::borrow(int64_t bytes) { return take(block_size(bytes), true); }
+std::shared_ptr<Memory> Allocator::borrow(int64_t bytes) {
+  return take(block_size(bytes, *device_), true);
+}
 
 /// `malloc` keeps such blocks for each thread, so that threads share no lock.
 std::shared_ptr<Memory> Allocator::take_small(int64_t bytes) {

@@ -42,6 +42,7 @@ const Model* model_of(std::string_view entry) {
       {"gpu_matrix_contraction", in_matrix_tiles},
       {"gpu_matrix_pixel_sums", in_matrix_tiles},
       {"gpu_panels", nullptr, few_rows},
+      {"gpu_byte_panels", nullptr, few_rows},
       {"gpu_rounded_panels", nullptr, few_rows},
       {"gpu_rounded_columns", nullptr, few_rows},
       {"gpu_byte_contraction", in_byte_tiles},

@@ -55,6 +55,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"gpu_matrix_pixel_sums", gpu_matrix_pixel_sums, true, find_contraction},
     {"gpu_matrix_columns", gpu_matrix_columns, true, find_contraction},
     {"gpu_panels", gpu_panels, true, find_contraction},
+    {"gpu_byte_panels", gpu_byte_panels, true, find_contraction},
     {"gpu_rounded_panels", gpu_rounded_panels, true, find_contraction},
     {"gpu_rounded_columns", gpu_rounded_columns, true, find_contraction},
     {"gpu_attention", gpu_attention, true, find_attention},

@@ -41,7 +41,7 @@ class Reader {
         graph_.node(weights).axes() != Extents{graph_.type(weights).rank() - 1})
       return std::nullopt;
     found.logits = graph_.type(weights).shape;
-    const Value logits = before_reshape(inputs(weights)[0]);
+    const Value logits = before_reshape(before_idle_mask(inputs(weights)[0]));
     if (graph_.type(logits).shape != found.logits) return scaled_product(logits, found);
     if (!is_private(logits, add)) return scaled_product(logits, found);
     for (const int which : {0, 1}) {
@@ -66,6 +66,12 @@ class Reader {
     const bool keeps_matrices = to.size() > 2 && from.size() > 2 && to.size() <= 4 &&
                                 std::equal(to.end() - 2, to.end(), from.end() - 2);
     return keeps_matrices ? inputs(x)[0] : x;
+  }
+
+  /// A model that is given no mask may still fill in where one of ones is zero.
+  Value before_idle_mask(Value x) const {
+    if (!is_private(x, select) || std::isnan(number(inputs(x)[0]))) return x;
+    return inputs(x)[number(inputs(x)[0]) != 0 ? 1 : 2];
   }
 
   double number(Value value) const {

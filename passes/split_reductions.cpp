@@ -17,7 +17,7 @@ bool runs_down_columns(const Shape& shape, const Extents& axes) {
 /// Neighbouring columns share a task, so it takes more of them to occupy a device.
 bool is_worth_splitting(const Size& rows, const Size& length, bool is_column) {
   // So it is with the gradient of a bias.
-  if (is_column && provably_at_most(piece / 2, length) && provably_at_most(64, rows) &&
+  if (is_column && provably_at_most(piece / 4, length) && provably_at_most(64, rows) &&
       provably_at_most(rows, 4096)) {
     return true;
   }

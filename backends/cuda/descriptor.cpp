@@ -30,6 +30,7 @@ Target cuda_target(int capability, int multiprocessors) {
   target.rates.matrix_share = 14;
   target.features.insert({"shuffles", "large_groups"});
   if (capability >= 60) target.features.insert(atomics_feature);
+  if (capability >= 61) target.features.insert("byte_products");
   if (capability >= 90) target.features.insert({"early_launch", cluster_feature});
   if (capability == 90) target.features.insert(warpgroup_feature);
   if (capability >= 80)

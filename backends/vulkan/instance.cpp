@@ -51,18 +51,21 @@ std::vector<VkExtensionProperties> extensions_of(VkPhysicalDevice device) {
   });
 }
 
+bool has_extension(VkPhysicalDevice device, std::string_view name) {
+  return std::ranges::any_of(extensions_of(device), [&](const VkExtensionProperties& extension) {
+    return extension.extensionName == name;
+  });
+}
+
 /// The properties that an extension adds, where the device has it.
 template <typename Properties>
 std::optional<Properties> properties_of(VkPhysicalDevice device, std::string_view name,
                                         VkStructureType type) {
-  for (const VkExtensionProperties& extension : extensions_of(device)) {
-    if (extension.extensionName != name) continue;
-    Properties added{type};
-    VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &added};
-    api().vkGetPhysicalDeviceProperties2(device, &all);
-    return added;
-  }
-  return std::nullopt;
+  if (!has_extension(device, name)) return std::nullopt;
+  Properties added{type};
+  VkPhysicalDeviceProperties2 all{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &added};
+  api().vkGetPhysicalDeviceProperties2(device, &all);
+  return added;
 }
 
 /// Core Vulkan does not tell; where no extension does, the target keeps its default.
@@ -139,11 +142,7 @@ int64_t own_memory_of(VkPhysicalDevice device) {
 }
 
 bool adds_floats_atomically(VkPhysicalDevice device) {
-  if (std::ranges::none_of(extensions_of(device), [](const VkExtensionProperties& extension) {
-        return extension.extensionName ==
-               std::string_view(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
-      }))
-    return false;
+  if (!has_extension(device, VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME)) return false;
   VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomics{
       VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_ATOMIC_FLOAT_FEATURES_EXT};
   VkPhysicalDeviceFeatures2 features{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2, &atomics};
@@ -199,6 +198,8 @@ std::optional<Adapter> examine(VkPhysicalDevice device) {
   offer("large_groups", threads >= 1024 && target.has("medium_groups"));
   offer(atomics_feature, v12.shaderBufferInt64Atomics && v12.shaderSharedInt64Atomics &&
                              adds_floats_atomically(device));
+  // A device with this extension must have its feature.
+  offer("byte_products", has_extension(device, VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME));
   offer("i8", v12.shaderInt8 && v12.storageBuffer8BitAccess);
   offer("i16", v10.features.shaderInt16 && v11.storageBuffer16BitAccess);
   const auto tied = widths_to_round_with_halves(floats, v10.features.shaderFloat64 != VK_FALSE);

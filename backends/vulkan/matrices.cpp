@@ -85,7 +85,7 @@ MatrixFeatures::MatrixFeatures(const Target& target, void* next) : chain_(next) 
   }
 }
 
-/// For each half type, in groups of 128 and 256 threads, with sides of 32 to 256 and 8 KiB of
+/// For each half type, in groups of 128 threads, with sides of 64 and 128 and 8 KiB of
 /// shared memory for the driver.
 bool MatrixFeatures::has_group_matrices(VkInstance instance, const Adapter& adapter) {
   GroupMatrices group{.has_group_scope = VK_FALSE, .has_any_sizes = VK_FALSE};
@@ -94,24 +94,21 @@ bool MatrixFeatures::has_group_matrices(VkInstance instance, const Adapter& adap
   GroupLimits limits;
   VkPhysicalDeviceProperties2 properties{VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PROPERTIES_2, &limits};
   api().vkGetPhysicalDeviceProperties2(adapter.handle, &properties);
-  if (!group.has_group_scope || !group.has_any_sizes || limits.longest_side < 256 ||
+  if (!group.has_group_scope || !group.has_any_sizes || limits.longest_side < 128 ||
       limits.reserved_bytes > (8 << 10))
     return false;
   const auto offers =
       offers_of<GroupOffer>(instance, adapter.handle,
                             "vkGetPhysicalDeviceCooperativeMatrixFlexibleDimensionsPropertiesNV");
-  const auto multiplies = [&](uint32_t component, uint32_t threads) {
+  const auto multiplies = [&](uint32_t component) {
     constexpr uint32_t workgroup = 2;
     return std::ranges::any_of(offers, [&](const GroupOffer& offer) {
       return offer.components == std::array{component, component, f32, f32} && !offer.saturates &&
-             offer.scope == workgroup && offer.threads == threads &&
-             std::ranges::max(offer.steps) <= 32;
+             offer.scope == workgroup && offer.threads == 128 &&
+             std::ranges::max(offer.steps) <= 64;
     });
   };
-  const bool needs_bf16 = adapter.target.has(matrix_feature(DType::bf16));
-  return std::ranges::all_of(std::array{128U, 256U}, [&](uint32_t threads) {
-    return multiplies(f16, threads) && (!needs_bf16 || multiplies(bf16, threads));
-  });
+  return multiplies(f16) && (!adapter.target.has(matrix_feature(DType::bf16)) || multiplies(bf16));
 }
 
 void MatrixFeatures::offer(VkInstance instance, std::span<const VkExtensionProperties> extensions,

@@ -121,9 +121,15 @@ class VulkanDevice : public Device {
         .shaderBufferFloat32AtomicAdd = VK_TRUE,
         .shaderSharedFloat32AtomicAdd = VK_TRUE};
     if (has_atomics) v12.pNext = &atomics;
+    VkPhysicalDeviceShaderIntegerDotProductFeaturesKHR products{
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_FEATURES_KHR, v12.pNext,
+        VK_TRUE};
+    if (target_.has("byte_products")) v12.pNext = &products;
     const MatrixFeatures matrices(target_, &v10);
     std::vector<const char*> extensions = matrices.extensions();
     if (has_atomics) extensions.push_back(VK_EXT_SHADER_ATOMIC_FLOAT_EXTENSION_NAME);
+    if (target_.has("byte_products"))
+      extensions.push_back(VK_KHR_SHADER_INTEGER_DOT_PRODUCT_EXTENSION_NAME);
     const Subgroups& subgroups = connection_.adapter.subgroups;
     VkPhysicalDeviceSubgroupSizeControlFeaturesEXT control{
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SUBGROUP_SIZE_CONTROL_FEATURES_EXT,

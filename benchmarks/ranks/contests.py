@@ -49,7 +49,10 @@ def training(settings: Settings) -> Contest:
         {"DistributedDataParallel": elsewhere("distributed_data_parallel", settings)},
         TOLERANCE,
         distance=loss_error,
-        figures=lambda ms: {"of linear scaling": job("sharded_batch", 1, settings)["ms"] / ms},
+        figures=lambda ms: {
+            "of linear scaling": job("sharded_batch", 1, settings)["ms"] / ms,
+            "of the rate of unconnected ranks": job("unconnected", RANKS, settings)["ms"] / ms,
+        },
     )
 
 

@@ -31,12 +31,23 @@ LEAST_CALLS = 5
 def sharded_batch() -> Side:
     import turnout as tn
 
-    world = tn.distributed.init()
+    return training(ALL, tn.distributed.init().shard([tn.asarray(each) for each in ALL.examples()]))
+
+
+def unconnected() -> Side:
+    """Each rank trains by itself, which shows what sharing the host costs."""
+    import turnout as tn
+
+    return training(OWN, [tn.asarray(each) for each in OWN.examples()])
+
+
+def training(network: Gpt, batch: list[Any]) -> Side:
+    import turnout as tn
+
     optimizer = tn.optim.AdamW(**ADAMW)
-    batch = world.shard([tn.asarray(each) for each in ALL.examples()])
 
     def train(parameters: Any, state: Any, *batch: Any) -> Any:
-        loss = functools.partial(ALL.loss, library.turnout())
+        loss = functools.partial(network.loss, library.turnout())
         value, gradients = tn.value_and_grad(loss)(parameters, *batch)
         return value, *optimizer.update(parameters, gradients, state)
 
@@ -103,7 +114,7 @@ def bare_sum() -> Side:
 def main() -> None:
     side, cores, seconds = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[WORLD.rank * cores :][:cores])
-    sides = (sharded_batch, distributed_data_parallel, our_sum, bare_sum)
+    sides = (sharded_batch, unconnected, distributed_data_parallel, our_sum, bare_sum)
     call, result = {each.__name__: each for each in sides}[side]()
     durations: list[float] = []
     while len(durations) < LEAST_CALLS or sum(durations) < seconds:

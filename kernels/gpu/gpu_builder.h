@@ -91,8 +91,7 @@ class GpuBuilder : public Builder {
   /// The address of an element, as the backend's own instructions take it.
   virtual Register address_in(const SharedArray& array, const Register& position) = 0;
   virtual void barrier() = 0;
-  /// Any target can add i32 so. Other types need `atomics_feature`, and a pair of f32 needs
-  /// `warpgroup_feature`.
+  /// Any target can add i32 so. Other types need `atomics_feature`.
   virtual void add_atomically(const Pointer& pointer, const Register& value) = 0;
   virtual void add_atomically(const SharedArray& array, const Register& position,
                               const Register& value) = 0;
@@ -128,6 +127,9 @@ class GpuBuilder : public Builder {
     return value;
   }
 
+  /// The i32 `sum` plus the products of four unsigned bytes in `a` with four signed ones in `b`. It
+  /// needs the feature `byte_products`.
+  virtual Register add_byte_products(const Register& a, const Register& b, const Register& sum) = 0;
   /// Two f32 as the halves of a u32, in a half type.
   virtual Register pack_halves(const Register& low, const Register& high, DType dtype);
 

@@ -26,6 +26,8 @@ Routine gpu_columns(const Request& request);
 Routine gpu_matrix_columns(const Request& request);
 /// Constant blocks in panels, without the matrix units.
 Routine gpu_panels(const Request& request);
+/// The same, with a few rows rounded to 8 bits.
+Routine gpu_byte_panels(const Request& request);
 /// The same, and half weights, with all but a few rows rounded for the matrix units.
 Routine gpu_rounded_panels(const Request& request);
 Routine gpu_rounded_columns(const Request& request);

@@ -212,7 +212,8 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
       const auto gains = [&](const Contract* contract) {
         if (stand_in.types == signature.second) return contract->user_kernel && !lone;
         return is_stranded || byte_width(stand_in.types[0]) < byte_width(signature.second[0]) ||
-               std::ranges::count(contract->types, signature.second) == 0;
+               (!contract->on_matrix_units &&
+                std::ranges::count(contract->types, signature.second) == 0);
       };
       if (std::ranges::any_of(
               options.bindings.alternatives(info(member.op).name, stand_in.types, backend),

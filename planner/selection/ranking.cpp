@@ -166,7 +166,7 @@ Problem::Problem(const Graph& body, const Target& target)
            {"has_warpgroups", target.has(warpgroup_feature)},
            {"has_atomics", target.has(atomics_feature)},
            {"capability", capability_of(target.architecture)},
-           {"has_byte_products", target.has("avx2")}};
+           {"has_byte_products", target.has("avx2") || target.has("byte_products")}};
   for (const Backend backend : all_backends()) {
     for (const char* library : descriptor_of(backend).libraries)
       facts[std::string("has_") + library] = target.has(library);

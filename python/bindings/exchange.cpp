@@ -8,6 +8,7 @@
 #include "lazy/scope.h"
 #include "lazy/state.h"
 #include "lazy/tenure.h"
+#include "ops/arrays/strided.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/models.h"
 
@@ -221,18 +222,33 @@ class CapsuleRunner {
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
         gpu_(std::move(gpu)),
-        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {}
+        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {
+    for (const auto& [name, type] : model_.inputs()) {
+      if (is_static(type.shape))
+        fixed_.emplace(name, Fixed{type.dtype, evaluate(type.shape, {}),
+                                   evaluate(dense_strides(type.shape), {})});
+    }
+  }
 
-  /// The run follows all work that the GPU has been given, and `stream` follows the run.
-  nb::list run(const std::vector<Foreign>& arrays, nb::handle stream) const {
+  /// The run follows all work that the GPU has been given, and `stream` follows the run. So a dense
+  /// array of fixed shape on that GPU need not be held, and may be given as its address.
+  nb::list run(const nb::list& arrays, nb::handle stream) const {
     if (arrays.size() != inputs_.size())
       refuse("expected {} arrays, found {}", inputs_.size(), arrays.size());
     if (place_) place_->device()->queue().follow_all();
     NamedTensors tensors;
-    for (const Foreign& array : arrays) {
-      tensors.emplace(inputs_[tensors.size()], place_ && !is_in_host_memory(array)
-                                                   ? import_from_gpu(array, *place_, false)
-                                                   : import_array(array, std::nullopt));
+    for (const nb::handle given : arrays) {
+      const std::string& name = inputs_[tensors.size()];
+      if (place_ && PyLong_CheckExact(given.ptr())) {
+        const auto& [dtype, extents, strides] = fixed_.at(name);
+        tensors.emplace(name, share_foreign(*place_, nb::cast<int64_t>(given), dtype, extents,
+                                            strides, nullptr));
+        continue;
+      }
+      const auto array = nb::cast<Foreign>(given);
+      tensors.emplace(name, place_ && !is_in_host_memory(array)
+                                ? import_from_gpu(array, *place_, false)
+                                : import_array(array, std::nullopt));
     }
     {
       const ReleasedGil released;
@@ -250,6 +266,12 @@ class CapsuleRunner {
   }
 
  private:
+  struct Fixed {
+    DType dtype;
+    Extents extents, strides;
+  };
+
+  std::map<std::string, Fixed> fixed_;
   Model model_;
   Names inputs_;
   Names outputs_;

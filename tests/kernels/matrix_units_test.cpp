@@ -99,9 +99,6 @@ TEST_P(MatrixUnits, MatchItInEverySchedule) {
   }
   limits.units = units;
   for (const Case& tested : cases_in(types_.front())) {
-    // Whole tiles may be read where they lie.
-    if (tested.name == "right_turned" && device_->target().has(group_matrices_feature))
-      check_schedules(tested.graph(32, 32, 16), "gpu_matrix_contraction");
     if (tested.name == "deep_and_even")
       check_schedules(tested.graph(66, 1, 1), "gpu_matrix_contraction", 5);
   }
@@ -146,7 +143,6 @@ TEST(MatrixUnitsOfAbsentDevices, IncludeThoseOfWholeGroups) {
     const kernels::Routine routine = kernels::generate("gpu_matrix_contraction", request);
     if (!routine.features.contains(group_matrices_feature)) continue;
     EXPECT_FALSE(kernels::lower(routine.launches[0].source, target).empty()) << schedule;
-    << kernels::lower(routine.launches[0].source, target);
     ++tried;
   }
   EXPECT_GT(tried, 1);

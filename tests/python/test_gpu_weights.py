@@ -38,7 +38,18 @@ def weight_of(folder, name, depth):
     )
 
 
-def check(folder, device, name, depth, dtype, precision, kernel, bounds):
+def normal(random, rows, depth):
+    return random.normal(size=(rows, depth))
+
+
+def in_eight_bits(random, rows, depth):
+    """Rounding them for a product of bytes changes nothing."""
+    codes = random.integers(-127, 128, (rows, depth // 32, 32))
+    codes[..., 5], codes[..., 20] = 127, -127
+    return (codes * 2.0 ** random.integers(-9, -5, (rows, depth // 32, 1))).reshape(rows, depth)
+
+
+def check(folder, device, name, depth, dtype, precision, kernel, bounds, draw=normal):
     weight, values = weight_of(folder, name, depth)
     inputs = {"x": (dtype, ("rows", depth)), "y": (tn.float32, ("rows", COLUMNS))}
 
@@ -48,7 +59,7 @@ def check(folder, device, name, depth, dtype, precision, kernel, bounds):
     tn.compile(layer, folder / "f.plan", inputs=inputs, device=device, precision=precision)
     model, random = tn.load(folder / "f.plan", device), np.random.default_rng(1)
     for rows, bound in bounds.items():
-        x = tn.astype(tn.asarray(random.normal(size=(rows, depth))), dtype)
+        x = tn.astype(tn.asarray(draw(random, rows, depth)), dtype)
         y = random.normal(size=(rows, COLUMNS)).astype(np.float32)
         expected = tn.astype(x, tn.float64).numpy() @ values.T + y
         error = model.run({"x": x, "y": y})["output"].numpy() - expected
@@ -80,4 +91,32 @@ def test_panels(tmp_path, gpu, name):
 )
 def test_matrix_units(tmp_path, gpu, name, depth, dtype, kernel):
     few = 1e-6 if dtype == tn.float32 else 1e-3
-    check(tmp_path, gpu, name, depth, dtype, "fast", kernel, {1: few, 4: few, 33: 5e-3, 140: 5e-3})
+    bounds = {1: few, 4: few, 33: 5e-3, 140: 5e-3}
+    check(tmp_path, gpu, name, depth, dtype, "fast", kernel, bounds, in_eight_bits)
+
+
+@pytest.mark.parametrize("name", sorted(set(BLOCKS) - {"MXFP4"}))
+def test_a_few_rows_in_eight_bits(tmp_path, gpu, name):
+    depth = 2816 if gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[name]][0] > 32 else 1120
+    weight, values = weight_of(tmp_path, name, depth)
+    inputs = {"x": (tn.float32, ("rows", depth))}
+    model = tn.load(
+        lambda x: tn.nn.linear(x, weight),
+        inputs=inputs,
+        dims={"rows": (1, 4)},
+        device=gpu,
+        precision="fast",
+    )
+    random = np.random.default_rng(1)
+    for draw, rows, bound in [
+        (in_eight_bits, 1, 1e-6),
+        (in_eight_bits, 3, 1e-6),
+        (normal, 1, 1e-2),
+    ]:
+        x = draw(random, rows, depth).astype(np.float32)
+        expected = x.astype(np.float64) @ values.T
+        error = np.abs(model.run({"x": x})["output"].numpy() - expected).max()
+        assert error < bound * np.abs(expected).max()
+    assert error > 1e-4 * np.abs(expected).max(), "nothing was rounded"
+    x[0, 77] = np.nan
+    assert np.isnan(model.run({"x": x})["output"].numpy()).all()

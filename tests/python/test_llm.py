@@ -162,7 +162,9 @@ def test_draws_follow_the_softmax_of_what_is_kept(device, top_k, top_p, kept):
     chances, draws = np.array([0.1, 0.35, 0.04, 0.3, 0.06, 0.15]), 4000
     logits = tn.asarray(np.tile(1.5 * np.log(chances, dtype="f"), (draws, 1)), device=device)
     settings = [Sampling(1.5, top_k, top_p, seed % 50) for seed in range(draws)]
-    found = np.bincount(sample(logits, settings, np.arange(draws) // 50), minlength=6) / draws
+    found = (
+        np.bincount(sample(logits, settings, np.arange(draws) // 50).numpy(), minlength=6) / draws
+    )
     expected = np.where(chances >= np.sort(chances)[-kept], chances, 0)
     np.testing.assert_array_equal(found > 0, expected > 0)
     np.testing.assert_allclose(found, expected / expected.sum(), atol=0.03)

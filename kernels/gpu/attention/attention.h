@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/arithmetic.h"
 #include "kernels/attention.h"
 #include "kernels/gpu/gpu_builder.h"
 
@@ -36,13 +37,21 @@ class TileMultiplier {
                         Registers sums) = 0;
 
   /// The product the other way: for each column of the block, the sum of the first product's rows
-  /// by their `weights`. The columns are shared out as rows otherwise are. Few multipliers have it.
-  virtual Registers mix_rows(const Registers& /*weights*/) { return {}; }
+  /// by their `weights`. It is added to the f32 at `sums`, which lie as `place_of_sums` says. Few
+  /// multipliers have it, and `finish` must follow.
+  virtual void add_mixed_rows(const Registers& /*weights*/, const Pointer& /*sums*/) {}
+  virtual void finish() {}
+  /// Where the thread's `i`th vector of four such sums is, counted in vectors. Each warp has a run.
+  static Register place_of_sums(GpuBuilder& builder, int i) {
+    const Register thread = builder.thread();
+    return (thread >> 5) * 256 + (thread & like(thread, 31)) + (32 * i);
+  }
 
   /// With zeros up to a multiple of 16.
   static int padded(int64_t width) { return static_cast<int>(round_up(width, 16).value()); }
   /// The first or the second of the thread's rows, within the tile.
-  Register own_row(int which) const;
+  static Register own_row(GpuBuilder& builder, int which);
+  Register own_row(int which) const { return own_row(builder_, which); }
   /// Number `i` of the thread's columns or features.
   static Register own(GpuBuilder& builder, int i, int stretch);
   Register own(int i, int stretch) const { return own(builder_, i, stretch); }
@@ -90,9 +99,8 @@ void repair_causal(const Request& request, Routine& routine);
 void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
                      Routine& routine);
 /// The same for the gradients of keys and values, on warpgroups. They also add their shares of the
-/// gradient of `queries` to the f32 in the scratch buffer, in any order.
-void attend_by_tiles(const Request& request, const AttentionForm& form,
-                     const AttentionForm& queries, Routine& routine);
+/// queries' gradient to the scratch buffer, in any order: for each batch, one block after another.
+void attend_by_adding_tiles(const Request& request, const AttentionForm& form, Routine& routine);
 /// Adds the launches for the output of a few rows, as in a decoding step.
 void attend_by_rows(const Request& request, const AttentionForm& form, Routine& routine);
 /// Adds a launch for the output of narrow heads, in which a thread takes each query.

@@ -27,39 +27,41 @@ void clear_sums(const Request& request, const Size& count, Routine& routine) {
 }
 
 void round_sums(const Request& request, const AttentionForm& queries, Routine& routine) {
-  constexpr int lanes = GpuBuilder::vector_lanes;
-  constexpr int rows_at_once = TileMultiplier::threads / TileMultiplier::team;
+  constexpr int stretch = 2;
   const std::unique_ptr<GpuBuilder> builder = make_gpu_builder(request, routine);
-  const Size rows = queries.batches * queries.rows;
-  const Size address = queries.stored().plain_load()->size;
-  const auto body = [&](const Register& task, const Register& thread) {
-    const Register number =
-        task * rows_at_once + divide_natural(thread, like(thread, TileMultiplier::team));
-    const Variables at = Point{}
-                             .at({{"batch", queries.batches}, {"row", queries.rows}},
-                                 minimum(number, builder->size(rows - 1)))
-                             .variables;
-    const Point row = queries.at_row(at.at("batch"), at.at("row"));
-    std::vector<std::pair<Point, Register>> vectors;
-    Registers all;
-    for (int i = 0; i < queries.mixed.width / TileMultiplier::team; i += lanes) {
-      const Point point{queries.at_feature(row, TileMultiplier::own(*builder, i, lanes)).variables,
-                        name_of(queries.feature), lanes};
-      const Register sums =
-          builder->load(builder->offset(builder->buffer(Argument::scratch, DType::f32),
-                                        builder->size(address, point.variables)),
-                        lanes);
-      vectors.emplace_back(point, sums);
-      for (int lane = 0; lane < lanes; ++lane) all.push_back(extract(sums, lane));
+  const std::vector<Axis> axes = {{"batch", queries.batches},
+                                  {"block", ceil_divide(queries.rows, TileMultiplier::rows)}};
+  const int each = static_cast<int>(queries.mixed.width) / TileMultiplier::team;
+  const auto body = [&](const Register& task, const Register& /*thread*/) {
+    const Variables at = Point{}.at(axes, task).variables;
+    const Pointer block =
+        builder->offset(builder->buffer(Argument::scratch, DType::f32),
+                        task * (TileMultiplier::rows * each * TileMultiplier::team));
+    Registers sums;
+    for (int i = 0; i < 2 * each / 4; ++i) {
+      const Register vector =
+          builder->load(builder->offset(block, TileMultiplier::place_of_sums(*builder, i) * 4), 4);
+      for (int lane = 0; lane < 4; ++lane) sums.push_back(extract(vector, lane));
     }
-    builder->if_then(number < builder->size(rows), [&] {
-      for (const auto& [point, sums] : vectors) queries.store(point, sums);
-      if (queries.may_hide())
-        builder->if_then(has_nan(all), [&] { repair_row(*builder, queries, row, lanes); });
-    });
+    for (const int which : {0, 1}) {
+      const Register number =
+          at.at("block") * TileMultiplier::rows + TileMultiplier::own_row(*builder, which);
+      const Registers own(sums.begin() + (which * each), sums.begin() + ((which + 1) * each));
+      builder->if_then(number < builder->size(queries.rows), [&] {
+        const Point row = queries.at_row(at.at("batch"), number);
+        for (int i = 0; i < each; i += stretch) {
+          const Point point = queries.at_feature(row, TileMultiplier::own(*builder, i, stretch));
+          queries.store({point.variables, name_of(queries.feature), stretch},
+                        assemble({own[i], own[i + 1]}));
+        }
+        if (queries.may_hide())
+          builder->if_then(has_nan(own), [&] { repair_row(*builder, queries, row, stretch); });
+      });
+    }
   };
+  const Size blocks = element_count(extents_of(axes));
   routine.launches.push_back(builder->finish(
-      ceil_divide(rows, rows_at_once), TileMultiplier::threads, rows * queries.mixed.width, body));
+      blocks, TileMultiplier::threads, blocks * TileMultiplier::rows * queries.mixed.width, body));
 }
 
 }  // namespace
@@ -70,7 +72,8 @@ Routine gpu_attention_gradients(const Request& request) {
     fail(ErrorCode::invalid_file, "the contract promises more than gpu_attention_gradients can do");
   const AttentionForm keys(request);
   const AttentionForm queries(request, AttentionForm::query_output);
-  const Size count = queries.batches * queries.rows * queries.mixed.width;
+  const Size count =
+      queries.batches * round_up(queries.rows, TileMultiplier::rows) * queries.mixed.width;
   // The registers hold three sets of sums only for narrow heads.
   const bool suits = suits_warpgroups(keys) && keys.sizes.width + keys.sizes.value_width == 128;
   Routine routine{.scratch_bytes = count * 4};
@@ -81,7 +84,7 @@ Routine gpu_attention_gradients(const Request& request) {
     return apart;
   }
   clear_sums(request, count, routine);
-  attend_by_tiles(request, keys, queries, routine);
+  attend_by_adding_tiles(request, keys, routine);
   round_sums(request, queries, routine);
   return routine;
 }

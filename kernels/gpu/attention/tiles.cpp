@@ -11,10 +11,10 @@ Register add(const Register& a, const Register& b) { return a + b; }
 class AttentionTiles {
  public:
   AttentionTiles(const Request& request, const AttentionForm& form, bool on_matrix_units,
-                 Routine& routine, const AttentionForm* queries = nullptr)
+                 Routine& routine, bool adds_to_queries = false)
       : target_(request.target),
         f_(form),
-        queries_(queries),
+        adds_to_queries_(adds_to_queries),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
         multiplier_(on_matrix_units ? best_matrix_multiplier()
@@ -83,7 +83,7 @@ class AttentionTiles {
     if (!target_.has(warpgroup_feature) || !suits_warpgroups(f_))
       return make_matrix_multiplier(*builder_, f_);
     routine_.features.insert(warpgroup_feature);
-    return make_warpgroup_multiplier(*builder_, f_, queries_ != nullptr);
+    return make_warpgroup_multiplier(*builder_, f_, adds_to_queries_);
   }
 
   Registers across_team(const GpuBuilder::Combine& combine, const Registers& values) {
@@ -96,6 +96,7 @@ class AttentionTiles {
     batch_ = batch;
     first_row_ = first_row;
     seen_ = f_.seen_by_any(batch, first_row, last_row);
+    if (adds_to_queries_) seen_.begin = seen_.begin & like(seen_.begin, -TileMultiplier::rows);
     seen_by_all_ = f_.seen_by_all(batch, first_row, last_row);
     rows_.clear();
     for (const int which : {0, 1})
@@ -114,6 +115,7 @@ class AttentionTiles {
                          return emit_block(first, nothing.with(so_far)).joined();
                        }));
     write(last);
+    multiplier_->finish();
     if (needs_repair()) repair(last, batch, first_row, last_row);
   }
 
@@ -232,7 +234,7 @@ class AttentionTiles {
     if (!f_.sizes.is_gradient()) advance_softmax(weights[0], state);
     for (int result = 0; result < std::max(f_.mixtures(), 1); ++result)
       state.sums[result] = multiplier_->mix(first, result, weights[result], state.sums[result]);
-    if (queries_) add_to_queries(first, weights[0]);
+    if (adds_to_queries_) add_to_queries(first, weights[0]);
     return state;
   }
 
@@ -243,23 +245,11 @@ class AttentionTiles {
       const Register row = first_row_ + multiplier_->own_row(2 * i < weights.size() ? 0 : 1);
       weights[i] = select(row < builder_->size(f_.rows), weights[i], like(weights[i], 0));
     }
-    const Registers shares = multiplier_->mix_rows(weights);
-    const int each = static_cast<int>(shares.size()) / 2;
-    const int stretch = multiplier_->feature_stretch();
-    const Size address = queries_->stored().plain_load()->size;
-    for (const int which : {0, 1}) {
-      const Register query = first + multiplier_->own_row(which);
-      builder_->if_then(query < seen_.end, [&] {
-        for (int i = 0; i < each; i += stretch) {
-          const Point point =
-              queries_->at_feature(queries_->at_row(batch_, query), multiplier_->own(i, stretch));
-          const auto own = shares.begin() + (which * each) + i;
-          builder_->add_atomically(builder_->offset(builder_->buffer(Argument::scratch, DType::f32),
-                                                    builder_->size(address, point.variables)),
-                                   assemble({own, own + stretch}));
-        }
-      });
-    }
+    const Register block =
+        batch_ * builder_->size(round_up(f_.columns, TileMultiplier::rows)) + first;
+    multiplier_->add_mixed_rows(weights,
+                                builder_->offset(builder_->buffer(Argument::scratch, DType::f32),
+                                                 block * builder_->index(f_.sizes.width)));
   }
 
   void write(const State& state) {
@@ -291,7 +281,7 @@ class AttentionTiles {
 
   const Target& target_;
   const AttentionForm& f_;
-  const AttentionForm* queries_;  // whose gradient it adds to, if any
+  bool adds_to_queries_;
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   std::unique_ptr<TileMultiplier> multiplier_;
@@ -312,9 +302,8 @@ void attend_by_tiles(const Request& request, const AttentionForm& form, bool on_
   if (on_matrix_units) routine.features.insert(matrix_feature(form.sizes.dtype));
 }
 
-void attend_by_tiles(const Request& request, const AttentionForm& form,
-                     const AttentionForm& queries, Routine& routine) {
-  AttentionTiles(request, form, true, routine, &queries).generate();
+void attend_by_adding_tiles(const Request& request, const AttentionForm& form, Routine& routine) {
+  AttentionTiles(request, form, true, routine, true).generate();
   routine.features.insert(matrix_feature(form.sizes.dtype));
 }
 
@@ -325,8 +314,8 @@ void TileMultiplier::start(const Register& batch, const Register& first_row,
   end_ = seen.end;
 }
 
-Register TileMultiplier::own_row(int which) const {
-  const Register thread = builder_.thread();
+Register TileMultiplier::own_row(GpuBuilder& builder, int which) {
+  const Register thread = builder.thread();
   return (thread >> 5) * 16 + ((thread >> 2) & like(thread, 7)) + (8 * which);
 }
 

@@ -51,7 +51,7 @@ class PanelRows {
           first_row_ = at.at("tile") * height_;
           column_ = at.at("panel") * gpu_panel + (thread & like(thread, gpu_panel - 1));
           slice_ = divide_natural(thread, like(thread, gpu_panel));
-          write(sum());
+          finish_columns(*builder_, c_, sum(), first_row_, column_, gpu_panel, slices_ * gpu_panel);
         }));
     routine_.checks = c_.epilogue.checks;
     limit_loop_passes(target_, 2 * ceil_divide(stretches_, slices_), routine_);
@@ -120,28 +120,6 @@ class PanelRows {
     return totals;
   }
 
-  /// The first slices each finish a row.
-  void write(const Registers& totals) {
-    const int threads = slices_ * gpu_panel;
-    const SharedArray shared = builder_->allocate_shared({DType::f32}, int64_t{height_} * threads);
-    const Register thread = builder_->thread();
-    for (int r = 0; r < height_; ++r)
-      builder_->store_shared(shared, thread + (r * threads), totals[r]);
-    builder_->barrier();
-    const Register row = first_row_ + slice_;
-    builder_->if_then(
-        (slice_ < height_) & (row < number(c_.rows)) & (column_ < number(c_.columns)), [&] {
-          const Register own = slice_ * threads + (thread & like(thread, gpu_panel - 1));
-          Registers parts;
-          for (int i = 0; i < slices_; ++i)
-            parts.push_back(builder_->load_shared(shared, own + (i * gpu_panel)));
-          for (std::size_t i = 0; i + 1 < parts.size(); i += 2)
-            parts.push_back(parts[i] + parts[i + 1]);
-          Evaluator evaluator = c_.epilogue_at(c_.point(number(0), row, column_), parts.back());
-          emit_stores({&evaluator, 1}, c_.epilogue.stores);
-        });
-  }
-
   const Target& target_;
   const Contraction c_;
   Routine& routine_;
@@ -154,6 +132,15 @@ class PanelRows {
   // Of the thread that is being written.
   Register first_row_, column_, slice_;
 };
+
+Routine in_panels(const Request& request, bool may_round) {
+  Routine routine;
+  add_by_size(
+      routine, Contraction(request).rows, few_rows,
+      [&] { add_few_panel_rows(request, may_round, routine); },
+      [&] { PanelRows(request, 2 * few_rows, routine).generate(); });
+  return routine;
+}
 
 }  // namespace
 
@@ -184,12 +171,20 @@ ColumnPiece::ColumnPiece(GpuBuilder& builder, const Contraction& c, const Regist
   }
 }
 
+BlockDecoder ColumnPiece::decoder() const {
+  return {*builder_, dtype_, variables_, [this](const Size& offset, bool /*is_lone*/) {
+            return convert(words_.at(offset.text()), DType::u32);
+          }};
+}
+
+std::pair<Register, BlockDecoder::Scaling> ColumnPiece::codes(int number) const {
+  const BlockDecoder::Scaling scaling = decoder().scaling(first_quad_ + number);
+  return {decoder().codes(first_quad_ + number), scaling};
+}
+
 ColumnPiece::Quad ColumnPiece::quad(int number) const {
-  BlockDecoder decoder(*builder_, dtype_, variables_, [&](const Size& offset, bool /*is_lone*/) {
-    return convert(words_.at(offset.text()), DType::u32);
-  });
-  const BlockDecoder::Scaling scaling = decoder.scaling(first_quad_ + number);
-  Registers values = decoder.levels(decoder.codes(first_quad_ + number), scaling);
+  const auto [stored, scaling] = codes(number);
+  Registers values = decoder().levels(stored, scaling);
   if (!scaling.bias) return {values, scaling.scale};
   for (Register& value : values) value = fma(value, scaling.scale, *scaling.bias);
   return {values};
@@ -221,20 +216,40 @@ void prefetch_panels(GpuBuilder& builder, const Contraction& c, const Register& 
   }
 }
 
-void add_panel_rows(const Request& request, int height, Routine& routine) {
-  PanelRows(request, height, routine).generate();
+// The first slices each finish a row.
+void finish_columns(GpuBuilder& builder, const Contraction& c, const Registers& totals,
+                    const Register& first_row, const Register& column, int columns, int threads) {
+  const int height = static_cast<int>(totals.size());
+  const SharedArray shared = builder.allocate_shared({DType::f32}, int64_t{height} * threads);
+  const Register thread = builder.thread();
+  for (int r = 0; r < height; ++r) builder.store_shared(shared, thread + (r * threads), totals[r]);
+  builder.barrier();
+  const Register slice = divide_natural(thread, like(thread, columns));
+  const Register row = first_row + slice;
+  builder.if_then(
+      (slice < height) & (row < builder.size(c.rows)) & (column < builder.size(c.columns)), [&] {
+        const Register own = slice * threads + (thread & like(thread, columns - 1));
+        Registers parts;
+        for (int i = 0; i < threads; i += columns)
+          parts.push_back(builder.load_shared(shared, own + i));
+        for (std::size_t i = 0; i + 1 < parts.size(); i += 2)
+          parts.push_back(parts[i] + parts[i + 1]);
+        Evaluator evaluator = c.epilogue_at(c.point(builder.index(0), row, column), parts.back());
+        emit_stores({&evaluator, 1}, c.epilogue.stores);
+      });
 }
 
-Routine gpu_panels(const Request& request) {
-  const Size rows = Contraction(request).rows;
-  Routine routine;
+void add_few_panel_rows(const Request& request, bool may_round, Routine& routine) {
   const auto in_tiles_of = [&](int height) {
-    return [&, height] { add_panel_rows(request, height, routine); };
+    return [&, height] {
+      may_round&& suits_byte_rows(request, height) ? add_byte_rows(request, height, routine)
+                                                   : PanelRows(request, height, routine).generate();
+    };
   };
-  add_by_size(routine, rows, 1, in_tiles_of(1), [&] {
-    add_by_size(routine, rows, few_rows, in_tiles_of(few_rows), in_tiles_of(2 * few_rows));
-  });
-  return routine;
+  add_by_size(routine, Contraction(request).rows, 1, in_tiles_of(1), in_tiles_of(few_rows));
 }
+
+Routine gpu_panels(const Request& request) { return in_panels(request, false); }
+Routine gpu_byte_panels(const Request& request) { return in_panels(request, true); }
 
 }  // namespace turnout::kernels

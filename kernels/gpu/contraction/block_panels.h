@@ -25,8 +25,12 @@ class ColumnPiece {
     Registers scaled() const;
   };
   Quad quad(int number) const;
+  /// The same four as they are stored, a code in each byte.
+  std::pair<Register, BlockDecoder::Scaling> codes(int number) const;
 
  private:
+  BlockDecoder decoder() const;
+
   GpuBuilder* builder_;
   DType dtype_;
   Size first_quad_;
@@ -39,7 +43,16 @@ class ColumnPiece {
 void prefetch_panels(GpuBuilder& builder, const Contraction& c, const Register& first_column,
                      int panels, const Register& first_step, int64_t steps, int threads);
 
-/// Appends a launch that multiplies without the matrix units, `height` rows at a time.
-void add_panel_rows(const Request& request, int height, Routine& routine);
+/// For each of a group's `columns`, adds up what its threads hold for each row from `first_row` on,
+/// and applies the epilogue. The threads of a column lie `columns` apart.
+void finish_columns(GpuBuilder& builder, const Contraction& c, const Registers& totals,
+                    const Register& first_row, const Register& column, int columns, int threads);
+
+/// Appends the launches for at most `few_rows` rows. With `may_round` they are rounded to 8 bits,
+/// where the device and the format of the blocks allow that.
+void add_few_panel_rows(const Request& request, bool may_round, Routine& routine);
+/// Whether `add_byte_rows` can multiply `height` rows at a time.
+bool suits_byte_rows(const Request& request, int height);
+void add_byte_rows(const Request& request, int height, Routine& routine);
 
 }  // namespace turnout::kernels

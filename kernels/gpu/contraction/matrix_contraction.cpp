@@ -1,6 +1,5 @@
 // A group computes one tile of the result on the matrix units. Slabs of both operands pass through
 // shared memory. So do the sums, which hands each thread whole vectors for the epilogue.
-#include "ir/views.h"
 #include "kernels/blocks.h"
 #include "kernels/gpu/contraction/slab_pipeline.h"
 #include "kernels/gpu/contraction/tile_order.h"
@@ -145,17 +144,9 @@ class MatrixContraction {
 }  // namespace
 
 MatrixTile choose_matrix_tile(const Request& request, const Contraction& c, Routine& routine) {
-  TileAccess access{c.left_dtype == c.right_dtype && SlabReader::is_in_vectors(c, 0) &&
-                        SlabReader::is_in_vectors(c, 1),
-                    SlabReader::is_along_depth(c, 1)};
-  const auto is_matrix = [&](const Size& address, const Size& side) {
-    return std::ranges::all_of(std::array{side, c.step}, [&](const Size& variable) {
-      const std::optional<Size> stride = address.stride(name_of(variable));
-      return stride && !depends_on_index(*stride) && stride->bounds().low > 0;
-    });
-  };
-  access.are_matrices = access.in_vectors && c.taps == 1 && c.left_guards.empty() &&
-                        is_matrix(c.left_address, c.row) && is_matrix(c.right_address, c.column);
+  const TileAccess access{c.left_dtype == c.right_dtype && SlabReader::is_in_vectors(c, 0) &&
+                              SlabReader::is_in_vectors(c, 1),
+                          SlabReader::is_along_depth(c, 1)};
   return choose(request, routine, matrix_tiles(c, request.target, access),
                 [&](const MatrixTile& tile) { return tile.estimate(c, request.target); });
 }

@@ -41,10 +41,6 @@ constexpr auto persistent_tiles = std::to_array<MatrixTile>({
     {128, 64, 64, 4, 256, 2, 1},  {64, 128, 64, 4, 256, 2, 1},  {64, 96, 64, 5, 256, 2, 1},
     {64, 64, 64, 6, 256, 2, 1},   {128, 32, 64, 5, 256, 2, 1},  {64, 32, 64, 8, 256, 2, 1},
     {64, 64, 64, 4, 256, 3, 1},   {64, 32, 64, 4, 256, 4, 1}});
-constexpr auto group_tiles = std::to_array<MatrixTile>({
-    {128, 128, 64, 1, 128, 2}, {128, 128, 64, 1, 256, 2}, {128, 128, 32, 2, 256, 2},
-    {128, 128, 32, 0, 128, 2}, {128, 128, 64, 0, 128, 2}, {128, 128, 32, 0, 256, 2}, {128, 128, 64, 0, 256, 2},
-    {128, 256, 32, 0, 256, 1}, {128, 256, 64, 0, 256, 1}, {128, 64, 64, 0, 128, 3}, {128, 64, 128, 0, 128, 3}});
 // clang-format on
 
 /// Its constants are nanoseconds of one multiprocessor of an H200.
@@ -111,7 +107,6 @@ Size MatrixTile::parts(const ContractionSizes& c, const Target& target) const {
 double MatrixTile::estimate(const ContractionSizes& c, const Target& target) const {
   ContractionSizes sizes = c.typical();
   const auto usual = static_cast<double>(effort(sizes, target).value());
-  if (as_group) return 100 * usual;
   if (c.rows.is_constant()) return usual;
   sizes.rows = std::min(c.rows.bounds().high, std::max<int64_t>(sizes.rows.value(), 4096));
   return std::cbrt(usual * usual * static_cast<double>(effort(sizes, target).value()));
@@ -143,13 +138,10 @@ std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& ta
     tile.most_parts = most_parts;
     tiles.push_back(tile);
   }
-  for (MatrixTile tile : target.has(group_matrices_feature) ? std::span(group_tiles)
-                                                            : std::span<const MatrixTile>()) {
-    tile.as_group = true;
-    if (tile.stages != 0 ||
-        (access.are_matrices && c.depth.divisible_by(tile.depth) &&
-         c.rows.divisible_by(tile.rows) && c.columns.divisible_by(tile.columns)))
-      tiles.push_back(tile);
+  // They are as fast as the subgroups' on an H200, so they follow those.
+  for (std::size_t i = 0, count = target.has(group_matrices_feature) ? tiles.size() : 0; i < count;
+       ++i) {
+    if (tiles[i].stages == 1) tiles.emplace_back(MatrixTile(tiles[i])).as_group = true;
   }
   if (!target.has(warpgroup_feature) || !access.in_vectors) return tiles;
   for (MatrixTile tile : persistent_tiles) {

@@ -19,8 +19,7 @@ struct MatrixTile {
   /// tiles at once.
   int turns = 0;
   int most_parts = 1;
-  /// Whether the whole group multiplies, in a way that the driver chooses. With no stages, it reads
-  /// the operands where they lie.
+  /// Whether the whole group multiplies, in a way that the driver chooses.
   bool as_group = false;
   TURNOUT_FIELDS(rows, columns, depth, stages, threads, resident, turns, most_parts, as_group)
 
@@ -45,7 +44,6 @@ struct MatrixTile {
 struct TileAccess {
   bool in_vectors = true;  // both operands, in the type that the units take
   bool has_whole_columns = true;
-  bool are_matrices = false;  // with one stride along each side, and no padding
 };
 
 std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& target,

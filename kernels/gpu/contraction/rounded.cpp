@@ -1,6 +1,6 @@
 // Narrow weights on the matrix units, beside a left operand that may be f32. That is rounded to
 // bf16 once, beforehand. The weights take its type in registers, on their way to shared memory. A
-// few rows take as long as reading the weights does, and are multiplied exactly.
+// few rows take as long as reading the weights does, and do without the matrix units.
 #include "kernels/gpu/contraction/block_panels.h"
 #include "kernels/gpu/contraction/matrix_tiles.h"
 #include "kernels/gpu/schedules.h"
@@ -68,12 +68,8 @@ Routine rounded_unless_few(const std::function<void(Routine&)>& add_few, const R
 }  // namespace
 
 Routine gpu_rounded_panels(const Request& request) {
-  const auto add_few = [&](Routine& routine) {
-    add_by_size(
-        routine, Contraction(request).rows, 1, [&] { add_panel_rows(request, 1, routine); },
-        [&] { add_panel_rows(request, few_rows, routine); });
-  };
-  return rounded_unless_few(add_few, request);
+  return rounded_unless_few([&](Routine& routine) { add_few_panel_rows(request, true, routine); },
+                            request);
 }
 
 Routine gpu_rounded_columns(const Request& request) {

@@ -94,15 +94,7 @@ void through_registers(const SlabPipeline& p, const Register& first, const Regis
 
 Registers SlabPipeline::multiply(const Register& first, const Register& end) const {
   if (builder.copies_in_background()) return in_a_ring(*this, first, end);
-  if (memory.tile.stages != 0) {
-    through_registers(*this, first, end);
-    return {};
-  }
-  product.begin();
-  builder.for_each(first, end, 1, [&](const Register& slab) {
-    const TileProduct::Lying rows = left.lying(slab);
-    product.multiply_in_place(rows, right.lying(slab));
-  });
+  through_registers(*this, first, end);
   return {};
 }
 

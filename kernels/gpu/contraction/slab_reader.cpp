@@ -229,14 +229,6 @@ void SlabReader::start_copies(const Register& slab, const SharedArray& array,
   }
 }
 
-TileProduct::Lying SlabReader::lying(const Register& slab) const {
-  const Point point = point_at(slab, first_, builder_.index(0), 0);
-  const Size pitch = address_.stride(name_of(layout_.along_depth ? place_ : step_)).value_or(0);
-  return {builder_.offset(builder_.buffer(buffer_, DType::u16),
-                          builder_.size(address_, point.variables)),
-          builder_.size(floor_divide(pitch, lanes))};
-}
-
 void SlabReader::prefetch(const Register& first_slab, int count) {
   if (is_quantized(stored_)) {
     return prefetch_panels(builder_, c_, first_, layout_.extent / gpu_panel,

@@ -37,8 +37,6 @@ class SlabReader {
   void aim(const Register& batch, const Register& first);
   std::vector<Fetched> fetch(const Register& slab);
   void start_copies(const Register& slab, const SharedArray& array, const Register& start);
-  /// Where a slab begins, if the operand is a matrix.
-  TileProduct::Lying lying(const Register& slab) const;
   /// Asks the cache for `count` slabs.
   void prefetch(const Register& first_slab, int count);
 

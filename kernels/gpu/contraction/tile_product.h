@@ -58,13 +58,6 @@ class TileProduct {
   virtual void release_stage() {}
   /// Adds the product of the slabs in the stage that starts at position `stage`.
   virtual Registers multiply(const Register& stage, Registers sums) = 0;
-  /// A slab in its buffer. The `pitch` between its lines counts vectors.
-  struct Lying {
-    Pointer start;
-    Register pitch;
-  };
-  /// The same as `multiply`, for a tile without stages.
-  virtual void multiply_in_place(const Lying& /*left*/, const Lying& /*right*/) {}
   /// Whether the units may still read that stage until the next `multiply` or `end` returns.
   virtual bool lags() const { return false; }
   virtual Registers end(Registers sums) { return sums; }

@@ -45,9 +45,9 @@ std::vector<Tile> tiles_for(const ContractionSizes& c, int element_bytes, const 
   const bool is_wide = element_bytes == 8;
   if (!target.has("medium_groups")) return {{is_wide ? 16 : 32, 32, 16, 2, 4}};
   using Tiles = std::vector<Tile>;
-  Tiles tiles = is_wide ? Tiles{{128, 64, 8, 8, 4}, {64, 64, 8, 8, 4},  {64, 64, 8, 4, 4},
-                                {32, 32, 16, 2, 4}, {64, 32, 16, 4, 4}, {32, 64, 16, 4, 4},
-                                {16, 64, 16, 2, 4}, {16, 32, 16, 2, 4}}
+  Tiles tiles = is_wide ? Tiles{{64, 64, 8, 8, 4},  {128, 64, 8, 8, 4}, {32, 32, 16, 2, 4},
+                                {64, 32, 16, 4, 4}, {32, 64, 16, 4, 4}, {16, 64, 16, 2, 4},
+                                {16, 32, 16, 2, 4}}
                         : Tiles{{128, 64, 16, 8, 8},
                                 {64, 64, 16, 8, 4},
                                 {32, 64, 16, 4, 4},

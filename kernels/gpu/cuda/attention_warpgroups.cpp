@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/gpu/attention/attention.h"
+#include "kernels/gpu/cuda/ptx.h"
 #include "kernels/gpu/cuda/warpgroup.h"
 #include "kernels/gpu/runs.h"
 
@@ -18,16 +19,16 @@ Run run_of(const AttentionForm& form, const Vectors& vectors) {
 }
 
 /// Shared memory has the rows of each product, then two stages that the columns take in turn, then
-/// any block of weights.
+/// any block of weights, and of f32 sums.
 class WarpgroupMultiplier : public TileMultiplier {
  public:
   WarpgroupMultiplier(GpuBuilder& builder, const AttentionForm& form, bool mixes_rows)
-      : TileMultiplier(builder, form) {
+      : TileMultiplier(builder, form), mixes_rows_(mixes_rows) {
     for (const AttentionForm::Product& product : form.products)
       rows_size_ += size_of(product.of_row);
     for (const Vectors* vectors : form.by_column()) stage_size_ += size_of(*vectors);
     array_ = builder.allocate_shared(
-        {DType::u32, 4}, rows_size_ + (2 * stage_size_) + (mixes_rows ? Block::vectors : 0));
+        {DType::u32, 4}, rows_size_ + (2 * stage_size_) + (mixes_rows ? 3 * Block::vectors : 0));
     // One group's softmax overlaps with the products of the others.
     if (std::max(form.sizes.width, form.sizes.value_width) == Block::side)
       builder.expect_resident_groups(form.products.size() == 1      ? 4
@@ -97,7 +98,7 @@ class WarpgroupMultiplier : public TileMultiplier {
   }
 
   // Only an operand in shared memory can be transposed.
-  Registers mix_rows(const Registers& weights) override {
+  void add_mixed_rows(const Registers& weights, const Pointer& sums) override {
     const int start = rows_size_ + (2 * stage_size_);
     const SharedArray words{array_.name, {DType::u32}, 4 * array_.count};
     const Registers squares = by_squares(weights);
@@ -115,7 +116,29 @@ class WarpgroupMultiplier : public TileMultiplier {
       };
       mixing.steps.emplace_back(operand(start), operand(0));
     }
-    return by_rows(await_products(mixing.start(builder_, {})));
+    const Registers shares = by_rows(await_products(mixing.start(builder_, {})));
+
+    // Each warp hands its part to the copy engine, which adds it while the next block is scored.
+    const SharedArray vectors{array_.name, {DType::f32, 4}, array_.count};
+    const auto staged = [&](int i) {
+      return place_of_sums(builder_, i) + (start + Block::vectors);
+    };
+    ptx(builder_, "cp.async.bulk.wait_group.read 0; bar.warp.sync -1;");
+    for (int i = 0; 4 * i < std::ssize(shares); ++i)
+      builder_.store_shared(vectors, staged(i),
+                            assemble({shares.begin() + (4 * i), shares.begin() + (4 * i) + 4}));
+    ptx(builder_, "fence.proxy.async.shared::cta; bar.warp.sync -1;");
+    builder_.if_then(equal(builder_.thread() & builder_.index(31), 0), [&] {
+      ptx(builder_,
+          "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [$0], [$1], 4096; "
+          "cp.async.bulk.commit_group;",
+          {global_address(builder_.offset(sums, place_of_sums(builder_, 0) * 4)),
+           shared_address(builder_.address_in(array_, staged(0)))});
+    });
+  }
+
+  void finish() override {
+    if (mixes_rows_) ptx(builder_, "cp.async.bulk.wait_group 0;");
   }
 
  private:
@@ -170,6 +193,7 @@ class WarpgroupMultiplier : public TileMultiplier {
     return all;
   }
 
+  bool mixes_rows_;
   int rows_size_ = 0, stage_size_ = 0;  // in vectors
   SharedArray array_{};
 };

@@ -125,12 +125,7 @@ class CudaBuilder : public GpuBuilder {
 
   void add_atomically(const Pointer& pointer, const Register& value) override {
     await_earlier_kernels();
-    const Register address =
-        pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", pointer.address, global),
-             {pointer.address});
-    if (value.lanes() == 1) return reduce_into("global", address, value);
-    ptx(*this, "red.global.add.v2.f32 [$0], {$1, $2};",
-        {address, extract(value, 0), extract(value, 1)});
+    reduce_into("global", global_address(pointer), value);
   }
 
   void add_atomically(const SharedArray& array, const Register& position,
@@ -138,15 +133,21 @@ class CudaBuilder : public GpuBuilder {
     reduce_into("shared", shared_address(address_in(array, position)), value);
   }
 
+  Register add_byte_products(const Register& a, const Register& b, const Register& sum) override {
+    return pure(
+        sum.type,
+        fmt::format(
+            R"(llvm.inline_asm "dp4a.u32.s32 $0, $1, $2, $3;", "=r,r,r,r" {}, {}, {} : (i32, i32, i32) -> i32)",
+            a, b, sum),
+        {a, b, sum});
+  }
+
   bool copies_in_background() const override { return is_sm_80_; }
 
   void start_copy(const SharedArray& array, const Register& position, const Pointer& source,
                   const std::optional<Register>& valid, bool is_read_again) override {
     await_earlier_kernels();
-    Registers operands = {
-        shared_address(address_in(array, position)),
-        pure({}, fmt::format("llvm.ptrtoint {} : {} to i64", source.address, global),
-             {source.address})};
+    Registers operands = {shared_address(address_in(array, position)), global_address(source)};
     if (valid) operands.push_back(select(*valid, integer(DType::i32, 16), integer(DType::i32, 0)));
     ptx(*this,
         fmt::format("cp.async.{}.shared.global [$0], [$1], 16{};", is_read_again ? "ca" : "cg",

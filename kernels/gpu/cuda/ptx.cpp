@@ -65,6 +65,12 @@ Registers ptx_in_place(Builder& builder, const std::string& text, const Register
   return write(builder, text, all, results, updated.size());
 }
 
+Register global_address(const Pointer& pointer) {
+  const Register& address = pointer.address;
+  return address.builder->pure({}, fmt::format("llvm.ptrtoint {} : !llvm.ptr<1> to i64", address),
+                               {address});
+}
+
 Register shared_address(const Register& pointer) {
   return pointer.builder->pure(
       {DType::u32}, fmt::format("llvm.ptrtoint {} : !llvm.ptr<3> to i32", pointer), {pointer});

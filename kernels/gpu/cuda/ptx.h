@@ -15,5 +15,7 @@ Registers ptx_in_place(Builder& builder, const std::string& text, const Register
 
 /// The 32-bit address that PTX takes for a `pointer` into shared memory.
 Register shared_address(const Register& pointer);
+/// The same, in 64 bits, for one into a buffer.
+Register global_address(const Pointer& pointer);
 
 }  // namespace turnout::kernels

@@ -95,6 +95,13 @@ class VulkanBuilder : public GpuBuilder {
     add_at(address_in(array, position), "Workgroup", "Workgroup", value);
   }
 
+  Register add_byte_products(const Register& a, const Register& b, const Register& sum) override {
+    return sum +
+           pure(sum.type,
+                fmt::format("spirv.SUDot {}, {}, <PackedVectorFormat4x8Bit> : i32 -> i32", b, a),
+                {a, b});
+  }
+
   std::unique_ptr<MatrixUnits> matrix_units(DType dtype, int group_size) override {
     matrices_ = dtype;
     has_matrix_units_ = true;
@@ -246,6 +253,10 @@ class VulkanBuilder : public GpuBuilder {
     std::string extensions = "SPV_KHR_physical_storage_buffer";
     capabilities.insert(atomics_.begin(), atomics_.end());
     if (atomics_.contains("AtomicFloat32AddEXT")) extensions += ", SPV_EXT_shader_atomic_float_add";
+    if (uses("SUDot")) {
+      capabilities.insert({"DotProduct", "DotProductInput4x8BitPacked"});
+      extensions += ", SPV_KHR_integer_dot_product";
+    }
     if (matrices_) {
       capabilities.insert({"CooperativeMatrixKHR", "VulkanMemoryModel"});
       extensions += ", SPV_KHR_cooperative_matrix, SPV_KHR_vulkan_memory_model";

@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -42,6 +43,15 @@ class Request:
     pages: list[int] = field(default_factory=list)
 
 
+class _Step(NamedTuple):
+    """A run that has been queued."""
+
+    requests: Sequence[Request]
+    count: int  # the tokens that it reads of each
+    rows: int
+    drawn: tn.Tensor  # a token for each row, or -1 where its logits are not finite
+
+
 class Batch:
     """Has no thread of its own: whoever waits for a token advances all the requests."""
 
@@ -55,6 +65,7 @@ class Batch:
         self.free = FreePages(layout.pages)
         self.waiting: deque[Request] = deque()
         self.running: list[Request] = []
+        self.ahead: _Step | None = None
         self.turns = threading.Condition()
         self.is_stepping = False
 
@@ -74,17 +85,31 @@ class Batch:
 
     def step(self) -> None:
         """Reads a chunk of each prompt that fits into one, or makes a token for each sequence."""
+        try:
+            self._step()
+        except tn.Error as error:
+            # A run that fails may leave the cache half written, for every sequence in it.
+            for request in self.running:
+                request.pages = []
+                if not request.finish_reason:
+                    self._fail(request, error)
+            self.session, self.free = self.model.session(), FreePages(self.layout.pages)
+
+    def _step(self) -> None:
+        ahead, self.ahead = self.ahead, None
+        if ahead and not all(request.finish_reason for request in ahead.requests):
+            return self._finish(ahead)
         self._admit()
         budget = CHUNK
         for request in self.running:
             count = min(len(request.tokens) - request.cached, CHUNK)
-            if request.made == 0 and budget > 0:
-                self._run([request], count, 1)
+            if request.made == 0 and budget > 0 and not request.finish_reason:
+                self._finish(self._start([request], count, 1))
                 budget -= count
         decoding = [each for each in self.running if each.made and self._make_room(each)]
         rows = min(STEADY_ROWS, self.size) if self.deterministic else max(len(decoding), 1)
         for first in range(0, len(decoding), rows):
-            self._run(decoding[first : first + rows], 1, rows)
+            self._finish(self._start(decoding[first : first + rows], 1, rows))
 
     def _admit(self) -> None:
         for request in self.running:
@@ -134,18 +159,23 @@ class Batch:
         request.error, request.finish_reason = error, "error"
         self._release(request)
 
-    def _run(self, requests: Sequence[Request], count: int, rows: int) -> None:
-        try:
-            drawn = self._compute(requests, count, rows)
-        except tn.Error as error:
-            # A run that fails may leave the cache half written, for every sequence in it.
-            for request in self.running:
-                request.pages = []
-                if not request.finish_reason:
-                    self._fail(request, error)
-            self.session, self.free = self.model.session(), FreePages(self.layout.pages)
-            return
-        for request, token in zip(requests, drawn, strict=False):
+    def _may_run_ahead(self, step: _Step) -> bool:
+        """Whether the next step is the same requests' again, unless a token ends one of them."""
+        if self.device == "cpu" or self.waiting or len(step.requests) != len(self.running):
+            return False
+        return all(
+            request.made > 0
+            and not request.finish_reason
+            and request.made + 1 != request.max_tokens
+            and len(request.tokens) < min(self.longest, len(request.pages) * PAGE)
+            for request in step.requests
+        )
+
+    def _finish(self, step: _Step) -> None:
+        """A GPU first gets the next step, so that it works while the host deals with this one."""
+        requests, count, rows, drawn = step
+        ahead = self._start(requests, 1, rows, drawn) if self._may_run_ahead(step) else None
+        for request, token in zip(requests, drawn.numpy().tolist()[-rows:], strict=False):
             if request.finish_reason:
                 continue
             if request.cached + count < len(request.tokens):
@@ -163,32 +193,35 @@ class Batch:
             ):
                 request.finish_reason = reason
                 self._release(request)
+        self.ahead = ahead
 
-    def _compute(self, requests: Sequence[Request], count: int, rows: int) -> list[int]:
-        if all(request.finish_reason for request in requests):
-            return []
+    def _start(
+        self, requests: Sequence[Request], count: int, rows: int, drawn: tn.Tensor | None = None
+    ) -> _Step:
+        """Reads the next tokens of each request, or else the one that is being `drawn` for it."""
+        starts = np.zeros(rows, np.int64)
+        starts[: len(requests)] = [request.cached + (drawn is not None) for request in requests]
         # Few widths occur, so that a step mostly replays the commands of the one before.
-        needed = pages_for(max(request.cached for request in requests) + count)
+        needed = pages_for(int(starts.max()) + count)
         width = pages_for(self.longest)
         if not self.deterministic:
             width = min(width, max(1 << (needed - 1).bit_length(), 8))
-        tokens, starts = np.zeros((rows, count), np.int64), np.zeros(rows, np.int64)
-        pages = np.full((rows, width), self.layout.pages)
+        known, pages = np.zeros((rows, count), np.int64), np.full((rows, width), self.layout.pages)
         for row, request in enumerate(requests):
-            starts[row] = request.cached
-            tokens[row] = request.tokens[request.cached : request.cached + count]
+            known[row] = request.tokens[request.cached : request.cached + count]
             pages[row, : len(request.pages)] = request.pages[:width]
+        tokens = tn.asarray(known) if drawn is None else tn.reshape(drawn, (rows, 1))
         every = count > 1 and requests[0].logits is not None
         wanted = np.arange(count) if every else np.arange(1, rows + 1) * count - 1
         given = {"tokens": tokens, "starts": starts, "pages": pages, "wanted": wanted}
         outputs = self.session.run(given, device=self.device)
-        likeliest: list[int] = outputs["likeliest"].numpy().tolist()
         for row, request in enumerate(requests):
             if request.logits is not None:
                 request.logits.append(outputs["logits"].numpy()[slice(None) if every else [row]])
-        settings = [request.sampling for request in requests]
-        if every or not any(each.temperature for each in settings):
-            return likeliest[-rows:]
-        settings += [Sampling()] * (rows - len(requests))
-        drawn = sample(outputs["logits"], settings, (starts + count).tolist())
-        return [-1 if best < 0 else token for best, token in zip(likeliest, drawn, strict=True)]
+        drawn, settings = outputs["likeliest"], [request.sampling for request in requests]
+        if not every and any(each.temperature for each in settings):
+            settings += [Sampling()] * (rows - len(requests))
+            sampled = sample(outputs["logits"], settings, (starts + count).tolist())
+            drawn = tn.where(drawn < 0, -1, sampled)
+            tn.eval(drawn, wait=False)
+        return _Step(requests, count, rows, drawn)

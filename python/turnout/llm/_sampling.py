@@ -54,7 +54,7 @@ def _cut(
     return tn.where(logits < least, -tn.inf, logits)
 
 
-def sample(logits: tn.Tensor, settings: Sequence[Sampling], positions: Sequence[int]) -> list[int]:
+def sample(logits: tn.Tensor, settings: Sequence[Sampling], positions: Sequence[int]) -> tn.Tensor:
     """A draw depends on its own row, seed and position alone."""
 
     def column(values: Sequence[float], dtype: type) -> tn.Tensor:
@@ -67,4 +67,4 @@ def sample(logits: tn.Tensor, settings: Sequence[Sampling], positions: Sequence[
         top_p = column([each.top_p for each in settings], np.float32)
         logits = _cut(logits, temperature, top_k, top_p)
     seeds = column([each.seed for each in settings], np.uint32)
-    return list(_draw(logits, temperature, seeds, column(positions, np.int64)).numpy().tolist())
+    return _draw(logits, temperature, seeds, column(positions, np.int64))

@@ -4,6 +4,7 @@ Views and sizes belong to neither side. They cost nothing, so each side makes th
 A view that leaves the graph is therefore PyTorch's, and shares memory as the program expects.
 """
 
+import itertools
 import operator
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -51,6 +52,33 @@ def _is_pytorchs_job(node: Node) -> bool:
     return bool(node.kwargs.get("pin_memory"))
 
 
+def _joins_a_gpu(node: Node) -> bool:
+    """Whether it is a scalar of the host that only work on a GPU reads, such as a scale."""
+    value = example(node)
+    if not (isinstance(value, torch.Tensor) and value.is_cpu and value.ndim == 0 and node.users):
+        return False
+    return all(
+        user.op == "call_function"
+        and not (_is_pytorchs_job(user) or why_unsupported(user))
+        and (_joins_a_gpu(user) or any(x.is_cuda for x in _tensors_in(example(user))))
+        for user in node.users
+    )
+
+
+def _is_plain_write(node: Node) -> bool:
+    """Of a segment's result to an input, so that no such write can change what another reads."""
+    if node.target is not aten.copy_.default or node.users or len(node.args) != 2:
+        return False
+    target, value = node.all_input_nodes[0], node.all_input_nodes[-1]
+    return target.op == "placeholder" and value.target is operator.getitem and not value.meta
+
+
+def _write_all(targets: list[Any], values: list[Any]) -> None:
+    for dtype in {x.dtype for x in targets}:
+        pairs = [pair for pair in zip(targets, values, strict=True) if pair[0].dtype == dtype]
+        torch._foreach_copy_(*map(list, zip(*pairs, strict=True)))
+
+
 class Partition:
     """`reasons` says why each operator that stays with PyTorch does so."""
 
@@ -62,14 +90,27 @@ class Partition:
         self._outer: dict[Node, Node] = {}  # the nodes of the new graph, by those of the old one
         self._sources: dict[Symbol, Callable[[], Node]] = {}
         self._members: dict[Node, None] = {}  # of the segment that is being gathered, in order
+        self._device: Any = None  # of that segment
         self._free: set[Node] = set()
         self._relaid = set(filter(_saved.is_relaid, module.graph.nodes))
         for node in module.graph.nodes:
             self._place(node)
+        self._join_writes()
 
     def runner(self) -> Callable[..., Any]:
         forward: Callable[..., Any] = GraphModule(self._module, self._graph).forward
         return forward
+
+    def _join_writes(self) -> None:
+        """A step of training ends in three writes for each batch norm, which can share launches."""
+        *others, output = self._graph.nodes
+        writes = list(itertools.takewhile(_is_plain_write, reversed(others)))
+        if len({write.args[0] for write in writes}) == len(writes) > 1:
+            with self._graph.inserting_before(output):
+                operands = [write.args[0] for write in writes], [write.args[1] for write in writes]
+                self._graph.call_function(_write_all, operands)
+            for write in writes:
+                self._graph.erase_node(write)
 
     def _place(self, node: Node) -> None:
         if is_item(node):
@@ -89,8 +130,10 @@ class Partition:
         with_items = [node, *filter(is_item, node.users)]
         if is_view(node):
             return self._free.update(with_items)
-        if self._members and _device_of(node) != _device_of(next(iter(self._members))):
-            self._end_segment()
+        if not _joins_a_gpu(node):
+            if self._device not in (None, _device_of(node)):
+                self._end_segment()
+            self._device = _device_of(node)
         self._members.update(dict.fromkeys(with_items))
 
     def _knows_symbols(self, node: Node) -> bool:
@@ -167,11 +210,12 @@ class Partition:
         read = (operand for node in members for operand in self._stored(node))
         inputs = list(dict.fromkeys(node for node in read if node not in self._members))
         self._members.clear()
+        device, self._device = self._device or torch.device("cpu"), None
         if not outputs:
             return
         symbols = _sizes.by_name(self._symbols_of(members))
         fixed = [i for i, x in enumerate(inputs) if x in self._fixed or x.op == "get_attr"]
-        boundary = Boundary(members, symbols, inputs, outputs, _device_of(members[0]))
+        boundary = Boundary(members, symbols, inputs, outputs, device)
         segment = Segment(boundary, fixed, self._settings)
 
         def run_segment(sizes: tuple[int, ...], tensors: tuple[Any, ...]) -> list[Any]:

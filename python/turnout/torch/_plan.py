@@ -127,7 +127,17 @@ class Plan:
         gpu = str(self._device) if self._device.type == "cuda" else ""
         self._runner = _core._CapsuleRunner(model, list(ports.declared), output_names, gpu)
         self._parts = list(ports.parts.values())
-        self._inputs = [(i, None if is_identity(order) else order) for i, order in orders.items()]
+
+        def plain_strides(i: int) -> tuple[int, ...] | None:
+            """Those with which the tensor's address is all that the runner needs."""
+            x, shape = tensors[i], ports.declared[f"input{i}"][1]
+            is_fixed = all(isinstance(size, int) and size > 0 for size in shape)
+            return x.stride() if x.is_cuda and is_fixed and _tensors.is_dense(x) else None
+
+        self._inputs = [
+            (i, None if is_identity(order) else order, plain_strides(i))
+            for i, order in orders.items()
+        ]
         self._outputs = [
             (i, inverse(order)) for i, order in enumerate(output_orders) if not is_identity(order)
         ]
@@ -140,20 +150,22 @@ class Plan:
     def run(self, sizes: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         if self._has_lazy_signs:
             tensors = [x.resolve_conj().resolve_neg() for x in tensors]
-        arrays = [_EMPTY.view(0, max(sign * sizes[i], 0)) for i, sign in self._parts]
+        arrays = [to_dlpack(_EMPTY.view(0, max(sign * sizes[i], 0))) for i, sign in self._parts]
         if self._draws:
-            arrays.append(torch.randint(2**63 - 1, (2,), device=self._device))
+            arrays.append(to_dlpack(torch.randint(2**63 - 1, (2,), device=self._device)))
         # Only a tensor with gaps, or in another layout than at the first call, is copied.
         arrays += [
-            (tensors[i] if order is None else tensors[i].permute(order)).contiguous()
-            for i, order in self._inputs
+            tensors[i].data_ptr()
+            if strides is not None and tensors[i].stride() == strides
+            else to_dlpack((tensors[i].permute(order) if order else tensors[i]).contiguous())
+            for i, order, strides in self._inputs
         ]
         stream = None
         if self._device.type == "cuda":
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
             stream = torch.cuda.current_stream(self._device).cuda_stream or _LEGACY_STREAM
-        results = [*map(torch._C._from_dlpack, self._runner.run([*map(to_dlpack, arrays)], stream))]
+        results = [*map(torch._C._from_dlpack, self._runner.run(arrays, stream))]
         for i, order in self._outputs:
             # Detached, since autograd refuses writes to a result that is a view.
             results[i] = results[i].permute(order).detach()
