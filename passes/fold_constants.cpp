@@ -34,6 +34,24 @@ bool is_worth_laying_out(const Graph& graph, Value view, int64_t most) {
          is_real(graph.type(view).dtype);
 }
 
+/// A scalar operation on large operands that each repeat one element, as a mask of ones does.
+std::optional<Value> fold_splats(GraphBuilder& b, Node node) {
+  const Shape shape = node.type().shape;
+  const auto repeats = [&](Value x) { return splat(b.graph(), x).has_value(); };
+  if (!is_scalar(node.op) || defers_rounding(node) ||
+      provably_at_most(element_count(shape), small_constant) ||
+      !std::ranges::all_of(node.inputs, repeats))
+    return std::nullopt;
+  for (Value& input : node.inputs) {
+    if (const std::optional<Array> element = splat(b.graph(), input))
+      input = b.reshape(b.constant(*element), {});
+  }
+  node.types[0].shape = {};
+  std::optional<Node> folded = fold(b.graph(), node, 1);
+  return folded ? std::optional(b.broadcast_to(b.graph().add(std::move(*folded)), shape))
+                : std::nullopt;
+}
+
 /// What one run of the pass may still make, in elements. Past that, the plan computes the rest.
 class Allowance {
  public:
@@ -87,6 +105,7 @@ Graph fold_constants(const Graph& graph) {
     // A number that meets a half type keeps its digits, which a constant of that type would lose.
     if (defers_rounding(node) && provably_at_most(element_count(node.type().shape), modest))
       return std::nullopt;
+    if (const std::optional<Value> same = fold_splats(builder, node)) return Values{*same};
     // Shapes are folded whatever else has been.
     const int64_t most = std::max(allowance.most(position), small_constant);
     if (std::optional<Node> folded =

@@ -17,7 +17,7 @@ bool runs_down_columns(const Shape& shape, const Extents& axes) {
 /// Neighbouring columns share a task, so it takes more of them to occupy a device.
 bool is_worth_splitting(const Size& rows, const Size& length, bool is_column) {
   // So it is with the gradient of a bias.
-  if (is_column && provably_at_most(piece / 4, length) && provably_at_most(64, rows) &&
+  if (is_column && typical_value(length) >= piece / 4 && provably_at_most(64, rows) &&
       provably_at_most(rows, 4096)) {
     return true;
   }
@@ -32,12 +32,15 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   Shape shape = b.shape(x);
   Extents inner;
   Size length = 1;
-  for (std::size_t i = axes.size(); i-- > 1 && !provably_at_most(piece / 8, length);) {
+  const bool is_column = runs_down_columns(shape, axes);
+  // Short columns stay in registers, and many of them fill a device.
+  const int64_t shortest = is_column ? 48 : piece / 8;
+  for (std::size_t i = axes.size(); i-- > 1 && !provably_at_most(shortest, length);) {
     inner.push_back(axes[i]);
     length *= shape[axes[i]];
   }
-  if (!inner.empty() && provably_at_most(piece / 8, length) &&
-      provably_at_most(length, runs_down_columns(shape, axes) ? piece / 4 : 4 * piece)) {
+  if (!inner.empty() && provably_at_most(shortest, length) &&
+      provably_at_most(length, is_column ? piece / 4 : 4 * piece)) {
     return b.reduce(combine, x, inner);
   }
 
@@ -48,7 +51,6 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   Size beside = 1;
   for (const int64_t other : others) beside *= shape[other];
   // Down columns a GPU has few threads for each piece, so it needs more of them.
-  const bool is_column = runs_down_columns(shape, axes);
   const auto enough = static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>(typical_value(element_count(shape)) / piece)));
   const int64_t elements = is_column ? std::clamp<int64_t>(enough, 256, piece) : piece;

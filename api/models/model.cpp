@@ -24,62 +24,58 @@ NamedArrays arrays_of(const NamedTensors& tensors) {
   return arrays;
 }
 
-/// Computed, and with numbers in the types of their inputs. Unless it `waits`, those on a GPU may
-/// only be queued.
-NamedTensors evaluated(const std::vector<Port>& ports, NamedTensors arguments, bool waits) {
+/// Computes `arguments`. Unless it `waits`, those on a GPU may only be queued.
+void compute(const NamedTensors& arguments, bool waits) {
+  Tensors all;
+  for (const auto& entry : arguments) all.push_back(entry.second);
+  waits ? eval(all) : lazy::evaluate(all, lazy::Waiting::on_the_cpu);
+}
+
+bool is_weak_number(const Tensor& x) { return x.state()->number && x.state()->number->is_weak; }
+
+/// With numbers in the types of their inputs.
+NamedTensors typed(const std::vector<Port>& ports, NamedTensors arguments) {
   for (const auto& [name, type] : ports) {
     const auto found = arguments.find(name);
-    if (found == arguments.end()) continue;
-    const std::optional<lazy::Number> number = found->second.state()->number;
-    if (!number || !number->is_weak) continue;
+    if (found == arguments.end() || !is_weak_number(found->second)) continue;
     // As an operand would: a float does not become an integer.
     with_context(fmt::format("input '{}'", name), [&] {
       found->second =
           astype(found->second, result_type({Tensor(Array(type.dtype, {0})), found->second}));
     });
   }
-  Tensors all;
-  for (const auto& entry : arguments) all.push_back(entry.second);
-  waits ? eval(all) : lazy::evaluate(all, lazy::Waiting::on_the_cpu);
   return arguments;
 }
 
-using NamedDeviceArrays = std::map<std::string, DeviceArray>;
-
-NamedDeviceArrays values_of(const Variants& variants, const NamedTensors& arguments,
-                            bool waits = true) {
-  const std::shared_ptr<const Program> program = variants.current();
-  NamedDeviceArrays values;
-  for (const auto& [name, tensor] : program
-                                        ? evaluated(program->plan().inputs, arguments, waits)
-                                        : evaluated(variants.interface().inputs, arguments, waits))
-    values.emplace(name, lazy::value_of(tensor));
-  return values;
+/// `arguments` themselves, or their copy in `typed_copy`, ready for a run.
+const NamedTensors& evaluated(const std::function<std::vector<Port>()>& ports,
+                              const NamedTensors& arguments, NamedTensors& typed_copy, bool waits) {
+  const bool has_numbers = std::ranges::any_of(
+      arguments, [](const auto& entry) { return is_weak_number(entry.second); });
+  if (has_numbers) typed_copy = typed(ports(), arguments);
+  compute(has_numbers ? typed_copy : arguments, waits);
+  return has_numbers ? typed_copy : arguments;
 }
 
 /// In the order of `ports`, each where it is.
-std::vector<DeviceArray> in_order(const std::vector<Port>& ports, NamedDeviceArrays values) {
+std::vector<DeviceArray> in_order(const std::vector<Port>& ports, const NamedTensors& values) {
+  std::vector<DeviceArray> ordered;
+  ordered.reserve(ports.size());
   for (const Port& port : ports) {
     const auto found = values.find(port.name);
-    if (found != values.end() && found->second.array.dtype() != port.type.dtype)
-      found->second = {converted_for(port, found->second.download())};
+    if (found == values.end()) break;
+    DeviceArray& value = ordered.emplace_back(lazy::value_of(found->second));
+    if (value.array.dtype() != port.type.dtype) value = {converted_for(port, value.download())};
   }
-  NamedArrays types;
-  for (const auto& [name, value] : values) types.emplace(name, value.array);
-  order_inputs(ports, types);  // for its errors
-  std::vector<DeviceArray> ordered;
-  for (const Port& port : ports) ordered.push_back(values.at(port.name));
+  if (ordered.size() != ports.size() || values.size() != ports.size())
+    order_inputs(ports, arrays_of(values));  // for its errors
   return ordered;
 }
 
 /// Calls `use` with a program that takes `values`, and with those in its order.
-void with_program(Variants& variants, const NamedDeviceArrays& values,
+void with_program(Variants& variants, const NamedTensors& values,
                   const std::function<void(const Program&, const std::vector<DeviceArray>&)>& use) {
-  const auto on_the_host = [&] {
-    NamedArrays arrays;
-    for (const auto& [name, value] : values) arrays.emplace(name, value.download());
-    return arrays;
-  };
+  const auto on_the_host = [&] { return arrays_of(values); };
   variants.use(on_the_host, [&](const Program& program) {
     const std::vector<DeviceArray> inputs = in_order(program.plan().inputs, values);
     std::vector<Array> types;
@@ -145,7 +141,7 @@ NamedTensors named_outputs(const Plan& plan, const std::vector<DeviceArray>& res
   return named;
 }
 
-NamedTensors run_on(Variants& variants, const NamedDeviceArrays& values, const Ticket& ticket,
+NamedTensors run_on(Variants& variants, const NamedTensors& values, const Ticket& ticket,
                     std::string_view device = {}, const std::vector<std::string>& outputs = {}) {
   const Busy busy;
   const Canceller::Watch watch(*variants.canceller(), ticket.cancellations);
@@ -213,10 +209,9 @@ NamedTensors Session::run(const NamedTensors& arguments, std::string_view device
                           const std::vector<std::string>& outputs) {
   const Busy busy;
   const Canceller::Watch watch(*canceller_);
-  NamedDeviceArrays values;
-  for (const auto& [name, tensor] : evaluated(ports_, arguments, device.empty()))
-    values.emplace(name, lazy::value_of(tensor));
-  std::vector<DeviceArray> given = in_order(ports_, std::move(values));
+  NamedTensors copy;
+  std::vector<DeviceArray> given =
+      in_order(ports_, evaluated([&] { return ports_; }, arguments, copy, device.empty()));
   const Plan& plan = program_->plan();
   std::vector<DeviceArray> inputs(plan.inputs.size());
   for (std::size_t i = 0, next = 0; next < ports_.size(); ++i) {
@@ -249,8 +244,9 @@ const Metadata& Model::metadata() const { return variants_->metadata(); }
 NamedTensors Model::run(const NamedTensors& arguments, std::string_view device,
                         const std::vector<std::string>& outputs) const {
   const Ticket ticket(*variants_);
-  return run_on(*variants_, values_of(*variants_, arguments, device.empty()), ticket, device,
-                outputs);
+  NamedTensors copy;
+  const NamedTensors& values = evaluated([&] { return inputs(); }, arguments, copy, device.empty());
+  return run_on(*variants_, values, ticket, device, outputs);
 }
 
 NamedTensors Model::weights() const { return variants_->function()->weights(); }
@@ -274,7 +270,8 @@ std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
 
 void Model::submit(const NamedTensors& arguments, std::shared_ptr<Request> request) const {
   const Ticket ticket(*variants_);
-  NamedDeviceArrays values = values_of(*variants_, arguments);
+  NamedTensors values = typed(inputs(), arguments);
+  compute(values, true);
   with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
   });  // refuses wrong inputs at once
   variants_->submit([variants = variants_.get(), values = std::move(values), ticket,
@@ -294,7 +291,9 @@ void Model::submit(const NamedTensors& arguments, std::shared_ptr<Request> reque
 void Model::warm_up(const NamedTensors& arguments) const {
   const Busy busy;
   const Canceller::Watch watch(*variants_->canceller());
-  with_program(*variants_, values_of(*variants_, arguments),
+  const NamedTensors values = typed(inputs(), arguments);
+  compute(values, true);
+  with_program(*variants_, values,
                [](const Program& program, const std::vector<DeviceArray>& inputs) {
                  program.warm_up(inputs);
                });

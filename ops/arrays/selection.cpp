@@ -20,16 +20,20 @@ Tensor running_sum(const Tensor& x) {
   });
 }
 
+/// Where each element goes if the flagged ones come first. Each has a place of its own, so all can
+/// be written in parallel.
+Tensor destinations(const Tensor& flags) {
+  const DType narrowest = is_certain(flags.extent(-1) <= INT32_MAX) ? DType::i32 : DType::i64;
+  const Tensor so_far = astype(running_sum(astype(flags, narrowest)), DType::i64);
+  const Tensor total = count_nonzero(flags, Extents{-1}, true);
+  return where(flags, so_far - 1, total + positions(flags, -1) - so_far);
+}
+
 }  // namespace
 
 Tensor partitioned(const Tensor& flags) {
   return lazy::composite("partitioned", {}, {flags}, [](const Tensors& in) {
-    const DType narrowest = is_certain(in[0].extent(-1) <= INT32_MAX) ? DType::i32 : DType::i64;
-    // Every element has a place of its own, so all are written in parallel.
-    const Tensor own = positions(in[0], -1);
-    const Tensor so_far = astype(running_sum(astype(in[0], narrowest)), DType::i64);
-    const Tensor total = count_nonzero(in[0], Extents{-1}, true);
-    return moved_to(own, where(in[0], so_far - 1, total + own - so_far));
+    return moved_to(positions(in[0], -1), destinations(in[0]));
   });
 }
 
@@ -49,6 +53,7 @@ Selection::Selection(std::string_view name, const Tensor& flags, const NonzeroOp
     }
     length = options.limit ? Integer(min(length, *read)) : *read;
   }
+  if (!options.size && !options.last) flags_ = flags;
   Tensor ranks = count_to(length);
   if (options.last) ranks = ranks + maximum(count - length, 0);
   if (options.size) {
@@ -59,6 +64,13 @@ Selection::Selection(std::string_view name, const Tensor& flags, const NonzeroOp
 }
 
 Tensor Selection::of(const Tensor& x, const Tensor& fill) const {
+  if (flags_ && x.ndim() == 1) {
+    // Single elements are moved as fast as their positions would be.
+    const Tensor moved =
+        lazy::composite("partitioned_values", {}, {x, *flags_},
+                        [](const Tensors& in) { return moved_to(in[0], destinations(in[1])); });
+    return narrow(moved, 0, 0, places_.extent(0));
+  }
   return filled(take(is_used_ ? never_empty(x) : x, places_), fill);
 }
 

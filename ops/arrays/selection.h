@@ -24,6 +24,7 @@ class Selection {
 
  private:
   Tensor places_ = 0;
+  std::optional<Tensor> flags_;  // if the first of them are the ones chosen
   std::optional<Tensor> is_used_;
 };
 

@@ -208,14 +208,16 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
   const bool is_left = side == "left";
   return lazy::composite("searchsorted", {bits, is_left}, operands, [=](const Tensors& in) {
     const Tensor elements = never_empty(in[0]);
-    Tensor found = broadcast_like(astype(-1, DType::i64), in[1]);
+    const DType narrowest = bits < 31 ? DType::i32 : DType::i64;
+    const Tensor last = astype(in[0].size() - 1, narrowest);
+    Tensor found = broadcast_like(astype(-1, narrowest), in[1]);
     for (int bit = bits; bit-- > 0;) {
-      const Tensor tried = minimum(found + (int64_t{1} << bit), in[0].size() - 1);
+      const Tensor tried = minimum(found + (int64_t{1} << bit), last);
       const Tensor element = take(elements, tried);
       found = is_left ? where(precedes(element, in[1]), tried, found)
                       : where(precedes(in[1], element), found, tried);
     }
-    return found + 1;
+    return astype(found, DType::i64) + 1;
   });
 }
 

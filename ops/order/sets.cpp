@@ -52,9 +52,9 @@ Unique unique_rows(std::string_view name, const Tensor& rows, const UniqueOption
   const auto finish = [&](const Selection& selection, const Tensor& runs,
                           const Tensor& inverse) -> Unique {
     const auto [indices, counts] = describe(runs);
-    const Tensor values = is_plain ? pick(sorted, selection.places()) : pick(rows, indices);
-    return {selection.filled(values, options.fill_value), selection.filled(indices, -1), inverse,
-            selection.filled(counts, 0)};
+    const Tensor values = is_plain ? selection.of(sorted, options.fill_value)
+                                   : selection.filled(pick(rows, indices), options.fill_value);
+    return {values, selection.filled(indices, -1), inverse, selection.filled(counts, 0)};
   };
   if (options.sorted) {
     const Selection selection(name, begins, {.size = options.size});

@@ -13,6 +13,7 @@
 #include "passes/passes.h"
 #include "passes/picks.h"
 #include "passes/sorted_scatter.h"
+#include "passes/winograd.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
@@ -198,6 +199,9 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   }
   if (!is_host && may_be_sorted(body))
     detours.push_back(respelled(graph, node, "in sorted order", sort_scatters));
+  if (core && options.error_bound() >= winograd_ulps &&
+      suits_winograd(graph, *core, node.inputs[1]))
+    detours.push_back(respelled(graph, node, "by Winograd's algorithm", spell_winograd));
   const bool is_depthwise = core && is_compact_depthwise(body, *core);
   if (is_depthwise || (core && !is_host && may_be_direct(body, *core)))
     detours.push_back(decomposition(graph, node));
@@ -212,7 +216,7 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
       const auto gains = [&](const Contract* contract) {
         if (stand_in.types == signature.second) return contract->user_kernel && !lone;
         return is_stranded || byte_width(stand_in.types[0]) < byte_width(signature.second[0]) ||
-               (!contract->on_matrix_units &&
+               (contract->user_kernel &&
                 std::ranges::count(contract->types, signature.second) == 0);
       };
       if (std::ranges::any_of(

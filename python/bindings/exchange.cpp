@@ -224,9 +224,10 @@ class CapsuleRunner {
         gpu_(std::move(gpu)),
         place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {
     for (const auto& [name, type] : model_.inputs()) {
-      if (is_static(type.shape))
-        fixed_.emplace(name, Fixed{type.dtype, evaluate(type.shape, {}),
-                                   evaluate(dense_strides(type.shape), {})});
+      Fixed& own = fixed_.emplace_back(Fixed{type.dtype});
+      if (!is_static(type.shape)) continue;
+      own.extents = evaluate(type.shape);
+      own.strides = evaluate(dense_strides(type.shape));
     }
   }
 
@@ -240,7 +241,7 @@ class CapsuleRunner {
     for (const nb::handle given : arrays) {
       const std::string& name = inputs_[tensors.size()];
       if (place_ && PyLong_CheckExact(given.ptr())) {
-        const auto& [dtype, extents, strides] = fixed_.at(name);
+        const auto& [dtype, extents, strides] = fixed_[tensors.size()];
         tensors.emplace(name, share_foreign(*place_, nb::cast<int64_t>(given), dtype, extents,
                                             strides, nullptr));
         continue;
@@ -271,7 +272,7 @@ class CapsuleRunner {
     Extents extents, strides;
   };
 
-  std::map<std::string, Fixed> fixed_;
+  std::vector<Fixed> fixed_;  // by input
   Model model_;
   Names inputs_;
   Names outputs_;

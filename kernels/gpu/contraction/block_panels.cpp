@@ -196,11 +196,19 @@ Registers ColumnPiece::Quad::scaled() const {
   return all;
 }
 
+double prefetched_share(const Contraction& c) {
+  const double most_bytes = (getenv("TN_P") ? atof(getenv("TN_P")) : 12) * (1 << 20);
+  const DTypeInfo& type = info(c.right_dtype);
+  const auto elements = static_cast<double>(typical_value(c.batches * c.columns * c.depth));
+  return std::min(1.0, most_bytes * type.block_elements / (elements * type.bytes));
+}
+
 void prefetch_panels(GpuBuilder& builder, const Contraction& c, const Register& first_column,
                      int panels, const Register& first_step, int64_t steps, int threads) {
   constexpr int line = 128;
   constexpr int most_passes = 8;
   const DTypeInfo& type = info(c.right_dtype);
+  steps = std::llround(static_cast<double>(steps) * prefetched_share(c));
   const int64_t lines = ((steps * type.bytes * gpu_panel / type.block_elements) + line - 1) / line;
   const Register& thread = builder.thread();
   const Register column = minimum(first_column + (thread & like(thread, panels - 1)) * gpu_panel,

@@ -38,8 +38,11 @@ class ColumnPiece {
   std::map<std::string, Register> words_;  // by their offset in the block
 };
 
-/// Asks the cache for `steps` of the depth from `first_step` on, in `panels` panels from that of
-/// `first_column` on. Each of a group's `threads` must come here.
+/// How much of its right operand a kernel should ask the cache for while earlier ones still run.
+/// More would be evicted before it is used.
+double prefetched_share(const Contraction& c);
+/// Asks the cache for that share of `steps` of the depth from `first_step` on, in `panels` panels
+/// from that of `first_column` on. Each of a group's `threads` must come here.
 void prefetch_panels(GpuBuilder& builder, const Contraction& c, const Register& first_column,
                      int panels, const Register& first_step, int64_t steps, int threads);
 
@@ -54,5 +57,10 @@ void add_few_panel_rows(const Request& request, bool may_round, Routine& routine
 /// Whether `add_byte_rows` can multiply `height` rows at a time.
 bool suits_byte_rows(const Request& request, int height);
 void add_byte_rows(const Request& request, int height, Routine& routine);
+
+/// Appends the launches that take at most so many rows to the matrix units, in registers.
+constexpr int most_fragment_rows = 64;
+bool suits_weight_fragments(const Request& request);
+void add_weight_fragments(const Request& request, Routine& routine);
 
 }  // namespace turnout::kernels

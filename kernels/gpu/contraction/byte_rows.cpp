@@ -46,9 +46,6 @@ std::vector<ByteRows> candidates(const Contraction& c, const Target& target, int
 
 /// In instructions of the busiest multiprocessor, or of one thread where those take longer.
 double estimate(const ByteRows& s, const Contraction& c, const Target& target) {
-  if (const char* e = getenv("TN_S");
-      e && fmt::format("{},{},{}", s.columns, s.slices, s.stretch) == e)
-    return 0;  // TEMP
   const auto depth = static_cast<double>(c.depth.value());
   const double passes = std::ceil(depth / s.stretch / s.slices);
   const double own =

@@ -2,6 +2,7 @@
 // takes one column, which lies together, and each thread has all its loads in flight at once.
 
 #include "kernels/contraction.h"
+#include "kernels/gpu/contraction/block_panels.h"
 #include "kernels/gpu/runs.h"
 #include "kernels/gpu/schedules.h"
 
@@ -71,7 +72,9 @@ class GpuColumns {
     const Fold fold{{builder_->real(DType::f32, 0)},
                     {},
                     [](const Registers& a, const Registers& b) { return Registers{a[0] + b[0]}; }};
-    for (int pass = 0; pass < std::min<int64_t>(passes_.bounds().low, 2 * most_unrolled()); ++pass)
+    const int64_t early =
+        std::llround(static_cast<double>(passes_.bounds().low) * prefetched_share(c_));
+    for (int pass = 0; pass < std::min<int64_t>(early, 2 * most_unrolled()); ++pass)
       Run{right, c_.step, c_.depth, run_}.prefetch(
           *builder_, point.with(name_of(c_.step), (member + (pass * team_)) * run_));
     Registers sums = fold.identity;

@@ -8,7 +8,7 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr int64_t short_tile_rows = 64;
+constexpr int64_t short_tile_rows = most_fragment_rows;
 
 /// With few rows a group mostly waits for weights, so the device needs all the groups that it
 /// holds.
@@ -22,6 +22,7 @@ Size parts_for_short_tiles(const Contraction& c, const MatrixTile& tile, const T
 }
 
 void add_rounded_tiles(const Request& request, bool is_short, Routine& routine) {
+  if (is_short && suits_weight_fragments(request)) return add_weight_fragments(request, routine);
   const Contraction c(request);
   Contraction rounded = c;
   if (c.left_dtype == DType::f32) {

@@ -31,9 +31,7 @@ class WarpgroupMultiplier : public TileMultiplier {
         {DType::u32, 4}, rows_size_ + (2 * stage_size_) + (mixes_rows ? 3 * Block::vectors : 0));
     // One group's softmax overlaps with the products of the others.
     if (std::max(form.sizes.width, form.sizes.value_width) == Block::side)
-      builder.expect_resident_groups(form.products.size() == 1      ? 4
-                                     : mixes_rows && getenv("TN_R") ? 2
-                                                                    : 3);
+      builder.expect_resident_groups(form.products.size() == 1 ? 4 : mixes_rows ? 2 : 3);
   }
 
   int columns() const override { return Block::side; }

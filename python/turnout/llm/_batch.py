@@ -101,11 +101,15 @@ class Batch:
             return self._finish(ahead)
         self._admit()
         budget = CHUNK
+        chunks: dict[tuple[int, int], list[Request]] = {}  # those of one length share a run
         for request in self.running:
             count = min(len(request.tokens) - request.cached, CHUNK)
-            if request.made == 0 and budget > 0 and not request.finish_reason:
-                self._finish(self._start([request], count, 1))
+            if request.made == 0 and count <= budget and not request.finish_reason:
+                is_alone = self.deterministic or request.logits is not None
+                chunks.setdefault((count, id(request) * is_alone), []).append(request)
                 budget -= count
+        for (count, _), requests in chunks.items():
+            self._finish(self._start(requests, count, len(requests)))
         decoding = [each for each in self.running if each.made and self._make_room(each)]
         rows = min(STEADY_ROWS, self.size) if self.deterministic else max(len(decoding), 1)
         for first in range(0, len(decoding), rows):

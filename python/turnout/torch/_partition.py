@@ -104,7 +104,8 @@ class Partition:
     def _join_writes(self) -> None:
         """A step of training ends in three writes for each batch norm, which can share launches."""
         *others, output = self._graph.nodes
-        writes = list(itertools.takewhile(_is_plain_write, reversed(others)))
+        last = itertools.takewhile(lambda x: _is_plain_write(x) or is_view(x), reversed(others))
+        writes = list(filter(_is_plain_write, last))
         if len({write.args[0] for write in writes}) == len(writes) > 1:
             with self._graph.inserting_before(output):
                 operands = [write.args[0] for write in writes], [write.args[1] for write in writes]
