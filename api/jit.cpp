@@ -6,6 +6,7 @@
 #include "lazy/ranks.h"
 #include "lazy/residence.h"
 #include "lazy/settings.h"
+#include "ops/arrays/axes.h"
 #include "ops/elementwise/promotion.h"
 
 namespace turnout {
@@ -41,10 +42,6 @@ const Tensor& argument(const Tensors& arguments, int position) {
   require(position >= 0 && position < std::ssize(arguments),
           "jit: there is no argument {} among {}", position, arguments.size());
   return arguments[position];
-}
-
-int64_t axis_in(const Tensor& x, int64_t axis) {
-  return with_context("jit", [&] { return normalize_axis(axis, x.ndim()); });
 }
 
 bool is_untraced(const Tensor& x) { return x.state()->level == 0; }
@@ -85,7 +82,8 @@ Jitted::Tagged Jitted::call(const TaggingFunction& function, const Tensors& argu
     lazy::evaluate(marked, lazy::Waiting::on_the_cpu);
     for (const auto& [position, axes] : options_.symbolic) {
       const Tensor& x = arguments[position];
-      for (const int64_t axis : axes) x.state()->symbolic_axes |= uint64_t{1} << axis_in(x, axis);
+      for (const int64_t axis : axes)
+        x.state()->symbolic_axes |= uint64_t{1} << axis_of("jit", x, axis);
     }
     // A refused call must take nothing.
     lazy::record_here(traced.recipe, operands, traced.integers, &traced.provenance);
@@ -107,7 +105,7 @@ std::vector<Jitted::OpenAxis> Jitted::open_axes(const Tensors& arguments) const 
   for (const auto& [position, axes] : options_.symbolic) {
     const Tensor& x = argument(arguments, position);
     for (const int64_t given : axes) {
-      const int64_t axis = axis_in(x, given);
+      const int64_t axis = axis_of("jit", x, given);
       if (x.shape()[axis] >= lazy::smallest_symbol)
         open.push_back({position, axis, fmt::format("input{}_axis{}", position, axis)});
     }

@@ -19,6 +19,7 @@ constexpr auto layout_names =
 constexpr auto group_kinds = std::to_array<std::string_view>({"map",
                                                               "reduce",
                                                               "scan",
+                                                              "long_scan",
                                                               "scatter",
                                                               "matmul",
                                                               "conv",

@@ -57,8 +57,8 @@ struct Attention : op::Attention {
   bool is_gradient() const { return gives < Result::output; }
 };
 
-/// Whether `node` falls out of the work on `main`: the logsumexp of an output, or the gradient of
-/// the values beside that of the keys.
+/// Whether `node` falls out of the work on `main`: the logsumexp of an output, or the gradients of
+/// the values and the queries beside that of the keys.
 bool is_companion(const Node& node, const Node& main);
 
 }  // namespace turnout

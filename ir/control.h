@@ -9,6 +9,8 @@
 
 namespace turnout {
 
+inline bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
+
 using BuildBody = std::function<Values(GraphBuilder& builder, const Values& inputs)>;
 
 std::vector<TensorType> types_of(const Graph& graph, std::span<const Value> values);

@@ -47,7 +47,7 @@ TensorType infer_transform(const op::Fourier& own, TensorType x) {
   const bool has_type =
       takes_reals ? x.dtype == DType::f32 || x.dtype == DType::f64 : is_complex(x.dtype);
   if (!has_type || !is_static(Shape(x.shape.end() - rank, x.shape.end()))) {
-    fail(ErrorCode::invalid_graph, "expected {} floats whose last size is fixed, found {}",
+    fail(ErrorCode::invalid_graph, "expected {} floats with fixed sizes to transform, found {}",
          takes_reals ? "real" : "complex", to_string(x));
   }
   if (!own.real_length) return x;

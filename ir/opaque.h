@@ -1,4 +1,4 @@
-// An opaque operation works along the last axis, or the last two, of dense operands whose other
+// An opaque operation works along the last one to three axes of dense operands whose other
 // axes are equal, apart from those of ir/collectives.h. It may have several results, and nothing
 // fuses with it.
 #pragma once

@@ -14,6 +14,16 @@
 namespace turnout::kernels {
 namespace {
 
+/// Whether it picks bytes from a table of 256 by u8, which cannot fail and costs little.
+bool is_lookup(const Graph& graph, const Node& node) {
+  if (node.op != Op::gather || node.inputs.size() != 2) return false;
+  const auto& [dtype, shape] = graph.type(node.inputs[0]);
+  const Node& index = graph.node(node.inputs[1]);
+  return is_integer(dtype) && byte_width(dtype) == 1 && shape == Shape{256} &&
+         index.op == Op::cast && byte_width(index.type().dtype) > 1 &&
+         graph.type(index.inputs[0]).dtype == DType::u8;
+}
+
 using Kind = Term::Kind;
 
 class Lowering {

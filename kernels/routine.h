@@ -87,8 +87,8 @@ struct Routine {
   void note_schedule(std::string text);
 };
 
-/// Adds to `routine` the launches of `few` for runs in which `count` is at most
-/// `most`, and those of `many` for the others. Each is only called if it may be needed.
+/// Adds to `routine` the launches of `few` for runs in which `count` is at most `most`, and those
+/// of `many` for the others. Each is only called if it may be needed.
 void add_by_size(Routine& routine, const Size& count, int64_t most,
                  const std::function<void()>& few, const std::function<void()>& many);
 
@@ -106,7 +106,7 @@ bool multiplies_bytes(const Target& target);
 /// The rows up to which a GPU multiplies by each column on its own, instead of in tiles.
 constexpr int64_t few_rows = 4;
 
-/// The attention that `body` ends in, or null. A second output is its companion.
+/// The attention that `body` ends in, or null. Further outputs are its companions.
 const Node* find_attention(const Graph& body);
 /// Whether that is a forward pass of fixed lengths, with no option but a causal mask and shared
 /// heads, on operands that a library can read where they lie.
@@ -118,6 +118,9 @@ int64_t window_places(const Graph& body);
 
 /// At typical sizes, the indices of a scatter in `body` that adds updates which may meet. Else 0.
 int64_t added_updates(const Graph& body);
+
+/// The scan in `body` that `is_long_scan`, or null.
+const Node* find_long_scan(const Graph& body);
 
 /// The opaque operation that is all of `body`, or null.
 const Node* find_opaque(const Graph& body);

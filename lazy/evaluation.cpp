@@ -346,17 +346,6 @@ void synchronize() {
   raise_all_failures();
 }
 
-MemoryUse memory_use(std::string_view device) {
-  const auto [in_use, cached] = lazy::place_of(device).use();
-  return {in_use, cached};
-}
-
-void set_memory_limit(std::string_view device, int64_t bytes) {
-  Allocator& place = lazy::place_of(device);
-  place.set_limit(bytes);
-  lazy::note_memory_limit(place, bytes);
-}
-
 void release_memory() {
   const Busy busy;
   background_end().wait();

@@ -19,17 +19,6 @@ constexpr int deepest = 1000;
 
 thread_local bool are_indices_in_range = false;
 
-struct Places {
-  Mutex mutex;
-  std::map<std::string, std::shared_ptr<Allocator>, std::less<>> by_name;
-};
-
-/// Never destroyed: tensors may outlive `main`, and drivers shut down in their own order.
-Places& places() {
-  static auto* const all = new Places;
-  return *all;
-}
-
 void expect_value(const State& state) {
   if (state.value || state.number) return;
   if (state.sharding) {
@@ -209,31 +198,6 @@ Tensor placeholder(Type type, uint64_t level) {
   state->type = std::move(type);
   state->level = level;
   return Tensor(std::move(state));
-}
-
-Allocator& place_of(std::string_view name) {
-  Places& all = places();
-  const std::scoped_lock lock(all.mutex);
-  const std::string full = name.starts_with("cpu") ? std::string(name) : full_device_name(name);
-  if (!all.by_name.contains(full)) {
-    const auto place = std::make_shared<Allocator>(open_device(full));
-    place->device()->set_cache(*place);
-    all.by_name.emplace(full, place);
-  }
-  return *all.by_name.at(full);
-}
-
-Allocator& host() {
-  static constinit std::atomic<Allocator*> known = nullptr;
-  if (!known) known = &place_of("cpu");
-  return *known;
-}
-
-std::vector<Allocator*> open_places() {
-  const std::scoped_lock lock(places().mutex);
-  std::vector<Allocator*> open;
-  for (const auto& entry : places().by_name) open.push_back(entry.second.get());
-  return open;
 }
 
 void write_number(const State& state, Array& array, int64_t position) {

@@ -7,6 +7,7 @@
 #include "lazy/questions.h"
 #include "lazy/ranks.h"
 #include "lazy/scope.h"
+#include "ops/arrays/axes.h"
 #include "passes/distributed/collectives.h"
 #include "passes/distributed/spread.h"
 #include "turnout/operations.h"
@@ -15,10 +16,6 @@ namespace turnout::distributed {
 namespace {
 
 using op::Becomes;
-
-int64_t axis_in(std::string_view name, const Tensor& x, int64_t axis) {
-  return with_context(name, [&] { return normalize_axis(axis, x.ndim()); });
-}
 
 void expect_plain_type(std::string_view name, const Tensor& x) {
   require(is_real(x.dtype()) || is_complex(x.dtype()) || is_float8(x.dtype()),
@@ -102,7 +99,7 @@ Tensors World::all_reduce(const Tensors& tensors, Reduction reduction) const {
 
 Tensor World::all_gather(const Tensor& x, int64_t axis) const {
   if (x.ndim() == 0) return all_gather(reshape(x, {1}), axis);
-  axis = axis_in("all_gather", x, axis);
+  axis = axis_of("all_gather", x, axis);
   if (!lazy::has_ranks()) return x;
   return collective("all_gather", fmt::format("all_gather along axis {}", axis), {axis}, x,
                     common_attributes(-1), [=](GraphBuilder&, const Exchange& exchange, Value own) {
@@ -111,7 +108,7 @@ Tensor World::all_gather(const Tensor& x, int64_t axis) const {
 }
 
 Tensor World::reduce_scatter(const Tensor& x, int64_t axis) const {
-  axis = axis_in("reduce_scatter", x, axis);
+  axis = axis_of("reduce_scatter", x, axis);
   require(x.dtype() != DType::boolean, "reduce_scatter: booleans have no sum; cast them");
   if (!lazy::has_ranks()) return x;
   op::Collective common = common_attributes(-1);
@@ -131,8 +128,8 @@ Tensor World::reduce_scatter(const Tensor& x, int64_t axis) const {
 }
 
 Tensor World::all_to_all(const Tensor& x, int64_t split_axis, int64_t concat_axis) const {
-  split_axis = axis_in("all_to_all", x, split_axis);
-  concat_axis = axis_in("all_to_all", x, concat_axis);
+  split_axis = axis_of("all_to_all", x, split_axis);
+  concat_axis = axis_of("all_to_all", x, concat_axis);
   require(x.shape()[split_axis] % size == 0, "all_to_all: {} ranks do not divide axis {} of {}",
           size, split_axis, x.shape());
   if (!lazy::has_ranks()) return x;
@@ -160,7 +157,7 @@ void World::barrier() const {
 }
 
 Tensor World::shard(const Tensor& x, int64_t axis, int64_t multiple) const {
-  axis = axis_in("shard", x, axis);
+  axis = axis_of("shard", x, axis);
   require(multiple > 0, "shard: the multiple must be positive, found {}", multiple);
   expect_plain_type("shard", x);
   if (!lazy::has_ranks()) return x;
@@ -184,14 +181,14 @@ Tensor World::local(const Tensor& x, std::optional<int64_t> axis) const {
             "local: a traced function does not know how a tensor lies; name an axis");
     return lazy::part_of(x);
   }
-  const int64_t along = axis_in("local", x, *axis);
+  const int64_t along = axis_of("local", x, *axis);
   if (!lazy::has_ranks()) return x;
   const int64_t length = fixed_length("local", x, along);
   return lazy::reshard(x, Becomes::part, along, length, even_chunk(length, size));
 }
 
 Tensor World::assemble(const Tensor& part, int64_t axis, std::optional<int64_t> length) const {
-  axis = axis_in("assemble", part, axis);
+  axis = axis_of("assemble", part, axis);
   expect_plain_type("assemble", part);
   const int64_t own = fixed_length("assemble", part, axis);
   require(!lazy::is_sharded(part), "assemble: the part is sharded itself");

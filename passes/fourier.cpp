@@ -5,6 +5,7 @@
 
 #include "ir/fourier.h"
 #include "ir/rewrite.h"
+#include "passes/transforms/derivatives.h"
 
 namespace turnout {
 namespace {
@@ -27,10 +28,6 @@ Value chirp(GraphBuilder& b, Value k, int64_t length, double sign, DType dtype) 
   const Value angle = b.apply(multiply, b.cast(turns, part_type(dtype)),
                               sign * std::numbers::pi / static_cast<double>(length));
   return b.apply(complex, {b.apply(cos, {angle}), b.apply(sin, {angle})});
-}
-
-Value conjugate(GraphBuilder& b, Value z) {
-  return b.add(complex, {b.add(real, {z}), b.add(negative, {b.add(imag, {z})})});
 }
 
 /// The spectrum Z of the pairs x[2j] + i x[2j+1] holds that of x, in half the work. With E and O
@@ -92,8 +89,7 @@ Value to_real(GraphBuilder& b, Value z, int64_t length) {
   return b.reshape(b.concat({part(real), part(imag)}, -1), shape);
 }
 
-}  // namespace
-
+/// A real `fft`, or one over several axes, in plain ones.
 Value in_plain_transforms(GraphBuilder& b, const Node& node) {
   const auto& [inverse, rank, real_length] = node.as<op::Fourier>();
   Value x = node.inputs[0];
@@ -102,6 +98,8 @@ Value in_plain_transforms(GraphBuilder& b, const Node& node) {
     x = b.move_axis(b.add(fft, {b.move_axis(x, axis, -1)}, op::Fourier{inverse}), -1, axis);
   return x;
 }
+
+}  // namespace
 
 Graph spell_transforms(const Graph& graph) {
   return rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {

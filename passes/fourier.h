@@ -11,9 +11,7 @@ constexpr int64_t largest_radix = 13;
 /// for any other `fft`.
 std::optional<Value> fft_as_convolution(GraphBuilder& b, const Node& node);
 
-/// A real `fft`, or one over several axes, in plain ones.
-Value in_plain_transforms(GraphBuilder& b, const Node& node);
-/// The same throughout a graph.
+/// Each real `fft`, and each over several axes, in plain ones.
 Graph spell_transforms(const Graph& graph);
 
 }  // namespace turnout

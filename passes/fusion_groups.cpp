@@ -543,15 +543,6 @@ class Grouper {
 
 }  // namespace
 
-bool is_lookup(const Graph& graph, const Node& node) {
-  if (node.op != Op::gather || node.inputs.size() != 2) return false;
-  const auto& [dtype, shape] = graph.type(node.inputs[0]);
-  const Node& index = graph.node(node.inputs[1]);
-  return is_integer(dtype) && byte_width(dtype) == 1 && shape == Shape{256} &&
-         index.op == Op::cast && byte_width(index.type().dtype) > 1 &&
-         graph.type(index.inputs[0]).dtype == DType::u8;
-}
-
 std::vector<FusionGroup> find_fusion_groups(const Graph& graph) { return Grouper(graph).run(); }
 
 }  // namespace turnout

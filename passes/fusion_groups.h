@@ -14,7 +14,4 @@ struct FusionGroup {
 
 std::vector<FusionGroup> find_fusion_groups(const Graph& graph);
 
-/// Whether it picks bytes from a table of 256 by u8, which cannot fail and costs little.
-bool is_lookup(const Graph& graph, const Node& node);
-
 }  // namespace turnout

@@ -27,8 +27,8 @@ Value unless_failed(GraphBuilder& b, Value x, Value status, std::string complain
 /// its columns, so that it is factored once.
 Value add_solve(GraphBuilder& b, Op op, Value a, Value right, const op::Matrix& attributes);
 
-/// A solve, or a Cholesky, LU or QR factorization, of many small real matrices, in primitives. Any
-/// other node gives nothing.
+/// A solve of either kind, or a Cholesky, LU or QR factorization, of many small real matrices, in
+/// primitives. Any other node gives nothing.
 std::optional<Values> factor_small_matrices(GraphBuilder& b, const Node& node);
 
 /// Both go through `lu`, which equal matrices then share.

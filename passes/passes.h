@@ -59,7 +59,8 @@ Graph fold_batch_norm(const Graph& graph);
 Graph decompose(const Graph& graph);
 /// The same, with every convolution in groups and every real or multi-axis `fft` too.
 Graph decompose_fully(const Graph& graph);
-/// Reduces or scans a few long rows in stages, so that the first has work for every thread.
+/// Reduces or scans a few long rows in stages, so that the first has work for every thread. It
+/// leaves a scan that `is_long_scan`.
 Graph split_reductions(const Graph& graph);
 /// Adds a Contiguize where no kernel could do without: before a reshape that strides cannot
 /// express on its way into a contraction, on an output that has no buffer of its own, and

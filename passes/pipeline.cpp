@@ -14,8 +14,6 @@
 namespace turnout {
 namespace {
 
-bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
-
 Graph run_throughout(const Pass& pass, const Graph& source) {
   Graph graph = eliminate_dead_code(pass.run(source));
   if (std::ranges::none_of(graph.nodes(), is_control)) return graph;

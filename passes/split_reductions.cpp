@@ -3,6 +3,8 @@
 
 #include "base/required.h"
 #include "ir/rewrite.h"
+#include "passes/long_scans.h"
+#include "passes/pad_axis.h"
 #include "passes/passes.h"
 
 namespace turnout {
@@ -56,71 +58,12 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   const int64_t elements = is_column ? std::clamp<int64_t>(enough, 256, piece) : piece;
   const int64_t step = std::max<int64_t>(elements / std::max<int64_t>(typical_value(beside), 1), 1);
   const Size pieces = ceil_divide(shape[axis], step);
-  Shape after(shape.size(), 0);
-  after[axis] = pieces * step - shape[axis];
-  if (after[axis] != 0)
-    x = b.pad(x, Shape(shape.size(), 0), after, identity_of(combine, b.dtype(x)));
+  x = pad_axis(b, x, axis, 0, pieces * step - shape[axis], combine);
   shape[axis] = pieces;
   shape.insert(shape.begin() + axis + 1, step);
   for (int64_t& other : others) other += other > axis ? 1 : 0;
   others.push_back(axis + 1);
   return b.squeeze(b.reduce(combine, b.reshape(x, shape), others), {axis + 1});
-}
-
-/// Scans each piece, then the pieces' totals, and combines the two. One thread takes a piece.
-Value scan_in_pieces(GraphBuilder& b, Op combine, Value x, int64_t axis, int stages) {
-  constexpr int64_t step = 256;
-  Shape shape = b.shape(x);
-  const Size length = shape[axis];
-  Size rows = 1;
-  for (int64_t other = 0; other < b.rank(x); ++other) rows *= other == axis ? 1 : shape[other];
-  const bool is_long = typical_value(length) > 16 * step && typical_value(rows) <= 16 * step;
-  const bool may_be_long = !provably_at_most(length, 16 * step) && provably_at_most(rows, 4);
-  if (stages == 1 || !(is_long || may_be_long)) return b.scan(combine, x, axis);
-
-  const auto padded = [&](Value value, const Size& before, const Size& after) {
-    Shape low(b.rank(value), 0);
-    Shape high = low;
-    low[axis] = before;
-    high[axis] = after;
-    return b.pad(value, low, high, identity_of(combine, b.dtype(value)));
-  };
-  const Size pieces = ceil_divide(length, step);
-  const Value whole = padded(x, 0, pieces * step - length);
-  shape[axis] = pieces;
-  shape.insert(shape.begin() + axis + 1, step);
-  const Value apart = b.reshape(whole, shape);
-  const auto before_each = [&](Value totals) {
-    return b.slice(padded(scan_in_pieces(b, combine, totals, axis, stages - 1), 1, 0), axis, 0,
-                   pieces);
-  };
-  Value result;
-  if (is_integer(b.dtype(x))) {
-    // Nothing rounds, so a piece may start from what came before it, and is written only once.
-    Shape line(shape.size(), 1);
-    line[axis + 1] = step;
-    const Value is_first = b.reshape(b.apply(Op::equal, b.iota(step), 0), line);
-    const Value start =
-        b.apply(Op::select, {is_first, before_each(b.reduce(combine, apart, {axis + 1})),
-                             b.constant(identity_of(combine, b.dtype(x)))});
-    result = b.scan(combine, b.apply(combine, {start, apart}), axis + 1);
-  } else {
-    const Value within = b.scan(combine, apart, axis + 1);
-    result = b.apply(combine, {before_each(b.slice(within, axis + 1, step - 1, 1)), within});
-  }
-  return b.slice(b.reshape(result, b.shape(whole)), axis, 0, length);
-}
-
-std::optional<Values> split_scan(GraphBuilder& b, const Node& node) {
-  const Op combine = required(node.combine());
-  const DType dtype = node.type().dtype;
-  // A piece's own product may overflow where the running product does not.
-  if ((combine == Op::multiply && is_inexact(dtype)) || node.inputs.size() == 2)
-    return std::nullopt;
-  const Value result =
-      scan_in_pieces(b, combine, b.cast(node.inputs[0], compute_type(dtype)), node.axis(), 3);
-  return b.graph().node(result).op == Op::scan ? std::nullopt
-                                               : std::optional(Values{b.cast(result, dtype)});
 }
 
 /// If `node` sums (x - mean)^2, the sum of x that the mean comes from.
@@ -185,7 +128,7 @@ Graph split_reductions(const Graph& graph) {
   }
   return rewrite(
       graph, [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
-        if (node.op == Op::scan) return split_scan(b, node);
+        if (node.op == Op::scan && !is_long_scan(node)) return scan_in_pieces(b, node);
         if (node.op != Op::reduce) return std::nullopt;
         const Extents axes = normalize_axes(node.axes(), node.type().rank());
         Size length = 1;

@@ -45,7 +45,8 @@ std::vector<std::shared_ptr<Device>> open_automatically(const LoadOptions& optio
     } catch (const Error& error) {
       if (!is_device_fault(error)) throw;
       log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
-      // Another backend may support what this one does not, but finds the GPU just as busy.
+      // Another backend may support what this one does not. After any other fault it would fare no
+      // better.
       if (error.code() == ErrorCode::device_unavailable) continue;
     }
     served.push_back(info);

@@ -106,8 +106,7 @@ void compile(const NamedFunction& function, const std::vector<Port>& inputs,
 
 Model load_function(const NamedFunction& function, const std::vector<Port>& inputs,
                     const LoadOptions& options) {
-  if (options.threads < 0)
-    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
+  check_threads(options);
   const Busy busy;
   return Model(
       std::make_shared<Variants>(load_graph(graph_of(function, inputs, options), options)));

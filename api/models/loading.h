@@ -9,6 +9,11 @@
 
 namespace turnout {
 
+inline void check_threads(const LoadOptions& options) {
+  if (options.threads < 0)
+    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
+}
+
 bool names_plan(const std::filesystem::path& path);
 bool names_onnx(const std::filesystem::path& path);
 /// An ONNX model, a text graph, or the graph of the first route in a plan.

@@ -5,7 +5,6 @@
 #include "base/page_claim.h"
 #include "base/suggest.h"
 #include "executor/kept_state.h"
-#include "formats/arrays/archive.h"
 #include "lazy/evaluation.h"
 #include "lazy/state.h"
 #include "lazy/telemetry.h"
@@ -14,21 +13,19 @@
 namespace turnout {
 namespace {
 
-/// Together, so that pending tensors share kernels.
-NamedArrays arrays_of(const NamedTensors& tensors) {
-  Tensors all;
-  for (const auto& entry : tensors) all.push_back(entry.second);
-  eval(all);
-  NamedArrays arrays;
-  for (const auto& [name, tensor] : tensors) arrays.emplace(name, tensor.array());
-  return arrays;
-}
-
-/// Computes `arguments`. Unless it `waits`, those on a GPU may only be queued.
+/// Computes `arguments` together, so that they share kernels. Unless it `waits`, those on a GPU may
+/// only be queued.
 void compute(const NamedTensors& arguments, bool waits) {
   Tensors all;
   for (const auto& entry : arguments) all.push_back(entry.second);
   waits ? eval(all) : lazy::evaluate(all, lazy::Waiting::on_the_cpu);
+}
+
+NamedArrays arrays_of(const NamedTensors& tensors) {
+  compute(tensors, true);
+  NamedArrays arrays;
+  for (const auto& [name, tensor] : tensors) arrays.emplace(name, tensor.array());
+  return arrays;
 }
 
 bool is_weak_number(const Tensor& x) { return x.state()->number && x.state()->number->is_weak; }
@@ -72,8 +69,9 @@ std::vector<DeviceArray> in_order(const std::vector<Port>& ports, const NamedTen
   return ordered;
 }
 
-/// Calls `use` with a program that takes `values`, and with those in its order.
-void with_program(Variants& variants, const NamedTensors& values,
+/// Calls `use` with a program that takes `values`, and with those in its order. If that `is_a_run`,
+/// its time counts towards a program of their shapes.
+void with_program(Variants& variants, const NamedTensors& values, bool is_a_run,
                   const std::function<void(const Program&, const std::vector<DeviceArray>&)>& use) {
   const auto on_the_host = [&] { return arrays_of(values); };
   variants.use(on_the_host, [&](const Program& program) {
@@ -90,7 +88,7 @@ void with_program(Variants& variants, const NamedTensors& values,
     }
     const Stopwatch clock;
     use(program, inputs);
-    hot_shapes->note_run(sizes, clock.milliseconds() / 1e3);
+    if (is_a_run) hot_shapes->note_run(sizes, clock.milliseconds() / 1e3);
   });
 }
 
@@ -150,7 +148,7 @@ NamedTensors run_on(Variants& variants, const NamedTensors& values, const Ticket
   options.draws = ticket.draws;
   NamedTensors named;
   with_program(
-      variants, values, [&](const Program& program, const std::vector<DeviceArray>& inputs) {
+      variants, values, true, [&](const Program& program, const std::vector<DeviceArray>& inputs) {
         const std::vector<bool> chosen = choose_outputs(program.plan(), outputs, false);
         named = named_outputs(program.plan(), program.run(inputs, options), chosen, device);
       });
@@ -173,11 +171,6 @@ std::vector<std::shared_ptr<const Program>> all_compiled(const Variants& variant
       hot_shapes ? hot_shapes->programs() : std::vector<std::shared_ptr<const Program>>{};
   all.insert(all.begin(), general);
   return all;
-}
-
-void check_threads(const LoadOptions& options) {
-  if (options.threads < 0)
-    fail(ErrorCode::invalid_argument, "load: threads is negative: {}", options.threads);
 }
 
 }  // namespace
@@ -270,10 +263,12 @@ std::future<NamedTensors> Model::submit(const NamedTensors& arguments) const {
 
 void Model::submit(const NamedTensors& arguments, std::shared_ptr<Request> request) const {
   const Ticket ticket(*variants_);
-  NamedTensors values = typed(inputs(), arguments);
-  compute(values, true);
-  with_program(*variants_, values, [](const Program&, const std::vector<DeviceArray>&) {
-  });  // refuses wrong inputs at once
+  NamedTensors copy;
+  NamedTensors values = evaluated([&] { return inputs(); }, arguments, copy, true);
+  // The caller may donate its tensors meanwhile, and only its thread may gather sharded ones.
+  for (auto& [name, x] : values) x = lazy::holding(lazy::value_of(x), x.state()->pin);
+  // Refuses wrong inputs at once.
+  with_program(*variants_, values, false, [](const Program&, const std::vector<DeviceArray>&) {});
   variants_->submit([variants = variants_.get(), values = std::move(values), ticket,
                      request = std::move(request)]() mutable {
     NamedTensors outputs;
@@ -291,9 +286,9 @@ void Model::submit(const NamedTensors& arguments, std::shared_ptr<Request> reque
 void Model::warm_up(const NamedTensors& arguments) const {
   const Busy busy;
   const Canceller::Watch watch(*variants_->canceller());
-  const NamedTensors values = typed(inputs(), arguments);
-  compute(values, true);
-  with_program(*variants_, values,
+  NamedTensors copy;
+  const NamedTensors& values = evaluated([&] { return inputs(); }, arguments, copy, true);
+  with_program(*variants_, values, false,
                [](const Program& program, const std::vector<DeviceArray>& inputs) {
                  program.warm_up(inputs);
                });
@@ -301,7 +296,12 @@ void Model::warm_up(const NamedTensors& arguments) const {
 
 Telemetry Model::telemetry() const {
   Telemetry sum;
-  for (const auto& program : all_compiled(*variants_)) add_to(sum, program->recorder().read());
+  for (const auto& program : all_compiled(*variants_)) {
+    Telemetry more = program->recorder().read();
+    // The programs hold their memory at the same time.
+    for (auto& [device, bytes] : more.peak_bytes) bytes += sum.peak_bytes[device];
+    add_to(sum, more);
+  }
   return sum;
 }
 
@@ -324,18 +324,6 @@ Model load(std::span<const std::byte> content, const LoadOptions& options) {
   const Bytes copy = PageClaim::allocate(content.size());
   std::ranges::copy(content, copy.data());
   return Model(std::make_shared<Variants>(copy, options));
-}
-
-NamedTensors load_weights(const std::filesystem::path& path, bool mmap) {
-  NamedTensors weights;
-  for (const auto& [name, array] : read_archive(path, mmap)) weights.emplace(name, array);
-  return weights;
-}
-
-Metadata load_metadata(const std::filesystem::path& path) { return read_metadata(path); }
-
-void save_weights(const std::filesystem::path& path, const NamedTensors& weights) {
-  write_archive(path, arrays_of(weights));
 }
 
 }  // namespace turnout

@@ -12,8 +12,8 @@ namespace turnout {
 
 class ModelFunction;
 
-/// The programs of one model. Nearly every model has one. An ONNX model whose structure depends on
-/// its inputs gets another whenever those that it has refuse a request.
+/// The programs of one model. Most models have one, and those for its hot shapes. An ONNX model
+/// whose structure depends on its inputs gets another whenever those that it has refuse a request.
 class Variants {
  public:
   Variants(const std::filesystem::path& path, LoadOptions options);

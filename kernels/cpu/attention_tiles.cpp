@@ -481,7 +481,7 @@ class RowTiles {
   CpuBuilder builder_;
   int lanes_, vectors_;
   const DotProduct* dot_;
-  const TileProduct* tiles_;  // which takes the place of `dot_`
+  const TileInstruction* tiles_;  // which takes the place of `dot_`
 
   // Of the task that is being written.
   Register batch_, first_row_;

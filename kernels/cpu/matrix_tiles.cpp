@@ -8,15 +8,15 @@
 namespace turnout::kernels {
 namespace {
 
-constexpr auto tile_products = std::to_array<TileProduct>({
+constexpr auto tile_products = std::to_array<TileInstruction>({
     {DType::bf16, DType::bf16, "tdpbf16ps"},
     {DType::u8, DType::i8, "tdpbusd"},
 });
 
 }  // namespace
 
-const TileProduct* find_tile_product(const Target& target, DType left, DType right) {
-  const auto* found = std::ranges::find_if(tile_products, [&](const TileProduct& row) {
+const TileInstruction* find_tile_product(const Target& target, DType left, DType right) {
+  const auto* found = std::ranges::find_if(tile_products, [&](const TileInstruction& row) {
     return row.left == left && row.right == right;
   });
   return found == tile_products.end() || !target.has("amx") ? nullptr : found;
@@ -39,10 +39,10 @@ void Tiles::with_registers(const std::function<void()>& body) const {
 }
 
 void Tiles::clear(int sum) const { call("tilezero", name_of(sum), "i8"); }
-void Tiles::load(int sum, const TileMemory& from) const { move("tileloadd64", sum, from); }
-void Tiles::store(int sum, const TileMemory& to) const { move("tilestored64", sum, to); }
+void Tiles::load(int sum, const TilePlace& from) const { move("tileloadd64", sum, from); }
+void Tiles::store(int sum, const TilePlace& to) const { move("tilestored64", sum, to); }
 
-void Tiles::add(std::span<const TileMemory> left, std::span<const TileMemory> right) const {
+void Tiles::add(std::span<const TilePlace> left, std::span<const TilePlace> right) const {
   const int columns = static_cast<int>(right.size());
   for (int j = 0; j < columns; ++j) {
     // The right operand streams past, and this load keeps it from evicting the left one.
@@ -59,7 +59,7 @@ void Tiles::add(std::span<const TileMemory> left, std::span<const TileMemory> ri
 
 std::string Tiles::name_of(int tile) const { return builder_.integer(DType::i8, tile).name; }
 
-void Tiles::move(std::string_view instruction, int tile, const TileMemory& memory) const {
+void Tiles::move(std::string_view instruction, int tile, const TilePlace& memory) const {
   call(instruction,
        fmt::format("{}, {}, {}", name_of(tile), memory.start.address, builder_.index(memory.pitch)),
        "i8, !llvm.ptr, i64");

@@ -8,7 +8,7 @@ namespace turnout::kernels {
 constexpr int tile_side = 16;
 
 /// A left tile has rows of the left operand. A right one has a row for each word of the depth.
-struct TileProduct {
+struct TileInstruction {
   DType left, right;
   std::string_view instruction;
 
@@ -17,10 +17,10 @@ struct TileProduct {
 };
 
 /// Null where `target` has none for these types.
-const TileProduct* find_tile_product(const Target& target, DType left, DType right);
+const TileInstruction* find_tile_product(const Target& target, DType left, DType right);
 
 /// `pitch` is in bytes.
-struct TileMemory {
+struct TilePlace {
   Pointer start;
   int64_t pitch;
 };
@@ -31,25 +31,26 @@ class Tiles {
   /// A grid of sums has at most this many tiles, and if it has two rows, at most two columns.
   static constexpr int most_sums = 4;
 
-  Tiles(CpuBuilder& builder, const TileProduct& product) : builder_(builder), product_(product) {}
+  Tiles(CpuBuilder& builder, const TileInstruction& product)
+      : builder_(builder), product_(product) {}
 
   /// The registers are set up for `body`, and released after it, which spares the system saving
   /// them.
   void with_registers(const std::function<void()>& body) const;
 
   void clear(int sum) const;
-  void load(int sum, const TileMemory& from) const;
-  void store(int sum, const TileMemory& to) const;
+  void load(int sum, const TilePlace& from) const;
+  void store(int sum, const TilePlace& to) const;
   /// Adds `left[i]` times `right[j]` to the sum with the number `i * right.size() + j`.
-  void add(std::span<const TileMemory> left, std::span<const TileMemory> right) const;
+  void add(std::span<const TilePlace> left, std::span<const TilePlace> right) const;
 
  private:
   std::string name_of(int tile) const;
-  void move(std::string_view instruction, int tile, const TileMemory& memory) const;
+  void move(std::string_view instruction, int tile, const TilePlace& memory) const;
   void call(std::string_view instruction, std::string_view operands, std::string_view types) const;
 
   CpuBuilder& builder_;
-  const TileProduct& product_;
+  const TileInstruction& product_;
 };
 
 }  // namespace turnout::kernels

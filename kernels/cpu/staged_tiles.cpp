@@ -7,8 +7,8 @@
 
 namespace turnout::kernels {
 
-StagedTiles::StagedTiles(CpuBuilder& builder, const TileProduct& product, int vectors, int64_t rows,
-                         int64_t words)
+StagedTiles::StagedTiles(CpuBuilder& builder, const TileInstruction& product, int vectors,
+                         int64_t rows, int64_t words)
     : builder_(builder),
       tiles_(builder, product),
       vectors_(vectors),
@@ -53,7 +53,7 @@ void StagedTiles::multiply(const Register& rows, const Pointer& lines, const Reg
   const int64_t width = int64_t{vectors_} * tile_side;
   const auto at = [&](const Pointer& base, const Register& line, int64_t vector) {
     const Register word = line * builder_.index(width) + builder_.index(vector * tile_side);
-    return TileMemory{builder_.offset(base, word), 4 * width};
+    return TilePlace{builder_.offset(base, word), 4 * width};
   };
   const Register whole = (count + (tile_side - 1)) & builder_.index(-tile_side);
   builder_.for_each(count, whole, 1, [&](const Register& line) {
@@ -62,9 +62,9 @@ void StagedTiles::multiply(const Register& rows, const Pointer& lines, const Reg
   builder_.for_each(builder_.index(0), rows, tile_side, [&](const Register& row) {
     for (int v = 0; v < vectors_; ++v) tiles_.clear(v);
     builder_.for_each(builder_.index(0), count, tile_side, [&](const Register& line) {
-      std::vector<TileMemory> right;
+      std::vector<TilePlace> right;
       for (int v = 0; v < vectors_; ++v) right.push_back(at(lines, line, v));
-      tiles_.add(std::array{TileMemory{left_at(row, line), 4 * pitch_}}, right);
+      tiles_.add(std::array{TilePlace{left_at(row, line), 4 * pitch_}}, right);
     });
     for (int v = 0; v < vectors_; ++v) tiles_.store(v, at(sums, row, v));
   });

@@ -9,7 +9,7 @@ namespace turnout::kernels {
 class StagedTiles {
  public:
   /// A line has `vectors` vectors. The left operand has at most so many rows, and words in each.
-  StagedTiles(CpuBuilder& builder, const TileProduct& product, int vectors, int64_t rows,
+  StagedTiles(CpuBuilder& builder, const TileInstruction& product, int vectors, int64_t rows,
               int64_t words);
 
   /// Takes `words` from where each row starts.

@@ -29,7 +29,8 @@ std::vector<Strips> strip_shapes() { return {{256, 4}, {64, 4}, {256, 8}, {512, 
 
 class TileContraction {
  public:
-  TileContraction(const Request& request, Contraction c, const TileProduct& product, Strips shape)
+  TileContraction(const Request& request, Contraction c, const TileInstruction& product,
+                  Strips shape)
       : c_(std::move(c)),
         builder_(request.target),
         tiles_(builder_, product),
@@ -192,7 +193,7 @@ class TileContraction {
     const int64_t pitch = 4 * panel_;
     const auto sum = [&](int i) {
       const int64_t place = (i / columns * panel_) + first_column + (i % columns);
-      return TileMemory{builder_.offset(sums_of(panel), number(place * tile_side)), pitch};
+      return TilePlace{builder_.offset(sums_of(panel), number(place * tile_side)), pitch};
     };
     const auto for_each_sum = [&](const auto& action) {
       for (int i = 0; i < rows * columns; ++i) action(i);
@@ -204,8 +205,8 @@ class TileContraction {
     builder_.for_each(first, end, tile_steps_, [&](const Register& step) {
       Pointer words = panel_at(panel, step);
       if (has_tail()) words = builder_.choose(end < step + tile_steps_, tail_of(panel), words);
-      std::vector<TileMemory> left;
-      std::vector<TileMemory> right;
+      std::vector<TilePlace> left;
+      std::vector<TilePlace> right;
       for (int64_t i = 0; i < rows; ++i) {
         left.push_back(
             {builder_.offset(strip_, step - first + number(i * tile_side * left_pitch())),
@@ -239,7 +240,7 @@ class TileContraction {
 
 Routine cpu_tile_contraction(const Request& request) {
   const Contraction c = Contraction(request).with_taps_joined(request);
-  const TileProduct* product = find_tile_product(request.target, c.left_dtype, c.right_dtype);
+  const TileInstruction* product = find_tile_product(request.target, c.left_dtype, c.right_dtype);
   if (!product) {
     fail(ErrorCode::invalid_file, "{} has no tile product of {} and {}",
          request.target.architecture, c.left_dtype, c.right_dtype);

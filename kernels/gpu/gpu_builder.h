@@ -113,6 +113,8 @@ class GpuBuilder : public Builder {
   /// A hint that pays where a kernel can start before those that it follows have ended. It must
   /// precede all accesses.
   virtual void prefetch(const Pointer& /*pointer*/) {}
+  /// Such a kernel waits for them before its first access. Accesses in assembly must ask for that.
+  virtual void await_earlier_kernels() {}
 
   using Combine = std::function<Register(const Register&, const Register&)>;
   /// Gives each of `team` neighbouring threads the combination of their f32 `values`, in a fixed
@@ -146,8 +148,7 @@ class GpuBuilder : public Builder {
  protected:
   enum class Coordinate : std::uint8_t { thread, group_x, group_y, grid_width };
   /// The f32 `value` of the thread whose number differs by the bits of `distance`, which is
-  /// below 32.
-  /// Empty where only shared memory can tell.
+  /// below 32. Empty where only shared memory can tell.
   virtual std::optional<Register> exchange(const Register& /*value*/, int /*distance*/) {
     return std::nullopt;
   }

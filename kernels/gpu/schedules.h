@@ -9,6 +9,8 @@ namespace turnout::kernels {
 Routine gpu_loops(const Request& request);
 /// A group that reduces small windows, as pooling and a direct convolution do.
 Routine gpu_windows(const Request& request);
+/// A group whose scan `is_long_scan`.
+Routine cuda_single_pass_scan(const Request& request);
 /// A scatter that adds, in any order.
 Routine gpu_atomic_scatter(const Request& request);
 /// A matmul or convolution tiled through shared memory, with its epilogue.
@@ -28,7 +30,7 @@ Routine gpu_matrix_columns(const Request& request);
 Routine gpu_panels(const Request& request);
 /// The same, with a few rows rounded to 8 bits.
 Routine gpu_byte_panels(const Request& request);
-/// The same, and half weights, with all but a few rows rounded for the matrix units.
+/// The same, with more rows than a few rounded for the matrix units. The second takes half weights.
 Routine gpu_rounded_panels(const Request& request);
 Routine gpu_rounded_columns(const Request& request);
 
@@ -58,11 +60,11 @@ void add_matrix_tiles(const Request& request, Routine& routine);
 MatrixTile choose_matrix_tile(const Request& request, const Contraction& c, Routine& routine);
 void add_matrix_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
                       const Size& parts, Routine& routine);
-/// The same for the launch of `gpu_columns` that takes a few rows.
-void add_columns(const Request& request, Routine& routine);
 /// The same for such tiles in persistent groups, which need `warpgroup_feature`.
 void add_persistent_tiles(const Request& request, const Contraction& c, const MatrixTile& tile,
                           Routine& routine);
+/// The same for the launch of `gpu_columns` that takes a few rows.
+void add_columns(const Request& request, Routine& routine);
 /// The same for the launch that ends a contraction whose depth may be split in `parts`.
 void add_sum_of_parts(const Request& request, const Contraction& c, const Size& parts,
                       Routine& routine);

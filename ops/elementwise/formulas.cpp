@@ -65,9 +65,26 @@ Tensor nan_to_num(const Tensor& x, double nan, std::optional<double> posinf,
   return where(isnan(x), nan, bounded);
 }
 
+namespace {
+
+/// To the nearest multiple of 10 to the power `digits`, and at a tie to the even one.
+Tensor round_integers(const Tensor& x, int64_t digits) {
+  if (digits > (x.dtype() == DType::u64 ? 19 : 18)) return zeros_like(x);
+  const Tensor wide = astype(x, x.dtype() == DType::u64 ? DType::u64 : DType::i64);
+  uint64_t power = 1;
+  for (int64_t i = 0; i < digits; ++i) power *= 10;
+  const Tensor unit = astype(Tensor(power), wide.dtype());
+  const Tensor below = floor_divide(wide, unit);
+  const Tensor goes_up = wide - (below * unit) + (below & 1) > floor_divide(unit, 2);
+  return astype((below + astype(goes_up, wide.dtype())) * unit, x.dtype());
+}
+
+}  // namespace
+
 Tensor round(const Tensor& x, int64_t decimals) {
   if (decimals == 0 || (decimals > 0 && !is_inexact(x.dtype()))) return round(x);
   if (is_complex(x.dtype())) return complex(round(real(x), decimals), round(imag(x), decimals));
+  if (is_integer(x.dtype())) return round_integers(x, -decimals);
   const Tensor wide = astype(x, is_float(x.dtype()) ? compute_type(x.dtype()) : DType::f64);
   const double scale =
       std::min(std::pow(10, std::abs(static_cast<double>(decimals))), finfo(wide.dtype()).max);

@@ -77,13 +77,33 @@ Size support_of(const ResizedAxis& target, const Resampling& how) {
   return largest_size(astype(ceil(reach), DType::i64));
 }
 
-Tensor interpolate(const Tensor& x, int64_t axis, const Position& position,
-                   const ResizedAxis& target, const Resampling& how) {
+/// The elements of an axis that each one of the result is made of.
+struct Taps {
+  Tensor indices;                 // [taps, length]
+  std::optional<Tensor> weights;  // the same, and then the later axes; none for the nearest element
+
+  /// The weighted sum of what `read` gives for the indices of each tap.
+  Tensor sum(const std::function<Tensor(const Tensor&)>& read) const {
+    const auto tap = [&](int64_t i) {
+      const Tensor values = read(picked(indices, 0, i));
+      return weights ? values * picked(*weights, 0, i) : values;
+    };
+    Tensor total = tap(0);
+    for (int64_t i = 1; i < indices.extent(0).value(); ++i) total = total + tap(i);
+    return total;
+  }
+};
+
+Taps taps_of(const Tensor& x, int64_t axis, const ResizedAxis& target, const Resampling& how) {
   const Size& extent = x.extent(axis);
+  const Position position = split(source_positions(extent, target, how.coordinates));
+  const auto clamped = [&](const Tensor& wanted) {
+    return minimum(maximum(wanted, 0), extent - 1);
+  };
+  if (how.mode == "nearest")
+    return {expand_dims(clamped(nearest_element(position, scale_of(target), how.rounding)), 0)};
   const Size support = support_of(target, how);
-  const Size taps = support * 2;
-  // Indices and weights are [taps, length].
-  const Tensor offsets = count_to(taps, 1) - (support - 1);
+  const Tensor offsets = count_to(support * 2, 1) - (support - 1);
   const Tensor wanted = position.whole + offsets;
   Tensor distance = abs(astype(offsets, x.dtype()) - position.rest.as(x.dtype()));
   if (how.antialias) distance = distance * minimum(scale_of(target).as(x.dtype()), 1);
@@ -94,35 +114,59 @@ Tensor interpolate(const Tensor& x, int64_t axis, const Position& position,
     const Tensor total = reduce(Op::add, weights, {0});
     weights = weights / where(equal(total, 0), 1, total);
   }
-  weights = append_axes(weights, x.ndim() - 1 - axis);
-  const Tensor indices = minimum(maximum(wanted, 0), extent - 1);
+  return {clamped(wanted), append_axes(weights, x.ndim() - 1 - axis)};
+}
 
+Tensor resample_one(const Tensor& x, int64_t axis, const ResizedAxis& target,
+                    const Resampling& how) {
   constexpr int64_t most_unrolled = 4;
-  if (!taps.is_constant() || taps.value() > most_unrolled)
-    return reduce(Op::add, take(x, indices, axis) * weights, {axis});
-  const auto tap = [&](int64_t i) {
-    return take(x, picked(indices, 0, i), axis) * picked(weights, 0, i);
-  };
-  Tensor sum = tap(0);
-  for (int64_t i = 1; i < taps.value(); ++i) sum = sum + tap(i);
-  return sum;
+  const Taps taps = taps_of(x, axis, target, how);
+  const Size count = taps.indices.extent(0);
+  Tensor y = taps.weights && (!count.is_constant() || count.value() > most_unrolled)
+                 ? reduce(Op::add, take(x, taps.indices, axis) * *taps.weights, {axis})
+                 : taps.sum([&](const Tensor& indices) { return take(x, indices, axis); });
+  if (!target.region) return y;
+  const Size& extent = x.extent(axis);
+  const Fraction source = source_positions(extent, target, how.coordinates);
+  const Tensor inside =
+      (source.numerator >= 0) & (source.numerator <= source.denominator * (extent - 1));
+  return where(append_axes(inside, x.ndim() - 1 - axis), y, how.extrapolation);
+}
+
+using Remaining = std::span<const ResizedAxes::value_type>;
+
+/// Taken together, two axes store nothing between them, and all the work fuses into its reader. But
+/// their taps multiply, which is too costly along the last axis.
+bool go_together(const Tensor& x, Remaining axes, const Resampling& how) {
+  if (axes.size() < 2 || std::abs(axes[0].first - axes[1].first) != 1 || axes[0].second.region ||
+      axes[1].second.region)
+    return false;
+  return how.mode == "nearest" || (how.mode == "linear" && !how.antialias &&
+                                   std::max(axes[0].first, axes[1].first) < x.ndim() - 1);
+}
+
+Tensor resample_two(const Tensor& x, Remaining axes, const Resampling& how) {
+  const Taps first = taps_of(x, axes[0].first, axes[0].second, how);
+  const Taps second = taps_of(x, axes[1].first, axes[1].second, how);
+  const bool is_in_order = axes[0].first < axes[1].first;
+  return second.sum([&](const Tensor& j) {
+    return first.sum([&](const Tensor& i) {
+      return is_in_order ? gather_at(x, {append_axes(i, 1), j}, axes[0].first)
+                         : gather_at(x, {append_axes(j, 1), i}, axes[1].first);
+    });
+  });
 }
 
 }  // namespace
 
-Tensor resample(const Tensor& x, int64_t axis, const ResizedAxis& target, const Resampling& how) {
-  const Size& extent = x.extent(axis);
-  const Fraction source = source_positions(extent, target, how.coordinates);
-  const Position position = split(source);
-  const auto pick = [&] {
-    const Tensor nearest = nearest_element(position, scale_of(target), how.rounding);
-    return take(x, minimum(maximum(nearest, 0), extent - 1), axis);
-  };
-  Tensor y = how.mode == "nearest" ? pick() : interpolate(x, axis, position, target, how);
-  if (!target.region) return y;
-  const Tensor inside =
-      (source.numerator >= 0) & (source.numerator <= source.denominator * (extent - 1));
-  return where(append_axes(inside, x.ndim() - 1 - axis), y, how.extrapolation);
+Tensor resample(Tensor x, const ResizedAxes& axes, const Resampling& how) {
+  for (Remaining rest = axes; !rest.empty();) {
+    const bool takes_two = go_together(x, rest, how);
+    x = takes_two ? resample_two(x, rest, how)
+                  : resample_one(x, rest[0].first, rest[0].second, how);
+    rest = rest.subspan(takes_two ? 2 : 1);
+  }
+  return x;
 }
 
 Tensor cubic_weight(const Tensor& distance, double coefficient) {

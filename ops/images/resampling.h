@@ -1,4 +1,4 @@
-// Changes the length of one axis, as Resize defines it.
+// Changes the lengths of axes, as Resize defines it.
 #pragma once
 
 #include <optional>
@@ -33,8 +33,11 @@ struct ResizedAxis {
   }
 };
 
+/// Axes and what they become, in the order in which to change them.
+using ResizedAxes = std::vector<std::pair<int64_t, ResizedAxis>>;
+
 /// `x` holds floats, unless the mode is `nearest`.
-Tensor resample(const Tensor& x, int64_t axis, const ResizedAxis& target, const Resampling& how);
+Tensor resample(Tensor x, const ResizedAxes& axes, const Resampling& how);
 
 /// Keys' cubic kernel at a distance that is not negative.
 Tensor cubic_weight(const Tensor& distance, double coefficient);

@@ -110,10 +110,11 @@ Tensor interpolate(const Tensor& x, const InterpolateOptions& options) {
   const Resampling how = resampling_of(x, options);
   if (options.mode == "area") return adaptive_avg_pool(x, lengths);
   const bool blends = how.mode != "nearest";
-  Tensor y = blends ? to_compute_type(x) : x;
+  ResizedAxes changed;
   for (int64_t axis = x.ndim(); axis-- > 2;) {
-    if (!targets[axis - 2].keeps(x.extent(axis))) y = resample(y, axis, targets[axis - 2], how);
+    if (!targets[axis - 2].keeps(x.extent(axis))) changed.emplace_back(axis, targets[axis - 2]);
   }
+  const Tensor y = resample(blends ? to_compute_type(x) : x, changed, how);
   return blends ? astype(y, as_float(x.dtype())) : y;
 }
 

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "passes/pad_axis.h"
+
 namespace turnout {
 namespace {
 
@@ -71,11 +73,7 @@ Value Exchange::all_to_all(Value x, int64_t split_axis, int64_t concat_axis) con
 Value Exchange::broadcast(Value x) const { return call(Op::broadcast_from, x); }
 
 Value padded_to(GraphBuilder& b, Value x, int64_t axis, const Size& size) {
-  if (b.shape(x)[axis] == size) return x;
-  const Shape none(b.rank(x), 0);
-  Shape after = none;
-  after[axis] = size - b.shape(x)[axis];
-  return b.pad(x, none, after, identity_of(Op::add, b.dtype(x)));
+  return pad_axis(b, x, axis, 0, size - b.shape(x)[axis]);
 }
 
 Value transpose_among_ranks(GraphBuilder& b, Node node, Value cotangent) {

@@ -137,8 +137,12 @@ class Partitioner {
 
     double least = INFINITY;
     const Division undivided = best;
-    const auto offer = [&](const std::optional<Division>& division) {
-      const double seconds = division ? seconds_of(node, *division) : INFINITY;
+    const auto offer = [&](const std::optional<Division>& division, bool is_new_axis = false) {
+      if (!division) return;
+      double seconds = seconds_of(node, *division);
+      // Nobody has asked for a split along a new axis, so it will have to be undone.
+      if (is_new_axis && division->results[0].is_split())
+        seconds += conversion_seconds(node.type(), division->results[0], {}, job_);
       if (seconds >= least) return;
       least = seconds;
       best = *division;
@@ -155,7 +159,8 @@ class Partitioner {
       for (int64_t axis = 0; spread.is_split() && axis < std::ssize(shape); ++axis) {
         if (axis != spread.axis && shape[axis].is_constant() && shape[axis].value() >= job_.ranks)
           offer(divide_along(source_, node, i,
-                             Spread::along(axis, even_chunk(shape[axis].value(), job_.ranks))));
+                             Spread::along(axis, even_chunk(shape[axis].value(), job_.ranks))),
+                true);
       }
     }
     return best;

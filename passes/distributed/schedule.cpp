@@ -15,9 +15,10 @@ namespace {
 
 using Positions = std::vector<int>;
 
-/// Above 256 KiB, copying a tensor in and out costs more than a message of its own.
-constexpr int64_t most_joined_magnitude = 18;
-constexpr int64_t most_joined_bytes = 4 << 20;
+/// At each collective all ranks wait for the slowest. Up to 4 MiB, copying a tensor in and out
+/// costs less than that.
+constexpr int64_t most_joined_magnitude = 22;
+constexpr int64_t most_joined_bytes = 32 << 20;
 constexpr std::size_t most_joined = 128;
 
 /// One that has its turn keeps it: the passes since may have cut its ties on some ranks only.

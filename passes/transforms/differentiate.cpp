@@ -184,13 +184,6 @@ class Differentiator {
     return known;
   }
 
-  Values results_of(int32_t position) const {
-    Values results;
-    for (int32_t i = 0; i < std::ssize(graph_.nodes()[position].types); ++i)
-      results.push_back({position, i});
-    return results;
-  }
-
   void join_tangents(int32_t position) {
     Node node = graph_.nodes()[position];
     if (changes_of(node.inputs).empty()) return;
@@ -209,7 +202,7 @@ class Differentiator {
     Changes found;
     if (is_factorization(node.op)) {
       for (const Value tangent :
-           push_through_factors(b_, node, results_of(position), tangents.at(0)))
+           push_through_factors(b_, node, results_of(graph_, position), tangents.at(0)))
         found.emplace(found.size(), tangent);
     } else if (node.op == Op::derivative) {
       found = push_through_rule(b_, node, tangents);
@@ -225,7 +218,7 @@ class Differentiator {
   void pull_through(int32_t position, const std::vector<bool>& active, bool is_needed) {
     const Node node = graph_.nodes()[position];
     // The subgraphs go through `vjp`, which takes and gives cotangents, not their conjugates.
-    Changes cotangents = changes_of(results_of(position));
+    Changes cotangents = changes_of(results_of(graph_, position));
     for (auto& entry : cotangents) entry.second = conjugate(b_, entry.second);
     std::vector<int> wanted;
     for_each_float_operand(position, [&](const Node&, std::size_t i) {
@@ -242,7 +235,8 @@ class Differentiator {
            "mode");
     }
     if (is_factorization(node.op)) {
-      const Value cotangent = pull_through_factors(b_, node, results_of(position), cotangents);
+      const Value cotangent =
+          pull_through_factors(b_, node, results_of(graph_, position), cotangents);
       return accumulate(node.inputs[0], conjugate(b_, cotangent));
     }
     if (node.op == Op::derivative) {
@@ -266,7 +260,7 @@ class Differentiator {
     const Changes found =
         node.op == Op::if_else
             ? pull_through_branches(b_, node, cotangents, wanted)
-            : pull_through_loop(b_, node, results_of(position), cotangents, wanted, sums);
+            : pull_through_loop(b_, node, results_of(graph_, position), cotangents, wanted, sums);
     for (const auto& [i, sum] : sums) {
       const Value operand = node.inputs[i];
       accumulate(operand, summed_.contains(operand) ? sum : b_.narrow(sum, b_.dtype(operand)));
@@ -308,7 +302,7 @@ class Differentiator {
   }
 
   void finish_sums(int32_t position) {
-    for (const Value result : results_of(position)) {
+    for (const Value result : results_of(graph_, position)) {
       if (const auto sum = changes_.find(result);
           sum != changes_.end() && !summed_.contains(result))
         sum->second = b_.narrow(sum->second, b_.dtype(result));

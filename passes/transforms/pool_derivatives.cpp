@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "passes/decompose.h"
+#include "passes/pad_axis.h"
 
 namespace turnout {
 namespace {
@@ -23,11 +24,7 @@ Value spread(GraphBuilder& b, const Node& node, Value values, int64_t axis, int6
   const Size& before = node.sliding().before[axis - 1];
   const Size extent = b.shape(node.inputs[0])[axis];
   const auto padded = [&](Value x, int64_t at, const Size& front, const Size& length) {
-    Shape low(b.rank(x), 0);
-    Shape high = low;
-    low[at] = front;
-    high[at] = max(length - front - b.shape(x)[at], 0);
-    return b.pad(x, low, high, identity_of(add, b.dtype(x)));
+    return pad_axis(b, x, at, front, max(length - front - b.shape(x)[at], 0));
   };
   Shape shape = b.shape(values);
   Shape apart = shape;

@@ -2,20 +2,14 @@
 #include "base/error.h"
 #include "ir/views.h"
 #include "passes/distributed/collectives.h"
+#include "passes/matrices.h"
+#include "passes/pad_axis.h"
 #include "passes/transforms/derivatives.h"
 #include "passes/transforms/overlap_add.h"
 #include "passes/transforms/transposed_convolution.h"
 
 namespace turnout {
 namespace {
-
-Value pad_axis(GraphBuilder& b, Value x, int64_t axis, const Size& before, const Size& after) {
-  Shape low(b.rank(x), 0);
-  Shape high(b.rank(x), 0);
-  low[axis] = before;
-  high[axis] = after;
-  return before == 0 && after == 0 ? x : b.pad(x, low, high, identity_of(Op::add, b.dtype(x)));
-}
 
 /// Puts `step` - 1 zeros after each element of `axis`.
 Value dilate(GraphBuilder& b, Value x, int64_t axis, int64_t step) {
@@ -87,16 +81,14 @@ Value unwindow(GraphBuilder& b, const Node& node, Value x) {
   return x;
 }
 
-Value swap_last_two(GraphBuilder& b, Value x) { return b.move_axis(x, -1, -2); }
-
 Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x) {
-  if (i == 0) return b.matmul(x, swap_last_two(b, node.inputs[1]));
+  if (i == 0) return b.matmul(x, transposed(b, node.inputs[1]));
   const auto as_rows = [&](Value v) {
     if (b.rank(node.inputs[1]) > 2) return v;
     const Shape shape = b.shape(v);
     return b.reshape(v, {element_count(std::span(shape).first(shape.size() - 1)), shape.back()});
   };
-  const Value left = swap_last_two(b, as_rows(node.inputs[0]));
+  const Value left = transposed(b, as_rows(node.inputs[0]));
   return b.cast(b.matmul(left, as_rows(x)), b.dtype(node.inputs[1]));
 }
 
@@ -128,7 +120,7 @@ Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent)
   if (all_are({weights.begin(), weights.end() - 2}, 1) && all_are(strides, 1) &&
       all_are(before, 0) && all_are(after, 0)) {
     const Size pixels = element_count(Shape(result.begin(), result.end() - 1));
-    const Value left = swap_last_two(b, b.reshape(input, {pixels, weights.end()[-2]}));
+    const Value left = transposed(b, b.reshape(input, {pixels, weights.end()[-2]}));
     return b.reshape(b.matmul(left, b.reshape(cotangent, {pixels, weights.back()})), weights);
   }
   // [batch, space..., groups, channels]

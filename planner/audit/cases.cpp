@@ -273,6 +273,7 @@ bool has_reference(const Contract& contract) {
 std::vector<Op> operations_of(const Contract& contract, DType dtype) {
   if (contract.operation == "depthwise_conv") return {Op::conv};
   if (contract.operation == "fftn") return {Op::fft};
+  if (contract.operation == "long_scan") return {Op::scan};
   if (asks_about(contract, "window_places")) return {Op::pool};
   if (contract.operation != "map") return {parse_op(contract.operation)};
   std::vector<Op> ops = {is_inexact(dtype) || is_integer(dtype) ? Op::multiply : Op::select,
@@ -290,6 +291,11 @@ Cases suitable_cases(const Contract& contract, Op op, const std::vector<DType>& 
     return narrow_cases(types, rows, columns, contract.operation == "conv" ? 4 : 1);
   if (asks_about(contract, "sums_over_pixels"))
     return {conv_case(types, {round_up(rows, 32), 7, 8, 5}, {1, 7, 8, 5, round_up(columns, 8)}, 1)};
+  if (contract.operation == "long_scan") {
+    const Shape shape = {1 + (rows % 3), 4096 + (columns * 100) + (columns % 2)};
+    return {axis_case(op, Op::add, types[0], shape, 1),
+            axis_case(op, Op::maximum, types[0], shape, 1)};
+  }
   if (contract.operation != "fftn") return cases_of(op, types, rows, columns);
   const DType dtype = types[0];
   if (!is_complex(dtype))

@@ -13,7 +13,7 @@ std::string digest_of(const Contract& contract);
 std::filesystem::path state_folder();
 
 /// The kernels that are barred on a device. They are kept in the state folder, since a cache may be
-/// deleted at any time. Version 0.1 kept them in the cache, where they still count.
+/// deleted at any time. Those that version 0.1 has stored in the cache count too.
 class Bars {
  public:
   Bars(const Device& device, const std::filesystem::path& cache_folder);

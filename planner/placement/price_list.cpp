@@ -55,7 +55,7 @@ Size weights_of(const Graph& graph, const Node& node) {
   return bytes;
 }
 
-double value_at(const Size::Atom& atom, const Probe& probe) {
+double value_at(const Size::Atom& atom, const SizeProbe& probe) {
   using Kind = Size::Atom::Kind;
   if (atom.kind == Kind::symbol) {
     const auto [low, high] = atom.symbol.bounds;
@@ -70,7 +70,7 @@ double value_at(const Size::Atom& atom, const Probe& probe) {
 
 }  // namespace
 
-double Probe::operator()(const Size& size) const {
+double SizeProbe::operator()(const Size& size) const {
   if (scale == 0) return static_cast<double>(typical_value(size));
   // In floats, since a price may outgrow 64 bits while the values are still small, as a loop's
   // does.
@@ -156,7 +156,8 @@ PriceList::Entry PriceList::price(const Graph& graph, const Node& node,
   return entry;
 }
 
-PlacementProblem PriceList::problem(const Probe& probe, const std::vector<double>& rents) const {
+PlacementProblem PriceList::problem(const SizeProbe& probe,
+                                    const std::vector<double>& rents) const {
   PlacementProblem problem;
   for (const auto& [offers, weight_bytes, result_bytes] : entries_) {
     // Of equal layers the last should leave first, or they would all leave together. Results are
@@ -184,7 +185,7 @@ PlacementProblem PriceList::problem(const Probe& probe, const std::vector<double
   return problem;
 }
 
-double PriceList::largest_value(const Probe& probe) const {
+double PriceList::largest_value(const SizeProbe& probe) const {
   double largest = 0;
   for (const Flow& flow : flows_) largest = std::max(largest, probe(flow.bytes));
   return largest;
@@ -199,7 +200,7 @@ Rejections PriceList::alternatives(int node, int device) const {
         kernel,
         nanoseconds
             ? fmt::format("on {} it would take {:.1f} us, before transfers and memory limits",
-                          machine_[other].name, Probe{}(*nanoseconds) / 1e3)
+                          machine_[other].name, SizeProbe{}(*nanoseconds) / 1e3)
             : refusal);
   }
   return others;

@@ -8,7 +8,7 @@
 namespace turnout {
 
 /// Gives each symbol a value, at which prices are compared.
-struct Probe {
+struct SizeProbe {
   int64_t scale = 0;  // each symbol as near to this as its bounds allow; with 0, typical
 
   double operator()(const Size& size) const;
@@ -22,9 +22,9 @@ class PriceList {
   PriceList(const Graph& graph, const Machine& machine, const CompileOptions& options);
 
   /// `rents` adds a price for each byte that a node keeps on each device.
-  PlacementProblem problem(const Probe& probe, const std::vector<double>& rents = {}) const;
+  PlacementProblem problem(const SizeProbe& probe, const std::vector<double>& rents = {}) const;
   /// The bytes of the largest value.
-  double largest_value(const Probe& probe) const;
+  double largest_value(const SizeProbe& probe) const;
   /// Why the node is on no other device.
   Rejections alternatives(int node, int device) const;
 

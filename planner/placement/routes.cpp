@@ -29,7 +29,7 @@ class Chooser {
       port.type.bytes().for_each_symbol(
           [&](const Symbol& symbol) { highest = std::max(highest, symbol.bounds.high); });
     }
-    for (Probe probe{1}; machine_.size() > 1 && probe.scale < INT32_MAX; probe.scale *= 4) {
+    for (SizeProbe probe{1}; machine_.size() > 1 && probe.scale < INT32_MAX; probe.scale *= 4) {
       offer_if_faster(prices_.problem(probe));
       if (probe.scale >= highest || prices_.largest_value(probe) > beyond_any_use) break;
     }

@@ -16,8 +16,7 @@ std::vector<Plan::Step> in_batches(std::span<const Plan::Step> steps,
 
 /// Puts the steps in an order that hands work to each device as seldom and as early as it can.
 /// Steps that run the same kernel and do not depend on each other become a batch, which costs one
-/// launch.  Nothing moves into,
-/// out of, or across a branch or a loop.
+/// launch. Nothing moves into, out of, or across a branch or a loop.
 std::vector<Plan::Step> order_steps(const Plan& plan, const BatchedCode& batched_code);
 
 }  // namespace turnout

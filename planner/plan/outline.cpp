@@ -16,8 +16,6 @@
 namespace turnout {
 namespace {
 
-bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
-
 Array zeros(DType dtype, const Extents& extents) {
   Array array(dtype, extents);
   std::memset(array.bytes().data(), 0, array.bytes().size());

@@ -14,6 +14,7 @@
 #include "planner/selection/binder.h"
 #include "planner/selection/bytes.h"
 #include "planner/selection/cost.h"
+#include "planner/selection/ranking.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
@@ -22,8 +23,6 @@ namespace {
 constexpr std::string_view before_decomposing = "batch-norm";
 /// The nanoseconds of a group that cannot run. Finite, so that fewer such groups count as progress.
 constexpr double never = 1e15;
-
-bool is_control(const Node& node) { return info(node.op).op_class == OpClass::control; }
 
 void for_each_node(const Graph& graph, const std::function<void(const Graph&, Value)>& visit) {
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
@@ -192,14 +191,26 @@ class Contest {
   const CompileOptions& options_;
 };
 
+bool takes_whole_transforms(const Target& target, const BindingTable& bindings) {
+  Graph body;
+  GraphBuilder b(body);
+  body.add_output("",
+                  b.add(Op::fft, {b.input("", {DType::f32, {8}})}, op::Fourier{.real_length = 8}));
+  const Problem problem(body, target);
+  return std::ranges::any_of(
+      bindings.alternatives(problem.operation, problem.types, target.backend),
+      [&](const Contract* contract) { return !contract->unmet_condition(problem.facts); });
+}
+
 }  // namespace
 
 Graph optimize(Graph graph, std::span<const Destination> candidates,
                const CompileOptions& options) {
   graph = with_bytes(std::move(graph), candidates, options);
   // Where no library takes them whole, their parts may as well fuse with their neighbours.
-  if (std::ranges::none_of(candidates,
-                           [](const Destination& to) { return to.target.has("cufft"); }))
+  if (std::ranges::none_of(candidates, [&](const Destination& to) {
+        return takes_whole_transforms(to.target, options.bindings);
+      }))
     graph = run_pass({"transforms", spell_transforms}, graph);
   const auto is_on_offer = [&](const Contract& contract) {
     return contract.user_kernel && !contract.operation.starts_with(custom_prefix) &&

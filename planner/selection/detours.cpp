@@ -10,23 +10,16 @@
 #include "kernels/routine.h"
 #include "passes/decompose.h"
 #include "passes/isolate.h"
+#include "passes/long_scans.h"
 #include "passes/passes.h"
 #include "passes/picks.h"
 #include "passes/sorted_scatter.h"
 #include "passes/winograd.h"
+#include "planner/audit/errors.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {
-
-int fraction_bits(DType dtype) {
-  switch (dtype) {
-    case DType::bf16: return 7;
-    case DType::f16: return 10;
-    case DType::f32: return 23;
-    default: return 52;
-  }
-}
 
 /// The body of `node` as a graph of its own. The views on its operands come along, so that fusion
 /// can take them in, and so do constants, whose change of layout is free.
@@ -80,6 +73,11 @@ Graph sort_scatters(const Graph& graph) {
     if (node.op != Op::scatter) return std::nullopt;
     return Values{scatter_in_sorted_order(b, node)};
   });
+}
+
+Graph split_scans(const Graph& graph) {
+  return rewrite(graph,
+                 [](GraphBuilder& b, const Node& node, int) { return scan_in_pieces(b, node); });
 }
 
 /// Below some thousand updates, the many kernels of a sort cannot pay.
@@ -158,7 +156,8 @@ std::vector<StandIn> stand_ins(const Graph& graph, const Node& node, double max_
     if (ulps >= 0) found.push_back({std::vector(own.size(), other), ulps});
   };
   const auto in_ulps_of = [&](DType other, double ulps) {
-    return std::ldexp(ulps, fraction_bits(other) - fraction_bits(dtype));
+    return std::ldexp(
+        ulps, audit::format_of(other).fraction_bits - audit::format_of(dtype).fraction_bits);
   };
   // The cast back takes half an ulp of the bound.
   if (const DType wider = byte_width(dtype) == 2 ? DType::f32 : DType::f64; wider != dtype)
@@ -197,9 +196,12 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
     detours.push_back(split(graph, node, own, {own.second, options.error_bound()}));
     detours.back().users_only = false;
   }
+  if (kernels::find_long_scan(body))
+    detours.push_back(respelled(graph, node, "in pieces", split_scans));
   if (!is_host && may_be_sorted(body))
     detours.push_back(respelled(graph, node, "in sorted order", sort_scatters));
-  if (core && options.error_bound() >= winograd_ulps &&
+  // Its price depends on the threads, and a deterministic result must not.
+  if (core && !options.deterministic && options.error_bound() >= winograd_ulps &&
       suits_winograd(graph, *core, node.inputs[1]))
     detours.push_back(respelled(graph, node, "by Winograd's algorithm", spell_winograd));
   const bool is_depthwise = core && is_compact_depthwise(body, *core);

@@ -152,6 +152,7 @@ Problem::Problem(const Graph& body, const Target& target)
     if (node->op == Op::reduce || is_sequential(node->op)) operation = info(node->op).name;
     if (node->op == Op::while_loop) operation = info(Op::scan).name;
   }
+  if (kernels::find_long_scan(body)) operation = "long_scan";
   const auto is_missing = [&](DType dtype) {
     return !target.feature_for(dtype).empty() && !target.has(target.feature_for(dtype));
   };

@@ -15,14 +15,21 @@ void expect(bool condition, std::string_view complaint) {
 }
 
 bool is_known(std::string_view fact, Op op) {
+  const auto is_among = [&](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, fact) != 0;
+  };
   if (fact == "scalar_operations") return !is_row_composite(op);
   if (fact == "rows" || fact == "columns") return !is_scalar(op);
   if (fact == "batches") return op == Op::matmul || op == Op::custom;
-  if (fact == "depth" || fact == "odd_depth" || fact == "dot_steps" || fact == "has_matrix_tiles")
+  if (is_among({"depth", "odd_depth", "dot_steps", "has_matrix_tiles", "has_matrix_units",
+                "has_bf16_matrices", "has_byte_matrices", "has_whole_vectors"}))
     return op == Op::matmul;
+  if (fact == "is_pivoted" || fact == "column_bits") return op == Op::custom;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;
-  return fact != "groups" && fact != "has_narrow_groups" && fact != "spatial_rank" &&
-         fact != "uneven_padding";
+  // No user can supply a convolution or attention.
+  return !is_among({"groups", "has_narrow_groups", "spatial_rank", "uneven_padding",
+                    "sums_over_pixels", "attention_operations", "has_all_gradients",
+                    "is_plain_attention"});
 }
 
 void check_formulas(const Contract& contract, const UserKernel& kernel, Op op) {

@@ -102,6 +102,7 @@ void bind_dtypes(nb::module_& module);
 void bind_sizes(nb::module_& module);
 nb::class_<Tensor> bind_tensor(nb::module_& module);
 void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_runners(nb::module_& module);
 void bind_operations(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_reductions(nb::module_& module);
 void bind_manipulation(nb::module_& module);

@@ -3,6 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
+#include "base/strides.h"
 #include "executor/allocator.h"
 #include "python/bindings/bindings.h"
 
@@ -38,6 +39,31 @@ DType from_dlpack(nb::dlpack::dtype dtype);
 
 /// Keeps the memory of `array` alive. It may die on any thread.
 std::shared_ptr<void> keep_alive(const Foreign& array);
+
+inline bool is_in_host_memory(const Foreign& source) {
+  const int place = source.device_type();
+  return place == nb::device::cpu::value || place == nb::device::cuda_host::value ||
+         place == nb::device::rocm_host::value;
+}
+
+/// Without `copy`, shares the memory where its layout allows.
+Tensor import_array(const Foreign& source, std::optional<bool> copy);
+
+/// PyTorch writes to a read-only array too, so what a pending operation or a copy of `x` still
+/// reads is shared only if the caller `insists`.
+nb::object to_numpy(const Tensor& x, bool insists);
+
+template <typename... Traits>
+nb::object export_array(const Array& array) {
+  const auto dtype = to_dlpack(array.dtype());
+  if (!dtype) fail(ErrorCode::unsupported, "{} elements cannot be exported", array.dtype());
+  const nb::capsule owner(new Bytes(array.bytes()),
+                          [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
+  const std::vector<std::size_t> shape(array.extents().begin(), array.extents().end());
+  return nb::ndarray<Traits...>(array.bytes().data(), shape.size(), shape.data(), owner, nullptr,
+                                *dtype, nb::device::cpu::value)
+      .cast();
+}
 
 /// DLPack's kind of device and its number.
 using DlpackDevice = std::pair<int, int>;

@@ -36,7 +36,7 @@ std::string python_name(DType dtype) {
 }
 
 void bind_dtypes(nb::module_& module) {
-  nb::enum_<DType> dtypes(module, "DType");
+  nb::enum_<DType> dtypes(module, "DType", "The type of a tensor's elements, such as `float32`.");
   for (const DTypeInfo& entry : all_dtypes()) {
     const std::string name = python_name(entry.dtype);
     dtypes.value(name.c_str(), entry.dtype);

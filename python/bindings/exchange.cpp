@@ -8,55 +8,10 @@
 #include "lazy/scope.h"
 #include "lazy/state.h"
 #include "lazy/tenure.h"
-#include "ops/arrays/strided.h"
 #include "python/bindings/dlpack.h"
-#include "python/bindings/models.h"
 
 namespace turnout::python {
 namespace {
-
-bool is_in_host_memory(const Foreign& source) {
-  const int place = source.device_type();
-  return place == nb::device::cpu::value || place == nb::device::cuda_host::value ||
-         place == nb::device::rocm_host::value;
-}
-
-/// Without `copy`, shares the memory where its layout allows.
-Tensor import_array(const Foreign& source, std::optional<bool> copy) {
-  if (!is_in_host_memory(source)) {
-    refuse(
-        "expected an array in host memory, or on the CUDA device that it names; found DLPack "
-        "device type {}",
-        source.device_type());
-  }
-  const DType dtype = from_dlpack(source.dtype());
-  const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
-  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
-  if (source.size() == 0) return Tensor(Array(dtype, extents));
-
-  auto* data = static_cast<std::byte*>(const_cast<void*>(source.data()));
-  if (data == nullptr)
-    refuse("the DLPack tensor has {} elements, but its data is null", source.size());
-  if (copy != true && is_dense(extents, strides)) {
-    const auto owner =
-        lazy::shared_with_others(data, byte_count(dtype, extents), keep_alive(source));
-    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
-  }
-  if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
-
-  const Array dense(dtype, extents);
-  if (is_dense(extents, strides)) {
-    std::memcpy(dense.bytes().data(), data, source.nbytes());
-    return Tensor(dense);
-  }
-  const auto [before, after] = reach_of(extents, strides);
-  const int64_t count = before + 1 + after;
-  const int64_t width = byte_width(dtype);
-  const Bytes span =
-      Bytes::borrow(data - (before * width), count * width, std::make_shared<Foreign>(source));
-  copy_strided(dense.bytes().data(), Array(dtype, {count}, span), extents, strides, before);
-  return Tensor(dense);
-}
 
 /// nanobind would ask for the deprecated kind of capsule first, and hide the producer's errors.
 nb::object capsule_of(nb::handle source, const Allocator* place) {
@@ -103,37 +58,8 @@ Tensor import_object(nb::handle source, std::optional<bool> copy) {
   return import_array(array, copy);
 }
 
-template <typename... Traits>
-nb::object export_array(const Array& array) {
-  const auto dtype = to_dlpack(array.dtype());
-  if (!dtype) fail(ErrorCode::unsupported, "{} elements cannot be exported", array.dtype());
-  const nb::capsule owner(new Bytes(array.bytes()),
-                          [](void* bytes) noexcept { delete static_cast<Bytes*>(bytes); });
-  const std::vector<std::size_t> shape(array.extents().begin(), array.extents().end());
-  return nb::ndarray<Traits...>(array.bytes().data(), shape.size(), shape.data(), owner, nullptr,
-                                *dtype, nb::device::cpu::value)
-      .cast();
-}
-
 Array copy_of(const Array& array) {
   return {array.dtype(), array.extents(), Bytes::copy_of(array.bytes().text())};
-}
-
-/// PyTorch writes to a read-only array too, so what a pending operation or a copy of `x` still
-/// reads is shared only if the caller `insists`.
-nb::object to_numpy(const Tensor& x, bool insists) {
-  if (x.dtype() == DType::bf16 || is_float8(x.dtype())) {
-    fail(ErrorCode::unsupported, "numpy: NumPy has no {}; use astype(x, float32) first",
-         python_name(x.dtype()));
-  }
-  Array array = read(x);
-  if (!insists && x.state().use_count() > 1 && x.device() == "cpu") array = copy_of(array);
-  if (!is_pair(x.dtype()) || is_complex(x.dtype())) return export_array<nb::numpy, nb::ro>(array);
-  const nb::object parts = export_array<nb::numpy, nb::ro>(array.parts());
-  nb::list fields;
-  for (const char* name : {"real", "imag"})
-    fields.append(nb::make_tuple(name, parts.attr("dtype")));
-  return parts.attr("view")(fields).attr("reshape")(x.shape());
 }
 
 /// For the types that DLPack cannot bring from NumPy. `x` holds their bytes.
@@ -191,95 +117,6 @@ nb::object to_capsule(const Tensor& x, nb::handle stream, nb::handle max_version
   return capsule;
 }
 
-/// The outputs called `names`, as writable arrays. Nothing else holds them, so none is copied.
-nb::list run_for_numpy(const Model& model, const Inputs& inputs,
-                       const std::vector<std::string>& names) {
-  NamedTensors tensors = arguments_of(inputs);
-  {
-    const ReleasedGil released;
-    tensors = model.run(tensors, {}, names);
-  }
-  nb::list arrays;
-  for (auto name = names.begin(); name != names.end(); ++name) {
-    const Tensor& x = tensors.at(*name);
-    const bool is_plain = x.dtype() != DType::bf16 && !is_float8(x.dtype()) && !is_pair(x.dtype());
-    arrays.append(is_plain && std::find(names.begin(), name, *name) == name
-                      ? export_array<nb::numpy>(x.array())
-                      : to_numpy(x, true).attr("copy")());
-  }
-  return arrays;
-}
-
-/// Runs a model on DLPack capsules, and gives capsules. Nothing is copied, and the streams of a GPU
-/// are ordered once for all arrays, which matters to a training step with hundreds of them.
-class CapsuleRunner {
- public:
-  using Names = std::vector<std::string>;
-
-  /// The outputs are on `gpu`, or on the host if that is empty.
-  CapsuleRunner(Model model, Names inputs, Names outputs, std::string gpu)
-      : model_(std::move(model)),
-        inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)),
-        gpu_(std::move(gpu)),
-        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {
-    for (const auto& [name, type] : model_.inputs()) {
-      Fixed& own = fixed_.emplace_back(Fixed{type.dtype});
-      if (!is_static(type.shape)) continue;
-      own.extents = evaluate(type.shape);
-      own.strides = evaluate(dense_strides(type.shape));
-    }
-  }
-
-  /// The run follows all work that the GPU has been given, and `stream` follows the run. So a dense
-  /// array of fixed shape on that GPU need not be held, and may be given as its address.
-  nb::list run(const nb::list& arrays, nb::handle stream) const {
-    if (arrays.size() != inputs_.size())
-      refuse("expected {} arrays, found {}", inputs_.size(), arrays.size());
-    if (place_) place_->device()->queue().follow_all();
-    NamedTensors tensors;
-    for (const nb::handle given : arrays) {
-      const std::string& name = inputs_[tensors.size()];
-      if (place_ && PyLong_CheckExact(given.ptr())) {
-        const auto& [dtype, extents, strides] = fixed_[tensors.size()];
-        tensors.emplace(name, share_foreign(*place_, nb::cast<int64_t>(given), dtype, extents,
-                                            strides, nullptr));
-        continue;
-      }
-      const auto array = nb::cast<Foreign>(given);
-      tensors.emplace(name, place_ && !is_in_host_memory(array)
-                                ? import_from_gpu(array, *place_, false)
-                                : import_array(array, std::nullopt));
-    }
-    {
-      const ReleasedGil released;
-      tensors = model_.run(tensors, gpu_);
-    }
-    const nb::int_ unordered(-1);
-    nb::list capsules;
-    for (const std::string& name : outputs_) {
-      const Tensor& x = tensors.at(name);
-      const nb::handle order = &name == &outputs_.back() ? stream : nb::handle(unordered);
-      capsules.append(place_ ? export_on_gpu(x, order, false).first.attr("__dlpack__")()
-                             : export_array<>(x.array()));
-    }
-    return capsules;
-  }
-
- private:
-  struct Fixed {
-    DType dtype;
-    Extents extents, strides;
-  };
-
-  std::vector<Fixed> fixed_;  // by input
-  Model model_;
-  Names inputs_;
-  Names outputs_;
-  std::string gpu_;
-  Allocator* place_;
-};
-
 bool is_numpy_array(nb::handle object) {
   static PyObject* type = nullptr;  // the GIL guards it, and NumPy's types never die
   if (type == nullptr) type = nb::object(nb::module_::import_("numpy").attr("ndarray")).ptr();
@@ -310,6 +147,57 @@ std::optional<Tensor> convert(nb::handle object) {
 
 }  // namespace
 
+Tensor import_array(const Foreign& source, std::optional<bool> copy) {
+  if (!is_in_host_memory(source)) {
+    refuse(
+        "expected an array in host memory, or on the CUDA device that it names; found DLPack "
+        "device type {}",
+        source.device_type());
+  }
+  const DType dtype = from_dlpack(source.dtype());
+  const Extents extents(source.shape_ptr(), source.shape_ptr() + source.ndim());
+  const Extents strides(source.stride_ptr(), source.stride_ptr() + source.ndim());
+  if (source.size() == 0) return Tensor(Array(dtype, extents));
+
+  auto* data = static_cast<std::byte*>(const_cast<void*>(source.data()));
+  if (data == nullptr)
+    refuse("the DLPack tensor has {} elements, but its data is null", source.size());
+  if (copy != true && is_dense(extents, strides)) {
+    const auto owner =
+        lazy::shared_with_others(data, byte_count(dtype, extents), keep_alive(source));
+    return Tensor(Array(dtype, extents, Bytes::borrow(data, source.nbytes(), owner)));
+  }
+  if (copy == false) throw nb::value_error("copy=False, but the array is not C-contiguous");
+
+  const Array dense(dtype, extents);
+  if (is_dense(extents, strides)) {
+    std::memcpy(dense.bytes().data(), data, source.nbytes());
+    return Tensor(dense);
+  }
+  const auto [before, after] = reach_of(extents, strides);
+  const int64_t count = before + 1 + after;
+  const int64_t width = byte_width(dtype);
+  const Bytes span =
+      Bytes::borrow(data - (before * width), count * width, std::make_shared<Foreign>(source));
+  copy_strided(dense.bytes().data(), Array(dtype, {count}, span), extents, strides, before);
+  return Tensor(dense);
+}
+
+nb::object to_numpy(const Tensor& x, bool insists) {
+  if (x.dtype() == DType::bf16 || is_float8(x.dtype())) {
+    fail(ErrorCode::unsupported, "numpy: NumPy has no {}; use astype(x, float32) first",
+         python_name(x.dtype()));
+  }
+  Array array = read(x);
+  if (!insists && x.state().use_count() > 1 && x.device() == "cpu") array = copy_of(array);
+  if (!is_pair(x.dtype()) || is_complex(x.dtype())) return export_array<nb::numpy, nb::ro>(array);
+  const nb::object parts = export_array<nb::numpy, nb::ro>(array.parts());
+  nb::list fields;
+  for (const char* name : {"real", "imag"})
+    fields.append(nb::make_tuple(name, parts.attr("dtype")));
+  return parts.attr("view")(fields).attr("reshape")(x.shape());
+}
+
 std::optional<Tensor> to_operand(nb::handle object) noexcept {
   try {
     if (!PyFloat_CheckExact(object.ptr()) && !PyLong_CheckExact(object.ptr())) {
@@ -331,11 +219,6 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
   module.def("_import_array", &import_object, "source"_a, "copy"_a.none());
   module.def("_operand", [](const Tensor& x) { return x; });
   module.def("_reinterpret", &reinterpret);
-  module.def("_run_for_numpy", &run_for_numpy);
-  nb::class_<CapsuleRunner>(module, "_CapsuleRunner")
-      .def(nb::init<Model, CapsuleRunner::Names, CapsuleRunner::Names, std::string>())
-      .def("run", &CapsuleRunner::run, "capsules"_a, "stream"_a.none(),
-           nb::sig("def run(self, capsules: list[Any], stream: int | None) -> list[Any]"));
   tensor
       .def(
           "numpy", [](const Tensor& x) { return to_numpy(x, false); },

@@ -28,6 +28,7 @@ void bind_error(nb::module_& module) {
     return nb::make_tuple(nb::handle(general), nb::handle(base));
   };
   nb::handle(general).attr("code") = "internal";
+  nb::handle(general).attr("__doc__") = "Any error of Turnout's. Its `code` names the kind.";
   static PyObject* const argument = add_error(module, "ArgumentError", also(PyExc_ValueError));
   static PyObject* const range = add_error(module, "RangeError", also(PyExc_IndexError));
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
@@ -97,6 +98,7 @@ NB_MODULE(_core, module) {
   bind_sizes(module);
   auto tensor = bind_tensor(module);
   bind_exchange(module, tensor);
+  bind_runners(module);
   bind_operations(module, tensor);
   bind_reductions(module);
   bind_manipulation(module);

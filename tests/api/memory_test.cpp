@@ -44,6 +44,21 @@ TEST_P(Buffers, AFailedRunLosesNothing) {
   EXPECT_THAT(values_of(x), ElementsAre(2, 4, 6));
 }
 
+TEST_P(Buffers, ARequestKeepsAnInputThatIsDonatedLater) {
+  const std::string_view text =
+      R"(turnout 1 graph { %x = input() : f32[4] "x"  %y = add(%x, %x)  output %y "y" })";
+  const Model model = turnout::load(std::as_bytes(std::span(text)));
+  const Function step = jit([](const Tensors& in) { return Tensors{in[0] + 1}; }, {.donate = {0}});
+  Tensor x = zeros({4}).to(GetParam());
+  std::vector<std::future<NamedTensors>> requests;
+  for (int i = 0; i < 20; ++i) {
+    requests.push_back(model.submit({{"x", x}}));
+    eval({x = step({x})[0]});
+  }
+  for (int i = 0; i < 20; ++i)
+    EXPECT_THAT(values_of(requests[i].get().at("y")), testing::Each(2 * i));
+}
+
 TEST_P(Buffers, ADonatedArgumentIsUpdatedInPlaceAndGone) {
   const Function append =
       jit([](const Tensors& in) { return Tensors{index_add(in[0], in[1], ones({256}))}; },

@@ -110,6 +110,12 @@ TEST_P(Queued, OneRecordingServesEverNewAddresses) {
   EXPECT_EQ(program_->recorder().read().cache_hits, 39);
 }
 
+TEST_P(Queued, AnArrayMayTakeTheLargestBlock) {
+  const int64_t most = device_->target().limits.max_block_bytes;
+  if (most > int64_t{1} << 33) GTEST_SKIP() << "the device has no such limit within reach";
+  EXPECT_EQ(allocator_->allocate(DType::u8, {most - 256}).array.size(), most - 256);
+}
+
 TEST_P(Queued, HostInputsAreReadForTheirOwnRun) {
   std::vector<std::pair<DeviceArray, Array>> results;
   for (int64_t round = 0; round < 30; ++round) {

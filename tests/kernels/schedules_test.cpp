@@ -15,18 +15,18 @@ class Schedules : public OnEachDevice {
     return Case{"", build}.graph(1, 1, 1);
   }
 
-  /// For windows, whatever the tiles would cost.
-  void prefer_windows() {
+  /// Whatever the others would cost.
+  void prefer(std::string_view entry) {
     std::vector<Contract> contracts = options_.bindings.contracts();
     for (Contract& contract : contracts) {
-      if (contract.entry == "gpu_windows") contract.launches = -1e6;
+      if (contract.entry == entry) contract.launches = -1e6;
     }
     options_.bindings.add(std::move(contracts));
   }
 };
 
 TEST_P(Schedules, OfWindowsMatchTheReference) {
-  prefer_windows();
+  prefer("gpu_windows");
   const auto convolve = [](const Shape& image, const Extents& window, int64_t stride,
                            int64_t padding) {
     return graph([=](B& b) {
@@ -65,6 +65,38 @@ TEST_P(Schedules, OfScansMatchTheReference) {
                   "gpu_loops", 4);
   check_schedules(graph([](B& b) { return Values{b.scan(add, b.in({601, 11}, DType::i64), 0)}; }),
                   "gpu_loops", 4);
+}
+
+TEST_P(Schedules, OfLongScansMatchTheReference) {
+  const auto check_scan = [&](Op combine, const Shape& shape, DType dtype) {
+    // Whole numbers sum alike in any order.
+    const Graph scans = graph([=](B& b) {
+      const Value x = b.cast(b.in(shape, DType::i8), dtype);
+      return Values{b.scan(combine, x, std::ssize(shape) - 1)};
+    });
+    check(scans);
+    if (device_->info().backend == Backend::cuda) check_schedules(scans, "cuda_single_pass_scan");
+  };
+  check_scan(add, {4097}, DType::f32);
+  check_scan(add, {3, 70001}, DType::f64);
+  check_scan(minimum, {2, 9000}, DType::f32);
+  check_scan(add, {2200000}, DType::i64);  // three levels of totals
+  check(graph([](B& b) {
+          return Values{b.scan(add, b.cast(b.in({b.n, 5000}, DType::i8), DType::i32), 1)};
+        }),
+        {{{"n", 1}}, {{"n", 5}}});
+}
+
+TEST_P(Schedules, OfAttentionsGradientsInOnePassMatchTheReference) {
+  if (!device_->target().has(warpgroup_feature)) GTEST_SKIP() << "the device has no wgmma";
+  prefer("gpu_attention_gradients");
+  const std::vector<Case> cases = decoder_cases();
+  const Graph gradients =
+      std::ranges::find(cases, "attention_gradients_bf16", &Case::name)->graph(2, 300, 200);
+  check(gradients);
+  const std::unique_ptr<Program> program = load(gradients);
+  program->run(random_inputs(gradients));
+  EXPECT_TRUE(program->recorder().read().kernels.contains("cuda.attention_gradients"));
 }
 
 TEST_P(Schedules, OfSortsMatchTheReference) {

@@ -131,3 +131,10 @@ def test_the_namespace(device):
     assert tn.empty_like(x)[tn.newaxis].shape == (1, 2)
     with pytest.raises(ValueError, match="version"):
         x.__array_namespace__(api_version="2099.12")
+
+
+@pytest.mark.parametrize("decimals", [-1, -3, -18, -25])
+def test_integers_round_exactly(device, decimals):
+    numbers = [10**18 + 10, -(10**18) - 26, 15, 25, -15, -25, 1500, 2500, 0, 7]
+    found = tn.round(tn.asarray(numbers, dtype=tn.int64, device=device), decimals)
+    assert found.tolist() == [round(number, decimals) for number in numbers]

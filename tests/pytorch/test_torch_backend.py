@@ -199,6 +199,17 @@ def test_an_optimizer_that_works_on_lists():
     close(trained(compiled), trained(lambda step: step))
 
 
+def test_scalars_of_the_host_between_other_work():
+    def function(scale, x, other):
+        shifted = scale + 1
+        y = x * shifted
+        on_the_host = other.sin()
+        return y * (shifted * 2), on_the_host
+
+    arguments = torch.tensor(3.0), randn(5), torch.linspace(0, 1, 4)
+    close(compiled(function)(*arguments), function(*arguments))
+
+
 def test_inference_mode_and_attention_with_dropout():
     layer, x = nn.TransformerEncoderLayer(16, 2, 24, batch_first=True).to(DEVICE), randn(2, 5, 16)
     trained = compiled(layer)(x)

@@ -9,22 +9,17 @@
 #include <array>
 #include <csignal>
 #include <cstring>
-#include <nlohmann/json.hpp>
 
 #include "base/log.h"
 #include "kernels/cache.h"
 #include "planner/audit/findings.h"
 #include "tools/cli/commands.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
 
-using Json = nlohmann::ordered_json;
 using audit::Verdict;
-
-std::string to_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
 
 /// An error without bound is null.
 Json to_json(const Verdict& verdict) {

@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "base/stopwatch.h"
 #include "planner/measure/probe.h"
 #include "tools/cli/commands.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 int64_t peak_resident_bytes() {
   std::ifstream status("/proc/self/status");
@@ -118,7 +116,7 @@ void bench(const ModelFlags& model, const BenchFlags& flags) {
                        {"device_bytes", device.allocated_bytes()},
                        {"peak_bytes_by_device", telemetry.peak_bytes},
                        {"runs", runs}};
-  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+  fmt::print("{}\n", to_text(report));
 }
 
 }  // namespace turnout::tools

@@ -1,10 +1,9 @@
 #include "kernels/cache.h"
 
-#include <nlohmann/json.hpp>
-
 #include "planner/audit/findings.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/table.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 
@@ -28,12 +27,12 @@ void print_cache(bool json) {
   const auto [kernels, bytes] = kernels::Cache(folder).usage();
   const int64_t limit = kernels::Cache::limit();
   if (json) {
-    const nlohmann::ordered_json report = {{"folder", folder},
-                                           {"kernels", kernels},
-                                           {"bytes", bytes},
-                                           {"limit_bytes", limit},
-                                           {"state_folder", state}};
-    fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+    const Json report = {{"folder", folder},
+                         {"kernels", kernels},
+                         {"bytes", bytes},
+                         {"limit_bytes", limit},
+                         {"state_folder", state}};
+    fmt::print("{}\n", to_text(report));
     return;
   }
   fmt::print("folder  {}\nsize    {} in {} kernels\nlimit   {}\naudits  {}\n",

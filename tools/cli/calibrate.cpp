@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <nlohmann/json.hpp>
 #include <ranges>
 
 #include "base/log.h"
@@ -13,11 +12,10 @@
 #include "planner/selection/binder.h"
 #include "planner/selection/cost.h"
 #include "tools/cli/commands.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json to_json(const Curve& curve) {
   Json samples = Json::array();
@@ -124,8 +122,8 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
 std::vector<std::shared_ptr<Device>> devices_to_measure(const Options& flags) {
   std::vector<std::shared_ptr<Device>> devices;
   if (flags.device != "auto") {
-    for (const auto name : std::views::split(flags.device, ','))
-      devices.push_back(open_device(std::string(name.begin(), name.end()), flags.threads));
+    for (const std::string& name : split_at_commas(flags.device))
+      devices.push_back(open_device(name, flags.threads));
     if (devices.empty()) fail(ErrorCode::invalid_argument, "--device names no device");
     return devices;
   }
@@ -163,7 +161,7 @@ void run_calibration(const MeasureFlags& flags) {
                  check["measured_us"].get<double>(), check["ratio"].get<double>());
     }
   }
-  if (flags.json) fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+  if (flags.json) fmt::print("{}\n", to_text(report));
 }
 
 }  // namespace turnout::tools

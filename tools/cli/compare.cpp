@@ -1,7 +1,6 @@
 #include "tools/cli/compare.h"
 
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 
 #include "base/scanner.h"
 #include "base/suggest.h"
@@ -10,11 +9,10 @@
 #include "passes/passes.h"
 #include "planner/compile.h"
 #include "tools/cli/divergence.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct CompareFlags {
   InputFlags inputs;
@@ -40,7 +38,7 @@ void print_json(const Comparison& result, const std::string& route, double toler
       {"first_nan", result.first_nan ? to_json(*result.first_nan) : Json()},
       {"outputs", Json::array()}};
   for (const Difference& output : result.outputs) report["outputs"].push_back(to_json(output));
-  fmt::print("{}\n", report.dump(2, ' ', false, Json::error_handler_t::replace));
+  fmt::print("{}\n", to_text(report));
 }
 
 void print_text(const Comparison& result, const std::string& route, double tolerance) {

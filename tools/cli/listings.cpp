@@ -1,11 +1,9 @@
-#include <nlohmann/json.hpp>
 
 #include "tools/cli/commands.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 template <typename List, typename Name>
 std::vector<std::string> names_of(const List& list, Name name) {
@@ -39,7 +37,7 @@ void print_devices(bool json) {
       if (!json) fmt::print("{:<9} none: {}\n", name_of(backend), error.what());
     }
   }
-  if (json) fmt::print("{}\n", devices.dump(2));
+  if (json) fmt::print("{}\n", to_text(devices));
 }
 
 void print_contracts(const BindingTable& table, bool json) {
@@ -73,7 +71,7 @@ void print_contracts(const BindingTable& table, bool json) {
                fmt::format("{}", fmt::join(layouts, ", ")), fmt::join(types, " "));
     if (!conditions.empty()) fmt::print("{:<22} if {}\n", "", fmt::join(conditions, ", "));
   }
-  if (json) fmt::print("{}\n", contracts.dump(2, ' ', false, Json::error_handler_t::replace));
+  if (json) fmt::print("{}\n", to_text(contracts));
 }
 
 }  // namespace turnout::tools

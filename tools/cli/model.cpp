@@ -15,9 +15,9 @@ void ModelFlags::add_to(CLI::App& command) {
 
 void ModelFlags::add_targets_to(CLI::App& command) {
   command
-      .add_option(
-          "--target", targets,
-          "cpu, cpu:ARCHITECTURE, vulkan or cuda:sm_NN, which need not be present; may be repeated")
+      .add_option("--target", targets,
+                  "cpu, cpu:ARCHITECTURE, vulkan, vulkan:matrices or cuda:sm_NN, which need not be "
+                  "present; may be repeated")
       ->allow_extra_args(false)
       ->excludes("--device");
 }

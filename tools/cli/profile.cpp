@@ -1,17 +1,15 @@
 #include "tools/cli/profile.h"
 
 #include <CLI/CLI.hpp>
-#include <nlohmann/json.hpp>
 
 #include "base/scanner.h"
 #include "base/writing.h"
 #include "tools/cli/summary.h"
+#include "tools/common/json.h"
 #include "tools/inspect/inspection.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 struct ProfileFlags {
   InputFlags inputs;
@@ -19,10 +17,6 @@ struct ProfileFlags {
   std::string trace;
   ReportFlags report;
 };
-
-std::string text_of(const Json& json, int indent) {
-  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + "\n";
-}
 
 Json to_json(const ProfiledStep& step) {
   return {{"node", step.node},
@@ -122,7 +116,7 @@ void print_roofs(const Profile& profile) {
 }
 
 void print_report(const Profile& profile, const ProfileFlags& flags) {
-  if (flags.report.json) return fmt::print("{}", text_of(to_json(profile), 2));
+  if (flags.report.json) return fmt::print("{}\n", to_text(to_json(profile)));
   if (!flags.report.has_summary()) {
     print_table(profile);
     fmt::print("\n");
@@ -149,7 +143,7 @@ void define_profile(CLI::App& command, const ModelFlags& model) {
   flags->report.add_to(command, "After the summary, list each step");
   command.callback([&model, flags] {
     const Profile profile = profile_model(model, flags->inputs, flags->seconds);
-    if (!flags->trace.empty()) write_file(flags->trace, text_of(trace_of(profile), -1));
+    if (!flags->trace.empty()) write_file(flags->trace, to_text(trace_of(profile), -1) + "\n");
     print_report(profile, *flags);
   });
 }

@@ -7,7 +7,6 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <random>
 
 #include "base/error.h"
@@ -17,11 +16,10 @@
 #include "base/settings.h"
 #include "base/suggest.h"
 #include "formats/arrays/archive.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 /// Elements are JSON numbers, which keep every digit of an integer.
 struct Summary {
@@ -274,8 +272,7 @@ void OutputFlags::deliver(std::span<const Port> ports, std::span<const Array> ar
   }
   SourceGuard::release_arrays();  // the outputs of one run may become the inputs of the next
   if (!archive.empty()) write_archive(archive, named);
-  if (json)
-    fmt::print("{}\n", summaries.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
+  if (json) fmt::print("{}\n", to_text(summaries));
 }
 
 void add_verbose_flag(CLI::App& command) {

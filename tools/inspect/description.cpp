@@ -243,8 +243,4 @@ Json describe_fates(const Lineage& lineage) {
   return fates;
 }
 
-std::string to_text(const Json& json, int indent) {
-  return json.dump(indent, ' ', true, Json::error_handler_t::replace);
-}
-
 }  // namespace turnout::tools

@@ -2,13 +2,10 @@
 // has its keys.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
+#include "tools/common/json.h"
 #include "tools/inspect/inspection.h"
 
 namespace turnout::tools {
-
-using Json = nlohmann::ordered_json;
 
 /// What `node` computes and, if it is routed, where, with which kernel and why. `source` gives its
 /// first operand, if it has one.
@@ -25,8 +22,5 @@ Json describe_routes(const Inspection& inspection);
 Json describe_plan(const Inspection& inspection);
 
 Json describe_fates(const Lineage& lineage);
-
-/// Invalid UTF-8 becomes U+FFFD. `indent` is -1 for one line.
-std::string to_text(const Json& json, int indent = 2);
 
 }  // namespace turnout::tools

@@ -123,8 +123,9 @@ Model load(const std::filesystem::path& path, const LoadOptions& options = {});
 /// The same from the content of such a file, which is copied. It must hold its own weights.
 Model load(std::span<const std::byte> content, const LoadOptions& options = {});
 
-/// Writes the plan of a model. Each of `targets` is `cpu`, `cpu:ARCHITECTURE`, `vulkan` or
-/// `cuda:sm_NN`, and need not be present. With none, the plan is for the devices of `options`.
+/// Writes the plan of a model. Each of `targets` is `cpu`, `cpu:ARCHITECTURE`, `vulkan`,
+/// `vulkan:matrices` or `cuda:sm_NN`, and need not be present. With none, the plan is for the
+/// devices of `options`.
 void compile(const std::filesystem::path& model, const std::filesystem::path& plan,
              const std::vector<std::string>& targets = {}, const LoadOptions& options = {});
 

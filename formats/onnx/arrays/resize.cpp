@@ -116,8 +116,10 @@ Tensor resize_axes(const Tensor& x, const Extents& axes, const Targets& targets,
   Tensor y = channels_last ? moveaxis(x, 1, -1) : x;
   if (blends)
     y = rounds ? astype(y, byte_width(x.dtype()) < 4 ? DType::f32 : DType::f64) : widen(y);
+  ResizedAxes in_turn;
   for (const std::size_t i : changed)
-    y = resample(y, axes[i] - (channels_last ? 1 : 0), targets[i], how);
+    in_turn.emplace_back(axes[i] - (channels_last ? 1 : 0), targets[i]);
+  y = resample(y, in_turn, how);
   y = astype(rounds ? round(y) : y, x.dtype());
   return channels_last ? moveaxis(y, -1, 1) : y;
 }

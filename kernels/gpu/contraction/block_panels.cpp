@@ -197,7 +197,7 @@ Registers ColumnPiece::Quad::scaled() const {
 }
 
 double prefetched_share(const Contraction& c) {
-  const double most_bytes = (getenv("TN_P") ? atof(getenv("TN_P")) : 12) * (1 << 20);
+  constexpr double most_bytes = 12 << 20;
   const DTypeInfo& type = info(c.right_dtype);
   const auto elements = static_cast<double>(typical_value(c.batches * c.columns * c.depth));
   return std::min(1.0, most_bytes * type.block_elements / (elements * type.bytes));
@@ -250,8 +250,9 @@ void finish_columns(GpuBuilder& builder, const Contraction& c, const Registers& 
 void add_few_panel_rows(const Request& request, bool may_round, Routine& routine) {
   const auto in_tiles_of = [&](int height) {
     return [&, height] {
-      may_round&& suits_byte_rows(request, height) ? add_byte_rows(request, height, routine)
-                                                   : PanelRows(request, height, routine).generate();
+      if (may_round && suits_byte_rows(request, height))
+        return add_byte_rows(request, height, routine);
+      PanelRows(request, height, routine).generate();
     };
   };
   add_by_size(routine, Contraction(request).rows, 1, in_tiles_of(1), in_tiles_of(few_rows));

@@ -58,9 +58,9 @@ void add_few_panel_rows(const Request& request, bool may_round, Routine& routine
 bool suits_byte_rows(const Request& request, int height);
 void add_byte_rows(const Request& request, int height, Routine& routine);
 
-/// Appends the launches that take at most so many rows to the matrix units, in registers.
 constexpr int most_fragment_rows = 64;
 bool suits_weight_fragments(const Request& request);
+/// Appends the launches that take at most so many rows to the matrix units, in registers.
 void add_weight_fragments(const Request& request, Routine& routine);
 
 }  // namespace turnout::kernels

@@ -34,6 +34,17 @@ class CudaBuilder : public GpuBuilder {
     write(global, pointer.address, value);
   }
 
+  /// It is written once, outside all branches, and before the first access. Then the next kernel
+  /// may take its place on the device, and get as far as its own wait.
+  void await_earlier_kernels() override {
+    if (!starts_early_) return;
+    has_waited_ = true;
+    pure(
+        {DType::u32},
+        R"(llvm.inline_asm has_side_effects "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{memory}" : () -> i32)",
+        {});
+  }
+
   void prefetch(const Pointer& pointer) override {
     if (!starts_early_) return;
     pure(
@@ -282,17 +293,6 @@ class CudaBuilder : public GpuBuilder {
   bool has_waited_ = false;
   int cluster_rounds_ = 0;
   std::map<std::pair<DType, int>, SharedArray> cluster_slots_;
-
-  /// It is written once, outside all branches, and before the first access. Then the next kernel
-  /// may take its place on the device, and get as far as its own wait.
-  void await_earlier_kernels() {
-    if (!starts_early_) return;
-    has_waited_ = true;
-    pure(
-        {DType::u32},
-        R"(llvm.inline_asm has_side_effects "griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u32 $0, 0;", "=r,~{memory}" : () -> i32)",
-        {});
-  }
 
   void reduce_into(std::string_view space, const Register& address, const Register& value) {
     ptx(*this,

@@ -62,8 +62,7 @@ class FragmentProduct {
     for (int parts = 1; parts <= std::min<int64_t>(stretches_, 32); ++parts) {
       if (stretches_ % parts == 0) candidates.push_back({parts});
     }
-    const double wanted = (getenv("TN_W") ? atof(getenv("TN_W")) : 20.0) *
-                          request_.target.limits.units /
+    const double wanted = 20.0 * request_.target.limits.units /
                           static_cast<double>(typical_value(ceil_divide(c_.columns, gpu_panel)));
     return choose(request_, routine_, candidates,
                   [&](const Fragments& each) { return std::abs(std::log(each.parts / wanted)); })

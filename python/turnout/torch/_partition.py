@@ -52,17 +52,23 @@ def _is_pytorchs_job(node: Node) -> bool:
     return bool(node.kwargs.get("pin_memory"))
 
 
-def _joins_a_gpu(node: Node) -> bool:
-    """Whether it is a scalar of the host that only work on a GPU reads, such as a scale."""
-    value = example(node)
-    if not (isinstance(value, torch.Tensor) and value.is_cpu and value.ndim == 0 and node.users):
-        return False
-    return all(
-        user.op == "call_function"
-        and not (_is_pytorchs_job(user) or why_unsupported(user))
-        and (_joins_a_gpu(user) or any(x.is_cuda for x in _tensors_in(example(user))))
-        for user in node.users
-    )
+def _scalars_to_move(graph: Graph) -> dict[Node, Any]:
+    """The scalars of the host that one device alone reads, such as a scale, and that device."""
+    places: dict[Node, Any] = {}
+
+    def place_of(user: Node) -> Any:
+        computes = user.op == "call_function" and _tensors_in(example(user))
+        if not computes or _is_pytorchs_job(user) or why_unsupported(user):
+            return None
+        return places.get(user) or _device_of(user)
+
+    for node in reversed(graph.nodes):
+        value = example(node) if node.op == "call_function" else None
+        if isinstance(value, torch.Tensor) and value.is_cpu and value.ndim == 0:
+            readers = set(map(place_of, node.users))
+            if len(readers) == 1:
+                places[node] = readers.pop()
+    return places
 
 
 def _is_plain_write(node: Node) -> bool:
@@ -92,6 +98,7 @@ class Partition:
         self._members: dict[Node, None] = {}  # of the segment that is being gathered, in order
         self._device: Any = None  # of that segment
         self._free: set[Node] = set()
+        self._moved = _scalars_to_move(module.graph)
         self._relaid = set(filter(_saved.is_relaid, module.graph.nodes))
         for node in module.graph.nodes:
             self._place(node)
@@ -131,10 +138,10 @@ class Partition:
         with_items = [node, *filter(is_item, node.users)]
         if is_view(node):
             return self._free.update(with_items)
-        if not _joins_a_gpu(node):
-            if self._device not in (None, _device_of(node)):
-                self._end_segment()
-            self._device = _device_of(node)
+        device = self._moved.get(node) or _device_of(node)
+        if self._device not in (None, device):
+            self._end_segment()
+        self._device = device
         self._members.update(dict.fromkeys(with_items))
 
     def _knows_symbols(self, node: Node) -> bool:
