@@ -11,6 +11,7 @@
 #include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "passes/long_scans.h"
+#include "passes/pad_products.h"
 #include "passes/passes.h"
 #include "passes/picks.h"
 #include "passes/sorted_scatter.h"
@@ -198,6 +199,8 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
   }
   if (kernels::find_long_scan(body))
     detours.push_back(respelled(graph, node, "in pieces", split_scans));
+  if (core && !is_host && has_broken_vectors(body, *core))
+    detours.push_back(respelled(graph, node, "padded to whole vectors", pad_products));
   if (!is_host && may_be_sorted(body))
     detours.push_back(respelled(graph, node, "in sorted order", sort_scatters));
   // Its price depends on the threads, and a deterministic result must not.

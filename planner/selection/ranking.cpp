@@ -12,6 +12,7 @@
 #include "kernels/cpu/matrix_tiles.h"
 #include "passes/decompose.h"
 #include "passes/isolate.h"
+#include "passes/pad_products.h"
 #include "passes/picks.h"
 #include "planner/selection/cost.h"
 #include "planner/selection/detours.h"
@@ -214,6 +215,7 @@ Problem::Problem(const Graph& body, const Target& target)
        {"has_matrix_units", target.has(matrix_feature(types[0], target.limits.matrices))},
        {"has_bf16_matrices", target.has(matrix_feature(DType::bf16, target.limits.matrices))},
        {"has_whole_vectors", sizes.depth.divisible_by(8) && sizes.columns.divisible_by(8)},
+       {"has_broken_vectors", has_broken_vectors(body, *node)},
        {"has_byte_matrices",
         target.has(warpgroup_feature) && sizes.depth.divisible_by(16) && sizes.depth != 0},
        {"dot_steps", sizes.depth.divisible_by(steps) ? steps : 1},

@@ -22,7 +22,8 @@ bool is_known(std::string_view fact, Op op) {
   if (fact == "rows" || fact == "columns") return !is_scalar(op);
   if (fact == "batches") return op == Op::matmul || op == Op::custom;
   if (is_among({"depth", "odd_depth", "dot_steps", "has_matrix_tiles", "has_matrix_units",
-                "has_bf16_matrices", "has_byte_matrices", "has_whole_vectors"}))
+                "has_bf16_matrices", "has_byte_matrices", "has_whole_vectors",
+                "has_broken_vectors"}))
     return op == Op::matmul;
   if (fact == "is_pivoted" || fact == "column_bits") return op == Op::custom;
   if (fact.starts_with("epsilon")) return op == Op::layer_norm;

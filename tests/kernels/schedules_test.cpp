@@ -1,4 +1,6 @@
 // The schedules of GPU kernels, on graphs whose sizes no block divides.
+#include "ir/reference.h"
+#include "passes/pad_products.h"
 #include "passes/sorting.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
@@ -97,6 +99,28 @@ TEST_P(Schedules, OfAttentionsGradientsInOnePassMatchTheReference) {
   const std::unique_ptr<Program> program = load(gradients);
   program->run(random_inputs(gradients));
   EXPECT_TRUE(program->recorder().read().kernels.contains("cuda.attention_gradients"));
+}
+
+TEST_P(Schedules, OfTransposesWithShortLinesMatchTheReference) {
+  for (const Shape& shape : {Shape{70, 131, 16}, Shape{3, 260, 12}, Shape{2, 129, 27}}) {
+    check(graph([=](B& b) { return Values{b.apply(add, b.permute(b.in(shape), {2, 0, 1}), 1)}; }));
+  }
+}
+
+TEST_P(Schedules, OfPaddedProductsMatchTheReference) {
+  const auto whole = [](B& b, const Shape& shape) {
+    return b.cast(b.in(shape, DType::i8), DType::bf16);
+  };
+  const Graph products = graph([&](B& b) {
+    const Value turned = b.permute(b.in({9, 100, 520}, DType::bf16), {0, 2, 1});
+    return Values{b.apply(maximum, b.matmul(turned, b.weights({100, 100}, DType::bf16)), 0),
+                  b.matmul(whole(b, {4, 300, 64}), whole(b, {4, 64, 997}))};
+  });
+  const Graph padded = pad_products(products);
+  for (const Node& node : padded.nodes()) EXPECT_FALSE(has_broken_vectors(padded, node));
+  const std::vector<Array> inputs = random_inputs(products);
+  expect_all_close(evaluate_graph(padded, inputs), evaluate_graph(products, inputs));
+  check(products);
 }
 
 TEST_P(Schedules, OfSortsMatchTheReference) {

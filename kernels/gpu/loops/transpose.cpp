@@ -13,6 +13,8 @@ namespace {
 constexpr int vector_lanes = GpuBuilder::vector_lanes;
 
 bool is_long(const Axis& axis) { return typical_value(axis.extent) >= 32; }
+/// The least that a patch reads along its lines, which still fills a sector of memory.
+constexpr int shortest_read = 16;
 
 /// Whether `term` is a load that runs along `read`, and jumps along `written`.
 bool is_turned(const Formula& formula, const Term& term, const Axis& written, const Axis& read) {
@@ -50,8 +52,12 @@ class Transposer {
     if (written_.axis.extent.divisible_by(vector_lanes) &&
         rest.is_regular(written_.axis.variable, vector_lanes))
       written_.lanes = vector_lanes;
+    if (!is_long(read_.axis)) {
+      read_.length = shortest_read;
+      written_.length *= 2;
+    }
     // Short reads cost less than short writes.
-    if (!fits()) read_.length /= 2;
+    if (!fits() && read_.length > shortest_read) read_.length /= 2;
     if (!fits()) written_.length /= 2;
   }
 
@@ -195,7 +201,8 @@ bool add_transposing_map(const Request& request, const Formula& formula, Routine
   });
   if (written == formula.axes.end() || !is_long(*written)) return false;
   const auto read = std::ranges::find_if(formula.axes, [&](const Axis& axis) {
-    return is_long(axis) && std::ranges::any_of(formula.terms, [&](const Term& term) {
+    return typical_value(axis.extent) >= shortest_read * 3 / 4 &&
+           std::ranges::any_of(formula.terms, [&](const Term& term) {
              return is_turned(formula, term, *written, axis);
            });
   });
