@@ -221,7 +221,7 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
       const auto gains = [&](const Contract* contract) {
         if (stand_in.types == signature.second) return contract->user_kernel && !lone;
         return is_stranded || byte_width(stand_in.types[0]) < byte_width(signature.second[0]) ||
-               (contract->user_kernel &&
+               ((contract->user_kernel || member.op != Op::conv) &&
                 std::ranges::count(contract->types, signature.second) == 0);
       };
       if (std::ranges::any_of(

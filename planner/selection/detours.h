@@ -44,7 +44,8 @@ bool turns_its_result(const Graph& body);
 /// The detours worth pricing for a `fused` node: other ways to spell it, and for each signature
 /// beyond `after`, those operations as kernels of their own, with or without casts. The pieces of
 /// one detour go on from its signature, so that no combination comes up twice. A wider type is only
-/// for a user's kernel that lacks the right one, unless the node `is_stranded` without it.
+/// for a kernel that lacks the right one, and for a convolution only for a user's, unless the node
+/// `is_stranded` without it.
 std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend backend,
                                  const CompileOptions& options, const Signature& after,
                                  bool is_stranded);

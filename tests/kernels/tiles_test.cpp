@@ -111,8 +111,13 @@ TEST_F(Tiles, ServeAttention) {
 TEST(TilesOfAnAbsentProcessor, AreChosenWhereTheyPay) {
   const Target target = cpu_target("x86-64-v4+vnni+bf16+amx", 2);
   for (const DType left : {bf16, u8}) {
-    EXPECT_TRUE(uses_tiles(cases_in(left)[0].graph(64, 1, 1), target));
-    EXPECT_FALSE(uses_tiles(cases_in(left)[0].graph(1, 1, 1), target));
+    const Case layer{"", [=](B& b) {
+                       const Value x = b.in({b.n, 768}, left);
+                       return Values{left == u8 ? b.integer_matmul(x, b.weights({768, 768}, i8))
+                                                : b.matmul(x, b.weights({768, 768}, left))};
+                     }};
+    EXPECT_TRUE(uses_tiles(layer.graph(64, 1, 1), target));
+    EXPECT_FALSE(uses_tiles(layer.graph(1, 1, 1), target));
   }
 }
 
