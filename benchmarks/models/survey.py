@@ -36,7 +36,10 @@ def images(draw: random.Random, large: bool) -> Iterator[Drawn]:
     for family in draw.sample(families, len(families)):
         names = [name for name in timm.list_models(module=family) if not name.startswith("test_")]
         for name in draw.sample(names, min(len(names), VARIANTS_TRIED)):
-            with torch.device("meta"):
+            try:
+                with torch.device("meta"):
+                    network = timm.create_model(name)
+            except RuntimeError:  # a few read a tensor while they are built
                 network = timm.create_model(name)
             config = network.pretrained_cfg
             channels, height, width = config["input_size"]

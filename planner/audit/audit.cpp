@@ -125,7 +125,8 @@ class Auditor {
       // Integers have no infinity, so rounding to them turns one into NaN.
       const bool rounds_to_integers =
           is_quantized(c.operands.back().dtype) && contract_.error_ulps > accurate_ulps;
-      if (!rounds_to_integers && !is_matrix_operation(c.op))
+      // Which parts of a transform an infinity makes NaN depends on the algorithm.
+      if (!rounds_to_integers && !is_matrix_operation(c.op) && c.op != Op::fft)
         try_values(c, program, Pattern::edges, verdict);
       if (is_float(c.dtype) && info(c.op).ulps)
         verdict.functions.push_back({c.op, c.dtype, verdict.worst_ulps});

@@ -222,10 +222,13 @@ class RateMeter {
     Destination trial = destination_;
     trial.target.rates = {
         .operations_per_second = trial_rate, .bytes_per_second = 1e12, .wide_share = 1};
-    const Facts facts = {{"batches", 1},           {"rows", rows_},
-                         {"columns", width},       {"depth", width},
-                         {"input_bytes", 0},       {"output_bytes", 0},
-                         {"scalar_operations", 0}, {"element_bytes", byte_width(dtype)}};
+    Facts facts = {{"batches", 1},           {"rows", rows_},
+                   {"columns", width},       {"depth", width},
+                   {"input_bytes", 0},       {"output_bytes", 0},
+                   {"scalar_operations", 0}, {"element_bytes", byte_width(dtype)}};
+    // Only its multiplications count, whatever else the contract asks about.
+    for (const Size& formula : {contract.operations, contract.bytes})
+      formula.for_each_symbol([&](const Symbol& fact) { facts.emplace(fact.name, 0); });
     const double predicted =
         1e-9 * static_cast<double>(price_kernel(contract, facts, trial).value());
     return trial_rate * predicted / std::max(whole - empty_run_, whole / 2);
