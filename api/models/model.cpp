@@ -46,12 +46,13 @@ NamedTensors typed(const std::vector<Port>& ports, NamedTensors arguments) {
 
 /// `arguments` themselves, or their copy in `typed_copy`, ready for a run.
 const NamedTensors& evaluated(const std::function<std::vector<Port>()>& ports,
-                              const NamedTensors& arguments, NamedTensors& typed_copy, bool waits) {
+                              std::reference_wrapper<const NamedTensors> arguments,
+                              NamedTensors& typed_copy, bool waits) {
   const bool has_numbers = std::ranges::any_of(
-      arguments, [](const auto& entry) { return is_weak_number(entry.second); });
+      arguments.get(), [](const auto& entry) { return is_weak_number(entry.second); });
   if (has_numbers) typed_copy = typed(ports(), arguments);
-  compute(has_numbers ? typed_copy : arguments, waits);
-  return has_numbers ? typed_copy : arguments;
+  compute(has_numbers ? typed_copy : arguments.get(), waits);
+  return has_numbers ? typed_copy : arguments.get();
 }
 
 /// In the order of `ports`, each where it is.

@@ -124,7 +124,8 @@ class Auditor {
       try_values(c, program, Pattern::positive, verdict);
       // Integers have no infinity, so rounding to them turns one into NaN.
       const bool rounds_to_integers =
-          is_quantized(c.operands.back().dtype) && contract_.error_ulps > accurate_ulps;
+          std::ranges::any_of(c.operands, is_quantized, &TensorType::dtype) &&
+          contract_.error_ulps > accurate_ulps;
       // Which parts of a transform an infinity makes NaN depends on the algorithm.
       if (!rounds_to_integers && !is_matrix_operation(c.op) && c.op != Op::fft)
         try_values(c, program, Pattern::edges, verdict);

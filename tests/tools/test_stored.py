@@ -47,7 +47,8 @@ def test_migrated_launch_data_has_the_values_of_its_function():
     assert found >= {
         "{shared_bytes = 98304, waits_by_itself = true, architecture = sm_90a}",
         "{shared_bytes = 0, waits_by_itself = true}",
-        "cufft {dtype = complex128, rows = 24*n, length = 40, inverse = true}",
+        "cufft {dtype = complex128, rows = 24*n, length = 40, inverse = true, real = false, "
+        "outer = []}",
         "cudnn {samples = 6, input_channels = 10, output_channels = 12, input = [33, 37], "
         "output = [18, 11], window = [7, 5], padding = [4, 1], strides = [2, 3], "
         "dilations = [1, 2], algorithm = 0}",

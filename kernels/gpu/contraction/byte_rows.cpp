@@ -176,7 +176,9 @@ class ByteProduct {
     };
     for (int r = 0; r < height_; ++r) {
       const auto place = [&](int step, int unit) {
-        return stretch * (s_.stretch / unit) + (((r * depth_) + step) / unit);
+        const int64_t each = s_.stretch / unit;
+        const int64_t further = ((r * depth_) + step) / unit;
+        return stretch * builder_->index(each) + builder_->index(further);
       };
       for (int first = 0; first < s_.stretch; first += format_.run) {
         Register products = builder_->integer(DType::i32, 0);

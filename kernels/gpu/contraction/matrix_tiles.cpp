@@ -141,7 +141,9 @@ std::vector<MatrixTile> matrix_tiles(const ContractionSizes& c, const Target& ta
   // They are as fast as the subgroups' on an H200, so they follow those.
   for (std::size_t i = 0, count = target.has(group_matrices_feature) ? tiles.size() : 0; i < count;
        ++i) {
-    if (tiles[i].stages == 1) tiles.emplace_back(MatrixTile(tiles[i])).as_group = true;
+    MatrixTile tile = tiles[i];
+    tile.as_group = true;
+    if (tile.stages == 1) tiles.push_back(tile);
   }
   if (!target.has(warpgroup_feature) || !access.in_vectors) return tiles;
   for (MatrixTile tile : persistent_tiles) {

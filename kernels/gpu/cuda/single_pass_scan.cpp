@@ -210,7 +210,8 @@ class SinglePassScan {
     std::vector<Point> points;
     Registers elements;
     for (int i = 0; i < runs_ * run; i += lanes_) {
-      const Register position = first + ((i / run * warp * run) + (i % run));
+      const int further = (i / run * warp * run) + (i % run);
+      const Register position = first + further;
       points.push_back(at_distance(
           {row.with(along_.variable, minimum(position, last)).variables, along_.variable, lanes_},
           last - position));

@@ -124,12 +124,11 @@ class FragmentProduct {
             *builder_, c_, minimum(column_ + (8 * which), builder_->size(c_.columns - 1)),
             (stretch * team + member_) * own_ + i, count);
     }
+    const int vectors_of_stretch = own_ / lanes * most_fragment_rows;
     const Pointer rows = builder_->offset(
         builder_->buffer(Argument::scratch, DType::u16),
         builder_->size(start_) +
-            ((stretch * (own_ / lanes * most_fragment_rows) + first_row_ + line_) * team +
-             member_) *
-                lanes);
+            ((stretch * vectors_of_stretch + first_row_ + line_) * team + member_) * lanes);
     for (int i = 0; i < own_; i += lanes) {
       Registers vectors;  // for each eight rows
       for (int row = 0; row < height; row += 8) {
@@ -160,8 +159,10 @@ class FragmentProduct {
   void write(const Registers& sums, const Register& part) {
     const Formula formula = parts_ == 1 ? c_.epilogue : c_.write_part(parts_);
     for (int i = 0; i < std::ssize(sums); ++i) {
-      const Register row = first_row_ + member_ * 2 + ((i % 2) + (8 * (i / 4)));
-      const Register column = column_ + (8 * (i / 2 % 2));
+      const int down = (i % 2) + (8 * (i / 4));
+      const Register row = first_row_ + member_ * 2 + down;
+      const int across = 8 * (i / 2 % 2);
+      const Register column = column_ + across;
       builder_->if_then((row < builder_->size(c_.rows)) & (column < builder_->size(c_.columns)),
                         [&] {
                           const Point point = c_.point(builder_->index(0), row, column)

@@ -47,7 +47,7 @@ class _Step(NamedTuple):
     """A run that has been queued."""
 
     requests: Sequence[Request]
-    count: int  # the tokens that it reads of each
+    length: int  # the tokens that it reads of each
     rows: int
     drawn: tn.Tensor  # a token for each row, or -1 where its logits are not finite
 

@@ -93,7 +93,7 @@ def check_equal_calls_stay_apart():
 
 
 def check_small_sums_are_joined():
-    sizes = [3, 100_000, 7, 1, 100_000, 20]
+    sizes = [3, 1_200_000, 7, 1, 1_200_000, 20]
     every = [of_ranks((size,), seed=size) for size in sizes]
 
     @tn.jit
