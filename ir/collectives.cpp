@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/limits.h"
+#include "ir/control.h"
 
 namespace turnout {
 namespace {
@@ -19,7 +20,7 @@ bool is_among(int64_t rank, int64_t ranks) {
 }
 
 bool is_or_holds(const Node& node, bool (*is_wanted)(Op)) {
-  if (info(node.op).op_class != OpClass::control && node.op != Op::fused) return is_wanted(node.op);
+  if (!is_control(node) && node.op != Op::fused) return is_wanted(node.op);
   return std::ranges::any_of(node.subgraphs(), [&](const auto& inner) {
     return std::ranges::any_of(inner.second.nodes(),
                                [&](const Node& own) { return is_or_holds(own, is_wanted); });

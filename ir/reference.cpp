@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/required.h"
 #include "ir/builder.h"
+#include "ir/control.h"
 #include "ir/matrices.h"
 #include "ir/opaque.h"
 #include "ir/reference_attention.h"
@@ -483,7 +484,7 @@ Tensors run(const Graph& graph, const Tensors& inputs, SymbolValues symbols,
       results.push_back({*next_input++});
     } else if (is_opaque(node.op) || is_matrix_operation(node.op)) {
       results.push_back(run_opaque(node, operands));
-    } else if (node.op == Op::fused || info(node.op).op_class == OpClass::control) {
+    } else if (node.op == Op::fused || is_control(node)) {
       Tensors arguments;
       for (const Tensor* operand : operands) arguments.push_back(*operand);
       results.push_back(run_subgraphs(node, std::move(arguments), symbols));

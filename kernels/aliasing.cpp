@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/control.h"
 #include "ir/views.h"
 #include "kernels/formula.h"
 
@@ -9,8 +10,8 @@ std::vector<int> overwritable_inputs(const Graph& body, int result) {
   // With a reduction or a product, several threads read an element that one of them writes.
   if (std::ranges::any_of(body.nodes(), [](const Node& node) {
         return node.op == Op::reduce || node.op == Op::scan || is_contraction(node.op) ||
-               is_attention(node.op) || info(node.op).op_class == OpClass::control ||
-               is_opaque(node.op) || is_wide_concat(node);
+               is_attention(node.op) || is_control(node) || is_opaque(node.op) ||
+               is_wide_concat(node);
       })) {
     return {};
   }

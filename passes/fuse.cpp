@@ -4,6 +4,7 @@
 
 #include "base/cancellation.h"
 #include "ir/constants.h"
+#include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/fusion_groups.h"
 #include "passes/passes.h"
@@ -38,7 +39,7 @@ class Fuser {
       } else if (is_opaque(node.op)) {
         add_alone(i);
       } else if (node.op == Op::input || node.op == Op::bind || node.op == Op::fused ||
-                 info(node.op).op_class == OpClass::control) {
+                 is_control(node)) {
         for (const Value input : node.inputs) in_memory(input);
         copy_node(i);
       }

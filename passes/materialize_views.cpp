@@ -1,4 +1,5 @@
 #include "ir/attention.h"
+#include "ir/control.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
 #include "passes/decompose.h"
@@ -112,8 +113,7 @@ Graph materialize_views(const Graph& graph) {
   const std::set<Value> read_across = find_views_read_across(graph);
   const auto keep_strided = [&](GraphBuilder& builder, Node node,
                                 int position) -> std::optional<Values> {
-    if (info(node.op).op_class == OpClass::control)
-      return with_own_buffers(builder, std::move(node));
+    if (is_control(node)) return with_own_buffers(builder, std::move(node));
     if (is_opaque(node.op)) {
       for (Value& operand : node.inputs) {
         if (!is_whole(builder.graph(), operand)) operand = builder.add(Op::contiguize, {operand});

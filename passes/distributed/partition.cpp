@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/cancellation.h"
+#include "ir/control.h"
 #include "ir/rewrite.h"
 #include "passes/distributed/divisions.h"
 #include "passes/passes.h"
@@ -122,7 +123,7 @@ class Partitioner {
       const bool gives_part = own.becomes == Becomes::split || own.becomes == Becomes::assembled;
       return {{takes_part ? split : Spread{}}, {gives_part ? split : Spread{}}};
     }
-    if (info(node.op).op_class == OpClass::control) return divide_control(node);
+    if (is_control(node)) return divide_control(node);
     Division best{Spreads(node.inputs.size()), Spreads(node.types.size())};
     const auto lies_so = [&](const auto& holds) {
       return std::ranges::all_of(node.inputs, [&](Value x) { return holds(x, spread_of(x)); });
@@ -240,7 +241,7 @@ class Partitioner {
     for (std::size_t i = 0; i < node.inputs.size(); ++i)
       results.push_back(fetch(node.inputs[i], division.operands[i]));
     b_.set_name(node.name);
-    if (info(node.op).op_class == OpClass::control) {
+    if (is_control(node)) {
       results = add_control(node, division, std::move(results));
     } else if (node.op != Op::shard) {
       results = add_share(b_, source_, node, division, std::move(results), job_);

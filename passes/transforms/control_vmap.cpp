@@ -49,8 +49,7 @@ std::vector<int> decisive_inputs(const Graph& body) {
     const Node& node = body.nodes()[i];
     std::size_t first = node.inputs.size();
     if (node.op == Op::gather || node.op == Op::scatter) first = node.op == Op::gather ? 1 : 2;
-    if (decides[i] || is_matrix_operation(node.op) || info(node.op).op_class == OpClass::control)
-      first = 0;
+    if (decides[i] || is_matrix_operation(node.op) || is_control(node)) first = 0;
     for (const Value input : std::span(node.inputs).subspan(first)) decides[input.node] = true;
   }
   std::vector<int> positions;

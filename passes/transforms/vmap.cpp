@@ -173,8 +173,7 @@ Graph vmap(const Graph& function, const std::vector<int>& mapped, const Size& ba
       for (const Value result : results) batcher.mark(result);
       return results;
     }
-    if (info(node.op).op_class != OpClass::control)
-      return Values{batcher.mark(batcher.rule(b, node))};
+    if (!is_control(node)) return Values{batcher.mark(batcher.rule(b, node))};
     std::vector<int> operands;
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       if (batcher.is_batched(node.inputs[i])) operands.push_back(i);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/control.h"
 #include "ir/graph.h"
 #include "ir/planning.h"
 #include "planner/machine.h"
@@ -53,8 +54,6 @@ class PriceList {
 };
 
 /// Whether the node does work, and so has a device to choose.
-inline bool is_placed(const Node& node) {
-  return node.op == Op::fused || info(node.op).op_class == OpClass::control;
-}
+inline bool is_placed(const Node& node) { return node.op == Op::fused || is_control(node); }
 
 }  // namespace turnout

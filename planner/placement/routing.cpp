@@ -71,7 +71,7 @@ class Router {
       node.inputs[i] =
           fetch(builder, node.inputs[i], node.op == Op::if_else && i == 0 ? host : device);
     }
-    if (info(node.op).op_class == OpClass::control) route_subgraphs(node, device);
+    if (is_control(node)) route_subgraphs(node, device);
     Values results = node.op == Op::fused ? binders_[device].bind(builder, std::move(node))
                                           : add_node(builder.graph(), std::move(node));
     for (const Value result : results) homes_[view_base(builder.graph(), result)] = device;

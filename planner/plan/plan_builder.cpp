@@ -6,6 +6,7 @@
 #include "base/required.h"
 #include "executor/draws.h"
 #include "ir/collectives.h"
+#include "ir/control.h"
 #include "ir/planning.h"
 #include "ir/views.h"
 #include "planner/memory/in_place.h"
@@ -232,7 +233,7 @@ class PlanBuilder {
                              .tasks = is_positive(bytes),
                              .bytes = bytes,
                              .nanoseconds = required(node.planning().nanoseconds)});
-    } else if (info(node.op).op_class == OpClass::control) {
+    } else if (is_control(node)) {
       add_control(scope, value);
     } else if (!node.planning().kernel.empty()) {
       add_routine(scope, value);

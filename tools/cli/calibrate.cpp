@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/required.h"
+#include "ir/control.h"
 #include "ir/planning.h"
 #include "kernels/cache.h"
 #include "planner/compile.h"
@@ -84,7 +85,7 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
   Size predicted = price_submission(destination);
   for (int32_t i = 0; i < std::ssize(routed.nodes()); ++i) {
     const Node& node = routed.nodes()[i];
-    if (info(node.op).op_class == OpClass::control)
+    if (is_control(node))
       fail(ErrorCode::unsupported, "{}: the time of a branch or loop depends on the data", path);
     if (node.op == Op::copy) {
       predicted += price_transfer(

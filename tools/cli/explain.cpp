@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/control.h"
 #include "ir/planning.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/step_costs.h"
@@ -13,11 +14,10 @@ namespace {
 /// The nodes of a branch or a loop follow it, with their times for one pass.
 void add_nodes(const Graph& graph, const Inspection& inspection, Json& nodes) {
   for (const Node& node : graph.nodes()) {
-    const bool is_control = info(node.op).op_class == OpClass::control;
-    if (!is_control && !node.planning().nanoseconds) continue;
+    if (!is_control(node) && !node.planning().nanoseconds) continue;
     nodes.push_back(describe_node(inspection, inspection.stages.back(), node,
                                   node.inputs.empty() ? nullptr : &graph.node(node.inputs[0])));
-    if (!is_control) continue;
+    if (!is_control(node)) continue;
     for (const auto& [role, inner] : node.subgraphs()) add_nodes(inner, inspection, nodes);
   }
 }

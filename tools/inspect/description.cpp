@@ -6,6 +6,7 @@
 #include "base/computed_sizes.h"
 #include "executor/route.h"
 #include "ir/collectives.h"
+#include "ir/control.h"
 #include "ir/planning.h"
 #include "ir/text_attributes.h"
 #include "tools/inspect/flat_graph.h"
@@ -118,13 +119,12 @@ Json describe_node(const Inspection& inspection, const Stage& stage, const Node&
                    const Node* source) {
   const SymbolValues& sizes = inspection.sizes;
   const Planning& planning = node.planning();
-  const bool is_control = info(node.op).op_class == OpClass::control;
   Json entry = {
       {"name", node.name}, {"op", operation_of(node)}, {"label", inspection.labels.of(node)}};
   if (!planning.device.empty()) entry["device"] = planning.device;
   // A text graph may carry a device and a kernel from an earlier compilation, but no prices.
   const bool is_priced = planning.nanoseconds.has_value();
-  if (is_priced || (is_control && !planning.device.empty())) {
+  if (is_priced || (is_control(node) && !planning.device.empty())) {
     const int64_t nanoseconds = planning.nanoseconds.value_or(0).evaluate(sizes);
     entry["kernel"] = planning.kernel.empty() ? std::string(info(node.op).name) : planning.kernel;
     entry["predicted_us"] = static_cast<double>(nanoseconds) / 1e3;

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <set>
 
+#include "ir/control.h"
 #include "ir/views.h"
 #include "tools/inspect/flat_graph.h"
 
@@ -47,9 +48,8 @@ std::string Labels::of(const Node& node) const {
   if (node.op != Op::fused) return std::string(info(node.op).name);
   const Node& main = main_member(node);
   if (main.op == Op::reduce || main.op == Op::pool) return of_reduction(node.body(), main);
-  return settles_kind(main.op) || info(main.op).op_class == OpClass::control
-             ? words_of(info(main.op).name)
-             : of_map(node.body());
+  return settles_kind(main.op) || is_control(main) ? words_of(info(main.op).name)
+                                                   : of_map(node.body());
 }
 
 std::string Labels::of_reduction(const Graph& body, const Node& reduction) const {
