@@ -20,47 +20,44 @@ class GpuLoops {
         formula_(formula),
         routine_(routine),
         builder_(make_gpu_builder(request, routine)),
-        lane_(formula.lane_axis()) {
-    const RowTeams shape =
-        choose(request, routine,
-               row_teams(formula, target_, request.lists_candidates || !request.schedule.empty()));
-    lanes_ = shape.lanes;
-    team_ = shape.team;
-    group_size_ = shape.threads;
-    held_ = shape.held;
-    cluster_ = shape.cluster;
-    outer_ = axes_in_vectors(formula, false, lanes_);
-    reduced_ = axes_in_vectors(formula, true, lanes_);
+        lane_(formula.lane_axis()),
+        shape_(choose(
+            request, routine,
+            row_teams(formula, target_, request.lists_candidates || !request.schedule.empty()))) {
+    outer_ = axes_in_vectors(formula, false, shape_.lanes);
+    reduced_ = axes_in_vectors(formula, true, shape_.lanes);
     if (!formula.sequential) builder_->keep_loads();
-    if (cluster_ > 1) form_clusters();
+    if (shape_.cluster > 1) form_clusters();
   }
 
   void generate() {
-    const int teams = group_size_ / team_;
+    const int teams = shape_.threads / shape_.team;
     const Size rows = element_count(extents_of(outer_));
     int sweeps = 0;
     const auto body = [&](const Register& task, const Register& thread) {
-      const std::vector<Axis> split = lane_.reduced
-                                          ? std::vector<Axis>{{"team", teams}, {"member", team_}}
-                                          : std::vector<Axis>{{"member", team_}, {"team", teams}};
+      const std::vector<Axis> split =
+          lane_.reduced ? std::vector<Axis>{{"team", teams}, {"member", shape_.team}}
+                        : std::vector<Axis>{{"member", shape_.team}, {"team", teams}};
       const Variables place = Point{}.at(split, thread).variables;
       const Variables among =
-          Point{}.at({{"row", ceil_divide(rows, teams)}, {"group", cluster_}}, task).variables;
+          Point{}
+              .at({{"row", ceil_divide(rows, teams)}, {"group", shape_.cluster}}, task)
+              .variables;
       const Register row = among.at("row") * teams + place.at("team");
       member_ = place.at("member");
-      first_step_ = cluster_ == 1 ? member_ : among.at("group") * team_ + member_;
+      first_step_ = shape_.cluster == 1 ? member_ : among.at("group") * shape_.team + member_;
       team_number_ = place.at("team");
-      if (team_ == 1) {
+      if (shape_.team == 1) {
         builder_->if_then(row < builder_->size(rows), [&] { sweeps = emit(row); });
       } else {
         // Every thread must reach the barriers, so a team beyond the last row repeats it.
         sweeps = emit(minimum(row, builder_->size(rows - 1)));
       }
     };
-    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams) * cluster_, group_size_,
-                                                 formula_.operations, body));
+    routine_.launches.push_back(builder_->finish(ceil_divide(rows, teams) * shape_.cluster,
+                                                 shape_.threads, formula_.operations, body));
     routine_.checks = formula_.checks;
-    const Size passes = ceil_divide(steps(), team_);
+    const Size passes = ceil_divide(steps(), shape_.team);
     limit_loop_passes(target_, (passes + ceil_divide(passes, 64) + 4) * sweeps, routine_);
   }
 
@@ -68,10 +65,10 @@ class GpuLoops {
   Size steps() const { return element_count(extents_of(reduced_)); }
 
   void form_clusters() {
-    builder_->form_clusters(cluster_);
+    builder_->form_clusters(shape_.cluster);
     // A folded grid would cut clusters apart.
     const Size rows = element_count(extents_of(outer_));
-    const int64_t most_rows = target_.limits.max_groups / cluster_;
+    const int64_t most_rows = target_.limits.max_groups / shape_.cluster;
     if (!provably_at_most(rows, most_rows)) {
       routine_.requirements.push_back(
           {max(rows, most_rows) - most_rows, "{} long rows are too many for one grid", {rows}});
@@ -79,15 +76,15 @@ class GpuLoops {
   }
 
   /// The threads that share a row.
-  int stride() const { return team_ * cluster_; }
+  int stride() const { return shape_.team * shape_.cluster; }
 
   Point point_at(const Point& outer, const std::vector<Axis>& axes, const Register& flat,
                  bool reduced) const {
     Point point = outer.at(axes, flat);
-    if (lane_.reduced == reduced && lanes_ > 1) {
-      point = point.with(lane_.variable, point.variables.at(lane_.variable) * lanes_);
+    if (lane_.reduced == reduced && shape_.lanes > 1) {
+      point = point.with(lane_.variable, point.variables.at(lane_.variable) * shape_.lanes);
       point.lane = lane_.variable;
-      point.lanes = lanes_;
+      point.lanes = shape_.lanes;
     }
     return point;
   }
@@ -96,8 +93,8 @@ class GpuLoops {
     const Point row = point_at({}, outer_, row_number, false);
     const auto sweep = [&](const Fold& fold) {
       // In straight-line code all the loads are in flight together, and later sweeps need none.
-      const bool is_held = !is_read_once(formula_) && team_ > 1;
-      const int64_t most = (is_held ? held_ : 16) * int64_t{stride()};
+      const bool is_held = !is_read_once(formula_) && shape_.team > 1;
+      const int64_t most = (is_held ? shape_.held : 16) * int64_t{stride()};
       if (steps().is_constant() && steps().value() <= most)
         return unroll_sweep(row, fold, steps().value());
       const auto loop_from = [&](int64_t first) {
@@ -121,10 +118,10 @@ class GpuLoops {
       const Register own = fold_lanes(partial, combine);
       return builder_->across_cluster(
           combine, own.dtype() == DType::f32 && target_.has("shuffles")
-                       ? builder_->across_team(combine, {own}, team_, group_size_)[0]
+                       ? builder_->across_team(combine, {own}, shape_.team, shape_.threads)[0]
                        : across_team(op, own));
     };
-    return emit_row(*builder_, formula_, row, {lanes_, sweep, finish});
+    return emit_row(*builder_, formula_, row, {shape_.lanes, sweep, finish});
   }
 
   /// A load cannot pass a store, so a step at a time would wait for each of a norm's weights in
@@ -143,14 +140,14 @@ class GpuLoops {
   }
 
   Registers unroll_sweep(const Point& row, const Fold& fold, int64_t count) {
-    if (fold.steps_together && team_ > 1) {
+    if (fold.steps_together && shape_.team > 1) {
       unroll_stores(row, fold, count);
       return {};
     }
     Registers so_far = fold.identity;
     for (int64_t step = 0; step < count; step += stride()) {
       const Register number =
-          team_ == 1 ? builder_->index(step) : first_step_ + builder_->index(step);
+          shape_.team == 1 ? builder_->index(step) : first_step_ + builder_->index(step);
       if (step + stride() <= count) {
         so_far = fold.step(point_at(row, reduced_, number, true), so_far);
         continue;
@@ -168,7 +165,7 @@ class GpuLoops {
   /// Combines the members' values through shared memory, in rounds of a fixed order. Each member
   /// gets the result.
   Register across_team(Op op, Register value) {
-    for (int count = team_; count > 1;) {
+    for (int count = shape_.team; count > 1;) {
       // Down columns whole vectors are traded, so fewer of them are worth another barrier.
       const int radix = lane_.reduced ? 16 : 4;
       const int remaining = count <= std::max(radix, 8) ? 1 : count / radix;
@@ -190,7 +187,7 @@ class GpuLoops {
     const auto key = std::tuple(value.dtype(), value.lanes(), rounds_++ % 2);
     if (!scratch_.contains(key)) {
       if (!has_room_for(value.type)) return trade_by_words(value, slots);
-      scratch_.emplace(key, builder_->allocate_shared(value.type, group_size_));
+      scratch_.emplace(key, builder_->allocate_shared(value.type, shape_.threads));
     }
     return pass_through(scratch_.at(key), value, slots);
   }
@@ -206,14 +203,14 @@ class GpuLoops {
   /// Some must be left: a word a thread each for `trade_by_words` and for the builder's own teams,
   /// and the slots of a cluster.
   bool has_room_for(Type type) const {
-    const int64_t reserve = (8 * group_size_) + 256;
-    return builder_->shared_bytes() + SharedArray{"", type, group_size_}.bytes() + reserve <=
+    const int64_t reserve = (8 * shape_.threads) + 256;
+    return builder_->shared_bytes() + SharedArray{"", type, shape_.threads}.bytes() + reserve <=
            most_shared_bytes(target_);
   }
 
   /// It takes two barriers for each 32 bits, but one small array serves every type.
   Registers trade_by_words(const Register& value, const Registers& slots) {
-    if (!words_) words_ = builder_->allocate_shared({DType::u32}, group_size_);
+    if (!words_) words_ = builder_->allocate_shared({DType::u32}, shape_.threads);
     const auto pass = [&](const Register& word) {
       Registers others = pass_through(*words_, convert(word, DType::u32), slots);
       builder_->barrier();
@@ -240,21 +237,17 @@ class GpuLoops {
 
   /// Slots are in the order of the threads, so that neighbours meet in no bank of shared memory.
   Register slot_of(const Register& member) const {
-    return team_number_ * (lane_.reduced ? team_ : 1) + member * member_stride();
+    return team_number_ * (lane_.reduced ? shape_.team : 1) + member * member_stride();
   }
-  int member_stride() const { return lane_.reduced ? 1 : group_size_ / team_; }
+  int member_stride() const { return lane_.reduced ? 1 : shape_.threads / shape_.team; }
 
   const Target& target_;
   const Formula& formula_;
   Routine& routine_;
   std::unique_ptr<GpuBuilder> builder_;
   Axis lane_;
-  int lanes_ = 1;
+  RowTeams shape_;
   std::vector<Axis> outer_, reduced_;
-  int team_;
-  int group_size_;
-  int held_ = 8;     // the vectors of a row that each member keeps in registers
-  int cluster_ = 1;  // the groups that share a row
   Register member_, team_number_, first_step_;
   std::map<std::tuple<DType, int, int>, SharedArray> scratch_;
   std::optional<SharedArray> words_;
