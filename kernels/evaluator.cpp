@@ -18,13 +18,6 @@ namespace {
 
 using Kind = Term::Kind;
 
-Register literal(Builder& builder, const Array& value) {
-  if (is_float8(value.dtype())) return literal(builder, Array(DType::u8, {}, value.bytes()));
-  const DType dtype = compute_type(value.dtype());
-  return is_float(dtype) ? builder.real(dtype, value.real(0))
-                         : builder.integer(dtype, value.integer(0));
-}
-
 /// A value that was only moved keeps its bits, those of a NaN included. One that was computed is
 /// rounded in the cheapest way.
 Register to_storage_of(const Formula& formula, const Store& store, const Register& value) {
@@ -168,6 +161,13 @@ void emit_in_order(Builder& builder, const Formula& formula, const RowSchedule& 
 }
 
 }  // namespace
+
+Register literal(Builder& builder, const Array& value) {
+  if (is_float8(value.dtype())) return literal(builder, Array(DType::u8, {}, value.bytes()));
+  const DType dtype = compute_type(value.dtype());
+  return is_float(dtype) ? builder.real(dtype, value.real(0))
+                         : builder.integer(dtype, value.integer(0));
+}
 
 Point Point::with(const std::string& variable, const Register& value) const {
   Point moved = *this;

@@ -5,6 +5,9 @@
 
 namespace turnout::kernels {
 
+/// The scalar `value`, in the type that it is computed in.
+Register literal(Builder& builder, const Array& value);
+
 /// A place in a loop nest: one element, or `lanes` neighbours along the axis `lane`.
 struct Point {
   Variables variables;  // of the first lane

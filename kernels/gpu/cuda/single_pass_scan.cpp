@@ -133,11 +133,7 @@ class SinglePassScan {
     return apply_scalar(f_.terms[term_].op, {a, b});
   }
 
-  Register identity() const {
-    const Array none = identity_of(f_.terms[term_].op, dtype_);
-    return is_float(dtype_) ? builder_->real(dtype_, none.real(0))
-                            : builder_->integer(dtype_, none.integer(0));
-  }
+  Register identity() const { return literal(*builder_, identity_of(f_.terms[term_].op, dtype_)); }
 
   Register lane() const { return builder_->thread() & builder_->index(warp - 1); }
 

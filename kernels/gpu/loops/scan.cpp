@@ -73,9 +73,7 @@ class SharedScan {
   void emit(const Register& row, const Register& team_number, const Register& member) {
     const Term& scan = f_.terms[term_];
     const DType dtype = compute_type(scan.dtype);
-    const Array none = identity_of(scan.op, dtype);
-    const Register identity = is_float(dtype) ? builder_->real(dtype, none.real(0))
-                                              : builder_->integer(dtype, none.integer(0));
+    const Register identity = literal(*builder_, identity_of(scan.op, dtype));
     const SharedArray totals = builder_->allocate_shared({dtype}, group_size_);
     const Register last_row = builder_->size(rows_ - 1);
     const Point start = Point{}.at(outer_, minimum(row, last_row));

@@ -206,9 +206,8 @@ class Windows {
     };
     const Term& reduction = f_.terms[reduction_];
     const DType dtype = compute_type(reduction.dtype);
-    Registers sums(
-        block_.down * block_.across,
-        splat(builder_->real(dtype, identity_of(reduction.op, dtype).real(0)), block_.lanes));
+    Registers sums(block_.down * block_.across,
+                   splat(literal(*builder_, identity_of(reduction.op, dtype)), block_.lanes));
     sums = looped.empty() ? one_pass(builder_->index(0), sums)
                           : builder_->loop(builder_->index(0), builder_->index(places_on(looped)),
                                            1, sums, one_pass);
