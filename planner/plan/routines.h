@@ -24,7 +24,7 @@ class Routines {
     std::vector<int> code;  // by launch
   };
 
-  explicit Routines(bool lists_candidates = false) : lists_candidates_(lists_candidates) {}
+  explicit Routines(bool lists_candidates) : lists_candidates_(lists_candidates) {}
 
   /// Notes the groups of `graph` that differ only in sizes, before any of them is generated.
   void survey(const Graph& graph);
