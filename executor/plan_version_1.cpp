@@ -1,5 +1,6 @@
 // Version 1 kept a kernel's traits in its PTX, and passed a library's arguments as a list of
-// numbers among its buffers. Nothing else knows those conventions.
+// numbers among its buffers. Nothing else knows those conventions. The runtime cannot parse a
+// plan's graphs, so what differs in those is left to planner/plan/outline.cpp.
 #include "executor/plan_version_1.h"
 
 #include <algorithm>
