@@ -59,6 +59,12 @@ SymbolValues with_guesses(const Plan& plan, SymbolValues symbols) {
   return symbols;
 }
 
+Extents typical_extents(const Shape& shape) {
+  Extents extents;
+  for (const Size& size : shape) extents.push_back(typical_value(size));
+  return extents;
+}
+
 SymbolValues typical_symbols(const Plan& plan) {
   SymbolValues values;
   const auto add = [&](const Shape& sizes) {

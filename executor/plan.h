@@ -144,6 +144,9 @@ SymbolValues bind_symbols(const Plan& plan, std::span<const Array> inputs);
 /// `symbols`, with a typical value for each that a step binds.
 SymbolValues with_guesses(const Plan& plan, SymbolValues symbols);
 
+/// For an input that is made up to measure with.
+Extents typical_extents(const Shape& shape);
+
 /// A typical value for each symbol.
 SymbolValues typical_symbols(const Plan& plan);
 

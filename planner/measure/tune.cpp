@@ -45,12 +45,6 @@ Graph alone(const Graph& graph, const Node& node) {
   return result;
 }
 
-Extents typical_extents(const Shape& shape) {
-  Extents extents;
-  for (const Size& size : shape) extents.push_back(typical_value(size));
-  return extents;
-}
-
 class Tuner {
  public:
   Tuner(Destination& destination, const CompileOptions& options)

@@ -104,11 +104,8 @@ Json check_model(const std::string& path, const std::shared_ptr<Device>& device,
 
   const Probe probe(graph, destination, options, Probe::Side::host, Probe::Side::host);
   std::vector<Array> inputs;
-  for (const auto& [name, type] : probe.program().plan().inputs) {
-    Extents extents;
-    for (const Size& size : type.shape) extents.push_back(typical_value(size));
-    inputs.push_back(filler_array(type.dtype, extents));
-  }
+  for (const auto& [name, type] : probe.program().plan().inputs)
+    inputs.push_back(filler_array(type.dtype, typical_extents(type.shape)));
   const double measured = least_seconds([&] { probe.program().run(inputs); }, 0.25) * 1e6;
   return {{"model", path},
           {"device", destination.name},

@@ -15,6 +15,7 @@
 #include "base/progress.h"
 #include "base/settings.h"
 #include "base/suggest.h"
+#include "executor/plan.h"
 #include "formats/arrays/archive.h"
 #include "tools/common/json.h"
 
@@ -227,9 +228,7 @@ std::vector<Array> InputFlags::read_or_draw(std::span<const Port> ports) const {
   std::normal_distribution<double> normal;
   std::vector<Array> drawn;
   for (const auto& [name, type] : ports) {
-    Extents extents;
-    for (const Size& size : type.shape) extents.push_back(typical_value(size));
-    Array& array = drawn.emplace_back(type.dtype, extents);
+    Array& array = drawn.emplace_back(type.dtype, typical_extents(type.shape));
     // Integers are 0 or 1, which are valid as indices and as masks.
     for (int64_t i = 0, count = array.size(); i < count; ++i)
       array.set_real(
