@@ -103,6 +103,24 @@ std::vector<DeviceInfo> visible_gpus() {
   return gpus;
 }
 
+void offer_gpus(const std::function<bool(const DeviceInfo&)>& take) {
+  std::vector<DeviceInfo> served;
+  for (const DeviceInfo& info : visible_gpus()) {
+    const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(info, other); };
+    if (info.software || std::ranges::any_of(served, is_twin)) continue;
+    try {
+      if (!take(info)) return;
+    } catch (const Error& error) {
+      if (!is_device_fault(error)) throw;
+      log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
+      // Another backend may support what this one does not. After any other fault it would fare no
+      // better.
+      if (error.code() == ErrorCode::device_unavailable) continue;
+    }
+    served.push_back(info);
+  }
+}
+
 Devices devices_for(const Plan& plan, std::span<const std::shared_ptr<Device>> open) {
   Devices devices;
   for (const Plan::DeviceNeeds& needs : plan.devices) {

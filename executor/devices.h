@@ -27,6 +27,10 @@ std::optional<std::string> misfit(const Plan::DeviceNeeds& needs, const Device& 
 /// CUDA_VISIBLE_DEVICES hides beside others.
 std::vector<DeviceInfo> visible_gpus();
 
+/// Offers `take` the GPUs that `auto` considers, in order: each real one, through one backend. A
+/// device fault in `take` leaves that device out. It returns whether it wants more.
+void offer_gpus(const std::function<bool(const DeviceInfo&)>& take);
+
 /// Whether `error` tells that a device is absent, busy or full, so that another may serve.
 bool is_device_fault(const Error& error);
 

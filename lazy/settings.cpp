@@ -4,7 +4,6 @@
 #include <list>
 #include <mutex>
 
-#include "base/log.h"
 #include "base/mutex.h"
 #include "executor/allocator.h"
 #include "executor/devices.h"
@@ -32,21 +31,12 @@ void set_error_bound(Options& options, double ulps) {
   options.max_ulps = ulps == accurate_ulps ? std::nullopt : std::optional(ulps);
 }
 
-/// The CPU, and each real GPU that opens, through one backend.
 std::vector<Allocator*> automatic_places() {
   std::vector<Allocator*> places = {&lazy::host()};
-  for (const DeviceInfo& info : visible_gpus()) {
-    const auto is_twin = [&](Allocator* other) {
-      return is_same_gpu(info, other->device()->info());
-    };
-    if (info.software || std::ranges::any_of(places, is_twin)) continue;
-    try {
-      places.push_back(&lazy::place_of(info.name));
-    } catch (const Error& error) {
-      if (!is_device_fault(error)) throw;
-      log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
-    }
-  }
+  offer_gpus([&](const DeviceInfo& info) {
+    places.push_back(&lazy::place_of(info.name));
+    return true;
+  });
   return places;
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/log.h"
 #include "executor/allocator.h"
 #include "executor/devices.h"
 #include "lazy/state.h"
@@ -22,35 +21,24 @@ void expect_room(Device& device, const Graph& graph) {
     blocks.push_back(device.allocate(std::min(bytes, block_bytes), Access::device_only));
 }
 
-/// The CPU, and each real GPU that opens, through one backend.
 std::vector<std::shared_ptr<Device>> open_automatically(const LoadOptions& options,
                                                         const Graph* graph) {
   std::vector<std::shared_ptr<Device>> devices = {open_shared("cpu", options.threads)};
-  std::vector<DeviceInfo> served;
-  for (const DeviceInfo& info : visible_gpus()) {
-    const auto is_twin = [&](const DeviceInfo& other) { return is_same_gpu(info, other); };
-    if (info.software || std::ranges::any_of(served, is_twin)) continue;
-    try {
-      const std::shared_ptr<Device> device = open_shared(info.name, options.threads);
-      // A state ties the work to one device, with no other route to fall back on. A GPU is the best
-      // guess.
-      if (!options.state.empty()) {
-        const bool may_stream = std::ranges::any_of(options.memory_limits, [&](const auto& limit) {
-          return full_device_name(limit.first) == info.name;
-        });
-        if (graph && !may_stream) expect_room(*device, *graph);
-        return {device};
-      }
+  offer_gpus([&](const DeviceInfo& info) {
+    const std::shared_ptr<Device> device = open_shared(info.name, options.threads);
+    if (options.state.empty()) {
       devices.push_back(device);
-    } catch (const Error& error) {
-      if (!is_device_fault(error)) throw;
-      log(LogLevel::warning, "{} is left out: {}", info.name, error.what());
-      // Another backend may support what this one does not. After any other fault it would fare no
-      // better.
-      if (error.code() == ErrorCode::device_unavailable) continue;
+      return true;
     }
-    served.push_back(info);
-  }
+    // A state ties the work to one device, with no other route to fall back on. A GPU is the best
+    // guess.
+    const bool may_stream = std::ranges::any_of(options.memory_limits, [&](const auto& limit) {
+      return full_device_name(limit.first) == info.name;
+    });
+    if (graph && !may_stream) expect_room(*device, *graph);
+    devices = {device};
+    return false;
+  });
   return devices;
 }
 
