@@ -139,11 +139,9 @@ std::string steps_of(Plan plan) {
 /// The page then shows the route and the sizes that were measured.
 Profile measure(const ModelFlags& model, const InputFlags& inputs, Inspection& inspection) {
   Profile profile = profile_model(model, inputs);
-  const Plan& plan = inspection.plan;
-  const std::vector<Route> routes = routes_of(plan);
-  inspection.sizes = profile.sizes;
+  inspection.predict_at(profile.sizes);
+  const std::vector<Route> routes = routes_of(inspection.plan);
   for (std::size_t i = 0; i < routes.size(); ++i) {
-    inspection.predicted_ms[i] = predict_nanoseconds(plan, routes[i].steps, profile.sizes) / 1e6;
     if (routes[i].name == profile.route && routes[inspection.route].name != profile.route)
       inspection.take_route(i);
   }

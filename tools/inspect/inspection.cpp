@@ -114,6 +114,13 @@ SymbolValues sizes_for(const Plan& plan, const InputFlags& inputs) {
 
 }  // namespace
 
+void Inspection::predict_at(SymbolValues values) {
+  sizes = std::move(values);
+  predicted_ms.clear();
+  for (const Route& each : routes_of(plan))
+    predicted_ms.push_back(predict_nanoseconds(plan, each.steps, sizes) / 1e6);
+}
+
 void Inspection::take_route(std::size_t index) {
   route = index;
   stages.back().graph = routes[index];
@@ -142,11 +149,8 @@ Inspection inspect(const ModelFlags& model, const InputFlags& inputs, std::strin
   }
   if (!inspection.has_plan()) return inspection;
 
-  const Plan& plan = inspection.plan;
-  inspection.sizes = sizes_for(plan, inputs);
-  std::vector<double>& times = inspection.predicted_ms;
-  for (const Route& route : routes_of(plan))
-    times.push_back(predict_nanoseconds(plan, route.steps, inspection.sizes) / 1e6);
+  inspection.predict_at(sizes_for(inspection.plan, inputs));
+  const std::vector<double>& times = inspection.predicted_ms;
   inspection.take_route(std::ranges::min_element(times) - times.begin());
   return inspection;
 }

@@ -31,6 +31,8 @@ struct Inspection {
   std::vector<Target> targets;       // by device of the plan
   std::vector<std::string> sources;  // by kernel; a stored plan has its code instead
 
+  /// Sets `sizes` and `predicted_ms`.
+  void predict_at(SymbolValues values);
   void take_route(std::size_t index);
   bool has_plan() const { return !routes.empty(); }
   bool is_routed(const Stage& stage) const { return has_plan() && &stage == &stages.back(); }
