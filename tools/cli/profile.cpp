@@ -18,33 +18,6 @@ struct ProfileFlags {
   ReportFlags report;
 };
 
-Json to_json(const ProfiledStep& step) {
-  return {{"node", step.node},
-          {"label", step.label},
-          {"kernel", step.kernel},
-          {"device", step.device},
-          {"launches", step.launches},
-          {"measured_us", step.microseconds},
-          {"predicted_us", step.predicted_us},
-          {"floor_us", step.floor_us},
-          {"operations", step.operations},
-          {"bytes", step.bytes}};
-}
-
-Json to_json(const Profile& profile) {
-  Json json = {{"median_ms", profile.median_ms},
-               {"route", profile.route},
-               {"sizes", named_sizes(profile.sizes)},
-               {"roofs", Json::object()},
-               {"steps", Json::array()}};
-  for (const auto& [device, roof] : profile.roofs)
-    json["roofs"][device] = {{"operations_per_second", roof.operations_per_second},
-                             {"wide_operations_per_second", roof.wide_operations_per_second},
-                             {"bytes_per_second", roof.bytes_per_second}};
-  for (const ProfiledStep& step : profile.steps) json["steps"].push_back(to_json(step));
-  return json;
-}
-
 /// In the Trace Event Format, with a track for each device.
 Json trace_of(const Profile& profile) {
   Json events = Json::array();
@@ -132,6 +105,33 @@ void print_report(const Profile& profile, const ProfileFlags& flags) {
 }
 
 }  // namespace
+
+Json to_json(const ProfiledStep& step) {
+  return {{"node", step.node},
+          {"label", step.label},
+          {"kernel", step.kernel},
+          {"device", step.device},
+          {"launches", step.launches},
+          {"measured_us", step.microseconds},
+          {"predicted_us", step.predicted_us},
+          {"floor_us", step.floor_us},
+          {"operations", step.operations},
+          {"bytes", step.bytes}};
+}
+
+Json to_json(const Profile& profile) {
+  Json json = {{"median_ms", profile.median_ms},
+               {"route", profile.route},
+               {"sizes", named_sizes(profile.sizes)},
+               {"roofs", Json::object()},
+               {"steps", Json::array()}};
+  for (const auto& [device, roof] : profile.roofs)
+    json["roofs"][device] = {{"operations_per_second", roof.operations_per_second},
+                             {"wide_operations_per_second", roof.wide_operations_per_second},
+                             {"bytes_per_second", roof.bytes_per_second}};
+  for (const ProfiledStep& step : profile.steps) json["steps"].push_back(to_json(step));
+  return json;
+}
 
 void define_profile(CLI::App& command, const ModelFlags& model) {
   const auto flags = std::make_shared<ProfileFlags>();

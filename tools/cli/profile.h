@@ -1,6 +1,7 @@
 #pragma once
 
 #include "tools/cli/model.h"
+#include "tools/common/json.h"
 
 namespace turnout::tools {
 
@@ -26,6 +27,10 @@ struct Profile {
   std::vector<ProfiledStep> timeline;  // each launch of one run
   std::map<std::string, Roof> roofs;   // by device
 };
+
+Json to_json(const ProfiledStep& step);
+/// Without the timeline.
+Json to_json(const Profile& profile);
 
 Profile profile_model(const ModelFlags& model, const InputFlags& inputs, double seconds = 0.5);
 

@@ -71,33 +71,13 @@ Json describe_kernels(const Inspection& inspection) {
   return listings;
 }
 
-Json describe_steps(const std::vector<ProfiledStep>& measured) {
-  Json steps = Json::array();
-  for (const ProfiledStep& step : measured) {
-    steps.push_back({{"node", step.node},
-                     {"kernel", step.kernel},
-                     {"device", step.device},
-                     {"launches", step.launches},
-                     {"start_us", step.start_us},
-                     {"microseconds", step.microseconds},
-                     {"predicted_us", step.predicted_us},
-                     {"floor_us", step.floor_us},
-                     {"operations", step.operations},
-                     {"bytes", step.bytes}});
-  }
-  return steps;
-}
-
 Json describe_profile(const Profile& profile) {
-  Json roofs = Json::object();
-  for (const auto& [device, roof] : profile.roofs) {
-    roofs[device] = {{"operations_per_second", roof.operations_per_second},
-                     {"bytes_per_second", roof.bytes_per_second}};
-  }
-  return {{"median_ms", profile.median_ms},
-          {"steps", describe_steps(profile.steps)},
-          {"timeline", describe_steps(profile.timeline)},
-          {"roofs", roofs}};
+  Json timeline = Json::array();
+  for (const ProfiledStep& launch : profile.timeline)
+    timeline.emplace_back(to_json(launch))["start_us"] = launch.start_us;
+  Json json = to_json(profile);
+  json["timeline"] = std::move(timeline);
+  return json;
 }
 
 /// Without a `<`, nothing in it can end its element or start a comment.

@@ -40,14 +40,14 @@ function bodyListing(body) {
 
 function measurements(steps) {
   const total = (key) => sum(steps.map((step) => step[key]));
-  const seconds = total("microseconds") / 1e6;
+  const seconds = total("measured_us") / 1e6;
   const rate = (key, format, unit) =>
     seconds > 0 && total(key) > 0 &&
     `${format(total(key))}, at ${format(total(key) / seconds)}${unit}`;
   return [
     [
       "measured",
-      `${formatTime(total("microseconds"))} in ${total("launches")} ${
+      `${formatTime(total("measured_us"))} in ${total("launches")} ${
         total("launches") === 1 ? "launch" : "launches"
       }`,
     ],

@@ -143,7 +143,7 @@ function assignTimes() {
   );
   for (const node of lastStage.nodes) {
     node.microseconds = data.profile
-      ? sum((node.measured ?? []).map((step) => step.microseconds))
+      ? sum((node.measured ?? []).map((step) => step.measured_us))
       : node.predicted_us ?? 0;
     const source = written.get(node.name);
     if (source) source.microseconds = (source.microseconds ?? 0) + node.microseconds;

@@ -2,7 +2,7 @@
 
 function timelineChart(size, actions) {
   const steps = data.profile.timeline;
-  const end = largest([0, ...steps.map((step) => step.start_us + step.microseconds)]);
+  const end = largest([0, ...steps.map((step) => step.start_us + step.measured_us)]);
   const laneOf = ({ kernel, device }) => (kernel === "copy" ? `${device} copy` : kernel);
   const lanes = [...new Set(steps.map(laneOf))].sort();
   const across = linearAxis(end, formatTime);
@@ -19,11 +19,11 @@ function timelineChart(size, actions) {
         const top = y(lanes.indexOf(laneOf(step))) - height / 2;
         const shape = {
           x: x(step.start_us),
-          width: Math.max(x(step.microseconds) - x(0), 0.5),
+          width: Math.max(x(step.measured_us) - x(0), 0.5),
           y: top,
           height,
         };
-        const note = `${step.kernel}, ${formatTime(step.microseconds)}; predicted ${
+        const note = `${step.kernel}, ${formatTime(step.measured_us)}; predicted ${
           formatTime(step.predicted_us)
         }`;
         return stepMark("rect", shape, { step, note }, actions);
@@ -33,14 +33,14 @@ function timelineChart(size, actions) {
 
 function rooflineChart(size, actions) {
   const steps = data.profile.steps.filter((step) =>
-    step.operations > 0 && step.bytes > 0 && step.microseconds > 0
+    step.operations > 0 && step.bytes > 0 && step.measured_us > 0
   );
   if (steps.length === 0) return html("p", { class: "faint" }, "No step does arithmetic.");
   const roofs = Object.entries(data.profile.roofs).filter(([, roof]) =>
     roof.operations_per_second > 0 && roof.bytes_per_second > 0
   );
   const intensity = (step) => step.operations / step.bytes;
-  const rate = (step) => (step.operations / step.microseconds) * 1e6;
+  const rate = (step) => (step.operations / step.measured_us) * 1e6;
   const ridge = (roof) => roof.operations_per_second / roof.bytes_per_second;
   const across = logarithmicAxis(
     [...steps.map(intensity), ...roofs.map(([, roof]) => ridge(roof))],
@@ -51,7 +51,7 @@ function rooflineChart(size, actions) {
     [, roof],
   ) => [roof.operations_per_second, roof.bytes_per_second * first]);
   const up = logarithmicAxis([...steps.map(rate), ...corners], formatCount);
-  const longest = largest(steps.map((step) => step.microseconds));
+  const longest = largest(steps.map((step) => step.measured_us));
   const title = "Roofline: operations a second, by operations a byte";
   return chart({ name: "roofline", title, ...size, across, up }, (x, y) => [
     roofs.map(([device, roof]) => {
@@ -64,13 +64,13 @@ function rooflineChart(size, actions) {
       return svg("path", { class: `roof ${deviceClass(device)}`, d }, svg("title", {}, note));
     }),
     // The small ones come last, and so stay within reach.
-    steps.toSorted((a, b) => b.microseconds - a.microseconds).map((step) => {
+    steps.toSorted((a, b) => b.measured_us - a.measured_us).map((step) => {
       const shape = {
         cx: x(intensity(step)),
         cy: y(rate(step)),
-        r: 2.5 + 4.5 * Math.sqrt(step.microseconds / longest),
+        r: 2.5 + 4.5 * Math.sqrt(step.measured_us / longest),
       };
-      const note = `${formatTime(step.microseconds)}, ${formatCount(rate(step))} operations/s`;
+      const note = `${formatTime(step.measured_us)}, ${formatCount(rate(step))} operations/s`;
       return stepMark("circle", shape, { step, note }, actions);
     }),
   ]);
