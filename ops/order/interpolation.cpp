@@ -4,6 +4,7 @@
 #include "ops/arrays/indexing.h"
 #include "ops/arrays/padding.h"
 #include "ops/elementwise/checks.h"
+#include "ops/reductions/reductions.h"
 #include "turnout/order.h"
 #include "turnout/sorting.h"
 
@@ -89,8 +90,12 @@ Tensor interp(const Tensor& x, const Tensor& xp, const Tensor& fp,
           "interp: expected two vectors of one length that are not empty, found {} and {}",
           xp.shape(), fp.shape());
   const DType dtype = as_float(result_type({x, xp, fp}));
-  const DType real = compute_type(part_type(dtype));
   require(!is_complex(x.dtype()) && !is_complex(xp.dtype()), "interp: the positions must be real");
+  DType real = compute_type(part_type(dtype));
+  for (const Tensor& positions : {x, xp}) {
+    if (!is_weak(positions) && to_faithful_float(positions).dtype() == DType::f64)
+      real = DType::f64;
+  }
   Tensor at = astype(x, real);
   Tensor knots = astype(xp, real);
   Tensor values = astype(fp, compute_type(dtype));
@@ -117,7 +122,8 @@ Tensor interp(const Tensor& x, const Tensor& xp, const Tensor& fp,
   const auto beyond = [&](const std::optional<Tensor>& given, int64_t end) {
     return astype(given.value_or(picked(values, 0, end)), values.dtype());
   };
-  const Tensor inside = between(take(values, before), take(values, after), share);
+  const Tensor inside =
+      between(take(values, before), take(values, after), astype(share, part_type(values.dtype())));
   return astype(where(is_left, beyond(left, 0), where(is_right, beyond(right, -1), inside)), dtype);
 }
 

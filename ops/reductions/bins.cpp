@@ -96,7 +96,7 @@ Tensor bincount(const Tensor& x, const std::optional<Tensor>& weights, const Int
 
 Histogram histogram(const Tensor& x, const Integer& bins, const HistogramOptions& options) {
   require(bins > 0, "histogram: there cannot be {} bins", bins);
-  const Tensor values = flatten(to_compute_type(x));
+  const Tensor values = flatten(to_faithful_float(x));
   const auto end = [&](const Tensor& given) { return reshape(astype(given, values.dtype()), {}); };
   const Tensor is_empty = values.size() == 0;
   Tensor low = options.range ? end(options.range->first)

@@ -65,7 +65,7 @@ Tensor nanmean(const Tensor& x, const Axes& axes, bool keepdims) {
 
 Tensor nanvar(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   const DType dtype = as_float(x.dtype());
-  const Tensor wide = astype(x, compute_type(dtype));
+  const Tensor wide = to_faithful_float(x);
   const Tensor centred = where(isnan(wide), 0, wide - nanmean(wide, axes, true));
   const Tensor freedom = count_numbers(wide, axes, keepdims) - correction;
   const Tensor squares = real(centred * conj(centred));
@@ -74,7 +74,7 @@ Tensor nanvar(const Tensor& x, const Axes& axes, double correction, bool keepdim
 
 Tensor nanstd(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   const DType dtype = as_float(x.dtype());
-  return astype(root_of(nanvar(astype(x, compute_type(dtype)), axes, correction, keepdims)),
+  return astype(root_of(nanvar(to_faithful_float(x), axes, correction, keepdims)),
                 part_type(dtype));
 }
 

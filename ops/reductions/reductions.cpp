@@ -168,6 +168,11 @@ Tensor logsumexp(const Tensor& x, const Axes& axes, bool keepdims) {
                   });
 }
 
+Tensor to_faithful_float(const Tensor& x) {
+  const bool is_wide = is_integer(x.dtype()) && byte_width(x.dtype()) >= 4;
+  return is_wide ? astype(x, DType::f64) : to_compute_type(x);
+}
+
 Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
   if (is_complex(x.dtype()))
     return var(real(x), axes, correction, keepdims) + var(imag(x), axes, correction, keepdims);
@@ -177,13 +182,12 @@ Tensor var(const Tensor& x, const Axes& axes, double correction, bool keepdims) 
     for (const int64_t axis : over) count = count * in[0].extent(axis);
     return sum(square(in[0] - mean(in[0], over, true)), over, true) / maximum(count - in[1], 0);
   };
-  return astype(composed("var", promote({astype(x, compute_type(dtype)), correction}), axes,
-                         keepdims, formula),
-                dtype);
+  return astype(
+      composed("var", promote({to_faithful_float(x), correction}), axes, keepdims, formula), dtype);
 }
 
 Tensor stddev(const Tensor& x, const Axes& axes, double correction, bool keepdims) {
-  return astype(root_of(var(to_compute_type(x), axes, correction, keepdims)),
+  return astype(root_of(var(to_faithful_float(x), axes, correction, keepdims)),
                 part_type(as_float(x.dtype())));
 }
 Tensor argmin(const Tensor& x, std::optional<int64_t> axis, bool keepdims) {

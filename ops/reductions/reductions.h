@@ -8,6 +8,9 @@ inline Axes one_or_all(std::optional<int64_t> axis) { return axis ? Axes(Extents
 
 /// Integers and booleans in the 64-bit type that their sums and products have.
 Tensor widened(const Tensor& x);
+/// As `to_compute_type`, but integers that f32 would round become f64. It is for formulas that
+/// subtract or compare neighbours, where that rounding is the whole answer.
+Tensor to_faithful_float(const Tensor& x);
 
 /// By `combine` and in the type of `x`. An empty axis gives the identity.
 Tensor reduce(Op combine, const Tensor& x, const Extents& axes, bool keepdims = false);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/arrays/axes.h"
+#include "ops/reductions/reductions.h"
 #include "turnout/complex.h"
 
 namespace turnout {
@@ -44,7 +45,7 @@ class Scatter {
       data = concat({data, more});
     }
     dtype_ = as_float(data.dtype());
-    data = astype(data, compute_type(dtype_));
+    data = to_faithful_float(data);
 
     const DType part = part_type(data.dtype());
     const auto checked = [&](const char* kind, const std::optional<Tensor>& given) {
@@ -153,7 +154,7 @@ Moments moments(const Tensor& x, const Axes& axes, double correction, bool keepd
     return {complex(reals.mean, imaginaries.mean), reals.variance + imaginaries.variance};
   }
   const DType dtype = as_float(x.dtype());
-  const Tensor wide = astype(x, compute_type(dtype));
+  const Tensor wide = to_faithful_float(x);
   Tensor elements = 1;
   for (const int64_t axis : reduced) elements = elements * extent_of(x, axis);
   const Tensor count = astype(elements, wide.dtype());

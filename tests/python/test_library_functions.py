@@ -166,6 +166,30 @@ def test_bad_input_is_refused(call, complaint):
         tn.eval(eval(call, {"xp": tn} | {name: tn.asarray(x) for name, x in OPERANDS.items()}))
 
 
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        "xp.histogram(few, 2)",
+        "xp.histogram(times, 4)",
+        "xp.var(times), xp.std(times), xp.nanvar(times), xp.nanstd(times)",
+        "xp.cov(times), xp.corrcoef(times, steps % 9)",
+        "[xp.interp(times[:5] + 1, times, steps)]",
+        "xp.moments(times)  =>  times.mean(), times.var()",
+    ],
+)
+def test_wide_integers_are_not_rounded_to_f32(device, dtype, call):
+    steps = np.arange(1000, dtype=dtype)
+    few = np.array([0, 5, 2**24 + 1], dtype)
+    arrays = {"steps": steps, "few": few, "times": 1_700_000_000 + 7 * steps}
+    call, _, reference = call.partition("  =>  ")
+    tensors = {name: tn.asarray(x, device=device) for name, x in arrays.items()}
+    found = eval(call, {"xp": tn, **tensors})
+    expected = eval(reference or call, {"xp": np, **arrays})
+    for own, other in zip(found, expected, strict=True):
+        assert_allclose(own, other, rtol=1e-6)
+
+
 def test_erfinv_in_f32(device):
     x = np.concatenate([np.logspace(-30, 0, 300), 1 - np.logspace(-7.2, 0, 300)]).astype("f4")
     assert_allclose(
