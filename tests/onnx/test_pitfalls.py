@@ -177,3 +177,19 @@ def test_negative_pad_reaches_into_the_other_padding(turnout):
     model = parse("""(float[2] x) => (float[?] y) <int64[2] pads = {-3, 4}, float fill = {7}> {
         y = Pad(x, pads, fill) }""")
     assert_same(turnout.run(model, {"x": f32([1, 2])}), {"y": f32([7, 7, 7])})
+
+
+@pytest.mark.parametrize("operator", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
+@pytest.mark.parametrize("target", [-1, -100])
+def test_negative_loss_target_is_refused_unless_ignored(turnout, operator, target):
+    def model(attributes):
+        return parse(f"""(float[3,2] x, int64[3] t, float[2] w) => (float y) {{
+            y = {operator}{attributes}(x, t, w) }}""")
+
+    x = f32(np.log([[0.25, 0.75], [0.5, 0.5], [0.125, 0.875]]))
+    inputs = {"x": x, "t": i64([1, target, 0]), "w": f32([2, 3])}
+    assert f"the label {target} is negative" in turnout.refusal(model(""), inputs)
+    assert_same(
+        turnout.run(model(f"<ignore_index={target}>"), inputs),
+        {"y": f32(-(3 * x[0, 1] + 2 * x[2, 0]) / 5)},
+    )

@@ -40,28 +40,15 @@ Tensor likelihood_loss(const Tensor& logarithms, Call& call) {
   Shape shape = logarithms.shape();
   const Size classes = shape[1];
   shape.erase(shape.begin() + 1);
-  const Size count = element_count(shape);
-  Tensor targets =
-      reshape(astype(with_shape(call.tensor(1), shape, "the targets"), DType::i64), {count});
-  std::optional<Tensor> ignored;
-  if (call.has("ignore_index")) {
-    ignored = equal(targets, astype(call.integer("ignore_index"), targets.dtype()));
-    targets = where(*ignored, 0, targets);
-  }
-  const auto counted = [&](const Tensor& x) { return ignored ? where(*ignored, 0, x) : x; };
-  const std::optional<Tensor> of_classes = call.optional(2);
-  const Tensor weights =
-      of_classes ? take(widen(with_shape(*of_classes, {classes}, "the weights")), targets)
-                 : broadcast_to(astype(1, logarithms.dtype()), {count});
-  const Tensor table = reshape(moveaxis(logarithms, 1, -1), {count, classes});
-  const Tensor picked = gather_at(table, {count_to(count), targets}, 0);
-  const Tensor losses = counted(-picked * weights);
-
-  const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
-  if (reduction == "none") return reshape(losses, shape);
-  const auto total = [](const Tensor& x) { return reshape(reduce(Op::add, x, {0}, true), {}); };
-  if (reduction == "sum") return total(losses);
-  return total(losses) / total(counted(weights));
+  const Tensor targets = astype(with_shape(call.tensor(1), shape, "the targets"), DType::i64);
+  std::optional<Tensor> weights = call.optional(2);
+  if (weights) weights = with_shape(*weights, {classes}, "the weights");
+  // Unlike PyTorch, ONNX does not ignore -100 by default.
+  return nn::nll_loss(
+      logarithms, targets,
+      {.weight = weights,
+       .ignore_index = call.integer("ignore_index", INT64_MIN),
+       .reduction = std::string(call.choice("reduction", {"mean", "sum", "none"}))});
 }
 
 Tensor negative_log_likelihood_loss(Call& call) {
