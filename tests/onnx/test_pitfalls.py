@@ -193,3 +193,15 @@ def test_negative_loss_target_is_refused_unless_ignored(turnout, operator, targe
         turnout.run(model(f"<ignore_index={target}>"), inputs),
         {"y": f32(-(3 * x[0, 1] + 2 * x[2, 0]) / 5)},
     )
+
+
+@pytest.mark.parametrize("causal", [0, 1])
+def test_attention_with_a_scale_of_zero_averages_the_values(turnout, causal):
+    model = parse(
+        f"""(float[1,2,4,8] x) => (float[1,2,4,8] y) {{
+        y = Attention<scale=0.0, is_causal={causal}>(x, x, x) }}""",
+        opset=23,
+    )
+    x = f32(np.arange(64).reshape(1, 2, 4, 8) % 7)
+    seen = np.tri(4) if causal else np.ones((4, 4))
+    assert_same(turnout.run(model, {"x": x}), {"y": f32(seen / seen.sum(1, keepdims=True) @ x)})

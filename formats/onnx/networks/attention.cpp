@@ -69,7 +69,7 @@ Tensor attention(Call& call) {
   call.set_output(1, key);
   call.set_output(2, value);
 
-  const Tensor products = attention_scores(call, query, key);
+  const Tensor products = attention_scores(query, key, given_scale(call));
   const Tensor scores = capped(call, products);
   const ScoreMask mask = read_mask(scores, call, past);
   const Tensor masked = mask.masked_scores();
@@ -98,7 +98,7 @@ Tensor flex_attention(Call& call) {
     expect(results.size() == 1, "{} has {} outputs, expected 1", graph, results.size());
     return with_shape(lazy::tensor_of(results[0].tensor()), x.shape(), graph);
   };
-  const Tensor scores = in_softmax_precision(attention_scores(call, query, key), call);
+  const Tensor scores = in_softmax_precision(attention_scores(query, key, given_scale(call)), call);
   const Tensor weights = modified(probabilities_of(modified(scores, "score_mod")), "prob_mod");
   return astype(head_product(weights, astype(value, weights.dtype())), query.dtype());
 }

@@ -214,12 +214,11 @@ class GroupedAttention {
       key = up_to_total(key);
       value = up_to_total(value);
     }
-    const double scale = call_.real("scale", 0.0F);
     return nn::scaled_dot_product_attention(
         heads_.query, key, value,
         {.attn_mask = bias_for(key.extent(2)),
          .is_causal = call_.flag("causal", true),
-         .scale = scale != 0 ? std::optional(scale) : std::nullopt,
+         .scale = nonzero_scale(call_),
          .left_window = window_ > 0 ? std::optional(window_ - 1) : std::nullopt,
          .softcap = std::max(call_.real("softcap", 0.0F), 0.0),
          .key_length = reshape(kept(ends_), {batch_}),
@@ -227,7 +226,8 @@ class GroupedAttention {
   }
 
   Tensor spelled(const Tensor& key, const Tensor& value, bool has_sink) {
-    const Tensor scores = capped(call_, attention_scores(call_, heads_.query, up_to_total(key)));
+    const Tensor scores =
+        capped(call_, attention_scores(heads_.query, up_to_total(key), nonzero_scale(call_)));
     const Size& keys = scores.extent(3);
     ScoreMask mask(scores, kept(starts_));
     mask.allow_only(mask.keys() < kept(ends_));

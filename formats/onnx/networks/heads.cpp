@@ -10,9 +10,17 @@ Tensor split_heads(const Tensor& x, const Size& heads) {
 
 Tensor merge_heads(const Tensor& x) { return merge_axes(moveaxis(x, 1, 2), 2); }
 
-Tensor attention_scale(Call& call, const Tensor& like, const Size& width) {
-  const double given = call.real("scale", 0.0F);
-  return given != 0 ? astype(given, like.dtype()) : 1 / sqrt(astype(width, like.dtype()));
+std::optional<double> given_scale(Call& call) {
+  return call.has("scale") ? std::optional(call.real("scale")) : std::nullopt;
+}
+
+std::optional<double> nonzero_scale(Call& call) {
+  const std::optional<double> scale = given_scale(call);
+  return scale == 0.0 ? std::nullopt : scale;
+}
+
+Tensor attention_scale(std::optional<double> given, const Tensor& like, const Size& width) {
+  return given ? astype(*given, like.dtype()) : 1 / sqrt(astype(width, like.dtype()));
 }
 
 Tensor head_product(const Tensor& left, const Tensor& right) {
@@ -26,8 +34,8 @@ Tensor head_product(const Tensor& left, const Tensor& right) {
                  {left.extent(0), left.extent(1), left.extent(2), right.extent(3)});
 }
 
-Tensor attention_scores(Call& call, const Tensor& query, const Tensor& key) {
-  const Tensor scale = attention_scale(call, widen(query), query.extent(3));
+Tensor attention_scores(const Tensor& query, const Tensor& key, std::optional<double> given) {
+  const Tensor scale = attention_scale(given, widen(query), query.extent(3));
   if (scale.dtype() == query.dtype()) return head_product(query, matrix_transpose(key)) * scale;
   // The unscaled products might not fit a half type.
   return widen(head_product(astype(widen(query) * scale, query.dtype()), matrix_transpose(key)));

@@ -13,13 +13,16 @@ struct Heads {
 Tensor split_heads(const Tensor& x, const Size& heads);
 Tensor merge_heads(const Tensor& x);
 
-/// The attribute `scale` unless it is 0, or else one over the root of `width`, in the type of
-/// `like`.
-Tensor attention_scale(Call& call, const Tensor& like, const Size& width);
+/// The attribute `scale`.
+std::optional<double> given_scale(Call& call);
+/// The same for the operators that define 0 as absent.
+std::optional<double> nonzero_scale(Call& call);
+/// `given`, or else one over the root of `width`, in the type of `like`.
+Tensor attention_scale(std::optional<double> given, const Tensor& like, const Size& width);
 /// The matrix product, where adjacent heads of `left` may share one of `right`.
 Tensor head_product(const Tensor& left, const Tensor& right);
 /// The scaled products of the queries and keys, in f32 or f64.
-Tensor attention_scores(Call& call, const Tensor& query, const Tensor& key);
+Tensor attention_scores(const Tensor& query, const Tensor& key, std::optional<double> given);
 /// With the attribute `softcap`.
 Tensor capped(Call& call, const Tensor& scores);
 /// The softmax of the last axis.

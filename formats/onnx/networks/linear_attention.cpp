@@ -58,7 +58,7 @@ Tensor linear_attention(Call& call) {
       run_steps(step, {astype(with_shape(past, shape, "past_state"), query.dtype())}, sequences);
   call.set_output(1, astype(last[0], past.dtype()));
   if (call.wants(2)) call.set_output(2, astype(moveaxis(outputs[1], 0, 1), past.dtype()));
-  const Tensor y = outputs[0] * attention_scale(call, query, key.extent(4));
+  const Tensor y = outputs[0] * attention_scale(nonzero_scale(call), query, key.extent(4));
   return astype(moveaxis(merge_axes(merge_axes(y, 2), 2), 0, 1), given.dtype());
 }
 

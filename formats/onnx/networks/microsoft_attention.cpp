@@ -27,7 +27,7 @@ Tensor kept_keys(const Tensor& padding, const Tensor& scores, const Tensor& keys
 /// The first `past` keys and values come from earlier runs.
 Tensor attend(Call& call, const Heads& heads, const Size& past,
               const std::optional<Tensor>& padding, const std::optional<Tensor>& bias) {
-  const Tensor scores = attention_scores(call, heads.query, heads.key);
+  const Tensor scores = attention_scores(heads.query, heads.key, nonzero_scale(call));
   Tensor offset = astype(past, DType::i64);
   // In ONNX Runtime the last query sees every key, even where there are more new keys than queries.
   const Size& queries = scores.extent(2);
