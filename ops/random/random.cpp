@@ -11,6 +11,7 @@
 #include "ops/elementwise/checks.h"
 #include "ops/random/distributions.h"
 #include "ops/random/rejection.h"
+#include "ops/random/splitmix.h"
 #include "ops/reductions/reductions.h"
 #include "turnout/nn.h"
 #include "turnout/order.h"
@@ -19,14 +20,6 @@
 
 namespace turnout::random {
 namespace {
-
-/// SplitMix64: consecutive states, a step apart, give unrelated outputs.
-constexpr uint64_t splitmix_step = 0x9E3779B97F4A7C15;
-uint64_t splitmix(uint64_t state) {
-  state = (state ^ (state >> 30)) * 0xBF58476D1CE4E5B9;
-  state = (state ^ (state >> 27)) * 0x94D049BB133111EB;
-  return state ^ (state >> 31);
-}
 
 Tensor word(uint64_t number) { return astype(number, DType::u64); }
 
@@ -104,7 +97,7 @@ struct Generator::Sequence {
       std::random_device entropy;
       seed = std::uniform_int_distribution<uint64_t>()(entropy);
     }
-    state = splitmix(*seed);
+    state = splitmix<uint64_t>(*seed);
     generation = process_generation();
   }
 

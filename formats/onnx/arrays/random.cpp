@@ -6,17 +6,10 @@
 #include <numbers>
 #include <set>
 
+#include "ops/random/splitmix.h"
+
 namespace turnout::onnx {
 namespace {
-
-/// A bijection of u64 in which each bit changes about half of the others: SplitMix64's step.
-template <typename Word>
-Word mixed(Word x) {
-  x = x + uint64_t{0x9E3779B97F4A7C15};
-  x = (x ^ (x >> 30)) * uint64_t{0xBF58476D1CE4E5B9};
-  x = (x ^ (x >> 27)) * uint64_t{0x94D049BB133111EB};
-  return x ^ (x >> 31);
-}
 
 Tensor read_key(Call& call) {
   if (!call.has("seed")) return random_key(call, std::nullopt);
@@ -32,7 +25,7 @@ Tensor uniform(Call& call, const TensorType& type) {
 Tensor normal(Call& call, const TensorType& type) {
   expect(is_float(type.dtype), "expected a floating-point type, found {}", type.dtype);
   const auto draw = [key = read_key(call), like = zeros(type.shape)]() mutable {
-    return random::random_bits(std::exchange(key, mixed(key)), like);
+    return random::random_bits(std::exchange(key, random::splitmix_next(key)), like);
   };
   const Tensor unit = random::unit_normal(draw, type.dtype);
   return astype(unit * call.real("scale", 1.0F) + call.real("mean", 0.0F), type.dtype);
@@ -118,21 +111,25 @@ bool may_draw(const ModelProto& model, const GraphProto& graph) {
 }
 
 Value streams_in_run(GraphBuilder& builder, Value draws) {
-  return lazy::apply(builder, {draws}, [](const Tensors& in) { return mixed(in[0]); });
+  return lazy::apply(builder, {draws},
+                     [](const Tensors& in) { return random::splitmix_next(in[0]); });
 }
 
 Value streams_in_pass(GraphBuilder& builder, Value streams, Value pass) {
-  return lazy::apply(builder, {streams, pass},
-                     [](const Tensors& in) { return mixed(in[0] + astype(in[1], DType::u64)); });
+  return lazy::apply(builder, {streams, pass}, [](const Tensors& in) {
+    return random::splitmix_next(in[0] + astype(in[1], DType::u64));
+  });
 }
 
-uint64_t random_place(uint64_t around, int64_t position) { return mixed(mixed(around) + position); }
+uint64_t random_place(uint64_t around, int64_t position) {
+  return random::splitmix_next(random::splitmix_next(around) + position);
+}
 
 Tensor random_key(const Call& call, std::optional<uint64_t> seed) {
   const Context& context = call.context();
   if (!context.streams) fail(ErrorCode::internal, "it has no source of random numbers");
-  return mixed(picked(lazy::tensor_of(*context.streams), 0, seed ? 0 : 1) +
-               mixed(seed.value_or(context.place)));
+  return random::splitmix_next(picked(lazy::tensor_of(*context.streams), 0, seed ? 0 : 1) +
+                               random::splitmix_next(seed.value_or(context.place)));
 }
 
 Tensor unit_uniform(const Tensor& key, const TensorType& type) {
