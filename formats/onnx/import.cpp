@@ -4,7 +4,7 @@
 
 #include "base/computed_sizes.h"
 #include "executor/draws.h"
-#include "formats/onnx/arrays/random.h"
+#include "formats/onnx/draws.h"
 #include "formats/onnx/expansion.h"
 #include "formats/onnx/inputs.h"
 #include "formats/onnx/operators.h"

@@ -5,7 +5,7 @@
 #include <ranges>
 
 #include "base/limits.h"
-#include "formats/onnx/arrays/random.h"
+#include "formats/onnx/draws.h"
 #include "formats/onnx/operators.h"
 #include "ir/views.h"
 

@@ -5,13 +5,8 @@
 
 namespace turnout::onnx {
 
-/// Whether a node of `graph`, of its subgraphs or of the functions that it calls may be random.
-bool may_draw(const ModelProto& model, const GraphProto& graph);
-
-// These make the `streams` and the `place` of a Context.
-Value streams_in_run(GraphBuilder& builder, Value draws);
-Value streams_in_pass(GraphBuilder& builder, Value streams, Value pass);
-uint64_t random_place(uint64_t around, int64_t position);
+/// Whether it draws whatever its inputs are, as Dropout does not.
+bool is_random_operator(std::string_view type);
 
 /// A u64 for this node, run and pass. With a seed, it is the same whenever the model is loaded.
 Tensor random_key(const Call& call, std::optional<uint64_t> seed);
