@@ -18,6 +18,8 @@ struct SparseTensorProto {
   Extents extents;
 };
 
+Array to_dense(TensorLoader& tensors, const SparseTensorProto& sparse);
+
 struct AttributeProto {
   enum class Kind : std::uint8_t {
     other,

@@ -1,7 +1,6 @@
 #include "formats/onnx/scope.h"
 
 #include <algorithm>
-#include <cstring>
 #include <ranges>
 
 #include "base/limits.h"
@@ -36,33 +35,6 @@ Context nested(Context context) {
 }
 
 }  // namespace
-
-Array to_dense(TensorLoader& tensors, const SparseTensorProto& sparse) {
-  const Array values = tensors.load(sparse.values);
-  const Array indices = tensors.load(sparse.indices);
-  if (element_count(sparse.extents) > limits::sparse_elements) {
-    fail(ErrorCode::unsupported, "a sparse tensor of {} has more than {} elements",
-         to_string(to_shape(sparse.extents)), limits::sparse_elements);
-  }
-  Array dense(values.dtype(), sparse.extents);
-  std::memset(dense.bytes().data(), 0, dense.bytes().size());
-  // An index is a position in the whole, or one for each axis.
-  const Extents limits = indices.extents().size() == 2 ? sparse.extents : Extents{dense.size()};
-  expect(is_integer(indices.dtype()) && indices.size() == values.size() * std::ssize(limits),
-         "a sparse tensor has {} indices for {} values", indices.size(), values.size());
-  const int64_t width = byte_width(values.dtype());
-  for (int64_t i = 0, next = 0; i < values.size(); ++i) {
-    int64_t position = 0;
-    for (const int64_t limit : limits) {
-      const int64_t index = indices.integer(next++);
-      expect(index >= 0 && index < limit, "index {} is out of range for size {}", index, limit);
-      position = (position * limit) + index;
-    }
-    std::memcpy(dense.bytes().data() + (position * width), values.bytes().data() + (i * width),
-                width);
-  }
-  return dense;
-}
 
 Scope::Scope(Context context, GraphBuilder& builder, const GraphProto& graph)
     : context_(std::move(context)), builder_(builder), graph_(graph) {

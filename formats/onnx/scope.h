@@ -90,6 +90,4 @@ class Closure {
   Values operands_;
 };
 
-Array to_dense(TensorLoader& tensors, const SparseTensorProto& sparse);
-
 }  // namespace turnout::onnx
