@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "base/blocks.h"
 #include "formats/onnx/operators.h"
 
 namespace turnout::onnx {
@@ -50,14 +51,10 @@ Tensor five_bits(const Blocks& b, int64_t offset) {
   return b.fields(offset + 4, 16, 4, 16) | (b.fields(offset, 4, 1, 1) << 4);
 }
 
-Tensor nonlinear(const Blocks& b, const Tensor& codes) {
-  return take(b.table({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}),
-              codes);
-}
-
-/// Twice the values of float4e2m1.
-Tensor doubled_floats(const Blocks& b, const Tensor& codes) {
-  return take(b.table({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}), codes);
+/// The whole numbers that the `codes` of a block type stand for.
+Tensor levels_of(const Blocks& b, DType dtype, const Tensor& codes) {
+  const std::span<const int8_t> levels = whole_levels(dtype);
+  return take(b.table(std::vector<double>(levels.begin(), levels.end())), codes);
 }
 
 /// Eight scales and eight minima of six bits lie in twelve bytes.
@@ -100,11 +97,13 @@ Tensor q6_k(const Blocks& b) {
   return times(codes - 32, times(b.signed_bytes(192, 16), b.half(208)));
 }
 
-Tensor iq4_nl(const Blocks& b) { return times(nonlinear(b, b.fields(2, 16, 4, 16)), b.half(0)); }
+Tensor iq4_nl(const Blocks& b) {
+  return times(levels_of(b, DType::iq4_nl, b.fields(2, 16, 4, 16)), b.half(0));
+}
 
 Tensor iq4_xs(const Blocks& b) {
   const Tensor scales = b.fields(4, 4, 4, 1) | (b.fields(2, 2, 2, 1) << 4);
-  return times(nonlinear(b, b.fields(8, 128, 4, 16)), times(scales - 32, b.half(0)));
+  return times(levels_of(b, DType::iq4_nl, b.fields(8, 128, 4, 16)), times(scales - 32, b.half(0)));
 }
 
 /// A byte is a fraction of 256, whose first digits in base 3 are the codes.
@@ -115,17 +114,18 @@ Tensor tq1_0(const Blocks& b) {
         (expand_dims(b.bytes(offset, count), 1) * expand_dims(powers, 1)) & 255;
     return merge_axes((fractions * 3) >> 8, 1);
   };
-  const Tensor codes =
-      concat({concat({digits(0, 32, 5), digits(32, 16, 5)}, 1), digits(48, 4, 4)}, 1);
+  const Tensor codes = concat({digits(0, 32, 5), digits(32, 16, 5), digits(48, 4, 4)}, 1);
   return times(codes - 1, b.half(52));
 }
 
 Tensor tq2_0(const Blocks& b) { return times(b.fields(0, 64, 2, 32) - 1, b.half(64)); }
 
+/// The levels are twice the values of float4e2m1, so the scales are halved.
 Tensor mxfp4(const Blocks& b) {
   std::vector<double> scales(256);
   for (int code = 0; code < 256; ++code) scales[code] = std::ldexp(1, code - 128);
-  return times(doubled_floats(b, b.fields(1, 16, 4, 16)), take(b.table(scales), b.bytes(0, 1)));
+  return times(levels_of(b, DType::mxfp4, b.fields(1, 16, 4, 16)),
+               take(b.table(scales), b.bytes(0, 1)));
 }
 
 /// A scale is half of an f8e4m3 without a sign, and 0 in place of NaN.
@@ -136,7 +136,8 @@ Tensor nvfp4(const Blocks& b) {
     const int steps = (code % 8) + (exponent > 0 ? 8 : 0);
     scales[code] = code == 127 ? 0 : std::ldexp(steps, std::max(exponent, 1) - 11);
   }
-  return times(doubled_floats(b, b.fields(4, 32, 4, 8)), take(b.table(scales), b.bytes(0, 4)));
+  return times(levels_of(b, DType::mxfp4, b.fields(4, 32, 4, 8)),
+               take(b.table(scales), b.bytes(0, 4)));
 }
 
 struct Format {
