@@ -112,17 +112,12 @@ Tensor pair_loss(std::string_view name, const Tensor& x, const Tensor& target,
 Tensor one_hot(const Tensor& x, const std::optional<Integer>& num_classes, DType dtype) {
   require(is_integer(x.dtype()), "one_hot: expected integers, found {}", x.dtype());
   const Tensor labels = astype(as_index(x), DType::i64);
-  const std::optional<Integer> count =
-      num_classes ? num_classes
-                  : lazy::read_count(maximum(reduce(Op::maximum, flatten(labels), {0}), -1) + 1);
-  if (!count) {
-    fail(ErrorCode::invalid_argument,
-         "one_hot: the largest index has no value to read inside a transform; pass num_classes");
-  }
-  require(*count >= 0, "one_hot: there cannot be {} classes", *count);
-  const Tensor checked = unless_any((labels < 0) | (labels >= *count), labels,
+  const Integer count =
+      num_classes ? *num_classes : count_of_bins("one_hot", labels, "num_classes");
+  require(count >= 0, "one_hot: there cannot be {} classes", count);
+  const Tensor checked = unless_any((labels < 0) | (labels >= count), labels,
                                     "one_hot: an index is negative, or not below num_classes");
-  return astype(expand_dims(checked, -1) == count_to(*count), dtype);
+  return astype(expand_dims(checked, -1) == count_to(count), dtype);
 }
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const ClassOptions& options) {

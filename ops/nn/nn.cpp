@@ -25,11 +25,6 @@ void check_channels(std::string_view name, const Tensor& x,
   }
 }
 
-/// Lets a `vector` with one value a channel broadcast against `x`.
-Tensor by_channel(const Tensor& vector, const Tensor& x) {
-  return insert_axes(vector, 1, x.ndim() - 2);
-}
-
 Tensor scaled(const Tensor& x, const std::optional<Tensor>& weight,
               const std::optional<Tensor>& bias) {
   const Tensor product = weight ? x * *weight : x;
@@ -46,8 +41,8 @@ Tensor finish_norm(const Tensor& standard, const Tensor& x, const std::optional<
 
 Tensor scaled_by_channel(const Tensor& x, const std::optional<Tensor>& weight,
                          const std::optional<Tensor>& bias) {
-  const Tensor product = weight ? x * by_channel(*weight, x) : x;
-  return bias ? product + by_channel(*bias, x) : product;
+  const Tensor product = weight ? x * along_axis(*weight, 1, x.ndim()) : x;
+  return bias ? product + along_axis(*bias, 1, x.ndim()) : product;
 }
 
 }  // namespace
@@ -108,8 +103,9 @@ BatchNorm batch_norm(const Tensor& x, const std::optional<Tensor>& running_mean,
     if (!running_mean || !running_var)
       fail(ErrorCode::invalid_argument, "batch_norm: inference needs the running statistics");
     const Tensor factor = rsqrt(astype(*running_var, wide.dtype()) + eps);
-    return {finish((wide - by_channel(*running_mean, x)) * by_channel(factor, x)), running_mean,
-            running_var};
+    return {
+        finish((wide - along_axis(*running_mean, 1, x.ndim())) * along_axis(factor, 1, x.ndim())),
+        running_mean, running_var};
   }
   require(x.size() >= 2 * x.shape()[1],
           "batch_norm: training needs more than one value a channel, found {}", x.shape());

@@ -15,19 +15,6 @@ Tensor as_bins(std::string_view name, const Tensor& ids) {
   return astype(ids, DType::i64);
 }
 
-/// One more than the largest of `bins`. The user's `argument` would have said it.
-Integer count_of(std::string_view name, const Tensor& bins, std::string_view argument) {
-  const std::optional<Integer> count =
-      lazy::read_count(maximum(reduce(Op::maximum, flatten(bins), {0}), -1) + 1);
-  if (!count) {
-    fail(ErrorCode::invalid_argument,
-         "{}: the size of the result depends on a tensor that has no value to read inside a "
-         "transform; pass {}",
-         name, argument);
-  }
-  return *count;
-}
-
 Tensor by_segment(std::string_view name, Op combine, const Tensor& data, const Tensor& ids,
                   const std::optional<Integer>& given) {
   const Tensor bins = as_bins(name, ids);
@@ -35,7 +22,7 @@ Tensor by_segment(std::string_view name, Op combine, const Tensor& data, const T
               ? Truth(false)
               : ids.shape() == Integers(data.shape().begin(), data.shape().begin() + ids.ndim()),
           "{}: ids of {} do not suit data of {}", name, ids.shape(), data.shape());
-  const Integer count = given ? *given : count_of(name, bins, "num_segments");
+  const Integer count = given ? *given : count_of_bins(name, bins, "num_segments");
   require(count >= 0, "{}: there cannot be {} bins", name, count);
   const Tensor terms = combine == Op::add ? widened(data) : data;
   Integers shape(data.shape().begin() + ids.ndim(), data.shape().end());
@@ -66,6 +53,18 @@ Histogram counted(const Tensor& x, const Tensor& edges, const HistogramOptions& 
 
 }  // namespace
 
+Integer count_of_bins(std::string_view name, const Tensor& bins, std::string_view argument) {
+  const std::optional<Integer> count =
+      lazy::read_count(maximum(reduce(Op::maximum, flatten(bins), {0}), -1) + 1);
+  if (!count) {
+    fail(ErrorCode::invalid_argument,
+         "{}: the size of the result depends on a tensor that has no value to read inside a "
+         "transform; pass {}",
+         name, argument);
+  }
+  return *count;
+}
+
 Tensor segment_sum(const Tensor& data, const Tensor& segment_ids,
                    const std::optional<Integer>& num_segments) {
   return by_segment("segment_sum", Op::add, data, segment_ids, num_segments);
@@ -89,7 +88,8 @@ Tensor bincount(const Tensor& x, const std::optional<Tensor>& weights, const Int
           weights.value_or(x).shape());
   require(minlength >= 0, "{}: minlength is negative: {}", name, minlength);
   const Tensor bins = as_bins(name, x);
-  const Integer count = length ? *length : Integer(max(count_of(name, bins, "length"), minlength));
+  const Integer count =
+      length ? *length : Integer(max(count_of_bins(name, bins, "length"), minlength));
   return by_segment(name, Op::add, weights.value_or(broadcast_like(astype(1, DType::i64), x)),
                     unless_any(bins < 0, bins, "bincount: an element is negative"), count);
 }

@@ -27,6 +27,8 @@ Tensor whole_blocks(const Tensor& x, int64_t block);
 Tensor with_rest_of_row(const Tensor& places, const Tensor& x, int64_t block);
 /// The largest element of an integer tensor in a graph, and at least 0, as a size.
 Integer largest_size(const Tensor& x);
+/// One more than the largest of `bins`, read now. The user's `argument` would have said it.
+Integer count_of_bins(std::string_view name, const Tensor& bins, std::string_view argument);
 /// The root of a sum of powers. At 0, where a norm has its kink, it passes a gradient of 0.
 Tensor root_of(const Tensor& sum, double degree = 2);
 
