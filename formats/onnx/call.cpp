@@ -82,6 +82,10 @@ Tensor Call::tensor_of_fixed_width(std::size_t index, int64_t least_rank) {
   return reshape(x, shape);
 }
 
+bool Call::has_elements(std::size_t index) {
+  return has_input(index) && !is_certain(tensor(index).size() == 0);
+}
+
 std::optional<Tensor> Call::optional(std::size_t index) {
   return has_input(index) ? std::optional(tensor(index)) : std::nullopt;
 }

@@ -38,6 +38,8 @@ class Call {
   /// One whose last size decides the structure of the result. Unless that size is fixed, the
   /// example inputs give it.
   Tensor tensor_of_fixed_width(std::size_t index, int64_t least_rank = 1);
+  /// As `has_input`, for operators where an empty input stands for one that is left out.
+  bool has_elements(std::size_t index);
   std::optional<Tensor> optional(std::size_t index);
   ElementType element_type(std::size_t index);
   /// An input of any kind; absent if it is left out.

@@ -47,6 +47,10 @@ const Converter* find_converter(std::string_view domain, std::string_view type);
 inline Value size_value(GraphBuilder& builder, const Size& size) {
   return builder.sizes({size}, {});
 }
+/// In f32, except that f64 stays, so that it is rounded only once.
+inline Tensor as_wide_float(const Tensor& x) {
+  return x.dtype() == DType::f64 ? x : astype(x, DType::f32);
+}
 /// `x`, after a check of its rank. An error names `what`.
 Tensor of_rank(const Tensor& x, int64_t rank, std::string_view what);
 

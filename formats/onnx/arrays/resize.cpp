@@ -158,16 +158,12 @@ Tensor resize(Call& call) {
     axis = normalize_axis(axis, x.ndim());
     extents.push_back(x.extent(axis));
   }
-  // An empty input stands for one that is left out.
-  const auto is_given = [&](std::size_t index) {
-    return call.has_input(index) && !is_certain(call.tensor(index).size() == 0);
-  };
-  const bool has_region = is_given(1);
-  expect(is_given(2) != is_given(3), "it needs either scales or sizes");
+  const bool has_region = call.has_elements(1);
+  expect(call.has_elements(2) != call.has_elements(3), "it needs either scales or sizes");
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  Targets targets = is_given(2) ? from_scales(call.tensor(2), extents)
-                                : from_sizes(call.shape(3), extents, policy);
+  Targets targets = call.has_elements(2) ? from_scales(call.tensor(2), extents)
+                                         : from_sizes(call.shape(3), extents, policy);
   if (how.coordinates == "tf_crop_and_resize") {
     expect(has_region, "tf_crop_and_resize needs a region of interest");
     add_regions(call.tensor(1), targets);

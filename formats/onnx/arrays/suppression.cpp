@@ -62,23 +62,20 @@ Tensor non_maximum_suppression(Call& call) {
   const Size& classes = scores.extent(1);
   const Tensor boxes = with_shape(call.tensor(0), {images, scores.extent(2), 4}, "the boxes");
   expect(scores.dtype() == DType::f32, "the scores are {}, not f32", scores.dtype());
-  const auto is_given = [&](std::size_t index) {
-    return call.has_input(index) && !is_certain(call.tensor(index).size() == 0);
-  };
   const auto number = [&](std::size_t index, DType dtype) {
-    return is_given(index) ? reshape(call.tensor(index), {}) : astype(0, dtype);
+    return call.has_elements(index) ? reshape(call.tensor(index), {}) : astype(0, dtype);
   };
 
   // Few boxes pass the threshold, so the loop sees only as many as the fullest class has.
   Tensor candidates = broadcast_to(count_to(scores.extent(2)), scores.shape());
-  if (is_given(4)) {
+  if (call.has_elements(4)) {
     const Tensor passes = scores > number(4, DType::f32);
     const Size most = largest_size(reduce(Op::add, astype(passes, DType::i64), {2}));
     candidates = narrow(partitioned(passes), 2, 0, most);
   }
   const Tensor own_scores = take_along_axis(scores, candidates);
   Tensor tags = tagged(bitwise_invert(ordinals(own_scores)));
-  if (is_given(4)) tags = where(own_scores > number(4, DType::f32), tags, dropped);
+  if (call.has_elements(4)) tags = where(own_scores > number(4, DType::f32), tags, dropped);
   const Tensor corners = gather_at(moveaxis(corners_of(boxes, call.flag("center_point_box")), 2, 0),
                                    {count_to(images, 2), candidates}, 1);
   const Tensor picks =

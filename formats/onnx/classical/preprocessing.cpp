@@ -21,10 +21,8 @@ Tensor by_feature(const Tensor& numbers, const Tensor& x) {
   return broadcast_to(astype(numbers, x.dtype()), x.shape());
 }
 
-Tensor in_floats(const Tensor& x) { return x.dtype() == DType::f64 ? x : astype(x, DType::f32); }
-
 Tensor scaler(Call& call) {
-  Tensor x = in_floats(call.tensor_of_least_rank(0, 1));
+  Tensor x = as_wide_float(call.tensor_of_least_rank(0, 1));
   if (call.has("offset")) x = x - by_feature(vector_of(call.reals("offset")), x);
   if (call.has("scale")) x = x * by_feature(vector_of(call.reals("scale")), x);
   return astype(x, DType::f32);

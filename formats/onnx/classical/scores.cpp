@@ -9,8 +9,7 @@ namespace turnout::onnx {
 Tensor samples_of(Call& call) {
   const Tensor x = call.tensor_of_least_rank(0, 1);
   expect(x.ndim() <= 2, "expected a vector or a matrix, found {}", x.shape());
-  const Tensor rows = x.ndim() == 1 ? expand_dims(x, 0) : x;
-  return x.dtype() == DType::f64 ? rows : astype(rows, DType::f32);
+  return as_wide_float(x.ndim() == 1 ? expand_dims(x, 0) : x);
 }
 
 std::vector<double> elements_of(Call& call, std::string_view name) {

@@ -42,11 +42,6 @@ bool is_narrow_integer(Narrow narrow) {
          narrow == Narrow::uint2;
 }
 
-/// f64 stays, so that it is rounded only once.
-Tensor as_wide_float(const Tensor& x) {
-  return x.dtype() == DType::f64 ? x : astype(x, DType::f32);
-}
-
 Tensor encode(const Tensor& x, SmallFloat format, bool saturate) {
   const WideFloat wide = WideFloat::of(x);
   const int largest = format.sign - 1;

@@ -1,5 +1,5 @@
 // ONNX Runtime's mixture of experts. The products read the chosen experts where they lie.
-#include "formats/onnx/operators.h"
+#include "formats/onnx/networks/activations.h"
 #include "turnout/order.h"
 
 namespace turnout::onnx {
@@ -9,7 +9,7 @@ Tensor swiglu(Call& call, Tensor gate, Tensor linear) {
   const double limit = call.real("swiglu_limit", INFINITY);
   const bool is_late = call.flag("swiglu_limit_after_activation");
   if (!is_late) gate = minimum(gate, limit);
-  gate = gate * nn::sigmoid(gate * call.real("activation_alpha", 1.0F));
+  gate = swish_of(gate, call.real("activation_alpha", 1.0F));
   linear = clip(linear, -limit, limit) + call.real("activation_beta", 0.0F);
   return (is_late ? minimum(gate, limit) : gate) * linear;
 }

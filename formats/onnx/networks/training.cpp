@@ -3,8 +3,8 @@
 
 #include "base/required.h"
 #include "formats/onnx/arrays/random.h"
+#include "formats/onnx/networks/quantization.h"
 #include "formats/onnx/operators.h"
-#include "ir/constants.h"
 
 namespace turnout::onnx {
 namespace {
@@ -17,13 +17,9 @@ Tensor dropout(Call& call) {
     const std::optional<Tensor> given = call.optional(index);
     return given ? astype(reshape(*given, {}), dtype) : astype(fallback, dtype);
   };
-  const auto is_zero = [&](const Tensor& term) {
-    const std::optional<Array> known = lazy::known_array(term);
-    return known && known->real(0) == 0;
-  };
   const Tensor training = scalar(2, DType::boolean, 0);
   const Tensor ratio = where(training, scalar(1, compute_type(x.dtype()), 0.5), 0);
-  if (is_zero(training) || is_zero(ratio)) {
+  if (is_everywhere(training, 0) || is_everywhere(ratio, 0)) {
     const DType dtype = call.opset() < 10 ? x.dtype() : DType::boolean;
     if (call.wants(1)) call.set_output(1, full(x.shape(), 1, dtype));
     return x;
