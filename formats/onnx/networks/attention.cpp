@@ -73,7 +73,7 @@ Tensor attention(Call& call) {
   const Tensor scores = capped(call, products);
   const ScoreMask mask = read_mask(scores, call, past);
   const Tensor masked = mask.masked_scores();
-  const Tensor probabilities = probabilities_of(in_softmax_precision(masked, call));
+  const Tensor probabilities = nn::softmax_over(in_softmax_precision(masked, call), {-1});
   const int64_t stage = call.integer("qk_matmul_output_mode", 0);
   expect(stage >= 0 && stage <= 3, "qk_matmul_output_mode is {}, expected 0 to 3", stage);
   if (call.wants(3)) {
@@ -99,7 +99,8 @@ Tensor flex_attention(Call& call) {
     return with_shape(lazy::tensor_of(results[0].tensor()), x.shape(), graph);
   };
   const Tensor scores = in_softmax_precision(attention_scores(query, key, given_scale(call)), call);
-  const Tensor weights = modified(probabilities_of(modified(scores, "score_mod")), "prob_mod");
+  const Tensor weights =
+      modified(nn::softmax_over(modified(scores, "score_mod"), {-1}), "prob_mod");
   return astype(head_product(weights, astype(value, weights.dtype())), query.dtype());
 }
 

@@ -234,7 +234,7 @@ class GroupedAttention {
     mask.limit_window(window_ > 0 ? window_ - 1 : -1, call_.flag("causal", true) ? 0 : -1);
     if (const auto added = bias_for(keys)) mask.add(*added);
     const Tensor masked = mask.masked_scores();
-    const Tensor weights = has_sink ? softmax_with_sink(masked) : probabilities_of(masked);
+    const Tensor weights = has_sink ? softmax_with_sink(masked) : nn::softmax_over(masked, {-1});
     if (const int64_t shown = call_.integer("qk_output", 0); shown != 0 && call_.wants(3)) {
       if (slides_) fail(ErrorCode::unsupported, "qk_output of a sliding cache is not supported");
       call_.set_output(3, astype(shown == 1 ? where(equal(masked, -INFINITY), 0, masked) : weights,
@@ -251,7 +251,7 @@ class GroupedAttention {
     const Size& heads = scores.extent(1);
     const Tensor sink = astype(sinks ? reshape(*sinks, {heads, 1, 1}) : Tensor(0), scores.dtype());
     const Tensor column = broadcast_to(sink, {scores.extent(0), heads, scores.extent(2), 1});
-    return narrow(probabilities_of(concat({scores, column}, 3)), 3, 0, scores.extent(3));
+    return narrow(nn::softmax_over(concat({scores, column}, 3), {-1}), 3, 0, scores.extent(3));
   }
 
   Call& call_;

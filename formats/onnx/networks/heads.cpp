@@ -46,8 +46,6 @@ Tensor capped(Call& call, const Tensor& scores) {
   return cap > 0 ? tanh(scores / cap) * cap : scores;
 }
 
-Tensor probabilities_of(const Tensor& scores) { return nn::softmax_over(scores, {-1}); }
-
 ScoreMask::ScoreMask(const Tensor& scores, const Tensor& offset)
     : scores_(scores),
       queries_(expand_dims(count_to(scores.extent(2)), 1) + offset),

@@ -25,8 +25,6 @@ Tensor head_product(const Tensor& left, const Tensor& right);
 Tensor attention_scores(const Tensor& query, const Tensor& key, std::optional<double> given);
 /// With the attribute `softcap`.
 Tensor capped(Call& call, const Tensor& scores);
-/// The softmax of the last axis.
-Tensor probabilities_of(const Tensor& scores);
 
 /// Which keys each query sees, and what is added to its scores.
 class ScoreMask {

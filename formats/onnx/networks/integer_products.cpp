@@ -73,18 +73,15 @@ Tensor integer_product(const Codes& a, const Codes& b) {
 Tensor integer_convolution(Call& call, const Codes& x, const Codes& w) {
   expect(!x.zero || is_certain(x.zero->size() == 1), "the input's zero point must be a scalar");
   const Tensor left = centred(x);
-  const auto with_weights = [&](const Tensor& input, const Tensor& weights) {
-    return convolve(call, input, weights);
-  };
   const auto [right, zero] = as_signed(w);
   Shape shape = right.shape();
   expect(shape.size() >= 3, "the weights need rank 3 or more, found {}", to_string(shape));
 
-  Tensor sums = with_weights(left, right);
+  Tensor sums = convolve(call, left, right);
   if (!zero) return sums;
   const int64_t groups = call.integer("group", 1);
   shape[0] = groups;
-  const Tensor window_sums = with_weights(left, broadcast_to(astype(1, right.dtype()), shape));
+  const Tensor window_sums = convolve(call, left, broadcast_to(astype(1, right.dtype()), shape));
   const Tensor of_outputs =
       groups == 1 ? window_sums
                   : repeat(window_sums, Integer(floor_divide(right.extent(0), groups)), -1);

@@ -40,7 +40,8 @@ Tensor attend(Call& call, const Heads& heads, const Size& past,
   const Tensor penalty = astype(call.real("mask_filter_value", -10000.0F), scores.dtype());
   if (padding) mask.add(where(kept_keys(*padding, scores, mask.keys()), 0, penalty));
   if (bias) mask.add(*bias);
-  const Tensor probabilities = astype(probabilities_of(mask.masked_scores()), heads.value.dtype());
+  const Tensor probabilities =
+      astype(nn::softmax_over(mask.masked_scores(), {-1}), heads.value.dtype());
   return merge_heads(head_product(probabilities, heads.value));
 }
 
@@ -76,14 +77,12 @@ Tensor attention(Call& call) {
 }
 
 Tensor quantized_attention(Call& call) {
-  const auto input = [&](std::size_t index) { return call.tensor(index); };
-  const auto optional = [&](std::size_t index) { return call.optional(index); };
-  const Tensor product =
-      scaled_product({input(0), optional(6)}, input(3), {input(1), optional(7)}, input(4));
+  const Tensor product = scaled_product({call.tensor(0), call.optional(6)}, call.tensor(3),
+                                        {call.tensor(1), call.optional(7)}, call.tensor(4));
   const Tensor projected =
-      widen(product) + widen(with_shape(input(2), {product.extent(-1)}, "the bias"));
-  return attend_to_self(call, astype(projected, input(2).dtype()), optional(5), optional(8),
-                        std::nullopt);
+      widen(product) + widen(with_shape(call.tensor(2), {product.extent(-1)}, "the bias"));
+  return attend_to_self(call, astype(projected, call.tensor(2).dtype()), call.optional(5),
+                        call.optional(8), std::nullopt);
 }
 
 Tensor multi_head_attention(Call& call) {
