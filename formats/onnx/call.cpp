@@ -62,7 +62,7 @@ void Call::set_output(std::size_t index, Item item) {
 
 Tensor Call::tensor(std::size_t index, int64_t rank) {
   const Tensor x = tensor(index);
-  expect(x.ndim() == rank, "input {} needs rank {}, found {}", index, rank, x.shape());
+  expect(x.ndim() == rank, "'{}' needs rank {}, found {}", node_.inputs[index], rank, x.shape());
   return x;
 }
 

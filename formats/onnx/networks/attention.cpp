@@ -11,7 +11,7 @@ namespace {
 Tensor read_heads(Call& call, std::size_t index, std::string_view count) {
   Tensor x = call.tensor(index);
   if (x.ndim() == 3) return split_heads(x, call.positive_integer(count));
-  of_rank(x, 4, "a query, key or value");
+  x = call.tensor(index, 4);
   if (const int64_t heads = call.integer(count, 0); heads != 0)
     call.require(x.extent(1) - heads, "expected {} heads, found {}", {heads, x.extent(1)});
   return x;
@@ -61,7 +61,7 @@ Tensor attention(Call& call) {
   expect(call.has_input(4) == call.has_input(5), "it needs past_key and past_value, or neither");
   Size past = 0;
   if (call.has_input(4)) {
-    const Tensor past_key = of_rank(call.tensor(4), 4, "past_key");
+    const Tensor past_key = call.tensor(4, 4);
     past = past_key.extent(2);
     key = concat({past_key, key}, 2);
     value = concat({call.tensor(5), value}, 2);
@@ -89,9 +89,9 @@ Tensor attention(Call& call) {
 }
 
 Tensor flex_attention(Call& call) {
-  const Tensor query = of_rank(call.tensor(0), 4, "Q");
-  const Tensor key = of_rank(call.tensor(1), 4, "K");
-  const Tensor value = of_rank(call.tensor(2), 4, "V");
+  const Tensor query = call.tensor(0, 4);
+  const Tensor key = call.tensor(1, 4);
+  const Tensor value = call.tensor(2, 4);
   const auto modified = [&](const Tensor& x, std::string_view graph) {
     if (!call.has(graph)) return x;
     const Items results = call.graph(graph).call({Item::of(lazy::graph_value(x))});
@@ -141,7 +141,7 @@ Tensor microsoft_rotary_embedding(Call& call) {
 
 Tensor tensor_scatter(Call& call) {
   const Tensor cache = call.tensor(0);
-  const Tensor update = of_rank(call.tensor(1), cache.ndim(), "the update");
+  const Tensor update = call.tensor(1, cache.ndim());
   const ElementType type = call.element_type(0);
   expect(type == call.element_type(1), "the cache and the update differ in type");
   call.set_narrow(type.narrow);

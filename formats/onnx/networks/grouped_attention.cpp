@@ -78,7 +78,7 @@ class GroupedAttention {
     expect(!slides_ || (window_ > 0 && call.has_input(past_key)),
            "sliding_window_cache needs a local_window_size and a past");
     if (!slides_) return;
-    const Size capacity = of_rank(call.tensor(past_key), 4, "the past").extent(2);
+    const Size capacity = call.tensor(past_key, 4).extent(2);
     call.require(min(capacity - window_, 0), "a cache of {} is shorter than the window",
                  {capacity});
     evicted_ = evicted_by(starts_);

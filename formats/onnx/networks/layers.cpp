@@ -98,12 +98,12 @@ Tensor fused_conv(Call& call) {
 }
 
 Tensor grouped_matmul(Call& call) {
-  const Tensor x = of_rank(call.tensor(0), 2, "the input");
-  Tensor weights = of_rank(call.tensor(1), 3, "the weights");
+  const Tensor x = call.tensor(0, 2);
+  Tensor weights = call.tensor(1, 3);
   if (call.flag("transB")) weights = matrix_transpose(weights);
   const Size groups = weights.extent(0);
   weights = with_shape(weights, {groups, x.extent(1), weights.extent(2)}, "the weights");
-  Tensor chosen = astype(of_rank(call.tensor(2), 2, "group_indices"), DType::i64);
+  Tensor chosen = astype(call.tensor(2, 2), DType::i64);
   chosen = with_shape(chosen, {x.extent(0), chosen.extent(1)}, "group_indices");
 
   const auto from_chosen_weights = [&] {

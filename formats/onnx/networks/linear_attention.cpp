@@ -26,7 +26,7 @@ Tensor linear_attention(Call& call) {
          value_heads);
   const int64_t heads = value_heads > 0 ? value_heads : key_heads;
 
-  const Tensor given = of_rank(call.tensor(0), 3, "the query");
+  const Tensor given = call.tensor(0, 3);
   const Size& batch = given.extent(0);
   const Size& length = given.extent(1);
   const auto by_step = [&](std::size_t index) {
@@ -65,7 +65,7 @@ Tensor linear_attention(Call& call) {
 Tensor causal_conv_with_state(Call& call) {
   const std::string_view activation = call.choice("activation", {"none", "silu", "swish"});
   const int64_t dilation = call.has("dilation") ? call.positive_integer("dilation") : 1;
-  Tensor x = of_rank(call.tensor(0), 3, "the input");
+  Tensor x = call.tensor(0, 3);
   const Size& channels = x.extent(1);
   const Size& length = x.extent(2);
   const Size taps = call.tensor(1).extent(-1);

@@ -93,7 +93,7 @@ Tensor multi_head_attention(Call& call) {
   const int64_t last = call.has_input(2) ? 2 : int64_t{call.has_input(1)};
   const auto unpacked = [&](int64_t index) {
     if (index < last || last == 2) return call.tensor(index);
-    const Tensor all = of_rank(call.tensor(last), 5, "what is packed");
+    const Tensor all = call.tensor(last, 5);
     const Shape shape = {all.extent(0), all.extent(1), count, 3 - last, all.extent(4)};
     return merge_axes(picked(with_shape(all, shape, "what is packed"), 3, index - last), 2);
   };

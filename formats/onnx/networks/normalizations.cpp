@@ -134,9 +134,9 @@ Tensor skip_rms_normalization(Call& call) {
 }
 
 Tensor embed_layer_normalization(Call& call) {
-  const Tensor words = of_rank(call.tensor(0), 2, "input_ids");
+  const Tensor words = call.tensor(0, 2);
   const auto embedded = [&](std::size_t table, const Tensor& ids) {
-    return widen(take(of_rank(call.tensor(table), 2, "an embedding"), ids));
+    return widen(take(call.tensor(table, 2), ids));
   };
   Tensor sum = embedded(2, words);
   const auto add = [&](const Tensor& more) { sum = sum + broadcast_to(more, sum.shape()); };
