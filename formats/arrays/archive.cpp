@@ -28,7 +28,7 @@ Metadata read_metadata(const std::filesystem::path& path) {
 NamedArrays read_archive(const std::filesystem::path& path, bool mmap) {
   if (has_extension(path, ".gguf")) return read_gguf(path, mmap);
   if (has_extension(path, ".index.json")) return read_shards(path, mmap);
-  return has_extension(path, ".safetensors") ? read_safetensors(path, mmap).arrays : read_npz(path);
+  return has_extension(path, ".safetensors") ? read_safetensors(path, mmap) : read_npz(path);
 }
 
 void write_archive(const std::filesystem::path& path, const NamedArrays& arrays) {

@@ -220,28 +220,28 @@ Json header_of(const Bytes& file) {
       file.slice(sizeof(LengthField), data_offset(file) - sizeof(LengthField)).text());
 }
 
-Safetensors decode(const Bytes& file) {
+NamedArrays decode(const Bytes& file) {
   const Json header = header_of(file);
   const Bytes data = file.slice(data_offset(file), file.size() - data_offset(file));
-  Safetensors content;
+  NamedArrays arrays;
   for (const auto& entry : header.items()) {
     with_context(describe(entry.key()), [&] {
       if (entry.key() == metadata_key) {
-        content.metadata = decode_metadata(entry.value());
+        decode_metadata(entry.value());  // only to refuse a malformed one
       } else {
-        content.arrays.emplace(entry.key(), decode_tensor(entry.value(), data));
+        arrays.emplace(entry.key(), decode_tensor(entry.value(), data));
       }
     });
   }
-  check_coverage(content.arrays, data);
-  return content;
+  check_coverage(arrays, data);
+  return arrays;
 }
 
 std::string to_text(const Json& value) {
   try {
     return value.dump();
   } catch (const Json::type_error&) {
-    fail(ErrorCode::invalid_argument, "names and metadata must be valid UTF-8");
+    fail(ErrorCode::invalid_argument, "the name must be valid UTF-8");
   }
 }
 
@@ -269,12 +269,8 @@ std::vector<StoredTensor> in_storage_order(const NamedArrays& arrays) {
   return tensors;
 }
 
-std::string encode_header(const std::vector<StoredTensor>& tensors,
-                          const SafetensorsMetadata& metadata) {
+std::string encode_header(const std::vector<StoredTensor>& tensors) {
   std::vector<std::string> entries;
-  if (!metadata.empty()) {
-    entries.push_back(fmt::format(R"("{}":{})", metadata_key, to_text(metadata)));
-  }
   std::size_t start = 0;
   for (const auto& [type, name, key, array] : tensors) {
     const std::size_t end = start + array->bytes().size();
@@ -293,7 +289,7 @@ std::string encode_header(const std::vector<StoredTensor>& tensors,
 
 }  // namespace
 
-Safetensors read_safetensors(const std::filesystem::path& path, bool mmap) {
+NamedArrays read_safetensors(const std::filesystem::path& path, bool mmap) {
   const Bytes file = read_file(path, FileKind::safetensors, mmap);
   return with_context(in_quotes(path), [&] { return decode(file); });
 }
@@ -308,11 +304,9 @@ SafetensorsMetadata read_safetensors_metadata(const std::filesystem::path& path)
   });
 }
 
-void write_safetensors(const std::filesystem::path& path, const NamedArrays& arrays,
-                       const SafetensorsMetadata& metadata) {
+void write_safetensors(const std::filesystem::path& path, const NamedArrays& arrays) {
   const auto tensors = with_context(in_quotes(path), [&] { return in_storage_order(arrays); });
-  const auto header =
-      with_context(in_quotes(path), [&] { return encode_header(tensors, metadata); });
+  const auto header = with_context(in_quotes(path), [&] { return encode_header(tensors); });
   const auto length = std::bit_cast<LengthField>(uint64_t{header.size()});
   std::vector<std::string_view> parts{{length.data(), length.size()}, header};
   for (const StoredTensor& tensor : tensors) parts.push_back(tensor.array->bytes().text());

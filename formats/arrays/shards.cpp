@@ -52,7 +52,7 @@ NamedArrays read_shards(const std::filesystem::path& index, bool mmap) {
   return with_context(in_quotes(index), [&] {
     NamedArrays all;
     for (const auto& [shard, listed] : contents_of(places)) {
-      const NamedArrays arrays = read_safetensors(index.parent_path() / shard, mmap).arrays;
+      const NamedArrays arrays = read_safetensors(index.parent_path() / shard, mmap);
       for (const std::string& name : listed) {
         if (!arrays.contains(name))
           fail(ErrorCode::invalid_file, "tensor {} is not in {}", in_quotes(name),

@@ -102,34 +102,36 @@ TEST_F(SafetensorsFiles, EveryTypeRoundTripsAligned) {
     EXPECT_THAT(content(), HasSubstr(fmt::format(R"("dtype":"{}")", name)));
   }
   write_safetensors(path(), arrays);
-  const Safetensors read = read_safetensors(path());
-  EXPECT_TRUE(read.arrays == arrays);
-  for (const auto& [name, array] : read.arrays) {
+  const NamedArrays read = read_safetensors(path());
+  EXPECT_TRUE(read == arrays);
+  for (const auto& [name, array] : read) {
     const auto address = reinterpret_cast<std::uintptr_t>(array.bytes().data());
     EXPECT_EQ(address % byte_width(array.dtype()), 0U) << name;
   }
 }
 
-TEST_F(SafetensorsFiles, NamesAndMetadataRoundTrip) {
+TEST_F(SafetensorsFiles, NamesRoundTrip) {
   const Array one = patterned(DType::u8, {});
   for (const NamedArrays& arrays : {NamedArrays{}, {{"", one}, {"größe\n\"\\\0"s, one}}}) {
-    for (const auto& metadata : {SafetensorsMetadata{}, {{"format", "pt"}, {"é\t", ""}}}) {
-      write_safetensors(path(), arrays, metadata);
-      const Safetensors read = read_safetensors(path());
-      EXPECT_TRUE(read.arrays == arrays);
-      EXPECT_EQ(read.metadata, metadata);
-    }
+    write_safetensors(path(), arrays);
+    EXPECT_TRUE(read_safetensors(path()) == arrays);
   }
+}
+
+TEST_F(SafetensorsFiles, ReadsMetadataApartFromTheTensors) {
+  write_file(path(), file_of(R"({"__metadata__":{"format":"pt","é\t":""}})"));
+  EXPECT_TRUE(read_safetensors(path()).empty());
+  EXPECT_EQ(read_safetensors_metadata(path()),
+            (SafetensorsMetadata{{"format", "pt"}, {"é\t", ""}}));
 }
 
 TEST_F(SafetensorsFiles, WritesWideTypesFirstAfterAPaddedHeader) {
   const Array letter(DType::u8, {1}, Bytes::copy_of("a"));
   write_safetensors(path(),
-                    {{"a", letter}, {"b", letter}, {"c", {DType::i16, {}, Bytes::copy_of("cc")}}},
-                    {{"k", "v"}});
+                    {{"a", letter}, {"b", letter}, {"c", {DType::i16, {}, Bytes::copy_of("cc")}}});
   EXPECT_EQ(content(),
-            file_of(R"({"__metadata__":{"k":"v"},)" + entry("c", "I16", "", "0,2") + "," +
-                        entry("a", "U8", "1", "2,3") + "," + entry("b", "U8", "1", "3,4") + "}  ",
+            file_of("{" + entry("c", "I16", "", "0,2") + "," + entry("a", "U8", "1", "2,3") + "," +
+                        entry("b", "U8", "1", "3,4") + "}   ",
                     "ccaa"));
 }
 
@@ -137,7 +139,7 @@ TEST_F(SafetensorsFiles, ReadsUnalignedDataInPlace) {
   write_file(path(), file_of(R"({"__metadata__":null,)" + entry("a", "I16", "1", "1,3") + "," +
                                  entry("b", "U8", "", "0,1") + "}",
                              "\7\1\2"));
-  const NamedArrays arrays = read_safetensors(path()).arrays;
+  const NamedArrays arrays = read_safetensors(path());
   EXPECT_EQ(arrays.at("a").integer(0), 0x201);
   EXPECT_EQ(arrays.at("b").integer(0), 7);
   EXPECT_EQ(arrays.at("a").bytes().data(), arrays.at("b").bytes().data() + 1);
@@ -146,11 +148,11 @@ TEST_F(SafetensorsFiles, ReadsUnalignedDataInPlace) {
 TEST_F(SafetensorsFiles, SavingOverTheMappedFileLosesNothing) {
   NamedArrays expected{{"weight", patterned(DType::bf16, {300, 301})}};
   write_safetensors(path(), expected);
-  NamedArrays mapped = read_safetensors(path()).arrays;
+  NamedArrays mapped = read_safetensors(path());
   mapped["first"] = expected["first"] = patterned(DType::f64, {5});  // moves `weight` in the file
   write_safetensors(path(), mapped);
   EXPECT_TRUE(mapped == expected);
-  EXPECT_TRUE(read_safetensors(path()).arrays == expected);
+  EXPECT_TRUE(read_safetensors(path()) == expected);
 }
 
 TEST_F(SafetensorsFiles, RefusesABadHeader) {
@@ -197,14 +199,12 @@ TEST_F(SafetensorsFiles, RefusesTensorsThatDoNotShareOutTheData) {
 
 TEST_F(SafetensorsFiles, AFailedWriteKeepsTheOlderFile) {
   write_file(path(), "older");
-  const auto writing = [&](const std::string& name, DType dtype, const std::string& note) {
-    return
-        [=, this] { write_safetensors(path(), {{name, patterned(dtype, {})}}, {{"note", note}}); };
+  const auto writing = [&](const std::string& name, DType dtype) {
+    return [=, this] { write_safetensors(path(), {{name, patterned(dtype, {})}}); };
   };
-  EXPECT_THAT(writing("x", DType::complex128, ""), refuses("'x': safetensors has no type"));
-  EXPECT_THAT(writing("__metadata__", DType::u8, ""), refuses("reserved"));
-  EXPECT_THAT(writing("\xff", DType::u8, ""), refuses("UTF-8"));
-  EXPECT_THAT(writing("x", DType::u8, "\xff"), refuses("UTF-8"));
+  EXPECT_THAT(writing("x", DType::complex128), refuses("'x': safetensors has no type"));
+  EXPECT_THAT(writing("__metadata__", DType::u8), refuses("reserved"));
+  EXPECT_THAT(writing("\xff", DType::u8), refuses("UTF-8"));
   EXPECT_EQ(content(), "older");
 }
 
@@ -213,8 +213,8 @@ TEST_F(SafetensorsFiles, TheExtensionChoosesTheFormatInAnyCase) {
   for (const std::string_view name : {"a.safetensors", "a.npz.SafeTensors", "a.safetensors.NPZ"}) {
     write_archive(path(name), arrays);
     EXPECT_TRUE(read_archive(path(name)) == arrays) << name;
-    EXPECT_TRUE(arrays == (name.ends_with("NPZ") ? read_npz(path(name))
-                                                 : read_safetensors(path(name)).arrays))
+    EXPECT_TRUE(arrays ==
+                (name.ends_with("NPZ") ? read_npz(path(name)) : read_safetensors(path(name))))
         << name;
   }
 }
