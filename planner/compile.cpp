@@ -59,10 +59,10 @@ int compile_kernels(PlanDraft& draft, const kernels::Cache& cache) {
 }  // namespace
 
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
-                               const CompileOptions& options) {
+                               const CompileOptions& options, const AfterPass& after_pass) {
   const Progress progress("optimizing and routing");
   RoutedGraph routed{Machine(candidates, options)};
-  graph = optimize(std::move(graph), candidates, options);
+  graph = optimize(std::move(graph), candidates, options, after_pass);
   routed.routes = choose_routes(graph, routed.machine, options);
   return routed;
 }

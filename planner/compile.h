@@ -5,6 +5,7 @@
 #include "executor/plan.h"
 #include "ir/graph.h"
 #include "planner/machine.h"
+#include "planner/selection/composites.h"
 
 namespace turnout {
 
@@ -15,7 +16,7 @@ struct RoutedGraph {
 
 /// Runs the passes, then places the graph on the candidates, in one way or several.
 RoutedGraph optimize_and_route(Graph graph, std::span<const Destination> candidates,
-                               const CompileOptions& options);
+                               const CompileOptions& options, const AfterPass& after_pass = {});
 
 struct Compilation {
   Plan plan;

@@ -7,6 +7,7 @@
 #include "ir/planning.h"
 #include "ir/rewrite.h"
 #include "ir/text.h"
+#include "ir/verify.h"
 #include "ir/views.h"
 #include "passes/fourier.h"
 #include "passes/isolate.h"
@@ -68,7 +69,8 @@ class Contest {
   Contest(std::span<const Destination> candidates, const CompileOptions& options)
       : candidates_(candidates), options_(options) {}
 
-  Graph run(const Graph& graph) {
+  /// Isolates the composites that win, so that the remaining passes leave them whole.
+  Graph decide(const Graph& graph) {
     std::map<std::string, Family> families;
     for_each_node(graph, [&](const Graph& owner, Value value) {
       if (!is_row_composite(owner.node(value).op)) return;
@@ -78,16 +80,15 @@ class Contest {
     });
 
     std::set<std::string> whole;
-    Graph best = finish(graph, whole);
-    double best_time = time_of(best);
-    std::map<std::string, Rejections> passed_over;  // by the composite's name
+    const auto try_out = [&] {
+      return time_of(resume_pipeline(keep_whole(graph, whole), before_decomposing));
+    };
+    std::optional<double> best_time;
     for (auto& [key, family] : families) {
       if (!family.contenders.empty()) {
+        if (!best_time) best_time = try_out();
         whole.insert(key);
-        Graph trial = finish(graph, whole);
-        const double time = time_of(trial);
-        if (time < best_time) {
-          best = std::move(trial);
+        if (const double time = try_out(); time < *best_time) {
           best_time = time;
           continue;
         }
@@ -99,9 +100,29 @@ class Contest {
         }
       }
       for (const std::string& name : family.names)
-        std::ranges::copy(family.rejected, std::back_inserter(passed_over[name]));
+        std::ranges::copy(family.rejected, std::back_inserter(passed_over_[name]));
     }
-    return record(best, passed_over);
+    return keep_whole(graph, whole);
+  }
+
+  /// Notes the kernels that lost on the fused groups. The primitives of a composite inherit its
+  /// name.
+  Graph record(Graph graph) const {
+    if (passed_over_.empty()) return graph;
+    return edit_throughout(
+        graph, [&](GraphBuilder& builder, const Graph&, Value, Node node) -> std::optional<Values> {
+          if (node.op != Op::fused) return std::nullopt;
+          std::set<std::string> names;
+          for (const Node& member : node.body().nodes()) {
+            if (member.op == Op::reduce && passed_over_.contains(member.name))
+              names.insert(member.name);
+          }
+          Rejections all;
+          for (const std::string& name : names)
+            std::ranges::copy(passed_over_.at(name), std::back_inserter(all));
+          if (!all.empty()) node.plan().passed_over = std::move(all);
+          return add_node(builder.graph(), std::move(node));
+        });
   }
 
  private:
@@ -135,14 +156,14 @@ class Contest {
     }
   }
 
-  static Graph finish(const Graph& graph, const std::set<std::string>& whole) {
+  static Graph keep_whole(const Graph& graph, const std::set<std::string>& whole) {
     const auto keep = [&](GraphBuilder& builder, const Graph& owner, Value value,
                           const Node& node) -> std::optional<Values> {
       if (!is_row_composite(node.op) || !whole.contains(family_of(owner, value)))
         return std::nullopt;
       return Values{isolate(builder, node)};
     };
-    return resume_pipeline(edit_throughout(graph, keep), before_decomposing);
+    return edit_throughout(graph, keep);
   }
 
   double time_of(const Graph& graph, const Node& node, const Destination& destination) const {
@@ -169,26 +190,9 @@ class Contest {
     return std::ranges::min(totals);
   }
 
-  /// The primitives of a composite inherit its name.
-  static Graph record(const Graph& graph, const std::map<std::string, Rejections>& passed_over) {
-    return edit_throughout(
-        graph, [&](GraphBuilder& builder, const Graph&, Value, Node node) -> std::optional<Values> {
-          if (node.op != Op::fused) return std::nullopt;
-          std::set<std::string> names;
-          for (const Node& member : node.body().nodes()) {
-            if (member.op == Op::reduce && passed_over.contains(member.name))
-              names.insert(member.name);
-          }
-          Rejections all;
-          for (const std::string& name : names)
-            std::ranges::copy(passed_over.at(name), std::back_inserter(all));
-          if (!all.empty()) node.plan().passed_over = std::move(all);
-          return add_node(builder.graph(), std::move(node));
-        });
-  }
-
   std::span<const Destination> candidates_;
   const CompileOptions& options_;
+  std::map<std::string, Rejections> passed_over_;  // by the composite's name
 };
 
 bool takes_whole_transforms(const Target& target, const BindingTable& bindings) {
@@ -204,8 +208,8 @@ bool takes_whole_transforms(const Target& target, const BindingTable& bindings) 
 
 }  // namespace
 
-Graph optimize(Graph graph, std::span<const Destination> candidates,
-               const CompileOptions& options) {
+Graph optimize(Graph graph, std::span<const Destination> candidates, const CompileOptions& options,
+               const AfterPass& after_pass) {
   graph = with_bytes(std::move(graph), candidates, options);
   // Where no library takes them whole, their parts may as well fuse with their neighbours.
   if (std::ranges::none_of(candidates, [&](const Destination& to) {
@@ -219,9 +223,15 @@ Graph optimize(Graph graph, std::span<const Destination> candidates,
              return destination.target.backend == contract.backend;
            });
   };
-  if (std::ranges::none_of(options.bindings.contracts(), is_on_offer))
-    return run_pipeline(std::move(graph));
-  return Contest(candidates, options).run(run_pipeline(std::move(graph), before_decomposing));
+  const bool has_offers = std::ranges::any_of(options.bindings.contracts(), is_on_offer);
+  Contest contest(candidates, options);
+  verify(graph);
+  for (const Pass& pass : pipeline()) {
+    graph = run_pass(pass, graph);
+    if (after_pass && !after_pass(pass, graph)) break;
+    if (has_offers && pass.name == before_decomposing) graph = contest.decide(graph);
+  }
+  return contest.record(std::move(graph));
 }
 
 }  // namespace turnout

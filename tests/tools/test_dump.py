@@ -143,6 +143,22 @@ def test_json_has_each_stage_in_order():
     assert "plan" not in simplified
 
 
+def test_the_stages_of_an_integer_model_are_those_that_are_compiled(tmp_path):
+    text = f"""<ir_version: 10, opset_import: ["": 18]> g (uint8[4, 16] x) => (float[4, 8] y)
+        <float scale = {{0.5}}, int8[16, 8] w = {{{", ".join(map(str, range(-64, 64)))}}}> {{
+        left = DequantizeLinear(x, scale)
+        right = DequantizeLinear(w, scale)
+        y = MatMul(left, right) }}"""
+    model = tmp_path / "integers.onnx"
+    onnx.save(onnx.parser.parse_model(text), model)
+
+    def product_type(stage):
+        (line,) = [s for s in dump(model, "--after", stage).splitlines() if " = matmul(" in s]
+        return line.rpartition(" : ")[2].partition("[")[0]
+
+    assert [*map(product_type, ("import", "fuse", "route"))] == ["f32", "i32", "i32"]
+
+
 def test_buffers_that_live_together_do_not_overlap():
     plan = json.loads(dump(DIGITS, "--format", "json", "--inputs", SAMPLES))["plan"]
     assert list(plan["sizes"].values()) == [len(next(iter(np.load(SAMPLES).values())))]

@@ -46,6 +46,13 @@ def test_a_plan_runs_without_the_kernels_folder():
     np.testing.assert_array_max_ulp(np.load("out.npz")["output0"], exact.astype(np.float32), 1)
 
 
+def test_a_dump_shows_the_softmax_that_stays_whole():
+    edit_contract(("efficiency = 0.03", "efficiency = 100\ncost.launches = 0"))
+    line = "dump softmax.tir --target cpu --after fuse"
+    assert " = softmax(" not in call(line)
+    assert " = softmax(" in call(f"{line} --contracts kernels")
+
+
 def test_fast_admits_a_rough_kernel():
     edit_contract(
         ("efficiency = 0.03", "efficiency = 100\ncost.launches = 0"), ("ulps = 1", "ulps = 1000")

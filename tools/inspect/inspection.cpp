@@ -35,8 +35,7 @@ Lineage lost_on_import(const onnx::ModelProto& model, const Graph& graph) {
   return lineage;
 }
 
-void run_stages(const ModelFlags& model, std::string_view last, Inspection& inspection) {
-  std::vector<Stage>& stages = inspection.stages;
+void import_model(const ModelFlags& model, Inspection& inspection) {
   Graph graph = model.read_graph();
   verify(graph);
   Lineage lineage;
@@ -49,20 +48,10 @@ void run_stages(const ModelFlags& model, std::string_view last, Inspection& insp
         inspection.labels.note_operator(node.label(), node.type);
     }
   }
-  stages.push_back({"import", std::move(graph), lineage});
-  for (const Pass& pass : pipeline()) {
-    if (stages.back().name == last) break;
-    Graph next = run_pass(pass, stages.back().graph);
-    lineage.follow(pass, stages.back().graph, next);
-    stages.push_back({pass.name, std::move(next), lineage});
-  }
-  for (const Stage& stage : stages) inspection.labels.note_composites(stage.graph);
+  inspection.stages.push_back({"import", std::move(graph), std::move(lineage)});
 }
 
-void draft(const ModelFlags& model, Inspection& inspection) {
-  const CompileOptions options = model.options();
-  RoutedGraph routed =
-      optimize_and_route(inspection.stages[0].graph, model.destinations(), options);
+void draft(const RoutedGraph& routed, const CompileOptions& options, Inspection& inspection) {
   PlanDraft drafted = draft_plan(routed.routes, routed.machine, options);
   for (const Target* target : drafted.targets) inspection.targets.push_back(*target);
   inspection.plan = std::move(drafted.plan);
@@ -70,6 +59,26 @@ void draft(const ModelFlags& model, Inspection& inspection) {
   for (const Graph& route : routed.routes)
     inspection.routes.push_back(with_schedules(route, drafted));
   inspection.stages.push_back({"route", {}, inspection.stages.back().lineage});
+}
+
+/// What `optimize` does between two passes counts as the work of the later one.
+void run_stages(const ModelFlags& model, std::string_view last, Inspection& inspection) {
+  std::vector<Stage>& stages = inspection.stages;
+  const AfterPass add_stage = [&](const Pass& pass, const Graph& graph) {
+    Lineage lineage = stages.back().lineage;
+    lineage.follow(pass, stages.back().graph, graph);
+    stages.push_back({pass.name, graph, std::move(lineage)});
+    return pass.name != last;
+  };
+  import_model(model, inspection);
+  if (last == "route") {
+    const CompileOptions options = model.options();
+    draft(optimize_and_route(stages[0].graph, model.destinations(), options, add_stage), options,
+          inspection);
+  } else if (last != "import") {
+    optimize(stages[0].graph, model.destinations(), model.options(), add_stage);
+  }
+  for (const Stage& stage : stages) inspection.labels.note_composites(stage.graph);
 }
 
 /// A file holds several plans if it was compiled for several architectures.
@@ -145,7 +154,6 @@ Inspection inspect(const ModelFlags& model, const InputFlags& inputs, std::strin
     open_plan(model, last, inspection);
   } else {
     run_stages(model, last, inspection);
-    if (last == "route") draft(model, inspection);
   }
   if (!inspection.has_plan()) return inspection;
 
