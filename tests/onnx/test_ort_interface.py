@@ -95,6 +95,20 @@ def test_strings_that_cannot_stay_at_the_edges_are_refused():
             )
 
 
+def branching(then):
+    return f"""If(c) <then_branch = t () => (bool[1] yes) {{ yes = {then} }},
+        else_branch = e () => (bool[1] no) {{ no = Not(c) }}>"""
+
+
+@pytest.mark.parametrize(
+    "body", [branching("Equal(a, b)"), branching(branching("Equal(a, b)").replace("yes", "inner"))]
+)
+def test_a_subgraph_that_reads_strings_is_refused(body):
+    model = f"{HEADER}> g (bool[1] c, string[1] a, string[1] b) => (bool[1] y) {{ y = {body} }}"
+    with pytest.raises(ValueError, match="no If of strings"):
+        turnout.ort.InferenceSession(content(model))
+
+
 @pytest.mark.parametrize(
     "device, provider", [("cpu", "CPU"), ("vulkan", "Vulkan"), ("cuda", "CUDA")]
 )

@@ -27,6 +27,20 @@ _MOVES = """
 _READERS = {"LabelEncoder", "OneHotEncoder", "Shape", "Cast", *_MOVES}
 
 
+def _operands(node: Message) -> set[str]:
+    """With what its subgraphs read or return of the graphs around them."""
+    names = set(node.texts(Node.input))
+    for attribute in node.messages(Node.attribute):
+        for graph in (*attribute.messages(Attribute.g), *attribute.messages(Attribute.graphs)):
+            nodes = graph.messages(Graph.node)
+            read = {each.text(Info.name) for each in graph.messages(Graph.output)}
+            own = {each.text(Info.name) for each in graph.messages(Graph.input)}
+            own.update(each.text(Data.name) for each in graph.messages(Graph.initializer))
+            own.update(name for each in nodes for name in each.texts(Node.output))
+            names |= read.union(*map(_operands, nodes)) - own
+    return names
+
+
 class Edges:
     """Rewrites `graph` in place."""
 
@@ -74,7 +88,7 @@ class Edges:
         }
         self._coded = fed | {each.text(Data.name) for each in stored}
         for node in graph.messages(Graph.node):
-            kind, operands = node.text(Node.type), set(node.texts(Node.input))
+            kind, operands = node.text(Node.type), _operands(node)
             first = "".join(node.texts(Node.output)[:1])
             if operands & self._keys.keys() and kind == "Identity":
                 self._keys[first] = self._keys[node.text(Node.input)]

@@ -14,7 +14,7 @@ class Node:
 
 
 class Attribute:
-    name, i, s, t, ints, strings, type = 1, 3, 4, 5, 8, 9, 20
+    name, i, s, t, g, ints, strings, graphs, type = 1, 3, 4, 5, 6, 8, 9, 11, 20
     ONE_INTEGER, INTEGERS = 2, 7  # values of `type`
 
 
