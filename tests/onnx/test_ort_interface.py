@@ -84,6 +84,16 @@ def test_strings_and_maps_are_handled_at_the_edges():
     assert [*map(repr, found)] == [*map(repr, expected)]
 
 
+def test_a_string_input_takes_bytes_and_nothing_else():
+    session = turnout.ort.InferenceSession(content(LABELLED))
+    for dtype in (bytes, object):
+        colours = np.array(["grün".encode(), b"red"], dtype)
+        assert session.run(["word"], {"colour": colours})[0].tolist() == ["green", "other"]
+    for colours in (np.array([1]), np.array([None]), ["red", 1]):
+        with pytest.raises(ValueError, match="'colour' takes strings"):
+            session.run(None, {"colour": colours})
+
+
 def test_strings_that_cannot_stay_at_the_edges_are_refused():
     for body, message in (
         ("Identity(x)", "strings of an input"),

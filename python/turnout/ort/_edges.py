@@ -27,6 +27,14 @@ _MOVES = """
 _READERS = {"LabelEncoder", "OneHotEncoder", "Shape", "Cast", *_MOVES}
 
 
+def _text(name: str, element: object) -> str:
+    if isinstance(element, bytes):
+        return element.decode("utf-8", "surrogateescape")  # as the model's own strings are read
+    if not isinstance(element, str):
+        raise ValueError(f"the input '{name}' takes strings, not {type(element).__name__}")
+    return element
+
+
 def _operands(node: Message) -> set[str]:
     """With what its subgraphs read or return of the graphs around them."""
     names = set(node.texts(Node.input))
@@ -55,8 +63,9 @@ class Edges:
     def encoded(self, name: str, value: Any) -> Any:
         if name not in self._coded:
             return value
-        strings = np.asarray(value)
-        numbers = [self._numbers.get(each, _UNKNOWN) for each in strings.ravel().tolist()]
+        strings = np.asarray(value, object)
+        texts = (_text(name, each) for each in strings.ravel().tolist())
+        numbers = [self._numbers.get(each, _UNKNOWN) for each in texts]
         return np.array(numbers, np.int64).reshape(strings.shape)
 
     def decode(self, names: Sequence[str], outputs: list[Any]) -> None:
