@@ -138,6 +138,15 @@ def test_bound_tensors_stay_on_their_device(device, provider):
     assert [each.tolist() for each in binding.copy_outputs_to_cpu()] == [(X * 4).tolist(), [1, 0]]
 
 
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_an_update_writes_to_the_array_that_is_shared(order):
+    x = X.copy(order)
+    value = turnout.ort.OrtValue.ortvalue_from_numpy(x)
+    value.update_inplace(X + 1)
+    assert value.numpy().tolist() == (X + 1).tolist()
+    assert x.tolist() == (X + 1 if order == "C" else X).tolist()
+
+
 def test_what_cannot_be_honoured_is_refused_by_name():
     ort, model = turnout.ort, content(PLAIN)
     session = ort.InferenceSession(model, providers=["OtherProvider", "CPUExecutionProvider"])
@@ -153,6 +162,8 @@ def test_what_cannot_be_honoured_is_refused_by_name():
         "thrice": lambda: session.run(["thrice"], {"x": X}),
         "buffer_ptr": lambda: session.io_binding().bind_output("twice", buffer_ptr=X.ctypes.data),
         "another library": lambda: session.io_binding().bind_ortvalue_output("twice", shared),
+        "cannot update": lambda: ort.OrtValue.from_dlpack(X.copy()).update_inplace(X),
+        "the shape": lambda: shared.update_inplace(X[0]),
     }
     for name, call in refused.items():
         with pytest.raises(ValueError, match=name):

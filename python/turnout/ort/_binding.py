@@ -16,13 +16,17 @@ class OrtValue:
 
     def __init__(self, tensor: tn.Tensor, is_shared: bool = False) -> None:
         self.tensor, self.is_shared = tensor, is_shared
+        self._array: Any = None  # the NumPy array that it was made of on the CPU
 
     @classmethod
     def ortvalue_from_numpy(cls, array: Any, device_type: str = "cpu", device_id: int = 0) -> Self:
         """As in ONNX Runtime, one on the CPU shares the memory of a contiguous array."""
-        return cls(
+        value = cls(
             tn.from_dlpack(array, device=_device(device_type, device_id)), device_type == "cpu"
         )
+        if value.is_shared and isinstance(array, np.ndarray):
+            value._array = array
+        return value
 
     @classmethod
     def ortvalue_from_shape_and_type(
@@ -53,7 +57,15 @@ class OrtValue:
         return True
 
     def update_inplace(self, array: Any) -> None:
-        self.tensor = tn.asarray(array, dtype=self.tensor.dtype, device=self.tensor.device)
+        if self.is_shared and self._array is None:
+            raise ValueError("Turnout cannot update another library's memory; write to it there")
+        if self._array is None or not self._array.flags.c_contiguous:
+            self.tensor = tn.asarray(array, dtype=self.tensor.dtype, device=self.tensor.device)
+            return
+        if np.shape(array) != self._array.shape:
+            raise ValueError(f"expected the shape {self._array.shape}, not {np.shape(array)}")
+        self._array[...] = array
+        self.tensor = tn.from_dlpack(self._array)  # the old one may have copies on other devices
 
 
 class IOBinding:
