@@ -340,6 +340,21 @@ def test_a_missing_operator_runs_in_pytorch_and_is_logged_once(caplog):
         compiled(lambda x: reversed_rows(x))(randn(2))
 
 
+@pytest.mark.parametrize(
+    "function, falls_back",
+    [
+        (lambda x: functional.hardtanh(x, -2.5, 1e9), False),
+        (lambda x: functional.threshold(x, 2.0**24, 1.0), False),
+        (lambda x: functional.avg_pool2d(x, (1, 2)), True),
+        (lambda x: functional.conv2d(x, torch.ones_like(x[..., :1, :])), True),
+    ],
+    ids=["hardtanh", "threshold", "avg_pool", "convolution"],
+)
+def test_integers_do_not_pass_through_floats(function, falls_back):
+    x = torch.tensor([[[[2**24 + 1, 2**24 + 1], [-7, 2]]]])  # CUDA has no such integer kernels
+    assert compiled(function, {"fallback": falls_back})(x).tolist() == function(x).tolist()
+
+
 def test_an_argument_that_a_lowering_does_not_know_is_not_ignored():
     with pytest.raises(Exception, match=r"cannot compute aten\.linalg_lu.*pivot"):
         compiled(lambda x: torch.linalg.lu(x, pivot=False))(randn(3, 3))

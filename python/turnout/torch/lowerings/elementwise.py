@@ -15,6 +15,7 @@ from turnout.torch.lowerings.table import (
     Result,
     aten,
     cast,
+    expect_no_integers,
     is_complex,
     is_float,
     is_half,
@@ -30,6 +31,8 @@ def promoted(dtype: tn.DType, *operands: Any) -> list[Any]:
     tensors = [x for x in operands if isinstance(x, Tensor)]
     if is_half(dtype) and any(x.dtype != dtype for x in tensors):
         dtype = tn.float32
+    if tn.isdtype(dtype, "integral"):  # a float would make Turnout compute in f32
+        operands = tuple(int(x) if isinstance(x, float) else x for x in operands)
     keeps_numbers = bool(tensors) and dtype != tn.bool
     return [
         x if x is None or (keeps_numbers and not isinstance(x, Tensor)) else cast(x, dtype)
@@ -128,6 +131,7 @@ _ARITHMETIC: dict[Any, Callable[..., Tensor]] = {
     aten.sign: sign,
     aten.silu: tn.nn.silu,
     aten.special_log_ndtr: tn.log_ndtr,
+    aten.threshold: lambda x, limit, value: tn.where(x <= limit, value, x),
 }
 _COMPARISONS: dict[Any, Callable[..., Tensor]] = {
     aten.eq: tn.equal,
@@ -190,6 +194,7 @@ def where(out: Result, condition: Tensor, x: Any, y: Any) -> Tensor:
 
 @lowers(aten.round.decimals)
 def round_decimals(out: Result, x: Tensor, *, decimals: int) -> Tensor:
+    expect_no_integers(x)
     scale = 10.0 ** abs(decimals)
     x = widened(x)
     return tn.round(x * scale) / scale if decimals >= 0 else tn.round(x / scale) * scale

@@ -86,6 +86,11 @@ def is_complex(x: Tensor) -> bool:
     return tn.isdtype(x.dtype, "complex floating")
 
 
+def expect_no_integers(x: Tensor) -> None:
+    """For a lowering that computes in floats."""
+    expect(is_float(x) or is_complex(x), "its integers would pass through floats")
+
+
 def cast(x: Any, dtype: tn.DType) -> Tensor:
     if not isinstance(x, Tensor):
         return tn.full((), x, dtype=dtype)

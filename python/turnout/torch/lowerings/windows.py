@@ -15,6 +15,7 @@ from turnout.torch.lowerings.table import (
     Shape,
     aten,
     cast,
+    expect_no_integers,
     lowers,
     transposed,
     widened,
@@ -36,6 +37,7 @@ def convolution(
     extra: Numbers,
     groups: int,
 ) -> Tensor:
+    expect_no_integers(x)
     name = f"conv{'_transpose' * is_transposed}{x.ndim - 2}d"
     convolve: Callable[..., Tensor] = getattr(tn.nn, name)
     rest = (extra, groups, dilation) if is_transposed else (dilation, groups)
@@ -148,6 +150,7 @@ def max_pool_backward(rank: int, out: Result, change: Tensor, x: Tensor, *settin
 
 
 def avg_pool(rank: int, out: Result, x: Tensor, *settings: Any) -> Tensor:
+    expect_no_integers(x)
     *lists, ceil_mode, counts_padding, divisor = settings
     axes = _slidings(rank, x.shape, out.shape, *lists, [1])
     beyond = 0.0 if ceil_mode else None
@@ -169,6 +172,7 @@ def avg_pool_backward(rank: int, out: Result, change: Tensor, x: Tensor, *settin
 
 
 def adaptive_avg_pool(out: Any, x: Tensor, counts: Shape) -> Tensor:
+    expect_no_integers(x)
     pool = getattr(tn.nn, f"adaptive_avg_pool{len(counts)}d")
     pooled: Tensor = pool(x, counts) if x.ndim == len(counts) + 2 else pool(x[None], counts)[0]
     return pooled
