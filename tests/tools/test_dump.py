@@ -144,8 +144,9 @@ def test_json_has_each_stage_in_order():
 
 
 def test_the_stages_of_an_integer_model_are_those_that_are_compiled(tmp_path):
-    text = f"""<ir_version: 10, opset_import: ["": 18]> g (uint8[4, 16] x) => (float[4, 8] y)
-        <float scale = {{0.5}}, int8[16, 8] w = {{{", ".join(map(str, range(-64, 64)))}}}> {{
+    codes = ", ".join(str(i % 101 - 50) for i in range(128 * 64))  # the importer expands fewer
+    text = f"""<ir_version: 10, opset_import: ["": 18]> g (uint8[4, 128] x) => (float[4, 64] y)
+        <float scale = {{0.5}}, int8[128, 64] w = {{{codes}}}> {{
         left = DequantizeLinear(x, scale)
         right = DequantizeLinear(w, scale)
         y = MatMul(left, right) }}"""
