@@ -1,5 +1,6 @@
 #include "executor/devices.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "backends/distributed/communicator.h"
