@@ -200,9 +200,8 @@ void Jitted::bind_sizes(lazy::Traced& traced, const std::vector<OpenAxis>& open)
       return inner->build(b, in, integers);
     };
   };
-  traced.recipe =
-      lazy::find_recipe("function", Extents{-1, static_cast<int64_t>(traced.recipe->id)}, make,
-                        traced.recipe->weight, formulas);
+  traced.recipe = lazy::find_recipe("function", Extents{static_cast<int64_t>(traced.recipe->id)},
+                                    make, traced.recipe->weight, formulas);
 }
 
 Function jit(Function function, JitOptions options) {

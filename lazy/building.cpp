@@ -3,6 +3,7 @@
 #include "base/cancellation.h"
 #include "executor/draws.h"
 #include "ir/constants.h"
+#include "lazy/blame.h"
 #include "lazy/function.h"
 #include "lazy/naming.h"
 #include "lazy/questions.h"
@@ -86,7 +87,7 @@ Tensors Building::add(const Recipe& recipe, const Tensors& operands, Sizes integ
   builder_.set_name(name_for(recipe));
   const auto build = [&] { return recipe.build(builder_, values, integers); };
   Tensors results;
-  for (const Value value : author_ == Author::user ? with_context(recipe.name, build) : build())
+  for (const Value value : author_ == Author::user ? blaming(recipe, build) : build())
     results.push_back(tensor_of(value));
   return results;
 }

@@ -87,8 +87,7 @@ RecipePointer with_witness(const RecipePointer& recipe) {
       return Values{b.scalar(DType::boolean, 0)};
     };
   };
-  return find_recipe(recipe->name, Extents{INT64_MAX - 2, static_cast<int64_t>(recipe->id)}, make,
-                     recipe->weight);
+  return find_recipe(recipe->name, Extents{static_cast<int64_t>(recipe->id)}, make, recipe->weight);
 }
 
 }  // namespace

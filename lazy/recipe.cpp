@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "ir/matrices.h"
 #include "ir/rewrite.h"
+#include "lazy/blame.h"
 #include "lazy/state.h"
 #include "passes/transforms/compute.h"
 
@@ -129,6 +130,8 @@ RecipePointer find_recipe(std::string_view name, std::span<const int64_t> parame
                           Sizes open_parameters) {
   static std::atomic<uint64_t> next_id;
   std::string& key = fresh_key().append(name) += '\0';
+  // Two functions may record under one name, and with equal parameters.
+  append(key, reinterpret_cast<std::uintptr_t>(&make.target_type()));
   append(key, parameters.size());
   key.append(reinterpret_cast<const char*>(parameters.data()), parameters.size_bytes());
   for (const Size& size : open_parameters) append_size(key, size);
@@ -148,9 +151,7 @@ RecipePointer computing_in(DType half, const RecipePointer& recipe) {
       return inline_graph(b.graph(), round_products(*whole, half), operands);
     };
   };
-  // The first parameter keeps it apart from the other recipes of that name.
-  const Extents parameters = {INT64_MAX, static_cast<int64_t>(recipe->id),
-                              static_cast<int64_t>(half)};
+  const Extents parameters = {static_cast<int64_t>(recipe->id), static_cast<int64_t>(half)};
   return find_recipe(recipe->name, parameters, make, recipe->weight);
 }
 
@@ -172,7 +173,7 @@ std::shared_ptr<const Outline> outline_of(const Recipe& recipe, const Tensors& o
       made->operands.push_back(x.state()->type);
     }
     for (const Value result :
-         with_context(recipe.name, [&] { return recipe.build(builder, inputs, integers); })) {
+         blaming(recipe, [&] { return recipe.build(builder, inputs, integers); })) {
       graph.type(result).bytes();  // throws if the size overflows
       made->results.push_back(type_of(builder.dtype(result), Integers(builder.shape(result))));
       const Node& node = graph.node(result);

@@ -44,3 +44,13 @@ def test_so_does_one_in_the_gradient_of_a_convolution(device):
     with np.errstate(invalid="ignore"):
         expected = numpy_formulas.conv_transpose(change, weight, 0, 2, 1, 1)
     assert_allclose(found.numpy(), expected, atol=1e-5)
+
+
+def test_layers_whose_settings_look_alike_are_kept_apart():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(1, 2, 8)).astype(np.float32)
+    for window, output_padding in [(3, 1), (5, 0), (4, 1)]:
+        weight = rng.normal(size=(2, 3, window)).astype(np.float32)
+        settings = {"stride": 2, "padding": 1, "output_padding": output_padding}
+        found = tn.nn.conv_transpose1d(tn.asarray(x), weight, **settings)
+        assert_allclose(found, numpy_formulas.conv_transpose(x, weight, **settings), atol=1e-5)
