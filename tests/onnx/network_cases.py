@@ -159,6 +159,7 @@ NETWORK_FAMILIES = {
             **{"lw": small(2, 8, 4), "lr": small(2, 8, 2), "lb": small(2, 16), "p": small(2, 6)},
             **{"gw": small(1, 6, 4), "gr": small(1, 6, 2), "gb": small(1, 12)},
             **{"rw": small(1, 2, 4), "rr": small(1, 2, 2)},
+            **{"bw": small(2, 6, 4), "br": small(2, 6, 2), "bb": small(2, 12)},
         },
         {"x": "t n _", "lengths": "n", "h": "_ n _", "c": "_ n _"},
         """
@@ -169,6 +170,10 @@ NETWORK_FAMILIES = {
         d, d_h = GRU<hidden_size=2, linear_before_reset=1>(x, gw, gr, gb, lengths)
         e, e_h = GRU<hidden_size=2, direction="reverse">(x, gw, gr, gb, lengths)
         f, f_h = RNN<hidden_size=2, activations=["LeakyRelu"], activation_alpha=[0.3]>(x, rw, rr)
+        g, g_h = GRU<hidden_size=2, direction="bidirectional">(x, bw, br, bb, lengths, h)
+        i, i_h = GRU<hidden_size=2, direction="bidirectional", linear_before_reset=1>(x, bw, br, bb)
+        j, j_h = GRU<hidden_size=2, direction="bidirectional",
+            activations=["Sigmoid", "Tanh", "Sigmoid", "Softsign"]>(x, bw, br, bb, lengths)
         """,
     ),
     "attention": Family(

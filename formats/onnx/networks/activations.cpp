@@ -1,6 +1,7 @@
 // Activation functions that take several scalar operations.
 #include "formats/onnx/networks/activations.h"
 
+#include <cctype>
 #include <cmath>
 #include <numbers>
 
@@ -112,6 +113,41 @@ Tensor hard_sigmoid_of(const Tensor& x, double alpha, double beta) {
 
 Tensor swish_of(const Tensor& x, double alpha) {
   return x * nn::sigmoid(alpha == 1 ? x : x * alpha);
+}
+
+Activation activation_named(std::string_view name, const ActivationParameter& parameter) {
+  using X = const Tensor&;
+  struct Kind {
+    std::string_view name;
+    std::vector<double> usual;
+    Tensor (*formula)(X, double, double);
+  };
+  static const std::vector<Kind> kinds = {
+      {"relu", {}, [](X x, double, double) { return nn::relu(x); }},
+      {"sigmoid", {}, [](X x, double, double) { return nn::sigmoid(x); }},
+      {"tanh", {}, [](X x, double, double) { return tanh(x); }},
+      {"softsign", {}, [](X x, double, double) { return nn::softsign(x); }},
+      {"softplus", {}, [](X x, double, double) { return nn::log_one_plus_exp(x); }},
+      {"elu", {1}, [](X x, double a, double) { return nn::elu(x, a); }},
+      {"leakyrelu",
+       {0.01},
+       [](X x, double a, double) { return leaky_relu_of(x, astype(a, x.dtype())); }},
+      {"thresholdedrelu", {1}, [](X x, double a, double) { return thresholded_relu_of(x, a); }},
+      {"hardsigmoid", {0.2, 0.5}, hard_sigmoid_of},
+      {"affine", {1, 0}, [](X x, double a, double b) { return (x * a) + b; }},
+      {"scaledtanh", {1, 1}, [](X x, double a, double b) { return tanh(x * b) * a; }},
+      {"selu", {1.6732632, 1.050701}, [](X x, double a, double b) { return nn::elu(x, a) * b; }},
+      {"clip",
+       {-INFINITY, INFINITY},
+       [](X x, double a, double b) { return minimum(maximum(x, a), b); }},
+  };
+  std::string lower(name);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const auto kind = std::ranges::find(kinds, lower, &Kind::name);
+  expect(kind != kinds.end(), "the activation '{}' is not known", name);
+  std::array<double, 2> given{};
+  for (std::size_t i = 0; i < kind->usual.size(); ++i) given.at(i) = parameter(i, kind->usual[i]);
+  return [given, formula = kind->formula](X x) { return formula(x, given[0], given[1]); };
 }
 
 }  // namespace turnout::onnx

@@ -64,21 +64,11 @@ Tensor activated(const Tensor& x, Call& call, const std::vector<double>& paramet
   const std::string_view name =
       call.choice("activation", {"", "Relu", "Sigmoid", "Tanh", "LeakyRelu", "HardSigmoid", "Clip",
                                  "Elu", "Selu", "Softplus", "Softsign", "ThresholdedRelu"});
-  const auto parameter = [&](std::size_t index) {
+  const auto parameter = [&](std::size_t index, double /*usual*/) {
     expect(index < parameters.size(), "{} lacks its parameter {}", name, index);
     return parameters[index];
   };
-  if (name == "Relu") return nn::relu(x);
-  if (name == "Sigmoid") return nn::sigmoid(x);
-  if (name == "Tanh") return tanh(x);
-  if (name == "LeakyRelu") return leaky_relu_of(x, astype(parameter(0), x.dtype()));
-  if (name == "HardSigmoid") return hard_sigmoid_of(x, parameter(0), parameter(1));
-  if (name == "Elu") return nn::elu(x, parameter(0));
-  if (name == "Selu") return nn::elu(x, parameter(0)) * parameter(1);
-  if (name == "Softplus") return nn::log_one_plus_exp(x);
-  if (name == "Softsign") return nn::softsign(x);
-  if (name == "ThresholdedRelu") return thresholded_relu_of(x, parameter(0));
-  return name == "Clip" ? minimum(maximum(x, parameter(0)), parameter(1)) : x;
+  return name.empty() ? x : activation_named(name, parameter)(x);
 }
 
 Tensor fused_gemm(Call& call) {

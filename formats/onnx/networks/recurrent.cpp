@@ -1,7 +1,6 @@
 // RNN, GRU and LSTM. The inputs of all steps are multiplied at once, which leaves only the product
 // with the state in the loop. With weights of a half type, the state is f32.
 #include <algorithm>
-#include <cctype>
 #include <deque>
 
 #include "formats/onnx/networks/activations.h"
@@ -12,12 +11,10 @@
 namespace turnout::onnx {
 namespace {
 
-using Activation = std::function<Tensor(const Tensor&)>;
-
 /// `activation_alpha` or `activation_beta`. Each function that has the parameter takes the next.
-class Parameters {
+class Coefficients {
  public:
-  Parameters(Call& call, std::string_view name) {
+  Coefficients(Call& call, std::string_view name) {
     if (call.has(name)) std::ranges::copy(call.reals(name), std::back_inserter(values_));
   }
   double take(double fallback) {
@@ -30,31 +27,6 @@ class Parameters {
  private:
   std::deque<double> values_;
 };
-
-Activation activation_named(std::string_view given, Parameters& alphas, Parameters& betas) {
-  std::string name(given);
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  if (name == "sigmoid") return [](const Tensor& x) { return nn::sigmoid(x); };
-  if (name == "tanh") return [](const Tensor& x) { return tanh(x); };
-  if (name == "relu") return [](const Tensor& x) { return maximum(x, 0); };
-  if (name == "softsign") return nn::softsign;
-  if (name == "softplus") return nn::log_one_plus_exp;
-  if (name == "elu") return [a = alphas.take(1)](const Tensor& x) { return nn::elu(x, a); };
-  if (name == "leakyrelu")
-    return
-        [a = alphas.take(0.01)](const Tensor& x) { return leaky_relu_of(x, astype(a, x.dtype())); };
-  if (name == "thresholdedrelu")
-    return [a = alphas.take(1)](const Tensor& x) { return thresholded_relu_of(x, a); };
-  if (name == "affine")
-    return [a = alphas.take(1), b = betas.take(0)](const Tensor& x) { return (x * a) + b; };
-  if (name == "scaledtanh") {
-    return [a = alphas.take(1), b = betas.take(1)](const Tensor& x) { return tanh(x * b) * a; };
-  }
-  expect(name == "hardsigmoid", "the activation '{}' is not known", given);
-  return [a = alphas.take(0.2), b = betas.take(0.5)](const Tensor& x) {
-    return hard_sigmoid_of(x, a, b);
-  };
-}
 
 /// `x` times the transpose of one direction's W or R.
 using Product = std::function<Tensor(const Tensor& x, const Tensor& weights)>;
@@ -74,10 +46,10 @@ Product quantized_product(Call& call, std::size_t index, int64_t direction) {
   };
 }
 
-/// What one step of one direction sees.
+/// What one step sees.
 struct Cell {
   Tensors state;
-  Tensor from_input;  // [batch, gates * hidden], with the biases
+  Tensor from_input;  // [..., batch, gates * hidden], with the biases
   Tensors weights;
   std::span<const Activation> activations;
   std::optional<double> clip;
@@ -93,11 +65,24 @@ struct Cell {
   }
 };
 
-/// The parameters of one direction.
-struct Direction {
+/// The directions that share a loop: one, or both along a first axis. Both halve the steps that
+/// follow one another, each of which is too small to fill a GPU.
+struct Directions {
+  bool are_both;
   int64_t index;
+
+  /// Their part of `x`, whose first axis has all directions.
+  Tensor of(const Tensor& x) const { return are_both ? x : picked(x, 0, index); }
+  /// The same, to be added to each row of a batch.
+  Tensor row_of(const Tensor& x) const { return expand_dims(of(x), -2); }
+  /// `x` has the steps first. For both, it then holds them in the order that each takes them.
+  Tensor for_each(const Tensor& x) const { return are_both ? stack({x, flip(x, Extents{0})}) : x; }
+};
+
+struct Parameters {
+  Directions directions;
   Size hidden;
-  Tensor recurrence;  // [gates * hidden, hidden]
+  Tensor recurrence;  // [..., gates * hidden, hidden]
   Tensor input_bias, state_bias;
 };
 
@@ -107,7 +92,7 @@ struct Layer {
   std::size_t states;
   std::vector<std::string_view> activations;
   /// The bias that joins the product of the inputs, then the cell's weights.
-  std::function<Tensors(const Direction&)> prepare;
+  std::function<Tensors(const Parameters&)> prepare;
   std::function<Tensors(const Cell&)> next_state;
   bool is_quantized = false;  // W and R are then codes, and transposed
 };
@@ -120,11 +105,13 @@ std::vector<Activation> read_activations(Call& call, const Layer& layer, int64_t
   // RNN's default lists two, whatever the direction.
   expect(names.size() == count || names.size() == 2 * layer.activations.size(),
          "expected {} activations, found {}", count, names.size());
-  Parameters alphas(call, "activation_alpha");
-  Parameters betas(call, "activation_beta");
+  std::array lists{Coefficients(call, "activation_alpha"), Coefficients(call, "activation_beta")};
+  const auto parameter = [&](std::size_t index, double usual) {
+    return lists.at(index).take(usual);
+  };
   std::vector<Activation> activations;
   for (const std::string_view name : names)
-    activations.push_back(activation_named(name, alphas, betas));
+    activations.push_back(activation_named(name, parameter));
   return activations;
 }
 
@@ -156,22 +143,31 @@ Tensor recur(Call& call, const Layer& layer) {
   Shape state_shape = {directions, hidden};
   state_shape.insert(state_shape.begin() + batch_axis, batch);
 
+  // Codes are fitted to one direction's values, and each may have activations of its own.
+  const bool are_both = directions == 2 && !layer.is_quantized && !call.has("activations");
   std::vector<Tensors> outputs(layer.states + 1);
-  for (int64_t d = 0; d < directions; ++d) {
-    const Tensor bias = picked(biases, 0, d);
+  for (int64_t d = 0; d < (are_both ? 1 : directions); ++d) {
+    const Directions own{are_both, d};
+    const Tensor bias = own.row_of(biases);
     const Tensors prepared =
-        layer.prepare({d, hidden, picked(recurrence, 0, d), narrow(bias, 0, 0, width),
-                       narrow(bias, 0, width, width)});
+        layer.prepare({own, hidden, own.of(recurrence), narrow(bias, -1, 0, width),
+                       narrow(bias, -1, width, width)});
     Tensors first;
     for (std::size_t i = 0; i < layer.states; ++i)
-      first.push_back(picked(input_or_zeros(5 + i, state_shape, "a state"), 1 - batch_axis, d));
+      first.push_back(
+          own.of(moveaxis(input_or_zeros(5 + i, state_shape, "a state"), batch_axis, 1)));
     const Product times_input = layer.is_quantized ? quantized_product(call, 8, d) : float_product;
     const Product times_state = layer.is_quantized ? quantized_product(call, 10, d) : float_product;
     // The products of the inputs, and perhaps a mask of the steps that count.
-    Tensors sequences = {widen(times_input(x, picked(weights, 0, d))) + prepared[0]};
-    if (const auto lengths = call.optional(4))
-      sequences.push_back(
-          append_axes(count_to(steps, 1) < with_shape(*lengths, {batch}, "sequence_lens")));
+    const Tensor inputs =
+        are_both ? reshape(own.for_each(x), Shape{2, steps * batch, x.extent(2)}) : x;
+    Tensors sequences = {widen(times_input(inputs, own.of(weights))) + prepared[0]};
+    if (are_both) sequences[0] = reshape(sequences[0], Shape{2, steps, batch, width});
+    if (const auto lengths = call.optional(4)) {
+      sequences.push_back(own.for_each(
+          append_axes(count_to(steps, 1) < with_shape(*lengths, {batch}, "sequence_lens"))));
+    }
+    for (Tensor& sequence : sequences) sequence = moveaxis(sequence, -3, 0);
     const std::size_t count = layer.activations.size();
     const auto step = [&](const Tensors& state, const Tensors& rows) -> Scanned {
       Tensors next = layer.next_state({state,
@@ -186,13 +182,15 @@ Tensor recur(Call& call, const Layer& layer) {
       return {next, {output}};
     };
     const Scanned results = run_steps(step, first, sequences, order == "reverse" || d == 1);
-    outputs[0].push_back(expand_dims(results.outputs[0], 1));
+    const Tensor& states = results.outputs[0];
+    outputs[0].push_back(are_both ? narrow(states, 1, 0, 1) : expand_dims(states, 1));
+    if (are_both) outputs[0].push_back(flip(narrow(states, 1, 1, 1), Extents{0}));
     for (std::size_t i = 0; i < layer.states; ++i)
-      outputs[i + 1].push_back(expand_dims(results.carry[i], 0));
+      outputs[i + 1].push_back(are_both ? results.carry[i] : expand_dims(results.carry[i], 0));
   }
   // Each output ends in [directions, batch, hidden].
   const auto joined = [&](const Tensors& parts) {
-    const Tensor output = astype(directions == 1 ? parts[0] : concat(parts, -3), x.dtype());
+    const Tensor output = astype(parts.size() == 1 ? parts[0] : concat(parts, -3), x.dtype());
     return batch_axis == 0 ? moveaxis(output, -2, 0) : output;
   };
   for (std::size_t i = 1; i < outputs.size(); ++i) call.set_output(i, joined(outputs[i]));
@@ -203,8 +201,8 @@ Tensor all_gates(const Cell& cell) {
   return cell.times(cell.state[0], cell.weights[0]) + cell.from_input;
 }
 
-Tensors joint_bias_and_recurrence(const Direction& direction) {
-  return {direction.input_bias + direction.state_bias, direction.recurrence};
+Tensors joint_bias_and_recurrence(const Parameters& own) {
+  return {own.input_bias + own.state_bias, own.recurrence};
 }
 
 Tensor rnn(Call& call) {
@@ -217,11 +215,11 @@ Tensor rnn(Call& call) {
 /// The gates are update, reset and candidate.
 Tensor gru(Call& call) {
   const bool resets_product = call.flag("linear_before_reset");
-  const auto prepare = [&](const Direction& direction) -> Tensors {
-    const auto& [index, hidden, recurrence, input_bias, state_bias] = direction;
+  const auto prepare = [&](const Parameters& own) -> Tensors {
+    const auto& [directions, hidden, recurrence, input_bias, state_bias] = own;
     if (resets_product) return {input_bias, recurrence, state_bias};
-    return {input_bias + state_bias, narrow(recurrence, 0, 0, hidden * 2),
-            narrow(recurrence, 0, hidden * 2, hidden)};
+    return {input_bias + state_bias, narrow(recurrence, -2, 0, hidden * 2),
+            narrow(recurrence, -2, hidden * 2, hidden)};
   };
   const auto next_state = [&](const Cell& cell) -> Tensors {
     const Tensor& state = cell.state[0];
@@ -245,11 +243,11 @@ template <bool is_quantized>
 Tensor lstm(Call& call) {
   const bool is_coupled = call.flag("input_forget");
   const std::optional<Tensor> peepholes = call.optional(7);
-  const auto prepare = [&](const Direction& direction) {
-    Tensors terms = joint_bias_and_recurrence(direction);
+  const auto prepare = [&](const Parameters& own) {
+    Tensors terms = joint_bias_and_recurrence(own);
     if (peepholes) {
-      const Shape shape = {call.tensor(1).shape()[0], direction.hidden * 3};
-      terms.push_back(widen(picked(with_shape(*peepholes, shape, "P"), 0, direction.index)));
+      const Shape shape = {call.tensor(1).shape()[0], own.hidden * 3};
+      terms.push_back(widen(own.directions.row_of(with_shape(*peepholes, shape, "P"))));
     }
     return terms;
   };
