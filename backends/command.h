@@ -84,10 +84,7 @@ struct Command {
   int group_size = 1;       // threads a task, on a GPU
   int64_t work = 0;         // operations in all, from which a CPU decides how many threads to wake
   int64_t nanoseconds = 0;  // predicted
-  /// False if it touches nothing that the commands since the last waiting one write, and writes
-  /// nothing that they read, so that it may run beside them.
-  bool waits = true;
-  /// The same more exactly: the earlier commands that it must follow. Without a list, all of them.
+  /// The earlier commands that it must follow. Without a list, all of them.
   /// A CPU runs its commands in order, so there it lists only collectives.
   std::optional<std::vector<int>> follows;
   /// For a batch on a CPU, the task at which each member ends. `arguments` holds theirs in turn.

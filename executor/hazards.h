@@ -25,22 +25,6 @@ inline bool conflict(const Ranges& first, const Ranges& second) {
   });
 }
 
-/// Finds the commands of a sequence that must wait for those before them.
-class Hazards {
- public:
-  bool must_wait(const Ranges& ranges) {
-    constexpr std::size_t most_ranges = 256;  // keeps the search short on a wide graph
-    const bool waits =
-        running_.empty() || running_.size() > most_ranges || conflict(ranges, running_);
-    if (waits) running_.clear();
-    running_.insert(running_.end(), ranges.begin(), ranges.end());
-    return waits;
-  }
-
- private:
-  Ranges running_;
-};
-
 /// Finds the fewest earlier commands that each one must follow.
 class Dependencies {
  public:

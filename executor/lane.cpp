@@ -152,12 +152,13 @@ void Lane::hand_over(std::vector<DeviceArray>& results, std::span<const DeviceAr
   const int gpu = ports_.whereabouts().route->sole_gpu;
   const Event end = last_.event = queue_on(gpu).last();
   // Only an allocator's own device memory may be reused while the queue still needs it.
+  std::vector<std::shared_ptr<Memory>> kept;
   const auto keep = [&](const DeviceArray& array) {
-    if (array.is_foreign() || (array.device && array.memory->host))
-      end.then([memory = array.memory] {});
+    if (array.is_foreign() || (array.device && array.memory->host)) kept.push_back(array.memory);
   };
   std::ranges::for_each(inputs, keep);
   std::ranges::for_each(results, keep);
+  if (!kept.empty()) end.then([kept = std::move(kept)] {});
   Verdict::Evidence evidence{.flags = std::exchange(stations_[gpu].check_block, {})};
   if (evidence.flags) {
     evidence.examine = [checks = loaded_.checks, slots = evidence.flags->memory, symbols,
@@ -223,7 +224,6 @@ std::vector<StepTime> Lane::time_steps(const Route& route, const SymbolValues& s
     const int count = segment->device().target().backend == Backend::cpu ? 1 : 20;
     for (std::size_t i = 0; i < segment->commands().size(); ++i) {
       Command command = segment->commands()[i];
-      command.waits = true;
       command.follows.reset();
       times.push_back({segment->steps()[i], INFINITY, command.work});
       recordings.push_back(segment->device().record(std::vector(count, command)));

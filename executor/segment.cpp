@@ -60,7 +60,6 @@ void Segment::order(Command& command, Ranges ranges) {
   const bool is_collective = as_collective(command.call) != nullptr;
   if (device_->target().backend != Backend::cpu) {
     if (is_collective) ranges.push_back({nullptr, 0, 1, true});  // so that they keep their order
-    command.waits = hazards_.must_wait(ranges);
     // The other libraries share a workspace.
     command.follows = dependencies_.add(std::move(ranges), command.call && !is_collective);
     return;
@@ -139,7 +138,7 @@ Recording& Segment::recording_for(bool is_timed) {
   std::vector<Command> commands = commands_;
   for (Command& command : commands) {
     if (!is_timed) break;
-    command.is_timed = command.waits = true;
+    command.is_timed = true;
     command.follows.reset();
   }
   return *(recording = device_->record(std::move(commands)));

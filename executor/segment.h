@@ -51,7 +51,6 @@ class Segment {
   std::vector<Staged> staged_;
   std::vector<std::unique_ptr<Memory>> owned_;
   std::vector<Table> tables_;
-  Hazards hazards_;
   Dependencies dependencies_;
   Ranges of_peers_;
   std::vector<std::pair<int, Ranges>> collectives_;  // on a CPU, those that may still be under way

@@ -18,9 +18,9 @@ VkPipelineStageFlags stage_of(const Command& command) {
 
 }  // namespace
 
-Encoding::Encoding(Device& device, Connection& connection, std::span<const Command> commands,
-                   VkQueryPool timers)
+Encoding::Encoding(Device& device, Connection& connection, const Waves& waves, VkQueryPool timers)
     : device_(device), connection_(connection), timers_(timers), pool_(connection) {
+  const auto& [commands, numbers] = waves;
   // A barrier names only the stages on its two sides: a wider one drains more of the GPU.
   VkPipelineStageFlags unfinished = kernels | transfers;
   for (const Submission& submission : split_into_submissions(commands, device.target().limits)) {
@@ -29,14 +29,14 @@ Encoding::Encoding(Device& device, Connection& connection, std::span<const Comma
     if (timers && buffers_.size() == 1)
       api().vkCmdResetQueryPool(buffers_[0], timers, 0, commands.size() + 1);
     for (const Piece& piece : submission) {
-      if (piece.command->waits && piece.first == 0) {
-        VkPipelineStageFlags next = stage_of(*piece.command);
-        for (const Command* beside = piece.command + 1;
-             beside != std::to_address(commands.end()) && !beside->waits; ++beside)
-          next |= stage_of(*beside);
+      const auto own = static_cast<std::size_t>(piece.command - commands.data());
+      if (piece.first == 0 && (own == 0 || numbers[own] != numbers[own - 1])) {
+        VkPipelineStageFlags next = 0;
+        for (std::size_t i = own; i < commands.size() && numbers[i] == numbers[own]; ++i)
+          next |= stage_of(commands[i]);
         barrier(std::exchange(unfinished, next), next);
       }
-      if (piece.first == 0) stamp(piece.command - commands.data());
+      if (piece.first == 0) stamp(own);
       if (piece.command->kind == CommandKind::copy) {
         copy(*piece.command);
       } else {

@@ -53,8 +53,7 @@ class BorrowedPool {
 class Encoding {
  public:
   /// With `timers`, it notes in those when each command starts and when the last one ends.
-  Encoding(Device& device, Connection& connection, std::span<const Command> commands,
-           VkQueryPool timers);
+  Encoding(Device& device, Connection& connection, const Waves& waves, VkQueryPool timers);
 
   /// Those of the next run.
   std::vector<VkCommandBuffer> buffers() const;

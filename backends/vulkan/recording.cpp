@@ -15,11 +15,12 @@ class VulkanRecording : public Recording {
   VulkanRecording(Device& device, Connection& connection, std::vector<Command> commands)
       : device_(device),
         connection_(connection),
-        commands_(std::move(commands)),
+        waves_(std::move(commands)),
         timers_(connection_.handle, api().vkDestroyQueryPool) {
-    if (!commands_.empty() && commands_[0].is_timed) create_timers(commands_.size() + 1);
+    const std::vector<Command>& all = waves_.commands;
+    if (!all.empty() && all[0].is_timed) create_timers(all.size() + 1);
     std::map<const Memory*, bool> found;
-    for (const Command& command : commands_) {
+    for (const Command& command : all) {
       for (const Word& word : command.arguments) {
         if (word.memory) found[word.memory] |= command.kind == CommandKind::copy;
       }
@@ -57,7 +58,7 @@ class VulkanRecording : public Recording {
   struct Version {
     explicit Version(VulkanRecording& owner)
         : places(owner.places_),
-          encoding(owner.device_, owner.connection_, owner.commands_, owner.timers_.handle) {}
+          encoding(owner.device_, owner.connection_, owner.waves_, owner.timers_.handle) {}
 
     Places places;
     Encoding encoding;
@@ -93,7 +94,7 @@ class VulkanRecording : public Recording {
 
   Device& device_;
   Connection& connection_;
-  std::vector<Command> commands_;
+  Waves waves_;
   std::vector<std::pair<const Memory*, bool>> operands_;  // with whether it is copied
   Owned<VkQueryPool> timers_;
   uint32_t timer_count_ = 0;

@@ -1,10 +1,27 @@
 #include "backends/vulkan/submissions.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "backends/abi.h"
 
 namespace turnout::vulkan {
+
+Waves::Waves(std::vector<Command> given) {
+  int count = 0;
+  for (const Command& command : given) {
+    int own = command.follows ? 0 : count;
+    for (const int earlier : command.follows.value_or(std::vector<int>()))
+      own = std::max(own, numbers[earlier] + 1);
+    numbers.push_back(own);
+    count = std::max(count, own + 1);
+  }
+  std::vector<std::size_t> order(given.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t i) { return std::pair(numbers[i], i); });
+  for (const std::size_t i : order) commands.push_back(std::move(given[i]));
+  std::ranges::sort(numbers);
+}
 
 std::vector<Submission> split_into_submissions(std::span<const Command> commands,
                                                const Limits& limits) {

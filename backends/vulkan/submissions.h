@@ -7,6 +7,14 @@
 
 namespace turnout::vulkan {
 
+/// Commands in an order that needs the fewest barriers. Those of one wave may run side by side.
+struct Waves {
+  explicit Waves(std::vector<Command> given);
+
+  std::vector<Command> commands;
+  std::vector<int> numbers;  // by command, that of its wave
+};
+
 /// A command, or for a long kernel some of its groups: a range along the grid's outermost axis.
 struct Piece {
   const Command* command;

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "backends/abi.h"
+#include "backends/vulkan/submissions.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -36,13 +37,25 @@ class Vulkan : public DeviceTest {
   std::vector<Command> relay(bool with_barrier) const {
     std::vector commands = {copy_of(*blocks_[0], *blocks_[1], 4),
                             copy_of(*blocks_[1], *blocks_[2], 4)};
-    commands[1].waits = with_barrier;
+    if (!with_barrier) commands[1].follows.emplace();
     for (Command& command : commands) command.nanoseconds = 1000;
     return commands;
   }
 
   std::array<std::unique_ptr<Memory>, 3> blocks_;
 };
+
+TEST(VulkanWaves, PutIndependentChainsSideBySide) {
+  const auto after = [](int64_t name, std::optional<std::vector<int>> follows) {
+    return Command{.tasks = name, .follows = std::move(follows)};
+  };
+  const vulkan::Waves waves({after(0, std::nullopt), after(1, {{0}}), after(2, {{1}}),
+                             after(3, {{0}}), after(4, {{3}}), after(5, std::nullopt)});
+  std::vector<int64_t> names;
+  for (const Command& command : waves.commands) names.push_back(command.tasks);
+  EXPECT_THAT(names, testing::ElementsAre(0, 1, 3, 2, 4, 5));
+  EXPECT_THAT(waves.numbers, testing::ElementsAre(0, 1, 1, 2, 2, 3));
+}
 
 TEST_F(Vulkan, CopiesNothingWithoutAnError) {
   device_->run(*device_->record({copy_of(*blocks_[0], *blocks_[1], 0)}));
