@@ -30,4 +30,6 @@ struct Telemetry {
   std::vector<Launch> recent;                    // the last 64, the latest last
 };
 
+void add_to(Telemetry& sum, const Telemetry& more);
+
 }  // namespace turnout

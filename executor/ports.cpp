@@ -88,14 +88,17 @@ void Ports::attach_input(int buffer, const DeviceArray& array) {
   const int input = plan_.buffers[buffer].source;
   int device = plan_.buffers[buffer].device;
   const Route& route = *whereabouts_.route;
+  const bool is_donor = !options_->donated.empty() && options_->donated[input] &&
+                        std::ranges::count(whereabouts_.donors, input) != 0;
+  // To move an array that nothing reads would make the run wait for it.
+  if (!route.buffers[buffer] && !is_donor) return;
   if (const Plan::Step* upload = route.uploads[input]) {
-    const bool is_donor = std::ranges::count(whereabouts_.donors, input) != 0;
     const bool goes_ahead =
         !array.device && !is_donor && route.sole_gpu != 0 && allocator_on(upload->device);
     if (goes_ahead || array.device == gpu(upload->device)) {
       device = upload->device;
       whereabouts_.resident_inputs[input] = true;
-      std::ranges::replace(whereabouts_.donors, input, -1);
+      if (is_donor) std::ranges::replace(whereabouts_.donors, input, -1);
     }
     if (goes_ahead) return attach_upload(input, device, array.array);
   }

@@ -3,12 +3,6 @@
 
 #include "executor/program.h"
 
-namespace turnout {
-
-void add_to(Telemetry& sum, const Telemetry& more);
-
-}  // namespace turnout
-
 namespace turnout::lazy {
 
 void count_compilation();

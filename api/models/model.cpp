@@ -7,7 +7,6 @@
 #include "executor/kept_state.h"
 #include "lazy/evaluation.h"
 #include "lazy/state.h"
-#include "lazy/telemetry.h"
 #include "turnout/operations.h"
 
 namespace turnout {
@@ -70,26 +69,32 @@ std::vector<DeviceArray> in_order(const std::vector<Port>& ports, const NamedTen
   return ordered;
 }
 
-/// Calls `use` with a program that takes `values`, and with those in its order. If that `is_a_run`,
-/// its time counts towards a program of their shapes.
-void with_program(Variants& variants, const NamedTensors& values, bool is_a_run,
-                  const std::function<void(const Program&, const std::vector<DeviceArray>&)>& use) {
+using Use = std::function<void(const Program&, const std::vector<DeviceArray>&)>;
+
+/// Calls `use` with `program`, or with the one for the shapes of `inputs`. If that `is_a_run`, its
+/// time counts towards such a program.
+void with_best_program(const Variants& variants, const Program& program,
+                       const std::vector<DeviceArray>& inputs, bool is_a_run, const Use& use) {
+  HotShapes* const hot_shapes = variants.hot_shapes_of(program);
+  if (!hot_shapes && is_a_run) return use(program, inputs);  // the run checks their types
+  std::vector<Array> types;
+  for (const DeviceArray& input : inputs) types.push_back(input.array);
+  const SymbolValues sizes = bind_inputs(program.plan().inputs, types);
+  if (!hot_shapes) return use(program, inputs);
+  if (const std::shared_ptr<const Program> own = hot_shapes->find(sizes)) {
+    own->recorder().times_kernels = program.recorder().times_kernels.load();
+    return use(*own, inputs);
+  }
+  const Stopwatch clock;
+  use(program, inputs);
+  if (is_a_run) hot_shapes->note_run(sizes, clock.milliseconds() / 1e3);
+}
+
+/// The same for a program that takes `values`. A refusal may call for another one.
+void with_program(Variants& variants, const NamedTensors& values, bool is_a_run, const Use& use) {
   const auto on_the_host = [&] { return arrays_of(values); };
   variants.use(on_the_host, [&](const Program& program) {
-    const std::vector<DeviceArray> inputs = in_order(program.plan().inputs, values);
-    std::vector<Array> types;
-    for (const DeviceArray& input : inputs) types.push_back(input.array);
-    // A refusal may call for another program.
-    const SymbolValues sizes = bind_inputs(program.plan().inputs, types);
-    HotShapes* const hot_shapes = variants.hot_shapes_of(program);
-    if (!hot_shapes) return use(program, inputs);
-    if (const std::shared_ptr<const Program> own = hot_shapes->find(sizes)) {
-      own->recorder().times_kernels = program.recorder().times_kernels.load();
-      return use(*own, inputs);
-    }
-    const Stopwatch clock;
-    use(program, inputs);
-    if (is_a_run) hot_shapes->note_run(sizes, clock.milliseconds() / 1e3);
+    with_best_program(variants, program, in_order(program.plan().inputs, values), is_a_run, use);
   });
 }
 
@@ -241,6 +246,20 @@ NamedTensors Model::run(const NamedTensors& arguments, std::string_view device,
   NamedTensors copy;
   const NamedTensors& values = evaluated([&] { return inputs(); }, arguments, copy, device.empty());
   return run_on(*variants_, values, ticket, device, outputs);
+}
+
+std::vector<DeviceArray> Model::run_in_order(const std::vector<DeviceArray>& arrays,
+                                             std::string_view device) const {
+  const Busy busy;
+  const Canceller::Watch watch(*variants_->canceller());
+  RunOptions options = options_for(device);
+  options.draws = variants_->next_draws();
+  std::vector<DeviceArray> results;
+  with_best_program(*variants_, *compiled(*variants_), arrays, true,
+                    [&](const Program& program, const std::vector<DeviceArray>& inputs) {
+                      results = program.run(inputs, options);
+                    });
+  return results;
 }
 
 NamedTensors Model::weights() const { return variants_->function()->weights(); }

@@ -65,11 +65,28 @@ struct Loan {
   Loan& operator=(const Loan&) = delete;
   /// The consumer may have work on it queued, in streams that are unknown here or gone by now.
   ~Loan() {
-    if (!value.is_foreign()) value.device->queue().follow_all();
+    if (value.device && !value.is_foreign()) value.device->queue().follow_all();
   }
 
   DeviceArray value;
 };
+
+template <typename... Traits>
+nb::object loan_of(StridedArray array, DlpackDevice device) {
+  const DType dtype = array.span.array.dtype();
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
+  std::byte* const start = array.span.device
+                               ? reinterpret_cast<std::byte*>(array.span.memory->address)
+                               : array.span.array.bytes().data();
+  const nb::capsule owner(new Loan(std::move(array.span)),
+                          [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
+  const std::vector<std::size_t> shape(array.extents.begin(), array.extents.end());
+  return nb::ndarray<Traits...>(start + (array.offset * byte_width(dtype)), shape.size(),
+                                shape.data(), owner,
+                                array.strides.empty() ? nullptr : array.strides.data(),
+                                required(to_dlpack(dtype)), device.first, device.second)
+      .cast();
+}
 
 }  // namespace
 
@@ -105,10 +122,11 @@ std::shared_ptr<void> keep_alive(const Foreign& array) {
 }
 
 DlpackDevice dlpack_device_of(const Tensor& x) {
-  const std::string name = [&] {
-    const ReleasedGil released;  // it may have to be computed to tell
-    return x.device();
-  }();
+  const ReleasedGil released;  // it may have to be computed to tell
+  return dlpack_device_named(x.device());
+}
+
+DlpackDevice dlpack_device_named(const std::string& name) {
   const int kind = descriptor_of(find_backend(name).value_or(Backend::cpu)).dlpack_device;
   if (kind == 0) return dlpack_host;
   return {kind, static_cast<int>(device_number(name.substr(name.find(':') + 1)))};
@@ -170,16 +188,18 @@ std::pair<nb::object, bool> export_on_gpu(const Tensor& x, nb::handle stream,
     }
     if (consumer) array.span.device->queue().precede(*consumer);
   }
-  const int64_t address = array.span.memory->address + (array.offset * byte_width(x.dtype()));
-  const nb::capsule owner(new Loan(std::move(array.span)),
-                          [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
-  const std::vector<std::size_t> shape(array.extents.begin(), array.extents.end());
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
-  return {nb::ndarray<nb::array_api>(reinterpret_cast<void*>(address), shape.size(), shape.data(),
-                                     owner, array.strides.empty() ? nullptr : array.strides.data(),
-                                     required(to_dlpack(x.dtype())), device.first, device.second)
-              .cast(),
-          copies};
+  return {loan_of<nb::array_api>(std::move(array), device), copies};
+}
+
+nb::object lend(const DeviceArray& value, const Extents& axes, DlpackDevice device) {
+  const Extents& extents = value.array.extents();
+  const Extents strides = evaluate(dense_strides(to_shape(extents)));
+  StridedArray array{value, 0};
+  for (const int64_t axis : axes) {
+    array.extents.push_back(extents.at(axis));
+    array.strides.push_back(strides[axis]);
+  }
+  return loan_of(std::move(array), device);
 }
 
 }  // namespace turnout::python

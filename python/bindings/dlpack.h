@@ -71,6 +71,7 @@ constexpr DlpackDevice dlpack_host = {nb::device::cpu::value, 0};
 
 /// Where other libraries find `x`: on its GPU if they can use that one's memory, else on the host.
 DlpackDevice dlpack_device_of(const Tensor& x);
+DlpackDevice dlpack_device_named(const std::string& name);
 /// Null unless `device` is a GPU whose memory Turnout can use.
 Allocator* place_for(DlpackDevice device);
 
@@ -79,5 +80,7 @@ Tensor import_from_gpu(const Foreign& source, Allocator& place, bool copies);
 /// An object with `__dlpack__`, and whether it has a copy. The consumer's `stream` is made to wait.
 std::pair<nb::object, bool> export_on_gpu(const Tensor& x, nb::handle stream,
                                           std::optional<bool> copy);
+/// The capsule of `value` on `device`, with these of its axes. It orders no streams.
+nb::object lend(const DeviceArray& value, const Extents& axes, DlpackDevice device);
 
 }  // namespace turnout::python

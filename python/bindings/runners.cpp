@@ -1,8 +1,11 @@
 // Runs models on the arrays of NumPy and of PyTorch.
+#include <nanobind/stl/pair.h>
+
+#include <algorithm>
+
 #include "base/strides.h"
+#include "executor/verdict.h"
 #include "lazy/state.h"
-#include "lazy/tenure.h"
-#include "ops/arrays/strided.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/models.h"
 
@@ -28,75 +31,101 @@ nb::list run_for_numpy(const Model& model, const Inputs& inputs,
   return arrays;
 }
 
-/// Runs a model on DLPack capsules or addresses, and gives capsules. Nothing is copied, and the
-/// streams of a GPU are ordered once for all arrays, which matters to a training step with hundreds
-/// of them.
+/// Runs a model on DLPack capsules or addresses. Nothing is copied, and the streams of a GPU are
+/// ordered once for all arrays, which matters to a training step with hundreds of them.
 class CapsuleRunner {
  public:
-  using Names = std::vector<std::string>;
+  /// An output, and for each axis that the caller wants, which of the output's it is.
+  using Wanted = std::pair<std::string, Extents>;
 
-  /// The outputs are on `gpu`, or on the host if that is empty.
-  CapsuleRunner(Model model, Names inputs, Names outputs, std::string gpu)
+  /// The outputs are on `gpu`, or on the host if that is empty. `adopt` takes each one's capsule.
+  CapsuleRunner(Model model, const std::vector<Wanted>& wanted, std::string gpu, nb::callable adopt)
       : model_(std::move(model)),
-        inputs_(std::move(inputs)),
-        outputs_(std::move(outputs)),
         gpu_(std::move(gpu)),
-        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)) {
-    for (const auto& [name, type] : model_.inputs()) {
-      Fixed& own = fixed_.emplace_back(Fixed{type.dtype});
-      if (!is_static(type.shape)) continue;
-      own.extents = evaluate(type.shape);
-      own.strides = evaluate(dense_strides(type.shape));
-    }
+        place_(gpu_.empty() ? nullptr : &lazy::place_of(gpu_)),
+        device_(dlpack_device_named(gpu_)),
+        adopt_(std::move(adopt)) {
+    for (const auto& [name, type] : model_.inputs())
+      types_.push_back(is_static(type.shape) ? Array::absent(type.dtype, evaluate(type.shape))
+                                             : Array());
+    const std::vector<Port> ports = model_.outputs();
+    for (const auto& [name, axes] : wanted)
+      outputs_.emplace_back(std::ranges::find(ports, name, &Port::name) - ports.begin(), axes);
   }
 
-  /// The run follows all work that the GPU has been given, and `stream` follows the run. So a dense
-  /// array of fixed shape on that GPU need not be held, and may be given as its address.
-  nb::list run(const nb::list& arrays, nb::handle stream) const {
-    if (arrays.size() != inputs_.size())
-      refuse("expected {} arrays, found {}", inputs_.size(), arrays.size());
-    if (place_) place_->device()->queue().follow_all();
-    NamedTensors tensors;
-    for (const nb::handle given : arrays) {
-      const std::string& name = inputs_[tensors.size()];
-      if (place_ && PyLong_CheckExact(given.ptr())) {
-        const auto& [dtype, extents, strides] = fixed_[tensors.size()];
-        tensors.emplace(name, share_foreign(*place_, nb::cast<int64_t>(given), dtype, extents,
-                                            strides, nullptr));
-        continue;
-      }
-      const auto array = nb::cast<Foreign>(given);
-      tensors.emplace(name, place_ && !is_in_host_memory(array)
-                                ? import_from_gpu(array, *place_, false)
-                                : import_array(array, std::nullopt));
+  /// The run follows all work that the GPU has been given, and `stream` follows the run. So an
+  /// array on that GPU is not held, and one of fixed shape may be given as its address.
+  nb::list run(const nb::list& arrays, std::optional<int64_t> stream) {
+    if (arrays.size() != types_.size())
+      refuse("expected {} arrays, found {}", types_.size(), arrays.size());
+    // Another thread that comes meanwhile makes its own.
+    std::vector<DeviceArray> inputs = std::exchange(last_inputs_, {});
+    inputs.resize(types_.size());
+    for (std::size_t i = 0; const nb::handle given : arrays) {
+      set(inputs[i], given, types_[i]);
+      ++i;
     }
+    std::vector<DeviceArray> values;
     {
       const ReleasedGil released;
-      tensors = model_.run(tensors, gpu_);
+      if (place_) place_->device()->queue().follow_all();
+      values = model_.run_in_order(inputs, gpu_);
+      if (place_ && stream) place_->device()->queue().precede(*stream);
     }
-    const nb::int_ unordered(-1);
-    nb::list capsules;
-    for (const std::string& name : outputs_) {
-      const Tensor& x = tensors.at(name);
-      const nb::handle order = &name == &outputs_.back() ? stream : nb::handle(unordered);
-      capsules.append(place_ ? export_on_gpu(x, order, false).first.attr("__dlpack__")()
-                             : export_array<>(x.array()));
+    for (DeviceArray& input : inputs) {
+      if (!input.device) input = {};  // it holds the caller's array
     }
-    return capsules;
+    last_inputs_ = std::move(inputs);
+    nb::list results;
+    for (const auto& [position, axes] : outputs_)
+      results.append(adopt_(lend(values.at(position), axes, device_)));
+    // Last, since it waits for the GPU. The caller could not be told of a failure later.
+    const ReleasedGil released;
+    for (const DeviceArray& value : values) {
+      if (value.verdict) value.verdict->raise();
+    }
+    return results;
   }
 
  private:
-  struct Fixed {
-    DType dtype;
-    Extents extents, strides;
-  };
+  /// Parameters lie where they did in the last run, and are left as they are.
+  void set(DeviceArray& input, nb::handle given, const Array& type) const {
+    if (!place_ || !PyLong_CheckExact(given.ptr())) {
+      input = from_capsule(given);
+    } else if (const auto address = nb::cast<int64_t>(given);
+               !input.device || input.memory->address != address) {
+      input = at(address, type);
+    }
+  }
 
-  std::vector<Fixed> fixed_;  // by input
+  DeviceArray from_capsule(nb::handle given) const {
+    const auto array = nb::cast<Foreign>(given);
+    if (!place_ || is_in_host_memory(array))
+      return lazy::value_of(import_array(array, std::nullopt));
+    const Extents extents(array.shape_ptr(), array.shape_ptr() + array.ndim());
+    if (array.size() != 0 &&
+        !is_dense(extents, Extents(array.stride_ptr(), array.stride_ptr() + array.ndim())))
+      refuse("expected a C-contiguous array");
+    return at(reinterpret_cast<int64_t>(array.data()),
+              Array::absent(from_dlpack(array.dtype()), extents));
+  }
+
+  /// The order of the streams stands in for an event and an owner of its own.
+  DeviceArray at(int64_t address, const Array& type) const {
+    auto memory = std::make_shared<Memory>();
+    memory->address = address;
+    memory->size = byte_count(type.dtype(), type.extents());
+    return {type, std::move(memory), place_->device().get()};
+  }
+
   Model model_;
-  Names inputs_;
-  Names outputs_;
   std::string gpu_;
   Allocator* place_;
+  DlpackDevice device_;
+  nb::callable adopt_;
+  std::vector<Array> types_;  // by input, where it is fixed
+  std::vector<std::pair<std::size_t, Extents>> outputs_;
+  std::vector<DeviceArray> last_inputs_;  // the GIL guards them
 };
 
 }  // namespace
@@ -104,9 +133,9 @@ class CapsuleRunner {
 void bind_runners(nb::module_& module) {
   module.def("_run_for_numpy", &run_for_numpy);
   nb::class_<CapsuleRunner>(module, "_CapsuleRunner")
-      .def(nb::init<Model, CapsuleRunner::Names, CapsuleRunner::Names, std::string>())
-      .def("run", &CapsuleRunner::run, "capsules"_a, "stream"_a.none(),
-           nb::sig("def run(self, capsules: list[Any], stream: int | None) -> list[Any]"));
+      .def(nb::init<Model, const std::vector<CapsuleRunner::Wanted>&, std::string, nb::callable>())
+      .def("run", &CapsuleRunner::run, "arrays"_a, "stream"_a.none(),
+           nb::sig("def run(self, arrays: list[Any], stream: int | None) -> list[Any]"));
 }
 
 }  // namespace turnout::python

@@ -62,3 +62,12 @@ def test_a_session_mixes_queued_runs_with_others(tmp_path, device):
     for i, (y, place) in enumerate(zip(outputs, places, strict=True)):
         assert y.device == (place or "cpu")
         np.testing.assert_array_equal(y, 2 * (i + 1))
+
+
+def test_an_input_that_nothing_reads_stays_where_it_is(tmp_path, device):
+    inputs = dict.fromkeys(("x", "unread"), (tn.float32, (100,)))
+    model = model_of(tmp_path, lambda x, unread: x + 1, inputs, device)
+    x = tn.ones(100, device=device)
+    (y,) = model.run({"x": x, "unread": x}, device=device).values()
+    assert model.telemetry()["bytes_to_host"] == 0
+    np.testing.assert_array_equal(y.numpy(), 2)

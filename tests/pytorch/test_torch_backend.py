@@ -154,7 +154,8 @@ def test_tensors_pass_without_a_copy():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         function(x, y)
     names = {event.name for event in profile.events()}
-    assert "aten::permute" in names and not names & {"aten::copy_", "aten::clone", "aten::mul"}
+    assert any(name.startswith("Torch-Compiled") for name in names)
+    assert not names & {"aten::copy_", "aten::clone", "aten::mul"}
 
 
 def test_conjugates_that_are_only_flagged():

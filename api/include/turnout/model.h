@@ -20,6 +20,7 @@
 
 namespace turnout {
 
+struct DeviceArray;
 class KeptState;
 class Program;
 class Variants;
@@ -87,6 +88,10 @@ class Model {
   /// With `outputs`, it gives only those. It still computes the others.
   NamedTensors run(const NamedTensors& arguments, std::string_view device = {},
                    const std::vector<std::string>& outputs = {}) const;
+  /// As `run`, for arrays in the order and the types of `inputs()`. It spares a model with hundreds
+  /// of inputs the cost of their names and their tensors.
+  std::vector<DeviceArray> run_in_order(const std::vector<DeviceArray>& arrays,
+                                        std::string_view device) const;
   /// As `run` without a device, but it returns once the inputs are computed. Requests overlap, and
   /// may finish in any order.
   std::future<NamedTensors> submit(const NamedTensors& arguments) const;

@@ -204,24 +204,35 @@ class Partition:
         for axis, size in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
             note(size, reader(axis))
 
-    def _is_read_later(self, node: Node) -> bool:
+    def _later_readers(self, node: Node) -> list[Node]:
         """Nodes after the segment are in neither set yet, unless they are views of it."""
-        return any(
-            user not in self._members
-            and not (user in self._free and (is_size(user) or not self._is_read_later(user)))
+        return [
+            user
             for user in node.users
-        )
+            if user not in self._members
+            and not (user in self._free and (is_size(user) or not self._later_readers(user)))
+        ]
+
+    def _as_wanted(self, node: Node) -> Node:
+        """The one view of all of `node` that is read later, which PyTorch need not make then."""
+        while len(readers := self._later_readers(node)) == 1 and readers[0] in self._free:
+            whole, view = example(node), example(readers[0])
+            if not (isinstance(view, torch.Tensor) and _tensors.is_rearranged(whole, view)):
+                break
+            node = readers[0]
+        return node
 
     def _end_segment(self) -> None:
         members = list(self._members)
-        outputs = [node for node in members if self._is_read_later(node)]
+        outputs = [self._as_wanted(node) for node in members if self._later_readers(node)]
         read = (operand for node in members for operand in self._stored(node))
         inputs = list(dict.fromkeys(node for node in read if node not in self._members))
         self._members.clear()
         device, self._device = self._device or torch.device("cpu"), None
         if not outputs:
             return
-        symbols = _sizes.by_name(self._symbols_of(members))
+        symbols = _sizes.by_name(self._symbols_of(members + outputs))
+        self._free.difference_update(outputs)
         fixed = [i for i, x in enumerate(inputs) if x in self._fixed or x.op == "get_attr"]
         boundary = Boundary(members, symbols, inputs, outputs, device)
         segment = Segment(boundary, fixed, self._settings)

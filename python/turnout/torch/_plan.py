@@ -16,6 +16,7 @@ from turnout.torch._tensors import TURNOUT_TYPES, inverse, is_identity, order_of
 from turnout.torch._translation import Translator, example, is_random
 
 _LEGACY_STREAM = 1  # DLPack's number for CUDA's default stream
+_stride, _address = torch.Tensor.stride, torch.Tensor.data_ptr
 with unset_fake_temporarily():
     _EMPTY = torch.empty(0, dtype=torch.uint8, device="cpu")
 
@@ -67,6 +68,9 @@ class _Ports:
 
         self.declared[name] = (TURNOUT_TYPES[real.dtype], [*map(declared, order_of(real))])
 
+    def is_fixed(self, name: str) -> bool:
+        return all(isinstance(size, int) and size > 0 for size in self.declared[name][1])
+
     def symbol_values(self, given: Mapping[str, Tensor]) -> dict[Symbol, Any]:
         values: dict[Symbol, Any] = dict(self._numbers)
         for name, (position, sign) in self.parts.items():
@@ -103,6 +107,17 @@ class Plan:
             ports.declared["seed"] = (tn.int64, [2])
         for i in passed:
             ports.add(f"input{i}", example(boundary.inputs[i]), tensors[i])
+        # The runner needs only the address of a dense tensor of fixed shape. Those come last.
+        self._addressed = [
+            i
+            for i in passed
+            if tensors[i].is_cuda and ports.is_fixed(f"input{i}") and _tensors.is_dense(tensors[i])
+        ]
+        self._strides = [tensors[i].stride() for i in self._addressed]
+        for i in self._addressed:
+            ports.declared[f"input{i}"] = ports.declared.pop(f"input{i}")
+        self._orders = {i: None if is_identity(order) else order for i, order in orders.items()}
+        self._others = sorted(set(passed) - set(self._addressed))
         output_orders = [order_of(example(node)) for node in boundary.outputs]
         output_names = [f"output{i}" for i in range(len(output_orders))]
 
@@ -125,27 +140,19 @@ class Plan:
             function, inputs=ports.declared, dims=ports.dims, typical=ports.typical, **options
         )
         gpu = str(self._device) if self._device.type == "cuda" else ""
-        self._runner = _core._CapsuleRunner(model, list(ports.declared), output_names, gpu)
+        wanted = [*zip(output_names, map(inverse, output_orders), strict=True)]
+        self._runner = _core._CapsuleRunner(model, wanted, gpu, torch._C._from_dlpack)
         self._parts = list(ports.parts.values())
-
-        def plain_strides(i: int) -> tuple[int, ...] | None:
-            """Those with which the tensor's address is all that the runner needs."""
-            x, shape = tensors[i], ports.declared[f"input{i}"][1]
-            is_fixed = all(isinstance(size, int) and size > 0 for size in shape)
-            return x.stride() if x.is_cuda and is_fixed and _tensors.is_dense(x) else None
-
-        self._inputs = [
-            (i, None if is_identity(order) else order, plain_strides(i))
-            for i, order in orders.items()
-        ]
-        self._outputs = [
-            (i, inverse(order)) for i, order in enumerate(output_orders) if not is_identity(order)
-        ]
         self._has_lazy_signs = any(x.is_complex() or x.is_neg() for x in tensors)
 
     def close(self) -> None:
         """Frees the packed parameters."""
         vars(self).pop("_runner", None)
+
+    def _capsule(self, tensors: Sequence[Any], i: int) -> Any:
+        """Only a tensor with gaps, or in another layout than at the first call, is copied."""
+        order = self._orders[i]
+        return to_dlpack((tensors[i].permute(order) if order else tensors[i]).contiguous())
 
     def run(self, sizes: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         if self._has_lazy_signs:
@@ -153,20 +160,15 @@ class Plan:
         arrays = [to_dlpack(_EMPTY.view(0, max(sign * sizes[i], 0))) for i, sign in self._parts]
         if self._draws:
             arrays.append(to_dlpack(torch.randint(2**63 - 1, (2,), device=self._device)))
-        # Only a tensor with gaps, or in another layout than at the first call, is copied.
-        arrays += [
-            tensors[i].data_ptr()
-            if strides is not None and tensors[i].stride() == strides
-            else to_dlpack((tensors[i].permute(order) if order else tensors[i]).contiguous())
-            for i, order, strides in self._inputs
-        ]
+        arrays += [self._capsule(tensors, i) for i in self._others]
+        addressed = [*map(tensors.__getitem__, self._addressed)]
+        if [*map(_stride, addressed)] == self._strides:
+            arrays += map(_address, addressed)
+        else:
+            arrays += [self._capsule(tensors, i) for i in self._addressed]
         stream = None
         if self._device.type == "cuda":
             if torch.cuda.is_current_stream_capturing():
                 raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
-            stream = torch.cuda.current_stream(self._device).cuda_stream or _LEGACY_STREAM
-        results = [*map(torch._C._from_dlpack, self._runner.run(arrays, stream))]
-        for i, order in self._outputs:
-            # Detached, since autograd refuses writes to a result that is a view.
-            results[i] = results[i].permute(order).detach()
-        return results
+            stream = torch._C._cuda_getCurrentRawStream(self._device.index) or _LEGACY_STREAM
+        return self._runner.run(arrays, stream)

@@ -49,6 +49,13 @@ def is_dense(x: Any) -> bool:
     return True
 
 
+def is_rearranged(whole: Any, view: Any) -> bool:
+    """Whether `view` has each element of `whole` once, and as it is stored."""
+    is_flagged = view.is_conj() or view.is_neg()
+    is_all = view.dtype == whole.dtype and hint(view.numel()) == hint(whole.numel())
+    return is_all and is_dense(whole) and is_dense(view) and not is_flagged
+
+
 def with_strides(x: Any, strides: Sequence[int]) -> Any:
     if x.stride() == tuple(strides):
         return x
