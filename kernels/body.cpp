@@ -77,7 +77,9 @@ Size scalar_operations(const Graph& body) {
   for (const Node& node : body.nodes().subspan(picked ? picked->steps.back().node + 1 : 0)) {
     if (node.op == Op::while_loop)
       operations += max(required(node.as<op::While>().count), 0) * scalar_operations(node.body());
-    const TensorType& domain = node.op == Op::reduce ? body.type(node.inputs[0]) : node.type();
+    const TensorType& domain = node.op == Op::reduce    ? body.type(node.inputs[0])
+                               : node.op == Op::scatter ? body.type(node.inputs[1])
+                                                        : node.type();
     int cost = node.op == Op::contiguize ? 1 : info(node.op).cost;
     if (is_complex(domain.dtype)) cost *= 4;
     if (cost != 0) operations += element_count(domain.shape) * cost;

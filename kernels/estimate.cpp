@@ -32,13 +32,13 @@ Size in_byte_tiles(const Product& product, const Target& target, double rate) {
 struct Model {
   std::string_view entry;
   Size (*time)(const Product&, const Target&, double rate);  // may be null
-  int64_t streamed_rows = 0;
+  int64_t streamed_rows = 0, streamed_fixed_rows = streamed_rows;
 };
 
 const Model* model_of(std::string_view entry) {
   static constexpr auto models = std::to_array<Model>({
       {"gpu_contraction", in_tiles},
-      {"gpu_columns", in_tiles, few_rows},
+      {"gpu_columns", in_tiles, few_rows, few_fixed_rows},
       {"gpu_matrix_contraction", in_matrix_tiles},
       {"gpu_matrix_pixel_sums", in_matrix_tiles},
       {"gpu_panels", nullptr, few_rows},
@@ -46,7 +46,7 @@ const Model* model_of(std::string_view entry) {
       {"gpu_rounded_panels", nullptr, few_rows},
       {"gpu_rounded_columns", nullptr, few_rows},
       {"gpu_byte_contraction", in_byte_tiles},
-      {"gpu_matrix_columns", in_matrix_tiles, few_rows},
+      {"gpu_matrix_columns", in_matrix_tiles, few_rows, few_fixed_rows},
   });
   const auto* found = std::ranges::find(models, entry, &Model::entry);
   return found == models.end() ? nullptr : found;
@@ -70,9 +70,10 @@ std::optional<Size> estimate(std::string_view entry, const Product& product, con
   return model && model->time ? std::optional(model->time(product, target, rate)) : std::nullopt;
 }
 
-int64_t streamed_rows(std::string_view entry) {
+int64_t streamed_rows(std::string_view entry, const Size& rows) {
   const Model* model = model_of(entry);
-  return model ? model->streamed_rows : 0;
+  if (!model) return 0;
+  return rows.is_constant() ? model->streamed_fixed_rows : model->streamed_rows;
 }
 
 }  // namespace turnout::kernels

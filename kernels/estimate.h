@@ -20,6 +20,8 @@ std::optional<Size> estimate(std::string_view entry, const Product& product, con
                              double rate);
 
 /// The most rows that this generator multiplies as a stream, without groups that work together.
-int64_t streamed_rows(std::string_view entry);
+int64_t streamed_rows(std::string_view entry, const Size& rows);
+/// That is so many where their number is fixed, and the weights are not in blocks.
+constexpr int64_t few_fixed_rows = 8;
 
 }  // namespace turnout::kernels

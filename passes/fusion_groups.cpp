@@ -55,10 +55,23 @@ bool widens(const Graph& graph, const Node& node) {
          node.type().dtype == DType::f32;
 }
 
+/// Whether `node` is one number that follows from given ones, in no more operations than the
+/// `budget`, which it uses up. A kernel of its own would take far longer.
+bool is_cheap_number(const Graph& graph, const Node& node, int& budget) {
+  if (node.op == Op::input || node.op == Op::constant) return element_count(node.type().shape) == 1;
+  if ((!is_scalar(node.op) && !is_view(node.op)) || element_count(node.type().shape) != 1)
+    return false;
+  budget -= std::max(info(node.op).cost, 1);
+  return budget >= 0 && std::ranges::all_of(node.inputs, [&](Value x) {
+           return is_cheap_number(graph, graph.node(x), budget);
+         });
+}
+
 /// Quantized blocks are decoded wherever they are read, so that no weight is ever expanded whole.
 /// Halves, bytes and flags are widened in the same way.
 bool is_free_to_repeat(const Graph& graph, const Node& node) {
   if (defers_rounding(node) && element_count(node.type().shape) == 1) return true;  // to stay exact
+  if (int budget = 4; is_cheap_number(graph, node, budget)) return true;
   if (node.op == Op::cast)
     return is_quantized(graph.type(node.inputs[0]).dtype) || widens(graph, node) ||
            (graph.type(node.inputs[0]).dtype == DType::boolean && is_integer(node.type().dtype));

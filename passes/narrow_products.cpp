@@ -13,7 +13,8 @@ std::optional<Value> before_widening(GraphBuilder& b, Value x) {
   if (node.op == Op::cast) {
     const DType from = b.dtype(node.inputs[0]);
     const DType to = node.type().dtype;
-    const bool is_exact = is_float8(from) ? is_float(to) : is_integer(from) && to == DType::i16;
+    const bool is_exact =
+        is_float8(from) ? is_float(to) : is_integer(from) && (to == DType::i16 || to == DType::i32);
     return byte_width(from) == 1 && is_exact ? std::optional(node.inputs[0]) : std::nullopt;
   }
   if (!is_view(node.op)) return std::nullopt;

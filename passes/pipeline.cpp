@@ -64,6 +64,7 @@ std::span<const Pass> pipeline() {
       {"simplify", simplify},
       {"fold-simplified", fold_constants},
       {"batch-norm", fold_batch_norm},
+      {"upsampling", fold_upsampling},
       {"bands", recognise_bands},
       {"group-norms", spell_group_norms},
       {"decompose", decompose},

@@ -119,15 +119,6 @@ bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
          is_width(mixing.type().shape.back());
 }
 
-/// Few logits stay in cache, and with wide heads the products take most of the time. Apart, those
-/// spread over more of a GPU. Its matrix units are so fast that this holds for f32 alone.
-bool is_better_apart(const Node& mixing, const Node& scoring) {
-  const Shape& logits = scoring.type().shape;
-  return scoring.type().dtype == DType::f32 &&
-         provably_at_most(logits.back() * logits.end()[-2], 1 << 14) &&
-         provably_at_most(64, mixing.type().shape.back());
-}
-
 /// `operands` are the query, the turned key and the value.
 Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
              const Shape& result) {
@@ -156,7 +147,9 @@ Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
   return b.reshape(b.move_axis(y, 2, 1), result);
 }
 
-Graph recognise(const Graph& graph, bool is_to_be_rounded) {
+}  // namespace
+
+Graph recognise_attention(const Graph& graph) {
   const Reader reader(graph, graph.use_counts());
   return rewrite(graph,
                  [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
@@ -166,8 +159,7 @@ Graph recognise(const Graph& graph, bool is_to_be_rounded) {
                    const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
                    if (!moved) return std::nullopt;
                    const Node& scoring = b.graph().node(moved->product);
-                   if (moved->logits.size() > 4 || !suits_tiles(b.graph(), node, scoring) ||
-                       (!is_to_be_rounded && is_better_apart(node, scoring)))
+                   if (moved->logits.size() > 4 || !suits_tiles(b.graph(), node, scoring))
                      return std::nullopt;
                    Values operands = scoring.inputs;
                    operands.push_back(node.inputs[1]);
@@ -175,11 +167,5 @@ Graph recognise(const Graph& graph, bool is_to_be_rounded) {
                    return Values{attend(b, *moved, operands, node.type().shape)};
                  });
 }
-
-}  // namespace
-
-Graph recognise_attention(const Graph& graph) { return recognise(graph, false); }
-
-Graph recognise_attention_for_halves(const Graph& graph) { return recognise(graph, true); }
 
 }  // namespace turnout

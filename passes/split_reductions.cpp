@@ -29,6 +29,23 @@ bool is_worth_splitting(const Size& rows, const Size& length, bool is_column) {
   return provably_at_most(rows, 4);
 }
 
+/// The first stage down a stored matrix with too few columns for a vector. Several of its rows are
+/// then taken as one.
+std::optional<Value> down_narrow_matrix(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
+  constexpr int64_t together = 32;
+  constexpr int64_t steps = 64;
+  const Shape shape = b.shape(x);
+  if (b.graph().node(x).op != Op::input || shape.size() != 2 || axes != Extents{0} ||
+      !shape[1].is_constant() || shape[1].value() < 2 || shape[1].value() > 8)
+    return std::nullopt;
+  const Size width = together * shape[1];
+  const Size pieces = ceil_divide(shape[0], together * steps);
+  const Size count = element_count(shape);
+  x = pad_axis(b, b.reshape(x, {count}), 0, 0, pieces * steps * width - count, combine);
+  return b.reshape(b.reduce(combine, b.reshape(x, {pieces, steps, width}), {1}),
+                   {pieces * together, shape[1]});
+}
+
 /// Reduces the innermost axes that make up a piece, or else pieces of the innermost one.
 Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   Shape shape = b.shape(x);
@@ -143,8 +160,10 @@ Graph split_reductions(const Graph& graph) {
           if (const std::optional<Moments>& known = moments[*sum])
             return Values{b.reduce(combine, known->parts_of(b, node), axes)};
         }
-        const Value parts =
-            first_stage(b, combine, b.cast(node.inputs[0], compute_type(dtype)), axes);
+        const Value x = b.cast(node.inputs[0], compute_type(dtype));
+        const std::optional<Value> narrow =
+            moments.contains(position) ? std::nullopt : down_narrow_matrix(b, combine, x, axes);
+        const Value parts = narrow ? *narrow : first_stage(b, combine, x, axes);
         if (moments.contains(position)) moments[position] = Moments::beside(b, parts);
         return Values{b.narrow(b.reduce(combine, parts, axes), dtype)};
       });

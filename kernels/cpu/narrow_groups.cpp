@@ -9,6 +9,7 @@
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
+#include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/scalar.h"
 
@@ -139,10 +140,55 @@ class NarrowGroups {
       stage_weights();
       stage_inputs(number(y_.staged()) - (number(y_.patch) - rows) * number(y_.stride));
       builder_.for_each(number(0), rows, 1, [&](const Register& row) {
+        if (is_large()) {
+          prefetch_inputs(row, rows);
+          prefetch_results(top_ + row);
+        }
         sum_row(row);
         finish_row(top_ + row);
       });
     });
+  }
+
+  /// On a smaller image, prefetching takes more time than it saves.
+  bool is_large() const {
+    constexpr int64_t most_cached_bytes = 4 << 20;
+    return typical_value(images_ * y_.inputs * x_.inputs * channels_) >
+           most_cached_bytes / byte_width(c_.left_dtype);
+  }
+
+  /// A vector's lines lie too far apart for the processor to foresee them. So each of the patch's
+  /// `rows` asks for its share of those that the next vector will need.
+  void prefetch_inputs(const Register& row, const Register& rows) {
+    const Size y = index_variable("y", y_.inputs);
+    const Size x = index_variable("x", x_.inputs);
+    const Size image = index_variable("image", images_);
+    const Size address = left_.offset + image * left_.strides[0] + y * y_.stride_in_memory +
+                         x * x_.stride_in_memory + channel_variable_;
+    const auto within = [&](const Size& variable, const Side& side, const Register& first) {
+      const Register begin = first * number(side.stride) - number(side.before);
+      const Register end = minimum(begin + number(side.staged()), number(side.inputs));
+      return Span{variable, maximum(begin, number(0)), end - maximum(begin, number(0))};
+    };
+    const Span lines = within(y, y_, top_).share(row, rows);
+    builder_.for_each(lines.first, lines.first + lines.count, 1, [&](const Register& line) {
+      prefetch_patch(builder_, 0, zeros_.element, address,
+                     Point{}.with(name_of(image), image_).with(name_of(y), line),
+                     within(x, x_, left_edge_), next_vector());
+    });
+  }
+
+  void prefetch_results(const Register& y) {
+    const Span pixels = pixels_of(y);
+    prefetch_patches(builder_, c_.epilogue, at_channels(pixels.first), pixels, next_vector());
+  }
+
+  Span next_vector() { return {channel_variable_, channel_ + number(lanes_), number(lanes_)}; }
+
+  /// Those of the patch in row `y` of the result.
+  Span pixels_of(const Register& y) {
+    return {c_.row, (image_ * number(y_.outputs) + y) * number(x_.outputs) + left_edge_,
+            minimum(number(x_.outputs) - left_edge_, number(x_.patch))};
   }
 
   /// `word` with `next` as its last step, and the others moved down by one.
@@ -255,10 +301,9 @@ class NarrowGroups {
   }
 
   void finish_row(const Register& y) {
-    const Register first = (image_ * number(y_.outputs) + y) * number(x_.outputs) + left_edge_;
-    const Register count = minimum(number(x_.outputs) - left_edge_, number(x_.patch));
-    builder_.for_each(number(0), count, 1, [&](const Register& output) {
-      Evaluator evaluator = c_.epilogue_at(at_channels(first + output),
+    const Span pixels = pixels_of(y);
+    builder_.for_each(number(0), pixels.count, 1, [&](const Register& output) {
+      Evaluator evaluator = c_.epilogue_at(at_channels(pixels.first + output),
                                            builder_.load(vector_at(sums_, output), lanes_));
       emit_stores({&evaluator, 1}, c_.epilogue.stores);
     });

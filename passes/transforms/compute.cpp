@@ -214,9 +214,7 @@ Graph round_products(const Graph& graph, DType half) {
 
 Graph with_compute_type(Graph graph, DType half) {
   check_compute_type(half);
-  graph = run_pass({"attention", recognise_attention_for_halves},
-                   run_pipeline(std::move(graph), "recognise"));
-  graph = run_pipeline(std::move(graph), "batch-norm");
+  graph = run_pipeline(std::move(graph), "upsampling");
   for (const Pass& pass : {Pass{"cse", eliminate_common_subexpressions},
                            Pass{"attention-scales", absorb_attention_scales},
                            Pass{"merge-products", merge_sibling_products}}) {

@@ -16,12 +16,13 @@
 #include "planner/selection/bytes.h"
 #include "planner/selection/cost.h"
 #include "planner/selection/ranking.h"
+#include "planner/selection/tiles.h"
 #include "planner/selection/user_contracts.h"
 
 namespace turnout {
 namespace {
 
-constexpr std::string_view before_decomposing = "batch-norm";
+constexpr std::string_view before_decomposing = "upsampling";
 /// The nanoseconds of a group that cannot run. Finite, so that fewer such groups count as progress.
 constexpr double never = 1e15;
 
@@ -229,7 +230,9 @@ Graph optimize(Graph graph, std::span<const Destination> candidates, const Compi
   for (const Pass& pass : pipeline()) {
     graph = run_pass(pass, graph);
     if (after_pass && !after_pass(pass, graph)) break;
-    if (has_offers && pass.name == before_decomposing) graph = contest.decide(graph);
+    if (pass.name != before_decomposing) continue;
+    graph = with_tiles(std::move(graph), candidates, options);
+    if (has_offers) graph = contest.decide(graph);
   }
   return contest.record(std::move(graph));
 }

@@ -62,7 +62,7 @@ class KernelPrice {
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
     // A thread that waits for loads or for its group takes about as long as a launch does.
     const Size in_groups = launches(1) + max(arithmetic(), moving);
-    const int64_t streamed = kernels::streamed_rows(contract_.entry);
+    const int64_t streamed = kernels::streamed_rows(contract_.entry, fact("rows"));
     if (streamed == 0) return launches(contract_.launches) + in_groups;
     const Size is_tiled = is_positive(fact("rows") - streamed);
     return launches(contract_.launches) + is_tiled * in_groups +

@@ -4,10 +4,13 @@
 #include <cmath>
 #include <ranges>
 
+#include "ir/attention.h"
 #include "ir/fourier.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
+#include "kernels/attention.h"
 #include "kernels/routine.h"
+#include "passes/attention.h"
 #include "passes/decompose.h"
 #include "passes/isolate.h"
 #include "passes/long_scans.h"
@@ -79,6 +82,26 @@ Graph sort_scatters(const Graph& graph) {
 Graph split_scans(const Graph& graph) {
   return rewrite(graph,
                  [](GraphBuilder& b, const Node& node, int) { return scan_in_pieces(b, node); });
+}
+
+Graph store_scores(const Graph& graph) {
+  return decompose(
+      rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
+        if (node.op != Op::attention) return std::nullopt;
+        return Values{spell_attention(b, node)};
+      }));
+}
+
+/// Whether `body` is an attention whose scores take little memory, and would not be rounded there.
+bool may_store_scores(const Graph& body) {
+  constexpr int64_t most_scores = 1 << 22;
+  const Node* node = kernels::find_attention(body);
+  if (!node || node->op != Op::attention || body.outputs().size() != 1 ||
+      std::ranges::count(body.nodes(), Op::gather, &Node::op) != 0)
+    return false;
+  const Attention sizes(body, *node);
+  return sizes.dtype == DType::f32 &&
+         provably_at_most(sizes.samples * sizes.heads() * sizes.queries * sizes.keys, most_scores);
 }
 
 /// Below some thousand updates, the many kernels of a sort cannot pay.
@@ -197,6 +220,9 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
     detours.push_back(split(graph, node, own, {own.second, options.error_bound()}));
     detours.back().users_only = false;
   }
+  // As with Winograd's algorithm below, the choice would depend on the sizes and the threads.
+  if (!options.deterministic && may_store_scores(body))
+    detours.push_back(respelled(graph, node, "with its scores in memory", store_scores));
   if (kernels::find_long_scan(body))
     detours.push_back(respelled(graph, node, "in pieces", split_scans));
   if (core && !is_host && has_broken_vectors(body, *core))

@@ -43,6 +43,13 @@ Size bytes_read(const Graph& body) {
   return bytes;
 }
 
+/// What a scatter leaves alone of an array in memory. It nearly always works in place.
+Size bytes_untouched(const Graph& body) {
+  const Node& root = body.node(body.outputs()[0].value);
+  if (root.op != Op::scatter || body.node(root.inputs[0]).op != Op::input) return 0;
+  return max(root.type().bytes() - body.type(root.inputs[1]).bytes(), 0);
+}
+
 /// The epilogue as a kernel of its own, which reads the product back.
 Problem separate_epilogue(Problem problem) {
   problem.operation = "map";
@@ -157,8 +164,8 @@ Problem::Problem(const Graph& body, const Target& target)
   const auto is_missing = [&](DType dtype) {
     return !target.feature_for(dtype).empty() && !target.has(target.feature_for(dtype));
   };
-  facts = {{"input_bytes", bytes_read(body)},
-           {"output_bytes", total_bytes(body.output_ports())},
+  facts = {{"input_bytes", bytes_read(body) - bytes_untouched(body)},
+           {"output_bytes", total_bytes(body.output_ports()) - bytes_untouched(body)},
            {"scalar_operations", kernels::scalar_operations(body)},
            {"missing_types", std::ranges::count_if(all_types, is_missing)},
            {"elements", element_count(body.type(body.outputs()[0].value).shape)},
@@ -186,6 +193,7 @@ Problem::Problem(const Graph& body, const Target& target)
     types = {attention.dtype};
     facts.insert(
         {{"attention_operations", kernels::attention_operations(attention, body.outputs().size())},
+         {"units", target.limits.units},
          {"has_all_gradients", body.outputs().size() == 3},
          {"batches", attention.samples * attention.heads()},
          {"rows", attention.queries},

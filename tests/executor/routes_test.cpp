@@ -164,7 +164,7 @@ TEST_P(Routes, OnePlanKeepsASmallBatchOnTheCpuAndSendsALargeOneAway) {
 TEST_P(Routes, WhatADeviceLacksGoesElsewhereAndBranchesRunTogether) {
   Graph graph;
   GraphBuilder b(graph);
-  const Value x = b.input("x", {DType::f32, {5, width}});
+  const Value x = b.input("x", {DType::f32, {9, width}});
   const Value product = add_layers(b, x, 1);
   const Value beside = b.scan(Op::add, x, 0);
   graph.add_output("y", add_layers(b, b.apply(Op::add, {b.scan(Op::add, product, 1), beside}), 1));

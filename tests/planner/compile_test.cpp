@@ -71,7 +71,7 @@ TEST(Planner, ContiguizesOnlyWhereTheContractNeedsIt) {
 }
 
 TEST(Planner, ALibraryWinsOnlyByCost) {
-  EXPECT_EQ(kernels_of(routed(transposed_product(8, 8), cuda_with_libraries())),
+  EXPECT_EQ(kernels_of(routed(transposed_product(16, 8), cuda_with_libraries())),
             "cuda.matmul_strided");
   EXPECT_EQ(kernels_of(routed(transposed_product(4096, 4096), cuda_with_libraries())),
             "cuda.map cublaslt.matmul");

@@ -38,3 +38,18 @@ def test_arithmetic_after_a_product_stays_as_it_is_written(device):
     # The reciprocal of this divisor is rounded up, which would move its ties.
     found = tn.astype(tn.round(tn.astype(product, tn.float32) / 14), tn.uint8)
     np.testing.assert_array_equal(found.numpy()[:, :1], np.round(sums / np.float32(14)))
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: tn.matmul(a, b.T, out_dtype=tn.int32),
+        lambda a, b: tn.astype(a, tn.int32) @ tn.astype(b, tn.int32).T,
+    ],
+)
+def test_both_spellings_take_the_tensor_cores(tmp_path, device, product):
+    given = {name: codes(np.int8, (512, 512)) for name in "ab"}
+    tn.compile(product, tmp_path / "bytes.plan", inputs=given, targets="cuda:sm_90a")
+    assert b"cuda.matmul_bytes" in (tmp_path / "bytes.plan").read_bytes()
+    found = product(*(tn.asarray(x, device=device) for x in given.values()))
+    np.testing.assert_array_equal(found.numpy(), given["a"].astype(np.int32) @ given["b"].T)

@@ -211,3 +211,12 @@ def test_outputs_that_share_an_operand_are_one_kernel_if_they_index_it_alike(dev
     assert view(a) is not a or tn.statistics().launches - before == 1
     for own, expected in zip(found, outputs(np, a, b), strict=True):
         np.testing.assert_allclose(own.numpy(), expected, atol=1e-6)
+
+
+def test_a_test_of_one_number_gets_no_kernel_of_its_own(device):
+    inputs = {"x": np.arange(-500, 500), "y": np.array(-7)}
+    model = tn.load(lambda x, y: x % y, inputs=inputs, device=device)
+    (found,) = model.run(inputs).values()
+    np.testing.assert_array_equal(found.numpy(), inputs["x"] % -7)
+    kernels = model.telemetry()["kernels"]
+    assert sum(each["launches"] for name, each in kernels.items() if name != "copy") == 1

@@ -120,3 +120,15 @@ def test_a_few_rows_in_eight_bits(tmp_path, gpu, name):
     assert error > 1e-4 * np.abs(expected).max(), "nothing was rounded"
     x[0, 77] = np.nan
     assert np.isnan(model.run({"x": x})["output"].numpy()).all()
+
+
+@pytest.mark.parametrize("rows", [2, 5, 8])
+@pytest.mark.parametrize(("depth", "columns"), [(640, 96), (37, 5), (4100, 33), (8, 70)])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_a_few_fixed_rows_share_their_weights(device, rows, depth, columns, dtype):
+    random = np.random.default_rng(0)
+    shapes = (rows, depth), (depth, columns), (rows, columns)
+    x, weights, bias = (random.integers(-2, 3, shape).astype(dtype) for shape in shapes)
+    model = tn.load(lambda x: x @ tn.asarray(weights) + bias, inputs={"x": x}, device=device)
+    (found,) = model.run({"x": x}).values()
+    np.testing.assert_array_equal(found.numpy(), x.astype("f") @ weights.astype("f") + bias)

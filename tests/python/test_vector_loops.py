@@ -123,3 +123,21 @@ def test_a_product_that_is_stored_turned_is_transposed_apart(tmp_path):
     (found,) = model.run(given).values()
     np.testing.assert_allclose(found.numpy(), turned(**given, xp=np), atol=1e-5)
     assert model.telemetry()["recent"][-1]["kernel"] == "cpu.map"
+
+
+@pytest.mark.parametrize("columns", [2, 3, 8])
+@pytest.mark.parametrize("name", ["sum", "max", "min"])
+def test_reductions_down_a_narrow_matrix(device, name, columns):
+    x = numbers((40_003, columns), np.float32) + 1
+    x[-1] = np.arange(columns) * 200
+    found = getattr(tn, name)(tn.asarray(x, device=device), axis=0)
+    np.testing.assert_array_equal(found.numpy(), getattr(np, name)(x, axis=0))
+
+
+def test_a_depthwise_convolution_of_an_image_beyond_the_cache():
+    x, weights = numbers((1, 150, 151, 50), np.float32), numbers((50, 1, 3, 3), np.float32)
+    y = tn.nn.conv2d(tn.moveaxis(tn.asarray(x), -1, 1), weights, stride=2, padding=1, groups=50)
+    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2]
+    expected = (windows * weights[:, 0]).sum(axis=(-2, -1))
+    np.testing.assert_array_equal(tn.moveaxis(y, 1, -1).numpy(), expected)

@@ -124,7 +124,12 @@ class RadixPass {
       }
       for (int i = 0; i < own; ++i) builder_->store_shared(keys, striped(i), given[i]);
       builder_->barrier();
-      builder_->for_each(builder_->index(0), builder_->index(8), 4,
+      // Keys that all have one digit, as small integers do in their high bytes, are in order.
+      const Register any = digit_of(builder_->load_shared(keys, builder_->index(0)), 0, digits);
+      const Register are_alike = equal(builder_->load(total_at(row * digits + any)),
+                                       builder_->size(s_.length, {}, DType::i32));
+      builder_->for_each(builder_->index(0),
+                         select(are_alike, builder_->index(0), builder_->index(8)), 4,
                          [&](const Register& bit) { order_by_nibble(keys, counts, sum, bit); });
 
       // From here on, `counts` holds what takes a digit's place in the tile to that in the row.
