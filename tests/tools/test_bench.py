@@ -245,7 +245,8 @@ def test_the_resnet_is_resnet_50_without_its_last_bias():
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("bandwidth", 18), ("calls", 3), ("half-matmul", 2), ("training", 3)]
+    ("name", "count"),
+    [("bandwidth", 18), ("byte-matmul", 2), ("calls", 3), ("half-matmul", 2), ("training", 3)],
 )
 def test_small_workloads_agree_with_pytorch(name, count):
     pytest.importorskip("torch")
