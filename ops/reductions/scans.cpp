@@ -29,9 +29,13 @@ RunningExtremes extremes(std::string_view name, Op combine, const Tensor& x, int
   const Tensor values =
       running(name, combine, omit_nan ? without_nan(x, filler) : x, axis, {reverse});
   const Tensor hits = omit_nan ? x == values : logical_or(x == values, isnan(x));
-  const int64_t none = reverse ? INT64_MAX : -1;
-  const Tensor latest = running(name, reverse ? Op::minimum : Op::maximum,
-                                where(hits, positions(x, axis), none), axis, {reverse});
+  // The positions are stored twice, so they are as narrow as the axis allows.
+  const bool is_short = is_certain(x.extent(axis) < INT32_MAX);
+  const int64_t none = !reverse ? -1 : is_short ? INT32_MAX : INT64_MAX;
+  const Tensor places = astype(positions(x, axis), is_short ? DType::i32 : DType::i64);
+  const Tensor latest = astype(running(name, reverse ? Op::minimum : Op::maximum,
+                                       where(hits, places, none), axis, {reverse}),
+                               DType::i64);
   if (!omit_nan || !is_float(x.dtype())) return {values, latest};
   return {where(latest == none, NAN, values), where(latest == none, -1, latest)};
 }

@@ -59,7 +59,15 @@ std::pair<Tensor, Tensor> to_tensors(const char* name, nb::handle first, nb::han
 }
 
 std::pair<Tensor, Tensor> to_comparands(const char* name, nb::handle first, nb::handle second) {
-  const auto [x, y] = to_tensors(name, first, second);
+  auto [x, y] = to_tensors(name, first, second);
+  // Beside wide integers, floats in f32 would not be those that were written.
+  const auto widen = [](Tensor& own, nb::handle list, const Tensor& other) {
+    if (is_list(list) && !holds_tensor(list) && own.dtype() == DType::f32 &&
+        is_integer(other.dtype()) && byte_width(other.dtype()) >= 4)
+      own = from_numbers(list, DType::f64);
+  };
+  widen(x, first, y);
+  widen(y, second, x);
   return {like_data(x, {first, second}), like_data(y, {first, second})};
 }
 

@@ -166,12 +166,18 @@ def test_bad_input_is_refused(call, complaint):
         tn.eval(eval(call, {"xp": tn} | {name: tn.asarray(x) for name, x in OPERANDS.items()}))
 
 
+def test_an_error_names_its_operation_once():
+    with pytest.raises(tn.Error, match=r"^matmul: the contracted sizes differ"):
+        tn.ones((2, 3)) @ tn.ones((4, 5))
+
+
 @pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
 @pytest.mark.parametrize(
     "call",
     [
         "xp.histogram(few, 2)",
         "xp.histogram(times, 4)",
+        "xp.histogram(times, [1699999999.5, 1700000010.5, 1700000070.5])",
         "xp.var(times), xp.std(times), xp.nanvar(times), xp.nanstd(times)",
         "xp.cov(times), xp.corrcoef(times, steps % 9)",
         "[xp.interp(times[:5] + 1, times, steps)]",

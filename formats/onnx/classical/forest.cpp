@@ -109,6 +109,14 @@ Tensor Forest::walked(const Tensor& x) const {
   const DType index = std::ranges::max(words) <= INT32_MAX ? DType::i32 : DType::i64;
   const Tensor word_of(Array::of_integers(index, {std::ssize(words)}, words));
   const Tensor bound_of(Array::of_reals(real, {std::ssize(bounds)}, bounds));
+  // Where both fit into 64 bits, one lookup gets them.
+  std::optional<Tensor> pair_of;
+  if (index == DType::i32 && real == DType::f32) {
+    for (std::size_t i = 0; i < words.size(); ++i)
+      words[i] +=
+          int64_t{std::bit_cast<int32_t>(static_cast<float>(bounds[i]))} * (int64_t{1} << 32);
+    pair_of = Tensor(Array::of_integers(DType::i64, {std::ssize(words)}, words));
+  }
   const Tensor used = astype(narrow(x, 1, 0, features), real);
   const Tensor columns = concat({used, -used}, 1);
 
@@ -131,8 +139,13 @@ Tensor Forest::walked(const Tensor& x) const {
     const auto look_up = [&](const Tensor& table) {
       return level == 0 ? broadcast_to(narrow(table, 0, 0, trees_), shape) : take(table, slot);
     };
-    const Tensor word = look_up(word_of);
-    const Tensor next = (word >> shift) + astype(test(word, look_up(bound_of)), index);
+    const auto node = [&]() -> std::pair<Tensor, Tensor> {
+      if (!pair_of) return {look_up(word_of), look_up(bound_of)};
+      const Tensor pair = look_up(*pair_of);
+      return {astype(pair, index), bitcast(astype(pair >> 32, index), real)};
+    };
+    const auto [word, bound] = node();
+    const Tensor next = (word >> shift) + astype(test(word, bound), index);
     slot = clamped(maximum(next, 0), std::ssize(slots_));
   }
   return slot;

@@ -58,6 +58,8 @@ class Edges:
         self._keys: dict[str, list[Any]] = {}  # of the values that are maps
         self._rewrite(graph)
         self.has_changed = bool(self._coded or self._keys or self._numbers)
+        inputs = (each.text(Info.name) for each in graph.messages(Graph.input))
+        self.takes_strings = not self._coded.isdisjoint(inputs)
         self._strings = np.array(list(self._numbers), object)
 
     def encoded(self, name: str, value: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import turnout as tn
 from turnout import _core
 from turnout.ort import _options
@@ -109,6 +111,13 @@ class InferenceSession:
         return names
 
     def _inputs(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        # Rebuilding a plain feed would take a fifth of a small model's time.
+        if type(feed) is dict and not self._edges.takes_strings:
+            for value in feed.values():
+                if type(value) is not np.ndarray:
+                    break
+            else:
+                return feed
         return {
             name: value.tensor if isinstance(value, OrtValue) else self._edges.encoded(name, value)
             for name, value in feed.items()
