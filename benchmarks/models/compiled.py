@@ -98,14 +98,16 @@ class Side:
     """A copy of the network, compiled if `how` says so, and its inputs."""
 
     def __init__(self, network: Any, hardware: str, dtype: Any, **how: Any) -> None:
-        self._hardware, self._dtype = hardware, dtype
+        self._hardware, self._dtype, self._is_compiled = hardware, dtype, bool(how)
         module = copy.deepcopy(network)._apply(self._placed)
         self.module = torch.compile(module, dynamic=False, **how) if how else module
 
     def _placed(self, x: Any) -> Any:
         x = x.to(self._hardware, self._dtype if x.is_floating_point() else x.dtype)
-        # Both backends convolve fastest in this layout.
-        return x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+        # Both backends convolve fastest in this layout. In eager mode it corrupts PyTorch's heap
+        # in the backward pass of some networks, such as FastViT.
+        is_image = x.ndim == 4 and self._is_compiled
+        return x.contiguous(memory_format=torch.channels_last) if is_image else x
 
     def step(self, arrays: Arrays, trains: bool, precision: str) -> Call:
         inputs = [self._placed(torch.from_numpy(array)) for array in arrays.values()]
