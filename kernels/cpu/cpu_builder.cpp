@@ -206,9 +206,19 @@ Register CpuBuilder::load_masked(const Pointer& pointer, const Register& mask) {
 }
 
 void CpuBuilder::store_masked(const Pointer& pointer, const Register& value, const Register& mask) {
+  // With AVX-512, LLVM 22 makes one instruction of a narrowing and its store. If it then sees that
+  // the mask has a single lane, it stores that lane at its old width. So it must not see the mask.
+  Register lanes = mask;
+  if (target_.limits.vector_bytes == 64 && is_integer(pointer.element) &&
+      byte_width(pointer.element) < 8) {
+    const Register one = integer(DType::i32, 1);
+    const Register hidden =
+        pure(one.type, fmt::format(R"(llvm.inline_asm "", "=r,0" {} : (i32) -> i32)", one), {one});
+    lanes = mask & equal(hidden, one);
+  }
   statement(fmt::format(
       "llvm.intr.masked.store {}, {}, {} {{alignment = 1 : i32}} : {}, {} into !llvm.ptr", value,
-      pointer.address, mask, value.type, mask.type));
+      pointer.address, lanes, value.type, mask.type));
 }
 
 Register CpuBuilder::gather(const Pointer& base, const Register& elements, const Register& mask) {

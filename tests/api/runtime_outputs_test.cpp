@@ -55,6 +55,27 @@ TEST_P(RuntimeOutputsFrom, FillHostMemoryAtAnyAddressAndNoMore) {
   EXPECT_EQ(turnout_program_wait(program_), TURNOUT_OK);
 }
 
+TEST_P(RuntimeOutputsFrom, EndWithALoneElementThatWasNarrowed) {
+  for (const auto [from, to] : {std::pair(64, 32), {64, 16}, {64, 8}, {32, 16}, {32, 8}, {16, 8}}) {
+    for (const int64_t length : {9, 17, 49, 65}) {
+      start(fmt::format(R"(%x = input() : i{0}[{2}]   %s = add(%x, %x)
+                           %y = cast(%s) : i{1}[{2}]   output %y "y")",
+                        from, to, length));
+      Extents shape = {length};
+      std::vector<int64_t> zeros(length);
+      std::vector<char> expected((length * to / 8) + 16, 7);
+      std::vector<char> bytes = expected;
+      DLTensor x = tensor_of(zeros.data(), shape);
+      DLTensor y = tensor_of(bytes.data(), shape);
+      x.dtype = {kDLInt, static_cast<uint8_t>(from), 1};
+      y.dtype = {kDLInt, static_cast<uint8_t>(to), 1};
+      ASSERT_EQ(run_into(x, y), TURNOUT_OK) << turnout_last_error();
+      std::fill_n(expected.begin(), length * to / 8, 0);
+      EXPECT_EQ(bytes, expected) << from << " to " << to << " bits, " << length << " elements";
+    }
+  }
+}
+
 TEST_P(RuntimeOutputsFrom, ASession) {
   start(totals);
   turnout_session* session = nullptr;
