@@ -36,8 +36,11 @@ Register times(const Register& x, double factor) { return factor == 1 ? x : x * 
 Register as_shift(const Register& top) { return select(equal(top, -INFINITY), like(top, 0), top); }
 
 Register exp_in_units(const Register& x, double unit) {
-  return x.builder->has_rough_exp2() ? x.builder->native_exp2(x * (unit * std::numbers::log2e))
-                                     : exp(times(x, unit));
+  if (x.builder->has_rough_exp2()) return x.builder->native_exp2(x * (unit * std::numbers::log2e));
+  // A CPU multiplies a subnormal weight many times as slowly, and masks of -100 make many.
+  constexpr double least_normal = -87.3;
+  const Register power = times(x, unit);
+  return exp(select(power < least_normal, like(power, -INFINITY), power));
 }
 
 /// e^(logit - top - rest). The comparison keeps a driver from fusing the logit's last product into

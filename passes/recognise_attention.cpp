@@ -11,11 +11,11 @@ namespace {
 
 using enum Op;
 
-/// The parts of softmax(query @ turned key * scale + bias) @ value.
+/// The parts of softmax(query @ turned key * scale + biases) @ value.
 struct Spelling {
   Value product;  // of the queries and the keys
   Shape logits;
-  std::optional<Value> bias;
+  Values biases;  // such as one for the positions, and a mask
   double scale = 1;
   bool zeroes_nans = false;  // among the weights
 };
@@ -41,17 +41,24 @@ class Reader {
         graph_.node(weights).axes() != Extents{graph_.type(weights).rank() - 1})
       return std::nullopt;
     found.logits = graph_.type(weights).shape;
-    const Value logits = before_reshape(before_idle_mask(inputs(weights)[0]));
-    if (graph_.type(logits).shape != found.logits) return scaled_product(logits, found);
-    if (!is_private(logits, add)) return scaled_product(logits, found);
+    return biased_product(before_idle_mask(inputs(weights)[0]), found);
+  }
+
+ private:
+  std::optional<Spelling> biased_product(Value x, Spelling found) const {
+    constexpr std::size_t most_biases = 2;
+    Value sum = x;
+    if (regroups_matrices(sum)) sum = inputs(sum)[0];
+    if (!is_private(sum, add) || found.biases.size() == most_biases)
+      return scaled_product(before_reshape(x), found);
+    found.biases.emplace_back();
     for (const int which : {0, 1}) {
-      found.bias = inputs(logits)[1 - which];
-      if (const auto whole = scaled_product(inputs(logits)[which], found)) return whole;
+      found.biases.back() = inputs(sum)[1 - which];
+      if (const auto whole = biased_product(inputs(sum)[which], found)) return whole;
     }
     return std::nullopt;
   }
 
- private:
   const Values& inputs(Value value) const { return graph_.node(value).inputs; }
 
   bool is_private(Value value, Op op, int uses = 1) const {
@@ -59,13 +66,15 @@ class Reader {
   }
 
   /// Products often take samples and heads as one axis, and the softmax as two.
-  Value before_reshape(Value x) const {
-    if (!is_private(x, reshape)) return x;
+  bool regroups_matrices(Value x) const {
+    if (!is_private(x, reshape)) return false;
     const Shape& to = graph_.type(x).shape;
     const Shape& from = graph_.type(inputs(x)[0]).shape;
-    const bool keeps_matrices = to.size() > 2 && from.size() > 2 && to.size() <= 4 &&
-                                std::equal(to.end() - 2, to.end(), from.end() - 2);
-    return keeps_matrices ? inputs(x)[0] : x;
+    return to.size() > 2 && from.size() > 2 && std::equal(to.end() - 2, to.end(), from.end() - 2);
+  }
+
+  Value before_reshape(Value x) const {
+    return regroups_matrices(x) && graph_.type(x).rank() <= 4 ? inputs(x)[0] : x;
   }
 
   /// A model that is given no mask may still fill in where one of ones is zero.
@@ -119,6 +128,12 @@ bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
          is_width(mixing.type().shape.back());
 }
 
+Value joint_bias(GraphBuilder& b, const Spelling& spelling) {
+  const auto as_logits = [&](Value x) { return b.reshape(x, spelling.logits); };
+  const Value first = as_logits(spelling.biases[0]);
+  return spelling.biases.size() == 1 ? first : b.apply(add, {first, as_logits(spelling.biases[1])});
+}
+
 /// `operands` are the query, the turned key and the value.
 Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
              const Shape& result) {
@@ -163,7 +178,7 @@ Graph recognise_attention(const Graph& graph) {
                      return std::nullopt;
                    Values operands = scoring.inputs;
                    operands.push_back(node.inputs[1]);
-                   if (moved->bias) operands.push_back(*moved->bias);
+                   if (!moved->biases.empty()) operands.push_back(joint_bias(b, *moved));
                    return Values{attend(b, *moved, operands, node.type().shape)};
                  });
 }

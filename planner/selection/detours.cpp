@@ -84,6 +84,21 @@ Graph split_scans(const Graph& graph) {
                  [](GraphBuilder& b, const Node& node, int) { return scan_in_pieces(b, node); });
 }
 
+/// Has a computed value stored before it is transposed, where that rounds nothing.
+Graph store_before_turning(const Graph& graph) {
+  return rewrite(graph, [](GraphBuilder& b, Node node, int) -> std::optional<Values> {
+    if (node.op != Op::permute || !is_scalar(b.graph().node(node.inputs[0]).op) ||
+        compute_type(node.type().dtype) != node.type().dtype)
+      return std::nullopt;
+    node.inputs = {isolate(b, {Op::contiguize,
+                               node.inputs,
+                               op::Contiguize{},
+                               {b.graph().type(node.inputs[0])},
+                               node.name})};
+    return Values{b.graph().add(std::move(node))};
+  });
+}
+
 Graph store_scores(const Graph& graph) {
   return decompose(
       rewrite(graph, [](GraphBuilder& b, const Node& node, int) -> std::optional<Values> {
@@ -219,6 +234,14 @@ std::vector<Detour> find_detours(const Graph& graph, const Node& node, Backend b
     const Signature own{core->op, contract_types(body, *core)};
     detours.push_back(split(graph, node, own, {own.second, options.error_bound()}));
     detours.back().users_only = false;
+  } else if (core && is_host && turns_its_result(body)) {
+    Detour detour = respelled(graph, node, "stored before it is transposed", store_before_turning);
+    const auto still_turns = [](const Node& piece) {
+      return piece.op == Op::fused && kernels::find_contraction(piece.body()) &&
+             turns_its_result(piece.body());
+    };
+    if (std::ranges::none_of(detour.graph.nodes(), still_turns))
+      detours.push_back(std::move(detour));
   }
   // As with Winograd's algorithm below, the choice would depend on the sizes and the threads.
   if (!options.deterministic && may_store_scores(body))

@@ -152,6 +152,18 @@ TEST(Passes, RecogniseAttentionWhoseProductsJoinSamplesAndHeads) {
   EXPECT_THAT(after("attention", build), HasSubstr("attention"));
 }
 
+TEST(Passes, RecogniseAttentionWithABiasAndAMask) {
+  const auto build = [](B& b) {
+    const Value scores = b.matmul(b.in({2 * b.k, 3, b.n, 8}), b.in({2 * b.k, 3, 8, b.m}));
+    const Value biased = b.apply(add, {scores, b.in({3, b.n, b.m})});
+    const Value masked =
+        b.apply(add, {b.reshape(biased, {b.k, 2, 3, b.n, b.m}), b.in({2, 1, b.n, b.m})});
+    const Value weights = b.softmax(b.reshape(masked, b.shape(scores)), {3});
+    return Values{b.matmul(weights, b.in({2 * b.k, 3, b.m, 6}))};
+  };
+  EXPECT_THAT(after("attention", build), HasSubstr("attention"));
+}
+
 TEST(Passes, RollALongRunOfTheSameNodes) {
   const auto rolled = [](int passes, bool keeps_each) {
     return after("roll", [=](B& b) {

@@ -125,6 +125,17 @@ def test_a_product_that_is_stored_turned_is_transposed_apart(tmp_path):
     assert model.telemetry()["recent"][-1]["kernel"] == "cpu.map"
 
 
+def test_so_is_one_in_bf16_without_another_rounding(tmp_path):
+    x, weights, bias = (numbers(shape, np.float32) for shape in ((900, 16), (16, 70), 70))
+    plan = tmp_path / "turned.plan"
+    options = {"inputs": {"x": x}, "targets": "cpu:x86-64-v3", "compute": "bf16"}
+    tn.compile(lambda x: (x @ tn.asarray(weights) + bias).T * 2, plan, **options)
+    model = tn.load(plan)
+    (found,) = model.run({"x": x}).values()
+    np.testing.assert_array_equal(found.numpy(), (x @ weights + bias).T * 2)
+    assert model.telemetry()["recent"][-1]["kernel"] == "cpu.map"
+
+
 @pytest.mark.parametrize("columns", [2, 3, 8])
 @pytest.mark.parametrize("name", ["sum", "max", "min"])
 def test_reductions_down_a_narrow_matrix(device, name, columns):
