@@ -74,10 +74,9 @@ struct Loan {
 template <typename... Traits>
 nb::object loan_of(StridedArray array, DlpackDevice device) {
   const DType dtype = array.span.array.dtype();
+  std::byte* start = array.span.array.bytes().data();
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
-  std::byte* const start = array.span.device
-                               ? reinterpret_cast<std::byte*>(array.span.memory->address)
-                               : array.span.array.bytes().data();
+  if (array.span.device) start = reinterpret_cast<std::byte*>(array.span.memory->address);
   const nb::capsule owner(new Loan(std::move(array.span)),
                           [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
   const std::vector<std::size_t> shape(array.extents.begin(), array.extents.end());
