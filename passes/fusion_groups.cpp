@@ -384,12 +384,37 @@ class Grouper {
     return missing;
   }
 
-  /// Beside a reduction, the work on its results is done one row at a time, without vectors.
+  /// Whether the reduction is over the windows of an image with many channels.
+  bool slides_over_channels(int reduction) const {
+    constexpr int64_t least_channels = 8;
+    const Node* node = &graph_.node(graph_.nodes()[reduction].inputs[0]);
+    for (int steps = 0;
+         steps < 16 && node->op != Op::window && (is_view(node->op) || is_scalar(node->op));
+         ++steps)
+      node = &graph_.node(node->inputs[0]);
+    if (node->op != Op::window) return false;
+    const Shape& image = operand_shape(*node);
+    return std::ranges::count(node->as<op::Window>().axes, std::ssize(image) - 1) == 0 &&
+           typical_value(image.back()) >= least_channels;
+  }
+
+  /// Beside a reduction, the work on its results is done one row at a time, without vectors. Only
+  /// windows have theirs along the channels.
   bool outweighs(const FusionGroup& group, int reduction) const {
     int cost = 0;
     for (const int member : group.members) cost += info(graph_.nodes()[member].op).cost;
     return cost > std::max(typical_elements(reduced_extents_[reduction]), 16.0) &&
-           typical_elements(graph_.nodes()[reduction].type().shape) > 1024;
+           typical_elements(graph_.nodes()[reduction].type().shape) > 1024 &&
+           !slides_over_channels(reduction);
+  }
+
+  /// A kernel of its own does that by tiles. The reduction of a row would read one element of each
+  /// cache line.
+  bool transposes_an_operand(const Node& node) const {
+    return is_scalar(node.op) && std::ranges::any_of(node.inputs, [&](Value x) {
+             const Node& view = graph_.node(x);
+             return view.op == Op::permute && view.axes().back() != view.type().rank() - 1;
+           });
   }
 
   /// Whether it is a byte that follows element by element from a product.
@@ -427,6 +452,7 @@ class Grouper {
         !nest.reduced.empty() && extents_along(nest, nest.reduced) != rows_read_[position]) {
       return nullptr;
     }
+    if (uses.size() > 1 && !nest.reduced.empty() && transposes_an_operand(node)) return nullptr;
     if (missing.empty())
       return node.op != Op::reduce || (is_plain && !outweighs(group, position)) ? &use : nullptr;
     if (missing == nest.reduced && node.op != Op::reduce) return &use;

@@ -50,6 +50,8 @@ std::optional<Value> image_behind(GraphBuilder& b, Value grouped) {
       to[1] == 0 || !from[1].divisible_by(to[1].value()) || !has_channels_last(b.graph(), x))
     return std::nullopt;
   const Node& source = b.graph().node(x);
+  // The layer norm of a sequence, of which only one summand lies transposed.
+  if (x == grouped && from.size() == 3 && !puts_channels_first(source)) return std::nullopt;
   return puts_channels_first(source) ? source.inputs[0] : b.move_axis(x, 1, -1);
 }
 

@@ -1,3 +1,4 @@
+#include "base/required.h"
 #include "ir/attention.h"
 #include "ir/control.h"
 #include "ir/rewrite.h"
@@ -46,27 +47,31 @@ Values with_own_buffers(GraphBuilder& builder, Node node) {
   return add_node(builder.graph(), std::move(node));
 }
 
+/// The transposition that `x` shows or repeats, if the elements of its rows lie apart.
+std::optional<Value> transposition_behind(const Graph& graph, Value x) {
+  while (graph.node(x).op == Op::broadcast || graph.node(x).op == Op::reshape)
+    x = graph.node(x).inputs[0];
+  const std::optional<StridedView> view =
+      graph.node(x).op == Op::permute ? strided_view(graph, x) : std::nullopt;
+  const bool is_whole =
+      view && element_count(graph.type(x).shape) == element_count(graph.type(view->base).shape);
+  return is_whole && typical_value(view->strides.back()) > 4 ? std::optional(x) : std::nullopt;
+}
+
 /// The transposition behind an attention's bias, if it leaves the keys far apart.
 std::optional<Value> turned_bias(const Graph& graph, const Node& node) {
   if (node.op != Op::attention) return std::nullopt;
-  Value bias = node.inputs[Attention::bias];
-  while (graph.node(bias).op == Op::broadcast || graph.node(bias).op == Op::reshape)
-    bias = graph.node(bias).inputs[0];
-  const std::optional<StridedView> view =
-      graph.node(bias).op == Op::permute ? strided_view(graph, bias) : std::nullopt;
-  const bool is_whole =
-      view && element_count(graph.type(bias).shape) == element_count(graph.type(view->base).shape);
-  return is_whole && typical_value(view->strides.back()) > 4 && view->strides.end()[-2] != 1
-             ? std::optional(bias)
-             : std::nullopt;
+  const std::optional<Value> bias = transposition_behind(graph, node.inputs[Attention::bias]);
+  return bias && required(strided_view(graph, *bias)).strides.end()[-2] != 1 ? bias : std::nullopt;
 }
 
 /// Gathers and convolutions read their first operand along its last axis. These are the views whose
 /// last axis does not lie together, and which they read often enough to pay for a copy. Attention
-/// reads its bias in the same way.
+/// reads its bias in the same way, and elementwise operations their operands.
 std::set<Value> find_views_read_across(const Graph& graph) {
   constexpr int64_t least_reads = 8;
   constexpr int64_t least_width = 16;
+  constexpr double least_elements = 1 << 16;  // fewer are read from the cache
   const auto elements = [&](Value x) {
     return std::max(static_cast<double>(typical_value(element_count(graph.type(x).shape))), 1.0);
   };
@@ -75,6 +80,12 @@ std::set<Value> find_views_read_across(const Graph& graph) {
   for (int32_t i = 0; i < std::ssize(graph.nodes()); ++i) {
     const Node& node = graph.nodes()[i];
     if (const std::optional<Value> bias = turned_bias(graph, node)) found.insert(*bias);
+    for (const Value operand : is_scalar(node.op) ? node.inputs : Values{}) {
+      const std::optional<Value> x = transposition_behind(graph, operand);
+      if (x && elements(*x) >= least_elements &&
+          (reads[*x] += elements(operand) / elements(*x)) >= least_reads)
+        found.insert(*x);
+    }
     if ((node.op != Op::gather && node.op != Op::conv) || sums_over_pixels(graph, node)) continue;
     const Value x = node.inputs[0];
     const auto& [dtype, shape] = graph.type(x);

@@ -37,6 +37,8 @@ Graph eliminate_common_subexpressions(const Graph& graph);
 Graph eliminate_dead_code(Graph graph);
 /// Makes one number of a constant operand that holds the same throughout.
 Graph shrink_uniform_constants(const Graph& graph);
+/// Makes a slice of a gather whose indices are evenly spaced, and a concat of such a scatter.
+Graph slice_at_regular_indices(const Graph& graph);
 /// Finds layer norm, softmax and GELU where an exporter spelled them in primitives.
 Graph recognise_composites(const Graph& graph);
 /// Finds attention in the same way.

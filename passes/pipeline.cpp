@@ -57,6 +57,7 @@ std::span<const Pass> pipeline() {
       {"expand-weights", expand_weights},
       {"fold", fold_constants},
       {"uniform", shrink_uniform_constants},
+      {"slices", slice_at_regular_indices},
       {"cse", eliminate_common_subexpressions},
       {"recognise", recognise_composites},
       {"attention", recognise_attention},

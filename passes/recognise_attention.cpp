@@ -44,6 +44,14 @@ class Reader {
     return biased_product(before_idle_mask(inputs(weights)[0]), found);
   }
 
+  /// Whether `x` is a private view with the last two axes exchanged.
+  bool is_turned(Value x) const {
+    if (!is_private(x, permute) || graph_.type(x).rank() < 2) return false;
+    Extents axes = graph_.node(x).axes();
+    std::swap(axes.back(), axes.end()[-2]);
+    return std::ranges::is_sorted(axes);
+  }
+
  private:
   std::optional<Spelling> biased_product(Value x, Spelling found) const {
     constexpr std::size_t most_biases = 2;
@@ -113,19 +121,17 @@ class Reader {
   std::vector<int> uses_;
 };
 
-bool suits_tiles(const Graph& graph, const Node& mixing, const Node& scoring) {
+bool suits_tiles(const Graph& graph, const Node& scoring, Value value) {
   const TensorType& logits = scoring.type();
   const auto is_head = [&](Value operand) {
-    return graph.type(operand).dtype == logits.dtype &&
-           graph.type(operand).rank() == logits.rank() && mixing.type().rank() == logits.rank();
+    return graph.type(operand).dtype == logits.dtype && graph.type(operand).rank() == logits.rank();
   };
   const auto is_width = [](const Size& size) {
     return size.is_constant() && size != 0 && size.value() <= Attention::widest_tile;
   };
-  return is_float(logits.dtype) && logits.dtype != DType::f64 && logits.rank() <= 4 &&
-         is_head(scoring.inputs[1]) && is_head(mixing.inputs[1]) &&
-         is_width(graph.type(scoring.inputs[0]).shape.back()) &&
-         is_width(mixing.type().shape.back());
+  return is_float(logits.dtype) && logits.dtype != DType::f64 && is_head(scoring.inputs[1]) &&
+         is_head(value) && is_width(graph.type(scoring.inputs[0]).shape.back()) &&
+         is_width(graph.type(value).shape.back());
 }
 
 Value joint_bias(GraphBuilder& b, const Spelling& spelling) {
@@ -140,6 +146,7 @@ Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
   const auto by_head = [&](Value x) {
     Shape shape = spelling.logits;
     std::ranges::copy(std::span<const Size>(b.graph().type(x).shape).last(2), shape.end() - 2);
+    for (; shape.size() > 4; shape.erase(shape.begin())) shape[1] *= shape[0];
     shape.insert(shape.begin(), 4 - shape.size(), 1);
     return b.reshape(x, shape);
   };
@@ -162,25 +169,37 @@ Value attend(GraphBuilder& b, const Spelling& spelling, const Values& operands,
   return b.reshape(b.move_axis(y, 2, 1), result);
 }
 
+/// A network with its channels first multiplies the turned values by the turned weights.
+std::optional<Values> recognised(GraphBuilder& b, const Node& mixing, bool is_turned) {
+  const auto turned = [&](Value x) { return is_turned ? b.move_axis(x, -1, -2) : x; };
+  const Value weights = is_turned ? b.graph().node(mixing.inputs[1]).inputs[0] : mixing.inputs[0];
+  const std::optional<Spelling> spelling = Reader(b.graph(), {}).read(weights);
+  if (!spelling || b.rank(mixing.inputs[0]) != b.rank(mixing.inputs[1])) return std::nullopt;
+  const Value value = turned(mixing.inputs[is_turned ? 0 : 1]);
+  const Node& scoring = b.graph().node(spelling->product);
+  if (!suits_tiles(b.graph(), scoring, value)) return std::nullopt;
+  Values operands = scoring.inputs;
+  operands.push_back(value);
+  if (!spelling->biases.empty()) operands.push_back(joint_bias(b, *spelling));
+  Shape result = b.shape(weights);
+  result.back() = b.shape(value).back();
+  return Values{turned(attend(b, *spelling, operands, result))};
+}
+
 }  // namespace
 
 Graph recognise_attention(const Graph& graph) {
   const Reader reader(graph, graph.use_counts());
-  return rewrite(graph,
-                 [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
-                   if (node.op != matmul) return std::nullopt;
-                   if (!reader.read(graph.nodes()[position].inputs[0])) return std::nullopt;
-                   // The same nodes, in the new graph.
-                   const std::optional<Spelling> moved = Reader(b.graph(), {}).read(node.inputs[0]);
-                   if (!moved) return std::nullopt;
-                   const Node& scoring = b.graph().node(moved->product);
-                   if (moved->logits.size() > 4 || !suits_tiles(b.graph(), node, scoring))
-                     return std::nullopt;
-                   Values operands = scoring.inputs;
-                   operands.push_back(node.inputs[1]);
-                   if (!moved->biases.empty()) operands.push_back(joint_bias(b, *moved));
-                   return Values{attend(b, *moved, operands, node.type().shape)};
-                 });
+  const auto rule = [&](GraphBuilder& b, const Node& node, int position) -> std::optional<Values> {
+    if (node.op != matmul) return std::nullopt;
+    // Only the old graph knows how often each value is used.
+    const Values& old = graph.nodes()[position].inputs;
+    if (reader.read(old[0])) return recognised(b, node, false);
+    if (reader.is_turned(old[1]) && reader.read(graph.node(old[1]).inputs[0]))
+      return recognised(b, node, true);
+    return std::nullopt;
+  };
+  return rewrite(graph, rule);
 }
 
 }  // namespace turnout

@@ -40,9 +40,10 @@ class Simplifier {
   Match simplified(const Node& node) {
     if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return std::nullopt;
     if (does_nothing(node)) return node.inputs[0];
-    for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
-                            &Simplifier::contraction, &Simplifier::sink_broadcast,
-                            &Simplifier::sink_permute, &Simplifier::sink_reshape}) {
+    for (const auto rule :
+         {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
+          &Simplifier::contraction, &Simplifier::sink_broadcast, &Simplifier::sink_permute,
+          &Simplifier::sink_reshape, &Simplifier::join_product}) {
       if (const Match simpler = (this->*rule)(node)) return simpler;
     }
     return std::nullopt;
@@ -120,6 +121,7 @@ class Simplifier {
       return make(node.op, {source(x)}, result);
     }
     if (node.op == Op::reshape) return unflattens_pixels(x, result);
+    if (node.op == Op::slice) return within_part(node);
     if (node.op != Op::permute) return {};
     const Extents& axes = node.axes();
     if (op_of(x) == Op::permute) return permute(source(x), reordered(at(x).axes(), axes));
@@ -128,6 +130,26 @@ class Simplifier {
     std::erase_if(moved, [&](int64_t axis) { return graph_.type(x).shape[axis] == 1; });
     if (std::ranges::is_sorted(moved)) return make(Op::reshape, {x}, result);
     return undoes_permute(x, axes);
+  }
+
+  /// A slice of a concat that lies within one of its parts. A part that is computed would have to
+  /// be stored twice.
+  Match within_part(Node slice) {
+    if (op_of(slice.inputs[0]) != Op::concat) return {};
+    const Node concat = at(slice.inputs[0]);
+    const int64_t axis = concat.axis();
+    Size& first = slice.as<op::Slice>().starts[axis];
+    const Size span = (slice.type().shape[axis] - 1) * slice.as<op::Slice>().steps[axis];
+    for (const Value part : concat.inputs) {
+      const Size extent = shape(part)[axis];
+      const auto is_inside = [&](const Size& place) {
+        return provably_at_most(0, place) && provably_at_most(place + 1, extent);
+      };
+      if (is_view(op_of(part)) && is_inside(first) && is_inside(first + span))
+        return remake(slice, {part}, slice.type().shape);
+      first = first - extent;
+    }
+    return {};
   }
 
   /// A sequence that becomes an image again takes its transpose along, so that the channels stay
@@ -353,6 +375,45 @@ class Simplifier {
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(make(Op::reshape, {input}, before));
     return make(Op::reshape, {remake(node, inputs, before)}, node.type().shape);
+  }
+
+  /// The operand that is computed last, broadcasts aside.
+  Value newest(const Values& operands) const {
+    return std::ranges::max(operands, {}, [&](Value x) {
+      const Value base = view_base(graph_, x);
+      return op_of(x) == Op::broadcast || graph_.node(base).inputs.empty() ? -1 : base.node;
+    });
+  }
+
+  /// Moves a scalar operation before a reshape that regroups the rows of a product, so that it
+  /// becomes the product's epilogue.
+  Match join_product(const Node& node) {
+    constexpr int longest_epilogue = 16;
+    if (!is_scalar(node.op) || op_of(newest(node.inputs)) != Op::reshape) return {};
+    Value x = source(newest(node.inputs));
+    const Shape rows = shape(x);
+    for (int i = 0; i < longest_epilogue && is_scalar(op_of(x)); ++i)
+      x = newest(graph_.node(x).inputs);
+    const Shape& result = node.type().shape;
+    if (!is_contraction(op_of(x)) || result.empty() || rows.empty() || rows.back() != result.back())
+      return {};
+    const auto is_row = [&](Value y) {
+      return op_of(y) == Op::broadcast &&
+             element_count(shape(source(y))) == shape(source(y)).back();
+    };
+    const auto is_dense = [&](Value y) {
+      return !is_view(op_of(op_of(y) == Op::reshape ? source(y) : y));
+    };
+    if (!std::ranges::all_of(node.inputs, [&](Value y) { return is_row(y) || is_dense(y); }))
+      return {};
+    Values inputs;
+    for (const Value y : node.inputs) {
+      Shape row(rows.size(), 1);
+      if (is_row(y)) row.back() = shape(source(y)).back();
+      inputs.push_back(is_row(y) ? make(Op::broadcast, {make(Op::reshape, {source(y)}, row)}, rows)
+                                 : make(Op::reshape, {y}, rows));
+    }
+    return make(Op::reshape, {remake(node, inputs, rows)}, result);
   }
 
   Graph& graph_;

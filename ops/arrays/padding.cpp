@@ -85,6 +85,10 @@ Tensor pad_or_crop(const Tensor& x, int64_t axis, const Integer& before, const I
   const Integer& extent = x.extent(axis);
   const Integer length = before + extent + after;
   require(length >= 0, "the pads leave a size of {}", length);
+  const Integer kept = extent + min(before, 0) + min(after, 0);
+  if (mode == "constant" && before.is_constant() && after.is_constant() && is_certain(kept >= 0))
+    return pad_axis(narrow(x, axis, max(-before, 0), kept), axis, max(before, 0), max(after, 0),
+                    value);
   const Tensor places = count_to(max(length, 0));
   if (mode == "constant") {
     const Tensor source = places - before;
@@ -92,7 +96,6 @@ Tensor pad_or_crop(const Tensor& x, int64_t axis, const Integer& before, const I
                 axis);
   }
   // What a negative amount removes is not there to be copied.
-  const Integer kept = extent + min(before, 0) + min(after, 0);
   require(either(kept > 0, length == 0), "no element is left to pad with");
   const Integer mirror = kept * 2 - (mode == "reflect" ? 2 : 1);  // the sum of twin places
   const Tensor place = places - max(before, 0);

@@ -179,6 +179,16 @@ def test_negative_pad_reaches_into_the_other_padding(turnout):
     assert_same(turnout.run(model, {"x": f32([1, 2])}), {"y": f32([7, 7, 7])})
 
 
+@pytest.mark.parametrize(
+    ("pads", "expected"),
+    [("-1, 2", [2, 3, 7, 7]), ("1, -2", [7, 1]), ("-1, -1", [2]), ("-3, 1", [7])],
+)
+def test_negative_pad_crops(turnout, pads, expected):
+    model = parse(f"""(float[3] x) => (float[?] y) <int64[2] p = {{{pads}}}, float fill = {{7}}> {{
+        y = Pad(x, p, fill) }}""")
+    assert_same(turnout.run(model, {"x": f32([1, 2, 3])}), {"y": f32(expected)})
+
+
 @pytest.mark.parametrize("operator", ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"])
 @pytest.mark.parametrize("target", [-1, -100])
 def test_negative_loss_target_is_refused_unless_ignored(turnout, operator, target):

@@ -5,6 +5,7 @@
 #include "ir/text.h"
 #include "passes/transforms/transforms.h"
 #include "tests/kernels/cases.h"
+#include "tests/passes/outlines.h"
 #include "tests/support/support.h"
 
 namespace turnout::test {
@@ -14,15 +15,6 @@ using enum Op;
 using B = CaseBuilder;
 using testing::HasSubstr;
 using testing::Not;
-
-/// The outline after the pass `last`, having checked that the values are the same.
-std::string after(std::string_view last, const std::function<Values(B&)>& build) {
-  const Graph graph = Case{"", build}.symbolic_graph();
-  const Graph result = run_pipeline(graph, last);
-  const std::vector<Array> inputs = random_inputs(graph, {{"n", 4}, {"m", 5}, {"k", 3}});
-  expect_all_close(evaluate_graph(result, inputs), evaluate_graph(graph, inputs));
-  return outline(result);
-}
 
 Value channels_first_conv(B& b, Value x, int64_t inputs, int64_t outputs) {
   const Sliding same{{1, 1}, {1, 1}, {1, 1}, {1, 1}};
@@ -162,6 +154,26 @@ TEST(Passes, RecogniseAttentionWithABiasAndAMask) {
     return Values{b.matmul(weights, b.in({2 * b.k, 3, b.m, 6}))};
   };
   EXPECT_THAT(after("attention", build), HasSubstr("attention"));
+}
+
+TEST(Passes, RecogniseAttentionWithThreeLeadingAxes) {
+  const auto build = [](B& b) {
+    const Value scores = b.matmul(b.in({b.k, 2, 3, b.n, 8}), b.in({b.k, 2, 3, 8, b.m}));
+    const Value weights = b.softmax(b.apply(add, {scores, b.in({2, 1, b.n, b.m})}), {4});
+    return Values{b.matmul(weights, b.in({b.k, 2, 3, b.m, 6}))};
+  };
+  EXPECT_EQ(after("attention", build), "attention");
+}
+
+TEST(Passes, RecogniseAttentionWithItsChannelsFirst) {
+  const auto with_softmax_on = [](int64_t axis) {
+    return after("attention", [=](B& b) {
+      const Value scores = b.matmul(b.in({b.k, b.n, 8}), b.in({b.k, 8, b.m}));
+      return Values{b.matmul(b.in({b.k, 6, b.m}), b.move_axis(b.softmax(scores, {axis}), 2, 1))};
+    });
+  };
+  EXPECT_EQ(with_softmax_on(2), "attention");
+  EXPECT_EQ(with_softmax_on(1), "matmul softmax matmul");
 }
 
 TEST(Passes, RollALongRunOfTheSameNodes) {
@@ -352,6 +364,47 @@ TEST(Passes, ANetworkStaysChannelsLastAndFusesItsEpilogues) {
                         b.reduce(maximum, channels_first_conv(b, y, 4, 2), {2, 3}), {2, 3})};
                   }),
             "(conv maximum) (conv add maximum) (conv) (reduce)");
+}
+
+TEST(Passes, AnEpilogueReachesPastAReshapeOfTheRows) {
+  const auto build = [](B& b) {
+    const Value product = b.matmul(b.in({b.n, b.m, 4}), b.weights({4, 6}));
+    const Value rows =
+        b.apply(tanh, {b.apply(add, {b.reshape(product, {b.n * b.m, 6}), b.in({6})})});
+    return Values{b.apply(subtract, {b.in({b.n, b.m, 6}), b.reshape(rows, {b.n, b.m, 6})})};
+  };
+  EXPECT_EQ(after("fuse", build), "(matmul add tanh subtract)");
+}
+
+TEST(Passes, ACostlyActivationJoinsWindowsOverChannels) {
+  const auto with_channels = [](int64_t channels) {
+    return after("fuse", [=](B& b) {
+      const Sliding valid{{1, 1}, {1, 1}, {0, 0}, {0, 0}};
+      const Value sums = b.pool(add, b.in({1, 26, 26, channels}), {2, 2}, valid);
+      return Values{b.apply(tanh, {b.apply(gelu, {sums})})};
+    });
+  };
+  EXPECT_EQ(with_channels(16), "(reduce gelu tanh)");
+  EXPECT_EQ(with_channels(2), "(reduce) (gelu tanh)");
+}
+
+TEST(Passes, ALayerNormOfASequenceDoesNotReadAcrossItsRows) {
+  const auto build = [](B& b) {
+    const Value sum = b.apply(add, {b.in({2, 6, 5}), b.move_axis(b.in({2, 5, 6}), 1, 2)});
+    return Values{sum, b.layer_norm(sum, {2}, 1e-5)};
+  };
+  EXPECT_EQ(after("group-norms", build), "add layer_norm");
+  EXPECT_THAT(after("fuse", build), testing::StartsWith("(add) (reduce"));
+}
+
+TEST(Passes, CopyATranspositionThatIsReadManyTimes) {
+  const auto with_batch = [](int64_t batch) {
+    return after("materialize", [=](B& b) {
+      return Values{b.apply(multiply, {b.in({batch, 8, 1}), b.move_axis(b.in({8192, 8}), 0, 1)})};
+    });
+  };
+  EXPECT_EQ(with_batch(2), "multiply");
+  EXPECT_EQ(with_batch(8), "contiguize multiply");
 }
 
 TEST(Passes, FuseRowProgramsAndSeveralOutputs) {
