@@ -17,6 +17,8 @@ Figures = dict[str, Any]
 
 OURS = "turnout"
 LEAST_CALLS = 3
+# The threads of the side before spin about this long, and would take a core from the next.
+SPINNING_SECONDS = 0.15
 # A peer that is rougher than Turnout may be still counts, since leaving it out would flatter us.
 # One that is off by this much has computed something else.
 WRONG_PEER = 0.25
@@ -135,7 +137,7 @@ def time_in_turns(contest: Contest, result: Result, settings: Settings) -> None:
 
     def timed(call: Call) -> float:
         if contest.peers_on_cpu:
-            time.sleep(min(settings.seconds, 0.15))  # the threads of the side before still spin
+            time.sleep(SPINNING_SECONDS)
         return median_ms(call, settings.seconds)
 
     peers = {name: call for name, call in contest.peers.items() if name not in result.left_out}

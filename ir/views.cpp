@@ -37,6 +37,18 @@ Shape reshaped_index(std::span<const Size> from, std::span<const Size> to,
   return result;
 }
 
+/// Whether it is a slice or a broadcast that leaves all axes but `axis` alone.
+bool changes_only(const Graph& graph, const Node& node, int64_t axis) {
+  if (node.op != Op::slice && node.op != Op::broadcast) return false;
+  const Shape& from = graph.type(node.inputs[0]).shape;
+  for (int64_t i = 0; i < std::ssize(from); ++i) {
+    const bool moves = node.op == Op::slice &&
+                       (node.as<op::Slice>().starts[i] != 0 || node.as<op::Slice>().steps[i] != 1);
+    if (i != axis && (moves || from[i] != node.type().shape[i])) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Size index_variable(std::string_view name, const Size& extent) {
@@ -106,6 +118,36 @@ Shape source_index(const Graph& graph, const Node& node, const Shape& index) {
     coordinate = coordinate * window.strides[i] + index[from.size() + i] * window.dilations[i];
   }
   return result;
+}
+
+std::optional<Value> rearranged_by(const Graph& graph, const Node& node) {
+  if (node.op != Op::concat || is_wide_concat(node) ||
+      element_count(std::span(node.type().shape).subspan(node.axis() + 1)) == 1)
+    return std::nullopt;
+  std::optional<Value> source;
+  for (Value part : node.inputs) {
+    while (changes_only(graph, graph.node(part), node.axis())) part = graph.node(part).inputs[0];
+    if (source.value_or(part) != part) return std::nullopt;
+    source = part;
+  }
+  return source;
+}
+
+Shape rearranged_index(const Graph& graph, const Node& node, Shape index) {
+  const int64_t axis = node.axis();
+  Size place;
+  Size earlier;  // what the part before would give
+  for (bool is_first = true; const Value part : node.inputs) {
+    Shape own = index;
+    for (Value x = part; changes_only(graph, graph.node(x), axis); x = graph.node(x).inputs[0])
+      own = source_index(graph, graph.node(x), own);
+    const Size has_begun = std::exchange(is_first, false) ? 1 : is_positive(index[axis] + 1);
+    place += has_begun * (own[axis] - earlier);
+    earlier = own[axis];
+    index[axis] = index[axis] - graph.type(part).shape[axis];
+  }
+  index[axis] = place;
+  return index;
 }
 
 Value view_base(const Graph& graph, Value value) {

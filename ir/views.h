@@ -22,6 +22,12 @@ inline bool is_wide_concat(const Node& node) {
   return node.op == Op::concat && node.inputs.size() > 16;
 }
 
+/// The value whose rows a concat puts in another order or repeats, as a roll or a reflecting pad
+/// does. Each part is a stretch of it along the concat's axis, which is not the last.
+std::optional<Value> rearranged_by(const Graph& graph, const Node& node);
+/// The element of that value that the concat has at `index`.
+Shape rearranged_index(const Graph& graph, const Node& node, Shape index);
+
 /// The value that the chain of views ending in `value` starts from.
 Value view_base(const Graph& graph, Value value);
 

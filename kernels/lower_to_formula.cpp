@@ -252,6 +252,8 @@ class Lowering {
   }
 
   int concat(const Node& node, Shape index, const Shape& guards) {
+    if (const std::optional<Value> source = rearranged_by(body_, node))
+      return element(*source, within(*source, rearranged_index(body_, node, index)), guards);
     const int64_t axis = node.axis();
     int term = -1;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {

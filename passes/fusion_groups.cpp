@@ -75,6 +75,9 @@ bool is_free_to_repeat(const Graph& graph, const Node& node) {
   if (node.op == Op::cast)
     return is_quantized(graph.type(node.inputs[0]).dtype) || widens(graph, node) ||
            (graph.type(node.inputs[0]).dtype == DType::boolean && is_integer(node.type().dtype));
+  // A chain of them would multiply the uses with each link.
+  if (const std::optional<Value> source = rearranged_by(graph, node))
+    return graph.node(view_base(graph, *source)).op != Op::concat;
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
 }
 

@@ -6,6 +6,7 @@
 #include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/cpu_builder.h"
+#include "kernels/cpu/lanes.h"
 #include "kernels/cpu/prefetch.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/cpu/transposing.h"
@@ -147,6 +148,48 @@ bool walks_down_columns(const Formula& formula, const Axis& lane) {
          typical_value(lane.extent) >= 1024;
 }
 
+/// Whether a row with borders is a few vectors of little work. Finding its place and its masks
+/// would then take longer than the work.
+bool has_short_rows(const Formula& formula, const Axis& lane, int lanes) {
+  constexpr int64_t most_vectors = 8;
+  constexpr int64_t most_terms = 160;
+  const auto has_border = [&](const Term& term) {
+    return std::ranges::any_of(term.guards,
+                               [&](const Size& guard) { return guard.depends_on(lane.variable); });
+  };
+  if (!lane.extent.is_constant() || lanes == 1 || !formula.positions.empty()) return false;
+  const int64_t vectors = ceil_divide(lane.extent, lanes).value();
+  return vectors <= most_vectors && vectors * std::ssize(formula.terms) <= most_terms &&
+         std::ranges::any_of(formula.terms, has_border);
+}
+
+/// A row is straight-line code, whose masks are constants. A task takes all rows along the next
+/// axis, if that leaves enough tasks.
+Launch short_rows(CpuBuilder& builder, const Formula& formula, const Axis& lane, int lanes) {
+  constexpr int64_t least_tasks = 64;
+  std::vector<Axis> outer = without(formula.axes_of(false), lane);
+  std::vector<Axis> inner;
+  if (outer.size() > 1 &&
+      typical_value(element_count(extents_of({outer.begin(), outer.end() - 1}))) >= least_tasks) {
+    inner = {outer.back()};
+    outer.pop_back();
+  }
+  const Innermost one_row = [&](const Point& row, const Registers& none) {
+    for (int64_t first = 0; first < lane.extent.value(); first += lanes) {
+      const bool is_whole = first + lanes <= lane.extent.value();
+      const Point point =
+          along(row.with(lane.variable, builder.index(first)), Size(Symbol{lane.variable}), lanes,
+                is_whole ? std::nullopt : std::optional(builder.size(lane.extent)));
+      Evaluator evaluator(builder, formula, point);
+      emit_stores({&evaluator, 1}, formula.stores);
+    }
+    return none;
+  };
+  return builder.finish(
+      element_count(extents_of(outer)), formula.operations,
+      [&](const Register& task) { nest(builder, Point{}.at(outer, task), inner, {}, one_row); });
+}
+
 Launch across_rows(const Request& request, CpuBuilder& builder, const Formula& formula,
                    const Axis& lane, Routine& routine) {
   const std::vector<Axis> reduced = formula.axes_of(true);
@@ -159,6 +202,8 @@ Launch across_rows(const Request& request, CpuBuilder& builder, const Formula& f
   const int lanes = loops.lanes;
   const int64_t stretch = std::max(loops.stretch, lanes);
   std::vector<Axis> outer = without(formula.axes_of(false), lane);
+  if (reduced.empty() && has_short_rows(formula, lane, lanes))
+    return short_rows(builder, formula, lane, lanes);
   outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
 
   const Innermost one_vector = [&](const Point& row, const Registers& none) {

@@ -180,6 +180,8 @@ std::vector<Case> movement_cases() {
     {"pad_of_reshape", [](B& b) { return Values{b.pad(b.reshape(b.permute(b.in({3, b.m}), {1, 0}), {b.m * 3}), {5}, {2}, Array::of_reals(f32, {}, {1}))}; }},
     {"concat_rows", [](B& b) { return Values{b.concat({b.in({b.n, b.m}), b.in({b.k, b.m}), b.in({1, b.m})}, 0)}; }},
     {"concat_columns", [](B& b) { return Values{relu(b, b.concat({b.in({b.n, b.m}), b.in({b.n, b.k})}, 1))}; }},
+    {"concat_of_own_rows", [](B& b) { const Value x = b.apply(tanh, {b.in({2, b.n + 3, b.m + 3})}); const Value rows = b.concat({b.flip(b.slice(x, 1, 1, 2), 1), x, b.broadcast_to(b.slice(x, 1, b.n, 1), {2, b.k, b.m + 3})}, 1); return Values{b.concat({b.slice(rows, 2, 2, b.m), rows}, 2), b.reduce(add, rows, {1})}; }},
+    {"concat_of_own_pixels", [](B& b) { const auto rolled = [&](Value x, int axis) { return b.concat({b.slice(x, axis, 2, b.shape(x)[axis] - 2), b.slice(x, axis, 0, 2)}, axis); }; return Values{b.move_axis(b.pad(rolled(rolled(b.in({b.n + 2, b.m + 2, 8}), 0), 1), {1, 0, 0}, {0, 1, 0}, Array::of_reals(f32, {}, {3})), 2, 0)}; }},
     {"concat_many", [](B& b) { Values parts; for (int i = 0; i < 40; ++i) parts.push_back(b.in({b.n, 1 + (i % 3)})); return Values{b.concat(parts, 1)}; }},
     {"sum_of_many", [](B& b) { Value x = b.in({b.m}); for (int i = 0; i < 20; ++i) x = plus(b, x, b.in({b.m})); return Values{x}; }},
     {"sibling_reductions", [](B& b) { const Value x = b.in({b.n, b.m}); const Value squares = b.apply(multiply, {x, x}); return Values{b.reduce(add, x, {0}), b.reduce(add, squares, {0}), b.reduce(add, squares, {1}), b.reduce(maximum, b.apply(less, x, -1), {1}), squares}; }},
