@@ -3,6 +3,7 @@
 // are NaN or infinite: x * 0 stays, and so does a cast there and back.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "base/required.h"
 #include "ir/constants.h"
@@ -328,13 +329,41 @@ class Simplifier {
     return found == node.inputs.end() ? Match() : Match(*found);
   }
 
-  Match sink_permute(const Node& node) {
+  /// `x` with its transposition last, if a reshape after it only splits axes or joins neighbours.
+  Value with_permute_last(Value x) {
+    if (op_of(x) != Op::reshape || op_of(source(x)) != Op::permute || is_constant(graph_, x) ||
+        at(source(x)).axes().back() == graph_.type(source(x)).rank() - 1 ||
+        is_quantized(graph_.type(x).dtype))
+      return x;
+    std::optional<StridedView> view = strided_view(graph_, x);
+    const Shape sizes = shape(x);
+    if (!view || element_count(shape(view->base)) != element_count(sizes)) return x;
+    Extents strides;  // an axis of one element stays behind the one before it
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      strides.push_back(sizes[axis] != 1 ? typical_value(view->strides[axis])
+                        : axis == 0      ? INT64_MAX
+                                         : strides.back());
+    }
+    Extents order(sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::sort(order, {}, [&](int64_t axis) { return std::pair(-strides[axis], axis); });
+    view->strides = reordered(view->strides, order);
+    if (!view->is_dense(reordered(sizes, order))) return x;
+    return permute(make(Op::reshape, {view->base}, reordered(sizes, order)), inverse(order));
+  }
+
+  Match sink_permute(const Node& given) {
+    Node node = given;
     // A norm over the batch has no rows that a kernel or a later pass would want last.
     const bool is_batch_norm =
         node.op == Op::layer_norm && node.axes().size() > 1 && node.axes()[0] == 0;
     const bool commutes = is_scalar(node.op) || node.op == Op::reduce || is_batch_norm ||
                           node.op == Op::pad || node.op == Op::concat || node.op == Op::slice;
-    const Match leader = commutes ? leading_view(node, Op::permute) : Match();
+    if (!commutes) return {};
+    if (node.op == Op::reduce || is_scalar(node.op)) {
+      for (Value& input : node.inputs) input = with_permute_last(input);
+    }
+    const Match leader = leading_view(node, Op::permute);
     // Windows overlap, so their order says nothing of how memory is laid out.
     if (!leader || op_of(source(*leader)) == Op::window) return {};
     const Extents axes = at(*leader).axes();

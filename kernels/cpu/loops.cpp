@@ -249,6 +249,19 @@ Axis choose_lane_axis(const Formula& formula) {
   return best;
 }
 
+/// A row that is a flattened image reads some operands by its quotient and its remainder. As two
+/// axes it needs no lookups.
+void split_irregular_rows(Formula& formula) {
+  constexpr int64_t least_lanes = 6;
+  const Axis lane = formula.lane_axis();
+  if (formula.sequential || !lane.reduced) return;
+  Formula split = formula;
+  const auto parts = split.split_at_quotient(lane);
+  if (parts && typical_value(parts->second.extent) >= least_lanes &&
+      split.is_regular(parts->second.variable, 1))
+    formula = std::move(split);
+}
+
 }  // namespace
 
 void add_cpu_loops(const Request& request, Formula formula, Routine& routine) {
@@ -257,6 +270,7 @@ void add_cpu_loops(const Request& request, Formula formula, Routine& routine) {
   routine.checks = formula.checks;
   if (std::optional<Launch> launch = interleaving_loops(target, formula))
     return routine.launches.push_back(std::move(*launch));
+  split_irregular_rows(formula);
   const Axis lane = choose_lane_axis(formula);
   CpuBuilder builder(target);
   std::optional<Launch> tiled =

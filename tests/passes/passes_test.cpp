@@ -366,6 +366,18 @@ TEST(Passes, ANetworkStaysChannelsLastAndFusesItsEpilogues) {
             "(conv maximum) (conv add maximum) (conv) (reduce)");
 }
 
+TEST(Passes, KeepTheChannelsLastWhereTheyAreSplitAndSummed) {
+  const auto build = [](B& b) {
+    const Value x = channels_first_conv(b, b.in({b.n, 3, 5, 5}), 3, 8);
+    const Value weighted =
+        b.apply(multiply, {b.reshape(x, {b.n, 2, 4, 5, 5}), b.in({b.n, 2, 4, 1, 1})});
+    return Values{channels_first_conv(b, b.squeeze(b.reduce(add, weighted, {1}), {1}), 4, 2)};
+  };
+  EXPECT_EQ(after("simplify", build), "conv multiply reduce conv");
+  const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "simplify");
+  EXPECT_EQ(std::ranges::find(graph.nodes(), reduce, &Node::op)->axes(), Extents{3});
+}
+
 TEST(Passes, AnEpilogueReachesPastAReshapeOfTheRows) {
   const auto build = [](B& b) {
     const Value product = b.matmul(b.in({b.n, b.m, 4}), b.weights({4, 6}));
