@@ -61,7 +61,7 @@ class KernelPrice {
     }
     if (streams) return launches(contract_.launches) + max(duration(operations_, rate_), moving);
     // A thread that waits for loads or for its group takes about as long as a launch does.
-    const Size in_groups = launches(1) + max(arithmetic(), moving);
+    const Size in_groups = launches(1) + with_memory(arithmetic(), moving);
     const int64_t streamed = kernels::streamed_rows(contract_.entry, fact("rows"));
     if (streamed == 0) return launches(contract_.launches) + in_groups;
     const Size is_tiled = is_positive(fact("rows") - streamed);
@@ -70,6 +70,16 @@ class KernelPrice {
   }
 
  private:
+  /// The groups of a reduction or a product fetch their first operands, and store their results,
+  /// all at about the same time. With fewer rows than fill a tile, the weights stream past instead.
+  Size with_memory(const Size& arithmetic, const Size& moving) const {
+    constexpr int64_t tile_rows = 64;
+    const bool is_product = contract_.operation == "matmul" || contract_.operation == "conv";
+    const bool takes_turns =
+        is_product ? typical_value(fact("rows")) >= tile_rows : contract_.operation == "reduce";
+    return takes_turns ? arithmetic + moving : max(arithmetic, moving);
+  }
+
   Size arithmetic() const {
     kernels::Product product{{}, element_bytes_};
     product.sizes.batches = fact("batches");

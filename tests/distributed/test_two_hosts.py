@@ -29,6 +29,8 @@ def across(tmp_path):
         subprocess.run(["ip", *words.split()], check=True)
 
     try:
+        if subprocess.run(["ip", "netns", "exec", f"{prefix}1", "true"], check=False).returncode:
+            pytest.skip("network namespaces cannot be entered here, as in a plain chroot")
         ip(f"netns add {prefix}2")
         ip(f"-n {prefix}1 link add cable type veth peer name cable netns {prefix}2")
         for host in (1, 2):

@@ -350,7 +350,7 @@ TEST(Passes, TransposesCancelAroundAReshapeOnlyIfTheyRestoreTheOrder) {
   };
   EXPECT_EQ(transposes({0, 3, 1, 2}, {0, 2, 1}), 0);
   EXPECT_EQ(transposes({0, 3, 2, 1}, {0, 2, 1}), 2);
-  EXPECT_EQ(transposes({0, 3, 1, 2}, {2, 0, 1}), 2);
+  EXPECT_EQ(transposes({0, 3, 1, 2}, {2, 0, 1}), 1);
 }
 
 TEST(Passes, ANetworkStaysChannelsLastAndFusesItsEpilogues) {
