@@ -12,6 +12,8 @@ ALL_FAMILIES = ARRAY_FAMILIES | NEWER_FAMILIES
 
 def check_family(turnout, name, symbolic):
     opset, inputs, axes, text = ALL_FAMILIES[name]
+    if opset > onnx.defs.onnx_opset_version():
+        pytest.skip(f"the installed onnx has no reference for opset {opset}")
     model = build(opset, inputs, axes if symbolic else {}, text)
     if name in NEWER_FAMILIES:
         evaluator = ReferenceEvaluator(model)

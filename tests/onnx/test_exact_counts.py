@@ -51,6 +51,9 @@ def test_range(turnout, dtype, constant):
     inputs = {} if constant else arrays
     model = with_constants(18, arrays, text) if constant else build(18, arrays, {}, text)
     found, expected = turnout.run(model, inputs), run_onnx_runtime(model, inputs)
+    if np.issubdtype(dtype, np.integer):  # ONNX Runtime 1.30 counts these in doubles
+        exact = (np.array(range(*map(int, case)), dtype) for case in cases)
+        expected = dict(zip(expected, exact, strict=True))
     assert {key: len(x) for key, x in found.items()} == {key: len(x) for key, x in expected.items()}
     assert_same(found, expected)
 
