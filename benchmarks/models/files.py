@@ -11,7 +11,9 @@ import warnings
 import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -73,13 +75,17 @@ def export(model: Model, source: Exported, path: Path) -> None:
     # The last inputs have no size of one, which tracing could mistake for a broadcast.
     example = model.inputs()[-1]
     arguments = tuple(map(torch.from_numpy, example.values()))
-    if source.dynamo:
-        shapes = (tuple(source.axes.get(name) for name in example),)
-        options = {"dynamo": True, "dynamic_shapes": shapes}
-    else:
-        options = {"dynamo": False, "dynamic_axes": source.axes, "opset_version": 17}
+    shapes = (tuple(source.axes.get(name) for name in example),) if source.axes else None
     with torch.no_grad(), warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(build(model), arguments, str(path), input_names=list(example), **options)
+        write_with = partial(
+            torch.onnx.export, build(model), arguments, str(path), input_names=list(example)
+        )
+        if not source.dynamo:
+            # The older exporter is ten times as fast, but lacks some operators.
+            with suppress(torch.onnx.errors.UnsupportedOperatorError):
+                write_with(dynamo=False, dynamic_axes=source.axes, opset_version=17)
+                return
+        write_with(dynamo=True, dynamic_shapes=shapes)
 
 
 def unpack(source: Packaged, path: Path) -> None:
