@@ -9,6 +9,7 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Object/ObjectFile.h>
+#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/ErrorHandling.h>
 #include <llvm/Support/PrettyStackTrace.h>
 #include <llvm/Support/TargetSelect.h>
@@ -80,6 +81,10 @@ void start_llvm() {
   llvm::install_bad_alloc_error_handler([](void*, const char*, bool) {
     throw FatalError(ErrorCode::out_of_memory, "there is too little memory to compile a kernel");
   });
+  // Strength reduction would search a whole block for each address, which doubles the time for PTX.
+  // It looks for arithmetic that may not wrap around, and all of ours may.
+  const std::array options = {"turnout", "-enable-poison-reuse-guard=false"};
+  llvm::cl::ParseCommandLineOptions(options.size(), options.data(), "", &llvm::nulls());
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
