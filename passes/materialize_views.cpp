@@ -82,9 +82,9 @@ std::set<Value> find_views_read_across(const Graph& graph) {
     if (const std::optional<Value> bias = turned_bias(graph, node)) found.insert(*bias);
     for (const Value operand : is_scalar(node.op) ? node.inputs : Values{}) {
       const std::optional<Value> x = transposition_behind(graph, operand);
-      if (x && elements(*x) >= least_elements &&
-          (reads[*x] += elements(operand) / elements(*x)) >= least_reads)
-        found.insert(*x);
+      if (!x || elements(*x) < least_elements) continue;
+      reads[*x] += elements(operand) / elements(*x);
+      if (reads[*x] >= least_reads) found.insert(*x);
     }
     if ((node.op != Op::gather && node.op != Op::conv) || sums_over_pixels(graph, node)) continue;
     const Value x = node.inputs[0];

@@ -29,7 +29,7 @@ std::optional<Size> evenly_spaced(const Array& numbers, const Shape& index) {
   if (count == 0) return std::nullopt;
   Shape steps;
   for (std::size_t axis = 0; axis < index.size(); ++axis)
-    steps.push_back(extents[axis] > 1 ? at(first + strides[axis]) - at(first) : 0);
+    steps.emplace_back(extents[axis] > 1 ? at(first + strides[axis]) - at(first) : 0);
   for (int64_t i = 0; i < count; ++i) {
     int64_t address = first;
     int64_t expected = at(first);
