@@ -22,6 +22,7 @@ SPINNING_SECONDS = 0.15
 # A peer that is rougher than Turnout may be still counts, since leaving it out would flatter us.
 # One that is off by this much has computed something else.
 WRONG_PEER = 0.25
+NO_RIGHT_PEER = "no peer gave a right result"
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ def time_in_turns(contest: Contest, result: Result, settings: Settings) -> None:
 
     peers = {name: call for name, call in contest.peers.items() if name not in result.left_out}
     if not peers:
-        raise BenchError("no peer gave a right result")
+        raise BenchError(NO_RIGHT_PEER)
     sides = {OURS: contest.ours, **peers}
     rounds = [[timed(call) for call in sides.values()] for _ in range(settings.rounds)]
     result.ms = dict(zip(sides, map(statistics.median, zip(*rounds, strict=True)), strict=True))

@@ -104,6 +104,12 @@ def test_summary_and_chart_include_what_failed():
     assert shown[1:7] == ["a", "8.00", "b<", "0.50", "c", "failed"]
 
 
+def test_chart_tells_a_peers_failure_from_ours():
+    contest = Contest(lambda: [1.0], {"peer": lambda: [2.0]}, 0, expected=lambda: [1.0])
+    result = hold(Entry("a", lambda: contest), "cpu", Settings())
+    assert "the peer is off" in ElementTree.fromstring(chart.draw("title", [result])).itertext()
+
+
 def test_census_weighs_each_model_alike():
     def model(name, *steps):
         keys = ("kernel", "measured_us", "floor_us")
