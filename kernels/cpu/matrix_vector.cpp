@@ -1,6 +1,7 @@
-// Each element of the matrix is used once, so all that counts is how fast memory delivers it. One
-// core gets about a quarter more from eight places at a time than from one. A line is what gives
-// one result: a column of the right operand, or where that is the vector, a row of the left.
+// Each element of the matrix is used once or a few times, so all that counts is how fast memory
+// delivers it. One core gets about a quarter more from eight places at a time than from one. A line
+// is what gives one result for each vector: a column of the right operand, or where that is the
+// vector, a row of the left.
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/lanes.h"
 #include "kernels/cpu/schedules.h"
@@ -10,6 +11,9 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int streams = 8;
+constexpr int most_vectors = 8;
+// The ways sum in different orders, so the choice among them must not depend on the threads.
+constexpr int64_t least_lines = 32;
 
 class MatrixVector {
  public:
@@ -25,16 +29,22 @@ class MatrixVector {
         matrix_(Element::loaded(0, c_.left_dtype, c_.left_address)),
         vector_(Element::loaded(1, c_.right_dtype, c_.right_address)) {
     if (!by_rows_) std::swap(matrix_, vector_);
+    const Limits& limits = request.target.limits;
+    if (!by_rows_ && panel_ == 0 && c_.rows.is_constant())
+      vectors_ = static_cast<int>(std::clamp<int64_t>(c_.rows.value(), 1, most_vectors));
     if (panel_ != 0) {
       block_ = panel_;
       multiply_ = &MatrixVector::down_panel;
     } else if (runs(matrix_, c_.step) && runs(vector_, c_.step) && is_long(c_.depth) &&
-               typical_value(lines_) >= streams * request.target.limits.units) {
-      block_ = streams;
+               typical_value(lines_) >= least_lines) {
+      // Each line takes a register for each sum, and one for its own elements.
+      block_ = vectors_ == 1 ? streams
+                             : std::min((limits.vector_registers - 1) / (vectors_ + 1), streams);
       multiply_ = &MatrixVector::along_lines;
     } else if (runs(matrix_, line_) && is_long(lines_)) {
-      const int64_t share = typical_value(lines_) / request.target.limits.units;
-      block_ = round_up(std::clamp<int64_t>(share, 128, 2048), 4 * lanes_).value();
+      const int64_t share = typical_value(lines_) / limits.units;
+      const int64_t most = std::min(2048, 8192 / vectors_);
+      block_ = round_up(std::clamp<int64_t>(share, 128, most), 4 * lanes_).value();
       multiply_ = &MatrixVector::across_lines;
     }
   }
@@ -44,7 +54,7 @@ class MatrixVector {
   Launch generate() {
     const std::vector<Axis> axes = {{"batch", c_.batches},
                                     {"block", ceil_divide(lines_, block_)},
-                                    {"vector", by_rows_ ? 1 : c_.rows}};
+                                    {"vector", by_rows_ || vectors_ > 1 ? 1 : c_.rows}};
     return builder_.finish(
         element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
         [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
@@ -62,16 +72,26 @@ class MatrixVector {
     return origin_.with(name_of(line_), line).with(name_of(c_.step), step);
   }
 
+  Pointer allocate_sums() {
+    return builder_.allocate_on_stack(sum_type_, (vectors_ * block_) + lanes_);
+  }
+
+  Register factor(int vector, const Point& point) {
+    return value_at(builder_, vector_,
+                    vectors_ == 1 ? point : point.with(name_of(c_.row), number(vector)));
+  }
+
   void emit_task(const Variables& task) {
     const Register& row = task.at("vector");
     batch_ = task.at("batch");
     origin_ = c_.point(batch_, row, number(0));
     first_ = task.at("block") * number(block_);
     end_ = minimum(first_ + number(block_), number(lines_));
-    sums_ = builder_.allocate_on_stack(sum_type_, block_ + lanes_);
+    sums_ = allocate_sums();
     (this->*multiply_)();
     if (by_rows_) return finish_panel(builder_, c_, batch_, first_, end_, number(0), 1, sums_);
-    finish_panel(builder_, c_, batch_, row, row + 1, first_, static_cast<int>(block_), sums_);
+    finish_panel(builder_, c_, batch_, row, row + vectors_, first_, static_cast<int>(block_),
+                 sums_);
   }
 
   /// Calls `add` for all steps of the depth, with several at a time that lie far apart.
@@ -122,45 +142,91 @@ class MatrixVector {
       builder_.store(builder_.offset(sums_, number(v * lanes_)), sums[v] + sums[vectors + v]);
   }
 
-  void across_lines() {
-    const auto each_vector =
-        [&](const std::function<Register(const Point&, const Pointer&)>& update) {
-          const auto step = [&](const Point& point, const Registers& none) {
-            const Pointer place = builder_.offset(sums_, point.variables.at(point.lane) - first_);
-            builder_.store(place, update(point, place));
-            return none;
-          };
-          builder_.vector_loop(origin_, {name_of(line_), lines_}, first_, end_, lanes_, {{}, step});
-        };
-    each_vector([&](const Point&, const Pointer&) { return zero(); });
-    over_depth({}, [&](const Registers& steps, const Registers& none) {
-      Registers factors;
-      for (const Register& step : steps)
-        factors.push_back(value_at(builder_, vector_, at(first_, step)));
-      each_vector([&](const Point& point, const Pointer& place) {
-        Register sum = zero();
-        for (std::size_t i = 0; i < steps.size(); ++i)
-          sum = fma(factors[i], value_at(builder_, matrix_, point.with(name_of(c_.step), steps[i])),
-                    sum);
-        return sum + builder_.load(place, lanes_);
-      });
+  /// Calls `update` for each register of the task's lines, with the place of its first among them.
+  void along_block(const std::function<void(const Point&, const Register& column)>& update) {
+    const auto step = [&](const Point& point, const Registers& none) {
+      update(point, point.variables.at(point.lane) - first_);
       return none;
+    };
+    builder_.vector_loop(origin_, {name_of(line_), lines_}, first_, end_, lanes_, {{}, step});
+  }
+
+  Pointer place(const Pointer& sums, int vector, const Register& column) {
+    return builder_.offset(sums, column + number(vector * block_));
+  }
+
+  void add_to(const Pointer& sum, const Register& more) {
+    builder_.store(sum, more + builder_.load(sum, lanes_));
+  }
+
+  void clear(const Pointer& sums) {
+    along_block([&](const Point&, const Register& column) {
+      for (int v = 0; v < vectors_; ++v) builder_.store(place(sums, v, column), zero());
     });
   }
 
+  void add_across(const Registers& steps, const Pointer& sums) {
+    std::vector<Registers> factors(vectors_);
+    for (int v = 0; v < vectors_; ++v) {
+      for (const Register& step : steps) factors[v].push_back(factor(v, at(first_, step)));
+    }
+    along_block([&](const Point& point, const Register& column) {
+      Registers elements;
+      for (const Register& step : steps)
+        elements.push_back(value_at(builder_, matrix_, point.with(name_of(c_.step), step)));
+      for (int v = 0; v < vectors_; ++v) {
+        Register sum = zero();
+        for (std::size_t i = 0; i < steps.size(); ++i) sum = fma(factors[v][i], elements[i], sum);
+        add_to(place(sums, v, column), sum);
+      }
+    });
+  }
+
+  void across_lines() {
+    // A long depth is summed in parts, or the rounding error would grow with it.
+    constexpr int64_t part = 64;
+    const bool has_parts = !provably_at_most(c_.depth, part * streams);
+    const Pointer recent = has_parts ? allocate_sums() : sums_;
+    const auto settle = [&] {
+      along_block([&](const Point&, const Register& column) {
+        for (int v = 0; v < vectors_; ++v) {
+          add_to(place(sums_, v, column), builder_.load(place(recent, v, column), lanes_));
+          builder_.store(place(recent, v, column), zero());
+        }
+      });
+    };
+    clear(sums_);
+    if (has_parts) clear(recent);
+    over_depth({}, [&](const Registers& steps, const Registers& none) {
+      if (has_parts && steps.size() == streams)
+        builder_.if_then(equal(steps[0] & number(part - 1), number(part - 1)), settle);
+      add_across(steps, recent);
+      return none;
+    });
+    if (has_parts) settle();
+  }
+
   void along_lines() {
-    Fold fold = summing(streams);
+    const auto lines = static_cast<int>(block_);
+    Fold fold = summing(vectors_ * lines);
     fold.step = [&](const Point& point, Registers so_far) {
-      const Register factors = value_at(builder_, vector_, point);
-      for (int i = 0; i < streams; ++i) {
+      Registers elements;
+      for (int i = 0; i < lines; ++i) {
         const Point on_line = point.with(name_of(line_), minimum(first_ + i, end_ - 1));
-        so_far[i] = fma(factors, value_at(builder_, matrix_, on_line), so_far[i]);
+        elements.push_back(value_at(builder_, matrix_, on_line));
+      }
+      for (int v = 0; v < vectors_; ++v) {
+        const Register factors = factor(v, point);
+        for (int i = 0; i < lines; ++i) {
+          Register& sum = so_far[(v * lines) + i];
+          sum = fma(factors, elements[i], sum);
+        }
       }
       return so_far;
     };
     const Registers sums = builder_.vector_loop(origin_, {name_of(c_.step), c_.depth}, number(0),
                                                 number(c_.depth), lanes_, fold);
-    for (int i = 0; i < streams; ++i) {
+    for (int i = 0; i < std::ssize(sums); ++i) {
       builder_.store(
           builder_.offset(sums_, number(i)),
           fold_lanes(sums[i], [](const Register& a, const Register& b) { return a + b; }));
@@ -176,6 +242,7 @@ class MatrixVector {
   Size line_, lines_;
   Element matrix_, vector_;
   int64_t block_ = 0;  // the lines of a task
+  int vectors_ = 1;    // that a task multiplies them with
   void (MatrixVector::*multiply_)() = nullptr;
 
   // Of the task that is being written.
@@ -185,6 +252,11 @@ class MatrixVector {
 };
 
 }  // namespace
+
+bool has_few_vectors(const Request& request) {
+  const Contraction c(request);
+  return c.rows.is_constant() && c.rows.value() <= most_vectors && MatrixVector(request).suits();
+}
 
 void add_matrix_vector(const Request& request, Routine& routine) {
   if (MatrixVector schedule(request); schedule.suits()) {

@@ -166,6 +166,17 @@ std::vector<Case> decoder_cases() {
              b.matmul(b.in({3, 1, 77}), b.weights({3, 77, 70}))};
        }});
   cases.push_back(
+      {"matrix_by_few_vectors", [](B& b) {
+         const Size depth = b.k + 520;
+         const Size lines = b.m + 270;
+         return Values{
+             b.apply(add, {b.matmul(b.in({8, depth}), b.in({depth, lines})), b.in({8, lines})}),
+             b.apply(add, {b.matmul(b.in({7, depth}), turned(b, b.in({lines, depth}, bf16))),
+                           b.in({7, 1})}),
+             b.matmul(b.in({2, 3, depth}, f64), b.move_axis(b.in({2, 37, depth}, f64), 1, 2)),
+             b.matmul(turned(b, b.in({b.k, 5}, f16)), b.in({2, b.k, lines}, f16))};
+       }});
+  cases.push_back(
       {"matmul_turned_or_deep", [](B& b) {
          const Value left = turned(b, b.in({b.k, b.m + 200}));
          const Size depth = b.k + 8200;

@@ -189,7 +189,9 @@ TEST(Deterministic, GivesTheSameBitsOnEveryRunAndAtAnyThreadCount) {
       %v = input() : f32[600, 1000]  %all = reduce(%v) {{combine = "add", axes = [0, 1]}}
       %down = reduce(%v) {{combine = "add", axes = [0]}}  %soft = softmax(%v) {{axes = [1]}}
       %running = scan(%v) {{combine = "add", axis = [0]}}
-      output %deep  output %all  output %down  output %soft  output %running)",
+      %few = input() : f32[12, 2100]  %one = input() : f32[2100, 1]  %narrow = matmul(%few, %one)
+      %rows = input() : f32[5, 600]  %wide = matmul(%rows, %v)
+      output %narrow  output %wide  output %deep  output %all  output %down  output %soft  output %running)",
                                            product_and_convolution));
   const std::vector<Array> inputs = random_inputs(graph);
   std::vector<Array> first;

@@ -152,3 +152,12 @@ def test_a_depthwise_convolution_of_an_image_beyond_the_cache():
     windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, ::2, ::2]
     expected = (windows * weights[:, 0]).sum(axis=(-2, -1))
     np.testing.assert_array_equal(tn.moveaxis(y, 1, -1).numpy(), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 8])
+def test_a_few_rows_times_a_deep_matrix_keep_their_accuracy(rows):
+    left, right = random.random((rows, 32768), np.float32), random.random((32768, 260), np.float32)
+    with tn.options(deterministic=True):  # so that the sizes are fixed
+        found = tn.asarray(left, device="cpu") @ tn.from_dlpack(right)
+    exact = left.astype(np.float64) @ right
+    np.testing.assert_allclose(found.numpy(), exact, rtol=8 * np.finfo(np.float32).eps)
