@@ -500,11 +500,10 @@ Routine cpu_contraction(const Request& request) {
     in_tiles();
   } else if (request.layouts[1].panel != 0) {
     add_by_size(routine, c.rows, 1, by_vectors, in_tiles);
-  } else if (has_few_vectors(request)) {
-    by_vectors();
   } else {
     // For so few rows or columns, packing would take longer than multiplying.
-    add_by_size(routine, c.columns == 1 ? 1 : c.rows, short_tile, by_vectors, in_tiles);
+    const int few = has_few_vectors(request) ? most_vectors : short_tile;
+    add_by_size(routine, c.columns == 1 ? 1 : c.rows, few, by_vectors, in_tiles);
   }
   return routine;
 }

@@ -11,7 +11,6 @@ namespace turnout::kernels {
 namespace {
 
 constexpr int streams = 8;
-constexpr int most_vectors = 8;
 // The ways sum in different orders, so the choice among them must not depend on the threads.
 constexpr int64_t least_lines = 32;
 
@@ -30,8 +29,8 @@ class MatrixVector {
         vector_(Element::loaded(1, c_.right_dtype, c_.right_address)) {
     if (!by_rows_) std::swap(matrix_, vector_);
     const Limits& limits = request.target.limits;
-    if (!by_rows_ && panel_ == 0 && c_.rows.is_constant())
-      vectors_ = static_cast<int>(std::clamp<int64_t>(c_.rows.value(), 1, most_vectors));
+    if (!by_rows_ && panel_ == 0 && typical_value(c_.rows) <= most_vectors)
+      vectors_ = std::max(static_cast<int>(typical_value(c_.rows)), 1);
     if (panel_ != 0) {
       block_ = panel_;
       multiply_ = &MatrixVector::down_panel;
@@ -54,7 +53,7 @@ class MatrixVector {
   Launch generate() {
     const std::vector<Axis> axes = {{"batch", c_.batches},
                                     {"block", ceil_divide(lines_, block_)},
-                                    {"vector", by_rows_ || vectors_ > 1 ? 1 : c_.rows}};
+                                    {"vector", by_rows_ ? 1 : ceil_divide(c_.rows, vectors_)}};
     return builder_.finish(
         element_count(extents_of(axes)), c_.operations() + c_.epilogue.operations,
         [&](const Register& task) { emit_task(Point{}.at(axes, task).variables); });
@@ -76,22 +75,24 @@ class MatrixVector {
     return builder_.allocate_on_stack(sum_type_, (vectors_ * block_) + lanes_);
   }
 
+  /// A vector beyond the last repeats it, and its sums are never used.
   Register factor(int vector, const Point& point) {
-    return value_at(builder_, vector_,
-                    vectors_ == 1 ? point : point.with(name_of(c_.row), number(vector)));
+    if (vector == 0) return value_at(builder_, vector_, point);
+    const Register row = minimum(row_ + vector, number(c_.rows - 1));
+    return value_at(builder_, vector_, point.with(name_of(c_.row), row));
   }
 
   void emit_task(const Variables& task) {
-    const Register& row = task.at("vector");
+    row_ = task.at("vector") * vectors_;
     batch_ = task.at("batch");
-    origin_ = c_.point(batch_, row, number(0));
+    origin_ = c_.point(batch_, row_, number(0));
     first_ = task.at("block") * number(block_);
     end_ = minimum(first_ + number(block_), number(lines_));
     sums_ = allocate_sums();
     (this->*multiply_)();
     if (by_rows_) return finish_panel(builder_, c_, batch_, first_, end_, number(0), 1, sums_);
-    finish_panel(builder_, c_, batch_, row, row + vectors_, first_, static_cast<int>(block_),
-                 sums_);
+    finish_panel(builder_, c_, batch_, row_, minimum(row_ + vectors_, number(c_.rows)), first_,
+                 static_cast<int>(block_), sums_);
   }
 
   /// Calls `add` for all steps of the depth, with several at a time that lie far apart.
@@ -247,15 +248,14 @@ class MatrixVector {
 
   // Of the task that is being written.
   Point origin_;
-  Register batch_, first_, end_;
+  Register batch_, row_, first_, end_;
   Pointer sums_{};
 };
 
 }  // namespace
 
 bool has_few_vectors(const Request& request) {
-  const Contraction c(request);
-  return c.rows.is_constant() && c.rows.value() <= most_vectors && MatrixVector(request).suits();
+  return typical_value(Contraction(request).rows) <= most_vectors && MatrixVector(request).suits();
 }
 
 void add_matrix_vector(const Request& request, Routine& routine) {

@@ -161,3 +161,13 @@ def test_a_few_rows_times_a_deep_matrix_keep_their_accuracy(rows):
         found = tn.asarray(left, device="cpu") @ tn.from_dlpack(right)
     exact = left.astype(np.float64) @ right
     np.testing.assert_allclose(found.numpy(), exact, rtol=8 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_product_compiled_for_a_few_rows_serves_any_number(turned):
+    product = tn.jit(lambda x, y: x @ (y.T if turned else y) + 1)
+    stored = numbers((301, 530) if turned else (530, 301), np.float32)
+    for rows in (3, 1, 2, 4, 7, 8, 9):
+        left = numbers((rows, 530), np.float32)
+        found = product(tn.asarray(left, device="cpu"), tn.from_dlpack(stored))
+        np.testing.assert_array_equal(found.numpy(), left @ (stored.T if turned else stored) + 1)
