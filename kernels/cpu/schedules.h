@@ -29,7 +29,7 @@ Routine cpu_sort(const Request& request);
 Routine cpu_fft(const Request& request);
 
 constexpr int most_vectors = 8;
-/// Whether a matmul typically has so few rows that `add_matrix_vector` reads its right operand only once.
+/// Whether `add_matrix_vector` typically reads the right operand of this matmul only once.
 bool has_few_vectors(const Request& request);
 /// Appends a matmul of floats with one column, or a few rows.
 void add_matrix_vector(const Request& request, Routine& routine);
