@@ -19,6 +19,9 @@ from onnx.backend.test.runner import Runner
 
 KNOWN_FAILURES = Path(__file__).resolve().parents[1] / "tests" / "onnx" / "known_failures.txt"
 NUMPY_TYPES = set(range(TensorProto.FLOAT, TensorProto.BFLOAT16)) - {TensorProto.STRING}
+# One draw of ten random bits is the expected one every few dozen runs.
+RANDOM_OPERATORS = {"Bernoulli", "Dropout", "RandomUniformLike"}
+RUNS_OF_RANDOM_CASES = 16
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Case:
         """Whether it is a node test whose tensors all have types of NumPy's."""
         ports = [*self.model.graph.input, *self.model.graph.output]
         return self.is_node_test and all(_element_type(port.type) in NUMPY_TYPES for port in ports)
+
+    @property
+    def runs(self) -> int:
+        """How often it must give the expected result, so that it does not pass by chance."""
+        draws = any(node.op_type in RANDOM_OPERATORS for node in self.model.graph.node)
+        return RUNS_OF_RANDOM_CASES if draws else 1
 
 
 @dataclass(frozen=True)
@@ -99,7 +108,7 @@ def run_case(case: Case, device: str) -> Outcome:
     def attempt(devices: str) -> str | None:
         try:
             prepared = onnx_backend.prepare(case.model, devices, threads=1)
-            for inputs, expected in case.data_sets:
+            for inputs, expected in case.data_sets * case.runs:
                 found = prepared.run(_as_arrays(inputs))
                 _compare(_as_arrays(expected), found, case)
         except Exception as error:
