@@ -19,6 +19,7 @@ namespace {
 constexpr int outside = -1;
 constexpr int no_axis = -1;
 constexpr std::size_t most_members = 128;
+constexpr std::size_t most_to_find_a_cut = 160;
 constexpr std::size_t most_with_generated = 2048;  // a random draw has about 80 members
 constexpr int too_costly = 8;
 constexpr int most_to_widen_again =
@@ -45,7 +46,8 @@ struct Widening {
 struct LoopNest {
   Shape extents;
   std::vector<int> reduced;
-  std::size_t generated = 0;  // how many members are arithmetic that reads no array
+  std::size_t uncounted = 0;  // how many members are literals, or arithmetic that reads no array
+  std::set<int> awaited;      // the computed values that it reads, and that the walk has not passed
 };
 
 /// Whether the cast `node` widens halves or bytes.
@@ -79,6 +81,12 @@ bool is_free_to_repeat(const Graph& graph, const Node& node) {
   if (const std::optional<Value> source = rearranged_by(graph, node))
     return graph.node(view_base(graph, *source)).op != Op::concat;
   return is_view(node.op) || node.op == Op::pad || node.op == Op::iota || node.op == Op::sizes;
+}
+
+/// A single constant that is broadcast becomes an operand of an instruction.
+bool is_literal(const Graph& graph, const Node& node) {
+  return node.op == Op::broadcast && graph.node(node.inputs[0]).op == Op::constant &&
+         element_count(graph.type(node.inputs[0]).shape) == 1;
 }
 
 bool is_fusable(const Node& node) {
@@ -159,7 +167,13 @@ class Grouper {
   }
 
   std::vector<FusionGroup> run() {
-    for (int i = static_cast<int>(uses_.size()); i-- > 0;) visit(i, std::exchange(uses_[i], {}));
+    for (int i = static_cast<int>(uses_.size()); i-- > 0;) {
+      const std::vector<Use> uses = std::exchange(uses_[i], {});
+      visit(i, uses);
+      for (const Use& use : uses) {
+        if (use.group != outside) nests_[use.group].awaited.erase(i);
+      }
+    }
     return std::move(groups_);
   }
 
@@ -218,10 +232,13 @@ class Grouper {
   }
 
   /// The limit keeps down a kernel's arguments and the time to compile it. Cutting a generated
-  /// value in two would store arrays where none are needed, so it has a far higher one.
+  /// value in two would store arrays where none are needed, so it has a far higher one. A group
+  /// goes a little further if it can then be cut at a single value.
   bool is_full(int group) const {
     const std::size_t members = groups_[group].members.size();
-    return members - nests_[group].generated >= most_members || members >= most_with_generated;
+    const LoopNest& nest = nests_[group];
+    const std::size_t limit = nest.awaited.size() > 1 ? most_to_find_a_cut : most_members;
+    return members - nest.uncounted >= limit || members >= most_with_generated;
   }
 
   Widening find_widening(const Node& node) const {
@@ -267,6 +284,9 @@ class Grouper {
   }
 
   void add_use(Value value, const Use& use) {
+    const Op op = graph_.node(value).op;
+    if (use.group != outside && (is_scalar(op) || op == Op::gather))
+      nests_[use.group].awaited.insert(value.node);
     std::vector<Use>& uses = uses_[value.node];
     // Equal uses of a widely shared value come close together, and a duplicate is harmless.
     const auto recent = uses.end() - std::min<std::ptrdiff_t>(std::ssize(uses), most_members);
@@ -474,7 +494,8 @@ class Grouper {
       // Each of several results would be an argument, and so would each single number.
       if (is_scalar(node.op) && is_generated_[position] && element_count(node.type().shape) != 1 &&
           std::ranges::count(group.outputs, position) == 0)
-        ++nests_[use.group].generated;
+        ++nests_[use.group].uncounted;
+      if (is_literal(graph_, node)) ++nests_[use.group].uncounted;
     }
 
     if (is_contraction(node.op)) {

@@ -16,15 +16,17 @@ int CpuBuilder::choose_lanes(const Formula& formula, const Axis& axis, int most)
   for (const Term& term : formula.terms) {
     if (formula.varies(term.size, axis.variable)) lanes = std::min(lanes, native_lanes(term.dtype));
   }
-  // In a chain of lookups each waits for the last, and a second register's lanes fill those waits.
-  constexpr int64_t long_chain = 8;
+  // In a chain of lookups each waits for the last, and further registers' lanes fill those waits.
+  constexpr int64_t long_chain = 4;
   const auto is_unchecked_lookup = [&](const Term& term) {
     return term.kind == Term::Kind::position && formula.varies(term, axis.variable) &&
            is_in_range(formula, term.operands[0], term.size);
   };
-  if (most > 1 && typical_value(axis.extent) >= 8 * lanes &&
-      std::ranges::count_if(formula.terms, is_unchecked_lookup) >= long_chain)
-    return 2 * lanes;
+  if (std::ranges::count_if(formula.terms, is_unchecked_lookup) >= long_chain) {
+    int wide = std::min(most, 4) * native_lanes(DType::f32);
+    while (wide > lanes && wide > typical_value(axis.extent)) wide /= 2;
+    return wide;
+  }
   // Counting along the axis, as random numbers do, is as easy at any width.
   Formula accesses = formula;
   for (Term& term : accesses.terms) {
@@ -224,10 +226,41 @@ void CpuBuilder::store_masked(const Pointer& pointer, const Register& value, con
 Register CpuBuilder::gather(const Pointer& base, const Register& elements, const Register& mask) {
   const Register places = addresses(base, elements);
   const Register zero = zeros(base.element, mask.lanes());
+  if (!has_fast_gathers()) return select(mask, load_each(places, mask, base.element), zero);
   return effect(zero.type,
                 fmt::format("llvm.intr.masked.gather {0}, {1}, {2} {{alignment = 1 : i32}} : "
                             "(vector<{3}x!llvm.ptr>, {4}, {5}) -> {5}",
                             places, mask, zero, mask.lanes(), mask.type, zero.type));
+}
+
+bool CpuBuilder::has_fast_gathers() const {
+  // Those are Intel's cores from 2021 on. AMD's run the instruction from microcode, and so do
+  // Intel's older ones since the fix for Downfall.
+  return target_.has("amx") || (target_.has("avxvnni") && !target_.has("avx512"));
+}
+
+Register CpuBuilder::load_each(const Register& places, const Register& mask, DType element) {
+  const std::string type = fmt::format("vector<{}x!llvm.ptr>", mask.lanes());
+  if (!address_lists_.contains(mask.lanes()))
+    address_lists_.emplace(mask.lanes(), allocate_on_stack(DType::i64, mask.lanes()));
+  const Pointer& list = address_lists_.at(mask.lanes());
+  const Register harmless = addresses(list, zeros(DType::i64, mask.lanes()));
+  const Register chosen = effect(
+      {}, fmt::format("llvm.select {}, {}, {} : {}, {}", mask, places, harmless, mask.type, type));
+  statement(fmt::format("llvm.store {}, {} {{alignment = 64}} : {}, !llvm.ptr", chosen,
+                        list.address, type));
+  // If LLVM saw that the loads read that store, it would take the vector apart, which is slower.
+  const Register hidden = pure(
+      {}, fmt::format(R"(llvm.inline_asm "", "=r,0" {} : (!llvm.ptr) -> !llvm.ptr)", list.address),
+      {list.address});
+  Registers values;
+  for (int lane = 0; lane < mask.lanes(); ++lane) {
+    const Register place =
+        effect({}, fmt::format("llvm.load {} : !llvm.ptr -> !llvm.ptr",
+                               offset({hidden, DType::i64}, index(lane)).address));
+    values.push_back(load({place, element}));
+  }
+  return assemble(values);
 }
 
 void CpuBuilder::scatter(const Pointer& base, const Register& elements, const Register& value,

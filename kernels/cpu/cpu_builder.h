@@ -65,11 +65,15 @@ class CpuBuilder : public Builder {
 
  private:
   Register addresses(const Pointer& base, const Register& elements);
+  bool has_fast_gathers() const;
+  /// A gather by one load for each lane. A lane that the mask leaves out gets any value.
+  Register load_each(const Register& places, const Register& mask, DType element);
 
   Register zeros(DType element, int lanes);
 
   const Target& target_;
   int stack_blocks_ = 0;
+  std::map<int, Pointer> address_lists_;  // for `load_each`, by the number of lanes
   std::set<std::string> features_;
 };
 

@@ -212,7 +212,8 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
     const Tensor last = astype(in[0].size() - 1, narrowest);
     Tensor found = broadcast_like(astype(-1, narrowest), in[1]);
     for (int bit = bits; bit-- > 0;) {
-      const Tensor tried = minimum(found + (int64_t{1} << bit), last);
+      // The maximum changes nothing, but shows the kernel that the index needs no check.
+      const Tensor tried = minimum(maximum(found + (int64_t{1} << bit), 0), last);
       const Tensor element = take(elements, tried);
       found = is_left ? where(precedes(element, in[1]), tried, found)
                       : where(precedes(in[1], element), found, tried);

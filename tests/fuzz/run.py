@@ -33,18 +33,24 @@ def corpus_for(reader):
     return corpus
 
 
+def run_fuzzer(reader, corpus, **flags):
+    flags |= {"timeout": 60, "max_len": 16384, "print_final_stats": 1}
+    flags |= {"rss_limit_mb": 4096, "malloc_limit_mb": 2**30}
+    flags |= {"artifact_prefix": f"{BUILD}/faults/{reader}-"}
+    command = [BUILD / "turnout-fuzz", f"--reader={reader}", corpus]
+    command += [f"-{name}={value}" for name, value in flags.items()]
+    return subprocess.run(command, env=os.environ | SETTINGS, capture_output=True, check=False)
+
+
 def fuzz(reader, seconds):
     """Starts again after each fault. Returns how many there were."""
     corpus, faults, runs = corpus_for(reader), 0, 0
     (BUILD / "faults").mkdir(exist_ok=True)
+    # A first pass over the samples fills the kernel cache. It is slow, so it is not timed.
+    run_fuzzer(reader, corpus, runs=0)
     end = time.monotonic() + seconds
     while (left := int(end - time.monotonic())) > 0:
-        flags = {"max_total_time": left, "timeout": 60, "max_len": 16384, "print_final_stats": 1}
-        flags |= {"rss_limit_mb": 4096, "malloc_limit_mb": 2**30}
-        flags |= {"artifact_prefix": f"{BUILD}/faults/{reader}-"}
-        command = [BUILD / "turnout-fuzz", f"--reader={reader}", corpus]
-        command += [f"-{name}={value}" for name, value in flags.items()]
-        done = subprocess.run(command, env=os.environ | SETTINGS, capture_output=True, check=False)
+        done = run_fuzzer(reader, corpus, max_total_time=left)
         log = done.stderr.decode(errors="replace")
         runs += sum(map(int, re.findall(r"number_of_executed_units: (\d+)", log)))
         if done.returncode == 0:

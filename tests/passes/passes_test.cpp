@@ -433,6 +433,22 @@ TEST(Passes, FuseRowProgramsAndSeveralOutputs) {
             "(exp tanh)");
 }
 
+TEST(Passes, ALongChainIsCutWhereOneValueCrosses) {
+  for (const int links : {40, 50}) {
+    const auto chain = [=](B& b) {
+      Value x = b.in({b.n});
+      for (int link = 0; link < links; ++link) {
+        const Value wave = b.apply(multiply, {b.apply(sin, {x}), b.apply(cos, {x})});
+        x = b.apply(add, {b.apply(tanh, {wave}), b.apply(exp, {b.apply(erf, {x})})});
+      }
+      return Values{x};
+    };
+    const Graph fused = run_pipeline(Case{"", chain}.symbolic_graph(), "fuse");
+    EXPECT_EQ(std::ranges::count(fused.nodes(), Op::fused, &Node::op), 3);
+    for (const Node& node : fused.nodes()) EXPECT_EQ(node.types.size(), 1);
+  }
+}
+
 TEST(Passes, ReductionsOfOneValueShareAPass) {
   const auto extremes = [](B& b, Value x, Value y, int64_t axis) {
     const Value least = b.reduce(minimum, x, {1});

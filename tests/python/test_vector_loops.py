@@ -171,3 +171,17 @@ def test_a_product_compiled_for_a_few_rows_serves_any_number(turned):
         left = numbers((rows, 530), np.float32)
         found = product(tn.asarray(left, device="cpu"), tn.from_dlpack(stored))
         np.testing.assert_array_equal(found.numpy(), left @ (stored.T if turned else stored) + 1)
+
+
+@pytest.mark.parametrize("target", ["cpu:x86-64-v3", "cpu"])
+@pytest.mark.parametrize("count", [1, 63, 64, 1001])
+def test_a_binary_search_takes_one_pass_over_its_values(tmp_path, target, count):
+    rng = np.random.default_rng(0)
+    edges = np.sort(np.append(rng.normal(size=9998), [np.nan, np.inf])).astype(np.float32)
+    values = rng.choice([*edges[::97], *rng.normal(size=99), np.nan, -np.inf, np.inf], count)
+    given = {"edges": edges, "values": values.astype(np.float32)}
+    tn.compile(tn.searchsorted, tmp_path / "search.plan", inputs=given, targets=target)
+    model = tn.load(tmp_path / "search.plan")
+    (found,) = model.run(given).values()
+    np.testing.assert_array_equal(found.numpy(), np.searchsorted(*given.values()))
+    assert len(model.telemetry()["recent"]) <= 2  # the other step looks at one edge

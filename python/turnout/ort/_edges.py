@@ -76,7 +76,7 @@ class Edges:
                 rows = np.atleast_2d(outputs[i]).tolist()
                 outputs[i] = [dict(zip(self._keys[name], row, strict=True)) for row in rows]
             elif name in self._coded:
-                outputs[i] = self._strings[outputs[i]]
+                outputs[i] = self._strings.take(outputs[i])
 
     def _numbered(self, strings: list[str]) -> list[int]:
         return [self._numbers.setdefault(each, len(self._numbers)) for each in strings]
