@@ -53,8 +53,9 @@ class CapsuleRunner {
       outputs_.emplace_back(std::ranges::find(ports, name, &Port::name) - ports.begin(), axes);
   }
 
-  /// The run follows all work that the GPU has been given, and `stream` follows the run. So an
-  /// array on that GPU is not held, and one of fixed shape may be given as its address.
+  /// The run follows all work that the GPU has been given, and `stream` follows the run. Without a
+  /// GPU it ends before this returns. So an array that lies where the outputs do need not be held,
+  /// and one of fixed shape may be given as its address.
   nb::list run(const nb::list& arrays, std::optional<int64_t> stream) {
     if (arrays.size() != types_.size())
       refuse("expected {} arrays, found {}", types_.size(), arrays.size());
@@ -72,8 +73,9 @@ class CapsuleRunner {
       values = model_.run_in_order(inputs, gpu_);
       if (place_ && stream) place_->device()->queue().precede(*stream);
     }
-    for (DeviceArray& input : inputs) {
-      if (!input.device) input = {};  // it holds the caller's array
+    for (std::size_t i = 0; const nb::handle given : arrays) {
+      if (!is_address(given)) inputs[i] = {};  // it may hold the caller's array
+      ++i;
     }
     last_inputs_ = std::move(inputs);
     nb::list results;
@@ -88,14 +90,19 @@ class CapsuleRunner {
   }
 
  private:
+  static bool is_address(nb::handle given) { return PyLong_CheckExact(given.ptr()); }
+
   /// Parameters lie where they did in the last run, and are left as they are.
   void set(DeviceArray& input, nb::handle given, const Array& type) const {
-    if (!place_ || !PyLong_CheckExact(given.ptr())) {
+    if (!is_address(given)) {
       input = from_capsule(given);
-    } else if (const auto address = nb::cast<int64_t>(given);
-               !input.device || input.memory->address != address) {
-      input = at(address, type);
+      return;
     }
+    const auto address = nb::cast<int64_t>(given);
+    if (address == 0) refuse("expected an array with elements, found a null address");
+    const int64_t before = input.device ? input.memory->address
+                                        : reinterpret_cast<int64_t>(input.array.bytes().data());
+    if (address != before) input = at(address, type);
   }
 
   DeviceArray from_capsule(nb::handle given) const {
@@ -112,9 +119,15 @@ class CapsuleRunner {
 
   /// The order of the streams stands in for an event and an owner of its own.
   DeviceArray at(int64_t address, const Array& type) const {
+    const int64_t bytes = byte_count(type.dtype(), type.extents());
+    if (!place_) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): PyTorch gives it as a number
+      auto* data = reinterpret_cast<void*>(address);
+      return {Array(type.dtype(), type.extents(), Bytes::borrow(data, bytes, nullptr))};
+    }
     auto memory = std::make_shared<Memory>();
     memory->address = address;
-    memory->size = byte_count(type.dtype(), type.extents());
+    memory->size = bytes;
     return {type, std::move(memory), place_->device().get()};
   }
 

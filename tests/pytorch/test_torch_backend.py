@@ -1,3 +1,4 @@
+import gc
 import logging
 import subprocess
 import sys
@@ -156,6 +157,19 @@ def test_tensors_pass_without_a_copy():
     names = {event.name for event in profile.events()}
     assert any(name.startswith("Torch-Compiled") for name in names)
     assert not names & {"aten::copy_", "aten::clone", "aten::mul"}
+
+
+def test_a_result_outlives_its_plan():
+    x, function = randn(1 << 16, 3), compiled(lambda x: (x * 2).T)
+    function(x)
+    first = function(x)
+    x.add_(1)
+    second = function(x)  # the same address, with other values
+    del function
+    torch._dynamo.reset()
+    gc.collect()
+    close(first + 2, second)
+    close(second, x.T * 2)
 
 
 def test_conjugates_that_are_only_flagged():

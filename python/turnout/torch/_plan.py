@@ -111,7 +111,9 @@ class Plan:
         self._addressed = [
             i
             for i in passed
-            if tensors[i].is_cuda and ports.is_fixed(f"input{i}") and _tensors.is_dense(tensors[i])
+            if tensors[i].device == self._device
+            and ports.is_fixed(f"input{i}")
+            and _tensors.is_dense(tensors[i])
         ]
         self._strides = [tensors[i].stride() for i in self._addressed]
         for i in self._addressed:
