@@ -206,10 +206,18 @@ Launch across_rows(const Request& request, CpuBuilder& builder, const Formula& f
     return short_rows(builder, formula, lane, lanes);
   outer.push_back({"stretch", ceil_divide(lane.extent, stretch)});
 
+  // The processor's own prefetcher keeps up with wider ones.
+  const bool has_narrow_strips =
+      !reduced.empty() && lanes <= 32 && typical_value(lane.extent) > lanes;
   const Innermost one_vector = [&](const Point& row, const Registers& none) {
+    bool is_first = true;  // later sweeps find the columns in cache
     const auto sweep = [&](const Fold& fold) {
-      return is_worth_unrolling(reduced) ? unroll(builder, row, reduced, fold)
-                                         : nest(builder, row, reduced, fold, fold.step);
+      if (is_worth_unrolling(reduced)) return unroll(builder, row, reduced, fold);
+      const bool looks_beside = std::exchange(is_first, false) && has_narrow_strips;
+      return nest(builder, row, reduced, fold, [&](const Point& point, const Registers& so_far) {
+        if (looks_beside) prefetch_beside(builder, formula, point);
+        return fold.step(point, so_far);
+      });
     };
     emit_row(builder, formula, row,
              {lanes, sweep, [](Op, const Register& whole) { return whole; }});

@@ -27,6 +27,14 @@ std::vector<Store> streams_of(const Formula& formula, const std::string& variabl
   return streams;
 }
 
+void prefetch_vector(CpuBuilder& builder, const Store& access, const Point& point,
+                     const Size& address) {
+  const Pointer first = builder.offset(builder.buffer(access.buffer, storage_type(access.dtype)),
+                                       builder.size(address, point.variables));
+  for (int64_t lane = 0; lane < point.lanes; lane += cache_line_bytes / byte_width(access.dtype))
+    builder.prefetch(builder.offset(first, builder.index(lane)));
+}
+
 }  // namespace
 
 bool outgrows_cache(const std::vector<Axis>& axes, const Size& address, DType dtype) {
@@ -41,12 +49,21 @@ bool outgrows_cache(const std::vector<Axis>& axes, const Size& address, DType dt
 void prefetch_ahead(CpuBuilder& builder, const Formula& formula, const Point& point) {
   constexpr int64_t distance_bytes = 2048;
   if (point.lanes == 1 || point.mask) return;
+  for (const Store& access : streams_of(formula, point.lane))
+    prefetch_vector(builder, access, point,
+                    access.address + distance_bytes / byte_width(access.dtype));
+}
+
+void prefetch_beside(CpuBuilder& builder, const Formula& formula, const Point& point) {
+  if (point.lanes == 1) return;
   for (const Store& access : streams_of(formula, point.lane)) {
-    const Pointer here = builder.offset(builder.buffer(access.buffer, storage_type(access.dtype)),
-                                        builder.size(access.address, point.variables));
-    for (int64_t lane = 0; lane < point.lanes; lane += cache_line_bytes / byte_width(access.dtype))
-      builder.prefetch(
-          builder.offset(here, builder.index(lane + (distance_bytes / byte_width(access.dtype)))));
+    if (!formula.is_reduced(access.address)) continue;
+    Size distance = point.lanes;
+    for (const Axis& axis : formula.axes_of(false)) {
+      if (axis.variable != point.lane && access.address.depends_on(axis.variable))
+        distance = access.address.stride(axis.variable).value_or(distance);
+    }
+    prefetch_vector(builder, access, point, access.address + distance);
   }
 }
 

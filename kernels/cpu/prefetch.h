@@ -14,6 +14,10 @@ bool outgrows_cache(const std::vector<Axis>& axes, const Size& address, DType dt
 /// Asks for the vectors that `formula` will access further along the lanes.
 void prefetch_ahead(CpuBuilder& builder, const Formula& formula, const Point& point);
 
+/// For a walk down columns: asks for the vectors at this place in the next block of rows, or if
+/// there is only one block, in the next columns.
+void prefetch_beside(CpuBuilder& builder, const Formula& formula, const Point& point);
+
 /// A stretch of an index variable.
 struct Span {
   Size variable;
