@@ -78,7 +78,7 @@ Value direct_conv(GraphBuilder& b, const Node& node) {
   Value taps = b.move_axis(node.inputs[1], 0, -2);
   taps = b.reshape(taps, ending_in(taps, 2, {channels}));
   if (!is_constant(b.graph(), node.inputs[1])) taps = b.add(Op::contiguize, {taps});
-  Value x = windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
+  Value x = windows_of(b, node);
   x = b.move_axis(b.reshape(x, ending_in(x, 1, {groups, inputs, 1})), -2, -3);
   x = b.broadcast_to(x, ending_in(x, 1, {weights.back()}));
   x = b.reshape(x, ending_in(x, 2, {channels}));
@@ -129,8 +129,11 @@ std::optional<Values> spelled(GraphBuilder& builder, const Node& node, int /*pos
 
 }  // namespace
 
-Value windows_of(GraphBuilder& b, const Node& pool) {
-  return windows(b, pool, pool.as<op::Pool>().window, required(pool.combine()));
+Value windows_of(GraphBuilder& b, const Node& node) {
+  if (node.op == Op::pool)
+    return windows(b, node, node.as<op::Pool>().window, required(node.combine()));
+  const Shape weights = b.shape(node.inputs[1]);
+  return windows(b, node, {weights.begin() + 1, weights.end() - 2}, Op::add);
 }
 
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node) {

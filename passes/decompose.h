@@ -8,8 +8,8 @@ namespace turnout {
 /// composite its derivative where it has no rule of its own.
 std::optional<Value> spell_out(GraphBuilder& b, const Node& node);
 
-/// The operand of a pool as [batch, places..., window..., channels].
-Value windows_of(GraphBuilder& b, const Node& pool);
+/// The image of a pool or a convolution as [batch, places..., window..., channels].
+Value windows_of(GraphBuilder& b, const Node& node);
 
 /// Whether it is a convolution with a small fixed window on one or two axes.
 bool has_compact_window(const Graph& graph, const Node& node);

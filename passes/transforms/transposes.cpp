@@ -1,6 +1,7 @@
 // Each transpose gathers instead of scattering where it can, so that it fuses like any view.
 #include "base/error.h"
 #include "ir/views.h"
+#include "passes/decompose.h"
 #include "passes/distributed/collectives.h"
 #include "passes/matrices.h"
 #include "passes/pad_axis.h"
@@ -98,10 +99,32 @@ Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
                                 {shape.begin() + 1, shape.end() - 1});
 }
 
+/// Sums of products, which leave the channels where they are. The first sums take a few rows of the
+/// image each, so that all taps find those in the cache.
+Value transpose_depthwise_weights(GraphBuilder& b, const Node& node, Value cotangent) {
+  const Shape weights = b.shape(node.inputs[1]);
+  const int64_t rank = node.type().rank();
+  Shape apart = b.shape(cotangent);
+  apart.insert(apart.end() - 1, rank - 2, 1);
+  const Value products =
+      b.apply(Op::multiply, {b.widen(windows_of(b, node)), b.widen(b.reshape(cotangent, apart))});
+  const int64_t taps = typical_value(element_count(std::span(weights).subspan(1)));
+  Extents inner;
+  Extents outer;
+  for (int64_t axis = rank - 1, pixels = 1; axis-- > 0; pixels *= typical_value(apart[axis]))
+    (pixels < 2 * taps ? inner : outer).push_back(axis);
+  Value sums = b.reduce(Op::add, products, inner);
+  if (!outer.empty()) sums = b.reduce(Op::add, sums, outer);
+  return b.narrow(b.reshape(b.move_axis(sums, -1, 0), weights), b.dtype(cotangent));
+}
+
 /// A convolution that contracts over the batch, with the cotangent as its window.
 Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent) {
   const Shape weights = b.shape(node.inputs[1]);
   const Size& groups = weights.front();
+  constexpr int64_t vector = 8;
+  if (is_depthwise(weights) && is_static(weights) && groups.value() >= vector)
+    return transpose_depthwise_weights(b, node, cotangent);
   const Shape result = b.shape(cotangent);
   auto [strides, dilations, before, after] = node.sliding();
   Value input = node.inputs[0];

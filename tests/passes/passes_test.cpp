@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/reference.h"
 #include "ir/text.h"
+#include "passes/fusion_groups.h"
 #include "passes/transforms/transforms.h"
 #include "tests/kernels/cases.h"
 #include "tests/passes/outlines.h"
@@ -443,9 +444,9 @@ TEST(Passes, ALongChainIsCutWhereOneValueCrosses) {
       }
       return Values{x};
     };
-    const Graph fused = run_pipeline(Case{"", chain}.symbolic_graph(), "fuse");
-    EXPECT_EQ(std::ranges::count(fused.nodes(), Op::fused, &Node::op), 3);
-    for (const Node& node : fused.nodes()) EXPECT_EQ(node.types.size(), 1);
+    const std::vector<FusionGroup> groups = find_fusion_groups(Case{"", chain}.symbolic_graph());
+    EXPECT_EQ(groups.size(), 3);
+    for (const FusionGroup& group : groups) EXPECT_EQ(group.outputs.size(), 1);
   }
 }
 

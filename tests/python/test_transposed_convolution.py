@@ -54,3 +54,39 @@ def test_layers_whose_settings_look_alike_are_kept_apart():
         settings = {"stride": 2, "padding": 1, "output_padding": output_padding}
         found = tn.nn.conv_transpose1d(tn.asarray(x), weight, **settings)
         assert_allclose(found, numpy_formulas.conv_transpose(x, weight, **settings), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("places", "window", "stride", "padding", "dilation"),
+    [
+        ((23, 40), (3, 3), 1, 1, 1),
+        ((9, 10), (5, 3), 2, 2, 1),
+        ((7, 7), (7, 7), 1, 3, 1),
+        ((14, 14), (3, 3), 1, 18, 18),
+        ((50,), (4,), 3, 0, 2),
+        ((4, 5, 6), (3, 1, 2), 1, 1, 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [tn.float32, tn.bfloat16])
+def test_the_gradient_of_depthwise_weights(
+    device, dtype, places, window, stride, padding, dilation
+):
+    rng, channels = np.random.default_rng(0), 19
+    conv = getattr(tn.nn, f"conv{len(places)}d")
+    x = rng.integers(-1, 2, (3, channels, *places))
+    padded = np.pad(x, [(0, 0)] * 2 + [(padding, padding)] * len(places))
+    spans = [(each - 1) * dilation + 1 for each in window]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
+    windows = windows[..., *[np.s_[::stride]] * len(places), *[np.s_[::dilation]] * len(places)]
+    change = rng.integers(-1, 2, windows.shape[: x.ndim])
+    expected = np.sum(windows * change[..., *[None] * len(places)], (0, *range(2, x.ndim)))
+
+    def given(array):
+        return tn.astype(tn.asarray(array, device=device), dtype)
+
+    def convolve(weight):
+        return conv(given(x), weight, None, stride, padding, dilation, channels)
+
+    (found,) = tn.vjp(convolve, (given(np.ones((channels, 1, *window))),), given(change))[1]
+    assert found.dtype == dtype
+    np.testing.assert_array_equal(tn.astype(found, tn.float32).numpy()[:, 0], expected)
