@@ -387,6 +387,23 @@ void AttentionForm::store_by_parts(const Point& point, const Register& at_part, 
   }
 }
 
+Formula AttentionForm::sum_parts(const Axis& part, const Size& address) const {
+  Formula formula{.axes = {{name_of(batch), batches},
+                           {name_of(row), rows},
+                           {name_of(feature), mixed.width},
+                           part},
+                  .terms = {{.kind = Kind::load,
+                             .dtype = DType::f32,
+                             .size = address,
+                             .slot = Argument::scratch}},
+                  .stores = {results_[0]},
+                  .operations = part.extent * batches * rows * mixed.width};
+  std::erase_if(formula.axes, [](const Axis& axis) { return axis.variable.empty(); });
+  if (!part.variable.empty()) formula.terms.push_back({Kind::reduce, DType::f32, Op::add, {0}});
+  formula.stores[0].term = static_cast<int>(formula.terms.size()) - 1;
+  return formula;
+}
+
 Formula AttentionForm::join_parts(const Size& parts) const {
   const Size part = index_variable("part", parts);
   Formula formula{.axes = {{name_of(batch), batches},

@@ -96,6 +96,8 @@ class AttentionForm {
                       const Register& top, const Register& total,
                       const std::function<void(const Write&)>& sums) const;
   Formula join_parts(const Size& parts) const;
+  /// Stores the result as the sum along `part` of the f32 at `address` in scratch memory.
+  Formula sum_parts(const Axis& part, const Size& address) const;
   Size scratch_bytes(const Size& parts) const {
     return is_positive(parts - 1) * parts * batches * rows * (mixed.width + 2) * 4;
   }

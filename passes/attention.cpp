@@ -179,12 +179,15 @@ Value spell_attention(GraphBuilder& b, const Node& node, std::optional<Value> fa
   return Speller(b, node).result(factors);
 }
 
-Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, std::size_t i,
-                             Value cotangent) {
-  const DType wide = compute_type(b.dtype(output));
-  op::Attention of_sums = node.as<op::Attention>();
+Value logsumexp_of(GraphBuilder& b, const Node& attention) {
+  op::Attention of_sums = attention.as<op::Attention>();
   of_sums.logsumexp = 2;
-  const Value logsumexp = b.add(attention, node.inputs, of_sums);
+  return b.add(Op::attention, attention.inputs, of_sums);
+}
+
+Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, Value logsumexp,
+                             std::size_t i, Value cotangent) {
+  const DType wide = compute_type(b.dtype(output));
   const Value products = b.apply(multiply, {b.cast(output, wide), b.cast(cotangent, wide)});
   Node gradient{attention_gradient, node.inputs, node.attributes};
   gradient.inputs.insert(gradient.inputs.end(),

@@ -10,7 +10,9 @@ Value spell_attention(GraphBuilder& b, const Node& node, std::optional<Value> fa
 
 /// The gradient of operand `i` of the attention that gave `output`. Those of the queries, keys and
 /// values are tiled too.
-Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, std::size_t i,
-                             Value cotangent);
+Value pull_through_attention(GraphBuilder& b, const Node& node, Value output, Value logsumexp,
+                             std::size_t i, Value cotangent);
+/// As its gradients take it.
+Value logsumexp_of(GraphBuilder& b, const Node& attention);
 
 }  // namespace turnout

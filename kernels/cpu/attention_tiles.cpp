@@ -3,10 +3,12 @@
 
 #include <algorithm>
 
+#include "ir/views.h"
 #include "kernels/arithmetic.h"
 #include "kernels/cpu/attention.h"
 #include "kernels/cpu/dot_products.h"
 #include "kernels/cpu/lanes.h"
+#include "kernels/cpu/query_gradient.h"
 #include "kernels/cpu/schedules.h"
 #include "kernels/cpu/staged_tiles.h"
 
@@ -33,19 +35,45 @@ class RowTiles {
         tiles_(dot_ ? find_tile_product(target, form.sizes.dtype, form.sizes.dtype) : nullptr) {}
 
   Launch generate() {
-    const std::vector<Axis> axes = {{"batch", f_.batches},
-                                    {"tile", ceil_divide(f_.rows, tile_rows())}};
-    return builder_.finish(element_count(extents_of(axes)), attention_operations(f_.sizes),
+    return with_tasks(ceil_divide(f_.rows, tile_rows()), [&](const Register& tile) {
+      first_row_ = tile * tile_rows();
+      emit_tasks();
+    });
+  }
+
+  /// The gradients of the keys and the values, and the shares of that of the queries. A task takes
+  /// tiles from all along the keys, so that a causal mask leaves each as much work.
+  Launch generate(QueryGradient& of_queries) {
+    of_queries_ = &of_queries;
+    const int rows = tile_rows();
+    return with_tasks(of_queries.parts(), [&](const Register& part) {
+      of_queries.begin_task(builder_, batch_, part);
+      const Register parts = number(of_queries.parts());
+      const Register turns =
+          divide_natural(number(ceil_divide(f_.rows, rows) + of_queries.parts() - 1) - part, parts);
+      builder_.for_each(number(0), turns, 1, [&](const Register& turn) {
+        first_row_ = (turn * parts + part) * rows;
+        of_queries.begin_tile(first_row_, minimum(number(f_.rows) - first_row_, number(rows)));
+        emit_tasks();
+      });
+    });
+  }
+
+  int tile_rows() const { return vectors_ * lanes_; }
+
+ private:
+  Launch with_tasks(const Size& of_each_batch, const std::function<void(const Register&)>& emit) {
+    const std::vector<Axis> axes = {{"batch", f_.batches}, {"tile", of_each_batch}};
+    return builder_.finish(element_count(extents_of(axes)),
+                           attention_operations(f_.sizes, f_.mixtures()),
                            [&](const Register& task) {
                              const Variables at = Point{}.at(axes, task).variables;
                              batch_ = at.at("batch");
-                             first_row_ = at.at("tile") * tile_rows();
-                             if (!tiles_) return emit_tasks();
-                             Tiles(builder_, *tiles_).with_registers([&] { emit_tasks(); });
+                             if (!tiles_) return emit(at.at("tile"));
+                             Tiles(builder_, *tiles_).with_registers([&] { emit(at.at("tile")); });
                            });
   }
 
- private:
   /// A last tile that needs fewer vectors has code of its own.
   void emit_tasks() {
     const Size rest = modulo(f_.rows, tile_rows());
@@ -66,7 +94,6 @@ class RowTiles {
 
   /// The columns, or the features, that registers hold at once.
   int tile_height() const { return 8 * vectors_ < builder_.vector_registers() ? 8 : 6; }
-  int tile_rows() const { return vectors_ * lanes_; }
   Register number(const Size& size) { return builder_.size(size); }
   Register filled(double value) { return splat(builder_.real(DType::f32, value), lanes_); }
 
@@ -253,8 +280,11 @@ class RowTiles {
     }
     staged_ = builder_.allocate_on_stack(DType::f32, block_columns * staged_pitch());
     if (tiles_) mixture_ = allocate(f_.mixed.width);
-    sums_ = allocate(f_.mixed.width);
-    clear(sums_, f_.mixed.width + tile_height());
+    sums_.clear();
+    for (int result = 0; result < f_.mixtures(); ++result) {
+      const int64_t width = f_.mixed_for(result).width;
+      clear(sums_.emplace_back(allocate(width)), width + tile_height());
+    }
 
     const AttentionForm::Range seen =
         f_.seen_by_any(batch_, first_row_, minimum(first_row_ + tile_rows(), number(f_.rows)) - 1);
@@ -265,7 +295,7 @@ class RowTiles {
                             return emit_block(
                                 first, minimum(seen.end - first, number(block_columns)), so_far);
                           });
-    if (f_.mixes()) write(state);
+    for (int result = 0; result < f_.mixtures(); ++result) write(result, state);
     const auto lanes_in_use = [&](const Register& x) { return f_.rows == 1 ? extract(x, 0) : x; };
     for (int v = 0; v < vectors_; ++v)
       f_.store_logsumexp(rows_[v].point, lanes_in_use(state[v]), lanes_in_use(state[vectors_ + v]));
@@ -286,7 +316,8 @@ class RowTiles {
         next.push_back(fma(state[vectors_ + v], fades[v], totals[v]));
       }
     }
-    if (f_.mixes()) mix(first, count, fades);
+    for (int result = 0; result < f_.mixtures(); ++result) mix(result, first, count, fades);
+    if (of_queries_) of_queries_->add(scores_[0], tile_rows(), first, count);
     return next;
   }
 
@@ -370,10 +401,11 @@ class RowTiles {
         const Register column = first + within;
         AttentionForm::Row row = rows_[v];
         if (turns_bias()) row.bias = builder_.load(place(biases_, within, 0, v), lanes_);
-        const Register value = f_.score(row, f_.at_column(row.point, column), sums,
-                                        row.visible.holds(convert(column, DType::i32)));
-        builder_.store(place(scores_[0], within, 0, v), value);
-        so_far[v] = running::larger(so_far[v], value);
+        const Registers values = f_.scores(row, f_.at_column(row.point, column), sums,
+                                           row.visible.holds(convert(column, DType::i32)), 1, {});
+        for (std::size_t i = 0; i < values.size(); ++i)
+          builder_.store(place(scores_[i], within, 0, v), values[i]);
+        so_far[v] = running::larger(so_far[v], values[0]);
       }
       return so_far;
     });
@@ -393,79 +425,84 @@ class RowTiles {
                          });
   }
 
-  void mix(const Register& first, const Register& count, const Registers& fades) {
+  void mix(int result, const Register& first, const Register& count, const Registers& fades) {
+    const AttentionForm::Vectors& mixed = f_.mixed_for(result);
     if (mixes_pairs()) {
-      pair_lines(scores_[0], count, weight_pairs_);
+      pair_lines(scores_[result], count, weight_pairs_);
       stage_pairs(first, count);
     } else {
-      stage(f_.mixed, first, count);
+      stage(mixed, first, count);
     }
     const bool in_tiles = tiles_ && mixes_pairs();
     const Register pairs = (count + 1) >> 1;
     if (in_tiles) {
-      const StagedTiles tiles(builder_, *tiles_, vectors_, f_.mixed.width, block_columns / 2);
-      tiles.copy_columns(mixed_pairs_, pitch_of_pairs(), pairs, f_.mixed.width);
-      tiles.multiply(number(f_.mixed.width), weight_pairs_, pairs, mixture_);
+      const StagedTiles tiles(builder_, *tiles_, vectors_, mixed.width, block_columns / 2);
+      tiles.copy_columns(mixed_pairs_, pitch_of_pairs(), pairs, mixed.width);
+      tiles.multiply(number(mixed.width), weight_pairs_, pairs, mixture_);
     }
-    builder_.for_each(
-        number(0), number(f_.mixed.width), tile_height(), [&](const Register& feature) {
-          const auto element = [&](int line, const Register& within) {
-            const Register own = minimum(feature + line, number(f_.mixed.width - 1));
-            return mixes_pairs() ? builder_.load(builder_.offset(builder_.offset(mixed_pairs_, own),
-                                                                 within * number(pitch_of_pairs())))
-                                 : element_of(f_.mixed, first, within, own);
-          };
-          Registers sums;
-          if (!in_tiles) {
-            sums = mixes_pairs() ? sum_products(weight_pairs_, pairs, 1, dot_, element)
-                                 : sum_products(scores_[0], count, 1, nullptr, element);
-          }
-          for (int i = 0; in_tiles && i < tile_height() * vectors_; ++i)
-            sums.push_back(
-                builder_.load(place(mixture_, feature, i / vectors_, i % vectors_), lanes_));
-          const auto at = [&](int i) { return place(sums_, feature, i / vectors_, i % vectors_); };
-          for (int i = 0; i < std::ssize(sums); ++i)
-            sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
-          const auto keep = [&] {
-            for (int i = 0; i < std::ssize(sums); ++i) builder_.store(at(i), sums[i]);
-            return Registers{};
-          };
-          const auto redo = [&] {
-            builder_.for_each(feature, minimum(feature + tile_height(), number(f_.mixed.width)), 1,
-                              [&](const Register& one) { mix_visible(first, count, fades, one); });
-            return Registers{};
-          };
-          f_.may_hide() ? builder_.if_else(fold_lanes(has_nan(sums), maximum), redo, keep) : keep();
-        });
+    builder_.for_each(number(0), number(mixed.width), tile_height(), [&](const Register& feature) {
+      const auto element = [&](int line, const Register& within) {
+        const Register own = minimum(feature + line, number(mixed.width - 1));
+        return mixes_pairs() ? builder_.load(builder_.offset(builder_.offset(mixed_pairs_, own),
+                                                             within * number(pitch_of_pairs())))
+                             : element_of(mixed, first, within, own);
+      };
+      Registers sums;
+      if (!in_tiles) {
+        sums = mixes_pairs() ? sum_products(weight_pairs_, pairs, 1, dot_, element)
+                             : sum_products(scores_[result], count, 1, nullptr, element);
+      }
+      for (int i = 0; in_tiles && i < tile_height() * vectors_; ++i)
+        sums.push_back(builder_.load(place(mixture_, feature, i / vectors_, i % vectors_), lanes_));
+      const auto at = [&](int i) {
+        return place(sums_[result], feature, i / vectors_, i % vectors_);
+      };
+      for (int i = 0; i < std::ssize(sums); ++i)
+        sums[i] = fma(builder_.load(at(i), lanes_), fades[i % vectors_], sums[i]);
+      const auto keep = [&] {
+        for (int i = 0; i < std::ssize(sums); ++i) builder_.store(at(i), sums[i]);
+        return Registers{};
+      };
+      const auto redo = [&] {
+        builder_.for_each(
+            feature, minimum(feature + tile_height(), number(mixed.width)), 1,
+            [&](const Register& one) { mix_visible(result, first, count, fades, one); });
+        return Registers{};
+      };
+      f_.may_hide() ? builder_.if_else(fold_lanes(has_nan(sums), maximum), redo, keep) : keep();
+    });
   }
 
   /// One feature, for where a NaN may have come from a column that some rows do not see.
-  void mix_visible(const Register& first, const Register& count, const Registers& fades,
+  void mix_visible(int result, const Register& first, const Register& count, const Registers& fades,
                    const Register& feature) {
+    const AttentionForm::Vectors& mixed = f_.mixed_for(result);
     Registers sums;
     for (int v = 0; v < vectors_; ++v)
-      sums.push_back(running::faded(builder_.load(place(sums_, feature, 0, v), lanes_), fades[v]));
+      sums.push_back(
+          running::faded(builder_.load(place(sums_[result], feature, 0, v), lanes_), fades[v]));
     sums = builder_.loop(number(0), count, 1, sums, [&](const Register& within, Registers so_far) {
-      const Register element = element_of(f_.mixed, first, within, feature, !mixes_pairs());
+      const Register element = element_of(mixed, first, within, feature, !mixes_pairs());
       for (int v = 0; v < vectors_; ++v) {
         so_far[v] = running::add_weighted(
-            so_far[v], builder_.load(place(scores_[0], within, 0, v), lanes_), element);
+            so_far[v], builder_.load(place(scores_[result], within, 0, v), lanes_), element);
       }
       return so_far;
     });
-    for (int v = 0; v < vectors_; ++v) builder_.store(place(sums_, feature, 0, v), sums[v]);
+    for (int v = 0; v < vectors_; ++v) builder_.store(place(sums_[result], feature, 0, v), sums[v]);
   }
 
-  void write(const Registers& state) {
+  void write(int result, const Registers& state) {
+    const AttentionForm::Vectors& mixed = f_.mixed_for(result);
     if (!f_.sizes.is_gradient()) {
-      builder_.for_each(number(0), number(f_.mixed.width), 1, [&](const Register& feature) {
+      builder_.for_each(number(0), number(mixed.width), 1, [&](const Register& feature) {
         for (int v = 0; v < vectors_; ++v) {
-          const Pointer at = place(sums_, feature, 0, v);
+          const Pointer at = place(sums_[result], feature, 0, v);
           builder_.store(at, builder_.load(at, lanes_) * f_.normalizer(state[vectors_ + v]));
         }
       });
     }
-    for_each_square(sums_, f_.mixed.width,
+    for_each_square(sums_[result], mixed.width,
                     [&](const std::vector<Point>& points, const Pointer& first) {
                       Registers square;
                       for (int i = 0; i < lanes_; ++i)
@@ -473,7 +510,7 @@ class RowTiles {
                       square = transpose(square);
                       // From the last, so that a lane beyond the last row is overwritten by that
                       // row's own.
-                      for (int i = lanes_; i-- > 0;) f_.store(points[i], square[i]);
+                      for (int i = lanes_; i-- > 0;) f_.store(points[i], square[i], result);
                     });
   }
 
@@ -482,12 +519,14 @@ class RowTiles {
   int lanes_, vectors_;
   const DotProduct* dot_;
   const TileInstruction* tiles_;  // which takes the place of `dot_`
+  QueryGradient* of_queries_ = nullptr;
 
   // Of the task that is being written.
   Register batch_, first_row_;
   std::vector<AttentionForm::Row> rows_;
   std::vector<Pointer> operands_, scores_;  // by product
-  Pointer sums_{}, staged_{}, biases_{}, weight_pairs_{}, mixed_pairs_{}, mixture_{};
+  std::vector<Pointer> sums_;               // by result
+  Pointer staged_{}, biases_{}, weight_pairs_{}, mixed_pairs_{}, mixture_{};
 };
 
 }  // namespace
@@ -497,12 +536,19 @@ Routine cpu_attention(const Request& request) {
   const AttentionForm form(request);
   Routine routine;
   const auto in_tiles = [&] {
-    if (form.mixtures() < 2) {
-      routine.launches.push_back(RowTiles(request.target, form).generate());
+    RowTiles tiles(request.target, form);
+    if (request.body.outputs().size() <= AttentionForm::query_output) {
+      routine.launches.push_back(tiles.generate());
     } else {
-      for (int only = 0; only < std::ssize(request.body.outputs()); ++only)
-        routine.launches.push_back(
-            RowTiles(request.target, AttentionForm(request, only)).generate());
+      QueryGradient of_queries(form, tiles.tile_rows());
+      routine.launches.push_back(tiles.generate(of_queries));
+      routine.scratch_bytes = of_queries.scratch_bytes();
+      const AttentionForm joined(request, AttentionForm::query_output);
+      const Size part = index_variable("part", of_queries.parts());
+      add_cpu_loops(request,
+                    joined.sum_parts({name_of(part), of_queries.parts(), true},
+                                     of_queries.address(joined, part)),
+                    routine);
     }
     routine.requirements.push_back(
         {max(form.columns, INT32_MAX) - INT32_MAX, "a sequence of {} is too long", {form.columns}});

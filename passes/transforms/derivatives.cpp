@@ -121,7 +121,8 @@ std::optional<Value> through(GraphBuilder& b, const Node& node, Value y, std::si
   if (is_scalar(node.op) && node.op != cast) return scale_by_partial(b, node, y, i, change);
   if (node.op == softmax || node.op == layer_norm) return through_norm(b, node, y, change);
 
-  if (node.op == attention) return pull_through_attention(b, node, y, i, change);
+  if (node.op == attention)
+    return pull_through_attention(b, node, y, logsumexp_of(b, node), i, change);
   if (node.op == pool) return pull_through_pool(b, node, y, change);
   if (is_matrix_operation(node.op)) return through_matrices(b, node, y, i, change, forward);
   if (node.op == custom) {

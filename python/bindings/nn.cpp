@@ -1,4 +1,5 @@
 #include "lazy/questions.h"
+#include "ops/nn/attention.h"
 #include "python/bindings/bindings.h"
 
 namespace turnout::python {
@@ -165,6 +166,27 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value,
        query_offset, dropout_p, generator ? *generator : random::default_generator()});
 }
 
+/// For the PyTorch backend.
+void bind_attention_passes(nb::module_& module) {
+  module.def(
+      "_attention_logsumexp",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const Optional& mask,
+         bool is_causal, std::optional<double> scale) {
+        return nn::attention_logsumexp(query, key, value, {mask, is_causal, scale});
+      },
+      "query"_a, "key"_a, "value"_a, "mask"_a.none(), "is_causal"_a, "scale"_a.none());
+  module.def(
+      "_attention_gradients",
+      [](const Tensor& query, const Tensor& key, const Tensor& value, const Optional& mask,
+         bool is_causal, std::optional<double> scale, const Tensor& output, const Tensor& logsumexp,
+         const Tensor& cotangent) {
+        return nn::attention_gradients(query, key, value, {mask, is_causal, scale},
+                                       {output, logsumexp, cotangent});
+      },
+      "query"_a, "key"_a, "value"_a, "mask"_a.none(), "is_causal"_a, "scale"_a.none(), "output"_a,
+      "logsumexp"_a, "cotangent"_a);
+}
+
 Tensor dropout(const Tensor& x, double p, bool training, const random::Generator* generator) {
   return nn::dropout(x, p, training, generator ? *generator : random::default_generator());
 }
@@ -202,6 +224,7 @@ void bind_nn(nb::module_& module) {
            "key_length"_a = nb::none(), "query_offset"_a = nb::none(), "generator"_a = nb::none())
       .def("linear", &nn::linear, "x"_a, "weight"_a, "bias"_a = nb::none())
       .def("embedding", &nn::embedding, "indices"_a, "weight"_a);
+  bind_attention_passes(module);
   bind_activations(functions);
   bind_losses(functions);
   bind_resizing(functions);

@@ -172,3 +172,45 @@ def test_heads_must_divide():
     q, k, v, _ = operands()
     with pytest.raises(tn.Error, match="5 heads of queries cannot share 2"):
         attend(q[:, :5], k, v)
+
+
+def exact_gradients(q, k, v, cotangent, seen):
+    group, scale = q.shape[1] // k.shape[1], q.shape[-1] ** -0.5
+    keys, values = (np.repeat(x, group, axis=1) for x in (k, v))
+    weights = np.exp(q @ keys.mT * scale) * seen
+    weights /= weights.sum(-1, keepdims=True)
+    agreement = np.sum(weights @ values * cotangent, -1, keepdims=True)
+    change = weights * (cotangent @ values.mT - agreement) * scale
+    shared = (
+        x.reshape(len(x), -1, group, *x.shape[2:]).sum(2)
+        for x in (change.mT @ q, weights.mT @ cotangent)
+    )
+    return change @ keys, *shared
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+@pytest.mark.parametrize(
+    ("samples", "shared_heads", "queries", "keys", "widths"),
+    [(1, 1, 203, 331, (72, 24)), (9, 2, 101, 200, (20, 40)), (33, 1, 5, 130, (8, 8))],
+)
+def test_gradients_over_many_tiles(samples, shared_heads, queries, keys, widths, is_causal):
+    random = np.random.default_rng(2)
+    by_query, by_key = (samples, 2 * shared_heads, queries), (samples, shared_heads, keys)
+    given = [
+        random.normal(size=(*shape, widths[i])).astype(np.float32)
+        for shape, i in ((by_query, 0), (by_key, 0), (by_key, 1), (by_query, 1))
+    ]
+    seen = np.tri(queries, keys) if is_causal else 1
+    expected = exact_gradients(*(x.astype(np.float64) for x in given), seen)
+    if is_causal:
+        given[1][:, :, queries:] = np.nan  # no query sees these keys
+    inputs = dict(zip(("q", "k", "v", "cotangent"), given, strict=True))
+
+    def pulled_back(q, k, v, cotangent):
+        return tn.vjp(lambda *x: attend(*x, is_causal=is_causal), (q, k, v), cotangent)[1]
+
+    models = (tn.load(pulled_back, "cpu", inputs=inputs, threads=count) for count in (1, 3))
+    found = [[x.numpy() for x in model.run(inputs).values()] for model in models]
+    for one, other, exact in zip(*found, expected, strict=True):
+        np.testing.assert_allclose(one, exact, atol=2e-5)
+        np.testing.assert_array_equal(one, other)

@@ -106,12 +106,27 @@ class Attention(nn.Module):
     ],
 )
 def test_attention_and_its_gradient_stay_whole(module, monkeypatch):
-    calls, attend = [], tn.nn.scaled_dot_product_attention
-    monkeypatch.setattr(
-        tn.nn, "scaled_dot_product_attention", lambda *a, **k: calls.append(0) or attend(*a, **k)
+    models, load = [], tn.load
+    monkeypatch.setattr(tn, "load", lambda *a, **k: models.append(load(*a, **k)) or models[-1])
+    layer = module()
+    agrees(layer, randn(2, 6, 16), trains=True)
+    forward, backward = (
+        [step for step in model.telemetry()["recent"] if "attention" in step["kernel"]]
+        for model in models
     )
-    agrees(module(), randn(2, 6, 16), trains=True)
-    assert len(calls) == 4  # tried and then traced, in each direction
+    assert len(forward) == 1
+    # Only the gradient of a mask computes the output again.
+    assert 1 <= len(backward) <= 2 + (layer.mask == "learned")
+
+
+def test_the_output_of_attention_may_be_written_to():
+    class Doubled(Attention):
+        def forward(self, x):
+            parts = self.projection(x).unflatten(-1, (-1, 4)).transpose(1, 2).split(4, 1)
+            with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+                return functional.scaled_dot_product_attention(*parts).mul_(2).sin()
+
+    agrees(Doubled(4, None), randn(2, 1, 16), trains=True)
 
 
 @pytest.mark.parametrize("need_weights", [False, True])

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch.fx import Graph
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from turnout.torch._sizes import hint
@@ -16,11 +17,17 @@ from turnout.torch._tensors import DEVICE_TYPES, TURNOUT_TYPES, in_order, order_
 
 _OPERATOR = torch.ops.aten.scaled_dot_product_attention.default
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_COPIES = (
+    torch.ops.aten.clone.default,
+    torch.ops.aten.detach.default,
+    torch.ops.aten.alias.default,
+)
 _OPERANDS = "Tensor query, Tensor key, Tensor value, Tensor? mask, bool is_causal, float? scale"
+_PASS = "Tensor change, Tensor output, Tensor logsumexp"
 
 _library = torch.library.Library("turnout", "DEF")
-_library.define(f"attention({_OPERANDS}) -> Tensor")
-_library.define(f"attention_backward(Tensor change, {_OPERANDS}, bool learns_mask) -> Tensor[]")
+_library.define(f"attention({_OPERANDS}) -> (Tensor output, Tensor logsumexp)")
+_library.define(f"attention_backward({_PASS}, {_OPERANDS}, bool learns_mask) -> Tensor[]")
 
 
 def _plain(query: Any, key: Any, value: Any, mask: Any, dropout: float, *rest: Any) -> Any:
@@ -34,20 +41,26 @@ def _plain(query: Any, key: Any, value: Any, mask: Any, dropout: float, *rest: A
     )[0]
 
 
-def _forward_shape(query: Any, key: Any, value: Any, *rest: Any) -> Any:
-    return query.new_empty((*query.shape[:-1], value.shape[-1]))
+def _forward_shapes(query: Any, key: Any, value: Any, *rest: Any) -> tuple[Any, Any]:
+    """In the layouts that the kernel writes."""
+    *leading, heads, queries, _ = query.shape
+    output = query.new_empty((*leading, queries, heads, value.shape[-1])).transpose(-3, -2)
+    wide = torch.promote_types(query.dtype, torch.float32)
+    return output, query.new_empty((*leading, queries, heads, 2), dtype=wide)
 
 
-def _backward_shapes(change: Any, *arguments: Any) -> list[Any]:
+def _backward_shapes(change: Any, output: Any, logsumexp: Any, *arguments: Any) -> list[Any]:
     return [torch.empty_like(x) for x in arguments[: 4 if arguments[-1] else 3]]
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-    ctx.save_for_backward(*inputs[:4])
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Any, Any]) -> None:
+    ctx.mark_non_differentiable(output[1])
+    # The program may write to the output. `share_outputs` takes this copy out again.
+    ctx.save_for_backward(output[0].clone(), output[1], *inputs[:4])
     ctx.settings = inputs[4:]
 
 
-def _differentiate(ctx: Any, change: Any) -> tuple[Any, ...]:
+def _differentiate(ctx: Any, change: Any, _: Any) -> tuple[Any, ...]:
     learns_mask = ctx.needs_input_grad[3:4] == (True,)
     gradients = torch.ops.turnout.attention_backward(
         change, *ctx.saved_tensors, *ctx.settings, learns_mask
@@ -55,7 +68,7 @@ def _differentiate(ctx: Any, change: Any) -> tuple[Any, ...]:
     return (*gradients, None, None, None)[:6]
 
 
-torch.library.register_fake("turnout::attention", _forward_shape, lib=_library)
+torch.library.register_fake("turnout::attention", _forward_shapes, lib=_library)
 torch.library.register_fake("turnout::attention_backward", _backward_shapes, lib=_library)
 torch.library.register_autograd(
     "turnout::attention", _differentiate, setup_context=_save, lib=_library
@@ -94,7 +107,18 @@ def _traced(
     scale = options.get("scale")
     if dropout_p:
         return in_order(_plain(*arguments, scale), order)
-    return in_order(torch.ops.turnout.attention(*operands, attn_mask, is_causal, scale), order)
+    return in_order(torch.ops.turnout.attention(*operands, attn_mask, is_causal, scale)[0], order)
+
+
+def share_outputs(joint: Graph) -> None:
+    """The joint graph has no writes, so the backward pass needs no copy of an output there."""
+    backward = torch.ops.turnout.attention_backward.default
+    for node in joint.find_nodes(op="call_function", target=backward):
+        saved = node.args[1]
+        while saved.target in _COPIES:
+            saved = saved.args[0]
+        node.update_arg(1, saved)
+    joint.eliminate_dead_code()
 
 
 @contextlib.contextmanager

@@ -68,6 +68,7 @@ def _settings(options: dict[str, Any]) -> Settings:
 
 
 def _split_passes(joint: GraphModule, inputs: Any, **options: Any) -> Any:
+    _attention.share_outputs(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
     _saved.choose_layouts(forward.graph, backward.graph, options["num_fwd_outputs"])
     return forward, backward

@@ -39,7 +39,7 @@ def _multi_head_attention(
         attended = weights @ value
         weights = weights.mean(1) if average_attn_weights else weights
     else:
-        attended = torch.ops.turnout.attention(query, key, value, mask, False, None)
+        attended, _ = torch.ops.turnout.attention(query, key, value, mask, False, None)
     return functional.linear(attended.transpose(1, 2).flatten(2), out_weight, out_bias), weights
 
 

@@ -1,12 +1,13 @@
 """Products, norms, softmax and attention, which Turnout has kernels for."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 import turnout as tn
-from turnout import Tensor
+from turnout import Tensor, _core
 from turnout.torch import _attention  # noqa: F401  (defines two operators)
 from turnout.torch.lowerings.table import (
     Number,
@@ -110,15 +111,16 @@ def _attend(is_causal: bool, scale: float | None, mask: Tensor | None) -> Callab
 
 @lowers(torch.ops.turnout.attention.default)
 def attention(
-    out: Result,
+    outs: Results,
     query: Tensor,
     key: Tensor,
     value: Tensor,
     mask: Tensor | None,
     is_causal: bool,
     scale: float | None,
-) -> Tensor:
-    return _attend(is_causal, scale, mask)(query, key, value)
+) -> tuple[Tensor, Tensor]:
+    logsumexp = _core._attention_logsumexp(query, key, value, mask, is_causal, scale)
+    return _attend(is_causal, scale, mask)(query, key, value), logsumexp
 
 
 @lowers(aten.scaled_dot_product_attention.default)
@@ -142,6 +144,8 @@ def exported_attention(
 def attention_backward(
     outs: Results,
     change: Tensor,
+    output: Tensor,
+    logsumexp: Tensor,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -150,5 +154,11 @@ def attention_backward(
     scale: float | None,
     learns_mask: bool,
 ) -> Any:
-    operands = (query, key, value, mask) if learns_mask else (query, key, value)
-    return tn.vjp(_attend(is_causal, scale, mask), operands, change)[1]
+    operands = query, key, value
+    gradients = _core._attention_gradients(
+        *operands, mask, is_causal, scale, output, logsumexp, change
+    )
+    if learns_mask:
+        attend = functools.partial(_attend(is_causal, scale, None), *operands)
+        gradients += tn.vjp(attend, (mask,), change)[1]
+    return gradients
