@@ -29,6 +29,23 @@ Extents inverse(const Extents& axes) {
   return result;
 }
 
+/// The permutation `axes`, with `length` axes in place of the `count` from `first` on. Those must
+/// stay together and in order.
+std::optional<Extents> with_run(const Extents& axes, int64_t first, int64_t count, int64_t length) {
+  if (count == 0) return std::nullopt;
+  const int64_t start = axes[first];
+  Extents result;
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    if (i < first || i >= first + count) {
+      result.push_back(axes[i] + (axes[i] > start ? length - count : 0));
+    } else if (axes[i] != start + i - first) {
+      return std::nullopt;
+    }
+    for (int64_t j = 0; i == first && j < length; ++j) result.push_back(start + j);
+  }
+  return result;
+}
+
 bool all_are(const Shape& sizes, int64_t value) {
   return std::ranges::all_of(sizes, [&](const Size& size) { return size == value; });
 }
@@ -41,10 +58,10 @@ class Simplifier {
   Match simplified(const Node& node) {
     if (node.inputs.empty() || info(node.op).op_class >= OpClass::control) return std::nullopt;
     if (does_nothing(node)) return node.inputs[0];
-    for (const auto rule :
-         {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
-          &Simplifier::contraction, &Simplifier::sink_broadcast, &Simplifier::sink_permute,
-          &Simplifier::sink_reshape, &Simplifier::join_product}) {
+    for (const auto rule : {&Simplifier::empty, &Simplifier::merge_views, &Simplifier::arithmetic,
+                            &Simplifier::contraction, &Simplifier::sink_broadcast,
+                            &Simplifier::sink_permute, &Simplifier::index_before_permute,
+                            &Simplifier::sink_reshape, &Simplifier::join_product}) {
       if (const Match simpler = (this->*rule)(node)) return simpler;
     }
     return std::nullopt;
@@ -176,6 +193,17 @@ class Simplifier {
     return make(Op::reshape, {view->base}, result);
   }
 
+  bool is_plus_zero(Value x) const {
+    const std::optional<Array> element = splat(graph_, x);
+    return element && is_float(element->dtype()) && element->real(0) == 0 &&
+           !std::signbit(element->real(0));
+  }
+  /// Such a sum is never -0.
+  bool is_sum_from_zero(Value x) const {
+    return op_of(x) == Op::scatter && graph_.node(x).combine() == Op::add &&
+           is_plus_zero(source(x));
+  }
+
   Match arithmetic(const Node& node) {
     if (!is_scalar(node.op)) return {};
     const Value a = node.inputs.front();
@@ -199,6 +227,7 @@ class Simplifier {
         if (std::isnan(number(a))) return {};
         return number(a) != 0 ? node.inputs[1] : b;
       case Op::add:
+        if (is_plus_zero(a) && is_sum_from_zero(b)) return b;
         return is_integer(dtype) && number(b) == 0 ? Match(a) : Match();  // -0 + 0 is +0
       case Op::multiply:
         if (number(a) == 1) return b;
@@ -388,6 +417,40 @@ class Simplifier {
     Values inputs;
     for (const Value input : node.inputs) inputs.push_back(permute(input, back));
     return permute(remake(inner, inputs, reordered(node.type().shape, back)), axes);
+  }
+
+  /// A gather or a scatter among the pixels of an image leaves its channels last in memory, and so
+  /// moves whole vectors.
+  Match index_before_permute(const Node& node) {
+    constexpr int64_t least_channels = 8;
+    if (node.op != Op::gather && node.op != Op::scatter) return {};
+    const bool gathers = node.op == Op::gather;
+    const Value moved = node.inputs[gathers ? 0 : 1];
+    if (op_of(moved) != Op::permute || is_constant(graph_, moved) ||
+        op_of(source(moved)) == Op::window || is_quantized(graph_.type(moved).dtype) ||
+        typical_value(shape(source(moved)).back()) < least_channels)
+      return {};
+    const int64_t indices = std::ssize(node.inputs) - (gathers ? 1 : 2);
+    const int64_t picks = graph_.type(node.inputs.back()).rank();
+    const int64_t first = node.axis();
+    const Extents axes = at(moved).axes();
+    const std::optional<Extents> outer =
+        gathers ? with_run(axes, first, indices, picks) : with_run(axes, first, picks, indices);
+    if (!outer || std::ranges::max_element(axes) - axes.begin() >= first) return {};
+    const Extents& of_result = *outer;
+    Values inputs = node.inputs;
+    inputs[gathers ? 0 : 1] = source(moved);
+    if (!gathers) {
+      const Value target = inputs[0];
+      if (op_of(target) != Op::broadcast &&
+          (op_of(target) != Op::permute || at(target).axes() != of_result))
+        return {};
+      inputs[0] = permute(target, inverse(of_result));
+    }
+    Node inner = node;
+    inner.as<op::Indexing>().axis = axes[first];
+    return permute(remake(inner, inputs, reordered(node.type().shape, inverse(of_result))),
+                   of_result);
   }
 
   /// Brings a scalar operation next to the one before the reshape, so that they can fuse.

@@ -434,6 +434,20 @@ TEST(Passes, FuseRowProgramsAndSeveralOutputs) {
             "(exp tanh)");
 }
 
+TEST(Passes, IndexingPixelsLeavesTheChannelsLast) {
+  const auto build = [](B& b) {
+    const auto channels_first = [&](Value x) { return b.move_axis(x, 3, 1); };
+    const Value places = b.apply(minimum, b.apply(abs, {b.in({7}, DType::i64)}), 4);
+    const Value picked = b.gather(channels_first(b.in({2, 5, 5, 8})), {places}, 2);
+    const Value zeros = b.full({DType::f32, {2, 8, 5, 5}}, 0);
+    const Value sums = b.apply(add, {zeros, b.scatter(zeros, picked, {places}, 2, add)});
+    return Values{b.move_axis(sums, 1, 3)};
+  };
+  EXPECT_EQ(after("simplify", build), "abs minimum gather scatter");
+  const Graph simple = run_pipeline(Case{"", build}.symbolic_graph(), "simplify");
+  EXPECT_EQ(std::ranges::count(simple.nodes(), permute, &Node::op), 0);
+}
+
 TEST(Passes, ALongChainIsCutWhereOneValueCrosses) {
   for (const int links : {40, 50}) {
     const auto chain = [=](B& b) {

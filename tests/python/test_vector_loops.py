@@ -1,5 +1,7 @@
 """Loops whose vectors turn, stride or meet a border, at sizes that span several tiles."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -185,3 +187,28 @@ def test_a_binary_search_takes_one_pass_over_its_values(tmp_path, target, count)
     (found,) = model.run(given).values()
     np.testing.assert_array_equal(found.numpy(), np.searchsorted(*given.values()))
     assert len(model.telemetry()["recent"]) <= 2  # the other step looks at one edge
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[1::2])
+def test_indexing_a_transposed_array_and_its_gradient(order):
+    rng = np.random.default_rng(0)
+    x = rng.integers(-9, 9, (8, 9, 10, 11)).astype(np.float32)
+    rows, columns, full = rng.integers(-8, 8, (3, 1)), rng.integers(0, 8, 5), np.s_[:]
+    keys = [(full, rows), (full, full, rows, columns), (full, columns, columns), (..., columns)]
+    changes = [rng.integers(-9, 9, x.transpose(order)[key].shape) for key in keys]
+
+    def picked(x):
+        return [tn.permute_dims(x, order)[key] for key in keys]
+
+    # With its second axis last in memory, as the channels of an image are.
+    given = [
+        tn.moveaxis(tn.asarray(np.moveaxis(each, 1, -1).astype("f", order="C")), -1, 1)
+        for each in changes
+    ]
+    results, (gradient,) = tn.vjp(picked, (tn.asarray(x),), given)
+    tn.eval(results, gradient)
+    expected = np.zeros_like(x)
+    for key, result, change in zip(keys, results, changes, strict=True):
+        np.testing.assert_array_equal(result.numpy(), x.transpose(order)[key])
+        np.add.at(expected.transpose(order), key, change)
+    np.testing.assert_array_equal(gradient.numpy(), expected)

@@ -57,10 +57,10 @@ def log_softmax(out: Result, x: Tensor, dim: int, widens: bool) -> Tensor:
     return tn.nn.log_softmax(with_axis(cast(x, out.dtype)), dim)
 
 
-def _statistics(outs: Results, rows: Tensor, eps: float) -> list[Tensor | None]:
-    """The mean and the inverse deviation of the last axis, which the backward pass reads."""
-    rows = widened(rows)
-    found = tn.mean(rows, -1), tn.rsqrt(tn.var(rows, -1) + eps)
+def _statistics(outs: Results, rows: Tensor, first: int, eps: float) -> list[Tensor | None]:
+    """The mean and the inverse deviation of the axes from `first` on, for the backward pass."""
+    rows, axes = widened(rows), list(range(first, rows.ndim))
+    found = tn.mean(rows, axes), tn.rsqrt(tn.var(rows, axes) + eps)
     return [out and tn.reshape(x, out.shape) for out, x in zip(outs[1:], found, strict=True)]
 
 
@@ -71,7 +71,7 @@ def layer_norm(
     rows = tn.flatten(x, x.ndim - len(shape))
     weight, bias = (None if each is None else tn.flatten(each) for each in (weight, bias))
     result = tn.reshape(tn.nn.layer_norm(rows, weight, bias, eps), x.shape)
-    return [result, *_statistics(outs, rows, eps)]
+    return [result, *_statistics(outs, rows, rows.ndim - 1, eps)]
 
 
 @lowers(aten.native_group_norm)
@@ -86,8 +86,9 @@ def group_norm(
     groups: int,
     eps: float,
 ) -> list[Tensor | None]:
-    rows = tn.reshape(x, (batch, groups, channels // groups * area))
-    return [tn.nn.group_norm(x, groups, weight, bias, eps), *_statistics(outs, rows, eps)]
+    # The channels may lie last in memory, where they could not be joined with the pixels.
+    rows = tn.reshape(x, (batch, groups, channels // groups, area))
+    return [tn.nn.group_norm(x, groups, weight, bias, eps), *_statistics(outs, rows, 2, eps)]
 
 
 @lowers(aten._weight_norm_interface_backward)
