@@ -1,6 +1,7 @@
 // An open size, as an entry of `shape` is under `compile` and under `jit` with `symbolic`.
 #include "lazy/questions.h"
 #include "lazy/scope.h"
+#include "ops/elementwise/checks.h"
 #include "ops/elementwise/promotion.h"
 #include "python/bindings/bindings.h"
 
@@ -145,6 +146,7 @@ void bind_sizes(nb::module_& module) {
   module.def("_either", [](const OpenTruth& a, const OpenTruth& b) {
     return to_python(either(a.value, b.value));
   });
+  module.def("_unless_any", &unless_any);
   module.def("_require", [](const OpenTruth& holds, std::string_view message) {
     require(holds.value, "{}", message);
   });

@@ -122,6 +122,36 @@ def test_a_buffer_that_changes_is_state():
     assert doubled == [[2, 4], [4, 8]]
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear", "bicubic", "area"])
+@pytest.mark.parametrize("target", [{"scale_factor": 2}, {"size": (7, 12)}])
+def test_resizing(mode, target):
+    module = nn.Sequential(nn.Conv2d(3, 8, 1), nn.Upsample(mode=mode, **target), nn.Conv2d(8, 2, 3))
+    x = torch.randn(2, 3, 5, 6)
+    close(results(tn.load(torch.export.export(module, (x,))), input=x)["output"], module(x))
+
+
+@pytest.mark.parametrize(
+    ("function", "complaint"),
+    [
+        (torch.linalg.inv, "linalg.inv: a matrix is singular"),
+        (lambda a: torch.linalg.solve(a, a[0] + 1), "linalg.solve: a matrix is singular"),
+        (torch.linalg.cholesky, "linalg.cholesky: a matrix is not positive definite"),
+        (lambda a: nn.functional.binary_cross_entropy(a, a / 4), "should be between 0 and 1"),
+    ],
+)
+def test_a_check_of_data_is_kept(function, complaint):
+    class Checked(nn.Module):
+        def forward(self, a):
+            return function(a)
+
+    good = torch.eye(3) / 2 + 0.125
+    model = tn.load(torch.export.export(Checked(), (good,)))
+    assert [port.name for port in model.outputs] == ["output"]
+    close(results(model, a=good)["output"], function(good))
+    with pytest.raises(tn.Error, match=complaint):
+        results(model, a=torch.full((3, 3), 4.0))
+
+
 def test_a_missing_operator_is_named():
     with pytest.raises(tn.Error, match=r"aten\.nonzero.*without PyTorch"):
         tn.load(exported(torch.nonzero))

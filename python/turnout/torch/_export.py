@@ -10,10 +10,10 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
 
 import turnout as tn
-from turnout import Tensor
+from turnout import Tensor, _core
 from turnout.torch import _archive, _fallbacks, _guards, _sizes, _tensors
 from turnout.torch._sizes import Symbol
-from turnout.torch._translation import Translator, example, is_item, is_size
+from turnout.torch._translation import Translator, example, is_item, is_size, operator_of
 from turnout.torch.decompositions import decompositions
 from turnout.torch.lowerings import LOWERINGS, Unsupported
 from turnout.torch.lowerings.table import aten
@@ -21,6 +21,7 @@ from turnout.torch.lowerings.table import aten
 _NEXT = ".next"
 # The types of a plan's inputs settle these checks.
 _SETTLED = {aten._assert_tensor_metadata.default, aten.sym_constrain_range_for_size.default}
+_CHECKS_OF_DATA = {aten._assert_async.msg, aten._linalg_check_errors.default}
 _NO_FALLBACK = "and a plan runs without PyTorch"
 
 
@@ -28,6 +29,8 @@ class _WithBranches(Translator):
     def apply(self, node: Node) -> Any:
         if node.op == "get_attr":
             return getattr(node.graph.owning_module, node.target)
+        if node.op == "call_function" and operator_of(node) in _CHECKS_OF_DATA:
+            return [None]  # the token that orders it
         if node.target is not torch.ops.higher_order.cond:
             return super().apply(node)
         condition, first, second, operands = torch.fx.map_arg(node.args, self.value)
@@ -46,21 +49,38 @@ def _path_of(node: Node) -> str:
     return str(modules[-1] if modules and modules[-1] else node.name)
 
 
+def _failure_of(check: Node, translator: Translator) -> tuple[Tensor, str]:
+    """Where a check of data fails, and what to say then."""
+    tested, text = check.args[-2:]
+    if check.target is aten._assert_async.msg:
+        return tn.logical_not(translator.value(tested)), str(text)
+    complaint = "is not positive definite" if "cholesky" in str(text) else "is singular"
+    return translator.value(tested) != 0, f"{text}: a matrix {complaint}"
+
+
 def _translate(graph: Graph, translator: Translator) -> list[Any]:
-    """Gives the results."""
+    """Gives the results, in a run that fails where one of the graph's checks does."""
+    failures = []
     for node in graph.nodes:
         if node.op != "call_function" or is_size(node) or is_item(node):
             continue
         try:
             if node.target is aten._assert_scalar.default:
                 _guards.require(torch.fx.map_arg(node.args[0], translator.value), node.args[1])
+            elif operator_of(node) in _CHECKS_OF_DATA:
+                failures.append(_failure_of(node, translator))
             elif node.target not in _SETTLED:
                 with tn.named(_path_of(node)):
                     translator.value(node)
         except (Unsupported, TypeError, tn.Error) as error:
             reason = {f"{node.target} in '{_path_of(node)}'": str(error)}
             raise _fallbacks.refusal(reason, _NO_FALLBACK) from error
-    return list(torch.fx.map_arg(graph.output_node().args[0], translator.value))
+    results = list(torch.fx.map_arg(graph.output_node().args[0], translator.value))
+    for is_wrong, text in failures:
+        results = [
+            _core._unless_any(is_wrong, x, text) if isinstance(x, Tensor) else x for x in results
+        ]
+    return results
 
 
 def _result_names(structure: Any) -> list[str]:
@@ -126,12 +146,17 @@ class Exported:
 
     def _expect_known_operators(self) -> None:
         """Lists all that are missing at once."""
-        handled = {*_SETTLED, aten._assert_scalar.default, torch.ops.higher_order.cond}
+        handled = {
+            *_SETTLED,
+            *_CHECKS_OF_DATA,
+            aten._assert_scalar.default,
+            torch.ops.higher_order.cond,
+        }
         missing = {
-            str(node.target): "it has no lowering"
+            str(operator_of(node)): "it has no lowering"
             for node in self._program.graph.nodes
             if node.op == "call_function" and node.target not in LOWERINGS
-            if not (is_size(node) or is_item(node) or node.target in handled)
+            if not (is_size(node) or is_item(node) or operator_of(node) in handled)
         }
         if missing:
             raise _fallbacks.refusal(missing, _NO_FALLBACK)

@@ -20,7 +20,7 @@ _FURTHER = """
     diagonal_copy dist elu exponential geometric ldexp linalg_vector_norm
     log_normal narrow_copy native_batch_norm
     native_dropout permute_copy polar rrelu_with_noise_backward
-    tril_indices triu_indices unbind_copy view_copy
+    tril_indices triu_indices unbind_copy upsample_bilinear2d upsample_nearest2d view_copy
 """
 # PyTorch's decompositions of these undo the choice of an implementation, or lose its exactness.
 _KEPT = [aten._scaled_dot_product_flash_attention_for_cpu.default]
