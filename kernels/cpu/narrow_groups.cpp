@@ -68,13 +68,14 @@ class NarrowGroups {
     const bool is_short = !provably_at_most(lanes_, channels_);
     if (is_short) lanes_ /= 2;
     if (left_.strides.back() != 1 ||
-        c_.right_address.stride(name_of(channel_variable_)) != Size(1) || c_.depth != c_.columns ||
-        !c_.depth.is_constant() || c_.depth == 0 || lanes_ % c_.depth.value() != 0 ||
-        !provably_at_most(lanes_, channels_)) {
+        c_.right_address.stride(name_of(channel_variable_)) != Size(1) ||
+        (c_.depth != c_.columns && c_.depth != 1) || !c_.columns.is_constant() || c_.columns == 0 ||
+        lanes_ % c_.columns.value() != 0 || !provably_at_most(lanes_, channels_)) {
       fail(ErrorCode::invalid_file,
            "cpu_narrow_groups takes a vector of channels that lie together");
     }
     width_ = static_cast<int>(c_.depth.value());
+    multiplier_ = static_cast<int>(c_.columns.value()) / width_;
     // The zeros that fill up a word of taps would make NaN of an infinite neighbour.
     if (dot_ && (is_short || (width_ == 1 ? is_float(c_.dtype) : width_ % dot_->steps() != 0)))
       dot_ = nullptr;
@@ -171,10 +172,12 @@ class NarrowGroups {
       return Span{variable, maximum(begin, number(0)), end - maximum(begin, number(0))};
     };
     const Span lines = within(y, y_, top_).share(row, rows);
+    const Span channels = {channel_variable_, first_input() + (lanes_ / multiplier_),
+                           number(lanes_ / multiplier_)};
     builder_.for_each(lines.first, lines.first + lines.count, 1, [&](const Register& line) {
       prefetch_patch(builder_, 0, zeros_.element, address,
                      Point{}.with(name_of(image), image_).with(name_of(y), line),
-                     within(x, x_, left_edge_), next_vector());
+                     within(x, x_, left_edge_), channels);
     });
   }
 
@@ -226,6 +229,17 @@ class NarrowGroups {
     });
   }
 
+  Register first_input() { return divide_natural(channel_, number(multiplier_)); }
+
+  /// Each input in the lanes of all its outputs.
+  Register load_inputs(const Pointer& source) {
+    Register inputs = builder_.load(source, lanes_ / multiplier_);
+    if (multiplier_ == 1) return inputs;
+    std::vector<int> picked(lanes_);
+    for (int lane = 0; lane < lanes_; ++lane) picked[lane] = lane / multiplier_;
+    return pick_lanes(inputs, inputs, picked);
+  }
+
   /// Where a word has several taps, each place holds the one that ends there.
   void stage_inputs(const Register& rows) {
     const auto is_inside = [&](const Register& place, const Side& side) {
@@ -235,14 +249,14 @@ class NarrowGroups {
                                           image_ * number(left_.strides[0]) + number(left_.offset));
     builder_.for_each(number(0), rows, 1, [&](const Register& row) {
       const Register y = top_ * number(y_.stride) - number(y_.before) + row;
-      const Pointer line = builder_.offset(image, y * number(y_.stride_in_memory) + channel_);
+      const Pointer line = builder_.offset(image, y * number(y_.stride_in_memory) + first_input());
       const auto stage = [&](const Register& column, const Registers& word) {
         const Register x = left_edge_ * number(x_.stride) - number(x_.before) + column;
         const Pointer source =
             builder_.choose(is_inside(y, y_) & is_inside(x, x_),
                             builder_.offset(line, x * number(x_.stride_in_memory)), zeros_);
         const Pointer place = vector_at(staged_, row * number(x_.staged()) + column);
-        const Register stored = builder_.load(source, lanes_);
+        const Register stored = load_inputs(source);
         if (word_channels_ > 1) {
           builder_.store(place, stored);
           return word;
@@ -316,7 +330,8 @@ class NarrowGroups {
   int lanes_;
   const DotProduct* dot_;
   Size channels_, channel_variable_;
-  int width_ = 1;                          // of a group
+  int width_ = 1;                          // the inputs of a group
+  int multiplier_ = 1;                     // the outputs for each input
   int word_taps_ = 1, word_channels_ = 1;  // that one instruction takes
   Size images_, stretch_;
   Side y_, x_;

@@ -93,10 +93,24 @@ Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x
   return b.cast(b.matmul(left, as_rows(x)), b.dtype(node.inputs[1]));
 }
 
+/// Whether each of many channels is convolved by itself, with at most a few filters.
+bool convolves_channels_apart(const Shape& weights) {
+  return is_static(weights) && weights.front().value() >= 8 && weights.end()[-2] == 1 &&
+         weights.back().value() >= 1 && weights.back().value() <= 4;
+}
+
 Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
-  const Shape shape = b.shape(node.inputs[0]);
-  return transposed_convolution(b, x, node.inputs[1], Sliding(node.sliding()),
-                                {shape.begin() + 1, shape.end() - 1});
+  Shape shape = b.shape(node.inputs[0]);
+  const Shape places(shape.begin() + 1, shape.end() - 1);
+  Shape weights = b.shape(node.inputs[1]);
+  if (!convolves_channels_apart(weights) || is_depthwise(weights) || is_half(b.dtype(x)))
+    return transposed_convolution(b, x, node.inputs[1], Sliding(node.sliding()), places);
+  // Each filter goes back as a depthwise one, and then those of a channel are added up.
+  shape.push_back(std::exchange(weights.back(), 1));
+  weights.front() *= shape.back();
+  const Value apart = b.reshape(b.move_axis(node.inputs[1], -1, 1), weights);
+  const Value each = transposed_convolution(b, x, apart, Sliding(node.sliding()), places);
+  return b.squeeze(b.reduce(Op::add, b.reshape(each, shape), {-1}), {-1});
 }
 
 /// Sums of products, which leave the channels where they are. The first sums take a few rows of the
@@ -104,11 +118,18 @@ Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
 Value transpose_depthwise_weights(GraphBuilder& b, const Node& node, Value cotangent) {
   const Shape weights = b.shape(node.inputs[1]);
   const int64_t rank = node.type().rank();
+  // Both end in the window, the filters of a channel, and the channels.
   Shape apart = b.shape(cotangent);
-  apart.insert(apart.end() - 1, rank - 2, 1);
+  apart.pop_back();
+  apart.insert(apart.end(), rank - 2, 1);
+  apart.insert(apart.end(), {weights.front(), weights.back()});
+  const Value changes = b.move_axis(b.reshape(cotangent, apart), -1, -2);
+  const Value windows = windows_of(b, node);
+  Shape widened = b.shape(windows);
+  widened.insert(widened.end() - 1, 1);
   const Value products =
-      b.apply(Op::multiply, {b.widen(windows_of(b, node)), b.widen(b.reshape(cotangent, apart))});
-  const int64_t taps = typical_value(element_count(std::span(weights).subspan(1)));
+      b.apply(Op::multiply, {b.widen(b.reshape(windows, widened)), b.widen(changes)});
+  const int64_t taps = typical_value(element_count(Shape(weights.begin() + 1, weights.end() - 2)));
   Extents inner;
   Extents outer;
   for (int64_t axis = rank - 1, pixels = 1; axis-- > 0; pixels *= typical_value(apart[axis]))
@@ -122,9 +143,7 @@ Value transpose_depthwise_weights(GraphBuilder& b, const Node& node, Value cotan
 Value transpose_conv_weights(GraphBuilder& b, const Node& node, Value cotangent) {
   const Shape weights = b.shape(node.inputs[1]);
   const Size& groups = weights.front();
-  constexpr int64_t vector = 8;
-  if (is_depthwise(weights) && is_static(weights) && groups.value() >= vector)
-    return transpose_depthwise_weights(b, node, cotangent);
+  if (convolves_channels_apart(weights)) return transpose_depthwise_weights(b, node, cotangent);
   const Shape result = b.shape(cotangent);
   auto [strides, dilations, before, after] = node.sliding();
   Value input = node.inputs[0];

@@ -232,10 +232,11 @@ Problem::Problem(const Graph& body, const Target& target)
   if (node->op == Op::conv) {
     if (is_compact_depthwise(body, *node)) operation = "depthwise_conv";
     const int64_t lanes = target.limits.vector_bytes / std::max(byte_width(node->type().dtype), 4);
-    const int64_t width = sizes.depth.is_constant() ? sizes.depth.value() : 0;
-    const bool is_narrow =
-        width > 1 && width < lanes && lanes % width == 0 && sizes.columns == width &&
-        provably_at_most(lanes, sizes.batches * width) && has_compact_window(body, *node);
+    const int64_t width = sizes.columns.is_constant() ? sizes.columns.value() : 0;
+    const bool is_narrow = width > 1 && width < lanes && lanes % width == 0 &&
+                           (sizes.depth == width || sizes.depth == 1) &&
+                           provably_at_most(lanes, sizes.batches * width) &&
+                           has_compact_window(body, *node);
     facts.insert({{"groups", sizes.batches},
                   {"has_narrow_groups", is_narrow},
                   {"sums_over_pixels", sums_over_pixels(body, *node)},

@@ -97,6 +97,9 @@ Values narrow_convolutions(B& b, DType dtype) {
       b.conv(image({1, 6, b.m + 1, 12}), b.in({12, 2, 5, 1, 1}, right),
              sliding({2, 2}, {0, 2}, {1, 3})),
       b.conv(image({1, b.n + 1, 18, 24}), b.weights({6, 3, 3, 4, 4}, right), same_3x3()),
+      b.conv(image({1, b.n + 4, 9, 11}), b.weights({11, 5, 5, 1, 2}, right),
+             sliding({2, 2}, {2, 2}, {2, 2})),
+      b.conv(image({b.n, 4, 5, 5}), b.in({5, 3, 3, 1, 4}, right), same_3x3()),
       b.conv(image({b.n, 5, 5, 16}), b.in({2, 3, 3, 8, 8}, right), same_3x3(2)),
       b.conv(image({b.n, 9, 70}), b.weights({70, 3, 1, 1}, right), sliding({1}, {4}, {0}, {2}))};
 }

@@ -90,3 +90,24 @@ def test_the_gradient_of_depthwise_weights(
     (found,) = tn.vjp(convolve, (given(np.ones((channels, 1, *window))),), given(change))[1]
     assert found.dtype == dtype
     np.testing.assert_array_equal(tn.astype(found, tn.float32).numpy()[:, 0], expected)
+
+
+@pytest.mark.parametrize(("filters", "stride"), [(2, 1), (3, 2), (4, 2)])
+def test_the_gradients_of_several_filters_for_each_channel(device, filters, stride):
+    rng, channels = np.random.default_rng(0), 9
+
+    def given(*shape):
+        return tn.asarray(rng.integers(-3, 4, shape).astype(np.float32), device=device)
+
+    def grouped(x, weight):
+        return tn.nn.conv2d(x, weight, None, stride, 1, 1, channels)
+
+    def dense(x, weight):
+        own = np.repeat(np.eye(channels, dtype=np.float32), filters, axis=0)[..., None, None]
+        return tn.nn.conv2d(x, weight * tn.asarray(own, device=device), None, stride, 1)
+
+    operands = given(2, channels, 7, 20), given(channels * filters, 1, 3, 2)
+    change = given(*grouped(*operands).shape)
+    found, expected = (tn.vjp(each, operands, change)[1] for each in (grouped, dense))
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(one.numpy(), other.numpy())
