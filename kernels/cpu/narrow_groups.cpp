@@ -172,7 +172,7 @@ class NarrowGroups {
       return Span{variable, maximum(begin, number(0)), end - maximum(begin, number(0))};
     };
     const Span lines = within(y, y_, top_).share(row, rows);
-    const Span channels = {channel_variable_, first_input() + (lanes_ / multiplier_),
+    const Span channels = {channel_variable_, first_input() + number(lanes_ / multiplier_),
                            number(lanes_ / multiplier_)};
     builder_.for_each(lines.first, lines.first + lines.count, 1, [&](const Register& line) {
       prefetch_patch(builder_, 0, zeros_.element, address,
