@@ -304,6 +304,11 @@ Value GraphBuilder::integer_matmul(Value a, Value b) {
   return matmul(rounded_up(reshape(a, agreed), -1, steps), rounded_up(b, depth, steps));
 }
 
+bool convolves_channels_apart(const Shape& weights) {
+  return is_static(weights) && weights.front().value() >= 8 && weights.end()[-2] == 1 &&
+         weights.back().value() >= 1 && weights.back().value() <= 4;
+}
+
 Value GraphBuilder::integer_conv(Value x, Value weights, const Sliding& sliding) {
   const int steps = dtype(x) == DType::u8 ? 4 : 2;
   if (rank(x) < 3 || rank(weights) < 4 || is_depthwise(shape(weights)) ||
@@ -311,6 +316,16 @@ Value GraphBuilder::integer_conv(Value x, Value weights, const Sliding& sliding)
     return conv(x, weights, sliding);
   Shape whole = shape(x);
   Shape grouped = whole;
+  if (Shape apart = shape(weights); convolves_channels_apart(apart)) {
+    // With a copy of its channel for each filter, it is depthwise.
+    grouped.back() = apart.front();
+    grouped.emplace_back(1);
+    x = reshape(x, grouped);
+    grouped.back() = std::exchange(apart.back(), 1);
+    whole.back() = apart.front() *= grouped.back();
+    x = reshape(broadcast_to(x, grouped), whole);
+    return conv(x, reshape(move_axis(weights, -1, 1), apart), sliding);
+  }
   grouped.back() = shape(weights)[0];
   grouped.push_back(shape(weights)[rank(weights) - 2]);
   x = rounded_up(reshape(x, grouped), -1, steps);

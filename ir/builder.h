@@ -109,6 +109,8 @@ Shape broadcast_shapes(Shape a, Shape b);
 inline bool is_depthwise(const Shape& weights) {
   return weights.back() == 1 && weights.end()[-2] == 1;
 }
+/// Whether each of many channels is convolved by itself, with at most a few filters.
+bool convolves_channels_apart(const Shape& weights);
 /// The value that leaves any other unchanged under `combine`.
 Array identity_of(Op combine, DType dtype);
 

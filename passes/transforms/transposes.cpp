@@ -93,12 +93,6 @@ Value transpose_matmul(GraphBuilder& b, const Node& node, std::size_t i, Value x
   return b.cast(b.matmul(left, as_rows(x)), b.dtype(node.inputs[1]));
 }
 
-/// Whether each of many channels is convolved by itself, with at most a few filters.
-bool convolves_channels_apart(const Shape& weights) {
-  return is_static(weights) && weights.front().value() >= 8 && weights.end()[-2] == 1 &&
-         weights.back().value() >= 1 && weights.back().value() <= 4;
-}
-
 Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
   Shape shape = b.shape(node.inputs[0]);
   const Shape places(shape.begin() + 1, shape.end() - 1);
@@ -106,6 +100,7 @@ Value transpose_conv_input(GraphBuilder& b, const Node& node, Value x) {
   if (!convolves_channels_apart(weights) || is_depthwise(weights) || is_half(b.dtype(x)))
     return transposed_convolution(b, x, node.inputs[1], Sliding(node.sliding()), places);
   // Each filter goes back as a depthwise one, and then those of a channel are added up.
+  shape.back() = weights.front();
   shape.push_back(std::exchange(weights.back(), 1));
   weights.front() *= shape.back();
   const Value apart = b.reshape(b.move_axis(node.inputs[1], -1, 1), weights);

@@ -99,7 +99,7 @@ Values narrow_convolutions(B& b, DType dtype) {
       b.conv(image({1, b.n + 1, 18, 24}), b.weights({6, 3, 3, 4, 4}, right), same_3x3()),
       b.conv(image({1, b.n + 4, 9, 11}), b.weights({11, 5, 5, 1, 2}, right),
              sliding({2, 2}, {2, 2}, {2, 2})),
-      b.conv(image({b.n, 4, 5, 5}), b.in({5, 3, 3, 1, 4}, right), same_3x3()),
+      b.conv(image({b.n, 4, 5, 9}), b.in({9, 3, 3, 1, is_float(dtype) ? 4 : 2}, right), same_3x3()),
       b.conv(image({b.n, 5, 5, 16}), b.in({2, 3, 3, 8, 8}, right), same_3x3(2)),
       b.conv(image({b.n, 9, 70}), b.weights({70, 3, 1, 1}, right), sliding({1}, {4}, {0}, {2}))};
 }

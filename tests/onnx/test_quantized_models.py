@@ -95,6 +95,12 @@ def depthwise(m):
     return m.quantized(y, 0.06)
 
 
+def three_filters_for_each_channel(m):
+    weights = m.weights(33, 1, 3, 3, dtype=np.uint8, symmetric=False)
+    y = m.node("Conv", m.input(1, 11, 9, 20), weights, pads=[1] * 4, strides=[2, 1], group=11)
+    return m.quantized(y, 0.06)
+
+
 def dense(m):
     y = m.node("Gemm", m.input(7, 301), m.weights(40, 301), bias(40), transB=1)
     return m.quantized(y, 0.3)
@@ -131,6 +137,7 @@ LAYERS = [
     first_layer,
     groups_with_zero_points,
     depthwise,
+    three_filters_for_each_channel,
     dense,
     dense_with_zero_points,
     residual,

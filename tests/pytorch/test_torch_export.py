@@ -136,7 +136,7 @@ def test_resizing(mode, target):
         (torch.linalg.inv, "linalg.inv: a matrix is singular"),
         (lambda a: torch.linalg.solve(a, a[0] + 1), "linalg.solve: a matrix is singular"),
         (torch.linalg.cholesky, "linalg.cholesky: a matrix is not positive definite"),
-        (lambda a: nn.functional.binary_cross_entropy(a, a / 4), "should be between 0 and 1"),
+        (lambda a: torch._assert_async((a < 1).all(), "not below 1") or a.atanh(), "not below 1"),
     ],
 )
 def test_a_check_of_data_is_kept(function, complaint):
