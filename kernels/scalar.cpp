@@ -10,12 +10,13 @@
 namespace turnout::kernels {
 namespace {
 
-/// Division by zero gives 0, and the lowest value divided by -1 wraps around.
-Register divide_integers(const Register& a, const Register& b) {
-  const Register by_zero = equal(b, 0);
-  if (is_unsigned(a.dtype())) return select(by_zero, b, a / select(by_zero, like(b, 1), b));
-  const Register special = by_zero | equal(b, -1);
-  return select(special, a * b, a / select(special, like(b, 1), b));
+/// Division by zero gives 0, and the lowest value divided by -1 wraps around. Neither leaves a
+/// rest.
+Register divide_integers(Op op, const Register& a, const Register& b) {
+  const Register may_trap = is_unsigned(a.dtype()) ? equal(b, 0) : equal(b, 0) | equal(b, -1);
+  const Register divisor = select(may_trap, like(b, 1), b);
+  const Register quotient = a / divisor;
+  return op == Op::remainder ? a - quotient * divisor : quotient * select(may_trap, b, like(b, 1));
 }
 
 /// A count that is negative, or at least the width, shifts every bit out.
@@ -80,10 +81,9 @@ Register apply_scalar(Op op, const Registers& operands) {
     case Op::add: return a + b;
     case Op::subtract: return a - b;
     case Op::multiply: return a * b;
-    case Op::divide: return is_float(a.dtype()) ? a.builder->divide(a, b) : divide_integers(a, b);
-    case Op::remainder:
-      if (is_float(a.dtype())) return fmod(a, b);
-      return select(equal(b, 0), b, a - divide_integers(a, b) * b);
+    case Op::divide:
+      return is_float(a.dtype()) ? a.builder->divide(a, b) : divide_integers(op, a, b);
+    case Op::remainder: return is_float(a.dtype()) ? fmod(a, b) : divide_integers(op, a, b);
     case Op::pow: return is_float(a.dtype()) ? pow(a, b) : integer_power(a, b);
     case Op::minimum: return minimum(a, b);
     case Op::maximum: return maximum(a, b);

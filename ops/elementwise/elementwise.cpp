@@ -28,6 +28,7 @@ Tensor ordering(Op op, const Tensor& x, const Tensor& y) {
 }
 
 Tensor has_other_sign(const Tensor& x, const Tensor& y) {
+  if (is_signed(x.dtype())) return logical_and(bitwise_xor(x, y) < 0, x != 0);
   return logical_or(logical_and(x < 0, y > 0), logical_and(x > 0, y < 0));
 }
 

@@ -42,6 +42,11 @@ std::vector<Case> numerical_cases() {
                                   : Values{of(22, true), of(17, false)};
                      }});
   }
+  // On a GPU, the first stays in shared memory for five passes. The second does not fit there.
+  cases.push_back({"fft_of_long_rows", [](B& b) {
+                     return Values{b.add(fft, {b.in({3, 750}, complex64)}),
+                                   b.add(fft, {b.in({1, 3072}, complex128)})};
+                   }});
   for (const DType dtype : {f32, f64}) {
     cases.push_back({fmt::format("fftn_{}", dtype), [dtype](B& b) {
                        const auto of = [&](Shape shape, const op::Fourier& how) {
