@@ -249,11 +249,13 @@ NamedTensors Model::run(const NamedTensors& arguments, std::string_view device,
 }
 
 std::vector<DeviceArray> Model::run_in_order(const std::vector<DeviceArray>& arrays,
+                                             const std::vector<std::optional<DeviceArray>>& outputs,
                                              std::string_view device) const {
   const Busy busy;
   const Canceller::Watch watch(*variants_->canceller());
   RunOptions options = options_for(device);
   options.draws = variants_->next_draws();
+  options.outputs = outputs;
   std::vector<DeviceArray> results;
   with_best_program(*variants_, *compiled(*variants_), arrays, true,
                     [&](const Program& program, const std::vector<DeviceArray>& inputs) {

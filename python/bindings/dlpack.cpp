@@ -58,48 +58,6 @@ DeviceArray copy_on_gpu(const DeviceArray& value) {
   return copy;
 }
 
-/// Keeps an exported array's memory.
-struct Loan {
-  explicit Loan(DeviceArray value) : value(std::move(value)) {}
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  /// The consumer may have work on it queued, in streams that are unknown here or gone by now.
-  ~Loan() {
-    if (value.device && !value.is_foreign()) value.device->queue().follow_all();
-  }
-
-  DeviceArray value;
-};
-
-/// A loan that ends without the GIL, unlike nanobind's. A training step has hundreds of them, and
-/// ends most on another thread.
-struct Managed {
-  static constexpr const char* name = "dltensor";
-
-  /// DLPack's DLManagedTensor.
-  struct Head {
-    nb::dlpack::dltensor tensor;
-    Managed* owner;
-    void (*deleter)(Head*);
-  };
-
-  static void free(Head* head) {
-    if (nb::is_alive()) delete head->owner;  // later, the drivers may be gone
-  }
-
-  explicit Managed(const DeviceArray& value) : loan(value) {}
-
-  Head head{{}, this, free};
-  Loan loan;
-  Extents shape_and_strides;
-};
-
-std::byte* start_of(const DeviceArray& value) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
-  if (value.device) return reinterpret_cast<std::byte*>(value.memory->address);
-  return value.array.bytes().data();
-}
-
 nb::object loan_of(StridedArray array, DlpackDevice device) {
   const DType dtype = array.span.array.dtype();
   std::byte* start = start_of(array.span);
@@ -214,33 +172,6 @@ std::pair<nb::object, bool> export_on_gpu(const Tensor& x, nb::handle stream,
     if (consumer) array.span.device->queue().precede(*consumer);
   }
   return {loan_of(std::move(array), device), copies};
-}
-
-nb::object lend(const DeviceArray& value, const Extents& axes, DlpackDevice device) {
-  auto managed = std::make_unique<Managed>(value);
-  const Extents& extents = value.array.extents();
-  Extents& numbers = managed->shape_and_strides;
-  numbers.resize(2 * axes.size(), 1);
-  for (std::size_t i = 0; i < axes.size(); ++i) {
-    numbers[i] = extents.at(axes[i]);
-    for (const int64_t inner : std::span(extents).subspan(axes[i] + 1))
-      numbers[axes.size() + i] *= std::max<int64_t>(inner, 1);
-  }
-  managed->head.tensor = {.data = start_of(value),
-                          .device = {device.first, device.second},
-                          .ndim = static_cast<int32_t>(axes.size()),
-                          .dtype = required(to_dlpack(value.array.dtype())),
-                          .shape = numbers.data(),
-                          .strides = numbers.data() + axes.size()};
-  // A consumer renames the capsule when it takes over.
-  const auto free_if_unused = [](PyObject* capsule) {
-    if (PyCapsule_IsValid(capsule, Managed::name) != 0)
-      Managed::free(static_cast<Managed::Head*>(PyCapsule_GetPointer(capsule, Managed::name)));
-  };
-  PyObject* capsule = PyCapsule_New(&managed->head, Managed::name, free_if_unused);
-  if (capsule == nullptr) throw nb::python_error();
-  std::ignore = managed.release();
-  return nb::steal(capsule);
 }
 
 }  // namespace turnout::python

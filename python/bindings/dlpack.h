@@ -80,7 +80,24 @@ Tensor import_from_gpu(const Foreign& source, Allocator& place, bool copies);
 /// An object with `__dlpack__`, and whether it has a copy. The consumer's `stream` is made to wait.
 std::pair<nb::object, bool> export_on_gpu(const Tensor& x, nb::handle stream,
                                           std::optional<bool> copy);
-/// The capsule of `value` on `device`, with these of its axes. It orders no streams.
-nb::object lend(const DeviceArray& value, const Extents& axes, DlpackDevice device);
+
+/// Keeps an exported array's memory.
+struct Loan {
+  explicit Loan(DeviceArray value) : value(std::move(value)) {}
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  /// The consumer may have work on it queued, in streams that are unknown here or gone by now.
+  ~Loan() {
+    if (value.device && !value.is_foreign()) value.device->queue().follow_all();
+  }
+
+  DeviceArray value;
+};
+
+inline std::byte* start_of(const DeviceArray& value) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a device address
+  if (value.device) return reinterpret_cast<std::byte*>(value.memory->address);
+  return value.array.bytes().data();
+}
 
 }  // namespace turnout::python

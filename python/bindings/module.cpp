@@ -98,7 +98,8 @@ NB_MODULE(_core, module) {
   bind_sizes(module);
   auto tensor = bind_tensor(module);
   bind_exchange(module, tensor);
-  bind_runners(module);
+  bind_numpy_runner(module);
+  bind_tensor_runner(module);
   bind_operations(module, tensor);
   bind_reductions(module);
   bind_manipulation(module);

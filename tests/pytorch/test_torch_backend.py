@@ -1,5 +1,6 @@
 import gc
 import logging
+import os
 import subprocess
 import sys
 
@@ -290,10 +291,52 @@ def test_values_that_are_not_finite():
     close(compiled(function)(x), function(x))
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="the error would end the use of the GPU")
 @pytest.mark.parametrize("index", [-1, 4])
 def test_an_index_that_pytorch_refuses_is_an_error(index):
     with pytest.raises(IndexError):
-        compiled(functional.embedding)(torch.tensor([index], device=DEVICE), randn(4, 2))
+        compiled(functional.embedding)(torch.tensor([index]), randn(4, 2))
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="needs TURNOUT_TORCH_DEVICE=cuda")
+@pytest.mark.parametrize(("blocks", "error"), [("0", "device-side assert"), ("1", "RangeError")])
+def test_on_cuda_such_an_index_fails_before_a_result_is_read(blocks, error):
+    program = """
+import torch, turnout.torch
+look_up = torch.compile(torch.nn.functional.embedding, backend=turnout.torch.backend)
+table = torch.ones(4, 2, device="cuda")
+good, bad = torch.tensor([3], device="cuda"), torch.tensor([4], device="cuda")
+print(look_up(good, table).sum().item(), flush=True)
+torch.cuda._sleep(500_000_000)
+results = [look_up(index, table) for index in (good, bad, good, good)]
+print(results[1].sum().item())
+"""
+    environment = os.environ | {"CUDA_LAUNCH_BLOCKING": blocks}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["2.0"]
+    assert error in done.stderr
+
+
+@pytest.mark.parametrize("falls_back", [False, True])
+def test_saved_tensors_are_one_that_a_hook_may_move(falls_back):
+    def function(x, w):
+        y = torch.special.bessel_j0(x.detach() @ x.detach()) if falls_back else x @ x
+        return ((((y @ w).tanh() @ w).T.tanh() * y) @ w).sum()
+
+    def moved(x):
+        saved.append(x.dtype)
+        return x.cpu().repeat_interleave(2, dim=-1)[..., ::2]
+
+    saved, x, w = [], randn(5, 5).requires_grad_(), randn(5, 5).requires_grad_()
+    step = torch.compile(function, backend="turnout")
+    step(x, w).backward()
+    with torch.autograd.graph.saved_tensors_hooks(moved, lambda x: x.to(DEVICE)):
+        loss = step(x, w)
+    step(x + 1, w)  # it must not overwrite what the call before has saved
+    assert saved.count(torch.uint8) == 1
+    close(torch.autograd.grad(loss, w), torch.autograd.grad(function(x, w), w))
 
 
 def test_graph_breaks_and_sizes_that_depend_on_data():

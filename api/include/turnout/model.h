@@ -89,8 +89,9 @@ class Model {
   NamedTensors run(const NamedTensors& arguments, std::string_view device = {},
                    const std::vector<std::string>& outputs = {}) const;
   /// As `run`, for arrays in the order and the types of `inputs()`. It spares a model with hundreds
-  /// of inputs the cost of their names and their tensors.
+  /// of inputs the cost of their names and their tensors. It fills those `outputs` that are given.
   std::vector<DeviceArray> run_in_order(const std::vector<DeviceArray>& arrays,
+                                        const std::vector<std::optional<DeviceArray>>& outputs,
                                         std::string_view device) const;
   /// As `run` without a device, but it returns once the inputs are computed. Requests overlap, and
   /// may finish in any order.

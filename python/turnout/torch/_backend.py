@@ -70,7 +70,9 @@ def _settings(options: dict[str, Any]) -> Settings:
 def _split_passes(joint: GraphModule, inputs: Any, **options: Any) -> Any:
     _attention.share_outputs(joint.graph)
     forward, backward = min_cut_rematerialization_partition(joint, inputs, **options)
-    _saved.choose_layouts(forward.graph, backward.graph, options["num_fwd_outputs"])
+    _saved.arrange(forward.graph, backward.graph, options["num_fwd_outputs"])
+    forward.recompile()
+    backward.recompile()
     return forward, backward
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, GraphModule, Node
 
-from turnout.torch import _saved, _sizes, _tensors
+from turnout.torch import _bundle, _saved, _sizes, _tensors
 from turnout.torch._segment import Boundary, Segment, Settings
 from turnout.torch._sizes import Symbol
 from turnout.torch._translation import (
@@ -45,6 +45,8 @@ def _writes(node: Node) -> bool:
 def _is_pytorchs_job(node: Node) -> bool:
     """What computes nothing: a write to an input, a check, a transfer, or reading a number."""
     if node.target in (aten.copy_.default, aten._local_scalar_dense.default) or is_check(node):
+        return True
+    if _bundle.is_part(node):
         return True
     if node.target in (aten._to_copy.default, aten.copy.default):
         source = node.args[0 if node.target is aten._to_copy.default else 1]
@@ -100,6 +102,8 @@ class Partition:
         self._free: set[Node] = set()
         self._moved = _scalars_to_move(module.graph)
         self._relaid = set(filter(_saved.is_relaid, module.graph.nodes))
+        self._pieces = _bundle.pieces_in(module.graph)
+        self._bundled: set[Node] = set()  # those that lie in their place
         for node in module.graph.nodes:
             self._place(node)
         self._join_writes()
@@ -123,6 +127,10 @@ class Partition:
     def _place(self, node: Node) -> None:
         if is_item(node):
             return  # it was placed with its operator
+        if node.target is _bundle.view:
+            return self._bundled.add(node)
+        if node.target is _bundle.filled:
+            return self._fill_bundle(node)
         if node.op != "call_function" or _is_pytorchs_job(node):
             return self._leave_to_pytorch(node)
         if is_size(node) and self._knows_symbols(node):
@@ -132,7 +140,7 @@ class Partition:
             reason = "one of its sizes is unknown"
         if reason:
             # A view of PyTorch's own tensor costs nothing there.
-            if not is_size(node) and not (is_view(node) and base_of(node) in self._outer):
+            if not is_size(node) and not (is_view(node) and self._is_stored(base_of(node))):
                 self.reasons.setdefault(str(operator_of(node)), reason)
             return self._leave_to_pytorch(node)
         with_items = [node, *filter(is_item, node.users)]
@@ -143,6 +151,18 @@ class Partition:
             self._end_segment()
         self._device = device
         self._members.update(dict.fromkeys(with_items))
+
+    def _is_stored(self, node: Node) -> bool:
+        return node in self._outer or node in self._bundled
+
+    def _fill_bundle(self, node: Node) -> None:
+        """With the tensors that no segment has written there."""
+        self._end_segment()
+        bundle, _, tensors = node.args
+        rest = [x for x in tensors if x not in self._bundled]
+        pieces = [tuple(self._pieces[x][1]) for x in rest]
+        arguments = self._outer[bundle], pieces, [*map(self._in_pytorch, rest)]
+        self._outer[node] = self._graph.call_function(_bundle.filled, arguments)
 
     def _knows_symbols(self, node: Node) -> bool:
         return _sizes.symbols_in(example(node)) <= self._sources.keys()
@@ -166,6 +186,11 @@ class Partition:
             self._leave_to_pytorch(item)
 
     def _in_pytorch(self, node: Node) -> Any:
+        if node in self._bundled and node not in self._outer:
+            bundle, piece = self._pieces[node]
+            self._outer[node] = self._graph.call_function(
+                _bundle.view, (self._outer[bundle], *piece)
+            )
         if node not in self._outer:
             self._outer[node] = (
                 self._size_in_pytorch(example(node))
@@ -234,15 +259,21 @@ class Partition:
         symbols = _sizes.by_name(self._symbols_of(members + outputs))
         self._free.difference_update(outputs)
         fixed = [i for i, x in enumerate(inputs) if x in self._fixed or x.op == "get_attr"]
-        boundary = Boundary(members, symbols, inputs, outputs, device)
+        stored = [x for x in outputs if x in self._pieces and example(x).device == device]
+        returned = [x for x in outputs if x not in stored]
+        self._bundled.update(stored)
+        pieces = {x: self._pieces[x] for x in inputs + stored if x in self._bundled}
+        places = {x: piece for x, (_, piece) in pieces.items()}
+        boundary = Boundary(members, symbols, inputs, stored, returned, places, device)
         segment = Segment(boundary, fixed, self._settings)
 
         def run_segment(sizes: tuple[int, ...], tensors: tuple[Any, ...]) -> list[Any]:
             return segment.run(sizes, tensors)
 
         sizes = tuple(self._sources[symbol]() for symbol in symbols)
-        call = self._graph.call_function(run_segment, (sizes, tuple(map(self._outer.get, inputs))))
-        for i, node in enumerate(outputs):
+        tensors = tuple(self._outer[pieces[x][0] if x in pieces else x] for x in inputs + stored)
+        call = self._graph.call_function(run_segment, (sizes, tensors))
+        for i, node in enumerate(returned):
             self._outer[node] = self._graph.call_function(operator.getitem, (call, i))
             if not _tensors.is_dense(example(node)):
                 self._relaid.add(node)

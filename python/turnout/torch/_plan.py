@@ -1,33 +1,40 @@
 """One compilation of a segment, and the passing of tensors to it and back."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import Node
-from torch.utils.dlpack import to_dlpack
 
 import turnout as tn
 from turnout import Tensor, _core
-from turnout.torch import _sizes, _tensors
+from turnout.torch import _bundle, _sizes, _tensors
+from turnout.torch._bundle import Piece
 from turnout.torch._sizes import Symbol
-from turnout.torch._tensors import TURNOUT_TYPES, inverse, is_identity, order_of
+from turnout.torch._tensors import TURNOUT_TYPES, inverse, order_of
 from turnout.torch._translation import Translator, example, is_random
 
 _LEGACY_STREAM = 1  # DLPack's number for CUDA's default stream
-_stride, _address = torch.Tensor.stride, torch.Tensor.data_ptr
+_WAITS = os.environ.get("CUDA_LAUNCH_BLOCKING") == "1"
 with unset_fake_temporarily():
     _EMPTY = torch.empty(0, dtype=torch.uint8, device="cpu")
 
 
 class Boundary(NamedTuple):
-    """The nodes of a segment, and what passes in and out."""
+    """The nodes of a segment, and what passes in and out.
+
+    A call gets a tensor for each input, and then for each stored result. For one of the `pieces`,
+    that is its bundle.
+    """
 
     nodes: list[Node]
     symbols: tuple[Symbol, ...]
     inputs: list[Node]
-    outputs: list[Node]
+    stored: list[Node]
+    returned: list[Node]
+    pieces: dict[Node, Piece]
     device: Any
 
 
@@ -68,9 +75,6 @@ class _Ports:
 
         self.declared[name] = (TURNOUT_TYPES[real.dtype], [*map(declared, order_of(real))])
 
-    def is_fixed(self, name: str) -> bool:
-        return all(isinstance(size, int) and size > 0 for size in self.declared[name][1])
-
     def symbol_values(self, given: Mapping[str, Tensor]) -> dict[Symbol, Any]:
         values: dict[Symbol, Any] = dict(self._numbers)
         for name, (position, sign) in self.parts.items():
@@ -80,7 +84,13 @@ class _Ports:
 
 
 def _environment_of(boundary: Boundary) -> Any:
-    return example(boundary.outputs[0]).fake_mode.shape_env
+    return example([*boundary.stored, *boundary.returned][0]).fake_mode.shape_env
+
+
+def _assert_zero(flags: Any) -> None:
+    """PyTorch's own kernels fail in the same way, and spare the host waiting for them."""
+    message = "turnout: an index is out of range; CUDA_LAUNCH_BLOCKING=1 makes the error say which"
+    torch._assert_async(flags.any().logical_not_(), message)
 
 
 class Plan:
@@ -100,6 +110,11 @@ class Plan:
     ) -> None:
         self._device = boundary.device
         self._draws = any(map(is_random, boundary.nodes))
+        count, pieces = len(tensors), boundary.pieces
+        tensors = [
+            _bundle.view(x.contiguous(), *pieces[node]) if node in pieces else x
+            for node, x in zip(boundary.inputs, tensors, strict=False)
+        ]
         passed = sorted(set(range(len(tensors))) - set(packed))
         orders = {i: order_of(tensors[i]) for i in passed}
         ports = _Ports(boundary, sizes, exact)
@@ -107,20 +122,8 @@ class Plan:
             ports.declared["seed"] = (tn.int64, [2])
         for i in passed:
             ports.add(f"input{i}", example(boundary.inputs[i]), tensors[i])
-        # The runner needs only the address of a dense tensor of fixed shape. Those come last.
-        self._addressed = [
-            i
-            for i in passed
-            if tensors[i].device == self._device
-            and ports.is_fixed(f"input{i}")
-            and _tensors.is_dense(tensors[i])
-        ]
-        self._strides = [tensors[i].stride() for i in self._addressed]
-        for i in self._addressed:
-            ports.declared[f"input{i}"] = ports.declared.pop(f"input{i}")
-        self._orders = {i: None if is_identity(order) else order for i, order in orders.items()}
-        self._others = sorted(set(passed) - set(self._addressed))
-        output_orders = [order_of(example(node)) for node in boundary.outputs]
+        outputs = boundary.stored + boundary.returned
+        output_orders = [order_of(example(node)) for node in outputs]
         output_names = [f"output{i}" for i in range(len(output_orders))]
 
         def function(*arguments: Tensor) -> dict[str, Tensor]:
@@ -135,15 +138,31 @@ class Plan:
                 values[boundary.inputs[i]] = tn.permute_dims(stored, inverse(order))
             for node in boundary.nodes:
                 translator.value(node)
-            results = map(tn.permute_dims, map(translator.value, boundary.outputs), output_orders)
+            results = map(tn.permute_dims, map(translator.value, outputs), output_orders)
             return dict(zip(output_names, results, strict=True))
 
         model = tn.load(
             function, inputs=ports.declared, dims=ports.dims, typical=ports.typical, **options
         )
+
+        def slot(position: int, node: Node) -> tuple[int, Sequence[int], int | None]:
+            if node in pieces:
+                return position, (0,), pieces[node].offset
+            return position, orders[position], None
+
+        # `run` appends the sizes and the seed to the caller's tensors.
+        slots: list[Any] = [(count + i, (0, 1), None) for i in range(len(ports.parts))]
+        slots += [(count + len(slots), (0,), None)] * self._draws
+        slots += [slot(i, boundary.inputs[i]) for i in passed]
+        stored = [
+            (output_names[i], slot(len(tensors) + i, node))
+            for i, node in enumerate(boundary.stored)
+        ]
+        wanted = [*zip(output_names, map(inverse, output_orders), strict=True)][len(stored) :]
         gpu = str(self._device) if self._device.type == "cuda" else ""
-        wanted = [*zip(output_names, map(inverse, output_orders), strict=True)]
-        self._runner = _core._CapsuleRunner(model, wanted, gpu, torch._C._from_dlpack)
+        self._runner = _core._TensorRunner(
+            model, slots, stored, wanted, gpu, torch.Tensor, _tensors.in_order
+        )
         self._parts = list(ports.parts.values())
         self._has_lazy_signs = any(x.is_complex() or x.is_neg() for x in tensors)
 
@@ -151,26 +170,17 @@ class Plan:
         """Frees the packed parameters."""
         vars(self).pop("_runner", None)
 
-    def _capsule(self, tensors: Sequence[Any], i: int) -> Any:
+    def run(self, sizes: Sequence[int], tensors: tuple[Any, ...]) -> list[Any]:
         """Only a tensor with gaps, or in another layout than at the first call, is copied."""
-        order = self._orders[i]
-        return to_dlpack((tensors[i].permute(order) if order else tensors[i]).contiguous())
-
-    def run(self, sizes: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
         if self._has_lazy_signs:
-            tensors = [x.resolve_conj().resolve_neg() for x in tensors]
-        arrays = [to_dlpack(_EMPTY.view(0, max(sign * sizes[i], 0))) for i, sign in self._parts]
+            tensors = tuple(x.resolve_conj().resolve_neg() for x in tensors)
+        for i, sign in self._parts:
+            tensors += (_EMPTY.view(0, max(sign * sizes[i], 0)),)
         if self._draws:
-            arrays.append(to_dlpack(torch.randint(2**63 - 1, (2,), device=self._device)))
-        arrays += [self._capsule(tensors, i) for i in self._others]
-        addressed = [*map(tensors.__getitem__, self._addressed)]
-        if [*map(_stride, addressed)] == self._strides:
-            arrays += map(_address, addressed)
-        else:
-            arrays += [self._capsule(tensors, i) for i in self._addressed]
-        stream = None
-        if self._device.type == "cuda":
-            if torch.cuda.is_current_stream_capturing():
-                raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
-            stream = torch._C._cuda_getCurrentRawStream(self._device.index) or _LEGACY_STREAM
-        return self._runner.run(arrays, stream)
+            tensors += (torch.randint(2**63 - 1, (2,), device=self._device),)
+        if self._device.type != "cuda":
+            return self._runner.run(tensors, None, None)
+        if torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("turnout: a CUDA graph cannot capture a plan, which has its own")
+        stream = torch._C._cuda_getCurrentRawStream(self._device.index) or _LEGACY_STREAM
+        return self._runner.run(tensors, stream, None if _WAITS else _assert_zero)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.fx import Graph, Node
 
-from turnout.torch import _tensors
+from turnout.torch import _bundle, _tensors
 from turnout.torch._translation import base_of, example, is_item, is_view
 
 aten = torch.ops.aten
@@ -41,13 +41,17 @@ def is_relaid(node: Node) -> bool:
     return _RELAID in node.meta
 
 
-def choose_layouts(graph: Graph, backward: Graph, first_saved: int) -> None:
-    """Images get their channels last, and a part of a larger tensor becomes a dense copy."""
+def arrange(graph: Graph, backward: Graph, first_saved: int) -> None:
+    """Images get their channels last, and a part of a larger tensor becomes a dense copy.
+
+    Then they are bundled.
+    """
     inputs = {node.name: node for node in backward.find_nodes(op="placeholder")}
     output = graph.output_node()
     results = list(output.args[0])
     images = _images_in(graph)
     shown = {base_of(node) for node in results[:first_saved] if isinstance(node, Node)}
+    names = {i: node.name for i, node in enumerate(results) if i >= first_saved}
     for i, node in enumerate(results[first_saved:], start=first_saved):
         fake = example(node) if isinstance(node, Node) else None
         if not isinstance(fake, torch.Tensor) or base_of(node).op != "call_function":
@@ -60,6 +64,8 @@ def choose_layouts(graph: Graph, backward: Graph, first_saved: int) -> None:
             order = _tensors.channels_last(fake.ndim) if is_image else _tensors.order_of(fake)
             results[i].meta["val"] = _empty_in_order(fake, order)
     output.args = (tuple(results),)
+    saved = {results[i]: inputs[name] for i, name in names.items() if name in inputs}
+    _bundle.gather(graph, backward, saved)
 
 
 def _empty_in_order(fake: Any, order: _tensors.Order) -> Any:

@@ -65,7 +65,7 @@ class Segment:
         self._wasted = 0  # plans whose parameters changed soon
         self._lock = threading.Lock()
 
-    def run(self, sizes: Sequence[int], tensors: Sequence[Any]) -> list[Any]:
+    def run(self, sizes: Sequence[int], tensors: tuple[Any, ...]) -> list[Any]:
         entry = self._find(sizes, tensors)
         if entry is None:
             with self._lock, torch.no_grad():

@@ -31,12 +31,8 @@ def channels_last(rank: int) -> Order:
     return (0, *range(2, rank), 1)
 
 
-def inverse(order: Order) -> Order:
+def inverse(order: Sequence[int]) -> Order:
     return tuple(order.index(axis) for axis in range(len(order)))
-
-
-def is_identity(order: Order) -> bool:
-    return order == tuple(range(len(order)))
 
 
 def is_dense(x: Any) -> bool:
@@ -63,7 +59,7 @@ def with_strides(x: Any, strides: Sequence[int]) -> Any:
     return x.new_empty_strided(distinct.shape, strides).copy_(distinct).expand(x.shape).detach()
 
 
-def in_order(x: Any, order: Order) -> Any:
+def in_order(x: Any, order: Sequence[int]) -> Any:
     """`x`, or a copy of it, with the same shape and this order in memory."""
     return x.permute(order).contiguous().permute(inverse(order))
 
