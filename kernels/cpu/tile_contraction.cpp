@@ -1,6 +1,7 @@
 // A matmul or convolution in AMX's tiles. A task is a block of rows by a few panels of columns,
-// which stay in the second-level cache. It copies a strip of rows, a slab of the depth at a time,
-// and multiplies that copy with each panel. The copy lays a convolution's taps end to end.
+// of which a stretch of the depth stays in the second-level cache. It copies a strip of rows, a
+// slab of the depth at a time, and multiplies that copy with each panel. The copy lays a
+// convolution's taps end to end.
 #include "kernels/arithmetic.h"
 #include "kernels/contraction.h"
 #include "kernels/cpu/lanes.h"
@@ -25,7 +26,7 @@ struct Strips {
   TURNOUT_FIELDS(most_block_rows, most_panels)
 };
 
-std::vector<Strips> strip_shapes() { return {{256, 4}, {64, 4}, {256, 8}, {512, 2}}; }
+std::vector<Strips> strip_shapes() { return {{256, 2}, {256, 4}, {64, 4}, {512, 2}}; }
 
 class TileContraction {
  public:
@@ -50,9 +51,12 @@ class TileContraction {
     const int64_t wanted = 2 * int64_t{request.target.limits.units};
     const int64_t panel_bytes = typical_value(panel_size_) * byte_width(c_.right_dtype);
     const int64_t pieces = typical_value(c_.batches * panels_ * ceil_divide(c_.rows, strip_rows));
-    group_ = std::clamp<int64_t>(
-        std::min(cached_bytes / std::max<int64_t>(panel_bytes, 1), pieces / wanted), 1,
-        shape.most_panels);
+    group_ = std::clamp<int64_t>(pieces / wanted, 1, shape.most_panels);
+    if (group_ * panel_bytes > cached_bytes) {
+      const int64_t slab_bytes = group_ * panel_ * slab_tiles * 4 * tile_side;
+      stretch_steps_ = slab_steps() * std::max<int64_t>(cached_bytes / 2 / slab_bytes, 1);
+      held_strips_ = shape.most_block_rows / strip_rows;
+    }
     const Size blocks = max(ceil_divide(c_.rows, shape.most_block_rows),
                             ceil_divide(wanted, max(c_.batches * ceil_divide(panels_, group_), 1)));
     block_rows_ = max(round_up(ceil_divide(c_.rows, max(blocks, 1)), strip_rows), strip_rows);
@@ -101,36 +105,51 @@ class TileContraction {
   void emit_task(const Variables& task) {
     batch_ = task.at("batch");
     first_panel_ = task.at("group") * number(group_);
-    sums_ = builder_.allocate_on_stack(compute_type(c_.dtype), group_ * strip_rows * panel_);
+    const Pointer sums = builder_.allocate_on_stack(compute_type(c_.dtype),
+                                                    held_strips_ * strip_rows * group_ * panel_);
     strip_ = builder_.allocate_on_stack(storage_type(c_.left_dtype), strip_rows * left_pitch());
     if (has_tail()) copy_tails();
     const Register first_row = task.at("block") * number(block_rows_);
     const Register end_row = minimum(first_row + number(block_rows_), number(c_.rows));
-    builder_.for_each(first_row, end_row, strip_rows, [&](const Register& row) {
-      const Register end = minimum(row + number(strip_rows), end_row);
-      builder_.for_each(number(0), number(max(steps_, 1)), slab_steps(), [&](const Register& step) {
-        const Register end_step = minimum(step + number(slab_steps()), number(steps_));
-        builder_.for_each(row, end, 1, [&](const Register& own) {
-          copy_row(own, step, end_step,
-                   builder_.offset(strip_, (own - row) * number(left_pitch())));
-        });
-        for_each_panel([&](const Register& panel) {
-          const auto in_tiles = [&](int rows) {
-            return [&, rows] {
-              const int all = static_cast<int>(panel_ / tile_side);
-              const int most = Tiles::most_sums / rows;
-              for (int first = 0; first < all; first += most)
-                multiply(panel, step, end_step, rows, first, std::min(most, all - first));
-              return Registers{};
-            };
-          };
-          builder_.if_else(number(tile_side) < end - row, in_tiles(2), in_tiles(1));
+    const Register depth = number(max(steps_, 1));
+    const auto emit_stretch = [&](const Register& first, const Register& last) {
+      builder_.for_each(first_row, end_row, strip_rows, [&](const Register& row) {
+        const Register end = minimum(row + number(strip_rows), end_row);
+        sums_ = stretch_steps_ ? builder_.offset(sums, (row - first_row) * number(group_ * panel_))
+                               : sums;
+        is_first_strip_ = equal(row, first_row);
+        builder_.for_each(first, last, slab_steps(),
+                          [&](const Register& step) { emit_slab(row, end, step); });
+        builder_.if_then(equal(last, depth), [&] {
+          for_each_panel([&](const Register& panel) {
+            finish_panel(builder_, c_, batch_, row, end, (first_panel_ + panel) * number(panel_),
+                         static_cast<int>(panel_), sums_of(panel));
+          });
         });
       });
-      for_each_panel([&](const Register& panel) {
-        finish_panel(builder_, c_, batch_, row, end, (first_panel_ + panel) * number(panel_),
-                     static_cast<int>(panel_), sums_of(panel));
-      });
+    };
+    if (!stretch_steps_) return emit_stretch(number(0), depth);
+    builder_.for_each(number(0), depth, *stretch_steps_, [&](const Register& first) {
+      emit_stretch(first, minimum(first + number(*stretch_steps_), depth));
+    });
+  }
+
+  void emit_slab(const Register& row, const Register& end, const Register& step) {
+    const Register end_step = minimum(step + number(slab_steps()), number(steps_));
+    builder_.for_each(row, end, 1, [&](const Register& own) {
+      copy_row(own, step, end_step, builder_.offset(strip_, (own - row) * number(left_pitch())));
+    });
+    for_each_panel([&](const Register& panel) {
+      const auto in_tiles = [&](int rows) {
+        return [&, rows] {
+          const int all = static_cast<int>(panel_ / tile_side);
+          const int most = Tiles::most_sums / rows;
+          for (int first = 0; first < all; first += most)
+            multiply(panel, step, end_step, rows, first, std::min(most, all - first));
+          return Registers{};
+        };
+      };
+      builder_.if_else(number(tile_side) < end - row, in_tiles(2), in_tiles(1));
     });
   }
 
@@ -187,6 +206,13 @@ class TileContraction {
                      splat(builder_.integer(to.element, 0), tile_steps_));
   }
 
+  /// The first strip finds the weights in no near cache. The passes over a panel's columns each ask
+  /// for their share of its lines, two tiles of the depth ahead.
+  void prefetch_share(const Pointer& words, int first_column, int columns) {
+    for (int line = first_column * tile_side; line < (first_column + columns) * tile_side; ++line)
+      builder_.prefetch(builder_.offset(words, number(((2 * panel_) + line) * tile_steps_)));
+  }
+
   /// Adds a slab to `rows` by `columns` tiles of a panel's sums.
   void multiply(const Register& panel, const Register& first, const Register& end, int rows,
                 int first_column, int columns) {
@@ -214,6 +240,7 @@ class TileContraction {
       }
       for (int64_t j = first_column; j < first_column + columns; ++j)
         right.push_back({builder_.offset(words, number(j * tile_steps_)), pitch});
+      builder_.if_then(is_first_strip_, [&] { prefetch_share(words, first_column, columns); });
       tiles_.add(left, right);
     });
     for_each_sum([&](int i) { tiles_.store(i, sum(i)); });
@@ -230,9 +257,11 @@ class TileContraction {
   Size panel_size_;
   int64_t group_;  // the panels of a task
   Size block_rows_;
+  std::optional<int64_t> stretch_steps_;  // none if the cache holds the whole depth
+  int64_t held_strips_ = 1;               // whose sums wait for the next stretch
 
   // Of the task that is being written.
-  Register batch_, first_panel_;
+  Register batch_, first_panel_, is_first_strip_;
   Pointer strip_{}, tails_{}, sums_{};
 };
 

@@ -76,6 +76,11 @@ TEST_F(Tiles, MatchTheReference) {
   }
 }
 
+TEST_F(Tiles, MatchItWhereTheWeightsOutgrowTheCache) {
+  device_->target().limits.units = 1;
+  check_schedules(cases_in(bf16)[3].graph(40, 250, 530), "cpu_tile_contraction");
+}
+
 TEST_F(Tiles, MatchItInEverySchedule) {
   device_->target().limits.units = 1;  // so that a task has several panels and strips
   check_schedules(cases_in(bf16)[3].graph(70, 330, 10), "cpu_tile_contraction");
