@@ -83,6 +83,18 @@ Value first_stage(GraphBuilder& b, Op combine, Value x, const Extents& axes) {
   return b.squeeze(b.reduce(combine, b.reshape(x, shape), others), {axis + 1});
 }
 
+/// The axes of a further stage, where the last would have few columns to go down, and long ones.
+Extents axes_between(const Shape& parts, Extents axes) {
+  constexpr int64_t most_rows = 1024;
+  if (!runs_down_columns(parts, axes)) return {};
+  std::erase_if(axes, [&](int64_t axis) { return parts[axis] == 1; });
+  Size rows = 1;
+  for (const int64_t axis : axes) rows *= parts[axis];
+  if (!rows.is_constant() || rows.value() <= most_rows) return {};
+  axes.erase(axes.begin());
+  return axes;
+}
+
 /// If `node` sums (x - mean)^2, the sum of x that the mean comes from.
 std::optional<int> sum_behind_variance(const Graph& graph, const Node& node) {
   const auto is_sum = [](const Node& one) {
@@ -130,7 +142,19 @@ struct Moments {
     const Graph& graph = b.graph();
     const Value mean =
         graph.node(graph.node(graph.node(node.inputs[0]).inputs[0]).inputs[1]).inputs[0];
-    const Value apart = b.apply(Op::subtract, {means, mean});
+    return spreads_about(b, mean);
+  }
+
+  /// Those of the larger pieces that have these `sums`, which join the pieces along `axes`.
+  Moments joined(GraphBuilder& b, Value sums, const Extents& axes) const {
+    Size longer = length;
+    for (const int64_t axis : axes) longer *= b.shape(means)[axis];
+    const Value centres = b.apply(Op::divide, sums, static_cast<double>(longer.value()));
+    return {centres, b.reduce(Op::add, spreads_about(b, centres), axes), longer};
+  }
+
+  Value spreads_about(GraphBuilder& b, Value centres) const {
+    const Value apart = b.apply(Op::subtract, {means, centres});
     return b.apply(Op::add, {spreads, b.apply(Op::multiply, b.apply(Op::multiply, {apart, apart}),
                                               static_cast<double>(length.value()))});
   }
@@ -163,8 +187,14 @@ Graph split_reductions(const Graph& graph) {
         const Value x = b.cast(node.inputs[0], compute_type(dtype));
         const std::optional<Value> narrow =
             moments.contains(position) ? std::nullopt : down_narrow_matrix(b, combine, x, axes);
-        const Value parts = narrow ? *narrow : first_stage(b, combine, x, axes);
-        if (moments.contains(position)) moments[position] = Moments::beside(b, parts);
+        Value parts = narrow ? *narrow : first_stage(b, combine, x, axes);
+        std::optional<Moments> own =
+            moments.contains(position) ? Moments::beside(b, parts) : std::nullopt;
+        if (const Extents between = axes_between(b.shape(parts), axes); !between.empty()) {
+          parts = b.reduce(combine, parts, between);
+          if (own) own = own->joined(b, parts, between);
+        }
+        if (own) moments[position] = own;
         return Values{b.narrow(b.reduce(combine, parts, axes), dtype)};
       });
 }

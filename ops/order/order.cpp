@@ -1,8 +1,5 @@
 #include "turnout/order.h"
 
-#include <bit>
-#include <cmath>
-
 #include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
@@ -200,20 +197,20 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
                  searchsorted(sorted, alike, side, sorter));
   }
   const Tensors operands = promote({sorter ? take(sorted, *sorter) : sorted, values});
-  // The last element that goes before each value is found bit by bit.
+  // The last element that goes before each value is found by halving. Steps of powers of two would
+  // all land in one bank of the cache.
   constexpr int64_t longest = (int64_t{1} << 40) - 1;
   require(sorted.size() <= longest, "searchsorted: cannot search {} elements", sorted.size());
-  const int bits =
-      std::bit_width(static_cast<uint64_t>(std::min(sorted.size().bounds().high, longest)));
+  const int64_t most = std::min(sorted.size().bounds().high, longest);
   const bool is_left = side == "left";
-  return lazy::composite("searchsorted", {bits, is_left}, operands, [=](const Tensors& in) {
+  return lazy::composite("searchsorted", {most, is_left}, operands, [=](const Tensors& in) {
     const Tensor elements = never_empty(in[0]);
-    const DType narrowest = bits < 31 ? DType::i32 : DType::i64;
+    const DType narrowest = most < (1 << 30) ? DType::i32 : DType::i64;
     const Tensor last = astype(in[0].size() - 1, narrowest);
     Tensor found = broadcast_like(astype(-1, narrowest), in[1]);
-    for (int bit = bits; bit-- > 0;) {
+    for (int64_t rest = most; rest > 0; rest /= 2) {
       // The maximum changes nothing, but shows the kernel that the index needs no check.
-      const Tensor tried = minimum(maximum(found + (int64_t{1} << bit), 0), last);
+      const Tensor tried = minimum(maximum(found + ((rest + 1) / 2), 0), last);
       const Tensor element = take(elements, tried);
       found = is_left ? where(precedes(element, in[1]), tried, found)
                       : where(precedes(in[1], element), found, tried);
