@@ -79,6 +79,10 @@ class Simplifier {
   Value source(Value value) const { return graph_.node(value).inputs[0]; }
   Shape shape(Value value) const { return graph_.type(value).shape; }
 
+  bool repeats_one_number(Value x) const {
+    return op_of(x) == Op::broadcast && element_count(shape(source(x))) == 1;
+  }
+
   Value make(Op op, Values inputs, Shape result, Attributes attributes = {}) {
     const DType dtype = graph_.type(inputs[0]).dtype;
     return add({op, std::move(inputs), std::move(attributes), {{dtype, std::move(result)}}, name_});
@@ -137,6 +141,10 @@ class Simplifier {
     if (const std::optional<Array> element = splat(graph_, x)) return fill(*element, result);
     if (op_of(x) == node.op && (node.op == Op::reshape || node.op == Op::broadcast)) {
       return make(node.op, {source(x)}, result);
+    }
+    if (node.op == Op::reshape && repeats_one_number(x)) {
+      const Value one = make(Op::reshape, {source(x)}, Shape(result.size(), 1));
+      return make(Op::broadcast, {one}, result);
     }
     if (node.op == Op::reshape) return unflattens_pixels(x, result);
     if (node.op == Op::slice) return within_part(node);
@@ -459,7 +467,7 @@ class Simplifier {
     if (!leader) return {};
     const Shape before = shape(source(*leader));
     if (!std::ranges::all_of(node.inputs, [&](Value input) {
-          return splat(graph_, input) ||
+          return splat(graph_, input) || repeats_one_number(input) ||
                  (op_of(input) == Op::reshape && shape(source(input)) == before);
         })) {
       return {};

@@ -90,7 +90,7 @@ Extents axes_between(const Shape& parts, Extents axes) {
   std::erase_if(axes, [&](int64_t axis) { return parts[axis] == 1; });
   Size rows = 1;
   for (const int64_t axis : axes) rows *= parts[axis];
-  if (!rows.is_constant() || rows.value() <= most_rows) return {};
+  if (axes.size() < 2 || typical_value(rows) <= most_rows) return {};
   axes.erase(axes.begin());
   return axes;
 }

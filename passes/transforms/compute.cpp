@@ -27,6 +27,11 @@ std::vector<int> rounded_operands(const Graph& graph, const Node& node) {
   return is_short ? std::vector<int>{} : std::vector{0, 1};
 }
 
+bool is_zero(const Graph& graph, Value x) {
+  const std::optional<Array> element = splat(graph, x);
+  return element && is_float(element->dtype()) && element->real(0) == 0;
+}
+
 /// Whether rounding the operands of `node` rounds its result.
 bool only_moves(const Node& node) {
   const bool picks = (node.op == Op::pool || node.op == Op::reduce) &&
@@ -45,10 +50,11 @@ std::vector<bool> find_compared(const Graph& graph) {
   std::vector<bool> is_compared(graph.nodes().size());
   for (std::size_t i = is_compared.size(); i-- > 0;) {
     const Node& node = graph.nodes()[i];
-    const bool compares_two =
-        info(node.op).compares && node.inputs.size() == 2 &&
-        origin(node.inputs[0]) != origin(node.inputs[1]) &&
-        std::ranges::none_of(node.inputs, [&](Value x) { return is_constant(graph, x); });
+    const bool compares_two = info(node.op).compares && node.inputs.size() == 2 &&
+                              origin(node.inputs[0]) != origin(node.inputs[1]) &&
+                              std::ranges::none_of(node.inputs, [&](Value x) {
+                                return is_constant(graph, x) || splat(graph, x);
+                              });
     if (!compares_two && !(is_compared[i] && only_moves(node))) continue;
     for (const Value input : node.inputs) is_compared[input.node] = true;
   }
@@ -130,7 +136,7 @@ class Rounder {
     const auto is_convolution = [&](Value x) { return source(x).op == Op::conv; };
     return std::ranges::any_of(std::array{1, 2}, [&](int side) {
       const Value x = node.inputs[side];
-      return is_constant(graph_, node.inputs[3 - side]) && graph_.type(x).dtype == DType::f32 &&
+      return is_zero(graph_, node.inputs[3 - side]) && graph_.type(x).dtype == DType::f32 &&
              (is_convolution(x) ||
               (source(x).op == Op::add && std::ranges::any_of(source(x).inputs, is_convolution)));
     });
@@ -166,7 +172,20 @@ class Rounder {
     return wide;
   }
 
+  /// The gradient of a ReLU tests its rounded result from now on, so that no other need be stored.
+  void note_if_rectified(GraphBuilder& b, Value exact, Value result) {
+    const Node node = b.graph().node(exact);
+    if (node.op != Op::select) return;
+    const Node test = b.graph().node(node.inputs[0]);
+    if (test.op == Op::less_equal && test.inputs[0] == node.inputs[2] &&
+        is_zero(b.graph(), test.inputs[1]) && is_zero(b.graph(), node.inputs[1]))
+      masks_[node.inputs[0]] = b.apply(Op::less_equal, {result, test.inputs[1]});
+  }
+
   std::optional<Values> visit(GraphBuilder& b, Node node, int position) {
+    const auto mask = node.op == Op::select ? masks_.find(node.inputs[0]) : masks_.end();
+    const bool is_masked = mask != masks_.end() && is_zero(b.graph(), node.inputs[1]);
+    if (is_masked) node.inputs[0] = mask->second;
     if (info(node.op).op_class == OpClass::control) {
       return add_node(b.graph(), with_subgraphs(node, [&](const Graph& inner) {
                         return round_products(inner, half_);
@@ -178,8 +197,9 @@ class Rounder {
       return Values{b.dtype(result) == half_ ? widened(b, result) : result};
     }
     const bool is_stored_rounded = is_wanted_[position] || is_shared_product(position);
-    if (!is_stored_rounded || node.types.size() != 1) return std::nullopt;
+    if (node.types.size() != 1 || !(is_stored_rounded || is_masked)) return std::nullopt;
     const Value exact = b.graph().add(node);
+    if (!is_stored_rounded) return Values{exact};
     if (is_wanted_[position] && only_moves(node)) {
       for (Value& input : node.inputs) input = rounded(b, input);
       node.types[0].dtype = half_;
@@ -189,7 +209,10 @@ class Rounder {
       }
       halves_[exact] = b.graph().add(std::move(node));
     }
-    return Values{is_exact_[position] ? exact : widened(b, rounded(b, exact))};
+    if (is_exact_[position]) return Values{exact};
+    const Value result = widened(b, rounded(b, exact));
+    note_if_rectified(b, exact, result);
+    return Values{result};
   }
 
   const Graph& graph_;
@@ -197,7 +220,7 @@ class Rounder {
   std::vector<bool> is_wanted_;  // in the half type
   std::vector<bool> is_exact_;   // for its other readers
   std::vector<int> uses_;
-  std::map<Value, Value> halves_;  // in the new graph
+  std::map<Value, Value> halves_, masks_;  // in the new graph
 };
 
 }  // namespace

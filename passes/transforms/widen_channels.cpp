@@ -2,16 +2,37 @@
 // channels of one, so that little is left to pad.
 #include <numeric>
 
+#include "passes/decompose.h"
+#include "passes/pad_axis.h"
 #include "passes/transforms/compute.h"
 
 namespace turnout {
 
+namespace {
+
+constexpr int64_t vector = 8;
+
+/// The gradient of a first layer's weights has the batch as its channels, and that may be open.
+Value widen_open_channels(GraphBuilder& b, Node node) {
+  const Value plain = b.graph().add(node);
+  const Size channels = b.shape(node.inputs[0]).back();
+  if (typical_value(channels) < 2 * vector || sums_over_pixels(b.graph(), b.graph().node(plain)))
+    return plain;
+  const Size more = round_up(channels, vector) - channels;
+  for (int i = 0; i < 2; ++i)
+    node.inputs[i] = pad_axis(b, node.inputs[i], b.rank(node.inputs[i]) - 1 - i, 0, more);
+  return b.graph().add(std::move(node));
+}
+
+}  // namespace
+
 Value widen_channels(GraphBuilder& b, Node node) {
-  constexpr int64_t vector = 8;
   Value x = node.inputs[0];
   Value weights = node.inputs[1];
   const Size channels = b.shape(x).back();
   Sliding sliding = node.sliding();
+  if (!channels.is_constant() && !channels.divisible_by(vector) && b.shape(weights)[0] == 1)
+    return widen_open_channels(b, std::move(node));
   if (!is_static(b.shape(weights)) || b.shape(weights)[0] != 1 || channels.divisible_by(vector) ||
       sliding.strides.empty() || !sliding.strides.back().is_constant()) {
     return b.graph().add(std::move(node));

@@ -227,6 +227,7 @@ std::vector<Case> reduction_cases() {
     {"sum_very_long", [](B& b) { return Values{b.reduce(add, b.apply(abs, {b.in({2, (b.n * 5003) + 1})}), {1})}; }},
     {"variance_of_images", [](B& b) { const Value x = b.in({2, b.n + 1, 3000}); return Values{b.mean(b.apply(pow, b.apply(subtract, {x, b.mean(x, {1, 2})}), 2), {1, 2})}; }},
     {"variance_in_one_pass", [](B& b) { const Value x = b.apply(add, b.in({2, (b.n * 2) + 20, 2048}), 30); const Value centred = b.apply(subtract, {x, b.mean(x, {1, 2})}); return Values{b.mean(b.apply(multiply, {centred, centred}), {1, 2})}; }},
+    {"variance_down_many_images", [](B& b) { const Value x = b.apply(add, b.in({b.n + 20, 52, 48, 2}), 30); const Value centred = b.apply(subtract, {x, b.mean(x, {0, 1, 2})}); return Values{b.mean(b.apply(multiply, {centred, centred}), {0, 1, 2})}; }},
     {"bias_gradient", [](B& b) { return Values{b.reduce(add, b.apply(abs, {b.in({4100 + b.n, 64})}), {0})}; }},
     {"running_sums", [](B& b) { const Value x = b.in({b.n, b.k, b.m}); return Values{b.scan(add, x, 0), b.scan(add, x, 1), b.scan(add, x, 2)}; }},
     {"running_maximum_backwards", [](B& b) { return Values{b.flip(b.scan(maximum, b.flip(b.apply(tanh, {b.in({b.n, b.m})}), 1), 1), 1)}; }},

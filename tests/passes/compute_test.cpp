@@ -3,6 +3,7 @@
 #include "base/halves.h"
 #include "ir/reference.h"
 #include "passes/passes.h"
+#include "passes/transforms/transforms.h"
 #include "tests/kernels/cases.h"
 #include "tests/support/support.h"
 
@@ -98,6 +99,33 @@ TEST(Compute, StoresAnActivationOnceAndInTheHalfType) {
       stored.push_back(type.dtype);
   }
   EXPECT_THAT(stored, ElementsAre(bf16, bf16, bf16, f32));
+}
+
+TEST(Compute, StoresNoImageOfAGradientInF32WhateverTheBatch) {
+  const Case blocks{"", [](B& b) {
+                      const Value zero = b.scalar(f32, 0);
+                      Value x = b.in({b.n, 6, 6, 8});
+                      for (int i = 0; i < 3; ++i) {
+                        x = b.conv(x, b.in({1, 3, 3, 8, 8}), {{1, 1}, {1, 1}, {1, 1}, {1, 1}});
+                        // As PyTorch's layout has it.
+                        x = b.layer_norm(b.permute(x, {0, 3, 1, 2}), {0, 2, 3}, 1e-5);
+                        x = b.apply(select, {b.apply(less_equal, {x, zero}), zero, x});
+                        x = b.permute(x, {0, 2, 3, 1});
+                      }
+                      x = b.conv(x, b.in({1, 1, 1, 8, 8}), {{1, 1}, {1, 1}, {0, 0}, {0, 0}});
+                      return Values{b.reshape(b.reduce(add, x, {0, 1, 2, 3}), {})};
+                    }};
+  for (const Graph& loss : {blocks.graph(24, 1, 1), blocks.symbolic_graph()}) {
+    const Graph rounded = round_products(grad(loss, {4, 5, 6}), bf16);
+    // The gradients take each norm's deviation from the forward pass.
+    const Graph spelled = run_pipeline(rounded, "cse-primitives");
+    EXPECT_EQ(std::ranges::count(spelled.nodes(), Op::sqrt, &Node::op), 3);
+    const Graph stored = run_pipeline(rounded);
+    for (const Node& node : stored.nodes()) {
+      for (const auto& [dtype, shape] : node.op == fused ? node.types : std::vector<TensorType>{})
+        EXPECT_FALSE(dtype == f32 && std::ranges::count(shape, Size(6)) == 2);
+    }
+  }
 }
 
 TEST(Compute, WidensChannelsWithoutChangingAConvolution) {

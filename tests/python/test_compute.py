@@ -98,6 +98,20 @@ def test_the_gradient_of_a_convolutions_weights(device, batch, side, window, str
     assert 1e-5 < error(found, tn.grad(loss)(weights, x)) < 2 * EPSILON["bf16"]
 
 
+@pytest.mark.parametrize("batch", [16, 19])
+def test_the_gradient_of_a_first_layer_and_a_relu_whatever_the_batch(device, batch):
+    def loss(first, second, x):
+        y = tn.nn.relu(tn.nn.conv2d(x, first, stride=2, padding=1))
+        return tn.sum(tn.sin(tn.nn.conv2d(y, second)))
+
+    # Small integers and eighths are exact in bf16, so no ReLU changes sides. Many are at 0.
+    random = np.random.default_rng(0)
+    shapes = (8, 3, 3, 3), (8, 8, 1, 1), (batch, 3, 9, 9)
+    arrays = [tn.asarray(random.integers(-2, 3, s).astype("f") / 8, device=device) for s in shapes]
+    found = tn.jit(tn.grad(loss), compute="bf16")(*arrays)
+    assert 1e-5 < error(found, tn.grad(loss)(*arrays)) < 2 * EPSILON["bf16"]
+
+
 def test_a_vulkan_plan_for_matrix_units_runs_without_them_too(tmp_path):
     plan, inputs = tmp_path / "product.plan", dict.fromkeys("ab", (tn.float32, (64, 64)))
     tn.compile(tn.matmul, plan, inputs=inputs, targets="vulkan:matrices", compute="bf16")
