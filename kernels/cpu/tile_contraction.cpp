@@ -129,8 +129,9 @@ class TileContraction {
       });
     };
     if (!stretch_steps_) return emit_stretch(number(0), depth);
-    builder_.for_each(number(0), depth, *stretch_steps_, [&](const Register& first) {
-      emit_stretch(first, minimum(first + number(*stretch_steps_), depth));
+    const int64_t stretch = *stretch_steps_;
+    builder_.for_each(number(0), depth, stretch, [&](const Register& first) {
+      emit_stretch(first, minimum(first + number(stretch), depth));
     });
   }
 
