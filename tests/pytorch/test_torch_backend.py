@@ -428,6 +428,11 @@ def test_integers_do_not_pass_through_floats(function, falls_back):
     assert compiled(function, {"fallback": falls_back})(x).tolist() == function(x).tolist()
 
 
+def test_a_singular_matrix_is_an_error():
+    with pytest.raises(torch.linalg.LinAlgError):
+        compiled(lambda x: torch.linalg.inv(x))(torch.ones(3, 3, device=DEVICE))
+
+
 def test_an_argument_that_a_lowering_does_not_know_is_not_ignored():
     with pytest.raises(Exception, match=r"cannot compute aten\.linalg_lu.*pivot"):
         compiled(lambda x: torch.linalg.lu(x, pivot=False))(randn(3, 3))

@@ -13,6 +13,9 @@ from torch._subclasses.fake_tensor import unset_fake_temporarily
 
 aten = torch.ops.aten
 
+# PyTorch 2.11 drops this check as dead code, and a singular matrix would then raise no error.
+torch.fx.node.has_side_effect(aten._linalg_check_errors.default)
+
 
 def _factored(a: Any, may_transpose: bool) -> tuple[Any, bool]:
     transposes = may_transpose and a.is_contiguous() and not a.is_complex()
