@@ -1,11 +1,13 @@
 // An exporter writes out what its model only implied: a mask that hides nothing, a causal one, or a
 // norm's weights that are all 1. Kernels would have to read them.
+#include <algorithm>
 #include <cstring>
 
 #include "ir/attention.h"
 #include "ir/constants.h"
 #include "ir/rewrite.h"
 #include "ir/views.h"
+#include "passes/diagonals.h"
 #include "passes/passes.h"
 
 namespace turnout {
@@ -29,11 +31,16 @@ struct Band {
   int64_t left = 0, right = 0;
 };
 
+/// Whether an element of a mask adds nothing to its logit, and whether it leaves nothing of it.
+bool shows(DType dtype, double element) { return element == (dtype == DType::boolean ? 1 : 0); }
+bool hides(DType dtype, double element) {
+  constexpr double hiding = -1e30;  // no logit comes near making up for this
+  return element <= (dtype == DType::boolean ? 0 : hiding);
+}
+
 /// For a mask that hides all but a band, and adds nothing within it. Its last two axes are the
 /// queries and the keys, and `view` says where those lie in `mask`.
 std::optional<Band> band_in(const Array& mask, const StridedView& view, const Shape& shape) {
-  // No logit comes near making up for this.
-  constexpr double hiding = -1e30;
   const Shape sizes = {shape[2], shape[3], view.offset, view.strides[2], view.strides[3]};
   if (!is_static(sizes)) return std::nullopt;
   const int64_t queries = shape[2].value();
@@ -42,10 +49,7 @@ std::optional<Band> band_in(const Array& mask, const StridedView& view, const Sh
                    across = view.strides[3].value()](int64_t query, int64_t key) {
     return mask.real(start + (query * down) + (key * across));
   };
-  const bool is_boolean = mask.dtype() == DType::boolean;
-  const auto sees = [&](int64_t query, int64_t key) {
-    return at(query, key) == (is_boolean ? 1 : 0);
-  };
+  const auto sees = [&](int64_t query, int64_t key) { return shows(mask.dtype(), at(query, key)); };
   if (queries == 0 || queries > keys) return std::nullopt;
   Band band;
   while (band.left + 1 < queries && sees(band.left + 1, 0)) ++band.left;
@@ -53,11 +57,32 @@ std::optional<Band> band_in(const Array& mask, const StridedView& view, const Sh
   for (int64_t query = 0; query < queries; ++query) {
     for (int64_t key = 0; key < keys; ++key) {
       const bool is_inside = query - band.left <= key && key <= query + band.right;
-      if (is_inside ? !sees(query, key) : !(at(query, key) <= (is_boolean ? 0 : hiding)))
-        return std::nullopt;
+      if (is_inside ? !sees(query, key) : !hides(mask.dtype(), at(query, key))) return std::nullopt;
     }
   }
   return Band{band.left + 1 == queries ? -1 : band.left, band.right + 1 == keys ? -1 : band.right};
+}
+
+/// The same for a mask that is too large to have been folded, or whose size is open.
+std::optional<Band> computed_band(const Graph& graph, Value mask) {
+  const std::optional<Diagonals> diagonals = diagonals_of(graph, mask);
+  if (!diagonals) return std::nullopt;
+  const auto is_shown = [](const auto& run) {
+    return shows(run.second.dtype(), run.second.real(0));
+  };
+  const auto is_hidden = [](const auto& run) {
+    return hides(run.second.dtype(), run.second.real(0));
+  };
+  const auto first = std::ranges::find_if_not(*diagonals, is_hidden);
+  const auto end = std::find_if_not(first, diagonals->end(), is_shown);
+  if (first == end || first->first > 0 || (end != diagonals->end() && end->first <= 0) ||
+      !std::all_of(end, diagonals->end(), is_hidden))
+    return std::nullopt;
+  const Band band{first->first == lowest_distance ? -1 : -first->first,
+                  end == diagonals->end() ? -1 : end->first - 1};
+  // A query that saw no key would get a mean from a finite mask.
+  const Shape& shape = graph.type(mask).shape;
+  return band.left < 0 || provably_at_most(shape[2], shape[3]) ? std::optional(band) : std::nullopt;
 }
 
 }  // namespace
@@ -90,12 +115,13 @@ Graph recognise_bands(const Graph& graph) {
     const std::optional<Array> uniform = splat(b.graph(), bias);
     const std::optional<StridedView> view = strided_view(b.graph(), bias);
     if (options.left >= 0 || options.right >= 0 || !offset || offset->real(0) != 0 || !view ||
-        b.graph().node(view->base).op != Op::constant ||
         (uniform && b.dtype(bias) == DType::boolean))
       return std::nullopt;
     std::optional<Band> band;
     if (uniform) {
       if (uniform->real(0) == 0) band = Band{-1, -1};
+    } else if (b.graph().node(view->base).op != Op::constant) {
+      band = computed_band(b.graph(), bias);
     } else if (const auto is_shared =
                    [&](int axis) { return shape[axis] == 1 || view->strides[axis] == 0; };
                is_shared(0) && is_shared(1)) {

@@ -98,8 +98,27 @@ std::optional<Values> fold_into(GraphBuilder& b, const Node& node, int /*positio
   return Values{transposed_convolution(b, image, b.constant(weights), spread, space)};
 }
 
+/// Any other reader takes a view. Indices would be loaded and checked for each vector, one after
+/// another, which makes the epilogue of a GPU's product several times as slow.
+std::optional<Values> as_view(GraphBuilder& b, const Node& node, int /*position*/) {
+  if (node.op != Op::gather || node.type().rank() < 3 || is_quantized(node.type().dtype))
+    return std::nullopt;
+  const Value large = b.graph().add(node);
+  const auto [image, factors] = upsampling_of(b.graph(), large);
+  if (image == large) return Values{large};
+  Shape apart = b.shape(image);
+  Shape repeated = apart;
+  for (std::ptrdiff_t axis = std::ssize(factors); axis > 0; --axis) {
+    apart.insert(apart.begin() + axis + 1, 1);
+    repeated.insert(repeated.begin() + axis + 1, factors[axis - 1]);
+  }
+  return Values{b.reshape(b.broadcast_to(b.reshape(image, apart), repeated), node.type().shape)};
+}
+
 }  // namespace
 
-Graph fold_upsampling(const Graph& graph) { return rewrite(graph, fold_into); }
+Graph fold_upsampling(const Graph& graph) {
+  return rewrite(eliminate_dead_code(rewrite(graph, fold_into)), as_view);
+}
 
 }  // namespace turnout

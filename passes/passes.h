@@ -43,7 +43,7 @@ Graph slice_at_regular_indices(const Graph& graph);
 Graph recognise_composites(const Graph& graph);
 /// Finds attention in the same way.
 Graph recognise_attention(const Graph& graph);
-/// Turns an attention's constant mask into a window, where it hides all but a band.
+/// Turns an attention's constant or generated mask into a window, where it hides all but a band.
 Graph recognise_bands(const Graph& graph);
 /// Keeps in f32 the sums of half types that would pass through memory: those of a scatter, and a
 /// statistic such as a variance until it is applied.
@@ -55,7 +55,8 @@ Graph simplify(const Graph& graph);
 Graph spell_group_norms(const Graph& graph);
 /// Moves a constant scale for each channel into the weights before it, and joins the biases.
 Graph fold_batch_norm(const Graph& graph);
-/// Has a convolution read an image as it was before a Resize repeated its pixels.
+/// Has a convolution read an image as it was before a Resize repeated its pixels, and makes a
+/// view of any other such Resize.
 Graph fold_upsampling(const Graph& graph);
 /// Spells in primitives the composites that the general schedules run as fast as a special one.
 Graph decompose(const Graph& graph);

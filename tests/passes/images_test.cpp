@@ -48,6 +48,12 @@ Value repeated(B& b, Value x, int64_t axis, int64_t factor, int64_t shift = 0) {
       x, {b.constant(Array::of_integers(DType::i64, {std::ssize(positions)}, positions))}, axis);
 }
 
+bool convolves(const Graph& graph, const Shape& image) {
+  return std::ranges::any_of(graph.nodes(), [&](const Node& node) {
+    return node.op == conv && graph.type(node.inputs[0]).shape == image;
+  });
+}
+
 TEST(Upsampling, FoldsIntoTheConvolutionThatReadsIt) {
   for (const int64_t window : {2, 3, 5}) {
     for (const auto [down, across] : {std::pair(2, 2), std::pair(3, 2), std::pair(1, 4)}) {
@@ -55,23 +61,21 @@ TEST(Upsampling, FoldsIntoTheConvolutionThatReadsIt) {
         const Value large = repeated(b, repeated(b, b.in({2, 4, 5, 3}), 1, down), 2, across);
         return Values{convolved(b, large, window, 2)};
       });
-      EXPECT_EQ(count(graph, gather), 0) << window << " " << down << " " << across;
+      EXPECT_FALSE(convolves(graph, {2, 4 * down, 5 * across, 3}))
+          << window << " " << down << " " << across;
     }
   }
 }
 
-TEST(Upsampling, StaysWhereTheWeightsCannotBeAddedUp) {
-  const auto gathers = [](int64_t shift, int64_t stride, int64_t dilation) {
-    const auto build = [=](B& b) {
-      const Value large = repeated(b, b.in({1, 4, 5, 3}), 1, 2, shift);
+TEST(Upsampling, IsAViewWhereTheWeightsCannotBeAddedUp) {
+  for (const auto [shift, stride, dilation] : {std::array{1, 1, 1}, {0, 2, 1}, {0, 1, 2}}) {
+    const Graph graph = checked(fold_upsampling, [=](B& b) {
+      const Value large = repeated(b, repeated(b, b.in({1, 4, 5, 3}), 2, 3), 1, 2, shift);
       return Values{convolved(b, large, 3, 2, stride, dilation)};
-    };
-    return count(checked(fold_upsampling, build), gather);
-  };
-  EXPECT_EQ(gathers(0, 1, 1), 0);
-  EXPECT_EQ(gathers(1, 1, 1), 1);
-  EXPECT_EQ(gathers(0, 2, 1), 1);
-  EXPECT_EQ(gathers(0, 1, 2), 1);
+    });
+    EXPECT_TRUE(convolves(graph, {1, 8, 15, 3}));
+    EXPECT_EQ(count(graph, gather), shift);
+  }
 }
 
 /// As if a byte cost the more, the larger its tile is.

@@ -135,6 +135,47 @@ TEST(Passes, TurnAConstantMaskIntoAWindow) {
             Window(-1, -1));
 }
 
+TEST(Passes, TurnAMaskOfPositionsIntoAWindowWhateverItsSize) {
+  using Window = std::pair<int64_t, int64_t>;
+  using Shown = std::function<Value(B&, Value query, Value key)>;
+  const auto window_of = [](const Shown& shown, int64_t fixed_length = 0, double hidden = -1e38) {
+    const auto build = [=](B& b) {
+      const Size length = fixed_length == 0 ? b.n + 3 : Size(fixed_length);
+      const Value mask =
+          b.apply(select, {shown(b, b.reshape(b.iota(length), {length, 1}), b.iota(length)),
+                           b.scalar(DType::f32, 0), b.scalar(DType::f32, hidden)});
+      const Value logits = b.matmul(b.in({2, length, 2}), b.in({2, 2, length}));
+      return Values{b.matmul(b.softmax(b.apply(add, {logits, mask}), {2}), b.in({2, length, 2}))};
+    };
+    after("bands", build);
+    const Graph graph = run_pipeline(Case{"", build}.symbolic_graph(), "bands");
+    const auto found = std::ranges::find(graph.nodes(), attention, &Node::op);
+    if (found == graph.nodes().end()) throw std::logic_error("attention was not recognised");
+    return Window{found->as<op::Attention>().left, found->as<op::Attention>().right};
+  };
+  const Shown causal = [](B& b, Value q, Value k) { return b.apply(less_equal, {k, q}); };
+  const Shown near = [](B& b, Value q, Value k) {
+    return b.apply(logical_and, {b.apply(less, b.apply(subtract, {q, k}), 3),
+                                 b.apply(less, {k, b.apply(add, q, 2)})});
+  };
+  EXPECT_EQ(window_of(causal), Window(-1, 0));
+  EXPECT_EQ(window_of(causal, 260), Window(-1, 0));
+  EXPECT_EQ(window_of(near), Window(2, 1));
+  EXPECT_EQ(window_of([](B& b, Value q, Value k) { return b.apply(equal, {q, k}); }), Window(0, 0));
+  // One that a logit may make up for, one with a hole, one that hides all from the first query, and
+  // one that differs along its diagonals.
+  const Window none(-1, -1);
+  EXPECT_EQ(window_of(causal, 0, -1e4), none);
+  const Shown holed = [](B& b, Value q, Value k) {
+    return b.apply(logical_not, {b.apply(equal, b.apply(subtract, {q, k}), 2)});
+  };
+  EXPECT_EQ(window_of(holed), none);
+  EXPECT_EQ(window_of([](B& b, Value q, Value k) { return b.apply(less, {k, q}); }), none);
+  EXPECT_EQ(
+      window_of([](B& b, Value q, Value k) { return b.apply(less, b.apply(add, {q, k}), 9); }),
+      none);
+}
+
 TEST(Passes, RecogniseAttentionWhoseProductsJoinSamplesAndHeads) {
   const auto build = [](B& b) {
     const Value scores = b.matmul(b.in({3 * b.k, b.n, 8}), b.in({3 * b.k, 8, b.m}));
