@@ -1,5 +1,7 @@
 #include "turnout/order.h"
 
+#include <bit>
+
 #include "lazy/building.h"
 #include "ops/arrays/axes.h"
 #include "ops/arrays/indexing.h"
@@ -197,11 +199,12 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
                  searchsorted(sorted, alike, side, sorter));
   }
   const Tensors operands = promote({sorter ? take(sorted, *sorter) : sorted, values});
-  // The last element that goes before each value is found by halving. Steps of powers of two would
-  // all land in one bank of the cache.
+  // The last element that goes before each value is found by halving.
   constexpr int64_t longest = (int64_t{1} << 40) - 1;
   require(sorted.size() <= longest, "searchsorted: cannot search {} elements", sorted.size());
-  const int64_t most = std::min(sorted.size().bounds().high, longest);
+  // Similar lengths share a plan. Halving a power of two would meet only one bank of the cache.
+  const auto length = static_cast<uint64_t>(std::min(sorted.size().bounds().high, longest));
+  const int64_t most = (int64_t{4} << std::bit_width(length)) / 3;
   const bool is_left = side == "left";
   return lazy::composite("searchsorted", {most, is_left}, operands, [=](const Tensors& in) {
     const Tensor elements = never_empty(in[0]);
