@@ -202,15 +202,16 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, std::string_view
   // The last element that goes before each value is found by halving.
   constexpr int64_t longest = (int64_t{1} << 40) - 1;
   require(sorted.size() <= longest, "searchsorted: cannot search {} elements", sorted.size());
-  // Similar lengths share a plan. Halving a power of two would meet only one bank of the cache.
-  const auto length = static_cast<uint64_t>(std::min(sorted.size().bounds().high, longest));
-  const int64_t most = (int64_t{4} << std::bit_width(length)) / 3;
+  const int bits =
+      std::bit_width(static_cast<uint64_t>(std::min(sorted.size().bounds().high, longest)));
   const bool is_left = side == "left";
-  return lazy::composite("searchsorted", {most, is_left}, operands, [=](const Tensors& in) {
+  return lazy::composite("searchsorted", {bits, is_left}, operands, [=](const Tensors& in) {
     const Tensor elements = never_empty(in[0]);
-    const DType narrowest = most < (1 << 30) ? DType::i32 : DType::i64;
+    const DType narrowest = bits < 31 ? DType::i32 : DType::i64;
     const Tensor last = astype(in[0].size() - 1, narrowest);
     Tensor found = broadcast_like(astype(-1, narrowest), in[1]);
+    // Halving a power of two meets only one bank of the cache, so a known length is better.
+    const int64_t most = std::min(in[0].size().bounds().high, (int64_t{1} << bits) - 1);
     for (int64_t rest = most; rest > 0; rest /= 2) {
       // The maximum changes nothing, but shows the kernel that the index needs no check.
       const Tensor tried = minimum(maximum(found + ((rest + 1) / 2), 0), last);
